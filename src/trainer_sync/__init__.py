@@ -1,0 +1,46 @@
+"""Copy training runs into MLflow, W&B and TensorBoard, and move them between trackers.
+
+The public names are those below, `trainer_sync.contract` and `trainer_sync.testing`. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from .api import push, read, verify
+    from .callback import SyncCallback
+    from .errors import TrainerSyncError, UsageError
+    from .model import History, Metric, Record, Report, Run, RunReport
+
+__all__ = [
+    "History",
+    "Metric",
+    "Record",
+    "Report",
+    "Run",
+    "RunReport",
+    "SyncCallback",
+    "TrainerSyncError",
+    "UsageError",
+    "push",
+    "read",
+    "verify",
+]
+
+# Loaded on first use, so that `--help` is quick and transformers stays optional.
+_HOMES = {
+    "push": "api",
+    "read": "api",
+    "verify": "api",
+    "SyncCallback": "callback",
+    "TrainerSyncError": "errors",
+    "UsageError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES.get(name, 'model')}", __name__), name)

@@ -1,0 +1,1 @@
+"""One package for each format, with its reading and its writing."""

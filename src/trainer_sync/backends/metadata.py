@@ -1,0 +1,43 @@
+"""A run's description as JSON, for the destinations that have no place of their own for it."""
+
+import json
+from typing import Any
+
+from ..errors import PermanentError
+from ..model import Manifest, Run
+from ..storage import Place
+
+_FIXED = ("name", "project", "start_ms", "times_estimated", "description", "group", "parent", "depth", "has_children")
+_MERGED = ("params", "tags")
+VERSION = 1
+
+
+def describe(run: Run, manifest: Manifest, before: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The description after `create`, or after an `update` of the one `before`."""
+    stored = dict(before) if before else {"version": VERSION} | {name: getattr(run, name) for name in _FIXED}
+    stored |= {name: stored.get(name, {}) | getattr(run, name) for name in _MERGED}
+    return stored | {"status": run.status, "end_ms": run.end_ms, "manifest": manifest.model_dump(mode="json")}
+
+
+def parse(data: bytes | str, where: object) -> dict[str, Any]:
+    try:
+        stored: dict[str, Any] = json.loads(data)
+        version = int(stored["version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise PermanentError(f"{where} is damaged. Delete that run, and push it again.") from error
+    if version > VERSION:
+        raise PermanentError(f"{where} was written by a newer trainer-sync. Upgrade to read it.")
+    return stored
+
+
+def read(file: Place) -> dict[str, Any]:
+    return parse(file.read(2**30), file)
+
+
+def manifest_in(stored: dict[str, Any]) -> Manifest | None:
+    return Manifest.loads(json.dumps(stored.get("manifest")))
+
+
+def described_run(stored: dict[str, Any], **rest: Any) -> Run:
+    fields = {name: stored[name] for name in (*_FIXED, *_MERGED, "status", "end_ms") if name in stored}
+    return Run(**fields | rest, manifest=manifest_in(stored))

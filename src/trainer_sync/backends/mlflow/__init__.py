@@ -1,0 +1,1 @@
+"""MLflow: tracking servers, databases and `mlruns/` folders."""

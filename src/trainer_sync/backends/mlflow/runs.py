@@ -1,0 +1,99 @@
+"""Between an MLflow run and ours."""
+
+import json
+import sys
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...model import EPOCH, History, Manifest, Metric, Run, Series, Status
+from ..conventions import as_trainer_history, not_carried
+from .store import Content, Header, Points
+
+PARENT, NAME, DESCRIPTION = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
+MANIFEST = "trainer-sync.manifest"
+_PIECE = 5000  # the shortest limit that any MLflow has put on a tag
+STATUSES: dict[Status, str] = {"finished": "FINISHED", "incomplete": "KILLED", "running": "RUNNING", "failed": "FAILED"}
+
+
+def manifest_tags(manifest: Manifest) -> dict[str, str]:
+    text = manifest.dumps()
+    pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+    return {f"{MANIFEST}.{at}" if at else MANIFEST: piece for at, piece in enumerate(pieces)}
+
+
+def manifest_in(tags: Mapping[str, str]) -> Manifest | None:
+    pieces = [tags.get(MANIFEST, "")]
+    while len(pieces[-1]) == _PIECE:
+        pieces.append(tags.get(f"{MANIFEST}.{len(pieces)}", ""))
+    text = "".join(pieces)
+    if len(pieces) > 1:
+        try:  # a piece of a longer, earlier manifest may follow
+            text = text[: json.JSONDecoder().raw_decode(text)[1]]
+        except ValueError:
+            return None
+    return Manifest.loads(text)
+
+
+def name_of(header: Header) -> str:
+    return header.tags.get(NAME) or header.name or header.id
+
+
+def _history(metrics: Mapping[str, Points]) -> History:
+    """Points with the same time and step were logged together, and become one record."""
+    keys, values = [], {}
+    for name, points in metrics.items():
+        if not len(points.steps):
+            continue
+        order = np.lexsort((points.steps, points.times_ms))
+        times, steps, at = points.times_ms[order], points.steps[order], np.arange(len(order))
+        again = np.append(False, (np.diff(times) == 0) & (np.diff(steps) == 0))
+        keys.append((at - np.maximum.accumulate(np.where(again, 0, at)), steps, times))
+        clamped = np.abs(points.values[order]) == sys.float_info.max
+        values[name] = np.where(clamped, np.copysign(np.inf, points.values[order]), points.values[order])
+    if not keys:
+        return History()
+    table = np.concatenate(keys, axis=1)
+    order = np.lexsort(table)
+    table = table[:, order]
+    begins = np.append(True, np.diff(table).any(axis=0))
+    rows = np.empty(len(order), np.int64)
+    rows[order] = np.cumsum(begins) - 1
+    parts = np.split(rows, np.cumsum([len(column) for column in values.values()])[:-1])
+    series = {name: Series(part, column) for (name, column), part in zip(values.items(), parts, strict=True)}
+    return History(table[1, begins], table[2, begins], dict(sorted(series.items(), key=lambda pair: pair[1].rows[0])))
+
+
+def _by_trainer(content: Content) -> bool:
+    configured = {"per_device_train_batch_size", "output_dir"} <= content.params.keys()
+    # evaluate() after train() opens a run with no params.
+    timed = any(key.endswith("_samples_per_second") for key in content.metrics) and any(
+        key.endswith("_runtime") for key in content.metrics
+    )
+    return configured or timed
+
+
+def run_from(content: Content, registered_models: int = 0) -> Run:
+    header, metrics = content.header, content.metrics
+    manifest = manifest_in(header.tags)
+    system = [] if manifest else [key for key in metrics if key.startswith("system/")]
+    history = _history({key: points for key, points in metrics.items() if key not in system})
+    trainer = manifest is None and _by_trainer(content)
+    if trainer and EPOCH not in history.series:
+        history = history.renamed({key: str(Metric.from_trainer_key(key)) for key in history.series})
+    statuses: dict[str, Status] = {theirs: ours for ours, theirs in STATUSES.items()}
+    own = (PARENT, NAME, DESCRIPTION, "mlflow.rootRunId")
+    return Run(
+        name=name_of(header),
+        id=f"mlflow:{header.id}",
+        trainer=trainer,
+        status=statuses.get(header.status, "running"),
+        start_ms=header.start_ms,
+        end_ms=header.end_ms,
+        description=header.tags.get(DESCRIPTION),
+        params=dict(sorted(content.params.items())),
+        tags={key: value for key, value in header.tags.items() if key not in own and not key.startswith(MANIFEST)},
+        history=as_trainer_history(history) if trainer else history,
+        manifest=manifest,
+        notes=content.notes + not_carried({"system metrics": len(system), "registered models": registered_models}),
+    )

@@ -1,0 +1,89 @@
+"""The `mlflow:` source."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...contract import Item, Scope, Source
+from ...errors import UsageError
+from ...model import GROUP_TAG, Run, counted, listed
+from .runs import PARENT, manifest_in, name_of, run_from
+from .store import Experiment, Header
+from .uri import open_store
+
+
+class _Key(NamedTuple):
+    run_id: str
+    registered_models: int
+    family: dict[str, Any]
+
+
+def _family(header: Header, headers: Mapping[str, Header], parents: set[str | None]) -> dict[str, Any]:
+    """The run's place among parents and children, as fields of a `Run`."""
+    ancestors: list[Header] = []
+    while (above := headers.get((ancestors or [header])[-1].tags.get(PARENT, ""))) and above not in ancestors:
+        ancestors.append(above)
+    family: dict[str, Any] = {"has_children": header.id in parents, "depth": len(ancestors)}
+    if ancestors:
+        manifest = manifest_in(ancestors[0].tags)
+        family["group"] = name_of(ancestors[0])
+        family["parent"] = manifest.fingerprint if manifest else f"mlflow:{ancestors[0].id}"
+    return family
+
+
+class MlflowSource(Source):
+    def __init__(self, target: str | None) -> None:
+        self._store = open_store(target, as_source=True)
+        self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
+
+    @property
+    def address(self) -> str:
+        return f"mlflow:{self._store.address}"
+
+    def _experiments(self, scope: Scope) -> list[Experiment]:
+        every = self._store.experiments()
+        known = {name for experiment in every for name in experiment[:2]}
+        if unknown := [name for name in scope.projects if name not in known]:
+            names = listed((experiment.name for experiment in every if not experiment.deleted), 20)
+            raise UsageError(f"{self.location} has no experiment '{unknown[0]}'. It has: {names}.")
+        return [found for found in every if not scope.projects or {found.id, found.name} & set(scope.projects)]
+
+    def discover(self, scope: Scope) -> Iterator[Item]:
+        experiments, deleted = self._experiments(scope), 0
+        models = self._store.registered_models()
+        for experiment in experiments:
+            every = list(self._store.runs(experiment))
+            headers = {header.id: header for header in every if not (header.deleted or experiment.deleted)}
+            deleted += len(every) - len(headers)
+            parents = {header.tags.get(PARENT) for header in headers.values()}
+            for header in headers.values():
+                if GROUP_TAG in header.tags:
+                    continue
+                family: dict[str, Any] = _family(header, headers, parents) | {"project": experiment.name}
+                # A run of somebody else's that is not running rarely gets more points, and then a new end time too.
+                state = (header.status, header.end_ms, *sorted(header.tags.items()))
+                yield Item(
+                    name=name_of(header),
+                    label=f"{self.location}#{header.id}",
+                    key=_Key(header.id, models[header.id], family),
+                    id=header.id,
+                    depth=family["depth"],
+                    version=None if header.status == "RUNNING" else hash(state),
+                )
+        if deleted:
+            scope.notes.append(f"{counted(deleted, 'deleted run')} of {self.location} left out")
+        if damaged := sorted(set(self._store.damaged)):
+            scope.notes.append(f"{counted(len(damaged), 'run')} without a whole meta.yaml left out: {listed(damaged)}")
+
+    def read(self, item: Item) -> Iterable[Run]:
+        key: _Key = item.key
+        return [run_from(self._store.content(key.run_id), key.registered_models).but(**key.family)]
+
+    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+        return self._store.artifacts(self._store.header(item.key.run_id)).sizes()
+
+    def download(self, item: Item, path: str, folder: Path) -> Path:
+        return self._store.artifacts(self._store.header(item.key.run_id)).download(path, folder)
+
+    def close(self) -> None:
+        self._store.close()

@@ -1,0 +1,136 @@
+"""What the three kinds of MLflow store have in common."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from ...model import Floats, History, Ints
+
+
+class Experiment(NamedTuple):
+    id: str
+    name: str
+    deleted: bool
+
+
+@dataclass(slots=True)
+class Header:
+    """A run without its params and points."""
+
+    id: str
+    name: str
+    status: str
+    start_ms: int | None
+    end_ms: int | None
+    artifact_uri: str
+    deleted: bool
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+class Points(NamedTuple):
+    steps: Ints
+    times_ms: Ints
+    values: Floats
+
+
+class Content(NamedTuple):
+    header: Header
+    params: dict[str, str]
+    metrics: dict[str, Points]
+    notes: list[str]
+
+
+class Artifacts(Protocol):
+    def sizes(self) -> Mapping[str, int]: ...
+    def download(self, path: str, folder: Path) -> Path: ...
+    def upload(self, path: str, local: Path) -> None: ...
+
+
+class Writer(Protocol):
+    def create_experiment(self, name: str) -> str: ...
+    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str: ...
+    def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None: ...
+    def set_status(self, run_id: str, status: str, end_ms: int | None) -> None: ...
+    def append(self, run_id: str, history: History) -> None: ...
+
+    def holds_just(self, run_id: str, sent: History) -> bool:
+        """True if there is a quick proof that the run has these new points, once each."""
+        return False
+
+
+class Store(ABC):
+    """Reading never changes a store. Only `writer` can."""
+
+    kind: Literal["server", "database", "folder"]
+    location: str
+    address: str
+    path: Path | None = None
+    damaged: Sequence[str] = ()
+    """Runs that `runs` had to leave out."""
+
+    @abstractmethod
+    def experiments(self) -> list[Experiment]: ...
+
+    def experiment(self, name: str) -> Experiment | None:
+        return next((experiment for experiment in self.experiments() if experiment.name == name), None)
+
+    @abstractmethod
+    def runs(self, experiment: Experiment) -> Iterable[Header]:
+        """Deleted runs too."""
+
+    @abstractmethod
+    def header(self, run_id: str) -> Header: ...
+
+    @abstractmethod
+    def content(self, run_id: str) -> Content: ...
+
+    @abstractmethod
+    def registered_models(self) -> Counter[str]:
+        """How many model versions each run has."""
+
+    @abstractmethod
+    def artifacts(self, header: Header) -> Artifacts: ...
+
+    def check_writable(self) -> None:  # noqa: B027
+        """Raise if `writer` would."""
+
+    @abstractmethod
+    def writer(self) -> Writer: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+def batches(entries: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Params or tags in parts that fit a request: 100 entries, and well under 1 MB even when escaped."""
+    batch: dict[str, str] = {}
+    size = 0
+    for name, value in entries.items():
+        cost = len(name + value) * (2 if (name + value).isascii() else 12)
+        if batch and (len(batch) == 100 or size + cost > 800_000):
+            yield batch
+            batch, size = {}, 0
+        batch[name] = value
+        size += cost
+    if batch:
+        yield batch
+
+
+def metric_batches(history: History, names: Iterable[str]) -> Iterator[list[tuple[str, float, int, int]]]:
+    """(key, value, time, step) in parts that fit a request, each metric's points in their order."""
+    batch: list[tuple[str, float, int, int]] = []
+    size = 0
+    for name in names:
+        rows, values = history.series[name]
+        cost = 100 + len(name) * (1 if name.isascii() else 12)
+        for point in zip(values.tolist(), history.times_ms[rows].tolist(), history.steps[rows].tolist(), strict=True):
+            if len(batch) == 1000 or size + cost > 900_000:
+                yield batch
+                batch, size = [], 0
+            batch.append((name, *point))
+            size += cost
+    if batch:
+        yield batch

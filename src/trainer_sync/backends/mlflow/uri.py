@@ -1,0 +1,34 @@
+"""Picks the store for `mlflow[:URI]`."""
+
+import os
+import re
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from ...storage import place
+from .store import Store
+
+_DATABASE = re.compile(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
+_OBJECT_STORE = re.compile(r"(s3|gs|gcs|hf|zip|tar|memory|az|abfs)://")
+
+
+def open_store(target: str | None, *, as_source: bool) -> Store:
+    uri = target or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+    if uri.startswith("file:"):
+        uri = url2pathname(urlsplit(uri).path)
+    is_path = "://" not in uri and uri != "databricks" and not uri.startswith("arn:")
+    if is_path and (place(uri).is_file() or uri.endswith((".db", ".sqlite", ".sqlite3"))):
+        from .database import DatabaseStore
+
+        return DatabaseStore(f"sqlite:///{place(uri)}", as_source=as_source)
+    if _DATABASE.match(uri):
+        from .database import DatabaseStore
+
+        return DatabaseStore(uri, as_source=as_source)
+    if is_path or _OBJECT_STORE.match(uri):
+        from .folder import FolderStore
+
+        return FolderStore(uri)
+    from .server import ServerStore
+
+    return ServerStore(uri)

@@ -1,0 +1,1 @@
+"""The Parquet archive. docs/formats.md describes it."""

@@ -1,0 +1,68 @@
+"""Writes runs to a Parquet archive. Every file appears whole or not at all, and a part is never rewritten."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ...contract import Exporter, Held, Limits
+from ...errors import TemporaryError, UsageError
+from ...model import History, Manifest, Run
+from ...storage import Place
+from .. import metadata
+from .archive import Archive
+
+
+class ParquetExporter(Exporter):
+    limits = Limits(one_epoch_a_step=True, files=True, batch_points=1_000_000)
+
+    def __init__(self, target: str | None) -> None:
+        if target is None:
+            raise UsageError("parquet needs a folder, as in --to parquet:archive.")
+        self._archive = Archive(target)
+        self.location, self.folder = self._archive.location, self._archive.root.local
+        self.view = f"trainer-sync show {shlex.quote(self.location)}"
+        self._added: list[Place] = []
+
+    @property
+    def address(self) -> str:
+        return self._archive.address
+
+    def find(self, project: str | None) -> Iterator[Held]:
+        for run_id in self._archive.run_ids():
+            stored = metadata.read(self._archive.description(run_id))
+            if stored["project"] == project:
+                doubtful = list(self._archive.parts(run_id)) != stored["parts"]
+                yield Held(run_id, stored["name"], metadata.manifest_in(stored), None, doubtful)
+
+    def read(self, run_id: str) -> Run:
+        return self._archive.read(run_id)
+
+    def create(self, run: Run, manifest: Manifest) -> str:
+        run_id = os.urandom(8).hex()
+        self._describe(run_id, metadata.describe(run, manifest))
+        return run_id
+
+    def _describe(self, run_id: str, stored: dict[str, object]) -> None:
+        self._added = []
+        stored |= {"run_id": run_id, "parts": list(self._archive.parts(run_id))}
+        self._archive.description(run_id).write(json.dumps(stored).encode())
+
+    def append(self, run_id: str, history: History) -> None:
+        self._added.append(self._archive.add_part(run_id, metadata.read(self._archive.description(run_id)), history))
+
+    def confirm(self, run_id: str, sent: History) -> None:
+        if sum(self._archive.read_parts([part]).points for part in self._added) != sent.points:
+            raise TemporaryError(
+                f"{self.location} does not hold what was just written. Check the disk, and push again."
+            )
+
+    def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        self._describe(run_id, metadata.describe(run, manifest, metadata.read(self._archive.description(run_id))))
+
+    def files(self, run_id: str) -> Mapping[str, int]:
+        return self._archive.files(run_id).sizes()
+
+    def upload(self, run_id: str, path: str, local: Path) -> None:
+        (self._archive.files(run_id) / path).copy_from(local)

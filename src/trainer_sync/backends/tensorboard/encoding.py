@@ -1,0 +1,132 @@
+"""Encodes scalars and the opening records without protobuf, which is slower and takes long to import.
+
+The tests compare every message here, byte for byte, with what TensorBoard's own classes make.
+"""
+
+import json
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...model import History, Ints, Run
+from .framing import frame, frame_rows
+
+EXACT_FIELD = 1000
+"""An Event field that TensorBoard ignores. It holds the record's values as packed float64."""
+_VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
+
+
+def _varint(number: int) -> bytes:
+    number &= 2**64 - 1
+    sevens = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
+    return bytes([seven | 0x80 for seven in sevens[:-1]] + sevens[-1:])
+
+
+def _field(number: int, *parts: bytes | str) -> bytes:
+    content = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _double(number: int, value: float) -> bytes:
+    return struct.pack("<Bd", number << 3 | 1, value)
+
+
+def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
+    """Groups of records with the same metrics and the same size of step, which therefore share a byte layout."""
+    step_sizes = np.where(
+        history.steps == 0, 0, _VARINT_LIMITS.searchsorted(history.steps.view(np.uint64), "right") + 1
+    )
+    # A shape is a chain: each link adds one name to an earlier shape, and the first 11 are the sizes of a step.
+    shape = step_sizes.astype(np.int64)
+    links = [(size, "") for size in range(11)]
+    for name, (rows, _) in history.series.items():
+        old = shape[rows]
+        found = sorted(set(old.tolist()))
+        shape[rows] = len(links) + np.searchsorted(found, old)
+        links += [(before, name) for before in found]
+    order = np.argsort(shape, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(shape[order])) + 1):
+        link, names = int(shape[rows[0]]), []
+        while link > 10:
+            link, name = links[link]
+            names.append(name)
+        yield rows, names[::-1], link
+
+
+def scalar_records(history: History) -> bytes:
+    """One Event a record: ordinary float32 scalars, followed by the exact values."""
+    records = [b""] * len(history)
+    for rows, names, step_size in _shapes(history):
+        values = np.empty((len(rows), len(names)), "<f8")
+        for column, name in enumerate(names):
+            series = history.series[name]
+            values[:, column] = series.values[series.rows.searchsorted(rows)]
+        entries = [_field(1, _field(1, name), b"\x15\0\0\0\0") for name in names]
+        summary, exact = _field(5, *entries), _field(EXACT_FIELD, bytes(8 * len(names)))
+        head = _double(1, 0) + (b"\x10" + bytes(step_size) if step_size else b"")
+
+        events = np.tile(np.frombuffer(head + summary + exact, np.uint8), (len(rows), 1))
+        events[:, 1:9] = (history.times_ms[rows] / 1000).astype("<f8").view(np.uint8).reshape(-1, 8)
+        steps = history.steps[rows].view(np.uint64)
+        for at in range(step_size):
+            events[:, 10 + at] = (steps >> np.uint64(7 * at) & np.uint64(0x7F)) + np.uint64(0x80 * (at < step_size - 1))
+        sizes = np.cumsum([len(entry) for entry in entries])
+        ends = len(head) + len(summary) - sizes[-1] + sizes
+        with np.errstate(over="ignore", invalid="ignore"):
+            events[:, (ends[:, None] + np.arange(-4, 0)).ravel()] = values.astype("<f4").view(np.uint8)
+        events[:, -8 * len(names) :] = values.view(np.uint8)
+        for row, record in zip(rows.tolist(), frame_rows(events), strict=True):
+            records[row] = record
+    return b"".join(records)
+
+
+def _event(time_ms: int, content: bytes) -> bytes:
+    return frame((_double(1, time_ms / 1000) if time_ms else b"") + content)
+
+
+def _plugin_event(time_ms: int, tag: str, plugin: str, *, settings: bytes = b"", text: bytes | None = None) -> bytes:
+    metadata = _field(9, _field(1, _field(1, plugin), _field(2, settings) if settings else b""))
+    string_tensor = b"" if text is None else _field(8, b"\x08\x07", _field(2), _field(8, text))
+    return _event(time_ms, _field(5, _field(1, _field(1, tag), string_tensor, metadata)))
+
+
+def version_record(time_ms: int) -> bytes:
+    # Without it, the Python loader purges points when a step goes back.
+    return _event(time_ms, _field(3, "brain.Event:2"))
+
+
+def _hparam(value: Any) -> bytes:
+    if isinstance(value, bool):
+        return bytes([0x20, value])
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+        return _double(2, value)
+    return _field(3, value if isinstance(value, str) else json.dumps(value))
+
+
+def params_records(run: Run, params: dict[str, Any], time_ms: int) -> bytes:
+    """The run's row in the HParams table, and its params as text."""
+    columns = sorted(run.but(params=params).flat_params.items(), key=lambda column: column[0].encode())
+    entries = [_field(1, _field(1, name), _field(2, _hparam(value))) for name, value in columns if value is not None]
+    start = _field(3, *entries, _double(5, (run.start_ms or 0) / 1000) if run.start_ms else b"")
+    # Text is shown as Markdown, which mangles bare JSON.
+    text = f"```json\n{json.dumps(params, indent=2, sort_keys=True, ensure_ascii=False)}\n```".encode()
+    row = _plugin_event(time_ms, "_hparams_/session_start_info", "hparams", settings=start)
+    return row + _plugin_event(time_ms, "params/text_summary", "text", text=text)
+
+
+def status_record(status: str, time_ms: int) -> bytes:
+    code = {"finished": 1, "running": 3}.get(status, 2)
+    end = _field(4, bytes([0x08, code]), _double(2, time_ms / 1000) if time_ms else b"")
+    return _plugin_event(time_ms, "_hparams_/session_end_info", "hparams", settings=end)
+
+
+def layout_record(trainer_keys: bool, time_ms: int) -> bytes:
+    """Train and eval loss in one chart. Equal layouts of several runs merge, so it depends on nothing but `--keys`."""
+    train, evaluation = ("loss", "eval_") if trainer_keys else ("train/loss", "eval/")
+    tags = (f"^{re.escape(train)}$", f"^{evaluation}(.*_)?loss$")
+    chart = _field(2, _field(1, "train and eval loss"), _field(2, *(_field(1, tag) for tag in tags)))
+    layout = _field(2, _field(1, "Loss (Trainer keys)" if trainer_keys else "Loss"), chart)
+    return _plugin_event(time_ms, "custom_scalars__config__", "custom_scalars", text=layout)

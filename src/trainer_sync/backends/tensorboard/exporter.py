@@ -1,0 +1,180 @@
+"""Writes each run to a sub-folder: its event files, and a `trainer-sync.json` that holds the manifest."""
+
+import json
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from google_crc32c import extend as crc32c
+
+from ...contract import Exporter, Held, Limits, Scope
+from ...errors import PermanentError, TemporaryError
+from ...model import History, Manifest, Run, digest
+from ...storage import STAGING, Place, place
+from .. import metadata
+from ..detect import PUSHED_MARKER, is_event_file
+from . import encoding
+from .runs import LogFolder, log_folders, read_run
+
+_WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
+
+
+def _safe_name(name: str) -> str:
+    safe = re.sub(r"[^\w@=+,.() -]", "_", name.replace("tfevents", "tf-events")).strip(". ")
+    safe = safe.encode()[:200].decode(errors="ignore").replace("..", "_") or "run"
+    return f"_{safe}" if _WINDOWS_DEVICES.fullmatch(safe) else safe
+
+
+def _file_name(path: str) -> str:
+    if is_event_file(path):
+        raise PermanentError(f"TensorBoard would load the run's file {path} as curves. Push without --files.")
+    return path
+
+
+def _event_sizes(folder: Place) -> dict[str, int]:
+    return {name: file.stat().size for name, file in folder.listing().files.items() if is_event_file(name)}
+
+
+class TensorBoardExporter(Exporter):
+    limits = Limits(one_epoch_a_step=True, shows_repeated_steps=False, projects=False, files=True)
+
+    def __init__(self, target: str | None) -> None:
+        self._root = place(target or "tensorboard")
+        self.location, self.folder = f"tensorboard:{self._root}", self._root.local
+        self.view = f"tensorboard --logdir {shlex.quote(str(self._root))}"
+        self._file: Place | None = None
+        self._stamp = self._count = self._records = 0
+        self._written: list[tuple[Place, int, int, int]] = []
+        """File, offset, length and checksum of what this write has added."""
+
+    @property
+    def address(self) -> str:
+        return f"tensorboard:{self._root.resolved}"
+
+    def check(self) -> None:
+        if self._root.is_file():
+            raise PermanentError(f"{self._root} is a file. Name a folder, as in tensorboard:DIR.")
+
+    def find(self, project: str | None) -> Iterator[Held]:
+        self.check()
+        for folder in log_folders(self._root, Scope()):
+            if folder.marker is None:
+                yield Held(folder.name, folder.name, None, folder.id)
+                continue
+            try:
+                stored = self._stored(folder.name)
+            except (PermanentError, FileNotFoundError):  # damaged, or the log directory is itself a run
+                continue
+            sizes = {file.name: file.stat().size for _, file in folder.files}
+            yield Held(folder.name, stored["name"], metadata.manifest_in(stored), None, sizes != stored["event_files"])
+
+    def _stored(self, run_id: str) -> dict[str, Any]:
+        return metadata.read(self._root / run_id / PUSHED_MARKER)
+
+    def read(self, run_id: str) -> Run:
+        folder = self._root / run_id
+        found: LogFolder = next(log_folders(folder if folder.is_dir() else self._root, Scope()))
+        return read_run(found)
+
+    def create(self, run: Run, manifest: Manifest) -> str:
+        stored: dict[str, Any] = metadata.describe(run, manifest) | {"event_files": {}}
+        name, suffix = _safe_name(run.name), manifest.fingerprint + manifest.origin
+        run_id = name
+        while not self._claim(run_id, json.dumps(stored).encode(), manifest.fingerprint):
+            suffix = digest(suffix)[:6]
+            run_id = f"{name}-{suffix}"
+        self._begin(run_id, run, manifest, stored)
+        return run_id
+
+    def _claim(self, run_id: str, marker: bytes, fingerprint: str) -> bool:
+        """Make the folder and its marker in one step, unless the name is taken."""
+        folder = self._root / run_id
+        if folder.local is None:
+            taken = folder.is_dir()
+            if not taken:
+                (folder / PUSHED_MARKER).write(marker)
+            return not taken
+        if folder.local.exists():
+            return False
+        staged = folder.local.with_name(f"{STAGING}-{fingerprint}")
+        staged.mkdir(parents=True, exist_ok=True)
+        try:
+            (staged / PUSHED_MARKER).write_bytes(marker)
+            staged.rename(folder.local)
+        except OSError:
+            shutil.rmtree(staged, ignore_errors=True)
+            if folder.local.exists():
+                return False
+            raise
+        return True
+
+    def _begin(self, run_id: str, run: Run, manifest: Manifest, stored: dict[str, Any]) -> None:
+        folder, start = self._root / run_id, stored["start_ms"] or 0
+        sizes = _event_sizes(folder)
+        self._written, self._records = [], 0
+        # A running TensorBoard follows the newest file. After a torn write that file stays as it is, and a new one
+        # that sorts later takes over: both loaders get past a cut-off tail, and neither survives a rewrite.
+        whole = bool(sizes) and sizes == stored["event_files"]
+        self._stamp, self._count = start, len(sizes) and 1 + max(_number(name) for name in sizes)
+        self._file = folder / max(sizes) if whole and folder.local else None
+        opening = b""
+        if run.trainer and not whole:
+            opening += encoding.layout_record(manifest.trainer_keys, start)
+        if stored["params"] and (run.params or not whole):
+            opening += encoding.params_records(run, stored["params"], start)
+        self._add(run_id, opening)
+
+    def _add(self, run_id: str, records: bytes) -> None:
+        if not records:
+            return
+        file, offset = self._file, 0
+        if file is None:
+            file = self._root / run_id / f"events.out.tfevents.{self._stamp // 1000:010}.trainer-sync.{self._count:06}"
+            records = encoding.version_record(self._stamp) + records
+            self._count += 1
+        if file.local is None:  # an object store cannot append
+            file.write(records)
+        else:
+            with file.local.open("ab") as stream:
+                offset = stream.tell()
+                stream.write(records)
+            self._file = file
+        self._written.append((file, offset, len(records), crc32c(0, records)))
+
+    def append(self, run_id: str, history: History) -> None:
+        self._add(run_id, encoding.scalar_records(history))
+        self._records += len(history)
+
+    def confirm(self, run_id: str, sent: History) -> None:
+        if self._records != len(sent):
+            raise TemporaryError(f"{self._root / run_id} got {self._records:,} of {len(sent):,} records. Push again.")
+        for file, offset, length, checksum in self._written:
+            with file.open() as stream:
+                stream.seek(offset)
+                if crc32c(0, stream.read(length)) != checksum:
+                    raise TemporaryError(f"{file} does not hold what was just written. Check the disk, and push again.")
+
+    def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        before = self._stored(run_id)
+        stored = metadata.describe(run, manifest, before)
+        if not manifest.writing:
+            if stored["params"]:
+                self._add(run_id, encoding.status_record(run.status, run.end_ms or manifest.last_time_ms or 0))
+            stored["event_files"] = _event_sizes(self._root / run_id)
+        (self._root / run_id / PUSHED_MARKER).write(json.dumps(stored).encode())
+        if manifest.writing:
+            self._begin(run_id, run, manifest, stored)
+
+    def files(self, run_id: str) -> Mapping[str, int]:
+        return (self._root / run_id / "files").sizes()
+
+    def upload(self, run_id: str, path: str, local: Path) -> None:
+        (self._root / run_id / "files" / _file_name(path)).copy_from(local)
+
+
+def _number(name: str) -> int:
+    number = name.rpartition(".")[2]
+    return int(number) if number.isdecimal() else 0

@@ -1,0 +1,173 @@
+"""Reads one event file, whichever library wrote it."""
+
+import json
+import math
+import struct
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+
+from ...model import History, Series
+from ...storage import Place
+from ..conventions import refuse_lfs_pointer
+from .encoding import EXACT_FIELD
+from .framing import Damaged, payloads
+
+# By DataType: the layout of tensor_content, and the list that is used without it.
+_NUMBER_TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int_val"), 9: ("<q", "int64_val")}
+_HALF = 19
+_OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
+# add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
+_SAME_MOMENT_MS = 10
+
+
+@dataclass(eq=False)
+class EventLog:
+    history: History = field(default_factory=History)
+    start_ms: int | None = None
+    restarts: list[tuple[int, int]] = field(default_factory=list)
+    """For each restart that voids earlier points: how many records came before it, and its step."""
+    hparams: dict[str, Any] = field(default_factory=dict)
+    texts: list[tuple[int, str, str]] = field(default_factory=list)
+    left_behind: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def json_text(self, tag: str) -> dict[str, Any]:
+        """A JSON object that the Trainer logged as text."""
+        try:
+            found = json.loads(next(text for _, name, text in self.texts if name == tag))
+        except (StopIteration, ValueError, RecursionError):
+            return {}
+        return found if isinstance(found, dict) else {}
+
+
+def _tensor_number(tensor: Any) -> float | None:
+    if any(dimension.size != 1 for dimension in tensor.tensor_shape.dim):
+        return None
+    if tensor.dtype == _HALF:
+        content = tensor.tensor_content or b"".join(struct.pack("<H", bits & 0xFFFF) for bits in tensor.half_val)
+        return float(struct.unpack("<e", content)[0]) if len(content) == 2 else None
+    if tensor.dtype not in _NUMBER_TYPES:
+        return None
+    layout, values = _NUMBER_TYPES[tensor.dtype]
+    if len(tensor.tensor_content) == struct.calcsize(layout):
+        return float(struct.unpack(layout, tensor.tensor_content)[0])
+    return next(map(float, getattr(tensor, values)), None)
+
+
+def _hparams(content: bytes) -> dict[str, Any]:
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    found = {}
+    for name, value in sorted(HParamsPluginData.FromString(content).session_start_info.hparams.items()):
+        kind = value.WhichOneof("kind")
+        plain = getattr(value, kind) if kind in ("number_value", "string_value", "bool_value") else None
+        found[name] = int(plain) if isinstance(plain, float) and plain.is_integer() and abs(plain) < 2**53 else plain
+    return found
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.log = EventLog()
+        self._steps, self._times = array("q"), array("q")
+        self._columns: dict[str, tuple[array[int], array[float]]] = {}
+        self._plugins: dict[str, str] = {}
+        self._joinable = False
+
+    def event(self, event: Any) -> None:
+        moment = event.wall_time
+        time = round(moment * 1000) if 0 < moment < 1e11 else self._times[-1] if self._times else 0
+        if self.log.start_ms is None:
+            self.log.start_ms = time
+        values = event.summary.value
+        if not values:
+            if event.session_log.status == SessionLog.START:
+                self.log.restarts.append((len(self._steps), event.step))
+                self._joinable = False
+            elif event.HasField("graph_def") or event.HasField("meta_graph_def"):
+                self.log.left_behind["graphs"] += 1
+            return None
+        step = event.step
+        for unknown in UnknownFieldSet(event):  # type: ignore[attr-defined]
+            if unknown.field_number == EXACT_FIELD and isinstance(unknown.data, bytes):
+                return self._exact_record(step, time, values, unknown.data)
+        for value in values:
+            # A missing simple_value reads as 0, so only then is the field's kind looked up.
+            number = value.simple_value or (
+                value.simple_value if value.HasField("simple_value") else self._other(value, step)
+            )
+            if number is not None:
+                self._point(step, time, value.tag, number)
+        return None
+
+    def _point(self, step: int, time: int, tag: str, number: float) -> None:
+        column = self._columns.get(tag) or self._columns.setdefault(tag, (array("q"), array("d")))
+        row = len(self._steps) - 1
+        if not (
+            self._joinable
+            and self._steps[row] == step
+            and 0 <= time - self._times[row] <= _SAME_MOMENT_MS
+            and not (column[0] and column[0][-1] == row)
+        ):
+            self._steps.append(step)
+            self._times.append(time)
+            self._joinable, row = True, row + 1
+        column[0].append(row)
+        column[1].append(number)
+
+    def _exact_record(self, step: int, time: int, values: Any, packed: bytes) -> None:
+        shown = [value.simple_value for value in values]
+        exact = array("d", packed) if len(packed) == 8 * len(shown) else array("d", shown)
+        rounded = array("f", exact).tolist()
+        if rounded != shown:
+            # NaN, or a file that another tool has edited. Then what TensorBoard shows is what counts.
+            for at, (ours, theirs) in enumerate(zip(rounded, shown, strict=True)):
+                if ours != theirs and not (math.isnan(ours) and math.isnan(theirs)):
+                    exact[at] = theirs
+        self._joinable = False
+        for value, number in zip(values, exact, strict=True):
+            self._point(step, time, value.tag, number)
+        self._joinable = False
+
+    def _other(self, value: Any, step: int) -> float | None:
+        """A tensor that is a scalar. Whatever else the value is, it is kept as text or params, or counted."""
+        kind, tag = value.WhichOneof("value"), value.tag
+        if named := value.metadata.plugin_data.plugin_name:  # TF1 names the plugin only with a tag's first value
+            self._plugins[tag] = named
+        plugin = self._plugins.get(tag) or _OLD_KINDS.get(kind, "tensors")
+        if plugin == "scalars" and (number := _tensor_number(value.tensor)) is not None:
+            return number
+        if plugin == "hparams":
+            self.log.hparams = self.log.hparams or _hparams(value.metadata.plugin_data.content)
+        elif plugin == "text":
+            text = "\n".join(part.decode(errors="replace") for part in value.tensor.string_val)
+            self.log.texts.append((step, tag.removesuffix("/text_summary"), text))
+        elif plugin != "custom_scalars":
+            self.log.left_behind["tensors" if plugin == "scalars" else plugin] += 1
+        return None
+
+    def finish(self) -> EventLog:
+        series = {tag: Series(np.asarray(rows), np.asarray(values)) for tag, (rows, values) in self._columns.items()}
+        self.log.history = History(np.asarray(self._steps), np.asarray(self._times), series)
+        return self.log
+
+
+def read_event_file(file: Place) -> EventLog:
+    """The file's content up to its first damage, which is noted."""
+    reader, size = _Reader(), file.stat().size
+    with file.open() as stream:
+        refuse_lfs_pointer(stream.read(32), file)
+        stream.seek(0)
+        try:
+            for payload in payloads(stream, size):
+                reader.event(Event.FromString(payload))
+        except (Damaged, DecodeError) as damage:
+            problem = damage if isinstance(damage, Damaged) else "a record that is no event"
+            reader.log.notes.append(f"{file} has {problem}; only what comes before it is read")
+    return reader.finish()

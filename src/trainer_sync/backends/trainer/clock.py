@@ -1,0 +1,110 @@
+"""Wall times for a history, which has none of its own."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model import Floats, History, Ints, canonical, counted
+
+
+class Clock(NamedTuple):
+    start_ms: int
+    times_ms: Ints
+    estimated: bool
+
+
+def _float32_points(history: History, name: str) -> list[tuple[int, int]]:
+    steps, values = history.curve(name)
+    with np.errstate(over="ignore"):
+        return list(zip(steps.tolist(), canonical(values.astype(np.float32).astype(np.float64)).tolist(), strict=True))
+
+
+def logged_times(history: History, events: History) -> Floats:
+    """When an event file logged each record; NaN for one whose values it does not have."""
+    times = np.full(len(history), np.nan)
+    contradicted = np.zeros(len(history), np.bool_)
+    for name in (history.series.keys() & events.series.keys()) - {history.epoch_key}:
+        moments: dict[tuple[int, int], list[float]] = {}
+        logged = zip(_float32_points(events, name), events.times_ms[events.series[name].rows].tolist(), strict=True)
+        for point, moment in logged:
+            moments.setdefault(point, []).append(moment)
+        # A point that repeats takes its times in turn, and the last one again if this file has fewer.
+        queues = (moments.get(point, [np.nan]) for point in _float32_points(history, name))
+        found = np.array([queue.pop(0) if len(queue) > 1 else queue[0] for queue in queues], np.float64)
+        rows = history.series[name].rows
+        contradicted[rows[np.isnan(found)]] = True
+        times[rows] = np.fmax(times[rows], found)
+    times[contradicted] = np.nan
+    return times
+
+
+def _evaluation_ms(history: History) -> Floats:
+    """Time spent evaluating, up to and including each record."""
+    spent = np.zeros(len(history))
+    for name, (rows, values) in history.series.items():
+        if name.startswith(("eval/", "test/")) and name.endswith(("/runtime", "_runtime")):
+            spent[rows] += np.where((values > 0) & (values < 1e7), values, 0) * 1000
+    return np.cumsum(spent)
+
+
+def _through(steps: Floats, known_steps: Floats, known: Floats, rate: float) -> Floats:
+    """Interpolate, and go on at `rate` beyond the known points."""
+    outside = np.minimum(steps - known_steps[0], 0) + np.maximum(steps - known_steps[-1], 0)
+    return np.asarray(np.interp(steps, known_steps, known) + outside * rate)
+
+
+def _clock(start: float, times: Floats, estimated: bool) -> Clock:
+    times = np.clip(np.nan_to_num(times), 0, 2**47)
+    return Clock(int(np.clip(start, 0, times.min())), np.rint(times).astype(np.int64), estimated)
+
+
+def _progress(history: History) -> Floats:
+    return np.maximum.accumulate(history.steps).astype(np.float64)
+
+
+def from_events(history: History, times: Floats, start_ms: int | None, notes: list[str]) -> Clock:
+    """`times` has at least one known time."""
+    known = ~np.isnan(times)
+    if not known.all():
+        steps = _progress(history) + np.arange(len(history)) / (len(history) * 1000)
+        rates = np.diff(times[known]) / np.maximum(np.diff(steps[known]), 1)
+        rate = max(float(np.median(rates)), 0) if len(rates) else 0
+        times = _through(steps, steps[known], times[known], rate)
+        notes.append(f"the times of {counted(int((~known).sum()), 'record')} that the event files lack are estimates")
+    return _clock(times[0] if start_ms is None else start_ms, times, False)
+
+
+def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float, notes: list[str]) -> Clock:
+    """`saves` has each checkpoint's record count and file time; `end_ms` is the file time of the state."""
+    steps, evaluating = _progress(history), _evaluation_ms(history)
+    rows, seconds = history.series.get("train/train_runtime", (np.empty(0, np.int64), np.empty(0)))
+    sane = (seconds > 0) & (seconds < 1e9)
+    rows, elapsed = rows[sane], seconds[sane] * 1000
+    runtime = float(elapsed[-1] - evaluating[rows[-1]]) if len(rows) else 0
+
+    # One mark a step: a checkpoint is saved after every record of its step.
+    marks = {steps[count - 1]: time - evaluating[count - 1] for count, time in sorted(saves) if count}
+    marked_steps, marked = np.array(list(marks)), np.array(list(marks.values()))
+    rates = np.diff(marked) / np.diff(marked_steps)
+    # Copying or cloning a folder resets its file times, which then lie too close together.
+    true_saves = len(rates) and rates.min() > 0 and marked[-1] - marked[0] > 1000
+    if true_saves and np.median(rates) * (steps[-1] - min(steps[0], 0)) > runtime / 5:
+        basis, rate = "checkpoint times and eval_runtime", float(np.median(rates))
+        times = _through(steps, marked_steps, marked, rate) + evaluating
+        start = times[0] - evaluating[0] - rate * max(steps[0], 0)
+    else:
+        if len(rows) > 2 and (np.diff(elapsed) >= 0).all():
+            basis = "each row's train_runtime and the file's time"
+            since = np.interp(steps, steps[rows], elapsed - evaluating[rows]) + evaluating
+            since[rows] = elapsed
+        elif runtime > 0:
+            basis = "train_runtime, eval_runtime and the file's time"
+            since = runtime * np.clip(steps / max(steps[rows[-1]], 1), 0, None) + evaluating
+        else:
+            basis = "the file's time alone: they keep the order, and say nothing of durations"
+            since = np.arange(len(history)) + evaluating
+        start = end_ms - since[-1]
+        times = start + since
+    notes.append(f"wall times are estimates, from {basis}")
+    return _clock(start, times, True)

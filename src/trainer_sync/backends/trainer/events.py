@@ -1,0 +1,70 @@
+"""What a run's own TensorBoard files add to its state: wall times, and the arguments as text."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...errors import PermanentError, explain
+from ...model import Floats, History, counted
+from ...storage import Place
+from .clock import logged_times
+
+if TYPE_CHECKING:
+    from ..tensorboard.reader import EventLog
+
+
+@dataclass
+class Evidence:
+    times: Floats
+    """NaN for a record that no event file has."""
+    notes: list[str]
+    start_ms: int | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    model_config: dict[str, Any] = field(default_factory=dict)
+
+
+class LiveLogs:
+    def __init__(self, files: list[Place]) -> None:
+        self._notes: list[str] = []
+        self._logs: list[EventLog] = []
+        if not files:
+            return
+        from ..tensorboard.reader import read_event_file
+
+        for file in files:
+            try:
+                self._logs.append(read_event_file(file))
+                self._notes += self._logs[-1].notes
+            except (PermanentError, OSError) as error:
+                self._notes.append(f"left out: {explain(error, str(file))}")
+        self._logs.sort(key=lambda log: log.start_ms or 0)
+
+    def about(self, history: History) -> Evidence:
+        """`runs/` can also hold other attempts and other runs, so a file counts only where its values match."""
+        evidence = Evidence(np.full(len(history), np.nan), self._notes[:3])
+        matched = [(logged_times(history, log.history), log) for log in self._logs]
+        matched = [(times, log) for times, log in matched if not np.isnan(times).all()]
+        # Where attempts logged the same values, the one that has the most of this history wins.
+        for times, log in sorted(matched, key=lambda pair: int((~np.isnan(pair[0])).sum())):
+            evidence.times = np.where(np.isnan(times), evidence.times, times)
+            evidence.start_ms = log.start_ms if not np.isnan(times[0]) else evidence.start_ms
+        if not matched:
+            return evidence
+        by_reach = sorted(matched, key=lambda pair: int(np.flatnonzero(~np.isnan(pair[0]))[-1]))
+        for _, log in by_reach:
+            evidence.arguments = log.json_text("args") or evidence.arguments
+            evidence.model_config = log.json_text("model_config") or evidence.model_config
+        if later := self._later_points(history, evidence.times, by_reach[-1][1]):
+            evidence.notes.append(f"the event files hold {counted(later, 'later point')} that the state lacks")
+        return evidence
+
+    def _later_points(self, history: History, times: Floats, last: "EventLog") -> int:
+        count = 0
+        for log in self._logs[self._logs.index(last) :]:
+            # Another training opens with its arguments; evaluate() after this one does not.
+            if log is not last and log.json_text("args"):
+                break
+            later = (log.history.times_ms > np.nanmax(times)) & (log.history.steps >= history.last_step)
+            count += log.history.take(later).points
+        return count

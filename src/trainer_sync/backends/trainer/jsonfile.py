@@ -1,0 +1,56 @@
+"""Reads JSON as the Trainer writes it and as people paste it."""
+
+import json
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from ...errors import PermanentError
+from ...storage import Place
+from ..conventions import refuse_lfs_pointer
+
+MAX_STATE_BYTES = 2 * 2**30
+MAX_SIDE_FILE_BYTES = 64 * 2**20
+
+_JSON_START = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
+_CLEAN_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
+_TABLE_RULE = re.compile(r"[|:\- \t]*")
+
+
+def _cell(line: str) -> str:
+    if not line.lstrip().startswith("|"):
+        return line
+    return "" if _TABLE_RULE.fullmatch(line) else line.strip("| \t").replace("\\|", "|")
+
+
+def _unwrapped(text: str) -> str:
+    """The JSON in a paste: under a title, in a Markdown fence, or as table rows. Line numbers are kept."""
+    if _CLEAN_START.match(text):
+        return text
+    text = "\n".join(map(_cell, re.split(r"\r\n|\r|\n", text)))
+    start = _JSON_START.search(text)
+    if start is None:
+        return text
+    return "\n" * text.count("\n", 0, start.start()) + re.split(r"\n[ \t]*(?:```|~~~)", text[start.start() :])[0]
+
+
+def read_json(file: Place, limit: int) -> Any:
+    data = file.read(limit)
+    refuse_lfs_pointer(data, file)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise PermanentError(
+            f"{file} is not text in UTF-8 or UTF-16 (byte {error.start}). Save it as UTF-8."
+        ) from error
+    del data  # a large state would otherwise be in memory three times
+    try:
+        return from_json(_unwrapped(text), cache_strings="keys")
+    except ValueError as error:
+        if "EOF while parsing" in str(error):
+            state = f"cut off ({error})" if text.strip() else "empty"
+            raise PermanentError(f"{file} is {state}. Copy it again, or wait until it is written.") from error
+        if "recursion limit" in str(error):
+            raise PermanentError(f"{file} nests deeper than the limit of 200 levels.") from error
+        raise PermanentError(f"{file} is not valid JSON: {error}. Use the file as the Trainer wrote it.") from error

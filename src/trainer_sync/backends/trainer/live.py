@@ -1,0 +1,97 @@
+"""A Trainer in this process as a source. It gives the run that the Trainer's folder will give later."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from ...contract import Item, Scope, Source
+from ...model import Run
+from ...storage import place
+from ..conventions import chosen_name
+from . import clock
+from .sidefiles import combine_params
+from .state import State
+
+
+def _plain(value: Any) -> Any:
+    """A copy as JSON would hold it, safe from the training thread."""
+    if isinstance(value, dict):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [_plain(inner) for inner in (sorted(value, key=str) if isinstance(value, set) else value)]
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if hasattr(value, "tolist"):  # a tensor or a numpy number
+        return _plain(value.tolist())
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _model_config(model: Any) -> dict[str, Any]:
+    if not hasattr(getattr(model, "config", None), "to_dict"):
+        return {}
+    config: dict[str, Any] = _plain(model.config.to_dict())
+    # save_pretrained fills these in, and a param cannot be changed afterwards.
+    precision = "dtype" if "dtype" in config else "torch_dtype"
+    saved = {
+        "architectures": [type(model).__name__],
+        precision: str(getattr(model, "dtype", "")).removeprefix("torch."),
+    }
+    return config if hasattr(model, "peft_config") else config | saved
+
+
+@dataclass(frozen=True)
+class _Moment:
+    fields: dict[str, Any]
+    rows: int
+
+
+class LiveSource(Source):
+    """`observe` runs on the training thread and only copies what is new; `read` runs on another."""
+
+    def __init__(self, target: str | None) -> None:
+        self._folder = place(target or ".")
+        self.location = str(self._folder)
+        self._began_ms = int(time.time() * 1000)
+        self._rows: list[dict[str, Any]] = []
+        self._times: list[float] = []
+        self._moment = _Moment({}, 0)
+        self._arguments: dict[str, Any] = {}
+        self._model: dict[str, Any] = {}
+        self._adapter: dict[str, Any] = {}
+
+    def describe(self, args: Any, model: Any) -> None:
+        self._arguments, self._model = _plain(args.to_dict()), _model_config(model)
+        adapter = getattr(model, "peft_config", {}).get("default")
+        self._adapter = _plain(adapter.to_dict()) if adapter else {}
+
+    def observe(self, state: Any, *, just_logged: bool) -> None:
+        new = state.log_history[len(self._rows) :]
+        self._rows += map(_plain, new)
+        self._times += [np.nan] * len(new)
+        if new and just_logged:
+            self._times[-1] = time.time() * 1000
+        fields = {name: value for name, value in vars(state).items() if name != "log_history"}
+        self._moment = _Moment(_plain(fields), len(self._rows))
+
+    def discover(self, scope: Scope) -> Iterable[Item]:
+        item = Item(name=self._folder.name, label=self.location, key=self._moment, origin=self._folder.resolved)
+        return [item] if self._moment.rows else []
+
+    def read(self, item: Item) -> Iterable[Run]:
+        moment: _Moment = item.key
+        state = State.parse(moment.fields | {"log_history": self._rows[: moment.rows]}, self.location)
+        history, notes = state.history, state.notes
+        known = np.array(self._times[: moment.rows])[history.times_ms]
+        if not len(history):
+            return []
+        if np.isnan(known).all():
+            times = clock.estimate(history, [], self._began_ms, notes)
+        else:
+            times = clock.from_events(history, known, self._began_ms, [])
+        run = state.as_run(chosen_name(self._arguments) or item.name, self._folder, times)
+        params = combine_params(state.settings, self._model, self._adapter, self._arguments)
+        return [run.but(params=params, arguments=self._arguments)]

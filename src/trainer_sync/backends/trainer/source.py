@@ -1,0 +1,108 @@
+"""The `trainer:` source."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ...contract import Item, Scope, Source
+from ...model import Run
+from ...privacy import spells_secret
+from ...storage import existing, place
+from ..conventions import chosen_name
+from . import clock
+from .events import Evidence, LiveLogs
+from .histories import Lineage, lineages_in
+from .jsonfile import MAX_SIDE_FILE_BYTES
+from .layout import RunFolder, run_folders
+from .sidefiles import combine_params, final_scores, first_readable, results_files
+
+_TEXT_FILES = (".json", ".jsonl", ".md", ".txt", ".log", ".csv", ".tsv", ".yaml", ".yml")
+_PICTURES = (".png", ".jpg", ".svg", ".pdf")
+
+
+def _assemble(folder: RunFolder, lineage: Lineage, evidence: Evidence, name: str, notes: list[str], main: bool) -> Run:
+    state, newest = lineage.state, lineage.members[0]
+    history = state.history
+    notes = [*notes, *state.notes, *evidence.notes]
+
+    folders = [member.snapshot.files for member in lineage.members] + [folder.files] * main
+    arguments = first_readable("training_args.bin", folders, notes) or evidence.arguments
+    model = first_readable("config.json", folders, notes) or evidence.model_config
+    adapter = first_readable("adapter_config.json", folders, notes)
+
+    scores: dict[str, float] = {}
+    texts = state.texts
+    if main and not lineage.root_is_behind and (lineage.has_root or state.status == "finished"):
+        scores, more = final_scores(folder.files, history, notes)
+        texts = texts + more
+    elif main and results_files(folder.files):
+        notes.append("the results files are left out, since they were not written for this state")
+
+    if not len(history):
+        times = clock.Clock(int(newest.written_ms), history.times_ms, True)
+    elif np.isnan(evidence.times).all():
+        saves = [(member.records, member.written_ms) for member in lineage.members if member.snapshot.checkpoint]
+        times = clock.estimate(history, saves, newest.written_ms, notes)
+    else:
+        times = clock.from_events(history, evidence.times, evidence.start_ms, notes)
+
+    name = chosen_name(arguments) or name
+    return state.as_run(name if main else f"{name}@{newest.snapshot.checkpoint}", folder.place, times).but(
+        params=combine_params(state.settings, model, adapter, arguments),
+        arguments=arguments,
+        scores=scores,
+        texts=texts,
+        notes=notes,
+    )
+
+
+class TrainerSource(Source):
+    def __init__(self, target: str | None) -> None:
+        self._target = target or "."
+        self._root = place(self._target)
+        self.location, self.folder = str(self._root), self._root.local
+
+    def discover(self, scope: Scope) -> Iterator[Item]:
+        for folder in run_folders(existing(self._target), scope):
+            yield Item(
+                name=folder.name,
+                label=str(self._root if folder.named_directly else folder.place),
+                key=folder,
+                origin=folder.place.resolved,
+                named=False,
+                version=folder.version() if scope.watching else None,
+            )
+
+    def read(self, item: Item) -> Iterable[Run]:
+        folder: RunFolder = item.key
+        notes: list[str] = []
+        lineages = lineages_in(folder, notes)
+        logs = LiveLogs(folder.event_files)
+        found = [(lineage, logs.about(lineage.state.history)) for lineage in lineages]
+        if not lineages[0].has_root and not any(np.isnan(evidence.times).all() for _, evidence in found):
+            # Event files know which history was written last even after a copy has reset the file times.
+            found.sort(key=lambda pair: -np.nanmax(pair[1].times))
+        aside = ["an abandoned attempt or an earlier run, found among the folder's checkpoints"]
+        for at, (lineage, evidence) in enumerate(found):
+            yield _assemble(folder, lineage, evidence, item.name, aside if at else notes, at == 0)
+
+    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+        """Reports, logs and pictures at the top of the run folder. Weights and checkpoints are never opened."""
+        folder: RunFolder = item.key
+        sizes = {}
+        for name, file in (folder.place.listing().files if folder.place.is_dir() else {}).items():
+            if not name.endswith(_TEXT_FILES + _PICTURES):
+                continue
+            size = file.stat().size
+            if size > MAX_SIDE_FILE_BYTES:
+                notes.append(f"{name} is not copied, since it is over {MAX_SIDE_FILE_BYTES // 2**20} MiB")
+            elif name.endswith(_TEXT_FILES) and spells_secret(file.read(MAX_SIDE_FILE_BYTES).decode(errors="ignore")):
+                notes.append(f"{name} is not copied, since it seems to hold a credential")
+            else:
+                sizes[name] = size
+        return sizes
+
+    def download(self, item: Item, path: str, folder: Path) -> Path:
+        run: RunFolder = item.key
+        return (run.place / path).fetch(folder)

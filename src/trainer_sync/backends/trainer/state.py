@@ -1,0 +1,95 @@
+"""One `trainer_state.json`, and what it says about its run."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...errors import PermanentError
+from ...model import History, Run, Status, Text
+from ...storage import Place
+from .clock import Clock
+from .jsonfile import MAX_STATE_BYTES, read_json
+from .rows import history_from
+
+_SETTINGS = (
+    "max_steps",
+    "num_train_epochs",
+    "logging_steps",
+    "eval_steps",
+    "save_steps",
+    "train_batch_size",
+    "trial_name",
+    "trial_params",
+)
+
+
+def _whole(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**63 else 0
+
+
+@dataclass
+class State:
+    fields: dict[str, Any]
+    """The state without its `log_history`."""
+    history: History
+    texts: list[Text]
+    notes: list[str]
+
+    @classmethod
+    def parse(cls, data: Any, where: object) -> "State":
+        if isinstance(data, list) and any(isinstance(row, dict) and ("step" in row or "epoch" in row) for row in data):
+            data = {"log_history": data}
+        if not isinstance(data, dict) or not isinstance(data.get("log_history"), list):
+            raise PermanentError(f"{where} is not a Trainer state: it has no log_history. Name a trainer_state.json.")
+        notes: list[str] = []
+        history, texts = history_from(data["log_history"], where, notes)
+        return cls({name: value for name, value in data.items() if name != "log_history"}, history, texts, notes)
+
+    @classmethod
+    def read(cls, file: Place) -> "State":
+        return cls.parse(read_json(file, MAX_STATE_BYTES), file)
+
+    @property
+    def step(self) -> int:
+        return _whole(self.fields.get("global_step")) or self.history.last_step
+
+    @property
+    def status(self) -> Status:
+        control: Any = self.fields
+        for name in ("stateful_callbacks", "TrainerControl", "args", "should_training_stop"):
+            control = control.get(name) if isinstance(control, dict) else None
+        closed = len(self.history) and self.history.is_ending[-1] and self.history.last_step >= self.step
+        reached = 0 < _whole(self.fields.get("max_steps")) <= self.step
+        return "finished" if closed or reached or control is True else "incomplete"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: self.fields[name] for name in _SETTINGS if self.fields.get(name) is not None}
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """What changes as training goes on. A tracker's params cannot be changed, and its tags can."""
+        goal, checkpoint = _whole(self.fields.get("max_steps")), self.fields.get("best_model_checkpoint")
+        tags = {
+            "progress": f"{self.step}/{goal}" if goal else self.step,
+            "best_metric": self.fields.get("best_metric"),
+            "best_step": self.fields.get("best_global_step"),
+            "best_checkpoint": checkpoint and re.split(r"[/\\]", str(checkpoint).rstrip("/\\"))[-1],
+        }
+        return {f"trainer.{name}": str(value) for name, value in tags.items() if value is not None}
+
+    def as_run(self, name: str, folder: Place, clock: Clock) -> Run:
+        """The run as far as the state alone tells."""
+        return Run(
+            name=name,
+            origin=folder.resolved,
+            trainer=True,
+            status=self.status,
+            start_ms=clock.start_ms,
+            end_ms=int(clock.times_ms.max(initial=clock.start_ms)),
+            times_estimated=clock.estimated,
+            tags=self.tags | {"trainer-sync.times": "estimated" if clock.estimated else "logged"},
+            history=replace(self.history, times_ms=clock.times_ms),
+            texts=self.texts,
+            notes=self.notes,
+        )

@@ -1,0 +1,1 @@
+"""Weights & Biases: the service, and its local run folders."""

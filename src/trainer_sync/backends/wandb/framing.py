@@ -1,0 +1,59 @@
+"""A `.wandb` file's records: a 7-byte header, then 32 KiB blocks of checksummed chunks."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+HEADER = b":W&B\xe1\xbe"
+_BLOCK = 32768
+_CHUNK = struct.Struct("<IHB")
+_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_SEEDS = [zlib.crc32(bytes([kind])) for kind in range(256)]
+
+
+class Damaged(Exception):
+    """What follows cannot be trusted. The message says where and why."""
+
+
+def framed(records: Iterable[bytes]) -> Iterator[bytes]:
+    yield HEADER + b"\0"
+    used = len(HEADER) + 1
+    for record in records:
+        start, first, last = 0, True, False
+        while not last:
+            if _BLOCK - used < _CHUNK.size:
+                yield bytes(_BLOCK - used)
+                used = 0
+            piece = record[start : start + _BLOCK - used - _CHUNK.size]
+            last = start + len(piece) == len(record)
+            kind = (_WHOLE if last else _FIRST) if first else (_LAST if last else _MIDDLE)
+            yield _CHUNK.pack(zlib.crc32(piece, _SEEDS[kind]), len(piece), kind) + piece
+            used, start, first = used + _CHUNK.size + len(piece), start + len(piece), False
+
+
+def payloads(file: IO[bytes]) -> Iterator[bytes]:
+    """Each record, up to the first damage. No length is ever larger than a block."""
+    block, passed, at = file.read(_BLOCK), 0, len(HEADER) + 1
+    if len(block) < at or not block.startswith(HEADER):
+        raise Damaged("no W&B header" if block else "no content")
+    pieces: list[bytes] = []
+    while block:
+        while at < len(block) and _BLOCK - at >= _CHUNK.size:
+            if at + _CHUNK.size > len(block):
+                raise Damaged(f"a record that is cut off, at byte {passed + at:,}")
+            checksum, length, kind = _CHUNK.unpack_from(block, at)
+            piece = block[at + _CHUNK.size : at + _CHUNK.size + length]
+            if len(piece) < length and len(block) < _BLOCK:
+                raise Damaged(f"a record that is cut off, at byte {passed + at:,}")
+            expected = (_MIDDLE, _LAST) if pieces else (_WHOLE, _FIRST)
+            if kind not in expected or len(piece) < length or zlib.crc32(piece, _SEEDS[kind]) != checksum:
+                raise Damaged(f"a bad checksum at byte {passed + at:,}")
+            at += _CHUNK.size + length
+            pieces.append(piece)
+            if kind in (_WHOLE, _LAST):
+                yield b"".join(pieces)
+                pieces = []
+        block, passed, at = file.read(_BLOCK), passed + len(block), 0
+    if pieces:
+        raise Damaged(f"a record that is cut off, at byte {passed:,}")

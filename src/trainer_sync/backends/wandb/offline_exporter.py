@@ -1,0 +1,203 @@
+"""Writes folders for `wandb sync`: one for each write, holding only its new rows.
+
+The files are made from the SDK's messages, not by `wandb.init`. A folder then appears whole or not at all, has the
+run's true start, and says nothing about this machine.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from ...contract import Exporter, Held, Scope
+from ...errors import TemporaryError, UsageError
+from ...model import History, Manifest, Run
+from ...storage import STAGING, place
+from .. import metadata
+from . import layout
+from .framing import framed
+from .offline_reader import RunFiles, find_runs
+from .protos import record_class
+from .runs import Facts
+
+_STAMP = "%Y%m%d_%H%M%S"
+
+
+@dataclass
+class _Write:
+    run_id: str
+    run: Run
+    staged: Path
+    before: Facts
+    first_step: int = 0
+    parts: list[History] = field(default_factory=list)
+    files: dict[str, int] = field(default_factory=dict)
+
+
+def _fill(items: Any, values: Mapping[str, Any]) -> None:
+    for key, value in values.items():
+        items.add(key=key, value_json=repr(value) if type(value) is float and isfinite(value) else json.dumps(value))
+
+
+def _records(write: _Write, stored: dict[str, Any], entity: str | None) -> Iterator[Any]:
+    make, before, axis, start = record_class(), write.before, stored["axis"], stored["start_ms"] or 0
+    opening = make(control={"mailbox_slot": "run"})  # SDK 0.28 waits for ever without a slot
+    run = opening.run
+    run.run_id, run.entity, run.project, run.display_name = (
+        write.run_id,
+        entity or "",
+        stored["project"],
+        stored["name"],
+    )
+    run.notes, run.run_group = stored["description"] or "", (stored["group"] or "")[:128]
+    run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels))
+    run.start_time.FromMilliseconds(start)
+    _fill(run.config.update, before.config | write.run.params | layout.as_config(stored))
+    yield opening
+    yield make(metric={"name": axis})
+    yield make(metric={"glob_name": "*", "step_metric": axis, "options": {"step_sync": True}})
+
+    step, row = write.first_step, {}
+    for part in write.parts:
+        for row in layout.rows(part, axis):
+            row |= {"_step": step, "_runtime": max(row["_timestamp"] - start / 1000, 0)}
+            record = make()
+            record.history.step.num = step
+            _fill(record.history.item, row)
+            yield record
+            step += 1
+    summary = make()  # the uploader does not derive it from the rows
+    _fill(summary.summary.update, before.summary | row | layout.summary(write.run))
+    yield summary
+    if write.files:
+        yield make(files={"files": [{"path": path} for path in write.files]})
+    seconds = min(max((stored["end_ms"] or start) - start, 0) // 1000, 2**31 - 1)
+    yield make(exit={"exit_code": layout.exit_code(write.run), "runtime": seconds}, control={"mailbox_slot": "exit"})
+
+
+def _is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:
+    def ends_well(file: Path | None) -> bool:
+        assert file is not None
+        with file.open("rb") as stream:
+            stream.seek(max(file.stat().st_size - 24, 0))
+            return b"exit" in stream.read()
+
+    return len(run.files) == stored.get("folders") and all(ends_well(file.local) for file in run.files)
+
+
+class OfflineExporter(Exporter):
+    limits = layout.LIMITS
+
+    def __init__(self, target: str | None, entity: str | None = None, project: str | None = None) -> None:
+        root = place(target or os.environ.get("WANDB_DIR") or ".")
+        if root.local is None:
+            raise UsageError(f"`wandb sync` needs a local folder, not {root}. For an object store, use parquet:URL.")
+        self._root, self._entity, self._project = root, entity or os.environ.get("WANDB_ENTITY"), project
+        self._wandb = self.folder = root.local / "wandb"
+        self.location = f"wandb-offline:{root}"
+        self.view = f"trainer-sync show {shlex.quote(self.location)}"
+        self.note = f"nothing is uploaded yet; to upload: trainer-sync push {shlex.quote(self.location)} --to wandb"
+        self._runs: dict[str, RunFiles] = {}
+        self._write: _Write | None = None
+
+    @property
+    def address(self) -> str:
+        return f"wandb-offline:{self._root.resolved}"
+
+    def project(self, chosen: str | None, inherited: str | None) -> str:
+        return layout.project_name(chosen, self._project, inherited)
+
+    def find(self, project: str | None) -> Iterator[Held]:
+        for run in find_runs(self._root / "wandb", Scope()):
+            facts = run.facts
+            if facts.project == project:
+                self._runs[facts.id] = RunFiles(Facts(facts.id), run.files)
+                stored = layout.description_in(facts.config) or {}
+                doubtful = bool(stored) and not _is_whole(run, stored)
+                yield Held(facts.id, facts.name, metadata.manifest_in(stored), f"wandb:{facts.id}", doubtful)
+
+    def read(self, run_id: str) -> Run:
+        return self._runs[run_id].read()
+
+    def _begin(self, run_id: str, run: Run, manifest: Manifest, before: Facts, first_step: int) -> None:
+        # Named by the fingerprint, whose lock is held, so that the next try clears what a kill has left.
+        staged = self._wandb / f"{STAGING}-{manifest.fingerprint}"
+        shutil.rmtree(staged, ignore_errors=True)
+        (staged / "files").mkdir(parents=True)
+        self._write = _Write(run_id, run, staged, before, first_step)
+
+    def create(self, run: Run, manifest: Manifest) -> str:
+        run_id = layout.new_id()
+        self._runs[run_id] = RunFiles(Facts(run_id))
+        self._begin(run_id, run, manifest, Facts(run_id), 0)
+        return run_id
+
+    def append(self, run_id: str, history: History) -> None:
+        assert self._write is not None
+        self._write.parts.append(history)
+
+    def confirm(self, run_id: str, sent: History) -> None:
+        """The file opens with the final manifest, so the last `update` writes it and reads it back."""
+        assert self._write is not None
+        if (staged := sum(map(len, self._write.parts))) != len(sent):
+            raise TemporaryError(f"{self.location} got {staged:,} of {len(sent):,} rows. Push again.")
+
+    def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        held = self._runs[run_id]
+        if manifest.writing:
+            facts, rows = held.read_rows()
+            self._begin(run_id, run, manifest, facts, rows.next_step)
+            return
+        write = self._write
+        assert write is not None
+        stored = layout.describe(write.run, manifest, layout.description_in(write.before.config))
+        stored["folders"] = len(held.files) + 1
+        file, checksum = write.staged / "partial", 0
+        with file.open("wb") as stream:
+            for piece in framed(record.SerializeToString() for record in _records(write, stored, self._entity)):
+                checksum = zlib.crc32(piece, checksum)
+                stream.write(piece)
+        with file.open("rb") as stream:
+            found = 0
+            while block := stream.read(2**22):
+                found = zlib.crc32(block, found)
+        if found != checksum:
+            raise TemporaryError(f"{file} does not hold what was just written. Check the disk, and push again.")
+        file.rename(write.staged / f"run-{run_id}.wandb")
+        name = self._folder_name(held, run_id)
+        write.staged.rename(self._wandb / name)
+        held.files.append(self._root / "wandb" / name / f"run-{run_id}.wandb")
+        self._write = None
+
+    @staticmethod
+    def _folder_name(held: RunFiles, run_id: str) -> str:
+        """A run's folders are read and uploaded in the order of their names."""
+        moment = datetime.now()
+        if held.files:
+            moment = max(
+                moment, datetime.strptime(held.files[-1].parent.name.split("-")[-2], _STAMP) + timedelta(seconds=1)
+            )
+        return f"offline-run-{moment.strftime(_STAMP)}-{run_id}"
+
+    def files(self, run_id: str) -> Mapping[str, int]:
+        held = {path: file.stat().size for path, file in self._runs[run_id].own_files().items()}
+        return held | (self._write.files if self._write else {})
+
+    def upload(self, run_id: str, path: str, local: Path) -> None:
+        assert self._write is not None
+        layout.check_file_name(path)
+        target = place(self._write.staged / "files" / path)
+        target.copy_from(local)
+        self._write.files[path] = target.stat().size
+
+    def close(self) -> None:
+        if self._write:
+            shutil.rmtree(self._write.staged, ignore_errors=True)
+        self._write = None

@@ -1,0 +1,178 @@
+"""Reads `run-*` and `offline-run-*` folders."""
+
+import json
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from ...contract import Scope
+from ...errors import PermanentError
+from ...model import Run, Status
+from ...storage import Place
+from ..conventions import refuse_lfs_pointer
+from . import layout
+from .framing import HEADER, Damaged, payloads
+from .protos import record_class
+from .runs import Facts, Rows, run_from
+
+_EXITS: dict[int, Status] = {0: "finished", 255: "incomplete"}
+_TYPED = ("number", "integer", "boolean", "text")
+_LEFT_BEHIND = {"stats": "system metrics", "artifact": "artifacts"}
+
+
+def _records(file: Place) -> Generator[Any]:
+    record = record_class()
+    with file.open() as stream:
+        head = stream.read(32)
+        refuse_lfs_pointer(head, file)
+        version = head[len(HEADER)] if head.startswith(HEADER) and len(head) > len(HEADER) else 0
+        known = int("number" in record().history.item.add().DESCRIPTOR.fields_by_name)
+        if version > known:
+            raise PermanentError(f"{file} is in format {version}, which needs a newer SDK. Run: pip install -U wandb")
+        stream.seek(0)
+        yield from map(record.FromString, payloads(stream))
+
+
+def _value(item: Any) -> Any:
+    if text := item.value_json:
+        try:
+            return float(text) if "." in text else json.loads(text)
+        except ValueError:
+            return json.loads(text)
+    given = {described.name: value for described, value in item.ListFields()}
+    return json.loads(given["json"]) if "json" in given else next((given[n] for n in _TYPED if n in given), None)
+
+
+def _put(target: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
+    for item in items:
+        *above, key = item.nested_key or (item.key,)
+        inner = target
+        for name in above:
+            if not isinstance(inner.get(name), dict):
+                inner[name] = {}
+            inner = inner[name]
+        inner[key] = _value(item)
+    return target
+
+
+def _change(target: dict[str, Any], change: Any) -> None:
+    _put(target, change.update)
+    for item in change.remove:
+        *above, key = item.nested_key or (item.key,)
+        inner: Any = target
+        for name in above:
+            inner = inner.get(name) if isinstance(inner, dict) else None
+        if isinstance(inner, dict):
+            inner.pop(key, None)
+
+
+def _note_run(facts: Facts, run: Any) -> None:
+    facts.name, facts.project = run.display_name or facts.name, run.project or facts.project
+    facts.start_ms = facts.start_ms or run.start_time.ToMilliseconds() or None
+    facts.labels, facts.description = list(run.tags) or facts.labels, run.notes or facts.description
+    facts.group, facts.sweep = run.run_group or facts.group, run.sweep_id or facts.sweep
+    facts.job_type = run.job_type or facts.job_type
+    _change(facts.config, run.config)
+    _change(facts.summary, run.summary)
+
+
+def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
+    """The file's history rows. Its other records go into `facts`."""
+    facts.status, damaged = "incomplete", False
+    try:
+        for record in _records(file):
+            kind = record.WhichOneof("record_type")
+            if kind == "history":
+                row = _put({}, record.history.item)
+                yield {"_step": record.history.step.num} | row if record.history.HasField("step") else row
+            elif kind in ("summary", "config"):
+                _change(getattr(facts, kind), getattr(record, kind))
+            elif kind == "run":
+                _note_run(facts, record.run)
+            elif kind == "metric" and record.metric.step_metric:
+                facts.axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
+            elif kind == "exit":
+                facts.status = _EXITS.get(record.exit.exit_code, "failed")
+            elif kind in _LEFT_BEHIND:
+                facts.left_behind[_LEFT_BEHIND[kind]] += 1
+    except (Damaged, DecodeError, ValueError, RecursionError) as damage:
+        problem, damaged = damage if isinstance(damage, Damaged) else "a record that cannot be decoded", True
+        facts.notes.append(f"{file} has {problem}; only what comes before it is read")
+    if facts.status == "incomplete" and not damaged:
+        facts.notes.append(f"{file} does not record the run's end, so its last rows may be missing")
+
+
+@dataclass
+class RunFiles:
+    """The files of one run id, in the order of writing, with what the newest says at its top."""
+
+    facts: Facts
+    files: list[Place] = field(default_factory=list)
+
+    def read_rows(self) -> tuple[Facts, Rows]:
+        facts, seen = Facts(self.facts.id), set[tuple[str, str]]()
+
+        def distinct() -> Iterator[dict[str, Any]]:
+            for at, file in enumerate(self.files):
+                before = frozenset(seen)
+                for row in _rows(file, facts):
+                    moment = (str(row.get("_step")), str(row.get("_timestamp")))
+                    if at < len(self.files) - 1:
+                        seen.add(moment)
+                    if moment not in before:  # a folder that was copied
+                        yield row
+
+        rows = Rows().read(distinct())
+        facts.end_ms = int(rows.history.times_ms.max(initial=facts.start_ms or 0)) or None
+        return facts, rows
+
+    def read(self) -> Run:
+        return run_from(*self.read_rows())
+
+    def own_files(self) -> dict[str, Place]:
+        found: dict[str, Place] = {}
+        for file in self.files:
+            for parts, _, listing in (file.parent / "files").walk():
+                found |= {"/".join((*parts, name)): inner for name, inner in listing.files.items()}
+        return {path: file for path, file in found.items() if layout.is_users_file(path)}
+
+
+def _opening(file: Place) -> Facts:
+    facts = Facts(file.name.removesuffix(".wandb").removeprefix("run-"))
+    try:
+        with closing(_records(file)) as records:
+            for record, _ in zip(records, range(10), strict=False):
+                if record.HasField("run"):
+                    facts.id = record.run.run_id or facts.id
+                    _note_run(facts, record.run)
+                    break
+    except (Damaged, DecodeError, ValueError, RecursionError, PermanentError):  # reading the run reports it
+        pass
+    return facts
+
+
+def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
+    if root.is_file():
+        yield root
+        return
+    for _, _, found in root.walk(scope.skip, scope.notes):
+        if files := [file for name, file in found.files.items() if name.endswith(".wandb")]:
+            found.folders.clear()
+            yield from files
+
+
+def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:
+    by_id: dict[str, list[Place]] = {}
+    for file in _wandb_files(root, scope):
+        by_id.setdefault(file.name, []).append(file)
+    for files in by_id.values():
+        openings = [(_opening(file), file) for file in files]
+        openings.sort(key=lambda pair: (pair[0].start_ms or 0, pair[1].parent.name.removeprefix("offline-")))
+        # People reuse ids such as `baseline` across projects.
+        projects = [*dict.fromkeys(facts.project for facts, _ in openings if facts.project)] or [""]
+        for project in projects:
+            own = [pair for pair in openings if (pair[0].project or projects[0]) == project]
+            yield RunFiles(own[-1][0], [file for _, file in own])

@@ -1,0 +1,50 @@
+"""The `wandb-offline:` source."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from ...contract import Item, Scope, Source
+from ...model import Run
+from ...storage import existing, place
+from . import layout
+from .offline_reader import RunFiles, find_runs
+from .runs import Facts
+
+
+class OfflineSource(Source):
+    def __init__(self, target: str | None) -> None:
+        self._target = target or os.environ.get("WANDB_DIR") or "."
+        root = place(self._target)
+        self.location, self._resolved = f"wandb-offline:{root}", root.resolved
+
+    @property
+    def address(self) -> str:
+        return f"wandb-offline:{self._resolved}"
+
+    def discover(self, scope: Scope) -> Iterator[Item]:
+        for run in find_runs(existing(self._target), scope):
+            facts = run.facts
+            if scope.projects and facts.project not in scope.projects:
+                continue
+            stored = layout.description_in(facts.config)
+            yield Item(
+                name=facts.name or facts.id,
+                label=str(run.files[0].parent),
+                key=RunFiles(Facts(facts.id), run.files),
+                id=facts.id,
+                named=False,
+                depth=stored["depth"] if stored else 0,
+                version=hash(tuple(file.stat() for file in run.files)) if scope.watching else None,
+            )
+
+    def read(self, item: Item) -> Iterable[Run]:
+        run: RunFiles = item.key
+        return [run.read()]
+
+    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+        return {path: file.stat().size for path, file in item.key.own_files().items()}
+
+    def download(self, item: Item, path: str, folder: Path) -> Path:
+        run: RunFiles = item.key
+        return run.own_files()[path].fetch(folder)

@@ -1,0 +1,11 @@
+"""The one private name of the W&B SDK that is used in this process: the messages of a `.wandb` file."""
+
+from functools import cache
+from typing import Any
+
+
+@cache
+def record_class() -> Any:
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    return Record

@@ -1,0 +1,197 @@
+"""From a W&B run, on the service or in a folder, to ours."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...model import History, Record, Run, Status, Text, counted, listed
+from .. import metadata
+from ..conventions import CLOSING_KEYS, as_trainer_history, not_carried, number, unused_name
+from . import layout
+
+_NESTED = "\0"
+_BOOKKEEPING = ("_step", "_timestamp", "_runtime", "_wandb")
+
+
+@dataclass
+class Facts:
+    """A W&B run without its rows."""
+
+    id: str
+    name: str = ""
+    project: str | None = None
+    status: Status = "incomplete"
+    start_ms: int | None = None
+    end_ms: int | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    axes: dict[str, str] = field(default_factory=dict)
+    """For a metric's name, or a glob that ends in `*`, the key declared as its x axis."""
+    labels: list[str] = field(default_factory=list)
+    description: str | None = None
+    group: str | None = None
+    sweep: str | None = None
+    job_type: str | None = None
+    left_behind: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def _kind(media: str) -> str:
+    return "histograms" if "histogram" in media else "tables" if "table" in media else "media"
+
+
+class Rows:
+    """Collects history rows under W&B's own `_step`, since the axes may be declared after them."""
+
+    def __init__(self) -> None:
+        self.history = History()
+        self.texts: list[tuple[int, str, Any]] = []
+        self.left_behind: Counter[str] = Counter()
+        self.other_names: set[str] = set()
+        self.count = self.next_step = 0
+
+    def leaves(self, values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for key, value in values.items():
+            if not isinstance(value, dict):
+                if value is not None and (prefix or key not in _BOOKKEEPING):
+                    yield prefix + key, value
+            elif "_type" in value:
+                self.left_behind[_kind(str(value["_type"]))] += 1
+                self.other_names.add(prefix + key)
+            elif prefix or key not in _BOOKKEEPING:
+                yield from self.leaves(value, prefix + key + _NESTED)
+
+    def _records(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
+        time = 0
+        for row in rows:
+            step, moment = row.get("_step"), number(row.get("_timestamp"))
+            step = int(step) if isinstance(step, int | float) and 0 <= step < 2**63 else self.next_step
+            time = round(moment * 1000) if moment is not None and 0 <= moment < 1e11 else time
+            values = {}
+            for name, value in self.leaves(row):
+                # An integer step stays exact as far as float64 reaches, which is far enough.
+                if (point := value if type(value) is float else number(value)) is None:
+                    self.texts.append((step, name, value))
+                    self.other_names.add(name)
+                else:
+                    values[name] = point
+            self.count, self.next_step = self.count + 1, max(self.next_step, step + 1)
+            yield Record(step, time, values)
+
+    def read(self, rows: Iterable[Mapping[str, Any]]) -> "Rows":
+        self.history = History.from_records(self._records(rows))
+        return self
+
+
+def _axis_of(name: str, axes: Mapping[str, str]) -> str | None:
+    globs = [glob for glob in axes if glob.endswith("*") and name.startswith(glob[:-1])]
+    return axes.get(name) or (axes[max(globs, key=len)] if globs else None)
+
+
+def on_axes(history: History, axes: Mapping[str, str], notes: list[str]) -> History:
+    """Each metric against its declared axis. A row without that key has the axis's last value, as in W&B."""
+    groups: dict[str | None, list[str]] = {}
+    for name in history.series:
+        axis = _axis_of(name, axes) or (name if name in axes.values() else None)
+        groups.setdefault(axis if axis in history.series else None, []).append(name)
+    parts = []
+    for axis, names in groups.items():
+        steps = history.steps
+        if axis is not None:
+            rows, values = history.series[axis]
+            if (np.abs(values) < 2**63).all() and (values == np.floor(values)).all():
+                latest = rows.searchsorted(np.arange(len(history)), "right")
+                steps = np.append(0, values.astype(np.int64))[latest]
+            else:
+                notes.append(f"the axis {axis} is not a whole number, so W&B's _step is the step of {listed(names)}")
+        parts.append(replace(history, steps=steps).pick(dict.fromkeys(names)))
+    return History.interleave(parts)
+
+
+def _without(history: History, name: str) -> History:
+    return history.pick({other: None for other in history.series if other != name})
+
+
+def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
+    axis = stored["axis"]
+    scores = {name: number(facts.summary.get(name)) for name in stored["scores"]}
+    return metadata.described_run(
+        stored,
+        name=facts.name or stored["name"],
+        project=facts.project,
+        id=f"wandb:{facts.id}",
+        tags=stored["tags"] | {label: "" for label in facts.labels if label not in layout.labels(stored, None, [])},
+        params={name: value for name, value in facts.config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
+        scores={name: value for name, value in scores.items() if value is not None},
+        history=_without(on_axes(rows.history, {"*": axis}, []), axis),
+        notes=facts.notes,
+    )
+
+
+def _scores(facts: Facts, rows: Rows, trainer: bool) -> tuple[dict[str, float], list[tuple[str, Any]]]:
+    """The summary's numbers that are not just the end of a curve, and its text."""
+    scores, texts, summary = {}, [], Rows()
+    for name, value in summary.leaves(facts.summary):
+        score, curve = number(value), rows.history.curve(name)[1]
+        if name in rows.other_names:
+            continue
+        if score is None:
+            texts.append((name, value))
+        elif not len(curve):
+            scores[f"train/{name}" if trainer and name in CLOSING_KEYS else name] = score
+        # The summary of a run that did not end well lags behind its rows, or leads them.
+        elif facts.status == "finished" and score != curve[-1] and (score == score or curve[-1] == curve[-1]):
+            scores[f"final/{name}"] = score
+    if summary.other_names - rows.other_names:
+        rows.left_behind["summary media"] += len(summary.other_names - rows.other_names)
+    return {name: score for name, score in scores.items() if name not in rows.history.series}, texts
+
+
+def run_from(facts: Facts, rows: Rows) -> Run:
+    if stored := layout.description_in(facts.config):
+        return _ours(facts, rows, stored)
+    notes = list(facts.notes)
+    trainer = layout.TRAINER_AXIS in rows.history.series
+    scores, summary_texts = _scores(facts, rows, trainer)
+
+    # W&B shows a nested key with dots. For a Trainer's dicts, the backfill's slashes keep the two on one chart.
+    names: dict[str, str] = {}
+    every = dict.fromkeys((*rows.history.series, *scores, *rows.other_names, *(name for name, _ in summary_texts)))
+    taken = {name for name in every if _NESTED not in name}
+    for name in (name for name in every if _NESTED in name):
+        names[name] = unused_name(name.replace(_NESTED, "/" if trainer else "."), taken)
+        taken.add(names[name])
+    axes = {"*": layout.TRAINER_AXIS} | facts.axes if trainer else facts.axes
+    history = on_axes(rows.history.renamed(names), axes, notes)
+    if trainer:
+        history = as_trainer_history(_without(history, layout.TRAINER_AXIS))
+    by_row = rows.history.series.get(layout.TRAINER_AXIS)
+    steps = dict(zip(rows.history.steps[by_row.rows].tolist(), by_row.values.tolist(), strict=True)) if by_row else {}
+    texts = [Text(int(steps.get(step, step)), names.get(name, name), value) for step, name, value in rows.texts]
+    texts += [Text(history.last_step, names.get(name, name), value) for name, value in summary_texts]
+
+    tags = dict.fromkeys(facts.labels, "")
+    tags |= {f"wandb.{name}": value for name, value in (("sweep", facts.sweep), ("job_type", facts.job_type)) if value}
+    if untimed := int((history.times_ms == 0).sum()):
+        history = replace(history, times_ms=np.maximum(history.times_ms, facts.start_ms or 0))
+        notes.append(f"{counted(untimed, 'row')} without a time, put at the start of the run")
+    return Run(
+        name=facts.name or facts.id,
+        project=facts.project,
+        id=f"wandb:{facts.id}",
+        trainer=trainer,
+        status=facts.status,
+        start_ms=facts.start_ms,
+        end_ms=facts.end_ms,
+        description=facts.description or None,
+        group=facts.group or (facts.sweep and f"sweep-{facts.sweep}") or None,
+        params={name: value for name, value in facts.config.items() if name != "_wandb"},
+        tags=tags,
+        scores={names.get(name, name): score for name, score in scores.items()},
+        history=history,
+        texts=texts,
+        notes=notes + not_carried(facts.left_behind + rows.left_behind),
+    )

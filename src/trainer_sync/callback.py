@@ -1,0 +1,167 @@
+"""Pushes a live Trainer's history as it grows."""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from typing import Any, Literal, TypedDict, Unpack
+
+from .api import Destinations, exporter_openers, settle_options
+from .backends.trainer.live import LiveSource
+from .errors import explain
+from .model import Report
+from .privacy import scrub
+from .sync.engine import Engine
+
+try:
+    from transformers import TrainerCallback
+except ImportError:
+    TrainerCallback = object
+
+log = logging.getLogger("trainer_sync")
+
+
+class CallbackOptions(TypedDict, total=False):
+    project: str | None
+    name: str | None
+    tags: Mapping[str, str]
+    keys: Literal["namespaced", "trainer"]
+    include: str | Iterable[str]
+    exclude: str | Iterable[str]
+    rename: Mapping[str, str]
+    new: bool
+
+
+class _Follower:
+    """A thread that pushes when there is news, at most once an interval, and tries again after a failure."""
+
+    def __init__(self, push: Callable[[], bool], interval: float) -> None:
+        self._push, self._interval = push, interval
+        self._changed = threading.Condition()
+        self._asked = self._tried = 0
+        self._urgent = self._alive = False
+
+    def ask(self, wait: float | None = None) -> bool:
+        """With `wait`, push now and wait that long for the try to end."""
+        with self._changed:
+            self._asked += 1
+            self._urgent |= wait is not None
+            if not self._alive:
+                self._alive = True
+                threading.Thread(target=self._follow, name="trainer-sync", daemon=True).start()
+            self._changed.notify_all()
+            goal = self._asked
+            return wait is None or self._changed.wait_for(lambda: self._tried >= goal, wait)
+
+    def _follow(self) -> None:
+        while True:
+            with self._changed:
+                goal, last, self._urgent = self._asked, self._urgent, False
+            began, worked = time.monotonic(), self._push()
+            with self._changed:
+                self._tried = goal
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._urgent, began + self._interval - time.monotonic())
+                if self._asked == goal and (worked or last):
+                    self._alive = False
+                    return
+
+
+class SyncCallback(TrainerCallback):  # type: ignore[misc]
+    """`Trainer(..., callbacks=[SyncCallback(to="mlflow")])`.
+
+    It pushes from the main process, on a thread of its own, at most every `interval` seconds. When training ends it
+    waits up to `timeout` seconds for the last push. A failure is logged and left in `report`, and is never raised.
+    """
+
+    def __init__(
+        self, to: Destinations, *, interval: float = 10, timeout: float = 300, **options: Unpack[CallbackOptions]
+    ) -> None:
+        self._options = settle_options(options, CallbackOptions.__annotations__)
+        self._openers = exporter_openers(to)
+        for opener in self._openers:  # a mistyped destination should fail now, not after a day of training
+            opener()
+        self._interval, self._timeout = interval, timeout
+        self._source: LiveSource | None = None
+        self._follower: _Follower | None = None
+        self._engine: Engine | None = None
+        self._training = False
+        self._said: set[str] = set()
+        self.report: Report | None = None
+        """The latest push's report."""
+
+    def _complain(self, problem: str) -> None:
+        if problem not in self._said:
+            self._said.add(problem)
+            log.warning(
+                "trainer-sync: %s Training goes on; `trainer-sync push` can fill any gap later.", scrub(problem)
+            )
+
+    def _push(self) -> bool:
+        source, training = self._source, self._training
+        assert source is not None
+        try:
+            if self._engine is None or self._engine.sources != [source]:
+                self._engine = Engine([lambda: source], self._openers, self._options)
+            engine = self._engine
+            engine.options = self._options.model_copy(update={"watching": True})
+            tasks, _ = engine.discover()
+            engine.options = self._options.model_copy(update={"watching": training})
+            if training:
+                report = engine.run(tasks)
+            else:
+                with closing(engine):
+                    report = engine.run(tasks)
+        except Exception as error:
+            self._complain(str(explain(error, source.location)))
+            return False
+        self.report = report
+        for entry in report.runs:
+            if entry.error:
+                self._complain(entry.error)
+        if report.ok:
+            self._said.clear()
+        return report.ok
+
+    def _hear(self, args: Any, state: Any, model: Any, *, begins: bool = False, just_logged: bool = False) -> None:
+        if not state.is_world_process_zero:
+            return
+        try:
+            if begins or self._source is None:
+                source = LiveSource(args.output_dir)
+                source.describe(args, model)
+                self._source = source
+            self._source.observe(state, just_logged=just_logged)
+            self._ask()
+        except Exception as error:
+            self._complain(str(explain(error, "SyncCallback")))
+
+    def _ask(self) -> None:
+        self._follower = self._follower or _Follower(self._push, self._interval)
+        if not self._follower.ask(None if self._training else self._timeout):
+            self._complain(f"The last push has not ended after {self._timeout:g} s.")
+
+    def _at_exit(self) -> None:
+        """Training has raised, so the run is pushed as far as it got."""
+        self._training = False
+        if self._source:
+            self._ask()
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        self._training = True
+        atexit.register(self._at_exit)
+        self._hear(args, state, model, begins=True)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, model: Any = None, **_: Any) -> None:
+        self._hear(args, state, model, just_logged=True)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        self._training = False
+        atexit.unregister(self._at_exit)
+        self._hear(args, state, model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Launchers pickle a Trainer's callbacks, and threads and connections cannot travel."""
+        return vars(self) | {"_source": None, "_follower": None, "_engine": None}

@@ -1,0 +1,86 @@
+"""Progress on standard error: bars on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ..model import RunReport
+from ..sync.engine import Observer
+from .text import printable, say
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class _Lines(Observer):
+    def __init__(self, watching: bool) -> None:
+        self._watching = watching
+        self._items = self._read = 0
+        self._last_line = time.monotonic()
+        self._said: dict[tuple[str, str], str | None] = {}
+
+    def began(self, items: int) -> None:
+        self._items, self._read = items, 0
+
+    def item_read(self) -> None:
+        self._read += 1
+
+    def sending(self, entry: RunReport, sent: int, total: int) -> None:
+        if time.monotonic() - self._last_line > 5:
+            self._say(f"{entry.name} -> {entry.destination}: {sent:,} of {total:,} points")
+
+    def settled(self, entry: RunReport) -> None:
+        where = f"{entry.name} -> {entry.destination}"
+        if not self._watching:
+            self._say(f"[{min(self._read + 1, self._items)}/{self._items}] {where}: {entry.outcome}")
+            return
+        repeated = self._said.get((entry.source, entry.destination), "") == entry.error
+        self._said[entry.source, entry.destination] = entry.error
+        if entry.error and not repeated:
+            self._say(f"{time.strftime('%X')} {where}: will try again. {entry.error}")
+        elif not entry.error and (entry.outcome != "unchanged" or not repeated):
+            self._say(f"{time.strftime('%X')} {where}: {entry.outcome}, {entry.sent:,} points sent")
+
+    def waiting(self, reason: str) -> None:
+        if self._said.get(("", "")) != reason:
+            self._said["", ""] = reason
+            self._say(reason)
+
+    def _say(self, line: str) -> None:
+        self._last_line = time.monotonic()
+        say(line)
+
+
+class _Bars(Observer):
+    def __init__(self, bars: "Progress") -> None:
+        self._bars = bars
+        self._runs = bars.add_task("Looking for runs", total=None)
+        self._points = bars.add_task("", visible=False)
+
+    def began(self, items: int) -> None:
+        self._bars.update(self._runs, description="Runs", total=items)
+
+    def item_read(self) -> None:
+        self._bars.advance(self._runs)
+
+    def sending(self, entry: RunReport, sent: int, total: int) -> None:
+        description = printable(f"{entry.name[-30:]} -> {entry.destination.partition(':')[0]}")
+        self._bars.update(self._points, description=description, completed=sent, total=total, visible=True)
+
+    def settled(self, entry: RunReport) -> None:
+        self._bars.update(self._points, visible=False)
+
+
+@contextmanager
+def progress(*, watching: bool) -> Iterator[Observer]:
+    if watching or not sys.stderr.isatty():
+        yield _Lines(watching)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        yield _Bars(bars)

@@ -1,0 +1,47 @@
+"""Our errors. Each message names the file or server, the cause and the way out."""
+
+import errno
+
+
+class TrainerSyncError(Exception):
+    """The root of every error that trainer-sync raises on purpose."""
+
+
+class UsageError(TrainerSyncError):
+    """The request cannot work as given, or there is nothing to read."""
+
+
+class PermanentError(TrainerSyncError):
+    """One run cannot be read or written, and trying again would not help."""
+
+
+class TemporaryError(TrainerSyncError):
+    """A fault that may pass. The failed call may or may not have been applied."""
+
+
+def explain(error: Exception, where: str) -> TrainerSyncError:
+    """Any failure at `where` as one of our errors."""
+    if isinstance(error, TrainerSyncError):
+        return error
+    ours: TrainerSyncError
+    if isinstance(error, ConnectionError | TimeoutError):
+        ours = TemporaryError(f"{where}: {error}. Check the connection and run the same command again.")
+    elif isinstance(error, OSError):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        way_out = "Free some space and run the same command again" if full else "Check the path and its permissions"
+        ours = PermanentError(f"{error.filename or where}: {error.strerror or error}. {way_out}.")
+    else:
+        ours = PermanentError(f"{where}: {type(error).__name__}: {brief(error)}. --debug shows the traceback.")
+    ours.__cause__ = error
+    return ours
+
+
+def brief(message: object) -> str:
+    """The first line of another program's message."""
+    return str(message).strip().partition("\n")[0][:300].rstrip(". ")
+
+
+def missing_extra(feature: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{feature} needs the '{extra}' extra. In your clone of trainer-sync, run: pip install \".[{extra}]\""
+    )

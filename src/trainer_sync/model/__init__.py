@@ -1,0 +1,32 @@
+"""The normalized run, and what is stored and reported about it."""
+
+from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical
+from .manifest import KeyOptions, Manifest, Status, digest
+from .metric import EPOCH, Metric
+from .report import Outcome, Report, RunReport, counted, listed
+from .run import GROUP_TAG, Run, Text
+
+__all__ = [
+    "EPOCH",
+    "GROUP_TAG",
+    "MAX_METRICS",
+    "Bools",
+    "Floats",
+    "History",
+    "Ints",
+    "KeyOptions",
+    "Manifest",
+    "Metric",
+    "Outcome",
+    "Record",
+    "Report",
+    "Run",
+    "RunReport",
+    "Series",
+    "Status",
+    "Text",
+    "canonical",
+    "counted",
+    "digest",
+    "listed",
+]

@@ -1,0 +1,83 @@
+"""A run, whichever source it came from."""
+
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+
+from .history import History
+from .manifest import Manifest, Status
+from .metric import Metric
+
+GROUP_TAG = "trainer-sync.group"
+"""Marks a parent run that only stands for a group."""
+
+
+class Text(NamedTuple):
+    """A logged value that makes no curve: a list, or a string that is not a number."""
+
+    step: int
+    name: str
+    value: Any
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    name: str
+    project: str | None = None
+    id: str | None = None
+    """`tracker:id`, if the source gives its runs ids. Without one, a run is known by its first record."""
+    origin: str | None = None
+    """Where a run without an id lives, such as its resolved folder. Only a hash of it is stored."""
+    trainer: bool = False
+    """A Hugging Face Trainer wrote the run, so its names begin with a split."""
+    status: Status = "finished"
+    start_ms: int | None = None
+    end_ms: int | None = None
+    times_estimated: bool = False
+    description: str | None = None
+    group: str | None = None
+    """The name of its W&B group or sweep, or of its MLflow parent."""
+    parent: str | None = None
+    """The parent's `Run.id`, or its manifest's fingerprint. Where runs nest, `create` gets the parent's id there."""
+    depth: int = 0
+    """How many ancestors it has."""
+    has_children: bool = False
+    params: dict[str, Any] = {}
+    arguments: dict[str, Any] = {}
+    """The params that are training arguments. They help to recognise a run that has moved."""
+    tags: dict[str, str] = {}
+    scores: dict[str, float] = {}
+    history: InstanceOf[History] = Field(default_factory=History)
+    texts: list[Text] = []
+    manifest: Manifest | None = None
+    """Set if trainer-sync wrote the run."""
+    notes: list[str] = []
+    """Whatever was renamed, estimated or left behind in reading, for the report."""
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [Metric.parse(name) if self.trainer else Metric(None, name) for name in self.history.names]
+
+    @property
+    def flat_params(self) -> dict[str, Any]:
+        """The params with nested names joined by dots, for a table.
+
+        A Trainer's dicts stay whole, as in its live MLflow runs, except the adapter's settings, which those lack.
+        """
+        flat = dict(self.params)
+        pending = [name for name in flat if not self.trainer or name == "peft_config"]
+        while pending:
+            name = pending.pop()
+            if not isinstance(flat[name], dict):
+                continue
+            inner = {f"{name}.{key}": value for key, value in flat[name].items()}
+            if inner and not any(key in flat for key in inner):
+                del flat[name]
+                flat |= inner
+                pending += inner
+        return flat
+
+    def but(self, **changes: Any) -> "Run":
+        """A copy with some fields changed."""
+        return self.model_copy(update=changes)

@@ -1,0 +1,90 @@
+"""Finds sources and exporters by their entry points, and imports each only when it is used."""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Literal, NamedTuple
+
+from .contract import Exporter, Source
+from .errors import UsageError, brief
+
+Kind = Literal["source", "exporter"]
+
+
+class Plugin(NamedTuple):
+    kind: Kind
+    name: str
+    package: str
+    problem: str | None
+
+
+@cache
+def _installed() -> Any:
+    return entry_points()
+
+
+def _claims(kind: Kind) -> dict[str, list[EntryPoint]]:
+    """The entry points for each name. The first is the one in use, and a built-in is always first."""
+    claims: dict[str, list[EntryPoint]] = {}
+    points = _installed().select(group=f"trainer_sync.{kind}s")
+    for point in sorted(points, key=lambda point: (not point.value.startswith("trainer_sync."), point.value)):
+        claims.setdefault(point.name, []).append(point)
+    return claims
+
+
+def names(kind: Kind) -> list[str]:
+    return sorted(_claims(kind))
+
+
+def _package(point: EntryPoint) -> str:
+    return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
+
+
+def _load(kind: Kind, point: EntryPoint) -> Any:
+    base = Source if kind == "source" else Exporter
+    try:
+        plugin = point.load()
+        if not (isinstance(plugin, type) and issubclass(plugin, base)):
+            raise TypeError(f"{point.value} is not a subclass of {base.__name__}")
+        if plugin.__abstractmethods__:
+            raise TypeError(f"{point.value} lacks {', '.join(sorted(plugin.__abstractmethods__))}")
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"The {kind} '{point.name}' of {_package(point)} cannot be loaded: {type(error).__name__}: {brief(error)}. "
+            "Upgrade or uninstall that package."
+        ) from error
+    return plugin
+
+
+def _open(kind: Kind, spec: str) -> Any:
+    name, _, target = spec.partition(":")
+    claims = _claims(kind)
+    if name not in claims:
+        role = "source" if kind == "source" else "destination"
+        raise UsageError(f"Unknown {role} '{name}'. Choose from: {', '.join(sorted(claims))}.")
+    return _load(kind, claims[name][0])(target or None)
+
+
+def open_source(spec: str) -> Source:
+    """The source for `NAME[:TARGET]`."""
+    source: Source = _open("source", spec)
+    return source
+
+
+def open_exporter(spec: str) -> Exporter:
+    """The exporter for `NAME[:TARGET]`."""
+    exporter: Exporter = _open("exporter", spec)
+    return exporter
+
+
+def plugins() -> Iterator[Plugin]:
+    """Every installed plugin, and what is wrong with it."""
+    for kind in ("source", "exporter"):
+        for name, (used, *ignored) in sorted(_claims(kind).items()):
+            try:
+                _load(kind, used)
+                yield Plugin(kind, name, _package(used), None)
+            except UsageError as error:
+                yield Plugin(kind, name, _package(used), str(error))
+            for point in ignored:
+                yield Plugin(kind, name, _package(point), f"Ignored: the name belongs to {_package(used)}.")

@@ -1,0 +1,1 @@
+"""The engine: identity, diffing, writing and verifying. It knows no tracker."""

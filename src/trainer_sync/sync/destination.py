@@ -1,0 +1,101 @@
+"""One destination during one push: its listings, its locks, and which held runs are spoken for."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from ..contract import Exporter, Held, Item, Source
+from ..errors import TrainerSyncError
+from ..model import Run
+from .catalog import Catalog
+from .identity import Identity
+from .locks import Turns
+from .matching import Claim
+from .retry import persist
+from .timeline import restore
+
+
+@dataclass
+class Subject:
+    """A source run on its way to the destinations."""
+
+    run: Run
+    identity: Identity
+    source: Source
+    item: Item
+    has_siblings: bool = False
+    waiting_origins: Collection[str] = ()
+    """The origins of this push, until each has had its turn."""
+
+
+class Destination:
+    def __init__(self, opener: Callable[[], Exporter]) -> None:
+        self.opener = opener
+        self.exporter = opener()
+        """For the calling thread. Other threads get their own from `opener`."""
+        self.turns = Turns(self.exporter.address)
+        self._guard = threading.RLock()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything, for a new push."""
+        self._catalogs: dict[str | None, Catalog | TrainerSyncError] = {}
+        self._checked = False
+        self.claims: dict[str, Claim] = {}
+        self.planned: dict[str, Run | None] = {}
+        """Runs that a dry run would have written."""
+        self.down = False
+        """The last run used up its retries, so the next ones get one try until something works."""
+
+    def open(self, exporter: Exporter, project: str | None) -> None:
+        """List the project, once. If that fails, every run fails at once for the same reason."""
+        project = self._shelf(project)
+        with self._guard:
+            if project not in self._catalogs:
+                try:
+                    persist(lambda: self._list(exporter, project), exporter.location, once=self.down)
+                except TrainerSyncError as error:
+                    self._catalogs[project], self.down = error, True
+            if isinstance(failure := self._catalogs[project], TrainerSyncError):
+                raise failure.with_traceback(None)
+
+    def _shelf(self, project: str | None) -> str | None:
+        return project if self.exporter.limits.projects else None
+
+    def _list(self, exporter: Exporter, project: str | None) -> Catalog:
+        self._hear_others()
+        catalog = self._catalogs[project] = Catalog(exporter.find(project))
+        return catalog
+
+    def _hear_others(self) -> None:
+        self.suspect(*self.turns.written_by_others())
+
+    def suspect(self, *fingerprints: str) -> None:
+        """Have these runs looked up again before they are next used."""
+        with self._guard:
+            for catalog in self._catalogs.values():
+                if isinstance(catalog, Catalog):
+                    catalog.stale.update(fingerprints)
+
+    def catalog(self, exporter: Exporter, project: str | None, fingerprint: str) -> Catalog:
+        project = self._shelf(project)
+        with self._guard:
+            self._hear_others()
+            catalog = self._catalogs[project]
+            if isinstance(catalog, Catalog) and fingerprint not in catalog.stale:
+                return catalog
+            return self._list(exporter, project)
+
+    def record(self, project: str | None, held: Held) -> None:
+        with self._guard:
+            if isinstance(catalog := self._catalogs[self._shelf(project)], Catalog):
+                catalog.add(held)
+
+    def check(self, exporter: Exporter) -> None:
+        with self._guard:
+            if not self._checked:
+                exporter.check()
+                self._checked = True
+
+    def read(self, exporter: Exporter, held: Held) -> Run:
+        return restore(exporter.read(held.id), keep_score_points=True)

@@ -1,0 +1,49 @@
+"""Keeps two pushes on one machine from writing the same run at once."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..model import digest
+
+
+class Turns:
+    """Locks for one destination, and a journal of the fingerprints written to it from this machine.
+
+    A push lists its destination once. The journal tells it when another process has since written a run that it is
+    about to write, so that it lists again. It is no ledger: losing it between pushes changes nothing.
+    """
+
+    def __init__(self, address: str) -> None:
+        user = os.getuid() if hasattr(os, "getuid") else ""
+        self._folder = Path(tempfile.gettempdir(), f"trainer-sync-{user}", digest(address))
+        self._journal = self._folder / "journal"
+        self._token = os.urandom(6).hex()
+        self._offset = 0
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        from filelock import FileLock
+
+        self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+        self._folder.mkdir(exist_ok=True)
+        with FileLock(self._folder / f"{name}.lock"):
+            yield
+
+    def announce(self, fingerprint: str) -> None:
+        with self._journal.open("ab") as journal:
+            journal.write(f"{self._token} {fingerprint}\n".encode())
+
+    def written_by_others(self) -> set[str]:
+        """The fingerprints that others have announced since the last call."""
+        try:
+            with self._journal.open("rb") as journal:
+                journal.seek(self._offset)
+                lines = journal.read().rpartition(b"\n")
+        except FileNotFoundError:
+            return set()
+        self._offset += len(lines[0]) + len(lines[1])
+        entries = (line.partition(" ") for line in lines[0].decode(errors="replace").splitlines())
+        return {fingerprint for token, _, fingerprint in entries if token != self._token}

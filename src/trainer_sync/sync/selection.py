@@ -1,0 +1,65 @@
+"""`--include`, `--exclude` and `--rename`."""
+
+import re
+import shlex
+from fnmatch import fnmatchcase
+
+from ..errors import UsageError
+from ..model import KeyOptions, Run, counted, listed
+
+
+def matches(name: str, globs: tuple[str, ...]) -> bool:
+    # A name such as `acc[0]` should select itself, although it reads as a glob.
+    return any(name == glob or fnmatchcase(name, glob) for glob in globs)
+
+
+def _renamed(name: str, rules: tuple[tuple[str, str], ...]) -> str:
+    for old, new in rules:
+        if match := re.fullmatch("(.*)".join(map(re.escape, old.split("*"))), name, re.DOTALL):
+            pieces = new.split("*")
+            return "".join(piece + part for piece, part in zip(pieces[:-1], match.groups(), strict=False)) + pieces[-1]
+    return name
+
+
+def select(run: Run, options: KeyOptions) -> Run:
+    """The run with the chosen metrics under their new names."""
+    if not (options.include or options.exclude or options.rename):
+        return run
+    history = run.history
+
+    def wanted(name: str) -> bool:
+        included = not options.include or matches(name, options.include)
+        return name == history.epoch_key or (included and not matches(name, options.exclude))
+
+    everything = [*history.series, *run.scores]
+    names = {name: _renamed(name, options.rename) for name in everything if wanted(name)}
+    owners: dict[str, str] = {}
+    for old, new in names.items():
+        if owners.setdefault(new, old) != old:
+            raise UsageError(f"--rename would merge {owners[new]} and {old} of {run.name} into {new}. Keep them apart.")
+    notes = []
+    if dropped := [name for name in everything if name not in names]:
+        notes.append(f"{counted(len(dropped), 'metric')} left out by --include or --exclude: {listed(dropped)}")
+    if changed := [f"{old} -> {new}" for old, new in names.items() if old != new]:
+        notes.append(f"{counted(len(changed), 'metric')} renamed by --rename: {listed(changed)}")
+    for flag, globs in (("--include", options.include), ("--exclude", options.exclude)):
+        unused = [glob for glob in globs if not any(matches(name, (glob,)) for name in everything)]
+        notes += [f"{flag} {glob} matches no metric of this run" for glob in unused]
+    for old, _ in options.rename:
+        if all(_renamed(name, ((old, "\0"),)) == name for name in everything):
+            notes.append(f"--rename {old} matches no metric of this run")
+    return run.but(
+        history=history.pick({name: None for name in history.series if name in names}).renamed(names),
+        scores={names[name]: value for name, value in run.scores.items() if name in names},
+        texts=[text for text in run.texts if wanted(text.name)],
+        notes=run.notes + notes,
+    )
+
+
+def as_flags(options: KeyOptions) -> str:
+    """The options as they are typed."""
+    flags: list[tuple[str, str]] = [("--keys", options.keys)]
+    flags += [("--include", glob) for glob in options.include]
+    flags += [("--exclude", glob) for glob in options.exclude]
+    flags += [("--rename", f"{old}={new}") for old, new in options.rename]
+    return shlex.join(word for flag in flags for word in flag)

@@ -1,0 +1,87 @@
+"""A destination that lives in this process, and fails on request."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from ..contract import Exporter, Held, History, Manifest, Record, Run, TemporaryError
+
+_numbers = count()
+
+
+@dataclass
+class _Stored:
+    run: Run
+    records: list[Record] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass
+class MemoryTracker:
+    """The data behind any number of `MemoryExporter`s."""
+
+    runs: dict[str, _Stored] = field(default_factory=dict)
+    calls: list[str] = field(default_factory=list)
+    _faults: dict[int, tuple[BaseException, bool]] = field(default_factory=dict)
+    _name: str = field(default_factory=lambda: f"memory:{next(_numbers)}")
+
+    def exporter(self) -> "MemoryExporter":
+        return MemoryExporter(self)
+
+    def fail(self, *, after: int = 0, error: BaseException | None = None, applied: bool = False) -> None:
+        """Make the call that comes after `after` more calls raise. With `applied`, it takes effect first."""
+        self._faults[len(self.calls) + after] = (error or TemporaryError("An injected fault."), applied)
+
+    def heal(self) -> None:
+        self._faults.clear()
+
+    @contextmanager
+    def _call(self, name: str) -> Iterator[None]:
+        error, applied = self._faults.pop(len(self.calls), (None, True))
+        self.calls.append(name)
+        if error and not applied:
+            raise error
+        yield
+        if error:
+            raise error
+
+
+class MemoryExporter(Exporter):
+    def __init__(self, target: MemoryTracker | str | None) -> None:
+        self.tracker = target if isinstance(target, MemoryTracker) else MemoryTracker()
+        self.location = self.tracker._name
+
+    def find(self, project: str | None) -> list[Held]:
+        with self.tracker._call("find"):
+            runs = self.tracker.runs.items()
+            return [Held(id, held.run.name, held.run.manifest) for id, held in runs if held.run.project == project]
+
+    def read(self, run_id: str) -> Run:
+        with self.tracker._call("read"):
+            held = self.tracker.runs[run_id]
+            return held.run.but(history=History.from_records(sorted(held.records, key=lambda record: record.time_ms)))
+
+    def create(self, run: Run, manifest: Manifest) -> str:
+        with self.tracker._call("create"):
+            run_id = f"run-{next(_numbers)}"
+            self.tracker.runs[run_id] = _Stored(run.but(history=History(), texts=[], notes=[], manifest=manifest))
+            return run_id
+
+    def append(self, run_id: str, history: History) -> None:
+        with self.tracker._call("append"):
+            self.tracker.runs[run_id].records += history
+
+    def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        with self.tracker._call("update"):
+            held = self.tracker.runs[run_id]
+            added = {name: getattr(held.run, name) | getattr(run, name) for name in ("params", "tags", "scores")}
+            held.run = held.run.but(manifest=manifest, status=run.status, end_ms=run.end_ms, **added)
+
+    def files(self, run_id: str) -> dict[str, int]:
+        return {path: len(content) for path, content in self.tracker.runs[run_id].files.items()}
+
+    def upload(self, run_id: str, path: str, local: Path) -> None:
+        with self.tracker._call("upload"):
+            self.tracker.runs[run_id].files[path] = local.read_bytes()

@@ -1,0 +1,148 @@
+"""Our event encoder and reader, against TensorBoard's own classes."""
+
+import io
+import struct
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+import trainer_sync
+from tests.support import curves_in, curves_of, rows, save
+from trainer_sync import History, Record, Run
+from trainer_sync.backends.tensorboard import encoding, framing
+
+
+def framed(payloads):
+    stream = io.BytesIO()
+    for payload in payloads:
+        RecordWriter(stream).write(payload)
+    return stream.getvalue()
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+NAMES = st.sampled_from(["a", "train/loss", "损失", "x" * 200])
+RECORDS = st.builds(
+    Record,
+    st.integers(-2, 300) | st.integers(-(2**63), 2**63 - 1),
+    st.integers(1, 2**42),
+    st.dictionaries(NAMES, st.floats(allow_nan=False) | st.just(float("nan")), min_size=1),
+)
+
+
+@given(st.lists(RECORDS, min_size=1, max_size=12))
+def test_scalars_are_encoded_byte_for_byte_as_tensorboard_does_it(records):
+    history = History.from_records(records)
+    expected = []
+    for record in history:
+        with np.errstate(over="ignore"):
+            values = [Summary.Value(tag=tag, simple_value=np.float32(value)) for tag, value in record.values.items()]
+        event = Event(wall_time=record.time_ms / 1000, step=record.step, summary=Summary(value=values))
+        exact = struct.pack(f"<{len(values)}d", *record.values.values())
+        expected.append(event.SerializeToString() + varint(1000 << 3 | 2) + varint(len(exact)) + exact)
+    assert encoding.scalar_records(history) == framed(expected)
+
+
+def test_the_other_records_are_byte_for_byte_what_tensorboard_makes_of_them():
+    params = {"rate": 0.5, "on": False, "name": "é", "nested": {"a": [1]}, "none": None}
+    data = (
+        encoding.version_record(1000)
+        + encoding.params_records(Run(name="run", start_ms=1000), params, 1000)
+        + encoding.status_record("finished", 2000)
+        + encoding.layout_record(False, 1000)
+    )
+    events = [Event.FromString(payload) for payload in framing.payloads(io.BytesIO(data), len(data))]
+    assert framed(event.SerializeToString() for event in events) == data
+    _, [start], _, [end], [layout] = (event.summary.value for event in events)
+    for kind, content in [
+        (HParamsPluginData, start.metadata.plugin_data.content),
+        (HParamsPluginData, end.metadata.plugin_data.content),
+        (Layout, layout.tensor.string_val[0]),
+    ]:
+        message = kind.FromString(content)
+        message.DiscardUnknownFields()
+        assert message.SerializeToString(deterministic=True) == content
+    hparams = HParamsPluginData.FromString(start.metadata.plugin_data.content).session_start_info.hparams
+    assert {name: value.ListFields()[0][1] for name, value in hparams.items()} == {
+        "rate": 0.5,
+        "on": False,
+        "name": "é",
+        "nested.a": "[1]",
+    }
+
+
+def scalar(step, value, time=None):
+    summary = Summary(value=[Summary.Value(tag="loss", simple_value=value)])
+    return Event(wall_time=time or 1000 + step, step=step, summary=summary).SerializeToString()
+
+
+def write(name, data):
+    Path("logs").mkdir(exist_ok=True)
+    Path("logs", f"events.out.tfevents.{name}").write_bytes(data)
+
+
+def losses():
+    [run] = trainer_sync.read("tensorboard:logs")
+    return [(step, float(value)) for step, value in curves_in(run).get("loss", [])], "\n".join(run.notes)
+
+
+WHOLE = [(step, step / 4) for step in range(1, 21)]
+FILE = framed(scalar(*point) for point in WHOLE)
+
+
+@settings(max_examples=250)
+@given(st.integers(0, len(FILE) - 1), st.integers(0, 255))
+def test_a_file_cut_or_damaged_anywhere_gives_a_correct_prefix_and_a_note(at, flip):
+    write("1", FILE[:at] + (bytes([FILE[at] ^ flip]) + FILE[at + 1 :] if flip else b""))
+    points, said = losses()
+    whole_records, rest = divmod(at, len(FILE) // len(WHOLE))
+    assert points == WHOLE[:whole_records]
+    assert ("only what comes before it is read" in said) == bool(flip or rest)
+
+
+def test_a_length_that_claims_gigabytes_allocates_nothing():
+    write("1", FILE + framing._head(900 * 2**20) + b"short")
+    losses()
+    tracemalloc.start()
+    points, said = losses()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (points, "cut off" in said) == (WHOLE, True)
+    assert peak < 16 * 2**20
+
+
+def test_files_are_read_in_the_order_of_writing_and_a_copy_counts_once():
+    write("9", framed([scalar(1, 1)]))
+    write("10", framed([scalar(2, 2)]))
+    write("9 (copy)", framed([scalar(1, 1)]))
+    assert losses() == ([(1, 1), (2, 2)], "1 copy of an event file left out")
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_restart_voids_earlier_points_only_if_its_writer_says_so(marked):
+    write("1", framed(scalar(step, step) for step in (1, 2, 3)))
+    marker = Event(wall_time=2000, step=2, session_log=SessionLog(status=SessionLog.START)).SerializeToString()
+    write("2", framed([marker] * marked + [scalar(2, 20, time=2001)]))
+    points, said = losses()
+    assert points == ([(1, 1), (2, 20)] if marked else [(1, 1), (2, 2), (3, 3), (2, 20)])
+    assert ("2 points left out" in said) == marked
+
+
+def test_lost_event_files_are_noticed_and_written_again():
+    trainer_sync.push(save("out", rows(6)), "tensorboard")
+    [file] = Path("tensorboard/out").glob("*tfevents*")
+    file.write_bytes(file.read_bytes()[:-300])
+    assert trainer_sync.verify("out", "tensorboard").runs[0].outcome == "different"
+    assert trainer_sync.push("out", "tensorboard").runs[0].outcome == "extended"
+    assert curves_in(trainer_sync.read("tensorboard")[0]) == curves_of(rows(6))
