@@ -9,6 +9,7 @@ and tensorboardX. It has to run on Python 3.7.
 
 import lzma
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -136,6 +137,6 @@ if __name__ == "__main__":
         shutil.rmtree(target, ignore_errors=True)
         for file in [path for path in Path().rglob("*") if path.is_file()]:
             # TensorFlow puts the machine's name into a file's name by itself.
-            copy = target / str(file).replace("." + os.uname().nodename + ".", ".host.")
+            copy = target / re.sub(r"(?<=\d\.)" + re.escape(os.uname().nodename) + r"\b", "host", str(file))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)

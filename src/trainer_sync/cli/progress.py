@@ -17,24 +17,23 @@ if TYPE_CHECKING:
 class _Lines(Observer):
     def __init__(self, watching: bool) -> None:
         self._watching = watching
-        self._items = self._read = 0
+        self._items = 0
+        self._settled: set[str] = set()
         self._last_line = time.monotonic()
         self._said: dict[tuple[str, str], str | None] = {}
 
     def began(self, items: int) -> None:
-        self._items, self._read = items, 0
-
-    def item_read(self) -> None:
-        self._read += 1
+        self._items = items
 
     def sending(self, entry: RunReport, sent: int, total: int) -> None:
-        if time.monotonic() - self._last_line > 5:
+        if sent and time.monotonic() - self._last_line > 5:
             self._say(f"{entry.name} -> {entry.destination}: {sent:,} of {total:,} points")
 
     def settled(self, entry: RunReport) -> None:
         where = f"{entry.name} -> {entry.destination}"
         if not self._watching:
-            self._say(f"[{min(self._read + 1, self._items)}/{self._items}] {where}: {entry.outcome}")
+            self._settled.add(entry.source)
+            self._say(f"[{len(self._settled)}/{max(self._items, len(self._settled))}] {where}: {entry.outcome}")
             return
         repeated = self._said.get((entry.source, entry.destination), "") == entry.error
         self._said[entry.source, entry.destination] = entry.error

@@ -62,10 +62,10 @@ class Destination:
     def _shelf(self, project: str | None) -> str | None:
         return project if self.exporter.limits.projects else None
 
-    def _list(self, exporter: Exporter, project: str | None) -> Catalog:
+    def _list(self, exporter: Exporter, project: str | None) -> None:
         self._hear_others()
         catalog = self._catalogs[project] = Catalog(exporter.find(project))
-        return catalog
+        catalog.stale |= self.turns.unfinished
 
     def _hear_others(self) -> None:
         self.suspect(*self.turns.written_by_others())
@@ -77,19 +77,23 @@ class Destination:
                 if isinstance(catalog, Catalog):
                     catalog.stale.update(fingerprints)
 
-    def catalog(self, exporter: Exporter, project: str | None, fingerprint: str) -> Catalog:
-        project = self._shelf(project)
+    def listed(self, project: str | None) -> Catalog:
+        catalog = self._catalogs[self._shelf(project)]
+        assert isinstance(catalog, Catalog)
+        return catalog
+
+    def current(self, exporter: Exporter, project: str | None, fingerprint: str) -> Catalog:
+        """A listing that is up to date for a fingerprint whose lock is held."""
         with self._guard:
             self._hear_others()
-            catalog = self._catalogs[project]
-            if isinstance(catalog, Catalog) and fingerprint not in catalog.stale:
-                return catalog
-            return self._list(exporter, project)
+            if fingerprint in self.listed(project).stale:
+                self._list(exporter, self._shelf(project))
+                self.listed(project).stale.discard(fingerprint)
+            return self.listed(project)
 
     def record(self, project: str | None, held: Held) -> None:
         with self._guard:
-            if isinstance(catalog := self._catalogs[self._shelf(project)], Catalog):
-                catalog.add(held)
+            self.listed(project).add(held)
 
     def check(self, exporter: Exporter) -> None:
         with self._guard:

@@ -1,6 +1,7 @@
 """Keeps two pushes on one machine from writing the same run at once."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ class Turns:
         self._journal = self._folder / "journal"
         self._token = os.urandom(6).hex()
         self._offset = 0
+        self.unfinished: set[str] = set()
+        """Writes that others have begun and not ended. A listing may have missed them."""
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
@@ -32,18 +35,30 @@ class Turns:
         with FileLock(self._folder / f"{name}.lock"):
             yield
 
-    def announce(self, fingerprint: str) -> None:
+    @contextmanager
+    def writing(self, fingerprint: str) -> Iterator[None]:
+        self._log(f"begins {fingerprint}")
+        yield
+        self._log(f"ends {fingerprint}")
+
+    def _log(self, line: str) -> None:
         with self._journal.open("ab") as journal:
-            journal.write(f"{self._token} {fingerprint}\n".encode())
+            journal.write(f"{self._token} {line}\n".encode())
 
     def written_by_others(self) -> set[str]:
-        """The fingerprints that others have announced since the last call."""
+        """The fingerprints that others have touched since the last call."""
         try:
             with self._journal.open("rb") as journal:
                 journal.seek(self._offset)
-                lines = journal.read().rpartition(b"\n")
+                lines, newline, _ = journal.read().rpartition(b"\n")
         except FileNotFoundError:
             return set()
-        self._offset += len(lines[0]) + len(lines[1])
-        entries = (line.partition(" ") for line in lines[0].decode(errors="replace").splitlines())
-        return {fingerprint for token, _, fingerprint in entries if token != self._token}
+        self._offset += len(lines) + len(newline)
+        touched = set()
+        for token, event, fingerprint in re.findall(r"(\w{12}) (begins|ends) (\w+)", lines.decode(errors="replace")):
+            if event == "ends":
+                self.unfinished.discard(fingerprint)
+            if token != self._token:
+                touched.add(fingerprint)
+                self.unfinished.update([fingerprint] if event == "begins" else [])
+        return touched

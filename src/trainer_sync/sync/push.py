@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from ..contract import Exporter, Held
 from ..errors import PermanentError, TemporaryError, explain
-from ..model import GROUP_TAG, Manifest, Outcome, Run, RunReport, counted, digest, listed
+from ..model import Outcome, Run, RunReport, counted, digest, listed
 from .destination import Destination, Subject
+from .families import parent_for
 from .files import TEXTS, copy_files, files_to_copy, upload_texts
 from .matching import Candidate, Claim, Match, Matcher
 from .options import Options
@@ -76,7 +77,10 @@ class Push:
         """Bring the destination up to date. Without the lock, give up as soon as there may be something to write."""
         subject, destination, exporter, entry = self._subject, self._destination, self._exporter, self._entry
         identity, options = subject.identity, self._options
-        catalog = destination.catalog(exporter, self._project, identity.fingerprint)
+        project = self._project
+        catalog = (
+            destination.current(exporter, project, identity.fingerprint) if locked else destination.listed(project)
+        )
         notes = entry.notes = list(self._run.notes)
         if original := catalog.original(identity.fingerprint):
             notes.append("the destination has the original of this run, which is never written to")
@@ -122,8 +126,9 @@ class Push:
             if options.dry_run:
                 self._pretend(work, found)
             else:
-                self._write(work, found, files, texts)
-                self._retire(match.diverged if found is None else None)
+                with destination.turns.writing(identity.fingerprint):
+                    self._write(work, found, files, texts)
+                    self._retire(match.diverged if found is None else None)
         elif found:
             self._claim(found.held.id)
         entry.sent = self._to_send
@@ -225,9 +230,10 @@ class Push:
     def _write(self, work: Plan, found: Candidate | None, files: dict[str, int], texts: str | None) -> None:
         subject, exporter, manifest = self._subject, self._exporter, work.manifest
         under_way = manifest.model_copy(update={"writing": True})
-        self._destination.turns.announce(manifest.fingerprint)
         if found is None:
-            run_id = exporter.create(work.run.but(parent=self._parent()), under_way)
+            run_id = exporter.create(
+                work.run.but(parent=parent_for(self._run, self._destination, exporter, self._outcome_notes)), under_way
+            )
             self._name_run(run_id)
         else:
             run_id = found.held.id
@@ -263,31 +269,3 @@ class Push:
             self._exporter.confirm(old.held.id, ended.history)
             self._exporter.update(old.held.id, ended, manifest)
             self._destination.record(self._project, Held(old.held.id, old.held.name, manifest))
-
-    def _parent(self) -> str | None:
-        """The run's parent in the destination, which is made if the source has only a group."""
-        run, destination, exporter = self._run, self._destination, self._exporter
-        if not exporter.limits.parents:
-            return run.parent
-        for fingerprint in (digest(run.parent), run.parent) if run.parent else ():
-            catalog = destination.catalog(exporter, self._project, fingerprint)
-            if parent := catalog.original(fingerprint) or next(iter(catalog.with_fingerprint(fingerprint)), None):
-                return parent.id
-        if run.group is None:
-            return None
-        fingerprint = digest([GROUP_TAG, run.group])
-        with self._turn("groups"):
-            if parents_made := destination.catalog(exporter, self._project, fingerprint).with_fingerprint(fingerprint):
-                return parents_made[0].id
-            manifest = Manifest(fingerprint=fingerprint, origin=fingerprint)
-            group = Run(name=run.group, project=self._project, start_ms=run.start_ms, tags={GROUP_TAG: "true"})
-            destination.turns.announce(fingerprint)
-            try:
-                parent_id = exporter.create(group, manifest)
-                exporter.update(parent_id, group.but(end_ms=run.end_ms), manifest)
-            except BaseException:
-                destination.suspect(fingerprint)
-                raise
-            destination.record(self._project, Held(parent_id, run.group, manifest))
-            self._entry.notes.append(f"the parent run {run.group} is made for its group")
-            return parent_id

@@ -89,7 +89,7 @@ def verify(subject: Subject, destination: Destination, exporter: Exporter, optio
         identity, run = subject.identity, select(subject.run, options.key_options)
         entry.points, notes = count_points(run, exporter.limits), list(run.notes)
         entry.notes = notes
-        catalog = destination.catalog(exporter, project, identity.fingerprint)
+        catalog = destination.listed(project)
         if original := catalog.original(identity.fingerprint):
             held, stored, kept = original, destination.read(exporter, original), ()
             diff = compare(run, stored)

@@ -33,6 +33,11 @@ def sorted_failures(where: str) -> Iterator[None]:
         yield
     except (TrainerSyncError, OSError):
         raise
+    except ImportError as error:
+        raise PermanentError(
+            f"The installed MLflow cannot open {where}: {brief(error)}. "
+            'MLflow 2 needs an older SQLAlchemy: pip install "sqlalchemy<2.1"'
+        ) from error
     except Exception as error:
         text, said = str(error).lower(), f"{where}: {brief(getattr(error, 'orig', None) or error)}."
         if "disk is full" in text or "no space left" in text or "disk i/o error" in text:

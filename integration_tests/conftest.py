@@ -1,0 +1,74 @@
+import itertools
+import shutil
+
+import pytest
+
+from integration_tests import servers, trackers
+from integration_tests.wandb_standin import StandIn
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """Made by MLflow itself, and copied, since making a schema takes seconds."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path = tmp_path_factory.mktemp("template") / "mlflow.db"
+    SqlAlchemyStore(f"sqlite:///{path}", str(path.parent / "mlruns")).engine.dispose()
+    return path
+
+
+@pytest.fixture(scope="session")
+def mlflow_url(tmp_path_factory):
+    with servers.mlflow_server(tmp_path_factory.mktemp("server")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    with servers.postgres_server() as url:
+        yield url
+
+
+@pytest.fixture
+def standin(monkeypatch):
+    with StandIn() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        yield server
+
+
+@pytest.fixture
+def new_tracker(request, tmp_path, monkeypatch):
+    """Makes an empty destination of a kind. An MLflow server is shared, so there it is a new experiment."""
+
+    def make(kind):
+        name = f"{kind.replace('-', '_')}{next(_numbers)}"
+        folder = tmp_path / name
+        if kind == "sqlite":
+            shutil.copyfile(request.getfixturevalue("empty_database"), f"{folder}.db")
+            return trackers.Mlflow(f"sqlite:///{folder}.db")
+        if kind == "mlruns":
+            monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+            return trackers.Mlflow(str(folder))
+        if kind == "server":
+            monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", name)
+            return trackers.Mlflow(request.getfixturevalue("mlflow_url"), name)
+        if kind == "postgres":
+            return trackers.Mlflow(servers.new_database(request.getfixturevalue("postgres_url"), name))
+        if kind == "wandb":
+            return trackers.Wandb(request.getfixturevalue("standin"))
+        local = {
+            "tensorboard": trackers.TensorBoard,
+            "wandb-offline": trackers.WandbOffline,
+            "parquet": trackers.Parquet,
+        }
+        return local[kind](folder)
+
+    return make
+
+
+@pytest.fixture(params=["tensorboard", "sqlite", "server", "wandb", "wandb-offline", "parquet"])
+def tracker(request, new_tracker):
+    return new_tracker(request.param)

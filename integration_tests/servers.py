@@ -1,0 +1,142 @@
+"""Real servers on loopback, and a proxy that breaks on request."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import requests
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=90):
+    """The condition's first true result. The limit only ends a test that would otherwise hang."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(requests.RequestException):
+            if result := condition():
+                return result
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+@contextmanager
+def running(command, ready, **options):
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True, **options
+    )
+    try:
+        eventually(lambda: process.poll() is not None or ready(), 180)
+        assert process.poll() is None, f"{command} ended early"
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def mlflow_server(folder, workers=1):
+    port = free_port()
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--workers", str(workers), "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    url = f"http://127.0.0.1:{port}"
+    with running(
+        command, lambda: requests.get(f"{url}/health", timeout=5).ok, cwd=folder, env=os.environ | quiet | path
+    ):
+        yield url
+
+
+@contextmanager
+def tensorboard_server(logdir, fast=True):
+    port = free_port()
+    command = [sys.executable, "-m", "tensorboard.main", "--logdir", str(logdir), "--host", "127.0.0.1"]
+    command += ["--port", str(port), f"--load_fast={str(fast).lower()}", "--reload_interval=1"]
+    url = f"http://127.0.0.1:{port}"
+    with running(command, lambda: requests.get(f"{url}/data/runs", timeout=5).ok):
+        yield url
+
+
+@contextmanager
+def postgres_server():
+    """Debian's PostgreSQL, in a folder of its own. It refuses to run as root."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None) or Path(shutil.which("initdb")).parent
+    user, port = "postgres" if os.geteuid() == 0 else None, str(free_port())
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        as_owner = {"user": user, "cwd": folder}
+        setup = [programs / "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(setup, check=True, capture_output=True, **as_owner)
+        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder]
+        probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port]
+        with running(command, lambda: subprocess.run(probe).returncode == 0, **as_owner) as server:
+            yield f"postgresql://postgres@127.0.0.1:{port}"
+            server.send_signal(signal.SIGINT)
+            server.wait()
+
+
+def new_database(server, name):
+    import sqlalchemy
+
+    engine = sqlalchemy.create_engine(f"{server}/postgres", isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    engine.dispose()
+    return f"{server}/{name}"
+
+
+class _Relay(BaseHTTPRequestHandler):
+    def relay(self):
+        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        with proxy.lock:
+            proxy.seen.append((self.path.partition("?")[0].removeprefix("/api/2.0/mlflow/"), self.headers, body))
+            fault = proxy.meddle(*proxy.seen[-1])
+        status, content = (200 if fault == "swallow" else fault), b"{}"
+        if fault in (None, "lose the reply"):
+            headers = {"Content-Type": self.headers.get("Content-Type", "")}
+            reply = requests.request(self.command, proxy.upstream + self.path, data=body, headers=headers, timeout=60)
+            status, content = reply.status_code, reply.content
+        if fault != "lose the reply":
+            with suppress(ConnectionError):
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(content)))
+                self.end_headers()
+                self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = relay
+
+    def log_message(self, *_):
+        pass
+
+
+class Proxy(ThreadingHTTPServer):
+    """`meddle(endpoint, headers, body)` returns None, a status to answer with, "swallow" or "lose the reply"."""
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
+        self.seen, self.meddle, self.lock = [], lambda *_: None, threading.Lock()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()

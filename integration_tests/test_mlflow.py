@@ -1,0 +1,180 @@
+"""What is particular to MLflow: schemas, the fast path, names, and a server that misbehaves."""
+
+import base64
+import json
+import lzma
+import math
+import socket
+import sqlite3
+import threading
+from contextlib import closing as closed
+from pathlib import Path
+
+import pytest
+import sqlalchemy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import trainer_sync
+from integration_tests.servers import Proxy, free_port
+from tests.support import ROOT, awkward, cli, closing, curves_of, notes, outcomes, rows, save, snapshot
+from trainer_sync.backends.mlflow.bulk import BulkWriter
+from trainer_sync.backends.mlflow.client import ClientWriter
+from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.sync.naming import plain_names
+
+
+def test_a_run_is_backdated_and_has_its_status_and_tags(new_tracker, live):
+    tracker, folder = new_tracker("sqlite"), live("resumed")
+    trainer_sync.push([folder / "output_at_crash", folder / "output"], tracker.to, tags={"team": "a"})
+    by_status = {run.raw.info.status: run.raw for run in tracker.runs()}
+    crashed, finished = by_status["KILLED"], by_status["FINISHED"]
+    logs = [line for line in map(json.loads, (folder / "wallclock.jsonl").read_text().splitlines()) if "logs" in line]
+    assert finished.info.end_time == pytest.approx(logs[-1]["time"] * 1000, abs=200)
+    assert logs[0]["time"] - 60 < finished.info.start_time / 1000 < logs[0]["time"]
+    assert [crashed.data.tags[key] for key in ("trainer-sync.status", "trainer.progress", "team")] == [
+        "incomplete",
+        "20/40",
+        "a",
+    ]
+
+
+def test_a_run_logged_live_with_the_same_name_is_noted_and_not_written_to(new_tracker):
+    tracker = new_tracker("sqlite")
+    theirs = tracker.client.create_run("0", run_name="out")
+    assert "logged live has the same name" in notes(trainer_sync.push(save("out", rows(2)), tracker.to))
+    assert tracker.client.get_run(theirs.info.run_id).data.to_dictionary() == theirs.data.to_dictionary()
+
+
+def test_a_database_with_another_schema_is_refused_untouched():
+    old = ROOT / "tests/data/releases/mlflow-1.30.1/mlflow.db.xz"
+    Path("mlflow.db").write_bytes(lzma.decompress(old.read_bytes()))
+    save("out", rows(2))
+    before = snapshot(".")
+    for extra in ([], ["--dry-run"]):
+        result = cli("push", "out", "--to", "mlflow", *extra)
+        assert (result.returncode, "mlflow db upgrade" in result.stderr, snapshot(".")) == (1, True, before)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
+def test_the_fast_path_leaves_the_same_tables_as_log_batch(kind, new_tracker, monkeypatch):
+    log = [*awkward(), {"step": 100, "loss": math.nan}, {"step": 50, "loss": 9.0, "tiny": 5e-324}, *rows(300, first=99)]
+    fast, slow = new_tracker(kind), new_tracker(kind)
+    folders = [save(f"out/checkpoint-{length}", log[:length]) for length in (5, 6, len(log))]
+
+    def tables(tracker):
+        states = []
+        for folder in folders:
+            assert trainer_sync.push(folder, tracker.to).ok
+            engine = sqlalchemy.create_engine(tracker.uri)
+            with engine.connect() as connection:
+                for table in ("metrics", "latest_metrics"):
+                    query = f"SELECT key, value, timestamp, step, is_nan FROM {table} ORDER BY key, timestamp"
+                    states.append(repr(connection.exec_driver_sql(query).all()))
+            engine.dispose()
+        return states
+
+    quickly = tables(fast)
+    monkeypatch.setattr(BulkWriter, "append", ClientWriter.append)
+    assert quickly == tables(slow)
+
+
+def test_a_locked_database_is_waited_for(new_tracker):
+    tracker = new_tracker("sqlite")
+    with closed(sqlite3.connect(tracker.uri.removeprefix("sqlite:///"), check_same_thread=False)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        threading.Timer(6, other.rollback).start()  # longer than SQLite itself waits
+        assert outcomes(trainer_sync.push(save("out", rows(3)), tracker.to)) == ["created"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.text("a./ @é\u0301\n", max_size=6) | st.text(max_size=300), unique=True, max_size=6))
+def test_any_names_become_distinct_names_that_mlflow_accepts(names):
+    from mlflow.utils.validation import _validate_metric_name, _validate_param_name
+
+    stored = plain_names(names, MlflowExporter(None).limits)
+    assert len(set(stored.values())) == len(names)
+    for name in stored.values():
+        _validate_metric_name(name)
+        _validate_param_name(name)
+        assert len(name) <= 250
+
+
+def test_a_deleted_experiment_is_named_with_the_way_out(new_tracker):
+    tracker = new_tracker("sqlite")
+    tracker.client.delete_experiment(tracker.client.create_experiment("gone"))
+    assert (
+        "mlflow experiments restore"
+        in trainer_sync.push(save("out", rows(1)), tracker.to, project="gone").runs[0].error
+    )
+
+
+@pytest.fixture
+def proxied(new_tracker):
+    tracker = new_tracker("server")
+    with Proxy(tracker.uri) as proxy:
+        yield tracker, proxy, f"mlflow:{proxy.url}"
+
+
+@pytest.mark.parametrize("fault", ["lose the reply", 429, 503])
+def test_a_fault_at_any_write_leaves_one_whole_run(proxied, fault):
+    tracker, proxy, to = proxied
+    targets = [("experiments/create", b""), ("runs/create", b""), ("runs/update", b"")]
+    targets += [("runs/log-batch", part) for part in (b'"params"', b'"metrics"', b'writing\\":false')]
+
+    def once_each(endpoint, _headers, body):
+        for target in targets:
+            if endpoint == target[0] and target[1] in body:
+                targets.remove(target)
+                return fault
+        return None
+
+    proxy.meddle, log = once_each, [*awkward(), *rows(700, first=101), closing(700)]
+    log[0]["loss"] = 1.0
+    assert outcomes(trainer_sync.push(save("out", log), to)) == ["created"]
+    assert (targets, [run.curves for run in tracker.runs()]) == ([], [curves_of(log)])
+
+
+def test_a_batch_that_the_server_accepts_and_drops_is_a_failure(proxied):
+    tracker, proxy, to = proxied
+    log = [{"step": step, "loss": 1 / step} for step in range(1, 2500)]
+    proxy.meddle = lambda _, __, body: "swallow" if b'"step": 1500}' in body else None
+    assert "holds other points than were just sent" in trainer_sync.push(save("out", log), to).runs[0].error
+    assert "train/loss: 1,000 missing points, at step 1001" in notes(trainer_sync.verify("out", tracker.to))
+    # Nothing is ever inserted into the middle of a curve.
+    assert outcomes(trainer_sync.push("out", tracker.to)) == ["forked"]
+    assert curves_of(log) in [run.curves for run in tracker.runs()]
+
+
+def test_requests_stay_within_the_limits_and_an_unchanged_push_only_lists(proxied):
+    _, proxy, to = proxied
+    config = {f"p{at}": "é" * 7000 for at in range(120)}
+    folders = [save(f"run{at}", rows(900, seed=at), side={"config.json": config}) for at in range(2)]
+    assert "120 params cut to 6,000 characters" in notes(trainer_sync.push(folders, to))
+    batches = [json.loads(body) for endpoint, _, body in proxy.seen if endpoint == "runs/log-batch"]
+    assert max(len(batch.get("metrics", ())) for batch in batches) == 1000
+    assert max(len(body) for *_, body in proxy.seen) < 1_000_000
+    del proxy.seen[:]
+    assert outcomes(trainer_sync.push(folders, to)) == ["unchanged"] * 2
+    assert [endpoint for endpoint, *_ in proxy.seen] == ["experiments/get-by-name", "runs/search"]
+
+
+def test_mlflows_own_variables_log_in_and_a_refusal_is_not_retried(proxied, monkeypatch):
+    _, proxy, to = proxied
+    wanted = "Basic " + base64.b64encode(b"me:sesame").decode()
+    proxy.meddle = lambda _, headers, __: None if headers.get("Authorization") == wanted else 401
+    result = cli("push", save("out", rows(2)), "--to", to.replace("//", "//me:wrong-word@"), "--json")
+    assert (result.returncode, len(proxy.seen), "MLFLOW_TRACKING_USERNAME" in result.stderr) == (1, 1, True)
+    assert "wrong-word" not in result.stdout + result.stderr
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "me")
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "sesame")
+    assert outcomes(trainer_sync.push("out", to)) == ["created"]
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["refusing", "silent"])
+def test_a_dead_server_fails_its_runs_and_the_other_destination_goes_through(silent):
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port if silent else 0)):
+        report = trainer_sync.push(save("out", rows(2)), [f"mlflow:http://127.0.0.1:{port}", "tensorboard"])
+    assert [entry.outcome for entry in report.runs] == ["failed", "created"]
+    assert f"127.0.0.1:{port} does not answer" in report.runs[0].error

@@ -1,0 +1,128 @@
+"""What is particular to W&B. The real SDK talks to the stand-in; the hosted service has not been tried."""
+
+import json
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+import trainer_sync
+from integration_tests.trackers import Wandb, WandbOffline
+from tests.support import cli, closing, curves_in, curves_of, notes, outcomes, rows, save
+
+
+def test_nothing_of_this_machine_or_its_settings_gets_into_a_run(standin, tmp_path):
+    Path("config-defaults.yaml").write_text("stray:\n  value: stray\n")
+    stray = {
+        f"WANDB_{name}": "stray" for name in ("TAGS", "NOTES", "RUN_GROUP", "JOB_TYPE", "NAME", "RUN_ID", "SWEEP_ID")
+    }
+    assert cli("push", save("out", rows(3)), "--to", "wandb:team/proj", "--tag", "k=v", env=stray).returncode == 0
+    [(path, run)] = standin.dump().items()
+    assert path.startswith("team/proj/")
+    sent = json.dumps(standin.calls) + repr(standin.runs[path].files)
+    assert not [word for word in ("stray", str(tmp_path), f'"{socket.gethostname()}"', sys.prefix) if word in sent]
+    assert (run["system_rows"], run["console"]) == (0, [])
+    assert set(run["files"]) <= {"config.yaml", "wandb-summary.json"}
+    assert run["fields"]["tags"] == ["trainer.progress=3/100", "k=v", "incomplete"]
+    assert "train/global_step" in json.dumps(run["config"]["_wandb"]["m"])
+    assert sorted(path.name for path in Path().iterdir()) == ["config-defaults.yaml", "out"]
+
+
+def test_a_tag_added_in_wandb_survives_an_extension_and_an_unchanged_push_only_lists(standin):
+    trainer_sync.push(save("out", rows(3)), "wandb")
+    [run] = standin.runs.values()
+    run.fields["tags"].append("keep")
+    trainer_sync.push(save("out", [*rows(5), closing(5)]), "wandb")
+    assert sorted(run.fields["tags"]) == ["keep", "trainer.progress=5/100"]
+    del standin.calls[:]
+    assert outcomes(trainer_sync.push("out", "wandb")) == ["unchanged"]
+    assert [call["op"] for call in standin.calls if "Run" in call["op"] or "Bucket" in call["op"]] == ["Runs"]
+
+
+def test_no_key_is_named_with_the_way_out(standin, monkeypatch):
+    monkeypatch.delenv("WANDB_API_KEY")
+    result = cli("push", save("out", rows(1)), "--to", "wandb")
+    assert (result.returncode, "wandb login" in result.stderr, standin.runs) == (1, True, {})
+
+
+def test_a_refused_login_is_named(standin):
+    standin.faults = {op: {"status": 401} for op in ("Viewer", "GetViewer", "GetDefaultEntity")}
+    assert "refused the login" in trainer_sync.push(save("out", rows(1)), "wandb").runs[0].error
+
+
+def test_a_dead_server_is_named(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    assert "127.0.0.1:9" in trainer_sync.push(save("out", rows(1)), "wandb").runs[0].error
+
+
+def test_a_refused_upload_is_a_failure_although_the_sdk_says_nothing(standin):
+    standin.faults["file_stream"] = {"status": 400}
+    assert trainer_sync.push(save("out", rows(5)), "wandb").runs[0].outcome == "failed"
+    standin.faults.clear()
+    assert outcomes(trainer_sync.push("out", "wandb")) == ["extended"]
+    assert [run.curves for run in Wandb(standin).runs()] == [curves_of(rows(5))]
+
+
+@pytest.mark.parametrize("fault", [{"status": 429}, {"status": 502}, {"status": 502, "applied": True}], ids=str)
+def test_temporary_faults_and_lost_replies_leave_one_whole_run(standin, fault):
+    standin.faults = {"Runs": fault | {"times": 1}, "UpsertBucket": fault | {"times": 4}}
+    standin.faults["file_stream"] = fault | {"times": 2}
+    assert trainer_sync.push(save("out", rows(50)), "wandb").ok
+    assert [run.curves for run in Wandb(standin).runs()] == [curves_of(rows(50))]
+
+
+def test_offline_mode_writes_folders_and_says_how_to_upload_them(standin):
+    result = cli("push", save("out", rows(3)), "--to", "wandb:proj", env={"WANDB_MODE": "offline"})
+    assert "nothing is uploaded yet; to upload: trainer-sync push wandb-offline:. --to wandb" in result.stdout
+    assert standin.calls == []
+    trainer_sync.push(save("out", rows(8)), "wandb-offline", project="proj")
+    assert len(list(Path("wandb").iterdir())) == 2
+    assert [outcomes(trainer_sync.push("wandb-offline", "wandb")) for _ in range(2)] == [["created"], ["unchanged"]]
+    [run] = Wandb(standin).runs()
+    assert (run.raw["path"].split("/")[1], run.curves) == ("proj", curves_of(rows(8)))
+
+
+@pytest.mark.parametrize("lost", [0, 4])
+def test_a_push_after_wandb_sync_checks_it_and_fills_what_it_lost(standin, lost):
+    trainer_sync.push(save("out", rows(9)), "wandb-offline")
+    WandbOffline(".").sync(standin)
+    [run] = standin.runs.values()
+    history = run.streams["wandb-history.jsonl"]
+    del history[len(history) - lost :]
+    run.write("wandb-history.jsonl", 0, [])
+    run.summary = history[-1]
+    assert outcomes(trainer_sync.push("out", "wandb")) == ["extended" if lost else "unchanged"]
+    assert [run.curves for run in Wandb(standin).runs()] == [curves_of(rows(9))]
+
+
+LOGGING = """
+import wandb
+settings = wandb.Settings(console="off", x_save_requirements=False)
+with wandb.init(project="src", id="sparse", settings=settings) as run:
+    for at in range(1200):
+        run.log({"loss": at / 4} | ({"rare": at} if at % 500 == 0 else {}), step=10**9 + 7 * at)
+with wandb.init(project="other", id="axes", settings=settings) as run:
+    run.define_metric("val/*", step_metric="round")
+    run.define_metric("slow", step_metric="epoch")
+    for at in range(3):
+        run.log({"loss": at, "val/acc": at, "round": 10 * at, "slow": at, "epoch": at / 2})
+    run.log({"weights": wandb.Histogram([1, 2])})
+"""
+
+
+def test_the_service_is_read_unsampled_and_against_each_metrics_declared_axis(standin):
+    Wandb(standin).sdk(LOGGING)
+    del standin.calls[:]
+    [sparse] = trainer_sync.read("wandb:me/src/sparse")
+    assert curves_in(sparse) == {
+        "loss": [(10**9 + 7 * at, repr(at / 4)) for at in range(1200)],
+        "rare": [(10**9 + 7 * at, repr(float(at))) for at in (0, 500, 1000)],
+    }
+    assert len(standin.calls) < 40
+    [axes] = trainer_sync.read("wandb", run="axes")
+    steps = {name: [step for step, _ in points] for name, points in curves_in(axes).items()}
+    assert (steps["val/acc"], steps["loss"], steps["slow"]) == ([0, 10, 20], [0, 1, 2], [0, 1, 2])
+    said = notes(trainer_sync.push("wandb:other", "tensorboard"))
+    assert "the axis epoch is not a whole number" in said
+    assert "not carried: histograms (1)" in said

@@ -1,0 +1,15 @@
+artifact_uri: mlruns/1/37ba50834299454b815651fb2c41f78b/artifacts
+end_time: null
+entry_point_name: ''
+experiment_id: '1'
+lifecycle_stage: active
+name: ''
+run_id: 37ba50834299454b815651fb2c41f78b
+run_uuid: 37ba50834299454b815651fb2c41f78b
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 1
+tags: []
+user_id: unknown

@@ -1,0 +1,15 @@
+artifact_uri: mlruns/1/aff04d2b094a44f8bc1f6dae9ea779f8/artifacts
+end_time: 1500000003000
+entry_point_name: ''
+experiment_id: '1'
+lifecycle_stage: active
+name: ''
+run_id: aff04d2b094a44f8bc1f6dae9ea779f8
+run_uuid: aff04d2b094a44f8bc1f6dae9ea779f8
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 4
+tags: []
+user_id: unknown

@@ -1,0 +1,15 @@
+artifact_uri: mlruns/1/d852299acb494cda86eefbc1a9c26b22/artifacts
+end_time: null
+entry_point_name: ''
+experiment_id: '1'
+lifecycle_stage: deleted
+name: ''
+run_id: d852299acb494cda86eefbc1a9c26b22
+run_uuid: d852299acb494cda86eefbc1a9c26b22
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 1
+tags: []
+user_id: unknown

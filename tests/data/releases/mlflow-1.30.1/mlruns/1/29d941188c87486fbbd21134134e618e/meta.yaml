@@ -1,0 +1,15 @@
+artifact_uri: mlruns/1/29d941188c87486fbbd21134134e618e/artifacts
+end_time: null
+entry_point_name: ''
+experiment_id: '1'
+lifecycle_stage: active
+run_id: 29d941188c87486fbbd21134134e618e
+run_name: sweep
+run_uuid: 29d941188c87486fbbd21134134e618e
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 1
+tags: []
+user_id: unknown

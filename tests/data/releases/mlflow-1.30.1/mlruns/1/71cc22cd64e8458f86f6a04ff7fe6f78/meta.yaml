@@ -1,0 +1,16 @@
+artifact_uri: mlruns/1/71cc22cd64e8458f86f6a04ff7fe6f78/artifacts
+deleted_time: 1798205112019
+end_time: null
+entry_point_name: ''
+experiment_id: '1'
+lifecycle_stage: deleted
+run_id: 71cc22cd64e8458f86f6a04ff7fe6f78
+run_name: gone
+run_uuid: 71cc22cd64e8458f86f6a04ff7fe6f78
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 1
+tags: []
+user_id: unknown

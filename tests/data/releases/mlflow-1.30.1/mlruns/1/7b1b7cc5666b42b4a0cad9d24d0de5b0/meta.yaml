@@ -1,0 +1,15 @@
+artifact_uri: mlruns/1/7b1b7cc5666b42b4a0cad9d24d0de5b0/artifacts
+end_time: 1500000003000
+entry_point_name: ''
+experiment_id: '1'
+lifecycle_stage: active
+run_id: 7b1b7cc5666b42b4a0cad9d24d0de5b0
+run_name: trial
+run_uuid: 7b1b7cc5666b42b4a0cad9d24d0de5b0
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 4
+tags: []
+user_id: unknown

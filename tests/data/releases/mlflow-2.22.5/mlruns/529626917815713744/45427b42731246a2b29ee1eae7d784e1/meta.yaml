@@ -1,0 +1,15 @@
+artifact_uri: /moved/mlruns/529626917815713744/45427b42731246a2b29ee1eae7d784e1/artifacts
+end_time: null
+entry_point_name: ''
+experiment_id: '529626917815713744'
+lifecycle_stage: active
+run_id: 45427b42731246a2b29ee1eae7d784e1
+run_name: sweep
+run_uuid: 45427b42731246a2b29ee1eae7d784e1
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 1
+tags: []
+user_id: unknown

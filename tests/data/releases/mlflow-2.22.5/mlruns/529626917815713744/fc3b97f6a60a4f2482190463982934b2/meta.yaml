@@ -1,0 +1,16 @@
+artifact_uri: /moved/mlruns/529626917815713744/fc3b97f6a60a4f2482190463982934b2/artifacts
+deleted_time: 1798205464157
+end_time: null
+entry_point_name: ''
+experiment_id: '529626917815713744'
+lifecycle_stage: deleted
+run_id: fc3b97f6a60a4f2482190463982934b2
+run_name: gone
+run_uuid: fc3b97f6a60a4f2482190463982934b2
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 1
+tags: []
+user_id: unknown

@@ -1,0 +1,15 @@
+artifact_uri: /moved/mlruns/529626917815713744/fee8ac04208b400396f36034c941159a/artifacts
+end_time: 1500000003000
+entry_point_name: ''
+experiment_id: '529626917815713744'
+lifecycle_stage: active
+run_id: fee8ac04208b400396f36034c941159a
+run_name: trial
+run_uuid: fee8ac04208b400396f36034c941159a
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1500000000000
+status: 4
+tags: []
+user_id: unknown
