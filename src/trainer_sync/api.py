@@ -126,7 +126,12 @@ def execute(
         if given.get("scheduler"):
             from .sync.cluster import run_on_cluster
 
-            report = run_on_cluster(engine, given["scheduler"])
+            # The workers have working directories of their own.
+            sources = [
+                partial(open_source, found.address) if found.folder else opener
+                for found, opener in zip(engine.sources, engine.source_openers, strict=True)
+            ]
+            report = run_on_cluster(engine, sources, given["scheduler"])
         else:
             report = engine.run(*engine.discover())
     if not report.runs and not report.interrupted:

@@ -133,6 +133,8 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
                 source = LiveSource(args.output_dir)
                 source.describe(args, model)
                 self._source = source
+            elif not self._source.has_logged and model is not None:
+                self._source.describe(args, model)  # the first steps fill in parts of the config
             self._source.observe(state, just_logged=just_logged)
             self._ask()
         except Exception as error:

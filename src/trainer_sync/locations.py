@@ -44,8 +44,10 @@ class _Detected(Source):
         for kind, places in list(kinds.items())[:1]:
             for found in places:
                 shown = self._target if found is None else str(found)
-                for item in self._source(f"{kind}:{shown}").discover(scope):
-                    yield replace(item, key=(f"{kind}:{shown}", item.key))
+                source = self._source(f"{kind}:{shown}")
+                spec = f"{kind}:{(found or self._place).local or shown}"  # for a worker in another directory
+                self._opened.setdefault(spec, source)
+                yield from (replace(item, key=(spec, item.key)) for item in source.discover(scope))
         if others := [f"{kind}:{places[0] or self.location}" for kind, places in list(kinds.items())[1:]]:
             scope.notes.append(f"{self.location} also holds other kinds of runs; select them as {' or '.join(others)}")
 

@@ -1,5 +1,7 @@
 """The command line: arguments and display."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -8,6 +10,10 @@ import sys
 def main() -> None:
     # No linear algebra is done here, and starting OpenBLAS's threads is a good part of a small push.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Imports and parsing make millions of objects and next to no cycles, so collect rarely, and not at all at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -32,6 +32,14 @@ class Series(NamedTuple):
     rows: Ints
     values: Floats
 
+    @classmethod
+    def merge(cls, parts: Sequence["Series"]) -> "Series":
+        if len(parts) == 1:
+            return parts[0]
+        rows, values = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(rows, kind="stable")
+        return cls(rows[order], values[order])
+
 
 def canonical(values: Floats) -> Ints:
     """Bits that are equal for values that trackers do not tell apart: the NaNs, the zeros, and clamped infinities."""

@@ -106,14 +106,13 @@ def _connect(scheduler: str) -> Any:
     return client
 
 
-def run_on_cluster(engine: Engine, scheduler: str) -> Report:
+def run_on_cluster(engine: Engine, sources: Sources, scheduler: str) -> Report:
     for exporter in (destination.exporter for destination in engine.destinations):
         if exporter.unshareable:
             raise UsageError(f"{exporter.location} cannot be used with --scheduler: {exporter.unshareable}.")
     tasks, failures = engine.discover()
     report = engine.run((), failures)
     options = engine.options.model_copy(update={"jobs": 1})
-    sources = engine.source_openers
     with _connect(scheduler) as client:
         from distributed import as_completed
 
@@ -135,7 +134,7 @@ def run_on_cluster(engine: Engine, scheduler: str) -> Report:
                 pushes = {
                     submit(_push, part, sources, destinations, options): part for part in _batches(groups, workers)
                 }
-                for future in as_completed(pushes):
+                for future in as_completed(pushes, loop=client.loop):
                     _collect(engine, future, pushes[future], report)
         except KeyboardInterrupt:
             report.interrupted = True

@@ -1,7 +1,8 @@
 """Inserts points straight into SQLite or PostgreSQL, and leaves the tables as `log_batch` would."""
 
 import sys
-from itertools import repeat
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...model import History
 from .client import ClientWriter, sorted_failures
 
 _COLUMNS = "(run_uuid, key, value, timestamp, step, is_nan)"
-_SQLITE = f"INSERT INTO metrics {_COLUMNS} VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_ROWS_A_STATEMENT = 200  # under the 999 parameters of older SQLite
 # Arrays as text are one round trip a metric with any driver.
 _POSTGRESQL = text(
     f"INSERT INTO metrics {_COLUMNS} SELECT :run, :key, * FROM unnest(CAST(:value AS float8[]), "
@@ -29,9 +30,19 @@ _STAGE = text("SELECT lifecycle_stage FROM runs WHERE run_uuid = :run")
 _COUNTS = text("SELECT key, count(*) FROM metrics WHERE run_uuid = :run AND timestamp >= :since GROUP BY key")
 
 
+@cache
+def _sqlite_insert(rows: int) -> str:
+    """Many rows to a statement, with the run and the key bound once."""
+    values = ",".join(f"(?1,?2,?{at},?{at + 1},?{at + 2},?{at + 3})" for at in range(3, 3 + 4 * rows, 4))
+    return f"INSERT OR IGNORE INTO metrics {_COLUMNS} VALUES {values}"
+
+
 def _insert(connection: Connection, run_id: str, key: str, columns: dict[str, list[Any]]) -> None:
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(_SQLITE, list(zip(repeat(run_id), repeat(key), *columns.values())))
+        flat = list(chain.from_iterable(zip(*columns.values(), strict=True)))
+        for start in range(0, len(flat), 4 * _ROWS_A_STATEMENT):
+            part = flat[start : start + 4 * _ROWS_A_STATEMENT]
+            connection.exec_driver_sql(_sqlite_insert(len(part) // 4), (run_id, key, *part))
     else:
         arrays = {name: "{" + str(column)[1:-1] + "}" for name, column in columns.items()}
         connection.execute(_POSTGRESQL, {"run": run_id, "key": key} | arrays)
@@ -56,11 +67,12 @@ class BulkWriter(ClientWriter):
                     "value": np.nan_to_num(values + 0.0, nan=0, posinf=most, neginf=-most).tolist(),
                     "timestamp": history.times_ms[rows].tolist(),
                     "step": steps.tolist(),
-                    "is_nan": np.isnan(values).tolist(),
+                    "is_nan": np.isnan(values).astype(np.int8).tolist(),
                 }
                 _insert(connection, run_id, key, columns)
                 last = int(np.flatnonzero(steps == steps.max())[-1])
                 latest.append({"run": run_id, "key": key} | {name: column[last] for name, column in columns.items()})
+                latest[-1]["is_nan"] = bool(latest[-1]["is_nan"])
             connection.execute(_LATEST, latest)
 
     def holds_just(self, run_id: str, sent: History) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, brief
 from ...model import History
 from . import sdk
-from .store import Writer, batches, metric_batches
+from .store import EXPERIMENT_KIND, Writer, batches, metric_batches
 
 _PASSING = (
     "is locked",
@@ -55,7 +55,7 @@ class ClientWriter(Writer):
 
     def create_experiment(self, name: str) -> str:
         with sorted_failures(self._where):
-            return str(self._store.create_experiment(name, None, []))
+            return str(self._store.create_experiment(name, None, [self._types.ExperimentTag(*EXPERIMENT_KIND)]))
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
         entries = [self._types.RunTag(*tag) for tag in tags.items()]

@@ -13,7 +13,18 @@ from ...errors import PermanentError, TemporaryError
 from ...model import History
 from .artifacts import artifacts_at
 from .http import Connection, NotFound
-from .store import Artifacts, Content, Experiment, Header, Points, Store, Writer, batches, metric_batches
+from .store import (
+    EXPERIMENT_KIND,
+    Artifacts,
+    Content,
+    Experiment,
+    Header,
+    Points,
+    Store,
+    Writer,
+    batches,
+    metric_batches,
+)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -169,7 +180,9 @@ class _ServerWriter(Writer):
         self._call = call
 
     def create_experiment(self, name: str) -> str:
-        return str(self._call("POST", "experiments/create", name=name)["experiment_id"])
+        return str(
+            self._call("POST", "experiments/create", name=name, tags=_pairs(dict([EXPERIMENT_KIND])))["experiment_id"]
+        )
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
         run = {"experiment_id": experiment_id, "run_name": name, "start_time": start_ms, "tags": _pairs(tags)}

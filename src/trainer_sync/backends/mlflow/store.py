@@ -9,6 +9,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from ...model import Floats, History, Ints
 
+# Without this tag, MLflow 3 opens an experiment in its view for LLM traces.
+EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")
+
 
 class Experiment(NamedTuple):
     id: str

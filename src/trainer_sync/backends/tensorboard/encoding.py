@@ -20,7 +20,8 @@ _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
 
 
 def _varint(number: int) -> bytes:
-    number &= 2**64 - 1
+    if number < 0x80:
+        return bytes([number])
     sevens = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
     return bytes([seven | 0x80 for seven in sevens[:-1]] + sevens[-1:])
 
@@ -108,7 +109,9 @@ def _hparam(value: Any) -> bytes:
 
 def params_records(run: Run, params: dict[str, Any], time_ms: int) -> bytes:
     """The run's row in the HParams table, and its params as text."""
-    columns = sorted(run.but(params=params).flat_params.items(), key=lambda column: column[0].encode())
+    # Label maps would add a column for each class.
+    tabled = {name: value for name, value in params.items() if name not in ("id2label", "label2id")}
+    columns = sorted(run.but(params=tabled, trainer=False).flat_params.items(), key=lambda column: column[0].encode())
     entries = [_field(1, _field(1, name), _field(2, _hparam(value))) for name, value in columns if value is not None]
     start = _field(3, *entries, _double(5, (run.start_ms or 0) / 1000) if run.start_ms else b"")
     # Text is shown as Markdown, which mangles bare JSON.
@@ -118,7 +121,7 @@ def params_records(run: Run, params: dict[str, Any], time_ms: int) -> bytes:
 
 
 def status_record(status: str, time_ms: int) -> bytes:
-    code = {"finished": 1, "running": 3}.get(status, 2)
+    code = 1 if status == "finished" else 2
     end = _field(4, bytes([0x08, code]), _double(2, time_ms / 1000) if time_ms else b"")
     return _plugin_event(time_ms, "_hparams_/session_end_info", "hparams", settings=end)
 

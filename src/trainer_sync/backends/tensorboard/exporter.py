@@ -161,7 +161,8 @@ class TensorBoardExporter(Exporter):
         before = self._stored(run_id)
         stored = metadata.describe(run, manifest, before)
         if not manifest.writing:
-            if stored["params"]:
+            # The HParams table keeps a run's first status, so only a final one is written.
+            if stored["params"] and run.status in ("finished", "failed"):
                 self._add(run_id, encoding.status_record(run.status, run.end_ms or manifest.last_time_ms or 0))
             stored["event_files"] = _event_sizes(self._root / run_id)
         (self._root / run_id / PUSHED_MARKER).write(json.dumps(stored).encode())

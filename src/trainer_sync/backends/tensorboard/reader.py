@@ -1,7 +1,6 @@
 """Reads one event file, whichever library wrote it."""
 
 import json
-import math
 import struct
 from array import array
 from collections import Counter
@@ -77,6 +76,8 @@ class _Reader:
         self.log = EventLog()
         self._steps, self._times = array("q"), array("q")
         self._columns: dict[str, tuple[array[int], array[float]]] = {}
+        self._blocks: dict[tuple[str, ...], tuple[array[int], array[float], array[float]]] = {}
+        """Our own records by their tags: the rows, the values as shown, and the exact values."""
         self._plugins: dict[str, str] = {}
         self._joinable = False
 
@@ -95,8 +96,9 @@ class _Reader:
             return None
         step = event.step
         for unknown in UnknownFieldSet(event):  # type: ignore[attr-defined]
-            if unknown.field_number == EXACT_FIELD and isinstance(unknown.data, bytes):
-                return self._exact_record(step, time, values, unknown.data)
+            packed = unknown.data
+            if unknown.field_number == EXACT_FIELD and isinstance(packed, bytes) and len(packed) == 8 * len(values):
+                return self._exact_record(step, time, values, packed)
         for value in values:
             # A missing simple_value reads as 0, so only then is the field's kind looked up.
             number = value.simple_value or (
@@ -122,17 +124,15 @@ class _Reader:
         column[1].append(number)
 
     def _exact_record(self, step: int, time: int, values: Any, packed: bytes) -> None:
-        shown = [value.simple_value for value in values]
-        exact = array("d", packed) if len(packed) == 8 * len(shown) else array("d", shown)
-        rounded = array("f", exact).tolist()
-        if rounded != shown:
-            # NaN, or a file that another tool has edited. Then what TensorBoard shows is what counts.
-            for at, (ours, theirs) in enumerate(zip(rounded, shown, strict=True)):
-                if ours != theirs and not (math.isnan(ours) and math.isnan(theirs)):
-                    exact[at] = theirs
-        self._joinable = False
-        for value, number in zip(values, exact, strict=True):
-            self._point(step, time, value.tag, number)
+        tags = tuple([value.tag for value in values])
+        rows, shown, exact = self._blocks.get(tags) or self._blocks.setdefault(
+            tags, (array("q"), array("f"), array("d"))
+        )
+        rows.append(len(self._steps))
+        shown.extend([value.simple_value for value in values])
+        exact.frombytes(packed)
+        self._steps.append(step)
+        self._times.append(time)
         self._joinable = False
 
     def _other(self, value: Any, step: int) -> float | None:
@@ -153,7 +153,14 @@ class _Reader:
         return None
 
     def finish(self) -> EventLog:
-        series = {tag: Series(np.asarray(rows), np.asarray(values)) for tag, (rows, values) in self._columns.items()}
+        parts = {tag: [Series(np.asarray(rows), np.asarray(values))] for tag, (rows, values) in self._columns.items()}
+        for tags, (rows, shown, exact) in self._blocks.items():
+            # If another tool has edited the file, what TensorBoard shows is what counts.
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = np.where(np.asarray(exact).astype(np.float32) == np.asarray(shown), exact, shown)
+            for tag, column in zip(tags, values.reshape(-1, len(tags)).T, strict=True):
+                parts.setdefault(tag, []).append(Series(np.asarray(rows), column.copy()))
+        series = {tag: Series.merge(pieces) for tag, pieces in parts.items()}
         self.log.history = History(np.asarray(self._steps), np.asarray(self._times), series)
         return self.log
 

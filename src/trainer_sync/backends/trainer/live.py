@@ -59,6 +59,7 @@ class LiveSource(Source):
         self._rows: list[dict[str, Any]] = []
         self._times: list[float] = []
         self._moment = _Moment({}, 0)
+        self.has_logged = False
         self._arguments: dict[str, Any] = {}
         self._model: dict[str, Any] = {}
         self._adapter: dict[str, Any] = {}
@@ -73,7 +74,7 @@ class LiveSource(Source):
         self._rows += map(_plain, new)
         self._times += [np.nan] * len(new)
         if new and just_logged:
-            self._times[-1] = time.time() * 1000
+            self._times[-1], self.has_logged = time.time() * 1000, True
         fields = {name: value for name, value in vars(state).items() if name != "log_history"}
         self._moment = _Moment(_plain(fields), len(self._rows))
 

@@ -16,6 +16,8 @@ _MAX_DEPTH = 32
 # A few bytes can name one list inside itself many times over.
 _MAX_VALUES = 200_000
 _MAX_CHARACTERS = 4 * MAX_PICKLE_BYTES
+# Attributes that are no arguments: the Trainer derives them from the machine.
+_NEVER_LOGGED = ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config", "fsdp_plugin_args", "mixed_precision")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE", "BYTE")
 
@@ -169,8 +171,7 @@ def read_arguments(file: Place) -> dict[str, Any]:
             stream, position = _pickle_in(data)
             found = [_Machine().run(stream) for _ in range(position + 1)][-1]
         if isinstance(found, _Call) and isinstance(found.state, dict):
-            # accelerate's live objects: they describe the machine, and the Trainer does not log them.
-            for name in ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config"):
+            for name in _NEVER_LOGGED:
                 found.state.pop(name, None)
         arguments = _Plain()(found)
         if not isinstance(arguments, dict):

@@ -97,14 +97,6 @@ class _Columns:
             self.add(path, np.array(at, np.int64), np.array(points, np.float64))
 
 
-def _merged(parts: list[Series]) -> Series:
-    if len(parts) == 1:
-        return parts[0]
-    rows, values = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(rows, kind="stable")
-    return Series(rows[order], values[order])
-
-
 def history_from(rows: Sequence[Any], where: object, notes: list[str]) -> tuple[History, list[Text]]:
     """The history, and the values that make no curve. Until they are set, its times are the rows' numbers."""
     shapes: dict[tuple[str, ...], list[int]] = {}
@@ -116,7 +108,7 @@ def history_from(rows: Sequence[Any], where: object, notes: list[str]) -> tuple[
     for keys, members in shapes.items():
         columns.add_alike(keys, np.array(members, np.int64), [rows[at] for at in members])
 
-    merged = {path: _merged(parts) for path, parts in columns.parts.items()}
+    merged = {path: Series.merge(parts) for path, parts in columns.parts.items()}
     series: dict[str, Series] = {}
     clashes = []
     # The older key keeps a contested name, so that names stay as they are while the run grows.

@@ -63,6 +63,10 @@ class TrainerSource(Source):
         self._root = place(self._target)
         self.location, self.folder = str(self._root), self._root.local
 
+    @property
+    def address(self) -> str:
+        return f"trainer:{self._root.resolved}"
+
     def discover(self, scope: Scope) -> Iterator[Item]:
         for folder in run_folders(existing(self._target), scope):
             yield Item(

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST_ARGS ?= -q -n 3
+
+.PHONY: demo test lint test-heavy test-oldest test-install bench docs
+
+demo: .venv/.base
+	$(BIN)/trainer-sync push examples/run --to tensorboard
+	@echo "In this clone, that is: $(BIN)/tensorboard --logdir tensorboard"
+
+test: .venv/.test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Also needs the programs chromium and postgres.
+test-heavy: .venv/.heavy
+	$(BIN)/python -m pytest -m heavy $(PYTEST_ARGS)
+
+# The backends' tests against the oldest SDKs, with the package installed from its wheel.
+test-oldest: .venv/.test
+	rm -rf dist && $(BIN)/python -m hatchling build -t wheel
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -r requirements/oldest.txt "$$(echo dist/*.whl)[parquet]"
+	.venv-oldest/bin/pip install -q --no-deps --force-reinstall dist/*.whl
+	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/test_event_files.py tests/test_wandb_files.py \
+		$(patsubst %,integration_tests/test_%.py,backfill conformance migration mlflow private_names tensorboard wandb)
+
+# A plain install from a git URL, with no extra, does the main job outside the checkout.
+test-install:
+	PYTHON=$(PYTHON) sh integration_tests/install.sh
+
+bench: .venv/.heavy
+	$(BIN)/python -m benchmarks $(CASES)
+
+docs: .venv/.base
+	$(BIN)/python docs/make_reference.py > docs/commands.md
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.test: .venv/.base requirements/test.txt
+	$(BIN)/pip install -q -e ".[parquet]" -r requirements/test.txt
+	touch $@
+
+.venv/.heavy: .venv/.test requirements/heavy.txt
+	$(BIN)/pip install -q -e ".[dask,postgres,s3]" -r requirements/heavy.txt
+	touch $@

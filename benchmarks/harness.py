@@ -1,0 +1,92 @@
+"""Makes runs, times whole processes, and checks that two results are equal."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import trainer_sync
+
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_BASE_URL": "http://127.0.0.1:9",
+    "WANDB_X_DISABLE_MACHINE_INFO": "true",
+    "WANDB_SILENT": "true",
+}
+# A process inherits its parent's peak memory, so a small one in between does the measuring.
+_MEASURE = """
+import os, subprocess, sys, time
+began = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=sys.stderr)
+_, status, usage = os.wait4(child.pid, 0)
+print(time.perf_counter() - began, usage.ru_maxrss)
+sys.exit(bool(status))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str = ""
+
+
+def timed(*command, env=None):
+    launcher = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
+    result = subprocess.run(launcher, capture_output=True, text=True, env=os.environ | QUIET | (env or {}))
+    assert result.returncode == 0, result.stderr[-3000:]
+    seconds, kibibytes = map(float, result.stdout.split())
+    return Cost(seconds, kibibytes * 1024 / 1e6, result.stderr)
+
+
+def ours(*arguments):
+    return timed(Path(sys.executable).with_name("trainer-sync"), *arguments)
+
+
+def baseline(*arguments):
+    return timed(sys.executable, "-P", Path(__file__).with_name("baselines.py"), *arguments)
+
+
+def median(costs):
+    costs = list(costs)
+    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+
+
+def make_run(folder, rows, values=15, seed=0):
+    """A state as the Trainer writes it, indented, with full-precision numbers. The epoch is one of the values."""
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    names = ["loss", "grad_norm", "learning_rate", *(f"rewards/metric_{at}" for at in range(values - 4))]
+    random = np.random.default_rng(seed)
+    with (folder / "trainer_state.json").open("w") as file:
+        file.write(f'{{\n  "global_step": {rows},\n  "max_steps": {rows},\n  "log_history": [\n')
+        for step in range(1, rows + 1):
+            row = {
+                "epoch": step / 1000,
+                **dict(zip(names, random.random(len(names)).tolist(), strict=True)),
+                "step": step,
+            }
+            file.write("    " + json.dumps(row, separators=(",\n      ", ": ")) + ",\n"[step == rows :])
+        file.write("  ]\n}")
+    return folder
+
+
+def make_tree(folder, runs, rows):
+    return [make_run(Path(folder, f"run{at:05}"), rows, seed=at) for at in range(runs)]
+
+
+def assert_equal(expected, found, precision=np.float64, **selection):
+    """Every run in `expected` is in `found`, with the same curves."""
+    theirs = {run.name: run.history for run in trainer_sync.read(found, **selection)}
+    for run in trainer_sync.read(expected):
+        history = theirs[run.name]
+        assert set(history.names) == set(run.history.names) != set()
+        for name in history.names:
+            (steps, values), (wanted_steps, wanted) = history.curve(name), run.history.curve(name)
+            assert np.array_equal(steps, wanted_steps), name
+            assert np.array_equal(values.astype(precision), wanted.astype(precision)), name
