@@ -20,9 +20,9 @@ from tests.support import COMMAND, cli, closing, curves_of, outcomes, rows, save
 KILLED_PUSH = """
 import dataclasses, os, signal, sys, threading
 from trainer_sync.cli import main
-from trainer_sync.sync import push
+from trainer_sync.sync import write
 
-nth, start, calls = int(sys.argv.pop(1)), push.Push._write, 0
+nth, start, calls = int(sys.argv.pop(1)), write.Write.run, 0
 
 def count(frame, event, argument):
     global calls
@@ -33,15 +33,15 @@ def count(frame, event, argument):
             if calls == nth:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-def write(self, *arguments):
-    self._exporter.limits = dataclasses.replace(self._exporter.limits, batch_points=1500)
+def run(self, *arguments):
+    self.transfer.exporter.limits = dataclasses.replace(self.transfer.exporter.limits, batch_points=1500)
     threading.setprofile(count)
     sys.setprofile(count)
     start(self, *arguments)
     sys.setprofile(None)
     print("calls", calls, file=sys.stderr)
 
-push.Push._write = write
+write.Write.run = run
 main()
 """
 KINDS = ["tensorboard", "sqlite", "server", "wandb", "wandb-offline", "parquet"]

@@ -85,8 +85,9 @@ def test_mlflow_shows_the_sections_curves_and_params_and_plots_against_the_epoch
     card.get_by_test_id("experiment-view-compare-runs-card-menu").click()
     page.get_by_role("menuitem", name="Configure").click()
     dialog = page.get_by_role("dialog")
+    dialog.get_by_text("Metric", exact=True).first.click(position={"x": 5, "y": 5})
     dialog.get_by_role("radiogroup").first.get_by_role("combobox").click()
-    page.get_by_role("option", name="train/epoch").click()
+    page.get_by_text("train/epoch", exact=True).last.click()
     expect(dialog.locator(".xtitle")).to_have_text("train/epoch")
     # Four evaluations, the last at epoch 5.7 and step 40.
     expect(dialog.locator(".js-plotly-plot .point")).to_have_count(4)

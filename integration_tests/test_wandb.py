@@ -126,3 +126,15 @@ def test_the_service_is_read_unsampled_and_against_each_metrics_declared_axis(st
     said = notes(trainer_sync.push("wandb:other", "tensorboard"))
     assert "the axis epoch is not a whole number" in said
     assert "not carried: histograms (1)" in said
+
+
+def test_runs_that_share_an_id_across_projects_stay_apart(standin):
+    program = """
+import wandb
+for project, key in (("a", "loss"), ("b", "reward")):
+    with wandb.init(project=project, id="baseline", name=project, settings=wandb.Settings(console="off")) as run:
+        run.log({key: 1})
+"""
+    Wandb(standin).sdk(program)
+    assert [outcomes(trainer_sync.push(f"wandb:{project}", "tensorboard")) for project in "ab"] == [["created"]] * 2
+    assert outcomes(trainer_sync.push("wandb:a", "wandb:b")) == ["created"]

@@ -146,3 +146,12 @@ def test_lost_event_files_are_noticed_and_written_again():
     assert trainer_sync.verify("out", "tensorboard").runs[0].outcome == "different"
     assert trainer_sync.push("out", "tensorboard").runs[0].outcome == "extended"
     assert curves_in(trainer_sync.read("tensorboard")[0]) == curves_of(rows(6))
+
+
+def test_another_run_whose_file_has_the_same_name_is_not_taken_for_the_original():
+    write("1", framed([scalar(1, 1, time=1000.25)]))
+    Path("board").mkdir()
+    Path("logs").rename("board/logs")
+    write("1", framed([scalar(1, 2, time=1000.5)]))
+    assert trainer_sync.push("logs", "tensorboard:board").runs[0].outcome == "created"
+    assert trainer_sync.push("board/logs", "tensorboard:board").runs[0].outcome == "unchanged"

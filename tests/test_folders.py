@@ -203,3 +203,20 @@ def test_a_bare_path_yields_one_kind_and_names_the_others(live):
     assert trainer_sync.read(folder)[0].id == "wandb:spw2rw3f"
     shutil.rmtree(folder / "wandb")
     assert len(trainer_sync.read(folder)) == len(trainer_sync.read(folder / "mlflow.db")) == 2
+
+
+def test_a_state_that_a_tracker_holds_as_a_file_is_no_second_run():
+    save("work/out", rows(3))
+    stores = ["tensorboard:work/board", "parquet:work/archive", "wandb-offline:work"]
+    assert trainer_sync.push("work/out", stores, files=True).ok
+    assert len(list(Path("work").rglob("trainer_state.json"))) == 4
+    assert names("work") == names("work/board") == names("work/archive") == names("work/wandb") == ["out"]
+
+
+def test_folders_that_only_look_like_a_store_or_a_secret_are_searched():
+    save("work/_runs/a", rows(1))
+    (save("work/sweep/0", rows(2)) / "meta.yaml").write_text("seed: 0")
+    for key in (1, 2):
+        save(f"work/key={key}", rows(2 + key))
+    shutil.make_archive("work", "zip", "work")
+    assert names("work") == names("zip://::work.zip") == ["_runs/a", "key=1", "key=2", "sweep/0"]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 from . import registry
-from .contract import Exporter
+from .contract import Exporter, Item
 from .errors import UsageError
 from .locations import open_source
 from .model import KeyOptions, Report, Run
@@ -158,8 +158,8 @@ def verify(source: Sources, to: Destinations, **options: Unpack[VerifyOptions]) 
     return _uninterrupted(execute(source, to, options, verify=True))
 
 
-def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[tuple[str, Run | Exception]]:
-    """Each run, or the error in its place, with the label of where it is."""
+def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[tuple[Item, Run | Exception]]:
+    """Each run, or the error in its place, with the item that it came from."""
     options = settle_options(given, ReadOptions.__annotations__)
     nothing = True
     with closing(_engine(source, None, options)) as engine:
@@ -168,12 +168,12 @@ def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[tuple[str, 
             for loaded in (part for parts in (failures, results) for part in parts):
                 for run in loaded.runs:
                     nothing = False
-                    yield loaded.task.item.label, select(run, options.key_options)
+                    yield loaded.task.item, select(run, options.key_options)
                 if isinstance(loaded.error, UsageError):
                     raise loaded.error
                 if loaded.error:
                     nothing = False
-                    yield loaded.task.item.label, loaded.error
+                    yield loaded.task.item, loaded.error
     if nothing:
         raise _nothing_matches()
 

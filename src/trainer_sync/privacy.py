@@ -11,8 +11,9 @@ _SECRET_NAME = re.compile(
 )
 # These name a column or a metric, and people compare runs by them.
 _HARMLESS_NAME = re.compile(
-    r"(?:^|_)(?:text|label|metric|input|output|target|prompt|answer|image|sort|column|monitor)_key$|(?:^|_)per_token$"
+    r"(?:^|_)(?:text|label|metric|input|output|target|prompt|answer|image|sort|column|monitor)_key$"
 )
+_SETTING = re.compile(r"True|False|-?\d{1,5}(\.\d+)?")  # as in add_bos_token or max_token
 _SECRET_VALUE = re.compile(
     r"\bhf_[A-Za-z0-9]{30,}|\bsk-[\w-]{32,}|\bgh[pousr]_[A-Za-z0-9]{30,}|\bAKIA[A-Z0-9]{16}\b|\bwandb_v1_\w{30,}"
 )
@@ -41,13 +42,19 @@ def scrub(text: str) -> str:
     return _ASSIGNMENT.sub(hide, _URL_LOGIN.sub("***@", _SECRET_VALUE.sub("***", text)))
 
 
+def scrub_url(url: str) -> str:
+    """A URL without its login and secret query values. Its path stays: `key=1/` and `key=2/` are two folders."""
+    address, mark, query = _URL_LOGIN.sub("***@", url).partition("?")
+    return address + mark + scrub(query)
+
+
 def mask(values: Mapping[str, Any]) -> dict[str, Any]:
     """Params or tags with each secret replaced as the Trainer does it: `hub_token` becomes `<HUB_TOKEN>`."""
     return {name: mask_value(name, value) for name, value in values.items()}
 
 
 def mask_value(name: str, value: Any) -> Any:
-    if _is_secret(name) and not isinstance(value, bool) and value not in ("True", "False"):
+    if _is_secret(name) and not (_SETTING.fullmatch(str(value)) and "pass" not in name.lower()):
         return f"<{name.upper()}>"
     if isinstance(value, dict):
         return mask(value)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from .errors import PermanentError, UsageError, brief, missing_extra
-from .privacy import scrub
+from .privacy import scrub_url
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
 _NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
@@ -209,7 +209,7 @@ class _Remote(Place):
         self._fs, self._path, self._pattern, self._info = filesystem, path, pattern, info
 
     def __str__(self) -> str:
-        return scrub(self._path.join(self._pattern))
+        return scrub_url(self._path.join(self._pattern))
 
     @property
     def name(self) -> str:
@@ -224,7 +224,7 @@ class _Remote(Place):
         head, tail = self._pattern
         if tail and "://" not in tail:
             tail = "::" + os.path.realpath(tail[2:])
-        return scrub(head + self._path + tail)
+        return scrub_url(head + self._path + tail)
 
     def __truediv__(self, name: str) -> Place:
         return _Remote(self._fs, f"{self._path}/{name}" if self._path else name, self._pattern)
@@ -291,10 +291,10 @@ def place(target: str | os.PathLike[str]) -> Place:
         needed = next((scheme for scheme in _EXTRAS if f"{scheme}://" in text), None)
         if needed:
             raise missing_extra(f"{needed}://", _EXTRAS[needed]) from error
-        raise UsageError(f"{scrub(text)}: {brief(error)}.") from error
+        raise UsageError(f"{scrub_url(text)}: {brief(error)}.") from error
     except Exception as error:
         form = " The form is zip://FOLDER::ARCHIVE.zip." if protocol == "zip" else ""
-        raise UsageError(f"{scrub(text)} cannot be opened: {brief(error)}.{form}") from error
+        raise UsageError(f"{scrub_url(text)} cannot be opened: {brief(error)}.{form}") from error
     head = "" if "://" in path_there else f"{protocol}://"
     return _Remote(filesystem, path_there.rstrip("/"), (head, chained + rest))
 

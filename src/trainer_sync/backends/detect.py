@@ -1,6 +1,8 @@
 """Tells from file names, and from a database's header, which kinds of runs a bare path holds."""
 
+import re
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
 from ..storage import Listing, Place
@@ -8,6 +10,7 @@ from ..storage import Listing, Place
 _PREFERENCE = ("trainer", "parquet", "wandb-offline", "mlflow", "tensorboard")
 STATE_FILES = ("trainer_state.json", "log_history.json")
 ARCHIVE_RUNS = "_runs"
+_ARCHIVED_RUN = re.compile(r"[0-9a-f]{16}\.json")
 PUSHED_MARKER = "trainer-sync.json"
 """Lies beside the event files that trainer-sync wrote."""
 
@@ -25,10 +28,24 @@ def _is_database(file: Place) -> bool:
         return False
 
 
-def _is_file_store(folder: Place, found: Listing) -> bool:
-    return any(name.isdecimal() and (child / "meta.yaml").is_file() for name, child in found.folders.items()) or (
-        folder.name == "mlruns" and any((child / "meta.yaml").is_file() for child in found.folders.values())
-    )
+def _is_experiment(folder: Place) -> bool:
+    try:
+        with (folder / "meta.yaml").open() as meta:
+            return b"artifact_location" in meta.read(4096)
+    except OSError:
+        return False
+
+
+def store_in(folder: Place, found: Listing) -> str | None:
+    """The kind of store that the folder is, if any. A state below it is a run's copied file, not a run."""
+    if PUSHED_MARKER in found.files:
+        return "tensorboard"
+    if folder.name.startswith(("run-", "offline-run-")) and any(name.endswith(".wandb") for name in found.files):
+        return "wandb-offline"
+    if ARCHIVE_RUNS in found.folders and any(map(_ARCHIVED_RUN.fullmatch, found.folders[ARCHIVE_RUNS].listing().files)):
+        return "parquet"
+    numbered = (child for name, child in found.folders.items() if name.isdecimal())
+    return "mlflow" if any(map(_is_experiment, islice(numbered, 3))) else None
 
 
 def kinds_in(root: Place, skip: Collection[Path], notes: list[str]) -> dict[str, list[Place | None]]:
@@ -43,12 +60,12 @@ def kinds_in(root: Place, skip: Collection[Path], notes: list[str]) -> dict[str,
     for _, folder, found in root.walk(skip, notes):
         if any(name in found.files for name in STATE_FILES):
             kinds["trainer"] = [None]
-        if ARCHIVE_RUNS in found.folders:
-            kinds.setdefault("parquet", []).append(folder)
+        if store := store_in(folder, found):
             found.folders.clear()
-        elif _is_file_store(folder, found):
-            kinds.setdefault("mlflow", []).append(folder)
-            found.folders.clear()
+            if store in ("parquet", "mlflow"):
+                kinds.setdefault(store, []).append(folder)
+            else:
+                kinds[store] = [None]
         for name, file in found.files.items():
             if name.endswith(".wandb"):
                 kinds["wandb-offline"] = [None]

@@ -24,7 +24,7 @@ def parse(data: bytes | str, where: object) -> dict[str, Any]:
         stored: dict[str, Any] = json.loads(data)
         version = int(stored["version"])
     except (ValueError, KeyError, TypeError) as error:
-        raise PermanentError(f"{where} is damaged. Delete that run, and push it again.") from error
+        raise PermanentError(f"{where} is damaged. Delete that run there, and push it again.") from error
     if version > VERSION:
         raise PermanentError(f"{where} was written by a newer trainer-sync. Upgrade to read it.")
     return stored

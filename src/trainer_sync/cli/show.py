@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from ..contract import Item
 from ..errors import UsageError
 from ..model import Metric, Run, listed
 from ..privacy import scrub
@@ -53,16 +54,16 @@ def _plotted(run: Run, globs: tuple[str, ...]) -> list[str]:
     return [name for name in run.history.series if matches(name, globs)]
 
 
-def show_runs(runs: Iterable[tuple[str, Run | Exception]], plot: tuple[str, ...], axis: str, *, as_json: bool) -> int:
+def show_runs(runs: Iterable[tuple[Item, Run | Exception]], plot: tuple[str, ...], axis: str, *, as_json: bool) -> int:
     """Print, and return the exit status. Only the first run stays in memory."""
     summaries, failures, lines = [], [], []
     first = None
-    for source, run in runs:
+    for item, run in runs:
         if isinstance(run, Exception):
-            failures.append({"name": source, "source": source, "error": scrub(str(run))})
+            failures.append({"name": item.name, "source": item.label, "error": scrub(str(run))})
             continue
         first = first or run
-        summaries.append(summarize(run, source))
+        summaries.append(summarize(run, item))
         lines += [charts.line(run, name, axis) for name in _plotted(run, plot)]
     for failure in failures:
         say(f"Error: {failure['error']}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..contract import Item
 from ..model import Floats, Run
 
 _LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|(^|[/_])(ppl|wer|cer|mse|rmse|mae|nll|runtime)$", re.IGNORECASE)
@@ -33,7 +34,7 @@ def _last(run: Run, *names: str) -> float | None:
     return next((float(run.history.series[name].values[-1]) for name in names if name in run.history.series), None)
 
 
-def summarize(run: Run, source: str) -> dict[str, Any]:
+def summarize(run: Run, item: Item) -> dict[str, Any]:
     metrics = []
     for metric, (name, (_, values)) in zip(run.metrics, run.history.series.items(), strict=True):
         numbers = values[~np.isnan(values)]
@@ -54,8 +55,8 @@ def summarize(run: Run, source: str) -> dict[str, Any]:
     best = run.tags.get("trainer.best_metric", "")
     return {
         "name": run.name,
-        "source": source,
-        "id": run.id and run.id.partition(":")[2],
+        "source": item.label,
+        "id": item.id,
         "project": run.project,
         "status": run.status,
         "progress": run.tags.get("trainer.progress", str(run.history.last_step)),

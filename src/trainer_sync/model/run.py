@@ -28,7 +28,7 @@ class Run(BaseModel):
     id: str | None = None
     """`tracker:id`, if the source gives its runs ids. Without one, a run is known by its first record."""
     origin: str | None = None
-    """Where a run without an id lives, such as its resolved folder. Only a hash of it is stored."""
+    """Where the run lives, such as its resolved folder; by default its id. Only a hash of it is stored."""
     trainer: bool = False
     """A Hugging Face Trainer wrote the run, so its names begin with a split."""
     status: Status = "finished"

@@ -1,31 +1,15 @@
 """One destination during one push: its listings, its locks, and which held runs are spoken for."""
 
 import threading
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from ..contract import Exporter, Held, Item, Source
+from ..contract import Exporter, Held
 from ..errors import TrainerSyncError
 from ..model import Run
 from .catalog import Catalog
-from .identity import Identity
 from .locks import Turns
 from .matching import Claim
 from .retry import persist
-from .timeline import restore
-
-
-@dataclass
-class Subject:
-    """A source run on its way to the destinations."""
-
-    run: Run
-    identity: Identity
-    source: Source
-    item: Item
-    has_siblings: bool = False
-    waiting_origins: Collection[str] = ()
-    """The origins of this push, until each has had its turn."""
 
 
 class Destination:
@@ -100,6 +84,3 @@ class Destination:
             if not self._checked:
                 exporter.check()
                 self._checked = True
-
-    def read(self, exporter: Exporter, held: Held) -> Run:
-        return restore(exporter.read(held.id), keep_score_points=True)

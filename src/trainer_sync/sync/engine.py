@@ -10,7 +10,7 @@ from ..contract import Exporter, Source
 from ..errors import TrainerSyncError, UsageError, explain
 from ..model import Report, RunReport, digest
 from ..privacy import scrub
-from .destination import Destination, Subject
+from .destination import Destination
 from .identity import Identity
 from .lanes import Lanes
 from .matching import NotYet
@@ -19,6 +19,7 @@ from .params import json_safe
 from .pool import load_in_pool, worker_count
 from .push import Push
 from .reading import Loaded, Task, discover, load
+from .transfer import Subject, Transfer
 from .verify import verify
 
 log = logging.getLogger("trainer_sync")
@@ -193,9 +194,9 @@ class Engine:
             if not (len(run.history) or run.params or run.scores or run.texts or run.has_children):
                 entry.outcome, entry.notes = "skipped", [*run.notes, "it has no history, params, scores or children"]
             elif self.options.verify:
-                verify(subject, destination, exporter, self.options, entry)
+                verify(Transfer(subject, destination, exporter, self.options, entry))
             else:
-                Push(subject, destination, exporter, self.options, entry, on_points)()
+                Push(Transfer(subject, destination, exporter, self.options, entry), on_points)()
         except (NotYet, UsageError):
             raise
         except Exception as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..contract import Held
 from ..errors import PermanentError, TrainerSyncError
-from ..model import KeyOptions, Manifest, Run
+from ..model import KeyOptions, Manifest, Run, counted, listed
 from .catalog import Catalog
 from .diff import Diff, compare
 from .identity import Identity
@@ -47,6 +47,16 @@ class Match:
     diverged: Candidate | None = None
     """Without `found`: the closest run that the source was pushed to before, and that now disagrees with it."""
     twins: list[str] = field(default_factory=list)
+
+    def notes(self) -> list[str]:
+        diff, notes = self.found.diff if self.found else Diff(), []
+        if diff.ahead:
+            notes.append("the destination goes on further than this source")
+        if diff.superseded:
+            notes.append(f"{counted(diff.superseded, 'point')} of an ending left out: training has gone on")
+        if self.twins:
+            notes.append(f"the destination has this run twice or more; you may delete {listed(self.twins)}")
+        return notes
 
 
 class NotYet(TrainerSyncError):
@@ -164,4 +174,8 @@ class Matcher:
 
 def _twins(found: Candidate, other: Manifest) -> bool:
     ours = found.manifest
-    return (other.origin, other.options, other.history) == (ours.origin, ours.options, ours.history)
+    return bool(ours.history) and (other.origin, other.options, other.history) == (
+        ours.origin,
+        ours.options,
+        ours.history,
+    )

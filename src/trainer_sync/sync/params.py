@@ -62,3 +62,7 @@ def compare_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[di
     """The params that the destination lacks, and the names of those for which it has another value."""
     missing = {name: value for name, value in ours.items() if name not in held and value != {}}
     return missing, [name for name, value in ours.items() if name in held and not _same(value, held[name])]
+
+
+def kept_params_note(names: list[str]) -> str:
+    return f"{counted(len(names), 'param')} changed, and the first value is kept: {listed(names)}"

@@ -10,8 +10,10 @@ from .diff import to_send
 from .identity import Identity
 from .matching import Candidate
 from .naming import metric_names, wanted_name
-from .params import compare_params, stored_params, stored_tags
+from .params import compare_params, kept_params_note, stored_params, stored_tags
 from .timeline import rising, schedule, with_scores
+
+STATUS_TAG = "trainer-sync.status"
 
 
 @dataclass
@@ -118,12 +120,12 @@ def plan(run: Run, identity: Identity, options: KeyOptions, limits: Limits, foun
     if found:
         params, changed = compare_params(params, found.stored.params) if found.stored else ({}, kept)
         if changed:
-            notes.append(f"{counted(len(changed), 'param')} changed, and the first value is kept: {listed(changed)}")
+            notes.append(kept_params_note(changed))
         kept = sorted({*kept, *changed})
 
     tags = {} if found and found.diff.ahead else stored_tags(run, limits, notes)
     if run.trainer or status != "finished" or before.status != "finished":
-        tags["trainer-sync.status"] = status
+        tags[STATUS_TAG] = status
     hashes, had = _tag_hashes(tags), set(before.tags.split())
     replaced = {entry[:4] for entry in hashes}
 

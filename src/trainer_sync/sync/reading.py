@@ -138,12 +138,16 @@ def prepare(run: Run, item: Item, options: Options) -> Run:
     if run.texts:
         names = listed(dict.fromkeys(text.name for text in run.texts))
         notes.append(f"{counted(len(run.texts), 'list or text value')} cannot be part of a curve: {names}")
+    plain = json_safe(run.params)
+    params = mask(plain)
+    if masked := [name for name, value in plain.items() if value is not None and value != params[name]]:
+        notes.append(f"{counted(len(masked), 'param')} masked as secret: {listed(masked)}")
     run = run.but(
         history=history,
         start_ms=start,
         end_ms=end,
         status="running" if options.watching and run.status == "incomplete" and not run.id else run.status,
-        params=mask(json_safe(run.params)),
+        params=params,
         arguments=mask(json_safe(run.arguments)),
         tags=mask(json_safe(run.tags | options.tags)),
         texts=[Text(step, name, mask_value(name, value)) for step, name, value in run.texts],

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..contract import Exporter
-from ..model import Outcome, Run, RunReport, counted, listed
-from .destination import Destination, Subject
+from ..contract import Limits
+from ..model import Outcome, Run, counted, listed
 from .diff import Curve, Diff, compare
 from .files import files_to_copy
-from .matching import Claim, Matcher
-from .options import Options
-from .params import compare_params, stored_params
+from .matching import Candidate
+from .params import compare_params, kept_params_note, stored_params
 from .plan import count_points, forced_changes
 from .retry import persist
 from .selection import as_flags, select
+from .transfer import Transfer
 
 _MOST_LINES = 50
 
@@ -81,67 +80,55 @@ def _differences(run: Run, held: Run, diff: Diff) -> Iterator[str]:
         yield f"final score {name}: " + ("missing" if theirs_score is None else f"{theirs_score!r}, not {value!r}")
 
 
-def verify(subject: Subject, destination: Destination, exporter: Exporter, options: Options, entry: RunReport) -> None:
-    project = exporter.project(options.project, subject.run.project)
-    destination.open(exporter, project)
+def _param_differences(run: Run, found: Candidate, limits: Limits, notes: list[str]) -> Iterator[str]:
+    assert found.stored is not None
+    lacking, changed = compare_params(stored_params(run, limits, notes), found.stored.params)
+    if kept := [name for name in changed if name in found.manifest.kept_params or found.diff.ahead]:
+        notes.append(kept_params_note(kept))
+    for kind, names in (("missing", list(lacking)), ("different", [name for name in changed if name not in kept])):
+        if names:
+            yield f"{counted(len(names), f'{kind} param')}: {listed(names)}"
 
+
+def _problems(transfer: Transfer, notes: list[str]) -> list[str] | None:
+    """What differs, or None if the destination lacks the run."""
+    subject, exporter, run = transfer.subject, transfer.exporter, transfer.run
+    catalog = transfer.destination.listed(transfer.project)
+    if original := transfer.original(catalog):
+        transfer.report_run(original.id)
+        stored = transfer.read(original)
+        return list(_differences(run, stored, compare(run, stored)))
+    match = transfer.match(catalog)
+    found = match.found or match.diverged
+    if found is None or found.stored is None or (not match.found and found.held.id in transfer.destination.claims):
+        return None
+    if match.found:
+        transfer.claim(found.held.id)
+    transfer.report_run(found.held.id)
+    if (used := found.manifest.options) != transfer.options.key_options:
+        notes.append(f"compared under the options that it was pushed with: {as_flags(used)}")
+        run = select(subject.run, used)
+        transfer.entry.points = count_points(run, exporter.limits)
+
+    problems = [*_differences(run, found.stored, found.diff), *_param_differences(run, found, exporter.limits, notes)]
+    has_files = transfer.options.files and exporter.limits.files
+    if has_files and (files := files_to_copy(subject.source, subject.item, exporter.files(found.held.id), notes)):
+        problems.append(f"{counted(len(files), 'file')} missing or of another size: {listed(files)}")
+    notes += [f"forced by the tracker: {note}" for note in forced_changes(run, exporter.limits)]
+    notes += found.stored.notes + match.notes()
+    return problems
+
+
+def verify(transfer: Transfer) -> None:
     def attempt() -> Outcome:
-        identity, run = subject.identity, select(subject.run, options.key_options)
-        entry.points, notes = count_points(run, exporter.limits), list(run.notes)
-        entry.notes = notes
-        catalog = destination.listed(project)
-        if original := catalog.original(identity.fingerprint):
-            held, stored, kept = original, destination.read(exporter, original), ()
-            diff = compare(run, stored)
-        else:
-            match = Matcher(
-                subject.run,
-                identity,
-                options.key_options,
-                lambda held: destination.read(exporter, held),
-                destination.claims,
-                subject.waiting_origins,
-                trust_manifests=False,
-            ).match(catalog)
-            closest = match.diverged
-            if closest and closest.held.id in destination.claims:
-                closest = None
-            found = match.found or closest
-            if found is None or found.stored is None:
-                return "missing"
-            held, stored, diff, kept = found.held, found.stored, found.diff, found.manifest.kept_params  # type: ignore[assignment]
-            if (used := found.manifest.options) != options.key_options:
-                notes.append(f"compared under the options that it was pushed with: {as_flags(used)}")
-                run = select(subject.run, used)
-                entry.points = count_points(run, exporter.limits)
-            if match.found:
-                destination.claims.setdefault(held.id, Claim(subject.item.label, identity.history, identity.ending))
-            if match.twins:
-                notes.append(f"the destination has this run twice or more; you may delete {listed(match.twins)}")
-        entry.run_id, entry.url = held.id, exporter.url(project, held.id)
-
-        problems = list(_differences(run, stored, diff))
-        if not original:
-            lacking, changed = compare_params(stored_params(run, exporter.limits, notes), stored.params)
-            if excused := [name for name in changed if name in kept or diff.ahead]:
-                notes.append(
-                    f"{counted(len(excused), 'param')} changed, and the first value is kept: {listed(excused)}"
-                )
-            for kind, names in (("missing", list(lacking)), ("different", [n for n in changed if n not in excused])):
-                if names:
-                    problems.append(f"{counted(len(names), f'{kind} param')}: {listed(names)}")
-        has_files = options.files and exporter.limits.files
-        if has_files and (files := files_to_copy(subject.source, subject.item, exporter.files(held.id), notes)):
-            problems.append(f"{counted(len(files), 'file')} missing or of another size: {listed(files)}")
-        notes += [f"forced by the tracker: {note}" for note in forced_changes(run, exporter.limits)]
-        notes += stored.notes if stored.manifest else []
-        if diff.ahead and not diff.conflicts:
-            notes.append("the destination goes on further than this source")
-        if diff.superseded:
-            notes.append(f"{counted(diff.superseded, 'point')} of an ending left out: training has gone on")
+        notes = list(transfer.run.notes)
+        problems = _problems(transfer, notes)
+        if problems is None:
+            return "missing"
         if len(problems) > _MOST_LINES:
             problems[_MOST_LINES:] = [f"and {counted(len(problems) - _MOST_LINES, 'more difference')}"]
-        entry.notes = problems + notes
+        transfer.entry.notes = problems + notes
         return "different" if problems else "identical"
 
-    entry.outcome = persist(attempt, exporter.location)
+    transfer.destination.open(transfer.exporter, transfer.project)
+    transfer.entry.outcome = persist(attempt, transfer.exporter.location)

@@ -12,7 +12,7 @@ import numpy as np
 import sqlalchemy as sql
 
 from ...errors import PermanentError, UsageError, missing_extra
-from ...privacy import scrub
+from ...privacy import scrub_url
 from . import schema, sdk
 from .artifacts import artifacts_at
 from .bulk import BulkWriter
@@ -46,7 +46,7 @@ class DatabaseStore(Store):
     kind = "database"
 
     def __init__(self, uri: str, *, as_source: bool) -> None:
-        self.location = self.address = scrub(uri)
+        self.location = self.address = scrub_url(uri)
         try:
             self._url = sql.make_url(uri)
         except (sql.exc.ArgumentError, ValueError):

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from ...contract import Exporter, Held, Limits
@@ -39,6 +40,8 @@ class MlflowExporter(Exporter):
             self.limits = replace(_LIMITS, batch_points=40_000, writers=2)
             return
         self.view = f"mlflow server --backend-store-uri {shlex.quote(store.location)}"
+        if find_spec("flask") is None:  # mlflow-skinny has no server
+            self.view += "  # after: pip install mlflow"
         if store.kind == "folder":
             self.limits = replace(
                 _LIMITS, names_are_files=True, infinities=True, negative_zero=True, batch_points=20_000

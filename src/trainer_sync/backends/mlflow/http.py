@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from ...errors import PermanentError, TemporaryError, brief
-from ...privacy import scrub
+from ...privacy import scrub_url
 from . import sdk
 
 _CONNECT_SECONDS = 4
@@ -27,7 +27,7 @@ def _root_cause(error: BaseException) -> BaseException:
 
 class Connection:
     def __init__(self, uri: str) -> None:
-        self._uri, self.shown = uri, scrub(uri)
+        self._uri, self.shown = uri, scrub_url(uri)
         self._store: Any = None
         self._answered = False
 

@@ -57,6 +57,8 @@ class TensorBoardExporter(Exporter):
     def check(self) -> None:
         if self._root.is_file():
             raise PermanentError(f"{self._root} is a file. Name a folder, as in tensorboard:DIR.")
+        if (self._root / PUSHED_MARKER).is_file():
+            raise PermanentError(f"{self._root} is one run's folder. Name the log directory above it.")
 
     def find(self, project: str | None) -> Iterator[Held]:
         self.check()
@@ -64,10 +66,7 @@ class TensorBoardExporter(Exporter):
             if folder.marker is None:
                 yield Held(folder.name, folder.name, None, folder.id)
                 continue
-            try:
-                stored = self._stored(folder.name)
-            except (PermanentError, FileNotFoundError):  # damaged, or the log directory is itself a run
-                continue
+            stored = metadata.read(folder.marker)
             sizes = {file.name: file.stat().size for _, file in folder.files}
             yield Held(folder.name, stored["name"], metadata.manifest_in(stored), None, sizes != stored["event_files"])
 

@@ -32,9 +32,15 @@ class LogFolder:
 
     @property
     def id(self) -> str | None:
-        """An event file's name has its time, host and process, so the first one outlasts a move of the folder."""
-        first = min((file.name for _, file in self.files), default=None)
-        return first and f"tensorboard:{first}"
+        """The first file's name and its first event's time, which outlast a move of the folder.
+
+        The name alone would not do: tensorboardX gives the same one to every file opened in a second.
+        """
+        if not self.files:
+            return None
+        first = min((file for _, file in self.files), key=lambda file: file.name)
+        with first.open() as stream:
+            return f"tensorboard:{first.name}:{stream.read(21)[13:].hex()}"
 
 
 def _event_files(found: Listing) -> list[Place]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ...contract import Scope
 from ...storage import Listing, Place
-from ..detect import PUSHED_MARKER, STATE_FILES, is_event_file
+from ..detect import PUSHED_MARKER, STATE_FILES, is_event_file, store_in
 
 _CHECKPOINT = re.compile(r"checkpoint-\d+|last-checkpoint")
 _SIDE_FILES = ("training_args.bin", "config.json", "adapter_config.json")
@@ -91,6 +91,8 @@ def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
         yield direct
         return
     for parts, folder, found in root.walk(scope.skip, scope.notes):
+        if store_in(folder, found):
+            found.folders.clear()
         snapshots = [_snapshot(found, None)]
         for name, child in list(found.folders.items()):
             if name.startswith("tmp-checkpoint-"):

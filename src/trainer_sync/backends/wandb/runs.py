@@ -182,6 +182,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
         name=facts.name or facts.id,
         project=facts.project,
         id=f"wandb:{facts.id}",
+        origin=f"wandb:{facts.project}/{facts.id}",
         trainer=trainer,
         status=facts.status,
         start_ms=facts.start_ms,

@@ -1,0 +1,64 @@
+"""The manual's commands work, its links lead somewhere, and its command reference is current."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import trainer_sync
+from tests.support import ROOT, awkward, cli, save
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return [(language, code) for language, code in found if language in languages]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name)
+def test_the_commands_of_a_page_work(page, standin, request):
+    shutil.copytree(ROOT / "examples/run", "examples/run")
+    for scenario in ("paced", "diverged", "basic"):
+        shutil.copytree(ROOT / "tests/data/live" / scenario / "output", f"outputs/{scenario}")
+    shutil.make_archive("outputs", "zip", "outputs")
+    shutil.copytree(ROOT / "tests/data/releases/mlflow-2.22.5/mlruns", "mlruns")
+    (save("scratch", awkward()) / "trainer_state.json").rename("pasted.json")
+    if "old-project" in page.read_text(encoding="utf-8"):
+        assert trainer_sync.push(ROOT / "tests/data/releases/wandb-0.22.3", "wandb:old-project").ok
+
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in blocks(page, "sh", "python"):
+        if "localhost:5000" in code:
+            code = code.replace("http://localhost:5000", request.getfixturevalue("mlflow_url"))
+        command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"
+
+
+def test_commands_that_cannot_run_here_use_real_options_and_targets():
+    lines = [line for page in PAGES for _, code in blocks(page, "bash") for line in code.splitlines()]
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith(("trainer-sync ", "make "))]
+    assert len(commands) > 8
+    helps = {verb: cli(verb, "--help").stdout for verb in ("push", "plugins")}
+    for program, verb, *words in commands:
+        if program == "make":
+            assert f"\n{verb}:" in (ROOT / "Makefile").read_text()
+        else:
+            assert all(word in helps[verb] for word in words if word.startswith("--"))
+
+
+def test_links_lead_to_files():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))]
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert {page.name for page in PAGES[1:]} <= {Path(link).name for page, link in links if page == PAGES[0]}
+
+
+def test_the_command_reference_is_current():
+    made = subprocess.run([sys.executable, ROOT / "docs/make_reference.py"], capture_output=True, text=True, check=True)
+    assert made.stdout.split() == (ROOT / "docs/commands.md").read_text(encoding="utf-8").split(), "run `make docs`"
