@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import trainer_sync
-from integration_tests.trackers import Mlflow, TensorBoard, Wandb, WandbOffline, unsigned
-from tests.support import awkward, cli, curves_of, log_history, outcomes, save, snapshot, tidy
+from integration_tests.trackers import Mlflow, TensorBoard, Wandb, WandbOffline
+from tests.support import awkward, cli, curves_of, log_history, outcomes, save, snapshot, tidy, unsigned
 
 SCENARIOS = ["basic", "basic_v4", "diverged", "sft_lora"]
 

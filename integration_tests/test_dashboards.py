@@ -85,9 +85,14 @@ def test_mlflow_shows_the_sections_curves_and_params_and_plots_against_the_epoch
     card.get_by_test_id("experiment-view-compare-runs-card-menu").click()
     page.get_by_role("menuitem", name="Configure").click()
     dialog = page.get_by_role("dialog")
-    dialog.get_by_text("Metric", exact=True).first.click(position={"x": 5, "y": 5})
+    dialog.get_by_role("radio", name="Metric").check()
     dialog.get_by_role("radiogroup").first.get_by_role("combobox").click()
-    page.get_by_text("train/epoch", exact=True).last.click()
+    for _ in range(20):  # the list draws only the rows in view
+        if page.locator("[class*=option-active]").inner_text() == "train/epoch":
+            break
+        page.keyboard.press("ArrowDown")
+        page.wait_for_timeout(100)
+    page.keyboard.press("Enter")
     expect(dialog.locator(".xtitle")).to_have_text("train/epoch")
     # Four evaluations, the last at epoch 5.7 and step 40.
     expect(dialog.locator(".js-plotly-plot .point")).to_have_count(4)

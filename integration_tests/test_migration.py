@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import trainer_sync
-from integration_tests.trackers import Mlflow, Wandb, unsigned
+from integration_tests.trackers import Mlflow, Wandb
 from tests.support import (
     ROOT,
     awkward,
@@ -26,6 +26,7 @@ from tests.support import (
     save,
     snapshot,
     spelled,
+    unsigned,
 )
 
 KINDS = ["tensorboard", "sqlite", "mlruns", "server", "wandb", "wandb-offline", "parquet"]
@@ -257,3 +258,15 @@ def test_memory_is_bounded_by_the_largest_run_and_not_by_the_project():
 
     peak(1)
     assert peak(20) < 1.5 * peak(2)
+
+
+def test_params_that_mlflow_has_flattened_or_made_text_are_the_same_params(new_tracker):
+    side = {"adapter_config.json": {"r": 8, "pattern": {}}, "config.json": {"id2label": {"0": "no"}, "rope": {"a": 1}}}
+    mlflow = new_tracker("sqlite")
+    trainer_sync.push(save("out", rows(3), side=side), [mlflow.to, "tensorboard:direct"])
+    trainer_sync.push(mlflow.to, "tensorboard:hopped")
+    for source, board in (("out", "tensorboard:hopped"), (mlflow.to, "tensorboard:direct")):
+        assert outcomes(trainer_sync.verify(source, board)) + outcomes(trainer_sync.push(source, board)) == [
+            "identical",
+            "unchanged",
+        ]

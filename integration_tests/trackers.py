@@ -174,8 +174,3 @@ class Parquet:
     def delete(self, run):
         (self.folder / "_runs" / f"{run.raw['run_id']}.json").unlink()
         shutil.rmtree(self.folder / "points" / run.raw["run_id"])
-
-
-def unsigned(curves):
-    """MLflow and W&B store -0.0 as 0.0."""
-    return {name: [(step, "0.0" if v == "-0.0" else v) for step, v in points] for name, points in curves.items()}

@@ -99,3 +99,8 @@ def cli(*arguments, env=None, **options):
 def snapshot(folder):
     """Every file below a folder, with its content."""
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def unsigned(curves):
+    """MLflow and W&B store -0.0 as 0.0."""
+    return {name: [(step, "0.0" if v == "-0.0" else v) for step, v in points] for name, points in curves.items()}

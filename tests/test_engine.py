@@ -292,3 +292,25 @@ def test_several_workers_give_the_same_report_as_one(tracker):
 def test_a_small_push_starts_no_pool(tracker, monkeypatch):
     monkeypatch.setattr("trainer_sync.sync.engine.load_in_pool", lambda *_: pytest.fail("a pool was started"))
     assert len(outcomes(tracker.push(*(save(f"run{at}", rows(1, seed=at)) for at in range(5)), jobs=None))) == 5
+
+
+def test_the_notes_say_when_a_run_came_from_elsewhere_or_keeps_an_old_ending(tracker):
+    tracker.push(save("here", [*rows(12), closing(12)], side={"test_results.json": {"test_f1": 0.5}}))
+    assert "earlier ending" not in notes(tracker.verify("here"))
+    said = notes(tracker.push(save("there", rows(20))))
+    assert "recognised by its content as the run here" in said
+    assert "also keeps 4 points of an earlier ending" in notes(tracker.verify("there"))
+    assert "other runs from the same folder are left as they are: here" in notes(
+        tracker.push(save("there", rows(2, seed=1)))
+    )
+
+
+def test_a_trainer_key_in_include_is_refused_before_a_useless_run_is_made(tracker):
+    with pytest.raises(UsageError, match="Did you mean train/loss"):
+        tracker.push(save("out", rows(2)), include="loss")
+    assert not tracker.runs
+
+
+def test_bad_usage_that_shows_only_after_a_write_fails_its_run_and_keeps_the_report(tracker):
+    report = tracker.push(save("a", rows(2)), save("b", rows(5, seed=1)), rename={"eval/loss": "train/loss"})
+    assert [entry.outcome for entry in report.runs] == ["created", "failed"]

@@ -220,3 +220,10 @@ def test_folders_that_only_look_like_a_store_or_a_secret_are_searched():
         save(f"work/key={key}", rows(2 + key))
     shutil.make_archive("work", "zip", "work")
     assert names("work") == names("zip://::work.zip") == ["_runs/a", "key=1", "key=2", "sweep/0"]
+
+
+def test_results_files_that_disagree_with_each_other_are_noted():
+    side = {"all_results.json": {"eval_acc": 0.7}, "eval_results.json": {"eval_acc": 0.5}}
+    [run] = trainer_sync.read(save("out", rows(2), side=side))
+    assert run.scores == {"eval/acc": 0.5}
+    assert "eval/acc is 0.5 in eval_results.json, not 0.7" in run.notes[0]

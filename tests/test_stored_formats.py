@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 import trainer_sync
-from tests.support import ROOT, curves_in, log_history, outcomes, save
+from tests.support import ROOT, curves_in, log_history, outcomes, save, unsigned
 
 # Pushed from `run`, which has a renamed key, a list, an ending and a final score.
 STORES = ["tensorboard:board", "parquet:archive", "wandb-offline:offline", "mlflow:mlflow.db"]
@@ -20,7 +20,8 @@ def unpacked(isolated):
 @pytest.mark.parametrize("store", STORES)
 def test_a_stored_run_opens_whole_and_is_known_by_its_manifest_alone(store, monkeypatch):
     [source], [stored] = trainer_sync.read("run"), trainer_sync.read(store)
-    assert (curves_in(stored), stored.scores, stored.texts) == (curves_in(source), source.scores, source.texts)
+    assert unsigned(curves_in(stored)) == unsigned(curves_in(source))
+    assert (stored.scores, stored.texts) == (source.scores, source.texts)
     assert outcomes(trainer_sync.verify("run", store)) == ["identical"]
     monkeypatch.setattr("trainer_sync.sync.transfer.Transfer.read", lambda *_: pytest.fail("a digest has changed"))
     assert outcomes(trainer_sync.push("run", store)) == ["unchanged"]

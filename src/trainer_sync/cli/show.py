@@ -21,8 +21,14 @@ def _number(value: float | None) -> str:
 def _overview(summaries: list[dict[str, Any]]) -> str:
     columns = ("train_loss", "eval_loss", "best_metric")
     rows = [(s["name"], s["status"], s["progress"], *(_number(s[name]) for name in columns)) for s in summaries]
+    header: tuple[str, ...] = ("name", "status", "progress", "train loss", "eval loss", "best metric")
+    if len({s["name"] for s in summaries}) < len(summaries):
+        header, rows = (
+            (*header, "where"),
+            [(*row, s["id"] or s["source"]) for row, s in zip(rows, summaries, strict=True)],
+        )
     notes = [printable(f"{s['name']}: {note}") for s in summaries for note in s["notes"] if "left out: " in note]
-    return "\n".join([table(("name", "status", "progress", "train loss", "eval loss", "best metric"), rows), *notes])
+    return "\n".join([table(header, rows), *notes])
 
 
 def _details(run: Run, summary: dict[str, Any]) -> str:

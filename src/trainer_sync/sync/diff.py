@@ -24,6 +24,8 @@ class Diff:
     """It has points that the source lacks, old endings aside."""
     superseded: int = 0
     """Points of an ending that the destination has trained past. Sent now, they would put its curves out of order."""
+    old_ending: int = 0
+    """Points of earlier endings that the destination has, and the source no longer does."""
 
     @property
     def equal(self) -> bool:
@@ -81,6 +83,10 @@ def compare(source: Run, held: Run) -> Diff:
                 absent[at] = pool[pair] < 0
         if absent.any():
             diff.absent[name] = absent
+        if len(theirs.ending) and name != source.history.epoch_key:
+            current = Counter(ours.pairs(ours.ending))
+            current_score = name in source.scores and _same_number(source.scores[name], held.scores.get(name))
+            diff.old_ending += (Counter(theirs.pairs(theirs.ending)) - current).total() - current_score
     diff.agreed = int((~ours_ending[:first_unheld]).sum())
     for name, value in source.scores.items():
         curve = held.history.curve(name)[1]

@@ -51,6 +51,7 @@ class Engine:
         self.running: set[str] = set()
         """The labels of the items whose runs were last pushed as running."""
         self._stopping = threading.Event()
+        self._has_written = False
         for source in self.sources:
             for exporter in (destination.exporter for destination in self.destinations):
                 same_folder = source.folder and exporter.folder and source.folder.resolve() == exporter.folder.resolve()
@@ -171,12 +172,16 @@ class Engine:
 
     def report_unreadable(self, loaded: Loaded, report: Report) -> None:
         assert loaded.error is not None
-        if isinstance(loaded.error, UsageError) and not self.options.watching:
+        if self._ends_the_command(loaded.error) and not self.options.watching:
             raise loaded.error
         for destination in self.destinations:
             entry = self._entry(loaded.task.item.name, loaded.task, destination, report)
             entry.notes = list(loaded.task.notes)
             self._fail(entry, loaded.error)
+
+    def _ends_the_command(self, error: Exception) -> bool:
+        """Bad usage does, unless it shows only after a write, which the user must then hear of."""
+        return isinstance(error, UsageError) and not self._has_written
 
     def _fail(self, entry: RunReport, error: Exception) -> None:
         log.debug("%s failed", entry.name, exc_info=error)
@@ -197,10 +202,11 @@ class Engine:
                 verify(Transfer(subject, destination, exporter, self.options, entry))
             else:
                 Push(Transfer(subject, destination, exporter, self.options, entry), on_points)()
-        except (NotYet, UsageError):
-            raise
         except Exception as error:
+            if isinstance(error, NotYet) or self._ends_the_command(error):
+                raise
             self._fail(entry, error)
         else:
+            self._has_written |= entry.outcome in ("created", "extended", "forked") and not self.options.dry_run
             entry.notes = json_safe(entry.notes)
             self.observer.settled(entry)

@@ -52,6 +52,8 @@ class Match:
         diff, notes = self.found.diff if self.found else Diff(), []
         if diff.ahead:
             notes.append("the destination goes on further than this source")
+        if diff.old_ending > 0 and not diff.ahead:
+            notes.append(f"the destination also keeps {counted(diff.old_ending, 'point')} of an earlier ending")
         if diff.superseded:
             notes.append(f"{counted(diff.superseded, 'point')} of an ending left out: training has gone on")
         if self.twins:

@@ -49,19 +49,38 @@ def stored_tags(run: Run, limits: Limits, notes: list[str]) -> dict[str, str]:
     return _fitted(run.tags, limits, limits.max_tag_length, "tag", notes)
 
 
-def _same(ours: Any, theirs: Any) -> bool:
+def _same(name: str, ours: Any, theirs: Any) -> bool:
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return all(_same(ours.get(name, {}), theirs.get(name, {})) for name in ours.keys() | theirs.keys())
+        return all(_same(key, ours.get(key, {}), theirs.get(key, {})) for key in ours.keys() | theirs.keys())
     if isinstance(ours, int) and isinstance(theirs, float) and 2**63 <= abs(ours) < 1e308:
         return float(ours) == theirs
-    # A param that has passed through MLflow is text.
-    return bool(ours == theirs) or str(ours) == str(theirs)
+    return bool(ours == theirs) or _as_text(name, ours) == _as_text(name, theirs)
+
+
+def _at_every_level(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in params.items():
+        found |= _at_every_level(value, f"{prefix}{name}.") if isinstance(value, dict) else {}
+    return found | {prefix + name: value for name, value in params.items()}
 
 
 def compare_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The params that the destination lacks, and the names of those for which it has another value."""
-    missing = {name: value for name, value in ours.items() if name not in held and value != {}}
-    return missing, [name for name, value in ours.items() if name in held and not _same(value, held[name])]
+    """The params that the destination lacks, and the names of those for which it has another value.
+
+    Either side may have passed through MLflow, which makes text of a value, and `a.b` of a nested name.
+    """
+    theirs = _at_every_level(held)
+
+    def verdicts(name: str, value: Any) -> set[str]:
+        if name in theirs:
+            return {"same" if _same(name, value, theirs[name]) else "changed"}
+        if isinstance(value, dict):
+            return {verdict for key, inner in value.items() for verdict in verdicts(f"{name}.{key}", inner)}
+        return {"missing"}
+
+    found = {name: verdicts(name, value) for name, value in ours.items()}
+    missing = {name: ours[name] for name in found if found[name] == {"missing"}}
+    return missing, [name for name in found if found[name] - {"same"} and name not in missing]
 
 
 def kept_params_note(names: list[str]) -> str:

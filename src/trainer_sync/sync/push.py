@@ -140,8 +140,11 @@ class Push:
 
     def _introduce(self, work: Plan, diverged: Candidate | None, catalog: Catalog) -> Outcome:
         if diverged is None:
+            self._outcome_notes = []
             if self._run.name in catalog.live_names:
-                self._outcome_notes = ["a run that was logged live has the same name, and is left as it is"]
+                self._outcome_notes.append("a run that was logged live has the same name, and is left as it is")
+            if earlier := [held.name for held in catalog.with_origin(self._identity.origin)]:
+                self._outcome_notes.append(f"other runs from the same folder are left as they are: {listed(earlier)}")
             return "created"
         step, old = min(diverged.diff.conflicts.values()), diverged.held
         which = old.name if old.id.startswith(_PLANNED) or old.id == old.name else f"{old.name} ({old.id})"
@@ -161,6 +164,8 @@ class Push:
             notes.append(f"the description is cut to {limits.max_tag_length:,} characters")
         if found and (claim := self._destination.claims.get(found.held.id)) and claim.label != subject.item.label:
             notes.append(f"the same history as {claim.label}, so the two are one run")
+        elif found and found.manifest.origin != self._identity.origin:
+            notes.append(f"recognised by its content as the run {found.held.name}, which was pushed from elsewhere")
         return notes
 
     def _files(self, found: Candidate | None) -> dict[str, int]:

@@ -5,7 +5,7 @@ import shlex
 from fnmatch import fnmatchcase
 
 from ..errors import UsageError
-from ..model import KeyOptions, Run, counted, listed
+from ..model import KeyOptions, Metric, Run, counted, listed
 
 
 def matches(name: str, globs: tuple[str, ...]) -> bool:
@@ -19,6 +19,16 @@ def _renamed(name: str, rules: tuple[tuple[str, str], ...]) -> str:
             pieces = new.split("*")
             return "".join(piece + part for piece, part in zip(pieces[:-1], match.groups(), strict=False)) + pieces[-1]
     return name
+
+
+def refuse_trainer_keys(run: Run, options: KeyOptions) -> None:
+    """`--include loss` would make a run with nothing but its epoch, which then stands in the way of the right one."""
+    for glob in options.include if run.trainer else ():
+        meant = str(Metric.from_trainer_key(glob))
+        if not any(matches(name, options.include) for name in (*run.history.series, *run.scores)) and any(
+            matches(name, (meant,)) for name in run.history.series
+        ):
+            raise UsageError(f"--include takes the names that `show` prints. Did you mean {meant}, not {glob}?")
 
 
 def select(run: Run, options: KeyOptions) -> Run:

@@ -12,7 +12,7 @@ from .identity import Identity
 from .matching import Claim, Match, Matcher
 from .options import Options
 from .plan import count_points
-from .selection import select
+from .selection import refuse_trainer_keys, select
 from .timeline import restore
 
 
@@ -38,6 +38,7 @@ class Transfer:
         self.subject, self.destination, self.exporter = subject, destination, exporter
         self.options, self.entry = options, entry
         self.project = exporter.project(options.project, subject.run.project)
+        refuse_trainer_keys(subject.run, options.key_options)
         self.run = select(subject.run, options.key_options).but(project=self.project)
         """The run under the key options."""
         entry.points, entry.notes = count_points(self.run, exporter.limits), list(self.run.notes)

@@ -22,7 +22,8 @@ class _Tally:
             if before := runs.get(entry.run_id):
                 first = before.outcome
                 if entry.outcome in ("extended", "unchanged") and first not in ("failed", "unchanged"):
-                    entry = entry.model_copy(update={"outcome": first})
+                    forks = [note for note in before.notes if note.startswith("forked from")]
+                    entry = entry.model_copy(update={"outcome": first, "notes": entry.notes + forks})
                 entry = entry.model_copy(update={"sent": before.sent + entry.sent})
             runs[entry.run_id] = entry
 

@@ -1,5 +1,6 @@
 """A destination that lives in this process, and fails on request."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ class MemoryTracker:
     runs: dict[str, _Stored] = field(default_factory=dict)
     calls: list[str] = field(default_factory=list)
     _faults: dict[int, tuple[BaseException, bool]] = field(default_factory=dict)
-    _name: str = field(default_factory=lambda: f"memory:{next(_numbers)}")
+    _name: str = field(default_factory=lambda: f"memory:{os.urandom(6).hex()}")
 
     def exporter(self) -> "MemoryExporter":
         return MemoryExporter(self)

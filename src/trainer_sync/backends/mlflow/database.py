@@ -60,6 +60,8 @@ class DatabaseStore(Store):
             self.path = Path(self._url.database or "").expanduser().absolute()
             self.address = f"sqlite:///{self.path.resolve()}"
             self._uri = self._url.set(database=str(self.path)).render_as_string()
+        else:
+            self._engine.dispose()  # making it opens no connection, and finds a missing driver before any work
 
     @cached_property
     def _engine(self) -> sql.Engine:

@@ -5,6 +5,7 @@ import re
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from ...errors import UsageError
 from ...storage import place
 from .store import Store
 
@@ -16,6 +17,8 @@ def open_store(target: str | None, *, as_source: bool) -> Store:
     uri = target or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
     if uri.startswith("file:"):
         uri = url2pathname(urlsplit(uri).path)
+    if re.fullmatch(r"[\w.-]{2,}:\d+/?", uri):
+        raise UsageError(f"A tracking server's address needs its scheme, as in mlflow:http://{uri}.")
     is_path = "://" not in uri and uri != "databricks" and not uri.startswith("arn:")
     if is_path and (place(uri).is_file() or uri.endswith((".db", ".sqlite", ".sqlite3"))):
         from .database import DatabaseStore

@@ -1,6 +1,7 @@
 """The archive's layout and its table of points."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,8 @@ from ..detect import ARCHIVE_RUNS
 
 
 def _arrow() -> Any:
-    try:
-        import pyarrow.parquet
-    except ImportError as error:
-        raise missing_extra("A Parquet archive", "parquet") from error
+    import pyarrow.parquet
+
     return pyarrow
 
 
@@ -24,6 +23,8 @@ class Archive:
     """Readers of a Parquet folder skip names that begin with `_`, so the whole archive opens as one table."""
 
     def __init__(self, target: str) -> None:
+        if find_spec("pyarrow") is None:
+            raise missing_extra("A Parquet archive", "parquet")
         self.root = place(target)
         self.location, self.address = f"parquet:{self.root}", f"parquet:{self.root.resolved}"
 
@@ -38,7 +39,6 @@ class Archive:
         return {name: file for name, file in found.items() if name.endswith(".parquet")}
 
     def run_ids(self) -> Iterator[str]:
-        _arrow()
         names = (self.root / ARCHIVE_RUNS).listing().files
         return (name.removesuffix(".json") for name in names if name.endswith(".json"))
 

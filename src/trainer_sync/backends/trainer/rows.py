@@ -45,7 +45,8 @@ def _steps(rows: Sequence[dict[str, Any]], where: object, notes: list[str]) -> I
             step = int(spelled)
         if not isinstance(step, int) or not -(2**63) <= step < 2**63:
             raise PermanentError(
-                f"{where}: row {at + 1} has the step {step!r:.40}, which is not a whole 64-bit number."
+                f"{where}: row {at + 1} has the step {step!r:.40}, and trackers take only whole 64-bit steps. "
+                "Correct or remove that row in a copy of the file."
             )
         steps.append(step)
     if lacking:

@@ -58,6 +58,7 @@ def _lacks_split(key: str, history: History) -> bool:
 
 def final_scores(files: Files, history: History, notes: list[str]) -> tuple[dict[str, float], list[Text]]:
     results: dict[str, Any] = {}
+    overridden = []
     for file in results_files(files):
         split = file.name.removesuffix("_results.json")
         for key, whole in (_tolerant(_json_object, file, notes) or {}).items():
@@ -69,7 +70,13 @@ def final_scores(files: Files, history: History, notes: list[str]) -> tuple[dict
                 # `perplexity` in eval_results.json is no training metric, though all_results.json cannot tell.
                 results.pop(metric_name((key,)), None)
                 key = f"{'eval' if split == 'eval' else 'test'}_{key}"
-            results |= {metric_name(path): value for path, value in leaves((key,), whole) if value is not None}
+            for path, value in leaves((key,), whole):
+                name = metric_name(path)
+                if value is not None and str(results.get(name, value)) != str(value) and not is_timing(name):
+                    overridden.append(f"{name} is {value} in {file.name}, not {results[name]}")
+                results |= {} if value is None else {name: value}
+    if overridden:
+        notes.append(f"the results files disagree with each other, and the later one counts: {listed(overridden)}")
 
     scores, texts, timings, disagreeing = {}, [], 0, []
     for name, value in results.items():
