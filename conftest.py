@@ -20,6 +20,7 @@ os.environ.update(
     WANDB_ERROR_REPORTING="false",
     WANDB_BASE_URL="http://127.0.0.1:9",
     WANDB_X_DISABLE_MACHINE_INFO="true",
+    WANDB_X_DISABLE_STATS="true",
     WANDB_SILENT="true",
     AWS_EC2_METADATA_DISABLED="true",
     HF_HUB_OFFLINE="1",

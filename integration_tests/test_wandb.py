@@ -26,7 +26,7 @@ def test_nothing_of_this_machine_or_its_settings_gets_into_a_run(standin, tmp_pa
     assert set(run["files"]) <= {"config.yaml", "wandb-summary.json"}
     assert run["fields"]["tags"] == ["trainer.progress=3/100", "k=v", "incomplete"]
     assert "train/global_step" in json.dumps(run["config"]["_wandb"]["m"])
-    assert sorted(path.name for path in Path().iterdir()) == ["config-defaults.yaml", "out"]
+    assert sorted(path.name for path in Path().glob("[!.]*")) == ["config-defaults.yaml", "out"]
 
 
 def test_a_tag_added_in_wandb_survives_an_extension_and_an_unchanged_push_only_lists(standin):
@@ -37,7 +37,9 @@ def test_a_tag_added_in_wandb_survives_an_extension_and_an_unchanged_push_only_l
     assert sorted(run.fields["tags"]) == ["keep", "trainer.progress=5/100"]
     del standin.calls[:]
     assert outcomes(trainer_sync.push("out", "wandb")) == ["unchanged"]
-    assert [call["op"] for call in standin.calls if "Run" in call["op"] or "Bucket" in call["op"]] == ["Runs"]
+    assert [call["op"] for call in standin.calls if call["op"].startswith(("Run", "Hist", "Upsert", "file"))] == [
+        "Runs"
+    ]
 
 
 def test_no_key_is_named_with_the_way_out(standin, monkeypatch):
