@@ -113,7 +113,7 @@ def migration():
     if folder := os.environ.get("EXPORT_IMPORT_BIN"):
         steps = [
             (source, "export-experiment", "--experiment", "Default", "--output-dir", "exported"),
-            ("sqlite:///imported.db", "import-experiment", "--experiment-name", "Default", "--input-dir", "exported"),
+            ("sqlite:///imported.db", "import-experiment", "--experiment-name", "imported", "--input-dir", "exported"),
         ]
         costs = [timed(Path(folder, name), *rest, env={"MLFLOW_TRACKING_URI": uri}) for uri, name, *rest in steps]
         assert_equal("imported.db", "ours.db")

@@ -183,6 +183,7 @@ def plain_runs(new_tracker):
     client.log_metric(child, "acc", 0.5, 1_600_000_000_009, 4)
     client.log_metric(child, "system/cpu", 50)
     client.log_text(child, "hello", "notes/a [b].txt")
+    client.log_text(child, "hydra", "config.yaml")
     client.log_text(child, "token", "checkpoint/training_args.bin")
     client.log_param(client.create_run(experiment, 1_600_000_009_000, run_name="idea").info.run_id, "rate", "1")
     model = client.create_registered_model(tracker.experiment).name
@@ -195,6 +196,7 @@ def test_runs_go_from_mlflow_to_wandb_with_their_files_and_are_recognised_on_the
     report = migrate(plain_runs, wandb, files=True)
     assert [entry.name for entry in report.runs][-1] == "trial"
     assert "not carried: registered models (1), system metrics (1)" in notes(report)
+    assert "since the destination reserves the name: config.yaml" in notes(report)
     assert "the true start, 2020-09-13 12:26 UTC, is kept" in notes(report)
     runs = {run.name: run for run in wandb.runs()}
     trial = runs["trial"]

@@ -111,6 +111,17 @@ def test_a_file_cut_or_damaged_anywhere_gives_a_correct_prefix_and_a_note(at, fl
     assert ("only what comes before it is read" in said) == bool(flip or rest)
 
 
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 128, 129, -1]), NAMES, st.floats(width=32, allow_nan=False))))
+def test_one_event_a_value_is_read_as_it_was_written(logged):
+    events = (
+        Event(wall_time=1000 + at, step=step, summary=Summary(value=[Summary.Value(tag=tag, simple_value=value)]))
+        for at, (step, tag, value) in enumerate(logged)
+    )
+    write("1", framed(event.SerializeToString() for event in events))
+    [run] = trainer_sync.read("tensorboard:logs")
+    assert list(run.history) == [Record(s, 1000 * (1000 + at), {tag: v}) for at, (s, tag, v) in enumerate(logged)]
+
+
 def test_a_length_that_claims_gigabytes_allocates_nothing():
     write("1", FILE + framing._head(900 * 2**20) + b"short")
     losses()

@@ -59,6 +59,8 @@ class Limits:
     parents: bool = False
     """It nests runs under a parent run, so the engine makes one for each group."""
     files: bool = False
+    refused_files: str | None = None
+    """A regular expression. A file whose whole path matches is left behind."""
     batch_points: int = 200_000
     """About how many points one `append` gets."""
     writers: int = 1

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..contract import Exporter, Item, Source
+from ..contract import Exporter, Item, Limits, Source
 from ..errors import PermanentError, TemporaryError
 from ..model import Text, counted, listed
 
@@ -18,12 +18,15 @@ def _safe(path: str) -> bool:
     return not ({"", ".", ".."} & set(parts) or re.match(r"\w:", path) or "\0" in path)
 
 
-def files_to_copy(source: Source, item: Item, held: Mapping[str, int], notes: list[str]) -> dict[str, int]:
+def files_to_copy(
+    source: Source, item: Item, limits: Limits, held: Mapping[str, int], notes: list[str]
+) -> dict[str, int]:
     """The source's files that the destination lacks, or has with another size."""
     files = {path: size for path, size in source.files(item, notes).items() if path != TEXTS}
     for reason, refused in (
         ("the path leads outside the run", [path for path in files if not _safe(path)]),
         ("it holds hub_token in clear text", [path for path in files if path.endswith("training_args.bin")]),
+        ("the destination reserves the name", [p for p in files if re.fullmatch(limits.refused_files or "", p)]),
     ):
         if refused:
             notes.append(f"{counted(len(refused), 'file')} not copied, since {reason}: {listed(refused)}")

@@ -176,7 +176,7 @@ class Push:
             notes.append("--files is ignored, since this destination holds no files")
             return {}
         held = exporter.files(found.held.id) if found and not found.held.id.startswith(_PLANNED) else {}
-        files = files_to_copy(subject.source, subject.item, held, notes)
+        files = files_to_copy(subject.source, subject.item, exporter.limits, held, notes)
         if files:
             notes.append(f"{counted(len(files), 'file')} of {sum(files.values()):,} bytes to copy: {listed(files)}")
         return files

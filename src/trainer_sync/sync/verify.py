@@ -111,9 +111,9 @@ def _problems(transfer: Transfer, notes: list[str]) -> list[str] | None:
         transfer.entry.points = count_points(run, exporter.limits)
 
     problems = [*_differences(run, found.stored, found.diff), *_param_differences(run, found, exporter.limits, notes)]
-    has_files = transfer.options.files and exporter.limits.files
-    if has_files and (files := files_to_copy(subject.source, subject.item, exporter.files(found.held.id), notes)):
-        problems.append(f"{counted(len(files), 'file')} missing or of another size: {listed(files)}")
+    if transfer.options.files and exporter.limits.files:
+        files = files_to_copy(subject.source, subject.item, exporter.limits, exporter.files(found.held.id), notes)
+        problems += [f"{counted(len(files), 'file')} missing or of another size: {listed(files)}"] if files else []
     notes += [f"forced by the tracker: {note}" for note in forced_changes(run, exporter.limits)]
     notes += found.stored.notes + match.notes()
     return problems

@@ -20,7 +20,7 @@ _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
 
 
 def _varint(number: int) -> bytes:
-    if number < 0x80:
+    if 0 <= number < 0x80:
         return bytes([number])
     sevens = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
     return bytes([seven | 0x80 for seven in sevens[:-1]] + sevens[-1:])
@@ -33,6 +33,15 @@ def _field(number: int, *parts: bytes | str) -> bytes:
 
 def _double(number: int, value: float) -> bytes:
     return struct.pack("<Bd", number << 3 | 1, value)
+
+
+def step_field(step: int) -> bytes:
+    return b"\x10" + _varint(step % 2**64) if step else b""
+
+
+def lone_scalar(tag: str) -> bytes:
+    """What lies between the step and the float32 in an Event with just that one scalar."""
+    return _field(5, _field(1, _field(1, tag), b"\x15\0\0\0\0"))[:-4]
 
 
 def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:

@@ -28,18 +28,14 @@ def _safe_name(name: str) -> str:
     return f"_{safe}" if _WINDOWS_DEVICES.fullmatch(safe) else safe
 
 
-def _file_name(path: str) -> str:
-    if is_event_file(path):
-        raise PermanentError(f"TensorBoard would load the run's file {path} as curves. Push without --files.")
-    return path
-
-
 def _event_sizes(folder: Place) -> dict[str, int]:
     return {name: file.stat().size for name, file in folder.listing().files.items() if is_event_file(name)}
 
 
 class TensorBoardExporter(Exporter):
-    limits = Limits(one_epoch_a_step=True, shows_repeated_steps=False, projects=False, files=True)
+    limits = Limits(
+        one_epoch_a_step=True, shows_repeated_steps=False, projects=False, files=True, refused_files=".*tfevents.*"
+    )
 
     def __init__(self, target: str | None) -> None:
         self._root = place(target or "tensorboard")
@@ -172,7 +168,7 @@ class TensorBoardExporter(Exporter):
         return (self._root / run_id / "files").sizes()
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        (self._root / run_id / "files" / _file_name(path)).copy_from(local)
+        (self._root / run_id / "files" / path).copy_from(local)
 
 
 def _number(name: str) -> int:

@@ -4,6 +4,7 @@ import json
 import struct
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +16,13 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from ...model import History, Series
 from ...storage import Place
 from ..conventions import refuse_lfs_pointer
-from .encoding import EXACT_FIELD
+from .encoding import EXACT_FIELD, lone_scalar, step_field
 from .framing import Damaged, payloads
 
 # By DataType: the layout of tensor_content, and the list that is used without it.
 _NUMBER_TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int_val"), 9: ("<q", "int64_val")}
 _HALF = 19
+_DOUBLE, _FLOAT = struct.Struct("<d").unpack_from, struct.Struct("<f").unpack_from
 _OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
 # add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
 _SAME_MOMENT_MS = 10
@@ -81,7 +83,27 @@ class _Reader:
         self._plugins: dict[str, str] = {}
         self._joinable = False
 
-    def event(self, event: Any) -> None:
+    def read(self, records: Iterable[bytes]) -> None:
+        # Most writers make an Event of every value, and within a step those differ only in their tag and two numbers.
+        # protobuf reads the first of each step and of each tag, and the others are recognised by their bytes.
+        tags: dict[bytes, str] = {}
+        known: set[str] = set()
+        step, step_bytes, start = 0, b"", 9
+        for record in records:
+            tag = tags.get(record[start:-4]) if record[9:start] == step_bytes and len(record) < 512 else None
+            if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < 1e11:
+                self._point(step, round(moment * 1000), tag, _FLOAT(record, -4)[0])
+                continue
+            event = Event.FromString(record)
+            self._event(event)
+            if len(values := event.summary.value) == 1:
+                step, step_bytes = event.step, step_field(event.step)
+                start = 9 + len(step_bytes)
+                if (tag := values[0].tag) not in known:
+                    known.add(tag)
+                    tags[lone_scalar(tag)] = tag
+
+    def _event(self, event: Any) -> None:
         moment = event.wall_time
         time = round(moment * 1000) if 0 < moment < 1e11 else self._times[-1] if self._times else 0
         if self.log.start_ms is None:
@@ -172,8 +194,7 @@ def read_event_file(file: Place) -> EventLog:
         refuse_lfs_pointer(stream.read(32), file)
         stream.seek(0)
         try:
-            for payload in payloads(stream, size):
-                reader.event(Event.FromString(payload))
+            reader.read(payloads(stream, size))
         except (Damaged, DecodeError) as damage:
             problem = damage if isinstance(damage, Damaged) else "a record that is no event"
             reader.log.notes.append(f"{file} has {problem}; only what comes before it is read")

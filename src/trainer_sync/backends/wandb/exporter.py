@@ -64,7 +64,7 @@ class WandbExporter(Exporter):
 
     @property
     def _owner(self) -> str:
-        return self._entity or self._service.account["entity"]
+        return self._entity or self._service.default_entity
 
     def find(self, project: str | None) -> Iterator[Held]:
         path = f"{self._owner}/{project}"
@@ -130,7 +130,8 @@ class WandbExporter(Exporter):
             if not (np.array_equal(steps, sent.steps[at]) and np.array_equal(canonical(stored), canonical(values))):
                 return False
         header = self._service.call("header", path=self._path(run_id))
-        ours, theirs = write.run.scores, [number(header["summary"].get(name)) for name in write.run.scores]
+        ours = layout.final_values(write.run)
+        theirs = [number(header["summary"].get(name)) for name in ours]
         return (
             None not in theirs
             and np.array_equal(
@@ -184,7 +185,6 @@ class WandbExporter(Exporter):
         return dict(self._service.call("files", path=self._path(run_id)))
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        layout.check_file_name(path)
         if not self._write.open:
             self._open(run_id)
         self._service.call("save", name=path, local=str(local))

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...contract import Limits
-from ...errors import PermanentError
 from ...model import History, Manifest, Run
 from .. import metadata
 from ..conventions import CLOSING_KEYS
 
 CONFIG_KEY = "trainer_sync"
 TRAINER_AXIS, PLAIN_AXIS = "train/global_step", "trainer_sync/step"
+_OWN_FILES = re.compile(r"config\.yaml|wandb-(summary\.json|metadata\.json|history\.jsonl|events\.jsonl)|artifact/.*")
 LIMITS = Limits(
     reserved_names=frozenset({TRAINER_AXIS, PLAIN_AXIS, CONFIG_KEY, "_step", "_timestamp", "_runtime", "_wandb"}),
     case_sensitive=False,
@@ -21,8 +21,8 @@ LIMITS = Limits(
     backdates=False,
     summary=True,
     files=True,
+    refused_files=_OWN_FILES.pattern,
 )
-_OWN_FILES = re.compile(r"config\.yaml|wandb-(summary\.json|metadata\.json|history\.jsonl|events\.jsonl)|artifact/.*")
 _LABEL_LENGTH = 64
 
 
@@ -39,11 +39,6 @@ def new_id() -> str:
 def is_users_file(path: str) -> bool:
     """W&B's own files repeat the config, unmasked, and describe the machine."""
     return not _OWN_FILES.fullmatch(path)
-
-
-def check_file_name(path: str) -> None:
-    if not is_users_file(path):
-        raise PermanentError(f"W&B keeps the file name {path} for itself. Rename the file, or push without --files.")
 
 
 def describe(run: Run, manifest: Manifest, before: dict[str, Any] | None) -> dict[str, Any]:
@@ -84,13 +79,20 @@ def rows(history: History, axis: str) -> Iterator[dict[str, float]]:
         yield {**record.values, axis: record.step, "_timestamp": record.time_ms / 1000}
 
 
+def final_values(run: Run) -> dict[str, float]:
+    """What only the summary has: the scores, and the closing values under their bare names, as in a live run."""
+    closing = {}
+    for key in CLOSING_KEYS if run.trainer else ():
+        curve = run.history.curve(f"train/{key}")[1]
+        if len(curve) and len(run.history.ending_rows):
+            closing[key] = float(curve[-1])
+        elif f"train/{key}" in run.scores:
+            closing[key] = run.scores[f"train/{key}"]
+    return {key: value for key, value in closing.items() if key not in run.history.series} | run.scores
+
+
 def summary(run: Run) -> dict[str, float]:
-    """Each metric's last value, the closing values under their bare names as a live run has them, and the scores."""
-    last = {name: float(series.values[-1]) for name, series in run.history.series.items()}
-    closed = run.trainer and len(run.history.ending_rows)
-    bare = {key: last[f"train/{key}"] for key in CLOSING_KEYS if closed and f"train/{key}" in last}
-    scored = {key: run.scores[f"train/{key}"] for key in CLOSING_KEYS if run.trainer and f"train/{key}" in run.scores}
-    return bare | scored | last | run.scores
+    return {name: float(series.values[-1]) for name, series in run.history.series.items()} | final_values(run)
 
 
 def exit_code(run: Run) -> int:

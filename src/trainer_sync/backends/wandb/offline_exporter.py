@@ -192,7 +192,6 @@ class OfflineExporter(Exporter):
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
         assert self._write is not None
-        layout.check_file_name(path)
         target = place(self._write.staged / "files" / path)
         target.copy_from(local)
         self._write.files[path] = target.stat().size

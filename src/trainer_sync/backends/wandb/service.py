@@ -78,6 +78,12 @@ class Service:
             self._start()
         return _accounts[self._login]
 
+    @property
+    def default_entity(self) -> str:
+        if not (entity := self.account["entity"]):
+            raise PermanentError("Your W&B account has no default entity. Name one, as in wandb:ENTITY/PROJECT.")
+        return entity
+
     def _start(self) -> None:
         if self._process:
             return

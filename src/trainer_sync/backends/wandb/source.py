@@ -35,7 +35,7 @@ class WandbSource(Source):
         )
 
     def discover(self, scope: Scope) -> Iterator[Item]:
-        entity = self._entity or self._service.account["entity"]
+        entity = self._entity or self._service.default_entity
         if self._id:
             path = f"{entity}/{self._project}"
             yield self._item(path, self._service.call("header", path=f"{path}/{self._id}"), scope)
