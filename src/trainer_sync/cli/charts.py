@@ -56,7 +56,7 @@ def plot(lines: list[Line], axis: str) -> str:
     coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
     figure = plotille.Figure()
     figure.width, figure.height = max(shutil.get_terminal_size().columns - 24, 30) // 10 * 10, 18
-    figure.x_label, figure.y_label, figure.origin, figure.with_colors = axis, "", False, coloured
+    figure.x_label, figure.y_label, figure.origin, figure.with_colors = axis, "value", False, coloured
     figure.x_ticks_fkt = figure.y_ticks_fkt = lambda low, _: f"{low:.4g}"
     drawn = [each for each in lines if len(each.y)]
     for set_limits, values in (

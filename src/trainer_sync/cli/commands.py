@@ -72,8 +72,9 @@ def _transfer(given: dict[str, Any], extra: Callable[[], dict[str, Any]], *, ver
         from .progress import progress
         from .report import exit_status, print_report
 
-        # A scheduler stops a job with SIGTERM, and should get the same clean end as Ctrl-C.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # A scheduler stops a job with SIGTERM, and a script's background job starts with SIGINT ignored.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
         given |= {"keys": given["keys"].value, "rename": a.pairs("--rename", given["rename"])} | extra()
         with redirect_stdout(sys.stderr), progress(watching=bool(given.get("watch"))) as observer:
             report = execute(source, to, given, verify=verify, observer=observer)
