@@ -170,9 +170,10 @@ def test_event_files_of_every_library_are_read():
 
 
 @pytest.fixture
-def plain_runs(new_tracker):
+def plain_runs(new_tracker, monkeypatch):
     """What people log by hand: a parent, a child with series of unequal length and files, and a run with no history."""
     tracker = new_tracker("server")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracker.uri)  # MLflow 2's client looks there for artifacts
     client = tracker.client
     experiment = client.create_experiment(tracker.experiment)
     parent = client.create_run(experiment, 1_600_000_005_000, run_name="sweep").info.run_id
