@@ -1,13 +1,12 @@
 """The comparisons. Each runs in an empty folder, and yields (work, baseline, ours, target ratio)."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Cost, assert_equal, baseline, make_run, make_tree, median, ours, timed
+from benchmarks.harness import Cost, assert_equal, baseline, make_run, make_tree, median, ours
 from integration_tests import servers
 
 
@@ -101,7 +100,6 @@ def many():
 
 
 def migration():
-    """Set EXPORT_IMPORT_BIN to the bin folder of an environment with mlflow-export-import to compare with that too."""
     make_tree("tree", 100, 200)
     ours("push", "tree", "--to", "mlflow:sqlite:///pushed.db")
     baseline("mlflow_to_mlflow", "sqlite:///pushed.db", "sqlite:///source.db")  # so that it has no manifests
@@ -110,15 +108,6 @@ def migration():
     script = baseline("mlflow_to_mlflow", source, "sqlite:///theirs.db")
     assert_equal("theirs.db", "ours.db")
     yield "100 runs from MLflow to MLflow / a client script", script, moved, 3
-    if folder := os.environ.get("EXPORT_IMPORT_BIN"):
-        steps = [
-            (source, "export-experiment", "--experiment", "Default", "--output-dir", "exported"),
-            ("sqlite:///imported.db", "import-experiment", "--experiment-name", "imported", "--input-dir", "exported"),
-        ]
-        costs = [timed(Path(folder, name), *rest, env={"MLFLOW_TRACKING_URI": uri}) for uri, name, *rest in steps]
-        assert_equal("imported.db", "ours.db")
-        tool = Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
-        yield "100 runs from MLflow to MLflow / mlflow-export-import", tool, moved, 3
 
 
 def scaling():
