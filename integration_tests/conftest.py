@@ -31,6 +31,25 @@ def postgres_url():
         yield url
 
 
+@pytest.fixture(scope="session")
+def mysql_url():
+    with servers.mariadb_server() as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    import s3fs
+
+    with servers.s3_server() as url:
+        for name, value in {"ENDPOINT_URL": url, "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        store = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+        store.mkdir("bucket")
+        yield store
+
+
 @pytest.fixture
 def standin(monkeypatch):
     with StandIn() as server:
@@ -55,8 +74,8 @@ def new_tracker(request, tmp_path, monkeypatch):
         if kind == "server":
             monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", name)
             return trackers.Mlflow(request.getfixturevalue("mlflow_url"), name)
-        if kind == "postgres":
-            return trackers.Mlflow(servers.new_database(request.getfixturevalue("postgres_url"), name))
+        if kind in ("postgres", "mysql"):
+            return trackers.Mlflow(servers.new_database(request.getfixturevalue(f"{kind}_url"), name))
         if kind == "wandb":
             return trackers.Wandb(request.getfixturevalue("standin"))
         local = {

@@ -91,10 +91,32 @@ def postgres_server():
             server.wait()
 
 
+@contextmanager
+def mariadb_server():
+    """Debian's MariaDB, in a folder of its own and with Debian's character set."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", *["--user=root"] * (os.geteuid() == 0)]
+        subprocess.run(["mariadb-install-db", *options, "--skip-test-db"], check=True, capture_output=True)
+        command = [shutil.which("mariadbd") or "/usr/sbin/mariadbd", *options, "--skip-grant-tables"]
+        command += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        with running([*command, "--character-set-server=utf8mb4"], Path(folder, "socket").exists):
+            yield f"mysql+pymysql://root@127.0.0.1:{port}"
+
+
+@contextmanager
+def s3_server():
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with running(command, lambda: requests.get(url, timeout=5).ok):
+        yield url
+
+
 def new_database(server, name):
     import sqlalchemy
 
-    engine = sqlalchemy.create_engine(f"{server}/postgres", isolation_level="AUTOCOMMIT")
+    engine = sqlalchemy.create_engine(server, isolation_level="AUTOCOMMIT")
     with engine.connect() as connection:
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
     engine.dispose()

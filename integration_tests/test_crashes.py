@@ -27,7 +27,7 @@ nth, start, calls = int(sys.argv.pop(1)), write.Write.run, 0
 def count(frame, event, argument):
     global calls
     name = frame.f_code.co_filename
-    if event == "return" and ("backends" in name or "storage.py" in name) and "<" not in frame.f_code.co_name:
+    if event == "return" and ("backends" in name or "storage" in name) and "<" not in frame.f_code.co_name:
         if not frame.f_code.co_flags & 0x20 and frame.f_code.co_name not in ("_spelled", "_fill", "number"):
             calls += 1
             if calls == nth:

@@ -1,17 +1,14 @@
 """Sources and destinations behind fsspec: zip files, and a real S3 API on loopback."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-import requests
 
 import trainer_sync
-from integration_tests.servers import free_port, running
 from integration_tests.trackers import Parquet, TensorBoard
 from tests.support import cli, closing, curves_in, curves_of, log_history, outcomes, rows, save
-from trainer_sync.storage import _Remote
+from trainer_sync.storage.remote import Remote
 
 
 def test_a_zip_file_gives_the_same_run_as_its_folder(live):
@@ -29,28 +26,13 @@ def test_a_zip_file_gives_the_same_run_as_its_folder(live):
         assert not run.times_estimated
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    import s3fs
-
-    url = f"http://127.0.0.1:{free_port()}"
-    for name, value in {"ENDPOINT_URL": url, "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", url.rpartition(":")[2]]
-    with running(server, lambda: requests.get(url, timeout=5).ok):
-        s3fs.S3FileSystem.clear_instance_cache()
-        store = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
-        store.mkdir("bucket")
-        yield store
-
-
 @pytest.mark.heavy
 def test_a_tree_on_s3_is_read_without_its_weights(bucket, live, monkeypatch):
     folder = live("basic") / "output"
     (folder / "checkpoint-10/model.safetensors").write_bytes(bytes(1000))
     bucket.put(str(folder), "bucket/jobs/one", recursive=True)
-    opened, original = [], _Remote.open
-    monkeypatch.setattr(_Remote, "open", lambda file: opened.append(file.name) or original(file))
+    opened, original = [], Remote.open
+    monkeypatch.setattr(Remote, "open", lambda file: opened.append(file.name) or original(file))
     [run] = trainer_sync.read("s3://bucket/jobs")
     assert (run.name, curves_in(run), run.params["hub_token"]) == ("one", curves_of(log_history(folder)), "<HUB_TOKEN>")
     assert ("trainer_state.json" in opened, "model.safetensors" in opened) == (True, False)

@@ -36,9 +36,7 @@ def _meta(folder: Place) -> dict[str, str] | None:
 
 
 def _entries(folder: Place) -> dict[str, str]:
-    return {
-        "/".join((*parts, name)): _text(file) for parts, _, found in folder.walk() for name, file in found.files.items()
-    }
+    return {name: _text(file) for name, file in folder.files().items()}
 
 
 def _points(text: str) -> tuple[Points, int]:

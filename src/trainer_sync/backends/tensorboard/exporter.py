@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from google_crc32c import extend as crc32c
 from ...contract import Exporter, Held, Limits, Scope
 from ...errors import PermanentError, TemporaryError
 from ...model import History, Manifest, Run, digest
-from ...storage import STAGING, Place, place
+from ...storage import Place, place
 from .. import metadata
 from ..detect import PUSHED_MARKER, is_event_file
 from . import encoding
@@ -78,33 +77,11 @@ class TensorBoardExporter(Exporter):
         stored: dict[str, Any] = metadata.describe(run, manifest) | {"event_files": {}}
         name, suffix = _safe_name(run.name), manifest.fingerprint + manifest.origin
         run_id = name
-        while not self._claim(run_id, json.dumps(stored).encode(), manifest.fingerprint):
+        while not (self._root / run_id).claim(PUSHED_MARKER, json.dumps(stored).encode()):
             suffix = digest(suffix)[:6]
             run_id = f"{name}-{suffix}"
         self._begin(run_id, run, manifest, stored)
         return run_id
-
-    def _claim(self, run_id: str, marker: bytes, fingerprint: str) -> bool:
-        """Make the folder and its marker in one step, unless the name is taken."""
-        folder = self._root / run_id
-        if folder.local is None:
-            taken = folder.is_dir()
-            if not taken:
-                (folder / PUSHED_MARKER).write(marker)
-            return not taken
-        if folder.local.exists():
-            return False
-        staged = folder.local.with_name(f"{STAGING}-{fingerprint}")
-        staged.mkdir(parents=True, exist_ok=True)
-        try:
-            (staged / PUSHED_MARKER).write_bytes(marker)
-            staged.rename(folder.local)
-        except OSError:
-            shutil.rmtree(staged, ignore_errors=True)
-            if folder.local.exists():
-                return False
-            raise
-        return True
 
     def _begin(self, run_id: str, run: Run, manifest: Manifest, stored: dict[str, Any]) -> None:
         folder, start = self._root / run_id, stored["start_ms"] or 0

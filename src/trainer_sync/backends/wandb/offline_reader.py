@@ -135,8 +135,7 @@ class RunFiles:
     def own_files(self) -> dict[str, Place]:
         found: dict[str, Place] = {}
         for file in self.files:
-            for parts, _, listing in (file.parent / "files").walk():
-                found |= {"/".join((*parts, name)): inner for name, inner in listing.files.items()}
+            found |= (file.parent / "files").files()
         return {path: file for path, file in found.items() if layout.is_users_file(path)}
 
 

@@ -1,0 +1,136 @@
+"""What a file or folder offers, wherever it lies."""
+
+import hashlib
+import shutil
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from ..errors import PermanentError
+
+_NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
+STAGING = ".trainer-sync-staging"
+"""Begins the name of whatever is still being written."""
+
+
+def staging_name(content: bytes) -> str:
+    """The same for each try, so that the next one knows what a kill has left behind as its own."""
+    return f"{STAGING}-{hashlib.sha256(content).hexdigest()[:24]}"
+
+
+class Stat(NamedTuple):
+    size: int
+    mtime: float | None
+
+
+class Place(ABC):
+    """A file or folder. `str(place)` is for people, `place.resolved` for identity."""
+
+    __slots__ = ()
+    local: Path | None
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> "Place": ...
+
+    @property
+    @abstractmethod
+    def resolved(self) -> str: ...
+
+    @abstractmethod
+    def __truediv__(self, name: str) -> "Place": ...
+
+    @abstractmethod
+    def is_dir(self) -> bool: ...
+
+    @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
+    def stat(self) -> Stat: ...
+
+    @abstractmethod
+    def listing(self) -> "Listing":
+        """The folder's content; nothing, if there is no such folder."""
+
+    @abstractmethod
+    def open(self) -> IO[bytes]: ...
+
+    @abstractmethod
+    def replacing(self) -> AbstractContextManager[IO[bytes]]:
+        """A file to write, which takes this place whole or not at all."""
+
+    @abstractmethod
+    def claim(self, name: str, content: bytes) -> bool:
+        """Make this folder with one file in it, unless it is taken. Of writers that race, at most one succeeds."""
+
+    def read(self, limit: int) -> bytes:
+        size = self.stat().size
+        if size > limit:
+            raise PermanentError(f"{self} has {size / 2**20:,.0f} MiB, and the limit is {limit // 2**20:,} MiB.")
+        with self.open() as file:
+            return file.read()
+
+    def write(self, data: bytes) -> None:
+        with self.replacing() as file:
+            file.write(data)
+
+    def copy_from(self, local: Path) -> None:
+        with local.open("rb") as source, self.replacing() as target:
+            shutil.copyfileobj(source, target)
+
+    def fetch(self, folder: Path) -> Path:
+        """The file on a local disk: itself, or a copy in `folder`."""
+        if self.local:
+            return self.local
+        with self.open() as source, (folder / "download").open("wb") as target:
+            shutil.copyfileobj(source, target)
+        return folder / "download"
+
+    def files(self) -> dict[str, "Place"]:
+        """Every file below this folder, by its relative path."""
+        return {
+            "/".join((*parts, name)): file
+            for parts, _, found in self.walk(pruned=())
+            for name, file in found.files.items()
+        }
+
+    def sizes(self) -> dict[str, int]:
+        return {path: file.stat().size for path, file in self.files().items()}
+
+    def walk(
+        self, skip: Collection[Path] = (), notes: list[str] | None = None, pruned: Collection[str] = _NEVER_RUNS
+    ) -> Iterator[tuple[tuple[str, ...], "Place", "Listing"]]:
+        """Each folder once, with its path below this one. Remove a name from `Listing.folders` to prune it."""
+        seen = {str(path) for path in skip}
+        pending: deque[tuple[tuple[str, ...], Place]] = deque([((), self)])
+        while pending:
+            parts, folder = pending.popleft()
+            if parts and folder.resolved in seen:
+                continue
+            seen.add(folder.resolved)
+            try:
+                found = folder.listing()
+            except OSError as error:
+                if notes is None or not parts:
+                    raise
+                notes.append(f"{folder} was not searched: {error.strerror or error}")
+                continue
+            yield parts, folder, found
+            below = [((*parts, name), child) for name, child in found.folders.items() if name not in pruned]
+            # Links wait until the end, so that a folder is found under its own name and not as `latest`.
+            links = [entry for entry in below if entry[1].local and entry[1].local.is_symlink()]
+            pending.extendleft(entry for entry in reversed(below) if entry not in links)
+            pending.extend(links)
+
+
+class Listing(NamedTuple):
+    files: dict[str, Place]
+    folders: dict[str, Place]

@@ -1,0 +1,102 @@
+"""Files and folders on a local disk."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from ..errors import PermanentError
+from .base import STAGING, Listing, Place, Stat, staging_name
+
+
+class Local(Place):
+    __slots__ = ("_shown", "_whole")
+
+    def __init__(self, shown: str, whole: str) -> None:
+        # The absolute form keeps its meaning in a worker with another working directory.
+        self._shown, self._whole = shown, whole
+
+    def __str__(self) -> str:
+        return self._shown
+
+    @property
+    def local(self) -> Path:  # type: ignore[override]
+        return Path(self._whole)
+
+    @property
+    def name(self) -> str:
+        return Path(os.path.normpath(self._whole)).name
+
+    @property
+    def parent(self) -> Place:
+        shown = Path(self._shown)
+        above = shown / ".." if shown.name in ("", "..") else shown.parent
+        return Local(str(above), str(Path(os.path.normpath(self._whole)).parent))
+
+    @property
+    def resolved(self) -> str:
+        return os.path.realpath(self._whole)
+
+    def __truediv__(self, name: str) -> Place:
+        return Local(name if self._shown == "." else f"{self._shown}{os.sep}{name}", f"{self._whole}{os.sep}{name}")
+
+    def is_dir(self) -> bool:
+        return self.local.is_dir()
+
+    def is_file(self) -> bool:
+        return self.local.is_file()
+
+    def stat(self) -> Stat:
+        found = self.local.stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise PermanentError(f"{self} is not a regular file. Save its content to a file first.")
+        return Stat(found.st_size, found.st_mtime)
+
+    def listing(self) -> Listing:
+        found = Listing({}, {})
+        try:
+            entries = sorted(os.scandir(self._whole), key=lambda entry: entry.name)
+        except FileNotFoundError:
+            return found
+        for entry in entries:
+            try:
+                if not entry.name.startswith(STAGING) and (entry.is_dir() or entry.is_file()):
+                    (found.folders if entry.is_dir() else found.files)[entry.name] = self / entry.name
+            except OSError:  # a link that leads to itself
+                continue
+        return found
+
+    def open(self) -> IO[bytes]:
+        return self.local.open("rb")
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        path = self.local
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # One name for each target, so that the next try reuses what a kill left behind.
+        staged = path.with_name(f"{STAGING}-{path.name[-100:].replace('.', '-')}")
+        try:
+            with staged.open("wb") as file:
+                yield file
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+
+    def claim(self, name: str, content: bytes) -> bool:
+        path = self.local
+        if path.exists():
+            return False
+        staged = path.with_name(staging_name(content))
+        staged.mkdir(parents=True, exist_ok=True)
+        try:
+            (staged / name).write_bytes(content)
+            staged.rename(path)
+        except OSError:
+            shutil.rmtree(staged, ignore_errors=True)
+            if path.exists():
+                return False
+            raise
+        return True

@@ -1,0 +1,121 @@
+"""Files and folders behind an fsspec URL."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import IO, Any
+
+import fsspec
+
+from ..errors import UsageError, brief, missing_extra
+from ..privacy import scrub_url
+from .base import Listing, Place, Stat, staging_name
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
+
+
+class Remote(Place):
+    local = None
+
+    def __init__(self, filesystem: Any, path: str, pattern: tuple[str, str], info: Any = None) -> None:
+        self._fs, self._path, self._pattern, self._info = filesystem, path, pattern, info
+
+    def __str__(self) -> str:
+        return scrub_url(self._path.join(self._pattern))
+
+    @property
+    def name(self) -> str:
+        return (self._path or self._pattern[1]).rpartition("/")[2]
+
+    @property
+    def parent(self) -> Place:
+        return Remote(self._fs, self._path.rpartition("/")[0], self._pattern)
+
+    @property
+    def resolved(self) -> str:
+        head, tail = self._pattern
+        if tail and "://" not in tail:
+            tail = "::" + os.path.realpath(tail[2:])
+        return scrub_url(head + self._path + tail)
+
+    def __truediv__(self, name: str) -> Place:
+        return Remote(self._fs, f"{self._path}/{name}" if self._path else name, self._pattern)
+
+    def _described(self) -> Any:
+        try:
+            return self._info or self._fs.info(self._path)
+        except FileNotFoundError:
+            return {}
+
+    def is_dir(self) -> bool:
+        return not self._path or self._described().get("type") == "directory"
+
+    def is_file(self) -> bool:
+        return bool(self._path) and self._described().get("type") == "file"
+
+    def stat(self) -> Stat:
+        info = self._info or self._fs.info(self._path)
+        changed = info.get("LastModified") or info.get("mtime")
+        if "date_time" in info:  # a zip entry
+            changed = datetime(*info["date_time"])
+        return Stat(info["size"], changed.timestamp() if isinstance(changed, datetime) else changed)
+
+    def listing(self) -> Listing:
+        found = Listing({}, {})
+        self._fs.invalidate_cache()
+        try:
+            entries = self._fs.ls(self._path, detail=True)
+        except FileNotFoundError:
+            return found
+        for info in sorted(entries, key=lambda info: str(info["name"])):
+            path = info["name"].rstrip("/")
+            if path != self._path:
+                child = Remote(self._fs, path, self._pattern, info)
+                (found.folders if info["type"] == "directory" else found.files)[child.name] = child
+        return found
+
+    def open(self) -> IO[bytes]:
+        file: IO[bytes] = self._fs.open(self._path, "rb")
+        return file
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        # Closing commits an upload, so a write that fails must not be closed into place.
+        with self._fs.open(self._path, "wb", autocommit=False) as file:
+            yield file
+        file.commit()
+        self._fs.invalidate_cache()
+
+    def claim(self, name: str, content: bytes) -> bool:
+        # Not every object store has an exclusive write. Of two writers that leave a sign and then look, one sees both.
+        sign = staging_name(content)
+
+        def taken() -> bool:
+            found = self.listing()
+            return bool(found.folders or found.files.keys() - {sign})
+
+        if taken():
+            return False
+        (self / sign).write(b"")
+        if taken():
+            return False
+        (self / name).write(content)
+        return True
+
+
+def open_url(text: str) -> Place:
+    first, chained, rest = text.partition("::")
+    protocol = first.partition("://")[0]
+    try:
+        filesystem, path_there = fsspec.core.url_to_fs(text)
+    except ImportError as error:
+        needed = next((scheme for scheme in _EXTRAS if f"{scheme}://" in text), None)
+        if needed:
+            raise missing_extra(f"{needed}://", _EXTRAS[needed]) from error
+        raise UsageError(f"{scrub_url(text)}: {brief(error)}.") from error
+    except Exception as error:
+        form = " The form is zip://FOLDER::ARCHIVE.zip." if protocol == "zip" else ""
+        raise UsageError(f"{scrub_url(text)} cannot be opened: {brief(error)}.{form}") from error
+    head = "" if "://" in path_there else f"{protocol}://"
+    return Remote(filesystem, path_there.rstrip("/"), (head, chained + rest))
