@@ -17,7 +17,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Also needs the programs chromium and postgres.
+# Also needs the programs chromium, postgres and mariadbd.
 test-heavy: .venv/.heavy
 	$(BIN)/python -m pytest -m heavy $(PYTEST_ARGS)
 

@@ -14,10 +14,16 @@ from integration_tests.servers import eventually, free_port, running
 from integration_tests.trackers import TensorBoard
 from tests.support import ROOT, cli, curves_of, outcomes, rows, save
 
+GROUP = """
+import sys, wandb
+for rate in range(4):
+    wandb.init(mode="offline", dir=sys.argv[1], name="trial", group="sweep", config={"rate": rate}).finish()
+"""
+
 
 @pytest.fixture
 def cluster():
-    """A scheduler and two workers, whose working directory is not the test's."""
+    """A scheduler and two workers, which share neither a working directory nor lock files, as on two machines."""
     import distributed
 
     port = free_port()
@@ -27,7 +33,11 @@ def cluster():
     with ExitStack() as stack:
         stack.enter_context(running([*dask, "scheduler", "--port", str(port), *quiet], lambda: True, cwd="elsewhere"))
         worker = [*dask, "worker", address, "--nthreads", "1", "--no-nanny", *quiet]
-        workers = [stack.enter_context(running(worker, lambda: True, cwd="elsewhere")) for _ in range(2)]
+        workers = []
+        for name in ("machine1", "machine2"):
+            Path(name).mkdir()
+            env = os.environ | {"TMPDIR": str(Path(name).absolute())}
+            workers.append(stack.enter_context(running(worker, lambda: True, cwd=name, env=env)))
         with distributed.Client(address, timeout=90) as client:
             client.wait_for_workers(2, timeout=90)
         yield address, workers
@@ -61,6 +71,32 @@ def test_workers_share_a_database_and_put_parents_first(cluster, new_tracker):
     assert (result.returncode, "3 created." in result.stdout) == (0, True), result.stderr
     runs = {run.name: run.raw for run in destination.runs()}
     assert runs["trial"].data.tags["mlflow.parentRunId"] == runs["sweep"].info.run_id
+
+
+@pytest.mark.heavy
+def test_workers_make_one_parent_for_a_group(cluster, new_tracker):
+    destination = new_tracker("postgres")
+    new_tracker("wandb").sdk(GROUP, Path.cwd())
+    report = trainer_sync.push("wandb-offline:.", destination.to, project="Default", scheduler=cluster[0])
+    assert outcomes(report) == ["created"] * 4
+    assert sorted(run.name for run in destination.runs()) == ["sweep", *["trial"] * 4]
+
+
+@pytest.mark.heavy
+def test_a_folder_that_a_worker_does_not_see_is_refused(cluster):
+    import distributed
+
+    def unmount():
+        import pathlib
+
+        pathlib.Path.exists = lambda _: False
+
+    with distributed.Client(cluster[0]) as client:
+        blind = next(iter(client.nthreads()))
+        client.run(unmount, workers=[blind])
+    with pytest.raises(trainer_sync.UsageError, match=f"Worker {blind} does not see"):
+        trainer_sync.push(save("out", rows(1)), "tensorboard:board", scheduler=cluster[0])
+    assert list(Path("board").iterdir()) == []
 
 
 @pytest.mark.parametrize(("to", "reason"), [("mlflow", "SQLite takes one writer"), ("mlflow:mlruns", "has no locks")])

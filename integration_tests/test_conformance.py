@@ -7,7 +7,7 @@ class TestBuiltIn(ExporterConformance):
     @pytest.fixture(
         params=[
             *("tensorboard", "sqlite", "mlruns", "server", "wandb", "wandb-offline", "parquet"),
-            pytest.param("postgres", marks=pytest.mark.heavy),
+            *(pytest.param(kind, marks=pytest.mark.heavy) for kind in ("postgres", "mysql")),
         ]
     )
     def destination(self, request, new_tracker):

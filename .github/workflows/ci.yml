@@ -8,7 +8,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    # Debian, for its builds of Chromium and PostgreSQL.
+    # Debian, for its builds of Chromium, PostgreSQL and MariaDB.
     container: python:3.11-bookworm
     timeout-minutes: 60
     steps:

@@ -31,6 +31,10 @@ class Catalog:
         self._by_fingerprint.setdefault(held.manifest.fingerprint, {})[held.id] = held
         self._by_origin.setdefault(held.manifest.origin, {})[held.id] = held
 
+    @property
+    def empty(self) -> bool:
+        return not (self._by_origin or self.live_names)
+
     def original(self, fingerprint: str) -> Held | None:
         """The run whose own id gave this fingerprint."""
         return self._originals.get(fingerprint)

@@ -15,6 +15,7 @@ from ..model import Report, RunReport
 from ..storage import STAGING
 from .destination import Destination
 from .engine import Engine
+from .families import group_fingerprint
 from .identity import Identity
 from .options import Options
 from .reading import Loaded, Task
@@ -25,9 +26,14 @@ Sources = Sequence[Callable[[], Source]]
 Destinations = Sequence[Callable[[], Exporter]]
 
 
-def _fingerprints(tasks: list[Task], sources: Sources, options: Options) -> list[list[str]]:
+def _fingerprints(tasks: list[Task], sources: Sources, options: Options, nesting: bool) -> list[list[str]]:
+    """For each task, those of the runs that it may create: its own, and the parents made for their groups."""
     with closing(Engine(sources, (), options)) as engine:
-        return [[Identity(run).fingerprint for run in loaded.runs] for loaded in engine.load(tasks)]
+        return [
+            [Identity(run).fingerprint for run in loaded.runs]
+            + [group_fingerprint(run.group) for run in loaded.runs if nesting and run.group]
+            for loaded in engine.load(tasks)
+        ]
 
 
 def _push(tasks: list[Task], sources: Sources, destinations: Destinations, options: Options) -> Report:
@@ -118,6 +124,7 @@ def run_on_cluster(engine: Engine, sources: Sources, scheduler: str) -> Report:
 
         writes = not (options.dry_run or options.verify)
         destinations = [_for_workers(client, destination, writes) for destination in engine.destinations]
+        nesting = writes and any(destination.exporter.limits.parents for destination in engine.destinations)
         workers = sum(client.nthreads().values())
         engine.observer.began(len(tasks))
 
@@ -127,9 +134,8 @@ def run_on_cluster(engine: Engine, sources: Sources, scheduler: str) -> Report:
         try:
             for _, same_depth in groupby(tasks, lambda task: task.item.depth):
                 wave = list(same_depth)
-                reads = [
-                    submit(_fingerprints, part, sources, options) for part in _batches([[t] for t in wave], workers)
-                ]
+                parts = _batches([[task] for task in wave], workers)
+                reads = [submit(_fingerprints, part, sources, options, nesting) for part in parts]
                 groups = _sharing_fingerprints(wave, [found for part in client.gather(reads) for found in part])
                 pushes = {
                     submit(_push, part, sources, destinations, options): part for part in _batches(groups, workers)

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from ..contract import Exporter, Held
 from ..errors import TrainerSyncError
-from ..model import Run
+from ..model import Manifest, Run
 from .catalog import Catalog
 from .locks import Turns
 from .matching import Claim
@@ -74,6 +75,11 @@ class Destination:
                 self._list(exporter, self._shelf(project))
                 self.listed(project).stale.discard(fingerprint)
             return self.listed(project)
+
+    def create(self, exporter: Exporter, run: Run, manifest: Manifest) -> str:
+        # A project's first run may make the project and the store, which not every store lets two writers do at once.
+        with self.turns.lock("project") if self.listed(run.project).empty else nullcontext():
+            return exporter.create(run, manifest)
 
     def record(self, project: str | None, held: Held) -> None:
         with self._guard:

@@ -5,6 +5,10 @@ from ..model import GROUP_TAG, Manifest, Run, digest
 from .destination import Destination
 
 
+def group_fingerprint(group: str) -> str:
+    return digest([GROUP_TAG, group])
+
+
 def parent_for(run: Run, destination: Destination, exporter: Exporter, notes: list[str]) -> str | None:
     """The id of the run's parent in the destination. One is made if the source has only a group."""
     if not exporter.limits.parents:
@@ -15,7 +19,7 @@ def parent_for(run: Run, destination: Destination, exporter: Exporter, notes: li
             return parent.id
     if run.group is None:
         return None
-    fingerprint = digest([GROUP_TAG, run.group])
+    fingerprint = group_fingerprint(run.group)
     with destination.turns.lock("groups"):
         if made := destination.current(exporter, run.project, fingerprint).with_fingerprint(fingerprint):
             return made[0].id
@@ -23,7 +27,7 @@ def parent_for(run: Run, destination: Destination, exporter: Exporter, notes: li
         group = Run(name=run.group, project=run.project, start_ms=run.start_ms, tags={GROUP_TAG: "true"})
         try:
             with destination.turns.writing(fingerprint):
-                parent_id = exporter.create(group, manifest)
+                parent_id = destination.create(exporter, group, manifest)
                 exporter.update(parent_id, group.but(end_ms=run.end_ms), manifest)
         except BaseException:
             destination.suspect(fingerprint)

@@ -33,7 +33,7 @@ class Write:
         under_way = plan.manifest.model_copy(update={"writing": True})
         if self.held is None:
             parent = parent_for(transfer.run, transfer.destination, exporter, transfer.entry.notes)
-            run_id = exporter.create(plan.run.but(parent=parent), under_way)
+            run_id = transfer.destination.create(exporter, plan.run.but(parent=parent), under_way)
             transfer.report_run(run_id)
         else:
             run_id = self.held.id

@@ -86,9 +86,13 @@ class DatabaseStore(Store):
         with sorted_failures(self.location), self._engine.connect() as connection:
             return connection.execute(query).all()
 
+    @property
+    def _no_file(self) -> bool:
+        return self.path is not None and not self.path.exists()
+
     def _columns(self, table: str) -> set[str]:
         """Empty if there is no such table."""
-        if self.path and not self.path.exists():
+        if self._no_file:
             return set()
         with sorted_failures(self.location):
             inspector = sql.inspect(self._engine)
@@ -101,7 +105,7 @@ class DatabaseStore(Store):
 
     def experiments(self) -> list[Experiment]:
         if not self._columns("experiments"):
-            problem = "no such file" if self.path and not self.path.exists() else "not an MLflow database"
+            problem = "no such file" if self._no_file else "not an MLflow database"
             raise UsageError(f"{self.location}: {problem}. Check the path.")
         return self._experiments()
 
@@ -168,17 +172,15 @@ class DatabaseStore(Store):
         return artifacts_at(header.artifact_uri, self.path and self.path.parent)
 
     def _has_schema(self) -> bool:
-        if self.path and not self.path.exists():
-            return False
-        with sorted_failures(self.location):
-            return schema.check(self._engine, self.location)
+        return not self._no_file and schema.check(self._engine, self.location)
 
     def check_writable(self) -> None:
-        self._has_schema()
+        with sorted_failures(self.location), schema.locked(self._engine):
+            self._has_schema()
 
     def writer(self) -> Writer:
         if self._writer is None:
-            with sorted_failures(self.location):
+            with sorted_failures(self.location), schema.locked(self._engine):
                 if not self._has_schema() and self.path:
                     self.close()
                     schema.create_sqlite(self.path)

@@ -49,6 +49,8 @@ class MlflowExporter(Exporter):
             self.unshareable = "MLflow's file store has no locks; use a server or PostgreSQL"
         elif store.path:
             self.unshareable = "SQLite takes one writer, on one machine; use a server or PostgreSQL"
+        elif store.location.startswith(("mysql", "mssql")):  # their default collations take `Loss` for `loss`
+            self.limits = replace(_LIMITS, case_sensitive=False)
 
     @property
     def address(self) -> str:

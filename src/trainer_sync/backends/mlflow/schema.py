@@ -3,6 +3,8 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy
@@ -13,6 +15,22 @@ from ...storage import STAGING
 from . import sdk
 
 _FIRST_TABLES = {"experiments", "runs", "tags", "metrics", "params"}
+_LOCKS = {
+    "postgresql": "SELECT pg_advisory_xact_lock(hashtext('trainer-sync schema'))",
+    "mysql": "SELECT GET_LOCK('trainer-sync schema', 3600)",
+}
+
+
+@contextmanager
+def locked(engine: Engine) -> Iterator[None]:
+    """Keeps pushes on other machines from making the schema too, or from judging one that is half made."""
+    if engine.dialect.name not in _LOCKS:
+        yield
+        return
+    with engine.connect() as connection:
+        connection.detach()  # so that it really closes, which frees the lock
+        connection.exec_driver_sql(_LOCKS[engine.dialect.name])
+        yield
 
 
 def check(engine: Engine, where: str) -> bool:
