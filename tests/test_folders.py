@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import sqlite3
 from contextlib import closing as closed
@@ -122,6 +123,24 @@ def test_a_damaged_side_file_costs_only_its_own_content(name):
     assert (curves_in(run), run.scores) == (curves_of(rows(3)), {"test/f1": 0.5})
     assert run.params["peft_config"] == {"default": {"r": 8}}
     assert any(name in note for note in run.notes)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("config.json", 64), ("all_results.json", 64), ("training_args.bin", 4)])
+def test_a_side_file_is_read_up_to_its_limit_and_left_out_past_it(name, limit):
+    content = pickle.dumps({"test_f1": 0.5}) if name.endswith(".bin") else b'{"test_f1": 0.5}'
+    for extra in (0, 1):
+        (save("out", rows(3)) / name).write_bytes(content.ljust(limit * 2**20 + extra))
+        [run] = trainer_sync.read("out")
+        assert (0.5 in (run.params | run.scores).values(), curves_in(run)) == (not extra, curves_of(rows(3)))
+        assert any(f"the limit is {limit} MiB" in note for note in run.notes) == bool(extra)
+
+
+def test_what_a_listing_has_to_say_reaches_a_run_that_is_chosen():
+    save("tree/a", rows(1))
+    save("tree/b", rows(1, seed=1))
+    Path("tree/events.out.tfevents.1").touch()
+    [run] = trainer_sync.read("tree", match="b")
+    assert any("also holds other kinds" in note for note in run.notes)
 
 
 def test_results_become_final_scores_and_leave_the_curves_as_logged():

@@ -4,21 +4,8 @@ import shutil
 from pathlib import Path
 
 import trainer_sync
-from tests.support import closing, curves_in, curves_of, rows, save
+from tests.support import Script, closing, curves_in, curves_of, rows, save
 from trainer_sync.testing import MemoryTracker
-
-
-class Script:
-    """Stands in for the stop event: each wait between polls runs the test up to its next `yield`."""
-
-    def __init__(self, steps):
-        self._steps, self._done = steps, False
-
-    def is_set(self):
-        return self._done
-
-    def wait(self, _seconds):
-        self._done = next(self._steps, "done") == "done"
 
 
 def test_watch_follows_a_tree_through_half_written_states_rotation_and_an_outage():
@@ -64,15 +51,3 @@ def test_watch_follows_a_tree_through_half_written_states_rotation_and_an_outage
         ("a", "created", 0),
         ("b", "created", 0),
     ]
-
-
-def test_watch_follows_a_tracker_source():
-    tracker = MemoryTracker()
-    trainer_sync.push(save("out", rows(3)), "tensorboard")
-
-    def growing():
-        trainer_sync.push(save("out", rows(6)), "tensorboard")
-        yield
-
-    trainer_sync.push("tensorboard", tracker.exporter, watch=True, stop=Script(growing()))
-    assert [curves_in(tracker.exporter().read(run_id)) for run_id in tracker.runs] == [curves_of(rows(6))]

@@ -83,7 +83,10 @@ def discover(sources: Sequence[Source], options: Options, skip: frozenset[Path])
             continue
         items = [item for item in items if not options.run_ids or item.id in options.run_ids]
         items = [item for item in items if not (options.match and item.named) or _chosen(item.name, item, options)]
-        tasks += [Task(number, item, () if at else tuple(scope.notes)) for at, item in enumerate(items)]
+        # Where only reading tells whether an item matches, any of them may be the first that is reported.
+        noted = 1 if not options.match or all(item.named for item in items) else len(items)
+        notes = tuple(scope.notes)
+        tasks += [Task(number, item, notes if at < noted else ()) for at, item in enumerate(items)]
     found = {task.item.id for task in tasks}
     if (unknown := [id for id in options.run_ids if id not in found]) and not (failures or options.watching):
         raise UsageError(f"No run has the id {listed(unknown)}. `trainer-sync show SOURCE --json` lists the ids.")

@@ -128,8 +128,18 @@ class DatabaseStore(Store):
                 headers[run_id].tags[key] = value or ""
         return list(headers.values())
 
-    def runs(self, experiment: Experiment) -> list[Header]:
-        return self._headers(_RUNS.c.experiment_id == int(experiment.id))
+    def runs(self, experiment: Experiment, *, watching: bool = False) -> list[Header]:
+        which = _RUNS.c.experiment_id == int(experiment.id)
+        headers = self._headers(which)
+        if watching:
+            latest = "latest_metrics" if self._columns("latest_metrics") else "metrics"
+            logged: Counter[str] = Counter()
+            for table in (_table("params", "run_uuid", "key"), _table(latest, "run_uuid", "key", "step", "timestamp")):
+                for row in self._rows(sql.select(table).where(table.c.run_uuid == _RUNS.c.run_uuid, which)):
+                    logged[row[0]] += hash(tuple(row))
+            for header in headers:
+                header.logged = logged[header.id]
+        return headers
 
     def header(self, run_id: str) -> Header:
         for header in self._headers(_RUNS.c.run_uuid == run_id):

@@ -98,11 +98,13 @@ class FolderStore(Store):
             _entries(folder / "tags"),
         )
 
-    def runs(self, experiment: Experiment) -> list[Header]:
+    def runs(self, experiment: Experiment, *, watching: bool = False) -> list[Header]:
         headers = []
         for name, folder in self._experiments[experiment.id].listing().folders.items():
             if header := self._header(folder):
                 headers.append(header)
+                if watching:
+                    header.logged = hash((*(folder / "params").files(), *(folder / "metrics").sizes().items()))
             elif len(name) == 32 and (folder / "metrics").is_dir():
                 self.damaged.append(str(folder))
         return sorted(headers, key=lambda header: header.start_ms or 0)

@@ -132,11 +132,17 @@ class ServerStore(Store):
         except NotFound:
             return None
 
-    def runs(self, experiment: Experiment) -> list[Header]:
+    def runs(self, experiment: Experiment, *, watching: bool = False) -> list[Header]:
         # A page token is an offset. With deleted runs listed too, a change meanwhile can repeat a run, not hide one.
         query = {"experiment_ids": [experiment.id], "run_view_type": "ALL", "max_results": 1000}
-        headers = map(_header, self._pages("POST", "runs/search", "runs", **query))
-        return list({header.id: header for header in headers}.values())
+        headers = {}
+        for run in self._pages("POST", "runs/search", "runs", **query):
+            header = _header(run)
+            headers[header.id] = header
+            if watching:
+                data = run.get("data", {})
+                header.logged = hash((len(data.get("params", ())), frozenset(map(repr, data.get("metrics", ())))))
+        return list(headers.values())
 
     def header(self, run_id: str) -> Header:
         return _header(self._call("GET", "runs/get", run_id=run_id)["run"])

@@ -52,7 +52,7 @@ class MlflowSource(Source):
         experiments, deleted = self._experiments(scope), 0
         models = self._store.registered_models()
         for experiment in experiments:
-            every = list(self._store.runs(experiment))
+            every = list(self._store.runs(experiment, watching=scope.watching))
             headers = {header.id: header for header in every if not (header.deleted or experiment.deleted)}
             deleted += len(every) - len(headers)
             parents = {header.tags.get(PARENT) for header in headers.values()}
@@ -60,8 +60,7 @@ class MlflowSource(Source):
                 if GROUP_TAG in header.tags:
                     continue
                 family: dict[str, Any] = _family(header, headers, parents) | {"project": experiment.name}
-                # A run of somebody else's that is not running rarely gets more points, and then a new end time too.
-                state = (header.status, header.end_ms, *sorted(header.tags.items()))
+                state = (header.status, header.end_ms, header.logged, *sorted(header.tags.items()))
                 yield Item(
                     name=name_of(header),
                     label=f"{self.location}#{header.id}",

@@ -31,6 +31,8 @@ class Header:
     artifact_uri: str
     deleted: bool
     tags: dict[str, str] = field(default_factory=dict)
+    logged: int = 0
+    """In a listing for a watch: a hash that changes when the run gets a param, a metric or a further point."""
 
 
 class Points(NamedTuple):
@@ -81,7 +83,7 @@ class Store(ABC):
         return next((experiment for experiment in self.experiments() if experiment.name == name), None)
 
     @abstractmethod
-    def runs(self, experiment: Experiment) -> Iterable[Header]:
+    def runs(self, experiment: Experiment, *, watching: bool = False) -> Iterable[Header]:
         """Deleted runs too."""
 
     @abstractmethod
