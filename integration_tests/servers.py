@@ -1,4 +1,4 @@
-"""Real servers on loopback, and a proxy that breaks on request."""
+"""Real servers on loopback."""
 
 import os
 import shutil
@@ -7,10 +7,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import requests
@@ -121,44 +119,3 @@ def new_database(server, name):
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
     engine.dispose()
     return f"{server}/{name}"
-
-
-class _Relay(BaseHTTPRequestHandler):
-    def relay(self):
-        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length") or 0))
-        with proxy.lock:
-            proxy.seen.append((self.path.partition("?")[0].removeprefix("/api/2.0/mlflow/"), self.headers, body))
-            fault = proxy.meddle(*proxy.seen[-1])
-        status, content = (200 if fault == "swallow" else fault), b"{}"
-        if fault in (None, "lose the reply"):
-            headers = {"Content-Type": self.headers.get("Content-Type", "")}
-            reply = requests.request(self.command, proxy.upstream + self.path, data=body, headers=headers, timeout=60)
-            status, content = reply.status_code, reply.content
-        if fault != "lose the reply":
-            with suppress(ConnectionError):
-                self.send_response(status)
-                self.send_header("Content-Length", str(len(content)))
-                self.end_headers()
-                self.wfile.write(content)
-
-    do_GET = do_POST = do_PUT = relay
-
-    def log_message(self, *_):
-        pass
-
-
-class Proxy(ThreadingHTTPServer):
-    """`meddle(endpoint, headers, body)` returns None, a status to answer with, "swallow" or "lose the reply"."""
-
-    def __init__(self, upstream):
-        super().__init__(("127.0.0.1", 0), _Relay)
-        self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
-        self.seen, self.meddle, self.lock = [], lambda *_: None, threading.Lock()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()

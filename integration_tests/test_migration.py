@@ -184,6 +184,7 @@ def plain_runs(new_tracker, monkeypatch):
     client.log_metric(child, "acc", 0.5, 1_600_000_000_009, 4)
     client.log_metric(child, "system/cpu", 50)
     client.log_text(child, "hello", "notes/a [b].txt")
+    client.log_text(child, "ref", "code/.git/HEAD")
     client.log_text(child, "hydra", "config.yaml")
     client.log_text(child, "token", "checkpoint/training_args.bin")
     client.log_param(client.create_run(experiment, 1_600_000_009_000, run_name="idea").info.run_id, "rate", "1")
@@ -225,6 +226,7 @@ def test_files_and_families_survive_a_trip_through_wandb_and_an_archive(plain_ru
     assert (len(runs), trial.data.tags["mlflow.parentRunId"]) == (3, runs["sweep"].info.run_id)
     assert (trial.info.start_time, trial.data.tags["mlflow.note.content"]) == (1_600_000_000_000, "Why.")
     assert [file.file_size for file in home.client.list_artifacts(trial.info.run_id, "notes")] == [5]
+    assert [file.file_size for file in home.client.list_artifacts(trial.info.run_id, "code/.git")] == [3]
 
 
 @pytest.mark.heavy

@@ -1,6 +1,7 @@
 """What is particular to MLflow: schemas, the fast path, names, and a server that misbehaves."""
 
 import base64
+import itertools
 import json
 import lzma
 import math
@@ -8,7 +9,9 @@ import socket
 import sqlite3
 import threading
 from contextlib import closing as closed
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy
@@ -16,8 +19,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trainer_sync
-from integration_tests.servers import Proxy, free_port
-from tests.support import ROOT, awkward, cli, closing, curves_of, notes, outcomes, rows, save, snapshot
+from integration_tests.proxies import DatabaseProxy, Proxy
+from integration_tests.servers import free_port
+from tests.support import ROOT, Script, awkward, cli, closing, curves_of, notes, outcomes, rows, save, snapshot
+from trainer_sync.backends.mlflow import http
 from trainer_sync.backends.mlflow.bulk import BulkWriter
 from trainer_sync.backends.mlflow.client import ClientWriter
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
@@ -37,6 +42,24 @@ def test_a_run_is_backdated_and_has_its_status_and_tags(new_tracker, live):
         "20/40",
         "a",
     ]
+
+
+def test_a_watched_run_is_running_until_it_finishes_or_the_watch_ends(new_tracker):
+    tracker = new_tracker("sqlite")
+
+    def statuses():
+        return {run.name: (run.raw.info.status, run.raw.info.end_time is not None) for run in tracker.runs()}
+
+    def training():
+        assert statuses() == {"a": ("RUNNING", False), "b": ("RUNNING", False)}
+        save("tree/a", [*rows(4), closing(4)])
+        yield
+        assert statuses() == {"a": ("FINISHED", True), "b": ("RUNNING", False)}
+
+    for seed, name in enumerate("ab"):
+        save(f"tree/{name}/checkpoint-2", rows(2, seed=seed))
+    assert trainer_sync.push("tree", tracker.to, watch=True, stop=Script(training())).ok
+    assert statuses() == {"a": ("FINISHED", True), "b": ("KILLED", True)}
 
 
 def test_a_run_logged_live_with_the_same_name_is_noted_and_not_written_to(new_tracker):
@@ -86,6 +109,34 @@ def test_a_locked_database_is_waited_for(new_tracker):
         other.execute("BEGIN EXCLUSIVE")
         threading.Timer(6, other.rollback).start()  # longer than SQLite itself waits
         assert outcomes(trainer_sync.push(save("out", rows(3)), tracker.to)) == ["created"]
+
+
+@pytest.mark.heavy
+def test_a_database_whose_reply_to_any_commit_is_lost_has_each_point_once(new_tracker):
+    tracker, log = new_tracker("postgres"), [*awkward()[1:], closing(100) | {"epoch": 0.38}]
+    trainer_sync.push(save("first", rows(1)), tracker.to)
+    with DatabaseProxy(sqlalchemy.make_url(tracker.uri).port) as proxy:
+        to = f"mlflow:{sqlalchemy.make_url(tracker.uri).set(port=proxy.port)}"
+        for nth in itertools.count():
+            proxy.commits_to_pass, tracker.experiment = nth, f"lost{nth}"
+            assert trainer_sync.push(save("out", log), to, project=tracker.experiment).ok
+            assert [run.curves for run in tracker.runs()] == [curves_of(log)]
+            if proxy.commits_to_pass >= 0:
+                break
+    assert nth >= 5  # the experiment, the run, its params, its points and its status
+
+
+@pytest.mark.heavy
+def test_a_server_is_listed_past_its_first_thousand_runs(new_tracker):
+    tracker = new_tracker("server")
+    oldest = save("out", rows(2))
+    trainer_sync.push(oldest, tracker.to, start_time=datetime(2001, 1, 1))  # the newest are listed first
+    client = tracker.client
+    experiment = client.get_experiment_by_name(tracker.experiment).experiment_id
+    for at in range(1000):
+        client.create_run(experiment, run_name=f"other{at}")
+    assert outcomes(trainer_sync.push(oldest, tracker.to)) == ["unchanged"]
+    assert [run.name for run in trainer_sync.read(tracker.to, from_project=tracker.experiment, match="out")] == ["out"]
 
 
 @settings(max_examples=300)
@@ -170,6 +221,25 @@ def test_mlflows_own_variables_log_in_and_a_refusal_is_not_retried(proxied, monk
     monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "me")
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "sesame")
     assert outcomes(trainer_sync.push("out", to)) == ["created"]
+
+
+def test_a_token_logs_in(proxied, monkeypatch):
+    _, proxy, to = proxied
+    proxy.meddle = lambda _, headers, __: None if headers.get("Authorization") == "Bearer sesame" else 401
+    assert "refused the login" in trainer_sync.push(save("out", rows(2)), to).runs[0].error
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "sesame")
+    assert outcomes(trainer_sync.push("out", to)) == ["created"]
+
+
+def test_a_429_holds_back_every_connection_for_as_long_as_the_server_asks(proxied, monkeypatch):
+    _, proxy, _ = proxied
+    slept, faults = [], [429]
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: 100.0, sleep=slept.append))
+    monkeypatch.setattr(http, "_not_before", {})
+    proxy.meddle, proxy.retry_after = lambda *_: faults.pop() if faults else None, 7
+    for _ in range(2):
+        assert http.Connection(proxy.url).call("GET", "mlflow/experiments/get", experiment_id="0")
+    assert slept == [0, 7, 7]
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["refusing", "silent"])

@@ -140,3 +140,53 @@ for project, key in (("a", "loss"), ("b", "reward")):
     Wandb(standin).sdk(program)
     assert [outcomes(trainer_sync.push(f"wandb:{project}", "tensorboard")) for project in "ab"] == [["created"]] * 2
     assert outcomes(trainer_sync.push("wandb:a", "wandb:b")) == ["created"]
+
+
+SWEEP = """
+import sys, wandb
+for rate in (1, 2):
+    settings = wandb.Settings(sweep_id="s1", console="off", mode=sys.argv[1], root_dir=sys.argv[2])
+    with wandb.init(project="Default", name=f"trial{rate}", settings=settings) as run:
+        run.log({"loss": rate})
+"""
+
+
+@pytest.mark.parametrize(("mode", "source"), [("online", "wandb:Default"), ("offline", "wandb-offline:.")])
+def test_a_sweep_becomes_one_parent_run(mode, source, standin, new_tracker):
+    Wandb(standin).sdk(SWEEP, mode, Path.cwd())
+    mlflow = new_tracker("sqlite")
+    assert [outcomes(trainer_sync.push(source, mlflow.to)) for _ in range(2)] == [["created"] * 2, ["unchanged"] * 2]
+    runs = mlflow.runs()
+    names = {run.raw.info.run_id: run.name for run in runs}
+    assert sorted((run.name, names.get(run.raw.data.tags.get("mlflow.parentRunId"))) for run in runs) == [
+        ("sweep-s1", None),
+        ("trial1", "sweep-s1"),
+        ("trial2", "sweep-s1"),
+    ]
+
+
+TYPED = """
+import sys, wandb
+settings = wandb.Settings(x_history_value_encoding_typed=True, x_history_value_encoding_json=False)
+with wandb.init(mode="offline", dir=sys.argv[1], settings=settings) as run:
+    run.log({"loss": 0.1 + 0.2, "count": 3, "done": False, "nested": {"a": 0.0}, "say": "hello", "list": [1]})
+    run.log({"loss": float("nan"), "count": 0, "done": True, "nothing": None})
+"""
+
+
+def test_a_folder_with_typed_values_is_read(standin):
+    import wandb
+
+    if "x_history_value_encoding_typed" not in wandb.Settings.model_fields:
+        pytest.skip("this SDK writes no typed values")
+    Wandb(standin).sdk(TYPED, Path.cwd())
+    [file] = Path().glob("wandb/offline-run-*/*.wandb")
+    [run] = trainer_sync.read(file)
+    assert file.read_bytes()[6] == 1
+    assert curves_in(run) == {
+        "loss": [(0, "0.30000000000000004"), (1, "nan")],
+        "count": [(0, "3.0"), (1, "0.0")],
+        "done": [(0, "0.0"), (1, "1.0")],
+        "nested.a": [(0, "0.0")],
+    }
+    assert sorted(run.texts) == [(0, "list", [1]), (0, "say", "hello")]
