@@ -23,10 +23,11 @@ def files_to_copy(
 ) -> dict[str, int]:
     """The source's files that the destination lacks, or has with another size."""
     files = {path: size for path, size in source.files(item, notes).items() if path != TEXTS}
+    reserved = [path for path in files if re.fullmatch(limits.refused_files, path)] if limits.refused_files else []
     for reason, refused in (
         ("the path leads outside the run", [path for path in files if not _safe(path)]),
         ("it holds hub_token in clear text", [path for path in files if path.endswith("training_args.bin")]),
-        ("the destination reserves the name", [p for p in files if re.fullmatch(limits.refused_files or "", p)]),
+        ("the destination reserves the name", reserved),
     ):
         if refused:
             notes.append(f"{counted(len(refused), 'file')} not copied, since {reason}: {listed(refused)}")

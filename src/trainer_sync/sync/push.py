@@ -17,6 +17,7 @@ from .transfer import Transfer
 from .write import Write, retire
 
 _PLANNED = "(planned) "
+FORK_NOTE = "forked from"
 
 
 class Push:
@@ -148,7 +149,7 @@ class Push:
             return "created"
         step, old = min(diverged.diff.conflicts.values()), diverged.held
         which = old.name if old.id.startswith(_PLANNED) or old.id == old.name else f"{old.name} ({old.id})"
-        self._outcome_notes = [f"forked from {which}, whose history differs from step {step} on"]
+        self._outcome_notes = [f"{FORK_NOTE} {which}, whose history differs from step {step} on"]
         work.run.tags |= {"trainer-sync.forked_from": old.id, "trainer-sync.forked_at_step": str(step)}
         return "forked"
 

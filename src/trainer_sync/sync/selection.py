@@ -23,11 +23,11 @@ def _renamed(name: str, rules: tuple[tuple[str, str], ...]) -> str:
 
 def refuse_trainer_keys(run: Run, options: KeyOptions) -> None:
     """`--include loss` would make a run with nothing but its epoch, which then stands in the way of the right one."""
-    for glob in options.include if run.trainer else ():
+    if not run.trainer or any(matches(name, options.include) for name in (*run.history.series, *run.scores)):
+        return
+    for glob in options.include:
         meant = str(Metric.from_trainer_key(glob))
-        if not any(matches(name, options.include) for name in (*run.history.series, *run.scores)) and any(
-            matches(name, (meant,)) for name in run.history.series
-        ):
+        if any(matches(name, (meant,)) for name in run.history.series):
             raise UsageError(f"--include takes the names that `show` prints. Did you mean {meant}, not {glob}?")
 
 

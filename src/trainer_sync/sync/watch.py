@@ -5,6 +5,7 @@ from typing import Any
 
 from ..model import Report, RunReport
 from .engine import Engine
+from .push import FORK_NOTE
 from .reading import Task
 
 
@@ -22,7 +23,7 @@ class _Tally:
             if before := runs.get(entry.run_id):
                 first = before.outcome
                 if entry.outcome in ("extended", "unchanged") and first not in ("failed", "unchanged"):
-                    forks = [note for note in before.notes if note.startswith("forked from")]
+                    forks = [note for note in before.notes if note.startswith(FORK_NOTE)]
                     entry = entry.model_copy(update={"outcome": first, "notes": entry.notes + forks})
                 entry = entry.model_copy(update={"sent": before.sent + entry.sent})
             runs[entry.run_id] = entry

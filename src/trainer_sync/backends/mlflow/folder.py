@@ -4,13 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
 import yaml
 
 from ...errors import PermanentError, UsageError
 from ...model import counted
 from ...storage import Place, existing, place
-from ..conventions import refuse_lfs_pointer
+from ..readers import refuse_lfs_pointer
 from . import sdk
 from .artifacts import FolderArtifacts, artifacts_at
 from .client import ClientWriter, sorted_failures
@@ -48,8 +47,7 @@ def _points(text: str) -> tuple[Points, int]:
             good.append((int(fields[2]) if len(fields) > 2 else 0, int(fields[0]), float(fields[1])))
         except (ValueError, IndexError):
             continue
-    table = np.array(good, [("step", np.int64), ("time", np.int64), ("value", np.float64)])
-    return Points(table["step"], table["time"], table["value"]), len(lines) - len(good)
+    return Points.of(good), len(lines) - len(good)
 
 
 def _time(text: str | None) -> int | None:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...model import EPOCH, History, Manifest, Metric, Run, Series, Status
-from ..conventions import as_trainer_history, not_carried
+from ..conventions import as_trainer_history
+from ..readers import not_carried
 from .store import Content, Header, Points
 
 PARENT, NAME, DESCRIPTION = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-import numpy as np
-
 from ...errors import PermanentError, TemporaryError
 from ...model import History
 from .artifacts import artifacts_at
@@ -157,8 +155,7 @@ class ServerStore(Store):
                 (int(point.get("step", 0)), int(point.get("timestamp", 0)), float(point.get("value", 0)))
                 for point in self._pages("GET", "metrics/get-history", "metrics", **query)
             ]
-            table = np.array(found, [("step", np.int64), ("time", np.int64), ("value", np.float64)])
-            return Points(table["step"], table["time"], table["value"])
+            return Points.of(found)
 
         data = run.get("data", {})
         keys = list(dict.fromkeys(metric["key"] for metric in data.get("metrics", ())))

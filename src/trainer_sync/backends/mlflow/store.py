@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+import numpy as np
+
 from ...model import Floats, History, Ints
 
 # Without this tag, MLflow 3 opens an experiment in its view for LLM traces.
@@ -39,6 +41,11 @@ class Points(NamedTuple):
     steps: Ints
     times_ms: Ints
     values: Floats
+
+    @classmethod
+    def of(cls, points: list[tuple[int, int, float]]) -> "Points":
+        table = np.array(points, [("step", np.int64), ("time", np.int64), ("value", np.float64)])
+        return cls(table["step"], table["time"], table["value"])
 
 
 class Content(NamedTuple):
@@ -79,8 +86,9 @@ class Store(ABC):
     @abstractmethod
     def experiments(self) -> list[Experiment]: ...
 
+    @abstractmethod
     def experiment(self, name: str) -> Experiment | None:
-        return next((experiment for experiment in self.experiments() if experiment.name == name), None)
+        """None also if the store does not exist yet."""
 
     @abstractmethod
     def runs(self, experiment: Experiment, *, watching: bool = False) -> Iterable[Header]:

@@ -21,9 +21,7 @@ def open_store(target: str | None, *, as_source: bool) -> Store:
         raise UsageError(f"A tracking server's address needs its scheme, as in mlflow:http://{uri}.")
     is_path = "://" not in uri and uri != "databricks" and not uri.startswith("arn:")
     if is_path and (place(uri).is_file() or uri.endswith((".db", ".sqlite", ".sqlite3"))):
-        from .database import DatabaseStore
-
-        return DatabaseStore(f"sqlite:///{place(uri)}", as_source=as_source)
+        uri = f"sqlite:///{place(uri)}"
     if _DATABASE.match(uri):
         from .database import DatabaseStore
 

@@ -39,9 +39,14 @@ def step_field(step: int) -> bytes:
     return b"\x10" + _varint(step % 2**64) if step else b""
 
 
+def _scalar(tag: str) -> bytes:
+    """A Summary.Value whose last four bytes are its float32."""
+    return _field(1, _field(1, tag), b"\x15\0\0\0\0")
+
+
 def lone_scalar(tag: str) -> bytes:
     """What lies between the step and the float32 in an Event with just that one scalar."""
-    return _field(5, _field(1, _field(1, tag), b"\x15\0\0\0\0"))[:-4]
+    return _field(5, _scalar(tag))[:-4]
 
 
 def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
@@ -74,7 +79,7 @@ def scalar_records(history: History) -> bytes:
         for column, name in enumerate(names):
             series = history.series[name]
             values[:, column] = series.values[series.rows.searchsorted(rows)]
-        entries = [_field(1, _field(1, name), b"\x15\0\0\0\0") for name in names]
+        entries = [_scalar(name) for name in names]
         summary, exact = _field(5, *entries), _field(EXACT_FIELD, bytes(8 * len(names)))
         head = _double(1, 0) + (b"\x10" + bytes(step_size) if step_size else b"")
 

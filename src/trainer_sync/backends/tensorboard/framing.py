@@ -8,16 +8,13 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from ...model import Ints
+from ..readers import Damaged
 
 _HEAD = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _BLOCK = 2**22
 MAX_RECORD_BYTES = 2**30
 Number = TypeVar("Number", int, "Ints")
-
-
-class Damaged(Exception):
-    """What follows cannot be trusted. The message says where and why."""
 
 
 def _masked(crc: Number) -> Number:

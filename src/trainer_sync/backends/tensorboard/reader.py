@@ -15,9 +15,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ...model import History, Series
 from ...storage import Place
-from ..conventions import refuse_lfs_pointer
+from ..readers import LAST_MOMENT, Damaged, refuse_lfs_pointer
 from .encoding import EXACT_FIELD, lone_scalar, step_field
-from .framing import Damaged, payloads
+from .framing import payloads
 
 # By DataType: the layout of tensor_content, and the list that is used without it.
 _NUMBER_TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int_val"), 9: ("<q", "int64_val")}
@@ -91,7 +91,7 @@ class _Reader:
         step, step_bytes, start = 0, b"", 9
         for record in records:
             tag = tags.get(record[start:-4]) if record[9:start] == step_bytes and len(record) < 512 else None
-            if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < 1e11:
+            if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
                 self._point(step, round(moment * 1000), tag, _FLOAT(record, -4)[0])
                 continue
             event = Event.FromString(record)
@@ -105,7 +105,7 @@ class _Reader:
 
     def _event(self, event: Any) -> None:
         moment = event.wall_time
-        time = round(moment * 1000) if 0 < moment < 1e11 else self._times[-1] if self._times else 0
+        time = round(moment * 1000) if 0 < moment < LAST_MOMENT else self._times[-1] if self._times else 0
         if self.log.start_ms is None:
             self.log.start_ms = time
         values = event.summary.value

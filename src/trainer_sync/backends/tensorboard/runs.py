@@ -11,8 +11,9 @@ from ...contract import Scope
 from ...model import EPOCH, History, Run, Text, counted
 from ...storage import Listing, Place
 from .. import metadata
-from ..conventions import as_trainer_history, chosen_name, not_carried
+from ..conventions import as_trainer_history, chosen_name
 from ..detect import PUSHED_MARKER, is_event_file
+from ..readers import not_carried
 
 if TYPE_CHECKING:
     from .reader import EventLog

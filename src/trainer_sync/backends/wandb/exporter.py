@@ -14,7 +14,7 @@ from ...contract import Exporter, Held
 from ...errors import TemporaryError, UsageError
 from ...model import History, Manifest, Run, canonical
 from .. import metadata
-from ..conventions import number
+from ..readers import number
 from . import layout
 from .online import read_run
 from .runs import Rows, on_axes

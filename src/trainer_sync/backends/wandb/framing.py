@@ -5,15 +5,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from ..readers import Damaged
+
 HEADER = b":W&B\xe1\xbe"
 _BLOCK = 32768
 _CHUNK = struct.Struct("<IHB")
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _SEEDS = [zlib.crc32(bytes([kind])) for kind in range(256)]
-
-
-class Damaged(Exception):
-    """What follows cannot be trusted. The message says where and why."""
 
 
 def framed(records: Iterable[bytes]) -> Iterator[bytes]:

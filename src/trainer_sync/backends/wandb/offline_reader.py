@@ -12,9 +12,9 @@ from ...contract import Scope
 from ...errors import PermanentError
 from ...model import Run, Status
 from ...storage import Place
-from ..conventions import refuse_lfs_pointer
+from ..readers import Damaged, refuse_lfs_pointer
 from . import layout
-from .framing import HEADER, Damaged, payloads
+from .framing import HEADER, payloads
 from .protos import record_class
 from .runs import Facts, Rows, run_from
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...model import History, Record, Run, Status, Text, counted, listed
 from .. import metadata
-from ..conventions import CLOSING_KEYS, as_trainer_history, not_carried, number, unused_name
+from ..conventions import CLOSING_KEYS, as_trainer_history
+from ..readers import LAST_MOMENT, not_carried, number, unused_name
 from . import layout
 
 _NESTED = "\0"
@@ -69,7 +70,7 @@ class Rows:
         for row in rows:
             step, moment = row.get("_step"), number(row.get("_timestamp"))
             step = int(step) if isinstance(step, int | float) and 0 <= step < 2**63 else self.next_step
-            time = round(moment * 1000) if moment is not None and 0 <= moment < 1e11 else time
+            time = round(moment * 1000) if moment is not None and 0 <= moment < LAST_MOMENT else time
             values = {}
             for name, value in self.leaves(row):
                 # An integer step stays exact as far as float64 reaches, which is far enough.

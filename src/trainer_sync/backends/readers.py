@@ -1,0 +1,47 @@
+"""What the readers of all formats share."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ..errors import PermanentError
+from ..storage import Place
+
+LAST_MOMENT = 1e11
+"""In seconds since 1970. A wall time past it is not one."""
+_NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
+
+
+class Damaged(Exception):
+    """What follows in a file cannot be trusted. The message says where and why."""
+
+
+def refuse_lfs_pointer(head: bytes, file: Place) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise PermanentError(f"{file} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def number(value: Any) -> float | None:
+    """A logged value as a number, if it is one or spells one."""
+    if isinstance(value, str):
+        return float(value) if _NUMBER.fullmatch(value.strip()) else None
+    try:
+        return float(value) if isinstance(value, int | float) else None
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Keeps two source keys from sharing a curve."""
+    number, free = 1, name
+    while free in taken:
+        number += 1
+        free = f"{name}_{number}"
+    return free
+
+
+def not_carried(kinds: Mapping[str, int]) -> list[str]:
+    """The note on what a source holds besides scalars, by kind."""
+    counts = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(kinds.items()) if count)
+    return [f"not carried: {counts}"] if counts else []
