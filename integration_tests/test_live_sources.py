@@ -1,12 +1,14 @@
-"""`--watch`, `--dry-run` and `show` on a tracker as the source."""
+"""A tracker as the source while its runs still change: `--watch`, repeated pushes, `--dry-run` and `show`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 import trainer_sync
-from tests.support import Script, cli, closing, curves_of, outcomes, rows, save, snapshot, spelled
+from integration_tests.trackers import Wandb
+from tests.support import ROOT, Script, cli, closing, curves_of, notes, outcomes, rows, save, snapshot, spelled
 
 
 @pytest.fixture(params=["tensorboard", "sqlite", "mlruns", "server", "wandb", "wandb-offline", "parquet"])
@@ -80,3 +82,66 @@ def test_watch_follows_a_live_mlflow_run_and_what_is_logged_to_it_after_its_end(
         source.to, copy.to, project="Default", watch=True, stop=Script(logging()), **only(source)
     ).ok
     assert held()[2] == {"split": "test"}
+
+
+def test_what_a_script_logs_beside_a_trainer_keeps_its_name_before_and_after_training_begins(new_tracker):
+    source, copy = new_tracker("sqlite"), new_tracker("sqlite")
+    client = source.client
+    run_id = client.create_run("0").info.run_id
+
+    def log(second, step, values):
+        for at, (key, value) in enumerate(values.items()):  # one request each, as old Trainers do it
+            client.log_metric(run_id, key, value, 1000 * second + 30 * at, step)
+        return outcomes(trainer_sync.push(source.to, copy.to))
+
+    assert log(1, 0, {"baseline/acc": 0.25, "train/loss": 9}) == ["created"]
+    for name in ("output_dir", "per_device_train_batch_size"):
+        client.log_param(run_id, name, "1")
+    assert log(60, 0, {"eval_loss": 2, "eval_runtime": 1}) == ["extended"]
+    assert log(70, 5, {"loss": 1, "rewards/chosen": 3, "epoch": 0.5}) == ["extended"]
+    assert log(80, 0, {"test/acc": 0.5}) == ["extended"]
+    own = {"baseline/acc": 0.25, "train/loss": 9, "test/acc": 0.5}
+    trainers = {"eval/loss": 2, "eval/runtime": 1, "train/loss_2": 1, "train/rewards/chosen": 3, "train/epoch": 0.5}
+    assert {name: float(value) for name, [(_, value)] in copy.runs()[0].curves.items()} == own | trainers
+
+
+LOGGING = """
+import json, sys, wandb
+with wandb.init(project="Default", id="live", resume="allow", settings=wandb.Settings(console="off")) as run:
+    run.define_metric("val", step_metric="round")
+    for row in json.loads(sys.argv[1]):
+        run.log(row)
+    run.summary["best"] = float(sys.argv[2])
+"""
+
+
+def test_the_summary_of_a_running_wandb_run_waits_for_its_end(standin, new_tracker):
+    copy = new_tracker("sqlite")
+    Wandb(standin).sdk(LOGGING, json.dumps([{"loss": 3}, {"loss": 2}]), 0.5)
+    [run] = standin.runs.values()
+    history = run.streams["wandb-history.jsonl"]
+    run.state, run.streams["wandb-history.jsonl"] = "running", []  # the SDK sends a summary ahead of its rows
+    run.fields["config"] = json.dumps(run.config() | {"rate": {"value": 1}})
+    report = trainer_sync.push("wandb:Default", copy.to)
+    assert "2 values that only the summary has left out until the run has ended" in notes(report)
+    run.state = "finished"
+    run.write("wandb-history.jsonl", 0, history)
+    assert outcomes(trainer_sync.push("wandb:Default", copy.to)) == ["extended"]
+    assert [run.curves for run in copy.runs()] == [{"loss": spelled([(0, 3), (1, 2)]), "best": [(1, "0.5")]}]
+
+
+def test_a_changed_score_is_mlflows_latest_although_the_last_row_has_another_axis(standin, new_tracker):
+    copy = new_tracker("sqlite")
+    for logged, best in (([{"loss": at} for at in range(9)], 0.5), ([{"val": 1, "round": 1}], 0.75)):
+        Wandb(standin).sdk(LOGGING, json.dumps(logged), best)
+        assert trainer_sync.push("wandb:Default", copy.to).ok
+    assert [run.raw.data.metrics["best"] for run in copy.runs()] == [0.75]
+
+
+def test_a_keras_run_is_one_run_before_and_after_its_first_validation(new_tracker):
+    [keras], copy = ROOT.glob("tests/data/releases/tensorflow-*/keras"), new_tracker("parquet")
+    for split, outcome in (("train", "created"), ("validation", "extended")):
+        shutil.copytree(keras / split, f"logs/fit/{split}")
+        assert outcomes(trainer_sync.push("logs", copy.to)) == [outcome]
+    [run] = copy.runs()
+    assert (run.name, [len(run.curves[f"{split}/epoch_loss"]) for split in ("train", "eval")]) == ("fit", [3, 3])

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import trainer_sync
-from integration_tests.trackers import Mlflow, Wandb
 from tests.support import (
     ROOT,
     awkward,
@@ -20,6 +19,7 @@ from tests.support import (
     curves_in,
     curves_of,
     log_history,
+    migrate,
     notes,
     outcomes,
     rows,
@@ -32,13 +32,6 @@ from tests.support import (
 KINDS = ["tensorboard", "sqlite", "mlruns", "server", "wandb", "wandb-offline", "parquet"]
 RELEASES = ROOT / "tests/data/releases"
 LOSSES = spelled([(0, 0.5), (10, 0.1 + 0.2), (20, math.nan), (30, 0.125)])
-
-
-def migrate(source, destination, verb=trainer_sync.push, **options):
-    chosen = {"from_project": source.experiment} if isinstance(source, Mlflow) else {}
-    return verb(
-        source.to, destination.to, **{"project": getattr(destination, "experiment", "there")} | chosen | options
-    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -167,66 +160,6 @@ def test_event_files_of_every_library_are_read():
     assert (plain.texts, runs["lightning/version_0"].params) == ([(10, "remark", "fine")], {"rate": 0.1})
     keras = runs["keras"].history
     assert [keras.curve(f"{split}/epoch_loss")[0].tolist() for split in ("train", "eval")] == [[0, 1, 2]] * 2
-
-
-@pytest.fixture
-def plain_runs(new_tracker, monkeypatch):
-    """What people log by hand: a parent, a child with series of unequal length and files, and a run with no history."""
-    tracker = new_tracker("server")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracker.uri)  # MLflow 2's client looks there for artifacts
-    client = tracker.client
-    experiment = client.create_experiment(tracker.experiment)
-    parent = client.create_run(experiment, 1_600_000_005_000, run_name="sweep").info.run_id
-    tags = {"mlflow.parentRunId": parent, "mlflow.note.content": "Why.", "team": "a"}
-    child = client.create_run(experiment, 1_600_000_000_000, tags, "trial").info.run_id
-    for step in range(6):
-        client.log_metric(child, "eval_loss", step / 2, 1_600_000_000_000 + step, step)
-    client.log_metric(child, "acc", 0.5, 1_600_000_000_009, 4)
-    client.log_metric(child, "system/cpu", 50)
-    client.log_text(child, "hello", "notes/a [b].txt")
-    client.log_text(child, "ref", "code/.git/HEAD")
-    client.log_text(child, "hydra", "config.yaml")
-    client.log_text(child, "token", "checkpoint/training_args.bin")
-    client.log_param(client.create_run(experiment, 1_600_000_009_000, run_name="idea").info.run_id, "rate", "1")
-    model = client.create_registered_model(tracker.experiment).name
-    client.create_model_version(model, f"runs:/{child}/notes", child)
-    return tracker
-
-
-def test_runs_go_from_mlflow_to_wandb_with_their_files_and_are_recognised_on_the_way_back(plain_runs, standin):
-    wandb = Wandb(standin)
-    report = migrate(plain_runs, wandb, files=True)
-    assert [entry.name for entry in report.runs][-1] == "trial"
-    assert "not carried: registered models (1), system metrics (1)" in notes(report)
-    assert "since the destination reserves the name: config.yaml" in notes(report)
-    assert "the true start, 2020-09-13 12:26 UTC, is kept" in notes(report)
-    runs = {run.name: run for run in wandb.runs()}
-    trial = runs["trial"]
-    assert trial.curves == {"eval_loss": spelled((step, step / 2) for step in range(6)), "acc": [(4, "0.5")]}
-    assert (trial.raw["group"], trial.raw["notes"], "team=a" in trial.raw["tags"]) == ("sweep", "Why.", True)
-    assert runs["idea"].params["rate"] == "1"
-    files = standin.runs[trial.raw["path"]].files
-    assert (files["notes/a [b].txt"], "checkpoint/training_args.bin" in files) == (b"hello", False)
-
-    del standin.calls[:]
-    assert set(outcomes(migrate(plain_runs, wandb, files=True))) == {"unchanged"}
-    assert "upload" not in [call["op"] for call in standin.calls]
-    back = trainer_sync.push("wandb:there", plain_runs.to, project=plain_runs.experiment)
-    assert (set(outcomes(back)), len(plain_runs.runs())) == ({"unchanged"}, 3)
-
-
-def test_files_and_families_survive_a_trip_through_wandb_and_an_archive(plain_runs, standin, new_tracker):
-    home = new_tracker("server")
-    assert migrate(plain_runs, Wandb(standin), files=True).ok
-    assert trainer_sync.push("wandb:there", "parquet:archive", files=True).ok
-    assert trainer_sync.push("archive", home.to, project=home.experiment, files=True).ok
-    assert set(outcomes(trainer_sync.verify("archive", home.to, project=home.experiment, files=True))) == {"identical"}
-    runs = {run.name: run.raw for run in home.runs()}
-    trial = runs["trial"]
-    assert (len(runs), trial.data.tags["mlflow.parentRunId"]) == (3, runs["sweep"].info.run_id)
-    assert (trial.info.start_time, trial.data.tags["mlflow.note.content"]) == (1_600_000_000_000, "Why.")
-    assert [file.file_size for file in home.client.list_artifacts(trial.info.run_id, "notes")] == [5]
-    assert [file.file_size for file in home.client.list_artifacts(trial.info.run_id, "code/.git")] == [3]
 
 
 @pytest.mark.heavy

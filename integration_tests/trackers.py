@@ -99,7 +99,8 @@ import json, sys, wandb
 api = wandb.Api()
 print(json.dumps([
     {"name": run.name, "rows": list(run.scan_history()), "config": run.config, "summary": run.summary_metrics,
-     "tags": run.tags, "group": run.group, "notes": run.notes, "state": run.state, "path": "/".join(run.path)}
+     "tags": run.tags, "group": run.group, "notes": run.notes, "state": run.state, "path": "/".join(run.path),
+     "job_type": run.job_type}
     for project in sys.argv[1:] for run in api.runs(project, lazy=False)
 ]))
 """

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import trainer_sync
+
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "trainer_sync"]
 
@@ -86,6 +88,13 @@ def outcomes(report):
 
 def notes(report):
     return "\n".join(note for entry in report.runs for note in entry.notes)
+
+
+def migrate(source, destination, verb=trainer_sync.push, **options):
+    chosen = {"from_project": source.experiment} if hasattr(source, "experiment") else {}
+    return verb(
+        source.to, destination.to, **{"project": getattr(destination, "experiment", "there")} | chosen | options
+    )
 
 
 def cli(*arguments, env=None, **options):

@@ -135,6 +135,19 @@ def test_a_side_file_is_read_up_to_its_limit_and_left_out_past_it(name, limit):
         assert any(f"the limit is {limit} MiB" in note for note in run.notes) == bool(extra)
 
 
+def test_a_link_that_leads_nowhere_is_named_wherever_a_runs_file_was_expected():
+    save("tree/a", rows(1))
+    for link in ("tree/a/config.json", "tree/b/trainer_state.json", "logs/events.out.tfevents.1", "logs/run-a.wandb"):
+        Path(link).parent.mkdir(exist_ok=True)
+        Path(link).symlink_to("blob")
+    whole, lost = trainer_sync.push("tree", "tensorboard").runs
+    assert any("config.json is a link that leads nowhere" in note for note in whole.notes)
+    assert "trainer_state.json is a link that leads nowhere" in lost.error
+    for source in ("tensorboard:logs", "wandb-offline:logs"):
+        with pytest.raises(trainer_sync.TrainerSyncError, match="a link that leads nowhere"):
+            trainer_sync.read(source)
+
+
 def test_what_a_listing_has_to_say_reaches_a_run_that_is_chosen():
     save("tree/a", rows(1))
     save("tree/b", rows(1, seed=1))

@@ -137,7 +137,8 @@ class Exporter(ABC):
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         """Replace the manifest, status and end time, and add the params, tags and scores to those already there.
 
-        The last call of a write brings no params, and the same tags and scores as the first.
+        `run.description` and `run.parent` are None unless they have changed. The last call of a write brings no params,
+        and otherwise the same as the first.
         """
 
     def confirm(self, run_id: str, sent: History) -> None:
@@ -228,7 +229,10 @@ class Source(ABC):
         """The item's runs. For a run that trainer-sync wrote, return what is stored, with its manifest."""
 
     def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
-        """The size of each file that `--files` copies, by its path with `/`. Add a note for any that is held back."""
+        """The size of each file that `--files` copies, by its path with `/`; -1 for a link that leads nowhere.
+
+        Add a note for any that is held back.
+        """
         return {}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

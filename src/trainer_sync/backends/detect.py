@@ -19,6 +19,13 @@ def is_event_file(name: str) -> bool:
     return "tfevents" in name and not name.endswith(".profile-empty")
 
 
+def state_in(found: Listing) -> Place | None:
+    """A link that leads nowhere counts, so that its run is reported and not passed over."""
+    return next(
+        (files[name] for files in (found.files, found.dead_links) for name in STATE_FILES if name in files), None
+    )
+
+
 def _is_database(file: Place) -> bool:
     try:
         file.stat()
@@ -58,7 +65,7 @@ def kinds_in(root: Place, skip: Collection[Path], notes: list[str]) -> dict[str,
         return {"mlflow" if _is_database(root) else "trainer": [None]}
     kinds: dict[str, list[Place | None]] = {}
     for _, folder, found in root.walk(skip, notes):
-        if any(name in found.files for name in STATE_FILES):
+        if state_in(found):
             kinds["trainer"] = [None]
         if store := store_in(folder, found):
             found.folders.clear()

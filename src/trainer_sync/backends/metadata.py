@@ -16,6 +16,7 @@ def describe(run: Run, manifest: Manifest, before: dict[str, Any] | None = None)
     """The description after `create`, or after an `update` of the one `before`."""
     stored = dict(before) if before else {"version": VERSION} | {name: getattr(run, name) for name in _FIXED}
     stored |= {name: stored.get(name, {}) | getattr(run, name) for name in _MERGED}
+    stored["description"] = run.description or stored["description"]
     return stored | {"status": run.status, "end_ms": run.end_ms, "manifest": manifest.model_dump(mode="json")}
 
 

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ..errors import PermanentError
-from ..storage import Place
+from ..storage import Listing, Place
 
 LAST_MOMENT = 1e11
 """In seconds since 1970. A wall time past it is not one."""
@@ -20,6 +20,12 @@ class Damaged(Exception):
 def refuse_lfs_pointer(head: bytes, file: Place) -> None:
     if head.startswith(b"version https://git-lfs"):
         raise PermanentError(f"{file} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def dead_links(found: Listing, wanted: Callable[[str], bool]) -> list[str]:
+    return [
+        f"{link} left out: it is a link that leads nowhere" for name, link in found.dead_links.items() if wanted(name)
+    ]
 
 
 def number(value: Any) -> float | None:

@@ -19,4 +19,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     from .commands import app
 
-    app(prog_name="trainer-sync")
+    # On Windows, Click would replace a glob such as `--match run*` with the files that it matches.
+    app(prog_name="trainer-sync", windows_expand_args=False)

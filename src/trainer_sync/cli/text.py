@@ -9,7 +9,7 @@ def printable(text: object) -> str:
 
 
 def say(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+    print(printable(line) + "\n", end="", file=sys.stderr, flush=True)  # in one piece, since threads share the stream
 
 
 def can_draw() -> bool:

@@ -3,13 +3,14 @@
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical
 from .manifest import KeyOptions, Manifest, Status, digest
 from .metric import EPOCH, Metric
-from .report import Outcome, Report, RunReport, counted, listed
-from .run import GROUP_TAG, Run, Text
+from .report import Outcome, Report, RunReport, counted, listed, quoted
+from .run import GROUP_TAG, PROJECT_TAG, Run, Text
 
 __all__ = [
     "EPOCH",
     "GROUP_TAG",
     "MAX_METRICS",
+    "PROJECT_TAG",
     "Bools",
     "Floats",
     "History",
@@ -29,4 +30,5 @@ __all__ = [
     "counted",
     "digest",
     "listed",
+    "quoted",
 ]

@@ -116,6 +116,11 @@ class History:
         return int(self.steps[-1]) if len(self) else 0
 
     @property
+    def highest_step(self) -> int:
+        """Unlike the last one, it never falls as the history grows, even where metrics have axes of their own."""
+        return int(self.steps.max()) if len(self) else 0
+
+    @property
     def is_ending(self) -> Bools:
         flags = np.zeros(len(self), np.bool_)
         flags[self.ending_rows] = True

@@ -49,7 +49,7 @@ class Manifest(BaseModel):
     ending: str | None = None
     texts: str | None = None
     tags: str = ""
-    """A short hash of each tag, so that only new and changed tags cause a write."""
+    """A short hash of each tag, and of the description and the parent, so that only a change causes a write."""
     last_time_ms: int | None = None
     ending_times_ms: tuple[tuple[int, int], ...] = ()
     score_times_ms: tuple[int, ...] = ()

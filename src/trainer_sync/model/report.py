@@ -1,5 +1,8 @@
 """What `push` and `verify` return, and print with `--json`."""
 
+import os
+import re
+import shlex
 from collections.abc import Iterable
 from typing import Literal
 
@@ -50,3 +53,10 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 def listed(things: Iterable[object], most: int = 5) -> str:
     words = [text if len(text) <= 120 else text[:117] + "..." for text in map(str, things)]
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def quoted(word: str) -> str:
+    """One word of a command that the user may paste. Windows' shells take only double quotes."""
+    if os.name == "nt":
+        return word if re.fullmatch(r"[\w:./\\-]+", word) else f'"{word}"'
+    return shlex.quote(word)

@@ -10,6 +10,8 @@ from .metric import Metric
 
 GROUP_TAG = "trainer-sync.group"
 """Marks a parent run that only stands for a group."""
+PROJECT_TAG = "trainer-sync.project"
+"""The project's name in the source, where the destination has another."""
 
 
 class Text(NamedTuple):
@@ -39,7 +41,7 @@ class Run(BaseModel):
     group: str | None = None
     """The name of its W&B group or sweep, or of its MLflow parent."""
     parent: str | None = None
-    """The parent's `Run.id`, or its manifest's fingerprint. Where runs nest, `create` gets the parent's id there."""
+    """The parent's `Run.id`, or its manifest's fingerprint. Where runs nest, an exporter gets its id there."""
     depth: int = 0
     """How many ancestors it has."""
     has_children: bool = False

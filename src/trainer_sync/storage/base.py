@@ -103,7 +103,12 @@ class Place(ABC):
         }
 
     def sizes(self) -> dict[str, int]:
-        return {path: file.stat().size for path, file in self.files().items()}
+        """The size of every file below this folder, and -1 for a link that leads nowhere."""
+        sizes: dict[str, int] = {}
+        for parts, _, found in self.walk(pruned=()):
+            here = {name: file.stat().size for name, file in found.files.items()} | dict.fromkeys(found.dead_links, -1)
+            sizes |= {"/".join((*parts, name)): size for name, size in here.items()}
+        return sizes
 
     def walk(
         self, skip: Collection[Path] = (), notes: list[str] | None = None, pruned: Collection[str] = _NEVER_RUNS
@@ -134,3 +139,5 @@ class Place(ABC):
 class Listing(NamedTuple):
     files: dict[str, Place]
     folders: dict[str, Place]
+    dead_links: dict[str, Place]
+    """Copying a folder off a machine leaves the targets of its links behind."""

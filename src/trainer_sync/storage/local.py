@@ -50,21 +50,30 @@ class Local(Place):
         return self.local.is_file()
 
     def stat(self) -> Stat:
-        found = self.local.stat()
+        try:
+            found = self.local.stat()
+        except FileNotFoundError:
+            if self.local.is_symlink():
+                raise PermanentError(f"{self} is a link that leads nowhere. Copy it again, as with `cp -L`.") from None
+            raise
         if not stat.S_ISREG(found.st_mode):
             raise PermanentError(f"{self} is not a regular file. Save its content to a file first.")
         return Stat(found.st_size, found.st_mtime)
 
     def listing(self) -> Listing:
-        found = Listing({}, {})
+        found = Listing({}, {}, {})
         try:
             entries = sorted(os.scandir(self._whole), key=lambda entry: entry.name)
         except FileNotFoundError:
             return found
         for entry in entries:
+            if entry.name.startswith(STAGING):
+                continue
             try:
-                if not entry.name.startswith(STAGING) and (entry.is_dir() or entry.is_file()):
+                if entry.is_dir() or entry.is_file():
                     (found.folders if entry.is_dir() else found.files)[entry.name] = self / entry.name
+                elif entry.is_symlink():
+                    found.dead_links[entry.name] = self / entry.name
             except OSError:  # a link that leads to itself
                 continue
         return found

@@ -15,7 +15,7 @@ from ..model import Report, RunReport
 from ..storage import STAGING
 from .destination import Destination
 from .engine import Engine
-from .families import group_fingerprint
+from .families import group_fingerprint, parentless_group
 from .identity import Identity
 from .options import Options
 from .reading import Loaded, Task
@@ -31,7 +31,7 @@ def _fingerprints(tasks: list[Task], sources: Sources, options: Options, nesting
     with closing(Engine(sources, (), options)) as engine:
         return [
             [Identity(run).fingerprint for run in loaded.runs]
-            + [group_fingerprint(run.group) for run in loaded.runs if nesting and run.group]
+            + [group_fingerprint(group) for group in map(parentless_group, loaded.runs) if nesting and group]
             for loaded in engine.load(tasks)
         ]
 

@@ -75,7 +75,7 @@ def compare(source: Run, held: Run) -> Diff:
         further = theirs.body[shared:]
         if len(further):
             diff.ahead = True
-            trained_past |= bool(theirs.steps[further[-1]] > source.history.last_step)
+            trained_past |= bool(theirs.steps[further[-1]] > source.history.highest_step)
         if len(ours.ending):
             pool = Counter(theirs.pairs(np.concatenate([theirs.ending, further])))
             for at, pair in zip(ours.ending, ours.pairs(ours.ending), strict=True):

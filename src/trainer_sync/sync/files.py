@@ -3,11 +3,11 @@
 import json
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..contract import Exporter, Item, Limits, Source
-from ..errors import PermanentError, TemporaryError
+from ..errors import PermanentError, TemporaryError, explain
 from ..model import Text, counted, listed
 
 TEXTS = "trainer-sync/texts.jsonl"
@@ -26,6 +26,7 @@ def files_to_copy(
     reserved = [path for path in files if re.fullmatch(limits.refused_files, path)] if limits.refused_files else []
     for reason, refused in (
         ("the path leads outside the run", [path for path in files if not _safe(path)]),
+        ("it is a link that leads nowhere", [path for path, size in files.items() if size < 0]),
         ("it holds hub_token in clear text", [path for path in files if path.endswith("training_args.bin")]),
         ("the destination reserves the name", reserved),
     ):
@@ -35,14 +36,22 @@ def files_to_copy(
     return {path: size for path, size in files.items() if held.get(path) != size}
 
 
-def copy_files(source: Source, item: Item, exporter: Exporter, run_id: str, paths: Mapping[str, int]) -> None:
-    sizes = {}
+def copy_files(source: Source, item: Item, exporter: Exporter, run_id: str, paths: Iterable[str]) -> dict[str, str]:
+    """Returns the cause for each file that was refused. One such file does not keep the others back."""
+    sizes, refused = {}, {}
     for path in paths:
-        with tempfile.TemporaryDirectory() as folder:
-            local = source.download(item, path, Path(folder))
-            sizes[path] = local.stat().st_size
-            exporter.upload(run_id, path, local)
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                local = source.download(item, path, Path(folder))
+                size = local.stat().st_size
+                exporter.upload(run_id, path, local)
+            sizes[path] = size
+        except Exception as error:
+            if isinstance(failure := explain(error, exporter.location), TemporaryError):
+                raise
+            refused[path] = str(failure)
     _confirm(exporter, run_id, sizes)
+    return refused
 
 
 def _confirm(exporter: Exporter, run_id: str, sizes: Mapping[str, int]) -> None:

@@ -25,7 +25,7 @@ class Plan:
     adds_data: bool
     """There are points, params or scores to send, or a write to complete."""
     changes_labels: bool
-    """The status or a tag is out of date."""
+    """The status, a tag, the description or the parent is out of date."""
     notes: list[str]
 
     @property
@@ -78,6 +78,16 @@ def _tag_hashes(tags: dict[str, str]) -> set[str]:
     return {digest(name)[:4] + digest(value)[:4] for name, value in tags.items()}
 
 
+def _field_hashes(fields: dict[str, str]) -> set[str]:
+    return _tag_hashes({f"\0{name}": value for name, value in fields.items()})  # no tag has a NUL
+
+
+def _changed_fields(run: Run, limits: Limits, had: set[str]) -> dict[str, str]:
+    """People edit these in the tracker, so they are sent again only when the source has changed them."""
+    fields = {"description": run.description, "parent": run.parent if limits.parents else None}
+    return {name: value for name, value in fields.items() if value and not _field_hashes({name: value}) <= had}
+
+
 def _contents(identity: Identity, found: Candidate | None) -> dict[str, object]:
     """The digests of what the destination will hold."""
     if found is None or not found.diff.ahead:
@@ -100,7 +110,7 @@ def _contents(identity: Identity, found: Candidate | None) -> dict[str, object]:
 
 
 def plan(run: Run, identity: Identity, options: KeyOptions, limits: Limits, found: Candidate | None) -> Plan:
-    """`run` has had the key options applied."""
+    """`run` has had the key options applied. Where runs nest, its parent is the id in the destination."""
     notes: list[str] = []
     before = found.manifest if found else Manifest(fingerprint=identity.fingerprint, origin=identity.origin)
     status = _status(run, found)
@@ -126,7 +136,10 @@ def plan(run: Run, identity: Identity, options: KeyOptions, limits: Limits, foun
     tags = {} if found and found.diff.ahead else stored_tags(run, limits, notes)
     if run.trainer or status != "finished" or before.status != "finished":
         tags[STATUS_TAG] = status
-    hashes, had = _tag_hashes(tags), set(before.tags.split())
+    had = set(before.tags.split())
+    # The manifest of an interrupted write proves nothing.
+    fields = {} if found and found.diff.ahead else _changed_fields(run, limits, set() if before.writing else had)
+    hashes = _tag_hashes(tags) | _field_hashes(fields)
     replaced = {entry[:4] for entry in hashes}
 
     history = replace(run.history, times_ms=rising(run.history.times_ms, -1))
@@ -137,7 +150,7 @@ def plan(run: Run, identity: Identity, options: KeyOptions, limits: Limits, foun
     as_points = bool(scores) and not limits.summary
     if as_points:
         time = int(history.times_ms[-1]) + 1 if len(history) else run.end_ms or run.start_ms or 0
-        new, scores = with_scores(new, scores, history.last_step, time), {}
+        new, scores = with_scores(new, scores, history.highest_step, time), {}
     new, manifest = schedule(new, as_points, found.stored.history if found and found.stored else None, manifest)
     manifest = manifest.model_copy(
         update={
@@ -157,6 +170,7 @@ def plan(run: Run, identity: Identity, options: KeyOptions, limits: Limits, foun
         # Unhashed, these would tell a plugin where the run lies on this machine.
         origin=None,
         notes=[],
+        **{"description": None, "parent": None} | fields if found else {},
     )
     ends = status != before.status and status in ("finished", "failed")
     adds_data = found is None or bool(len(new) or params or scores) or before.writing or ends

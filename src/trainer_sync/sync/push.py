@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 
 from ..contract import Held
 from ..errors import PermanentError, TemporaryError
-from ..model import Outcome, counted, digest, listed
+from ..model import PROJECT_TAG, Outcome, counted, digest, listed
 from .catalog import Catalog
+from .diff import compare
+from .families import held_parent
 from .files import TEXTS, files_to_copy
 from .matching import Candidate, Match
 from .plan import Plan, forced_changes, plan
@@ -71,13 +73,14 @@ class Push:
         transfer, limits = self._transfer, self._exporter.limits
         notes = self._entry.notes = list(self._run.notes)
         if original := transfer.original(catalog):
-            notes.append("the destination has the original of this run, which is never written to")
+            notes += self._about_original(original)
             transfer.report_run(original.id)
             return "unchanged"
         match = transfer.match(catalog)
         found = match.found
         self._refuse_mixing(match)
-        work = plan(self._run, self._identity, self._options.key_options, limits, found)
+        parent = held_parent(self._run, self._destination, self._exporter, notes)
+        work = plan(self._run.but(parent=parent), self._identity, self._options.key_options, limits, found)
         notes += work.notes + forced_changes(self._run, limits) + self._remarks(found) + match.notes()
         write = Write(transfer, work, found.held if found else None, self._files(found), self._texts(found))
         if write.needed and not may_write:
@@ -90,7 +93,7 @@ class Push:
             if not found.held.id.startswith(_PLANNED):
                 transfer.report_run(found.held.id)
             if work.changes_labels and not work.adds_data:
-                notes.append("only its status or tags are updated")
+                notes.append("only its status, tags, description or parent are updated")
         if write.needed:
             self._carry_out(write, match, outcome)
         elif found:
@@ -98,6 +101,16 @@ class Push:
         self._entry.sent = self._to_send
         notes += self._outcome_notes
         return self._outcome or outcome
+
+    def _about_original(self, original: Held) -> list[str]:
+        notes, copied = ["the destination has the original of this run, which is never written to"], self._run.manifest
+        if copied and (copied.history, copied.ending) != (self._identity.history, self._identity.ending):
+            diff = compare(self._transfer.subject.run, self._transfer.read(original))
+            if lacking := sum(int(points.sum()) for points in diff.absent.values()) + len(diff.scores):
+                notes.append(
+                    f"the original lacks {counted(lacking, 'point')} of this copy; push it to another --project"
+                )
+        return notes
 
     def _carry_out(self, write: Write, match: Match, outcome: Outcome) -> None:
         self._destination.check(self._exporter)
@@ -140,6 +153,8 @@ class Push:
             )
 
     def _introduce(self, work: Plan, diverged: Candidate | None, catalog: Catalog) -> Outcome:
+        if self._former_project:
+            work.run.tags[PROJECT_TAG] = self._former_project
         if diverged is None:
             self._outcome_notes = []
             if self._run.name in catalog.live_names:
@@ -153,14 +168,19 @@ class Push:
         work.run.tags |= {"trainer-sync.forked_from": old.id, "trainer-sync.forked_at_step": str(step)}
         return "forked"
 
+    @property
+    def _former_project(self) -> str | None:
+        project = self._transfer.subject.run.project
+        return None if self._options.project or project == self._run.project else project
+
     def _remarks(self, found: Candidate | None) -> list[str]:
         run, subject, limits = self._run, self._transfer.subject, self._exporter.limits
         notes = [self._exporter.note] if self._exporter.note else []
         if not limits.backdates and run.start_ms is not None:
             began = datetime.fromtimestamp(run.start_ms / 1000, UTC)
             notes.append(f"the tracker dates a run by its upload; the true start, {began:%Y-%m-%d %H:%M} UTC, is kept")
-        if subject.run.project not in (None, run.project) and not self._options.project:
-            notes.append(f"its project here is {run.project}, not {subject.run.project}")
+        if self._former_project:
+            notes.append(f"its project here is {run.project}, not {self._former_project}")
         if limits.max_tag_length and len(run.description or "") > limits.max_tag_length:
             notes.append(f"the description is cut to {limits.max_tag_length:,} characters")
         if found and (claim := self._destination.claims.get(found.held.id)) and claim.label != subject.item.label:
@@ -176,10 +196,14 @@ class Push:
         if not exporter.limits.files:
             notes.append("--files is ignored, since this destination holds no files")
             return {}
-        held = exporter.files(found.held.id) if found and not found.held.id.startswith(_PLANNED) else {}
+        if found and found.held.id in self._destination.planned:  # a dry run has counted them with the first copy
+            return {}
+        held = exporter.files(found.held.id) if found else {}
         files = files_to_copy(subject.source, subject.item, exporter.limits, held, notes)
         if files:
-            notes.append(f"{counted(len(files), 'file')} of {sum(files.values()):,} bytes to copy: {listed(files)}")
+            notes.append(
+                f"{counted(len(files), 'new or changed file')}, {sum(files.values()):,} bytes: {listed(files)}"
+            )
         return files
 
     def _texts(self, found: Candidate | None) -> str | None:

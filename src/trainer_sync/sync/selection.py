@@ -1,11 +1,10 @@
 """`--include`, `--exclude` and `--rename`."""
 
 import re
-import shlex
 from fnmatch import fnmatchcase
 
 from ..errors import UsageError
-from ..model import KeyOptions, Metric, Run, counted, listed
+from ..model import KeyOptions, Metric, Run, counted, listed, quoted
 
 
 def matches(name: str, globs: tuple[str, ...]) -> bool:
@@ -72,4 +71,4 @@ def as_flags(options: KeyOptions) -> str:
     flags += [("--include", glob) for glob in options.include]
     flags += [("--exclude", glob) for glob in options.exclude]
     flags += [("--rename", f"{old}={new}") for old, new in options.rename]
-    return shlex.join(word for flag in flags for word in flag)
+    return " ".join(quoted(word) for flag in flags for word in flag)

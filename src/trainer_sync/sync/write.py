@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..contract import Held
-from ..errors import TemporaryError, explain
-from ..model import Manifest, Run
-from .families import parent_for
+from ..errors import PermanentError, TemporaryError, explain
+from ..model import Manifest, Run, counted, listed
+from .families import group_parent, parentless_group
 from .files import TEXTS, copy_files, upload_texts
 from .matching import Candidate
 from .plan import STATUS_TAG, Plan
@@ -32,8 +32,10 @@ class Write:
         transfer, plan, exporter = self.transfer, self.plan, self.transfer.exporter
         under_way = plan.manifest.model_copy(update={"writing": True})
         if self.held is None:
-            parent = parent_for(transfer.run, transfer.destination, exporter, transfer.entry.notes)
-            run_id = transfer.destination.create(exporter, plan.run.but(parent=parent), under_way)
+            run = plan.run
+            if exporter.limits.parents and (group := parentless_group(transfer.run)):
+                run = run.but(parent=group_parent(group, run, transfer.destination, exporter, transfer.entry.notes))
+            run_id = transfer.destination.create(exporter, run, under_way)
             transfer.report_run(run_id)
         else:
             run_id = self.held.id
@@ -43,12 +45,17 @@ class Write:
             exporter.append(run_id, part)
             on_points(sent := sent + part.points)
         exporter.confirm(run_id, plan.new)
-        if self.files:
-            copy_files(transfer.subject.source, transfer.subject.item, exporter, run_id, self.files)
+        source, item = transfer.subject.source, transfer.subject.item
+        refused = copy_files(source, item, exporter, run_id, self.files) if self.files else {}
         manifest = self._with_texts(run_id) if self.texts else plan.manifest
         exporter.update(run_id, plan.run.but(params={}), manifest)
         transfer.destination.record(transfer.project, Held(run_id, (self.held or transfer.run).name, manifest))
         transfer.claim(run_id)
+        if refused:
+            raise PermanentError(
+                f"All arrived but {counted(len(refused), 'file')}: {listed(refused)}. {next(iter(refused.values()))} "
+                "If the name is the cause, rename the file in the source."
+            )
 
     def _with_texts(self, run_id: str) -> Manifest:
         transfer = self.transfer

@@ -78,6 +78,7 @@ class MemoryExporter(Exporter):
         with self.tracker._call("update"):
             held = self.tracker.runs[run_id]
             added = {name: getattr(held.run, name) | getattr(run, name) for name in ("params", "tags", "scores")}
+            added |= {name: getattr(run, name) or getattr(held.run, name) for name in ("description", "parent")}
             held.run = held.run.but(manifest=manifest, status=run.status, end_ms=run.end_ms, **added)
 
     def files(self, run_id: str) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """Writes runs to MLflow. The manifest is a tag, so it is there from the call that creates the run."""
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from ...contract import Exporter, Held, Limits
 from ...errors import PermanentError
-from ...model import History, Manifest, Run
+from ...model import History, Manifest, Run, quoted
 from .runs import DESCRIPTION, MANIFEST, NAME, PARENT, STATUSES, manifest_in, manifest_tags, name_of, run_from
 from .store import Experiment
 from .uri import open_store
@@ -30,6 +29,11 @@ _LIMITS = Limits(
 )
 
 
+def _special_tags(run: Run) -> dict[str, str]:
+    tags = {PARENT: run.parent, DESCRIPTION: run.description and run.description[: _LIMITS.max_tag_length]}
+    return {key: value for key, value in tags.items() if value}
+
+
 class MlflowExporter(Exporter):
     def __init__(self, target: str | None) -> None:
         store = self._store = open_store(target, as_source=False)
@@ -39,7 +43,7 @@ class MlflowExporter(Exporter):
         if store.kind == "server":
             self.limits = replace(_LIMITS, batch_points=40_000, writers=2)
             return
-        self.view = f"mlflow server --backend-store-uri {shlex.quote(store.location)}"
+        self.view = f"mlflow server --backend-store-uri {quoted(store.location)}"
         if find_spec("flask") is None:  # mlflow-skinny has no server
             self.view += "  # after: pip install mlflow"
         if store.kind == "folder":
@@ -88,8 +92,7 @@ class MlflowExporter(Exporter):
         writer, project = self._store.writer(), run.project or "Default"
         if project not in self._experiments and not self._experiment(project):
             self._experiments[project] = writer.create_experiment(project)
-        special = {PARENT: run.parent, DESCRIPTION: run.description and run.description[: _LIMITS.max_tag_length]}
-        first = {key: value for key, value in special.items() if value} | manifest_tags(manifest)
+        first = _special_tags(run) | manifest_tags(manifest)
         rest = {key: value for key, value in run.tags.items() if key not in first}
         if len(rest) < 50:
             first, rest = rest | first, {}
@@ -108,7 +111,7 @@ class MlflowExporter(Exporter):
         writer = self._store.writer()
         if manifest.writing:
             writer.log(run_id, {}, manifest_tags(manifest))
-            writer.log(run_id, run.params, run.tags)
+            writer.log(run_id, run.params, run.tags | _special_tags(run))
         else:
             # The manifest goes last, so that a kill before it leaves the run marked as unfinished business.
             writer.set_status(run_id, STATUSES[run.status], run.end_ms)

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...model import EPOCH, History, Manifest, Metric, Run, Series, Status
+from ...model import EPOCH, History, Manifest, Metric, Run, Series, Status, counted, listed
 from ..conventions import as_trainer_history
-from ..readers import not_carried
+from ..readers import not_carried, unused_name
 from .store import Content, Header, Points
 
 PARENT, NAME, DESCRIPTION = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
 MANIFEST = "trainer-sync.manifest"
 _PIECE = 5000  # the shortest limit that any MLflow has put on a tag
+_ONE_LOG_MS = 10_000  # older Trainers send each value of a row in a request of its own
 STATUSES: dict[Status, str] = {"finished": "FINISHED", "incomplete": "KILLED", "running": "RUNNING", "failed": "FAILED"}
 
 
@@ -74,14 +75,32 @@ def _by_trainer(content: Content) -> bool:
     return configured or timed
 
 
+def _with_splits(history: History, notes: list[str]) -> History:
+    """The Trainer's keys under their namespaced names. What the script logged itself keeps its name."""
+    marked = [rows for key, (rows, _) in history.series.items() if key == "epoch" or key.endswith("_runtime")]
+    marks = np.concatenate([*marked, np.empty(0, np.int64)])
+    steps, times = history.steps[marks], history.times_ms[marks]
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    # A key's first point decides, and the older key keeps a contested name, so names stay as the run grows.
+    for key, (rows, _) in history.series.items():
+        near = (steps == history.steps[rows[0]]) & (np.abs(times - history.times_ms[rows[0]]) <= _ONE_LOG_MS)
+        names[key] = unused_name(str(Metric.from_trainer_key(key)) if near.any() else key, taken)
+        taken.add(names[key])
+    if changed := [f"{key} -> {name}" for key, name in names.items() if key != name]:
+        notes.append(f"a Trainer's run, so {counted(len(changed), 'metric')} read with splits: {listed(changed, 2)}")
+    return history.renamed(names)
+
+
 def run_from(content: Content, registered_models: int = 0) -> Run:
     header, metrics = content.header, content.metrics
     manifest = manifest_in(header.tags)
     system = [] if manifest else [key for key in metrics if key.startswith("system/")]
     history = _history({key: points for key, points in metrics.items() if key not in system})
     trainer = manifest is None and _by_trainer(content)
+    notes = content.notes + not_carried({"system metrics": len(system), "registered models": registered_models})
     if trainer and EPOCH not in history.series:
-        history = history.renamed({key: str(Metric.from_trainer_key(key)) for key in history.series})
+        history = _with_splits(history, notes)
     statuses: dict[str, Status] = {theirs: ours for ours, theirs in STATUSES.items()}
     own = (PARENT, NAME, DESCRIPTION, "mlflow.rootRunId")
     return Run(
@@ -96,5 +115,5 @@ def run_from(content: Content, registered_models: int = 0) -> Run:
         tags={key: value for key, value in header.tags.items() if key not in own and not key.startswith(MANIFEST)},
         history=as_trainer_history(history) if trainer else history,
         manifest=manifest,
-        notes=content.notes + not_carried({"system metrics": len(system), "registered models": registered_models}),
+        notes=notes,
     )

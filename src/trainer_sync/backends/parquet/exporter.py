@@ -2,13 +2,12 @@
 
 import json
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...contract import Exporter, Held, Limits
 from ...errors import TemporaryError, UsageError
-from ...model import History, Manifest, Run
+from ...model import History, Manifest, Run, quoted
 from ...storage import Place
 from .. import metadata
 from .archive import Archive
@@ -22,7 +21,7 @@ class ParquetExporter(Exporter):
             raise UsageError("parquet needs a folder, as in --to parquet:archive.")
         self._archive = Archive(target)
         self.location, self.folder = self._archive.location, self._archive.root.local
-        self.view = f"trainer-sync show {shlex.quote(self.location)}"
+        self.view = f"trainer-sync show {quoted(self.location)}"
         self._added: list[Place] = []
 
     @property

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from google_crc32c import extend as crc32c
 
 from ...contract import Exporter, Held, Limits, Scope
 from ...errors import PermanentError, TemporaryError
-from ...model import History, Manifest, Run, digest
+from ...model import History, Manifest, Run, digest, quoted
 from ...storage import Place, place
 from .. import metadata
 from ..detect import PUSHED_MARKER, is_event_file
@@ -39,7 +38,7 @@ class TensorBoardExporter(Exporter):
     def __init__(self, target: str | None) -> None:
         self._root = place(target or "tensorboard")
         self.location, self.folder = f"tensorboard:{self._root}", self._root.local
-        self.view = f"tensorboard --logdir {shlex.quote(str(self._root))}"
+        self.view = f"tensorboard --logdir {quoted(str(self._root))}"
         self._file: Place | None = None
         self._stamp = self._count = self._records = 0
         self._written: list[tuple[Place, int, int, int]] = []

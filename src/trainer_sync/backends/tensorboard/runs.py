@@ -13,7 +13,7 @@ from ...storage import Listing, Place
 from .. import metadata
 from ..conventions import as_trainer_history, chosen_name
 from ..detect import PUSHED_MARKER, is_event_file
-from ..readers import not_carried
+from ..readers import dead_links, not_carried
 
 if TYPE_CHECKING:
     from .reader import EventLog
@@ -48,22 +48,30 @@ def _event_files(found: Listing) -> list[Place]:
     return [file for name, file in found.files.items() if is_event_file(name)]
 
 
+def _keras_splits(found: Listing) -> dict[str, list[Place]]:
+    if "train" not in found.folders:
+        return {}
+    listings = {name: found.folders[name].listing() for name in _KERAS_SPLITS if name in found.folders}
+    splits = {name: _event_files(split) for name, split in listings.items() if PUSHED_MARKER not in split.files}
+    # Keras makes `validation` only when it first validates. Until then, TensorFlow's file names give it away.
+    by_tensorflow = all(file.name.endswith(".v2") for file in splits.get("train", ()))
+    return splits if splits.get("train") and (splits.get("validation") or by_tensorflow) else {}
+
+
 def log_folders(root: Place, scope: Scope) -> Iterator[LogFolder]:
     if root.is_file():
         marker = root.parent / PUSHED_MARKER
         yield LogFolder(root.parent, root.parent.name, [("", root)], marker if marker.is_file() else None)
         return
     for parts, folder, found in root.walk(scope.skip, scope.notes):
+        scope.notes += dead_links(found, is_event_file)
         files = [("", file) for file in _event_files(found)]
         run = LogFolder(folder, "/".join(parts) or folder.name, files, found.files.get(PUSHED_MARKER))
         if run.marker:
             found.folders.clear()
-        elif _KERAS_SPLITS.keys() <= found.folders.keys():
-            splits = {name: found.folders[name].listing() for name in _KERAS_SPLITS}
-            if all(_event_files(split) and PUSHED_MARKER not in split.files for split in splits.values()):
-                for name, split in splits.items():
-                    run.files += [(_KERAS_SPLITS[name], file) for file in _event_files(split)]
-                    del found.folders[name]
+        for name, split in _keras_splits(found).items():
+            run.files += [(_KERAS_SPLITS[name], file) for file in split]
+            del found.folders[name]
         for name in list(found.folders) if run.files else ():
             whole, dot, fraction = name.partition(".")
             if dot and len(whole) == 10 and whole.isdecimal() and fraction.isdecimal():

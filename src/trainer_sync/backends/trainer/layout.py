@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...contract import Scope
+from ...errors import PermanentError
 from ...storage import Listing, Place
-from ..detect import PUSHED_MARKER, STATE_FILES, is_event_file, store_in
+from ..detect import PUSHED_MARKER, STATE_FILES, is_event_file, state_in, store_in
 
 _CHECKPOINT = re.compile(r"checkpoint-\d+|last-checkpoint")
 _SIDE_FILES = ("training_args.bin", "config.json", "adapter_config.json")
@@ -36,16 +37,17 @@ class RunFolder:
         groups = [self.files, *({"": snapshot.state} | snapshot.files for snapshot in self.snapshots)]
         try:
             return hash(tuple((str(file), file.stat()) for files in groups for file in files.values()))
-        except OSError:
+        except (OSError, PermanentError):
             return None
 
 
 def _side_files(found: Listing) -> dict[str, Place]:
-    return {name: file for name, file in found.files.items() if name in _SIDE_FILES or name.endswith("_results.json")}
+    files = found.files | found.dead_links
+    return {name: file for name, file in files.items() if name in _SIDE_FILES or name.endswith("_results.json")}
 
 
 def _snapshot(found: Listing, checkpoint: str | None) -> Snapshot | None:
-    state = next((found.files[name] for name in STATE_FILES if name in found.files), None)
+    state = state_in(found)
     return Snapshot(state, _side_files(found), checkpoint) if state else None
 
 

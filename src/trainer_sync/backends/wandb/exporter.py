@@ -92,7 +92,8 @@ class WandbExporter(Exporter):
         _projects[self.location, run_id] = str(run.project)
         stored = layout.describe(run, manifest, None)
         self._write = _Write(run, stored, layout.labels(stored, None, []), 0, 0)
-        self._open(run_id, name=run.name, notes=run.description, group=run.group and run.group[:128])
+        group, job_type = run.group and run.group[:128], run.tags.get(layout.JOB_TYPE_TAG)
+        self._open(run_id, name=run.name, notes=run.description, group=group, job_type=job_type)
         del self._unconfirmed_ids[attempt]
         return run_id
 
@@ -168,7 +169,7 @@ class WandbExporter(Exporter):
             read, self._last_read = self._last_read, None
             step = read[1] if read and read[0] == run_id else self._service.call("next_step", path=path)
             self._write = _Write(run, stored, layout.labels(stored, before, header["labels"]), step, step)
-            self._open(run_id)
+            self._open(run_id, notes=run.description)
             return
         if self._write.open:
             self._finish()

@@ -12,6 +12,7 @@ from .. import metadata
 from ..conventions import CLOSING_KEYS
 
 CONFIG_KEY = "trainer_sync"
+JOB_TYPE_TAG = "wandb.job_type"
 TRAINER_AXIS, PLAIN_AXIS = "train/global_step", "trainer_sync/step"
 _OWN_FILES = re.compile(r"config\.yaml|wandb-(summary\.json|metadata\.json|history\.jsonl|events\.jsonl)|artifact/.*")
 LIMITS = Limits(

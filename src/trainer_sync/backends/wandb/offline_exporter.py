@@ -6,7 +6,6 @@ run's true start, and says nothing about this machine.
 
 import json
 import os
-import shlex
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
@@ -18,7 +17,7 @@ from typing import Any
 
 from ...contract import Exporter, Held, Scope
 from ...errors import TemporaryError, UsageError
-from ...model import History, Manifest, Run
+from ...model import History, Manifest, Run, quoted
 from ...storage import STAGING, place
 from .. import metadata
 from . import layout
@@ -57,6 +56,7 @@ def _records(write: _Write, stored: dict[str, Any], entity: str | None) -> Itera
         stored["name"],
     )
     run.notes, run.run_group = stored["description"] or "", (stored["group"] or "")[:128]
+    run.job_type = stored["tags"].get(layout.JOB_TYPE_TAG, "")
     run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels))
     run.start_time.FromMilliseconds(start)
     _fill(run.config.update, before.config | write.run.params | layout.as_config(stored))
@@ -102,8 +102,8 @@ class OfflineExporter(Exporter):
         self._root, self._entity, self._project = root, entity or os.environ.get("WANDB_ENTITY"), project
         self._wandb = self.folder = root.local / "wandb"
         self.location = f"wandb-offline:{root}"
-        self.view = f"trainer-sync show {shlex.quote(self.location)}"
-        self.note = f"nothing is uploaded yet; to upload: trainer-sync push {shlex.quote(self.location)} --to wandb"
+        self.view = f"trainer-sync show {quoted(self.location)}"
+        self.note = f"nothing is uploaded yet; to upload: trainer-sync push {quoted(self.location)} --to wandb"
         self._runs: dict[str, RunFiles] = {}
         self._write: _Write | None = None
 
@@ -187,8 +187,7 @@ class OfflineExporter(Exporter):
         return f"offline-run-{moment.strftime(_STAMP)}-{run_id}"
 
     def files(self, run_id: str) -> Mapping[str, int]:
-        held = {path: file.stat().size for path, file in self._runs[run_id].own_files().items()}
-        return held | (self._write.files if self._write else {})
+        return self._runs[run_id].sizes() | (self._write.files if self._write else {})
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
         assert self._write is not None

@@ -12,7 +12,7 @@ from ...contract import Scope
 from ...errors import PermanentError
 from ...model import Run, Status
 from ...storage import Place
-from ..readers import Damaged, refuse_lfs_pointer
+from ..readers import Damaged, dead_links, refuse_lfs_pointer
 from . import layout
 from .framing import HEADER, payloads
 from .protos import record_class
@@ -132,11 +132,14 @@ class RunFiles:
     def read(self) -> Run:
         return run_from(*self.read_rows())
 
-    def own_files(self) -> dict[str, Place]:
-        found: dict[str, Place] = {}
-        for file in self.files:
-            found |= (file.parent / "files").files()
-        return {path: file for path, file in found.items() if layout.is_users_file(path)}
+    def sizes(self) -> dict[str, int]:
+        """Of the user's files. Where several folders have one, the newest counts."""
+        found = {path: size for file in self.files for path, size in (file.parent / "files").sizes().items()}
+        return {path: size for path, size in found.items() if layout.is_users_file(path)}
+
+    def file(self, path: str) -> Place:
+        copies = [file.parent / "files" / path for file in reversed(self.files)]
+        return next((copy for copy in copies if copy.is_file()), copies[0])
 
 
 def _opening(file: Place) -> Facts:
@@ -158,6 +161,7 @@ def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
         yield root
         return
     for _, _, found in root.walk(scope.skip, scope.notes):
+        scope.notes += dead_links(found, lambda name: name.endswith(".wandb"))
         if files := [file for name, file in found.files.items() if name.endswith(".wandb")]:
             found.folders.clear()
             yield from files

@@ -43,8 +43,9 @@ class OfflineSource(Source):
         return [run.read()]
 
     def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
-        return {path: file.stat().size for path, file in item.key.own_files().items()}
+        run: RunFiles = item.key
+        return run.sizes()
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         run: RunFiles = item.key
-        return run.own_files()[path].fetch(folder)
+        return run.file(path).fetch(folder)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...model import History, Record, Run, Status, Text, counted, listed
+from ...model import PROJECT_TAG, History, Record, Run, Status, Text, counted, listed
 from .. import metadata
 from ..conventions import CLOSING_KEYS, as_trainer_history
 from ..readers import LAST_MOMENT, not_carried, number, unused_name
@@ -119,12 +119,14 @@ def _without(history: History, name: str) -> History:
 def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
     axis = stored["axis"]
     scores = {name: number(facts.summary.get(name)) for name in stored["scores"]}
+    tags = stored["tags"] | {label: "" for label in facts.labels if label not in layout.labels(stored, None, [])}
+    former = tags.pop(PROJECT_TAG, None)
     return metadata.described_run(
         stored,
         name=facts.name or stored["name"],
-        project=facts.project,
+        project=former if former and layout.project_name(former) == facts.project else facts.project,
         id=f"wandb:{facts.id}",
-        tags=stored["tags"] | {label: "" for label in facts.labels if label not in layout.labels(stored, None, [])},
+        tags=tags,
         params={name: value for name, value in facts.config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
         scores={name: value for name, value in scores.items() if value is not None},
         history=_without(on_axes(rows.history, {"*": axis}, []), axis),
@@ -157,6 +159,10 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     notes = list(facts.notes)
     trainer = layout.TRAINER_AXIS in rows.history.series
     scores, summary_texts = _scores(facts, rows, trainer)
+    if facts.status == "running":  # its summary is no result yet, and may show a value before the history does
+        if waiting := len(scores) + len(summary_texts):
+            notes.append(f"{counted(waiting, 'value')} that only the summary has left out until the run has ended")
+        scores, summary_texts = {}, []
 
     # W&B shows a nested key with dots. For a Trainer's dicts, the backfill's slashes keep the two on one chart.
     names: dict[str, str] = {}
@@ -175,7 +181,9 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     texts += [Text(history.last_step, names.get(name, name), value) for name, value in summary_texts]
 
     tags = dict.fromkeys(facts.labels, "")
-    tags |= {f"wandb.{name}": value for name, value in (("sweep", facts.sweep), ("job_type", facts.job_type)) if value}
+    tags |= {
+        name: value for name, value in (("wandb.sweep", facts.sweep), (layout.JOB_TYPE_TAG, facts.job_type)) if value
+    }
     if untimed := int((history.times_ms == 0).sum()):
         history = replace(history, times_ms=np.maximum(history.times_ms, facts.start_ms or 0))
         notes.append(f"{counted(untimed, 'row')} without a time, put at the start of the run")
