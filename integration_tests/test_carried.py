@@ -149,3 +149,21 @@ def test_a_saved_file_whose_link_was_left_behind_is_noted_and_the_job_type_is_ke
     report = trainer_sync.push("carried", copy.to, files=True)
     assert "1 file not copied, since it is a link that leads nowhere: model.pt" in notes(report)
     assert [run.raw["job_type"] for run in copy.runs()] == ["train"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
+def test_a_runs_datasets_and_logged_models_are_counted(kind, new_tracker):
+    from mlflow import entities
+
+    source = new_tracker(kind)
+    client, source.experiment = source.client, f"with-{Path.cwd().name}"
+    experiment = client.create_experiment(source.experiment)
+    run_id = client.create_run(experiment).info.run_id
+    client.log_metric(run_id, "loss", 1)
+    client.log_inputs(run_id, [entities.DatasetInput(entities.Dataset(name, "0", "local", "{}")) for name in "ab"])
+    expected = "not carried: datasets (2)"
+    if hasattr(client, "create_logged_model"):  # from MLflow 3 on, a model is no longer among the run's files
+        model = client.create_logged_model(experiment, source_run_id=run_id)
+        client.log_outputs(run_id, [entities.LoggedModelOutput(model.model_id, 0)])
+        expected += ", logged models (1)"
+    assert trainer_sync.read(source.to, from_project=source.experiment)[0].notes == [expected]

@@ -8,6 +8,7 @@ import sqlalchemy
 
 from trainer_sync.backends.mlflow import schema, sdk
 from trainer_sync.backends.wandb.protos import record_class
+from trainer_sync.backends.wandb.worker import _Calls
 
 
 def test_mlflow_makes_a_schema_at_the_revision_that_it_reports():
@@ -54,4 +55,4 @@ def test_wandb_has_the_messages_and_settings_that_we_use():
     used = {*re.findall(r"\b(x_\w+)=", worker), *map(str.lower, re.findall(r'"WANDB_(X_\w+)"', service))}
     assert len(used) > 10
     assert used <= wandb.Settings.model_fields.keys()
-    assert wandb.util.app_url("https://api.example.invalid") == "https://app.example.invalid"
+    assert _Calls()._app_url("https://api.example.invalid") == "https://app.example.invalid"

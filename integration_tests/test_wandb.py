@@ -1,6 +1,7 @@
 """What is particular to W&B. The real SDK talks to the stand-in; the hosted service has not been tried."""
 
 import json
+import math
 import socket
 import sys
 from pathlib import Path
@@ -9,7 +10,8 @@ import pytest
 
 import trainer_sync
 from integration_tests.trackers import Wandb, WandbOffline
-from tests.support import cli, closing, curves_in, curves_of, notes, outcomes, rows, save
+from integration_tests.wandb_standin import Run as HeldRun
+from tests.support import cli, closing, curves_in, curves_of, notes, outcomes, rows, save, spelled
 
 
 def test_nothing_of_this_machine_or_its_settings_gets_into_a_run(standin, tmp_path):
@@ -190,3 +192,22 @@ def test_a_folder_with_typed_values_is_read(standin):
         "nested.a": [(0, "0.0")],
     }
     assert sorted(run.texts) == [(0, "list", [1]), (0, "say", "hello")]
+
+
+@pytest.mark.parametrize("first", [0, 10**9])
+def test_a_history_that_the_service_has_partly_exported_to_parquet_comes_whole(standin, first):
+    import pyarrow.parquet
+
+    logged = [
+        {"_step": first + 7 * at, "_timestamp": 1.7e9 + at, "loss": math.nan if at == 3 else at / 4}
+        | ({"rare": at} if at % 500 == 0 else {})
+        for at in range(2200)
+    ]
+    run = standin.runs["me/src/old"] = HeldRun("me", "src", "old")
+    run.write("wandb-history.jsonl", 0, list(map(json.dumps, logged)))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(logged[:1500]), "export.parquet")
+    run.files["export.parquet"], run.parquet = Path("export.parquet").read_bytes(), ["export.parquet"]
+    run.live_from, run.state = logged[1500]["_step"], "finished"
+    assert curves_in(trainer_sync.read("wandb:me/src/old")[0]) == {
+        key: spelled((row["_step"], row[key]) for row in logged if key in row) for key in ("loss", "rare")
+    }

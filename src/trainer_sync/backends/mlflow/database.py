@@ -30,6 +30,7 @@ _RUNS = _table("runs", *_RUN_COLUMNS, "experiment_id")
 _TAGS = _table("tags", "run_uuid", "key", "value")
 _PARAMS = _table("params", "run_uuid", "key", "value")
 _METRICS = _table("metrics", "run_uuid", "key", "step", "timestamp", "value", "is_nan")
+_INPUTS = _table("inputs", "source_type", "source_id", "destination_type", "destination_id")
 _EXPERIMENTS = _table("experiments", "experiment_id", "name", "lifecycle_stage", "workspace")
 
 
@@ -169,7 +170,21 @@ class DatabaseStore(Store):
                         Points(*(group[name].copy() for name in ("step", "time", "value")))
                     )
         metrics = {key: Points(*map(np.concatenate, zip(*pieces, strict=True))) for key, pieces in parts.items()}
-        return Content(header, {key: value for key, value in params}, metrics, [])  # noqa: C416
+        return Content(header, dict(map(tuple, params)), metrics, [], *self._linked(run_id))
+
+    @cached_property
+    def _has_inputs(self) -> bool:
+        return bool(self._columns("inputs"))
+
+    def _linked(self, run_id: str) -> tuple[int, int]:
+        """How many datasets and logged models the run has."""
+        if not self._has_inputs:
+            return 0, 0
+        link = _INPUTS.c
+        datasets = (link.destination_type == "RUN") & (link.destination_id == run_id) & (link.source_type == "DATASET")
+        models = (link.source_type == "RUN_OUTPUT") & (link.source_id == run_id)
+        kinds = Counter(kind for (kind,) in self._rows(sql.select(link.source_type).where(datasets | models)))
+        return kinds["DATASET"], kinds["RUN_OUTPUT"]
 
     def registered_models(self) -> Counter[str]:
         if not self._columns("model_versions"):

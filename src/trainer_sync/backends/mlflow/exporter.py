@@ -94,7 +94,7 @@ class MlflowExporter(Exporter):
             self._experiments[project] = writer.create_experiment(project)
         first = _special_tags(run) | manifest_tags(manifest)
         rest = {key: value for key, value in run.tags.items() if key not in first}
-        if len(rest) < 50:
+        if len(first) + len(rest) <= 20:  # as many as every store must take in this call
             first, rest = rest | first, {}
         run_id = writer.create_run(self._experiments[project], run.name[:250], run.start_ms or 1, first)
         writer.log(run_id, run.params, rest)

@@ -118,7 +118,12 @@ class FolderStore(Store):
         header, folder = self.header(run_id), self._runs[run_id]
         parsed = {key: _points(text) for key, text in _entries(folder / "metrics").items()}
         notes = [f"{counted(bad, 'damaged line')} of {key} left out" for key, (_, bad) in parsed.items() if bad]
-        return Content(header, _entries(folder / "params"), {key: points for key, (points, _) in parsed.items()}, notes)
+        metrics = {key: points for key, (points, _) in parsed.items()}
+        links = (
+            _meta(link) or {} for side in ("inputs", "outputs") for link in (folder / side).listing().folders.values()
+        )
+        kinds = Counter(link.get("source_type") for link in links)
+        return Content(header, _entries(folder / "params"), metrics, notes, kinds["DATASET"], kinds["RUN_OUTPUT"])
 
     def registered_models(self) -> Counter[str]:
         models = (self._root / "models").listing().folders.values()

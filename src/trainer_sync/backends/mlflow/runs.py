@@ -98,7 +98,8 @@ def run_from(content: Content, registered_models: int = 0) -> Run:
     system = [] if manifest else [key for key in metrics if key.startswith("system/")]
     history = _history({key: points for key, points in metrics.items() if key not in system})
     trainer = manifest is None and _by_trainer(content)
-    notes = content.notes + not_carried({"system metrics": len(system), "registered models": registered_models})
+    models = {"logged models": content.logged_models, "registered models": registered_models}
+    notes = content.notes + not_carried({"system metrics": len(system), "datasets": content.datasets} | models)
     if trainer and EPOCH not in history.series:
         history = _with_splits(history, notes)
     statuses: dict[str, Status] = {theirs: ours for ours, theirs in STATUSES.items()}

@@ -160,7 +160,12 @@ class ServerStore(Store):
         data = run.get("data", {})
         keys = list(dict.fromkeys(metric["key"] for metric in data.get("metrics", ())))
         params = {param["key"]: param.get("value", "") for param in data.get("params", ())}
-        return Content(_header(run), params, dict(zip(keys, _overlapped(points, keys), strict=True)), [])
+        metrics = dict(zip(keys, _overlapped(points, keys), strict=True))
+        datasets, models = (
+            run.get("inputs", {}).get("dataset_inputs", ()),
+            run.get("outputs", {}).get("model_outputs", ()),
+        )
+        return Content(_header(run), params, metrics, [], len(datasets), len(models))
 
     def registered_models(self) -> Counter[str]:
         try:

@@ -53,6 +53,8 @@ class Content(NamedTuple):
     params: dict[str, str]
     metrics: dict[str, Points]
     notes: list[str]
+    datasets: int
+    logged_models: int
 
 
 class Artifacts(Protocol):

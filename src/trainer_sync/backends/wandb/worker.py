@@ -69,7 +69,12 @@ class _Calls:
         entity = self._wandb.Api(timeout=5).default_entity
         self._client = self._wandb.Api(timeout=120)
         settings = self._client.settings
-        return {"entity": settings["entity"] or entity, "app": self._wandb.util.app_url(settings["base_url"])}
+        return {"entity": settings["entity"] or entity, "app": self._app_url(settings["base_url"])}
+
+    def _app_url(self, base_url: str) -> str:
+        if not hasattr(self._wandb.Settings, "app_url"):  # an older SDK
+            return str(self._wandb.util.app_url(base_url))
+        return str(self._wandb.Settings(base_url=base_url, app_url_override=os.environ.get("WANDB_APP_URL")).app_url)
 
     def _run(self, path: str) -> Any:
         self._client.flush()
