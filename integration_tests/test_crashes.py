@@ -15,19 +15,20 @@ from integration_tests.servers import eventually
 from integration_tests.trackers import Mlflow
 from tests.support import COMMAND, cli, closing, curves_of, outcomes, rows, save
 
-# The real command, with small batches. It gets SIGKILL at the nth call into any of our code that writes, or into the
-# libraries below it, so the moments are many, spread over the whole write, and the same on every machine.
+# The real command, with small batches. It gets SIGKILL at the nth return from our code that reads or writes, so the
+# moments are many and spread over the whole write.
 KILLED_PUSH = """
-import dataclasses, os, signal, sys, threading
+import dataclasses, os, re, signal, sys, threading
 from trainer_sync.cli import main
 from trainer_sync.sync import write
 
 nth, start, calls = int(sys.argv.pop(1)), write.Write.run, 0
+ours = re.compile("/trainer_sync/(backends|storage)/").search
 
 def count(frame, event, argument):
     global calls
     name = frame.f_code.co_filename
-    if event == "return" and ("backends" in name or "storage" in name) and "<" not in frame.f_code.co_name:
+    if event == "return" and ours(name) and "<" not in frame.f_code.co_name:
         if not frame.f_code.co_flags & 0x20 and frame.f_code.co_name not in ("_spelled", "_fill", "number"):
             calls += 1
             if calls == nth:
@@ -39,6 +40,8 @@ def run(self, *arguments):
     sys.setprofile(count)
     start(self, *arguments)
     sys.setprofile(None)
+    if nth:  # this write had to ask the destination less often than the one that was counted
+        os.kill(os.getpid(), signal.SIGKILL)
     print("calls", calls, file=sys.stderr)
 
 write.Write.run = run
