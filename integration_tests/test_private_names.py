@@ -55,4 +55,6 @@ def test_wandb_has_the_messages_and_settings_that_we_use():
     used = {*re.findall(r"\b(x_\w+)=", worker), *map(str.lower, re.findall(r'"WANDB_(X_\w+)"', service))}
     assert len(used) > 10
     assert used <= wandb.Settings.model_fields.keys()
-    assert _Calls()._app_url("https://api.example.invalid") == "https://app.example.invalid"
+    calls = _Calls()
+    calls.load()
+    assert calls._app_url("https://api.example.invalid") == "https://app.example.invalid"

@@ -60,6 +60,13 @@ def test_a_dead_server_is_named(monkeypatch):
     assert "127.0.0.1:9" in trainer_sync.push(save("out", rows(1)), "wandb").runs[0].error
 
 
+def test_a_slow_import_of_the_sdk_is_not_taken_for_a_dead_server(standin, monkeypatch):
+    slow = "import sys, time; sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'wandb' and time.sleep(12))"
+    Path("sitecustomize.py").write_text(slow)
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    assert outcomes(trainer_sync.push(save("out", rows(1)), "wandb", dry_run=True)) == ["created"]
+
+
 def test_a_refused_upload_is_a_failure_although_the_sdk_says_nothing(standin):
     standin.faults["file_stream"] = {"status": 400}
     assert trainer_sync.push(save("out", rows(5)), "wandb").runs[0].outcome == "failed"

@@ -11,7 +11,8 @@ import pytest
 import trainer_sync
 from tests.support import closing, curves_in, curves_of, notes, outcomes, rows, save
 from trainer_sync import UsageError
-from trainer_sync.contract import PermanentError
+from trainer_sync.contract import Limits, PermanentError
+from trainer_sync.sync.naming import plain_names
 from trainer_sync.testing import MemoryTracker
 
 
@@ -160,6 +161,16 @@ def test_a_name_stays_with_its_curve_when_a_rival_appears_later(tracker):
     first, second = tracker.curves()[0].items()
     assert (first, second[1]) == (("train/pass_1", [(1, "1.0"), (2, "2.0")]), [(2, "9.0")])
     assert outcomes(trainer_sync.verify("out", strict)) == ["identical"]
+
+
+def test_names_that_are_files_stay_apart_where_case_does_not_count():
+    stored = plain_names(
+        ["Loss", "loss", "LOSS/mean", "a/b", "A"],
+        Limits(names_are_files=True, case_sensitive=False, max_name_length=250),
+    )
+    paths = [name.lower() for name in stored.values()]
+    assert len(set(paths)) == 5
+    assert not [(one, other) for one in paths for other in paths if other.startswith(f"{one}/")]
 
 
 def test_include_exclude_and_rename_choose_curves_and_keep_the_epoch(tracker):

@@ -36,14 +36,14 @@ class _Namespace:
     def take(self, name: str) -> None:
         self._taken.add(self._key(name))
         if self._limits.names_are_files:
-            self._folders.update(name[: slash.start()] for slash in re.finditer("/", name))
+            self._folders.update(self._key(name[: slash.start()]) for slash in re.finditer("/", name))
 
     def claim(self, wanted: str, original: str) -> str:
         name = self._cleaned(wanted)
         if self._limits.names_are_files:
-            name = re.sub("/", lambda slash: "_" if name[: slash.start()] in self._taken else "/", name)
+            name = re.sub("/", lambda slash: "_" if self._key(name[: slash.start()]) in self._taken else "/", name)
         free, suffix = name, original
-        while self._cut(free) != free or self._key(free) in self._taken or free in self._folders:
+        while self._cut(free) != free or self._key(free) in self._taken or self._key(free) in self._folders:
             suffix = digest(suffix)[:6]
             free = f"{self._cut(name, 7)}_{suffix}"
         self.take(free)

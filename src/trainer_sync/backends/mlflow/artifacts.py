@@ -54,7 +54,7 @@ def artifacts_at(uri: str, beside: Path | None = None) -> Artifacts:
     if len(urlsplit(uri).scheme) > 1 and not uri.startswith("file:"):
         return _RepositoryArtifacts(uri)
     path = Path(url2pathname(urlsplit(uri).path) if uri.startswith("file:") else uri)
-    if beside and not path.is_absolute():
+    if beside and not path.root:
         path = beside / path
     elif beside and not path.exists() and (moved := beside.joinpath(*path.parts[-4:])).exists():
         path = moved

@@ -1,6 +1,7 @@
 """Writes runs to MLflow. The manifest is a tag, so it is there from the call that creates the run."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
@@ -27,6 +28,16 @@ _LIMITS = Limits(
     parents=True,
     files=True,
 )
+_FOLDER_LIMITS = replace(
+    _LIMITS,
+    # Windows drops a dot or a space from the end of a file's name.
+    refused_characters=f"{_LIMITS.refused_characters}" + r"|[. ](?=/|\Z)" * (os.name == "nt"),
+    names_are_files=True,
+    case_sensitive=sys.platform not in ("win32", "darwin"),
+    infinities=True,
+    negative_zero=True,
+    batch_points=20_000,
+)
 
 
 def _special_tags(run: Run) -> dict[str, str]:
@@ -47,9 +58,7 @@ class MlflowExporter(Exporter):
         if find_spec("flask") is None:  # mlflow-skinny has no server
             self.view += "  # after: pip install mlflow"
         if store.kind == "folder":
-            self.limits = replace(
-                _LIMITS, names_are_files=True, infinities=True, negative_zero=True, batch_points=20_000
-            )
+            self.limits = _FOLDER_LIMITS
             self.unshareable = "MLflow's file store has no locks; use a server or PostgreSQL"
         elif store.path:
             self.unshareable = "SQLite takes one writer, on one machine; use a server or PostgreSQL"

@@ -97,6 +97,7 @@ class Service:
         )
         self._lines = queue.Queue()
         threading.Thread(target=_forward, args=(self._process.stdout, self._lines), daemon=True).start()
+        self.call("load")  # apart, since the import alone can outlast the server's deadline on a network file system
         _accounts[self._login] = self.call("connect")
 
     def close(self) -> None:

@@ -11,7 +11,6 @@ import os
 import queue
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -58,11 +57,14 @@ def _windows(run: Any, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
 
 class _Calls:
     def __init__(self) -> None:
-        import wandb
-
-        self._wandb: Any = wandb
+        self._wandb: Any = None
         self._client: Any = None
         self._session: Any = None
+
+    def load(self) -> None:
+        import wandb
+
+        self._wandb = wandb
 
     def connect(self) -> dict[str, Any]:
         # The short limit finds a silent server quickly; the long one lets a large page through.
@@ -172,13 +174,16 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(2, 1)
+    # On Windows, a thread that waits on standard input blocks the loading of libraries and the start of processes.
+    incoming = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     home = tempfile.mkdtemp(prefix="trainer-sync-wandb-")
     os.chdir(home)
     os.environ.update(dict.fromkeys(("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), home))
     requests: queue.Queue[bytes] = queue.Queue()
 
     def listen() -> None:
-        for line in sys.stdin.buffer:
+        for line in incoming:
             requests.put(line)
         # The caller has finished or died. Going on with an upload could race with its next try.
         shutil.rmtree(home, ignore_errors=True)
@@ -191,11 +196,10 @@ def main() -> None:
         replies.flush()
 
     threading.Thread(target=listen, daemon=True).start()
-    calls = None
+    calls = _Calls()
     while True:
         name, arguments = json.loads(requests.get())
         try:
-            calls = calls or _Calls()
             result = getattr(calls, name)(**arguments)
             for item in result if isinstance(result, Iterator) else ():
                 reply(item=item)
