@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. All of it takes about 20 minutes on two cores."""
+"""Prints the table of docs/performance.md. All of it takes about 35 minutes on two cores."""
 
 import argparse
 import contextlib
