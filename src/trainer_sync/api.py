@@ -13,12 +13,11 @@ from .contract import Exporter, Item
 from .drivers.batch import Batch
 from .drivers.survey import stateless_tasks
 from .errors import UsageError
-from .model import Report, Run, SourceNote
+from .model import Report, Run
 from .options import Options, Verb, several
 from .pipeline.discover import locations
 from .pipeline.flows.load import Context
 from .pipeline.report import Observer
-from .pipeline.report.wording import sentence
 from .settings import for_python
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -164,7 +163,7 @@ def read_each(source: Sources, given: Mapping[str, Any], *, every_kind: bool = F
                 for loaded in items:
                     nothing &= not (loaded.runs or (loaded.error and not rank))
                     for run in loaded.runs:
-                        notes = [SourceNote.of(it.kind, it.level, sentence(it), it.count) for it in run.notes]
+                        notes = run.notes
                         yield Found(rank, loaded.task.item, run.chosen.but(notes=notes))
                     yield from (Found(rank, loaded.task.item, run.chosen, False) for run in loaded.passed_over)
                     if isinstance(loaded.error, UsageError) and not rank:

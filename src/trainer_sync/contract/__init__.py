@@ -9,17 +9,21 @@ Each instance is used by one thread at a time. A constructor does no I/O that ca
 
 from ..errors import PermanentError, TemporaryError, UsageError
 from ..model import (
+    CHILD_RUNS,
+    UNKNOWN,
     Asset,
     Content,
+    Entry,
     Evidence,
+    Fate,
     History,
     Inventory,
     Manifest,
+    Note,
     Rank,
     Record,
     Rounding,
     Run,
-    SourceNote,
     Text,
 )
 from .abilities import (
@@ -29,6 +33,8 @@ from .abilities import (
     Grows,
     HasAssets,
     HasTimeout,
+    ListsCopies,
+    ListsStore,
     Locking,
     Logs,
     Removes,
@@ -38,14 +44,20 @@ from .abilities import (
 from .exporter import Exporter, Held, Limits
 from .source import Detector, Item, Scope, Source
 
+SourceNote = Note
+
 __all__ = [
+    "CHILD_RUNS",
+    "UNKNOWN",
     "Asset",
     "Completes",
     "Content",
     "Detector",
     "Downloads",
+    "Entry",
     "Evidence",
     "Exporter",
+    "Fate",
     "Follows",
     "Grows",
     "HasAssets",
@@ -55,9 +67,12 @@ __all__ = [
     "Inventory",
     "Item",
     "Limits",
+    "ListsCopies",
+    "ListsStore",
     "Locking",
     "Logs",
     "Manifest",
+    "Note",
     "PermanentError",
     "Rank",
     "Record",

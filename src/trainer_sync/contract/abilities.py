@@ -1,7 +1,7 @@
 """Optional abilities. An exporter or a source gains one by also deriving from its class."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,14 @@ from pathlib import Path
 from ..model import (
     Asset,
     Content,
+    Entry,
     Evidence,
     History,
     Inventory,
     Run,
 )
 from .exporter import Held
-from .source import Item
+from .source import Item, Scope
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,8 @@ class Locking:
     def lookup(self, wanted: Wanted) -> Iterable[Held] | None:
         """The candidates as they are now, and any run of this fingerprint that was made since `find`.
 
-        It is called before each write, with the lock, and by a dry run and `verify`, without. None keeps the listing.
+        It is called before each write, with the lock, and by a dry run and `verify`, without. With None, the engine
+        lists the whole project again before each write.
         """
         return None
 
@@ -67,6 +69,39 @@ class HasAssets(ABC):
     @abstractmethod
     def assets(self, item: Item) -> Inventory:
         """All that the item holds in native forms, in a run of ours too. Files are `Source.files`' matter."""
+
+
+class ListsStore(HasAssets):
+    """For a `Source` that lists all that it holds. Of any other, `verify --all` says that it was not checked.
+
+    Whatever `read`, `files` and `assets(item).assets` do not give of a run is in `assets(item).others`, or was
+    recorded with `Note.loss`. Name what may be ignored, such as locks and caches, and list all else, if only as
+    `UNKNOWN`.
+    """
+
+    asked_for: str | None = None
+    """For an API that cannot be asked for everything: the kinds that are asked for, which the verdict then names."""
+
+    def assets(self, item: Item) -> Inventory:
+        return Inventory()
+
+    @abstractmethod
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
+        """What belongs to none of the runs that `discover` gives: a registry, a project's description, a stray file.
+
+        `claimed` has the resolved files and folders that runs and other stores answer for. It may be slow.
+        """
+
+
+class ListsCopies(ABC):
+    """For an `Exporter` that lists all that a run holds. Of any other, only `--force` removes a copy."""
+
+    @abstractmethod
+    def other_entries(self, run_id: str) -> Iterable[Entry]:
+        """What removing the run would delete or orphan, and `read`, `files` and `assets` do not give.
+
+        That is what people have added: a file beside ours, a row, a comment, a child run, a model.
+        """
 
 
 class ShowsAssets(Downloads):
@@ -101,6 +136,13 @@ class Removes(ABC):
 
         If a kill leaves a part of it, that part is still listed, and each metric has a prefix of its points.
         """
+
+    def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
+        """`remove`, given the paths from `files` and the `other_entries` that the engine has looked at.
+
+        A store that deletes a run piece by piece deletes its own records and just these, and follows no link.
+        """
+        self.remove(run_id)
 
     def projects(self) -> Iterable[str | None]:
         """Every project, as `find` takes them. `--replace` looks in these for a run that went to the wrong one."""

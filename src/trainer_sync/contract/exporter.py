@@ -30,6 +30,8 @@ class Limits:
     names_are_files: bool = False
     """`loss` and `loss/mean` cannot both exist, and lengths count bytes."""
     text_params: bool = False
+    changes_params: bool = False
+    """`update` can give a param another value. Otherwise the new value is a tag."""
     shows_empty_dicts: bool = True
     """In params."""
     reserved_params: frozenset[str] = frozenset()
@@ -37,6 +39,9 @@ class Limits:
     """Further params are left out, the training arguments last."""
     max_param_length: int | None = None
     max_tag_length: int | None = None
+    max_project_tag_length: int | None = None
+    respelled_live: str | None = None
+    """A regular expression. The Trainer's own callback for this tracker puts `_` for each match in a metric's name."""
     infinities: bool = True
     negative_zero: bool = True
     shows_repeated_steps: bool = True
@@ -133,8 +138,9 @@ class Exporter(ABC):
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         """Replace the manifest, status and end time, and add the params, tags and scores to those already there.
 
-        `run.description` and `run.parent` are None unless they have changed. The last call of a write brings no params,
-        and otherwise the same as the first.
+        The run has only the params and tags that are new or have changed, and `description` and `parent` are None
+        unless they have changed. All else stays, since somebody may have edited it. The last call of a write brings
+        no params, and otherwise the same as the first.
         """
 
     def confirm(self, run_id: str, sent: History) -> None:

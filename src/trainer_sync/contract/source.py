@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import PermanentError
 from ..model import (
+    Note,
     Run,
 )
 from ..storage import Listing, Place
@@ -34,6 +35,10 @@ class Item:
     """A value that changes when the item does. `--watch` reads an item without one at every poll."""
     combine: "Callable[[Item, Item], Item] | None" = None
     """For items that may be parts of one folder: makes one of two with the same origin. It is pickled."""
+    paths: tuple[str, ...] = ()
+    """The resolved files and folders that its runs answer for. In a tree, all else is a stray file."""
+    skip: frozenset[str] = frozenset()
+    """Set by the engine: the resolved paths below `paths` that are other runs' or a destination's."""
     run: Run | None = None
     """Set by the engine for `HasAssets.assets`: which of the item's runs it asks about."""
 
@@ -48,11 +53,13 @@ class Scope:
     """The destinations' folders, resolved."""
     watching: bool = False
     """Whether `Item.version` is wanted."""
+    assets: bool = False
+    """Whether assets are carried, so that `Item.version` must change with them too."""
     recover: bool = False
     logging_steps: int | None = None
     step_key: str | None = None
     """These three are the options of the same names. A source that needs them to read puts them in `Item.key`."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 class Source(ABC):
@@ -62,6 +69,8 @@ class Source(ABC):
     """The source as reports name it, without credentials."""
     folder: Path | None = None
     """The local file or folder that is read, if any."""
+    has_projects: bool = True
+    """False if `Scope.projects` means nothing to it. `--from-project` is then refused."""
 
     @abstractmethod
     def __init__(self, target: str | None) -> None:
@@ -80,10 +89,17 @@ class Source(ABC):
     def read(self, item: Item) -> Iterable[Run]:
         """The item's runs. For a run that trainer-sync wrote, return what is stored, with its manifest."""
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         """The size of each file that `--files` copies, by its path with `/`; -1 for a link that leads nowhere.
 
         Add a note for any that is held back.
+        """
+        return {}
+
+    def stamps(self, item: Item) -> Mapping[str, float | str]:
+        """For each file, its time of modification in seconds, or else a digest that the listing gives.
+
+        A push reads a file again only if its size or stamp has changed. Without stamps, it reads all small ones.
         """
         return {}
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from ..contract import Exporter
 from ..errors import UsageError, explain
-from ..model import Report, as_notes, digest
+from ..model import Report, digest
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
 from ..pipeline.discover import Task, discover
@@ -19,6 +19,7 @@ from ..pipeline.flows.logs import LogJoiner
 from ..pipeline.flows.push import Flow
 from ..pipeline.flows.undo import Removal, Replacement
 from ..pipeline.flows.verify import Verification
+from ..pipeline.notes import as_notes
 from ..pipeline.report import Result
 from ..pipeline.report.passed_over import PassedOver
 from ..pipeline.report.verdicts import verdicts

@@ -6,9 +6,9 @@ from .asset import (
     KINDS,
     Asset,
     Content,
-    Entry,
     Identity,
     Index,
+    IndexLine,
     Inventory,
     as_bytes,
     as_json,
@@ -18,15 +18,17 @@ from .asset import (
 )
 from .evidence import Evidence, Rank
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical, within
+from .ledger import CHILD_RUNS, UNKNOWN, Entry, Fate
 from .manifest import KeyOptions, Manifest, Rounding, Status, Stretch, digest
 from .metric import EPOCH, Metric
-from .note import Note, SourceNote, as_notes, remark, warning
+from .note import Note
 from .report import NoteDetail, Outcome, Report, RunReport, Verdict
 from .run import GROUP_TAG, PROJECT_TAG, TEXTS, Run, Text, texts_file
 from .words import counted, listed, quoted
 
 __all__ = [
     "ASSETS",
+    "CHILD_RUNS",
     "EPOCH",
     "GROUP_TAG",
     "INDEX",
@@ -34,15 +36,18 @@ __all__ = [
     "MAX_METRICS",
     "PROJECT_TAG",
     "TEXTS",
+    "UNKNOWN",
     "Asset",
     "Bools",
     "Content",
     "Entry",
     "Evidence",
+    "Fate",
     "Floats",
     "History",
     "Identity",
     "Index",
+    "IndexLine",
     "Ints",
     "Inventory",
     "KeyOptions",
@@ -58,14 +63,12 @@ __all__ = [
     "Run",
     "RunReport",
     "Series",
-    "SourceNote",
     "Status",
     "Stretch",
     "Text",
     "Verdict",
     "as_bytes",
     "as_json",
-    "as_notes",
     "canonical",
     "counted",
     "digest",
@@ -73,9 +76,7 @@ __all__ = [
     "listed",
     "parse_index",
     "quoted",
-    "remark",
     "sha256",
     "texts_file",
-    "warning",
     "within",
 ]

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+from .ledger import Entry
+
 Kind = Literal["files", "images", "audio", "video", "tables", "histograms", "text", "system", "console", "artifacts"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Content: TypeAlias = Path | bytes
@@ -74,6 +76,8 @@ class Inventory:
     """All that a source run holds besides its points, params, tags and files."""
 
     assets: list[Asset] = field(default_factory=list)
+    others: list[Entry] = field(default_factory=list)
+    """What no push carries, such as traces or an unknown record type, and what cannot be read."""
     unsupported: dict[str, int] = field(default_factory=dict)
     """How many it has of each thing that is no kind of asset, such as `traces` or an unknown record type."""
     unreadable: list[str] = field(default_factory=list)
@@ -82,10 +86,13 @@ class Inventory:
     @property
     def counts(self) -> dict[str, int]:
         """As `Run.uncarried` wants them."""
-        return dict(Counter[str](asset.kind for asset in self.assets) + Counter(self.unsupported))
+        counts = Counter[str](asset.kind for asset in self.assets) + Counter(self.unsupported)
+        for entry in self.others:
+            counts[entry.kind] += entry.count
+        return dict(counts)
 
 
-class Entry(NamedTuple):
+class IndexLine(NamedTuple):
     """A line of a stored run's index: an asset as its source had it, and where it lies here."""
 
     kind: Kind
@@ -108,19 +115,19 @@ class Entry(NamedTuple):
         return self.kind, self.name, self.step, self.position
 
 
-Index: TypeAlias = dict[Identity, Entry]
+Index: TypeAlias = dict[Identity, IndexLine]
 
 
-def index_file(entries: Iterable[Entry]) -> bytes:
+def index_file(entries: Iterable[IndexLine]) -> bytes:
     return "".join(json.dumps(entry._asdict()) + "\n" for entry in entries).encode()
 
 
 def parse_index(content: Content) -> Index:
-    entries, known = [], set(Entry._fields)
+    entries, known = [], set(IndexLine._fields)
     for line in json.loads(b"[%b]" % b",".join(as_bytes(content).splitlines())):
         fields = {name: value for name, value in line.items() if name in known}
         lists: dict[str, Any] = {
             name: tuple(value) for name in ("shown", "shown_paths") if (value := fields.get(name)) is not None
         }
-        entries.append(Entry(**fields | lists))
+        entries.append(IndexLine(**fields | lists))
     return {entry.identity: entry for entry in entries}

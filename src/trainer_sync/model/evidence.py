@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from .history import History
 from .manifest import Rounding
+from .note import Note
 
 
 class Rank(IntEnum):
@@ -35,4 +36,4 @@ class Evidence:
     """It lies in the run's folder, so it may be a resume that shares no point with the run."""
     fills: bool = False
     """The run is itself from a log, and gains the metrics that this has and it lacks."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()

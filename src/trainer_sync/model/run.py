@@ -91,7 +91,7 @@ class Run(BaseModel):
     """How many it has of each kind of asset, and of anything else that is no scalar, for a push that leaves them."""
     manifest: Manifest | None = None
     """Set if trainer-sync wrote the run."""
-    notes: list[InstanceOf[str]] = []  # pydantic would make a plain string of a `SourceNote`
+    notes: list[InstanceOf[str]] = []
     """Whatever was renamed, estimated or left behind in reading, for the report."""
 
     @property

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from ..errors import PermanentError
-from ..model import SourceNote
+from ..model import Note
 
 _NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
 STAGING = ".trainer-sync-staging"
@@ -151,6 +151,10 @@ class Place(ABC):
             for name, file in found.files.items()
         }
 
+    def times(self) -> dict[str, float]:
+        """The time of modification of every file below this folder that has one, as `Source.stamps` gives them."""
+        return {path: time for path, file in self.files().items() if (time := file.stat().mtime) is not None}
+
     def sizes(self) -> dict[str, int]:
         """The size of every file below this folder, and -1 for a link that leads nowhere.
 
@@ -165,7 +169,7 @@ class Place(ABC):
     def walk(
         self,
         skip: Collection[Path] = (),
-        notes: list[str] | None = None,
+        notes: list[Note] | None = None,
         pruned: Collection[str] = _NEVER_RUNS,
         *,
         strays: bool = False,
@@ -183,7 +187,7 @@ class Place(ABC):
             except OSError as error:
                 if notes is None or not parts:
                     raise
-                notes += SourceNote.warning("file_unreadable", f"{folder} was not searched: {error.strerror or error}")
+                notes += Note.warning("file_unreadable", f"{folder} was not searched: {error.strerror or error}")
                 continue
             yield parts, folder, found
             below = [((*parts, name), child) for name, child in found.folders.items() if name not in pruned]

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..model import ASSETS, INDEX, Asset, Entry, as_bytes, as_json, index_file
+from ..model import ASSETS, INDEX, Asset, IndexLine, as_bytes, as_json, index_file
 
 
 def png(shade: int) -> bytes:
@@ -71,6 +71,6 @@ def attach(files: Path, assets: Iterable[Asset]) -> None:
     for asset in assets:
         (files / (file := f"{ASSETS}/{asset.version}")).write_bytes(as_bytes(asset.fetch(files)))
         entries.append(
-            Entry(*asset.identity, asset.time_ms, asset.details, asset.size, asset.version, asset.version, file)
+            IndexLine(*asset.identity, asset.time_ms, asset.details, asset.size, asset.version, asset.version, file)
         )
     (files / INDEX).write_bytes(index_file(entries))

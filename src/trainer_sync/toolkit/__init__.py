@@ -10,6 +10,7 @@ from .folders import FolderLocking
 from .leases import Leases, lease
 from .readers import number, unused_name
 from .sqlite import read_sqlite
+from .unclaimed import unclaimed
 from .waiting import waiting
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "read_sqlite",
     "sha256",
     "step_scale",
+    "unclaimed",
     "unused_name",
     "waiting",
 ]

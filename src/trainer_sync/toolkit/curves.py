@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model import Floats, History, Ints, Metric, Series, SourceNote
+from ..model import Floats, History, Ints, Metric, Note, Series
 from .conventions import CLOSING_KEYS, as_trainer_history
 
 _TRAINER_ROWS = ("train", "eval", "closing", "test")
@@ -52,11 +52,11 @@ def from_curves(curves: Mapping[str, Curve], *, trainer: bool = False) -> Histor
     return as_trainer_history(history) if trainer else history
 
 
-def step_scale(millionths: Ints, notes: list[str]) -> int:
+def step_scale(millionths: Ints, notes: list[Note]) -> int:
     """The least power of ten that makes whole numbers of steps, which are given in millionths."""
     scale: int = next(10**digits for digits in range(7) if not (millionths % 10 ** (6 - digits)).any())
     if scale > 1:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "steps_scaled", f"some steps are fractions, so all steps of the run are multiplied by {scale:,}"
         )
     return scale

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ..errors import PermanentError, explain
-from ..model import SourceNote
+from ..model import Note
 from ..storage import Listing, Place
 
 LAST_MOMENT = 1e11
@@ -25,7 +25,7 @@ def refuse_lfs_pointer(head: bytes, file: Place) -> None:
 
 def dead_links(found: Listing, wanted: Callable[[str], bool]) -> list[str]:
     return [
-        SourceNote.of("link_left_out", "warning", f"{link} left out: it is a link that leads nowhere")
+        Note.of("link_left_out", "warning", f"{link} left out: it is a link that leads nowhere")
         for name, link in found.dead_links.items()
         if wanted(name)
     ]
@@ -33,7 +33,7 @@ def dead_links(found: Listing, wanted: Callable[[str], bool]) -> list[str]:
 
 def unreadable(file: Place, error: Exception) -> list[str]:
     """The note for a file that a run does without."""
-    return SourceNote.warning("file_unreadable", f"left out: {explain(error, str(file))}")
+    return Note.warning("file_unreadable", f"left out: {explain(error, str(file))}")
 
 
 def leaves(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:

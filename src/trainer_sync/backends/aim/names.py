@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...contract import SourceNote
+from ...contract import Note
 from ...toolkit import counted, listed, unused_name
 
 Trace = tuple[int, str]
@@ -26,7 +26,7 @@ def _wanted(name: str, context: Mapping[str, Any], trainer: bool) -> list[str]:
     return ["/".join(filter(None, (head, *tail))) for head in (split, word)]
 
 
-def curve_names(contexts: Mapping[Trace, Mapping[str, Any]], trainer: bool, notes: list[str]) -> dict[Trace, str]:
+def curve_names(contexts: Mapping[Trace, Mapping[str, Any]], trainer: bool, notes: list[Note]) -> dict[Trace, str]:
     wanted = {trace: _wanted(trace[1], context, trainer) for trace, context in contexts.items()}
     names: dict[Trace, str] = {}
     taken: set[str] = set()
@@ -36,7 +36,7 @@ def curve_names(contexts: Mapping[Trace, Mapping[str, Any]], trainer: bool, note
     # The callback guesses a data set's name from what a row's keys have in common, even in a row of training.
     cut = [names[trace] for trace, it in contexts.items() if it.get("subset") == "train" and it.get("sub_dataset")]
     if trainer and cut:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "names_cut",
             f"Aim's callback may have cut the names of {counted(len(cut), 'metric')}: {listed(cut)}",
             len(cut),

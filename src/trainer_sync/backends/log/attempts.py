@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import History, SourceNote, canonical, counted
+from ...model import History, Note, canonical, counted
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import overlap, same_pace
 from .training import Training
@@ -97,7 +97,7 @@ def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
         return replace(earlier, notes=notes)
     kept = _until(ours, theirs)
     if not agrees and (lost := ours.points - kept.points):
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "resumed_over",
             f"{counted(lost, 'point')} from step {theirs.steps[0]:,} on left out, since the job was resumed from "
             "before them. To keep them as a run, push a copy of the log that ends before the resume",
@@ -112,7 +112,7 @@ def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
     )
 
 
-def stitch(attempts: list[Training], notes: list[str], where: object) -> list[Training]:
+def stitch(attempts: list[Training], notes: list[Note], where: object) -> list[Training]:
     """The trainings, each as its last attempt left it. Without any point, there is one that has only notes."""
     trainings: list[Training] = []
     rewinds = []

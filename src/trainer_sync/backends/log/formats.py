@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from ...errors import PermanentError, explain
-from ...model import Rank, SourceNote
+from ...model import Note, Rank
 from ...storage import Place
 from ...storage.base import Stat
 from . import card, console, jsonlines, notebook, table, verl
@@ -99,7 +99,7 @@ def _format(file: Place, named: bool, size: int) -> tuple[Format, bool] | None:
     return (_BY_SUFFIX[ending], False) if named and ending in _BY_SUFFIX else None
 
 
-def recognised(files: Iterable[Place], notes: list[str]) -> list[Log]:
+def recognised(files: Iterable[Place], notes: list[Note]) -> list[Log]:
     """Those of a folder's files that are logs."""
     logs = []
     for file in files:
@@ -107,7 +107,7 @@ def recognised(files: Iterable[Place], notes: list[str]) -> list[Log]:
             if may_be_log(file.name) and (log := sniff(file, named=False)):
                 logs.append(log)
         except (PermanentError, OSError) as error:
-            notes += SourceNote.warning("file_unreadable", f"not searched: {explain(error, str(file))}")
+            notes += Note.warning("file_unreadable", f"not searched: {explain(error, str(file))}")
     return logs
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from ...errors import PermanentError
-from ...model import SourceNote, counted, listed
+from ...model import Note, counted, listed
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, leaves, number
 from .attempts import cuts, stitch
@@ -123,7 +123,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
             lengths[time, step] = length
     notes = lines_left_out(damaged, "in whole or in part, as not valid JSON")
     notes += lines_left_out(stepless, f"for want of a whole number as {key}")
-    notes += SourceNote.remark(
+    notes += Note.remark(
         "not_numbers", f"{counted(others.total(), 'value')} left out as not numbers: {listed(others)}", others.total()
     )
     trainer = key in WRAPPERS_STEPS or (key.lower() != "epoch" and are_trainer_keys(rows.keys))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...model import History, SourceNote, counted
+from ...model import History, Note, counted
 from ...toolkit.readers import number
 from .training import Hints, Rows, Training, whole
 
@@ -23,7 +23,7 @@ def training_of(
         why = "since its table has epochs and no steps. --step-key epoch makes the epoch the x axis"
         return Training(
             History(),
-            notes=SourceNote.warning(
+            notes=Note.warning(
                 "evaluations_left_out", f"{counted(len(lines), 'evaluation')} left out, {why}", len(lines)
             ),
         )
@@ -40,13 +40,13 @@ def training_of(
         stale += evaluated and numbers.pop(_STALE, None) is not None
         if values := {keys[name]: value for name, value in numbers.items() if name != "Step"}:
             rows.add(step, values)
-    notes = SourceNote.warning(
+    notes = Note.warning(
         "losses_without_step",
         f"{counted(stale, 'value')} of Training Loss left out: each was logged at an earlier step, which the table "
         "does not give. The run's state or console log has them",
         stale,
     )
-    notes += SourceNote.warning(
+    notes += Note.warning(
         "rows_left_out", f"{counted(broken, 'line')} of the table left out, for want of a step or a cell", broken
     )
     return Training(rows.trainer_history(), True, formats={None: form}, notes=notes)

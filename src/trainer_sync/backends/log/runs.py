@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import Evidence, History, Run, SourceNote, Status
+from ...model import Evidence, History, Note, Run, Status
 from ...toolkit.readers import unreadable
 from .formats import Log, opened
 from .training import NO_TIME, Hints, Training
@@ -50,7 +50,7 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
         history, notes, estimated = training.history, training.notes, not _is_dated(training.history)
         if estimated:
             history, basis = _timed(history, end_ms)
-            notes = [*notes, *SourceNote.remark("times_estimated", f"wall times are estimates, from {basis}")]
+            notes = [*notes, *Note.remark("times_estimated", f"wall times are estimates, from {basis}")]
         tags = {"trainer-sync.times": "estimated" if estimated else "logged"}
         if training.lengths:
             tags["trainer.progress"] = f"{history.highest_step}/{training.lengths[-1]}"
@@ -95,13 +95,13 @@ def as_evidence(log: Log, trainings: list[Training]) -> list[Evidence]:
     ]
 
 
-def evidence_in(logs: Iterable[Log], hints: Hints, recover: bool, notes: list[str]) -> list[Evidence]:
+def evidence_in(logs: Iterable[Log], hints: Hints, recover: bool, notes: list[Note]) -> list[Evidence]:
     """A log that cannot be read costs only its own points."""
     found = []
     for log in (log for log in logs if log.trainer):
         try:
             if not recover and log.file.stat().size > MAX_GLANCE_BYTES:
-                notes += SourceNote.warning(
+                notes += Note.warning(
                     "later_points", f"{log.file} is large, and only --recover searches it for further points"
                 )
             else:

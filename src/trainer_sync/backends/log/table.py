@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ...errors import PermanentError
-from ...model import SourceNote, counted, listed
+from ...model import Note, counted, listed
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, number, unreadable, unused_name
 from ...toolkit.yamlfile import read_settings
@@ -101,7 +101,7 @@ def _decimal_marks(text: str, header: Header, file: Place) -> list[str]:
     return [mark or max(used, default=".") for mark in own]
 
 
-def _params(file: Place, notes: list[str]) -> dict[str, object]:
+def _params(file: Place, notes: list[Note]) -> dict[str, object]:
     name = _SETTINGS.get(plain_name(file))
     try:
         return read_settings(file.parent / name) if name and (file.parent / name).is_file() else {}
@@ -144,7 +144,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
     notes += lines_left_out(stepless, f"for want of a whole number as {header.step}")
     if max(len(misshapen), len(stepless)) > len(rows):  # the few that fit would do so by chance
         return stitch([], [*notes, "mend the table, or name the column that counts with --step-key"], file)
-    notes += SourceNote.remark(
+    notes += Note.remark(
         "not_numbers", f"{counted(texts.total(), 'cell')} left out as not numbers, in {listed(texts)}", texts.total()
     )
     trainer = header.step.lower() != "epoch" and are_trainer_keys(rows.keys)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import MAX_METRICS, History, Metric, Rounding, Run, Series, SourceNote, counted, listed
+from ...model import MAX_METRICS, History, Metric, Note, Rounding, Run, Series, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
 
@@ -44,7 +44,7 @@ class Training:
     formats: dict[str | None, str] = field(default_factory=dict)
     """How values were printed, by metric; None stands for all."""
     params: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def rounded(self) -> tuple[Rounding, ...]:
@@ -134,6 +134,4 @@ def clock_ms(text: Any) -> int:
 
 def lines_left_out(numbers: Sequence[int], why: str) -> list[str]:
     where = f"line{'s' * (len(numbers) > 1)} {listed(numbers)}"
-    return SourceNote.warning(
-        "rows_left_out", f"{counted(len(numbers), 'line')} left out, {why}: {where}", len(numbers)
-    )
+    return Note.warning("rows_left_out", f"{counted(len(numbers), 'line')} left out, {why}: {where}", len(numbers))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from ...model import SourceNote, counted
+from ...model import Note, counted
 from ...storage import Place
 from ...toolkit.readers import number
 from .attempts import trainings_in
@@ -39,7 +39,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
                         places[len(found[1].partition(".")[2])] += 1
             if values:
                 rows.add(int(line[1]), values)
-    notes = SourceNote.warning(
+    notes = Note.warning(
         "field_cut_off", f"the last field of {counted(cut, 'line')} is left out, since the line may be cut short", cut
     )
     return trainings_in(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import PermanentError, UsageError
-from ...model import SourceNote, counted
+from ...model import Note, counted
 from ...storage import Place, existing, place
 from . import sdk
 from .artifacts import artifacts_in
@@ -129,7 +129,7 @@ class FolderStore(Store):
             raise PermanentError(header.problem)
         parsed = {key: parse(text) for key, text in entries(folder / "metrics").items()}
         notes = [
-            SourceNote.of("damaged_lines", "warning", f"{counted(bad, 'damaged line')} of {key} left out", bad)
+            Note.of("damaged_lines", "warning", f"{counted(bad, 'damaged line')} of {key} left out", bad)
             for key, (_, bad) in parsed.items()
             if bad
         ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ...model import EPOCH, History, Metric, Run, Series, SourceNote, Status, counted, listed
+from ...model import EPOCH, History, Metric, Note, Run, Series, Status, counted, listed
 from ...toolkit.conventions import as_live_mlflow_key, as_trainer_history
 from ...toolkit.readers import unused_name
 from .store import Content, Header, Points
@@ -90,13 +90,13 @@ def run_from(content: Content) -> Run:
     history = _history({key: points for key, points in metrics.items() if key not in system})
     trainer = manifest is None and _by_trainer(content)
     if MANIFEST in header.tags and not manifest:
-        notes += SourceNote.warning(
+        notes += Note.warning(
             "manifest_damaged", f"its tag {MANIFEST} is damaged, so it is read as a run that trainer-sync did not write"
         )
     if _is_unsplit(content):
         history = history.renamed(names := _with_splits(history))
         if changed := [f"{key} -> {name}" for key, name in names.items() if key != name]:
-            notes += SourceNote.remark(
+            notes += Note.remark(
                 "splits_added",
                 f"a Trainer's run, so {counted(len(changed), 'metric')} read with splits: {listed(changed, 2)}",
                 len(changed),

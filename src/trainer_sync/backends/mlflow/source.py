@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...contract import HasAssets, Inventory, Item, Scope, Source
 from ...errors import UsageError
-from ...model import GROUP_TAG, Run, SourceNote, counted, listed
+from ...model import GROUP_TAG, Note, Run, counted, listed
 from .around import Around, Surroundings
 from .assets import shelf
 from .assets.base import StoredRun
@@ -76,7 +76,7 @@ class MlflowSource(OnStore, Source, HasAssets):
             items[0] = replace(items[0], key=key._replace(around=key.around.plus(unowned), experiments=ids))
         else:
             scope.notes += [
-                SourceNote.of("not_of_a_run", "remark", f"{self.location} has {count:,} {what}", count)
+                Note.of("not_of_a_run", "remark", f"{self.location} has {count:,} {what}", count)
                 for what, count in unowned.left.items()
             ]
         return items
@@ -95,7 +95,7 @@ class MlflowSource(OnStore, Source, HasAssets):
             ]
             headers = {id: header for id, header in headers.items() if header.status or not header.problem}
             if experiment.nameless and headers:
-                scope.notes += SourceNote.remark(
+                scope.notes += Note.remark(
                     "experiment_unnamed",
                     f"{self._store.location}/{experiment.id} has no whole meta.yaml, "
                     f"so its runs are read as the experiment {experiment.name}",
@@ -118,11 +118,11 @@ class MlflowSource(OnStore, Source, HasAssets):
                     version=None if header.status == "RUNNING" else hash(state),
                 )
         if deleted:
-            scope.notes += SourceNote.remark(
+            scope.notes += Note.remark(
                 "deleted_runs", f"{counted(deleted, 'deleted run')} of {self.location} left out", deleted
             )
         if damaged:
-            scope.notes += SourceNote.warning(
+            scope.notes += Note.warning(
                 "damaged_runs",
                 f"{counted(len(damaged), 'run')} without a whole meta.yaml left out: {listed(damaged)}",
                 len(damaged),
@@ -144,7 +144,7 @@ class MlflowSource(OnStore, Source, HasAssets):
         found.unreadable += key.around.unreadable
         return found
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._store.artifacts(self._store.header(item.key.run_id)).sizes()
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...contract import HasTimeout, Limits
 from ...errors import PermanentError
-from ...model import Bools, Floats, History, Ints
+from ...model import Bools, Floats, History, Ints, Note
 from .limits import LIMITS
 from .links import Dataset, Links
 
@@ -87,7 +87,7 @@ class Content(NamedTuple):
     header: Header
     params: dict[str, str]
     metrics: dict[str, Points]
-    notes: list[str]
+    notes: list[Note]
     datasets: int
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...contract import HasAssets, Inventory, Item, PermanentError, Run, Scope, Source, SourceNote, UsageError
+from ...contract import HasAssets, Inventory, Item, Note, PermanentError, Run, Scope, Source, UsageError
 from ...toolkit import Place, counted, existing, listed, missing_extra, place
 from . import export
 from .assets import Holdings
@@ -50,7 +50,7 @@ class NeptuneSource(HasAssets, Source):
     def discover(self, scope: Scope) -> Iterator[Item]:
         root, known = existing(self._target), set[str]()
         if root.is_dir() and (root / "model_data").is_dir():
-            scope.notes += SourceNote.warning(
+            scope.notes += Note.warning(
                 "models_left_out", f"{root / 'model_data'} left out: it holds registered models, not runs"
             )
         for project in export.projects_in(root) if root.is_dir() else [root.parent]:
@@ -77,7 +77,7 @@ class NeptuneSource(HasAssets, Source):
         yield from damaged
         kept = [(parts, table) for parts, table in found if not table.values.get("sys/trashed")]
         if trashed := len(found) - len(kept):
-            scope.notes += SourceNote.warning(
+            scope.notes += Note.warning(
                 "trashed_runs", f"{counted(trashed, 'trashed run')} of {found[0][1].project} left out", trashed
             )
         tables, failed = {table.run_id: table for _, table in kept}, export.failed_downloads(place(project.resolved))
@@ -102,11 +102,11 @@ class NeptuneSource(HasAssets, Source):
         if parent := table.values.get(_PARENT):
             where = "that run" if run.parent else "that run, which is not in the export"
             step = table.values.get("sys/forking/step", 0)
-            run.notes += SourceNote.remark(
+            run.notes += Note.remark(
                 "source_fork", f"a fork of {run.group or parent}: its points up to step {step:.15g} are in {where}"
             )
         if key.failed:
-            run.notes += SourceNote.warning(
+            run.notes += Note.warning(
                 "export_incomplete",
                 f"neptune-exporter failed to download attributes, which may be missing: {listed(key.failed)}",
             )
@@ -130,7 +130,7 @@ class NeptuneSource(HasAssets, Source):
         lost = [f"{path}: neptune-exporter failed to download it" for path in item.key.failed]
         return Inventory(list(found.assets), dict(found.unsupported), found.unreadable + lost)
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return {path: file.stat().size for path, file in self._holdings(item).files.items()}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError, brief, missing_extra
-from ...model import History, Manifest, Metric, Run, Series, SourceNote
+from ...model import History, Manifest, Metric, Note, Run, Series
 from ...storage import Place, place
 from ...toolkit import description
 from .detect import ARCHIVE_RUNS
@@ -114,7 +114,7 @@ class Archive:
         stored, parts = description.read(self.description(run_id)), self.parts(run_id)
         lost = [name for name in stored.get("parts", ()) if name not in parts]
         notes = [
-            SourceNote.of("part_lost", "warning", f"the archive has lost points/{run_id}/{name}, so points are missing")
+            Note.of("part_lost", "warning", f"the archive has lost points/{run_id}/{name}, so points are missing")
             for name in lost
         ]
         return description.described_run(stored, history=self.read_parts(list(parts.values())), notes=notes)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...contract import Item, Scope, Source
 from ...errors import PermanentError, UsageError
-from ...model import Run, SourceNote, counted, digest, listed
+from ...model import Note, Run, counted, digest, listed
 from ...storage import existing
 from ...toolkit import description
 from .archive import Archive
@@ -29,7 +29,7 @@ class ParquetSource(Source):
         run_ids = list(self._archive.run_ids())
         lost = sorted(stored_ids.difference(run_ids))
         said = f"{counted(len(lost), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(lost)}"
-        scope.notes += SourceNote.warning("damaged_runs", said, len(lost))
+        scope.notes += Note.warning("damaged_runs", said, len(lost))
         for run_id in run_ids:
             label = f"{self.location}#{run_id}"
             try:
@@ -46,7 +46,7 @@ class ParquetSource(Source):
     def read(self, item: Item) -> Iterable[Run]:
         return [self._archive.read(item.key).but(id=f"parquet:{item.key}")]
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._archive.files(item.key).sizes()
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

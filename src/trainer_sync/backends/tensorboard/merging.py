@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...model import History, SourceNote, counted
+from ...model import History, Note, counted
 
 if TYPE_CHECKING:
     from .reader import EventLog
@@ -56,18 +56,18 @@ def _by_time(history: History) -> History:
     return history.reordered(np.argsort(times, kind="stable"))
 
 
-def merged(logs: list["EventLog"], notes: list[str]) -> History:
+def merged(logs: list["EventLog"], notes: list[Note]) -> History:
     """The files' records by time, without copies, and without what a restart has voided."""
     distinct = _without_copies(sorted(logs, key=lambda log: log.start_ms or 0))
     if len(distinct) < len(logs):
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "copies",
             f"{counted(len(logs) - len(distinct), 'copy', 'copies')} of an event file left out",
             len(logs) - len(distinct),
         )
     parts = _without_voided(distinct)
     if voided := sum(log.history.points - part.points for log, part in zip(distinct, parts, strict=True)):
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "voided",
             f"{counted(voided, 'point')} left out, as in TensorBoard: a restart marker declares them void",
             voided,

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from ...model import History, Series, SourceNote, counted
+from ...model import History, Note, Series, counted
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, Damaged, refuse_lfs_pointer
 from .encoding import ASSET_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
@@ -44,7 +44,7 @@ class EventLog:
     hparams: dict[str, Any] = field(default_factory=dict)
     texts: list[tuple[int, str, str]] = field(default_factory=list)
     left_behind: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def began_ms(self) -> int | None:
@@ -119,11 +119,11 @@ class EventReader:
                 self._read(self.records(stream, size, gaps if past_damage else None))
             except (Damaged, DecodeError) as damage:
                 problem = damage if isinstance(damage, Damaged) else "a record that is no event"
-                self.log.notes += SourceNote.warning(
+                self.log.notes += Note.warning(
                     "file_cut_off", f"{file} has {problem}; only what comes before it is read"
                 )
         if gaps:
-            self.log.notes += SourceNote.warning(
+            self.log.notes += Note.warning(
                 "file_cut_off",
                 f"{file} is damaged in {counted(len(gaps), 'place')}, first at byte {gaps[0].start:,}; "
                 "the whole records before and after are read",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...errors import PermanentError
-from ...model import EPOCH, History, Inventory, Run, SourceNote, Text
+from ...model import EPOCH, History, Inventory, Note, Run, Text
 from ...storage import Place
 from ...toolkit import description
 from ...toolkit.conventions import as_trainer_history, chosen_name
@@ -14,7 +14,7 @@ from .folders import LogFolder
 from .merging import merged
 
 
-def _further_params(file: Place, logged: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+def _further_params(file: Place, logged: dict[str, Any], notes: list[Note]) -> dict[str, Any]:
     """Those of `hparams.yaml` that the event files lack. There, Lightning joins nested names with a slash."""
     from ...toolkit.yamlfile import read_settings
 
@@ -60,7 +60,7 @@ def read_run(folder: LogFolder) -> Run:
         params |= _further_params(folder.settings, params, notes)
     trainer = "output_dir" in arguments or (EPOCH in history.series and not any(prefix for prefix, _ in logs))
     notes += (
-        SourceNote.remark("embeddings", "its embeddings for the projector are files, which --files or --all copies")
+        Note.remark("embeddings", "its embeddings for the projector are files, which --files or --all copies")
         * folder.has_embeddings
     )
     history = as_trainer_history(history) if trainer else history

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...contract import HasAssets, Item, Scope, Source
 from ...errors import PermanentError
-from ...model import Inventory, Run
+from ...model import Inventory, Note, Run
 from ...storage import existing, place
 from ...toolkit import description
 from .beside import files_beside
@@ -49,7 +49,7 @@ class TensorBoardSource(HasAssets, Source):
         folder.name = item.name
         return [read_run(folder)]
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         folder: LogFolder = item.key
         return (folder.place / "files").sizes() if folder.marker else files_beside(folder).shown
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...contract import History, PermanentError, Record, Run, SourceNote, Text
+from ...contract import History, Note, PermanentError, Record, Run, Text
 from ...toolkit import PROJECT_TAG, as_trainer_history, counted, description, number, step_scale, unused_name
 from .database import Logs, Row, source_id
 from .folder import writable_name
@@ -40,7 +40,7 @@ def description_in(config: Mapping[str, Any], where: object) -> dict[str, Any] |
     return description.parse(text, where) if text else None
 
 
-def times_of(rows: list[Row], notes: list[str]) -> list[int]:
+def times_of(rows: list[Row], notes: list[Note]) -> list[int]:
     times, local, untimed = list[int](), False, 0
     for row in rows:
         try:
@@ -50,17 +50,15 @@ def times_of(rows: list[Row], notes: list[str]) -> list[int]:
         except (ValueError, TypeError):
             times.append(times[-1] if times else 0)
             untimed += 1
-    notes += (
-        SourceNote.remark("local_times", "its times have no zone, and are taken as this machine's local time") * local
-    )
-    notes += SourceNote.remark(
+    notes += Note.remark("local_times", "its times have no zone, and are taken as this machine's local time") * local
+    notes += Note.remark(
         "rows_without_time", f"{counted(untimed, 'row')} without a time, put beside the nearest that has one", untimed
     )
     first = next(filter(None, times), 0)
     return [time or first for time in times]
 
 
-def _steps(rows: list[Row], on_axis: bool, where: str, notes: list[str]) -> list[int]:
+def _steps(rows: list[Row], on_axis: bool, where: str, notes: list[Note]) -> list[int]:
     """A row without the axis, such as that of `predict()`, has the step of the row before."""
     steps: list[Any] = []
     for row in rows:

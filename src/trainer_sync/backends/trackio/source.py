@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ...contract import HasAssets, Inventory, Item, PermanentError, Run, Scope, Source, UsageError
+from ...contract import HasAssets, Inventory, Item, Note, PermanentError, Run, Scope, Source, UsageError
 from ...toolkit import listed, place
 from . import inbox
 from .assets import inventory
@@ -97,7 +97,7 @@ class TrackioSource(HasAssets, Source):
     def assets(self, item: Item) -> Inventory:
         return inventory(logs := self._logs(item), Logged(logs, item.label), self._run(item))
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._run(item).files.sizes()
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

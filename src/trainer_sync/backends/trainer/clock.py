@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model import Floats, History, Ints, SourceNote, canonical, counted
+from ...model import Floats, History, Ints, Note, canonical, counted
 
 
 class Clock(NamedTuple):
@@ -63,7 +63,7 @@ def _progress(history: History) -> Floats:
     return np.maximum.accumulate(history.steps).astype(np.float64)
 
 
-def from_events(history: History, times: Floats, start_ms: int | None, notes: list[str]) -> Clock:
+def from_events(history: History, times: Floats, start_ms: int | None, notes: list[Note]) -> Clock:
     """`times` has at least one known time."""
     known = ~np.isnan(times)
     if not known.all():
@@ -71,14 +71,14 @@ def from_events(history: History, times: Floats, start_ms: int | None, notes: li
         rates = np.diff(times[known]) / np.maximum(np.diff(steps[known]), 1)
         rate = max(float(np.median(rates)), 0) if len(rates) else 0
         times = _through(steps, steps[known], times[known], rate)
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "times_estimated",
             f"the times of {counted(int((~known).sum()), 'record')} that the event files lack are estimates",
         )
     return _clock(times[0] if start_ms is None else start_ms, times, False)
 
 
-def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float, notes: list[str]) -> Clock:
+def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float, notes: list[Note]) -> Clock:
     """`saves` has each checkpoint's record count and file time; `end_ms` is the file time of the state."""
     steps, evaluating = _progress(history), _evaluation_ms(history)
     rows, seconds = history.series.get("train/train_runtime", (np.empty(0, np.int64), np.empty(0)))
@@ -109,5 +109,5 @@ def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float
             since = np.arange(len(history)) + evaluating
         start = end_ms - since[-1]
         times = start + since
-    notes += SourceNote.remark("times_estimated", f"wall times are estimates, from {basis}")
+    notes += Note.remark("times_estimated", f"wall times are estimates, from {basis}")
     return _clock(start, times, True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import Floats, History
+from ...model import Floats, History, Note
 from ...storage import Place
 from ...toolkit.readers import unreadable
 from .clock import logged_times
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class FromEvents:
     times: Floats
     """NaN for a record that no event file has."""
-    notes: list[str]
+    notes: list[Note]
     start_ms: int | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     model_config: dict[str, Any] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class FromEvents:
 
 class EventFiles:
     def __init__(self, files: list[Place]) -> None:
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         self._logs: list[EventLog] = []
         self.by_file: list[tuple[Place, EventLog]] = []
         if not files:

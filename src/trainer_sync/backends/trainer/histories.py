@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError, TrainerSyncError, explain
-from ...model import History, SourceNote, canonical, counted
+from ...model import History, Note, canonical, counted
 from ...toolkit.arguments import fixed_arguments
 from .layout import RunFolder, Snapshot
 from .sidefiles import first_readable
@@ -116,7 +116,7 @@ def _order(snapshot: Snapshot) -> tuple[bool, int]:
     return snapshot.checkpoint is None, -int(number) if number.isdecimal() else 0
 
 
-def lineages_in(folder: RunFolder, notes: list[str]) -> list[Lineage]:
+def lineages_in(folder: RunFolder, notes: list[Note]) -> list[Lineage]:
     """The root state's history first, else the one written last."""
     lineages: list[Lineage] = []
     problems: list[TrainerSyncError] = []
@@ -136,10 +136,10 @@ def lineages_in(folder: RunFolder, notes: list[str]) -> list[Lineage]:
     lineages.sort(key=lambda lineage: (lineage.has_root, lineage.members[0].written_ms), reverse=True)
     used = lineages[0].members[0].snapshot.checkpoint or "the root state"
     notes += [
-        SourceNote.of("file_unreadable", "warning", f"{used} is used, and this state is left out: {problem}")
+        Note.of("file_unreadable", "warning", f"{used} is used, and this state is left out: {problem}")
         for problem in problems[:3]
     ]
-    notes += SourceNote.warning(
+    notes += Note.warning(
         "file_unreadable", f"{counted(len(problems) - 3, 'more state')} left out as unreadable", len(problems) - 3
     )
     return lineages

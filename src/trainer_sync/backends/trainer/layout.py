@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ...contract import Scope
-from ...model import SourceNote
+from ...model import Note
 from ...registry import is_store
 from ...storage import Listing, Place
 from ...storage.versions import version_of
@@ -123,9 +123,7 @@ def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
             try:
                 checkpoints = list(checkpoints_in(child))
             except OSError as error:
-                scope.notes += SourceNote.warning(
-                    "file_unreadable", f"{child} was not searched: {error.strerror or error}"
-                )
+                scope.notes += Note.warning("file_unreadable", f"{child} was not searched: {error.strerror or error}")
                 del found.folders[name]
                 continue
             snapshots += _snapshots(checkpoints)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...model import History, Record, Run, SourceNote, Text, counted, listed
+from ...model import History, Note, Record, Run, Text, counted, listed
 from ...storage import Place
 from ...toolkit.conventions import CLOSING_KEYS, is_timing
 from ...toolkit.readers import leaves, number
@@ -27,7 +27,7 @@ def _lacks_split(key: str, history: History) -> bool:
     return not key.startswith(("eval_", "test_")) and metric_name((key,)) not in history.series
 
 
-def _read(files: Files, history: History, notes: list[str]) -> dict[str, Any]:
+def _read(files: Files, history: History, notes: list[Note]) -> dict[str, Any]:
     results: dict[str, Any] = {}
     overridden = []
     for file in results_files(files):
@@ -47,14 +47,14 @@ def _read(files: Files, history: History, notes: list[str]) -> dict[str, Any]:
                     overridden.append(f"{name} is {value} in {file.name}, not {results[name]}")
                 results |= {} if value is None else {name: value}
     if overridden:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "results_disagree",
             f"the results files disagree with each other, and the later one counts: {listed(overridden)}",
         )
     return results
 
 
-def final_scores(files: Files, history: History, notes: list[str]) -> tuple[dict[str, float], list[Text]]:
+def final_scores(files: Files, history: History, notes: list[Note]) -> tuple[dict[str, float], list[Text]]:
     scores, texts, timings, disagreeing = {}, [], 0, []
     for name, value in _read(files, history, notes).items():
         score, curve = number(value), history.curve(name)[1]
@@ -70,12 +70,12 @@ def final_scores(files: Files, history: History, notes: list[str]) -> tuple[dict
             scores[f"final/{name}"] = score
             disagreeing.append(f"final/{name}")
     if disagreeing:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "results_disagree",
             f"the results files disagree with the end of a curve, and are kept as {listed(disagreeing)}",
         )
     if timings:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "results_timings",
             f"{counted(timings, 'timing')} in the results files left out, since the history has its own",
             timings,
@@ -84,7 +84,7 @@ def final_scores(files: Files, history: History, notes: list[str]) -> tuple[dict
 
 
 def checkpoint_scores(
-    checkpoints: Iterable[tuple[int, Files]], history: History, notes: list[str]
+    checkpoints: Iterable[tuple[int, Files]], history: History, notes: list[Note]
 ) -> tuple[Scores, list[Text]]:
     """`checkpoints` has each one's step and files. A curve that the Trainer logged stays as it is."""
     scores: Scores = {}
@@ -99,7 +99,7 @@ def checkpoint_scores(
             elif not (is_timing(name) or np.isclose(curve[steps == step], score, 0, 0, equal_nan=True).any()):
                 scores.setdefault(step, {})[f"checkpoint/{name}"] = score
     if names := list(dict.fromkeys(name for found in scores.values() for name in found)):
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "checkpoint_results",
             f"the results files in {counted(len(scores), 'checkpoint')} give points of {listed(names)}",
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import MAX_METRICS, Floats, History, Ints, Metric, Series, SourceNote, Text, counted, listed
+from ...model import MAX_METRICS, Floats, History, Ints, Metric, Note, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import leaves, number, unused_name
 
@@ -22,13 +22,13 @@ def metric_name(path: KeyPath) -> str:
     return str(Metric.from_trainer_key("/".join(path)))
 
 
-def _steps(given: list[Any], where: object, notes: list[str]) -> Ints:
+def _steps(given: list[Any], where: object, notes: list[Note]) -> Ints:
     try:
         return np.asarray(array("q", given))
     except (TypeError, OverflowError):
         pass
     if all(step is None for step in given):
-        notes += SourceNote.remark("rows_numbered", "no row has a step, so the rows are numbered from 0")
+        notes += Note.remark("rows_numbered", "no row has a step, so the rows are numbered from 0")
         return np.arange(len(given))
     steps, lacking = [0], 0
     for at, step in enumerate(given):
@@ -43,7 +43,7 @@ def _steps(given: list[Any], where: object, notes: list[str]) -> Ints:
             )
         steps.append(step)
     if lacking:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "rows_without_step", f"{counted(lacking, 'row')} without a step, put at the step of the row before", lacking
         )
     return np.array(steps[1:], np.int64)
@@ -113,7 +113,7 @@ class _Columns:
             self.add(path, np.array(at, np.int64), np.array(points, np.float64))
 
 
-def history_from(blocks: Iterable[Sequence[Any]], where: object, notes: list[str]) -> tuple[History, list[Text]]:
+def history_from(blocks: Iterable[Sequence[Any]], where: object, notes: list[Note]) -> tuple[History, list[Text]]:
     """The history of blocks of rows, and the values that make no curve. At first its times are the rows' numbers."""
     columns = _Columns(where)
     for rows in blocks:
@@ -130,15 +130,15 @@ def history_from(blocks: Iterable[Sequence[Any]], where: object, notes: list[str
             clashes.append(name)
         series[name] = merged[path]
     if clashes:
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "keys_renamed",
             f"{counted(len(clashes), 'key')} renamed, since a flattened dict has the name: {listed(clashes)}",
             len(clashes),
         )
     if count := columns.remarks["null value"]:
-        notes += SourceNote.remark("nulls", f"{counted(count, 'null value')} left out", count)
+        notes += Note.remark("nulls", f"{counted(count, 'null value')} left out", count)
     if count := columns.remarks["large integer"]:
-        notes += SourceNote.remark("integers_rounded", f"{counted(count, 'large integer')} rounded to float64", count)
+        notes += Note.remark("integers_rounded", f"{counted(count, 'large integer')} rounded to float64", count)
     history = History(steps, np.arange(len(steps)), series).pick(dict.fromkeys(series))
     texts = [Text(int(steps[row]), *text) for row, *text in sorted(columns.texts, key=lambda entry: entry[0])]
     return as_trainer_history(history), texts

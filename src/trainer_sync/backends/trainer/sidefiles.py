@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...errors import PermanentError
+from ...model import Note
 from ...storage import Place
 from ...toolkit.conventions import chosen_name
 from ...toolkit.readers import unreadable
@@ -20,7 +21,7 @@ def json_object(file: Place) -> dict[str, Any]:
     return content
 
 
-def tolerant(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list[str]) -> dict[str, Any] | None:
+def tolerant(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list[Note]) -> dict[str, Any] | None:
     try:
         return reader(file)
     except (PermanentError, OSError) as error:
@@ -28,10 +29,10 @@ def tolerant(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list
         return None
 
 
-def first_readable(name: str, folders: Sequence[Files], notes: list[str]) -> dict[str, Any]:
+def first_readable(name: str, folders: Sequence[Files], notes: list[Note]) -> dict[str, Any]:
     """The content of the first whole file of that name. Only the first damaged one is noted."""
     reader = read_arguments if name.endswith(".bin") else json_object
-    problems: list[str] = []
+    problems: list[Note] = []
     contents = (tolerant(reader, files[name], problems) for files in folders if name in files)
     content = next((found for found in contents if found is not None), {})
     notes += problems[:1]

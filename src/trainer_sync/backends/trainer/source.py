@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...contract import Grows, HasAssets, Item, Scope, Source
-from ...model import Inventory, Run, SourceNote
+from ...model import Inventory, Note, Run
 from ...storage import existing, place
 from ...storage.versions import grown
 from . import assets, clock
@@ -23,7 +23,7 @@ _TEXT_FILES = (".json", ".jsonl", ".md", ".txt", ".log", ".csv", ".tsv", ".yaml"
 _PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
 
-def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str, notes: list[str], main: bool) -> Run:
+def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str, notes: list[Note], main: bool) -> Run:
     state, newest = lineage.state, lineage.members[0]
     history = state.history
     notes = [*notes, *state.notes, *events.notes]
@@ -39,7 +39,7 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
         scores, more = final_scores(folder.files, history, notes)
         texts = texts + more
     elif main and results_files(folder.files):
-        notes += SourceNote.warning(
+        notes += Note.warning(
             "results_left_out", "the results files are left out, since they were not written for this state"
         )
     saved = [(member.step, member.snapshot.files) for member in lineage.members if member.snapshot.checkpoint]
@@ -101,16 +101,14 @@ class TrainerSource(HasAssets, Grows, Source):
 
     def read(self, item: Item) -> Iterable[Run]:
         folder: RunFolder = item.key
-        notes: list[str] = []
+        notes: list[Note] = []
         lineages = lineages_in(folder, notes)
         event_files = EventFiles(folder.event_files)
         found = [(lineage, event_files.about(lineage.state.history)) for lineage in lineages]
         if not lineages[0].has_root and not any(np.isnan(events.times).all() for _, events in found):
             # Event files know which history was written last even after a copy has reset the file times.
             found.sort(key=lambda pair: -np.nanmax(pair[1].times))
-        aside = SourceNote.remark(
-            "abandoned", "an abandoned attempt or an earlier run, found among the folder's checkpoints"
-        )
+        aside = Note.remark("abandoned", "an abandoned attempt or an earlier run, found among the folder's checkpoints")
         for at, (lineage, events) in enumerate(found):
             run = _assemble(folder, lineage, events, item.name, aside if at else notes, at == 0)
             yield run if at else folder.logs.added_to(run, event_files.by_file)
@@ -120,7 +118,7 @@ class TrainerSource(HasAssets, Grows, Source):
         change = grown(before.version, item.version)
         return folder.logs.tail(*change, step) if change else None
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         """Reports, logs and pictures at the top of the run folder. Weights and checkpoints are never opened."""
         folder: RunFolder = item.key
         sizes = {}

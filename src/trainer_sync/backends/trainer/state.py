@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...errors import PermanentError
-from ...model import History, Run, Status, Text
+from ...model import History, Note, Run, Status, Text
 from ...storage import Place
 from . import blocks
 from .clock import Clock
@@ -35,7 +35,7 @@ class State:
     """The state without its `log_history`."""
     history: History
     texts: list[Text]
-    notes: list[str]
+    notes: list[Note]
 
     @classmethod
     def parse(cls, data: Any, where: object) -> "State":
@@ -43,7 +43,7 @@ class State:
             data = {"log_history": data}
         if not isinstance(data, dict) or not isinstance(data.get("log_history"), list):
             raise PermanentError(f"{where} is not a Trainer state: it has no log_history. Name a trainer_state.json.")
-        notes: list[str] = []
+        notes: list[Note] = []
         history, texts = history_from([data["log_history"]], where, notes)
         return cls({name: value for name, value in data.items() if name != "log_history"}, history, texts, notes)
 

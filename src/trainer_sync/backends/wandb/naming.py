@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...model import Floats, History, Ints, SourceNote, listed
+from ...model import Floats, History, Ints, Note, listed
 from ...toolkit.readers import unused_name
 
 NESTED = "\0"
@@ -37,7 +37,7 @@ def steps_on(history: History, axis: str) -> Ints:
     return np.append(0, values.astype(np.int64))[rows.searchsorted(np.arange(len(history)), "right")]
 
 
-def on_axes(history: History, axes: Mapping[str, str], notes: list[str]) -> History:
+def on_axes(history: History, axes: Mapping[str, str], notes: list[Note]) -> History:
     """Each metric against its declared axis."""
     groups: dict[str | None, list[str]] = {}
     for name in history.series:
@@ -50,7 +50,7 @@ def on_axes(history: History, axes: Mapping[str, str], notes: list[str]) -> Hist
             if _is_whole(history.series[axis].values):
                 steps = steps_on(history, axis)
             else:
-                notes += SourceNote.remark(
+                notes += Note.remark(
                     "axis_not_whole",
                     f"the axis {axis} is not a whole number, so W&B's _step is the step of {listed(names)}",
                 )

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...contract import Exporter, Follows, Held, Locking, Removes, Scope, ShowsAssets
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, History, Manifest, Run, SourceNote, quoted
+from ...model import Asset, Content, History, Manifest, Note, Run, quoted
 from ...storage import STAGING, place
 from . import layout
 from .assets.base import LEDGER, Fitted
@@ -81,7 +81,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
         self.lock_folder = self._wandb / f"{STAGING}-locks"
         self.location = f"wandb-offline:{root}"
         self.view = f"trainer-sync show {quoted(self.location)}"
-        self.note = SourceNote.of(
+        self.note = Note.of(
             "not_uploaded",
             "warning",
             f"nothing is uploaded yet; to upload: trainer-sync push {quoted(self.location)} --to wandb",

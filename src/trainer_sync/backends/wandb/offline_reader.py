@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from ...contract import Scope
 from ...errors import PermanentError
-from ...model import Run, SourceNote, Status
+from ...model import Note, Run, Status
 from ...storage import Place
 from ...toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
 from . import layout
@@ -122,11 +122,9 @@ def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
                 facts.left_behind["records of an unknown type"] += 1
     except (Damaged, DecodeError, ValueError, RecursionError) as damage:
         problem, damaged = damage if isinstance(damage, Damaged) else "a record that cannot be decoded", True
-        facts.notes += SourceNote.warning("file_cut_off", f"{file} has {problem}; only what comes before it is read")
+        facts.notes += Note.warning("file_cut_off", f"{file} has {problem}; only what comes before it is read")
     if facts.status == "incomplete" and not damaged:
-        facts.notes += SourceNote.warning(
-            "no_end", f"{file} does not record the run's end, so its last rows may be missing"
-        )
+        facts.notes += Note.warning("no_end", f"{file} does not record the run's end, so its last rows may be missing")
 
 
 @dataclass
@@ -146,7 +144,7 @@ class RunFiles:
                 if shift is None:
                     if moment not in shifts and step == 0 and so_far.count and not facts.chooses_steps:
                         shifts[moment] = so_far.next_step
-                        facts.notes += SourceNote.remark(
+                        facts.notes += Note.remark(
                             "rows_renumbered",
                             f"{file} counts its rows from 0 again; they follow on from {so_far.next_step:,}",
                         )
@@ -209,7 +207,7 @@ def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
             found.folders.clear()
             yield from files
         elif _RUN_FOLDER.fullmatch(folder.name) and "files" in found.folders and not links:
-            scope.notes += SourceNote.warning("damaged_runs", f"{folder} left out: it has no .wandb file")
+            scope.notes += Note.warning("damaged_runs", f"{folder} left out: it has no .wandb file")
 
 
 def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:

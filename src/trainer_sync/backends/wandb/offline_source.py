@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...contract import HasAssets, Item, Scope, Source
 from ...errors import PermanentError
-from ...model import Inventory, Run
+from ...model import Inventory, Note, Run
 from ...storage import existing, place
 from . import layout
 from .assets.folders import FolderRun
@@ -50,7 +50,7 @@ class OfflineSource(Source, HasAssets):
     def assets(self, item: Item) -> Inventory:
         return FolderRun(item.key).inventory()
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         run: RunFiles = item.key
         return run.sizes()
 

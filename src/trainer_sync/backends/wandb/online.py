@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
-from ...model import SourceNote, Status
+from ...model import Note, Status
 from . import layout, sdk
 from .lease import lease_in
 from .runs import TENSORBOARD_FEATURES, Facts, Rows
@@ -97,7 +97,7 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         if facts.status != "running":  # there the end is its last sign of life
             facts.end_ms = int(times.max())
     if rows.count < header.lines:
-        facts.notes += SourceNote.warning(
+        facts.notes += Note.warning(
             "rows_not_returned", f"W&B counts {header.lines:,} rows but returned {rows.count:,}; push again later"
         )
     return facts, rows

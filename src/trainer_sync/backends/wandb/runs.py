@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...model import PROJECT_TAG, History, Record, Run, SourceNote, Status, Text, counted
+from ...model import PROJECT_TAG, History, Note, Record, Run, Status, Text, counted
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS, as_trainer_history
 from ...toolkit.readers import LAST_MOMENT, number
@@ -56,7 +56,7 @@ class Facts:
     sweep: str | None = None
     job_type: str | None = None
     left_behind: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def _count(media: Mapping[str, Any]) -> Counter[str]:
@@ -206,7 +206,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     scores, summary_texts = _scores(facts, rows, trainer, left_behind)
     if facts.summary_pending:
         if waiting := len(scores) + len(summary_texts):
-            notes += SourceNote.warning(
+            notes += Note.warning(
                 "summary_waits",
                 f"{counted(waiting, 'value')} that only the summary has left out until the run has ended",
                 waiting,
@@ -228,7 +228,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     }
     if untimed := int((history.times_ms == 0).sum()):
         history = replace(history, times_ms=np.maximum(history.times_ms, facts.start_ms or 0))
-        notes += SourceNote.remark(
+        notes += Note.remark(
             "rows_without_time", f"{counted(untimed, 'row')} without a time, put at the start of the run", untimed
         )
     return Run(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...contract import HasAssets, HasTimeout, Item, Scope, Source
 from ...errors import PermanentError, UsageError
-from ...model import Inventory, Run, digest
+from ...model import Inventory, Note, Run, digest
 from . import layout
 from .assets import queries
 from .assets.hosted import HostedRun
@@ -61,7 +61,7 @@ class WandbSource(Source, HasAssets, HasTimeout):
             self._projects[home] = queries.about_project(self._service, *home)
         return HostedRun(self._service, item.key).inventory(self._projects[home])
 
-    def files(self, item: Item, notes: list[str]) -> Mapping[str, int]:
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return {path: size for path, size in self._service.files(item.key).items() if layout.is_users_file(path)}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...api import read_each
 from ...errors import UsageError, explain
-from ...model import Run, RunReport, as_notes, counted, listed
+from ...model import Run, RunReport, counted, listed
+from ...pipeline.notes import as_notes
 from ...pipeline.report import Result
 from ...privacy import scrub
 from ...storage import place

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ...contract import Exporter, Held
 from ...errors import PermanentError
-from ...model import TEXTS, Note, counted, listed, remark, texts_file, warning
+from ...model import TEXTS, Note, counted, listed, texts_file
 from ...privacy import masked_copy
+from ..notes import remark, warning
 from ..plan import Plan
 from .uploads import Uploads
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...contract import Exporter, ShowsAssets
 from ...errors import TemporaryError, unless_temporary
-from ...model import ASSETS, INDEX, Asset, Content, Entry, Identity, Index, digest, index_file, listed, sha256
+from ...model import ASSETS, INDEX, Asset, Content, Identity, Index, IndexLine, digest, index_file, listed, sha256
 from ...storage import copy_progress
 from ..match.assets import hashed
 from ..match.files import hides_images, is_accepted
@@ -123,7 +123,7 @@ class Uploads:
         renewed = {asset.identity for asset in assets}
         taken = {entry.shown for entry in index.values() if entry.shown and entry.identity not in renewed}
         for batch in _batches(assets):
-            entries, additions = dict[str, Entry](), dict[str, tuple[Asset, Content]]()
+            entries, additions = dict[str, IndexLine](), dict[str, tuple[Asset, Content]]()
             with tempfile.TemporaryDirectory() as scratch:
                 (folder := Path(scratch, "first")).mkdir()
                 for at, asset in enumerate(batch):
@@ -148,11 +148,11 @@ class Uploads:
 
     def _place(
         self, asset: Asset, folder: Path, native: dict[Identity, Asset], taken: set[Identity]
-    ) -> tuple[Entry, tuple[Asset, Content] | None]:
+    ) -> tuple[IndexLine, tuple[Asset, Content] | None]:
         """Its index entry, and its native form if that is still to be added. Uploads a plain file if it needs one."""
         exporter, (content, own_hash) = self._exporter, fetched(asset.fetch, folder)
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
-        entry = Entry(*asset.identity, asset.time_ms, asset.details, size, asset.version, own_hash)
+        entry = IndexLine(*asset.identity, asset.time_ms, asset.details, size, asset.version, own_hash)
         fitted = None
         if isinstance(exporter, ShowsAssets) and asset.kind != "files":
             fitted = exporter.fit(replace(asset, paths=()) if asset.paths else asset, content)

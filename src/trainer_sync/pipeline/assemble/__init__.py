@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...contract import Item
-from ...model import GROUP_TAG, KeyOptions, Manifest, Note, Run, Text, as_notes, digest, remark, warning
+from ...model import GROUP_TAG, KeyOptions, Manifest, Note, Run, Text, digest
 from ...model.values import json_safe
 from ...options import Options
 from ...privacy import mask, mask_value, scrub
 from ..discover import Task, matches
+from ..notes import as_notes, remark, warning
 from .filters import is_chosen
 from .identity import describe
 from .keys import select

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import Metric, Note, Run, listed, warning
+from ...model import Metric, Note, Run, listed
+from ..notes import warning
 
 _EXACT = 2**53
 

@@ -3,8 +3,9 @@
 import re
 
 from ...errors import UsageError
-from ...model import KeyOptions, Metric, Note, Run, remark, warning
+from ...model import KeyOptions, Metric, Note, Run
 from ..discover import matches
+from ..notes import remark, warning
 from .axis import on_axis
 
 

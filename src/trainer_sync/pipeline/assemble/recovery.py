@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...model import EPOCH, Bools, Evidence, History, Ints, Note, Rounding, Run, Series, as_notes, remark, warning
+from ...model import EPOCH, Bools, Evidence, History, Ints, Note, Rounding, Run, Series
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.overlap import counterparts, overlap
 from ..discover import Task
+from ..notes import as_notes, remark, warning
 from .evidence import why_another_job
 
 

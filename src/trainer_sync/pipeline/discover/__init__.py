@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...contract import Item, Scope
 from ...errors import PermanentError, TrainerSyncError, UsageError
-from ...model import Evidence, listed
+from ...model import Evidence, Note, listed
 from ...options import Options
 from ..retry import retry
 from .locations import Location, Sources
@@ -20,7 +20,7 @@ from .locations import Location, Sources
 class Task:
     source: str
     item: Item
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     """What the listing had to say. It goes with the location's first task."""
     error: TrainerSyncError | None = None
     """Why the location could not be listed. The item then only stands for it."""

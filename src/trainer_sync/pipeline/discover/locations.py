@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ... import registry
 from ...contract import HasTimeout, Scope, Source
 from ...errors import UsageError
-from ...model import SourceNote, listed
+from ...model import Note, listed
 from ...privacy import scrub
 from ...storage import Place, existing, place
 
@@ -102,7 +102,7 @@ def _detect(target: str, scope: Scope) -> Found:
         specs = [f"{kind}:{target}" for kind in logs]
         return Found(specs, if_empty=_NOTHING + "".join(f" {file} is an archive: unpack it." for file in archives[:1]))
     if others := [f"{kind}:{root if whole else places[0]}" for kind, whole, places in kinds[1:]]:
-        scope.notes += SourceNote.remark(
+        scope.notes += Note.remark(
             "other_kinds", f"{root} also holds other kinds of runs; select them as {' or '.join(others)}"
         )
     kind, whole, places = kinds[0]
@@ -112,7 +112,7 @@ def _detect(target: str, scope: Scope) -> Found:
             beside.append(f"{name}:{target}")
             specs += [f"{name}:{file}" for file in stateless]
         elif stateless:
-            scope.notes += SourceNote.warning(
+            scope.notes += Note.warning(
                 "stateless_runs",
                 f"--recover adds the runs that have a log and no state: {listed(stateless)}",
                 len(stateless),

@@ -6,8 +6,9 @@ from copy import deepcopy
 
 from ...contract import Completes
 from ...errors import PermanentError, TemporaryError, explain
-from ...model import Run, remark, warning
+from ...model import Run
 from ..match.live import Live, is_this_training, overlap
+from ..notes import remark, warning
 from ..plan.live import absent_points, plan_completion
 from .push import Flow
 

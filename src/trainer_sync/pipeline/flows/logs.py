@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...contract import Logs
 from ...errors import TrainerSyncError
-from ...model import Evidence, Run, SourceNote, listed
+from ...model import Evidence, Note, Run, listed
 from ...options import Options
 from ..assemble.evidence import shared_points, why_another_job
 from ..assemble.recovery import is_same
@@ -111,12 +111,12 @@ class LogJoiner:
                 strays += [log.item.label] * bool(rest and not won)
             elif rest or not won:
                 rivals = [] if won else [tasks[candidate.host].item.label for candidate in candidates[at]]
-                notes = SourceNote.remark(
+                notes = Note.remark(
                     "log_fits_several", f"it joins no run, since it fits several equally well: {listed(rivals)}"
                 ) * bool(rivals)
                 kept[at] = replace(log, taken=taken, notes=(*log.notes, *notes))
         if strays:
-            note = SourceNote.of(
+            note = Note.of(
                 "stray_logs",
                 "remark",
                 f"these logs belong to no one run here, and can be pushed by name: {listed(strays)}",

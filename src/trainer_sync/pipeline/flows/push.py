@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from ...contract import Held, Wanted
 from ...errors import OutdatedError, PermanentError, TemporaryError
-from ...model import Run, as_notes, listed, remark
+from ...model import Run, listed
 from ..apply import apply
 from ..assemble import SourceRun
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
 from ..match.files import Missing, lacking_assets, lacking_texts
+from ..notes import as_notes, remark
 from ..plan import Plan, Target, plan, plan_closing
 from ..plan.points import after_write, count_points
 from ..read import restore

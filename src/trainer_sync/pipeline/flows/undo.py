@@ -7,9 +7,10 @@ from functools import partial
 
 from ...contract import Held, Removes
 from ...errors import PermanentError
-from ...model import Note, listed, remark
+from ...model import Note, listed
 from ..match import Match, Owner
 from ..match.surplus import surplus_files_and_assets
+from ..notes import remark, warning
 from ..plan import Plan
 from ..plan.removal import surplus
 from .push import Flow
@@ -39,7 +40,7 @@ class Removal(Flow):
             result.notes += self._removed(held, reasons)
 
     def _removed(self, held: Held, reasons: list[Note]) -> list[Note]:
-        lost = [replace(note, kind="surplus_lost") for note in reasons]
+        lost = [it for note in reasons for it in warning("surplus_lost", **note.facts)]
         where = "" if self.project is None else f" of the project {self.project}"
         return (
             remark("would_remove" if self.options.dry_run else "removed", name=held.name, id=held.id, where=where)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from ...contract import Scope
 from ...errors import TrainerSyncError, brief
-from ...model import warning
 from ..match import Match
 from ..match.catalog import Catalog
 from ..match.files import Missing, lacking_in_original
 from ..match.live import Live
+from ..notes import warning
 from ..plan.live import absent_points
 from ..report.differences import verdict
 from .live import LiveFlow

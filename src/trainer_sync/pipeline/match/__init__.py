@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 
 from ...contract import Held
 from ...errors import PermanentError
-from ...model import Manifest, Note, Run, remark, warning
+from ...model import Manifest, Note, Run
 from ...toolkit.overlap import overlap
 from ..assemble import SourceRun
 from ..discover import Task
+from ..notes import remark, warning
 from . import rules
 from .catalog import Catalog
 from .diff import Diff, compare
@@ -119,7 +120,7 @@ class Matcher:
 
     def _fork(self, held: Held, found: Comparison, why: list[Note]) -> Match:
         old = f"{held.name} ({held.id})" if self.catalog.run_id(held) not in (None, held.name) else held.name
-        notes = [replace(note, facts={**note.facts, "old": old}) for note in why]
+        notes = [note.prefixed(f"forked from {old}, ") for note in why]
         return Match("diverged", held, found.diff, found.stored, notes)
 
     def _from_elsewhere(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:

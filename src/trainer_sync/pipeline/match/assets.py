@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ...contract import Downloads, Exporter, ShowsAssets
 from ...errors import unless_temporary
-from ...model import Asset, Content, Entry, Index, Note, warning
+from ...model import Asset, Content, Index, IndexLine, Note
+from ..notes import warning
 from ..read.inventory import fetched, is_safe
 
 
@@ -22,7 +23,7 @@ def still_shown(index: Index, exporter: Exporter, run_id: str) -> Index:
 def unsent(assets: Iterable[Asset], index: Index, files: Mapping[str, int], *, older: bool) -> list[Asset]:
     """It reads no content. An `older` snapshot of the run replaces nothing."""
 
-    def is_held(asset: Asset, entry: Entry | None) -> bool:
+    def is_held(asset: Asset, entry: IndexLine | None) -> bool:
         if entry is None or not (older or asset.version in (entry.version, entry.sha256)):
             return False
         return all(path in files for path in entry.shown_paths) and (

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from ...contract import Downloads, Exporter, Item, Limits, Source
 from ...errors import unless_temporary
-from ...model import ASSETS, TEXTS, Asset, Index, Inventory, Note, Run, digest, remark, texts_file, warning
+from ...model import ASSETS, TEXTS, Asset, Index, Inventory, Note, Run, digest, texts_file
 from ...options import Options
 from ...privacy import masked_copy
 from ...storage import is_stray
+from ..notes import remark, warning
 from ..read import read_texts
 from ..read.inventory import inventory, is_safe, read_index
 from . import Match

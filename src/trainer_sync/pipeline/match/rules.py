@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...model import Manifest, Note, Run, warning
+from ...model import Manifest, Note, Run
 from ...toolkit.arguments import LENGTH, fixed_arguments
 from ..assemble import SourceRun
 from ..assemble.identity import history_digest
 from ..assemble.keys import select
+from ..notes import warning
 from .diff import Diff
 from .params import as_text, compare_params
 

@@ -11,13 +11,14 @@ import numpy as np
 from ...contract import Held, Limits
 from ...errors import PermanentError
 from ...model import PROJECT_TAG as PROJECT_TAG
-from ...model import History, Manifest, Note, Outcome, Run, digest, remark, warning
+from ...model import History, Manifest, Note, Outcome, Run, digest
 from ...model import Rounding as Rounding
 from ..assemble import SourceRun
 from ..match import Match
 from ..match.diff import Diff
 from ..match.files import Missing
 from ..match.params import compare_params
+from ..notes import remark, warning
 from .labels import STATUS_TAG, labelled, with_hashes
 from .manifest import for_held_run, for_new_run, for_older_source, merged_roundings
 from .names import metric_names, wanted_name

@@ -1,7 +1,8 @@
 """A run's tags, description and parent. The manifest has a short hash of each, so that only a change causes a write."""
 
 from ...contract import Limits
-from ...model import Manifest, Note, Run, digest, warning
+from ...model import Manifest, Note, Run, digest
+from ..notes import warning
 from .params import stored_tags
 
 STATUS_TAG = "trainer-sync.status"

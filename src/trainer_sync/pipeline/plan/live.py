@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...contract import Limits
-from ...model import Bools, History, Note, remark, warning
+from ...model import Bools, History, Note
 from ..assemble import SourceRun
 from ..assemble.keys import select
 from ..match.live import Live, clashing, seconds_until_quiet, without_holes
+from ..notes import remark, warning
 from .times import after_live
 
 

@@ -4,9 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from ...contract import Limits
-from ...model import Note, Run, remark, warning
+from ...model import Note, Run
 from ...toolkit import unused_name
 from ..match.params import as_text
+from ..notes import remark, warning
 from .names import plain_names
 
 _PROJECT_TAG = 5000

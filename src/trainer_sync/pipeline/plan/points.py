@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ...contract import Limits
-from ...model import Bools, History, Note, Record, Run, remark
+from ...model import Bools, History, Note, Record, Run
 from ..match.diff import Diff, compare
+from ..notes import remark
 from .params import stored_params
 
 

@@ -1,10 +1,11 @@
 """What a copy holds that no push could make again. Such a copy is kept. No I/O."""
 
 from ...contract import Limits
-from ...model import History, Note, canonical, digest, warning
+from ...model import History, Note, canonical, digest
 from ..assemble import SourceRun
 from ..match import Match
 from ..match.params import compare_params
+from ..notes import warning
 from .labels import was_written
 from .params import stored_params
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...contract import Item, Source
 from ...errors import PermanentError, explain
-from ...model import MAX_METRICS, TEXTS, Run, SourceNote, Text, within
+from ...model import MAX_METRICS, TEXTS, Note, Run, Text, within
 from ..retry import retry
 
 
@@ -23,14 +23,14 @@ def read(source: Source, item: Item, timeout: float | None) -> list[Run]:
         if run.manifest and run.manifest.is_newer:
             raise PermanentError(f"{item.label} was written by a newer trainer-sync. Upgrade to read it.")
         if run.manifest and run.manifest.writing:
-            run.notes += SourceNote.warning(
+            run.notes += Note.warning(
                 "source_interrupted", "the push that wrote this run was interrupted, so it may lack points"
             )
         if run.manifest and run.manifest.texts:
             try:
                 run.texts = read_texts(partial(source.download, item))
             except Exception as error:
-                run.notes += SourceNote.warning(
+                run.notes += Note.warning(
                     "texts_unreadable", f"its list and text values are left behind: {explain(error, item.label)}"
                 )
     return [restore(run) for run in runs]

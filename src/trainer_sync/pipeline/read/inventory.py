@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...contract import HasAssets, Item, Source
 from ...errors import PermanentError, unless_temporary
-from ...model import INDEX, Asset, Content, Entry, Index, Inventory, as_bytes, parse_index, sha256
+from ...model import INDEX, Asset, Content, Index, IndexLine, Inventory, as_bytes, parse_index, sha256
 from ...privacy import mask_value, masked_copy
 
 
@@ -31,6 +31,8 @@ def read_index(download: Callable[[str, Path], Path], files: Mapping[str, int]) 
 
 def inventory(source: Source, item: Item, files: Mapping[str, int]) -> Inventory:
     found = source.assets(item) if isinstance(source, HasAssets) else Inventory()
+    for entry in found.others:
+        found.unsupported[entry.kind] = found.unsupported.get(entry.kind, 0) + entry.count
     native, download = {asset.identity: asset for asset in found.assets}, partial(source.download, item)
     try:
         index = read_index(download, files)
@@ -51,7 +53,7 @@ def inventory(source: Source, item: Item, files: Mapping[str, int]) -> Inventory
 class _Stored:
     """Fetches what an index lists, and checks its hash."""
 
-    entry: Entry
+    entry: IndexLine
     shown: Asset | None
     download: Callable[[str, Path], Path]
 
@@ -69,7 +71,7 @@ def fetched(fetch: Callable[[Path], Content], folder: Path) -> tuple[Content, st
     return content, fetch.entry.sha256 if isinstance(fetch, _Stored) else sha256(content)
 
 
-def _restored(entry: Entry, shown: Asset | None, download: Callable[[str, Path], Path]) -> Asset:
+def _restored(entry: IndexLine, shown: Asset | None, download: Callable[[str, Path], Path]) -> Asset:
     fields = {name: getattr(entry, name) for name in ("kind", "name", "step", "position", "time_ms", "details", "size")}
     paths = (*(shown.paths if shown else entry.shown_paths), *filter(None, [entry.file]))
     return Asset(**fields, version=entry.sha256, paths=paths, fetch=_Stored(entry, shown, download))

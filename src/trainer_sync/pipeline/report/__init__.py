@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from ...model import Note, NoteDetail, Outcome, RunReport
 from ...model.values import json_safe
 from ...privacy import scrub
-from .wording import sentence
 
 _MOST_ITEMS = 100
 
@@ -14,7 +13,7 @@ def _detail(text: str, note: Note) -> NoteDetail:
     facts = {
         name: it[:_MOST_ITEMS] if isinstance(it, list) else it for name, it in note.facts.items() if name != "text"
     }
-    return NoteDetail(kind=note.kind, level=note.level, count=note.count, text=text, facts=json_safe(facts))
+    return NoteDetail(kind=note.kind, level=note.level, count=note.number, text=text, facts=json_safe(facts))
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Result:
         if self.outcome == "failed" and error is None:
             progress = f" after {self.sent:,} points" if self.sent else ""
             error = f"Interrupted{progress}. Run the same command again to finish."
-        notes = {json_safe(sentence(note)): note for note in self.notes}
+        notes = {json_safe(note): note for note in self.notes}
         plain = {name: value for name, value in vars(self).items() if name in RunReport.model_fields}
         words = {"notes": list(notes), "error": error and scrub(error)}
         return RunReport(**json_safe(plain | words), note_details=[_detail(*pair) for pair in notes.items()])

@@ -1,12 +1,11 @@
 """What `verify` says of a match."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 import numpy as np
 
 from ...contract import Limits
-from ...model import KINDS, Note, Outcome, Rounding, Run, as_notes, remark, warning
+from ...model import KINDS, Note, Outcome, Rounding, Run
 from ...options import Options
 from ...toolkit.conventions import is_measurement
 from ...toolkit.overlap import agree
@@ -15,6 +14,7 @@ from ..match import Match
 from ..match.diff import Curve, Diff, curves
 from ..match.files import Missing
 from ..match.params import compare_params
+from ..notes import as_notes, remark, warning
 from ..plan.labels import STATUS_TAG
 from ..plan.params import stored_params, stored_tags
 from ..plan.points import count_points, forced_changes
@@ -121,7 +121,7 @@ def verdict(
         problems += warning("other_job", match.kind == "diverged" and not match.diff.conflicts)
         notes += remark("other_options", manifest.options != source.keys, flags=manifest.options.as_flags())
         notes += warning("params_kept", names=kept) + lacking.notes
-        notes += [replace(it, facts={"prefix": "forced by the tracker: "}) for it in forced_changes(run, limits)]
+        notes += [it.prefixed("forced by the tracker: ") for it in forced_changes(run, limits)]
         notes += as_notes(stored.notes)
         notes += match.notes if match.copy else []
     if match.kind == "original":

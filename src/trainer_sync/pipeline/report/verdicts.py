@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ...model import Note, Verdict
 from ...options import Options
@@ -36,8 +35,8 @@ _DOUBTS = ("no_end", "source_interrupted", "manifest_damaged")
 
 def unread(source_notes: Iterable[Note]) -> list[Note]:
     """A source warns only of what it has and could not read, so every other warning of its own is a loss."""
-    said = (note for note in source_notes if note.level == "warning" and "text" in note.facts)
-    return [replace(note, kind="unreadable", count=1) for note in said if note.kind not in _DOUBTS]
+    said = (note for note in source_notes if note.level == "warning" and not note.facts)
+    return [Note.of("unreadable", "warning", note) for note in said if note.kind not in _DOUBTS]
 
 
 def _missing(notes: Iterable[Note]) -> Counter[str]:
@@ -45,7 +44,7 @@ def _missing(notes: Iterable[Note]) -> Counter[str]:
     for note in notes:
         missing += _missing(note.facts.get("hidden", ()))
         if what := (LOSSES | _DIFFERENCES).get(note.kind):
-            missing.update(note.facts.get("counts") or {note.facts.get("what", what): note.count})
+            missing.update(note.facts.get("counts") or {note.facts.get("what", what): note.number})
     return missing
 
 
@@ -58,7 +57,7 @@ def verdicts(results: Iterable[Result], options: Options) -> list[Verdict]:
         missing = Counter[str]()
         for result in runs:
             # Reading a run's points and listing its assets may meet the same damage.
-            notes = {(note.kind, note.facts.get("text") or id(note)): note for note in result.notes}.values()
+            notes = {(note.kind, str(note)): note for note in result.notes}.values()
             missing += _missing(notes) if result.outcome == "different" else Counter()
             missing["runs"] += result.outcome in ("missing", "failed")
         found.append(Verdict(source=source, destination=destination, runs=len(runs), missing=+missing, partial=partial))

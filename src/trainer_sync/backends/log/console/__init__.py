@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....errors import PermanentError
-from ....model import EPOCH, History, Ints, SourceNote, counted, listed
+from ....model import EPOCH, History, Ints, Note, counted, listed
 from ....storage import Place
 from ....toolkit.conventions import LOSS, as_trainer_history
 from ..attempts import MAX_ATTEMPTS, stitch, trainings_in
@@ -49,11 +49,11 @@ class Console:
             history, logged = history.take(~logged), logged[:0]
         self._formats = _formats(history, scan.short, bool(logged.any()))
         self._rows = without_settings(Printed(history, self._formats.get(None) or self._formats.get(EPOCH)))
-        self._notes = SourceNote.warning(
+        self._notes = Note.warning(
             "rows_left_out", f"{counted(scan.damaged, 'row')} left out as cut short or garbled", scan.damaged
         )
         if scan.texts:
-            self._notes += SourceNote.remark(
+            self._notes += Note.remark(
                 "not_numbers",
                 f"{counted(scan.texts.total(), 'value')} left out as not numbers: {listed(scan.texts)}",
                 scan.texts.total(),
@@ -93,9 +93,9 @@ class Console:
         whole, notes = ~np.isnan(rows.epochs), []
         usual = rows.is_usual | ~rows.is_usual.any()
         if lost := int((whole & usual & (steps < 0)).sum()):
-            notes += SourceNote.warning("rows_left_out", f"{counted(lost, 'row')} left out, {why}", lost)
+            notes += Note.warning("rows_left_out", f"{counted(lost, 'row')} left out, {why}", lost)
         if lost := int((~usual & (steps < 0) & (rows.epochs > 0)).sum()):
-            notes += SourceNote.warning(
+            notes += Note.warning(
                 "rows_left_out",
                 f"{counted(lost, 'dict')} left out, since no progress bar shows that the Trainer logged them",
                 lost,

@@ -1,4 +1,4 @@
-"""The sentence for each kind of note.
+"""The engine's notes, and the sentence for each kind.
 
 A field is one of the note's facts, or `n` for its count. `{n:point}` gives "3 points", and a list is shortened.
 """
@@ -6,11 +6,13 @@ A field is one of the note's facts, or `n` for its count. `{n:point}` gives "3 p
 import string
 from typing import Any
 
-from ...model import ASSETS, TEXTS, Note, counted, listed
+from ..model import ASSETS, TEXTS, Note, counted, listed
+from ..model.note import Level
 
-_FORKED = "forked from {old}, "
 _NOT_COPIED = "{n:file} not copied, since %s: {names}"
 SENTENCES = {
+    "unreadable": "{text}",
+    "file_held_back": "{text}",
     # read and assemble
     "start_time_unused": "--start-time is not used, since the run's files say when it began",
     "texts": "{n:list or text value} cannot be part of a curve: {names}",
@@ -26,10 +28,10 @@ SENTENCES = {
     "joined": "{file} is a log of this run, and has no further points",
     "off_axis": "{n:point} left out by --step-key, since {why}",
     # match
-    "forked": _FORKED + "whose history differs from step {step} on",
-    "forked_by_arguments": _FORKED + "which was trained with other arguments: {names}",
-    "forked_by_length": _FORKED + "which was trained for {theirs} steps, not {ours}",
-    "forked_by_metrics": _FORKED + "which logs other metrics from step {step} on",
+    "forked": "whose history differs from step {step} on",
+    "forked_by_arguments": "which was trained with other arguments: {names}",
+    "forked_by_length": "which was trained for {theirs} steps, not {ours}",
+    "forked_by_metrics": "which logs other metrics from step {step} on",
     "same_history": "the same history as {other}, so the two are one run",
     "from_elsewhere": "recognised by its content as the run {name}, which was pushed from elsewhere",
     "same_folder": "other runs from the same folder are left as they are: {names}",
@@ -119,12 +121,25 @@ class _Count(int):
         return f"{int(self):,}" if noun == "," else counted(int(self), noun)
 
 
-def sentence(note: Note) -> str:
-    if "text" in note.facts:  # a backend has worded it
-        return str(note.facts["text"])
-    facts: dict[str, Any] = {name: listed(it) if isinstance(it, list) else it for name, it in note.facts.items()}
-    facts["counts"] = ", ".join(
-        f"{kind} ({count:,})" for kind, count in sorted(facts.get("counts", {}).items()) if count
-    )
-    words = string.Formatter().vformat(SENTENCES[note.kind], (), facts | {"n": _Count(note.count)})
-    return f"{facts.get('prefix', '')}{words}"
+def _noted(kind: str, level: Level, count: int | None, facts: dict[str, Any]) -> list[Note]:
+    number = len(facts.get("names", [kind])) if count is None else count
+    if number <= 0:
+        return []
+    words = {name: listed(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
+    if "counts" in facts:
+        words["counts"] = ", ".join(f"{what} ({many:,})" for what, many in sorted(facts["counts"].items()) if many)
+    text = string.Formatter().vformat(SENTENCES[kind], (), words | {"n": _Count(number)})
+    return [Note.of(kind, level, text, number, facts=facts)]
+
+
+def remark(kind: str, count: int | None = None, **facts: Any) -> list[Note]:
+    """One note, or none if there is nothing to count. By default it counts the `names` among its facts."""
+    return _noted(kind, "remark", count, facts)
+
+
+def warning(kind: str, count: int | None = None, **facts: Any) -> list[Note]:
+    return _noted(kind, "warning", count, facts)
+
+
+def as_notes(texts: Any, prefix: str = "") -> list[Note]:
+    return [(it if isinstance(it, Note) else Note.of("source", "warning", it)).prefixed(prefix) for it in texts]

@@ -1,0 +1,41 @@
+"""The entries of a ledger: each thing that a store holds, and what has become of it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+UNKNOWN = "unknown"
+"""The kind of whatever a backend does not understand: a stray file, a table, a column, a record type."""
+CHILD_RUNS = "child runs"
+"""The kind of a run that is nested under another. The entry's `key` is the child's id."""
+
+
+class Fate(StrEnum):
+    COPIED = "copied"
+    MASKED = "masked"
+    """Copied without its secrets."""
+    NOT_CHOSEN = "not chosen"
+    """The options leave it out, or a push is not meant to carry it."""
+    LOST = "lost"
+    NOT_CHECKED = "not checked"
+    """It could not be listed or read back, so it counts as absent."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Something that a store holds, or `count` things that are alike."""
+
+    kind: str
+    """In the plural, as `--accept` takes it: `points`, `params`, `files`, `traces`, or `unknown`."""
+    name: str
+    """What a person would look for: a path, a metric, a table."""
+    cause: str = ""
+    """Why it has this fate, as a clause that can follow "since"."""
+    count: int = 1
+    fate: Fate = Fate.LOST
+    key: Any = field(default=None, compare=False)
+    """Whatever the backend needs to find it again."""
+
+    @property
+    def is_copied(self) -> bool:
+        return self.fate in (Fate.COPIED, Fate.MASKED)
