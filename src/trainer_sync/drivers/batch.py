@@ -15,10 +15,10 @@ from ..pipeline.discover.locations import Location
 from ..pipeline.flows.destination import Destination
 from ..pipeline.flows.live import LiveFlow
 from ..pipeline.flows.load import Context, Loaded, load
-from ..pipeline.flows.logs import LogJoiner
 from ..pipeline.flows.push import Flow
 from ..pipeline.flows.undo import Removal, Replacement
 from ..pipeline.flows.verify import Verification
+from ..pipeline.join_logs import LogJoiner
 from ..pipeline.notes import as_notes
 from ..pipeline.report import Result
 from ..pipeline.report.passed_over import PassedOver

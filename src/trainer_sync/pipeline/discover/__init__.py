@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...contract import Item, Scope
 from ...errors import PermanentError, TrainerSyncError, UsageError
-from ...model import Evidence, Note, listed
+from ...model import Entry, Evidence, Note, listed
 from ...options import Options
 from ..retry import retry
 from .locations import Location, Sources
@@ -32,6 +32,8 @@ class Task:
     """The trainings in logs elsewhere that belong to this item's runs, each with its log's origin."""
     taken: tuple[Evidence, ...] = ()
     """The trainings in this log that belong to other items' runs."""
+    store_entries: tuple[Entry, ...] = ()
+    """With `--all`, what the location holds apart from its chosen runs. It goes with one of the location's tasks."""
 
 
 def matches(name: str, globs: Collection[str]) -> bool:

@@ -7,15 +7,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...contract import Logs
-from ...errors import TrainerSyncError
-from ...model import Evidence, Note, Run, listed
-from ...options import Options
-from ..assemble.evidence import shared_points, why_another_job
-from ..assemble.recovery import is_same
-from ..discover import Task
-from ..discover.locations import Sources
-from ..read import read
+from ..contract import Logs
+from ..errors import TrainerSyncError
+from ..model import Evidence, Note, Run, listed
+from ..options import Options
+from .assemble.evidence import shared_points, why_another_job
+from .assemble.recovery import is_same
+from .discover import Task
+from .discover.locations import Sources
+from .read import read
 
 _FILE = re.compile(r"([/\\]logs?)?[/\\][^/\\]*$")
 
