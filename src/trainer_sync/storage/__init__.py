@@ -6,15 +6,17 @@ from pathlib import Path
 from ..errors import UsageError
 from ..privacy import scrub_url
 from .archives import refuse_archive
-from .base import STAGING, Listing, Place, copy_progress, is_stray
+from .base import NEVER_RUNS, STAGING, Listing, Place, copy_progress, is_litter, is_stray
 from .local import Local
 
 __all__ = [
+    "NEVER_RUNS",
     "STAGING",
     "Listing",
     "Place",
     "copy_progress",
     "existing",
+    "is_litter",
     "is_stray",
     "place",
     "refuse_archive",

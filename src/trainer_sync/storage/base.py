@@ -1,6 +1,7 @@
 """What a file or folder offers, wherever it lies."""
 
 import hashlib
+import os
 import re
 import shutil
 from abc import ABC, abstractmethod
@@ -12,9 +13,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from ..errors import PermanentError
-from ..model import Note
+from ..model import Fate, Note
 
-_NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
+NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
+"""Folders that are not searched for runs."""
 STAGING = ".trainer-sync-staging"
 """Begins the name of whatever is still being written."""
 _STRAY_FOLDERS = (
@@ -31,6 +33,11 @@ copy_progress = ContextVar[Callable[[int], None]]("copy_progress", default=lambd
 def is_stray(path: str) -> bool:
     """Whether Finder or Explorer left this behind. `._NAME` holds the attributes of NAME, and none of its content."""
     return bool(_STRAY.search(path))
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file manager or an unfinished write of ours left this file or folder behind."""
+    return name.startswith(STAGING) or is_stray(name)
 
 
 def staging_name(content: bytes) -> str:
@@ -71,7 +78,7 @@ class Place(ABC):
     def is_file(self) -> bool: ...
 
     def is_link(self) -> bool:
-        return self.local is not None and self.local.is_symlink()
+        return False
 
     @abstractmethod
     def stat(self) -> Stat: ...
@@ -93,7 +100,19 @@ class Place(ABC):
 
     @abstractmethod
     def remove(self) -> None:
-        """Delete this file."""
+        """Delete this file. Of a link, only the link goes."""
+
+    def prune(self) -> None:
+        """Delete the litter and the empty folders below this folder, and then itself if it is empty.
+
+        Litter is what a file manager or a killed write has left behind. No link is followed.
+        """
+        found = self.entries()
+        for name, file in found.files.items():
+            if is_litter(name):
+                file.remove()
+        for folder in found.folders.values():
+            folder.prune()
 
     @abstractmethod
     def claim(self, name: str, content: bytes) -> bool:
@@ -114,19 +133,6 @@ class Place(ABC):
     def write(self, data: bytes) -> None:
         with self.replacing() as file:
             file.write(data)
-
-    def remove_all(self, *, last: str = "") -> None:
-        """Delete this folder, in falling order of names, and the file `last` last. Of a link, only the link goes."""
-        found = self.listing()
-        for name, entry in sorted((found.files | found.folders | found.dead_links).items(), reverse=True):
-            if name in found.folders and not (entry.local and entry.local.is_symlink()):
-                entry.remove_all()
-            elif name != last:
-                entry.remove()
-        if last in found.files:
-            found.files[last].remove()
-        if self.local:  # with it go the strays and staged files that no listing shows
-            shutil.rmtree(self.local, ignore_errors=True)
 
     def copy_from(self, local: Path) -> None:
         with local.open("rb") as source, self.replacing() as target:
@@ -156,30 +162,39 @@ class Place(ABC):
         return {path: time for path, file in self.files().items() if (time := file.stat().mtime) is not None}
 
     def sizes(self) -> dict[str, int]:
-        """The size of every file below this folder, and -1 for a link that leads nowhere.
+        """The size of every file below this folder, and -1 for whatever has no content to copy.
 
-        Strays are among them, so that whoever copies a run's files can say what is left behind.
+        That is a link that leads nowhere, a link to a folder that is listed under another name, and a special file.
+        Strays are listed too, so that whoever copies a run's files can say what is left behind.
         """
         sizes: dict[str, int] = {}
         for parts, _, found in self.walk(pruned=(), strays=True):
-            here = {name: file.stat().size for name, file in found.files.items()} | dict.fromkeys(found.dead_links, -1)
-            sizes |= {"/".join((*parts, name)): size for name, size in here.items()}
+            sizes.pop("/".join(parts), None)
+            for name, file in found.files.items():
+                sizes["/".join((*parts, name))] = file.stat().size
+            # A folder stays in the result only if the walk never enters it.
+            for name in (*found.dead_links, *found.special, *found.folders):
+                sizes["/".join((*parts, name))] = -1
         return sizes
 
     def walk(
         self,
-        skip: Collection[Path] = (),
+        skip: Collection[Path | str] = (),
         notes: list[Note] | None = None,
-        pruned: Collection[str] = _NEVER_RUNS,
+        pruned: Collection[str] = NEVER_RUNS,
         *,
         strays: bool = False,
     ) -> Iterator[tuple[tuple[str, ...], "Place", "Listing"]]:
-        """Each folder once, with its path below this one. Remove a name from `Listing.folders` to prune it."""
-        seen = {str(path) for path in skip}
+        """Each folder once, with its path below this one. Remove a name from `Listing.folders` to prune it.
+
+        The files and folders whose resolved paths are in `skip` are in no listing.
+        """
+        skipped = {str(path) for path in skip}
+        seen: set[str] = set()
         pending: deque[tuple[tuple[str, ...], Place]] = deque([((), self)])
         while pending:
             parts, folder = pending.popleft()
-            if (resolved := folder.resolved) in seen and parts:
+            if (resolved := folder.resolved) in seen:
                 continue
             seen.add(resolved)
             try:
@@ -187,18 +202,40 @@ class Place(ABC):
             except OSError as error:
                 if notes is None or not parts:
                     raise
-                notes += Note.warning("file_unreadable", f"{folder} was not searched: {error.strerror or error}")
+                text = f"{folder} was not searched: {error.strerror or error}"
+                notes += Note.loss("file_unreadable", text, of="runs", fate=Fate.NOT_CHECKED)
                 continue
+            if skipped:
+                _leave_out(found, skipped, resolved if self.local else None)
             yield parts, folder, found
-            below = [((*parts, name), child) for name, child in found.folders.items() if name not in pruned]
-            # Links wait until the end, so that a folder is found under its own name and not as `latest`.
-            links = [entry for entry in below if entry[1].is_link()]
-            pending.extendleft(entry for entry in reversed(below) if entry not in links)
-            pending.extend(links)
+            real = []
+            for name, child in found.folders.items():
+                if name in pruned:
+                    continue
+                # Links wait until the end, so that a folder is found under its own name and not as `latest`.
+                if child.is_link():
+                    pending.append(((*parts, name), child))
+                else:
+                    real.append(((*parts, name), child))
+            pending.extendleft(reversed(real))
 
 
 class Listing(NamedTuple):
     files: dict[str, Place]
     folders: dict[str, Place]
     dead_links: dict[str, Place]
-    """Copying a folder off a machine leaves the targets of its links behind."""
+    """Copying a folder off a machine leaves the targets of its links behind. A link that loops is dead too."""
+    special: dict[str, Place]
+    """Pipes, sockets and devices."""
+
+
+def _leave_out(found: Listing, skipped: set[str], local_folder: str | None) -> None:
+    """Resolving a path asks the disk about each of its parts, so on a disk that is done only for links."""
+    for group in found:
+        for name, child in list(group.items()):
+            if local_folder is None or child.is_link():
+                resolved = child.resolved
+            else:
+                resolved = local_folder.rstrip(os.sep) + os.sep + name
+            if resolved in skipped:
+                del group[name]

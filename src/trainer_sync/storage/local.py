@@ -4,18 +4,19 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from ..errors import PermanentError
-from .base import STAGING, Listing, Place, Stat, staging_name
+from .base import STAGING, Listing, Place, Stat, is_litter, staging_name
 
 
 class Local(Place):
-    __slots__ = ("_shown", "_whole")
+    __slots__ = ("_listed_as_link", "_shown", "_whole")
 
     def __init__(self, shown: str, whole: str) -> None:
+        self._listed_as_link: bool | None = None
         # The absolute form keeps its meaning in a worker with another working directory.
         self._shown, self._whole = shown, whole
 
@@ -40,7 +41,7 @@ class Local(Place):
     def resolved(self) -> str:
         return os.path.realpath(self._whole)
 
-    def __truediv__(self, name: str) -> Place:
+    def __truediv__(self, name: str) -> "Local":
         return Local(name if self._shown == "." else f"{self._shown}{os.sep}{name}", f"{self._whole}{os.sep}{name}")
 
     def is_dir(self) -> bool:
@@ -48,6 +49,11 @@ class Local(Place):
 
     def is_file(self) -> bool:
         return self.local.is_file()
+
+    def is_link(self) -> bool:
+        if self._listed_as_link is None:
+            return os.path.islink(self._whole)  # noqa: PTH114, as making a Path costs more than the call
+        return self._listed_as_link
 
     def stat(self) -> Stat:
         try:
@@ -61,7 +67,7 @@ class Local(Place):
         return Stat(found.st_size, found.st_mtime)
 
     def entries(self) -> Listing:
-        found = Listing({}, {}, {})
+        found = Listing({}, {}, {}, {})
         try:
             entries = sorted(os.scandir(self._whole), key=lambda entry: entry.name)
         except FileNotFoundError:
@@ -69,13 +75,19 @@ class Local(Place):
         for entry in entries:
             if entry.name.startswith(STAGING):
                 continue
+            child = self / entry.name
+            child._listed_as_link = entry.is_symlink()
             try:
-                if entry.is_dir() or entry.is_file():
-                    (found.folders if entry.is_dir() else found.files)[entry.name] = self / entry.name
+                if entry.is_dir():
+                    found.folders[entry.name] = child
+                elif entry.is_file():
+                    found.files[entry.name] = child
                 elif entry.is_symlink():
-                    found.dead_links[entry.name] = self / entry.name
+                    found.dead_links[entry.name] = child
+                else:
+                    found.special[entry.name] = child
             except OSError:  # a link that leads to itself
-                continue
+                found.dead_links[entry.name] = child
         return found
 
     def open(self) -> IO[bytes]:
@@ -98,6 +110,17 @@ class Local(Place):
 
     def remove(self) -> None:
         self.local.unlink()
+
+    def prune(self) -> None:
+        if self.is_link() or not self.is_dir():
+            return
+        for entry in list(os.scandir(self._whole)):
+            if entry.is_dir(follow_symlinks=False):
+                (self / entry.name).prune()
+            elif is_litter(entry.name):
+                (self / entry.name).remove()
+        with suppress(OSError):  # something is left in it
+            self.local.rmdir()
 
     def claim(self, name: str, content: bytes) -> bool:
         path = self.local

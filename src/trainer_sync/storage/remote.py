@@ -62,7 +62,7 @@ class Remote(Place):
         return Stat(info["size"], changed.timestamp() if isinstance(changed, datetime) else changed)
 
     def entries(self) -> Listing:
-        found = Listing({}, {}, {})
+        found = Listing({}, {}, {}, {})
         self._fs.invalidate_cache()
         try:
             entries = self._fs.ls(self._path, detail=True)

@@ -5,6 +5,7 @@ from ..model import PROJECT_TAG, as_bytes, as_json, counted, digest, listed, quo
 from ..storage import STAGING, Listing, Place, existing, place
 from . import description
 from .conventions import as_trainer_history
+from .copies import NOT_OURS, CopyFolder, refuse_unlisted, remove_entries, writable
 from .curves import Curve, from_curves, step_scale
 from .folders import FolderLocking
 from .leases import Leases, lease
@@ -14,8 +15,10 @@ from .unclaimed import unclaimed
 from .waiting import waiting
 
 __all__ = [
+    "NOT_OURS",
     "PROJECT_TAG",
     "STAGING",
+    "CopyFolder",
     "Curve",
     "FolderLocking",
     "Leases",
@@ -37,9 +40,12 @@ __all__ = [
     "place",
     "quoted",
     "read_sqlite",
+    "refuse_unlisted",
+    "remove_entries",
     "sha256",
     "step_scale",
     "unclaimed",
     "unused_name",
     "waiting",
+    "writable",
 ]

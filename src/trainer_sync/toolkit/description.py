@@ -1,16 +1,18 @@
 """A run's description as JSON, for the destinations that have no place of their own for it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ..contract import Held
 from ..errors import PermanentError, explain
-from ..model import Manifest, Run
+from ..model import UNKNOWN, Entry, Manifest, Run
 from ..storage import Place
+from .copies import NOT_OURS
 
 _FIXED = ("name", "project", "start_ms", "times_estimated", "description", "group", "parent", "depth", "has_children")
 _MERGED = ("params", "tags")
+_KEYS = frozenset({"version", "status", "end_ms", "manifest", *_FIXED, *_MERGED})
 VERSION = 1
 
 
@@ -18,8 +20,16 @@ def describe(run: Run, manifest: Manifest, before: dict[str, Any] | None = None)
     """The description after `create`, or after an `update` of the one `before`."""
     stored = dict(before) if before else {"version": VERSION} | {name: getattr(run, name) for name in _FIXED}
     stored |= {name: stored.get(name, {}) | getattr(run, name) for name in _MERGED}
-    stored["description"] = run.description or stored["description"]
+    for name in ("description", "parent"):
+        if getattr(run, name) is not None:
+            stored[name] = getattr(run, name)
     return stored | {"status": run.status, "end_ms": run.end_ms, "manifest": manifest.model_dump(mode="json")}
+
+
+def unknown_keys(stored: dict[str, Any], where: str, own: Collection[str]) -> list[Entry]:
+    """An entry for each key that somebody has added. `own` has those that the destination adds."""
+    added = [key for key in stored if key not in _KEYS and key not in own]
+    return [Entry(UNKNOWN, f"the key {key} in {where}", NOT_OURS) for key in added]
 
 
 def _damaged(where: object) -> PermanentError:

@@ -23,17 +23,18 @@ def refuse_lfs_pointer(head: bytes, file: Place) -> None:
         raise PermanentError(f"{file} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
 
 
-def dead_links(found: Listing, wanted: Callable[[str], bool]) -> list[str]:
-    return [
-        Note.of("link_left_out", "warning", f"{link} left out: it is a link that leads nowhere")
-        for name, link in found.dead_links.items()
-        if wanted(name)
-    ]
+def dead_links(found: Listing, wanted: Callable[[str], bool]) -> list[Note]:
+    """A loss for each link that would be a run's log, if it led anywhere."""
+    notes: list[Note] = []
+    for name, link in found.dead_links.items():
+        if wanted(name):
+            notes += Note.loss("link_left_out", f"{link} left out: it is a link that leads nowhere", of="runs")
+    return notes
 
 
-def unreadable(file: Place, error: Exception) -> list[str]:
-    """The note for a file that a run does without."""
-    return Note.warning("file_unreadable", f"left out: {explain(error, str(file))}")
+def unreadable(file: Place, error: Exception, of: str = "points") -> list[Note]:
+    """The loss of a file that a run does without. `of` is the kind of what it would have given."""
+    return Note.loss("file_unreadable", f"left out: {explain(error, str(file))}", of=of)
 
 
 def leaves(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from ..model import UNKNOWN, Entry, Fate
-from ..storage import Place
+from ..storage import Place, is_litter
 
 
 def unclaimed(folder: Place, claimed: Collection[str], prefix: str = "") -> Iterator[Entry]:
@@ -17,12 +17,14 @@ def unclaimed(folder: Place, claimed: Collection[str], prefix: str = "") -> Iter
         cause = f"it cannot be listed: {error.strerror or error}"
         yield Entry(UNKNOWN, prefix or str(folder), cause, fate=Fate.NOT_CHECKED)
         return
-    for name, child in (listing.files | listing.dead_links | listing.folders).items():
-        if child.resolved in claimed:
+    for name, child in (listing.files | listing.dead_links | listing.special | listing.folders).items():
+        if is_litter(name) or child.resolved in claimed:
             continue
         if child.is_link():
             yield Entry(UNKNOWN, prefix + name, "it is a link", key=child)
         elif name in listing.folders:
             yield from unclaimed(child, claimed, f"{prefix}{name}/")
+        elif name in listing.special:
+            yield Entry(UNKNOWN, prefix + name, "it is not a regular file", key=child)
         else:
             yield Entry(UNKNOWN, prefix + name, "no push carries such a file", key=child)

@@ -1,17 +1,23 @@
 """The archive's layout and its table of points."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from ...errors import PermanentError, brief, missing_extra
-from ...model import History, Manifest, Metric, Note, Run, Series
+from ...model import UNKNOWN, Entry, History, Manifest, Metric, Note, Run, Series, sha256
 from ...storage import Place, place
-from ...toolkit import description
+from ...toolkit import NOT_OURS, description, writable
 from .detect import ARCHIVE_RUNS
 
+POINTS, FILES = "points", "_files"
+_PART = re.compile(r"[0-9]{6,}\.parquet")
+_COLUMNS = ("run_id", "run_name", "project", "metric", "split", "step", "time", "value")
+_DESCRIPTION_KEYS = ("run_id", "parts", "part_sizes", "part_hashes")
 _SMALL_PART_BYTES = 2**18
 
 
@@ -19,6 +25,41 @@ def _arrow() -> Any:
     import pyarrow.parquet
 
     return pyarrow
+
+
+def is_part(name: str) -> bool:
+    return bool(_PART.fullmatch(name))
+
+
+def part_hash(content: bytes) -> str:
+    return sha256(content)[:24]
+
+
+def content_of(part: Place) -> bytes:
+    with part.open() as file:
+        return file.read()
+
+
+def recorded_parts(stored: dict[str, Any]) -> dict[str, tuple[int, str]]:
+    """The size and hash of each part. Earlier releases recorded only the names."""
+    columns = (stored.get(key, ()) for key in ("parts", "part_sizes", "part_hashes"))
+    return {name: (size, hashed) for name, size, hashed in zip(*columns, strict=False)}
+
+
+@contextmanager
+def _reader(part: Place) -> Iterator[Any]:
+    arrow = _arrow()
+    with part.open() as file:
+        try:
+            # Reading ahead leaves the file with Arrow's threads, which abort the process if it exits first.
+            yield arrow.parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+        except (arrow.ArrowException, OSError) as error:
+            raise PermanentError(f"{part} is damaged: {brief(error)}. Copy it again.") from error
+
+
+def _added_columns(part: Place) -> list[str]:
+    with _reader(part) as reader:
+        return [name for name in reader.schema_arrow.names if name not in _COLUMNS]
 
 
 class Archive:
@@ -34,25 +75,26 @@ class Archive:
         return self.root / ARCHIVE_RUNS / f"{run_id}.json"
 
     def files(self, run_id: str) -> Place:
-        return self.root / "_files" / run_id
+        return self.root / FILES / run_id
 
     def parts(self, run_id: str) -> dict[str, Place]:
-        found = (self.root / "points" / run_id).listing().files
-        return {name: file for name, file in found.items() if name.endswith(".parquet")}
+        found = (self.root / POINTS / run_id).listing().files
+        return {name: file for name, file in found.items() if is_part(name)}
 
     def run_ids(self) -> Iterator[str]:
         names = (self.root / ARCHIVE_RUNS).listing().files
         return (name.removesuffix(".json") for name in names if name.endswith(".json"))
 
     def ids_with_data(self) -> set[str]:
-        return {run_id for folder in ("points", "_files") for run_id in (self.root / folder).listing().folders}
+        return {run_id for folder in (POINTS, FILES) for run_id in (self.root / folder).listing().folders}
 
-    def add_part(self, run_id: str, stored: dict[str, Any], history: History) -> Place:
-        """A small last part is replaced by a longer one, or following a run would leave thousands."""
+    def add_part(self, run_id: str, stored: dict[str, Any], history: History) -> tuple[Place, str]:
+        """The part and its hash. A small last part is replaced by a longer one, or following would leave thousands."""
         arrow = _arrow()
-        parts = {int(name[:-8]): part for name, part in self.parts(run_id).items() if name[:-8].isdecimal()}
+        parts = {int(name[:-8]): part for name, part in self.parts(run_id).items()}
         number = max(parts, default=-1) + 1
-        if parts and parts[number - 1].stat().size < _SMALL_PART_BYTES:
+        last = parts.get(number - 1)
+        if last and last.stat().size < _SMALL_PART_BYTES and not (last.is_link() or _added_columns(last)):
             number -= 1
             history = History.join([self.read_parts([parts[number]]), history])
         manifest = Manifest.model_validate(stored["manifest"])
@@ -79,24 +121,27 @@ class Archive:
             },
             metadata={"trainer-sync.version": str(description.VERSION)},
         )
-        part = self.root / "points" / run_id / f"{number:06}.parquet"
-        with part.replacing() as file:
-            # A dictionary would take 0.0 and -0.0 for one value.
-            text = ["run_id", "run_name", "project", "metric", "split"]
-            arrow.parquet.write_table(table, file, compression="zstd", use_dictionary=text, write_page_checksum=True)
-        return part
+        # A dictionary would take 0.0 and -0.0 for one value.
+        text = ["run_id", "run_name", "project", "metric", "split"]
+        buffer = arrow.BufferOutputStream()
+        arrow.parquet.write_table(table, buffer, compression="zstd", use_dictionary=text, write_page_checksum=True)
+        content = buffer.getvalue().to_pybytes()
+        part = writable(self.root, f"{POINTS}/{run_id}/{number:06}.parquet")
+        part.write(content)
+        return part, part_hash(content)
 
     def read_parts(self, parts: list[Place]) -> History:
         arrow = _arrow()
         tables = []
         for part in parts:
-            with part.open() as file:
-                try:
-                    # Reading ahead leaves the file with Arrow's threads, which abort the process if it exits first.
-                    reader = arrow.parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
-                    tables.append(reader.read(["metric", "step", "time", "value"], use_threads=False))
-                except (arrow.ArrowException, OSError) as error:
-                    raise PermanentError(f"{part} is damaged: {brief(error)}. Copy it again.") from error
+            with _reader(part) as reader:
+                table = reader.read(["metric", "step", "time", "value"], use_threads=False)
+                # A part that another program has written again may have other types, such as nanoseconds.
+                types = {"metric": "string", "step": "int64", "time": arrow.timestamp("ms", "UTC"), "value": "float64"}
+                if table.column_names != list(types):
+                    raise PermanentError(f"{part} lacks a column of {', '.join(types)}. Copy it again.")
+                if len(table):
+                    tables.append(table.cast(arrow.schema(types.items())))
         if not tables:
             return History()
         table = arrow.concat_tables(tables).combine_chunks()
@@ -104,17 +149,41 @@ class Archive:
         # Each record has a time of its own.
         times, first, rows = np.unique(table["time"].cast("int64").to_numpy(), return_index=True, return_inverse=True)
         codes, values = metrics.indices.to_numpy(), table["value"].to_numpy()
-        groups = np.split(np.lexsort((rows, codes)), np.cumsum(np.bincount(codes))[:-1])
+        steps, order = table["step"].to_numpy(), np.lexsort((rows, codes))
+        is_doubled = (np.diff(rows[order]) == 0) & (np.diff(codes[order]) == 0)
+        if is_doubled.any() or (steps[first][rows] != steps).any():
+            # Somebody has added rows at times that were taken. Each row then is a record, so that none merges.
+            first = np.argsort(rows, kind="stable")
+            times, rows = times[rows[first]], np.argsort(first)
+            order = np.lexsort((rows, codes))
+        groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
         series = {
             name: Series(rows[at], values[at]) for name, at in zip(metrics.dictionary.to_pylist(), groups, strict=True)
         }
-        return History(table["step"].to_numpy()[first], times, series)
+        return History(steps[first], times, series)
 
     def read(self, run_id: str) -> Run:
         stored, parts = description.read(self.description(run_id)), self.parts(run_id)
-        lost = [name for name in stored.get("parts", ()) if name not in parts]
-        notes = [
-            Note.of("part_lost", "warning", f"the archive has lost points/{run_id}/{name}, so points are missing")
-            for name in lost
-        ]
+        notes: list[Note] = []
+        for name in stored.get("parts", ()):
+            if name not in parts:
+                text = f"the archive has lost {POINTS}/{run_id}/{name}, so points are missing"
+                notes += Note.loss("part_lost", text, of="points")
+        recorded = recorded_parts(stored)
+        manifest = description.manifest_in(stored)
+        if recorded and manifest and manifest.writing:
+            del recorded[max(recorded)]  # that write may have replaced it by a longer one
+        for name, (_, hashed) in recorded.items():
+            if name in parts and part_hash(content_of(parts[name])) != hashed:
+                text = f"{POINTS}/{run_id}/{name} has changed since it was written, so points may be missing or wrong"
+                notes += Note.loss("part_changed", text, of="points")
         return description.described_run(stored, history=self.read_parts(list(parts.values())), notes=notes)
+
+    def additions(self, run_id: str) -> list[Entry]:
+        """What others have put into the run's own files: keys in its description, and columns in its parts."""
+        stored = description.read(self.description(run_id))
+        entries = description.unknown_keys(stored, f"{ARCHIVE_RUNS}/{run_id}.json", _DESCRIPTION_KEYS)
+        for name, part in self.parts(run_id).items():
+            for column in _added_columns(part):
+                entries.append(Entry(UNKNOWN, f"the column {column} in {POINTS}/{run_id}/{name}", NOT_OURS))
+        return entries

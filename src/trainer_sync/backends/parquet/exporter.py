@@ -2,20 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...contract import Downloads, Exporter, Held, Limits, Removes
+from ...contract import Downloads, Exporter, Held, Limits, ListsCopies, Removes
 from ...errors import TemporaryError, UsageError
-from ...model import History, Manifest, Run, quoted
+from ...model import UNKNOWN, Entry, History, Manifest, Run, quoted
 from ...storage import Place, refuse_read_only
-from ...toolkit import FolderLocking, description
-from .archive import Archive
+from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
+from .archive import FILES, POINTS, Archive, content_of, is_part, part_hash, recorded_parts
+from .detect import ARCHIVE_RUNS
 
 
-class ParquetExporter(FolderLocking, Downloads, Removes, Exporter):
-    limits = Limits(one_epoch_a_step=True, files=True, batch_points=1_000_000)
+class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Exporter):
+    limits = Limits(one_epoch_a_step=True, changes_params=True, files=True, batch_points=1_000_000)
 
     def __init__(self, target: str | None) -> None:
         if target is None:
@@ -25,7 +26,8 @@ class ParquetExporter(FolderLocking, Downloads, Removes, Exporter):
         super().__init__(self._archive.root)
         self.location, self.folder = self._archive.location, self._archive.root.local
         self.view = f"trainer-sync show {quoted(self.location)}"
-        self._added: dict[str, Place] = {}
+        self._added: dict[str, tuple[Place, str]] = {}
+        """The parts of this write, with their hashes."""
 
     @property
     def address(self) -> str:
@@ -36,7 +38,12 @@ class ParquetExporter(FolderLocking, Downloads, Removes, Exporter):
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         def has_its_parts(stored: dict[str, Any]) -> bool:
-            return stored["project"] != project or stored.get("parts") == list(self._archive.parts(run_id))
+            if stored["project"] != project:
+                return True
+            parts = self._archive.parts(run_id)
+            if stored.get("parts") != list(parts):
+                return False
+            return all(parts[name].stat().size == size for name, (size, _) in recorded_parts(stored).items())
 
         try:
             held, stored = description.held(self._archive.description(run_id), run_id, has_its_parts)
@@ -49,21 +56,32 @@ class ParquetExporter(FolderLocking, Downloads, Removes, Exporter):
 
     def create(self, run: Run, manifest: Manifest) -> str:
         run_id = os.urandom(8).hex()
+        self._added = {}
         self.announce(run_id, manifest)
         self._describe(run_id, description.describe(run, manifest))
         return run_id
 
-    def _describe(self, run_id: str, stored: dict[str, object]) -> None:
-        self._added = {}
-        stored |= {"run_id": run_id, "parts": list(self._archive.parts(run_id))}
-        self._archive.description(run_id).write(json.dumps(stored).encode())
+    def _describe(self, run_id: str, stored: dict[str, Any]) -> None:
+        added, self._added = self._added, {}
+        recorded, parts = recorded_parts(stored), self._archive.parts(run_id)
+        sizes, hashes = [], []
+        for name, part in parts.items():
+            sizes.append(size := part.stat().size)
+            if name in added:
+                hashes.append(added[name][1])
+            elif name in recorded and recorded[name][0] == size:
+                hashes.append(recorded[name][1])
+            else:  # of a write that was killed, or of an earlier release
+                hashes.append(part_hash(content_of(part)))
+        stored |= {"run_id": run_id, "parts": list(parts), "part_sizes": sizes, "part_hashes": hashes}
+        writable(self._archive.root, f"{ARCHIVE_RUNS}/{run_id}.json").write(json.dumps(stored).encode())
 
     def append(self, run_id: str, history: History) -> None:
-        part = self._archive.add_part(run_id, description.read(self._archive.description(run_id)), history)
-        self._added[part.name] = part
+        part, hashed = self._archive.add_part(run_id, description.read(self._archive.description(run_id)), history)
+        self._added[part.name] = part, hashed
 
     def confirm(self, run_id: str, sent: History) -> None:
-        parts = (self._archive.read_parts([part]) for part in self._added.values())
+        parts = (self._archive.read_parts([part]) for part, _ in self._added.values())
         if sum(part.take(part.times_ms >= sent.times_ms[0]).points for part in parts) != sent.points:
             raise TemporaryError(
                 f"{self.location} does not hold what was just written. Check the disk, and push again."
@@ -72,10 +90,35 @@ class ParquetExporter(FolderLocking, Downloads, Removes, Exporter):
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         self._describe(run_id, description.describe(run, manifest, description.read(self._archive.description(run_id))))
 
+    def close(self) -> None:
+        self._added = {}
+
+    def _points(self, run_id: str) -> CopyFolder:
+        return CopyFolder(self._archive.root, f"{POINTS}/{run_id}")
+
+    def _files(self, run_id: str) -> CopyFolder:
+        return CopyFolder(self._archive.root, f"{FILES}/{run_id}")
+
+    def other_entries(self, run_id: str) -> list[Entry]:
+        entries = [*self._points(run_id).entries(is_part), *self._files(run_id).entries()]
+        if self._archive.description(run_id).is_link():
+            entries.append(Entry(UNKNOWN, f"{ARCHIVE_RUNS}/{run_id}.json", "it is a link"))
+        return entries + self._archive.additions(run_id)
+
     def remove(self, run_id: str) -> None:
+        self.remove_listed(run_id, self.files(run_id), ())
+
+    def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
+        for shared in (ARCHIVE_RUNS, POINTS, FILES):
+            writable(self._archive.root, shared)
+        refuse_unlisted(self._archive.additions(run_id), others)
+        points, run_files = self._points(run_id), self._files(run_id)
         # The newest part goes first and the description last, so that a kill leaves a run with a prefix of its points.
-        (self._archive.root / "points" / run_id).remove_all()
-        self._archive.files(run_id).remove_all()
+        points.remove(sorted(filter(is_part, points.sizes()), reverse=True))
+        run_files.remove(files)
+        remove_entries(self._archive.root, others)
+        points.prune()
+        run_files.prune()
         self._archive.description(run_id).remove()
 
     def projects(self) -> set[str | None]:
@@ -83,10 +126,10 @@ class ParquetExporter(FolderLocking, Downloads, Removes, Exporter):
         return {stored["project"] for stored in found if stored}
 
     def files(self, run_id: str) -> Mapping[str, int]:
-        return self._archive.files(run_id).sizes()
+        return self._files(run_id).sizes()
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        (self._archive.files(run_id) / path).copy_from(local)
+        self._files(run_id).writable(path).copy_from(local)
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         return (self._archive.files(run_id) / path).fetch(folder)

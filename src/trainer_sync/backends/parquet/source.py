@@ -1,18 +1,19 @@
 """The `parquet:` source."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from ...contract import Item, Scope, Source
+from ...contract import Item, ListsStore, Scope, Source
 from ...errors import PermanentError, UsageError
-from ...model import Note, Run, counted, digest, listed
+from ...model import Entry, Fate, Inventory, Note, Run, counted, digest, listed
 from ...storage import existing
-from ...toolkit import description
-from .archive import Archive
+from ...toolkit import description, unclaimed
+from .archive import FILES, POINTS, Archive
 from .detect import ARCHIVE_RUNS
 
 
-class ParquetSource(Source):
+class ParquetSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("parquet needs a folder, as in parquet:archive.")
@@ -29,7 +30,7 @@ class ParquetSource(Source):
         run_ids = list(self._archive.run_ids())
         lost = sorted(stored_ids.difference(run_ids))
         said = f"{counted(len(lost), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(lost)}"
-        scope.notes += Note.warning("damaged_runs", said, len(lost))
+        scope.notes += Note.loss("damaged_runs", said, len(lost), of="runs")
         for run_id in run_ids:
             label = f"{self.location}#{run_id}"
             try:
@@ -38,16 +39,42 @@ class ParquetSource(Source):
                 yield Item(name=run_id, label=label, key=run_id, id=run_id)
                 continue
             if not scope.projects or stored["project"] in scope.projects:
-                version = digest(stored) if scope.watching else None
+                version = self._version(run_id, stored, scope) if scope.watching else None
                 yield Item(
                     name=stored["name"], label=label, key=run_id, id=run_id, depth=stored["depth"], version=version
                 )
+
+    def _version(self, run_id: str, stored: dict[str, Any], scope: Scope) -> str:
+        if not scope.assets:
+            return digest(stored)
+        files = self._archive.files(run_id)
+        return digest([stored, files.sizes(), files.times()])
 
     def read(self, item: Item) -> Iterable[Run]:
         return [self._archive.read(item.key).but(id=f"parquet:{item.key}")]
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._archive.files(item.key).sizes()
+
+    def stamps(self, item: Item) -> Mapping[str, float]:
+        return self._archive.files(item.key).times()
+
+    def assets(self, item: Item) -> Inventory:
+        parts = {part.resolved for part in self._archive.parts(item.key).values()}
+        strays = unclaimed(self._archive.root / POINTS / item.key, parts, f"{POINTS}/{item.key}/")
+        return Inventory(others=[*strays, *self._archive.additions(item.key)])
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        archive, of_runs = self._archive, set[str]()
+        for run_id in archive.run_ids():
+            places = (archive.description(run_id), archive.root / POINTS / run_id, archive.root / FILES / run_id)
+            of_runs.update(place.resolved for place in places)
+            if not scope.projects:
+                continue
+            _, stored = description.held(archive.description(run_id), run_id, bool)
+            if stored and stored["project"] not in scope.projects:
+                yield Entry("runs", stored["name"], "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
+        yield from unclaimed(archive.root, {*claimed, *of_runs})
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         return (self._archive.files(item.key) / path).fetch(folder)

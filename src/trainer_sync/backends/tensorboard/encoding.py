@@ -59,6 +59,11 @@ def lone_scalar(tag: str) -> bytes:
     return _field(5, _scalar(tag))[:-4]
 
 
+def exact_head(count: int) -> bytes:
+    """What lies before the exact values in an Event with that many scalars."""
+    return _varint(EXACT_FIELD << 3 | 2) + _varint(8 * count)
+
+
 def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
     """Groups of records with the same metrics and the same size of step, which therefore share a byte layout."""
     step_sizes = np.where(

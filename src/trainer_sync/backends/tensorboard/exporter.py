@@ -3,22 +3,23 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from google_crc32c import extend as crc32c
 
-from ...contract import Completes, Exporter, Held, Limits, Removes, Scope, ShowsAssets
+from ...contract import Completes, Exporter, Held, Limits, ListsCopies, Removes, Scope, ShowsAssets
 from ...errors import PermanentError, TemporaryError
-from ...model import Asset, Content, History, Manifest, Run, digest, quoted, sha256
-from ...storage import Place, is_stray, place, refuse_read_only
-from ...toolkit import FolderLocking, description
+from ...model import Asset, Content, Entry, History, Manifest, Run, digest, quoted, sha256
+from ...storage import NEVER_RUNS, Place, is_stray, place, refuse_read_only
+from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
 from . import encoding
+from .asset_writer import AssetWriter, label_records
+from .copies import additions, is_numbered_file
 from .detect import PUSHED_MARKER, is_event_file
 from .folders import LogFolder, log_folders
 from .runs import read_assets, read_run
-from .showing import Shown, label_records
 
 _WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
 _SMALL_OBJECT_BYTES = 2**19
@@ -27,7 +28,7 @@ _SMALL_OBJECT_BYTES = 2**19
 def _safe_name(name: str) -> str:
     safe = re.sub(r"[^\w@=+,.() -]", "_", name.replace("tfevents", "tf-events")).strip(". ")
     safe = safe.encode()[:200].decode(errors="ignore").replace("..", "_") or "run"
-    if is_stray(safe):  # listings would pass over it
+    if is_stray(safe) or safe in NEVER_RUNS:  # listings would pass over it
         return f"{safe}_"
     return f"_{safe}" if _WINDOWS_DEVICES.fullmatch(safe) else safe
 
@@ -43,9 +44,14 @@ def _held(run_id: str, folder: LogFolder) -> Held:
     return description.held(folder.marker, run_id, lambda stored: stored.get("event_files") == sizes)[0]
 
 
-class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Exporter):
+class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Completes, Exporter):
     limits = Limits(
-        one_epoch_a_step=True, shows_repeated_steps=False, projects=False, files=True, refused_files=".*tfevents.*"
+        changes_params=True,  # in the Text tab; the HParams table keeps a run's first row
+        one_epoch_a_step=True,
+        shows_repeated_steps=False,
+        projects=False,
+        files=True,
+        refused_files=".*tfevents.*",
     )
 
     def __init__(self, target: str | None) -> None:
@@ -59,7 +65,7 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
         self._written: list[tuple[Place, int, int, int]] = []
         """File, offset, length and checksum of what this write has added, and has not yet read back."""
         self._run_id, self._scalars, self._labels, self._torn = "", list[str](), "", False
-        self._listed: Shown | None = None
+        self._listed: AssetWriter | None = None
 
     @property
     def address(self) -> str:
@@ -109,10 +115,14 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
         # A running TensorBoard follows the newest file. After a torn write that file stays as it is, and a new one
         # that sorts later takes over: both loaders get past a cut-off tail, and neither survives a rewrite.
         whole = bool(sizes) and sizes == stored["event_files"]
-        self._stamp, self._count = start, len(sizes) and 1 + max(_number(name) for name in sizes)
-        self._file = (
-            folder / max(sizes) if whole and (folder.local or sizes[max(sizes)] < _SMALL_OBJECT_BYTES) else None
-        )
+        own = list(filter(is_numbered_file, sizes))
+        self._stamp = start
+        self._count = 1 + max((int(name.rpartition(".")[2]) for name in own), default=-1)
+        self._file = None
+        if whole and own:
+            last = folder / max(own)
+            if not last.is_link() and (folder.local or sizes[last.name] < _SMALL_OBJECT_BYTES):
+                self._file = last
         self._run_id, self._listed, self._torn = run_id, None, False
         self._scalars, self._labels = [*run.history.series, *run.scores], stored.get("labels", "") if whole else ""
         opening = b""
@@ -127,7 +137,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
             return
         file, offset = self._file, 0
         if file is None:
-            file = self._root / run_id / f"events.out.tfevents.{self._stamp // 1000:010}.trainer-sync.{self._count:06}"
+            name = f"events.out.tfevents.{self._stamp // 1000:010}.trainer-sync.{self._count:06}"
+            file = writable(self._root, f"{run_id}/{name}")
             records = encoding.version_record(self._stamp) + records
             self._count += 1
         if file.local is None:  # an object store cannot append, so a small file is replaced by a longer one
@@ -159,22 +170,22 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
     def assets(self, run_id: str) -> list[Asset]:
         assets = read_assets(self._folder(run_id)).assets
         if run_id == self._run_id:
-            self._listed = Shown(assets, self._scalars, self._stamp)
+            self._listed = AssetWriter(assets, self._scalars, self._stamp)
         return assets
 
     @property
-    def _shown(self) -> Shown:
+    def _asset_writer(self) -> AssetWriter:
         """Of the run that is being written."""
         if self._listed is None:
-            self._listed = Shown(self.assets(self._run_id) if self._run_id else (), self._scalars, self._stamp)
+            self._listed = AssetWriter(self.assets(self._run_id) if self._run_id else (), self._scalars, self._stamp)
         return self._listed
 
     def fit(self, asset: Asset, content: Content) -> tuple[Asset, Content] | None:
-        return self._shown.fit(asset, content)
+        return self._asset_writer.fit(asset, content)
 
     def add(self, run_id: str, assets: Sequence[tuple[Asset, Content]]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            records = b"".join(self._shown.records(assets, Path(scratch)))
+            records = b"".join(self._asset_writer.records(assets, Path(scratch)))
         try:
             self._add(run_id, records)
         except OSError:
@@ -183,6 +194,7 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
         self._read_back()
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        marker = writable(self._root, f"{run_id}/{PUSHED_MARKER}")
         before = self._stored(run_id)
         stored = description.describe(run, manifest, before)
         if not manifest.writing:
@@ -191,7 +203,7 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
                 self._add(run_id, encoding.status_record(run.status, run.end_ms or manifest.last_time_ms or 0))
             self._show_labels(run_id, stored)
             stored["event_files"] = {} if self._torn else _event_sizes(self._root / run_id)
-        (self._root / run_id / PUSHED_MARKER).write(json.dumps(stored).encode())
+        marker.write(json.dumps(stored).encode())
         if manifest.writing:
             self._begin(run_id, run, manifest, stored)
 
@@ -202,13 +214,40 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
             stored["labels"] = sha256(labels)[:24]
             self._add(run_id, labels if stored["labels"] != self._labels else b"")
 
+    def _files(self, run_id: str) -> CopyFolder:
+        return CopyFolder(self._root, f"{run_id}/files")
+
+    def _additions(self, run_id: str) -> list[Entry]:
+        listed = (self._root / run_id).listing().files
+        own = [file for name, file in listed.items() if is_numbered_file(name)]
+        return additions(self._stored(run_id), own, f"{run_id}/")
+
+    def other_entries(self, run_id: str) -> list[Entry]:
+        def is_known(path: str) -> bool:
+            return path == PUSHED_MARKER or path.startswith("files/") or is_numbered_file(path)
+
+        return [*CopyFolder(self._root, run_id).entries(is_known), *self._additions(run_id)]
+
     def remove(self, run_id: str) -> None:
+        self.remove_listed(run_id, self.files(run_id), ())
+
+    def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
+        folder, marker = CopyFolder(self._root, run_id), f"{run_id}/{PUSHED_MARKER}"
+        if folder.place.is_link() and any(entry.key == run_id for entry in others):
+            remove_entries(self._root, others)
+            return
+        writable(self._root, run_id)
+        refuse_unlisted(self._additions(run_id), others)
         # The newest events go first and the marker last, so a kill leaves a run with a prefix of its points.
-        for name in sorted(_event_sizes(self._root / run_id), reverse=True):
-            (self._root / run_id / name).remove()
-        (self._root / run_id).remove_all(last=PUSHED_MARKER)
+        folder.remove(sorted(filter(is_numbered_file, _event_sizes(folder.place)), reverse=True))
+        self._files(run_id).remove(files)
+        remove_entries(self._root, [entry for entry in others if entry.key != marker])
+        folder.prune()
+        (self._root / marker).remove()
+        folder.prune()
 
     def complete(self, run_id: str, history: History) -> None:
+        writable(self._root, run_id)
         folder = self._folder(run_id)
         if any(prefix for prefix, _ in folder.files):
             raise PermanentError(f"{folder.place} has a folder for each split. Use --live copy.")
@@ -221,15 +260,10 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, Removes, Completes, Export
         )
 
     def files(self, run_id: str) -> Mapping[str, int]:
-        return (self._root / run_id / "files").sizes()
+        return self._files(run_id).sizes()
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        (self._root / run_id / "files" / path).copy_from(local)
+        self._files(run_id).writable(path).copy_from(local)
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         return (self._root / run_id / "files" / path).fetch(folder)
-
-
-def _number(name: str) -> int:
-    number = name.rpartition(".")[2]
-    return int(number) if number.isdecimal() else 0

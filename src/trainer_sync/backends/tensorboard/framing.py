@@ -17,6 +17,7 @@ _CHECKSUM = struct.Struct("<I")
 # Reads begin small, so that a file with many damaged places is not read many times over.
 _FIRST_BLOCK, _BLOCK = 2**14, 2**22
 MAX_RECORD_BYTES = 2**30
+_CUT_OFF = "a record that is cut off,"
 # How a record begins: the upper half of its length, that length's checksum, and the tag of the event's wall time.
 _LIKE_A_HEAD = re.compile(rb"\0(?=\0\0\0....\x09)", re.DOTALL)
 Matrix: TypeAlias = "np.ndarray[tuple[int, ...], np.dtype[np.uint8]]"
@@ -49,10 +50,11 @@ def frames(payload: bytes, count: int) -> Iterator[tuple[Matrix, Matrix]]:
     records[:, -4:].view("<u4")[:, 0] = _masked(crcs)
 
 
-class _DamagedAt(Damaged):
+class DamagedAt(Damaged):
     def __init__(self, problem: str, offset: int) -> None:
         super().__init__(f"{problem} at byte {offset:,}")
         self.offset = offset
+        self.is_cut_off = problem == _CUT_OFF
 
 
 def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
@@ -65,23 +67,23 @@ def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
         if length is None and len(head) == 12:
             length = _HEAD.unpack(head)[0]
             if head != _head(length):
-                raise _DamagedAt("a bad checksum", passed + at)
+                raise DamagedAt("a bad checksum", passed + at)
             if length < 4096:
                 lengths[head] = length
         end = at + 16 + (length or 0)
         if end > len(data):
             if passed + end > size:
-                raise _DamagedAt("a record that is cut off,", passed + at)
+                raise DamagedAt(_CUT_OFF, passed + at)
             if end - at > MAX_RECORD_BYTES:
-                raise _DamagedAt("a record past the limit of 1 GiB,", passed + at)
+                raise DamagedAt("a record past the limit of 1 GiB,", passed + at)
             more = file.read(max(min(_BLOCK, passed + at - start + _FIRST_BLOCK), end - len(data)))
             if not more:
-                raise _DamagedAt("a record that is cut off,", passed + at)
+                raise DamagedAt(_CUT_OFF, passed + at)
             data, at, passed = data[at:] + more, 0, passed + at
             continue
         payload = data[at + 12 : end - 4]
         if _CHECKSUM.unpack_from(data, end - 4)[0] != _masked(crc32c(payload)):
-            raise _DamagedAt("a bad checksum", passed + at)
+            raise DamagedAt("a bad checksum", passed + at)
         yield payload
         at = end
 
@@ -108,7 +110,7 @@ def whole_payloads(file: IO[bytes], size: int, gaps: list[range]) -> Iterator[by
         try:
             yield from payloads(file, size, start)
             return
-        except _DamagedAt as damage:
+        except DamagedAt as damage:
             if (start := _next_head(file, damage.offset + 1, size)) is None:
                 raise
             gaps.append(range(damage.offset, start))

@@ -17,7 +17,7 @@ from ...model import History, Note, Series, counted
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, Damaged, refuse_lfs_pointer
 from .encoding import ASSET_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
-from .framing import payloads, whole_payloads
+from .framing import DamagedAt, payloads, whole_payloads
 from .values import parts
 
 # By DataType: the layout of tensor_content, and the list that is used without it.
@@ -45,6 +45,8 @@ class EventLog:
     texts: list[tuple[int, str, str]] = field(default_factory=list)
     left_behind: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
+    is_cut_off: bool = False
+    """Reading ended at a record that the file holds only the beginning of."""
 
     @property
     def began_ms(self) -> int | None:
@@ -119,14 +121,15 @@ class EventReader:
                 self._read(self.records(stream, size, gaps if past_damage else None))
             except (Damaged, DecodeError) as damage:
                 problem = damage if isinstance(damage, Damaged) else "a record that is no event"
-                self.log.notes += Note.warning(
-                    "file_cut_off", f"{file} has {problem}; only what comes before it is read"
-                )
+                text = f"{file} has {problem}; only what comes before it is read"
+                self.log.notes += Note.loss("file_cut_off", text, of="points")
+                self.log.is_cut_off = isinstance(damage, DamagedAt) and damage.is_cut_off
         if gaps:
-            self.log.notes += Note.warning(
+            self.log.notes += Note.loss(
                 "file_cut_off",
                 f"{file} is damaged in {counted(len(gaps), 'place')}, first at byte {gaps[0].start:,}; "
                 "the whole records before and after are read",
+                of="points",
             )
         return self._finish()
 

@@ -10,6 +10,7 @@ from ...storage import Place
 from ...toolkit import description
 from ...toolkit.conventions import as_trainer_history, chosen_name
 from ...toolkit.readers import unreadable
+from .copies import losses
 from .folders import LogFolder
 from .merging import merged
 
@@ -21,7 +22,7 @@ def _further_params(file: Place, logged: dict[str, Any], notes: list[Note]) -> d
     try:
         settings = read_settings(file)
     except (PermanentError, OSError) as error:
-        notes += unreadable(file, error)
+        notes += unreadable(file, error, of="params")
         return {}
     known = {*logged, *(name.partition("/")[0] for name in logged)}
     return {name: value for name, value in settings.items() if name not in known}
@@ -32,12 +33,14 @@ def read_run(folder: LogFolder) -> Run:
 
     # What follows damage in our own files is sent again, into a new file.
     logs = [(prefix, read_event_file(file, past_damage=not folder.marker)) for prefix, file in folder.files]
-    notes = [note for _, log in logs for note in log.notes]
     if folder.marker:
         stored = description.read(folder.marker)
+        by_file = [(file, log) for (_, file), (_, log) in zip(folder.files, logs, strict=True)]
+        notes = losses(stored, by_file, is_one_file=folder.is_one_file)
         # Our files are numbered in the order of writing.
         return description.described_run(stored, history=History.join(log.history for _, log in logs), notes=notes)
 
+    notes = [note for _, log in logs for note in log.notes]
     parts = []
     for prefix in dict.fromkeys(prefix for prefix, _ in logs):
         part = merged([log for own, log in logs if own == prefix], notes)

@@ -8,8 +8,8 @@ from ...errors import PermanentError
 from ...model import Inventory, Note, Run
 from ...storage import existing, place
 from ...toolkit import description
-from .beside import files_beside
 from .folders import LogFolder, log_folders
+from .plugin_files import files_beside
 from .runs import read_assets, read_run
 
 

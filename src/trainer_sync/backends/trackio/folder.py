@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...contract import PermanentError, UsageError
-from ...toolkit import Place, place
+from ...toolkit import CopyFolder, Place, place
 
 STREAMS = ("stdout", "stderr", "output")
 # Trackio refuses these, since they would collide with another project's side files.
@@ -120,5 +120,7 @@ class RunFolder(NamedTuple):
         for chunks in self.consoles(run_name).values():
             for chunk in chunks:
                 chunk.unlink()
-        place(self.media).remove_all()
-        self.files.remove_all()
+        for path in (self.media, self.files.local):
+            folder = CopyFolder(place(self.root), path.relative_to(self.root).as_posix())
+            folder.remove(folder.sizes())
+            folder.prune()

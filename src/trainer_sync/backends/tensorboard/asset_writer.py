@@ -83,7 +83,7 @@ def label_records(description: str | None, tags: dict[str, str], time_ms: int) -
     return b"".join(encoding.value_record(time_ms, 0, value) for value in values)
 
 
-class Shown:
+class AssetWriter:
     """The assets in one run's event files, and those on their way there."""
 
     def __init__(self, assets: Iterable[Asset], scalars: Iterable[str], start_ms: int) -> None:
