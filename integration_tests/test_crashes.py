@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 KILLED_PUSH = """
 import dataclasses, os, re, signal, sys, threading
 from trainer_sync.cli import main
-from trainer_sync.pipeline.flows import push as flow
+from trainer_sync.pipeline.commands import transfer as flow
 
 nth, start, calls = int(sys.argv.pop(1)), flow.apply, 0
 ours = re.compile("/trainer_sync/(backends|storage)/").search

@@ -182,7 +182,7 @@ def test_a_real_trainer_whose_logger_lost_its_connection_is_completed(new_tracke
     run_id, *labels, points = state_of(tracker, run.raw.info.run_id)
     assert max(step for _, step, *_ in points) == 12
     later = time.time() + 600
-    monkeypatch.setattr("trainer_sync.pipeline.flows.live.time.time", lambda: later)
+    monkeypatch.setattr("trainer_sync.pipeline.commands.live.time.time", lambda: later)
     assert [outcomes(complete("output", tracker)) for _ in range(2)] == [["extended"], ["unchanged"]]
     _, *labels_after, points_after = state_of(tracker, run_id)
     assert (len(tracker.runs()), labels_after, points <= points_after) == (1, labels, True)

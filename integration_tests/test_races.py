@@ -18,19 +18,19 @@ PUSH_IN_STEP = """
 import os, sys, time
 from alembic import command
 from trainer_sync.cli import main
-from trainer_sync.pipeline.flows.push import Flow
+from trainer_sync.pipeline.commands import push
 
-attempt, mkdir, upgrade = Flow._try, os.mkdir, command.upgrade
+locked, mkdir, upgrade = push.locked, os.mkdir, command.upgrade
 
-def first_attempt(self):
-    Flow._try = attempt
-    self.exporter.check()
+def first_attempt(transfer):
+    push.locked = locked
+    transfer.exporter.check()
     print("ready", file=sys.__stdout__, flush=True)
     sys.stdin.read()
     os.mkdir = lambda *arguments, **options: time.sleep(0.1) or mkdir(*arguments, **options)
-    return attempt(self)
+    return locked(transfer)
 
-Flow._try = first_attempt
+push.locked = first_attempt
 command.upgrade = lambda *arguments: print("making a schema", file=sys.stderr) or upgrade(*arguments)
 main()
 """

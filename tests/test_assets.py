@@ -88,7 +88,7 @@ def test_carry_takes_some_kinds_and_counts_the_rest(source, tracker):
     [entry] = run("push", tracker, carry="images, tables").runs
     assert {kind: size["count"] for kind, size in entry.assets.items()} == {"images": 10, "tables": 2}
     assert (
-        "not carried: artifacts (2), audio (2), console (1), histograms (2), system (1), text (4), video (2)"
+        "not carried: artifacts (2), audio (2), console (1), files (2), histograms (2), system (1), text (4), video (2)"
         in entry.notes
     )
     assert outcomes(run("verify", tracker, carry=["images", "tables"])) == ["identical"]
@@ -121,9 +121,9 @@ def plain(held, kind):
         (lambda held: held.files.update({"model.bin": b"\0abd"}), "files", "files: 1 with other content: model.bin"),
         (lambda held: held.files.update({plain(held, "tables"): b"{}"}), "tables", "tables: 1 with other content"),
         (lambda held: held.files.pop(plain(held, "audio")), "audio", "audio: 1 missing: speech at step 1"),
-        (lambda held: held.run.tags.pop("team"), "tags", "1 tag missing or different: team"),
-        (lambda held: setattr(held.run, "description", None), "description", "the description is missing"),
-        (lambda held: setattr(held.run, "status", "failed"), "status", "the status is missing or different"),
+        (lambda held: held.run.tags.pop("team"), "tags", "edited it in the copy: team"),
+        (lambda held: setattr(held.run, "description", None), "description", "edited it in the copy: A note."),
+        (lambda held: setattr(held.run, "status", "failed"), "status", "status: 1 different"),
     ],
 )
 def test_verify_all_names_what_is_lost_and_a_plain_verify_says_that_it_did_not_look(
@@ -135,8 +135,11 @@ def test_verify_all_names_what_is_lost_and_a_plain_verify_says_that_it_did_not_l
     assert (outcomes(report), report.verdicts[0].missing) == (["different"], {missing: 1})
     assert said in notes(report)
     plain_report = run("verify", tracker, all=False)
-    assert (outcomes(plain_report), plain_report.verdicts) == (["identical"], [])
-    assert "not compared: tags, description, status, parent, files, images" in notes(plain_report)
+    assert (outcomes(plain_report), plain_report.verdicts) == (
+        ["different" if missing == "status" else "identical"],
+        [],
+    )
+    assert "not compared: files, images" in notes(plain_report)
 
 
 def test_a_push_sends_a_deleted_file_again(source, tracker):
@@ -146,12 +149,13 @@ def test_a_push_sends_a_deleted_file_again(source, tracker):
     assert outcomes(run("verify", tracker)) == ["identical"]
 
 
-def test_replace_mends_a_file_that_was_overwritten(source):
+def test_only_a_forced_replace_mends_a_file_that_was_overwritten(source):
     trainer_sync.push("parquet:source", "parquet:copy", all=True)
     image = next(Path("copy").rglob("*.png"))
     image.write_bytes(image.read_bytes()[::-1])
     assert outcomes(trainer_sync.verify("parquet:source", "parquet:copy", all=True)) == ["different"]
-    assert outcomes(trainer_sync.push("parquet:source", "parquet:copy", all=True, replace=True)) == ["replaced"]
+    assert outcomes(trainer_sync.push("parquet:source", "parquet:copy", replace=True)) == ["kept"]
+    assert outcomes(trainer_sync.push("parquet:source", "parquet:copy", replace=True, force=True)) == ["replaced"]
     assert outcomes(trainer_sync.verify("parquet:source", "parquet:copy", all=True)) == ["identical"]
 
 
@@ -161,25 +165,25 @@ def test_a_damaged_asset_fails_by_name_and_the_rest_arrives(source, tracker):
     assert "All arrived but 1 asset: speech at step 1. It is gone, or has changed" in run("push", tracker).runs[0].error
     report = run("verify", tracker)
     assert report.verdicts[0].missing == {"audio": 1}
-    assert "audio: 1 unreadable in the source: speech at step 1" in notes(report)
+    assert "audio: 1 missing: speech at step 1" in notes(report)
 
 
 @pytest.mark.parametrize(
-    ("lost", "said"),
+    ("lost", "kind", "said"),
     [
-        ("points/*/*", "so points are missing"),
-        ("_files/*/trainer-sync/assets.jsonl", "is gone or cut short: it lists 0 of the run's"),
-        ("_runs/*", "1 run without a file in _runs/ left out"),
+        ("points/*/*", "points", "so points are missing"),
+        ("_files/*/trainer-sync/assets.jsonl", "files", "is gone or cut short: it lists 0 of the run's"),
+        ("_runs/*", "runs", "1 run without a file in _runs/ left out"),
     ],
 )
-def test_an_archive_that_has_lost_a_file_is_never_called_copied(source, lost, said):
+def test_an_archive_that_has_lost_a_file_is_never_called_copied(source, lost, kind, said):
     trainer_sync.push("parquet:source", "parquet:damaged", all=True)
     [file] = Path("damaged").glob(lost)
     trainer_sync.push(save("other", rows(3, seed=1)), "parquet:damaged")
     file.unlink()
     trainer_sync.push("parquet:damaged", "parquet:copy", all=True)
     report = trainer_sync.verify("parquet:damaged", "parquet:copy", all=True)
-    assert (report.ok, report.verdicts[0].missing) == (False, {"unreadable in the source": 1})
+    assert (report.ok, report.verdicts[0].missing[kind]) == (False, 1)
     assert said in notes(report)
 
 
@@ -192,7 +196,7 @@ def test_a_secret_in_a_console_is_masked(source, tracker):
 
 def test_what_a_destination_without_files_cannot_hold_is_missing(source, tracker):
     report = trainer_sync.push("parquet:source", tracker.exporter, all=True)
-    assert "left behind, since this destination holds no files" in notes(report)
+    assert "since this destination holds no files" in notes(report)
     assert trainer_sync.verify("parquet:source", tracker.exporter, all=True).verdicts[0].missing["images"] == 10
 
 

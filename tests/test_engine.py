@@ -134,10 +134,11 @@ def test_an_ending_that_training_has_passed_is_not_sent_out_of_order(tracker):
     assert "3 points of an ending left out" in notes(report)
 
 
-def test_a_changed_param_keeps_its_first_value_and_verify_says_so(tracker):
+def test_a_tag_has_the_new_value_of_a_param_that_the_tracker_cannot_change(tracker):
     tracker.push(save("out", rows(5), max_steps=5))
     report = tracker.push(save("out", rows(8), max_steps=50))
-    assert "1 param changed, and the first value is kept: max_steps" in notes(report)
+    assert "params_tagged" in [note.kind for note in report.runs[0].note_details]
+    assert tracker.only.run.tags["trainer-sync.param.max_steps"] == "50"
     assert (tracker.only.run.params["max_steps"], tracker.only.run.status) == (5, "incomplete")
     assert outcomes(tracker.verify("out")) == ["identical"]
 
@@ -255,7 +256,7 @@ def test_twins_from_two_machines_are_reported(tracker):
 
 def test_a_run_of_a_newer_format_is_not_written_to(tracker):
     tracker.push(save("out", rows(3)))
-    tracker.only.run.manifest = tracker.only.run.manifest.model_copy(update={"version": 3})
+    tracker.only.run.manifest = tracker.only.run.manifest.model_copy(update={"version": 4})
     assert "newer trainer-sync" in tracker.push(save("out", rows(4))).runs[0].error
 
 
@@ -275,9 +276,9 @@ def change(records, at, **values):
         (lambda held: held.records.append(held.records[-3]), "eval/loss: 1 doubled point, at step 10"),
         (lambda held: held.records.append(held.records[-2]), "train/train_loss: 1 doubled point, at step 10"),
         (lambda held: held.records.pop(-2), "train/train_loss: 1 missing point, at step 10"),
-        (lambda held: held.records.pop(), "final score test/f1: missing"),
-        (lambda held: held.run.params.clear(), "1 missing param: max_steps"),
-        (lambda held: held.run.params.update(max_steps=1), "1 different param: max_steps"),
+        (lambda held: held.records.pop(), "scores: 1 missing: test/f1"),
+        (lambda held: held.run.params.clear(), "params: 1 missing: max_steps"),
+        (lambda held: held.run.params.update(max_steps=1), "params: 1 different: max_steps"),
     ],
 )
 def test_verify_names_the_metric_and_step_of_each_fault(tracker, damage, said):

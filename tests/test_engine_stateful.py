@@ -24,7 +24,7 @@ from tests.network import Client, Server
 from tests.support import closing, outcomes, save
 from trainer_sync.contract import PermanentError, TemporaryError
 from trainer_sync.pipeline import match
-from trainer_sync.pipeline.flows import undo
+from trainer_sync.pipeline.commands import remove
 from trainer_sync.pipeline.match import catalog, rules
 from trainer_sync.pipeline.plan import times
 
@@ -291,11 +291,11 @@ BROKEN = {
     ],
     "a retry picks new times": [(times, "_reusable", lambda *_: 0)],
     "a writer takes no lock": [(Client, "lock", lambda *_: contextlib.nullcontext())],
-    "a writer does not look again": [(Client, "lookup", lambda *_: None)],
+    "a writer does not look again": [(Client, "lookup", lambda _, wanted: wanted.candidates)],
     "a dry run forgets its plans": [
         (catalog.Catalog, "add_planned", lambda _, held, *rest: held or match.Held("x", "x", None))
     ],
-    "anything may be removed": [(undo, "surplus", lambda *_: [])],
+    "anything may be removed": [(remove.Surplus, "keeps", lambda *_, force: False)],
     "epochs are sent again": [(trainer_sync.History, "first_epochs", lambda it: it.series[it.epoch_key].rows >= 0)],
 }
 

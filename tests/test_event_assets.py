@@ -301,11 +301,11 @@ def test_a_secret_in_a_text_is_masked():
 
 
 def test_a_second_push_reads_no_content_and_a_large_file_reports_its_progress(monkeypatch):
-    from trainer_sync.pipeline.flows.push import Flow
+    from trainer_sync.pipeline.commands import transfer
 
     source = archive_with([Asset.of(bytes(3 * 2**20), kind="video", name="rollout", step=1), *every_kind(1)[:1]])
-    heard, sending = [], Flow._sending
-    monkeypatch.setattr(Flow, "_sending", lambda *given: (heard.append(given[-1]), sending(*given)))
+    heard, sending = [], transfer._report_progress
+    monkeypatch.setattr(transfer, "_report_progress", lambda *given: (heard.append(given[-1]), sending(*given)))
     trainer_sync.push(source, "tensorboard:board", all=True)
     assert {len(png(1)) + blocks * 2**20 for blocks in (1, 2, 3)} <= set(heard) and heard == sorted(heard)
 

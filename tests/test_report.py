@@ -8,7 +8,8 @@ import pytest
 from tests.support import cli, rows, save
 from trainer_sync.cli.report import print_report
 from trainer_sync.cli.text import wrapped
-from trainer_sync.model import Report, Run, SourceNote, as_notes, remark, warning
+from trainer_sync.model import Note, Report, Run
+from trainer_sync.pipeline.notes import remark, warning
 from trainer_sync.pipeline.report import Result
 
 URL = "https://mlflow.example/#/experiments/123456789012345678/runs/0123456789abcdef0123456789abcdef"
@@ -31,10 +32,10 @@ def narrow(monkeypatch):
 
 def thousand():
     for at in range(1000):
-        notes = as_notes(SourceNote.remark("nulls", f"{at + 2} null values left out"))
+        notes = Note.remark("nulls", f"{at + 2} null values left out")
         notes += remark("masked", names=["hub_token"])
-        notes += as_notes([f"a plugin smoothed {at} curves of out/run{at}"] * (at % 10 == 0))
-        notes += warning("params_kept", names=[f"seed{at}"] * (at % 100 == 7))
+        notes += Note.remark("smoothed", f"a plugin smoothed {at} curves of out/run{at}", at % 10 == 0)
+        notes += warning("files_edited", names=[f"seed{at}"] * (at % 100 == 7))
         failure = {"outcome": "failed", "error": f"out/run{at}/trainer_state.json is cut off."} if at % 20 == 19 else {}
         yield result(f"run{at}", notes, **failure)
 
@@ -46,7 +47,7 @@ def test_a_thousand_runs_fit_a_screen_with_the_outcomes_first_and_each_kind_of_n
     assert len(lines) <= 26
     assert max(map(len, lines)) <= 80
     warnings, remarks = out.partition("Warnings\n")[2].split("\nRemarks\n")
-    assert warnings.startswith("  - run7: 1 param changed, and the first value is kept: seed7\n")
+    assert warnings.startswith("  - run7: 1 file edited in the copy, which stays: seed7\n")
     assert "7 more of this kind, in 7 runs (run307, run407, run507 and 4 more)" in warnings
     assert remarks.splitlines() == [
         "  - 1,000 runs, such as run0: 2 null values left out",
@@ -61,15 +62,15 @@ def test_a_thousand_runs_fit_a_screen_with_the_outcomes_first_and_each_kind_of_n
 
 def test_verbose_leaves_nothing_out_and_quiet_keeps_the_place_and_the_warnings(capsys):
     out, err = printed(capsys, thousand(), verbose=True)
-    assert (out.count("null values left out"), out.count("warning: 1 param changed")) == (1000, 10)
+    assert (out.count("null values left out"), out.count("warning: 1 file edited")) == (1000, 10)
     assert len(err.splitlines()) == 50
-    noted = result("a", remark("masked", names=["key"]) + warning("params_kept", names=["seed"]))
+    noted = result("a", remark("masked", names=["key"]) + warning("files_edited", names=["seed"]))
     assert printed(capsys, [noted], quiet=True).out.splitlines() == [
         "1 created.",
         "In mlflow:m.db, project sft",
         "",
         "Warnings",
-        "  - 1 param changed, and the first value is kept: seed",
+        "  - 1 file edited in the copy, which stays: seed",
     ]
 
 
@@ -114,13 +115,11 @@ def test_the_json_has_each_note_as_a_string_and_as_data():
     }
 
 
-def test_a_plugins_note_keeps_its_kind_through_a_run_and_a_plain_string_still_works():
-    given = [*SourceNote.warning("smoothed", "3 curves smoothed", 3), "2 images left out", "read from a cache"]
-    details = result("a", as_notes(copy.deepcopy(Run(name="a", notes=given)).notes)).entry().note_details
+def test_a_plugins_note_keeps_its_kind_through_a_run():
+    given = Note.warning("smoothed", "3 curves smoothed", 3)
+    details = result("a", copy.deepcopy(Run(name="a", notes=given)).notes).entry().note_details
     assert [(note.kind, note.level, note.count, note.text) for note in details] == [
         ("smoothed", "warning", 3, "3 curves smoothed"),
-        ("source", "warning", 1, "2 images left out"),
-        ("source", "remark", 1, "read from a cache"),
     ]
 
 

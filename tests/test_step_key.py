@@ -29,13 +29,13 @@ def test_a_metric_becomes_the_axis_and_an_evaluation_takes_that_of_its_step():
     assert outcomes(trainer_sync.verify("run", BOARD.to)) == ["identical"]
 
 
-def test_it_is_a_key_option_and_only_its_runs_are_closed_to_the_first_release():
+def test_it_is_a_key_option():
     save("run", with_tokens(6))
     trainer_sync.push("run", BOARD.to, step_key="tokens")
     assert "--step-key tokens. Use those options" in trainer_sync.push("run", BOARD.to).runs[0].error
     assert outcomes(trainer_sync.push("run", BOARD.to, new=True)) == ["created"]
     manifests = [json.loads(file.read_text())["manifest"] for file in Path("board").glob("*/trainer-sync.json")]
-    assert {(it["options"]["step_key"], it["version"]) for it in manifests} == {("tokens", 2), (None, 1)}
+    assert {it["options"]["step_key"] for it in manifests} == {"tokens", None}
 
 
 def test_a_point_at_a_step_without_the_metric_is_left_out_and_counted():

@@ -23,7 +23,9 @@ def test_a_stored_run_opens_whole_and_is_known_by_its_manifest_alone(store, monk
     assert unsigned(curves_in(stored)) == unsigned(curves_in(source))
     assert (stored.scores, stored.texts) == (source.scores, source.texts)
     assert outcomes(trainer_sync.verify("run", store)) == ["identical"]
-    monkeypatch.setattr("trainer_sync.pipeline.flows.push.Flow._stored", lambda *_: pytest.fail("a digest has changed"))
+    monkeypatch.setattr(
+        "trainer_sync.pipeline.commands.transfer._stored", lambda *_: pytest.fail("a digest has changed")
+    )
     assert outcomes(trainer_sync.push("run", store)) == ["unchanged"]
 
 

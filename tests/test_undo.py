@@ -46,8 +46,8 @@ def change_a_point(held):
         (lambda held: held.run.tags.update(team="b"), "tags that the source lacks"),
         (lambda held: setattr(held.run, "description", "The best so far."), "a description"),
         (lambda held: held.run.params.update(judge="x"), "params"),
-        (change_a_point, "other values"),
-        (lambda _: save("out", rows(8)), "later points"),
+        (change_a_point, "points that the source lacks (the source's differ)"),
+        (lambda _: save("out", rows(8)), "points that the source lacks, which"),
     ],
 )
 def test_a_copy_with_something_of_its_own_is_kept_unless_forced(tracker, edit, said):

@@ -15,8 +15,8 @@ from .drivers.survey import stateless_tasks
 from .errors import UsageError
 from .model import Report, Run
 from .options import Options, Verb, several
+from .pipeline.commands.load import Context
 from .pipeline.discover import locations
-from .pipeline.flows.load import Context
 from .pipeline.report import Observer
 from .settings import for_python
 
@@ -46,7 +46,7 @@ class ReadOptions(TypedDict, total=False):
     jobs: int | None
 
 
-class VerifyOptions(ReadOptions, total=False):
+class _CompareOptions(ReadOptions, total=False):
     project: str | None
     keys: Literal["namespaced", "trainer"]
     files: bool
@@ -56,7 +56,11 @@ class VerifyOptions(ReadOptions, total=False):
     scheduler: str | None
 
 
-class PushOptions(VerifyOptions, total=False):
+class VerifyOptions(_CompareOptions, total=False):
+    accept: str | Iterable[str]
+
+
+class PushOptions(_CompareOptions, total=False):
     tags: Mapping[str, str]
     new: bool
     replace: bool
@@ -97,7 +101,7 @@ def _prepared(
         raise UsageError("No source is given.")
     openers, sources = [] if to is None else exporter_openers(to), locations.Sources(options.timeout)
     found = [locations.locate(each, sources) for each in typed]
-    return found, openers, Context(sources, options, observer, verb == "verify", removing=verb == "remove")
+    return found, openers, Context(verb, sources, options, observer)
 
 
 def execute(
@@ -136,7 +140,7 @@ def push(source: Sources, to: Destinations | None = None, **options: Unpack[Push
 
 
 def verify(source: Sources, to: Destinations | None = None, **options: Unpack[VerifyOptions]) -> Report:
-    """Read the destinations back, and compare every point, param and final score."""
+    """Read the destinations back, and compare all that the same push carries. With `all`, give a verdict."""
     return _uninterrupted(execute(*for_python("verify", source, to, options)[:3], "verify"))
 
 

@@ -16,9 +16,8 @@ from .drivers.follow import Following
 from .errors import explain
 from .model import Report
 from .options import Options
+from .pipeline.commands.load import Context
 from .pipeline.discover.locations import Location, Sources
-from .pipeline.flows.load import Context
-from .pipeline.report import Observer
 from .privacy import scrub
 from .settings import for_python
 
@@ -126,7 +125,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         assert source is not None
         try:
             if self._batch is None or self._batch.context.sources["live"] is not source:
-                context = Context(Sources(None), self._options, Observer(), verifying=False)
+                context = Context("callback", Sources(None), self._options)
                 context.sources["live"] = source
                 self._batch = Following([Location.of("live", source)], self._openers, context)
             batch = self._batch

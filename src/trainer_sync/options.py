@@ -114,6 +114,9 @@ class Options:
     all: bool = _option(
         False, _COMPARE, "--all", "Everything in the runs. With verify: may the source be switched off?"
     )
+    accept: Collection[str] = _option(
+        (), ("verify",), "--accept KINDS", "A loss of these kinds, such as traces, is listed and is no failure."
+    )
     new: bool = _option(False, _WRITE, "--new", "Make a new run although one exists under other key options.")
     live: Literal["copy", "skip", "complete"] = _option(
         "copy",
@@ -160,8 +163,6 @@ class Options:
             raise UsageError(f"--keys is 'namespaced' or 'trainer', not {self.keys!r}.")
         if self.live not in ("copy", "skip", "complete"):
             raise UsageError(f"--live is 'copy', 'skip' or 'complete', not {self.live!r}.")
-        if self.replace and (self.watch or self.new or self.live != "copy"):
-            raise UsageError("--replace cannot be combined with --watch, --new or --live.")
         if self.jobs is not None and self.jobs < 1:
             raise UsageError("--jobs must be 1 or more.")
         if self.logging_steps is not None and not 0 < self.logging_steps < 2**31:
@@ -169,19 +170,30 @@ class Options:
         for flag, seconds in (("--interval", self.interval), ("--timeout", self.timeout)):
             if seconds is not None and not 0 < seconds < 1e9:
                 raise UsageError(f"{flag} must be a number of seconds, more than 0.")
-        if self.watch and self.scheduler:
-            raise UsageError("--watch cannot be combined with --scheduler. Push the backlog first, then watch.")
         for old, new in self.rename.items():
             if not new or new.count("*") > old.count("*"):
                 raise UsageError(f"--rename {old}={new}: the new name is empty, or has more * than the old one.")
-        if self.step_key and self.kinds & {"images", "audio", "video", "tables", "histograms", "text"}:
-            raise UsageError("--step-key moves only curves, so media would keep the old steps. Leave one option out.")
-        if self.carry:
-            self.kinds  # noqa: B018
-        if self.status and "finished" not in self.statuses and self.watch:
-            raise UsageError("With --watch, --status must include finished, or a run would never get its end.")
+        self._refuse_pairs()
         if self.start_time and self.start_time.timestamp() < 0:
             raise UsageError("--start-time must not be before 1970.")
+
+    def _refuse_pairs(self) -> None:
+        if self.replace and (self.watch or self.new or self.live != "copy"):
+            raise UsageError("--replace cannot be combined with --watch, --new or --live.")
+        if self.watch and self.scheduler:
+            raise UsageError("--watch cannot be combined with --scheduler. Push the backlog first, then watch.")
+        stepped = self.kinds & {"images", "audio", "video", "tables", "histograms", "text"}
+        if self.step_key and stepped:
+            raise UsageError("--step-key moves only curves, so media would keep the old steps. Leave one option out.")
+        if self.step_key and self.live != "copy":
+            raise UsageError(f"--live {self.live} goes by the live run's own steps. Leave --step-key or --live out.")
+        if self.statuses and "finished" not in self.statuses and self.watch:
+            raise UsageError("With --watch, --status must include finished, or a run would never get its end.")
+
+    def accepts(self, kind: str) -> bool:
+        """Whether `--accept` names this kind of entry. A space in it may be typed as `-` or `_`."""
+        named = (word for words in self.accept for word in words.split(","))
+        return any(re.sub("[-_]", " ", word).strip().lower() == kind for word in named)
 
     @property
     def is_choosing(self) -> bool:
@@ -199,6 +211,8 @@ class Options:
     @cached_property
     def kinds(self) -> frozenset[str]:
         """The kinds of assets to carry."""
+        if not (self.carry or self.files or self.all):
+            return frozenset()
         from .model import KINDS
 
         named = {word.strip() for words in self.carry for word in words.split(",")} - {""}
@@ -213,3 +227,15 @@ class Options:
         include, exclude = (tuple(sorted(set(globs))) for globs in (self.include, self.exclude))
         rename, step_key = tuple(self.rename.items()), self.step_key or None
         return KeyOptions(keys=self.keys, include=include, exclude=exclude, rename=rename, step_key=step_key)
+
+
+_NEEDS = {"force": "replace", "interval": "watch", "stop": "watch"}
+
+
+def refuse_idle(verb: Verb, typed: Mapping[str, Any], complete: Mapping[str, Any]) -> None:
+    """Refuse an option that means nothing here. One from the settings is only a default, so it may be idle."""
+    for name, needed in _NEEDS.items():
+        if verb == "push" and typed.get(name) and not complete.get(needed):
+            raise UsageError(f"--{name} means nothing without --{needed}.")
+    if typed.get("jobs") and complete.get("scheduler"):
+        raise UsageError("--jobs means nothing with --scheduler, whose cluster has its own workers.")

@@ -164,7 +164,7 @@ def verify(
     debug: a.Debug = False,
     **given: Any,
 ) -> None:
-    """Read the destination back and compare every point."""
+    """Read the destination back and compare all that the same push carries."""
     with _reporting_errors(debug):
         request = a.request("verify", source, to, given, no_settings=no_settings)
         _transfer(request, "verify", as_json=as_json, quiet=quiet, verbose=verbose)

@@ -32,8 +32,7 @@ def grouped_notes(entries: Sequence[RunReport], level: str, *, always_named: boo
     places: dict[str, dict[str, None]] = {}
     for entry in entries:
         for note in (note for note in entry.note_details if note.level == level):
-            kind = shape(note.text.partition(": ")[0]) if note.kind == "source" else note.kind
-            kinds.setdefault(kind, {}).setdefault(note.text, {})[entry.source, entry.name] = None
+            kinds.setdefault(note.kind, {}).setdefault(note.text, {})[entry.source, entry.name] = None
             places.setdefault(note.text, {})[entry.destination] = None
     destinations = {entry.destination for entry in entries}
     alone = not always_named and len({(entry.source, entry.name) for entry in entries}) == 1

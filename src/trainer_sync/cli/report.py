@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..model import Report, RunReport, counted, listed
-from .assets import asset_lines
 from .notes import grouped_notes, shape
 from .text import cells, columns, printable, say_error, wrapped
+from .totals import asset_lines
 
 _MOST_RUNS = 10
 _MOST_ERRORS = 10

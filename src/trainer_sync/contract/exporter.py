@@ -11,6 +11,7 @@ from ..errors import PermanentError, TemporaryError
 from ..model import (
     History,
     Manifest,
+    Note,
     Run,
     canonical,
 )
@@ -39,6 +40,7 @@ class Limits:
     """Further params are left out, the training arguments last."""
     max_param_length: int | None = None
     max_tag_length: int | None = None
+    max_run_name_length: int | None = None
     max_project_tag_length: int | None = None
     respelled_live: str | None = None
     """A regular expression. The Trainer's own callback for this tracker puts `_` for each match in a metric's name."""
@@ -99,7 +101,7 @@ class Exporter(ABC):
     """Why workers on several machines cannot write here together."""
     view: str | None = None
     """The command that shows the runs, if they have no URL."""
-    note: str | None = None
+    note: Note | None = None
     """What the report should say of every run here."""
 
     @abstractmethod

@@ -1,41 +1,35 @@
 """Takes many runs to many destinations: reads ahead in a pool, and writes in threads where that pays."""
 
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
-from ..contract import Exporter
+from ..contract import Exporter, ListsStore
 from ..errors import UsageError, explain
-from ..model import Report, digest
+from ..model import Entry, Fate, Report, Verdict
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
+from ..pipeline.commands.destination import Destination
+from ..pipeline.commands.load import Context, Loaded, SourceItems, load
+from ..pipeline.commands.push import close_abandoned, push
+from ..pipeline.commands.remove import remove
+from ..pipeline.commands.replace import replace
+from ..pipeline.commands.transfer import Transfer
+from ..pipeline.commands.verify import verify
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
-from ..pipeline.flows.destination import Destination
-from ..pipeline.flows.live import LiveFlow
-from ..pipeline.flows.load import Context, Loaded, load
-from ..pipeline.flows.push import Flow
-from ..pipeline.flows.undo import Removal, Replacement
-from ..pipeline.flows.verify import Verification
 from ..pipeline.join_logs import LogJoiner
 from ..pipeline.notes import as_notes
 from ..pipeline.report import Result
+from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
-from ..pipeline.report.verdicts import verdicts
+from ..pipeline.report.verdicts import verdict
 from .pool import load_in_pool, worker_count
-from .stores import written_folders
+from .stores import copies_inside, written_folders
 from .threads import Writers
 
 log = logging.getLogger("trainer_sync")
-
-
-def _flow_for(context: Context) -> type[Flow]:
-    if context.verifying:
-        return Verification
-    if context.removing:
-        return Removal
-    return Replacement if context.options.replace else LiveFlow
 
 
 class Batch:
@@ -47,6 +41,9 @@ class Batch:
         self.destinations = list({found.exporter.address: found for found in opened}.values())
         exporters = [destination.exporter for destination in self.destinations]
         self._written = written_folders(locations, exporters, context.options)
+        self.store_entries: dict[str, dict[Entry, None]] = {}
+        """For each location, what it holds apart from its chosen runs."""
+        self._asked_for: dict[str, str] = {}
 
     def close(self) -> None:
         self.context.sources.close()
@@ -54,7 +51,13 @@ class Batch:
             destination.exporter.close()
 
     def discover(self) -> list[Task]:
-        return self._logs.of(discover(self.locations, self.context.sources, self.context.options, self._written))
+        sources = self.context.sources
+        tasks = self._logs.of(discover(self.locations, sources, self.context.options, self._written))
+        for task in tasks:
+            self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
+            if task.source and isinstance(source := sources[task.source], ListsStore) and source.asked_for:
+                self._asked_for[task.location] = source.asked_for
+        return tasks
 
     def load(self, tasks: Sequence[Task]) -> Generator[Loaded]:
         options = self.context.options
@@ -66,16 +69,28 @@ class Batch:
             for loaded in items:
                 for run in loaded.passed_over:
                     self.passed_over.add(run.whole, loaded.task.item.label, run.position)
+                self.count_unchosen(loaded)
                 yield loaded
+
+    def count_unchosen(self, loaded: Loaded) -> None:
+        """An item that cannot be read and whose name does not match has neither runs nor an error."""
+        if not self.context.options.all or self.context.verb != "verify":
+            return
+        label, count = loaded.task.item.label, len(loaded.passed_over)
+        if count or (self.context.options.match and not (loaded.runs or loaded.error)):
+            entry = Entry("other runs", label, "the options do not choose them", count or 1, Fate.NOT_CHOSEN)
+            self.store_entries.setdefault(loaded.task.location, {})[entry] = None
 
     def run(self, tasks: Sequence[Task], among: Sequence[Task] = ()) -> list[Result]:
         """`among` has the sources' other folders, whose copies no other run may take."""
         context, results, depth = self.context, list[Result](), 0
-        context.folders = {digest(task.item.origin): task for task in (*among, *tasks) if task.item.origin}
+        context.items = SourceItems([*among, *tasks], context.sources)
+        if context.verb == "remove":  # a child keeps its parent
+            tasks = sorted(tasks, key=lambda task: -task.item.depth)
         context.stopping.clear()
         context.observer.began(sum(not task.error for task in tasks))
         # Servers gain from overlapping writes long before parsing gains from a pool. Sources are not thread-safe.
-        reads_files = context.options.kinds or context.options.replace or context.removing
+        reads_files = context.options.kinds or context.options.replace or context.verb == "remove"
         most = 1 if reads_files else min(context.options.jobs or 4, len(tasks))
         for destination in self.destinations:
             destination.reset()
@@ -83,12 +98,15 @@ class Batch:
         try:
             with closing(self.load(tasks)) as items:
                 for loaded in items:
-                    for writer in writers if loaded.task.item.depth != depth else ():  # parents first
-                        writer.drain()
-                    depth, rows = loaded.task.item.depth, self.results_for(loaded)
+                    if loaded.task.item.depth != depth:  # one generation at a time
+                        for writer in writers:
+                            writer.drain()
+                    depth = loaded.task.item.depth
+                    rows = self.results_for(loaded)
                     results += (result for row in zip(*rows, strict=True) for result in row)
-                    for writer, row in zip(writers, rows, strict=True) if loaded.runs else ():
-                        writer.submit(loaded.runs[0], partial(self._deliver, loaded, row))
+                    for writer, row in zip(writers, rows, strict=True):
+                        if loaded.runs:
+                            writer.submit(loaded.runs[0], partial(self._deliver, loaded, row))
                     context.observer.item_read()
             for writer in writers:
                 writer.drain()
@@ -118,21 +136,25 @@ class Batch:
         running = run.whole.status == "running"
         return Result(run.whole.name, task.item.label, where, list(run.notes), task.location, running=running)
 
-    def _push(self, run: SourceRun, destination: Destination, result: Result) -> Flow | None:
-        """Returns the flow, if it went by the project's listing."""
-        flow = _flow_for(self.context)(run, destination, self.context, result)
-        flow.deliver()
-        return flow
+    def carry_out(self, transfer: Transfer, *, is_last: bool) -> None:
+        """The command, for one run. `is_last` says that all other runs of its folder have arrived."""
+        if self.context.verb == "verify":
+            verify(transfer)
+        elif self.context.verb == "remove":
+            remove(transfer)
+        else:
+            (replace if self.context.options.replace else push)(transfer)
+            if is_last:
+                close_abandoned(transfer)
 
     def _deliver(self, loaded: Loaded, results: Sequence[Result], destination: Destination) -> None:
         for run, result in zip(loaded.runs, results, strict=True):
+            is_last = run is loaded.runs[-1] and not (loaded.passed_over or any(each.error for each in results))
             try:
-                flow = self._push(run, destination, result)
-                is_whole = run is loaded.runs[-1] and not (loaded.passed_over or any(each.error for each in results))
-                if flow and is_whole and not self.context.removing:
-                    flow.close_abandoned()
+                self.carry_out(Transfer.of(run, destination, self.context, result), is_last=is_last)
             except Exception as error:
                 self._fail(result, error)
+            result.count_entries()
             self.context.observer.settled(result)
 
     def _fail(self, result: Result, error: Exception) -> None:
@@ -144,13 +166,36 @@ class Batch:
         result.outcome, result.error = "failed", str(explain(error, result.destination))
 
     def report(self, results: Sequence[Result]) -> Report:
-        exporters = (destination.exporter for destination in self.destinations)
+        routes: dict[tuple[str, str], list[Result]] = {}
+        for result in results:
+            routes.setdefault((result.location, result.destination), []).append(result)
+        for (location, _), its_results in routes.items():
+            notes = absent(self.store_entries.get(location, ()))
+            its_results[0].notes += [note.prefixed(f"in {location}, of no run: ") for note in notes]
+        exporters = [destination.exporter for destination in self.destinations]
+        gives_verdicts = self.context.verb == "verify" and self.context.options.all and not self.interrupted
         return Report(
             dry_run=self.context.options.dry_run,
             runs=[result.entry() for result in results],
-            verdicts=verdicts(results, self.context.options) if self.context.verifying else [],
+            verdicts=list(self._verdicts(routes, exporters)) if gives_verdicts else [],
             views={exporter.location: exporter.view for exporter in exporters if exporter.view},
-            removing=self.context.removing,
+            removing=self.context.verb == "remove",
             interrupted=self.interrupted,
             nothing_read=not any(result.was_read for result in results),
         )
+
+    def _verdicts(self, routes: dict[tuple[str, str], list[Result]], exporters: list[Exporter]) -> Iterator[Verdict]:
+        for location in {location.shown: location for location in self.locations}.values():
+            for exporter in exporters:
+                results = routes.get((location.shown, exporter.location), [])
+                entries = [*self.store_entries.get(location.shown, ()), *copies_inside(location, exporter)]
+                for result in results:
+                    entries += result.entries
+                    if result.outcome == "failed":
+                        entries.append(Entry("runs", result.name, fate=Fate.NOT_CHECKED))
+                # Locations may overlap, and a run is then reported with the first.
+                if results or entries:
+                    asked_for = self._asked_for.get(location.shown)
+                    yield verdict(
+                        location.shown, exporter.location, len(results), entries, self.context.options, asked_for
+                    )

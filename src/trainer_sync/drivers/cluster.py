@@ -12,12 +12,13 @@ from typing import Any
 from .. import registry
 from ..contract import Exporter
 from ..errors import UsageError, brief, explain, missing_extra
-from ..options import Options
+from ..model import Entry
+from ..options import Options, Verb
+from ..pipeline.commands.destination import Destination
+from ..pipeline.commands.load import Context, Loaded, load
 from ..pipeline.discover import Task
 from ..pipeline.discover.locations import Sources
-from ..pipeline.flows.destination import Destination
-from ..pipeline.flows.load import Context, Loaded, load
-from ..pipeline.report import Observer, Result
+from ..pipeline.report import Result
 from ..storage import STAGING
 from .batch import Batch
 
@@ -34,9 +35,12 @@ def _fingerprints(tasks: list[Task], options: Options, nesting: bool) -> list[li
         ]
 
 
-def _push(tasks: list[Task], to: Sequence[Callable[[], Exporter]], options: Options, verifying: bool) -> list[Result]:
-    with closing(Batch((), to, Context(Sources(options.timeout), options, Observer(), verifying))) as batch:
-        return batch.run(tasks)
+def _push(
+    tasks: list[Task], to: Sequence[Callable[[], Exporter]], options: Options, verb: Verb
+) -> tuple[list[Result], dict[str, dict[Entry, None]]]:
+    """The results, and the entries for the runs that reading has shown to be unchosen."""
+    with closing(Batch((), to, Context(verb, Sources(options.timeout), options))) as batch:
+        return batch.run(tasks), batch.store_entries
 
 
 def _address(opener: Callable[[], Exporter]) -> str:
@@ -122,7 +126,7 @@ def run_on_cluster(batch: Batch, scheduler: str) -> list[Result]:
     with _connect(scheduler) as client:
         from distributed import as_completed
 
-        writes = not (options.dry_run or context.verifying)
+        writes = not (options.dry_run or context.verb == "verify")
         to = [_for_workers(client, destination, writes) for destination in batch.destinations]
         nesting = any(exporter.limits.parents for exporter in exporters)
         workers = sum(client.nthreads().values())
@@ -137,7 +141,7 @@ def run_on_cluster(batch: Batch, scheduler: str) -> list[Result]:
                 parts = _batches([[task] for task in wave], workers)
                 reads = client.gather([submit(_fingerprints, part, options, nesting) for part in parts])
                 parts = _batches(_sharing_fingerprints(wave, [each for part in reads for each in part]), workers)
-                pushes = {submit(_push, part, to, options, context.verifying): part for part in parts}
+                pushes = {submit(_push, part, to, options, context.verb): part for part in parts}
                 for future in as_completed(pushes, loop=client.loop):
                     results += _collect(batch, future, pushes[future])
         except KeyboardInterrupt:
@@ -148,10 +152,13 @@ def run_on_cluster(batch: Batch, scheduler: str) -> list[Result]:
 
 def _collect(batch: Batch, future: Any, tasks: list[Task]) -> list[Result]:
     try:
-        results: list[Result] = future.result()
+        pushed: tuple[list[Result], dict[str, dict[Entry, None]]] = future.result()
     except Exception as error:
         rows = (row for task in tasks for row in batch.results_for(Loaded(task, error=explain(error, "a Dask worker"))))
         return [replace(result, was_read=True) for row in rows for result in row]
+    results, unchosen = pushed
+    for location, entries in unchosen.items():
+        batch.store_entries.setdefault(location, {}).update(entries)
     for result in results:
         batch.context.observer.settled(result)
     for _ in tasks:

@@ -6,14 +6,12 @@ from dataclasses import replace
 
 from ..contract import Exporter, Follows, Grows
 from ..errors import TrainerSyncError
-from ..pipeline.assemble import SourceRun
+from ..pipeline.commands.cursor import Cursor
+from ..pipeline.commands.follow import restore_digest, send_increment
+from ..pipeline.commands.load import Context
+from ..pipeline.commands.transfer import Transfer
 from ..pipeline.discover import Task
 from ..pipeline.discover.locations import Location
-from ..pipeline.flows.cursor import Cursor
-from ..pipeline.flows.destination import Destination
-from ..pipeline.flows.follow import Increment
-from ..pipeline.flows.load import Context
-from ..pipeline.flows.push import Flow
 from ..pipeline.match import Owner
 from ..pipeline.report import Result
 from .batch import Batch
@@ -40,8 +38,10 @@ class Following(Batch):
         self.context.stopping.clear()
         results, rest = list[Result](), []
         for task in tasks:
-            results += (sent := self._send_tail(task))
-            rest += [task] * (len(sent) < len(self.destinations))
+            sent = self._send_tail(task)
+            results += sent
+            if len(sent) < len(self.destinations):
+                rest.append(task)
         return results + (super().run(rest, among or tasks) if rest else [])
 
     def _send_tail(self, task: Task) -> list[Result]:
@@ -52,31 +52,34 @@ class Following(Batch):
         source, first, tail, results = self.context.sources[task.source], self._cursors[keys[0]], None, list[Result]()
         with suppress(TrainerSyncError, OSError):  # reading it whole will name the cause
             tail = source.tail(task.item, first.source.task.item, first.step) if isinstance(source, Grows) else None
-        for key, destination in zip(keys, self.destinations, strict=True) if tail else ():
+        if not tail:
+            return []
+        for key, destination in zip(keys, self.destinations, strict=True):
             cursor = replace(self._cursors[key], source=replace(self._cursors[key].source, task=task))
             result = self._result(cursor.source, task, destination.exporter.location)
-            if not (tail and (added := cursor.new_in_tail(tail, self.context.options.tags))):
+            if not (added := cursor.new_in_tail(tail, self.context.options.tags)):
                 break
             del self._cursors[key]
-            if moved := Increment(cursor, destination, self.context, result).send(added):
+            if moved := send_increment(Transfer.of(cursor.source, destination, self.context, result), cursor, added):
                 self._cursors[key] = moved
                 self.context.observer.settled(result)
                 results.append(result)
         return results
 
-    def _push(self, run: SourceRun, destination: Destination, result: Result) -> Flow | None:
-        key = run.task.item.label, destination.exporter.address
+    def carry_out(self, transfer: Transfer, *, is_last: bool) -> None:
+        run, destination = transfer.run, transfer.destination
         if not (run.is_latest and isinstance(destination.exporter, Follows)):
-            return super()._push(run, destination, result)
+            super().carry_out(transfer, is_last=is_last)
+            return
+        key = run.task.item.label, destination.exporter.address
         if (cursor := self._cursors.pop(key, None)) and cursor.begins(run.whole):
             cursor = replace(cursor, source=replace(cursor.source, task=run.task, notes=run.notes))
             if not (self._follows and (added := cursor.new_in(run.whole))):
-                Increment(cursor, destination, self.context, replace(result, notes=[])).restore_digest(run.whole)
-            elif moved := Increment(cursor, destination, self.context, result).send(added):
+                restore_digest(replace(transfer, result=replace(transfer.result), writes=[]), cursor, run.whole)
+            elif moved := send_increment(replace(transfer, writes=[]), cursor, added):
                 self._cursors[key] = moved
                 destination.owners[moved.held.id] = Owner(run.task, run.position, moved.manifest)
-                return None
-        flow = super()._push(run, destination, result)
-        if self._follows and flow and flow.held and (cursor := Cursor.after(run, flow.held, result.points)):
+                return
+        super().carry_out(transfer, is_last=is_last)
+        if self._follows and transfer.held and (cursor := Cursor.after(run, transfer.held, transfer.result.points)):
             self._cursors[key] = cursor
-        return flow

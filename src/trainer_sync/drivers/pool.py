@@ -11,9 +11,9 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from ..options import Options
+from ..pipeline.commands.load import Loaded, load
 from ..pipeline.discover import Task
 from ..pipeline.discover.locations import Sources
-from ..pipeline.flows.load import Loaded, load
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

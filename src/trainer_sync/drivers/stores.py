@@ -1,12 +1,14 @@
-"""Keeps a push from reading what it writes."""
+"""Sources and destinations that overlap: a push must not read what it writes, and a copy must outlast its source."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..contract import Exporter
 from ..errors import UsageError
+from ..model import Entry
 from ..options import Options
 from ..pipeline.discover.locations import Location
+from ..pipeline.ledger import SHARED
 
 
 def _is_source(exporter: Exporter, source: Location) -> bool:
@@ -30,3 +32,12 @@ def written_folders(sources: Sequence[Location], exporters: Sequence[Exporter], 
                 "of its projects with --from-project OLD --project NEW."
             )
     return frozenset(folders)
+
+
+def copies_inside(source: Location, exporter: Exporter) -> list[Entry]:
+    """An entry for the verdict, if deleting the source would delete the destination."""
+    if _is_source(exporter, source):  # two projects of one store
+        return []
+    if source.folder and exporter.folder and exporter.folder.resolve().is_relative_to(source.folder.resolve()):
+        return [Entry(SHARED, exporter.location, "the destination lies inside the source")]
+    return []

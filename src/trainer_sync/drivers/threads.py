@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from ..pipeline.assemble import SourceRun
-from ..pipeline.flows.destination import Destination
+from ..pipeline.commands.destination import Destination
 from ..toolkit.waiting import stop_sleeping_on
 
 Job = Callable[[Destination], None]

@@ -6,11 +6,11 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from ..contract import Exporter
+from ..contract import Exporter, Item
 from ..model import Report
+from ..pipeline.commands.load import Context
 from ..pipeline.discover import Task
 from ..pipeline.discover.locations import Location
-from ..pipeline.flows.load import Context
 from ..pipeline.report import Result
 from .follow import Following
 
@@ -51,6 +51,19 @@ def watch(locations: Sequence[Location], to: Sequence[Callable[[], Exporter]], c
     return report.model_copy(update={"nothing_read": False})
 
 
+def _with_files(task: Task, context: Context) -> Item:
+    """The item with a version that covers its files, if those are carried. A model card comes after the last state."""
+    item = task.item
+    if "files" not in context.options.kinds or item.version is None:
+        return item
+    source = context.sources[task.source]
+    try:
+        files = (*sorted(source.files(item, []).items()), *sorted(source.stamps(item).items()))
+    except Exception:  # the push will name the cause
+        return replace(item, version=None)
+    return replace(item, version=(item.version, hash(files)))
+
+
 def _poll(batch: Following, stop: threading.Event) -> list[Result]:
     tally, context = _Tally(), batch.context
     versions: dict[str, Any] = {}
@@ -58,7 +71,7 @@ def _poll(batch: Following, stop: threading.Event) -> list[Result]:
     try:
         while not batch.interrupted:
             last, tasks = stop.is_set(), batch.discover()
-            items = [task.item for task in tasks]
+            items = [_with_files(task, context) for task in tasks]
             tally.forget_errors({item.label for item in items})
             changed = {item.label for item in items if item.version is None or versions.get(item.label) != item.version}
             if changed:

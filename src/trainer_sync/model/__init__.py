@@ -4,6 +4,10 @@ from .asset import (
     ASSETS,
     INDEX,
     KINDS,
+    OWN_FILES,
+    OWN_FOLDER,
+    TEXTS,
+    UNCUT,
     Asset,
     Content,
     Identity,
@@ -23,7 +27,7 @@ from .manifest import KeyOptions, Manifest, Rounding, Status, Stretch, digest
 from .metric import EPOCH, Metric
 from .note import Note
 from .report import NoteDetail, Outcome, Report, RunReport, Verdict
-from .run import GROUP_TAG, PROJECT_TAG, TEXTS, Run, Text, texts_file
+from .run import GROUP_TAG, PROJECT_TAG, Run, Text, texts_file
 from .words import counted, listed, quoted
 
 __all__ = [
@@ -34,8 +38,11 @@ __all__ = [
     "INDEX",
     "KINDS",
     "MAX_METRICS",
+    "OWN_FILES",
+    "OWN_FOLDER",
     "PROJECT_TAG",
     "TEXTS",
+    "UNCUT",
     "UNKNOWN",
     "Asset",
     "Bools",

@@ -8,16 +8,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from .ledger import Entry
+from .ledger import Entry, Fate
 
 Kind = Literal["files", "images", "audio", "video", "tables", "histograms", "text", "system", "console", "artifacts"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Content: TypeAlias = Path | bytes
 Identity: TypeAlias = tuple[Kind, str, int | None, int]
 
-ASSETS = "trainer-sync/assets"
-"""The folder of a run's files that keeps what the destination has no exact form for."""
+OWN_FOLDER = "trainer-sync/"
+"""Among the files of a copy."""
+ASSETS = f"{OWN_FOLDER}assets"
+"""The folder that keeps what the destination has no exact form for."""
 INDEX = f"{ASSETS}.jsonl"
+TEXTS = f"{OWN_FOLDER}texts.jsonl"
+UNCUT = f"{OWN_FOLDER}uncut.json"
+OWN_FILES = {TEXTS: "texts", UNCUT: "params"}
+"""These keep a run's lists and text, and the params and labels that were cut. Each has its kind in the ledger."""
 
 
 def as_bytes(content: Content) -> bytes:
@@ -56,6 +62,8 @@ class Asset:
     """The run's files that it consists of. They are then not copied as files too."""
     fetch: Callable[[Path], Content]
     """Given an empty folder that is removed afterwards, returns the content or a local file that has it."""
+    sha256: str | None = None
+    """What its hash must be, if its store remembers that."""
 
     @classmethod
     def of(cls, content: bytes, **fields: Any) -> "Asset":
@@ -65,10 +73,18 @@ class Asset:
     def identity(self) -> Identity:
         return self.kind, self.name, self.step, self.position
 
+    @property
+    def is_own_file(self) -> bool:
+        """Whether the engine has made it. A source's file of such a name has a size and a stamp for its version."""
+        return self.kind == "files" and self.name in OWN_FILES and len(self.version) == 64
+
+    def entry(self, cause: str = "", fate: Fate = Fate.LOST) -> Entry:
+        return Entry(OWN_FILES[self.name] if self.is_own_file else self.kind, str(self), cause, fate=fate)
+
     def __str__(self) -> str:
-        return (
-            self.name + f" #{self.position}" * bool(self.position) + f" at step {self.step}" * (self.step is not None)
-        )
+        position = f" #{self.position}" if self.position else ""
+        step = "" if self.step is None else f" at step {self.step}"
+        return self.name + position + step
 
 
 @dataclass
@@ -109,6 +125,19 @@ class IndexLine(NamedTuple):
     shown: Identity | None = None
     shown_sha256: str | None = None
     shown_paths: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, asset: Asset, size: int, sha256: str) -> "IndexLine":
+        return cls(*asset.identity, asset.time_ms, asset.details, size, asset.version, sha256)
+
+    def as_asset(self, fetch: Callable[[Path], Content], paths: tuple[str, ...] = ()) -> Asset:
+        names = ("kind", "name", "step", "position", "time_ms", "details", "size", "sha256")
+        return Asset(**{name: getattr(self, name) for name in names}, version=self.sha256, paths=paths, fetch=fetch)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """All of the run's files that it needs."""
+        return (*self.shown_paths, self.file) if self.file else self.shown_paths
 
     @property
     def identity(self) -> Identity:

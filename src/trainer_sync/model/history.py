@@ -240,9 +240,3 @@ class History:
         for at in np.flatnonzero(ending):
             first[at] = not ((steps[:at] == steps[at]) & (bits[:at] == bits[at])).any()
         return first
-
-    def with_one_epoch_a_step(self) -> "History":
-        """Unused here, but plugins for the first release may call it."""
-        if self.epoch_key not in self.series:
-            return self
-        return self.pick({name: self.first_epochs() if name == self.epoch_key else None for name in self.series})

@@ -9,6 +9,9 @@ UNKNOWN = "unknown"
 CHILD_RUNS = "child runs"
 """The kind of a run that is nested under another. The entry's `key` is the child's id."""
 
+MISSING, DIFFERENT, SAME_FILE = "it is missing", "it has other content", "the source and the copy share one file"
+"""The causes that a comparison gives."""
+
 
 class Fate(StrEnum):
     COPIED = "copied"

@@ -12,6 +12,7 @@ from .metric import Metric
 from .words import quoted
 
 Status = Literal["finished", "incomplete", "running", "failed"]
+VERSION = 3
 _SORTED = json.JSONEncoder(sort_keys=True)
 
 
@@ -73,9 +74,11 @@ class Manifest(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    version: int = 1
+    version: int = VERSION
     fingerprint: str
     origin: str
+    copy_id: str | None = None
+    """Random. It tells that a source run is this very copy, however the two locations are spelled."""
     options: KeyOptions = KeyOptions.model_construct()
     writing: bool = False
     """A write is under way, so the digests below state its goal and prove nothing."""
@@ -94,8 +97,15 @@ class Manifest(BaseModel):
     history: str | None = None
     ending: str | None = None
     texts: str | None = None
+    has_uncut: bool = False
+    """Whether the run has a file with the params and labels that had to be cut."""
+    written_labels: str | None = None
+    written_params: str | None = None
+    """These two are what a push last wrote, as `Written` stores it."""
     tags: str = ""
-    """A short hash of each tag, and of the description and the parent, so that only a change causes a write."""
+    """Before version 3, shorter hashes of the labels."""
+    given_tags: tuple[str, ...] = ()
+    """Those that came from `--tag`, and not from the source."""
     last_time_ms: int | None = None
     ending_times_ms: tuple[tuple[int, int], ...] = ()
     score_times_ms: tuple[int, ...] = ()
@@ -111,7 +121,7 @@ class Manifest(BaseModel):
     names: dict[str, str] = {}
     """Stored name to original name, for each metric whose name had to change."""
     kept_params: tuple[str, ...] = ()
-    """Params that have changed in the source and keep their first value here."""
+    """Params whose new value in the source has not replaced the one here."""
 
     @property
     def key(self) -> str:
@@ -120,7 +130,7 @@ class Manifest(BaseModel):
 
     @property
     def is_newer(self) -> bool:
-        return self.version > 2
+        return self.version > VERSION
 
     def contents(self) -> dict[str, Any]:
         """The fields that describe a source run, whichever destination holds it."""

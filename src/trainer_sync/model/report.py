@@ -26,7 +26,7 @@ class NoteDetail(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     kind: str
-    """The same for notes that say the same of different runs. `source` is one that came as a plain string."""
+    """The same for notes that say the same of different runs."""
     level: Literal["remark", "warning"]
     """A warning may need action."""
     count: int
@@ -62,6 +62,9 @@ class RunReport(BaseModel):
     error: str | None = None
     assets: dict[str, dict[str, int]] = {}
     """The `count` and `bytes` of each kind that this command sent, or would send."""
+    ledger: dict[str, dict[str, int]] = {}
+    """After `verify`, for each kind in the source, how many are `copied`, `masked`, `not chosen`, `lost` or `not
+    checked`. After `remove`, the same of the copy."""
 
 
 class Verdict(BaseModel):
@@ -72,10 +75,16 @@ class Verdict(BaseModel):
     source: str
     destination: str
     runs: int
+    everything: bool
+    """The destination has all that the source holds, so the source may be deleted."""
     missing: dict[str, int]
-    """How many of each kind the destination lacks, or has with other content. Empty if it has everything."""
+    """How many of each kind the destination lacks, has with other content, or could not be checked for."""
+    accepted: dict[str, int] = {}
+    """The same for the kinds that `--accept` names."""
     partial: bool = False
     """Options have chosen among the source's runs, so this says nothing of the others."""
+    asked_for: str | None = None
+    """For a source that cannot be asked for everything: the kinds that it was asked for."""
 
 
 class Report(BaseModel):
@@ -97,6 +106,10 @@ class Report(BaseModel):
 
     @property
     def ok(self) -> bool:
-        """Whether no run failed, was kept, differs or is missing. For `remove`, a missing run is no failure."""
+        """Whether no run failed, was kept, differs or is missing, and no verdict says to keep its source.
+
+        For `remove`, a missing run is no failure.
+        """
         bad = ("failed", "kept") if self.removing else ("failed", "kept", "different", "missing")
-        return not self.interrupted and all(run.outcome not in bad for run in self.runs)
+        has_losses = any(verdict.missing for verdict in self.verdicts)
+        return not (self.interrupted or has_losses or any(run.outcome in bad for run in self.runs))

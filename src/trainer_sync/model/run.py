@@ -16,8 +16,13 @@ GROUP_TAG = "trainer-sync.group"
 """Marks a parent run that only stands for a group."""
 PROJECT_TAG = "trainer-sync.project"
 """The project's name in the source, where the destination has another."""
-TEXTS = "trainer-sync/texts.jsonl"
-"""The file of a run that keeps its lists and text."""
+OWN_TAGS = "trainer-sync."
+STATUS_TAG = "trainer-sync.status"
+TIMES_TAG = "trainer-sync.times"
+EARLIER_PARAM_TAG = "trainer-sync.earlier."
+"""Before a param's name: the values that it has had."""
+NEW_PARAM_TAG = "trainer-sync.param."
+"""Before a param's name: its present value, in a tracker that cannot change a param."""
 
 
 class Text(NamedTuple):

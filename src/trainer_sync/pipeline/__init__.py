@@ -3,6 +3,6 @@
     discover -> read -> assemble -> match -> plan -> apply -> report
       Task      Run    SourceRun    Match    Plan    Result    Report
 
-`show` stops after assemble, `verify` after match and `--dry-run` after plan. `flows/` takes a run through them: start
-with `flows/load.py`, and go on with `flows/push.py`.
+`verify`, `remove` and `--replace` also take the difference of two ledgers. `commands/` takes a run through all this:
+start with `commands/load.py`, and go on with `commands/push.py`.
 """

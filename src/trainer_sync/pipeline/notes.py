@@ -6,13 +6,11 @@ A field is one of the note's facts, or `n` for its count. `{n:point}` gives "3 p
 import string
 from typing import Any
 
-from ..model import ASSETS, TEXTS, Note, counted, listed
+from ..model import ASSETS, TEXTS, Entry, Fate, Note, counted, listed
 from ..model.note import Level
+from ..model.run import NEW_PARAM_TAG
 
-_NOT_COPIED = "{n:file} not copied, since %s: {names}"
 SENTENCES = {
-    "unreadable": "{text}",
-    "file_held_back": "{text}",
     # read and assemble
     "start_time_unused": "--start-time is not used, since the run's files say when it began",
     "texts": "{n:list or text value} cannot be part of a curve: {names}",
@@ -45,17 +43,13 @@ SENTENCES = {
     "superseded": "{n:point} of an ending left out: training has gone on",
     "retimed": "{n:timing, speed or memory value} logged again with other figures, and the first are kept: {names}",
     "name_kept": "it keeps the name that it was first pushed with, and is not renamed to {wanted}",
-    "unsafe_path": _NOT_COPIED % "the path leads outside the run",
-    "dead_link": _NOT_COPIED % "it is a link that leads nowhere",
-    "stray_file": _NOT_COPIED % "it is a file manager's own",
     "masked_files": "secrets are masked in the copy of {n:file}: {names}",
-    "secret_file": _NOT_COPIED % "it holds hub_token in clear text",
-    "reserved_file": _NOT_COPIED % "the destination reserves the name",
     "not_carried": "not carried: {counts}",
-    "no_place": "left behind, since this destination holds no files, or cannot give them back: {counts}",
-    "texts_left_behind": "the list and text values are left behind: this destination holds no files",
     "texts_kept": f"the list and text values are kept with the run, in {TEXTS}",
-    "texts_unchecked": f"{TEXTS} could not be checked: {{cause}}",
+    "own_files_unchecked": "{names} could not be checked: {cause}",
+    "files_both_changed": "{n:file} changed in both the source and the copy, so the copy's stays: {names}",
+    "files_edited": "{n:file} edited in the copy, which stays: {names}",
+    "files_older": "{n:file} older, cut short or damaged in the source, so the copy's stays: {names}",
     # plan and apply
     "metrics_renamed": "{n:metric} renamed to suit the destination: {names}",
     "params_renamed": "{n:param} renamed to suit the destination: {names}",
@@ -65,7 +59,11 @@ SENTENCES = {
     "tags_cut": "{n:tag} cut to {most:,} characters: {names}",
     "description_cut": "the description is cut to {most:,} characters",
     "params_left_out": "{n:param} left out, since the destination holds {most:,} at most: {names}",
-    "params_kept": "{n:param} changed, and the first value is kept: {names}",
+    "params_followed": "{n:param} changed, and a tag keeps the earlier value: {names}",
+    "params_tagged": f"{{n:param}} changed, which this tracker cannot follow, so the tag {NEW_PARAM_TAG}NAME has the "
+    "new value: {names}",
+    "params_both_changed": "{n:param} changed in both the source and the copy, so the copy's stays: {names}",
+    "labels_both_changed": "{n:label} changed in both the source and the copy, so the copy's stays: {names}",
     "infinities": "{n:infinite value} stored as +-1.8e308, the most that this tracker holds",
     "negative_zeros": "{n:value} of -0.0 stored as 0.0",
     "hidden_points": "{n:point} stored, but hidden by the default viewer, "
@@ -80,8 +78,8 @@ SENTENCES = {
     "assets": "new or changed: {counts}",
     "assets_plain": f"kept as plain files in {ASSETS}/, for want of a native form: {{counts}}",
     "assets_altered": f"shown in a simpler form, and kept exactly in {ASSETS}/: {{counts}}",
-    "texts_sent": f"{TEXTS} was missing or out of date, and is sent",
-    "texts_refused": f"{TEXTS} could not be stored, and the next push tries again: {{cause}}",
+    "own_files_sent": "sent, since it was missing or out of date: {names}",
+    "own_file_refused": "{path} could not be stored, and the next push tries again: {cause}",
     "relabelled": "only its status, tags, description or parent are updated",
     "closed": "the run {name} from the same folder was left running, and is now marked incomplete",
     # --live, remove and --replace
@@ -92,25 +90,18 @@ SENTENCES = {
     "live_completed": "the live run {name} is this training, so only the points that it lacks are added to it",
     "live_clash": "the live run would take these for other metrics, so they are left out: {names}",
     "live_holes": "{n:point} in holes of the live run left out, since its viewer would then hide all later ones",
-    "live_lacks": "the live run {name} lacks {n:point}",
-    "surplus": "the copy has {what} that the source lacks, which only --force removes: {names}",
-    "surplus_lost": "the copy's {what}, which the source lacks, go with it: {names}",
+    "surplus": "the copy has {what} that the source lacks{why}, which only --force removes: {names}",
+    "surplus_lost": "with the copy go {what} that the source lacks{why}: {names}",
+    "is_a_source": "the run {name} is itself among the sources, so it is never removed",
     "would_remove": "would remove the run {name} ({id}){where}",
     "removed": "removed the run {name} ({id}){where}",
     # verify
     "points_differ": "{metric}: {n:{fault} point}, at step {names}",
-    "points_reordered": "{metric}: the points are in another order from step {step} on",
-    "score_missing": "final score {metric}: missing",
-    "score_differs": "final score {metric}: {theirs!r}, not {ours!r}",
-    "params_differ": "{n:{fault} param}: {names}",
-    "files_differ": "{n:file} missing or of another size: {names}",
-    "texts_differ": f"{TEXTS} is missing, or has other list and text values",
-    "assets_differ": "{what}: {n:,} {fault}: {names}",
-    "not_compared": "its files and assets are not compared: {cause}",
-    "tags_differ": "{n:tag} missing or different: {names}",
-    "label_differs": "the {what} is missing or different",
+    "absent": "{what}: {n:,} {fault}: {names}",
+    "absent_unnamed": "{what}: {n:,} {fault}",
+    "not_chosen": "not chosen by the options: {counts}",
+    "masked_entries": "secrets are masked in the copy of {names}",
     "not_looked_at": "not compared: {what}; --all compares everything",
-    "other_job": "the run from this folder that the destination has is another job; a push forks it",
     "more_differences": "and {n:more difference}",
     "other_options": "compared under the options that it was pushed with: {flags}",
 }
@@ -139,6 +130,13 @@ def remark(kind: str, count: int | None = None, **facts: Any) -> list[Note]:
 
 def warning(kind: str, count: int | None = None, **facts: Any) -> list[Note]:
     return _noted(kind, "warning", count, facts)
+
+
+def not_chosen(notes: list[Note], *, of: str) -> list[Note]:
+    """The notes with their entries in the ledger, for what an option leaves out."""
+    for note in notes:
+        note.entry = Entry(of, str(note), count=note.number, fate=Fate.NOT_CHOSEN)
+    return notes
 
 
 def as_notes(texts: Any, prefix: str = "") -> list[Note]:

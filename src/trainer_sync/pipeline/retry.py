@@ -2,11 +2,12 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
-from ..errors import TemporaryError, explain
-from ..toolkit import waiting
+from ..errors import TemporaryError, TrainerSyncError, explain
+from ..toolkit.waiting import sleep, waiting
 
 T = TypeVar("T")
 
@@ -16,22 +17,43 @@ _TRIES = 6
 _SECONDS = 9
 
 
-def retry(
-    call: Callable[[], T], where: str, timeout: float | None, once: bool = False, progress: Callable[[], int] = int
-) -> T:
-    """Call until it works. The budget starts anew whenever `progress` has risen, so a long write can finish."""
-    began, failures, reached = time.monotonic(), 0, progress()
-    with waiting(where):
-        while True:
-            try:
-                return call()
-            except Exception as error:
-                failure = explain(error, where)
-                if progress() > reached:
-                    began, failures, reached = time.monotonic(), 0, progress()
-                pause, failures = FIRST_WAIT * (2 ** min(failures, 5) + random.random()), failures + 1
-                late = time.monotonic() + pause > began + (timeout or _SECONDS)
-                spent = late if timeout else failures >= _TRIES or (late and failures > 1)
-                if once or spent or not isinstance(failure, TemporaryError):
-                    raise failure  # noqa: B904
-            time.sleep(pause)
+def attempts(
+    where: str, timeout: float | None, once: bool = False, progress: Callable[[], int] = int
+) -> Iterator[AbstractContextManager[None]]:
+    """`for attempt in attempts(...): with attempt: ...` repeats the block until it works.
+
+    The budget starts anew whenever `progress` has risen, so a long write can finish.
+    """
+    failures: list[TrainerSyncError] = []
+
+    @contextmanager
+    def attempt() -> Iterator[None]:
+        try:
+            with waiting(where):
+                yield
+        except Exception as error:
+            failures.append(explain(error, where))
+
+    began, failed, reached = time.monotonic(), 0, progress()
+    while True:
+        yield attempt()
+        if not failures:
+            return
+        failure = failures.pop()
+        if progress() > reached:
+            began, failed, reached = time.monotonic(), 0, progress()
+        pause = FIRST_WAIT * (2 ** min(failed, 5) + random.random())
+        failed += 1
+        is_late = time.monotonic() + pause > began + (timeout or _SECONDS)
+        is_spent = is_late if timeout else failed >= _TRIES or (is_late and failed > 1)
+        if once or is_spent or not isinstance(failure, TemporaryError):
+            raise failure
+        sleep(pause)
+
+
+def retry(call: Callable[[], T], where: str, timeout: float | None, once: bool = False) -> T:
+    with waiting(where):  # so that the time of all attempts counts
+        for attempt in attempts(where, timeout, once):
+            with attempt:
+                result = call()
+    return result

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import registry
 from ..errors import UsageError, suggestion
-from ..options import Options, Verb, several
+from ..options import Options, Verb, refuse_idle, several
 from .files import PREFIX, PROJECT_FILE, Spec, files, source_folders
 
 log = logging.getLogger("trainer_sync")
@@ -98,6 +98,7 @@ def complete(
                 f"The settings give {to[0]} and {destination} different values of {clash[0]}, and a command has one. "
                 "Use one destination at a time."
             )
+    refuse_idle(verb, given, first)
     return Request(sources, [spec for entry in entries for spec in _specs(entry)], first, origins)
 
 
@@ -105,6 +106,7 @@ def for_python(verb: Verb, sources: Any, to: Any, given: Mapping[str, Any]) -> R
     """A program that spells its destinations out gets no settings, and so does the same on any machine."""
     sources, named = list(several(sources)), list(several(to))
     if to is not None and not any(map(_is_name, named)):
+        refuse_idle(verb, given, given)
         return Request(sources, named, dict(given), [])
     found = complete(verb, sources, named, given)
     # Worker processes import the program again, which only its author can allow.

@@ -1,6 +1,7 @@
 """A source run with assets of every kind, made without any tracker's library."""
 
 import base64
+import shutil
 import struct
 import zlib
 from collections.abc import Iterable
@@ -66,7 +67,8 @@ def every_kind(last_step: int) -> list[Asset]:
 
 def attach(files: Path, assets: Iterable[Asset]) -> None:
     """Store the assets among the files of a run that trainer-sync has pushed."""
-    (files / ASSETS).mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(files / ASSETS, ignore_errors=True)
+    (files / ASSETS).mkdir(parents=True)
     entries = []
     for asset in assets:
         (files / (file := f"{ASSETS}/{asset.version}")).write_bytes(as_bytes(asset.fetch(files)))

@@ -17,7 +17,7 @@ from ..contract import Downloads, Exporter, Run, ShowsAssets
 from ..errors import TrainerSyncError
 from ..model import Identity, RunReport
 from ..pipeline.read import restore
-from ..pipeline.read.inventory import read_index
+from ..pipeline.read.contents import read_index
 from .assets import attach, every_kind
 
 Rows = list[dict[str, Any]]

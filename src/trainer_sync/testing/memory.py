@@ -7,7 +7,22 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from ..contract import Downloads, Exporter, Follows, Held, History, Manifest, Record, Removes, Run, TemporaryError
+from ..contract import (
+    Downloads,
+    Entry,
+    Exporter,
+    Follows,
+    Held,
+    History,
+    ListsCopies,
+    Locking,
+    Manifest,
+    Record,
+    Removes,
+    Run,
+    TemporaryError,
+    Wanted,
+)
 
 _numbers = count()
 
@@ -17,6 +32,7 @@ class _Stored:
     run: Run
     records: list[Record] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
+    others: list[Entry] = field(default_factory=list)
 
 
 @dataclass
@@ -49,7 +65,7 @@ class MemoryTracker:
             raise error
 
 
-class MemoryExporter(Downloads, Follows, Removes, Exporter):
+class MemoryExporter(Downloads, Follows, ListsCopies, Locking, Removes, Exporter):
     def __init__(self, target: MemoryTracker | str | None) -> None:
         self.tracker = target if isinstance(target, MemoryTracker) else MemoryTracker()
         self.location = self.tracker._name
@@ -58,6 +74,15 @@ class MemoryExporter(Downloads, Follows, Removes, Exporter):
         with self.tracker._call("find"):
             runs = self.tracker.runs.items()
             return [Held(id, held.run.name, held.run.manifest) for id, held in runs if held.run.project == project]
+
+    def lookup(self, wanted: Wanted) -> list[Held] | None:
+        runs = ((id, held.run) for id, held in self.tracker.runs.items() if held.run.project == wanted.project)
+        known = {held.id for held in wanted.candidates}
+        return [
+            Held(id, run.name, run.manifest)
+            for id, run in runs
+            if id in known or (run.manifest and run.manifest.fingerprint == wanted.fingerprint)
+        ]
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         with self.tracker._call("held"):
@@ -96,6 +121,9 @@ class MemoryExporter(Downloads, Follows, Removes, Exporter):
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         (folder / "download").write_bytes(self.tracker.runs[run_id].files[path])
         return folder / "download"
+
+    def other_entries(self, run_id: str) -> list[Entry]:
+        return self.tracker.runs[run_id].others
 
     def remove(self, run_id: str) -> None:
         with self.tracker._call("remove"):

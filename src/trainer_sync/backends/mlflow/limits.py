@@ -17,6 +17,7 @@ LIMITS = Limits(
     text_params=True,
     max_param_length=PARAM_LENGTH,
     max_tag_length=TAG_LENGTH,
+    max_run_name_length=250,
     max_project_tag_length=5000,
     respelled_live=r"[^0-9A-Za-z_. :/-]",
     infinities=False,

@@ -2,72 +2,101 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-from ...contract import Exporter, Held
+from ...contract import Completes, Downloads, Exporter, Held, Removes
 from ...errors import PermanentError
-from ...model import TEXTS, Note, counted, listed, texts_file
-from ...privacy import masked_copy
+from ...model import INDEX, OWN_FILES, TEXTS, UNCUT, Manifest, Note, counted, digest, listed
 from ..notes import remark, warning
-from ..plan import Plan
+from ..plan import Completion, Plan, Removal
 from .uploads import Uploads
+
+Progress = Callable[[str, int, int], None]
+"""Hears the run's id and the points and bytes so far, and may raise to stop."""
 
 
 class Applied(NamedTuple):
     held: Held
-    notes: list[Note]
-    error: PermanentError | None
+    notes: tuple[Note, ...] = ()
+    error: PermanentError | None = None
     """The run is whole but for some files or assets."""
 
 
-def apply(
-    plan: Plan, exporter: Exporter, download: Callable[[str, Path], Path], progress: Callable[[str, int, int], None]
-) -> Applied:
-    """The run's lock is held. `progress` hears the run's id and the points and bytes so far, and may raise to stop."""
+def apply(plan: Plan | Completion | Removal, exporter: Exporter, progress: Progress) -> Applied:
+    """The run's lock is held."""
+    if isinstance(plan, Plan):
+        return _write(plan, exporter, progress)
+    if isinstance(plan, Completion):
+        assert isinstance(exporter, Completes)
+        exporter.complete(plan.held.id, plan.new)
+    else:
+        assert isinstance(exporter, Removes)
+        exporter.remove_listed(plan.held.id, plan.files, plan.others)
+    return Applied(plan.held)
+
+
+def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
+    # The manifest says `writing` from here until the last call.
     if plan.held:
-        exporter.update(run_id := plan.held.id, plan.run, plan.manifest)
+        run_id = plan.held.id
+        exporter.update(run_id, plan.run, plan.manifest)
     else:
         run_id = exporter.create(plan.run, plan.manifest)
-    progress(run_id, sent := 0, 0)
+    sent = copied = 0
+    progress(run_id, sent, copied)
     for part in plan.new.chunks(exporter.limits.batch_points):
         exporter.append(run_id, part)
-        progress(run_id, sent := sent + part.points, 0)
+        sent += part.points
+        progress(run_id, sent, copied)
     exporter.confirm(run_id, plan.new)
 
-    secrets, size = dict[str, int](), 0
+    def advance(more: int) -> None:
+        nonlocal copied
+        copied += more
+        progress(run_id, sent, copied)
 
-    def fetch(path: str, folder: Path) -> Path:
-        local, secrets[path] = masked_copy(path, download(path, folder), folder)
-        return local
+    manifest, uploads = plan.final_manifest, Uploads(exporter, run_id, plan.contents.index, advance)
+    if plan.contents.send or plan.contents.rewrites_index:
+        was_interrupted = bool(plan.held and plan.held.manifest and plan.held.manifest.writing)
+        uploads.send(plan.contents.send, after_a_kill=was_interrupted)
+        manifest = _with_contents(manifest, plan, uploads, has_index=isinstance(exporter, Downloads))
+    progress(run_id, sent, copied)
+    exporter.update(run_id, plan.run.but(params={}), manifest)
+    return Applied(Held(run_id, (plan.held or plan.run).name, manifest), _notes(uploads), _error(plan, uploads))
 
-    def copied(more: int) -> None:
-        nonlocal size
-        progress(run_id, sent, size := size + more)
 
-    uploads, lacking, manifest = Uploads(exporter, run_id, copied), plan.lacking, plan.final_manifest
-    for path, length in lacking.files.items():
-        uploads.send_file(path, partial(fetch, path), length)
-    if lacking.texts:
-        uploads.send_file(TEXTS, lambda _: texts_file(plan.run.texts))
-    if lacking.assets:
-        uploads.send_assets(lacking.assets, index := dict(lacking.index))
-        manifest = manifest.but(assets=dict(Counter(entry.kind for entry in index.values())))
-    uploads.confirm()
-    refused = uploads.refused
-    notes = warning("masked_files", names=[path for path, count in secrets.items() if count and path not in refused])
+def _with_contents(manifest: Manifest, plan: Plan, uploads: Uploads, *, has_index: bool) -> Manifest:
+    """The manifest says what the copy should hold, so that a copy which has lost its index can tell."""
+    arrived = {file.name for file in plan.contents.send if file.is_own_file} - uploads.refused.keys()
+    if TEXTS in arrived or (not manifest.texts and ("files", TEXTS, None, 0) in uploads.index):
+        manifest = manifest.but(texts=digest(plan.run.texts))
+    manifest = manifest.but(has_uncut=manifest.has_uncut or ("files", UNCUT, None, 0) in uploads.index)
+    if has_index and INDEX not in uploads.refused:
+        kinds = Counter(line.kind for line in uploads.index.values() if line.file not in OWN_FILES)
+        manifest = manifest.but(assets=dict(kinds))
+    return manifest
+
+
+def _notes(uploads: Uploads) -> tuple[Note, ...]:
+    notes = warning("masked_files", names=uploads.masked)
     notes += remark("assets_plain", uploads.plain.total(), counts=dict(+uploads.plain))
     notes += remark("assets_altered", uploads.altered.total(), counts=dict(+uploads.altered))
-    # A tracker's file store often needs other credentials, and the curves should not wait for those.
-    if cause := refused.pop(TEXTS, None):
-        manifest = manifest.but(texts=plan.manifest.texts)
-        notes += warning("texts_refused", cause=cause)
-    copied(0)
-    exporter.update(run_id, plan.run.but(params={}), manifest)
-    only_files = refused.keys() <= lacking.files.keys()
-    error = PermanentError(
-        f"All arrived but {counted(len(refused), 'file' if only_files else 'asset')}: {listed(refused)}. "
-        f"{next(iter(refused.values()), '')}" + " If the name is the cause, rename the file in the source." * only_files
-    )
-    return Applied(Held(run_id, (plan.held or plan.run).name, manifest), notes, error if refused else None)
+    for path in uploads.refused.keys() & OWN_FILES.keys():
+        notes += warning("own_file_refused", path=path, cause=uploads.refused[path])
+    return tuple(notes)
+
+
+def _error(plan: Plan, uploads: Uploads) -> PermanentError | None:
+    """None for our own files: a tracker's file store often needs other credentials, and curves should not wait."""
+    refused = {name: cause for name, cause in uploads.refused.items() if name not in OWN_FILES}
+    if len(refused) > 1 or not plan.sizes:
+        refused.pop(INDEX, None)
+    if not refused:
+        return None
+    cause = next(iter(refused.values()))
+    if refused.keys() <= {asset.name for asset in plan.contents.send if asset.kind == "files"}:
+        return PermanentError(
+            f"All arrived but {counted(len(refused), 'file')}: {listed(refused)}. {cause} "
+            "If the name is the cause, rename the file in the source."
+        )
+    return PermanentError(f"All arrived but {counted(len(refused), 'asset')}: {listed(refused)}. {cause}")

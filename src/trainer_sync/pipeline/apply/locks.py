@@ -1,8 +1,8 @@
 """Lock files, by which pushes take turns: in the destination if it is a folder, and else on this machine."""
 
 import os
-import re
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -10,25 +10,17 @@ from pathlib import Path
 
 from ...errors import PermanentError
 from ...model import digest
-from ...toolkit import waiting
+from ...toolkit.waiting import sleep, waiting
 
-_RECENT_BYTES = 2**18
+_POLL_SECONDS = 0.05
 
 
 class LockFiles:
-    """Locks for one destination, and a journal of the fingerprints that were written under them.
-
-    A push lists its destination once. The journal tells it when another process has since written a run that it is
-    about to write, so that it lists again. Losing it between pushes changes nothing.
-    """
+    """The locks of one destination."""
 
     def __init__(self, address: str, folder: Path | None, timeout: float | None) -> None:
         self._private = Path(tempfile.gettempdir(), f"trainer-sync-{os.getuid() if hasattr(os, 'getuid') else ''}")
         self._folder, self._timeout = folder or self._private / digest(address), timeout
-        self._journal, self._token = self._folder / "journal", os.urandom(6).hex()
-        self._offset: int | None = None
-        self.unfinished: set[str] = set()
-        """Writes that others have begun and not ended. A listing may have missed them."""
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
@@ -38,11 +30,15 @@ class LockFiles:
             self._private.mkdir(mode=0o700, exist_ok=True)
         self._folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._folder / f"{name}.lock", mode=0o666)  # other accounts may share the destination
-        try:
-            with waiting(f"another push, which holds {lock.lock_file}"):
-                lock.acquire(self._timeout)
-        except Timeout:
-            raise PermanentError(f"Another push holds {lock.lock_file}. Let it finish, or end it.") from None
+        began = time.monotonic()
+        with waiting(f"another push, which holds {lock.lock_file}"):
+            while True:
+                with suppress(Timeout):
+                    lock.acquire(blocking=False)
+                    break
+                if self._timeout is not None and time.monotonic() - began > self._timeout:
+                    raise PermanentError(f"Another push holds {lock.lock_file}. Let it finish, or end it.")
+                sleep(_POLL_SECONDS)
         try:
             yield
         finally:
@@ -54,35 +50,5 @@ class LockFiles:
         file = self._folder / "holder"
         with self.lock("holder"):
             if not (file.exists() and file.stat().st_size):
-                file.write_text(self._token)
+                file.write_text(os.urandom(6).hex())
             return file.read_text()
-
-    @contextmanager
-    def writing(self, fingerprint: str) -> Iterator[None]:
-        self._log(f"begins {fingerprint}")
-        yield
-        with suppress(OSError):  # the write then counts as unfinished, which costs others one listing
-            self._log(f"ends {fingerprint}")
-
-    def _log(self, line: str) -> None:
-        with self._journal.open("ab") as journal:
-            journal.write(f"{self._token} {line}\n".encode())
-
-    def written_by_others(self) -> set[str]:
-        """The fingerprints that others have touched since the last call."""
-        try:
-            with self._journal.open("rb") as journal:
-                size = journal.seek(0, os.SEEK_END)
-                start = max(size - _RECENT_BYTES, 0) if self._offset is None else self._offset * (self._offset <= size)
-                journal.seek(start)
-                lines, newline, _ = journal.read().rpartition(b"\n")
-        except (FileNotFoundError, NotADirectoryError):
-            start, lines, newline = 0, b"", b""
-        self._offset, touched = start + len(lines) + len(newline), set()
-        for token, event, fingerprint in re.findall(r"(\w{12}) (begins|ends) (\w{24})", lines.decode(errors="replace")):
-            if event == "ends":
-                self.unfinished.discard(fingerprint)
-            if token != self._token:
-                touched.add(fingerprint)
-                self.unfinished.update([fingerprint] if event == "begins" else [])
-        return touched

@@ -5,22 +5,41 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from ...contract import Exporter, ShowsAssets
+from ...contract import Downloads, Exporter, Limits, ShowsAssets
 from ...errors import TemporaryError, unless_temporary
-from ...model import ASSETS, INDEX, Asset, Content, Identity, Index, IndexLine, digest, index_file, listed, sha256
+from ...model import (
+    ASSETS,
+    INDEX,
+    OWN_FILES,
+    Asset,
+    Content,
+    Identity,
+    Index,
+    IndexLine,
+    digest,
+    index_file,
+    listed,
+    sha256,
+)
 from ...storage import copy_progress
-from ..match.assets import hashed
-from ..match.files import hides_images, is_accepted
-from ..read.inventory import fetched
+from ..read.contents import fetch, is_safe
+from ..read.scratch import Scratch
 
 _BATCH_ASSETS, _BATCH_BYTES = 1000, 64 * 2**20
 _INDEX_SECONDS = 60
 _ENDINGS = {"tables": "json", "histograms": "json", "system": "json", "text": "txt", "console": "log"}
+
+
+def _keeps_its_name(file: Asset, limits: Limits, *, has_images: bool) -> bool:
+    if file.name in OWN_FILES or file.name == INDEX or file.name.startswith(f"{ASSETS}/"):
+        return file.is_own_file
+    reserved = [limits.refused_files, limits.files_hiding_images if has_images else None]
+    return is_safe(file.name) and not any(re.fullmatch(pattern, file.name) for pattern in reserved if pattern)
 
 
 def plain_path(asset: Asset) -> str:
@@ -59,18 +78,47 @@ def _batches(assets: Iterable[Asset]) -> Iterator[list[Asset]]:
 
 def _holds(asset: Asset, hash: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        return hashed(asset.fetch, Path(scratch)) == hash
+        try:
+            return sha256(asset.fetch(Path(scratch))) == hash
+        except Exception as error:
+            unless_temporary(error, str(asset))
+            return False
 
 
 class Uploads:
-    def __init__(self, exporter: Exporter, run_id: str, copied: Callable[[int], None]) -> None:
+    """The files and assets of one write."""
+
+    def __init__(self, exporter: Exporter, run_id: str, index: Index, copied: Callable[[int], None]) -> None:
         """`copied` hears how many further bytes are done, and may raise to stop."""
         self._exporter, self._run_id, self._copied = exporter, run_id, copied
-        self._unconfirmed: dict[str, int] = {}
-        self._due = 0
+        self.index = dict(index)
         self.refused: dict[str, str] = {}
         """The cause for each that has not arrived."""
+        self.masked: list[str] = []
         self.plain, self.altered = Counter[str](), Counter[str]()
+        self._unconfirmed: dict[str, int] = {}
+        self._due = 0
+        self._native: dict[Identity, Asset] = {}
+        self._taken: set[Identity] = set()
+        """The native forms that stand for other assets."""
+        self._has_images = False
+
+    def send(self, assets: Sequence[Asset], *, after_a_kill: bool) -> None:
+        """The index is written last. What a kill leaves unlisted there is found again by its content."""
+        exporter, indexed_at = self._exporter, time.monotonic()
+        if isinstance(exporter, ShowsAssets) and any(asset.kind != "files" for asset in assets):
+            self._native = {asset.identity: asset for asset in exporter.assets(self._run_id)}
+        renewed = {asset.identity for asset in assets}
+        self._taken = {line.shown for line in self.index.values() if line.shown and line.identity not in renewed}
+        self._has_images = any(identity[0] == "images" for identity in (*renewed, *self.index))
+        for batch in _batches(assets):
+            self._send_files([asset for asset in batch if asset.kind == "files"])
+            self._send_assets([asset for asset in batch if asset.kind != "files"], after_a_kill)
+            if time.monotonic() > indexed_at + _INDEX_SECONDS:
+                self._send_index()
+                indexed_at = time.monotonic()
+        self._send_index()
+        self._confirm()
 
     @contextmanager
     def _attempt(self, names: Iterable[object]) -> Iterator[None]:
@@ -80,8 +128,14 @@ class Uploads:
             failure = unless_temporary(error, self._exporter.location)
             self.refused.update(dict.fromkeys(map(str, names), str(failure)))
 
+    def _advance(self, more: int) -> None:
+        """Within one file or asset."""
+        more = min(more, self._due)
+        self._due -= more
+        self._copied(more)
+
     def _upload(self, path: str, content: Content, folder: Path) -> None:
-        local = content if isinstance(content, Path) else folder / "content"
+        local = content if isinstance(content, Path) else folder / "upload"
         if isinstance(content, bytes):
             local.write_bytes(content)
         size = local.stat().st_size
@@ -94,20 +148,13 @@ class Uploads:
                 local.unlink()
         self._unconfirmed[path] = size
 
-    def _advance(self, more: int) -> None:
-        """Within one file or asset."""
-        more = min(more, self._due)
-        self._due -= more
-        self._copied(more)
+    def _send_index(self) -> None:
+        if self.index and isinstance(self._exporter, Downloads):
+            with self._attempt([INDEX]), tempfile.TemporaryDirectory() as folder:
+                self._upload(INDEX, index_file(self.index.values()), Path(folder))
 
-    def send_file(self, path: str, fetch: Callable[[Path], Content], size: int = 0) -> None:
-        self._due = size
-        with self._attempt([path]), tempfile.TemporaryDirectory() as folder:
-            self._upload(path, fetch(Path(folder)), Path(folder))
-        self._advance(size)
-
-    def confirm(self) -> None:
-        sizes, self._unconfirmed = self._unconfirmed, {}
+    def _confirm(self) -> None:
+        sizes = self._unconfirmed
         with self._attempt(sizes):
             held = self._exporter.files(self._run_id) if sizes else {}
             # A log that is still being written may have grown on its way.
@@ -116,65 +163,80 @@ class Uploads:
                     f"{self._exporter.location} accepted {listed(lost)} but does not list it. Push again."
                 )
 
-    def send_assets(self, assets: Sequence[Asset], index: Index) -> None:
-        """The index is written last. What a kill leaves unlisted there is found again by its content."""
-        exporter, indexed = self._exporter, time.monotonic()
-        native = {it.identity: it for it in exporter.assets(self._run_id)} if isinstance(exporter, ShowsAssets) else {}
-        renewed = {asset.identity for asset in assets}
-        taken = {entry.shown for entry in index.values() if entry.shown and entry.identity not in renewed}
-        for batch in _batches(assets):
-            entries, additions = dict[str, IndexLine](), dict[str, tuple[Asset, Content]]()
-            with tempfile.TemporaryDirectory() as scratch:
-                (folder := Path(scratch, "first")).mkdir()
-                for at, asset in enumerate(batch):
-                    self._due = asset.size
-                    with self._attempt([asset]):
-                        if any(folder.iterdir()):  # most fetches leave it empty
-                            (folder := Path(scratch, str(at))).mkdir()
-                        entry, addition = self._place(asset, folder, native, taken)
-                        entries[str(at)] = entry
-                        additions |= {str(at): addition} if addition else {}
-                    self._advance(asset.size)
-                if additions and isinstance(exporter, ShowsAssets):
-                    waiting = {at: entries.pop(at) for at in additions}
-                    with self._attempt(batch[int(at)] for at in additions):
-                        exporter.add(self._run_id, list(additions.values()))
-                        entries |= waiting
-            index.update({entry.identity: entry for entry in entries.values()})
-            if time.monotonic() > indexed + _INDEX_SECONDS:
-                self.send_file(INDEX, lambda _: index_file(index.values()))
-                indexed = time.monotonic()
-        self.send_file(INDEX, lambda _: index_file(index.values()))
+    def _send_files(self, files: list[Asset]) -> None:
+        with closing(Scratch()) as scratch:
+            for file in files:
+                self._due = 0 if file.is_own_file else file.size
+                with self._attempt([file]):
+                    fetched = fetch(file, folder := scratch.empty())
+                    line = IndexLine.of(file, fetched.size, fetched.sha256)._replace(file=self._path_for(file))
+                    self._upload(str(line.file), fetched.content, folder)
+                    self.index[file.identity] = line
+                    self.plain["files"] += line.file != file.name
+                    if fetched.is_masked:
+                        self.masked.append(file.name)
+                self._advance(file.size)
 
-    def _place(
-        self, asset: Asset, folder: Path, native: dict[Identity, Asset], taken: set[Identity]
-    ) -> tuple[IndexLine, tuple[Asset, Content] | None]:
-        """Its index entry, and its native form if that is still to be added. Uploads a plain file if it needs one."""
-        exporter, (content, own_hash) = self._exporter, fetched(asset.fetch, folder)
-        size = len(content) if isinstance(content, bytes) else content.stat().st_size
-        entry = IndexLine(*asset.identity, asset.time_ms, asset.details, size, asset.version, own_hash)
-        fitted = None
-        if isinstance(exporter, ShowsAssets) and asset.kind != "files":
-            fitted = exporter.fit(replace(asset, paths=()) if asset.paths else asset, content)
-        if fitted:
-            shown, hash = fitted[0], entry.sha256 if fitted[1] is content else sha256(fitted[1])
-            there, before = native.get(shown.identity), (*shown.identity[:3], shown.position - 1)
+    def _path_for(self, file: Asset) -> str:
+        if (line := self.index.get(file.identity)) and line.file and is_safe(line.file):
+            return line.file
+        keeps_its_name = _keeps_its_name(file, self._exporter.limits, has_images=self._has_images)
+        return file.name if keeps_its_name else plain_path(file)
+
+    def _send_assets(self, batch: list[Asset], after_a_kill: bool) -> None:
+        if not batch:
+            return
+        additions: list[tuple[Asset, IndexLine, tuple[Asset, Content]]] = []
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch, "first")).mkdir()
+            for at, asset in enumerate(batch):
+                self._due = asset.size
+                with self._attempt([asset]):
+                    if any(folder.iterdir()):  # most fetches leave it empty
+                        (folder := Path(scratch, str(at))).mkdir()
+                    line, addition = self._place(asset, folder, after_a_kill)
+                    if addition:
+                        additions.append((asset, line, addition))
+                    else:
+                        self.index[line.identity] = line
+                self._advance(asset.size)
+            if additions and isinstance(self._exporter, ShowsAssets):
+                with self._attempt(asset for asset, _, _ in additions):
+                    self._exporter.add(self._run_id, [addition for _, _, addition in additions])
+                    self.index.update({line.identity: line for _, line, _ in additions})
+
+    def _place(self, asset: Asset, folder: Path, after_a_kill: bool) -> tuple[IndexLine, tuple[Asset, Content] | None]:
+        """Its line of the index, and its native form if that is still to be added. Uploads a plain file if need be."""
+        fetched, addition = fetch(asset, folder), None
+        line = IndexLine.of(asset, fetched.size, fetched.sha256)
+        if isinstance(self._exporter, ShowsAssets):
+            addition = self._exporter.fit(replace(asset, paths=()) if asset.paths else asset, fetched.content)
+        if addition:
+            shown, content = addition
+            hash = line.sha256 if content is fetched.content else sha256(content)
+            there = self._native.get(shown.identity)
             is_there = there is not None and _holds(there, hash)
-            # No tracker replaces the value of a step, or leaves a gap among a step's values.
-            is_free = (there is None or shown.step is None) and (
-                not shown.position or before in native or before in taken
-            )
-            if shown.identity not in taken and (is_there or is_free):
-                taken.add(shown.identity)
-                exact = hash == entry.sha256
+            if shown.identity not in self._taken and (is_there or self._is_free(shown, asset, after_a_kill)):
+                self._taken.add(shown.identity)
                 paths = there.paths if there and is_there else shown.paths  # `--files` may have brought it
-                entry = entry._replace(shown=shown.identity, shown_sha256=None if exact else hash, shown_paths=paths)
-                self.altered[asset.kind] += not exact
-            fitted = fitted if entry.shown and not is_there else None
-        if entry.shown_sha256 or not entry.shown:
-            as_it_is = asset.kind == "files" and is_accepted(asset.name, exporter.limits)
-            as_it_is = as_it_is and not hides_images(asset.name, exporter.limits)
-            self._upload(path := asset.name if as_it_is else plain_path(asset), content, folder)
-            entry = entry._replace(file=path)
-            self.plain[asset.kind] += not (entry.shown or as_it_is)
-        return entry, fitted
+                line = line._replace(shown=shown.identity, shown_paths=paths)
+                if hash != line.sha256:
+                    line = line._replace(shown_sha256=hash)
+                    self.altered[asset.kind] += 1
+            if is_there or not line.shown:
+                addition = None
+        if line.shown_sha256 or not line.shown:
+            self._upload(path := plain_path(asset), fetched.content, folder)
+            line = line._replace(file=path)
+            self.plain[asset.kind] += not line.shown
+        return line, addition
+
+    def _is_free(self, shown: Asset, asset: Asset, after_a_kill: bool) -> bool:
+        """No tracker replaces the value of a step, or leaves a gap among a step's values."""
+        if shown.identity in self._native:
+            earlier = self.index.get(asset.identity)
+            is_ours = after_a_kill or (earlier is not None and earlier.shown == shown.identity)
+            if shown.step is not None or not is_ours:
+                return False
+        before = (*shown.identity[:3], shown.position - 1)
+        return not shown.position or before in self._native or before in self._taken

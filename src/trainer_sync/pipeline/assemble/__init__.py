@@ -1,11 +1,11 @@
 """Stage 3: makes runs ready to compare: dated, named, free of secrets, and with the chosen metrics. No I/O."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...contract import Item
-from ...model import GROUP_TAG, KeyOptions, Manifest, Note, Run, Text, digest
+from ...model import GROUP_TAG, Entry, Fate, KeyOptions, Manifest, Note, Run, Text, digest
 from ...model.values import json_safe
 from ...options import Options
 from ...privacy import mask, mask_value, scrub
@@ -30,17 +30,16 @@ class SourceRun:
     position: int = 0
     """Among the runs of its item."""
     is_wanted: bool = True
-    """Whether it meets `--where`, `--status` and `--since`."""
+    """Whether it meets `--match`, `--where`, `--status` and `--since`."""
     is_latest: bool = False
     """It is the one of its item's runs that a job may still be adding to."""
+    losses: list[Entry] = field(default_factory=list)
+    """What reading has dropped or masked, whatever the key options."""
 
     @cached_property
     def manifest(self) -> Manifest:
         """What a destination that held just this run would say of it."""
-        # Version 2 keeps the first release from extending the run: it knows no --step-key, and would send the epochs
-        # of recovered steps again.
-        is_too_new = self.keys.step_key or any(note.kind == "recovered" for note in self.notes)
-        return describe(self.whole, self.keys).but(version=2 if is_too_new else 1)
+        return describe(self.whole, self.keys)
 
     @cached_property
     def earlier_origins(self) -> list[str]:
@@ -68,10 +67,9 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
     runs = with_logs(runs, task)
     latest = max((at for at, run in enumerate(runs) if not run.is_aside), default=None)
     for at, run in enumerate(runs):
-        if options.match and not (matches(run.name, options.match) or matches(task.item.name, options.match)):
-            continue
+        is_named = not options.match or matches(run.name, options.match) or matches(task.item.name, options.match)
         is_first = not any(earlier.is_wanted for earlier in assembled)
-        notes = as_notes([*task.notes * is_first, *run.notes])
+        notes = as_notes([*task.notes, *run.notes] if is_first else run.notes)
         run, recovery = recover(run, options.recover)
         notes += recovery + remark("start_time_unused", bool(options.start_time and not run.times_estimated))
         notes += remark("texts", len(run.texts), names=list(dict.fromkeys(text.name for text in run.texts)))
@@ -80,15 +78,17 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
         if "artifacts" in options.kinds:  # they are then an asset
             run = run.but(project_tags={})
         run, masked = _masked(_dated(run, options))
-        if is_wanted := is_chosen(run, options):  # another run may lack what the templates need
+        if is_wanted := is_named and is_chosen(run, options):  # another run may lack what the templates need
             run = _labelled(run, task.item, options)
             if options.watch and run.status == "incomplete" and not run.id:
                 run = run.but(status="running")
         run = run.but(name=scrub(json_safe(run.name)) or "run", notes=[])
-        chosen, selection = select(run, options.key_options)
+        losses = [note.entry for note in notes if note.entry]
+        losses += [Entry("masked params", name, fate=Fate.MASKED) for name in masked]
+        chosen, selection = select(run, options.key_options) if is_named else (run, [])
         notes += remark("masked", names=masked) + selection
         assembled.append(
-            SourceRun(run, chosen, options.key_options, notes, task, len(assembled), is_wanted, at == latest)
+            SourceRun(run, chosen, options.key_options, notes, task, len(assembled), is_wanted, at == latest, losses)
         )
     return assembled
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import PermanentError
 from ...model import Metric, Note, Run, listed
-from ..notes import warning
+from ..notes import not_chosen, warning
 
 _EXACT = 2**53
 
@@ -23,7 +23,7 @@ def on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
     history = run.history
     if key in run.other_axes:
         notes = warning("off_axis", len(run.texts), why="they are lists or text, whose counts are not kept")
-        return run.but(history=run.other_axes[key], texts=[]), notes
+        return run.but(history=run.other_axes[key], texts=[]), not_chosen(notes, of="texts")
     if not len(history):
         return run, []
     name = _metric(run, key)
@@ -51,8 +51,8 @@ def on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
         if len(inside := steps[kept & (history.steps >= each.first_step) & (history.steps <= each.last_step)]):
             rounded.append(each._replace(first_step=int(inside.min()), last_step=int(inside.max())))
     moved = dict(zip(history.steps[kept].tolist(), steps[kept].tolist(), strict=True)) if run.texts else {}
-    return run.but(
-        history=replace(history, steps=steps).take(kept),
-        rounded=tuple(rounded),
-        texts=[text._replace(step=moved[text.step]) for text in run.texts if text.step in moved],
-    ), notes
+    texts = [text._replace(step=moved[text.step]) for text in run.texts if text.step in moved]
+    notes = not_chosen(notes, of="points")
+    why = f"they are lists or text at steps without a {name}"
+    notes += not_chosen(warning("off_axis", len(run.texts) - len(texts), why=why), of="texts")
+    return run.but(history=replace(history, steps=steps).take(kept), rounded=tuple(rounded), texts=texts), notes

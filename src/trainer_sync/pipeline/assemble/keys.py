@@ -5,7 +5,7 @@ import re
 from ...errors import UsageError
 from ...model import KeyOptions, Metric, Note, Run
 from ..discover import matches
-from ..notes import remark, warning
+from ..notes import not_chosen, remark, warning
 from .axis import on_axis
 
 
@@ -44,7 +44,9 @@ def select(run: Run, options: KeyOptions) -> tuple[Run, list[Note]]:
     for old, new in names.items():
         if owners.setdefault(new, old) != old:
             raise UsageError(f"--rename would merge {owners[new]} and {old} of {run.name} into {new}. Keep them apart.")
-    notes += remark("left_out", names=[name for name in everything if name not in names])
+    texts = dict.fromkeys(text.name for text in run.texts)
+    left_out = [name for name in (*everything, *texts) if not wanted(name)]
+    notes += not_chosen(remark("left_out", names=list(dict.fromkeys(left_out))), of="metrics")
     notes += remark("renamed", names=[f"{old} -> {new}" for old, new in names.items() if old != new])
     for flag, globs in (("--include", options.include), ("--exclude", options.exclude)):
         for glob in globs:

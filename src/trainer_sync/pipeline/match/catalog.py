@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ...contract import Held
 from ...model import Manifest, Run, digest
@@ -14,7 +14,9 @@ _PLANNED_ID = "(not made) "
 
 
 class Catalog:
-    def __init__(self, listing: Iterable[Held]) -> None:
+    def __init__(self, listing: Iterable[Held], removed: Collection[str] = ()) -> None:
+        """`removed` are runs that this command has removed, or would. A listing that lags must not bring them back."""
+        self._gone = removed
         self._runs: dict[str, Held] = {}
         self._ids: dict[str, dict[str, None]] = defaultdict(dict)
         """By fingerprint, by origin, and by the fingerprint that the run's own id gives."""
@@ -23,13 +25,9 @@ class Catalog:
         self.first_records: dict[str, Run] = {}
         """Of the live runs that have been read. They rule most source runs out without another read."""
         self.damaged: dict[str, Held] = {}
-        self._gone: set[str] = set()
-        self.stale: set[str] = set()
-        """Fingerprints whose runs may have changed since the listing."""
         self.planned: dict[str, list[tuple[Task, int]]] = {}
         """In a dry run: the source runs that would have been written to each run."""
-        for held in listing:
-            self.add(held)
+        self.replace((), listing)
 
     def add(self, held: Held) -> None:
         self._runs[held.id] = held
@@ -47,9 +45,7 @@ class Catalog:
             self.add(held)
 
     def forget(self, held: Held) -> None:
-        """It is removed, or would be: a lookup must not bring it back."""
         self._runs.pop(held.id, None)
-        self._gone.add(held.id)
 
     def add_planned(self, held: Held | None, name: str, manifest: Manifest, source: SourceRun) -> Held:
         """Enter a write that a dry run leaves out, so that the runs after it are matched as a push would match them."""
@@ -57,6 +53,9 @@ class Catalog:
         self.planned.setdefault(held.id, []).append((source.task, source.position))
         self.add(held)
         return held
+
+    def get(self, run_id: str) -> Held | None:
+        return self._runs.get(run_id)
 
     def run_id(self, held: Held) -> str | None:
         return None if held.id.startswith(_PLANNED_ID) else held.id

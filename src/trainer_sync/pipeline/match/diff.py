@@ -86,7 +86,7 @@ def _unmatched(name: str, ours: Curve, theirs: Curve, pool: Ints, rounded: list[
     return lacking, pool
 
 
-def _has_score(name: str, value: float, held: Run, rounded: list[Rounding]) -> bool:
+def has_score(name: str, value: float, held: Run, rounded: list[Rounding]) -> bool:
     steps, curve = held.history.curve(name)
     steps, curve = steps[-1:], curve[-1:]
     if name in held.scores:
@@ -110,7 +110,7 @@ def compare(source: Run, held: Run) -> Diff:
     diff, rounded = Diff(), [*source.rounded, *held.rounded]
     ours_ending, theirs_ending = source.history.is_ending, held.history.is_ending
     first_unheld, last_step, trained_past = len(source.history), source.history.highest_step, False
-    diff.scores = {name: value for name, value in source.scores.items() if not _has_score(name, value, held, rounded)}
+    diff.scores = {name: value for name, value in source.scores.items() if not has_score(name, value, held, rounded)}
     for name in dict.fromkeys((*source.history.series, *held.history.series)):
         ours, theirs = curves(source, held, name, ours_ending, theirs_ending)
         if name == source.history.epoch_key:

@@ -49,7 +49,8 @@ def by_digests(run: SourceRun, held: Manifest) -> Comparison | None:
     ours, history = run.manifest, run.whole.history
     has_ending = ours.ending in (None, held.ending)
     proves_nothing = held.options.step_key or held.writing or held.pending or held.params != ours.params
-    if proves_nothing or (held.ending and not has_ending) or not begins_with(run, held):
+    has_stale_params = held.kept_params and held.version < 3  # they can now follow the source
+    if proves_nothing or has_stale_params or (held.ending and not has_ending) or not begins_with(run, held):
         return None
     diff = Diff(agreed=min(held.records, ours.records))
     if held.history != ours.history or not has_ending:

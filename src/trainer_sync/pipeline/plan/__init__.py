@@ -1,76 +1,93 @@
 """Stage 5: works out one write as plain data: what to send, under which names and times, and its manifest. No I/O."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...contract import Held, Limits
 from ...errors import PermanentError
-from ...model import PROJECT_TAG as PROJECT_TAG
-from ...model import History, Manifest, Note, Outcome, Run, digest
-from ...model import Rounding as Rounding
+from ...model import Entry, History, Manifest, Note, Outcome, Run
+from ...model.manifest import VERSION
+from ...model.run import STATUS_TAG
+from ...model.written import Written
 from ..assemble import SourceRun
 from ..match import Match
+from ..match.contents import Changes
 from ..match.diff import Diff
-from ..match.files import Missing
-from ..match.params import compare_params
 from ..notes import remark, warning
-from .labels import STATUS_TAG, labelled, with_hashes
+from . import labels, params
+from .fitting import fitted_project_tags, label_notes
 from .manifest import for_held_run, for_new_run, for_older_source, merged_roundings
-from .names import metric_names, wanted_name
-from .params import stored_params, stored_project_tags
+from .names import metric_names, plain_names, wanted_name
 from .points import forced_changes, to_send
 from .times import NOTICEABLE_MS, in_order, schedule
 
 
 @dataclass
 class Plan:
+    """A write to one of our copies."""
+
     outcome: Outcome
     held: Held | None
     """The run to write to; None makes a new one."""
     run: Run
-    """Under its stored names, with only the params and scores that the destination lacks."""
+    """Under its stored names, with only the params, labels and scores that are to be sent."""
     manifest: Manifest
     """As it is during the write."""
     writes: bool = True
     new: History = field(default_factory=History)
-    lacking: Missing = field(default_factory=Missing)
+    contents: Changes = field(default_factory=Changes)
     notes: list[Note] = field(default_factory=list)
     skipped: int = 0
     """How many of the source's rows `run` lacks, all before the new ones."""
+    when_written: dict[str, Any] = field(default_factory=dict)
+    """The manifest's fields that become true only once the write has ended."""
 
     @property
     def points(self) -> int:
         return self.new.points + len(self.run.scores)
 
-    @property
+    @cached_property
     def sizes(self) -> dict[str, dict[str, int]]:
         """The `count` and `bytes` to send, by kind."""
-        sizes: dict[str, list[int]] = {"files": list(self.lacking.files.values())}
-        for asset in self.lacking.assets:
-            sizes.setdefault(asset.kind, []).append(asset.size)
-        return {kind: {"count": len(each), "bytes": sum(each)} for kind, each in sizes.items() if each}
+        sizes: dict[str, dict[str, int]] = {}
+        for asset in sorted(self.contents.send, key=lambda asset: asset.kind != "files"):
+            if not asset.is_own_file:
+                size = sizes.setdefault(asset.kind, {"count": 0, "bytes": 0})
+                size["count"] += 1
+                size["bytes"] += asset.size
+        return sizes
 
     @cached_property
     def bytes(self) -> int:
         return sum(size["bytes"] for size in self.sizes.values())
 
     @property
-    def done(self) -> Held | None:
-        """The held run, if it needs no write."""
-        return None if self.writes else self.held
-
-    @property
     def final_manifest(self) -> Manifest:
         """As it is after the write. An earlier write's planned times are kept only for rows beyond this source."""
         rows = self.skipped + len(self.run.history)
         pending = tuple(stretch for stretch in self.manifest.pending if stretch.knots[-1][0] > rows)
-        texts = digest(self.run.texts) if self.lacking.texts else self.manifest.texts
-        return self.manifest.but(writing=False, pending=pending, texts=texts)
+        return self.manifest.but(writing=False, pending=pending, **self.when_written)
+
+
+class Completion(NamedTuple):
+    """Points to add to a run that was logged live."""
+
+    held: Held
+    new: History
+
+
+class Removal(NamedTuple):
+    """One of our copies, and what the ledger has listed of it."""
+
+    held: Held
+    files: Collection[str]
+    others: list[Entry]
 
 
 class Target(NamedTuple):
@@ -79,15 +96,17 @@ class Target(NamedTuple):
     location: str
     limits: Limits
     project: str | None
-    former_project: str | None
+    former_project: str | None = None
     """Its project in the source, if the destination had to change the name."""
-    parent: str | None
+    parent: str | None = None
+    given_tags: Collection[str] = ()
+    """The names of the tags that come from the command, and not from the source."""
 
 
-def plan(source: SourceRun, match: Match, lacking: Missing, target: Target) -> Plan:
+def plan(source: SourceRun, match: Match, contents: Changes, target: Target) -> Plan:
     # Unhashed, the origin would tell a plugin where the run lies on this machine.
     run = source.chosen.but(project=target.project, parent=target.parent, manifest=None, origin=None)
-    before, limits = match.copy.manifest if match.copy else None, target.limits
+    before = match.copy.manifest if match.copy else None
     if match.kind == "original":
         gained = sum(int(points.sum()) for points in match.diff.absent.values()) + len(match.diff.scores)
         notes = remark("original") + warning("original_lacks", gained)
@@ -97,43 +116,91 @@ def plan(source: SourceRun, match: Match, lacking: Missing, target: Target) -> P
             f"{target.location} has this run as {match.copy.id}, pushed with {before.options.as_flags()}. "
             "Use those options to extend it, or add --new for a second run."
         )
-    if before is None:
-        run, goal = for_new_run(run, source.manifest, match, target.former_project)
-    elif match.kind == "ahead":
+    work = _for_held_copy(source, run, before, match, target) if before else _for_new_copy(source, run, match, target)
+    work = _with_names(_with_points(work, match, before, target.limits), run, match, target.limits)
+    given = {*work.manifest.given_tags, *plain_names(target.given_tags, target.limits).values()}
+    work = replace(
+        work,
+        contents=contents,
+        manifest=work.manifest.but(version=VERSION, writing=True, given_tags=tuple(sorted(given))),
+        notes=_about(source, run, target) + match.notes + _about_contents(contents) + work.notes,
+    )
+    return _with_outcome(work, before) if before else work
+
+
+def _for_new_copy(source: SourceRun, run: Run, match: Match, target: Target) -> Plan:
+    run, goal = for_new_run(run, source.manifest, match, target.former_project)
+    its_labels, its_params = labels.for_new_copy(run, target.limits), params.for_new_copy(run, target.limits)
+    same_project = bool(target.former_project) or target.project == source.whole.project
+    project_tags = fitted_project_tags(run, target.limits, same_project)
+    return Plan(
+        "forked" if match.kind == "diverged" else "created",
+        None,
+        its_labels.put_on(run).but(params=its_params.send, project_tags=project_tags.values),
+        goal.but(written_labels=its_labels.written, written_params=its_params.written),
+        notes=project_tags.notes + its_params.notes,
+    )
+
+
+def _for_held_copy(source: SourceRun, run: Run, before: Manifest, match: Match, target: Target) -> Plan:
+    if match.kind == "ahead":
         run, goal = for_older_source(run, before, match)
     else:
         goal = for_held_run(source.manifest, before, match)
-
-    run, goal, notes = labelled(run, goal.but(writing=True), before, limits)
-    notes += remark(
-        "dated_by_upload", not limits.backdates, start=datetime.fromtimestamp((run.start_ms or 0) / 1000, UTC)
+    run = run.but(status=goal.status, project_tags={})
+    its_labels = labels.for_held_copy(run, before, match, target.limits)
+    its_params = params.for_held_copy(run, before, match, target.limits)
+    run = its_labels.put_on(run)
+    return Plan(
+        "extended",
+        match.copy,
+        run.but(params=its_params.send, tags=run.tags | its_params.tags),
+        goal.but(kept_params=its_params.both_changed),
+        notes=its_labels.notes + its_params.notes,
+        when_written={"written_labels": its_labels.written, "written_params": its_params.written},
     )
+
+
+def _about(source: SourceRun, run: Run, target: Target) -> list[Note]:
+    """What the destination does to the run as a whole."""
+    start = datetime.fromtimestamp((run.start_ms or 0) / 1000, UTC)
+    notes = label_notes(run, target.limits) + remark("dated_by_upload", not target.limits.backdates, start=start)
     notes += remark("project_renamed", bool(target.former_project), old=target.former_project, new=run.project)
-    same_project = bool(target.former_project) or target.project == source.whole.project
-    project_tags, said = stored_project_tags(run, limits, same_project) if before is None else ({}, [])
-    run, notes = run.but(project_tags=project_tags), notes + said
-    notes += remark("no_parent", bool(source.whole.parent and not run.parent), name=run.group)
-    notes += match.notes + lacking.notes + remark("files", names=list(lacking.files), size=sum(lacking.files.values()))
-    notes += remark("assets", len(lacking.assets), counts=dict(Counter(asset.kind for asset in lacking.assets)))
-    work = Plan("created", match.copy, run, goal, lacking=lacking, notes=notes)
-    work = _with_params(_with_names(_with_points(work, match, before, limits), run, match, limits), match, limits)
-    if before is None:
-        return replace(work, outcome="forked" if match.kind == "diverged" else "created")
-    ends = goal.status != before.status and goal.status in ("finished", "failed")
-    if work.points or work.run.params or lacking.files or lacking.assets or before.writing or ends:
-        return replace(work, outcome="extended")
-    relabels = (goal.status, goal.tags) != (before.status, before.tags)
-    notes = work.notes + remark("relabelled", relabels) + remark("texts_sent", lacking.texts)
-    return replace(work, outcome="unchanged", writes=relabels or lacking.texts, notes=notes)
+    return notes + remark("no_parent", bool(source.whole.parent and not target.parent), name=run.group)
+
+
+def _about_contents(contents: Changes) -> list[Note]:
+    files = [asset for asset in contents.send if asset.kind == "files" and not asset.is_own_file]
+    assets = Counter(asset.kind for asset in contents.send if asset.kind != "files")
+    notes = remark("files", names=[file.name for file in files], size=sum(file.size for file in files))
+    return contents.notes + notes + remark("assets", assets.total(), counts=dict(assets))
+
+
+def _with_outcome(work: Plan, before: Manifest) -> Plan:
+    """For a copy that exists: whether it is extended, only brought up to date, or left alone."""
+    run, status = work.run, work.manifest.status
+    ends = status != before.status and status in ("finished", "failed")
+    if work.points or run.params or work.sizes or before.writing or ends:
+        return work
+    relabels = bool(status != before.status or run.tags or run.description or run.parent)
+    own_files = [asset.name for asset in work.contents.send]
+    # Otherwise every later push would read the copy again to find this out.
+    has_learnt = work.contents.rewrites_index or work.when_written["written_labels"] != (before.written_labels or "")
+    notes = work.notes + remark("relabelled", relabels) + remark("own_files_sent", names=own_files)
+    return replace(work, outcome="unchanged", writes=relabels or bool(own_files) or has_learnt, notes=notes)
 
 
 def plan_increment(run: Run, known: int, skipped: int, held: Held, goal: Manifest, target: Target) -> Plan:
     """For a follower, which knows that the destination lacks just the records that come after the first `known`."""
     before, limits = held.manifest, target.limits
+    assert before
     match = Match("behind", held, Diff({name: rows >= known for name, (rows, _) in run.history.series.items()}))
-    run = run.but(project=target.project, parent=None, origin=None, params={}, project_tags={})
-    run, goal, _ = labelled(run, goal.but(writing=True), before, limits)
-    work = _with_points(Plan("extended", held, run, goal, skipped=skipped), match, before, limits)
+    tags = {name: value for name, value in run.tags.items() if labels.is_derived(name, run)}
+    run = run.but(project=target.project, status=goal.status, tags=tags, description=None, parent=None)
+    its_labels = labels.for_held_copy(run, before, match, limits)
+    run = its_labels.put_on(run).but(origin=None, params={}, project_tags={})
+    work = Plan("extended", held, run, goal.but(version=VERSION, writing=True), skipped=skipped)
+    work = _with_points(replace(work, when_written={"written_labels": its_labels.written}), match, before, limits)
     pending = (
         it._replace(knots=tuple((skipped + row, time) for row, time in it.knots)) for it in work.manifest.pending
     )
@@ -144,9 +211,21 @@ def plan_closing(held: Held, before: Manifest, project: str | None) -> Plan:
     """Ends a run that a follower left `running` when it was killed."""
     run = Run(name=held.name, project=project, status="incomplete", end_ms=before.last_time_ms)
     run.tags = {STATUS_TAG: run.status}
+    return _relabelling(held, before.but(status=run.status), run, run.tags)
+
+
+def plan_nesting(held: Held, stored: Run, project: str | None, parent: str) -> Plan:
+    """Moves one of our copies under the run that has replaced its parent."""
+    assert stored.manifest
+    run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms, parent=parent)
+    return _relabelling(held, stored.manifest, run, {labels.PARENT: parent})
+
+
+def _relabelling(held: Held, before: Manifest, run: Run, written: dict[str, str]) -> Plan:
     unconfirmed = before.writing or held.doubtful
-    manifest = before.but(status=run.status, writing=True, history=None if unconfirmed else before.history)
-    return Plan("unchanged", held, run, manifest.but(tags=with_hashes(before.tags, run.tags)))
+    manifest = before.but(version=VERSION, writing=True, history=None if unconfirmed else before.history)
+    remembered = Written(before.written_labels).updated(written)
+    return Plan("unchanged", held, run, manifest, when_written={"written_labels": remembered})
 
 
 def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limits) -> Plan:
@@ -169,7 +248,6 @@ def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limi
     moved = np.abs(new.times_ms[logged] - run.history.times_ms[rows[logged]]) > NOTICEABLE_MS
     rounded = merged_roundings((*goal.rounded, *run.rounded)) if len(new) else goal.rounded
     goal = goal.but(
-        version=2 if rounded else goal.version,  # the first release would forget which values are rounded
         rounded=rounded,
         epoch_key=run.history.epoch_key or goal.epoch_key,
         score_times_ms=tuple(sorted({*goal.score_times_ms, *new.times_ms[~logged].tolist()})),
@@ -201,18 +279,4 @@ def _with_names(work: Plan, source: Run, match: Match, limits: Limits) -> Plan:
             names=goal.names | {new: old for old, new in names.items() if goal.original_name(new) != old}
         ),
         notes=work.notes + notes,
-    )
-
-
-def _with_params(work: Plan, match: Match, limits: Limits) -> Plan:
-    """Leaves the params that the destination lacks. No tracker can be relied on to change one."""
-    (params, notes), kept = stored_params(work.run, limits), work.manifest.kept_params
-    changed = list(kept)
-    if match.copy:
-        params, changed = compare_params(params, match.stored.params) if match.stored else ({}, changed)
-    return replace(
-        work,
-        run=work.run.but(params=params),
-        manifest=work.manifest.but(kept_params=tuple(sorted({*kept, *changed}))),
-        notes=work.notes + notes + warning("params_kept", names=changed),
     )

@@ -1,35 +1,90 @@
-"""A run's tags, description and parent. The manifest has a short hash of each, so that only a change causes a write."""
+"""Which tags, description and parent a push writes. The manifest remembers what we last wrote: three sides."""
+
+from typing import NamedTuple
 
 from ...contract import Limits
 from ...model import Manifest, Note, Run, digest
+from ...model.run import OWN_TAGS, STATUS_TAG, TIMES_TAG
+from ...model.written import Written
+from ..match import Match
 from ..notes import warning
-from .params import stored_tags
+from .fitting import fitted_description, fitted_tags
 
-STATUS_TAG = "trainer-sync.status"
+# No tag has a NUL, so these can share a mapping with the tags.
+DESCRIPTION, PARENT, NAME = "\0description", "\0parent", "\0name"
 
 
-def with_hashes(stored: str, labels: dict[str, str]) -> str:
-    hashes = {digest(name)[:4] + digest(value)[:4] for name, value in labels.items()}
-    replaced = {entry[:4] for entry in hashes}
-    return " ".join(sorted(hashes | {entry for entry in stored.split() if entry[:4] not in replaced}))
+class Labels(NamedTuple):
+    send: dict[str, str]
+    written: str
+    """For the manifest, once they are sent."""
+    notes: list[Note]
+
+    def put_on(self, run: Run) -> Run:
+        tags = {name: value for name, value in self.send.items() if name not in (DESCRIPTION, PARENT, NAME)}
+        return run.but(tags=tags, description=self.send.get(DESCRIPTION), parent=self.send.get(PARENT))
+
+
+def labels_of(run: Run, limits: Limits) -> dict[str, str]:
+    """In the form that the destination holds them."""
+    labels = fitted_tags(run, limits).values
+    if description := fitted_description(run, limits):
+        labels[DESCRIPTION] = description
+    if limits.parents and run.parent:
+        labels[PARENT] = run.parent
+    return labels
+
+
+def is_derived(name: str, run: Run) -> bool:
+    """Whether the tag is our own account of the run, such as its progress. It follows the source whatever happens."""
+    return name.startswith(OWN_TAGS) or (run.trainer and name.startswith("trainer."))
 
 
 def was_written(manifest: Manifest, name: str, value: str) -> bool:
-    """Whether a push gave the run this tag."""
-    return with_hashes("", {name: value}) in manifest.tags.split()
+    """Whether this is the label's value as a push last wrote it."""
+    written = Written(manifest.written_labels)
+    if written.knows(name):
+        return written.has(name, value)
+    return digest(name)[:4] + digest(value)[:4] in manifest.tags.split()  # before version 3
 
 
-def labelled(run: Run, goal: Manifest, before: Manifest | None, limits: Limits) -> tuple[Run, Manifest, list[Note]]:
-    tags, notes = stored_tags(run, limits)
-    if run.trainer or goal.status != "finished" or (before and before.status != "finished"):
-        tags[STATUS_TAG] = goal.status
-    most = limits.max_tag_length
-    notes += warning("description_cut", bool(most and len(run.description or "") > most), most=most)
-    hashes, fields = with_hashes(goal.tags, tags), dict[str, None]()
-    for name, value in (("description", run.description), ("parent", run.parent if limits.parents else None)):
-        updated = with_hashes(hashes, {f"\0{name}": value} if value else {})  # no tag has a NUL
-        # People edit these in the tracker, so they are sent again only when the source has changed them.
-        if before and (not value or (updated == hashes and not before.writing)):
-            fields[name] = None
-        hashes = updated
-    return run.but(tags=tags, status=goal.status, **fields), goal.but(tags=hashes), notes
+def changed_labels(run: Run, before: Manifest, limits: Limits) -> list[str]:
+    """Those that the source has changed or added, and that somebody may have edited in the copy."""
+    labels = labels_of(run, limits)
+    return [name for name in labels if not (is_derived(name, run) or was_written(before, name, labels[name]))]
+
+
+def for_new_copy(run: Run, limits: Limits) -> Labels:
+    labels = labels_of(run, limits)
+    if run.trainer or run.status != "finished":
+        labels[STATUS_TAG] = run.status
+    if run.parent and not limits.parents:
+        labels[PARENT] = run.parent
+    return Labels(labels, Written(None).updated(labels | {NAME: run.name[: limits.max_run_name_length]}), [])
+
+
+def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> Labels:
+    """`run.status` is the one that the copy will have. `match.stored` is there if any of `changed_labels` is."""
+    ours = labels_of(run, limits)
+    if run.trainer or run.status != "finished" or before.status != "finished":
+        ours[STATUS_TAG] = run.status
+    if TIMES_TAG in ours and not was_written(before, TIMES_TAG, ours[TIMES_TAG]):
+        # The points that are there keep their times.
+        if match.diff.absent and not before.writing:
+            ours[TIMES_TAG] = "mixed" if before.records else ours[TIMES_TAG]
+        elif not before.writing:
+            del ours[TIMES_TAG]
+    theirs = labels_of(match.stored, limits) if match.stored else {}
+    send, held, both_changed = {}, {}, []
+    for name, value in ours.items():
+        is_unsent = before.writing and (name not in theirs or is_derived(name, run))
+        if was_written(before, name, value) and not is_unsent:
+            continue
+        if theirs.get(name) == value:
+            held[name] = value
+        elif is_derived(name, run) or name not in theirs or was_written(before, name, theirs[name]):
+            send[name] = value
+        else:
+            both_changed.append(name.lstrip("\0"))
+    written = Written(before.written_labels).updated(send | held)
+    return Labels(send, written, warning("labels_both_changed", names=both_changed))

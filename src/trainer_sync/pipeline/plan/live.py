@@ -12,7 +12,7 @@ from ..notes import remark, warning
 from .times import after_live
 
 
-class Completion(NamedTuple):
+class Additions(NamedTuple):
     new: History
     left_out: int
     """How many points the live run will still lack."""
@@ -27,11 +27,11 @@ def absent_points(source: SourceRun, absent: dict[str, Bools]) -> History:
     return select(run, source.keys.model_copy(update={"rename": ()}))[0].history
 
 
-def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: float) -> Completion:
+def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: float) -> Additions:
     history, name = source.whole.history, live.held.name
     everything = absent_points(source, live.overlap.absent)
     if everything.points and (seconds := seconds_until_quiet(live.run, now_ms)):
-        return Completion(History(), everything.points, warning("live_busy", name=name, seconds=seconds), is_busy=True)
+        return Additions(History(), everything.points, warning("live_busy", name=name, seconds=seconds), is_busy=True)
     clashes = clashing(history, limits.refused_characters) & everything.series.keys()
     absent = {metric: chosen for metric, chosen in live.overlap.absent.items() if metric not in clashes}
     new = lacking = absent_points(source, absent)
@@ -40,4 +40,4 @@ def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: float
     notes = remark("live_completed", name=name) + warning("live_holes", lacking.points - new.points)
     notes += warning("live_clash", names=sorted(clashes))
     new = replace(new, times_ms=after_live(new.times_ms, live.run.history))
-    return Completion(new, everything.points - new.points, notes)
+    return Additions(new, everything.points - new.points, notes)

@@ -1,5 +1,7 @@
 """The manifest that a write aims at, for each kind of match."""
 
+import os
+
 from ...model import PROJECT_TAG, Manifest, Rounding, Run
 from ..match import Match
 
@@ -10,9 +12,7 @@ def for_new_run(run: Run, ours: Manifest, match: Match, former_project: str | No
         tags["trainer-sync.forked_from"] = match.held.id
         if match.diff.conflicts:
             tags["trainer-sync.forked_at_step"] = str(min(match.diff.conflicts.values()))
-        else:  # their points agree, so the first release would merge them; version 2 keeps it away
-            ours = ours.but(version=2)
-    return run.but(tags=run.tags | tags), ours
+    return run.but(tags=run.tags | tags), ours.but(copy_id=os.urandom(8).hex())
 
 
 def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
@@ -25,7 +25,6 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
     lengths = tuple(sorted({*(before.lengths or ()), *(ours.lengths or ())}))
     return before.but(
         **ours.contents() | {"ending": ours.ending or ending, "lengths": lengths},
-        version=max(before.version, ours.version),
         status=before.status if stays else ours.status,
         trainer=ours.trainer or before.trainer,
     )

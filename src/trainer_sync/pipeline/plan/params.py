@@ -1,55 +1,73 @@
-"""Params and tags in the form that a destination holds them."""
+"""Which params a push writes. As for labels, the manifest remembers what we last wrote."""
 
-from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...contract import Limits
-from ...model import Note, Run
-from ...toolkit import unused_name
-from ..match.params import as_text
+from ...model import Manifest, Note, Run, digest
+from ...model.run import EARLIER_PARAM_TAG, NEW_PARAM_TAG
+from ...model.written import Written
+from ..match import Match
+from ..match.params import compare_params
 from ..notes import remark, warning
-from .names import plain_names
-
-_PROJECT_TAG = 5000
-"""The longest that every MLflow takes."""
+from .fitting import fitted_params
 
 
-def _fitted(
-    values: dict[str, Any], limits: Limits, most: int | None, noun: str, reserved: Collection[str] = ()
-) -> tuple[dict[str, Any], list[Note]]:
-    names = plain_names(values, limits)
-    for name in [name for name, stored in names.items() if reserved and (stored in reserved or not stored)]:
-        names[name] = unused_name(f"{names[name]}_", {*reserved, *names.values()})
-    long = [name for name, value in values.items() if most and isinstance(value, str) and len(value) > most]
-    notes = remark(
-        f"{noun}s_renamed", names=[f"{name} -> {stored}" for name, stored in names.items() if name != stored]
-    )
-    notes += warning(f"{noun}s_cut", names=long, most=most)
-    return {names[name]: value[:most] if name in long else value for name, value in values.items()}, notes
+class Params(NamedTuple):
+    send: dict[str, Any]
+    tags: dict[str, str]
+    """They keep the earlier values, and the new ones where the destination cannot change a param."""
+    written: str | None
+    both_changed: tuple[str, ...]
+    notes: list[Note]
 
 
-def _has_empty_dict(value: Any) -> bool:
-    return isinstance(value, dict) and (not value or any(map(_has_empty_dict, value.values())))
+def _written(before: str | None, params: dict[str, Any], limits: Limits) -> str | None:
+    """Where nobody can edit a param, there is nothing to remember."""
+    return Written(before).updated(params) if limits.changes_params else None
 
 
-def stored_params(run: Run, limits: Limits) -> tuple[dict[str, Any], list[Note]]:
-    params = (
-        {name: as_text(name, value) for name, value in run.flat_params.items()} if limits.text_params else run.params
-    )
-    extra = sorted(params, key=lambda name: name not in run.arguments)[limits.max_params :] if limits.max_params else []
-    kept = {name: value for name, value in params.items() if name not in extra}
-    fitted, notes = _fitted(kept, limits, limits.max_param_length, "param", limits.reserved_params)
-    if not limits.shows_empty_dicts:
-        notes += remark("empty_dicts", names=[name for name, value in kept.items() if _has_empty_dict(value)])
-    return fitted, notes + warning("params_left_out", names=extra, most=limits.max_params)
+def for_new_copy(run: Run, limits: Limits) -> Params:
+    params, _, notes = fitted_params(run, limits)
+    return Params(params, {}, _written(None, params, limits), (), notes)
 
 
-def stored_tags(run: Run, limits: Limits) -> tuple[dict[str, str], list[Note]]:
-    return _fitted(run.tags, limits, limits.max_tag_length, "tag")
+def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> Params:
+    params, _, notes = fitted_params(run, limits)
+    stored, written = match.stored, Written(before.written_params)
+    if stored is None:  # the manifest has proved that the source's params are those of the last push
+        remembered = before.written_params or _written(None, params, limits)
+        notes += warning("params_both_changed", names=list(before.kept_params))
+        return Params({}, {}, remembered, before.kept_params, notes)
+    send, differing = compare_params(params, stored.params)
+    if match.kind == "ahead":  # an older snapshot replaces nothing
+        remembered = before.written_params and _written(before.written_params, send, limits)
+        return Params(send, {}, remembered, before.kept_params, notes)
+
+    followed, both_changed, tags = [], [], {}
+    for name in differing:
+        if written.has(name, params[name]):  # only the copy has changed
+            continue
+        if name not in stored.params or not _is_as_written(name, stored, before, limits):
+            both_changed.append(name)
+            continue
+        followed.append(name)
+        earlier = [stored.tags.get(EARLIER_PARAM_TAG + name), str(stored.params[name])]
+        kept = "; ".join(dict.fromkeys(filter(None, earlier)))
+        tags[(EARLIER_PARAM_TAG + name)[: limits.max_name_length]] = kept[: limits.max_tag_length]
+        if limits.changes_params:
+            send[name] = params[name]
+        else:
+            tags[NEW_PARAM_TAG + name] = str(params[name])
+    notes += remark("params_followed" if limits.changes_params else "params_tagged", names=followed)
+    notes += warning("params_both_changed", names=both_changed)
+    agreed = {name: value for name, value in params.items() if name not in both_changed}
+    return Params(send, tags, _written(before.written_params, agreed, limits), tuple(sorted(both_changed)), notes)
 
 
-def stored_project_tags(run: Run, limits: Limits, same_project: bool) -> tuple[dict[str, str], list[Note]]:
-    """They describe one project, so they do not follow a run into another."""
-    if not (limits.project_tags and same_project):
-        return {}, remark("project_tags_left", names=list(run.project_tags))
-    return _fitted(run.project_tags, limits, min(limits.max_tag_length or _PROJECT_TAG, _PROJECT_TAG), "tag")
+def _is_as_written(name: str, stored: Run, before: Manifest, limits: Limits) -> bool:
+    """Whether the copy's value may give way, since it is still ours."""
+    if not limits.changes_params:
+        return len(NEW_PARAM_TAG + name) <= (limits.max_name_length or 2**31)
+    if before.written_params is None:  # before version 3 there was one digest, and a changed param was only named
+        return name in before.kept_params or digest(stored.params) == before.params
+    return Written(before.written_params).has(name, stored.params[name])

@@ -8,7 +8,7 @@ from ...contract import Limits
 from ...model import Bools, History, Note, Record, Run
 from ..match.diff import Diff, compare
 from ..notes import remark
-from .params import stored_params
+from .fitting import fitted_params
 
 
 def count_points(run: Run, limits: Limits) -> int:
@@ -49,7 +49,7 @@ def after_write(held: Run, source: Run, limits: Limits) -> Run:
     return held.but(
         history=replace(history, times_ms=np.arange(len(history))),
         scores=held.scores | diff.scores,
-        params=stored_params(source, limits)[0] | held.params,
+        params=held.params | fitted_params(source, limits).values,
         rounded=(*held.rounded, *source.rounded),
     )
 

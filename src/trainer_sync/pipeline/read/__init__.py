@@ -2,16 +2,16 @@
 
 import json
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...contract import Item, Source
 from ...errors import PermanentError, explain
-from ...model import MAX_METRICS, TEXTS, Note, Run, Text, within
+from ...model import MAX_METRICS, OWN_FILES, TEXTS, UNCUT, Content, Fate, Note, Run, Text, as_bytes, listed, within
+from ...model.run import EARLIER_PARAM_TAG, NEW_PARAM_TAG
 from ..retry import retry
 
 
@@ -27,18 +27,48 @@ def read(source: Source, item: Item, timeout: float | None) -> list[Run]:
                 "source_interrupted", "the push that wrote this run was interrupted, so it may lack points"
             )
         if run.manifest and run.manifest.texts:
-            try:
-                run.texts = read_texts(partial(source.download, item))
-            except Exception as error:
-                run.notes += Note.warning(
-                    "texts_unreadable", f"its list and text values are left behind: {explain(error, item.label)}"
-                )
+            _read_own_file(source, item, TEXTS, run)
+        if run.manifest and run.manifest.has_uncut:
+            _read_own_file(source, item, UNCUT, run)
     return [restore(run) for run in runs]
 
 
-def read_texts(download: Callable[[str, Path], Path]) -> list[Text]:
-    with tempfile.TemporaryDirectory() as folder, download(TEXTS, Path(folder)).open("rb") as lines:
-        return [Text(**json.loads(line)) for line in lines]
+def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
+    """Put back what the store had no form for."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            content = as_bytes(source.download(item, path, Path(folder)))
+        if path == TEXTS:
+            run.texts = parse_texts(content)
+        else:
+            _uncut(run, json.loads(content))
+    except Exception as error:
+        text = f"what {path} kept is left behind: {explain(error, item.label)}"
+        run.notes += Note.loss("own_file_unreadable", text, of=OWN_FILES[path])
+
+
+def parse_texts(content: Content) -> list[Text]:
+    return [Text(**json.loads(line)) for line in as_bytes(content).splitlines()]
+
+
+def _uncut(run: Run, uncut: dict[str, Any]) -> None:
+    """A value that is no longer the beginning of the whole one has been edited, and stays."""
+    for values, whole in ((run.params, uncut.get("params", {})), (run.tags, uncut.get("tags", {}))):
+        values.update({name: value for name, value in whole.items() if str(value).startswith(values.get(name, ""))})
+    if run.description and uncut.get("description", "").startswith(run.description):
+        run.description = uncut["description"]
+
+
+def _with_present_params(run: Run) -> Run:
+    """Where a tracker cannot change a param, a tag has the new value."""
+    new = {tag: tag.removeprefix(NEW_PARAM_TAG) for tag in run.tags if tag.startswith(NEW_PARAM_TAG)}
+    if not new:
+        return run
+    first = {EARLIER_PARAM_TAG + name: str(run.params[name]) for name in new.values() if name in run.params}
+    return run.but(
+        params=run.params | {name: run.tags[tag] for tag, name in new.items()},
+        tags=first | {tag: value for tag, value in run.tags.items() if tag not in new},
+    )
 
 
 def restore(run: Run, *, keep_score_points: bool = False) -> Run:
@@ -51,7 +81,9 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
     history = replace(history, epoch_key=manifest.epoch_key, ending_rows=ending)
     scores = {manifest.original_name(stored): value for stored, value in run.scores.items()}
     is_score = within(history.times_ms, [(time, time) for time in manifest.score_times_ms])
+    notes, replaced = list(run.notes), []
     for record in history.take(is_score):
+        replaced += [name for name, value in record.values.items() if scores.get(name, value) != value]
         scores.update(record.values)
     if not keep_score_points:
         # Where checkpoints were scored afterwards, the final score is a point of their curve.
@@ -59,7 +91,11 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
         joins = {name for name in scores if name in kept and is_ending[history.series[name].rows].all()}
         history = history.pick(kept | {name: None for name in joins if kept[name].any()})
         scores = {name: value for name, value in scores.items() if name not in history.series}
-    return run.but(
+        replaced = [name for name in replaced if name in scores]
+        text = f"final scores that were evaluated again travel with their last values: {listed(replaced)}"
+        notes += Note.loss("earlier_scores", text, len(replaced), of="earlier scores", fate=Fate.NOT_CHOSEN)
+    return _with_present_params(run).but(
+        notes=notes,
         history=history,
         scores=scores,
         trainer=manifest.trainer,

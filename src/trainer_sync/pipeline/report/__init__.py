@@ -1,18 +1,17 @@
 """Stage 7: what happened, first as data and then in words. No I/O."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ...model import Note, NoteDetail, Outcome, RunReport
+from ...model import Entry, Note, NoteDetail, Outcome, RunReport
 from ...model.values import json_safe
 from ...privacy import scrub
+from .verdicts import fates
 
 _MOST_ITEMS = 100
 
 
 def _detail(text: str, note: Note) -> NoteDetail:
-    facts = {
-        name: it[:_MOST_ITEMS] if isinstance(it, list) else it for name, it in note.facts.items() if name != "text"
-    }
+    facts = {name: it[:_MOST_ITEMS] if isinstance(it, list) else it for name, it in note.facts.items()}
     return NoteDetail(kind=note.kind, level=note.level, count=note.number, text=text, facts=json_safe(facts))
 
 
@@ -33,9 +32,17 @@ class Result:
     sent: int = 0
     error: str | None = None
     assets: dict[str, dict[str, int]] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    """The difference of two ledgers, after `verify`, `remove` or `--replace`."""
+    ledger: dict[str, dict[str, int]] = field(default_factory=dict)
     was_read: bool = True
     running: bool = False
     """It was pushed as a run that is still being followed."""
+
+    def count_entries(self) -> None:
+        """Only those that are not copied are kept, since a command holds all its results."""
+        self.ledger = fates(self.entries)
+        self.entries = [replace(entry, key=None) for entry in self.entries if not entry.is_copied]
 
     def entry(self) -> RunReport:
         error = self.error

@@ -1,64 +1,47 @@
-"""May a source be switched off? `verify --all` answers for each source, with a count by kind of what is missing."""
+"""What the fates of a ledger's entries come to: the exit status, and whether a source may be deleted."""
 
 from collections import Counter
 from collections.abc import Iterable
 
-from ...model import Note, Verdict
+from ...model import Entry, Fate, Verdict
 from ...options import Options
-from . import Result
 
-LOSSES = {
-    **dict.fromkeys(("dead_link", "secret_file", "unsafe_path", "file_held_back"), "files"),
-    **dict.fromkeys(("params_cut", "params_left_out"), "params"),
-    **dict.fromkeys(("texts_left_behind", "texts_unchecked"), "lists and text"),
-    **dict.fromkeys(("assets_differ", "not_carried", "no_place"), "assets"),
-    "unreadable": "unreadable in the source",
-    "not_compared": "runs",
-    "further": "points",
-    "tags_cut": "tags",
-    "left_out": "metrics",
-}
-"""Notes which say that something in the source is not in the destination, and what they count."""
-_DIFFERENCES = {
-    **dict.fromkeys(("points_differ", "points_reordered", "score_missing", "score_differs"), "points"),
-    "live_lacks": "points",
-    "params_differ": "params",
-    "files_differ": "files",
-    "texts_differ": "lists and text",
-    "tags_differ": "tags",
-    "label_differs": "labels",
-    "other_job": "runs",
-}
-# The source itself may be short of something, which no copy can help.
-_DOUBTS = ("no_end", "source_interrupted", "manifest_damaged")
+_ALWAYS_CARRIED = frozenset({"runs", "points", "scores", "params", "tags", "labels", "description", "status", "texts"})
 
 
-def unread(source_notes: Iterable[Note]) -> list[Note]:
-    """A source warns only of what it has and could not read, so every other warning of its own is a loss."""
-    said = (note for note in source_notes if note.level == "warning" and not note.facts)
-    return [Note.of("unreadable", "warning", note) for note in said if note.kind not in _DOUBTS]
+def is_failure(entry: Entry, options: Options) -> bool:
+    """With `--all`, whatever the destination lacks. Otherwise, a loss among what the same push sets out to carry."""
+    if entry.is_copied or options.accepts(entry.kind):
+        return False
+    if options.all:
+        return True
+    return entry.fate is not Fate.NOT_CHOSEN and (entry.kind in _ALWAYS_CARRIED or entry.kind in options.kinds)
 
 
-def _missing(notes: Iterable[Note]) -> Counter[str]:
-    missing = Counter[str]()
-    for note in notes:
-        missing += _missing(note.facts.get("hidden", ()))
-        if what := (LOSSES | _DIFFERENCES).get(note.kind):
-            missing.update(note.facts.get("counts") or {note.facts.get("what", what): note.number})
-    return missing
+def fates(entries: Iterable[Entry]) -> dict[str, dict[str, int]]:
+    """For each kind, how many have each fate."""
+    counts: dict[str, Counter[str]] = {}
+    for entry in entries:
+        if entry.count:
+            counts.setdefault(entry.kind, Counter())[entry.fate.value] += entry.count
+    return {kind: dict(count) for kind, count in counts.items()}
 
 
-def verdicts(results: Iterable[Result], options: Options) -> list[Verdict]:
-    routes: dict[tuple[str, str], list[Result]] = {}
-    for result in results if options.all else ():
-        routes.setdefault((result.location, result.destination), []).append(result)
-    found, partial = [], bool(options.match or options.run or options.from_project or options.is_choosing)
-    for (source, destination), runs in routes.items():
-        missing = Counter[str]()
-        for result in runs:
-            # Reading a run's points and listing its assets may meet the same damage.
-            notes = {(note.kind, str(note)): note for note in result.notes}.values()
-            missing += _missing(notes) if result.outcome == "different" else Counter()
-            missing["runs"] += result.outcome in ("missing", "failed")
-        found.append(Verdict(source=source, destination=destination, runs=len(runs), missing=+missing, partial=partial))
-    return found
+def verdict(
+    source: str, destination: str, runs: int, entries: Iterable[Entry], options: Options, asked_for: str | None
+) -> Verdict:
+    missing, accepted = Counter[str](), Counter[str]()
+    for entry in entries:
+        if not entry.is_copied:
+            (accepted if options.accepts(entry.kind) else missing)[entry.kind] += entry.count
+    is_partial = bool(options.match or options.run or options.from_project or options.is_choosing)
+    return Verdict(
+        source=source,
+        destination=destination,
+        runs=runs,
+        everything=not (missing or accepted or options.from_project),
+        missing=missing,
+        accepted=accepted,
+        partial=is_partial,
+        asked_for=asked_for,
+    )

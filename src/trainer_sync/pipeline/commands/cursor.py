@@ -12,6 +12,7 @@ from ...model import History, Manifest, Run, canonical
 from ...privacy import mask
 from ..assemble import SourceRun
 from ..assemble.keys import select
+from ..plan.labels import is_derived
 
 _UNCHANGING = ("id", "project", "status", "description", "parent", "params", "arguments", "lengths", "scores", "texts")
 
@@ -30,6 +31,11 @@ def _last_points(history: History) -> History:
 
 def _record(history: History, row: int) -> dict[str, int]:
     return {name: int(canonical(values)[0]) for name, (_, values) in history.between(row, row + 1).series.items()}
+
+
+def _given_tags(run: Run) -> dict[str, str]:
+    """Somebody may have edited these in the copy, which only an ordinary push looks at."""
+    return {name: value for name, value in run.tags.items() if not is_derived(name, run)}
 
 
 class NewRecords(NamedTuple):
@@ -79,6 +85,8 @@ class Cursor:
     def new_in(self, run: Run) -> NewRecords | None:
         """Of the whole run as it is now, which `begins` with what is held."""
         if any(getattr(run, name) != getattr(self.source.whole, name) for name in _UNCHANGING):
+            return None
+        if _given_tags(run) != _given_tags(self.source.whole):
             return None
         return self._if_usual(run.history.between(self.rows, len(run.history)), run)
 

@@ -1,0 +1,103 @@
+"""One destination during one command: its listings and locks, and which source run owns which held run."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
+
+from ...contract import Exporter, HasTimeout, Locking, Wanted
+from ...errors import TrainerSyncError
+from ..apply.locks import LockFiles
+from ..match import Owner
+from ..match.catalog import Catalog
+from ..retry import retry
+
+
+class Destination:
+    def __init__(self, opener: Callable[[], Exporter], timeout: float | None) -> None:
+        self.opener, self._timeout, self._guard = opener, timeout, threading.RLock()
+        self.exporter = exporter = self._open()
+        lock_folder = exporter.lock_folder if isinstance(exporter, Locking) else None
+        self.locks = LockFiles(exporter.address, lock_folder, timeout)
+        self._leases: dict[tuple[str | None, str], Callable[[], None] | None] = {}
+        """The runs that this thread has locked, by project and fingerprint, each with the check of its lease."""
+        self.reset()
+
+    def _open(self) -> Exporter:
+        exporter = self.opener()
+        if isinstance(exporter, HasTimeout):
+            exporter.timeout = self._timeout
+        return exporter
+
+    def reset(self) -> None:
+        """Forget everything, for a new command."""
+        self._catalogs: dict[str | None, Catalog | TrainerSyncError] = {}
+        self._checked = threading.Event()
+        self.owners: dict[str, Owner] = {}
+        self.removed: set[str] = set()
+        """The runs that this command has removed, or would in a dry run."""
+        self.down = threading.Event()
+        """The last run used up its retries, so the next ones get one try until something works."""
+
+    def for_thread(self) -> "Destination":
+        """Shares all but the exporter and its locks."""
+        twin = copy(self)
+        twin.exporter, twin._leases = self._open(), {}
+        return twin
+
+    def check(self) -> None:
+        """Once, before the first write."""
+        with self._guard:
+            if not self._checked.is_set():
+                self.exporter.check()
+                self._checked.set()
+
+    def catalog(self, project: str | None) -> Catalog:
+        """The project, listed once. If that fails, every run fails at once for the same reason."""
+        project = project if self.exporter.limits.projects else None
+        with self._guard:
+            if project not in self._catalogs:
+                try:
+                    retry(lambda: self._list(project), self.exporter.location, self._timeout, self.down.is_set())
+                except TrainerSyncError as error:
+                    self._catalogs[project] = error
+                    self.down.set()
+            if isinstance(catalog := self._catalogs[project], TrainerSyncError):
+                raise catalog.with_traceback(None)
+            return catalog
+
+    def _list(self, project: str | None) -> None:
+        self._catalogs[project] = Catalog(self.exporter.find(project), self.removed)
+
+    def look_up(self, wanted: Wanted) -> bool:
+        """Ask for just this run, as it is now. False if the exporter cannot."""
+        found = self.exporter.lookup(wanted) if isinstance(self.exporter, Locking) else None
+        if found is not None:
+            self.catalog(wanted.project).replace(wanted.candidates, list(found))
+        return found is not None
+
+    def refresh(self, wanted: Wanted) -> None:
+        """Bring the catalog up to date for a run that is locked."""
+        if not self.look_up(wanted):
+            with self._guard:
+                self._list(wanted.project if self.exporter.limits.projects else None)
+
+    @contextmanager
+    def locked(self, wanted: Wanted) -> Iterator[None]:
+        """Keep other writers from the run. `--replace` holds the lock while its push takes it again."""
+        key, exporter = (wanted.project, wanted.fingerprint), self.exporter
+        with ExitStack() as stack:
+            if not any(fingerprint == wanted.fingerprint for _, fingerprint in self._leases):
+                stack.enter_context(self.locks.lock(wanted.fingerprint[:2]))
+            if key not in self._leases:
+                check = None
+                if isinstance(exporter, Locking) and not exporter.lock_folder:
+                    check = stack.enter_context(exporter.lock(wanted, self.locks.holder))
+                self._leases[key] = check
+                stack.callback(self._leases.pop, key)
+            yield
+
+    def check_leases(self) -> None:
+        """Raise if a lock of this thread is lost."""
+        for check in filter(None, self._leases.values()):
+            check()

@@ -1,0 +1,62 @@
+"""A follower's push, which pays only for the records that have come since its `Cursor`.
+
+It is a short cut for the usual case alone: further records of known metrics. All else takes an ordinary push.
+"""
+
+import logging
+
+from ...contract import Follows, Held, Wanted
+from ...model import History, Manifest, Run
+from ..assemble.identity import history_digest
+from ..assemble.keys import select
+from ..plan import Target, plan_increment
+from .cursor import Cursor, NewRecords
+from .transfer import Transfer, write
+
+log = logging.getLogger("trainer_sync")
+
+
+def send_increment(transfer: Transfer, cursor: Cursor, added: NewRecords) -> Cursor | None:
+    """The cursor after it. None leaves the run to an ordinary push, which also sees to any fault."""
+    source, new, result = cursor.source, added.records, transfer.result
+    run, sent = added.run.but(history=History.join([source.whole.history, new])), 0
+    if len(new):
+        # A digest cannot be carried on. Without one, a push after a kill compares the points themselves.
+        goal = cursor.manifest.but(records=cursor.manifest.records + len(new), history=None)
+        chosen = select(run, source.keys)[0]
+        if not (held := _write(transfer, cursor, chosen, goal)):
+            return None
+        sent = transfer.writes[0].points
+        cursor = cursor.advanced(run, new, held, len(chosen.history) - len(source.chosen.history), sent)
+    result.outcome, result.points, result.sent = "extended" if sent else "unchanged", cursor.points, sent
+    result.name, result.run_id = cursor.held.name, cursor.held.id
+    result.url = transfer.exporter.url(transfer.project, cursor.held.id)
+    return cursor
+
+
+def restore_digest(transfer: Transfer, cursor: Cursor, run: Run) -> None:
+    """Give the manifest its digest back, which spares an ordinary push reading the destination's points."""
+    manifest = cursor.manifest
+    if manifest.history is None:
+        digest = history_digest(run.history.body.between(0, manifest.records))
+        _write(transfer, cursor, cursor.source.chosen, manifest.but(history=digest))
+
+
+def _write(transfer: Transfer, cursor: Cursor, run: Run, goal: Manifest) -> Held | None:
+    """It asks the destination about no other run than the cursor's."""
+    exporter, known = transfer.exporter, len(cursor.source.chosen.history)
+    assert isinstance(exporter, Follows)
+    target = Target(exporter.location, exporter.limits, transfer.project)
+    work = plan_increment(run, known, cursor.chosen_rows - known, cursor.held, goal, target)
+    transfer.writes.append(work)
+    wanted = Wanted(project=transfer.project, fingerprint=goal.fingerprint, key=goal.key, candidates=[cursor.held])
+    try:
+        with transfer.destination.locked(wanted):
+            now = exporter.held(cursor.held.id, transfer.project)
+            if not (now and now.manifest and now.manifest.dumps() == cursor.manifest.dumps()) or now.doubtful:
+                return None
+            held = write(transfer, work)
+    except Exception as error:
+        log.debug("%s takes a whole push", cursor.held.name, exc_info=error)
+        return None
+    return held

@@ -1,0 +1,170 @@
+"""`push`: takes an assembled run through match, plan and apply."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+from ...contract import Held, Wanted
+from ...errors import PermanentError, unless_temporary
+from ...model import TEXTS, Asset, Note, listed
+from ..assemble.keys import refuse_trainer_keys
+from ..match import Match
+from ..match.contents import Changes, changes, with_a_place
+from ..notes import as_notes, remark, warning
+from ..plan import Plan, Target, plan, plan_closing
+from ..plan.fitting import own_files
+from ..plan.labels import changed_labels
+from ..plan.points import count_points
+from ..read.copy import CopyContents
+from ..report import Result
+from ..report.entries import left_behind
+from .live import mention_live_run, use_live_run
+from .transfer import (
+    Transfer,
+    contents_of,
+    find_match,
+    find_present_match,
+    locked,
+    record_match,
+    retrying,
+    write,
+)
+
+
+def push(transfer: Transfer) -> None:
+    """Bring one run's copy up to date. A retry is a new push, so a lost reply and a kill are one case."""
+    run, result, options = transfer.run, transfer.result, transfer.options
+    if is_empty(transfer):
+        result.outcome = "skipped"
+        result.notes += remark("empty")
+        return
+    refuse_trainer_keys(run.whole, run.keys)
+    result.points = count_points(run.chosen, transfer.exporter.limits)
+    push_group(transfer)
+    if options.live != "copy" and use_live_run(transfer):
+        return
+
+    with retrying(transfer) as attempts:
+        for attempt in attempts:
+            with attempt:
+                # Most runs of a repeated push need no write, and so no lock.
+                seems_done = not transfer.writes and transfer.catalog.seems_to_hold(run)
+                work = _plan(transfer, find_match(transfer)) if seems_done else None
+                with locked(transfer) if not work or work.writes else nullcontext():
+                    if not work or work.writes:
+                        work = _plan(transfer, find_present_match(transfer))
+                    held = _carry_out(transfer, work)
+
+    assert work
+    work = transfer.writes[0] if transfer.writes else work  # later attempts only sent the rest
+    result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
+    result.notes += work.notes
+    record_match(transfer, held, owned=True)
+    if options.live == "copy" and result.outcome == "created":
+        mention_live_run(transfer)
+    result.notes += as_notes(filter(None, [transfer.exporter.note]))
+
+
+def is_empty(transfer: Transfer) -> bool:
+    run = transfer.run.whole
+    if len(run.history) or run.params or run.scores or run.texts or run.has_children:
+        return False
+    if transfer.options.all and (run.description or run.tags):
+        return False
+    return not contents_of(transfer, transfer.kinds).assets
+
+
+def push_group(transfer: Transfer) -> None:
+    """Where runs nest, a parent stands for the run's group."""
+    run, catalog = transfer.run, transfer.catalog
+    if transfer.exporter.limits.parents and run.group and catalog.needs_group(run, run.group):
+        parent = Result(run.group.whole.name, "", transfer.result.destination)
+        push(replace(Transfer.of(run.group, transfer.destination, transfer.context, parent), given_tags=frozenset()))
+        transfer.result.notes += remark("group_made", parent.outcome == "created", name=parent.name)
+
+
+def _plan(transfer: Transfer, match: Match) -> Plan:
+    run, exporter = transfer.run, transfer.exporter
+    if match.kind == "diverged" and match.held and match.held.id == transfer.result.run_id:
+        raise PermanentError(
+            f"{exporter.location} holds other points than were just sent, in {listed(match.diff.conflicts)}. "
+            "`trainer-sync verify` lists them."
+        )
+    parent = transfer.catalog.parent_of(run, is_new=not match.copy) if exporter.limits.parents else run.whole.parent
+    # A label that the source has changed may have been edited in the copy too, which only reading it shows.
+    before = match.copy.manifest if match.copy and not match.stored else None
+    if before and changed_labels(run.chosen.but(parent=parent), before, exporter.limits):
+        match = find_match(transfer, by_content=True)
+    former = None if transfer.options.project or run.whole.project == transfer.project else run.whole.project
+    target = Target(exporter.location, exporter.limits, transfer.project, former, parent, transfer.given_tags)
+    work = plan(run, match, _contents_to_send(transfer, match), target)
+    if transfer.replaces:
+        project, old = transfer.replaces
+        generation = old.manifest.generation + 1 if old.manifest else 1
+        work.manifest = work.manifest.but(replaces=(project, old.id), generation=generation)
+    return work
+
+
+def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
+    exporter, copy = transfer.exporter, match.copy
+    if match.kind == "original":
+        return Changes()
+    # A dry run has counted the source's files with the run's first copy.
+    is_planned = copy is not None and copy.id in transfer.catalog.planned
+    contents = contents_of(transfer, frozenset() if is_planned else transfer.kinds)
+    assets, unplaced = with_a_place([*contents.assets, *own_files(transfer.run.chosen, exporter.limits)], exporter)
+    notes = contents.notes + left_behind(contents.others, unplaced, counted=transfer.options.kinds <= {"files"})
+    notes += remark("texts_kept", any(asset.is_own_file and asset.name == TEXTS for asset in assets))
+    if not (copy and assets) or is_planned:
+        return Changes([] if is_planned else assets, notes=notes)
+    return _changes(transfer, assets, copy, match, notes)
+
+
+def _changes(transfer: Transfer, assets: list[Asset], copy: Held, match: Match, notes: list[Note]) -> Changes:
+    try:
+        found = changes(assets, CopyContents(transfer.exporter, copy.id), match)
+    except Exception as error:
+        if not all(asset.is_own_file for asset in assets):
+            raise
+        # A tracker's file store often needs other credentials, and the curves should not wait for those.
+        cause = unless_temporary(error, transfer.exporter.location)
+        found = Changes(notes=warning("own_files_unchecked", names=[it.name for it in assets], cause=str(cause)))
+    return replace(found, notes=notes + found.notes)
+
+
+def _carry_out(transfer: Transfer, work: Plan) -> Held:
+    catalog = transfer.catalog
+    if work.held and not work.writes:
+        return work.held
+    if transfer.options.dry_run:
+        return catalog.add_planned(work.held, work.run.name, work.final_manifest, transfer.run)
+    transfer.writes.append(work)
+    held = write(transfer, work, is_first_run=catalog.empty)
+    catalog.add(held)
+    return held
+
+
+def close_abandoned(transfer: Transfer) -> None:
+    """A follower that was killed leaves its run `running`, although the folder has moved on to another history."""
+    run, result, destination = transfer.run, transfer.result, transfer.destination
+    # Two live jobs that share a folder must not end each other's run at every push.
+    is_followed = run.whole.status == "running" and result.outcome not in ("created", "forked")
+    if run.whole.manifest or result.outcome == "skipped" or is_followed:
+        return
+    for held in transfer.catalog.running(run):
+        if held.manifest and held.id not in destination.owners:
+            if not transfer.options.dry_run:
+                relabel(transfer, held, plan_closing(held, held.manifest, transfer.project))
+            result.notes += remark("closed", name=held.name)
+
+
+def relabel(transfer: Transfer, held: Held, work: Plan) -> None:
+    """Write to another of our copies than the run's own, unless another writer has changed it since it was listed."""
+    destination, manifest = transfer.destination, work.manifest
+    wanted = Wanted(project=transfer.project, fingerprint=manifest.fingerprint, key=manifest.key, candidates=[held])
+    with retrying(transfer) as attempts:
+        for attempt in attempts:
+            with attempt, destination.locked(wanted):
+                destination.refresh(wanted)
+                now = transfer.catalog.get(held.id)
+                if now and now.manifest in (held.manifest, manifest):
+                    transfer.catalog.add(write(transfer, work))

@@ -1,0 +1,183 @@
+"""`remove`: a copy goes only if its ledger minus its source's is empty."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...contract import Held, Removes
+from ...errors import PermanentError
+from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Entry, Fate, Manifest, Run
+from ...model.ledger import DIFFERENT, SAME_FILE
+from ...model.run import EARLIER_PARAM_TAG
+from ...model.written import Written
+from ..ledger import Ledger
+from ..ledger.sides import copy_ledger, other_entries, recognise_unindexed, source_ledger
+from ..match import Match
+from ..notes import remark, warning
+from ..plan import Removal
+from ..plan.labels import DESCRIPTION, NAME, PARENT, is_derived, was_written
+from ..read.copy import CopyContents
+from ..report.entries import surplus
+from .transfer import Transfer, contents_of, find_present_match, locked, record_match, retrying, wanted, write
+
+_BOOKKEEPING = (EARLIER_PARAM_TAG, PROJECT_TAG, "trainer-sync.forked_from", "trainer-sync.forked_at_step")
+
+
+@dataclass
+class Surplus:
+    """A copy's ledger minus its source's."""
+
+    removal: Removal
+    ledger: Ledger
+    entries: list[Entry]
+
+    @property
+    def left(self) -> list[Entry]:
+        """What would be lost with the copy."""
+        return [entry for entry in self.entries if not entry.is_copied]
+
+    def keeps(self, *, force: bool) -> bool:
+        """Not even `--force` deletes a file that is the source's too."""
+        return any(not force or entry.cause == SAME_FILE for entry in self.left)
+
+
+def remove(transfer: Transfer) -> None:
+    """Remove our copies of one run. Other key options, or two machines, may have made several."""
+    result = transfer.result
+    # Remarks on how the run was read would bury the list of what goes.
+    result.outcome, result.notes = "missing", [note for note in result.notes if note.level == "warning"]
+    refuse_without_ability(transfer)
+    with retrying(transfer) as attempts:
+        for attempt in attempts:
+            with attempt:
+                transfer.destination.look_up(wanted(transfer))
+                if transfer.catalog.candidates(transfer.run):  # a lock may make the project
+                    with locked(transfer):
+                        for match in copies(transfer):
+                            _remove_or_keep(transfer, match)
+
+
+def _remove_or_keep(transfer: Transfer, match: Match) -> None:
+    result = transfer.result
+    assert match.held
+    if result.outcome != "kept":
+        record_match(transfer, match.held, owned=False)
+    if is_a_source(transfer, match.held):
+        result.outcome = "kept"
+        result.notes += warning("is_a_source", name=match.held.name)
+        return
+    found = surplus_of(transfer, match)
+    if found.keeps(force=transfer.options.force):
+        keep(transfer, found)
+        return
+    delete(transfer, found)
+    if result.outcome != "kept":
+        result.outcome, result.url, result.entries = "removed", None, found.entries
+
+
+def refuse_without_ability(transfer: Transfer) -> None:
+    if not isinstance(transfer.exporter, Removes):
+        raise PermanentError(f"{transfer.exporter.location} cannot remove runs. Delete them there.")
+
+
+def copies(transfer: Transfer) -> Iterator[Match]:
+    """Our copies of the run in the project, as read back."""
+    search = transfer.in_project(transfer.project)
+    while (match := find_present_match(search, by_content=True)).held:
+        manifest = match.held.manifest
+        # A run that this one would fork from is another job, unless it is our copy and somebody has changed it.
+        is_edited = match.diff.conflicts and manifest and manifest.history == transfer.run.manifest.history
+        if not (match.copy or is_edited):
+            return
+        search.ignored.add(match.held.id)
+        if not _is_of_another_project(transfer, match):
+            yield match
+
+
+def _is_of_another_project(transfer: Transfer, match: Match) -> bool:
+    """A destination without projects lists the same runs for each, and only remembers which one a run was sent to."""
+    is_named = transfer.context.verb == "remove" and transfer.options.project and not transfer.exporter.limits.projects
+    return bool(is_named and match.stored and match.stored.project != transfer.project)
+
+
+def is_a_source(transfer: Transfer, held: Held) -> bool:
+    """Whether the copy is itself among the command's sources, or has one inside it."""
+    exporter, items, read = transfer.exporter, transfer.context.items, transfer.run.whole.manifest
+    if (exporter.address, held.id) in items.ids:
+        return True
+    if exporter.folder and (exporter.folder / held.id).resolve() in items.folders:
+        return True
+    if not (read and held.manifest):
+        return False
+    if read.copy_id or held.manifest.copy_id:
+        return read.copy_id == held.manifest.copy_id
+    # Before version 3 a copy had no id of ours. The tracker's tells, unless it is only the name of a folder.
+    return transfer.run.task.item.id == held.id and not (exporter.folder and (exporter.folder / held.id).is_dir())
+
+
+def surplus_of(transfer: Transfer, match: Match) -> Surplus:
+    held, stored, limits = match.held, match.stored, transfer.exporter.limits
+    assert held and held.manifest and stored
+    manifest, contents = held.manifest, CopyContents(transfer.exporter, held.id)
+    copy = copy_ledger(stored, contents)
+    others = other_entries(transfer.exporter, held.id)
+    copy.others += [it for it in others if not (it.kind == CHILD_RUNS and it.key in transfer.destination.removed)]
+
+    run = transfer.run.under(manifest.options)
+    source = source_ledger(run, contents_of(transfer, frozenset(KINDS if copy.assets else ())), limits)
+    # A tracker may have flattened a param that the source has whole, or the other way round.
+    source.run = source.run.but(params=run.params | source.run.params)
+    recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)
+    entries = [_excused(entry, run, manifest) for entry in copy.minus(source)]
+    entries += _edits(held, stored, manifest, has_parents=limits.parents)
+    return Surplus(Removal(held, list(contents.files), others), copy, entries)
+
+
+def _excused(entry: Entry, source: Run, manifest: Manifest) -> Entry:
+    """What a push has made up itself, or the source's newer version has replaced, is no loss."""
+    if entry.kind == "status":
+        is_ours = True
+    elif entry.kind == "tags" and not entry.is_copied:
+        is_ours = entry.name.startswith(_BOOKKEEPING) or (
+            was_written(manifest, entry.name, entry.key)
+            and (entry.cause == DIFFERENT or is_derived(entry.name, source) or is_given(entry.name, source, manifest))
+        )
+    elif entry.kind == "description" and entry.cause == DIFFERENT:
+        is_ours = was_written(manifest, DESCRIPTION, entry.key)
+    else:
+        is_ours = entry.kind == "params" and manifest.version < 3 and entry.name in manifest.kept_params
+    return replace(entry, fate=Fate.COPIED, cause="") if is_ours else entry
+
+
+def is_given(name: str, source: Run, manifest: Manifest) -> bool:
+    """Whether `--tag` made the tag. Before version 3 that is sure only where the source has no tags of its own."""
+    return name in manifest.given_tags or (not source.id and not Written(manifest.written_labels).knows(name))
+
+
+def _edits(held: Held, stored: Run, manifest: Manifest, *, has_parents: bool) -> list[Entry]:
+    """A name and a parent's id are the destination's own, so only the manifest tells whether they are still ours."""
+    entries = []
+    if Written(manifest.written_labels).knows(NAME) and not was_written(manifest, NAME, held.name):
+        entries.append(Entry("name", held.name, "somebody has renamed the copy"))
+    if has_parents and stored.parent and not (manifest.writing or was_written(manifest, PARENT, stored.parent)):
+        entries.append(Entry("parent", stored.parent, "somebody has nested the copy there"))
+    return entries
+
+
+def keep(transfer: Transfer, found: Surplus) -> None:
+    transfer.result.outcome, transfer.result.entries = "kept", found.entries
+    transfer.result.notes += surplus(found.left, is_removed=False)
+
+
+def delete(transfer: Transfer, found: Surplus) -> None:
+    """The copy is locked."""
+    held, is_dry_run = found.removal.held, transfer.options.dry_run
+    if not is_dry_run:
+        transfer.context.has_written = True
+        write(transfer, found.removal)
+    transfer.destination.removed.add(held.id)
+    transfer.catalog.forget(held)
+    where = "" if transfer.project is None else f" of the project {transfer.project}"
+    transfer.result.notes += remark(
+        "would_remove" if is_dry_run else "removed", name=held.name, id=held.id, where=where
+    )
+    transfer.result.notes += surplus(found.left, is_removed=True)

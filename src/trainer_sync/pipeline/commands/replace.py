@@ -1,0 +1,159 @@
+"""`--replace`: a push of a fresh copy, and then the removal of the old one.
+
+The fresh copy's manifest names the old one, so that after a kill the same command knows which is which.
+"""
+
+from dataclasses import replace as changed
+from typing import NamedTuple
+
+from ...contract import Held, Removes
+from ...errors import PermanentError
+from ...model import CHILD_RUNS, Entry, listed
+from ..match import Match, Owner
+from ..notes import warning
+from ..plan import plan_nesting
+from ..plan.labels import PARENT, is_derived, was_written
+from ..read import restore
+from .push import push, push_group, relabel
+from .remove import Surplus, copies, delete, is_a_source, is_given, keep, refuse_without_ability, surplus_of
+from .transfer import Transfer, locked, record_match, retrying
+
+
+class _Old(NamedTuple):
+    there: Transfer
+    """For the project that it is in."""
+    held: Held
+    match: Match
+
+
+def replace(transfer: Transfer) -> None:
+    refuse_without_ability(transfer)
+    push_group(transfer)
+    children = _replace(transfer, may_nest=True)
+    if children and transfer.held:
+        # A child has a lock of its own, and taking it while holding the parent's could deadlock.
+        for there, child in children:
+            stored = restore(transfer.exporter.read(child.id))
+            relabel(there, child, plan_nesting(child, stored, there.project, transfer.held.id))
+        _replace(transfer, may_nest=False)
+
+
+def _replace(transfer: Transfer, *, may_nest: bool) -> list[tuple[Transfer, Held]]:
+    """One lock covers it all, so two at once leave one copy. Returns our copies that still hang on the old one."""
+    with retrying(transfer) as attempts:
+        for attempt in attempts:
+            with attempt, locked(transfer):
+                children = _push_and_remove(transfer, may_nest)
+    return children
+
+
+def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer, Held]]:
+    result, options = transfer.result, transfer.options
+    if not (old := _find_old(transfer)):
+        push(transfer)
+        return []
+    if is_a_source(transfer, old.held):
+        record_match(old.there, old.held, owned=False)
+        result.outcome = "kept"
+        result.notes += warning("is_a_source", name=old.held.name)
+        return []
+    found = surplus_of(old.there, old.match)
+    children = _take_our_children(old, found) if may_nest else []
+    _bring_along(transfer, old, found)
+    if found.keeps(force=options.force):
+        record_match(old.there, old.held, owned=False)
+        keep(transfer, found)
+        return []
+
+    transfer.destination.owners.setdefault(old.held.id, Owner.of(transfer.run))
+    transfer.replaces = old.there.project, old.held
+    push(transfer)
+    if children and not options.dry_run:
+        result.outcome = "failed"  # until the old copy is gone
+        return children
+    with locked(old.there):
+        if not options.dry_run:  # the push may have taken hours, in which people have gone on using the old copy
+            found = _surplus_now(old)
+        if found.keeps(force=options.force):
+            keep(transfer, found)
+        else:
+            delete(old.there, found)
+            result.outcome, result.entries = "replaced", found.entries
+    return []
+
+
+def _surplus_now(old: _Old) -> Surplus:
+    for match in copies(old.there):
+        if match.held and match.held.id == old.held.id:
+            return surplus_of(old.there, match)
+    raise PermanentError(f"Another push has changed {old.held.name}. Let it finish, and try again.")
+
+
+def _bring_along(transfer: Transfer, old: _Old, found: Surplus) -> None:
+    """The fresh copy gets the kinds of assets that the old one has, and the tags that `--tag` gave it."""
+    run, manifest = transfer.run, old.held.manifest
+    assert manifest
+    kinds = {asset.kind for asset in found.ledger.assets.values() if not asset.is_own_file}
+    if run.keys.step_key and (stepped := [it for it in found.ledger.assets.values() if it.step is not None]):
+        found.entries += [asset.entry("--step-key moves only curves") for asset in stepped]
+        kinds -= {asset.kind for asset in stepped}
+    transfer.kinds |= kinds
+    tags = {
+        name: value
+        for name, value in found.ledger.run.tags.items()
+        if is_given(name, run.whole, manifest)
+        and was_written(manifest, name, value)
+        and not (is_derived(name, run.whole) or name in transfer.options.tags)
+    }
+    if tags:
+        transfer.given_tags |= tags.keys()
+        whole, chosen = (each.but(tags=each.tags | tags) for each in (run.whole, run.chosen))
+        transfer.run = changed(run, whole=whole, chosen=chosen)
+
+
+def _take_our_children(old: _Old, found: Surplus) -> list[tuple[Transfer, Held]]:
+    """Those that a push has nested under the old copy can be nested under the fresh one, so they do not keep it."""
+    children, rest = [], list[Entry]()
+    for entry in found.entries:
+        child = old.there.catalog.get(entry.key) if entry.kind == CHILD_RUNS else None
+        if child and child.manifest and (child.manifest.writing or was_written(child.manifest, PARENT, old.held.id)):
+            children.append((old.there, child))
+        else:
+            rest.append(entry)
+    found.entries = rest
+    return children
+
+
+def _copies_in(transfer: Transfer, project: str | None) -> list[_Old]:
+    there = transfer.in_project(project)
+    there.is_attempting = False
+    return [_Old(there, match.held, match) for match in copies(there) if match.held]
+
+
+def _find_old(transfer: Transfer) -> _Old | None:
+    """The copy to replace: one that a killed `--replace` has left, else one here, else one in another project."""
+    here, exporter = _copies_in(transfer, transfer.project), transfer.exporter
+    ids, owners = {old.held.id for old in here}, transfer.destination.owners
+    if any(owners[id].task is not transfer.run.task for id in ids & owners.keys()):
+        return None  # another folder of this push has the same run
+    for fresh in here:
+        manifest = fresh.held.manifest
+        if manifest and manifest.replaces and manifest.options == transfer.run.keys:
+            project, old_id = manifest.replaces
+            for old in here if project == transfer.project else _copies_in(transfer, project):
+                if old.held.id == old_id and old.held.manifest and old.held.manifest.generation < manifest.generation:
+                    transfer.ignored = ids - {fresh.held.id}
+                    return old
+    transfer.ignored = ids
+    if here or not (isinstance(exporter, Removes) and exporter.limits.projects):
+        return next(iter(here), None)
+    elsewhere = []
+    for project in exporter.projects():
+        if project != transfer.project:
+            elsewhere += [old for old in _copies_in(transfer, project) if not is_a_source(transfer, old.held)][:1]
+    if len(elsewhere) > 1:
+        raise PermanentError(
+            f"Several projects have a copy: {listed(old.there.project for old in elsewhere)}. "
+            "Push without --replace, and then `trainer-sync remove --project NAME` those that should go."
+        )
+    return next(iter(elsewhere), None)

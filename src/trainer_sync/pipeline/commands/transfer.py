@@ -1,0 +1,227 @@
+"""One run and one destination, and the steps that the commands share: retrying, locking, matching and writing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ...contract import Exporter, Held, Wanted
+from ...errors import OutdatedError, TemporaryError
+from ...model import Run
+from ...options import Options
+from ...toolkit.waiting import waiting
+from ..apply import apply
+from ..assemble import SourceRun
+from ..match import Match, Matcher, Owner
+from ..match.catalog import Catalog
+from ..notes import remark
+from ..plan import Completion, Plan, Removal
+from ..plan.points import after_write
+from ..read import restore
+from ..read.contents import Contents, source_contents
+from ..report import Result
+from ..retry import attempts
+from .destination import Destination
+from .load import Context
+
+
+@dataclass
+class Transfer:
+    run: SourceRun
+    destination: Destination
+    context: Context
+    result: Result
+    """It is filled in as the work goes on, in case of an interruption."""
+    project: str | None
+    kinds: frozenset[str]
+    """Of the assets to carry."""
+    given_tags: frozenset[str]
+    ignored: set[str] = field(default_factory=set)
+    """Held runs that are no match, since they are on their way out."""
+    replaces: tuple[str | None, Held] | None = None
+    """The project and the copy that a fresh one is to replace."""
+    held: Held | None = None
+    """Our copy of the run, once it is found or made."""
+    writes: list[Plan] = field(default_factory=list)
+    """A plan for each attempt that has begun to write."""
+    is_attempting: bool = False
+
+    @classmethod
+    def of(cls, run: SourceRun, destination: Destination, context: Context, result: Result) -> "Transfer":
+        exporter, options = destination.exporter, context.options
+        project = exporter.project(options.project or None, run.whole.project)
+        result.project = project if exporter.limits.projects else None
+        return cls(run, destination, context, result, project, options.kinds, frozenset(options.tags))
+
+    @property
+    def exporter(self) -> Exporter:
+        return self.destination.exporter
+
+    @property
+    def options(self) -> Options:
+        return self.context.options
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.destination.catalog(self.project)
+
+    def in_project(self, project: str | None) -> "Transfer":
+        return replace(self, project=project, ignored=set())
+
+
+@contextmanager
+def retrying(transfer: Transfer) -> Iterator[Iterator[AbstractContextManager[None]]]:
+    """Gives the attempts at a block. Inside another such block there is one, since the outer block is repeated."""
+    if transfer.is_attempting:
+        yield iter([nullcontext()])
+        return
+    result, down = transfer.result, transfer.destination.down
+
+    def arrived() -> int:
+        return max((result.points - work.points for work in transfer.writes), default=0)
+
+    transfer.is_attempting = True
+    try:
+        with waiting(result.destination):
+            yield attempts(result.destination, transfer.options.timeout, down.is_set(), arrived)
+    except TemporaryError:
+        down.set()
+        raise
+    finally:
+        transfer.is_attempting = False
+    down.clear()
+
+
+def wanted(transfer: Transfer, candidates: list[Held] | None = None) -> Wanted:
+    manifest, catalog = transfer.run.manifest, transfer.catalog
+    candidates = catalog.candidates(transfer.run) if candidates is None else candidates
+    made = [held for held in candidates if catalog.run_id(held)]
+    return Wanted(project=transfer.project, fingerprint=manifest.fingerprint, key=manifest.key, candidates=made)
+
+
+def _is_likely(transfer: Transfer, held: Held) -> bool:
+    """The runs of a sweep with one seed are all candidates, and looking each up for each would be quadratic."""
+    origins = (transfer.run.manifest.origin, *transfer.run.earlier_origins)
+    return held.manifest is not None and (held.manifest.writing or held.manifest.origin in origins)
+
+
+@contextmanager
+def locked(transfer: Transfer) -> Iterator[None]:
+    """Keep other writers from the run, and look up what they have done to it since the listing."""
+    destination, all_of_them = transfer.destination, wanted(transfer)
+    likely = replace(all_of_them, candidates=[held for held in all_of_them.candidates if _is_likely(transfer, held)])
+    destination.check()
+    if transfer.options.dry_run:
+        destination.look_up(likely)
+        yield
+        return
+    with destination.locked(all_of_them):
+        destination.refresh(likely)
+        yield
+
+
+def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
+    """Without `by_content`, a manifest may prove what its run holds, and no history is read."""
+    context = transfer.context
+    matcher = Matcher(
+        transfer.catalog,
+        transfer.destination.owners,
+        partial(_stored, transfer),
+        context.reload,
+        context.items.by_origin,
+        transfer.options.new,
+        not by_content,
+        transfer.ignored,
+    )
+    return matcher.match(transfer.run)
+
+
+def find_present_match(transfer: Transfer, *, by_content: bool = False) -> Match:
+    """Under the lock. A copy that was pushed from elsewhere is not among those that `locked` has looked up."""
+    seen: set[str] = set()
+    while True:
+        match = find_match(transfer, by_content=by_content)
+        held = match.copy
+        if not held or held.id in seen or _is_likely(transfer, held) or held.id in transfer.catalog.planned:
+            return match
+        seen.add(held.id)
+        transfer.destination.look_up(wanted(transfer, [held]))
+        if transfer.catalog.get(held.id) == held:
+            return match
+
+
+def _stored(transfer: Transfer, held: Held) -> Run:
+    """A held run. In a dry run it has what the plans so far would have added."""
+    catalog, found = transfer.catalog, Run(name=held.name)
+    if catalog.run_id(held):
+        found = restore(transfer.exporter.read(held.id), keep_score_points=True)
+    for task, position in catalog.planned.get(held.id, ()):
+        for source in (transfer.context.reload(task) or [])[position : position + 1]:
+            found = after_write(found, source.chosen, transfer.exporter.limits)
+    return found
+
+
+def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
+    """The source run's files and assets of these kinds, and what else it holds."""
+    task = transfer.run.task
+    if not (kinds and task.source):
+        return Contents()
+    return source_contents(transfer.context.sources[task.source], task.item, transfer.run.whole, kinds)
+
+
+def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run: bool = False) -> Held:
+    """Apply a plan, under the run's lock, and tell the observer how it goes."""
+    destination, creating = transfer.destination, ExitStack()
+    report: Callable[[str, int, int], None] | None = None
+    if isinstance(work, Plan) and transfer.writes and work is transfer.writes[-1]:
+        report = partial(_report_progress, transfer, work)
+
+    def progress(run_id: str, sent: int, copied: int) -> None:
+        creating.close()
+        if report:
+            report(run_id, sent, copied)
+        destination.check_leases()
+
+    try:
+        with creating:
+            # A first run may make the project and the store, which not every store lets two writers do at once.
+            if is_first_run:
+                creating.enter_context(destination.locks.lock("project"))
+            destination.check_leases()
+            done = apply(work, transfer.exporter, progress)
+    except BaseException as error:
+        if isinstance(error, OutdatedError) and report:  # nothing of it was sent
+            transfer.writes.pop()
+        transfer.exporter.close()
+        raise
+    transfer.context.has_written = True
+    transfer.result.notes += done.notes
+    if done.error:
+        transfer.catalog.add(done.held)
+        raise done.error
+    return done.held
+
+
+def _report_progress(transfer: Transfer, work: Plan, run_id: str, sent: int, copied: int) -> None:
+    result, total = transfer.result, transfer.writes[0].points
+    result.run_id, result.sent = run_id, total - work.points + sent
+    if transfer.context.stopping.is_set():
+        raise KeyboardInterrupt
+    if copied:
+        transfer.context.observer.copying(result, copied, work.bytes)
+    else:
+        transfer.context.observer.sending(result, result.sent, total)
+
+
+def record_match(transfer: Transfer, held: Held, *, owned: bool) -> None:
+    """Report the held run as this one's. If it is `owned`, no other run of this command may take it."""
+    result = transfer.result
+    if owned:
+        transfer.held = held
+        transfer.destination.owners.setdefault(held.id, Owner.of(transfer.run))
+    result.run_id = transfer.catalog.run_id(held)
+    result.url = result.run_id and transfer.exporter.url(transfer.project, result.run_id)
+    if held.manifest and held.manifest.origin == transfer.run.manifest.origin and held.name != result.name:
+        names_runs = transfer.options.name or transfer.context.verb not in ("verify", "remove")
+        result.notes += remark("name_kept", bool(names_runs), wanted=result.name)
+        result.name = held.name

@@ -1,0 +1,174 @@
+"""`verify`: the source's ledger minus the copy's."""
+
+from dataclasses import replace
+
+from ...contract import Scope
+from ...errors import TrainerSyncError, brief, unless_temporary
+from ...model import KINDS, Entry, Fate, Manifest, Run
+from ...model.ledger import MISSING
+from ..assemble.keys import refuse_trainer_keys, select
+from ..ledger import Ledger
+from ..ledger.faults import curve_faults
+from ..ledger.sides import copy_ledger, source_ledger
+from ..match import Match
+from ..match.live import Live
+from ..notes import as_notes, remark
+from ..plan.labels import DESCRIPTION, is_derived, was_written
+from ..plan.live import absent_points
+from ..plan.points import count_points, forced_changes
+from ..read.contents import Contents, source_contents
+from ..read.copy import CopyContents
+from ..report.entries import differences
+from ..report.verdicts import is_failure
+from .live import live_run_instead
+from .push import is_empty
+from .transfer import Transfer, contents_of, find_match, record_match, retrying, wanted
+
+
+def verify(transfer: Transfer) -> None:
+    run, result, options = transfer.run, transfer.result, transfer.options
+    refuse_trainer_keys(run.whole, run.keys)
+    result.points = count_points(run.chosen, transfer.exporter.limits)
+    with retrying(transfer) as attempts:
+        for attempt in attempts:
+            with attempt:
+                live = live_run_instead(transfer) if options.live != "copy" else None
+                match = None if live else _find_copy(transfer)
+                if live:
+                    entries = _minus_live_run(transfer, live)
+                elif match:
+                    entries = _minus_copy(transfer, match)
+                else:
+                    entries = _minus_nothing(transfer)
+
+    # What reading has dropped has its notes already.
+    result.notes = differences(entries) + [note for note in result.notes if note.kind != "not_carried"]
+    result.entries = [*run.losses, *entries]
+    fails = any(is_failure(entry, options) for entry in result.entries)
+    if live or match:
+        result.outcome = "different" if fails else "identical"
+    else:
+        result.outcome = "missing" if fails else "skipped"
+    not_compared = [kind for kind in KINDS if kind not in options.kinds]
+    result.notes += remark("not_looked_at", bool(match and not_compared), what=", ".join(not_compared))
+
+
+def _find_copy(transfer: Transfer) -> Match | None:
+    """The run that stands for the source in the destination: its copy, the one it would fork from, or its original."""
+    match = find_match(transfer, by_content=True)
+    if not match.copy and transfer.destination.look_up(wanted(transfer)):
+        match = find_match(transfer, by_content=True)
+    if match.held is None or (match.kind == "diverged" and match.held.id in transfer.destination.owners):
+        return None
+    return match
+
+
+def _minus_nothing(transfer: Transfer) -> list[Entry]:
+    if not is_empty(transfer):
+        return [Entry("runs", transfer.run.whole.name, MISSING)]
+    transfer.result.notes += remark("empty")
+    return contents_of(transfer, transfer.kinds).others
+
+
+def _minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
+    record_match(transfer, live.held, owned=False)
+    entries = []
+    if lacking := absent_points(transfer.run, live.overlap.absent).points:
+        entries.append(Entry("points", live.held.name, "the live run lacks them", lacking))
+    if transfer.options.all:
+        cause = "a run that was logged live is compared only by its points"
+        entries.append(Entry("live runs", live.held.name, cause, fate=Fate.NOT_CHECKED))
+    return entries
+
+
+def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
+    source, result, limits = transfer.run, transfer.result, transfer.exporter.limits
+    assert match.held and match.stored
+    manifest = match.held.manifest if match.kind != "original" else None
+    # A copy is compared under its own key options, and what those leave out is not in the destination.
+    keys = manifest.options if manifest else source.keys
+    run, selection = select(source.whole, keys)
+    stored = match.stored
+    if stored.parent and stored.parent == transfer.catalog.parent_of(source, is_new=True):
+        stored = stored.but(group=run.group)  # where runs nest, a copy has its parent's id in place of a group
+
+    task = source.task
+    folder = transfer.context.sources[task.source].folder
+    ours = source_ledger(run, contents_of(transfer, transfer.kinds), limits, folder and folder.resolve())
+    if manifest:
+        theirs = _ledger_of_copy(transfer, match.held.id, stored, ours)
+    else:
+        ours.run = run  # its original has all as it was
+        theirs = _ledger_of_original(transfer, match.held.id, stored, ours)
+    entries = [_excused(entry, run, match, manifest) for entry in ours.minus(theirs)]
+    entries += curve_faults(run, stored, match.diff, entries, once_a_step=bool(limits.one_epoch_a_step and manifest))
+    if match.kind == "diverged" and not match.diff.conflicts:
+        entries.append(Entry("runs", run.name, "the destination's run from this folder is another job"))
+    if keys.step_key:
+        entries.append(Entry("steps", run.name, "--step-key has replaced them", fate=Fate.NOT_CHOSEN))
+    entries += [note.entry for note in selection if note.entry]
+
+    result.points = count_points(run, limits)
+    if manifest:
+        result.notes += remark("other_options", keys != source.keys, flags=keys.as_flags())
+        result.notes += [note.prefixed("forced by the tracker: ") for note in forced_changes(run, limits)]
+        result.notes += as_notes(stored.notes) + (match.notes if match.copy else [])
+    record_match(transfer, match.held, owned=bool(match.copy))
+    return entries
+
+
+def _unchecked(ours: Ledger, cause: str) -> None:
+    ours.others += [asset.entry(cause, Fate.NOT_CHECKED) for asset in ours.assets.values()]
+    ours.assets = {}
+
+
+def _ledger_of_copy(transfer: Transfer, run_id: str, stored: Run, ours: Ledger) -> Ledger:
+    try:
+        return copy_ledger(stored, CopyContents(transfer.exporter, run_id), {kind for kind, *_ in ours.assets})
+    except Exception as error:
+        _unchecked(ours, f"the copy's files cannot be listed: {brief(unless_temporary(error, run_id))}")
+        return Ledger(stored)
+
+
+def _ledger_of_original(transfer: Transfer, run_id: str, stored: Run, ours: Ledger) -> Ledger:
+    """The run that the source is a copy of has no index, so it is read as a source."""
+    exporter, context, project = transfer.exporter, transfer.context, transfer.project
+    contents = Contents()
+    if any(not asset.is_own_file for asset in ours.assets.values()):
+        try:
+            source = context.sources[exporter.address]
+            if (exporter.address, project) not in context.originals:
+                scope = Scope(projects=(project,) if project and exporter.limits.projects else ())
+                context.originals[exporter.address, project] = {item.id: item for item in source.discover(scope)}
+            if item := context.originals[exporter.address, project].get(run_id):
+                contents = replace(source_contents(source, item, stored, transfer.kinds), others=[])
+        except TrainerSyncError as error:
+            _unchecked(ours, f"the original cannot be read as a source: {brief(error)}")
+    return replace(source_ledger(stored, contents, exporter.limits), run=stored, is_source=False)
+
+
+def _excused(entry: Entry, run: Run, match: Match, manifest: Manifest | None) -> Entry:
+    """Some differences are no push's business. They are named, and count only when the source is to be deleted."""
+    if entry.is_copied:
+        return entry
+    stored, diff, name = match.stored, match.diff, entry.name
+    assert stored
+    cause = None
+    if entry.kind == "status":
+        # A followed run is `running`, and a snapshot without the run's end says nothing of that end.
+        if match.kind == "ahead" or (run.status in ("running", "incomplete") and stored.status != "failed"):
+            return replace(entry, fate=Fate.COPIED, cause="")
+    elif entry.kind == "tags" and is_derived(name, run) and (match.kind in ("ahead", "original") or not manifest):
+        return replace(entry, fate=Fate.COPIED, cause="")
+    elif entry.kind in ("tags", "description", "params") and match.kind in ("ahead", "original"):
+        cause = "a push changes nothing from an older snapshot, or in an original"
+    elif entry.kind in ("tags", "description") and manifest:
+        if entry.kind == "tags" and name in manifest.given_tags:
+            cause = "--tag has given it another value"
+        elif was_written(manifest, name if entry.kind == "tags" else DESCRIPTION, entry.key):
+            cause = "somebody has edited it in the copy"
+    elif entry.kind == "params" and manifest and manifest.version < 3 and name in manifest.kept_params:
+        cause = "an earlier release kept the first value, which the next push mends"
+    elif entry.kind in ("points", "scores") and name not in (*diff.absent, *diff.conflicts, *diff.scores):
+        cause = "they are of an ending, and training has gone on"
+    return replace(entry, fate=Fate.NOT_CHOSEN, cause=cause) if cause else entry

@@ -1,0 +1,63 @@
+"""Which points and final scores of one run another has, step by step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...model import Bools, Entry, Fate, Floats, Ints, Run, canonical
+from ...model.ledger import DIFFERENT, MISSING
+from ...toolkit.conventions import is_measurement
+from ...toolkit.overlap import agree, counterparts
+from ..match.diff import has_score
+
+
+def curves_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
+    """An entry of the kind `points` is named after its metric, and its key lists the steps."""
+    is_ending = ours.history.is_ending
+    for name in ours.history.series:
+        yield from _curve_minus(name, ours, theirs, is_ending)
+    for name, value in ours.scores.items():
+        if has_score(name, value, theirs, [*ours.rounded, *theirs.rounded]):
+            yield Entry("scores", name, fate=Fate.COPIED)
+        else:
+            yield Entry("scores", name, DIFFERENT if name in theirs.scores else MISSING)
+
+
+def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools) -> Iterator[Entry]:
+    steps, values = ours.history.curve(name)
+    is_ending = is_ending[ours.history.series[name].rows]
+    if name == ours.history.epoch_key:
+        first = ours.history.first_epochs()
+        steps, values, is_ending = steps[first], values[first], is_ending[first]
+    other_steps, others = theirs.history.curve(name)
+    at = counterparts(steps, other_steps)
+    paired = at >= 0
+    has_step = paired if paired.all() else np.isin(steps, other_steps)
+
+    exact, close = np.zeros(len(steps), np.bool_), np.zeros(len(steps), np.bool_)
+    pairs = name, steps[paired], values[paired], others[at[paired]]
+    exact[paired] = agree(*pairs, ours.rounded)
+    close[paired] = agree(*pairs, [*ours.rounded, *theirs.rounded])
+    # A resume logs other timings for the same steps, and each log prints the epoch to other digits.
+    if is_measurement(name) or name in (ours.history.epoch_key, theirs.history.epoch_key):
+        exact |= has_step
+    elif len(unpaired := np.flatnonzero(has_step & ~close)):
+        exact[unpaired] = _are_among(steps[unpaired], values[unpaired], other_steps, others)
+    if name in theirs.scores:  # most destinations store a final score as a point
+        exact |= is_ending & (canonical(values) == canonical(np.array([theirs.scores[name]])))
+
+    yield Entry("points", name, count=int(exact.sum()), fate=Fate.COPIED)
+    if rounded := int((close & ~exact).sum()):
+        yield Entry("digits", name, "the other side has these values only rounded", rounded)
+    if len(missing := steps[~exact & ~has_step].tolist()):
+        yield Entry("points", name, MISSING, len(missing), key=missing)
+    if len(different := np.flatnonzero(~exact & ~close & has_step).tolist()):
+        there = dict(zip(other_steps.tolist(), others.tolist(), strict=True))
+        said = [f"{steps[at]} ({there[int(steps[at])]!r}, not {float(values[at])!r})" for at in different]
+        yield Entry("points", name, DIFFERENT, len(said), key=said)
+
+
+def _are_among(steps: Ints, values: Floats, other_steps: Ints, others: Floats) -> list[bool]:
+    """For a step that has several values, in another order or number on the other side."""
+    held = set(zip(other_steps.tolist(), canonical(others).tolist(), strict=True))
+    return [point in held for point in zip(steps.tolist(), canonical(values).tolist(), strict=True)]

@@ -1,0 +1,82 @@
+"""What is wrong with a copy's curves although it has all their values: doubled or extra points, or another order."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from ...model import Entry, Rounding, Run
+from ...model.ledger import DIFFERENT, MISSING
+from ...toolkit.conventions import is_measurement
+from ...toolkit.overlap import agree
+from ..match.diff import Curve, Diff, curves
+
+FAULTS = {
+    "missing": MISSING,
+    "different": DIFFERENT,
+    "doubled": "the copy has them twice",
+    "extra": "only the copy has them",
+    "reordered": "the copy has them in another order",
+}
+
+
+def curve_faults(run: Run, held: Run, diff: Diff, known: list[Entry], *, once_a_step: bool) -> list[Entry]:
+    """`known` are the ledger's entries, which are not repeated. `once_a_step` says how the copy holds epochs."""
+    lacking = {entry.name for entry in known if entry.kind == "points" and not entry.is_copied}
+    ours_ending, theirs_ending, entries = run.history.is_ending, held.history.is_ending, []
+    for name in dict.fromkeys((*run.history.series, *run.scores)):
+        ours, theirs = curves(run, held, name, ours_ending, theirs_ending)
+        faults: dict[str, list[str]] = {}
+        if name in diff.conflicts or name in diff.absent:
+            faults = _by_step(name, ours, theirs, [*run.rounded, *held.rounded])
+            if name in diff.absent:
+                faults["missing"] += map(str, ours.steps[ours.ending[diff.absent[name][ours.ending]]].tolist())
+            if not any(faults.values()):
+                faults["reordered"] = [str(diff.conflicts[name])]
+            if name in lacking:
+                faults["missing"] = faults["different"] = []
+        elif len(theirs.steps) > len(ours.body):
+            is_epoch = once_a_step and name == held.history.epoch_key and not run.unordered
+            faults = {"doubled": _doubled(ours, theirs, held, once_a_step=is_epoch)}
+        entries += [Entry("points", name, FAULTS[it], len(steps), key=steps) for it, steps in faults.items() if steps]
+    return entries
+
+
+def _by_step(name: str, ours: Curve, theirs: Curve, rounded: list[Rounding]) -> dict[str, list[str]]:
+    """One metric's faults by kind, each with its step."""
+    wanted: dict[int, Counter[int]] = defaultdict(Counter)
+    held: dict[int, Counter[int]] = defaultdict(Counter)
+    for points, curve in ((wanted, ours), (held, theirs)):
+        for step, bits in curve.pairs(curve.body):
+            points[step][bits] += 1
+    faults: dict[str, list[str]] = defaultdict(list)
+    last = max(wanted, default=None)
+    for step in sorted(wanted.keys() | held.keys()):
+        lacking = list((wanted[step] - held[step]).elements())
+        for bits in (held[step] - wanted[step]).elements():
+            if wanted[step][bits]:
+                faults["doubled"].append(str(step))
+            elif lacking:
+                theirs_value, value = np.array([[bits], [lacking.pop()]]).view(np.float64)
+                if not (is_measurement(name) or agree(name, np.array([step]), value, theirs_value, rounded)[0]):
+                    faults["different"].append(f"{step} ({theirs_value.item()!r}, not {value.item()!r})")
+            elif last is not None and step <= last:
+                faults["extra"].append(str(step))
+        faults["missing"] += [str(step)] * len(lacking)
+    return faults
+
+
+def _doubled(ours: Curve, theirs: Curve, held: Run, *, once_a_step: bool) -> list[str]:
+    """Doubles that agreement lets pass: an epoch, or a point in an ending or after the source's last."""
+    # A later ending may well repeat a value of the curve, as evaluate() does after train(); it never repeats a time.
+    checked = np.setdiff1d(np.arange(len(theirs.steps)), theirs.body[: len(ours.body)], assume_unique=True)
+    times = held.history.times_ms[theirs.rows]
+    unique, counts = np.unique(times, return_counts=True)
+    steps = set(theirs.steps[checked[np.isin(times[checked], unique[counts > 1])]].tolist())
+    further = theirs.body[len(ours.body) :]
+    if once_a_step:
+        further = checked[~held.history.is_ending[theirs.rows[checked]]]
+    if len(further):
+        wanted = Counter(ours.pairs(np.append(ours.body, ours.ending)))
+        found = Counter(theirs.pairs(np.concatenate([np.union1d(theirs.body, further), theirs.ending])))
+        steps |= {pair[0] for pair in theirs.pairs(further) if 0 < wanted[pair] < found[pair]}
+    return [str(step) for step in sorted(steps)]

@@ -1,0 +1,93 @@
+"""Makes the ledger of a source run, and that of its copy."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from ...contract import Exporter, Limits, ListsCopies
+from ...errors import brief, unless_temporary
+from ...model import INDEX, KINDS, Asset, Entry, Fate, Identity, Run
+from ...storage import is_stray
+from ..apply.uploads import plain_path
+from ..plan.fitting import fitted_description, fitted_params, fitted_tags, own_files
+from ..read.contents import Contents
+from ..read.copy import CopyContents
+from . import Ledger
+
+
+def _by_identity(assets: Collection[Asset]) -> dict[Identity, Asset]:
+    return {asset.identity: asset for asset in assets}
+
+
+def source_ledger(run: Run, contents: Contents, limits: Limits, folder: Path | None = None) -> Ledger:
+    """What the destination would cut is in one of our own files, and counts there."""
+    fitted = run.but(
+        params=fitted_params(run, limits).values,
+        tags=fitted_tags(run, limits).values,
+        description=fitted_description(run, limits),
+    )
+    assets = _by_identity([*contents.assets, *own_files(run, limits)])
+    others = contents.others + [note.entry for note in contents.notes if note.entry]
+    return Ledger(fitted, assets, _by_identity(contents.parts), others, is_source=True, folder=folder)
+
+
+def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS) -> Ledger:
+    """`stored` is the copy as read back. Only assets of the `wanted` kinds are listed, and none that is gone."""
+    ledger = Ledger(stored, fetch=copy.fetch)
+    if not wanted:
+        return ledger
+    lines = copy.index.values()
+    native = dict(copy.native) if set(wanted) != {"files"} else {}
+    parts = {INDEX}
+    for line in lines:
+        shown = native.pop(line.shown, None) if line.shown else None
+        parts.update(line.paths, shown.paths if shown else ())
+        if line.kind in wanted and (shown or line.file in copy.files):
+            ledger.assets[line.identity] = line.as_asset(_not_fetched)
+    for asset in native.values():
+        # Its identity may be that of an asset which is shown under another.
+        while asset.identity in copy.index:
+            asset = replace(asset, position=asset.position + 1)
+        ledger.assets[asset.identity] = asset
+        parts.update(asset.paths)
+    for file in (copy.file(path) for path in copy.files if path != INDEX and not is_stray(path)):
+        if file.identity in copy.index and file.name not in parts:  # ours of this name is kept under another
+            ledger.others.append(Entry("files", file.name, "somebody has added it"))
+        elif file.identity not in copy.index:
+            (ledger.parts if file.name in parts else ledger.assets)[file.identity] = file
+    return ledger
+
+
+def _not_fetched(folder: Path) -> bytes:
+    raise AssertionError("`CopyContents.fetch` reads what the index lists.")
+
+
+def other_entries(exporter: Exporter, run_id: str) -> list[Entry]:
+    """What people have added to a copy, besides what its ledger compares."""
+    if not isinstance(exporter, ListsCopies):
+        cause = "its plugin cannot list all that a run holds"
+        return [Entry("unlisted", exporter.location, cause, fate=Fate.NOT_CHECKED)]
+    try:
+        return list(exporter.other_entries(run_id))
+    except Exception as error:
+        return [Entry("unlisted", run_id, brief(unless_temporary(error, exporter.location)), fate=Fate.NOT_CHECKED)]
+
+
+def recognise_unindexed(copy: Ledger, contents: CopyContents, source: Ledger, *, was_interrupted: bool) -> None:
+    """Name what the copy's index does not list after the source's asset that it came from, where that is plain."""
+    by_path = {plain_path(asset): asset for asset in source.assets.values()}
+    files = {identity[1] for identity in (*source.assets, *source.parts) if identity[0] == "files"}
+    slots = {(asset.kind, asset.step) for asset in source.assets.values()}
+    for asset in [asset for identity, asset in copy.assets.items() if identity not in contents.index]:
+        if asset.kind == "files":
+            # A kill came before the index was written.
+            if (origin := by_path.get(asset.name)) and origin.identity not in contents.index:
+                del copy.assets[asset.identity]
+                copy.assets[origin.identity] = replace(origin, fetch=asset.fetch)
+        elif asset.paths and files.issuperset(asset.paths):
+            # The tracker shows some files as images, although they came as files.
+            del copy.assets[asset.identity]
+            copy.assets |= {key: file for key, file in copy.parts.items() if file.name in asset.paths}
+        elif was_interrupted and (asset.kind, asset.step) in slots:
+            # A native form may have another name and other bytes than its source.
+            del copy.assets[asset.identity]

@@ -1,0 +1,147 @@
+"""Which files and assets a push sends. The copy's index remembers what we last wrote, so there are three sides."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from ...contract import Downloads, Exporter
+from ...errors import unless_temporary
+from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, digest
+from ..notes import warning
+from ..read import parse_texts
+from ..read.contents import Fetched, fetch
+from ..read.copy import CopyContents
+from ..read.scratch import Scratch, two_scratch_folders
+from . import Match
+
+SMALL_FILE_BYTES = 2**20
+REREAD_BYTES = 16 * 2**20
+"""Where a listing cannot show that a file has changed, those up to this size are read again at each push."""
+
+
+@dataclass
+class Changes:
+    send: list[Asset] = field(default_factory=list)
+    index: Index = field(default_factory=dict)
+    """The copy's, with lines for what it has turned out to hold already."""
+    rewrites_index: bool = False
+    notes: list[Note] = field(default_factory=list)
+
+
+class _Decision(Enum):
+    SEND = auto()
+    HELD = auto()
+    EDITED = auto()
+    BOTH_CHANGED = auto()
+    OLDER = auto()
+
+
+def with_a_place(assets: list[Asset], exporter: Exporter) -> tuple[list[Asset], list[Entry]]:
+    """The assets that the destination can hold, and an entry for each of the others."""
+    if not exporter.limits.files:
+        return [], [asset.entry("this destination holds no files") for asset in assets]
+    if isinstance(exporter, Downloads):
+        return assets, []
+    # Only the index says what a plain file stands for.
+    lost = [asset.entry("this destination cannot give files back") for asset in assets if asset.kind != "files"]
+    return [asset for asset in assets if asset.kind == "files"], lost
+
+
+def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
+    """It reads only the contents whose size or stamp is not the index's."""
+    found = Changes(index=dict(copy.index))
+    stay: dict[_Decision, list[str]] = {_Decision.EDITED: [], _Decision.BOTH_CHANGED: [], _Decision.OLDER: []}
+    with two_scratch_folders() as scratch:
+        for asset in assets:
+            line = copy.index.get(asset.identity)
+            if _is_absent(asset, line, copy, match):
+                found.send.append(asset)
+            elif match.kind != "ahead" and not (line and _is_unchanged(asset, line, copy)):
+                decision, ours = _decide(asset, line, copy, match, scratch)
+                if decision is _Decision.SEND:
+                    found.send.append(asset)
+                elif decision is not _Decision.HELD:
+                    stay[decision].append(str(asset))
+                elif ours:
+                    _remember(asset, ours, line, found)
+    found.notes += warning("files_both_changed", names=stay[_Decision.BOTH_CHANGED])
+    found.notes += warning("files_older", names=stay[_Decision.OLDER])
+    found.notes += warning("files_edited", names=stay[_Decision.EDITED])
+    return found
+
+
+def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match) -> bool:
+    if line is None:
+        return asset.kind != "files" or asset.name not in copy.files
+    # Listing the native forms is costly, so it takes a sign of damage.
+    has_lost_its_form = line.shown and match.held and match.held.doubtful and line.shown not in copy.native
+    return bool(has_lost_its_form) or not all(path in copy.files for path in line.paths)
+
+
+def _is_unchanged(asset: Asset, line: IndexLine, copy: CopyContents) -> bool:
+    if line.file and copy.files[line.file] < line.size:  # it may be cut short
+        return False
+    if asset.version:
+        return asset.version in (line.version, line.sha256)
+    return asset.size == line.size > REREAD_BYTES
+
+
+def _decide(
+    asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match, scratch: tuple[Scratch, Scratch]
+) -> tuple[_Decision, Fetched | None]:
+    """For something that both sides have, and that may differ. Returns the source's content too."""
+    try:
+        ours = fetch(asset, scratch[0].empty())
+    except Exception as error:
+        unless_temporary(error, str(asset))
+        return _Decision.SEND, None  # which fails, and names the cause
+    is_changed = not line or ours.sha256 != line.sha256
+    if line and not is_changed and not (line.file and copy.files[line.file] < line.size):
+        return _Decision.HELD, ours
+    if not isinstance(copy.exporter, Downloads):
+        if ours.size == copy.files[asset.name]:
+            return _Decision.HELD, None
+        has_grown = asset.is_own_file and ours.size > copy.files[asset.name]
+        return _Decision.SEND if has_grown else _Decision.BOTH_CHANGED, None
+    try:
+        theirs = copy.fetch(asset if line else copy.file(asset.name), scratch[1].empty())
+    except Exception as error:
+        unless_temporary(error, str(asset))
+        is_gone = line and not line.file and line.shown not in copy.native
+        return _Decision.SEND if is_gone else _Decision.BOTH_CHANGED, None
+
+    if ours.sha256 == theirs.sha256:
+        return _Decision.HELD, ours
+    if theirs.begins(ours):
+        return _Decision.SEND, ours
+    if not is_changed:
+        return _Decision.EDITED, ours
+    if ours.begins(theirs) or not ours.is_as_written or (line and _is_older(asset, line)):
+        return _Decision.OLDER, ours
+    is_ours = theirs.is_as_written if line else _are_released_texts(asset, theirs, match)
+    return _Decision.SEND if is_ours else _Decision.BOTH_CHANGED, ours
+
+
+def _is_older(asset: Asset, line: IndexLine) -> bool:
+    if asset.kind == "system":  # its samples only grow
+        return asset.size < line.size
+    return asset.kind == "files" and 0 < (asset.time_ms or 0) < (line.time_ms or 0)
+
+
+def _are_released_texts(asset: Asset, theirs: Fetched, match: Match) -> bool:
+    """Before version 3, the manifest and not the index remembered a run's lists and text."""
+    manifest = match.held.manifest if match.held else None
+    try:
+        return asset.name == TEXTS and manifest is not None and digest(parse_texts(theirs.content)) == manifest.texts
+    except (ValueError, TypeError):
+        return False
+
+
+def _remember(asset: Asset, content: Fetched, line: IndexLine | None, found: Changes) -> None:
+    """A new stamp alone is worth a write only if it spares reading a large file again."""
+    if line is None or line.sha256 != content.sha256:
+        place = line or IndexLine.of(asset, content.size, content.sha256)._replace(file=asset.name)
+        line = place._replace(size=content.size, sha256=content.sha256)
+        found.rewrites_index = True
+    elif asset.version and asset.size > SMALL_FILE_BYTES:
+        found.rewrites_index = True
+    found.index[asset.identity] = line._replace(version=asset.version, time_ms=asset.time_ms)

@@ -1,0 +1,235 @@
+"""Lists a source run's files and assets, and reads one of them. A file is an asset of the kind `files`."""
+
+import re
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from ...contract import HasAssets, Item, ListsStore, Source
+from ...errors import PermanentError, unless_temporary
+from ...model import (
+    INDEX,
+    OWN_FILES,
+    OWN_FOLDER,
+    TEXTS,
+    UNKNOWN,
+    Asset,
+    Content,
+    Entry,
+    Fate,
+    Index,
+    IndexLine,
+    Inventory,
+    Note,
+    Run,
+    as_bytes,
+    parse_index,
+    sha256,
+)
+from ...privacy import mask_value, masked_copy
+from ...storage import is_stray
+from ..notes import as_notes
+
+Download = Callable[[str, Path], Path]
+_COARSE_SECONDS = 2
+_BLOCK = 2**20
+
+
+@dataclass
+class Contents:
+    """All that a run holds besides its points, params and labels."""
+
+    assets: list[Asset] = field(default_factory=list)
+    parts: list[Asset] = field(default_factory=list)
+    """The files that those assets consist of. They are not copied as files too."""
+    others: list[Entry] = field(default_factory=list)
+    """What no push carries."""
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """An asset's content."""
+
+    content: Content
+    sha256: str
+    file: Path | None = None
+    """Where it really lies, if that is on this machine."""
+    is_masked: bool = False
+    is_as_written: bool = True
+    """False in a copy of ours whose index has another hash for it."""
+    is_whole: bool = True
+    """False in a copy that has lost one of its forms."""
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    def begins(self, other: "Fetched") -> bool:
+        """Whether the other content only goes on from this one, as a log does."""
+        if self.size > other.size:
+            return False
+        if isinstance(self.content, bytes) or isinstance(other.content, bytes):
+            return as_bytes(other.content).startswith(as_bytes(self.content))
+        with self.content.open("rb") as short, other.content.open("rb") as long:
+            return all(long.read(len(block)) == block for block in iter(partial(short.read, _BLOCK), b""))
+
+
+def is_safe(path: str) -> bool:
+    """Whether a path stays inside its run."""
+    parts = re.split(r"[/\\]", path)
+    return not ({"", ".", ".."} & set(parts) or re.match(r"\w:", path) or "\0" in path)
+
+
+def read_index(download: Download, files: Mapping[str, int]) -> Index:
+    if INDEX not in files:
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return parse_index(download(INDEX, Path(folder)))
+        except (ValueError, TypeError, AttributeError) as error:
+            raise PermanentError(f"The run's {INDEX} is damaged. Delete it, and push the run again.") from error
+
+
+def real_file(content: Content, folder: Path) -> Path | None:
+    """The file that a fetch has returned, unless that is a download into `folder`."""
+    return content.resolve() if isinstance(content, Path) and not content.is_relative_to(folder) else None
+
+
+def fetch(asset: Asset, folder: Path) -> Fetched:
+    """A source's asset as it may leave this machine. `folder` is empty, and is removed afterwards."""
+    original = asset.fetch(folder)
+    content, is_masked = _masked(asset, original, folder)
+    found = Fetched(content, sha256(content), real_file(original, folder), is_masked)
+    if asset.sha256 in (None, found.sha256) or (is_masked and asset.sha256 == sha256(original)):
+        return found
+    if asset.kind == "files":  # somebody may have edited it, and then it is the only version
+        return replace(found, is_as_written=False)
+    raise PermanentError("It is gone, or has changed since it was stored.")
+
+
+def _masked(asset: Asset, content: Content, folder: Path) -> tuple[Content, bool]:
+    if asset.kind == "text":
+        logged = as_bytes(content).decode(errors="surrogateescape")
+        masked = str(mask_value(asset.name, logged))
+        return masked.encode(errors="surrogateescape"), masked != logged
+    if asset.kind not in ("files", "console") or asset.is_own_file:
+        return content, False
+    if isinstance(content, bytes):
+        (folder / "content").write_bytes(content)
+        content = folder / "content"
+    copy, secrets = masked_copy(asset.name if asset.kind == "files" else "console.log", content, folder)
+    return copy, secrets > 0
+
+
+def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str]) -> Contents:
+    """It reads no content. What a copy of ours holds is given back as it came to it. Other kinds are `others`."""
+    item, found = replace(item, run=run), Contents()
+    download = partial(source.download, item)
+    files = dict(source.files(item, found.notes))
+    found.notes = as_notes(found.notes)
+    # Listing native forms may mean reading the whole run again.
+    inventory = source.assets(item) if isinstance(source, HasAssets) and kinds != {"files"} else Inventory()
+    found.others += inventory.others
+    found.others += [Entry(kind, "", count=count) for kind, count in inventory.unsupported.items()]
+    found.others += [Entry(UNKNOWN, text) for text in inventory.unreadable]
+    if not isinstance(source, ListsStore):
+        cause = "its plugin cannot list all that a run holds"
+        found.others.append(Entry("unlisted", item.label, cause, fate=Fate.NOT_CHECKED))
+    index = _source_index(download, files, run, found.others)
+
+    native = {asset.identity: asset for asset in inventory.assets}
+    assets = [
+        _restored(line, native.pop(line.shown, None) if line.shown else None, download)
+        for line in index.values()
+        if line.kind != "files"
+    ]
+    assets += [asset for asset in native.values() if asset.identity not in index]
+    found.assets = [asset for asset in assets if asset.kind in kinds]
+    found.others += [Entry(it.kind, str(it), fate=Fate.NOT_CHOSEN) for it in assets if it.kind not in kinds]
+
+    parts = {path for asset in found.assets for path in asset.paths}
+    ours = {INDEX, *(path for asset in assets for path in asset.paths if path.startswith(OWN_FOLDER))}
+    if run.manifest:  # `read` has put their content back into the run
+        ours |= {path for path in OWN_FILES if path != TEXTS or run.manifest.texts}
+    files = {path: size for path, size in files.items() if path not in ours}
+    stamps = source.stamps(item) if files and "files" in kinds else {}
+    for file in _files(files, stamps, index, download, found):
+        if file.name in parts:
+            found.parts.append(file)
+        elif "files" in kinds:
+            found.assets.append(file)
+        else:
+            found.others.append(Entry("files", file.name, fate=Fate.NOT_CHOSEN))
+    return found
+
+
+def _source_index(download: Download, files: Mapping[str, int], run: Run, losses: list[Entry]) -> Index:
+    try:
+        index = read_index(download, files)
+    except Exception as error:
+        losses.append(Entry("files", INDEX, str(unless_temporary(error, run.name)), fate=Fate.NOT_CHECKED))
+        return {}
+    stored = sum(run.manifest.assets.values()) if run.manifest else 0
+    if len(index) < stored:
+        cause = f"it is gone or cut short: it lists {len(index):,} of the run's {stored:,} files and assets"
+        losses.append(Entry("files", INDEX, cause))
+    return index
+
+
+def _restored(line: IndexLine, shown: Asset | None, download: Download) -> Asset:
+    def fetch_stored(folder: Path) -> Content:
+        if line.file and is_safe(line.file):
+            return download(line.file, folder)
+        if shown:
+            return shown.fetch(folder)
+        raise PermanentError("It is gone, or has changed since it was stored.")
+
+    paths = (*(shown.paths if shown else line.shown_paths), *filter(None, [line.file]))
+    return line.as_asset(fetch_stored, paths)
+
+
+def _files(
+    sizes: Mapping[str, int], stamps: Mapping[str, float | str], index: Index, download: Download, found: Contents
+) -> list[Asset]:
+    """Those that may be copied. The rest are added to `found.others`."""
+    lines = {line.file: line for line in index.values() if line.kind == "files" and line.file}
+    for line in lines.values():
+        if line.file not in sizes and line.name not in OWN_FILES:
+            found.others.append(Entry("files", line.name, "it is gone from the source, which once stored it"))
+    files = []
+    for path, size in sizes.items():
+        if is_stray(path):
+            continue
+        if cause := _why_not_copied(path, size):
+            found.others.append(Entry("files", path, cause))
+            continue
+        stamp = stamps.get(path)
+        time_ms = int(stamp * 1000) if isinstance(stamp, int | float) else None
+        version = _version(size, stamp)
+        file = Asset(
+            kind="files", name=path, time_ms=time_ms, size=size, version=version, fetch=partial(download, path)
+        )
+        if path in lines:
+            file = replace(file, name=lines[path].name, time_ms=lines[path].time_ms, sha256=lines[path].sha256)
+        files.append(file)
+    return files
+
+
+def _why_not_copied(path: str, size: int) -> str | None:
+    if size < 0:
+        return "it is a link that leads nowhere"
+    if path.endswith("training_args.bin"):
+        return "it holds hub_token in clear text"
+    if not is_safe(path):
+        return "the path leads outside the run"
+    return None
+
+
+def _version(size: int, stamp: float | str | None) -> str:
+    """Empty if the listing cannot show a change. Where times are whole seconds, a fresh file may change within one."""
+    is_too_fresh = isinstance(stamp, int | float) and stamp == int(stamp) and time.time() - stamp < _COARSE_SECONDS
+    return "" if stamp is None or is_too_fresh else f"{size} {stamp}"
