@@ -22,6 +22,7 @@ MARK_FIELD = 1001
 """Another, which says that the event is an asset of ours, and holds as JSON what TensorBoard has no place for."""
 ASSET_MARK = b"\xd2\x3e\x05asset"
 """Field 1002, with which such an event ends, so that it is found without decoding the others."""
+OWN_FIELDS = (EXACT_FIELD, MARK_FIELD, 1002)
 SYSTEM = "system/"
 PARAMS, NOTES, TAGS = RESERVED_TAGS = ("params/text_summary", "notes/text_summary", "tags/text_summary")
 _WAV = b"\x10\x0b"

@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,10 @@ def _held(run_id: str, folder: LogFolder) -> Held:
     if folder.marker is None:
         return Held(run_id, run_id, None, folder.id)
     sizes = {file.name: file.stat().size for _, file in folder.files}
-    return description.held(folder.marker, run_id, lambda stored: stored.get("event_files") == sizes)[0]
+    held = description.held(folder.marker, run_id, lambda stored: stored.get("event_files") == sizes)[0]
+    # TensorBoard shows the folder's name, so whoever renames the folder renames the run.
+    is_as_made = re.fullmatch(re.escape(_safe_name(held.name)) + "(-[0-9a-f]{6})?", folder.place.name)
+    return held if is_as_made or held.problem else replace(held, name=folder.place.name)
 
 
 class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Completes, Exporter):

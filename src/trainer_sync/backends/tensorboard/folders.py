@@ -1,5 +1,6 @@
 """Which event files make up a run."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from ...toolkit.readers import dead_links
 from .detect import PROJECTOR, PUSHED_MARKER, is_event_file
 
 _LIGHTNING_PARAMS = "hparams.yaml"
+_HPARAMS_SESSION = re.compile(r"[0-9]{10}\.[0-9]+")
 _KERAS_SPLITS = {"train": "train/", "validation": "eval/"}
 
 
@@ -25,6 +27,11 @@ class LogFolder:
     has_embeddings: bool = False
     is_one_file: bool = False
     """The user named an event file, and not its folder."""
+
+    @property
+    def logs(self) -> list[Place]:
+        """The files that the run is read from, apart from its settings."""
+        return [*(file for _, file in self.files), *self.below, *filter(None, [self.marker])]
 
     @property
     def id(self) -> str | None:
@@ -70,19 +77,27 @@ def log_folders(root: Place, scope: Scope) -> Iterator[LogFolder]:
         run.is_one_file = True
         yield run
         return
+    taken: set[str] = set()  # the event files in sub-folders that are parts of the run above them
     for parts, folder, found in root.walk(scope.skip, scope.notes):
         scope.notes += dead_links(found, is_event_file)
-        files = [("", file) for file in _event_files(found)]
+        files = [("", file) for file in _event_files(found) if str(file) not in taken]
         run = LogFolder(folder, "/".join(parts) or folder.name, files, found.files.get(PUSHED_MARKER))
-        run.settings, run.has_embeddings = found.files.get(_LIGHTNING_PARAMS), PROJECTOR in found.files
+        run.settings = found.files.get(_LIGHTNING_PARAMS)
+        run.has_embeddings = PROJECTOR in found.files
         if run.marker:
-            found.folders.clear()
-        for name, split in _keras_splits(found).items():
-            run.files += [(_KERAS_SPLITS[name], file) for file in split]
-            del found.folders[name]
-        for name in list(found.folders) if run.files else ():
-            whole, dot, fraction = name.partition(".")
-            if dot and len(whole) == 10 and whole.isdecimal() and fraction.isdecimal():
-                run.below += _event_files(found.folders.pop(name).listing())
+            found.folders.pop("files", None)
+        else:
+            _add_parts(run, found)
+            taken.update(str(file) for file in run.logs)
         if run.files or run.marker:
             yield run
+
+
+def _add_parts(run: LogFolder, found: Listing) -> None:
+    for name, split in _keras_splits(found).items():
+        run.files += [(_KERAS_SPLITS[name], file) for file in split]
+    if not run.files:
+        return
+    for name, folder in found.folders.items():
+        if _HPARAMS_SESSION.fullmatch(name) and PUSHED_MARKER not in (session := folder.listing()).files:
+            run.below += _event_files(session)

@@ -8,16 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from google.protobuf.unknown_fields import UnknownFieldSet
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 
 from ...errors import PermanentError, explain
-from ...model import Asset, Identity, Inventory, as_json
+from ...model import UNKNOWN, Asset, Entry, Fate, Identity, Inventory, as_json
 from ...storage import Place
 from .detect import is_our_event_file
-from .encoding import ASSET_MARK, SYSTEM
+from .encoding import ASSET_MARK, OWN_FIELDS, SYSTEM
+from .merging import VOIDED, VOIDED_CAUSE
+from .own_records import OwnRecords
 from .reader import EventLog, EventReader, exact_value
 from .values import Part, parts
+
+_MEDIA = ("images", "audio")
 
 
 class _Records:
@@ -49,22 +54,40 @@ class AssetLog(EventReader):
         """Each with the number of restart markers before it."""
         self.samples: list[tuple[str, int, int, float]] = []
         """Of the system curves that trainer-sync wrote: name, number, time and value."""
-        self.unsupported = Counter[str]()
+        self.left_behind = Counter[str]()
         self._records, self._offset, self._record = _Records(file), 0, b""
         self._captions: dict[str, str] = {}
         self.read_file(file, past_damage=not self.is_ours)
         self._record = b""
 
     def records(self, stream: IO[bytes], size: int, gaps: list[range] | None) -> Iterator[bytes]:
-        start = 0
+        start, own = 0, OwnRecords()
         for record in super().records(stream, size, gaps):
             start = max(start, gaps[-1].stop) if gaps else start
             self._offset, self._record, start = start + 12, record, start + 16 + len(record)
-            if not self.is_ours or record.endswith(ASSET_MARK):
+            if not self.is_ours or record.endswith(ASSET_MARK) or not own.has(record):
                 yield record
 
     def left(self, what: str) -> None:
-        self.unsupported[what] += 1
+        self.left_behind[what] += 1
+
+    def event(self, event: Any, may_be_marked: bool) -> None:
+        super().event(event, may_be_marked)
+        if not event.WhichOneof("what"):  # it is counted whole
+            return
+        for field in UnknownFieldSet(event):  # type: ignore[attr-defined]
+            if field.field_number not in OWN_FIELDS:
+                self.left(f"field {field.field_number} of events")
+        for value in event.summary.value:
+            about = value.metadata
+            is_media = value.WhichOneof("value") in ("image", "audio") or about.plugin_data.plugin_name in _MEDIA
+            # Of an image or a clip, the description is the caption.
+            if (about.summary_description and not is_media) or about.display_name not in value.tag:
+                self.left("descriptions of tags")
+        size = event.summary.ByteSize()
+        event.summary.DiscardUnknownFields()
+        if event.summary.ByteSize() != size:
+            self.left("unknown fields of values")
 
     def marked(self, event: Any, time: int, mark: bytes) -> None:
         value, said = event.summary.value[0], json.loads(mark)
@@ -107,11 +130,14 @@ def read_logs(files: Iterable[Place], found: Inventory) -> list[AssetLog]:
         try:
             logs.append(log := AssetLog(file))
         except (PermanentError, PermissionError, FileNotFoundError) as error:
-            found.unreadable.append(str(explain(error, str(file))))
+            found.others.append(Entry(UNKNOWN, str(file), str(explain(error, str(file))), fate=Fate.NOT_CHECKED))
             continue
-        found.unsupported = dict(Counter(found.unsupported) + log.unsupported)
+        for what, count in log.left_behind.items():
+            kind = "graphs" if what in ("graphs", "graph profiles") else UNKNOWN
+            found.others.append(Entry(kind, f"{what} in {file}", "no push carries them", count))
         # A torn write of ours was repeated in the next file, and the run's index tells of any other loss.
-        found.unreadable += [] if log.is_ours else log.log.notes
+        if log.log.notes and not log.is_ours:
+            found.others.append(Entry(UNKNOWN, f"records in {file}", "the file is damaged"))
     return logs
 
 
@@ -136,23 +162,31 @@ def _voided_from(logs: list[AssetLog], at: int) -> list[float]:
     return limits[::-1]
 
 
-def assets_of(logs: list[AssetLog], belongs: Callable[[AssetLog, Asset], bool] = lambda *_: True) -> list[Asset]:
-    """The assets of one folder's files, without copies, without what a restart has voided, and without params."""
+def assets_of(
+    logs: list[AssetLog],
+    belongs: Callable[[AssetLog, Asset], bool] = lambda *_: True,
+    others: list[Entry] | None = None,
+) -> list[Asset]:
+    """The assets of one folder's files, without copies and params. What a restart has voided is added to `others`."""
     groups: dict[Identity, list[Asset]] = {}
     for log in (ours := [log for log in logs if log.is_ours]):
         for _, asset in log.assets:  # we write a step's values anew when they change
             if not asset.position:
                 groups[asset.identity] = []
             groups[asset.kind, asset.name, asset.step, 0].append(asset)
-    others = sorted((log for log in logs if not log.is_ours), key=lambda log: log.log.start_ms or 0)
+    theirs = sorted((log for log in logs if not log.is_ours), key=lambda log: log.log.start_ms or 0)
     first_in: dict[tuple[Identity, int | None, str], AssetLog] = {}
-    for at, log in enumerate(others):
-        limits = _voided_from(others, at)
+    for at, log in enumerate(theirs):
+        limits = _voided_from(theirs, at)
         params = {tag for tag in ("args", "model_config") if log.log.json_text(tag)}
         for restarts, asset in log.assets:
             is_copy = first_in.setdefault((asset.identity, asset.time_ms, asset.version), log) is not log
-            is_void = (asset.step or 0) >= limits[restarts]
-            if not (is_copy or is_void or (asset.kind == "text" and asset.name in params)) and belongs(log, asset):
+            if is_copy or (asset.kind == "text" and asset.name in params):
+                continue
+            if (asset.step or 0) >= limits[restarts]:
+                if others is not None and asset.kind != "text":  # text travels with the scalars, void or not
+                    others.append(Entry(VOIDED, str(asset), VOIDED_CAUSE, fate=Fate.NOT_CHOSEN))
+            elif belongs(log, asset):
                 group = groups.setdefault((asset.kind, asset.name, asset.step, 0), [])
                 group.append(asset if asset.position == len(group) else replace(asset, position=len(group)))
     return [*(asset for group in groups.values() for asset in group), *_system_curves(ours)]

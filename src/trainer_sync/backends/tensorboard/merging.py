@@ -4,10 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...model import History, Note, counted
+from ...model import Entry, Fate, History, Note, counted
 
 if TYPE_CHECKING:
     from .reader import EventLog
+
+VOIDED = "voided values"
+"""The kind, in the ledger, of what TensorBoard hides after a restart."""
+VOIDED_CAUSE = "a restart marker declares them void"
 
 
 def _is_copy(part: History, whole: History) -> bool:
@@ -67,9 +71,7 @@ def merged(logs: list["EventLog"], notes: list[Note]) -> History:
         )
     parts = _without_voided(distinct)
     if voided := sum(log.history.points - part.points for log, part in zip(distinct, parts, strict=True)):
-        notes += Note.remark(
-            "voided",
-            f"{counted(voided, 'point')} left out, as in TensorBoard: a restart marker declares them void",
-            voided,
-        )
+        text = f"{counted(voided, 'point')} left out, as in TensorBoard: {VOIDED_CAUSE}"
+        entry = Entry(VOIDED, "points before a restart", VOIDED_CAUSE, voided, Fate.NOT_CHOSEN)
+        notes.append(Note.of("voided", "remark", text, voided, entry=entry))
     return History.interleave([_by_time(part) for part in parts])

@@ -1,6 +1,7 @@
 """Reads one event file, whichever library wrote it."""
 
 import json
+import re
 import struct
 from array import array
 from collections import Counter
@@ -23,6 +24,8 @@ from .values import parts
 # By DataType: the layout of tensor_content, and the list that is used without it.
 _NUMBER_TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int_val"), 9: ("<q", "int64_val")}
 _HALF = 19
+_FAILURE = 2
+_PARAM_TEXTS = ("args", "model_config")
 _DOUBLE, _FLOAT = struct.Struct("<d").unpack_from, struct.Struct("<f").unpack_from
 _OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
 # add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
@@ -42,6 +45,8 @@ class EventLog:
     restarts: list[tuple[int, int, int]] = field(default_factory=list)
     """For each restart that voids earlier points: how many records came before it, its step and its time."""
     hparams: dict[str, Any] = field(default_factory=dict)
+    later_hparams: list[dict[str, Any]] = field(default_factory=list)
+    """TensorBoard shows only the first record."""
     texts: list[tuple[int, str, str]] = field(default_factory=list)
     left_behind: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
@@ -56,11 +61,24 @@ class EventLog:
 
     def json_text(self, tag: str) -> dict[str, Any]:
         """A JSON object that the Trainer logged as text."""
-        try:
-            found = json.loads(next(text for _, name, text in self.texts if name == tag))
-        except (StopIteration, ValueError, RecursionError):
-            return {}
-        return found if isinstance(found, dict) else {}
+        return next((_json_object(text) for _, name, text in self.texts if name == tag), {})
+
+    def all_params(self) -> list[dict[str, Any]]:
+        """Each set of params that the file has."""
+        texts = [_json_object(text) for _, name, text in self.texts if name in _PARAM_TEXTS]
+        return [params for params in (self.hparams, *self.later_hparams, *texts) if params]
+
+    def plain_texts(self) -> list[tuple[int, str, str]]:
+        """The texts that are no params."""
+        return [it for it in self.texts if not (it[1] in _PARAM_TEXTS and _json_object(it[2]))]
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
 
 
 def _tensor_number(tensor: Any) -> float | None:
@@ -77,15 +95,24 @@ def _tensor_number(tensor: Any) -> float | None:
     return next(map(float, getattr(tensor, values)), None)
 
 
-def _hparams(content: bytes) -> dict[str, Any]:
-    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+def _hparam(value: Any) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind == "list_value":
+        return [_hparam(item) for item in value.list_value.values]
+    if kind == "struct_value":
+        return {name: _hparam(item) for name, item in sorted(value.struct_value.fields.items())}
+    plain = getattr(value, kind) if kind in ("number_value", "string_value", "bool_value") else None
+    return int(plain) if isinstance(plain, float) and plain.is_integer() and abs(plain) < 2**53 else plain
 
-    found = {}
-    for name, value in sorted(HParamsPluginData.FromString(content).session_start_info.hparams.items()):
-        kind = value.WhichOneof("kind")
-        plain = getattr(value, kind) if kind in ("number_value", "string_value", "bool_value") else None
-        found[name] = int(plain) if isinstance(plain, float) and plain.is_integer() and abs(plain) < 2**53 else plain
-    return found
+
+def _has_details(record: Any) -> bool:
+    """Whether an hparams record says more than its values, and which columns the table has."""
+    start, experiment = record.session_start_info, record.experiment
+    is_named = start.group_name and not re.fullmatch("[0-9a-f]{64}", start.group_name)  # by default, the values' hash
+    has_failed = record.session_end_info.status == _FAILURE
+    columns = (*experiment.hparam_infos, *experiment.metric_infos)
+    texts = (start.model_uri, start.monitor_url, experiment.name, experiment.description, experiment.user)
+    return bool(is_named or has_failed or any(texts) or any(column.description for column in columns))
 
 
 def _unknown_field(event: Any, number: int) -> bytes:
@@ -162,7 +189,7 @@ class EventReader:
                 self._point(step, round(moment * 1000), tag, _FLOAT(record, -4)[0])
                 continue
             event = Event.FromString(record)
-            self._event(event, record.endswith(ASSET_MARK))
+            self.event(event, record.endswith(ASSET_MARK))
             if len(values := event.summary.value) == 1:
                 step, step_bytes = event.step, step_field(event.step)
                 start = 9 + len(step_bytes)
@@ -170,7 +197,7 @@ class EventReader:
                     known.add(tag)
                     tags[lone_scalar(tag)] = tag
 
-    def _event(self, event: Any, may_be_marked: bool) -> None:
+    def event(self, event: Any, may_be_marked: bool) -> None:
         moment = event.wall_time
         time = round(moment * 1000) if 0 < moment < LAST_MOMENT else self._times[-1] if self._times else 0
         if self.log.start_ms is None:
@@ -182,6 +209,8 @@ class EventReader:
                 self._joinable = False
             elif what := _OTHER_EVENTS.get(event.WhichOneof("what")):
                 self.left(what)
+            elif event.session_log.checkpoint_path or event.session_log.msg:
+                self.left("session logs")
             elif not event.WhichOneof("what") and len(UnknownFieldSet(event)):
                 self.left("unknown events")
             return None
@@ -237,14 +266,28 @@ class EventReader:
         if plugin == "scalars" and (number := _tensor_number(value.tensor)) is not None:
             return number
         if plugin == "hparams":
-            self.log.hparams = self.log.hparams or _hparams(value.metadata.plugin_data.content)
+            self._hparams(value.metadata.plugin_data.content)
             return None
         if plugin == "text":
             text = "\n".join(part.decode(errors="replace") for part in value.tensor.string_val)
             self.log.texts.append((step, tag.removesuffix("/text_summary"), text))
-        if plugin != "custom_scalars":
+        if plugin == "custom_scalars":
+            self.left("chart layouts")
+        else:
             self.rich(value, at, "tensors" if plugin == "scalars" else plugin, step, time)
         return None
+
+    def _hparams(self, content: bytes) -> None:
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+        record = HParamsPluginData.FromString(content)
+        if _has_details(record):
+            self.left("hparams details")
+        values = {name: _hparam(value) for name, value in sorted(record.session_start_info.hparams.items())}
+        if not self.log.hparams:
+            self.log.hparams = values
+        elif values:
+            self.log.later_hparams.append(values)
 
     def _finish(self) -> EventLog:
         pieces = {tag: [Series(np.asarray(rows), np.asarray(values))] for tag, (rows, values) in self._columns.items()}

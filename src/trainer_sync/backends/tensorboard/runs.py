@@ -2,30 +2,14 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
-from ...errors import PermanentError
-from ...model import EPOCH, History, Inventory, Note, Run, Text
-from ...storage import Place
+from ...model import EPOCH, Entry, History, Inventory, Note, Run, Text
 from ...toolkit import description
 from ...toolkit.conventions import as_trainer_history, chosen_name
-from ...toolkit.readers import unreadable
 from .copies import losses
 from .folders import LogFolder
 from .merging import merged
-
-
-def _further_params(file: Place, logged: dict[str, Any], notes: list[Note]) -> dict[str, Any]:
-    """Those of `hparams.yaml` that the event files lack. There, Lightning joins nested names with a slash."""
-    from ...toolkit.yamlfile import read_settings
-
-    try:
-        settings = read_settings(file)
-    except (PermanentError, OSError) as error:
-        notes += unreadable(file, error, of="params")
-        return {}
-    known = {*logged, *(name.partition("/")[0] for name in logged)}
-    return {name: value for name, value in settings.items() if name not in known}
+from .params import read_params, read_scores
 
 
 def read_run(folder: LogFolder) -> Run:
@@ -48,24 +32,16 @@ def read_run(folder: LogFolder) -> Run:
     history = History.interleave(parts)
     every = [log for _, log in logs]
     writers = Counter(prefix + name for prefix, log in logs for name in log.history.series)
-    params: dict[str, object] = {}
-    scores = {}
-    for log in map(read_event_file, folder.below):
-        notes += log.notes
-        params |= log.hparams
-        for name, series in log.history.series.items():
-            scores[f"final/{name}" if name in history.series else name] = float(series.values[-1])
-    arguments: dict[str, object] = {}
-    for log in sorted(every, key=lambda log: -(log.start_ms or 0)):
-        arguments |= log.json_text("args")
-        params |= log.hparams | log.json_text("model_config")
-    if folder.settings:
-        params |= _further_params(folder.settings, params, notes)
+    sessions = [read_event_file(file) for file in folder.below]
+    notes += [note for log in sessions for note in log.notes]
+    scores = read_scores(sessions, history, notes)
+    params = read_params(every, sessions, folder.settings, notes)
+    arguments = params.arguments
+    texts = [Text(step, prefix + tag, text) for prefix, log in logs for step, tag, text in log.plain_texts()]
+    texts += [Text(*text) for log in sessions for text in log.plain_texts()]
     trainer = "output_dir" in arguments or (EPOCH in history.series and not any(prefix for prefix, _ in logs))
-    notes += (
-        Note.remark("embeddings", "its embeddings for the projector are files, which --files or --all copies")
-        * folder.has_embeddings
-    )
+    if folder.has_embeddings:
+        notes += Note.remark("embeddings", "its embeddings for the projector are files, which --files or --all copies")
     history = as_trainer_history(history) if trainer else history
     return Run(
         name=chosen_name(arguments) or folder.name,
@@ -76,17 +52,12 @@ def read_run(folder: LogFolder) -> Run:
         status="incomplete" if "output_dir" in arguments and not len(history.ending_rows) else "finished",
         start_ms=min(filter(None, (log.began_ms for log in every)), default=None),
         end_ms=int(history.times_ms.max()) if len(history) else None,
-        params=params | arguments,
+        params=params.values,
         arguments=arguments,
         scores=scores,
         history=history,
         unordered=any(count > 1 for count in writers.values()),
-        texts=[
-            Text(step, prefix + tag, text)
-            for prefix, log in logs
-            for step, tag, text in log.texts
-            if not (tag in ("args", "model_config") and log.json_text(tag))
-        ],
+        texts=texts + params.other_values,
         uncarried=sum((log.left_behind for log in every), Counter[str]()),
         notes=notes,
     )
@@ -97,6 +68,10 @@ def read_assets(folder: LogFolder) -> Inventory:
 
     found, files = Inventory(), [*folder.files, *(("", file) for file in folder.below)]
     for prefix in dict.fromkeys(prefix for prefix, _ in files):
-        assets = assets_of(read_logs((file for own, file in files if own == prefix), found))
+        logs = read_logs((file for own, file in files if own == prefix), found)
+        assets = assets_of(logs, others=found.others)
+        for log in logs:
+            if folder.marker and log.log.all_params():
+                found.others.append(Entry("params", f"params in {log.file}", "a copy has its own in its description"))
         found.assets += [replace(asset, name=prefix + asset.name) for asset in assets] if prefix else assets
     return found

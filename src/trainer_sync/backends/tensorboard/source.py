@@ -1,15 +1,16 @@
 """The `tensorboard:` source."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ...contract import HasAssets, Item, Scope, Source
+from ...contract import Item, ListsStore, Scope, Source
 from ...errors import PermanentError
-from ...model import Inventory, Note, Run
-from ...storage import existing, place
-from ...toolkit import description
+from ...model import Entry, Inventory, Note, Run
+from ...storage import Place, existing, place
+from ...toolkit import description, unclaimed
+from .copies import MARKER_KEYS
 from .folders import LogFolder, log_folders
-from .plugin_files import files_beside
+from .run_files import run_files
 from .runs import read_assets, read_run
 
 
@@ -20,7 +21,20 @@ def _depth(folder: LogFolder) -> int:
         return 0
 
 
-class TensorBoardSource(HasAssets, Source):
+def _version(folder: LogFolder, scope: Scope) -> int:
+    files = [*folder.logs, *filter(None, [folder.settings])]
+    if scope.assets:
+        files += _files(folder, {str(path) for path in scope.skip}).values()
+    return hash(tuple((str(file), file.stat()) for file in files))
+
+
+def _files(folder: LogFolder, skip: Collection[str]) -> dict[str, Place]:
+    return (folder.place / "files").files() if folder.marker else run_files(folder, skip).files
+
+
+class TensorBoardSource(ListsStore, Source):
+    has_projects = False
+
     def __init__(self, target: str | None) -> None:
         self._target = target or "tensorboard"
         root = place(self._target)
@@ -32,16 +46,17 @@ class TensorBoardSource(HasAssets, Source):
 
     def discover(self, scope: Scope) -> Iterator[Item]:
         for folder in log_folders(existing(self._target), scope):
-            files = [file for _, file in folder.files] + folder.below + [folder.marker, folder.settings]
+            origin = folder.place.resolved
             yield Item(
                 name=folder.name,
                 label=str(folder.place),
                 key=folder,
                 id=folder.name,
-                origin=folder.place.resolved,
+                origin=origin,
                 named=False,
                 depth=_depth(folder),
-                version=hash(tuple(file.stat() for file in files if file)) if scope.watching else None,
+                version=_version(folder, scope) if scope.watching else None,
+                paths=(folder.files[0][1].resolved if folder.is_one_file else origin,),
             )
 
     def read(self, item: Item) -> Iterable[Run]:
@@ -51,13 +66,30 @@ class TensorBoardSource(HasAssets, Source):
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         folder: LogFolder = item.key
-        return (folder.place / "files").sizes() if folder.marker else files_beside(folder).shown
+        if folder.marker:
+            return (folder.place / "files").sizes()
+        return {path: file.stat().size for path, file in _files(folder, item.skip).items()}
+
+    def stamps(self, item: Item) -> Mapping[str, float]:
+        times = {path: file.stat().mtime for path, file in _files(item.key, item.skip).items()}
+        return {path: time for path, time in times.items() if time is not None}
 
     def assets(self, item: Item) -> Inventory:
-        found, beside = read_assets(item.key), files_beside(item.key)
-        found.unsupported |= {"other files": beside.others} if beside.others else {}
-        found.unreadable += beside.missing
+        folder: LogFolder = item.key
+        found = read_assets(folder)
+        found.others += run_files(folder, item.skip).others
+        if folder.marker:
+            found.others += description.unknown_keys(description.read(folder.marker), folder.marker.name, MARKER_KEYS)
         return found
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
+        root = existing(self._target)
+        if root.is_file():
+            return ()
+        of_runs = {folder.place.resolved for folder in log_folders(root, Scope(skip=scope.skip))}
+        if root.resolved in of_runs:
+            return ()
+        return unclaimed(root, {*claimed, *of_runs, *map(str, scope.skip)})
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         run: LogFolder = item.key

@@ -4,6 +4,7 @@ There are two encodings: PyTorch, tensorboardX and TensorFlow 1 have a field for
 tensor with a plugin's name.
 """
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -82,8 +83,10 @@ def parts(value: Any, plugin: str, caption: str = "", *, literal: bool = False) 
     if field == "audio":
         return [_media("audio", value.audio.encoded_audio_string, caption)]
     if field == "histo":
-        whole = len(value.histo.bucket) == len(value.histo.bucket_limit)
-        return [Part("histograms", value.ByteSize(), {}, partial(_limits_as_buckets, value.histo))] if whole else None
+        if len(value.histo.bucket) != len(value.histo.bucket_limit):
+            return None
+        sums = {name: total for name in ("sum", "sum_squares") if math.isfinite(total := getattr(value.histo, name))}
+        return [Part("histograms", value.ByteSize(), sums, partial(_limits_as_buckets, value.histo))]
     shape = [dimension.size for dimension in tensor.tensor_shape.dim]
     if plugin == "histograms" and tensor.dtype in _NUMBERS and shape[1:] == [3]:
         return [Part("histograms", value.ByteSize(), {}, partial(_tensor_as_buckets, tensor))]
