@@ -236,12 +236,13 @@ def test_a_token_logs_in(proxied, monkeypatch):
 def test_a_429_holds_back_every_connection_for_as_long_as_the_server_asks(proxied, monkeypatch):
     _, proxy, _ = proxied
     slept, faults = [], [429]
-    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: 100.0, sleep=slept.append))
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: 100.0))
+    monkeypatch.setattr("trainer_sync.toolkit.http.sleep", slept.append)
     monkeypatch.setattr(http, "_not_before", {})
     proxy.meddle, proxy.retry_after = lambda *_: faults.pop() if faults else None, 7
     for _ in range(2):
         assert http.Connection(proxy.url).call("GET", "mlflow/experiments/get", experiment_id="0")
-    assert slept == [0, 7, 7]
+    assert slept == [7, 7]
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["refusing", "silent"])

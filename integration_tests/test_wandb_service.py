@@ -238,7 +238,7 @@ def test_a_silent_server_is_called_silent_asked_again_and_given_up_on(monkeypatc
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
         monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
         assert (
-            "is silent: no answer in 0.25 s"
+            "does not answer: it is silent"
             in trainer_sync.push(save("out", rows(1)), "wandb", timeout=0.5).runs[0].error
         )
         server.settimeout(0.1)

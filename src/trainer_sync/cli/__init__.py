@@ -18,6 +18,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     from .commands import app
+    from .signals import ending_on_signals
 
-    # On Windows, Click would replace a glob such as `--match run*` with the files that it matches.
-    app(prog_name="trainer-sync", windows_expand_args=False)
+    with ending_on_signals():
+        # On Windows, Click would replace a glob such as `--match run*` with the files that it matches.
+        app(prog_name="trainer-sync", windows_expand_args=False)

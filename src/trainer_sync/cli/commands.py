@@ -1,7 +1,6 @@
 """The commands. Each imports the engine only when it runs, so that `--help` is quick."""
 
 import logging
-import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -97,9 +96,6 @@ def _transfer(request: "Request", verb: Verb, *, as_json: bool, quiet: bool, ver
 
     if quiet and verbose:
         raise UsageError("--quiet and --verbose contradict each other. Choose one.")
-    # A scheduler stops a job with SIGTERM, and a script's background job starts with SIGINT ignored.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
     watching = bool(request.options.get("watch"))
     with redirect_stdout(sys.stderr), progress(watching=watching, quiet=quiet, verbose=verbose) as observer:
         report = execute(request.sources, request.to, request.options, verb, observer)

@@ -1,13 +1,15 @@
 """Runs the pipeline on a Dask cluster. Each task is an ordinary push of some of the runs."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet, WeakValueDictionary
 
 from .. import registry
 from ..contract import Exporter
@@ -20,10 +22,29 @@ from ..pipeline.discover import Task
 from ..pipeline.discover.locations import Sources
 from ..pipeline.report import Result
 from ..storage import STAGING
+from ..toolkit.waiting import stopping_on
 from .batch import Batch
 
 # Each task lists the destination once, since it may be the rerun of one that a dead worker left half done.
 _RUNS_A_TASK = 1000
+_stops: WeakValueDictionary[str, threading.Event] = WeakValueDictionary()
+"""On a worker, for each command that has tasks running there. Dask cannot cancel a task that has begun."""
+_stops_guard = threading.Lock()
+
+
+def _stop_event(command: str) -> threading.Event:
+    with _stops_guard:
+        return _stops.setdefault(command, threading.Event())
+
+
+def _stop(command: str) -> None:
+    _stop_event(command).set()
+
+
+def _until_stopped(command: str, task: Callable[[], Any]) -> Any:
+    # Dask would take the exception for a signal to the worker.
+    with suppress(KeyboardInterrupt), stopping_on(_stop_event(command)):
+        return task()
 
 
 def _fingerprints(tasks: list[Task], options: Options, nesting: bool) -> list[list[str]]:
@@ -111,6 +132,9 @@ def _connect(scheduler: str) -> Any:
     except TimeoutError as error:
         client.close()
         raise UsageError(f"The scheduler at {scheduler} got no worker in ten minutes. Start one.") from error
+    except KeyboardInterrupt:
+        client.close()
+        raise
     return client
 
 
@@ -131,9 +155,13 @@ def run_on_cluster(batch: Batch, scheduler: str) -> list[Result]:
         nesting = any(exporter.limits.parents for exporter in exporters)
         workers = sum(client.nthreads().values())
         context.observer.began(len(tasks))
+        command = os.urandom(8).hex()
+        futures = WeakSet[Any]()
 
         def submit(function: Callable[..., Any], *arguments: Any) -> Any:
-            return client.submit(partial(function, *arguments), pure=False)
+            future = client.submit(partial(_until_stopped, command, partial(function, *arguments)), pure=False)
+            futures.add(future)
+            return future
 
         try:
             for _, same_depth in groupby(tasks, lambda task: task.item.depth):
@@ -146,6 +174,8 @@ def run_on_cluster(batch: Batch, scheduler: str) -> list[Result]:
                     results += _collect(batch, future, pushes[future])
         except KeyboardInterrupt:
             batch.interrupted = True
+            client.cancel(list(futures))
+            client.run(_stop, command, on_error="ignore")
     order = {task.item.label: at for at, task in enumerate(tasks)}
     return sorted(results, key=lambda result: order.get(result.source, -1))
 

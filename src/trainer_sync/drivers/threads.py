@@ -1,12 +1,14 @@
 """Writes several runs at once to a destination that gains by it."""
 
-import queue
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.destination import Destination
-from ..toolkit.waiting import stop_sleeping_on
+from ..toolkit.waiting import GRACE_SECONDS, TURN_SECONDS, raise_if_stopped, shutdown, stopping_on
 
 Job = Callable[[Destination], None]
 
@@ -15,46 +17,76 @@ class Writers:
     """Threads with an exporter each; for a count of 1, the calling thread. One fingerprint's runs keep their order."""
 
     def __init__(self, destination: Destination, count: int) -> None:
-        self._destination, self._closing = destination, threading.Event()
-        self._queues: list[queue.Queue[Job | None]] = [queue.Queue(1) for _ in range(count if count > 1 else 0)]
-        self._threads = [
-            threading.Thread(target=self._work, args=(destination.for_thread(), jobs), daemon=True)
-            for jobs in self._queues
-        ]
+        self._destination = destination
+        self._closing = threading.Event()
+        self._changed = threading.Condition()
         self._failure: BaseException | None = None
+        self._queues: list[deque[Job]] = []
+        """For each thread: the job that it is doing, and at most one more."""
+        self._threads: list[threading.Thread] = []
+        if count > 1:
+            self._queues = [deque() for _ in range(count)]
+            self._threads = [
+                threading.Thread(target=self._work, args=(destination.for_thread(), jobs), daemon=True)
+                for jobs in self._queues
+            ]
         for thread in self._threads:
             thread.start()
 
-    def _work(self, destination: Destination, jobs: "queue.Queue[Job | None]") -> None:
-        stop_sleeping_on(self._closing)
-        while job := jobs.get():
-            try:
-                if self._failure is None:
-                    job(destination)
-            except BaseException as error:
-                self._failure = error
-            jobs.task_done()
+    def _work(self, destination: Destination, jobs: deque[Job]) -> None:
+        with stopping_on(self._closing):
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: jobs or self._closing.is_set())
+                if self._failure or self._closing.is_set():
+                    break
+                try:
+                    jobs[0](destination)
+                    shutdown.progressed.set()
+                except BaseException as error:
+                    self._failure = self._failure or error
+                with self._changed:
+                    jobs.popleft()
+                    self._changed.notify_all()
         destination.exporter.close()
 
-    def submit(self, run: SourceRun, job: Job) -> None:
+    def _wait_until(self, is_ready: Callable[[], bool]) -> None:
+        """In turns, since the caller may itself be a thread that is told to stop, as on a Dask worker."""
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._failure or is_ready(), TURN_SECONDS):
+                raise_if_stopped()
         if self._failure:
             raise self._failure
-        if self._queues:
-            self._queues[int(run.manifest.fingerprint[:2], 16) % len(self._queues)].put(job)
-        else:
+
+    def submit(self, run: SourceRun, job: Job) -> None:
+        raise_if_stopped()
+        if not self._queues:
             job(self._destination)
+            shutdown.progressed.set()
+            return
+        jobs = self._queues[int(run.manifest.fingerprint[:2], 16) % len(self._queues)]
+        self._wait_until(lambda: len(jobs) < 2)
+        with self._changed:
+            jobs.append(job)
+            self._changed.notify_all()
 
     def drain(self) -> None:
-        for jobs in self._queues:
-            jobs.join()
-        if self._failure:
-            raise self._failure
+        self._wait_until(lambda: not any(self._queues))
 
     def close(self) -> None:
-        """Drop the jobs that have not begun, and wait for the others."""
-        self._failure = self._failure or KeyboardInterrupt()
-        self._closing.set()
-        for jobs in self._queues:
-            jobs.put(None)
-        for thread in self._threads:
-            thread.join()
+        """Drop the jobs that have not begun, and interrupt the others.
+
+        A thread that hangs in a request is left behind. It keeps its run's lock until it notices, or the process ends.
+        """
+        with self._changed:
+            is_idle = not any(self._queues)
+            self._closing.set()
+            self._changed.notify_all()
+        if is_idle:
+            for thread in self._threads:
+                thread.join()
+            return
+        end = time.monotonic() + GRACE_SECONDS
+        with suppress(KeyboardInterrupt):  # a second one only cuts this short
+            for thread in self._threads:
+                thread.join(max(end - time.monotonic(), 0))

@@ -10,9 +10,9 @@ from .curves import Curve, from_curves, step_scale
 from .folders import FolderLocking
 from .leases import Leases, lease
 from .readers import number, unused_name
-from .sqlite import read_sqlite
+from .sqlite import open_sqlite, read_sqlite
 from .unclaimed import unclaimed
-from .waiting import waiting
+from .waiting import backoff, poll, sleep, waiting
 
 __all__ = [
     "NOT_OURS",
@@ -27,6 +27,7 @@ __all__ = [
     "as_bytes",
     "as_json",
     "as_trainer_history",
+    "backoff",
     "brief",
     "counted",
     "description",
@@ -37,12 +38,15 @@ __all__ = [
     "listed",
     "missing_extra",
     "number",
+    "open_sqlite",
     "place",
+    "poll",
     "quoted",
     "read_sqlite",
     "refuse_unlisted",
     "remove_entries",
     "sha256",
+    "sleep",
     "step_scale",
     "unclaimed",
     "unused_name",

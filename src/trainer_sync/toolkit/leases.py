@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from ..errors import PermanentError, TemporaryError
-from .waiting import waiting
+from .waiting import GRACE_SECONDS, poll, waiting
 
 SECONDS = 60.0
 
@@ -20,30 +20,39 @@ class Leases(Protocol):
         """Each holder's expiry, in seconds since 1970."""
 
     def write(self, holder: str, expiry: float) -> None:
-        """Add or renew an entry. Renewals come from another thread."""
+        """Add or renew an entry. Renewals, and the last `remove`, come from another thread."""
 
     def remove(self, holder: str) -> None: ...
 
 
-def _take(leases: Leases, holder: str, timeout: float | None) -> float:
-    began = time.monotonic()
-    # Of two writers that each add an entry and then look, at least one sees both, and steps back.
+def _random_pauses() -> Iterator[float]:
+    """So that two writers who have both stepped back do not meet again."""
     while True:
+        yield random.uniform(0.5, 1.5) * SECONDS / 60
+
+
+def _take(leases: Leases, holder: str, timeout: float | None) -> float:
+    expiry = 0.0
+
+    def try_to_take() -> bool:
+        nonlocal expiry
+        # Of two writers that each add an entry and then look, at least one sees both, and steps back.
         expiry = time.time() + SECONDS
         leases.write(holder, expiry)
         others = {name: until for name, until in leases.read().items() if name != holder}
         for name in [name for name, until in others.items() if until < time.time()]:
             leases.remove(name)
             del others[name]
-        if not others:
-            return expiry
-        leases.remove(holder)
-        if timeout is not None and time.monotonic() - began >= timeout:
-            raise PermanentError(
-                f"A push on another machine still has this run after {timeout:g} s. Let it finish, or end it: "
-                f"its lease then runs out within {SECONDS:g} s."
-            )
-        time.sleep(random.uniform(0.5, 1.5) * SECONDS / 60)
+        if others:
+            leases.remove(holder)
+        return not others
+
+    if not poll(try_to_take, timeout, _random_pauses()):
+        raise PermanentError(
+            f"A push on another machine still has this run after {timeout:g} s. Let it finish, or end it: "
+            f"its lease then runs out within {SECONDS:g} s."
+        )
+    return expiry
 
 
 @contextmanager
@@ -52,23 +61,28 @@ def lease(leases: Leases, holder: str, timeout: float | None = None) -> Iterator
     with waiting("the lease on a run, which a push on another machine may hold"):
         expiry, done = _take(leases, holder, timeout), threading.Event()
 
-    def renew() -> None:
+    def keep() -> None:
         nonlocal expiry
         while not done.wait(SECONDS / 4) and (now := time.time()) < expiry:
             with suppress(Exception):  # the next renewal may work, and `check` knows if none has
                 leases.write(holder, now + SECONDS)
                 expiry = now + SECONDS
+        done.wait()
+        with suppress(Exception):  # it expires by itself
+            leases.remove(holder)
 
     def check() -> None:
         if time.time() > expiry - SECONDS / 4:  # the margin is for other machines' clocks
             raise TemporaryError("The lease on the run has run out. Run the same command again.")
 
-    renewing = threading.Thread(target=renew, name="trainer-sync-lease", daemon=True)
-    renewing.start()
+    keeper = threading.Thread(target=keep, name="trainer-sync-lease", daemon=True)
+    keeper.start()
+    patience = None
     try:
         yield check
+    except KeyboardInterrupt:
+        patience = GRACE_SECONDS  # the store's silence may be why the user has given up
+        raise
     finally:
         done.set()
-        renewing.join()
-        with suppress(Exception):  # it expires by itself
-            leases.remove(holder)
+        keeper.join(patience)

@@ -1,4 +1,4 @@
-"""Reads another program's SQLite file, which it may be writing, and leaves nothing beside it."""
+"""Opens another program's SQLite file, which it may be writing."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -10,39 +10,39 @@ from ..errors import PermanentError, TemporaryError, brief
 if TYPE_CHECKING:
     import sqlite3
 
+    from .sqlite_connection import Connection, Mode
+
 T = TypeVar("T")
+_READ_SECONDS = 8
 
 
-def _at_rest(file: Path) -> tuple[int, int] | None:
-    """The size and time of a database that nobody is writing."""
-    stat = file.stat()
-    return (
-        None if any(Path(f"{file}-{log}").exists() for log in ("wal", "journal")) else (stat.st_size, stat.st_mtime_ns)
-    )
+def open_sqlite(file: Path, mode: "Mode", seconds: float) -> "Connection":
+    """A connection that waits `seconds` for a lock, in a way that Ctrl-C ends."""
+    from .sqlite_connection import Connection  # most commands need no SQLite
+
+    return Connection(file, mode, seconds)
 
 
 def read_sqlite(file: Path, read: "Callable[[sqlite3.Connection], T]") -> T:
     """The result of `read`, which sees one state of the file. It is called again if a writer got in its way."""
     import sqlite3
 
-    def attempt(mode: str) -> T:
-        with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True, timeout=8)) as connection:
-            connection.execute("BEGIN")
-            return read(connection)
+    from .sqlite_connection import is_locked
 
-    real = file.resolve()
     try:
-        # Even read-only, a write-ahead database gets two side files. `immutable` makes none, but takes no lock.
-        if before := _at_rest(real):
+        with closing(open_sqlite(file, "snapshot", _READ_SECONDS)) as connection:
             try:
-                found = attempt("immutable=1")
-                if _at_rest(real) == before:
+                connection.execute("BEGIN")
+                found = read(connection)
+                if not connection.is_disturbed():
                     return found
             except Exception:
-                if _at_rest(real) == before:
+                if not connection.is_disturbed():
                     raise
-        return attempt("mode=ro")
+        with closing(open_sqlite(file, "ro", _READ_SECONDS)) as connection:
+            connection.execute("BEGIN")
+            return read(connection)
     except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        if is_locked(error):
             raise TemporaryError(f"{file} is locked by another program. Run the same command again.") from error
         raise PermanentError(f"{file} cannot be read: {brief(error)}. Check that it was copied whole.") from error

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Literal
@@ -11,7 +10,7 @@ import numpy as np
 
 from ...errors import PermanentError, TrainerSyncError
 from ...model import canonical, listed
-from ...toolkit import waiting
+from ...toolkit import backoff, poll, waiting
 from .http import Refused, Unsupported
 from .limits import MLFLOW
 from .rest import Api, overlapped, points_from
@@ -19,6 +18,7 @@ from .store import NotFound, Points
 
 _WINDOW, _UNSAMPLED = 2000, 2500  # the server returns a sample of a range that has more
 _TAIL = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 # How long accepted points may take to show: on a service that is known to lag, and on any other.
 LAG_SECONDS, USUAL_LAG_SECONDS = 600.0, 10.0
 # How long an unanswered write gets to land before it is sent again: where that would double it, and elsewhere.
@@ -38,16 +38,6 @@ def _compare(sent: Points, stored: Points) -> _Verdict:
 
 def _page_token(offset: int) -> str:
     return base64.b64encode(json.dumps({"offset": offset}).encode()).decode()
-
-
-def _within(seconds: float, done: Callable[[], bool]) -> bool:
-    deadline, pause = time.monotonic() + seconds, 0.1
-    while not done():
-        if (left := deadline - time.monotonic()) <= 0:
-            return False
-        time.sleep(min(pause, left))
-        pause = min(pause * 2, 10)
-    return True
 
 
 class Confirmer:
@@ -148,7 +138,7 @@ class Confirmer:
         with waiting(
             lambda: f"{self._api.connection.shown} to show the points of {len(left)} of {len(metrics)} metrics"
         ):
-            _within(seconds, done)
+            poll(done, seconds, backoff(_FIRST_PAUSE, _LONGEST_PAUSE))
         return left
 
     def has_exactly(self, run_id: str, metrics: Mapping[str, Points]) -> bool:
@@ -184,4 +174,4 @@ class Confirmer:
     def allow_for(self, landed: Callable[[], bool]) -> None:
         """The same for any other unanswered write."""
         with suppress(TrainerSyncError), waiting(f"{self._api.connection.shown}, which may yet apply a request"):
-            _within(self._late_seconds(), landed)
+            poll(landed, self._late_seconds(), backoff(_FIRST_PAUSE, _LONGEST_PAUSE))

@@ -2,9 +2,9 @@
 
 import math
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from ...errors import PermanentError, TemporaryError, UsageError, missing_extra
 from ...model import digest
 from ...privacy import scrub_url
-from ...toolkit import waiting
+from ...toolkit import open_sqlite, poll, waiting
 from .failures import as_our_errors
 
 _CONNECT_SECONDS, _ANSWER_SECONDS, _POLL_SECONDS = 4, 120, 0.1
@@ -24,24 +24,39 @@ _TRY_LOCK = {
 }
 
 
-def _sqlite_mode(path: Path, read_only: bool) -> str:
-    if not read_only:
-        return "mode=rw"  # so that SQLite can roll back what a killed push left in its journal
+def _is_write_ahead(path: Path) -> bool:
     with path.open("rb") as file:
-        write_ahead = file.read(19)[18:] == b"\2"
-    # Even read-only, a write-ahead database gets two side files. With no log there, nobody is writing it.
-    return "immutable=1" if write_ahead and not Path(f"{path}-wal").exists() else "mode=ro"
+        return file.read(19)[18:] == b"\2"
 
 
 def _sqlite(path: Path, seconds: float, read_only: bool) -> sql.Engine:
+    has_met_writer = False
+
+    def met_writer() -> None:
+        """The failed query is tried again, and must not meet the same end."""
+        nonlocal has_met_writer
+        has_met_writer = True
+
     def connect() -> sqlite3.Connection:
-        uri = f"{path.as_uri()}?{_sqlite_mode(path, read_only)}"
-        connection = sqlite3.connect(uri, timeout=seconds, uri=True, check_same_thread=False)
+        if not read_only:
+            connection = open_sqlite(path, "rw", seconds)  # SQLite can then roll back what a killed push left
+        elif not has_met_writer and _is_write_ahead(path):
+            connection = open_sqlite(path, "snapshot", seconds)
+            connection.on_disturbed = met_writer
+        else:
+            connection = open_sqlite(path, "ro", seconds)
         connection.text_factory = _text
         connection.execute("PRAGMA cache_size = -65536")
         return connection
 
-    return sql.create_engine("sqlite://", creator=connect, poolclass=sql.QueuePool)
+    def replace_if_disturbed(connection: Any, *_: Any) -> None:
+        if connection.is_disturbed():
+            raise sql.exc.DisconnectionError  # upon which the pool connects anew
+
+    engine = sql.create_engine("sqlite://", creator=connect, poolclass=sql.QueuePool)
+    if read_only:
+        sql.event.listen(engine, "checkout", replace_if_disturbed)
+    return engine
 
 
 def _text(data: bytes) -> str:
@@ -84,17 +99,17 @@ def advisory_lock(
         except sql.exc.SQLAlchemyError as error:
             raise TemporaryError(f"The lock in {where} went with its connection. Push again.") from error
 
-    began, number = time.monotonic(), {"number": int(digest(name)[:15], 16)}
+    def try_to_lock() -> bool:
+        return bool(connection.scalar(_TRY_LOCK[engine.dialect.name], {"number": int(digest(name)[:15], 16)}))
+
     with as_our_errors(where):
         connection = engine.connect()
     try:
         if engine.dialect.name != "postgresql":
             connection.detach()  # so that it really closes
         with as_our_errors(where), waiting(f"another push, which holds a lock in {where}"):
-            while not connection.scalar(_TRY_LOCK[engine.dialect.name], number):
-                if timeout is not None and time.monotonic() - began >= timeout:
-                    raise PermanentError(f"Another push holds a lock in {where}. Let it finish, or end it.")
-                time.sleep(_POLL_SECONDS)
+            if not poll(try_to_lock, timeout, repeat(_POLL_SECONDS)):
+                raise PermanentError(f"Another push holds a lock in {where}. Let it finish, or end it.")
         yield check
     finally:
         with suppress(sql.exc.SQLAlchemyError):

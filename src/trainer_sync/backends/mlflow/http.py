@@ -7,13 +7,12 @@ from typing import Any
 
 from ...errors import PermanentError, TemporaryError, UsageError, brief, root_cause
 from ...privacy import scrub, scrub_url
-from ...toolkit import waiting
+from ...toolkit.http import ANSWER_SECONDS, FIRST_ANSWER_SECONDS, HttpConnection, Silent, asked_pause, page_text
+from ...toolkit.http import Unanswered as Unanswered
 from . import sdk
 from .store import NotFound
 
 _CONNECT_SECONDS = 4
-# Until a server has answered, silence more likely means that it is dead than that it is busy.
-_FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 5, 120
 _TRIES_WHEN_THROTTLED, _LONGEST_PAUSE_SECONDS = 6, 3600
 _not_before: dict[str, float] = {}
 """By server, for all threads: one 429 slows them all down."""
@@ -29,25 +28,25 @@ class Unsupported(Refused):
     """The server has no such endpoint."""
 
 
-class Unanswered(TemporaryError):
-    """A gateway gave up, or the connection broke. The server may yet apply the request."""
-
-
 def _words(response: Any) -> tuple[str, str]:
     """The error code and the message, wherever this server or the proxy before it has put them."""
     try:
         body = dict(response.json())
     except (ValueError, TypeError):
-        page = re.sub(r"(?is)<(head|script|style)\b.*?</\1>|<[^<>]*>", " ", response.text[:10_000])
-        return "", " ".join(page.split())
+        return "", page_text(response)
     body |= body["Error"] if isinstance(body.get("Error"), dict) else {}  # Azure ML
     code = str(body.get("error_code", ""))
     return code, str(next(filter(None, map(body.get, ("message", "Message", "error", "detail"))), code))
 
 
-class Connection:
+class Connection(HttpConnection):
+    address_advice = "Check the address and that the MLflow server is running."
+    certificate_advice = "See MLFLOW_TRACKING_SERVER_CERT_PATH."
+
     def __init__(self, uri: str, timeout: Callable[[], float | None] = lambda: None) -> None:
-        self.uri, self.shown, self._timeout = uri, scrub_url(uri), timeout
+        self.uri = uri
+        self.server = self.shown = scrub_url(uri)
+        self._timeout = timeout
         # The client would end the host at such a character, and then look up or quote the password's beginning.
         if re.match(r"https?://\*\*\*@", self.shown) and "@" not in re.split(r"[/?#\\]", uri)[2]:
             raise UsageError(f"The login in {self.shown} has a /, ?, # or \\. Write it as %2F, %3F, %23 or %5C.")
@@ -68,7 +67,7 @@ class Connection:
 
     def _patience(self) -> float:
         """How long the next request may take."""
-        seconds, timeout = _ANSWER_SECONDS if self._answered else _FIRST_ANSWER_SECONDS, self._timeout()
+        seconds, timeout = ANSWER_SECONDS if self._answered else FIRST_ANSWER_SECONDS, self._timeout()
         if not timeout:
             return seconds
         left = timeout - (time.monotonic() - self._silent_since) if self._silences else timeout
@@ -84,8 +83,8 @@ class Connection:
                 f"The MLflow server at {self.shown} asks for a pause of {seconds:,.0f} s (429). "
                 "Push again later, or with a longer --timeout."
             )
-        with waiting(f"the rate limit of {self.shown}, which asks for {seconds:.0f} s"):
-            time.sleep(seconds)
+        if seconds:
+            self._wait_out_rate_limit(seconds)
 
     def _once(self, method: str, endpoint: str, options: dict[str, Any]) -> Any:
         credentials = self.credentials()
@@ -93,24 +92,15 @@ class Connection:
         seconds, began = self._patience(), time.monotonic()
         connect = seconds if self._timeout() else _CONNECT_SECONDS
         try:
-            response = sdk.request(credentials, method, endpoint, timeout=(connect, seconds), **options)
-        except Exception as error:
-            cause = root_cause(error)
-            if "SSL" in type(cause).__name__ and "EOF" not in str(cause):
-                raise PermanentError(
-                    f"{self.shown} failed the TLS check: {brief(cause)}. See MLFLOW_TRACKING_SERVER_CERT_PATH."
-                ) from error
-            said = f"The MLflow server at {self.shown} does not answer"
-            if isinstance(cause, TimeoutError):
-                self._silent_since = self._silent_since if self._silences else began
-                self._answered, self._silences = False, self._silences + 1
-                raise TemporaryError(
-                    f"{said}: it is silent. Check the address and that the server is running. "
-                    "If it is only slow, give it a longer --timeout."
-                ) from error
-            raise (Unanswered if isinstance(cause, ConnectionResetError) else TemporaryError)(
-                f"{said}: {brief(cause)}. Check the address and that the server is running."
-            ) from error
+            response = self._exchange(
+                lambda: sdk.request(credentials, method, endpoint, timeout=(connect, seconds), **options), Exception
+            )
+        except Silent:
+            if not self._silences:
+                self._silent_since = began
+            self._answered = False
+            self._silences += 1
+            raise
         self._answered, self._silences = True, 0
         return response
 
@@ -119,8 +109,7 @@ class Connection:
             response = self._once(method, endpoint, options)
             if response.status_code != 429:
                 break
-            asked = response.headers.get("Retry-After", "")
-            _not_before[self.uri] = time.monotonic() + (int(asked) if asked.isdecimal() else 0.1 * 2**tries)
+            _not_before[self.uri] = time.monotonic() + (asked_pause(response) or 0.1 * 2**tries)
             # A throttled request was not applied, so it alone can be repeated without a new lookup; a stream cannot.
             if "data" in options:
                 break

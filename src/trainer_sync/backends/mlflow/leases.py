@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...errors import TemporaryError
-from ...toolkit import lease
+from ...toolkit import lease, sleep
 from .http import Refused, Unsupported
 from .rest import Api
 from .store import Experiment, NotFound
@@ -68,7 +68,7 @@ class _Slot:
         if abandoned := [key for key, entry in self._entries(self._tags()) if entry.time < long_ago]:
             # Of two writers that choose the same tag, the later one finds its claim still there.
             self._set(key := random.choice(abandoned), _Entry(token, "-", time.time()))
-            time.sleep(_CLAIM_SECONDS)
+            sleep(_CLAIM_SECONDS)
             if self._tags().get(key) == self._value:
                 return key
         return f"{LEASE}.{token}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ...errors import TemporaryError
+from ...toolkit.waiting import call_in_threads
 from .http import Connection, Refused
 from .limits import MLFLOW, RECOGNISED_LATER, Service, service_at, service_saying
 from .store import Experiment, Header, NotFound, Points
@@ -18,11 +19,8 @@ REQUESTS_AT_ONCE = 4
 def overlapped(function: Callable[[T], R], things: Sequence[T]) -> list[R]:
     if len(things) < 2:
         return [function(thing) for thing in things]
-    from multiprocessing.pool import ThreadPool
-
-    # Its `map` waits for every call even after one fails, so no request is in flight when the engine looks again.
-    with ThreadPool(REQUESTS_AT_ONCE) as pool:
-        return pool.map(function, things, chunksize=1)
+    # This waits for every call, so no request is in flight when the engine looks again after a failure.
+    return call_in_threads(function, things, REQUESTS_AT_ONCE)
 
 
 def entries(owner: dict[str, Any], field: str) -> dict[str, str]:

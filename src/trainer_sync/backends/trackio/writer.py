@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...contract import PermanentError, TemporaryError
-from ...toolkit import brief, waiting
+from ...toolkit import brief, open_sqlite, waiting
 from .database import Database
 
 _VERSION, _WAIT_SECONDS = 2, 30
@@ -82,8 +82,9 @@ def transaction(file: Path) -> Iterator[tuple[sqlite3.Connection, Database]]:
         with (
             waiting(f"{file}, which another program is writing"),
             FileLock(file.with_suffix(".lock"), _WAIT_SECONDS),
-            closing(sqlite3.connect(file, _WAIT_SECONDS, isolation_level=None)) as connection,
+            closing(open_sqlite(file, "rwc", _WAIT_SECONDS)) as connection,
         ):
+            connection.isolation_level = None
             refuse_other_schemas(database := Database(connection, file), file)
             if not database.metrics:
                 connection.execute("PRAGMA journal_mode = WAL")

@@ -5,23 +5,21 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...errors import PermanentError, TemporaryError, TrainerSyncError, brief, root_cause
+from ...errors import PermanentError, TemporaryError, TrainerSyncError
 from ...model import Content
 from ...privacy import scrub
-from ...toolkit.readers import number
-from ...toolkit.waiting import sleep, waiting
+from ...toolkit import sleep
+from ...toolkit.http import ANSWER_SECONDS, FIRST_ANSWER_SECONDS, HttpConnection, Unreachable, asked_pause, page_text
 from .login import Login, find_login
 
 if TYPE_CHECKING:
     import requests
 
 FIRST_PAUSE = 0.25
-# The short limit finds a silent server quickly; the long one lets a large page through.
-_FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 5, 120
 _TRIES = 3
 _LIMITED_SECONDS = 900
 _PASSING = re.compile(r"(?i)deadline exceeded|time[d ]*out|try again|bad connection|deadlock|internal (server )?error")
@@ -44,10 +42,13 @@ def _words(response: "requests.Response") -> str:
         errors = body.get("errors") or [body["error"]]
         return "; ".join(str(error["message"] if isinstance(error, dict) else error) for error in errors)
     except (ValueError, LookupError, AttributeError, TypeError):
-        return " ".join(re.sub(r"<[^<>]*>", " ", response.text[:5000]).split()) or response.reason
+        return page_text(response) or response.reason
 
 
-class Connection:
+class Connection(HttpConnection):
+    address_advice = "Check WANDB_BASE_URL and the network."
+    certificate_advice = "See REQUESTS_CA_BUNDLE."
+
     def __init__(self, timeout: float | None, login: Login | None = None) -> None:
         self.timeout, self.login = timeout, login or find_login()
         self.server = scrub(self.login.server)
@@ -90,10 +91,8 @@ class Connection:
         while True:
             try:
                 response = self.send(method, url, **content)
-            except ConnectionError as error:
-                failure: TrainerSyncError = TemporaryError(
-                    f"{self.server} cannot be reached ({self._clean(error)}). Check WANDB_BASE_URL and the network."
-                )
+            except Unreachable as error:
+                failure: TrainerSyncError = error
             else:
                 if response.ok:
                     return response
@@ -124,11 +123,9 @@ class Connection:
         return target
 
     def _wait_out(self, response: "requests.Response", before: float) -> float:
-        asked = [number(response.headers.get(name)) for name in ("RateLimit-Reset", "Retry-After")]
-        seconds = max((each for each in asked if each and 0 < each <= 86_400), default=min(before, 60) + FIRST_PAUSE)
-        end = time.monotonic() + seconds
-        with waiting(lambda: f"the rate limit of {self.server}, which asks for {end - time.monotonic():.0f} s more"):
-            sleep(seconds)
+        asked = [asked_pause(response, header) for header in ("RateLimit-Reset", "Retry-After")]
+        seconds = max((each for each in asked if each and each <= 86_400), default=min(before, 60) + FIRST_PAUSE)
+        self._wait_out_rate_limit(seconds)
         return seconds
 
     def send(
@@ -143,28 +140,23 @@ class Connection:
         own = dict(login.headers) if url.startswith(f"{login.server}/") else None
         if own is not None and not file and "data" not in content:  # that is an upload, or asks for the token
             own["Authorization"] = self._authorization()
-        usual = _ANSWER_SECONDS if login in _entities else _FIRST_ANSWER_SECONDS
+        usual = ANSWER_SECONDS if login in _entities else FIRST_ANSWER_SECONDS
         seconds = self.timeout / 2 if self.timeout else usual  # half, so that there is time for a second try
-        try:
-            with waiting(f"{self.server} to answer"), file.open("rb") if file else nullcontext() as stream:
-                if file:
-                    content["data"] = stream if file.stat().st_size else b""
-                return self._session.request(
-                    method,
-                    url,
-                    headers={**(own or {}), **headers},
-                    auth=lambda request: request,  # or else requests looks in .netrc
-                    timeout=seconds,
-                    proxies=dict(login.proxies),
-                    verify=None if login.verifies else False,
-                    **content,
-                )
-        except requests.RequestException as error:
-            if isinstance(cause := root_cause(error), TimeoutError):
-                raise TemporaryError(
-                    f"{self.server} is silent: no answer in {seconds:g} s. Check WANDB_BASE_URL, or raise --timeout."
-                ) from None
-            raise ConnectionError(str(cause)) from None
+        with file.open("rb") if file else nullcontext() as stream:
+            if file:
+                content["data"] = stream if file.stat().st_size else b""
+            send = partial(
+                self._session.request,
+                method,
+                url,
+                headers={**(own or {}), **headers},
+                auth=lambda request: request,  # or else requests looks in .netrc
+                timeout=seconds,
+                proxies=dict(login.proxies),
+                verify=None if login.verifies else False,
+                **content,
+            )
+            return self._exchange(send, requests.RequestException)
 
     def _authorization(self) -> str:
         if not (file := self.login.identity_token_file):
@@ -176,7 +168,7 @@ class Connection:
         return f"Bearer {self._token}"
 
     def _clean(self, words: object) -> str:
-        return brief(scrub(str(words).replace(self.login.key or self._token or "\0", "***")))
+        return super()._clean(str(words).replace(self.login.key or self._token or "\0", "***"))
 
     def _failure(self, status: int, words: str) -> TrainerSyncError:
         said = self._clean(words if status == 200 else f"{status}: {words}")

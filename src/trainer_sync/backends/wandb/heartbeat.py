@@ -2,7 +2,6 @@
 
 import atexit
 import threading
-import time
 from contextlib import closing, suppress
 from typing import Any
 
@@ -31,7 +30,7 @@ def _post_to_all(content: dict[str, Any]) -> None:
 def _beat() -> None:
     global _beater
     while True:
-        time.sleep(SECONDS)
+        threading.Event().wait(SECONDS)  # not `sleep`: this holds nobody up
         _post_to_all({})
         with _guard:
             if not _running:
@@ -56,5 +55,6 @@ def stop(login: Login, path: RunPath) -> None:
 @atexit.register
 def _end_all() -> None:
     """Nobody follows these runs from here on, and a crash would set off W&B's alerts."""
-    _post_to_all({"complete": True, "exitcode": 0})
+    with suppress(KeyboardInterrupt):
+        _post_to_all({"complete": True, "exitcode": 0})
     _running.clear()

@@ -1,13 +1,12 @@
 """Waits for the service to show what it has accepted, which can take minutes."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ...errors import PermanentError
 from ...model import History, canonical
-from ...toolkit.waiting import sleep, waiting
+from ...toolkit import poll, sleep, waiting
 from .runs import Rows, dotted
 from .service import Service
 
@@ -37,21 +36,29 @@ def is_echo(sent: History, rows: Rows, axis: str) -> bool:
 
 def wait_until_shown(service: Service, noun: str, total: int, count: Callable[[], int]) -> None:
     """`count` asks how many of the `total` are shown. Patience starts anew whenever that rises."""
-    patience, key = service.timeout or PATIENCE_SECONDS, (service.server, noun)
-    shown, waited, progressed = 0, 0.0, time.monotonic()
-    pause = first = min(_delays.get(key, _FIRST_PAUSE), patience)
-    with waiting(lambda: f"{service.server} to show the {noun} that it has accepted, {shown:,} of {total:,} by now"):
+    patience = service.timeout or PATIENCE_SECONDS
+    first = waited = min(_delays.get((service.server, noun), _FIRST_PAUSE), patience)
+    shown = 0
+
+    def is_all_shown() -> bool:
+        nonlocal shown
+        shown = max(shown, count())
+        return shown >= total
+
+    def pauses() -> Iterator[float]:
+        nonlocal waited
         while True:
-            sleep(pause)
+            pause = min(2 * waited, _LONGEST_PAUSE)
             waited += pause
-            if (found := count()) >= total:
-                _delays[key] = min(max(waited * (0.9 if waited == first else 1), _FIRST_PAUSE), _LONGEST_PAUSE)
-                return
-            if found > shown:
-                shown, progressed = found, time.monotonic()
-            if (left := progressed + patience - time.monotonic()) <= 0:
-                raise NotShown(
-                    f"{service.server} accepted {total:,} {noun} but shows {shown:,}, and no more in "
-                    f"{patience:g} s. Run the same command again later, or with a longer --timeout."
-                )
-            pause = min(2 * waited, _LONGEST_PAUSE, left)
+            yield pause
+
+    with waiting(lambda: f"{service.server} to show the {noun} that it has accepted, {shown:,} of {total:,} by now"):
+        sleep(first)
+        if not poll(is_all_shown, patience, pauses(), progress=lambda: shown):
+            raise NotShown(
+                f"{service.server} accepted {total:,} {noun} but shows {shown:,}, and no more in "
+                f"{patience:g} s. Run the same command again later, or with a longer --timeout."
+            )
+    if waited == first:  # it may have been ready sooner
+        waited *= 0.9
+    _delays[service.server, noun] = min(max(waited, _FIRST_PAUSE), _LONGEST_PAUSE)

@@ -14,8 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...errors import OutdatedError
-from ...toolkit import leases
-from ...toolkit.waiting import sleep, waiting
+from ...toolkit import backoff, leases, poll, sleep, waiting
 from . import layout
 from .service import Header
 
@@ -50,13 +49,10 @@ def awaited_steps(lease: dict[str, Any]) -> range:
 
 def wait_for_rival(name: str, seconds: float | None, is_over: Callable[[], bool]) -> bool:
     """False if `seconds` have passed first."""
-    began = time.monotonic()
+    pauses = backoff(PAUSE_SECONDS / 6, 2 * PAUSE_SECONDS, factor=1.5)
     with waiting(f"a push on another machine, which is writing {name}"):
-        while seconds is None or time.monotonic() < began + seconds:
-            sleep(min(PAUSE_SECONDS / 6 + (time.monotonic() - began) / 2, 2 * PAUSE_SECONDS))
-            if is_over():
-                return True
-    return False
+        sleep(next(pauses))  # the caller has just looked, and each query counts against the rate limit
+        return poll(is_over, seconds, pauses)
 
 
 def contended(name: object) -> OutdatedError:
