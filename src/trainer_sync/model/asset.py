@@ -75,8 +75,7 @@ class Asset:
 
     @property
     def is_own_file(self) -> bool:
-        """Whether the engine has made it. A source's file of such a name has a size and a stamp for its version."""
-        return self.kind == "files" and self.name in OWN_FILES and len(self.version) == 64
+        return self.kind == "files" and self.name in OWN_FILES
 
     def entry(self, cause: str = "", fate: Fate = Fate.LOST) -> Entry:
         return Entry(OWN_FILES[self.name] if self.is_own_file else self.kind, str(self), cause, fate=fate)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import tempfile
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -56,16 +57,41 @@ class Bench:
         self.opener = partial(registry.open_exporter, destination) if isinstance(destination, str) else destination
         self.destination, self.folder = destination, folder
 
-    def needs(self, ability: type) -> None:
+    def needs(self, *abilities: type) -> None:
         with closing(self.opener()) as exporter:
-            if not isinstance(exporter, ability):
-                pytest.skip(f"the exporter does not derive from {ability.__name__}")
+            for ability in abilities:
+                if not isinstance(exporter, ability):
+                    pytest.skip(f"the exporter does not derive from {ability.__name__}")
 
-    def with_assets(self, last_step: int) -> str:
-        """A source with a run that has assets of every kind. Skips the test if the destination can hold none."""
+    def needs_files(self) -> None:
         with closing(self.opener()) as exporter:
             if not (exporter.limits.files and isinstance(exporter, Downloads)):
                 pytest.skip("the destination holds no files, or cannot give them back")
+
+    def edit(self, *, tags: dict[str, str] | None = None, files: dict[str, bytes] | None = None) -> None:
+        """Change the only run as a person would: its manifest does not hear of it."""
+        with closing(self.opener()) as exporter:
+            [held] = exporter.find(project := exporter.project(None, None))
+            assert held.manifest
+            stored = exporter.read(held.id)
+            run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms, tags=tags or {})
+            exporter.update(held.id, run, held.manifest.but(writing=True))
+            exporter.confirm(held.id, run.history)
+            for path, content in (files or {}).items():
+                (local := self.folder.parent / "edited").write_bytes(content)
+                exporter.upload(held.id, path, local)
+            exporter.update(held.id, run, held.manifest)
+
+    def file(self, path: str) -> bytes:
+        """Of the only run."""
+        with closing(self.opener()) as exporter, tempfile.TemporaryDirectory() as folder:
+            assert isinstance(exporter, Downloads)
+            [held] = exporter.find(exporter.project(None, None))
+            return exporter.download(held.id, path, Path(folder)).read_bytes()
+
+    def with_assets(self, last_step: int) -> str:
+        """A source with a run that has assets of every kind. Skips the test if the destination can hold none."""
+        self.needs_files()
         self.save(rows_up_to(last_step))
         board = self.folder.parent / "board"
         [entry] = push(self.folder, f"tensorboard:{board}").runs

@@ -11,7 +11,7 @@ import pytest
 
 from .. import registry
 from ..api import push, remove, verify
-from ..contract import Exporter, Follows, History, Removes, ShowsAssets, TemporaryError
+from ..contract import Exporter, Follows, History, ListsCopies, Removes, ShowsAssets, TemporaryError
 from ..model import ASSETS, Report
 from .assets import every_kind
 from .bench import Bench, Killed, content_of, expected, interrupt, points_of, rows_up_to
@@ -238,8 +238,44 @@ class ExporterConformance:
         assert points_of(run, "eval/loss") == expected(rows, "eval_loss")
         assert (run.status, run.history.points) == ("incomplete", entry.points)
 
-    def test_undo_remove_takes_our_copy_alone_and_a_push_makes_it_again(self, bench: Bench) -> None:
+    def test_three_sides_a_tag_follows_the_source_unless_somebody_has_edited_it(self, bench: Bench) -> None:
+        bench.save(rows_up_to(3))
+        bench.push(tags={"follows": "1", "edited": "1", "both": "1"})
+        bench.edit(tags={"edited": "by hand", "both": "by hand"})
+        bench.save(rows_up_to(4))
+        entry = bench.push(tags={"follows": "2", "edited": "1", "both": "2"})
+        tags = bench.only_run().tags
+        assert [tags[name] for name in ("follows", "edited", "both")] == ["2", "by hand", "by hand"]
+        assert "labels_both_changed" in [note.kind for note in entry.note_details]
+
+    def test_three_sides_a_param_follows_the_source_and_its_earlier_value_is_kept(self, bench: Bench) -> None:
+        for last, layers in ((3, 2), (4, 6)):
+            bench.save(rows_up_to(last), config={"layers": layers})
+            assert bench.push().error is None
+        run = bench.only_run()
+        assert (str(run.params["layers"]), run.tags["trainer-sync.earlier.layers"]) == ("6", "2")
+        assert _outcomes(verify(bench.folder, bench.opener)) == [("identical", None)]
+
+    def test_three_sides_a_file_follows_the_source_by_content_unless_somebody_has_edited_it(self, bench: Bench) -> None:
+        bench.needs_files()
+        bench.save(rows_up_to(3), follows={"a": 1}, both={"a": 1})
+        bench.push(files=True)
+        bench.edit(files={"both.json": b'{"a": 7}'})
+        bench.save(rows_up_to(3), follows={"a": 2}, both={"a": 2})
+        assert bench.push(files=True).error is None
+        assert (bench.file("follows.json"), bench.file("both.json")) == (b'{"a": 2}', b'{"a": 7}')
+        assert _outcomes(verify(bench.folder, bench.opener, files=True)) == [("different", None)]
+
+    def test_undo_a_copy_to_which_somebody_has_added_is_kept(self, bench: Bench) -> None:
         bench.needs(Removes)
+        bench.save(rows_up_to(3))
+        bench.pushed("created")
+        bench.edit(tags={"review": "the one to ship"})
+        assert _outcomes(remove(bench.folder, bench.opener)) == [("kept", None)]
+        assert bench.only_run().tags["review"] == "the one to ship"
+
+    def test_undo_remove_takes_our_copy_alone_and_a_push_makes_it_again(self, bench: Bench) -> None:
+        bench.needs(Removes, ListsCopies)
         bench.save(rows_up_to(5))
         other = bench.pushed("created")
         bench.save(rows_up_to(7, bend=3))
@@ -251,7 +287,7 @@ class ExporterConformance:
         assert points_of(bench.held()[str(fresh.run_id)], "train/loss") == expected(rows_up_to(7, bend=3), "loss")
 
     def test_undo_a_copy_that_goes_further_than_its_source_is_kept(self, bench: Bench) -> None:
-        bench.needs(Removes)
+        bench.needs(Removes, ListsCopies)
         bench.save(rows_up_to(5))
         bench.pushed("created")
         bench.save(rows_up_to(3))
@@ -260,7 +296,7 @@ class ExporterConformance:
         assert points_of(bench.only_run(), "train/loss") == expected(rows_up_to(5), "loss")
 
     def test_undo_replace_leaves_one_fresh_copy_although_it_is_killed(self, bench: Bench) -> None:
-        bench.needs(Removes)
+        bench.needs(Removes, ListsCopies)
         bench.save(rows_up_to(12), config={"layers": 2, "rope": {"theta": 1e4}}, test_results={"test_f1": 0.25})
         old = bench.pushed("created")
         with pytest.raises(Killed):
@@ -272,7 +308,7 @@ class ExporterConformance:
         assert (points_of(run, "train/loss"), points_of(run, "train/lr")) == (expected(rows_up_to(12), "loss"), [])
 
     def test_undo_a_copy_with_assets_can_be_removed(self, bench: Bench) -> None:
-        bench.needs(Removes)
+        bench.needs(Removes, ListsCopies)
         source = bench.with_assets(1)
         assert push(source, bench.opener, all=True).ok
         report = remove(source, bench.opener)

@@ -15,7 +15,6 @@ from ...errors import TemporaryError, unless_temporary
 from ...model import (
     ASSETS,
     INDEX,
-    OWN_FILES,
     Asset,
     Content,
     Identity,
@@ -36,8 +35,8 @@ _ENDINGS = {"tables": "json", "histograms": "json", "system": "json", "text": "t
 
 
 def _keeps_its_name(file: Asset, limits: Limits, *, has_images: bool) -> bool:
-    if file.name in OWN_FILES or file.name == INDEX or file.name.startswith(f"{ASSETS}/"):
-        return file.is_own_file
+    if file.name == INDEX or file.name.startswith(f"{ASSETS}/"):
+        return False
     reserved = [limits.refused_files, limits.files_hiding_images if has_images else None]
     return is_safe(file.name) and not any(re.fullmatch(pattern, file.name) for pattern in reserved if pattern)
 

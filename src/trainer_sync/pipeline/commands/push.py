@@ -113,7 +113,7 @@ def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
     contents = contents_of(transfer, frozenset() if is_planned else transfer.kinds)
     assets, unplaced = with_a_place([*contents.assets, *own_files(transfer.run.chosen, exporter.limits)], exporter)
     notes = contents.notes + left_behind(contents.others, unplaced, counted=transfer.options.kinds <= {"files"})
-    notes += remark("texts_kept", any(asset.is_own_file and asset.name == TEXTS for asset in assets))
+    notes += remark("texts_kept", any(asset.name == TEXTS for asset in assets))
     if not (copy and assets) or is_planned:
         return Changes([] if is_planned else assets, notes=notes)
     return _changes(transfer, assets, copy, match, notes)

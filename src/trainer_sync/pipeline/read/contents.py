@@ -213,7 +213,9 @@ def _files(
         file = Asset(
             kind="files", name=path, time_ms=time_ms, size=size, version=version, fetch=partial(download, path)
         )
-        if path in lines:
+        if path in OWN_FILES:  # the run's own will take this name
+            file = replace(file, name=f"{path}.found")
+        elif path in lines:
             file = replace(file, name=lines[path].name, time_ms=lines[path].time_ms, sha256=lines[path].sha256)
         files.append(file)
     return files

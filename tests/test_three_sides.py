@@ -1,0 +1,179 @@
+"""A push goes by the source, the copy, and what it last wrote there."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import trainer_sync
+from tests.support import closing, outcomes, rows, save
+from trainer_sync.contract import Limits
+from trainer_sync.storage import Place
+from trainer_sync.testing import MemoryExporter, MemoryTracker
+
+TO = "parquet:archive"
+
+
+def kinds(report):
+    return {note.kind for entry in report.runs for note in entry.note_details}
+
+
+def copied(name):
+    [file] = Path("archive/_files").glob(f"*/{name}")
+    return file
+
+
+def description():
+    [file] = Path("archive/_runs").iterdir()
+    return json.loads(file.read_text())
+
+
+def edit(section, **values):
+    [file] = Path("archive/_runs").iterdir()
+    stored = description()
+    stored[section] |= values
+    file.write_text(json.dumps(stored))
+
+
+@pytest.fixture
+def notes_file():
+    file = save("out", rows(3)) / "notes.txt"
+    file.write_text("accuracy 0.71\n")
+    trainer_sync.push("out", TO, files=True)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("in_source", "in_copy", "stays", "note", "verified"),
+    [
+        ("accuracy 0.93\n", None, "accuracy 0.93\n", "files", "identical"),
+        ("0.9\n", None, "0.9\n", "files", "identical"),
+        (None, "accuracy 0.99\n", "accuracy 0.99\n", None, "different"),
+        (None, "fine\n", "fine\n", "files_edited", "different"),
+        ("accuracy 0.93\n", "accuracy 0.99\n", "accuracy 0.99\n", "files_both_changed", "different"),
+        ("", None, "accuracy 0.71\n", "files_older", "identical"),
+        ("accuracy 0.", None, "accuracy 0.71\n", "files_older", "identical"),
+        (None, "accura", "accuracy 0.71\n", "files", "identical"),
+        ("accuracy 0.93\n", "accuracy 0.93\n", "accuracy 0.93\n", None, "identical"),
+    ],
+)
+def test_a_file_is_replaced_only_where_nothing_is_lost(notes_file, in_source, in_copy, stays, note, verified):
+    for file, text in ((notes_file, in_source), (copied("notes.txt"), in_copy)):
+        if text is not None:
+            file.write_text(text)
+    report = trainer_sync.push("out", TO, files=True)
+    assert (report.ok, copied("notes.txt").read_text()) == (True, stays)
+    assert {kind for kind in kinds(report) if kind.startswith("files")} == ({note} if note else set())
+    assert outcomes(trainer_sync.verify("out", TO, files=True)) == [verified]
+
+
+def test_a_file_that_is_gone_from_the_source_stays_and_one_that_is_gone_from_the_copy_is_restored(notes_file):
+    notes_file.unlink()
+    copied("trainer_state.json").unlink()
+    trainer_sync.push("out", TO, files=True)
+    assert copied("notes.txt").read_text() == "accuracy 0.71\n"
+    assert copied("trainer_state.json").read_bytes() == Path("out/trainer_state.json").read_bytes()
+
+
+def test_a_backup_with_the_same_history_does_not_put_its_older_file_back(notes_file):
+    shutil.copytree("out", "backup/out")
+    notes_file.write_text("accuracy 0.93\n")
+    os.utime(notes_file, (notes_file.stat().st_mtime + 5,) * 2)
+    trainer_sync.push("out", TO, files=True)
+    assert "files_older" in kinds(trainer_sync.push("backup/out", TO, files=True))
+    assert copied("notes.txt").read_text() == "accuracy 0.93\n"
+
+
+def test_a_file_is_read_again_only_when_its_size_or_time_has_changed(notes_file, monkeypatch):
+    fetched, fetch = [], Place.fetch
+    monkeypatch.setattr(Place, "fetch", lambda file, folder: (fetched.append(file.name), fetch(file, folder))[1])
+    trainer_sync.push("out", TO, files=True)
+    assert fetched == ["assets.jsonl"]
+    os.utime(notes_file, (1e9 + 0.5, 1e9 + 0.5))
+    assert outcomes(trainer_sync.push("out", TO, files=True)) == ["unchanged"]
+    assert fetched == ["assets.jsonl", "assets.jsonl", "notes.txt"]
+
+
+def test_somebodys_file_of_the_same_name_is_not_overwritten_by_a_first_push_of_files():
+    [entry] = trainer_sync.push(save("out", rows(3), side={"README.md": "ours"}), "tensorboard").runs
+    (theirs := Path("tensorboard", entry.run_id, "files/README.md")).parent.mkdir()
+    theirs.write_text("a colleague's")
+    assert "files_both_changed" in kinds(trainer_sync.push("out", "tensorboard", files=True))
+    assert theirs.read_text() == "a colleague's"
+
+
+def test_a_file_that_has_changed_in_an_archive_travels_but_replaces_no_whole_one(notes_file):
+    trainer_sync.push(TO, "tensorboard:early", files=True)
+    copied("notes.txt").write_text("accuracy 0.17\n")
+    for board, text in (("early", "accuracy 0.71\n"), ("late", "accuracy 0.17\n")):
+        trainer_sync.push(TO, f"tensorboard:{board}", files=True)
+        assert Path(board, "out/files/notes.txt").read_text() == text
+    assert trainer_sync.verify(TO, "tensorboard:late", all=True).verdicts[0].missing == {"changed files": 1}
+
+
+def test_each_param_has_its_own_three_sides():
+    trainer_sync.push(save("out", rows(3), side={"config.json": {"follows": 1, "edited": 1, "both": 1}}), TO)
+    edit("params", edited=7, both=7)
+    for value in (2, 3):
+        config = {"follows": value, "edited": 1, "both": value}
+        report = trainer_sync.push(save("out", rows(3 + value), side={"config.json": config}), TO)
+    stored = description()
+    assert [stored["params"][name] for name in ("follows", "edited", "both")] == [3, 7, 7]
+    assert stored["tags"]["trainer-sync.earlier.follows"] == "1; 2"
+    assert "params_both_changed" in kinds(report) & kinds(trainer_sync.push("out", TO))
+    assert outcomes(trainer_sync.verify("out", TO)) == ["different"]
+
+
+def test_an_older_snapshot_changes_no_param_or_tag():
+    trainer_sync.push(save("out", rows(12), side={"config.json": {"layers": 2}}), TO, tags={"stage": "late"})
+    trainer_sync.push(save("out", rows(11), side={"config.json": {"layers": 1}}), TO, tags={"stage": "early"})
+    assert (description()["params"]["layers"], description()["tags"]["stage"]) == (2, "late")
+
+
+def test_an_edited_tag_is_named_by_verify_and_keeps_the_source_only_when_that_is_to_go():
+    trainer_sync.push(save("out", rows(3)), "parquet:old", tags={"review": "pending"})
+    trainer_sync.push("parquet:old", TO)
+    edit("tags", review="rejected")
+    [entry] = trainer_sync.verify("parquet:old", TO).runs
+    assert (entry.outcome, entry.ledger["tags"]["not chosen"]) == ("identical", 1)
+    assert trainer_sync.verify("parquet:old", TO, all=True).verdicts[0].missing == {"tags": 1}
+
+
+def test_logged_times_are_not_called_estimates_later_and_keep_their_copy(live):
+    out = live("basic") / "output"
+    trainer_sync.push(out, TO)
+    shutil.rmtree(out / "runs")
+    trainer_sync.push(out, TO)
+    assert description()["tags"]["trainer-sync.times"] == "logged"
+    [entry] = trainer_sync.remove(out, TO).runs
+    assert (entry.outcome, entry.ledger["times"]) == ("kept", {"lost": 1})
+
+
+class Narrow(MemoryExporter):
+    limits = Limits(files=True, text_params=True, max_param_length=20, max_tag_length=30, max_params=2)
+
+
+def test_what_a_destination_must_cut_is_kept_whole_in_a_file():
+    tracker, config = MemoryTracker(), {"template": "x" * 50, "one": 1, "two": 2}
+    save("out", [*rows(3), closing(3)], side={"config.json": config})
+    trainer_sync.push("out", lambda: Narrow(tracker))
+    [held] = tracker.runs.values()
+    assert held.run.params == {"max_steps": "100", "template": "x" * 20}
+    assert json.loads(held.files["trainer-sync/uncut.json"]) == {
+        "params": {"template": "x" * 50, "one": "1", "two": "2"}
+    }
+    assert outcomes(trainer_sync.verify("out", lambda: Narrow(tracker))) == ["identical"]
+    del held.files["trainer-sync/uncut.json"]
+    assert outcomes(trainer_sync.verify("out", lambda: Narrow(tracker))) == ["different"]
+
+
+def test_a_push_onward_from_mlflow_has_the_whole_and_present_values():
+    for last, layers in ((3, 2), (4, 6)):
+        save("out", rows(last), side={"config.json": {"template": "x" * 7000, "layers": layers}})
+        trainer_sync.push("out", "mlflow:sqlite:///m.db")
+    trainer_sync.push("mlflow:sqlite:///m.db", TO)
+    stored = description()
+    assert (stored["params"]["template"], stored["params"]["layers"]) == ("x" * 7000, "6")
+    assert stored["tags"]["trainer-sync.earlier.layers"] == "2"
