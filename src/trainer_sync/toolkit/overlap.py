@@ -58,6 +58,19 @@ def overlap(ours: History, theirs: History, rounded: Sequence[Rounding]) -> Over
     return Overlap(agreed, min(conflicts, default=None))
 
 
+def is_prefix(short: History, long: History) -> bool:
+    """Whether `long` begins with the records of `short`. It may have further values in them. Times do not count."""
+    if not np.array_equal(short.steps, long.steps[: len(short)]):
+        return False
+    for name, (rows, values) in short.series.items():
+        other = long.series.get(name)
+        if other is None or not np.array_equal(rows, other.rows[: len(rows)]):
+            return False
+        if not np.array_equal(canonical(values), canonical(other.values[: len(rows)])):
+            return False
+    return True
+
+
 def same_pace(ours: History, theirs: History) -> bool:
     """Whether an epoch may have as many steps in one as in the other. Epochs can be rounded to two places."""
     bounds = []

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...model import Entry, Fate, History, Note, counted
+from ...toolkit.overlap import is_prefix
 
 if TYPE_CHECKING:
     from .reader import EventLog
@@ -16,16 +17,7 @@ VOIDED_CAUSE = "a restart marker declares them void"
 
 def _is_copy(part: History, whole: History) -> bool:
     """Whether `part` was copied from `whole`, perhaps before that had all its records."""
-    count = len(part)
-    return (
-        count > 0
-        and np.array_equal(part.times_ms, whole.times_ms[:count])
-        and np.array_equal(part.steps, whole.steps[:count])
-        and all(
-            name in whole.series and values.tobytes() == whole.series[name].values[: len(values)].tobytes()
-            for name, (_, values) in part.series.items()
-        )
-    )
+    return len(part) > 0 and np.array_equal(part.times_ms, whole.times_ms[: len(part)]) and is_prefix(part, whole)
 
 
 def _without_copies(logs: list["EventLog"]) -> list["EventLog"]:

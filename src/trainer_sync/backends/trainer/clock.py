@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model import Floats, History, Ints, Note, canonical, counted
+from ...toolkit.overlap import counterparts
 
 
 class Clock(NamedTuple):
@@ -14,10 +15,16 @@ class Clock(NamedTuple):
     estimated: bool
 
 
-def _float32_points(history: History, name: str) -> list[tuple[int, int]]:
-    steps, values = history.curve(name)
+def _point_numbers(history: History, events: History, name: str) -> list[Ints]:
+    """A number for each point of either, which is the same for the same step and float32 value.
+
+    A step alone does not find a point: a resumed job logs steps again, with other values.
+    """
+    steps, values = map(np.concatenate, zip(history.curve(name), events.curve(name), strict=True))
     with np.errstate(over="ignore"):
-        return list(zip(steps.tolist(), canonical(values.astype(np.float32).astype(np.float64)).tolist(), strict=True))
+        bits = canonical(values.astype(np.float32).astype(np.float64))
+    numbers = np.unique(steps, return_inverse=True)[1] * len(steps) + np.unique(bits, return_inverse=True)[1]
+    return np.split(numbers, [len(history.series[name].rows)])
 
 
 def logged_times(history: History, events: History) -> Floats:
@@ -25,13 +32,14 @@ def logged_times(history: History, events: History) -> Floats:
     times = np.full(len(history), np.nan)
     contradicted = np.zeros(len(history), np.bool_)
     for name in (history.series.keys() & events.series.keys()) - {history.epoch_key}:
-        moments: dict[tuple[int, int], list[float]] = {}
-        logged = zip(_float32_points(events, name), events.times_ms[events.series[name].rows].tolist(), strict=True)
-        for point, moment in logged:
-            moments.setdefault(point, []).append(moment)
+        ours, logged = _point_numbers(history, events, name)
+        at = counterparts(ours, logged)
         # A point that repeats takes its times in turn, and the last one again if this file has fewer.
-        queues = (moments.get(point, [np.nan]) for point in _float32_points(history, name))
-        found = np.array([queue.pop(0) if len(queue) > 1 else queue[0] for queue in queues], np.float64)
+        if (unpaired := at < 0).any():
+            last = {number: index for index, number in enumerate(logged.tolist())}
+            at[unpaired] = [last.get(number, -1) for number in ours[unpaired].tolist()]
+        found = np.full(len(ours), np.nan)
+        found[at >= 0] = events.times_ms[events.series[name].rows[at[at >= 0]]]
         rows = history.series[name].rows
         contradicted[rows[np.isnan(found)]] = True
         times[rows] = np.fmax(times[rows], found)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from ...errors import PermanentError, TrainerSyncError, explain
-from ...model import History, Note, canonical, counted
+from ...model import History, Note, counted
 from ...toolkit.arguments import fixed_arguments
+from ...toolkit.overlap import is_prefix
 from .layout import RunFolder, Snapshot
 from .sidefiles import first_readable
 from .state import State
@@ -53,16 +52,7 @@ class Lineage:
 
 
 def _begins_with(long: History, short: History) -> bool:
-    head = long.between(0, len(short))
-    return (
-        np.array_equal(head.steps, short.steps)
-        and head.series.keys() == short.series.keys()
-        and all(
-            np.array_equal(head.series[name].rows, rows)
-            and np.array_equal(canonical(head.series[name].values), canonical(values))
-            for name, (rows, values) in short.series.items()
-        )
-    )
+    return is_prefix(short, long) and short.points == long.between(0, len(short)).points
 
 
 def _adopt_ending(lineage: Lineage, root: State) -> None:

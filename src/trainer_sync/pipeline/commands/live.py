@@ -33,11 +33,12 @@ def live_run_instead(transfer: Transfer) -> Live | None:
 
 def _find(transfer: Transfer) -> Live | None:
     source, catalog, found = transfer.run.whole, transfer.catalog, []
+    limits = transfer.exporter.limits
     runs = [] if source.id else list(catalog.live.values())
     if transfer.options.live == "copy" and len(runs) > _MOST_READ:
         runs = [held for held in runs if held.name == source.name][:_MOST_READ]
     for held in runs:
-        if (seen := catalog.first_records.get(held.id)) and overlap(source, seen).contradicted:
+        if (seen := catalog.first_records.get(held.id)) and overlap(source, seen, limits).contradicted:
             continue
         try:
             live = transfer.exporter.read(held.id)
@@ -45,7 +46,7 @@ def _find(transfer: Transfer) -> Live | None:
             unless_temporary(error, transfer.exporter.location)
             live = Run(name=held.name)
         catalog.first_records[held.id] = deepcopy(Run(name="", history=live.history.between(0, _FIRST_RECORDS)))
-        if is_this_training(source, live, shared := overlap(source, live)):
+        if is_this_training(source, live, shared := overlap(source, live, limits)):
             found.append(Live(held, live, shared))
     if len(found) > 1:
         transfer.result.notes += warning("live_unclear", names=[live.held.name for live in found])
@@ -83,7 +84,7 @@ def _complete(transfer: Transfer, live: Live) -> None:
     if additions.new.points and not transfer.options.dry_run:
         transfer.context.has_written = True
         write(transfer, Completion(live.held, additions.new))
-        absent = overlap(run.whole, exporter.read(live.held.id)).absent
+        absent = overlap(run.whole, exporter.read(live.held.id), exporter.limits).absent
         if absent_points(run, absent).points > additions.left_out:
             raise PermanentError(
                 f"{exporter.location} accepted points for {name} but does not return them all. Check that run."

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...contract import Held
+from ...contract import Held, Limits
 from ...model import Bools, History, Metric, Rounding, Run
 from ...toolkit.arguments import LENGTH, fixed_arguments
-from ...toolkit.conventions import as_live_mlflow_key, is_measurement
-from ...toolkit.overlap import agree
+from ...toolkit.conventions import is_measurement
+from ...toolkit.overlap import agree, counterparts
 from .params import compare_params
 from .rules import RECORDS_THAT_PROVE_IDENTITY, is_comparable
 
@@ -34,26 +34,24 @@ class Live(NamedTuple):
     overlap: Overlap
 
 
-def _numbered(steps: list[int]) -> list[tuple[int, int]]:
-    seen = Counter[int]()
-    return [(step, (seen.update([step]), seen[step])[1]) for step in steps]
+def _as_logged_live(name: str, limits: Limits) -> str:
+    return re.sub(limits.respelled_live, "_", name) if limits.respelled_live else name
 
 
-def _their_name(name: str, source: History, live: History) -> str:
-    """A live MLflow run has no splits, and its reader cannot tell that a late first point is the Trainer's."""
-    others = (as_live_mlflow_key(name), as_live_mlflow_key(Metric.parse(name).trainer_key))
+def _their_name(name: str, source: History, live: History, limits: Limits) -> str:
+    """A live run may have no splits, and then its reader cannot tell that a late first point is the Trainer's."""
+    others = (_as_logged_live(name, limits), _as_logged_live(Metric.parse(name).trainer_key, limits))
     spellings = (name, *(other for other in others if other not in source.series))
     return next((spelling for spelling in spellings if spelling in live.series), name)
 
 
-def overlap(source: Run, live: Run) -> Overlap:
+def overlap(source: Run, live: Run, limits: Limits) -> Overlap:
     """Points are paired by step, since a logger that loses its connection leaves holes."""
     found, history = Overlap(), source.history
     for name in history.series:
         steps, values = history.curve(name)
-        their_steps, their_values = live.history.curve(_their_name(name, history, live.history))
-        theirs = {point: at for at, point in enumerate(_numbered(their_steps.tolist()))}
-        paired = np.array([theirs.get(point, -1) for point in _numbered(steps.tolist())], np.int64)
+        their_steps, their_values = live.history.curve(_their_name(name, history, live.history, limits))
+        paired = counterparts(steps, their_steps)
         lacking, both = paired < 0, paired >= 0
         if name == history.epoch_key:
             lacking = history.first_epochs() & ~np.isin(steps, their_steps)
@@ -61,7 +59,7 @@ def overlap(source: Run, live: Run) -> Overlap:
             same = agree(name, steps[both], values[both], their_values[paired[both]], [*source.rounded, _FLOAT32])
             found.agreed.update(steps[both][same].tolist())
             found.contradicted |= not same.all()
-        if name in live.scores:  # W&B keeps the closing row in its summary
+        if name in live.scores:  # a tracker with a summary keeps the closing row there
             lacking[-1] &= not history.is_ending[history.series[name].rows[-1]]
         if lacking.any():
             found.absent[name] = lacking
@@ -81,11 +79,13 @@ def is_this_training(source: Run, live: Run, found: Overlap) -> bool:
     return bool(found.agreed) and (vouched_for or not found.absent or len(found.agreed) >= RECORDS_THAT_PROVE_IDENTITY)
 
 
-def clashing(source: History, refused_characters: str | None) -> set[str]:
+def clashing(source: History, limits: Limits) -> set[str]:
     """The names that a live logger would have to respell into another metric's, as `pass@1` beside `pass_1`."""
-    uses = Counter(map(as_live_mlflow_key, source.series))
-    refused = (name for name in source.series if refused_characters and re.search(refused_characters, name))
-    return {name for name in refused if uses[as_live_mlflow_key(name)] > 1}
+    if not limits.refused_characters:
+        return set()
+    uses = Counter(_as_logged_live(name, limits) for name in source.series)
+    refused = (name for name in source.series if re.search(limits.refused_characters, name))
+    return {name for name in refused if uses[_as_logged_live(name, limits)] > 1}
 
 
 def without_holes(absent: dict[str, Bools], source: History, live: History) -> dict[str, Bools]:

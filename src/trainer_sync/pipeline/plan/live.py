@@ -32,7 +32,7 @@ def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: float
     everything = absent_points(source, live.overlap.absent)
     if everything.points and (seconds := seconds_until_quiet(live.run, now_ms)):
         return Additions(History(), everything.points, warning("live_busy", name=name, seconds=seconds), is_busy=True)
-    clashes = clashing(history, limits.refused_characters) & everything.series.keys()
+    clashes = clashing(history, limits) & everything.series.keys()
     absent = {metric: chosen for metric, chosen in live.overlap.absent.items() if metric not in clashes}
     new = lacking = absent_points(source, absent)
     if not limits.shows_repeated_steps:  # its viewer drops all that follows a point put into a hole
