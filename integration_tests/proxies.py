@@ -26,14 +26,15 @@ class _Serving:
 class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        endpoint = self.path.partition("?")[0].removeprefix("/api/2.0/mlflow/")
         with proxy.lock:
-            proxy.seen.append((self.path.partition("?")[0].removeprefix("/api/2.0/mlflow/"), self.headers, body))
+            proxy.seen.append((endpoint, self.headers, body))
             fault = proxy.meddle(*proxy.seen[-1])
         status, content = (200 if fault == "swallow" else fault), b"{}"
         if fault in (None, "lose the reply"):
             headers = {"Content-Type": self.headers.get("Content-Type", "")}
             reply = requests.request(self.command, proxy.upstream + self.path, data=body, headers=headers, timeout=60)
-            status, content = reply.status_code, reply.content
+            status, content = reply.status_code, proxy.rewrite(endpoint, reply.content)
             with proxy.lock:
                 proxy.points_returned += content.count(b'"timestamp"') * ("/metrics/" in self.path)
         if fault != "lose the reply":
@@ -59,6 +60,7 @@ class Proxy(_Serving, ThreadingHTTPServer):
         self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
         self.seen, self.meddle, self.lock = [], lambda *_: None, threading.Lock()
         self.retry_after, self.points_returned = None, 0
+        self.rewrite = lambda endpoint, reply: reply
 
 
 class _DatabaseRelay(BaseRequestHandler):

@@ -15,7 +15,7 @@ from .http import Connection
 from .store import Artifacts
 
 
-class FolderArtifacts:
+class FolderArtifacts(Artifacts):
     def __init__(self, root: Place) -> None:
         self._root = root
 
@@ -23,6 +23,9 @@ class FolderArtifacts:
         inner = self._root / folder if folder else self._root
         found = inner.sizes() if deep else {name: file.stat().size for name, file in inner.listing().files.items()}
         return {f"{folder}/{name}": size for name, size in found.items()} if folder else found
+
+    def times(self) -> dict[str, float]:
+        return self._root.times()
 
     def is_out_of_reach(self) -> bool:
         """A run without files has no folder either. But if not even the place of `mlruns` exists, nobody can tell."""
@@ -46,7 +49,7 @@ class FolderArtifacts:
         (self._root / path).copy_from(local)
 
 
-class _RepositoryArtifacts:
+class _RepositoryArtifacts(Artifacts):
     """S3, Azure, DBFS and the like, through MLflow's own clients."""
 
     def __init__(self, repository: Any) -> None:
@@ -72,7 +75,7 @@ class _RepositoryArtifacts:
             self._repository.log_artifact(str(named), str(target.parent) if "/" in path else None)
 
 
-class _ProxiedArtifacts:
+class _ProxiedArtifacts(Artifacts):
     def __init__(self, connection: Connection, root: str) -> None:
         self._connection, self._root = connection, root
 
@@ -120,19 +123,31 @@ def artifacts_behind(connection: Connection, uri: str) -> Artifacts:
     return artifacts_at(uri)
 
 
+def is_remote(uri: str) -> bool:
+    return "://" in uri and not uri.startswith("file:")
+
+
 def artifacts_in(owner: Place, uri: str) -> Artifacts:
     """Of a run or a model in `mlruns/`. The recorded location is absolute, and so is wrong once that has moved."""
-    own, remote = owner / "artifacts", "://" in uri and not uri.startswith("file:")
-    return FolderArtifacts(own) if own.is_dir() and not remote else artifacts_at(uri)
+    own = owner / "artifacts"
+    return FolderArtifacts(own) if own.is_dir() and not is_remote(uri) else artifacts_at(uri)
+
+
+def path_at(uri: str, beside: Path | None = None, depth: int = 0) -> Path | None:
+    """The folder on this machine that a location means, or None for one in a cloud or behind a server.
+
+    `beside` is the database's folder. The path's last `depth` parts may have been moved along with it.
+    """
+    if len(urlsplit(uri).scheme) > 1 and not uri.startswith("file:"):
+        return None
+    path = Path(url2pathname(urlsplit(uri).path) if uri.startswith("file:") else uri)
+    if beside and not path.root:
+        return beside / path
+    if beside and not path.exists() and (moved := beside.joinpath(*path.parts[-depth:])).exists():
+        return moved
+    return path
 
 
 def artifacts_at(uri: str, beside: Path | None = None, depth: int = 0) -> Artifacts:
-    """`beside` is the database's folder. The path's last `depth` parts may have been moved along with it."""
-    if len(urlsplit(uri).scheme) > 1 and not uri.startswith("file:"):
-        return _RepositoryArtifacts(sdk.artifact_repository(uri))
-    path = Path(url2pathname(urlsplit(uri).path) if uri.startswith("file:") else uri)
-    if beside and not path.root:
-        path = beside / path
-    elif beside and not path.exists() and (moved := beside.joinpath(*path.parts[-depth:])).exists():
-        path = moved
-    return FolderArtifacts(place(path))
+    path = path_at(uri, beside, depth)
+    return FolderArtifacts(place(path)) if path else _RepositoryArtifacts(sdk.artifact_repository(uri))

@@ -15,15 +15,17 @@ from ...errors import PermanentError, UsageError
 from ...privacy import scrub_url
 from ...storage import STAGING
 from . import schema
-from .artifacts import artifacts_at
-from .database_links import DatabaseLinks
+from .artifacts import artifacts_at, path_at
+from .database_entities import DatabaseEntities
+from .database_ledger import DatabaseLedger
 from .database_writer import DatabaseWriter
 from .engines import advisory_lock, open_engine
+from .entities import Model
 from .failures import as_our_errors
 from .limits import collated
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
-from .store import Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
-from .tags import MANIFEST
+from .store import SQLITE_SUFFIXES, Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
+from .tags import FIELD_TAGS, MANIFEST
 
 _RUN_COLUMNS = (
     "run_uuid",
@@ -58,7 +60,7 @@ class DatabaseStore(Store):
         self._fingerprints: dict[str, dict[str, str]] = {}
         """By experiment, that of each run that has been seen; empty for others' runs."""
         self._writer: Writer | None = None
-        self.links = DatabaseLinks(self._rows, self._tables, self._columns, self._files_at)
+        self.entities = DatabaseEntities(self._rows, self._tables, self._files_at)
         self.dialect = self._url.get_backend_name()
         if self.dialect == "sqlite":
             if self._url.database in (None, "", ":memory:"):
@@ -68,6 +70,8 @@ class DatabaseStore(Store):
             self.address, self.lock_folder = f"sqlite:///{real}", real.parent / f"{STAGING}-locks" / real.name
         else:
             open_engine(self._url, None)  # this opens no connection, and finds a missing driver before any work
+        self.ledger = DatabaseLedger(self._rows, self._tables, self._columns, self.path)
+        self.limits = replace(self.limits, changes_params=True)
         if self.dialect in ("mysql", "mssql"):
             self.limits = collated(self.limits)
 
@@ -76,9 +80,9 @@ class DatabaseStore(Store):
         url = self._url.set(database=str(self.path)) if self.path else self._url
         return open_engine(url, self.timeout, read_only=self._as_source)
 
-    def _rows(self, query: Any) -> Sequence[Any]:
+    def _rows(self, query: Any, values: dict[str, Any] | None = None) -> Sequence[Any]:
         with as_our_errors(self.location), self._engine.connect() as connection:
-            return connection.execute(query).all()
+            return connection.execute(query, values).all()
 
     @property
     def _no_file(self) -> bool:
@@ -122,13 +126,13 @@ class DatabaseStore(Store):
         return next(iter(self._experiments((EXPERIMENTS.c.name == name) & here)), None)
 
     def _headers(self, which: Any) -> list[Header]:
-        query = sql.select(*(RUNS.c[name] for name in _RUN_COLUMNS)).where(which)
-        headers = {
-            id: Header(id, str(experiment), name or "", status, start, end, artifacts or "", stage == "deleted")
-            for id, experiment, name, status, start, end, artifacts, stage in self._rows(
-                query.order_by(RUNS.c.start_time)
-            )
-        }
+        query = sql.select(*(RUNS.c[name] for name in (*_RUN_COLUMNS, *FIELD_TAGS))).where(which)
+        headers = {}
+        for row in self._rows(query.order_by(RUNS.c.start_time)):
+            id, experiment, name, status, start, end, artifacts, stage, *fields = row
+            header = Header(id, str(experiment), name or "", status, start, end, artifacts or "", stage == "deleted")
+            header.fields = dict(zip(FIELD_TAGS, fields, strict=True))
+            headers[id] = header
         for run_id, key, value in self._rows(sql.select(TAGS).where(TAGS.c.run_uuid == RUNS.c.run_uuid, which)):
             if run_id in headers:
                 headers[run_id].tags[key] = value or ""
@@ -193,7 +197,7 @@ class DatabaseStore(Store):
     def content(self, run_id: str) -> Content:
         header, metrics = self.header(run_id), self._metrics(METRICS.c.run_uuid == run_id)
         params = self._rows(sql.select(PARAMS.c.key, PARAMS.c.value).where(PARAMS.c.run_uuid == run_id))
-        return Content(header, dict(map(tuple, params)), metrics, [], len(self.links.datasets(run_id)))
+        return Content(header, dict(map(tuple, params)), metrics, [], len(self.entities.datasets(run_id)))
 
     def points(self, run_id: str, key: str) -> Points:
         return self._metrics((METRICS.c.run_uuid == run_id) & (METRICS.c.key == key)).get(key, Points.of([]))
@@ -205,6 +209,13 @@ class DatabaseStore(Store):
 
     def artifacts(self, header: Header) -> Artifacts:
         return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts
+
+    def folders(self, header: Header, models: Sequence[Model]) -> list[str]:
+        if not self.path:
+            return []
+        paths = [path_at(header.artifact_uri, self.path.parent, 4)]
+        paths += [path_at(model.location, self.path.parent, 5) for model in models]
+        return [str(path.resolve()) for path in paths if path]
 
     def detect_limits(self) -> None:
         # A schema that is still being made has no experiment yet, and narrower columns than it will have.
@@ -229,9 +240,19 @@ class DatabaseStore(Store):
                 schema.check(self._engine, self.location)
             self._adopt(found := schema.measure(self._engine))
             if create:
-                # MLflow would put the files of a new experiment under the working directory, wherever that is.
-                files = (self.path.parent if self.path else Path.cwd()) / "mlruns"
-                self._writer = DatabaseWriter(self._engine, self.location, found, files, self._created)
+                self._writer = DatabaseWriter(self._engine, self.location, found, self._artifact_root, self._created)
+
+    def _artifact_root(self, connection: sql.Connection) -> Path:
+        """For a new experiment: `mlruns/` as in MLflow, unless that may be another store's, and be deleted with it."""
+        folder = self.path.parent if self.path else Path.cwd()
+        usual = folder / "mlruns"
+        own = folder / f"{Path(self._url.database or 'mlflow').stem}-artifacts"
+        if self.path and any(file.suffix in SQLITE_SUFFIXES and file != self.path for file in folder.iterdir()):
+            return own
+        run_ids = {run.name for run in usual.glob("*/*") if len(run.name) == 32}
+        if run_ids and not run_ids <= set(connection.scalars(sql.select(RUNS.c.run_uuid))):
+            return own
+        return usual
 
     def check_writable(self) -> None:
         self._check(create=False)

@@ -17,12 +17,12 @@ from sqlalchemy import Connection, Engine
 
 from ...errors import PermanentError, brief
 from ...model import History
-from .database_links import log_datasets
+from .database_entities import log_datasets
+from .entities import Dataset
 from .failures import as_our_errors
-from .links import Dataset
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table, workspace
 from .store import EXPERIMENT_KIND, Header, Writer, points_by_key
-from .tags import NAME
+from .tags import NAME, USER
 
 _COLUMNS = "(run_uuid, key, value, timestamp, step, is_nan)"
 _ROWS_A_STATEMENT = 200  # under the 999 parameters of older SQLite
@@ -66,6 +66,10 @@ def _below(location: str, *names: str) -> str:
     return "/".join((path.rstrip("/"), *names)) + mark + query
 
 
+def _differs(new: Any, old: Any) -> bool:
+    return bool(new["value"] != old["value"])
+
+
 def _rank(point: Any) -> tuple[int, int, float]:
     return point["step"], point["timestamp"] or 0, point["value"]
 
@@ -78,11 +82,11 @@ class DatabaseWriter(Writer):
         engine: Engine,
         where: str,
         schema: Schema,
-        files: Path,
+        artifact_root: Callable[[Connection], Path],
         created: Callable[[str, str, dict[str, str]], None],
     ) -> None:
         self._engine, self._where, self._schema, self._created = engine, where, schema, created
-        self._files = files.as_uri() if os.name == "nt" else str(files)
+        self._artifact_root = artifact_root
         self._newest: str | None = None
         """The run whose first write is under way."""
         self._open: Connection | None = None
@@ -108,13 +112,17 @@ class DatabaseWriter(Writer):
                 raise PermanentError(f"Run {run_id} in {self._where} was deleted meanwhile. Push again for a new one.")
             yield connection
 
+    def _files(self, connection: Connection) -> str:
+        root = self._artifact_root(connection)
+        return root.as_uri() if os.name == "nt" else str(root)
+
     def _files_of(self, connection: Connection, space: str) -> str:
         if space == "default" or not self._schema.has_workspaces:
-            return self._files
+            return self._files(connection)
         root = sql.select(_WORKSPACES.c.default_artifact_root).where(_WORKSPACES.c.name == space)
         if (found := connection.execute(root).first()) is None:
             raise PermanentError(f"{self._where} has no workspace '{space}'. Make it there, or unset MLFLOW_WORKSPACE.")
-        return found[0] or _below(self._files, "workspaces", space)
+        return found[0] or _below(self._files(connection), "workspaces", space)
 
     def _add_experiment(self, connection: Connection, name: str, space: str, id: int | None = None) -> int:
         now, files = int(time.time() * 1000), self._files_of(connection, space)
@@ -147,14 +155,15 @@ class DatabaseWriter(Writer):
         with self._transaction() as connection:
             if (found := connection.execute(sql.select(experiment.artifact_location).where(active)).first()) is None:
                 raise PermanentError(f"The experiment {experiment_id} in {self._where} was deleted meanwhile.")
+            location = found[0] or _below(self._files(connection), experiment_id)
             row = {
                 "run_uuid": run_id,
                 "experiment_id": int(experiment_id),
                 "name": name,
-                "user_id": tags.get("mlflow.user", "")[:256],
+                "user_id": tags.get(USER, "")[:256],
                 "status": "RUNNING",
                 "start_time": start_ms,
-                "artifact_uri": _below(found[0] or _below(self._files, experiment_id), run_id, "artifacts"),
+                "artifact_uri": _below(location, run_id, "artifacts"),
                 "lifecycle_stage": "active",
                 "source_type": "UNKNOWN",
             } | dict.fromkeys(("source_name", "source_version", "entry_point_name"), "")
@@ -193,8 +202,8 @@ class DatabaseWriter(Writer):
     def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None:
         if params or tags:
             with self._transaction(run_id) as connection:
-                self._put(connection, PARAMS, run_id, _rows(params))
-                self._put(connection, TAGS, run_id, _rows(tags), lambda new, old: new["value"] != old["value"])
+                self._put(connection, PARAMS, run_id, _rows(params), _differs)
+                self._put(connection, TAGS, run_id, _rows(tags), _differs)
 
     def set_status(self, run_id: str, status: str, end_ms: int | None) -> None:
         changes = {"status": status} | ({} if end_ms is None else {"end_time": end_ms})

@@ -8,23 +8,25 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...contract import Completes, Exporter, Follows, Held, Limits, Locking, Removes, ShowsAssets, Wanted
+from ...contract import Completes, Exporter, Follows, Held, Limits, ListsCopies, Locking, Removes, ShowsAssets, Wanted
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, History, Manifest, Run, listed, quoted
-from .assets import shelf
+from ...model import Asset, Content, Entry, History, Manifest, Run, listed, quoted
+from .assets import native_forms
 from .assets.base import StoredRun
 from .http import Refused
 from .runs import STATUSES, live_keys, name_of, run_from
 from .store import Experiment, Header, Lock, NotFound, OnStore
-from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, manifest_in, manifest_tags
+from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, USER, manifest_in, manifest_tags
 from .uri import open_store
 
 
-class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Completes):
+class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopies, Completes):
     def __init__(self, target: str | None) -> None:
         store = self._store = open_store(target, as_source=False)
         self.location, self.folder, self.lock_folder = f"mlflow:{store.location}", store.path, store.lock_folder
         self._experiments: dict[str, Experiment] = {}
+        self._begun: str | None = None
+        """The run whose write is under way."""
         if store.kind == "server":
             return
         self.view = f"mlflow server --backend-store-uri {quoted(store.location)}"
@@ -113,8 +115,9 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
             return []
         headers = {header.id: header for header in self._store.runs_with(experiment, wanted.fingerprint)}
         for held in wanted.candidates:
-            # A hosted service's search may lag, and an old manifest of this very run would have points sent again.
-            own = self._store.kind == "server" and held.manifest and held.manifest.key == wanted.key
+            # A hosted service's search may lag, as may the times of a folder's files, and an old manifest of this very
+            # run would have points sent again.
+            own = self._store.kind != "database" and held.manifest and held.manifest.key == wanted.key
             if own or held.id not in headers:
                 headers.pop(held.id, None)
                 with suppress(NotFound):
@@ -141,12 +144,15 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
                 tags={**experiment.tags, **lacking}
             )
         first = self._manifest_tags(manifest) | self._special_tags(run)
+        if USER in run.tags:  # it becomes the run's `user_id`, which no later call can set
+            first[USER] = run.tags[USER]
         rest = {key: value for key, value in run.tags.items() if key not in first}
         if len(first) + len(rest) <= 18:  # every store takes 20 in this call, and a writer adds two
             first, rest = first | rest, {}
         run_id = writer.create_run(experiment.id, run.name[:250], run.start_ms or 1, first)
         # The training arguments go first, in case the server takes only so many params.
         writer.log(run_id, dict(sorted(run.params.items(), key=lambda param: param[0] not in run.arguments)), rest)
+        self._begun = run_id
         return run_id
 
     def append(self, run_id: str, history: History) -> None:
@@ -157,16 +163,19 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
             super().confirm(run_id, sent)
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
-        writer = self._store.writer()
+        writer, tags = self._store.writer(), run.tags | self._special_tags(run)
         with writer.together():
             if manifest.writing:
                 reach = {REACH: str(manifest.last_time_ms or 0)} if self._store.kind == "server" else {}
                 writer.log(run_id, {}, self._manifest_tags(manifest) | reach)
-                writer.log(run_id, run.params, run.tags | self._special_tags(run))
+                writer.log(run_id, run.params, tags)
             else:
+                if run_id != self._begun:  # otherwise the write's first call has brought them
+                    writer.log(run_id, {}, tags)
                 # The manifest goes last, so that a kill before it leaves the run marked as being written.
                 writer.set_status(run_id, STATUSES[run.status], run.end_ms)
                 writer.log(run_id, run.params, self._manifest_tags(manifest))
+        self._begun = run_id if manifest.writing else None
 
     def url(self, project: str | None, run_id: str) -> str | None:
         experiment = self._experiment(project) if self._store.kind == "server" else None
@@ -179,20 +188,27 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         return self._stored(run_id).files
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        shelf.show_file(run := self._stored(run_id), path, local)
+        native_forms.show_file(run := self._stored(run_id), path, local)
         run.artifacts.upload(path, local)
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         return self._stored(run_id).artifacts.download(path, folder)
 
     def fit(self, asset: Asset, content: Content) -> tuple[Asset, Content] | None:
-        return shelf.fit(asset, content)
+        return native_forms.fit(asset, content)
 
     def add(self, run_id: str, assets: Sequence[tuple[Asset, Content]]) -> None:
-        shelf.add(self._stored(run_id), assets)
+        native_forms.add(self._stored(run_id), assets)
 
     def assets(self, run_id: str) -> list[Asset]:
-        return shelf.shown(self._stored(run_id)) if self.limits.files else []
+        return native_forms.shown(self._stored(run_id)) if self.limits.files else []
+
+    def other_entries(self, run_id: str) -> list[Entry]:
+        run, ledger = self._stored(run_id), self._store.ledger
+        entries = [*ledger.in_run(run.header), *ledger.referring_to(run.header)]
+        if not self.limits.files:
+            entries += [Entry(it.kind, it.name, "no push writes it here") for it in native_forms.without_files(run)]
+        return entries
 
     def remove(self, run_id: str) -> None:
         with suppress(NotFound):

@@ -10,23 +10,29 @@ from ...model import Note, counted
 from ...storage import Place, existing, place
 from . import sdk
 from .artifacts import artifacts_in
-from .folder_files import entries, meta_in, tags_in, text_of
-from .folder_links import FolderLinks
+from .folder_entities import FolderEntities
+from .folder_files import entries, is_run, meta_in, tags_in, text_of
+from .folder_ledger import FolderLedger
 from .folder_writer import FolderWriter
 from .limits import FOLDER_LIMITS
 from .metric_files import parse
 from .store import Artifacts, Content, Experiment, Header, NotFound, Points, Store, Writer
-from .tags import MANIFEST, manifest_in
+from .tags import FIELD_TAGS, MANIFEST, manifest_in
 
 _STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 
 
-def is_run(name: str, folder: Place) -> bool:
-    return len(name) == 32 and (folder / "metrics").is_dir()
-
-
 def _time(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None
+
+
+def _state_of(run: Place) -> list[tuple[int, int, int]] | None:
+    """Something that changes with the run's manifest, name and stage."""
+    try:
+        stats = [os.stat(f"{run.local}/{name}") for name in ("meta.yaml", f"tags/{MANIFEST}")]  # noqa: PTH116
+    except OSError:
+        return None
+    return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
 
 
 class FolderStore(Store):
@@ -40,8 +46,11 @@ class FolderStore(Store):
         self._experiments: dict[str, Place] = {}
         self._runs: dict[str, Place] = {}
         self._fingerprints: dict[str, str] = {}
+        self._looked_up: dict[str, tuple[object, Header]] = {}
+        """For each run that `runs_with` has read, the state of its files then, and its header."""
         self._writer: Writer | None = None
-        self.links = FolderLinks(self._root, self._place_of)
+        self.entities = FolderEntities(self._root, self._place_of)
+        self.ledger = FolderLedger(self._root, self._place_of, self.entities)
         # Machines may share the store and nothing around it. MLflow takes any other folder in it for an experiment,
         # and ignores plain files in its bin.
         self.lock_folder = self.path and self.path / ".trash"
@@ -91,6 +100,7 @@ class FolderStore(Store):
             meta.get("artifact_uri", ""),
             meta.get("lifecycle_stage") == "deleted",
             tags,
+            {name: meta.get(name) for name in FIELD_TAGS if meta.get(name) != "null"},
             problem=problem,
         )
 
@@ -111,9 +121,16 @@ class FolderStore(Store):
             known = self._fingerprints.get(name)
             # A run without a manifest is asked again each time: another push may just be making it.
             wanted = known == fingerprint if known else (folder / "tags" / MANIFEST).is_file()
-            if wanted and (header := self._header(folder)):
+            if not wanted:
+                continue
+            # A sweep with one seed has one fingerprint, and is looked up before each of its runs is written.
+            state = _state_of(folder)
+            if state and name in self._looked_up and self._looked_up[name][0] == state:
+                yield self._looked_up[name][1]
+            elif header := self._header(folder):
                 if manifest := manifest_in(header.tags):
                     self._fingerprints[name] = manifest.fingerprint
+                    self._looked_up[name] = (state, header)
                 yield header
 
     def header(self, run_id: str) -> Header:
@@ -128,13 +145,11 @@ class FolderStore(Store):
         if header.problem:
             raise PermanentError(header.problem)
         parsed = {key: parse(text) for key, text in entries(folder / "metrics").items()}
-        notes = [
-            Note.of("damaged_lines", "warning", f"{counted(bad, 'damaged line')} of {key} left out", bad)
-            for key, (_, bad) in parsed.items()
-            if bad
-        ]
+        notes: list[Note] = []
+        for key, (_, bad) in parsed.items():
+            notes += Note.loss("damaged_lines", f"{counted(bad, 'damaged line')} of {key} left out", bad, of="points")
         metrics = {key: points for key, (points, _) in parsed.items()}
-        return Content(header, entries(folder / "params"), metrics, notes, len(self.links.datasets(run_id)))
+        return Content(header, entries(folder / "params"), metrics, notes, len(self.entities.datasets(run_id)))
 
     def points(self, run_id: str, key: str) -> Points:
         return parse(text_of(self._place_of(run_id) / "metrics" / key))[0]

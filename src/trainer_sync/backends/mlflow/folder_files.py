@@ -9,6 +9,10 @@ from ...storage import Place
 from ...toolkit.readers import refuse_lfs_pointer
 
 
+def is_run(name: str, folder: Place) -> bool:
+    return len(name) == 32 and (folder / "metrics").is_dir()
+
+
 def text_of(file: Place) -> str:
     data = file.read(2**31)
     refuse_lfs_pointer(data, file)

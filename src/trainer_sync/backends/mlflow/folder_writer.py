@@ -11,10 +11,11 @@ from ...model import History
 from ...storage import STAGING
 from . import sdk
 from .batches import batches, metric_batches
+from .entities import Dataset
 from .failures import as_our_errors
-from .links import Dataset
 from .metric_files import parse
 from .store import EXPERIMENT_KIND, Header, Writer, points_by_key
+from .tags import USER
 
 
 def _drop_torn_line(file: Path) -> int:
@@ -49,22 +50,25 @@ class FolderWriter(Writer):
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
         entries = [self._types.RunTag(*tag) for tag in tags.items()]
         with as_our_errors(self._where):
-            run = self._store.create_run(experiment_id, tags.get("mlflow.user", ""), start_ms, entries, name)
+            run = self._store.create_run(experiment_id, tags.get(USER, ""), start_ms, entries, name)
         return str(run.info.run_id)
 
     def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None:
         self._offsets = {}  # every write begins and ends here
+        folder = self._folder_of(run_id)
+        # MLflow refuses to change a param.
+        changed = {key: value for key, value in params.items() if (folder / "params" / key).is_file()}
         with as_our_errors(self._where):
-            for batch in batches(params):
+            for batch in batches({key: value for key, value in params.items() if key not in changed}):
                 self._store.log_batch(run_id, [], [self._types.Param(*param) for param in batch.items()], [])
         # MLflow empties a tag's file before it writes it, so a kill or a full disk in between would cost the manifest.
-        folder = self._folder_of(run_id)
         staged = folder / STAGING
         try:
-            for key, value in tags.items():
-                staged.write_bytes(value.encode())
-                (folder / "tags" / key).parent.mkdir(parents=True, exist_ok=True)
-                staged.replace(folder / "tags" / key)
+            for kind, values in (("params", changed), ("tags", tags)):
+                for key, value in values.items():
+                    staged.write_bytes(value.encode())
+                    (folder / kind / key).parent.mkdir(parents=True, exist_ok=True)
+                    staged.replace(folder / kind / key)
         finally:
             staged.unlink(missing_ok=True)
 

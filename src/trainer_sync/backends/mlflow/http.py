@@ -144,7 +144,8 @@ class Connection(HttpConnection):
 
     def call(self, method: str, endpoint: str, **body: Any) -> dict[str, Any]:
         """One call of the REST API. A list that is empty is absent from its reply."""
-        response = self.send(method, f"/api/2.0/{endpoint}", **{"params" if method == "GET" else "json": body})
+        path = endpoint if endpoint.startswith("/") else f"/api/2.0/{endpoint}"
+        response = self.send(method, path, **{"params" if method == "GET" else "json": body})
         try:
             return dict(response.json())
         except (ValueError, TypeError):

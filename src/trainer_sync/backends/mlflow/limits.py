@@ -33,6 +33,7 @@ FOLDER_LIMITS = replace(
     # Windows drops a dot or a space from the end of a file's name.
     refused_characters=f"{LIMITS.refused_characters}" + r"|[. ](?=/|\Z)" * (os.name == "nt"),
     names_are_files=True,
+    changes_params=True,
     case_sensitive=sys.platform not in ("win32", "darwin"),
     infinities=True,
     negative_zero=True,

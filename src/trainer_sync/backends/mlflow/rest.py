@@ -1,12 +1,13 @@
 """The REST API of a tracking server, and what is known of the service behind it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ...errors import TemporaryError
 from ...toolkit.waiting import call_in_threads
-from .http import Connection, Refused
+from .http import Connection, Refused, Unsupported
 from .limits import MLFLOW, RECOGNISED_LATER, Service, service_at, service_saying
 from .store import Experiment, Header, NotFound, Points
 from .tags import MANIFEST, REVISION, SERVICE, current
@@ -14,6 +15,15 @@ from .tags import MANIFEST, REVISION, SERVICE, current
 T = TypeVar("T")
 R = TypeVar("R")
 REQUESTS_AT_ONCE = 4
+V3 = "/api/3.0/mlflow/"
+"""Begins an endpoint that MLflow 3 has added."""
+# What is read, and what only says where, since when and for how long this server keeps the experiment.
+_EXPERIMENT_FIELDS = (
+    "experiment_id name lifecycle_stage tags artifact_location creation_time last_update_time workspace "
+    "effective_trace_archival_retention"
+)
+# How an MLflow that keeps its runs in a folder, or that was started without a feature, says so.
+_NO_SUCH_FEATURE = re.compile(r"not supported with FileStore|functionality is unavailable")
 
 
 def overlapped(function: Callable[[T], R], things: Sequence[T]) -> list[R]:
@@ -27,9 +37,15 @@ def entries(owner: dict[str, Any], field: str) -> dict[str, str]:
     return {entry["key"]: entry.get("value") or "" for entry in owner.get(field) or ()}
 
 
+def unknown_fields(found: dict[str, Any], known: str) -> list[str]:
+    """Those with a value, apart from the names in `known`."""
+    return [name for name, value in found.items() if name not in known.split() and value not in (None, "", [], {})]
+
+
 def experiment_from(found: dict[str, Any]) -> Experiment:
     deleted = found.get("lifecycle_stage") == "deleted"
-    return Experiment(str(found["experiment_id"]), found["name"], deleted, entries(found, "tags"))
+    others = tuple(unknown_fields(found, _EXPERIMENT_FIELDS))
+    return Experiment(str(found["experiment_id"]), found["name"], deleted, entries(found, "tags"), False, others)
 
 
 def header_from(run: dict[str, Any]) -> Header:
@@ -44,6 +60,7 @@ def header_from(run: dict[str, Any]) -> Header:
         info.get("artifact_uri") or "",
         info.get("lifecycle_stage") == "deleted",
         current(entries(run.get("data", {}), "tags")),
+        {"user_id": info.get("user_id")},
     )
 
 
@@ -62,6 +79,7 @@ class Api:
     def __init__(self, uri: str, timeout: Callable[[], float | None]) -> None:
         self.connection, self.timeout = Connection(uri, timeout), timeout
         self.service = self._by_address = service_at(uri)
+        self._lacking: set[str] = set()
         self.caveats: dict[str, None] = {}
         """In the order in which they were found."""
 
@@ -81,7 +99,7 @@ class Api:
     def call(self, method: str, endpoint: str, **body: Any) -> dict[str, Any]:
         before = self.service.name
         try:
-            return self.connection.call(method, f"mlflow/{endpoint}", **body)
+            return self.connection.call(method, endpoint if endpoint.startswith(V3) else f"mlflow/{endpoint}", **body)
         except Refused as refusal:
             self._recognise(service_saying(str(refusal)))
             if self.service.name != before:  # the engine plans again, within this service's limits
@@ -95,6 +113,21 @@ class Api:
             if not page.get("next_page_token"):
                 return
             body["page_token"] = page["next_page_token"]
+
+    def optional(self, method: str, endpoint: str, field: str, **body: Any) -> Iterator[dict[str, Any]]:
+        """The pages of a listing that not every server has. One that refuses it, or fails, raises."""
+        if endpoint in self._lacking:
+            return
+        found = 0
+        try:
+            for record in self.pages(method, endpoint, field, **body):
+                found += 1
+                yield record
+        except (Refused, NotFound) as error:
+            if found or not (isinstance(error, Unsupported | NotFound) or _NO_SUCH_FEATURE.search(str(error))):
+                raise
+            if not isinstance(error, NotFound):  # that may be about one experiment
+                self._lacking.add(endpoint)
 
     def experiment(self, name: str) -> Experiment | None:
         try:

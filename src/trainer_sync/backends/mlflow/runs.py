@@ -9,7 +9,7 @@ from ...model import EPOCH, History, Metric, Note, Run, Series, Status, counted,
 from ...toolkit.conventions import as_live_mlflow_key, as_trainer_history
 from ...toolkit.readers import unused_name
 from .store import Content, Header, Points
-from .tags import DESCRIPTION, IMAGES, MANIFEST, NAME, PARENT, TABLES, is_system, manifest_in
+from .tags import DESCRIPTION, FIELD_TAGS, IMAGES, MANIFEST, NAME, PARENT, ROOT, TABLES, is_system, manifest_in
 
 _ONE_LOG_MS = 10_000  # older Trainers send each value of a row in a request of its own
 STATUSES: dict[Status, str] = {"finished": "FINISHED", "incomplete": "KILLED", "running": "RUNNING", "failed": "FAILED"}
@@ -83,6 +83,21 @@ def live_keys(content: Content, names: Iterable[str]) -> dict[str, str]:
     }
 
 
+def _tags(header: Header) -> dict[str, str]:
+    """Without those that have a field of ours, or that are derived, and with MLflow's fields that we have none for."""
+    own = (PARENT, NAME, DESCRIPTION, IMAGES, TABLES, ROOT)
+    tags = {key: value for key, value in header.tags.items() if key not in own and not key.startswith(MANIFEST)}
+    if MANIFEST in header.tags:  # its fields were made from its tags
+        return tags
+    for name, value in header.fields.items():
+        # MLflow's client sends `unknown` for a run without an author.
+        if value and value != "unknown" and tags.setdefault(FIELD_TAGS[name], value) != value:
+            tags[f"trainer-sync.{name}"] = value
+    if header.status not in STATUSES.values():
+        tags["trainer-sync.mlflow_status"] = str(header.status)
+    return tags
+
+
 def run_from(content: Content) -> Run:
     header, metrics, notes = content.header, content.metrics, list(content.notes)
     manifest = manifest_in(header.tags)
@@ -102,7 +117,6 @@ def run_from(content: Content) -> Run:
                 len(changed),
             )
     statuses: dict[str, Status] = {theirs: ours for ours, theirs in STATUSES.items()}
-    own = (PARENT, NAME, DESCRIPTION, IMAGES, TABLES, "mlflow.rootRunId")
     return Run(
         name=name_of(header),
         id=f"mlflow:{header.id}",
@@ -112,7 +126,7 @@ def run_from(content: Content) -> Run:
         end_ms=header.end_ms,
         description=header.tags.get(DESCRIPTION),
         params=dict(sorted(content.params.items())),
-        tags={key: value for key, value in header.tags.items() if key not in own and not key.startswith(MANIFEST)},
+        tags=_tags(header),
         history=as_trainer_history(history) if trainer else history,
         uncarried={} if manifest else dict(+Counter(system=len(system), datasets=content.datasets)),
         manifest=manifest,

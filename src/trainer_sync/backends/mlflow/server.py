@@ -14,19 +14,21 @@ from .http import Unsupported
 from .leases import ExperimentLeases
 from .limits import AZURE, DATABRICKS, GITLAB, MLFLOW, collated
 from .rest import Api, entries, experiment_from, header_from, overlapped, points_from
-from .server_links import ServerLinks, datasets_of
+from .server_entities import ServerEntities, datasets_of
+from .server_ledger import ASKED_FOR, ServerLedger
 from .server_writer import ServerWriter
 from .store import Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
 
 
 class ServerStore(Store):
-    kind = "server"
+    kind, asked_for = "server", ASKED_FOR
 
     def __init__(self, uri: str) -> None:
         api = self._api = Api(uri.rstrip("/"), lambda: self.timeout)
         self.location = self.address = api.connection.shown
         self._writer, self._leases = ServerWriter(api, self._full_name), ExperimentLeases(api)
-        self.links, self.caveats = ServerLinks(api), api.caveats
+        self.entities, self.caveats = ServerEntities(api), api.caveats
+        self.ledger = ServerLedger(api, self.experiments)
         self._ignores_case: bool | None = None
 
     @property

@@ -14,12 +14,12 @@ from ...errors import TrainerSyncError
 from ...model import History, listed
 from .batches import batches, metric_batches
 from .confirming import Confirmer
+from .entities import Dataset
 from .http import Refused, Unanswered, Unsupported
 from .limits import GITLAB
-from .links import Dataset
 from .rest import REQUESTS_AT_ONCE, Api, header_from, overlapped
 from .store import EXPERIMENT_KIND, Header, Points, Writer, points_by_key
-from .tags import MANIFEST, manifest_in, revised
+from .tags import MANIFEST, USER, manifest_in, revised
 
 _OWN_TAGS = 15  # room for the manifest's pieces, and for what the service adds
 _KEPT_TAGS = (
@@ -62,6 +62,8 @@ class ServerWriter(Writer):
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
         run = {"experiment_id": experiment_id, "run_name": name, "start_time": start_ms}
+        if USER in tags:
+            run["user_id"] = tags[USER][:256]
         try:
             run_id = header_from(self._post("runs/create", **run, tags=_pairs(tags | self._api.marks))["run"]).id
         except Unanswered:

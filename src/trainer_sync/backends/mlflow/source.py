@@ -1,30 +1,45 @@
 """The `mlflow:` source."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...contract import HasAssets, Inventory, Item, Scope, Source
+from ...contract import Inventory, Item, ListsStore, Scope, Source
 from ...errors import UsageError
-from ...model import GROUP_TAG, Note, Run, counted, listed
-from .around import Around, Surroundings
-from .assets import shelf
+from ...model import GROUP_TAG, Entry, Fate, Note, Run, counted, listed
+from .assets import native_forms
 from .assets.base import StoredRun
+from .entities import LOGGED_MODELS, not_listed
+from .experiment_extras import ExperimentExtras, RunExtras
 from .http import Unsupported
 from .runs import name_of, run_from
-from .store import Experiment, Header, OnStore
-from .tags import PARENT, carried_experiment_tags, manifest_in
+from .store import Artifacts, Experiment, Header, NotFound, OnStore
+from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
 from .uri import open_store
 
 
 class _Key(NamedTuple):
     run_id: str
-    around: Around
+    extras: RunExtras
     family: dict[str, Any]
-    experiments: tuple[str, ...] = ()
-    """Those whose further records are counted with this run."""
+
+
+@dataclass
+class _Listing:
+    """What `discover` has found."""
+
+    projects: tuple[str, ...]
+    experiments: list[Experiment]
+    """Without deleted ones."""
+    extras: ExperimentExtras
+    items: list[Item] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    without_runs: list[Experiment] = field(default_factory=list)
+    bare_groups: list[Header] = field(default_factory=list)
+    """The parents that a push made for groups, and that are not read as runs."""
 
 
 def _family(header: Header, headers: Mapping[str, Header], parents: set[str | None]) -> dict[str, Any]:
@@ -40,10 +55,12 @@ def _family(header: Header, headers: Mapping[str, Header], parents: set[str | No
     return family
 
 
-class MlflowSource(OnStore, Source, HasAssets):
+class MlflowSource(OnStore, Source, ListsStore):
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
         self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
+        self.asked_for = self._store.asked_for
+        self._listing: _Listing | None = None
 
     @property
     def address(self) -> str:
@@ -66,89 +83,166 @@ class MlflowSource(OnStore, Source, HasAssets):
         return [found for found in every if not wanted or {found.id, found.name} & wanted]
 
     def discover(self, scope: Scope) -> list[Item]:
-        experiments = self._experiments(scope)
-        surroundings = Surroundings(self._store.links)
-        items = list(self._items(experiments, surroundings, scope))
-        # Only a run gets a verdict, so the first one answers for what belongs to none.
-        unowned = surroundings.unowned(whole_store=not scope.projects)
-        if items:
-            key, ids = items[0].key, tuple(it.id for it in experiments if not it.deleted)
-            items[0] = replace(items[0], key=key._replace(around=key.around.plus(unowned), experiments=ids))
-        else:
-            scope.notes += [
-                Note.of("not_of_a_run", "remark", f"{self.location} has {count:,} {what}", count)
-                for what, count in unowned.left.items()
-            ]
-        return items
+        listing = self._listing = self._list(scope)
+        scope.notes += listing.notes
+        if not listing.items:
+            for entry in listing.extras.of_no_run():
+                text = f"{self.location} has {entry.kind} of no run: {entry.name}"
+                scope.notes += Note.remark("not_of_a_run", text, entry.count)
+        return listing.items
 
-    def _items(self, experiments: list[Experiment], surroundings: Surroundings, scope: Scope) -> Iterator[Item]:
+    def _list(self, scope: Scope) -> _Listing:
+        experiments = self._experiments(scope)
+        active = [experiment for experiment in experiments if not experiment.deleted]
+        listing = _Listing(scope.projects, active, ExperimentExtras(self._store.entities, active))
         deleted, damaged = 0, []
         for experiment in experiments:
-            every = list(self._store.runs(experiment, watching=scope.watching))
-            headers = {header.id: header for header in every if not (header.deleted or experiment.deleted)}
-            deleted += len(every) - len(headers)
-            # With no meta.yaml, nothing says whether a run was deleted, or how it ended.
-            damaged += [
-                f"{self._store.location}/{experiment.id}/{header.id}"
-                for header in headers.values()
-                if header.problem and not header.status
-            ]
-            headers = {id: header for id, header in headers.items() if header.status or not header.problem}
-            if experiment.nameless and headers:
-                scope.notes += Note.remark(
-                    "experiment_unnamed",
-                    f"{self._store.location}/{experiment.id} has no whole meta.yaml, "
-                    f"so its runs are read as the experiment {experiment.name}",
-                )
+            headers = {}
+            for header in self._store.runs(experiment, watching=scope.watching):
+                if header.deleted or experiment.deleted:
+                    deleted += 1
+                    listing.extras.leave(header.id)
+                elif header.problem and not header.status:
+                    # With no meta.yaml, nothing says whether a run was deleted, or how it ended.
+                    damaged.append(f"{self._store.location}/{experiment.id}/{header.id}")
+                else:
+                    headers[header.id] = header
             if not experiment.deleted:
-                surroundings.include(experiment, has_runs=bool(headers))
-            about = {"project": experiment.name, "project_tags": carried_experiment_tags(experiment.tags)}
-            parents = {header.tags.get(PARENT) for header in headers.values()}
-            for header in headers.values():
-                if GROUP_TAG in header.tags:
-                    continue
-                family: dict[str, Any] = _family(header, headers, parents) | about
-                state = (header.status, header.end_ms, header.logged, *sorted(header.tags.items()))
-                yield Item(
-                    name=name_of(header),
-                    label=f"{self.location}#{header.id}",
-                    key=_Key(header.id, surroundings.take(header.id), family),
-                    id=header.id,
-                    depth=family["depth"],
-                    version=None if header.status == "RUNNING" else hash(state),
-                )
-        if deleted:
-            scope.notes += Note.remark(
-                "deleted_runs", f"{counted(deleted, 'deleted run')} of {self.location} left out", deleted
+                self._add_items(listing, experiment, headers, scope)
+        text = f"{counted(deleted, 'deleted run')} of {self.location} left out"
+        listing.notes += Note.remark("deleted_runs", text, deleted)
+        text = f"{counted(len(damaged), 'run')} without a whole meta.yaml left out: {listed(damaged)}"
+        listing.notes += Note.loss("damaged_runs", text, len(damaged), of="runs")
+        return listing
+
+    def _add_items(self, listing: _Listing, experiment: Experiment, headers: dict[str, Header], scope: Scope) -> None:
+        if experiment.nameless and headers:
+            listing.notes += Note.remark(
+                "experiment_unnamed",
+                f"{self._store.location}/{experiment.id} has no whole meta.yaml, "
+                f"so its runs are read as the experiment {experiment.name}",
             )
-        if damaged:
-            scope.notes += Note.warning(
-                "damaged_runs",
-                f"{counted(len(damaged), 'run')} without a whole meta.yaml left out: {listed(damaged)}",
-                len(damaged),
+        about = {"project": experiment.name, "project_tags": carried_experiment_tags(experiment.tags)}
+        parents = {header.tags.get(PARENT) for header in headers.values()}
+        items = []
+        for header in headers.values():
+            extras = listing.extras.take(header.id)
+            if GROUP_TAG in header.tags and not extras.entries() and self._is_bare(header, scope):
+                listing.bare_groups.append(header)
+                continue
+            family: dict[str, Any] = _family(header, headers, parents) | about
+            item = Item(
+                name=name_of(header),
+                label=f"{self.location}#{header.id}",
+                key=_Key(header.id, extras, family),
+                id=header.id,
+                depth=family["depth"],
+                version=self._version(header, extras, scope),
+                paths=tuple(self._store.folders(header, extras.models)),
             )
+            items.append(item)
+        listing.items += items
+        if not items:
+            listing.without_runs.append(experiment)
+
+    def _is_bare(self, group: Header, scope: Scope) -> bool:
+        """Whether a group's parent is as a push made it. Once somebody has added to it, it is read like any run."""
+        if group.problem:
+            return False
+        if any(key not in (NAME, USER, ROOT) and not key.startswith("trainer-sync.") for key in group.tags):
+            return False
+        try:
+            content = self._store.content(group.id)
+            has_files = scope.assets and bool(self._store.artifacts(group).sizes())
+        except Exception:  # reading it as a run says what is wrong, and fails that run alone
+            return False
+        return not (content.params or content.metrics or content.notes or content.datasets or has_files)
+
+    def _version(self, header: Header, extras: RunExtras, scope: Scope) -> int | None:
+        if header.status == "RUNNING":
+            return None
+        state: list[object] = [header.status, header.end_ms, header.logged, *sorted(header.tags.items())]
+        if scope.watching and scope.assets:
+            try:
+                artifacts = self._store.artifacts(header)
+                state += [*artifacts.sizes().items(), *artifacts.times().items()]
+            except Exception:  # reading the run will say so
+                return None
+            state += [(model.id, model.is_ready) for model in extras.models]
+        return hash(tuple(state))
 
     def read(self, item: Item) -> Iterable[Run]:
         key: _Key = item.key
-        run, around = run_from(content := self._store.content(key.run_id)), key.around
-        left = Counter(run.uncarried) + around.left + Counter({"logged models": len(around.models)})
-        left.update({} if run.manifest else shelf.counts(self._store, content.header))
+        content = self._store.content(key.run_id)
+        run = run_from(content)
+        left = Counter(run.uncarried) + key.extras.counts
+        if not run.manifest:
+            left.update(native_forms.counts(self._store, content.header))
         return [run.but(uncarried=dict(+left), **key.family)]
 
     def assets(self, item: Item) -> Inventory:
         key: _Key = item.key
-        run = StoredRun(self._store, self._store.header(key.run_id))
-        found = shelf.inventory(run, key.around.models, key.family["project_tags"])
-        found.unsupported |= key.around.left
-        found.unsupported |= self._store.links.other_records(key.experiments) if key.experiments else {}
-        found.unreadable += key.around.unreadable
-        return found
+        header = self._store.header(key.run_id)
+        inventory = native_forms.inventory(
+            StoredRun(self._store, header), key.extras.models, key.family["project_tags"]
+        )
+        inventory.others += key.extras.entries()
+        models = {model.id for model in key.extras.models}
+        for entry in dict.fromkeys(self._store.ledger.in_run(header)):
+            if not (entry.kind == LOGGED_MODELS and entry.key in models):  # the model's own entry covers its links
+                inventory.others.append(entry)
+        if PARENT in header.tags and "parent" not in key.family:
+            inventory.others += self._parent_elsewhere(header.tags[PARENT])
+        return inventory
+
+    def _parent_elsewhere(self, run_id: str) -> list[Entry]:
+        """Nothing is lost with the link to a run that has been deleted."""
+        with suppress(NotFound):
+            if run_id and not (parent := self._store.header(run_id)).deleted:
+                return [Entry("parent links", name_of(parent), "the run's parent is in another experiment")]
+        return []
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        # The same listing as the runs', so that each model and trace is either a run's or is listed here.
+        listing = self._listing
+        if listing is None or listing.projects != scope.projects:
+            listing = self._list(scope)
+        yield from listing.extras.of_no_run()
+        if not scope.projects:
+            yield from listing.extras.rest_of_registry()
+        for experiment in listing.without_runs:
+            # Every store has the experiment 0.
+            if (experiment.id, experiment.name) != ("0", "Default") or carried_experiment_tags(experiment.tags):
+                yield Entry("experiments", experiment.name, "it has no run to travel with")
+        for experiment in listing.experiments:
+            for key in uncarried_experiment_tags(experiment.tags):
+                yield Entry("experiment settings", f"{key} of {experiment.name}", "it is about this one store")
+        for group in listing.bare_groups:
+            yield from self._in_group(group)
+        claimed = {*claimed, *map(str, scope.skip)}
+        yield from self._store.ledger.in_store(listing.experiments, claimed, whole_store=not scope.projects)
+
+    def _in_group(self, group: Header) -> Iterator[Entry]:
+        whose = f"of the group {name_of(group)}"
+        for entry in self._store.ledger.in_run(group):
+            yield replace(entry, name=f"{entry.name} {whose}")
+        try:
+            for path in self._store.artifacts(group).sizes():
+                yield Entry("files", f"{path} {whose}", "a push without files leaves it", fate=Fate.NOT_CHOSEN)
+        except Exception as error:
+            yield not_listed("files", f"those {whose}", error)
+
+    def _artifacts(self, item: Item) -> Artifacts:
+        return self._store.artifacts(self._store.header(item.key.run_id))
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
-        return self._store.artifacts(self._store.header(item.key.run_id)).sizes()
+        return self._artifacts(item).sizes()
+
+    def stamps(self, item: Item) -> Mapping[str, float]:
+        return self._artifacts(item).times()
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
-        return self._store.artifacts(self._store.header(item.key.run_id)).download(path, folder)
+        return self._artifacts(item).download(path, folder)
 
     def close(self) -> None:
         self._store.close()

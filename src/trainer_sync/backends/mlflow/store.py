@@ -15,11 +15,12 @@ import numpy as np
 from ...contract import HasTimeout, Limits
 from ...errors import PermanentError
 from ...model import Bools, Floats, History, Ints, Note
+from .entities import Dataset, Entities, Ledger, Model
 from .limits import LIMITS
-from .links import Dataset, Links
 
 # Without this tag, MLflow 3 opens an experiment in its view for LLM traces.
 EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")
+SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
 Lock = AbstractContextManager[Callable[[], None] | None]
@@ -36,6 +37,8 @@ class Experiment(NamedTuple):
     tags: Mapping[str, str]
     nameless: bool = False
     """Its description is lost, so `name` is made up, and MLflow does not show it."""
+    unknown_fields: tuple[str, ...] = ()
+    """Those with a value, in a server's reply."""
 
 
 @dataclass(slots=True)
@@ -51,6 +54,8 @@ class Header:
     artifact_uri: str
     deleted: bool
     tags: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, str | None] = field(default_factory=dict)
+    """Those of `FIELD_TAGS` that the store has."""
     logged: int = 0
     """In a listing for a watch: a hash that changes when the run gets a param, a metric or a further point."""
     problem: str | None = None
@@ -95,6 +100,10 @@ class Artifacts(Protocol):
     def sizes(self, folder: str = "", *, deep: bool = True) -> Mapping[str, int]:
         """Of the files in a folder, by their whole paths."""
 
+    def times(self) -> Mapping[str, float]:
+        """When each file was last written. No listing of a server or a cloud's store says so."""
+        return {}
+
     def download(self, path: str, folder: Path) -> Path: ...
     def upload(self, path: str, local: Path) -> None: ...
 
@@ -124,7 +133,10 @@ class Store(ABC):
     kind: Literal["server", "database", "folder"]
     location: str
     address: str
-    links: Links
+    entities: Entities
+    ledger: Ledger
+    asked_for: str | None = None
+    """What `ledger` asks for, where it cannot go through everything."""
     path: Path | None = None
     lock_folder: Path | None = None
     limits: Limits = LIMITS
@@ -168,6 +180,10 @@ class Store(ABC):
 
     @abstractmethod
     def artifacts(self, header: Header) -> Artifacts: ...
+
+    def folders(self, header: Header, models: Sequence[Model]) -> list[str]:
+        """The resolved folders outside the store's own that have the files of a run and of its logged models."""
+        return []
 
     def default_experiment(self) -> str:
         return "Default"

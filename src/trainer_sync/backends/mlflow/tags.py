@@ -11,6 +11,14 @@ from ...model import Manifest, digest
 PARENT, NAME, DESCRIPTION = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
 IMAGES, TABLES = "mlflow.loggedImages", "mlflow.loggedArtifacts"
 """MLflow's pages draw a run's images and tables only with these."""
+USER, ROOT = "mlflow.user", "mlflow.rootRunId"
+FIELD_TAGS = {
+    "user_id": USER,
+    "source_name": "mlflow.source.name",
+    "source_version": "mlflow.source.git.commit",
+    "entry_point_name": "mlflow.project.entryPoint",
+}
+"""A run's fields that MLflow has since replaced by tags."""
 MODEL_HISTORY = "mlflow.log-model.history"
 MANIFEST = "trainer-sync.manifest"
 """Every tag that begins so is bookkeeping, and is not carried onward."""
@@ -20,6 +28,16 @@ REACH = f"{MANIFEST}.reach"
 SYSTEM = f"{MANIFEST}.system"
 """Which `system/*` of our run are system metrics, since a source's history may have such names too."""
 LEASE = "trainer-sync.lease"
+# Which page MLflow opens, and where Databricks keeps the experiment and who may use it.
+_OF_THIS_STORE = (
+    "mlflow.experimentKind",
+    "mlflow.experimentType",
+    "mlflow.experiment.sourceName",
+    "mlflow.experiment.sourceType",
+    "mlflow.experiment.sourceId",
+    "mlflow.ownerId",
+    "mlflow.ownerEmail",
+)
 _PIECE = 5000  # the shortest limit that any MLflow has put on a tag
 _REVISED = re.compile(re.escape(REVISION) + r"\.(\d{1,9})\.(.+)", re.DOTALL)
 
@@ -73,3 +91,8 @@ def current(stored: Mapping[str, str]) -> dict[str, str]:
 def carried_experiment_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """The description and the user's own tags. The rest, such as the owner, is about that one store."""
     return {key: it for key, it in tags.items() if key == DESCRIPTION or not key.startswith(("mlflow.", LEASE))}
+
+
+def uncarried_experiment_tags(tags: Mapping[str, str]) -> list[str]:
+    """MLflow's own that hold somebody's work, such as a saved view."""
+    return [key for key in tags if key.startswith("mlflow.") and key not in (DESCRIPTION, *_OF_THIS_STORE)]

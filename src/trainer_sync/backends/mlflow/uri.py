@@ -7,7 +7,7 @@ from urllib.request import url2pathname
 
 from ...errors import UsageError
 from ...storage import place
-from .store import Store
+from .store import SQLITE_SUFFIXES, Store
 
 _DATABASE = re.compile(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
 _OBJECT_STORE = re.compile(r"(s3|gs|gcs|hf|zip|tar|memory|az|abfs)://")
@@ -20,7 +20,7 @@ def open_store(target: str | None, *, as_source: bool) -> Store:
     if re.fullmatch(r"[\w.-]{2,}:\d+/?", uri):
         raise UsageError(f"A tracking server's address needs its scheme, as in mlflow:http://{uri}.")
     is_path = "://" not in uri and uri != "databricks" and not uri.startswith("arn:")
-    if is_path and (place(uri).is_file() or uri.endswith((".db", ".sqlite", ".sqlite3"))):
+    if is_path and (place(uri).is_file() or uri.endswith(SQLITE_SUFFIXES)):
         uri = f"sqlite:///{place(uri)}"
     if _DATABASE.match(uri):
         from .database import DatabaseStore

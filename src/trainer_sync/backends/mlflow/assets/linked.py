@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ....errors import PermanentError, TemporaryError, brief
-from ....model import Asset, Content, Inventory, as_bytes, as_json, digest, listed
+from ....errors import PermanentError, TemporaryError
+from ....model import Asset, Content, Entry, Fate, as_bytes, as_json, digest, listed
 from ....privacy import mask, masked_copy
+from ..entities import Dataset, Model, not_listed
 from ..limits import EXPERIMENT_TAG_LENGTH
-from ..links import Dataset, Model
 from ..store import Artifacts
 from ..tags import DESCRIPTION, carried_experiment_tags
 from .base import Fitted, StoredRun
@@ -39,7 +39,7 @@ def _dataset(dataset: Dataset) -> Asset:
 
 
 def datasets(run: StoredRun) -> list[Asset]:
-    return list(map(_dataset, run.store.links.datasets(run.id)))
+    return list(map(_dataset, run.store.entities.datasets(run.id)))
 
 
 def _as_dataset(asset: Asset, content: Content) -> Dataset | None:
@@ -68,7 +68,7 @@ def fit_dataset(asset: Asset, content: Content) -> Fitted | None:
 def add_datasets(run: StoredRun, additions: Sequence[Fitted]) -> None:
     wanted = [Dataset(**json.loads(as_bytes(content))["metadata"]) for _, content in additions]
     run.store.writer().log_datasets(run.header, wanted)
-    held = run.store.links.datasets(run.id)
+    held = run.store.entities.datasets(run.id)
     if other := [dataset.name for dataset in wanted if dataset not in held]:
         raise PermanentError(
             f"MLflow keeps one dataset of a name and digest for an experiment, and that has another {listed(other)}. "
@@ -80,25 +80,30 @@ def _masked_file(files: Artifacts, path: str, folder: Path) -> Path:
     return masked_copy(path, files.download(path, folder), folder)[0]
 
 
-def models(run: StoredRun, logged: Iterable[Model], found: Inventory) -> Iterator[Asset]:
+def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iterator[Asset]:
     for model in logged:
         metadata = {"model_id": model.id, "model_type": model.type, "params": model.params, "tags": model.tags}
         yield (whole := _described("model", model.name, model.id, metadata, model.tags.get(DESCRIPTION)))
+        whose = f"the files of the logged model {model.name}"
         try:
-            sizes = dict((files := run.store.links.model_files(model)).sizes())
+            files = run.store.entities.model_files(model)
+            sizes, times = files.sizes(), files.times()
         except TemporaryError:
             raise
         except Exception as error:
-            found.unreadable.append(f"the files of the logged model {model.name}: {brief(error)}")
+            others.append(not_listed("artifacts", whose, error))
             continue
         if model.is_ready and not sizes:
-            found.unreadable.append(f"the files of the logged model {model.name}, since its folder is missing or empty")
+            others.append(Entry("artifacts", whose, "its folder is missing or empty"))
         for path, size in sizes.items():
-            if path.endswith("training_args.bin"):  # it has hub_token in clear text
-                found.unsupported["training_args.bin"] = found.unsupported.get("training_args.bin", 0) + 1
-            else:
-                fetch = partial(_masked_file, files, path)
-                yield Asset(kind="artifacts", name=f"{whole.name}/{path}", size=size, version=digest(size), fetch=fetch)
+            name = f"{whole.name}/{path}"
+            if path.endswith("training_args.bin"):
+                others.append(Entry("artifacts", name, "it has hub_token in clear text", fate=Fate.NOT_CHOSEN))
+                continue
+            version = digest([size, times[path]] if path in times else size)
+            yield Asset(
+                kind="artifacts", name=name, size=size, version=version, fetch=partial(_masked_file, files, path)
+            )
 
 
 def _project_tags(content: Content) -> dict[str, str]:
@@ -130,7 +135,7 @@ def _storable(run: StoredRun, content: Content) -> dict[str, str]:
 
 def add_project(run: StoredRun, content: Content) -> None:
     """Other runs share the experiment, so a value that it has stays. The run's own file has the source's."""
-    held, tags = run.store.links.experiment_tags(run.header.experiment_id), _storable(run, content)
+    held, tags = run.store.entities.experiment_tags(run.header.experiment_id), _storable(run, content)
     if lacking := {key: value for key, value in tags.items() if key not in held}:
         run.store.writer().tag_experiment(run.header.experiment_id, lacking)
     held = {**held, **lacking}
@@ -143,7 +148,7 @@ def while_tagged(run: StoredRun, stored: Asset) -> Asset:
     """The asset, which counts as lost once the experiment lacks one of its tags."""
 
     def fetch(folder: Path) -> Content:
-        content, held = stored.fetch(folder), run.store.links.experiment_tags(run.header.experiment_id)
+        content, held = stored.fetch(folder), run.store.entities.experiment_tags(run.header.experiment_id)
         if lost := [key for key in _storable(run, content) if key not in held]:
             raise PermanentError(f"The experiment has lost its tag {listed(lost)}.")
         return content

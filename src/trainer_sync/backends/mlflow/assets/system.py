@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ....errors import PermanentError, TemporaryError
-from ....model import Asset, Content, History, Series, as_bytes, as_json
+from ....model import Asset, Content, Entry, History, Series, as_bytes, as_json
 from ..tags import SYSTEM, is_system, with_system
 from .base import Fitted, StoredRun, plain
 
@@ -28,6 +28,7 @@ _FROM_WANDB = (
     (r"network\.recv", "network_receive_megabytes", 10**6),
 )
 _BYTES_A_SAMPLE = 20
+_OF_THE_MONITOR = re.compile(r"system/([^/]+/)?(cpu|system_memory|gpu_\d+|disk|network)_\w+")
 
 
 def _curve(run: StoredRun, key: str, _: Path | None = None) -> bytes:
@@ -37,7 +38,7 @@ def _curve(run: StoredRun, key: str, _: Path | None = None) -> bytes:
 
 
 def listed(run: StoredRun) -> Iterator[Asset]:
-    for key, (samples, version) in run.store.links.system_metrics(run.id).items():
+    for key, (samples, version) in run.store.entities.system_metrics(run.id).items():
         if is_system(key, run.tags):
             yield Asset(
                 kind="system",
@@ -47,6 +48,15 @@ def listed(run: StoredRun) -> Iterator[Asset]:
                 version=version,
                 fetch=partial(_curve, run, key),
             )
+
+
+def own_steps(run: StoredRun) -> Iterator[Entry]:
+    """A script may log a `system/*` of its own at the training's steps, and a system curve has only times."""
+    for key in run.store.entities.system_metrics(run.id):
+        if is_system(key, run.tags) and not _OF_THE_MONITOR.fullmatch(key):
+            steps = np.sort(run.store.points(run.id, key).steps)
+            if steps.any() and not np.array_equal(steps, np.arange(len(steps))):
+                yield Entry("system steps", key, "a system curve keeps its times, and not its steps")
 
 
 def _named(asset: Asset) -> tuple[str, int]:
@@ -77,7 +87,7 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
 def add(run: StoredRun, curves: Sequence[Fitted]) -> None:
     """MLflow cannot replace a point, so a curve only grows."""
     wanted = {f"system/{asset.name}": as_bytes(content) for asset, content in curves}
-    held = run.store.links.system_metrics(run.id)
+    held = run.store.entities.system_metrics(run.id)
     if taken := [key for key in wanted if key in held and not is_system(key, run.tags)]:
         raise PermanentError(f"The run has a metric {taken[0]} too. Give that another name with --rename.")
     # The tag comes first: without it, the points would be read as the run's history.

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....errors import PermanentError, brief
-from ....model import Asset, Content, as_bytes, as_json, digest, sha256
+from ....model import Asset, Content, Entry, as_bytes, as_json, digest, sha256
 from ....model.asset import Kind
 from ....toolkit import unused_name
 from ..rest import overlapped
@@ -117,7 +117,7 @@ def _logged(run: StoredRun, path: str) -> list[Asset]:
     return assets
 
 
-def listed(run: StoredRun, unreadable: list[str]) -> Iterator[Asset]:
+def listed(run: StoredRun, unreadable: list[Entry]) -> Iterator[Asset]:
     found = overlapped(partial(_contents, run), [path for path in run.files if path.startswith(_PARTS)])
     ours = {contents.path: contents for contents in found if contents}
     rows_of = lru_cache(16)(lambda path: _rows_by_part(run, ours[path]))
@@ -128,7 +128,7 @@ def listed(run: StoredRun, unreadable: list[str]) -> Iterator[Asset]:
             try:
                 yield from _logged(run, path)
             except (ValueError, OSError, PermanentError) as error:
-                unreadable.append(f"the table {path}: {brief(error)}")
+                unreadable.append(Entry("tables", path, f"it cannot be read: {brief(error)}"))
 
 
 def _path(asset: Asset, table: Table) -> str:

@@ -1,16 +1,15 @@
-"""`Links` in an `mlruns/` folder."""
+"""`Entities` in an `mlruns/` folder."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from ...storage import Place
 from .artifacts import artifacts_in
+from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from .folder_files import entries, meta_in, tags_in, text_of, yaml_in
-from .links import SOURCE_RUN, Dataset, Model
 from .store import Artifacts
 
 _READY = ("2", "READY")
-_KNOWN = ("tags", "datasets", "models", "traces")
 _BYTES_A_LINE = 22
 
 
@@ -22,7 +21,7 @@ def _given(text: str | None) -> str | None:
     return None if text in ("", "null") else text
 
 
-class FolderLinks:
+class FolderEntities:
     def __init__(self, root: Place, run: Callable[[str], Place]) -> None:
         self._root, self._run = root, run
 
@@ -44,6 +43,7 @@ class FolderLinks:
                 folder.name,
                 about.get("name", folder.name),
                 _given(about.get("source_run_id")) or "",
+                experiment_id,
                 about.get("artifact_location", ""),
                 _given(about.get("model_type")),
                 about.get("status") in _READY,
@@ -55,7 +55,7 @@ class FolderLinks:
         ]
 
     def model_files(self, model: Model) -> Artifacts:
-        return artifacts_in(self._run(model.run_id).parent / "models" / model.id, model.location)
+        return artifacts_in(self._root / model.experiment_id / "models" / model.id, model.location)
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
         return tags_in(self._root / experiment_id)[0]
@@ -64,15 +64,21 @@ class FolderLinks:
         files = (trace / "request_metadata" / SOURCE_RUN for trace in _folders(self._root / experiment_id / "traces"))
         return Counter(text_of(file) if file.is_file() else "" for file in files)
 
-    def registered_models(self) -> Counter[str]:
-        versions = (meta_in(version) for model in _folders(self._root / "models") for version in _folders(model))
-        kept = (about for about in versions if about and about.get("current_stage") != "Deleted_Internal")
-        return Counter(_given(about.get("run_id")) or "" for about in kept if "version" in about)
+    def versions(self) -> list[Version]:
+        versions = []
+        for model in _folders(self._root / "models"):
+            for about in map(meta_in, _folders(model)):
+                if "version" in about and about.get("current_stage") != "Deleted_Internal":
+                    run_id = _given(about.get("run_id")) or ""
+                    versions.append(Version(model.name, about["version"], run_id, about.get("source", "")))
+        return versions
 
-    def other_records(self, experiment_ids: Sequence[str]) -> Counter[str]:
-        folders = (folder for id in experiment_ids for folder in _folders(self._root / id))
-        others = (it for it in folders if it.name not in _KNOWN and not (it / "meta.yaml").is_file())
-        return Counter(f"files in {folder.name}" for folder in others for _ in folder.files())
+    def registered_names(self) -> dict[str, str]:
+        return {
+            model.name: PROMPTS if tags_in(model)[0].get(IS_PROMPT) == "true" else REGISTERED_MODELS
+            for model in _folders(self._root / "models")
+            if meta_in(model)
+        }
 
     def system_metrics(self, run_id: str) -> dict[str, tuple[int, str]]:
         folder = self._run(run_id) / "metrics" / "system"

@@ -1,6 +1,5 @@
-"""`Links` in a database."""
+"""`Entities` in a database."""
 
-import re
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from .links import SOURCE_RUN, Dataset, Model
+from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from .schema import EXPERIMENT_TAGS, METRICS, table
 from .store import Artifacts, Header
 
@@ -20,9 +19,6 @@ _INPUT_TAGS = table("input_tags", "input_uuid", "name", "value")
 _MODEL_FIELDS = ("model_id", "name", "source_run_id", "artifact_location", "model_type", "status")
 _MODELS = table("logged_models", *_MODEL_FIELDS, "experiment_id", "lifecycle_stage")
 _READY = 2
-_ASSOCIATIONS = table("entity_associations", "source_type", "destination_type", "destination_id")
-# These are read, or belong to what is counted: traces and logged models.
-_KNOWN = re.compile(r"experiments|experiment_tags|runs|datasets|logged_model.*|trace_.*|spans|assessments|sql_.*")
 
 
 def _of_run(run_id: str) -> Any:
@@ -30,15 +26,14 @@ def _of_run(run_id: str) -> Any:
     return (link.source_type == "DATASET") & (link.destination_type == "RUN") & (link.destination_id == run_id)
 
 
-class DatabaseLinks:
+class DatabaseEntities:
     def __init__(
         self,
         rows: Callable[[Any], Sequence[Any]],
         tables: Callable[[], list[str]],
-        columns: Callable[[str], set[str]],
         files_at: Callable[[str, int], Artifacts],
     ) -> None:
-        self._rows, self._tables, self._columns, self._files_at = rows, cache(tables), columns, files_at
+        self._rows, self._tables, self._files_at = rows, cache(tables), files_at
 
     def _has(self, name: str) -> bool:
         return name in self._tables()
@@ -68,7 +63,7 @@ class DatabaseLinks:
         rows = self._rows(sql.select(*(_MODELS.c[name] for name in _MODEL_FIELDS)).where(here))
         params, tags = (self._by_model(noun, experiment_id) if rows else {} for noun in ("param", "tag"))
         return [
-            Model(id, name, run_id or "", location, kind or None, status == _READY, params[id], tags[id])
+            Model(id, name, run_id or "", experiment_id, location, kind or None, status == _READY, params[id], tags[id])
             for id, name, run_id, location, kind, status in rows
         ]
 
@@ -90,23 +85,25 @@ class DatabaseLinks:
         found = self._rows(query.where(trace.c.experiment_id == int(experiment_id)))
         return Counter({run_id or "": count for run_id, count in found})
 
-    def registered_models(self) -> Counter[str]:
+    def versions(self) -> list[Version]:
         if not self._has("model_versions"):
-            return Counter()
-        versions = table("model_versions", "run_id", "current_stage")
-        return Counter(id or "" for id, stage in self._rows(sql.select(versions)) if stage != "Deleted_Internal")
+            return []
+        rows = self._rows(sql.select(table("model_versions", "name", "version", "run_id", "source", "current_stage")))
+        return [
+            Version(name, str(number), run_id or "", source or "")
+            for name, number, run_id, source, stage in rows
+            if stage != "Deleted_Internal"
+        ]
 
-    def other_records(self, experiment_ids: Sequence[str]) -> Counter[str]:
-        found = Counter[str]()
-        for name in self._tables():
-            if not _KNOWN.fullmatch(name) and "experiment_id" in self._columns(name):
-                owner = table(name, "experiment_id").c.experiment_id
-                counts = self._rows(sql.select(owner, sql.func.count()).group_by(owner))
-                found[name] = sum(count for id, count in counts if str(id) in experiment_ids)
-        if self._has(_ASSOCIATIONS.name):
-            links = self._rows(sql.select(_ASSOCIATIONS).where(_ASSOCIATIONS.c.destination_type == "experiment"))
-            found.update(f"{kind}s" for kind, _, id in links if id in experiment_ids)
-        return +found
+    def registered_names(self) -> dict[str, str]:
+        if not self._has("registered_models"):
+            return {}
+        kinds = {name: REGISTERED_MODELS for (name,) in self._rows(sql.select(table("registered_models", "name")))}
+        if self._has("registered_model_tags"):
+            tags = table("registered_model_tags", "name", "key", "value").c
+            for (name,) in self._rows(sql.select(tags.name).where(tags.key == IS_PROMPT, tags.value == "true")):
+                kinds[name] = PROMPTS
+        return kinds
 
     def system_metrics(self, run_id: str) -> dict[str, tuple[int, str]]:
         metric = METRICS.c

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ....model import ASSETS, Asset, Content, Inventory, listed
+from ....model import ASSETS, Asset, Content, Entry, Inventory
+from ....privacy import scrub_url
 from ..artifacts import FolderArtifacts
-from ..links import Model
+from ..entities import Model
 from ..store import Header, Store
 from ..tags import IMAGES, MODEL_HISTORY, TABLES, manifest_in
 from . import captions, folders, images, linked, system, table_tag, tables
@@ -64,7 +65,7 @@ def show_file(run: StoredRun, path: str, local: Path) -> None:
         table_tag.add(run, [path], copied=True)
 
 
-def _native(run: StoredRun, unreadable: list[str], *, drawn: bool) -> Iterator[Asset]:
+def _native(run: StoredRun, unreadable: list[Entry], *, drawn: bool) -> Iterator[Asset]:
     yield from images.listed(run, drawn=drawn)
     yield from tables.listed(run, unreadable) if TABLES in run.tags or not drawn else ()
     yield from folders.listed(run)
@@ -77,7 +78,12 @@ def shown(run: StoredRun) -> list[Asset]:
     return [linked.while_tagged(run, it) if _is_project(it) else it for it in _native(run, [], drawn=True)]
 
 
-def _missing_files(run: StoredRun) -> Iterator[str]:
+def without_files(run: StoredRun) -> list[Asset]:
+    """What a destination that takes no files may hold all the same."""
+    return [*system.listed(run), *linked.datasets(run)]
+
+
+def _missing_files(run: StoredRun) -> Iterator[Entry]:
     """MLflow lists a folder that is gone as an empty one, so only other signs can tell."""
     manifest, logged = manifest_in(run.tags), table_tag.logged(run.tags)
     if manifest:
@@ -86,22 +92,21 @@ def _missing_files(run: StoredRun) -> Iterator[str]:
         is_lost = isinstance(run.artifacts, FolderArtifacts) and run.artifacts.is_out_of_reach()
         expected = bool(logged or IMAGES in run.tags or MODEL_HISTORY in run.tags or is_lost)
     if expected and not run.files:
-        yield f"its files, since its artifact root is missing or empty: {run.header.artifact_uri}"
+        yield Entry("files", scrub_url(run.header.artifact_uri), "its artifact root is missing or empty")
     elif not manifest:
-        if lost := [path for path in logged if path not in run.files]:
-            yield f"tables whose files are gone: {listed(lost)}"
+        yield from (Entry("tables", path, "its file is gone") for path in logged if path not in run.files)
         if IMAGES in run.tags and not images.count(run.files):
-            yield "its images, since their files are gone"
-        elif lost := images.lost(run.files):
-            yield f"images of which only the preview is left: {listed(lost)}"
+            yield Entry("images", "its images", "their files are gone")
+        else:
+            yield from (Entry("images", path, "only its preview is left") for path in images.lost(run.files))
 
 
 def inventory(run: StoredRun, models: Iterable[Model], experiment_tags: Mapping[str, str]) -> Inventory:
     """What a source holds."""
-    found = Inventory(unreadable=list(_missing_files(run)))
-    found.assets += _native(run, found.unreadable, drawn=False)
+    found = Inventory(others=[*_missing_files(run), *system.own_steps(run)])
+    found.assets += _native(run, found.others, drawn=False)
     found.assets += linked.project(run, experiment_tags, [asset for asset in found.assets if _is_project(asset)])
-    found.assets += linked.models(run, models, found)
+    found.assets += linked.models(run, models, found.others)
     return found
 
 

@@ -1,0 +1,278 @@
+"""`Ledger` for a database. It counts rows, and never selects a value from a table that may hold secrets."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+
+from ...model import UNKNOWN, Entry
+from ...storage import place
+from ...toolkit.unclaimed import unclaimed
+from .artifacts import path_at
+from .entities import (
+    LOGGED_MODELS,
+    NOT_CARRIED,
+    REGISTERED_MODELS,
+    SOURCE_RUN,
+    TRACES,
+    child_run,
+    model_link,
+    not_text,
+    unknown,
+)
+from .schema import EXPERIMENTS, PARAMS, RUNS, TAGS, table
+from .store import Experiment, Header
+from .tags import PARENT
+
+# The tables that are read, with each column that is carried, or that only says where and when this store keeps a row.
+_READ = {
+    "experiments": "experiment_id name artifact_location lifecycle_stage creation_time last_update_time workspace",
+    "experiment_tags": "experiment_id key value",
+    "runs": "run_uuid experiment_id name user_id status start_time end_time artifact_uri lifecycle_stage deleted_time "
+    "source_type source_name source_version entry_point_name",
+    "params": "run_uuid key value",
+    "tags": "run_uuid key value",
+    "metrics": "run_uuid key value timestamp step is_nan",
+    "latest_metrics": "run_uuid key value timestamp step is_nan",
+    "datasets": "dataset_uuid experiment_id name digest dataset_source_type dataset_source dataset_schema "
+    "dataset_profile",
+    "inputs": "input_uuid source_type source_id destination_type destination_id step",
+    "input_tags": "input_uuid name value",
+}
+# Parts of the logged models, traces and registered names that `Entities` lists, each of which is an entry as a whole.
+_LISTED = {
+    LOGGED_MODELS: "logged_models logged_model_params logged_model_tags logged_model_metrics",
+    TRACES: "trace_info trace_tags trace_request_metadata trace_metrics spans span_metrics assessments",
+    REGISTERED_MODELS: "registered_models registered_model_tags registered_model_aliases model_versions "
+    "model_version_tags",
+}
+# The server's own state, and sums that it works out from the traces.
+_IGNORED = (
+    "alembic_version job_locks scheduler_leases sql_trace_metric_daily_rollups sql_span_cost_daily_rollups "
+    "sql_assessment_daily_rollups sql_trace_rollup_rebuild_queue"
+)
+# These only give `--accept` a better word than `unknown`. The first table has one row for each thing, and the others
+# have its parts.
+_NAMED = {
+    "evaluation datasets": "evaluation_datasets evaluation_dataset_tags evaluation_dataset_records",
+    "scorers": "scorers scorer_versions scorer_tags online_scoring_configs",
+    "label schemas": "label_schemas",
+    "review queues": "review_queues review_queue_items review_queue_users review_queue_label_schemas",
+    "issues": "issues issue_categories",
+    "skills": "skills skill_versions skill_tags skill_version_tags skill_aliases",
+    "mcp servers": "mcp_servers mcp_server_versions mcp_server_tags mcp_server_version_tags mcp_server_aliases "
+    "mcp_access_endpoints",
+    "secrets": "secrets",
+    "webhooks": "webhooks webhook_events",
+    "jobs": "jobs",
+    "gateway endpoints": "endpoints endpoint_tags endpoint_bindings endpoint_model_mappings guardrail_configs",
+    "gateway models": "model_definitions",
+    "guardrails": "guardrails",
+    "budgets": "budget_policies",
+    "workspaces": "workspaces",
+}
+_KINDS = {name: kind for kind, names in (_LISTED | _NAMED).items() for name in names.split()}
+_SKIPPED = frozenset(_IGNORED.split())
+_INPUTS = table("inputs", "source_type", "source_id", "destination_type", "destination_id")
+_ASSOCIATIONS = table("entity_associations", "source_type", "source_id", "destination_type", "destination_id")
+_RUN_ID = sql.bindparam("run_id", type_=sql.Text)
+
+
+def _as_text(column: Any) -> Any:
+    return sql.cast(column, sql.Text)
+
+
+def _has_data(column: Any) -> Any:
+    return column.is_not(None) & (_as_text(column) != "")
+
+
+class DatabaseLedger:
+    def __init__(
+        self,
+        rows: Callable[..., Sequence[Any]],
+        tables: Callable[[], list[str]],
+        columns: Callable[[str], set[str]],
+        file: Path | None,
+    ) -> None:
+        """`file` is that of an SQLite database."""
+        self._rows, self._file = rows, file
+        self._names = cache(tables)
+        self._table = cache(lambda name: table(name, *sorted(columns(name))))
+
+    def _has(self, name: str) -> bool:
+        return name in self._names()
+
+    def _count(self, source: Any, *conditions: Any) -> int:
+        return int(self._rows(sql.select(sql.func.count()).select_from(source).where(*conditions))[0][0])
+
+    def _unknown_columns(self, name: str) -> list[Any]:
+        if not self._has(name):
+            return []
+        return [column for column in self._table(name).c if column.name not in _READ[name].split()]
+
+    def _filled_columns(self, name: str, which: Callable[[Any], Any]) -> Iterator[Entry]:
+        """`which` makes the condition on the rows from the table's columns."""
+        for column in self._unknown_columns(name):
+            if count := self._count(column.table, _has_data(column), which(column.table.c)):
+                yield unknown(f"the column {name}.{column.name}", count)
+
+    def in_run(self, run: Header) -> Iterator[Entry]:
+        for name in ("runs", "params", "tags", "metrics", "latest_metrics"):
+            yield from self._filled_columns(name, lambda columns: columns.run_uuid == run.id)
+        if self._has("inputs"):
+            yield from self._inputs(run.id)
+        if self._has("logged_model_metrics"):
+            points = table("logged_model_metrics", "model_id", "run_id")
+            for (model_id,) in self._rows(sql.select(points.c.model_id).where(points.c.run_id == run.id).distinct()):
+                yield model_link(model_id)
+        if self._file:  # other databases refuse such values
+            for kind, source in (("params", PARAMS), ("tags", TAGS)):
+                query = sql.select(source.c.key, sql.cast(source.c.value, sql.LargeBinary))
+                for key, stored in self._rows(query.where(source.c.run_uuid == run.id)):
+                    yield from not_text(kind, key, stored or b"")
+
+    def _inputs(self, run_id: str) -> Iterator[Entry]:
+        link = _INPUTS.c
+        mine = (link.source_id == run_id) | (link.destination_id == run_id)
+        datasets = table("datasets", "dataset_uuid")
+        for source_type, source_id, destination_type, destination_id in self._rows(sql.select(_INPUTS).where(mine)):
+            if destination_type in ("MODEL_INPUT", "MODEL_OUTPUT"):
+                yield model_link(destination_id)
+            elif (source_type, destination_type) != ("DATASET", "RUN"):
+                yield unknown(f"a row of the table inputs, from {source_type} to {destination_type}")
+            elif not self._count(datasets, datasets.c.dataset_uuid == source_id):
+                yield Entry(UNKNOWN, f"the input {source_id}", "the store no longer has that dataset")
+        used: Any = sql.select(sql.column("input_uuid")).select_from(_INPUTS).where(mine)
+        for name in ("inputs", "input_tags"):
+            yield from self._filled_columns(name, lambda columns: columns.input_uuid.in_(used))
+
+    def referring_to(self, run: Header) -> Iterator[Entry]:
+        nested = (TAGS.c.key == PARENT) & (TAGS.c.value == run.id) & (TAGS.c.run_uuid == RUNS.c.run_uuid)
+        children = sql.select(RUNS.c.run_uuid, RUNS.c.name).where(nested, RUNS.c.lifecycle_stage != "deleted")
+        for child_id, name in self._rows(children):
+            yield child_run(child_id, name)
+        for kind, name, query in self._searches:
+            if count := self._rows(query, {"run_id": run.id})[0][0]:
+                yield Entry(kind, name, "it names this run", count)
+
+    @cached_property
+    def _searches(self) -> list[tuple[str, str, Any]]:
+        """For each place that may name a run: its kind, its name, and a query that counts the rows which do."""
+        searches = []
+        for name in self._names():
+            source = self._table(name)
+            columns, conditions = list(source.c), []
+            if name in _READ:
+                columns = self._unknown_columns(name)
+            elif name == "trace_request_metadata":
+                columns, conditions = [source.c.value], [source.c.key == SOURCE_RUN]
+            elif name == "logged_models":
+                columns, conditions = [source.c.source_run_id], [source.c.lifecycle_stage != "deleted"]
+            elif name == "model_versions":
+                conditions = [sql.func.coalesce(source.c.current_stage, "") != "Deleted_Internal"]
+            elif name in _SKIPPED or _KINDS.get(name) in (LOGGED_MODELS, TRACES):
+                # These may be huge, and MLflow has one column for a run in them.
+                columns = [column for column in columns if name == "assessments" and column.name == "run_id"]
+            if columns:
+                names_it = sql.or_(*(_as_text(column).contains(_RUN_ID) for column in columns))
+                query = sql.select(sql.func.count()).select_from(source).where(names_it, *conditions)
+                kind = TRACES if name == _ASSOCIATIONS.name else _KINDS.get(name, UNKNOWN)
+                searches.append((kind, f"the table {name}", query))
+        return searches
+
+    def in_store(
+        self, experiments: Sequence[Experiment], claimed: Collection[str], *, whole_store: bool
+    ) -> Iterator[Entry]:
+        ids = [experiment.id for experiment in experiments]
+        for name in ("experiments", "experiment_tags", "datasets"):
+            yield from self._filled_columns(name, lambda columns: _as_text(columns.experiment_id).in_(ids))
+        for name in self._names():
+            if name not in _READ and name not in _SKIPPED and _KINDS.get(name) not in _LISTED:
+                yield from self._other_table(name, ids, whole_store)
+        if whole_store:
+            yield from self._rows_of_no_run()
+        if self._file:
+            yield from self._files_of_no_run(self._file, ids, claimed, whole_store)
+
+    def _other_table(self, name: str, ids: list[str], whole_store: bool) -> Iterator[Entry]:
+        source, kind = self._table(name), _KINDS.get(name, UNKNOWN)
+        conditions = []
+        if name == _ASSOCIATIONS.name:  # those of a trace or an evaluation dataset are a part of it
+            conditions.append(source.c.source_type.not_in(["trace", "evaluation_dataset"]))
+        elif kind != UNKNOWN and name != _NAMED[kind].split()[0]:
+            if self._count(table(_NAMED[kind].split()[0])):
+                return
+        elif name == "workspaces":  # every store has this one
+            conditions.append(source.c.name != "default")
+        elif name == "label_schemas" and "is_default" in source.c:  # a server adds it when somebody looks
+            conditions.append(source.c.is_default == sql.false())
+        if not whole_store:
+            conditions.append(self._in_experiments(source, ids, is_known=kind != UNKNOWN))
+        if count := self._count(source, *conditions):
+            if kind == UNKNOWN:
+                yield unknown(f"the table {name}", count)
+            else:
+                yield Entry(kind, f"the table {name}", NOT_CARRIED, count)
+
+    def _in_experiments(self, source: Any, ids: list[str], *, is_known: bool) -> Any:
+        """The condition for a row to belong to these experiments. In an unknown table, one that does not say may."""
+        if "experiment_id" in source.c:
+            owner = source.c.experiment_id
+            return _as_text(owner).in_(ids) if is_known else _as_text(owner).in_(ids) | owner.is_(None)
+        if source.name == "evaluation_datasets":
+            link = _ASSOCIATIONS.c
+            linked = sql.select(link.source_id).where(
+                link.destination_type == "experiment", link.destination_id.in_(ids)
+            )
+            return source.c.dataset_id.in_(linked)
+        for name in ("run_uuid", "run_id"):
+            if name in source.c:
+                elsewhere = sql.select(RUNS.c.run_uuid).where(_as_text(RUNS.c.experiment_id).not_in(ids))
+                return sql.func.coalesce(_as_text(source.c[name]), "").not_in(elsewhere)
+        return sql.false() if is_known else sql.true()
+
+    def _rows_of_no_run(self) -> Iterator[Entry]:
+        """SQLite checks a foreign key only on request, so a row may outlive the one that it belongs to."""
+        if not self._file:
+            return
+        for name, owner, column in (
+            ("runs", EXPERIMENTS, "experiment_id"),
+            *((name, RUNS, "run_uuid") for name in ("metrics", "params", "tags")),
+        ):
+            source = table(name, column)
+            has_owner = sql.exists().where(owner.c[column] == source.c[column])
+            if count := self._count(source, ~has_owner):
+                yield Entry(
+                    UNKNOWN, f"rows of the table {name}", f"their owner is not in the table {owner.name}", count
+                )
+
+    def _locations(self, name: str, column: str, beside: Path, depth: int, *conditions: Any) -> list[Path]:
+        """The folders on this machine that a column names."""
+        if not self._has(name):
+            return []
+        query: Any = sql.select(sql.column(column)).select_from(table(name)).where(*conditions)
+        paths = (path_at(uri, beside, depth) for (uri,) in self._rows(query) if uri)
+        return [path.resolve() for path in paths if path]
+
+    def _files_of_no_run(
+        self, file: Path, ids: list[str], claimed: Collection[str], whole_store: bool
+    ) -> Iterator[Entry]:
+        """In the experiments' artifact folders, where those lie beside the database."""
+        beside = file.parent.resolve()
+        chosen = _as_text(sql.column("experiment_id")).in_(ids)
+        folders = self._locations("experiments", "artifact_location", beside, 2, chosen)
+        roots = {folder for folder in folders if folder.is_relative_to(beside)}
+        owned = self._locations("runs", "artifact_uri", beside, 4)
+        owned += self._locations("logged_models", "artifact_location", beside, 5)
+        owned += self._locations("trace_tags", "value", beside, 5, sql.column("key") == "mlflow.artifactLocation")
+        owned += [beside / f"{file.name}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")]
+        if whole_store:
+            # MLflow names an experiment's folder by its id, in a root that is the store's as a whole.
+            roots |= {root.parent for root in roots if root.name in ids and root.parent != beside and root != beside}
+        accounted = {*claimed, *map(str, owned)}
+        for root in sorted(roots):
+            if str(root) not in accounted and not any(above in roots for above in root.parents):
+                prefix = f"{root.relative_to(beside).as_posix()}/".removeprefix("./")
+                yield from unclaimed(place(root), accounted, prefix)

@@ -1,0 +1,89 @@
+"""`Entities` on a server."""
+
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from .artifacts import artifacts_behind
+from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from .rest import Api, entries, experiment_from
+from .store import Artifacts
+
+# A server has no count of traces, and may have millions. This many say well enough that they stay behind.
+_MOST_TRACES = 5000
+
+
+def datasets_of(run: dict[str, Any]) -> list[Dataset]:
+    found = []
+    for used in (run.get("inputs") or {}).get("dataset_inputs", ()):
+        name, digest, kind, source, schema, profile = (used["dataset"].get(it, "") for it in Dataset._fields[:6])
+        found.append(Dataset(name, digest, kind, source, schema or None, profile or None, entries(used, "tags")))
+    return found
+
+
+def model_from(model: dict[str, Any]) -> Model:
+    info = model["info"]
+    return Model(
+        info["model_id"],
+        info.get("name", ""),
+        info.get("source_run_id", ""),
+        str(info.get("experiment_id", "")),
+        info.get("artifact_uri", ""),
+        info.get("model_type") or None,
+        info.get("status") == "LOGGED_MODEL_READY",
+        entries(model.get("data", {}), "params"),
+        entries(info, "tags"),
+    )
+
+
+def version_from(version: dict[str, Any]) -> Version:
+    return Version(*(str(version.get(name) or "") for name in ("name", "version", "run_id", "source")))
+
+
+class ServerEntities:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def datasets(self, run_id: str) -> list[Dataset]:
+        return datasets_of(self._api.run(run_id))
+
+    def models(self, experiment_id: str) -> list[Model]:
+        found = self._api.optional("POST", "logged-models/search", "models", experiment_ids=[experiment_id])
+        return list(map(model_from, found))
+
+    def model_files(self, model: Model) -> Artifacts:
+        return artifacts_behind(self._api.connection, model.location)
+
+    def experiment_tags(self, experiment_id: str) -> dict[str, str]:
+        found = self._api.call("GET", "experiments/get", experiment_id=experiment_id)
+        return dict(experiment_from(found["experiment"]).tags)
+
+    def traces(self, experiment_id: str) -> Counter[str]:
+        found = self._api.optional("GET", "traces", "traces", experiment_ids=[experiment_id], max_results=500)
+        counts = Counter(
+            entries(trace, "request_metadata").get(SOURCE_RUN, "") for trace in islice(found, _MOST_TRACES)
+        )
+        if counts.total() == _MOST_TRACES:  # one of no run stands for those that are not counted
+            counts[""] += 1
+        return counts
+
+    def versions(self) -> list[Version]:
+        found = self._api.optional("GET", "model-versions/search", "model_versions", max_results=1000)
+        return list(map(version_from, found))
+
+    def registered_names(self) -> dict[str, str]:
+        kinds = {}
+        # The search hides prompts unless it is asked for them.
+        for query in ({}, {"filter": f"tags.`{IS_PROMPT}` = 'true'"}):
+            for model in self._api.optional("GET", "registered-models/search", "registered_models", **query):
+                is_prompt = entries(model, "tags").get(IS_PROMPT) == "true"
+                kinds[model["name"]] = PROMPTS if is_prompt else REGISTERED_MODELS
+        return kinds
+
+    def system_metrics(self, run_id: str) -> dict[str, tuple[int, str]]:
+        latest = self._api.run(run_id).get("data", {}).get("metrics", ())
+        return {
+            point["key"]: (int(point.get("step") or 0) + 1, f"{point.get('step')} {point.get('timestamp')}")
+            for point in latest
+            if point["key"].startswith("system/")
+        }
