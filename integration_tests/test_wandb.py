@@ -114,7 +114,7 @@ def test_pushes_before_during_and_after_wandb_sync_upload_each_row_once(standin,
         push(7, 8)
         return route(*request)
 
-    monkeypatch.setattr(offline_growth, "_FIXED_FOLDERS", 1)
+    monkeypatch.setattr(offline_growth, "FIXED_FOLDERS", 1)
     push(1, 2, 6)
     route, standin.route = standin.route, at_first_request
     sync()

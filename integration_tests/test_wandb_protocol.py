@@ -13,7 +13,7 @@ import trainer_sync
 from integration_tests.trackers import Wandb
 from integration_tests.wandb_store import HISTORY, Run
 from tests.support import outcomes, rows, save
-from trainer_sync.backends.wandb import sdk, service
+from trainer_sync.backends.wandb import project, sdk, service
 from trainer_sync.backends.wandb.assets import queries
 from trainer_sync.testing.assets import attach, every_kind
 
@@ -39,6 +39,8 @@ api.default_entity, list(api.projects("me"))
 api.run("me/p/a"), list(run.scan_history()), run.history(pandas=False), list(run.files())
 [each.manifest for each in run.logged_artifacts()], list(run.used_artifacts()), list(run.console_logs())
 run.history(stream="system", pandas=False), list(api.reports("me/p"))
+list(api.project("p", "me").sweeps()), list(api.project("p", "me").collections())
+list(api.artifacts("dataset", "me/p/data"))
 wandb.init(project="p", id="b", resume="allow").finish()
 api.run("me/p/b").delete()
 """
@@ -96,7 +98,7 @@ def test_every_field_argument_and_post_of_ours_is_one_that_the_sdk_sends(standin
     their_inputs = inputs(standin)
     del standin.calls[:]
     assert trainer_sync.push(save("out", rows(1)), "wandb:p", files=True).ok
-    values = (*vars(service).values(), *vars(queries).values(), *queries._LISTED.values())
+    values = (*vars(service).values(), *vars(queries).values(), *vars(project).values(), *queries._LISTED.values())
     texts = [text for text in values if isinstance(text, str) and text.startswith(("query", "mutation"))]
     ours = vocabulary([*texts, *(call["query"] for call in standin.calls if "query" in call)])
     assert len(ours) > 60

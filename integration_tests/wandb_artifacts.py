@@ -37,6 +37,7 @@ class Artifact:
         self.home = (about["entityName"], about["projectName"], about["artifactCollectionName"])
         self.run = f"{about['entityName']}/{about['projectName']}/{about.get('runName')}"
         self.state, self.version, self.aliases, self.users, self.manifest = "PENDING", None, [], set(), None
+        self.tags = []
         self.manifest_key = f"manifest-{number}"
 
     def node(self):
@@ -57,7 +58,7 @@ class Artifact:
             "digestAlgorithm": self.about.get("digestAlgorithm", "MANIFEST_MD5"),
             "ttlDurationSeconds": -1,
             "ttlIsInherited": True,
-            "tags": [],
+            "tags": [{"__typename": "Tag", "id": name, "name": name} for name in self.tags],
             "historyStep": None,
             "commitHash": "0",
             "size": 0,
@@ -109,6 +110,27 @@ class Artifacts:
     def ArtifactType(self, v):
         versions = self.versions((v["entity"], v["project"], v["name"].partition(":")[0]))
         return {"project": {"artifact": versions[0].node() if versions else None}}
+
+    def ProjectArtifactCollections(self, v):
+        nodes = {}
+        for artifact in self.all.values():
+            if artifact.home[:2] == (v["entity"], v["project"]):
+                nodes[artifact.home] = artifact.node()["artifactSequence"] | {
+                    "id": artifact.home[2],
+                    "description": None,
+                    "createdAt": MOMENT,
+                    "updatedAt": MOMENT,
+                    "type": {"name": artifact.about["artifactTypeName"]},
+                    "tags": {"edges": []},
+                }
+        return {"project": {"artifactCollections": page(list(nodes.values()), v, 200)}}
+
+    def ProjectArtifacts(self, v):
+        versions = page([each.node() for each in self.versions((v["entity"], v["project"], v["collection"]))], v, 200)
+        for edge in versions["edges"]:
+            edge["version"] = f"v{edge['node']['versionIndex']}"
+        collection = {"__typename": "ArtifactSequence", "artifacts": versions}
+        return {"project": {"artifactType": {"artifactCollection": collection}}}
 
     def CreateArtifact(self, v):
         artifact = Artifact(len(self.all) + 1, about := v["input"])

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not sdk.announces_sync(), reason="with this SDK 
 @pytest.fixture
 def eager(monkeypatch):
     """A run's very first folder grows."""
-    monkeypatch.setattr(offline_growth, "_FIXED_FOLDERS", 1)
+    monkeypatch.setattr(offline_growth, "FIXED_FOLDERS", 1)
 
 
 def files():

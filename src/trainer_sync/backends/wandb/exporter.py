@@ -12,9 +12,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ...contract import Completes, Exporter, Follows, HasTimeout, Held, Locking, Removes, ShowsAssets, Wanted
+from ...contract import (
+    Completes,
+    Exporter,
+    Follows,
+    HasTimeout,
+    Held,
+    ListsCopies,
+    Locking,
+    Removes,
+    ShowsAssets,
+    Wanted,
+)
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, History, Manifest, Run
+from ...model import Asset, Content, Entry, History, Manifest, Run
 from . import heartbeat, layout, lease
 from .assets.base import Fitted
 from .assets.hosted import HostedRun, HostedTarget
@@ -41,7 +52,7 @@ def _held(header: Header) -> Held:
     return layout.held(header.id, header.name, stored, doubtful=doubtful)
 
 
-class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Completes, HasTimeout):
+class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopies, Completes, HasTimeout):
     limits = replace(layout.LIMITS, batch_points=20_000, writers=4)
 
     def __new__(cls, target: str | None) -> Any:
@@ -167,6 +178,9 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Completes,
 
     def projects(self) -> list[str]:
         return self._service.projects(self._service.entity(self._entity))
+
+    def other_entries(self, run_id: str) -> list[Entry]:
+        return HostedRun(self._service, self._path(run_id)).other_entries()
 
     def remove(self, run_id: str) -> None:
         path = self._path(run_id)

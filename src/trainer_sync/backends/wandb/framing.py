@@ -15,6 +15,10 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _SEEDS = [zlib.crc32(bytes([kind])) for kind in range(256)]
 
 
+class CutOff(Damaged):
+    """The file ends within a record."""
+
+
 def framed(records: Iterable[bytes]) -> Iterator[bytes]:
     yield HEADER + b"\0"
     used = len(HEADER) + 1
@@ -54,8 +58,10 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
     """Each record, up to the first damage. No length is ever larger than a block."""
     start = len(HEADER) + 1
     head = file.read(start + _BLOCK)
+    if not head:
+        raise CutOff("no content")
     if len(head) < start or not head.startswith(HEADER):
-        raise Damaged("no W&B header" if head else "no content")
+        raise Damaged("no W&B header")
     # wandb-core 0.17 counted its blocks from after the header (wandb/wandb#7846).
     # A record's first chunk is empty only at the end of a block, which settles the one case that fits both ways.
     fits_both = head[_BLOCK + 4 :] == bytes([0, 0, _FIRST])
@@ -66,11 +72,11 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
     while block:
         while at < len(block) and _BLOCK - at >= _CHUNK.size:
             if at + _CHUNK.size > len(block):
-                raise Damaged(f"a record that is cut off, at byte {passed + at:,}")
+                raise CutOff(f"a record that is cut off, at byte {passed + at:,}")
             checksum, length, kind = _CHUNK.unpack_from(block, at)
             piece = block[at + _CHUNK.size : at + _CHUNK.size + length]
             if len(piece) < length and len(block) < _BLOCK:
-                raise Damaged(f"a record that is cut off, at byte {passed + at:,}")
+                raise CutOff(f"a record that is cut off, at byte {passed + at:,}")
             expected = (_MIDDLE, _LAST) if pieces else (_WHOLE, _FIRST)
             if kind not in expected or len(piece) < length or zlib.crc32(piece, _SEEDS[kind]) != checksum:
                 raise Damaged(f"a bad checksum at byte {passed + at:,}")
@@ -81,4 +87,4 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
                 pieces = []
         block, passed, at = file.read(_BLOCK), passed + len(block), 0
     if pieces:
-        raise Damaged(f"a record that is cut off, at byte {passed:,}")
+        raise CutOff(f"a record that is cut off, at byte {passed:,}")

@@ -11,15 +11,19 @@ from ...errors import PermanentError
 from ...model import History, Manifest, Run, digest
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS
+from . import provenance
 from .values import at_risk, restored
 
 CONFIG_KEY = "trainer_sync"
 JOB_TYPE_TAG = "wandb.job_type"
 TRAINER_AXIS, PLAIN_AXIS = "train/global_step", "trainer_sync/step"
+BOOKKEEPING = ("_step", "_timestamp", "_runtime", "_wandb")
+"""The keys that W&B adds to a row or a summary."""
 _OWN_FILES = re.compile(r"config\.yaml|wandb-(summary\.json|metadata\.json|history\.jsonl|events\.jsonl)|artifact/.*")
 LIMITS = Limits(
-    reserved_names=frozenset({TRAINER_AXIS, PLAIN_AXIS, CONFIG_KEY, "_step", "_timestamp", "_runtime", "_wandb"}),
+    reserved_names=frozenset({TRAINER_AXIS, PLAIN_AXIS, CONFIG_KEY, *BOOKKEEPING}),
     case_sensitive=False,
+    changes_params=True,
     shows_empty_dicts=False,
     reserved_params=frozenset({CONFIG_KEY, "_wandb", "wandb_version"}),
     negative_zero=False,
@@ -28,6 +32,8 @@ LIMITS = Limits(
     files=True,
     refused_files=_OWN_FILES.pattern,
 )
+EXPORT_TYPES = ("wandb-history", "wandb-events")
+"""The artifacts in which the service keeps a run's rows and system metrics once more."""
 _LABEL_LENGTH = 64
 _NEEDED = {"manifest": dict, "tags": dict, "scores": list, "axis": str, "status": str, "name": str, "depth": int}
 
@@ -43,7 +49,7 @@ def run_id(project: str, key: str, number: int) -> str:
 
 
 def is_users_file(path: str) -> bool:
-    """W&B's own files repeat the config, unmasked, and describe the machine."""
+    """Whether the name is free for people's files. W&B writes its own under the others."""
     return not _OWN_FILES.fullmatch(path)
 
 
@@ -56,6 +62,7 @@ def describe(run: Run, manifest: Manifest, config: Mapping[str, Any], summary: M
     """What W&B has no place for: the manifest, the true dates, whole tags, and values that it would change.
 
     `config` and `summary` are what the run has so far. Their values are copied too, or each write might move them.
+    By `final_values` and `last_values`, a later write knows which values of the summary somebody has changed.
     """
     before = description_in(config)
     stored = description.describe(run.but(params={}), manifest, before)
@@ -64,7 +71,8 @@ def describe(run: Run, manifest: Manifest, config: Mapping[str, Any], summary: M
     held = {name: value for name, value in exact_summary(summary, stored).items() if name in scores}
     return stored | {
         "scores": sorted({*scores, *run.scores}),
-        "final_values": stored.get("final_values", {}) | held | final_values(run),
+        "final_values": held | stored.get("final_values", {}) | final_values(run),
+        "last_values": stored.get("last_values", {}) | _last_values(run),
         "exact_params": {name: value for name, value in params.items() if name != "_wandb" and at_risk(value)},
     }
 
@@ -142,29 +150,42 @@ def flat_summary(summary: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
 
 
 def _label(name: str, value: str) -> str | None:
-    """None for a tag that is bookkeeping."""
-    return (
-        None
-        if name.startswith(("trainer-sync.", "mlflow."))
-        else (f"{name}={value}" if value else name)[:_LABEL_LENGTH]
-    )
+    """None for a tag that is bookkeeping, or that would only clutter the run table."""
+    if name.startswith(("trainer-sync.", "mlflow.")) or name in provenance.TAGS:
+        return None
+    return (f"{name}={value}" if value else name)[:_LABEL_LENGTH]
 
 
 def _labels(stored: dict[str, Any]) -> list[str]:
     labels = [label for name, value in stored["tags"].items() if (label := _label(name, value))]
-    return labels + ["incomplete"] * (stored["status"] in ("incomplete", "running"))
+    if stored["status"] in ("incomplete", "running"):
+        labels.append("incomplete")
+    return labels
 
 
 def tags_now(stored: dict[str, Any], present: list[str]) -> dict[str, str]:
-    """Our tags in full, without those whose label somebody has taken off, and with the labels that were added."""
-    kept = {name: value for name, value in stored["tags"].items() if _label(name, value) in (None, "", *present)}
-    return kept | {label: "" for label in present if label not in _labels(stored)}
+    """Our tags in full, as people have left their labels, and the labels that they have added."""
+    tags = {name: value for name, value in stored["tags"].items() if _label(name, value) in (None, "", *present)}
+    ours = _labels(stored)
+    for label in present:
+        if label in ours:
+            continue
+        name, _, value = label.partition("=")
+        if value and name in stored["tags"] and name not in tags:  # it has taken the place of ours
+            tags[name] = value
+        else:
+            tags[label] = ""
+    return tags
 
 
-def labels(stored: dict[str, Any], before: dict[str, Any] | None, present: list[str]) -> list[str]:
-    """The run's W&B tags: ours as they are now, and any that somebody has added."""
-    outdated = _labels(before) if before else []
-    return list(dict.fromkeys([*(label for label in present if label not in outdated), *_labels(stored)]))
+def labels(stored: dict[str, Any], before: dict[str, Any] | None, present: list[str], run: Run) -> list[str]:
+    """The run's W&B tags after a write. Only those of the tags that it brings, and of the status, change."""
+    earlier = _labels(before) if before else []
+    now = _labels(stored)
+    sent = {_label(name, value) for name, value in run.tags.items()}
+    kept = [label for label in present if label in now or label not in earlier]
+    added = [label for label in now if label in sent or label not in earlier]
+    return list(dict.fromkeys([*kept, *added]))
 
 
 def rows(history: History, stored: dict[str, Any], first_step: int) -> Iterator[dict[str, float]]:
@@ -225,10 +246,13 @@ def final_values(run: Run) -> dict[str, float]:
     return {key: value for key, value in closing.items() if key not in run.history.series} | run.scores
 
 
+def _last_values(run: Run) -> dict[str, float]:
+    return {name: float(series.values[-1]) for name, series in run.history.series.items()}
+
+
 def summary(run: Run, stored: dict[str, Any]) -> dict[str, Any]:
-    last = {name: float(series.values[-1]) for name, series in run.history.series.items()}
     seconds = runtime_seconds(stored)
-    return last | final_values(run) | {"_runtime": seconds, "_wandb": {"runtime": seconds}}
+    return _last_values(run) | final_values(run) | {"_runtime": seconds, "_wandb": {"runtime": seconds}}
 
 
 def exit_code(run: Run) -> int:

@@ -7,48 +7,31 @@ run's true start, and says nothing about this machine.
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from ...contract import Exporter, Follows, Held, Locking, Removes, Scope, ShowsAssets
-from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, History, Manifest, Note, Run, quoted
+from ...contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Scope, ShowsAssets, Wanted
+from ...errors import TemporaryError, UsageError
+from ...model import Asset, Content, Entry, History, Manifest, Note, Run, quoted
 from ...storage import STAGING, place
-from . import layout
+from . import additions, layout
 from .assets.base import LEDGER, Fitted
-from .assets.folders import FolderRun, StagedFolder
+from .assets.folders import FolderRun, Records, StagedFolder
 from .assets.writer import Shelf
-from .framing import framed, last_bytes
+from .framing import framed
 from .offline_growth import folder_name, open_folder
+from .offline_index import FolderIndex, is_whole
 from .offline_reader import RunFiles, find_runs, leading_summary, opening
 from .offline_records import FolderWrite, records_of
+from .offline_removal import foreign_files, remove_folders
 from .runs import Facts
-
-
-def _is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:
-    def ends_well(file: Path | None) -> bool:
-        assert file is not None
-        with file.open("rb") as stream:
-            return b"exit" in last_bytes(stream, 24)
-
-    return len(run.files) == stored.get("folders") and all(ends_well(file.local) for file in run.files)
-
-
-def _held(run: RunFiles) -> Held:
-    facts = run.facts
-    try:
-        stored = layout.description_in(facts.config)
-    except PermanentError as error:
-        return layout.damaged(facts.id, facts.name, error)
-    return layout.held(facts.id, facts.name, stored, doubtful=stored is not None and not _is_whole(run, stored))
 
 
 def _end(held: RunFiles) -> tuple[Facts, int, bool]:
     """What a further write repeats, its first step, and whether the top of the newest file was enough to tell."""
     facts, summary = opening(held.files[-1]), leading_summary(held.files[-1])
     stored = layout.description_in(facts.config)
-    if stored and summary is not None and (count := layout.row_count(stored)) is not None and _is_whole(held, stored):
+    if stored and summary is not None and (count := layout.row_count(stored)) is not None and is_whole(held, stored):
         facts.summary = summary
         return facts, count, True
     facts, rows = held.read_rows()
@@ -68,7 +51,7 @@ def _write_checked(file: Path, records: Iterable[bytes]) -> None:
         raise TemporaryError(f"{file} does not hold what was just written. Check the disk, and push again.")
 
 
-class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
+class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopies):
     limits = layout.LIMITS
 
     def __init__(self, target: str | None, entity: str | None = None, project: str | None = None) -> None:
@@ -86,7 +69,10 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
             "warning",
             f"nothing is uploaded yet; to upload: trainer-sync push {quoted(self.location)} --to wandb",
         )
-        self._runs: dict[str, RunFiles] = {}
+        self._index = FolderIndex(root / "wandb")
+        self._runs = self._index.runs
+        self._listed: dict[str, object] = {}
+        """The state of a run's `.wandb` files when its entries were listed."""
         self._write: FolderWrite | None = None
         self._shelf: Shelf | None = None
 
@@ -98,18 +84,13 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
         return layout.project_name(chosen, self._project, inherited)
 
     def find(self, project: str | None) -> Iterator[Held]:
-        for run in find_runs(self._root / "wandb", Scope()):
-            facts = run.facts
-            if facts.project == project:
-                self._runs[facts.id] = RunFiles(Facts(facts.id), run.files)
-                yield _held(run)
+        return self._index.find(project)
+
+    def lookup(self, wanted: Wanted) -> list[Held]:
+        return self._index.lookup(wanted)
 
     def held(self, run_id: str, project: str | None) -> Held | None:
-        folders = sorted(name for name in os.listdir(self._wandb) if name.endswith(f"-{run_id}"))  # noqa: PTH208
-        if not (files := [self._root / "wandb" / name / f"run-{run_id}.wandb" for name in folders]):
-            return None
-        self._runs[run_id] = RunFiles(Facts(run_id), files)
-        return _held(RunFiles(opening(files[-1]), files))
+        return self._index.held(run_id)
 
     def read(self, run_id: str) -> Run:
         return self._runs[run_id].read()
@@ -117,20 +98,29 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
     def projects(self) -> list[str | None]:
         return [*dict.fromkeys(run.facts.project for run in find_runs(self._root / "wandb", Scope()))]
 
+    def other_entries(self, run_id: str) -> list[Entry]:
+        run = self._runs[run_id]
+        records = Records(run)
+        self._listed[run_id] = records.state
+        facts = records.rows[0]
+        entries = [*FolderRun(records).inventory().others, *foreign_files(run, records.survey.saved)]
+        entries += [note.entry for note in facts.notes if note.entry and note.entry.kind == "points"]
+        if stored := records.description:
+            entries += additions.regrouping(facts, stored)
+        if facts.name != opening(run.files[-1]).name:  # which is all that `find` reads
+            entries.append(Entry("labels", f"the name {facts.name}", "somebody has renamed the copy"))
+        return entries
+
     def remove(self, run_id: str) -> None:
-        """The newest folder goes first, and each in one step, so that what a kill leaves is an earlier state."""
-        files, discarded = self._runs[run_id].files, self._wandb / f"{STAGING}-removed"
-        while files:
-            file = files.pop().local
-            assert file is not None
-            if not file.exists():  # a second copy in a folder that has just gone
-                continue
-            if run_id in file.parent.name:
-                discarded.mkdir(exist_ok=True)
-                file.parent.rename(discarded / os.urandom(6).hex())
-            else:  # somebody has moved it among other things
-                file.unlink()
-        shutil.rmtree(discarded, ignore_errors=True)
+        self.remove_listed(run_id, self.files(run_id), self.other_entries(run_id))
+
+    def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
+        run = self._runs[run_id]
+        listed = self._listed.pop(run_id, None)
+        if listed is not None and listed != Records(run).state:
+            raise TemporaryError(f"Something is writing to {run.files[-1]}. Run the same command again.")
+        remove_folders(run, files, others, self._wandb)
+        run.files = []
 
     def _begin(self, run_id: str, run: Run, manifest: Manifest, before: Facts, first_step: int, may_grow: bool) -> None:
         # Named by the fingerprint, whose lock is held, so that the next try clears what a kill has left.
@@ -165,6 +155,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
         else:
             assert self._write is not None
             self._finish(self._write, manifest)
+            self._listed.pop(run_id, None)
             self._write = None
 
     def _finish(self, write: FolderWrite, manifest: Manifest) -> None:
@@ -196,8 +187,8 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes):
         return self._runs[run_id].file(path).fetch(folder)
 
     def assets(self, run_id: str) -> list[Asset]:
-        run = self._runs[run_id]
-        self._shelf = Shelf(FolderRun(run), *run.read_rows(keep_media=True))
+        records = Records(self._runs[run_id])
+        self._shelf = Shelf(FolderRun(records), *records.rows)
         return self._shelf.assets()
 
     def fit(self, asset: Asset, content: Content) -> Fitted | None:

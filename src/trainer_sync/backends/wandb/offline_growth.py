@@ -5,6 +5,7 @@
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -16,13 +17,15 @@ from . import sdk
 from .framing import payloads
 
 _STAMP = "%Y%m%d_%H%M%S"
-_FIXED_FOLDERS = 8
+FIXED_FOLDERS = 8
 """A run that is pushed now and then has no need to change a folder, which somebody may have copied."""
 _OPEN_FOR = timedelta(hours=1)
 # Growing copies the file, so its size is tied to that of the write: a few hundred such writes fill it.
 _BYTES_A_POINT, _LEAST_BYTES, _MOST_BYTES = 20_000, 2**17, 2**24
 _HISTORY = b"\x12"
 """How a serialized record begins if it is a row."""
+_MADE_ANEW = Counter(run=1, summary=2, metric=2, files=1, exit=1)
+"""How many records of each type a write makes anew. Any more are somebody else's, and growing would drop them."""
 
 
 def _began(file: Path) -> datetime | None:
@@ -77,11 +80,12 @@ class OpenFolder:
 def open_folder(newest: Path, folders: int, points: int) -> OpenFolder | None:
     """The newest of a run's folders, if it can take a write of so many points."""
     began, most = _began(newest), min(max(points * _BYTES_A_POINT, _LEAST_BYTES), _MOST_BYTES)
-    if folders < _FIXED_FOLDERS or not began or datetime.now() > began + _OPEN_FOR or newest.stat().st_size > most:
+    if folders < FIXED_FOLDERS or not began or datetime.now() > began + _OPEN_FOR or newest.stat().st_size > most:
         return None
     if _is_touched(newest) or not sdk.announces_sync():
         return None
     found = OpenFolder(newest, [], [])
+    replaced = Counter[str]()
     try:
         with newest.open("rb") as stream:
             for payload in payloads(stream):
@@ -89,7 +93,8 @@ def open_folder(newest: Path, folders: int, points: int) -> OpenFolder | None:
                 if record is None or record.WhichOneof("record_type") in ("artifact", "stats", "output_raw"):
                     found.records.append(payload)
                 else:
+                    replaced[str(record.WhichOneof("record_type"))] += 1
                     found.paths += [file.path for file in record.files.files]
     except Damaged:
         return None
-    return found
+    return found if replaced <= _MADE_ANEW else None

@@ -8,22 +8,23 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 
 from ...contract import Scope
 from ...errors import PermanentError
-from ...model import Note, Run, Status
+from ...model import UNKNOWN, Note, Run, Status
 from ...storage import Place
 from ...toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
-from . import layout
-from .framing import HEADER, payloads
+from . import layout, provenance
+from .framing import HEADER, CutOff, payloads
 from .runs import TENSORBOARD_FEATURES, Facts, Rows, run_from
 from .sdk import record_class
 
 _EXITS: dict[int, Status] = {0: "finished", 255: "incomplete"}
 _TYPED = ("number", "integer", "boolean", "text")
 _SET_STEP_FEATURE = 61
-_RUN_FOLDER = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
+RUN_FOLDER = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
 _COPY = re.compile(r"( copy( \d+)?| - Copy| \(\d+\))+(?=\.wandb$)")
 """What Finder, Explorer and browsers add to the name of a second copy."""
 
@@ -87,13 +88,14 @@ def _note_run(facts: Facts, run: Any) -> None:
     facts.labels, facts.description = list(run.tags) or facts.labels, run.notes or facts.description
     facts.group, facts.sweep = run.run_group or facts.group, run.sweep_id or facts.sweep
     facts.job_type = run.job_type or facts.job_type
+    facts.provenance |= provenance.tags_from({"git": {"commit": run.git.commit, "remote": run.git.remote_url}})
     _change(facts.config, run.config)
     _change(facts.summary, run.summary)
 
 
 def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
     """The file's history rows. Its other records go into `facts`."""
-    facts.status, damaged = "incomplete", False
+    facts.status = "incomplete"
     try:
         for record in records(file):
             kind = record.WhichOneof("record_type")
@@ -108,6 +110,8 @@ def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
                 facts.axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
             elif kind == "telemetry":
                 _note_features(facts, record.telemetry)
+            elif kind == "environment":
+                facts.provenance |= provenance.tags_from(MessageToDict(record.environment))
             elif kind == "tbrecord":
                 facts.from_tensorboard = True
             elif kind == "exit":
@@ -121,10 +125,21 @@ def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
             elif kind is None:
                 facts.left_behind["records of an unknown type"] += 1
     except (Damaged, DecodeError, ValueError, RecursionError) as damage:
-        problem, damaged = damage if isinstance(damage, Damaged) else "a record that cannot be decoded", True
-        facts.notes += Note.warning("file_cut_off", f"{file} has {problem}; only what comes before it is read")
-    if facts.status == "incomplete" and not damaged:
+        problem = damage if isinstance(damage, Damaged) else "a record that cannot be decoded"
+        text = f"{file} has {problem}; only what comes before it is read"
+        # A kill leaves the start of one record. Behind other damage, there may be any number of rows.
+        facts.notes += Note.loss("file_cut_off", text, of=UNKNOWN if isinstance(damage, CutOff) else "points")
+        return
+    if facts.status == "incomplete":
         facts.notes += Note.warning("no_end", f"{file} does not record the run's end, so its last rows may be missing")
+
+
+def _metadata(file: Place) -> Any:
+    """Where an older SDK keeps the environment. The file travels too, so one that cannot be parsed loses nothing."""
+    try:
+        return json.loads((file.parent / "files" / "wandb-metadata.json").read(2**24))
+    except (OSError, ValueError, RecursionError, PermanentError):
+        return None
 
 
 @dataclass
@@ -162,12 +177,18 @@ class RunFiles:
         return facts, rows
 
     def read(self) -> Run:
-        return run_from(*self.read_rows())
+        facts, rows = self.read_rows()
+        if provenance.PROGRAM not in facts.provenance:
+            facts.provenance = provenance.tags_from(_metadata(self.files[-1])) | facts.provenance
+        return run_from(facts, rows)
 
     def sizes(self) -> dict[str, int]:
         """Of the user's files. Where several folders have one, the newest counts."""
         found = {path: size for file in self.files for path, size in (file.parent / "files").sizes().items()}
         return {path: size for path, size in found.items() if layout.is_users_file(path)}
+
+    def times(self) -> dict[str, float]:
+        return {path: time for file in self.files for path, time in (file.parent / "files").times().items()}
 
     def file(self, path: str) -> Place:
         copies = [file.parent / "files" / path for file in reversed(self.files)]
@@ -206,8 +227,8 @@ def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
         if files := [file for name, file in found.files.items() if name.endswith(".wandb")]:
             found.folders.clear()
             yield from files
-        elif _RUN_FOLDER.fullmatch(folder.name) and "files" in found.folders and not links:
-            scope.notes += Note.warning("damaged_runs", f"{folder} left out: it has no .wandb file")
+        elif RUN_FOLDER.fullmatch(folder.name) and "files" in found.folders and not links:
+            scope.notes += Note.loss("damaged_runs", f"{folder} left out: it has no .wandb file", of="runs")
 
 
 def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...model import History, Run
-from . import layout
+from . import layout, summaries
 from .assets.folders import StagedFolder
 from .offline_growth import OpenFolder
 from .runs import Facts
@@ -38,15 +38,15 @@ def _opening(write: FolderWrite, stored: dict[str, Any], entity: str | None) -> 
     before = write.before
     first = record_class()(control={"mailbox_slot": "run"})  # SDK 0.28 waits for ever without a slot
     run = first.run
-    run.run_id, run.entity, run.project, run.display_name = (
-        write.run_id,
-        entity or "",
-        stored["project"],
-        stored["name"],
-    )
-    run.notes, run.run_group = stored["description"] or "", (stored["group"] or "")[:128]
-    run.job_type = stored["tags"].get(layout.JOB_TYPE_TAG, "")
-    run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels))
+    run.run_id = write.run_id
+    run.entity = entity or ""
+    run.project = stored["project"]
+    # What a further folder repeats is what the run has now, since somebody may have changed it.
+    run.display_name = before.name or stored["name"]
+    run.notes = write.run.description or before.description or ""
+    run.run_group = before.group or (stored["group"] or "")[:128]
+    run.job_type = write.run.tags.get(layout.JOB_TYPE_TAG) or before.job_type or ""
+    run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels, write.run))
     run.start_time.FromMilliseconds(stored["start_ms"] or 0)
     _fill(run.config.update, strict(before.config | write.run.params) | layout.as_config(stored))
     return first
@@ -67,7 +67,9 @@ def records_of(
     step = write.first_step + len(history)
     media = layout.media_rows(write.staged.rows, stored, step)
     last = next(layout.rows(history.between(max(len(history) - 1, 0), len(history)), stored, step - 1), {})
-    summary, values = make(), write.before.summary | last | layout.summary(write.run, stored)
+    edits = summaries.edits(write.before.summary, layout.description_in(write.before.config), write.run)
+    values = write.before.summary | last | layout.summary(write.run, stored) | edits
+    summary = make()
     _fill(summary.summary.update, layout.with_media(values, media, stored))  # the uploader does not derive it
     paths = dict.fromkeys([*(earlier.paths if earlier else ()), *write.staged.files])
     exit = {"exit_code": layout.exit_code(write.run), "runtime": layout.runtime_seconds(stored)}
@@ -75,13 +77,17 @@ def records_of(
     # The summary is at the top as well, where the next write finds it without reading a row.
     head = [_opening(write, stored, entity), summary, make(metric={"name": axis})]
     head.append(make(metric={"glob_name": "*", "step_metric": axis, "options": {"step_sync": True}}))
+    ending = [summary]
+    if paths:
+        ending.append(make(files={"files": [{"path": path} for path in paths]}))
+    ending.append(make(exit=exit, control={"mailbox_slot": "exit"}))
     rest = chain(
         map(_history, layout.rows(history, stored, write.first_step)),
         write.staged.records(home, stored["project"], entity or "", stored["start_ms"] or 0),
         map(_history, media),
-        [summary, *[make(files={"files": [{"path": path} for path in paths]})] * bool(paths)],
-        [make(exit=exit, control={"mailbox_slot": "exit"})],
+        ending,
     )
     yield from (record.SerializeToString() for record in head)
-    yield from earlier.records if earlier else ()
+    if earlier:
+        yield from earlier.records
     yield from (record.SerializeToString() for record in rest)

@@ -1,25 +1,27 @@
 """The `wandb-offline:` source."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ...contract import HasAssets, Item, Scope, Source
+from ...contract import Item, ListsStore, Scope, Source
 from ...errors import PermanentError
-from ...model import Inventory, Note, Run
+from ...model import Entry, Fate, Inventory, Note, Run, sha256
 from ...storage import existing, place
 from . import layout
-from .assets.folders import FolderRun
+from .assets.folders import FolderRun, Records
+from .offline_files import run_paths, strays_beside_runs, strays_of
 from .offline_reader import RunFiles, find_runs
 from .runs import Facts
 
 
-class OfflineSource(Source, HasAssets):
+class OfflineSource(Source, ListsStore):
     def __init__(self, target: str | None) -> None:
         self._target = target or os.environ.get("WANDB_DIR") or "."
         root = place(self._target)
         self.location, self._resolved = f"wandb-offline:{root}", root.resolved
+        self._last: Records | None = None
 
     @property
     def address(self) -> str:
@@ -41,19 +43,74 @@ class OfflineSource(Source, HasAssets):
                 named=False,
                 depth=depth,
                 version=hash(tuple(file.stat() for file in run.files)) if scope.watching else None,
+                paths=run_paths(run),
             )
 
     def read(self, item: Item) -> Iterable[Run]:
         run: RunFiles = item.key
         return [run.read()]
 
+    def _records(self, item: Item) -> Records:
+        """A run's files and assets are asked for in turn, and both follow from its records."""
+        records = self._last
+        if records is None or not records.is_of(item.key):
+            records = self._last = Records(item.key)
+        return records
+
     def assets(self, item: Item) -> Inventory:
-        return FolderRun(item.key).inventory()
+        run = FolderRun(self._records(item))
+        found = run.inventory()
+        found.others += run.files_left_behind(found.assets)
+        found.others += strays_of(item.key, item.skip | run.artifact_files())
+        return found
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        root = existing(self._target)
+        if root.is_file():
+            return
+        known = {*claimed, *map(str, scope.skip)}
+        runs = list(find_runs(root, Scope(skip=scope.skip)))
+        for run in runs:
+            known.update(run_paths(run))
+            if scope.projects and run.facts.project not in scope.projects:
+                cause = "--from-project leaves its project out"
+                yield Entry("runs", str(run.files[0].parent), cause, fate=Fate.NOT_CHOSEN)
+        strays = list(strays_beside_runs(root, known))
+        # The SDK keeps an artifact's files outside the run's folder, and only the records say which those are.
+        if any("artifacts/" in entry.name for entry in strays):
+            for run in runs:
+                with suppress(PermanentError):  # reading the run reports it
+                    known |= FolderRun(Records(run)).artifact_files()
+            strays = list(strays_beside_runs(root, known))
+        yield from strays
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         run: RunFiles = item.key
-        return run.sizes()
+        sizes = run.sizes()
+        for path, content in self._records(item).details(sizes).items():
+            if isinstance(content, bytes):
+                sizes[path] = len(content)
+            else:
+                sizes[path] = content.stat().size if content.is_file() else -1
+        return sizes
+
+    def stamps(self, item: Item) -> Mapping[str, float | str]:
+        run: RunFiles = item.key
+        stamps: dict[str, float | str] = dict(run.times())
+        for path, content in self._records(item).details(run.sizes()).items():
+            if isinstance(content, bytes):
+                stamps[path] = sha256(content)
+            elif content.is_file() and (time := content.stat().mtime) is not None:
+                stamps[path] = time
+        return stamps
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         run: RunFiles = item.key
-        return run.file(path).fetch(folder)
+        file = run.file(path)
+        if file.is_file():
+            return file.fetch(folder)
+        content = self._records(item).details(run.sizes()).get(path, file)
+        if isinstance(content, bytes):
+            (folder / "download").write_bytes(content)
+            return folder / "download"
+        return content.fetch(folder)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ...model import Note, Status
-from . import layout, sdk
+from . import details, layout, provenance, sdk
 from .lease import lease_in
 from .runs import TENSORBOARD_FEATURES, Facts, Rows
 from .service import Header, RunPath, Service
@@ -65,6 +65,17 @@ def _rows(service: Service, path: RunPath, header: Header, keep_media: bool) -> 
     return rows
 
 
+def _provenance(header: Header) -> dict[str, str]:
+    """Newer SDKs keep each writer's environment in the config. Of older ones, only `wandb-metadata.json` has it."""
+    tags: dict[str, str] = {}
+    writers = details.sdk_config(header.config).get("e")
+    if isinstance(writers, dict):
+        for _, environment in sorted(writers.items()):
+            tags |= provenance.tags_from(environment)
+    user = header.node.get("user") or {}
+    return tags | provenance.tags_from({"username": user.get("username"), "git": {"commit": header.node.get("commit")}})
+
+
 def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bool = False) -> tuple[Facts, Rows]:
     rows, config, node = _rows(service, path, header, keep_media), header.config, header.node
     internal = config["_wandb"] if isinstance(config.get("_wandb"), dict) else {}
@@ -85,6 +96,7 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         group=node["group"],
         sweep=node["sweepName"],
         job_type=node["jobType"],
+        provenance=_provenance(header),
         left_behind=Counter(
             system=sum(not name.startswith("_") for name in header.parsed("systemMetrics")),
             console=int(bool(node["logLineCount"])),
@@ -97,7 +109,6 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         if facts.status != "running":  # there the end is its last sign of life
             facts.end_ms = int(times.max())
     if rows.count < header.lines:
-        facts.notes += Note.warning(
-            "rows_not_returned", f"W&B counts {header.lines:,} rows but returned {rows.count:,}; push again later"
-        )
+        text = f"W&B counts {header.lines:,} rows but returned {rows.count:,}; push again later"
+        facts.notes += Note.loss("rows_not_returned", text, header.lines - rows.count, of="points")
     return facts, rows

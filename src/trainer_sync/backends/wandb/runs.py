@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...model import PROJECT_TAG, History, Note, Record, Run, Status, Text, counted
+from ...model import PROJECT_TAG, Fate, History, Note, Record, Run, Status, Text, counted
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS, as_trainer_history
-from ...toolkit.readers import LAST_MOMENT, number
-from . import layout
+from ...toolkit.readers import LAST_MOMENT, number, unused_name
+from . import layout, summaries
 from .naming import NESTED, Naming, axis_of, flat_names, on_axes, tensorboard_axes
 from .values import alike
 
@@ -28,7 +28,6 @@ _KINDS = {
     "histogram": "histograms",
     "html": "text",
 }
-_BOOKKEEPING = ("_step", "_timestamp", "_runtime", "_wandb")
 
 
 @dataclass
@@ -55,6 +54,8 @@ class Facts:
     group: str | None = None
     sweep: str | None = None
     job_type: str | None = None
+    provenance: dict[str, str] = field(default_factory=dict)
+    """The tags for its author, code and command."""
     left_behind: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
 
@@ -89,11 +90,11 @@ class Rows:
     def leaves(self, values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         for key, value in values.items():
             if not isinstance(value, dict):
-                if value is not None and (prefix or key not in _BOOKKEEPING):
+                if value is not None and (prefix or key not in layout.BOOKKEEPING):
                     yield prefix + key, value
             elif "_type" in value:
                 yield prefix + key, value
-            elif prefix or key not in _BOOKKEEPING:
+            elif prefix or key not in layout.BOOKKEEPING:
                 yield from self.leaves(value, prefix + key + NESTED)
 
     def _records(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
@@ -121,6 +122,11 @@ class Rows:
             self.count, self.next_step = self.count + 1, max(self.next_step, step + 1)
             yield Record(step, time, values)
 
+    def has_text(self, name: str, value: Any) -> bool:
+        """Whether a row has this list or string. `name` may have dots for nesting."""
+        name = name.replace(NESTED, ".")
+        return any(key.replace(NESTED, ".") == name and alike(text, value) for _, key, text in reversed(self.texts))
+
     def read(self, rows: Iterable[Mapping[str, Any]]) -> "Rows":
         self.history = History.from_records(self._records(rows))
         return self
@@ -139,7 +145,15 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
     axis = stored["axis"]
     summary, config = layout.exact_summary(facts.summary, stored), layout.exact_config(facts.config, stored)
     scores = {name: number(summary.get(name)) for name in stored["scores"]}
+    history = dotted(rows.history)
+    if not summaries.may_lead_rows(stored):
+        for name, value in summaries.additions(facts.summary, stored, history).items():
+            if (score := number(value)) is not None:
+                wanted = f"final/{name}" if name in history.series else name
+                scores[unused_name(wanted, scores.keys() | history.series.keys())] = score
     tags = layout.tags_now(stored, facts.labels)
+    if facts.job_type:
+        tags[layout.JOB_TYPE_TAG] = facts.job_type
     former = tags.pop(PROJECT_TAG, None)
     return description.described_run(
         stored,
@@ -151,7 +165,7 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
         group=stored["group"] if (stored["group"] or "")[:128] == (facts.group or "") else facts.group or None,
         params={name: value for name, value in config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
         scores={name: value for name, value in scores.items() if value is not None},
-        history=_without(on_axes(dotted(rows.history), {"*": axis}, []), axis),
+        history=_without(on_axes(history, {"*": axis}, []), axis),
         notes=facts.notes,
     )
 
@@ -163,7 +177,7 @@ def _scores(
     scores, texts, last = {}, [], number(facts.summary.get("_step"))
     for name, value in rows.leaves(facts.summary):
         score, (steps, curve) = number(value), rows.history.curve(name)
-        if name in rows.other_names:
+        if name in rows.other_names and (isinstance(value, dict) or rows.has_text(name, value)):
             continue
         if isinstance(value, dict):
             left_behind += _count(value)
@@ -171,7 +185,7 @@ def _scores(
             texts.append((name, value))
         elif not len(curve):
             scores[f"train/{name}" if trainer and name in CLOSING_KEYS else name] = score
-        # The summary of a run that did not end well lags behind its rows, or leads them.
+        # The summary of a run that did not end well lags behind its rows, or leads them. It travels in the details.
         elif facts.status == "finished" and not alike(float(curve[-1]), score):
             # Completing a live run leaves its summary at the row where it was cut short.
             earlier = curve[: steps.searchsorted(last, "right")] if last is not None else curve
@@ -206,10 +220,12 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     scores, summary_texts = _scores(facts, rows, trainer, left_behind)
     if facts.summary_pending:
         if waiting := len(scores) + len(summary_texts):
-            notes += Note.warning(
+            notes += Note.loss(
                 "summary_waits",
                 f"{counted(waiting, 'value')} that only the summary has left out until the run has ended",
                 waiting,
+                of="scores",
+                fate=Fate.NOT_CHOSEN,
             )
         scores, summary_texts = {}, []
 
@@ -222,7 +238,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     texts = [Text(int(steps.get(step, step)), names.get(name, name), value) for step, name, value in rows.texts]
     texts += [Text(history.last_step, names.get(name, name), value) for name, value in summary_texts]
 
-    tags = dict.fromkeys(facts.labels, "")
+    tags = dict.fromkeys(facts.labels, "") | facts.provenance
     tags |= {
         name: value for name, value in (("wandb.sweep", facts.sweep), (layout.JOB_TYPE_TAG, facts.job_type)) if value
     }

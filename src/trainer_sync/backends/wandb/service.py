@@ -32,9 +32,10 @@ _RUNS = f"""query Runs($entity: String!, $project: String!, $cursor: String, $pe
     project(name: $project, entityName: $entity) {{
         runs(after: $cursor, first: $perPage, order: "+created_at") {{
             edges {{ node {{ {_FIELDS} }} }} {PAGE} }} }} }}"""
-_RUN = about_run("Run", "", f"{_FIELDS} historyKeys")
+_ONE_RUNS_FIELDS = f"{_FIELDS} historyKeys commit user {{ name username }}"
+_RUN = about_run("Run", "", _ONE_RUNS_FIELDS)
 _RUN_AND_ARTIFACTS = about_run(
-    "Run", "", f"{_FIELDS} historyKeys outputArtifacts(first: 500) {{ edges {{ node {{ artifactType {{ name }} }} }} }}"
+    "Run", "", f"{_ONE_RUNS_FIELDS} outputArtifacts(first: 500) {{ edges {{ node {{ artifactType {{ name }} }} }} }}"
 )
 _TWO_RUNS = about_run(
     "Run", ", $other: String!", f"{_FIELDS} historyKeys", f"other: run(name: $other) {{ {_FIELDS} historyKeys }}"
@@ -50,7 +51,7 @@ _FILES = about_run(
     "RunFiles",
     ", $cursor: String, $fileNames: [String] = []",
     f"""files(names: $fileNames, after: $cursor, first: 500) {{
-        edges {{ node {{ name sizeBytes url(upload: false) }} }} {PAGE} }}""",
+        edges {{ node {{ name sizeBytes md5 url(upload: false) }} }} {PAGE} }}""",
 )
 _UPSERT = f"""mutation UpsertBucket($id: String, $entity: String, $project: String, $name: String, $displayName: String,
         $notes: String, $groupName: String, $jobType: String, $tags: [String!], $config: JSONString,

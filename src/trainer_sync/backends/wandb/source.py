@@ -1,32 +1,35 @@
 """The `wandb:` source."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from ...contract import HasAssets, HasTimeout, Item, Scope, Source
+from ...contract import HasTimeout, Item, ListsStore, Scope, Source
 from ...errors import PermanentError, UsageError
-from ...model import Inventory, Note, Run, digest
-from . import layout
-from .assets import queries
+from ...model import Entry, Inventory, Note, Run, digest, sha256
+from . import details, layout
 from .assets.hosted import HostedRun
 from .online import read_rows
+from .project import ASKED_FOR, Project
 from .runs import run_from
 from .service import Header, RunPath, Service
 
 _CHANGING = ("state", "historyLineCount", "heartbeatAt", "summaryMetrics", "config", "tags")
 
 
-class WandbSource(Source, HasAssets, HasTimeout):
+class WandbSource(Source, ListsStore, HasTimeout):
+    asked_for = ASKED_FOR
+
     def __init__(self, target: str | None) -> None:
         parts = (target or "").split("/")
         if len(parts) > 3:
             raise UsageError(f"wandb:{target} is not of the form wandb:[ENTITY/]PROJECT or wandb:ENTITY/PROJECT/ID.")
         self._entity, self._project, self._id = (*([""] * (len(parts) == 1)), *parts, "")[:3]
         self.location = f"wandb:{target}" if target else "wandb"
-        self._projects: dict[tuple[str, str], tuple[str | None, int]] = {}
+        self._descriptions: dict[tuple[str, str], str | None] = {}
+        self._listed: tuple[RunPath, HostedRun] | None = None
 
     @cached_property
     def _service(self) -> Service:
@@ -40,13 +43,18 @@ class WandbSource(Source, HasAssets, HasTimeout):
         version = digest(state) if scope.watching else None
         return Item(name=header.name, label=f"wandb:{path}", key=path, id=header.id, depth=depth, version=version)
 
+    def _projects(self, entity: str, scope: Scope) -> Iterable[str]:
+        named = self._project or (None if self._entity or scope.projects else os.environ.get("WANDB_PROJECT"))
+        if named:
+            return [named]
+        return scope.projects or self._service.projects(entity)
+
     def discover(self, scope: Scope) -> Iterator[Item]:
         entity = self._service.entity(self._entity)
         if self._id:
             yield self._item(path := RunPath(entity, self._project, self._id), self._service.header(path), scope)
             return
-        named = self._project or (None if self._entity or scope.projects else os.environ.get("WANDB_PROJECT"))
-        for project in [named] if named else scope.projects or self._service.projects(entity):
+        for project in self._projects(entity, scope):
             for header in self._service.runs(entity, project):
                 yield self._item(RunPath(entity, project, header.id), header, scope)
 
@@ -57,15 +65,48 @@ class WandbSource(Source, HasAssets, HasTimeout):
         return [run_from(facts, rows)]
 
     def assets(self, item: Item) -> Inventory:
-        if (home := (item.key.entity, item.key.project)) not in self._projects:
-            self._projects[home] = queries.about_project(self._service, *home)
-        return HostedRun(self._service, item.key).inventory(self._projects[home])
+        home = (item.key.entity, item.key.project)
+        if home not in self._descriptions:
+            try:
+                self._descriptions[home] = Project(self._service, *home).description()
+            except PermanentError:  # `store_entries` records that
+                self._descriptions[home] = None
+        return HostedRun(self._service, item.key).inventory(self._descriptions[home])
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        if self._id:  # the rest of its project is no part of this source
+            return
+        entity = self._service.entity(self._entity)
+        for project in self._projects(entity, scope):
+            yield from Project(self._service, entity, project).entries()
+
+    def _list(self, path: RunPath) -> HostedRun:
+        run = HostedRun(self._service, path)
+        self._listed = path, run
+        return run
+
+    def _last_listed(self, path: RunPath) -> HostedRun:
+        """What `files` has just seen, since each query counts against a rate limit."""
+        listed = self._listed
+        return listed[1] if listed and listed[0] == path else self._list(path)
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
-        return {path: size for path, size in self._service.files(item.key).items() if layout.is_users_file(path)}
+        run = self._list(item.key)
+        return {path: len(it) if isinstance(it, bytes) else run.files[it] for path, it in run.offered.items()}
+
+    def stamps(self, item: Item) -> Mapping[str, str]:
+        run = self._last_listed(item.key)
+        stamps = {path: sha256(it) if isinstance(it, bytes) else run.md5(it) for path, it in run.offered.items()}
+        return {path: stamp for path, stamp in stamps.items() if stamp}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
-        return self._service.download(item.key, path, folder)
+        content: str | bytes = path
+        if path.startswith(details.FOLDER):
+            content = self._last_listed(item.key).offered.get(path, path)
+        if isinstance(content, str):
+            return self._service.download(item.key, content, folder)
+        (folder / "download").write_bytes(content)
+        return folder / "download"
 
     def close(self) -> None:
         if "_service" in vars(self):

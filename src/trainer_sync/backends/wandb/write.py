@@ -15,7 +15,7 @@ from ...errors import OutdatedError, TemporaryError, TrainerSyncError
 from ...model import Content, History, Manifest, Run
 from ...toolkit import leases
 from ...toolkit.waiting import sleep
-from . import heartbeat, layout, lease
+from . import heartbeat, layout, lease, summaries
 from .connection import Delayed
 from .ingestion import NotShown, is_echo, wait_until_shown
 from .runs import Rows
@@ -24,6 +24,14 @@ from .values import alike, strict
 
 _PAGE_ROWS, _WIDE_PAGE_ROWS, _WIDE_PAGE_POINTS = 1000, 10_000, 200_000
 _POST_BYTES = 4 * 2**20
+_NAMING_FIELDS = {
+    "tags": "tags",
+    "notes": "notes",
+    "displayName": "displayName",
+    "groupName": "group",
+    "jobType": "jobType",
+}
+"""For an argument of the mutation that writes a run, the field that gives it back."""
 
 
 class Position(NamedTuple):
@@ -51,9 +59,10 @@ class Write:
         self.stored = layout.describe(run, manifest, config, before.summary if before else {})
         self.stored.pop("folders", None)
         self._config = layout.with_axis(layout.exact_config(config, held) | run.params, self.stored["axis"])
-        self._labels = layout.labels(self.stored, held, before.labels if before else [])
+        self._labels = layout.labels(self.stored, held, before.labels if before else [], run)
         summary = layout.exact_summary(before.summary, held) if before and held else {}
-        self._summary = summary | layout.summary(run, self.stored)
+        self._edits = summaries.edits(summary, held, run)
+        self._summary = summary | layout.summary(run, self.stored) | self._edits
         self._uploaded: dict[str, int] = {}
         self._check_at = self._renew_at = 0.0
 
@@ -80,9 +89,9 @@ class Write:
         """Take the run. Raises `OutdatedError` once a rival has shown itself, for the run to be looked at again."""
         run, before = self.run, self._header
         self._naming: dict[str, Any] = {"tags": self._labels, "notes": run.description}
+        self._naming["jobType"] = run.tags.get(layout.JOB_TYPE_TAG)
         if before is None:
-            job_type = run.tags.get(layout.JOB_TYPE_TAG)
-            self._naming |= {"displayName": run.name, "groupName": run.group and run.group[:128], "jobType": job_type}
+            self._naming |= {"displayName": run.name, "groupName": run.group and run.group[:128]}
         inserted = self._store_lease(**self._naming, summaryMetrics=json.dumps(strict(self._summary)))
         assert self._header is not None
         if not inserted and self.stored.get("writer") == self._holder:
@@ -115,12 +124,24 @@ class Write:
         lease.wait_for_rival(str(self.path), leases.SECONDS / 2, is_over)
         raise lease.contended(self.path)
 
+    def _take_in_edits(self, header: Header) -> None:
+        """W&B replaces a config, a summary and the tags whole, which would undo what people do during a long write."""
+        config = layout.exact_config(header.config, self.stored)
+        self._config = layout.with_axis(config, self.stored["axis"])
+        self._summary = layout.flat_summary(header.summary) | self._summary
+        for argument, field in _NAMING_FIELDS.items():
+            if self._naming.get(argument) is not None:
+                self._naming[argument] = header.node[field]
+
     def _holding(self, action: Callable[[], object]) -> None:
         """Act with the lease checked, even if a rate limit comes between."""
         for _ in range(10):
             with suppress(Delayed):
                 if time.monotonic() >= self._check_at:
-                    is_ours = self._is_ours(self.service.header(self.path))
+                    header = self.service.header(self.path)
+                    is_ours = self._is_ours(header)
+                    if is_ours:
+                        self._take_in_edits(header)
                     if not is_ours and lease.now_ms() > self.stored["lease"]["until_ms"]:
                         raise TemporaryError(f"The lease on {self.path} has run out. Run the same command again.")
                     self._check_at = self._renew_at
@@ -151,7 +172,7 @@ class Write:
 
     def append(self, history: History) -> None:
         self._post_rows(rows := list(layout.rows(history, self.stored, self.accepted.stop)))
-        self._summary = self._summary | rows[-1] | layout.summary(self.run, self.stored)
+        self._summary = self._summary | rows[-1] | layout.summary(self.run, self.stored) | self._edits
 
     def append_media(self, rows: Sequence[dict[str, Any]]) -> None:
         first = self.accepted.stop
@@ -206,7 +227,8 @@ class Write:
         self._confirm_scores()
 
     def _confirm_scores(self) -> None:
-        wanted = {name: value for name, value in layout.final_values(self.run).items() if not name.startswith("_")}
+        sent = layout.final_values(self.run)
+        wanted = {name: value for name, value in sent.items() if not (name.startswith("_") or name in self._edits)}
 
         def count(header: Header) -> int:
             self.keep_lease()

@@ -73,6 +73,8 @@ class Artifact:
     aliases: Sequence[str] = ()
     members: Callable[[], Mapping[str, Member]] = dict
     """Asking for them may cost a query."""
+    links: Sequence[str] = ()
+    """The registry's collections that it is linked into."""
     client_id: str = ""
     """The name by which a row refers to it before the service has given it an id."""
 

@@ -1,34 +1,34 @@
 """Assets in offline folders."""
 
 import base64
-import hashlib
 import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
 from ....errors import PermanentError
-from ....model import Asset, Content, Inventory
+from ....model import UNKNOWN, Asset, Content, Entry, Inventory
 from ....storage import Place, place
-from ....toolkit.readers import Damaged
-from .. import layout
+from ....toolkit.readers import number
+from .. import details, layout
+from ..additions import ADDED
 from ..layout import MediaRow
-from ..offline_reader import RunFiles, records
+from ..offline_files import hidden_files
+from ..offline_reader import RunFiles, opening
+from ..offline_survey import STDERR, STDOUT, Survey, output_in, walk
+from ..runs import Facts, Rows
 from ..sdk import record_class
 from . import artifacts, streams
-from .base import Artifact, Member, Stored, Target
+from .base import LEDGER, Artifact, Member, Stored, Target
 from .reader import inventory
 
-_UNSUPPORTED = {None: "records of an unknown type", "alert": "alerts", "noop_link_artifact": "registry links"}
-_STDERR, _STDOUT = 0, 1
 _POLICY = {
     "storage_policy": "wandb-storage-policy-v1",
     "storage_policy_config": [{"key": "storageLayout", "value_json": '"V2"'}],
@@ -90,31 +90,62 @@ def _artifact(file: Place, record: Any, version: int) -> Artifact:
     )
 
 
-def _output(kind: str | None, record: Any) -> tuple[str, bytes] | None:
-    if kind not in ("output_raw", "output", "output_logger"):
-        return None
-    piece = getattr(record, kind)
-    if kind == "output_logger":
-        return "output", piece.line.encode()
-    return "stderr" if piece.output_type == _STDERR else "stdout", piece.line.encode()
+def _state(run: RunFiles) -> object:
+    return run.facts.id, [(file.resolved, file.stat()) for file in run.files]
+
+
+class Records:
+    """What a run's `.wandb` files hold. Each part is read when it is first needed."""
+
+    def __init__(self, run: RunFiles) -> None:
+        self.run = run
+        self.state = _state(run)
+
+    def is_of(self, run: RunFiles) -> bool:
+        return self.state == _state(run)
+
+    @cached_property
+    def rows(self) -> tuple[Facts, Rows]:
+        return self.run.read_rows(keep_media=True)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.run)
+
+    @cached_property
+    def description(self) -> dict[str, Any] | None:
+        """Ours, if the run is a copy."""
+        descriptions = (layout.description_in(opening(file).config) for file in reversed(self.run.files))
+        return next(filter(None, descriptions), None)
+
+    @cached_property
+    def _rendered(self) -> dict[str, bytes]:
+        facts = self.rows[0]
+        kept = self.survey.kept
+        parts: dict[str, Any] = {kind: list(map(json.loads, kept[kind])) for kind in kept if kind != "stats"}
+        parts |= {"config": details.sdk_config(facts.config), "summary": facts.summary}
+        files = {"details.json": details.details_file(parts)}
+        if "stats" in kept:
+            files["system.jsonl"] = "".join(f"{line}\n" for line in kept["stats"]).encode()
+        return files
+
+    def details(self, taken: Collection[str]) -> dict[str, bytes | Place]:
+        """The further files of a run that was logged live, beside those with the `taken` paths."""
+        if self.description:
+            return {}
+        files: dict[str, bytes | Place] = dict(self._rendered)
+        for file, path, is_earlier in hidden_files(self.run):
+            name = f"{file.parent.name}/{path}" if is_earlier else path
+            files[name] = file.parent / "files" / path
+        folder = details.folder_beside(taken)
+        return {f"{folder}/{name}": content for name, content in files.items()}
 
 
 class FolderRun(Stored):
-    def __init__(self, run: RunFiles) -> None:
-        self._run, self.files = run, run.sizes()
-
-    def _records(self) -> Iterator[tuple[Place, str | None, Any]]:
-        """Without the output that a copied folder repeats."""
-        latest = 0
-        for file in self._run.files:
-            before = latest
-            with suppress(Damaged, DecodeError):  # reading the run reports it
-                for record in records(file):
-                    if (kind := record.WhichOneof("record_type")) in ("output_raw", "output"):
-                        if 0 < (time := getattr(record, kind).timestamp.ToNanoseconds()) <= before:
-                            continue
-                        latest = max(latest, time)
-                    yield file, kind, record
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._run = records.run
+        self.files = records.run.sizes()
 
     def download(self, path: str, folder: Path) -> Path:
         return self._run.file(path).fetch(folder)
@@ -123,11 +154,11 @@ class FolderRun(Stored):
     def _artifacts(self) -> list[Artifact]:
         """Numbered as a new project would: one that equals its predecessor is the same version."""
         found, digests = [], dict[str, list[str]]()
-        for file, kind, record in self._records():
-            if kind == "artifact":
-                known = digests.setdefault(record.artifact.name, [])
-                known += [record.artifact.digest] * (known[-1:] != [record.artifact.digest])
-                found.append(_artifact(file, record.artifact, len(known) - 1))
+        for file, record in self._records.survey.artifacts:
+            known = digests.setdefault(record.name, [])
+            if known[-1:] != [record.digest]:
+                known.append(record.digest)
+            found.append(_artifact(file, record, len(known) - 1))
         return found
 
     @cached_property
@@ -140,39 +171,96 @@ class FolderRun(Stored):
     def artifact(self, scheme: str, id: str) -> Artifact | None:
         return self._by_client_id.get(id) if scheme == artifacts.BY_CLIENT else None
 
+    def artifact_files(self) -> set[str]:
+        """The resolved paths at which the files of its artifacts may lie."""
+        paths = set()
+        for file, record in self._records.survey.artifacts:
+            for entry in record.manifest.contents:
+                with suppress(ValueError):  # a reference's digest is no checksum
+                    for copy in _copies(file, entry):
+                        paths.add(copy.resolved)
+        return paths
+
     def _console(self, name: str, folder: Path) -> Path:
         with (target := folder / "output").open("wb") as file:
-            pieces = filter(None, (_output(kind, record) for _, kind, record in self._records()))
+            pieces = filter(None, (output_in(kind, record) for _, kind, record in walk(self._run)))
             file.writelines(text for stream, text in pieces if stream == name)
         return target
 
-    def inventory(self) -> Inventory:
-        facts, rows = self._run.read_rows(keep_media=True)
-        found, is_live = inventory(self, facts, rows), layout.description_in(facts.config) is None
-        unsupported, sizes, hashes, samples = Counter(found.unsupported), Counter[str](), dict[str, Any](), []
-        for _, kind, record in self._records():
-            if kind in _UNSUPPORTED:
-                unsupported[_UNSUPPORTED[kind]] += 1
-            elif kind == "use_artifact" and record.use_artifact.name and record.use_artifact.type != "job":
-                used = Artifact(name=record.use_artifact.name, type=record.use_artifact.type)
-                found.assets += artifacts.used(used.name, used, found.assets)
-            elif kind == "stats" and is_live:
-                time = record.stats.timestamp.ToMilliseconds()
-                samples += [(time, item.key, item.value_json.strip('"')) for item in record.stats.item]
-                unsupported["system samples in the typed format"] += (
-                    not record.stats.item and len(record.stats.ListFields()) > 2
-                )
-            elif is_live and (output := _output(kind, record)):
-                sizes[output[0]] += len(output[1])
-                hashes.setdefault(output[0], hashlib.sha256()).update(output[1])
-        found.assets += streams.curves(samples)
-        rendered = ("output.log",) * ("output.log" in self.files)
-        for name, size in (+sizes).items():
-            version, fetch = hashes[name].hexdigest(), partial(self._console, name)
+    def _live_streams(self) -> Inventory:
+        survey = self._records.survey
+        found = Inventory(list(streams.curves(survey.readings)))
+        words = Counter(name for _, name, value in survey.readings if number(value) is None and value != "null")
+        for name, count in words.items():
+            found.others.append(Entry(UNKNOWN, f"the system metric {name}", "its values are no numbers", count))
+        rendered = ("output.log",) if "output.log" in self.files else ()
+        for name, size in (+survey.console_sizes).items():
+            version = survey.console_hashes[name].hexdigest()
+            fetch = partial(self._console, name)
             found.assets.append(
                 Asset(kind="console", name=name, size=size, version=version, paths=rendered, fetch=fetch)
             )
-        return Inventory(found.assets, dict(+unsupported), found.unreadable)
+        return found
+
+    def _foreign_records(self, stored: Mapping[str, Any]) -> Iterator[Entry]:
+        """In a copy of ours, which has no details of its own."""
+        survey = self._records.survey
+        ours = {
+            "metric": [
+                {"name": stored["axis"]},
+                {"globName": "*", "stepMetric": stored["axis"], "options": {"stepSync": True}},
+            ],
+            "exit": [{"exit_code": 1}],
+        }
+        for kind, parts in survey.kept.items():
+            foreign = [part for part in map(json.loads, parts) if part not in ours.get(kind, ())]
+            if kind == "run":
+                foreign = [part for part in foreign if part.keys() != {"entity"}]
+            if foreign:
+                yield Entry("run details", f"{kind} records", "somebody has added them to the copy", len(foreign))
+        sent = {(kind, name): end for kind, name, end in stored.get(LEDGER, {}).get("streams", {}).values()}
+        readings = Counter(name for time, name, _ in survey.readings if time > sent.get(("system", name), -1))
+        for name, count in readings.items():
+            yield Entry("system", name, ADDED, count)
+        # Our lines all have the time of the run's start.
+        times = {stored["start_ms"] or 0} if any(kind == "console" for kind, _ in sent) else set()
+        if survey.console_times - times:
+            yield Entry("console", "output", ADDED)
+
+    def inventory(self) -> Inventory:
+        facts, rows = self._records.rows
+        survey = self._records.survey
+        found = inventory(self, facts, rows)
+        for path, count in survey.unknown.items():
+            name = f"the field {path}" if "." in path else f"records of type {path}"
+            found.others.append(Entry(UNKNOWN, name, "trainer-sync does not know it", count))
+        if survey.registry_links:
+            cause = "no push carries them"
+            found.others.append(Entry("registry links", "link_artifact records", cause, survey.registry_links))
+        for record in survey.used:  # the details have them all
+            if record.name and record.type != "job":
+                found.assets += artifacts.used(record.name, Artifact(name=record.name, type=record.type), found.assets)
+        if stored := layout.description_in(facts.config):
+            found.others += self._foreign_records(stored)
+        else:
+            live = self._live_streams()
+            found.assets += live.assets
+            found.others += live.others
+        return found
+
+    def files_left_behind(self, assets: Sequence[Asset]) -> Iterator[Entry]:
+        """For a source: the files that `wandb.save` named and that are gone, and those that a copy cannot offer."""
+        saved = self._records.survey.saved
+        if self._records.description:
+            for file, path, is_earlier in hidden_files(self._run):
+                if not (is_earlier and path in saved.get(str(file), ())):
+                    yield Entry("files", f"{file.parent.name}/files/{path}", ADDED)
+            return
+        known = {"output.log", *self.files, *(path for asset in assets for path in asset.paths)}
+        for path in sorted(set[str]().union(*saved.values()) - known):
+            is_pattern = any(character in path for character in "*?[")  # as an old SDK records it
+            if layout.is_users_file(path) and not (is_pattern and any(fnmatch(name, path) for name in known)):
+                yield Entry("files", path, "the run saved it, and it is not in the run's folder")
 
 
 class StagedFolder(Target):
@@ -247,6 +335,6 @@ class StagedFolder(Target):
             record.stats.timestamp.FromMilliseconds(time)
             yield record
         for is_error, line in self._lines:
-            record = make(output_raw={"output_type": _STDERR if is_error else _STDOUT, "line": line})
+            record = make(output_raw={"output_type": STDERR if is_error else STDOUT, "line": line})
             record.output_raw.timestamp.FromMilliseconds(start_ms)
             yield record

@@ -2,21 +2,24 @@
 
 import base64
 import json
+import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ....model import Asset, Content, Inventory, sha256
+from ....errors import PermanentError
+from ....model import UNKNOWN, Asset, Content, Entry, Fate, Inventory, sha256
 from ....toolkit.readers import number
-from .. import layout
+from .. import additions, details, layout
 from ..ingestion import wait_until_shown
 from ..layout import MediaRow
 from ..naming import NESTED
 from ..online import read_rows
-from ..runs import Rows
+from ..runs import Facts, Rows
 from ..service import Header, RunPath, Service
 from ..write import Write
 from . import artifacts, queries, streams
@@ -24,6 +27,8 @@ from .base import LEDGER, Artifact, Stored, Target
 from .reader import inventory
 
 _COUNTS = {"wandb-events.jsonl": "eventsLineCount", "output.log": "logLineCount"}
+_STREAM_KINDS = {"wandb-events.jsonl": "system", "output.log": "console"}
+_MD5 = re.compile(r"[A-Za-z0-9+/]{22}==|[0-9a-f]{32}")
 
 
 class HostedRun(Stored):
@@ -45,16 +50,59 @@ class HostedRun(Stored):
             self._found[scheme, id] = queries.artifact_by_id(self._service, known) if known else None
         return self._found[scheme, id]
 
-    def _system(self, header: Header, unsupported: Counter[str]) -> Iterator[Asset]:
+    @cached_property
+    def _header(self) -> Header:
+        return self._service.header(self._path)
+
+    def _content(self, path: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            return self.download(path, Path(folder)).read_bytes()
+
+    def _reserved_files(self) -> list[str]:
+        """Those under W&B's own names that it has not rendered from the rest of the run."""
+        reserved = (path for path, size in self.files.items() if size and not layout.is_users_file(path))
+        return [path for path in reserved if not details.is_derived(path, partial(self._content, path))]
+
+    @cached_property
+    def offered(self) -> dict[str, str | bytes]:
+        """By the path that a copy gives it: the name of one of the run's files, or the content of its details."""
+        files: dict[str, str | bytes] = {path: path for path in self.files if layout.is_users_file(path)}
+        header = self._header
+        if layout.description_in(header.config):
+            return files
+        folder = details.folder_beside(files)
+        about = {field: header.node.get(field) for field in ("user", "commit", "state")}
+        parts = {"run": [about | {"entity": self._path.entity}], "config": details.sdk_config(header.config)}
+        if header.node["state"] != "running":
+            parts["summary"] = header.summary
+        files[f"{folder}/details.json"] = details.details_file(parts)
+        return files | {f"{folder}/{path}": path for path in self._reserved_files()}
+
+    def md5(self, path: str) -> str | None:
+        """None where the service has no real one, as for a file of which it has not heard yet."""
+        md5 = self._nodes[path].get("md5")
+        return md5 if isinstance(md5, str) and _MD5.fullmatch(md5) else None
+
+    def _system(self, header: Header) -> Inventory:
         count = header.node["eventsLineCount"] or 0
         rows = queries.events(self._service, self._path, count) if count else []
-        unsupported["system samples that W&B does not return"] += max(count - len(rows), 0)
-        return streams.curves(
-            (round(time * 1000), key.replace(NESTED, ".").removeprefix("system."), value)
-            for row in rows
-            if (time := number(row.get("_timestamp"))) is not None
-            for key, value in Rows().leaves(row)
-        )
+        readings = []
+        unusable = Counter[str]()
+        for row in rows:
+            time = number(row.get("_timestamp"))
+            for key, value in Rows().leaves(row):
+                name = key.replace(NESTED, ".").removeprefix("system.")
+                if time is None or number(value) is None:
+                    unusable[name] += 1
+                else:
+                    readings.append((round(time * 1000), name, value))
+        found = Inventory(list(streams.curves(readings)))
+        for name, values in unusable.items():
+            cause = "its values have no time, or are no numbers"
+            found.others.append(Entry(UNKNOWN, f"the system metric {name}", cause, values))
+        if len(rows) < count:
+            found.others.append(Entry("system", "samples", "W&B does not return them all", count - len(rows)))
+        return found
 
     def _console(self, header: Header) -> Iterator[Asset]:
         """The file is uploaded when a run ends. One that has crashed has only the lines that it streamed."""
@@ -66,21 +114,70 @@ class HostedRun(Stored):
             fetch = partial(queries.console, self._service, self._path)
             yield Asset(**where, size=80 * count, version=f"{count} lines", fetch=fetch)
 
-    def inventory(self, project: tuple[str | None, int]) -> Inventory:
-        """`project` is its description, and the number of its reports."""
-        header = self._service.header(self._path)
+    def _added_to_copy(self, header: Header, stored: Mapping[str, Any]) -> Iterator[Entry]:
+        for path in self._reserved_files():
+            yield Entry("files", path, additions.ADDED)
+        if commit := header.node.get("commit"):
+            yield Entry("run details", f"the commit {commit}", additions.ADDED)
+        if details.sdk_config(header.config).get("e"):
+            yield Entry("run details", "the environment of a process that logged to it", additions.ADDED)
+        ledger = stored.get(LEDGER, {})
+        kinds = {kind for kind, _, _ in ledger.get("streams", {}).values()}
+        for stream, kind in _STREAM_KINDS.items():
+            ours = ledger.get("lines", {}).get(stream)
+            # Neither `wandb sync` nor a write that was cut short has noted how many lines it sent.
+            is_uncounted = kind in kinds if ours is None else stored["manifest"].get("writing")
+            extra = (header.node[_COUNTS[stream]] or 0) - (ours or 0)
+            if extra > 0 and not is_uncounted:
+                yield Entry(kind, f"lines of {stream}", "somebody has added them to the copy", extra)
+
+    def _used(self, found: Inventory) -> list[tuple[str, Artifact]]:
+        """The artifacts that the run has read, each with its address."""
+        try:
+            used = list(queries.artifacts_of(self._service, self._path, "inputArtifacts"))
+        except PermanentError as error:
+            cause = f"they cannot be listed: {error}"
+            found.others.append(Entry("artifacts", "the artifacts that the run used", cause, fate=Fate.NOT_CHECKED))
+            return []
+        # The SDK makes a job of the run's own code and settings, which travel.
+        return [(f"{home}/{each.name}:{each.version}", each) for home, each in used if each.type != "job"]
+
+    def _inventory(self) -> tuple[Inventory, Facts]:
+        header = self._header
         facts, rows = read_rows(self._service, self._path, header, keep_media=True)
         found = inventory(self, facts, rows)
-        unsupported = Counter(found.unsupported) + Counter(reports=project[1])
-        if layout.description_in(facts.config) is None:
-            found.assets += [*self._system(header, unsupported), *self._console(header)]
-        for home, used in queries.artifacts_of(self._service, self._path, "inputArtifacts"):
-            if used.type != "job":
-                found.assets += artifacts.used(f"{home}/{used.name}:{used.version}", used, found.assets)
-        if project[0]:
-            about = Artifact(name="project", type="project", description=project[0])
-            found.assets.append(artifacts.described(f"project:{sha256(project[0].encode())[:8]}", about, "project"))
-        return Inventory(found.assets, dict(+unsupported), found.unreadable)
+        if stored := layout.description_in(facts.config):
+            found.others += self._added_to_copy(header, stored)
+            return found, facts
+        try:
+            system = self._system(header)
+        except PermanentError as error:
+            unread = Entry("system", "system metrics", f"they cannot be read: {error}", fate=Fate.NOT_CHECKED)
+            system = Inventory(others=[unread])
+        found.assets += [*system.assets, *self._console(header)]
+        found.others += system.others
+        return found, facts
+
+    def inventory(self, project_description: str | None) -> Inventory:
+        found, _ = self._inventory()
+        for address, used in self._used(found):
+            found.assets += artifacts.used(address, used, found.assets)
+        if project_description:
+            about = Artifact(name="project", type="project", description=project_description)
+            name = f"project:{sha256(project_description.encode())[:8]}"
+            found.assets.append(artifacts.described(name, about, "project"))
+        return found
+
+    def other_entries(self) -> list[Entry]:
+        """For a copy of ours that is to be removed."""
+        found, facts = self._inventory()
+        for address, _ in self._used(found):
+            found.others.append(Entry("artifacts", address, "somebody has recorded that the copy used it"))
+        if stored := layout.description_in(facts.config):
+            found.others += additions.regrouping(facts, stored)
+            if not stored["manifest"].get("writing"):  # the rows of such a write are read only up to a gap
+                found.others += [note.entry for note in facts.notes if note.entry]
+        return found.others
 
 
 class HostedTarget(Target):

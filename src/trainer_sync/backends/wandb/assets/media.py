@@ -32,23 +32,23 @@ _LISTS = ("audio", "videos", "html")
 _MOST_BUCKETS, _LONGEST_TEXT = 512, 100_000
 
 
-def singles(value: Mapping[str, Any], unsupported: Counter[str]) -> Iterator[tuple[Kind, Mapping[str, Any]]]:
-    """Each thing in a row's value, which may be a list of them."""
+def singles(value: Mapping[str, Any], left_out: Counter[str]) -> Iterator[tuple[Kind, Mapping[str, Any]]]:
+    """Each thing in a row's value, which may be a list of them. `left_out` counts those that are no kind of asset."""
     type = str(value.get("_type"))
-    unsupported["image masks and boxes"] += sum(
-        bool(value.get(key)) for key in ("masks", "boxes", "all_masks", "all_boxes")
-    )
+    for key in ("masks", "boxes", "all_masks", "all_boxes"):
+        if value.get(key):
+            left_out[key.removeprefix("all_")] += 1
     if type == "images/separated" and isinstance(paths := value.get("filenames"), list):
         captions = value["captions"] if isinstance(value.get("captions"), list) else []
         for at, path in enumerate(paths):
             yield "images", {"path": path, "caption": captions[at] if at < len(captions) else None}
     elif type in _LISTS and isinstance(members := value.get(type), list):
         for member in members:
-            yield from singles(member if isinstance(member, dict) else {}, unsupported)
+            yield from singles(member if isinstance(member, dict) else {}, left_out)
     elif type in SINGLE:
         yield SINGLE[type], value
     else:
-        unsupported[f"{safe(type, 40)} values"] += 1
+        left_out[safe(type, 40)] += 1
 
 
 def details_of(value: Mapping[str, Any]) -> dict[str, Any]:

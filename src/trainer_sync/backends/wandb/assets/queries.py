@@ -46,9 +46,6 @@ _LINES = about_run(
     ", $cursor: String",
     f"logLines(first: 1000, after: $cursor, useImprovedPagination: true) {{ edges {{ node {{ line }} }} {PAGE} }}",
 )
-_PROJECT = f"""query ProjectViews($entity: String!, $project: String!, $cursor: String) {{
-    project(name: $project, entityName: $entity) {{ description
-        allViews(viewType: "runs", first: 200, after: $cursor) {{ edges {{ node {{ id }} }} {PAGE} }} }} }}"""
 _FILES_A_QUERY = 100
 
 
@@ -82,6 +79,7 @@ def _artifact(service: Service, node: Mapping[str, Any]) -> Artifact:
             raise PermanentError("Its manifest is missing or damaged.") from error
 
     name = node["artifactSequence"]["name"]
+    homes = {(alias["artifactCollection"] or {}).get("name") for alias in node["aliases"]}
     return Artifact(
         name=name,
         type=node["artifactType"]["name"],
@@ -90,16 +88,27 @@ def _artifact(service: Service, node: Mapping[str, Any]) -> Artifact:
         metadata=json.loads(node["metadata"] or "{}") or {},
         # The others are its names in registries.
         aliases=[it["alias"] for it in node["aliases"] if (it["artifactCollection"] or {}).get("name") == name],
+        links=sorted(home for home in homes if home and home != name),
         members=members,
     )
 
 
-def artifacts_of(service: Service, path: RunPath, field: str) -> Iterator[tuple[str, Artifact]]:
-    """Each with its ENTITY/PROJECT."""
+def _committed(service: Service, path: RunPath, field: str) -> Iterator[dict[str, Any]]:
+    """One in another state has no content: its upload has not ended, or it was deleted."""
     for node in service.nodes(lambda cursor: service.of_run(_LISTED[field], path, cursor=cursor)["artifacts"]):
         if node["state"] == "COMMITTED":
-            project = node["artifactSequence"]["project"] or {"entity": {"name": ""}, "name": ""}
-            yield f"{project['entity']['name']}/{project['name']}", _artifact(service, node)
+            yield node
+
+
+def artifacts_of(service: Service, path: RunPath, field: str) -> Iterator[tuple[str, Artifact]]:
+    """Each with its ENTITY/PROJECT."""
+    for node in _committed(service, path, field):
+        project = node["artifactSequence"]["project"] or {"entity": {"name": ""}, "name": ""}
+        yield f"{project['entity']['name']}/{project['name']}", _artifact(service, node)
+
+
+def logged_ids(service: Service, path: RunPath) -> list[str]:
+    return [node["id"] for node in _committed(service, path, "outputArtifacts")]
 
 
 def server_id(service: Service, client_id: str) -> str | None:
@@ -168,15 +177,3 @@ def console(service: Service, path: RunPath, folder: Path) -> Path:
     with (target := folder / "output").open("wb") as file:
         file.writelines((node["line"] or "").removesuffix("\n").encode(errors="replace") + b"\n" for node in nodes)
     return target
-
-
-def about_project(service: Service, entity: str, project: str) -> tuple[str | None, int]:
-    """Its description, and how many reports it has."""
-    found: dict[str, Any] = {}
-
-    def page(cursor: str | None) -> Any:
-        found.update(service.query(_PROJECT, {"entity": entity, "project": project, "cursor": cursor})["project"] or {})
-        return found.get("allViews")
-
-    reports = sum(1 for _ in service.nodes(page))
-    return found.get("description"), reports

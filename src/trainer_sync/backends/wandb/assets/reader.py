@@ -1,16 +1,17 @@
 """Lists what a run holds in W&B's native forms, without reading any file."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ....errors import PermanentError
-from ....model import Asset, Content, Inventory, digest, sha256
+from ....model import UNKNOWN, Asset, Content, Entry, Fate, Inventory, digest, sha256
 from ....model.asset import Kind
-from .. import layout
+from .. import additions, layout
 from ..naming import NESTED, steps_on
 from ..runs import Facts, Rows, naming_of
 from . import artifacts, media, streams, tables
@@ -18,6 +19,16 @@ from .base import LEDGER, Artifact, Stored
 
 STEPLESS = "trainer_sync_stepless"
 """In a value of ours: its asset has no step, although a row must have one."""
+
+
+def _content_key(value: Any) -> str | None:
+    """Tells media of one name apart. None for a value of which the service's summary has only the type."""
+    if not isinstance(value, dict):
+        return None
+    for field in ("path", "filenames", "values"):
+        if value.get(field):
+            return repr(value[field])
+    return None
 
 
 def _logged(facts: Facts, rows: Rows) -> Iterator[tuple[str, int | None, int | None, Any]]:
@@ -29,9 +40,15 @@ def _logged(facts: Facts, rows: Rows) -> Iterator[tuple[str, int | None, int | N
         axis = naming.axis(name := naming.names.get(each.key, each.key))
         is_stepless = isinstance(each.value, dict) and each.value.get(STEPLESS)
         yield name, None if is_stepless else steps[axis][each.records] if axis else each.step, each.time_ms, each.value
-    in_rows = {key.replace(NESTED, ".") for key in rows.other_names}
+    in_rows = {(each.key.replace(NESTED, "."), _content_key(each.value)) for each in rows.media}
+    names = {name for name, _ in in_rows}
     for each in summary.read([facts.summary]).media:
-        if isinstance(each.value, dict) and (name := each.key.replace(NESTED, ".")) not in in_rows:
+        if not isinstance(each.value, dict):
+            continue
+        name = each.key.replace(NESTED, ".")
+        content = _content_key(each.value)
+        # The summary repeats a row's value, unless somebody has put another there.
+        if name not in names or (content and (name, content) not in in_rows):
             yield name, None, None, each.value
 
 
@@ -60,12 +77,14 @@ def _asset(run: Stored, kind: Kind, value: Mapping[str, Any], *, is_copy: bool, 
     return Asset(kind=kind, **where, details=details, size=size, version=hash or str(size), paths=paths, fetch=fetch)
 
 
-def _in_rows(run: Stored, facts: Facts, rows: Rows, unsupported: Counter[str], *, is_copy: bool) -> list[Asset]:
+def _in_rows(run: Stored, facts: Facts, rows: Rows, *, is_copy: bool) -> Inventory:
     found, counts = {}, Counter[tuple[Kind, str, int | None]]()
+    left_out: dict[str, Counter[str]] = {}
     for name, step, time_ms, value in _logged(facts, rows):
         where: dict[str, Any] = {"name": name, "step": step, "time_ms": time_ms or None}
         if isinstance(value, dict):
-            each = [_asset(run, *single, is_copy=is_copy, **where) for single in media.singles(value, unsupported)]
+            singles = media.singles(value, left_out.setdefault(name, Counter()))
+            each = [_asset(run, *single, is_copy=is_copy, **where) for single in singles]
         else:
             each = [Asset.of(value.encode(errors="replace"), kind="text", **where)]
         if step is None and each:  # a later one replaces it
@@ -74,38 +93,76 @@ def _in_rows(run: Stored, facts: Facts, rows: Rows, unsupported: Counter[str], *
             asset = replace(asset, position=counts[asset.identity[:3]])
             counts[asset.identity[:3]] += 1
             found[asset.identity] = asset
-    return list(found.values())
+    others = [
+        Entry("other media", f"{name} ({type})", "no other tracker has a form for it", count)
+        for name, types in left_out.items()
+        for type, count in types.items()
+    ]
+    return Inventory(list(found.values()), others)
 
 
-def held_artifacts(run: Stored, ledger: Mapping[str, Any]) -> dict[str, Artifact]:
+def _number(artifact: Artifact) -> int:
+    return int(artifact.version.removeprefix("v"))
+
+
+def _held_artifacts(run: Stored, logged: Sequence[Artifact], stored: Mapping[str, Any] | None) -> dict[str, Artifact]:
     """Ours under the names that they came with, and those that the run logged itself."""
-    ours = {name: run.artifact(artifacts.BY_CLIENT, id) for name, id in ledger.get("artifacts", {}).items()}
-    collections = {*map(artifacts.collection, ours)}
-    others = (each for each in run.logged() if layout.is_users_artifact(each.type) and each.name not in collections)
-    found = {name: replace(each, aliases=()) for name, each in ours.items() if each}
-    return {f"{each.name}:{each.version}": each for each in others} | found
+    held = {}
+    newest: dict[str, float] = {}
+    if stored:
+        for name, id in stored.get(LEDGER, {}).get("artifacts", {}).items():
+            collection = artifacts.collection(name)
+            if artifact := run.artifact(artifacts.BY_CLIENT, id):
+                held[name] = replace(artifact, aliases=())
+                newest[collection] = max(newest.get(collection, -1), _number(artifact))
+            if stored["manifest"].get("writing"):  # it may have logged a version that it has not noted yet
+                newest[collection] = math.inf
+    # Each further file has made another version of ours. A later one than those is somebody else's.
+    theirs = [each for each in logged if _number(each) > newest.get(each.name, -1)]
+    return {f"{each.name}:{each.version}": each for each in theirs if layout.is_users_artifact(each.type)} | held
+
+
+def _artifacts_left_out(logged: Sequence[Artifact], facts: Facts, rows: Rows) -> Iterator[Entry]:
+    for artifact in logged:
+        name = f"{artifact.name}:{artifact.version}"
+        for link in artifact.links:
+            yield Entry("registry links", f"{name} in {link}", "no push carries them")
+        if artifact.type.startswith("wandb-") and artifact.type not in layout.EXPORT_TYPES:
+            yield Entry(UNKNOWN, f"the artifact {name}", f"W&B keeps the type {artifact.type} for itself")
+    if layout.description_in(facts.config) is None:
+        values = [value for _, _, _, value in _logged(facts, rows) if isinstance(value, dict)]
+        addresses = {str(value["artifact_path"]) for value in values if value.get("artifact_path")}
+        tables = {(artifact.name, artifact.version) for artifact in logged if artifact.type == "run_table"}
+        if len(tables) > len(addresses):
+            cause = "neither a row nor the summary points to them"
+            yield Entry("unused tables", "run_table artifacts", cause, len(tables) - len(addresses))
 
 
 def inventory(run: Stored, facts: Facts, rows: Rows, *, is_copy: bool = False) -> Inventory:
     """Without the system metrics and the console of a run that was logged live. `is_copy` reads it for comparing."""
-    stored, found, unsupported = layout.description_in(facts.config), Inventory(), Counter[str]()
-    ledger = stored.get(LEDGER, {}) if stored else {}
-    found.assets += _in_rows(run, facts, rows, unsupported, is_copy=is_copy)
-    found.assets += streams.listed(run, ledger)
+    stored = layout.description_in(facts.config)
+    found = _in_rows(run, facts, rows, is_copy=is_copy)
+    if stored:
+        found.assets += streams.listed(run, stored.get(LEDGER, {}))
+        found.others += additions.in_rows_and_summary(facts, rows, stored)
     try:
-        held = held_artifacts(run, ledger)
+        logged = run.logged()
+        held = _held_artifacts(run, logged, stored)
     except PermanentError as error:
-        held, found.unreadable = {}, [f"the run's artifacts: {error}"]
+        cause = f"they cannot be listed: {error}"
+        found.others.append(Entry("artifacts", "the run's artifacts", cause, fate=Fate.NOT_CHECKED))
+        return found
+    found.others += _artifacts_left_out(logged, facts, rows)
     for name, artifact in held.items():
         try:
             listed = list(artifacts.listed(run, name, artifact, masked=not stored))
         except PermanentError as error:
-            found.unreadable.append(f"the artifact {name}: {error}")
+            found.others.append(Entry("artifacts", name, f"it cannot be read: {error}"))
             continue
-        secret = [it for it in listed if it.name.endswith("training_args.bin")]  # it has hub_token in clear text
-        unsupported["training_args.bin"] += len(secret)
-        found.assets += [it for it in listed if it not in secret]
-    internal = facts.config.get("_wandb")
-    unsupported["custom charts"] += len(internal.get("visualize") or ()) if isinstance(internal, dict) else 0
-    found.unsupported = dict(+unsupported)
+        for asset in listed:
+            if asset.name.endswith("training_args.bin"):
+                cause = "it may have hub_token in clear text"
+                found.others.append(Entry("artifacts", asset.name, cause, fate=Fate.NOT_CHOSEN))
+            else:
+                found.assets.append(asset)
     return found

@@ -81,7 +81,8 @@ class Shelf:
                 for asset, content in group:
                     value, files[asset.paths[0]], artifact = tables.stored_forms(target.run_id, asset, content)
                     target.put_artifact(artifact)
-                    values += [value] * self._needs_row(asset)
+                    if self._needs_row(asset):
+                        values.append(value)
             else:
                 files |= {path: content for asset, content in group for path in asset.paths}
                 new = [each for each in group if self._needs_row(each[0])]

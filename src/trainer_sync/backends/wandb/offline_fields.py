@@ -1,0 +1,131 @@
+"""What becomes of each record type and field of a `.wandb` file. Whatever is not named here is unknown."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+_READ = {
+    "Record": "history summary config run exit files stats artifact output output_raw output_logger noop_link_artifact",
+    "HistoryRecord": "item step",
+    "HistoryItem": "key nested_key value_json none boolean integer number text json",
+    "HistoryStep": "num",
+    "SummaryRecord": "update remove",
+    "SummaryItem": "key nested_key value_json",
+    "ConfigRecord": "update remove",
+    "ConfigItem": "key nested_key value_json",
+    "RunRecord": "run_id project config summary run_group job_type display_name notes tags sweep_id start_time",
+    "FilesRecord": "files",
+    "FilesItem": "path",
+    "StatsRecord": "timestamp item",
+    "StatsItem": "key value_json",
+    "OutputRecord": "output_type line",
+    "OutputRawRecord": "output_type line",
+    "OutputLoggerRecord": "line",
+    "ArtifactRecord": "type name description metadata aliases manifest",
+    "ArtifactManifest": "contents manifest_file_path",
+    "ArtifactManifestEntry": "path digest ref size extra",
+    "ExtraItem": "key value_json",
+    "Timestamp": "seconds nanos",
+}
+"""By message: the fields that become points, params, labels, files and assets, or entries of their own."""
+_KEPT = {
+    "Record": "environment metric alert tbrecord use_artifact preempting",
+    "RunRecord": "entity host git branch_point",
+    "RunExitRecord": "exit_code not_complete",
+    "StatsRecord": "sample",
+    "ArtifactRecord": "tags ttl_duration_seconds base_id use_after_commit",
+}
+"""The fields that travel whole, as JSON, in the run's details."""
+_IGNORED = {
+    # The SDK's telemetry, and the marks of the file's start and end.
+    "Record": "telemetry header final footer num uuid control",
+    # How the SDK was to resume, and times that follow from the rows. 14, 20 and 22 are those fields in older SDKs.
+    "RunRecord": "telemetry storage_id segment_id resume resume_mode resumed starting_step runtime forked 14 20 22",
+    "RunExitRecord": "runtime relative_time_ms",
+    "HistoryRecord": "relative_time_ms",
+    "SummaryItem": "latest_from_history",
+    "StatsRecord": "stats_type",
+    # A console travels as text, without the moment at which each piece was printed.
+    "OutputRecord": "timestamp",
+    "OutputRawRecord": "timestamp",
+    # Orders to the uploader.
+    "FilesItem": "policy type",
+    "ArtifactRecord": """run_id project entity digest digest_algorithm client_id sequence_client_id user_created
+        finalize distributed_id incremental_beta1""",
+    "ArtifactManifest": "version storage_policy storage_policy_config",
+    "ArtifactManifestEntry": "local_path mimetype birth_artifact_id skip_cache",
+}
+_ROUTING = "_info"
+"""Nearly every message has this field, by which the SDK's processes pass it on."""
+
+
+@cache
+def _names(message: str) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
+    """Its fields that are read, kept and ignored."""
+    read = frozenset(_READ.get(message, "").split())
+    kept = frozenset(_KEPT.get(message, "").split())
+    return read, kept, frozenset([*_IGNORED.get(message, "").split(), _ROUTING])
+
+
+@cache
+def _is_all_named(descriptor: Any) -> bool:
+    """Whether the tables name every field that the installed SDK has for such a message, at any depth."""
+    read, kept, ignored = _names(descriptor.name)
+    for field in descriptor.fields:
+        if field.name in read:
+            if field.message_type and not _is_all_named(field.message_type):
+                return False
+        elif field.name not in kept | ignored:
+            return False
+    return True
+
+
+def _has_undecoded_fields(message: Any) -> bool:
+    decoded = type(message)()
+    decoded.CopyFrom(message)
+    decoded.DiscardUnknownFields()
+    return bool(decoded.ByteSize() != message.ByteSize())
+
+
+def unknown_fields(message: Any, *, is_kept: bool = False) -> Iterator[str]:
+    """The path of each field that is set and not named above. One that the SDK does not know either has a number."""
+    # Looking at each item of each row would take longer than reading the run.
+    if (is_kept or _is_all_named(message.DESCRIPTOR)) and not _has_undecoded_fields(message):
+        return
+    read, kept, ignored = _names(message.DESCRIPTOR.name)
+    undecoded: Any = UnknownFieldSet(message)
+    for number in dict.fromkeys(str(field.field_number) for field in undecoded):
+        if number not in ignored:
+            yield number
+    for field, value in message.ListFields():
+        if field.name in ignored:
+            continue
+        if not (is_kept or field.name in read or field.name in kept):
+            yield field.name
+        elif field.message_type and not field.message_type.GetOptions().map_entry:
+            members = [value] if hasattr(value, "ListFields") else value
+            for member in members:
+                for path in unknown_fields(member, is_kept=is_kept or field.name in kept):
+                    yield f"{field.name}.{path}"
+
+
+def kept_part(record: Any, kind: str) -> dict[str, Any] | None:
+    """What of a record goes into the run's details."""
+    message = getattr(record, kind)
+    if kind in _names("Record")[1]:
+        return {name: value for name, value in MessageToDict(message).items() if name not in ("Info", _ROUTING)}
+    kept = _names(message.DESCRIPTOR.name)[1]
+    if not kept:
+        return None
+    part: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if field.name not in kept:
+            continue
+        if field.message_type:
+            part[field.name] = MessageToDict(value)
+        else:
+            part[field.name] = value if isinstance(value, str | int) else list(value)
+    return {name: value for name, value in part.items() if value} or None
