@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack
 from . import registry
 from .contract import Exporter, Item
 from .drivers.batch import Batch
-from .drivers.survey import stateless_tasks
 from .errors import UsageError
 from .model import Report, Run
 from .options import Options, Verb, several
@@ -150,30 +149,24 @@ def remove(source: Sources, to: Destinations | None = None, **options: Unpack[Re
 
 
 class Found(NamedTuple):
-    rank: int
-    """0 for a run that a push would take; 1 or 2 for one that `every_kind` finds in event files or a log."""
     item: Item
     run: Run | Exception
-    is_chosen: bool = True
 
 
-def read_each(source: Sources, given: Mapping[str, Any], *, every_kind: bool = False) -> Iterator[Found]:
-    """Each run, or the error in its place."""
+def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
+    """Each chosen run, or the error in its place."""
     nothing = True
-    with closing(Batch(*_prepared(source, None, Options.given("read", given), Observer(), "read"))) as batch:
-        found = batch.discover()
-        for rank, tasks in enumerate([found, *(stateless_tasks(batch, several(source), found) if every_kind else ())]):
-            with closing(batch.load(tasks)) as items:
-                for loaded in items:
-                    nothing &= not (loaded.runs or (loaded.error and not rank))
-                    for run in loaded.runs:
-                        notes = run.notes
-                        yield Found(rank, loaded.task.item, run.chosen.but(notes=notes))
-                    yield from (Found(rank, loaded.task.item, run.chosen, False) for run in loaded.passed_over)
-                    if isinstance(loaded.error, UsageError) and not rank:
-                        raise loaded.error
-                    if loaded.error:
-                        yield Found(rank, loaded.task.item, loaded.error)
+    batch = Batch(*_prepared(source, None, Options.given("read", given), Observer(), "read"))
+    with closing(batch), closing(batch.load(batch.discover())) as items:
+            for loaded in items:
+                if loaded.runs or loaded.error:
+                    nothing = False
+                for run in loaded.runs:
+                    yield Found(loaded.task.item, run.chosen.but(notes=run.notes))
+                if isinstance(loaded.error, UsageError):
+                    raise loaded.error
+                if loaded.error:
+                    yield Found(loaded.task.item, loaded.error)
     if nothing:
         raise UsageError(batch.passed_over.why(batch.context.options))
 
@@ -181,8 +174,8 @@ def read_each(source: Sources, given: Mapping[str, Any], *, every_kind: bool = F
 def read(source: Sources, **options: Unpack[ReadOptions]) -> list[Run]:
     """The normalized runs, all in memory. Raises `TrainerSyncError` if one of them cannot be read."""
     runs = []
-    for _, _, result, is_chosen in read_each(source, options):
+    for _, result in read_each(source, options):
         if isinstance(result, Exception):
             raise result
-        runs += [result] * is_chosen
+        runs.append(result)
     return runs

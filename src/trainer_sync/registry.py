@@ -97,6 +97,10 @@ def is_store(folder: Place, listing: Listing) -> bool:
     return any(detector.is_store(folder, listing) for detector in detectors().values())
 
 
+def holds_attachments(folder: Place, listing: Listing) -> bool:
+    return any(detector.holds_attachments(folder, listing) for detector in detectors().values())
+
+
 def plugins() -> Iterator[Plugin]:
     """Every installed plugin, and what is wrong with it."""
     for kind in _BASES:

@@ -118,11 +118,15 @@ class Detector:
     """
 
     priority: int = 50
-    """Of the kinds that a tree holds, the one with the lowest number is read."""
+    """Where a job has left records of several kinds in a tree, the one with the lowest number is its run."""
     searches_trees: bool = True
     """The source is opened once, on the path as given. Otherwise it is opened on each place that is found."""
     last_resort: bool = False
-    """The source is tried on a tree in which nothing else is found. With `--recover`, on any tree of states too."""
+    """The source is tried on a tree in which nothing is found."""
+    reads_any_file: bool = False
+    """The source is tried on a file that the user has named and that no detector knows."""
+    schemes: tuple[str, ...] = ()
+    """Those of the URLs that select the source without its name, such as `sqlite`."""
 
     def reads(self, file: Place) -> bool:
         """Whether a file that the user has named is of this kind."""
@@ -132,6 +136,10 @@ class Detector:
         """Whether the folder is a store of this kind. What lies below it is its runs' files, and is not searched."""
         return False
 
+    def holds_attachments(self, folder: Place, listing: Listing) -> bool:
+        """Whether a store that lies elsewhere keeps a run's files here. A state or a log among them is no run."""
+        return False
+
     def found_in(self, listing: Listing) -> Iterable[Place]:
-        """The files of this kind in one folder of a tree."""
+        """The files of this kind in one folder of a tree. Those that are among a preferred item's `paths` are its own."""
         return ()

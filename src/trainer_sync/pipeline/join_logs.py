@@ -1,23 +1,23 @@
-"""Between discover and read: finds the run that each loose log belongs to, by reading both.
+"""Between discover and read: finds the run that each loose log may add points to, by reading both.
 
 It is decided for all runs together, since jobs with one seed begin alike and a log must not join two of them.
 """
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..contract import Logs
 from ..errors import TrainerSyncError
-from ..model import Evidence, Note, Run, listed
+from ..model import Entry, Evidence, Fate, Note, Run, listed
 from ..options import Options
 from .assemble.evidence import shared_points, why_another_job
 from .assemble.recovery import is_same
 from .discover import Task
 from .discover.locations import Sources
+from .discover.paths import is_within
+from .join_records import RecordJoiner
 from .read import read
 
-_FILE = re.compile(r"([/\\]logs?)?[/\\][^/\\]*$")
 
 
 class _Candidate(NamedTuple):
@@ -45,6 +45,13 @@ def _with_log(host: Task, log: Task, evidence: Evidence) -> Task:
     return replace(host, item=item, joined=(*host.joined, (log.item.origin, evidence)))
 
 
+def _with_rivals(log: Task, rivals: list[str]) -> Task:
+    if not rivals:
+        return log
+    note = Note.remark("log_fits_several", f"it joins no run, since it fits several equally well: {listed(rivals)}")
+    return replace(log, notes=(*log.notes, *note))
+
+
 @dataclass
 class LogJoiner:
     """What cannot be read here fails again when its own turn comes, and is reported then."""
@@ -53,13 +60,28 @@ class LogJoiner:
     options: Options
     _asked: object = None
     _answer: list[Task] | None = None
+    _records: RecordJoiner = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._records = RecordJoiner(self.sources, self.options)
 
     def of(self, tasks: list[Task]) -> list[Task]:
-        logs = [at for at, task in enumerate(tasks) if task.source and isinstance(self.sources[task.source], Logs)]
-        others = sorted(set(range(len(tasks))) - set(logs))
-        hosts = [at for at in others if tasks[at].source and tasks[at].item.id is None]
+        """The tasks without the logs and other records that belong to another task's run."""
+        return self._records.of(self._with_logs(tasks))
+
+    def _with_logs(self, tasks: list[Task]) -> list[Task]:
+        logs, hosts = [], []
+        for at, task in enumerate(tasks):
+            if not task.source:
+                continue
+            if not isinstance(self.sources[task.source], Logs):
+                if task.item.id is None:
+                    hosts.append(at)
+            # Trying each log on each run is slow, and for one that was only found it pays only with --recover.
+            elif self.options.recover or not task.preference:
+                logs.append(at)
         if not (logs and hosts):
-            return [task for task in tasks if not task.optional]
+            return tasks
         # A watch does not read idle logs at every poll.
         asked = [(task.item.label, task.item.version) for task in tasks]
         if self._answer is None or asked != self._asked or any(version is None for _, version in asked):
@@ -90,37 +112,32 @@ class LogJoiner:
         return candidates
 
     def _join(self, tasks: list[Task], logs: list[int], hosts: list[int]) -> list[Task]:
-        # A run's source has already read the logs in its folder.
-        folders = {tasks[host].item.origin for host in hosts}
-        loose = [
-            at for at in logs if not (tasks[at].optional and _FILE.sub("", tasks[at].item.origin or "") in folders)
-        ]
-        candidates: dict[int, list[_Candidate]] = {at: [] for at in loose}
-        for host in hosts if loose else ():
-            runs = self._runs(tasks[host])
-            for at in loose if runs else ():
-                candidates[at] += self._candidates(tasks[at], host, runs)
-        kept, strays = {at: tasks[at] for at in set(range(len(tasks))) - set(logs)}, []
-        for at in loose:
+        candidates: dict[int, list[_Candidate]] = {at: [] for at in logs}
+        for host in hosts:
+            if runs := self._runs(tasks[host]):
+                for at in logs:
+                    candidates[at] += self._candidates(tasks[at], host, runs)
+        kept = dict(enumerate(tasks))
+        for at in logs:
             log, won = tasks[at], _winners(candidates[at])
+            if not won:
+                kept[at] = _with_rivals(log, [tasks[candidate.host].item.label for candidate in candidates[at]])
+                continue
             for candidate in won:
                 kept[candidate.host] = _with_log(kept[candidate.host], log, candidate.evidence)
-            taken, alone = tuple(candidate.evidence for candidate in won), self._evidence(log, [])
-            rest = [each for each in alone if not any(is_same(each.history, it.history) for it in taken)]
-            if log.optional:
-                strays += [log.item.label] * bool(rest and not won)
-            elif rest or not won:
-                rivals = [] if won else [tasks[candidate.host].item.label for candidate in candidates[at]]
-                notes = Note.remark(
-                    "log_fits_several", f"it joins no run, since it fits several equally well: {listed(rivals)}"
-                ) * bool(rivals)
-                kept[at] = replace(log, taken=taken, notes=(*log.notes, *notes))
-        if strays:
-            note = Note.of(
-                "stray_logs",
-                "remark",
-                f"these logs belong to no one run here, and can be pushed by name: {listed(strays)}",
-                len(strays),
-            )
-            kept[hosts[0]] = replace(kept[hosts[0]], notes=(*kept[hosts[0]].notes, note))
-        return [kept[at] for at in sorted(kept)]
+            taken = tuple(candidate.evidence for candidate in won)
+            if all(any(is_same(each.history, it.history) for it in taken) for each in self._evidence(log, [])):
+                host = won[0].host
+                kept[host] = kept[host].answering_for(self._with_its_files(kept.pop(at), kept[host]))
+            else:
+                kept[at] = replace(log, taken=taken)
+        return list(kept.values())
+
+    def _with_its_files(self, log: Task, host: Task) -> Task:
+        """A log from elsewhere gives only points. The rest of its text stays behind."""
+        if not self.options.all:
+            return log
+        cause = "a log outside its run's folder gives only points"
+        outside = [path for path in log.item.paths if path not in host.item.paths]
+        entries = [Entry("files", path, cause, fate=Fate.NOT_CHOSEN) for path in outside]
+        return replace(log, store_entries=(*log.store_entries, *entries))

@@ -2,7 +2,7 @@
 
 from ...contract import Detector
 from ...storage import Listing, Place
-from .names import RUN_LOGS
+from .names import may_be_log
 
 
 class LogDetector(Detector):
@@ -17,10 +17,5 @@ class LogDetector(Detector):
         return sniff(file, named=True) is not None
 
     def found_in(self, listing: Listing) -> list[Place]:
-        """The logs that mark a run's folder, where the job died before its first checkpoint."""
-        files = [listing.files[name] for name in RUN_LOGS if name in listing.files]
-        if not files or "trainer_state.json" in listing.files or any("checkpoint" in name for name in listing.folders):
-            return []
-        from .formats import recognised
-
-        return [log.file for log in recognised(files, []) if log.trainer]
+        """By their names. The source looks into those that no run has taken."""
+        return [file for name, file in listing.files.items() if may_be_log(name)]

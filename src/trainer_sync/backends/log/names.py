@@ -5,8 +5,6 @@ from contextlib import suppress
 
 from ...storage import Listing, Place
 
-RUN_LOGS = ("trainer_log.jsonl", "logging.jsonl")
-"""Written into a run's own folder."""
 TABLES = (".csv", ".tsv")
 _CONSOLES = (".log", ".out", ".err")
 _STREAMS = ((".out", ".err"), ("stdout", "stderr"), (".o", ".e"))

@@ -1,5 +1,6 @@
 """How an MLflow database or folder is recognised."""
 
+import re
 from itertools import islice
 
 from ...contract import Detector
@@ -27,6 +28,7 @@ def _is_experiment(folder: Place) -> bool:
 
 class MlflowDetector(Detector):
     priority, searches_trees = 40, False
+    schemes = ("sqlite", "postgresql", "mysql", "mssql")
 
     def reads(self, file: Place) -> bool:
         try:
@@ -39,6 +41,10 @@ class MlflowDetector(Detector):
     def is_store(self, folder: Place, listing: Listing) -> bool:
         numbered = (child for name, child in listing.folders.items() if name.isdecimal())
         return any(map(_is_experiment, islice(numbered, 3)))
+
+    def holds_attachments(self, folder: Place, listing: Listing) -> bool:
+        """A database keeps each run's files in `EXPERIMENT/RUN/artifacts`, and a logged model's likewise."""
+        return "artifacts" in listing.folders and bool(re.fullmatch(r"(m-)?[0-9a-f]{32}", folder.name))
 
     def found_in(self, listing: Listing) -> list[Place]:
         return [

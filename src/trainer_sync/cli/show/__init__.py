@@ -9,7 +9,6 @@ from typing import Any
 from ...api import read_each
 from ...errors import UsageError, explain
 from ...model import Run, RunReport, counted, listed
-from ...pipeline.notes import as_notes
 from ...pipeline.report import Result
 from ...privacy import scrub
 from ...storage import place
@@ -19,14 +18,13 @@ from . import charts, figure, tables, terminal
 from .board import Board, Row, leaderboard
 from .charts import Curves
 from .metrics import unknown
-from .mixed import Trace
 from .summary import strict_json
 
 _TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown}
 _PICTURES = (".png", ".svg")
 _MOST_PANELS = 24
 # Other notes are about what a push would do.
-_AFFECT_THE_FIGURES = ("file_unreadable", "file_cut_off", "further", "later_points", "rows_left_out")
+_AFFECT_THE_FIGURES = ("file_unreadable", "file_cut_off", "further", "later_points", "rows_left_out", "store_unreadable", "only_in_other_record")
 
 
 @dataclass(frozen=True)
@@ -68,27 +66,17 @@ class _Reading:
     first: Run | None = None
     rows: list[Row] = field(default_factory=list)
     failures: list[dict[str, str]] = field(default_factory=list)
-    repeated: list[str] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
+    repeated: int = 0
+    """How many other records of these runs there are."""
 
 
 def _read(sources: Sequence[Any], options: Mapping[str, Any], view: View) -> _Reading:
     found, curves = _Reading(), view.curves.or_main(view.sort) if view.pictures else view.curves
-    traces: list[tuple[int, Trace]] = []
-    for rank, item, run, is_chosen in read_each(sources, options, every_kind=True):
+    for item, run in read_each(sources, options):
         if isinstance(run, Exception):
-            if rank:  # nobody has said that it is a run
-                found.unreadable.append(item.label)
-            else:
-                found.failures.append({"name": item.name, "source": item.label, "error": scrub(str(run))})
+            found.failures.append({"name": item.name, "source": item.label, "error": scrub(str(run))})
             continue
-        trace = Trace.of(run, item.origin)
-        if rank and any(trace.repeats(other) for its_rank, other in traces if its_rank < rank):
-            found.repeated += [item.label] * is_chosen
-            continue
-        traces.append((rank, trace))
-        if not is_chosen:  # its trace still keeps its own log from showing as a run
-            continue
+        found.repeated += sum(note.kind == "other_record" for note in run.notes)
         found.first = found.first or run
         found.rows.append(Row.of(run, item, curves.lines(run)))
     return found
@@ -97,14 +85,12 @@ def _read(sources: Sequence[Any], options: Mapping[str, Any], view: View) -> _Re
 def _notes(found: _Reading, board: Board) -> Iterator[str]:
     entries: list[RunReport] = []
     for summary in (row.summary for row in board.rows if row.summary["notes"] and len(found.rows) > 1):
-        notes = as_notes(summary["notes"])
+        notes = list(summary["notes"])
         entries.append(entry := Result(summary["name"], summary["source"], "", notes).entry())
         entry.note_details = [note for note in entry.note_details if note.kind in _AFFECT_THE_FIGURES]
     yield from grouped_notes(entries, "warning", always_named=True)
-    if found.repeated:
-        yield f"{counted(len(found.repeated), 'other record')} of these runs left out: {listed(found.repeated, 3)}"
-    if found.unreadable:
-        yield f"{counted(len(found.unreadable), 'file')} left out; name one to see why: {listed(found.unreadable, 3)}"
+    if found.repeated and len(found.rows) > 1:
+        yield f"{counted(found.repeated, 'other record')} of these runs left out"
 
 
 def _check_curves(board: Board, view: View, every: list[Row]) -> None:

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from ...contract import Item, Scope
 from ...errors import PermanentError, TrainerSyncError, UsageError
-from ...model import Entry, Evidence, Note, listed
+from ...model import Entry, Evidence, Fate, Note, listed
 from ...options import Options
 from ..retry import retry
+from .listing import Contents, contents_of, store_entries, unlisted_stores
 from .locations import Location, Sources
+from .paths import folders_above
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +28,21 @@ class Task:
     """Why the location could not be listed. The item then only stands for it."""
     location: str = ""
     """The SOURCE that it was found in, as reports name it."""
-    optional: bool = False
-    """A log that was only found among run folders. It may join one of their runs, and makes none of its own."""
+    preference: int | None = None
+    """In a tree that may hold one job twice: the rank of its kind. The lowest record of a job is its run."""
+    parts: tuple[str, ...] = ()
+    """The origins of the other records of its runs."""
     joined: tuple[tuple[str | None, Evidence], ...] = ()
     """The trainings in logs elsewhere that belong to this item's runs, each with its log's origin."""
     taken: tuple[Evidence, ...] = ()
     """The trainings in this log that belong to other items' runs."""
     store_entries: tuple[Entry, ...] = ()
     """With `--all`, what the location holds apart from its chosen runs. It goes with one of the location's tasks."""
+
+    def answering_for(self, other: "Task") -> "Task":
+        """With what the listing has attached to a task that is dropped."""
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return replace(self, notes=notes, store_entries=self.store_entries + other.store_entries)
 
 
 def matches(name: str, globs: Collection[str]) -> bool:
@@ -43,49 +52,91 @@ def matches(name: str, globs: Collection[str]) -> bool:
 
 def discover(locations: Sequence[Location], sources: Sources, options: Options, skip: frozenset[Path]) -> list[Task]:
     """The locations that could not be listed, and then what there is to read, parents first."""
-    tasks: list[Task] = []
+    found: list[Contents] = []
     failures = []
     for location in locations:
         try:
-            tasks += retry(partial(_list, location, sources, options, skip), location.shown, options.timeout)
+            found.append(retry(partial(_list, location, sources, options, skip), location.shown, options.timeout))
         except TrainerSyncError as error:
             if isinstance(error, UsageError) and not options.watch:
                 raise
             failures.append(
                 Task("", Item(name=location.shown, label=location.shown), error=error, location=location.shown)
             )
-    found = {task.item.id for task in tasks}
-    if (unknown := [id for id in options.run if id not in found]) and not (failures or options.watch):
+    tasks = _by_folder([task for contents in found for task in _tasks(contents, sources, options)])
+    ids = {task.item.id for task in tasks}
+    if (unknown := [id for id in options.run if id not in ids]) and not (failures or options.watch):
         raise UsageError(f"No run has the id {listed(unknown)}. `trainer-sync show SOURCE --json` lists the ids.")
-    return failures + sorted(_with_distinct_names(_by_folder(tasks)), key=lambda task: task.item.depth)
+    tasks = _with_skips(tasks, {path for contents in found for path in contents.claimed})
+    # A record that may turn out to be a part of another run has no say in that one's name.
+    ranks = sorted({task.preference or 0 for task in tasks})
+    kinds = [[task for task in tasks if (task.preference or 0) == rank] for rank in ranks]
+    tasks = [task for kind in kinds for task in _with_distinct_names(kind)]
+    return failures + sorted(tasks, key=lambda task: task.item.depth)
 
 
-def _list(location: Location, sources: Sources, options: Options, skip: frozenset[Path]) -> list[Task]:
+def _list(location: Location, sources: Sources, options: Options, skip: frozenset[Path]) -> Contents:
     scope = Scope(
         projects=tuple(options.from_project),
         skip=skip,
         watching=options.watch,
+        assets=bool(options.kinds),
         recover=options.recover,
         logging_steps=options.logging_steps,
         step_key=options.step_key,
     )
-    found = location.specs(scope)
-    items = [(spec, item) for spec in (*found.beside, *found.specs) for item in sources[spec].discover(scope)]
-    if not items and not options.watch:
-        said = "".join(f" Note: {note}." for note in scope.notes)
-        raise PermanentError(f"{location.shown} {found.if_empty}{said}")
-    items = [
-        (spec, item)
-        for spec, item in items
-        if (not options.run or item.id in options.run)
-        and (not (options.match and item.named) or matches(item.name, options.match))
-    ]
-    tasks = [Task(spec, item, location=location.shown, optional=spec in found.beside) for spec, item in items]
-    # Where only reading tells whether an item matches, any of them may be the first that is reported.
-    noted = [at for at, task in enumerate(tasks) if not task.optional]
-    unsure = options.is_choosing or (options.match and not all(item.named for _, item in items))
-    for at in noted if unsure else noted[:1]:
-        tasks[at] = replace(tasks[at], notes=tuple(scope.notes))
+    contents = contents_of(location, sources, scope)
+    if not (any(contents.items.values()) or options.watch):
+        raise PermanentError(contents.why_empty())
+    return contents
+
+
+def _is_chosen(item: Item, options: Options) -> bool:
+    """As far as the listing tells."""
+    if options.run and item.id not in options.run:
+        return False
+    return not (options.match and item.named) or matches(item.name, options.match)
+
+
+def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]:
+    shown = contents.location.shown
+    tasks, left_out = [], []
+    kinds = list(dict.fromkeys(spec.partition(":")[0] for spec, items in contents.items.items() if items))
+    for spec, items in contents.items.items():
+        preference = kinds.index(spec.partition(":")[0]) if items and contents.may_repeat_runs else None
+        for item in items:
+            if _is_chosen(item, options):
+                tasks.append(Task(spec, item, location=shown, preference=preference))
+            else:
+                left_out.append(item.name)
+    if not tasks:
+        return []
+
+    notes = (*contents.scope.notes, *unlisted_stores(contents))
+    # Where only reading tells whether an item is chosen, any of them may be the first that is reported.
+    is_unsure = options.is_choosing or (options.match and not all(task.item.named for task in tasks))
+    for at in range(len(tasks) if is_unsure else 1):
+        tasks[at] = replace(tasks[at], notes=notes)
+    if options.all and not options.watch:
+        entries = store_entries(contents, sources)
+        if left_out:
+            cause = "the options do not choose them"
+            entries.append(Entry("other runs", listed(left_out), cause, len(left_out), Fate.NOT_CHOSEN))
+        tasks[0] = replace(tasks[0], store_entries=tuple(entries))
+    return tasks
+
+
+def _with_skips(tasks: list[Task], claimed: set[str]) -> list[Task]:
+    """Tells each item which of the paths below its own are others'."""
+    below: dict[str, list[str]] = {path: [] for task in tasks for path in task.item.paths}
+    for path in claimed:
+        for folder in folders_above(path):
+            if folder in below:
+                below[folder].append(path)
+    for at, task in enumerate(tasks):
+        paths = task.item.paths
+        if skip := frozenset(inner for path in paths for inner in below[path]).difference(paths):
+            tasks[at] = replace(task, item=replace(task.item, skip=skip))
     return tasks
 
 
@@ -97,8 +148,9 @@ def _by_folder(tasks: list[Task]) -> list[Task]:
         key = (item.combine or item.label, item.origin, item.id)
         if first := grouped.get(key):
             whole = item.combine(first.item, item) if item.combine else first.item
-            notes = tuple(dict.fromkeys(first.notes + task.notes))
-            task = replace(first, item=whole, notes=notes, optional=first.optional and task.optional)
+            # It stays a part of another run in its tree, although the user has named it too.
+            preference = task.preference if first.preference is None else first.preference
+            task = replace(first.answering_for(task), item=whole, preference=preference)
         grouped[key] = task
     return list(grouped.values())
 

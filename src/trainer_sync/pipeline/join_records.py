@@ -1,0 +1,281 @@
+"""Between discover and read: of the records that one job has left in a tree, one is its run, and the others are parts.
+
+A job may leave a state, event files, a log and a run in each tracker that it reported to, and a push may have put a
+copy beside them. The preferred kind is the run. What only a part has is an entry of the ledger.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..contract import HasAssets, Logs
+from ..errors import TrainerSyncError, UsageError, explain
+from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
+from ..options import Options
+from .assemble.identity import describe
+from .assemble.same_job import Record, is_same_job, only_in, telling_curves
+from .discover import Task
+from .discover.locations import Sources
+from .read import read
+
+_KEPT_POINTS = 4_000_000
+"""Runs stay in memory up to this size in all. The others are read again."""
+_SAMPLES = 6
+_TRIES = 3
+"""With how many of the likeliest runs a record is compared point by point."""
+
+
+class _At(NamedTuple):
+    task: int
+    run: int
+
+
+class _Samples:
+    """A few points of every run. They spare comparing each run of a sweep with each other one."""
+
+    def __init__(self) -> None:
+        self.runs: list[_At] = []
+        self._points: list[tuple[int, int, float]] = []
+        self._by_label: dict[str, list[int]] = {}
+        self._arrays: list[np.ndarray] = []
+
+    def add(self, at: _At, run: Run) -> None:
+        number = len(self.runs)
+        self.runs.append(at)
+        for label in _labels(run):
+            self._by_label.setdefault(label, []).append(number)
+        for steps, values in telling_curves(run, 2):
+            for point in np.unique(np.linspace(0, len(steps) - 1, _SAMPLES).astype(int)):
+                self._points.append((number, steps[point], values[point]))
+
+    def likeness(self, run: Run) -> np.ndarray:
+        """For each run that was added: how many of its samples and labels this run has."""
+        self._arrays = self._arrays or [np.array(column) for column in zip(*self._points, strict=True)]
+        scores = np.zeros(len(self.runs))
+        for steps, values in telling_curves(run, 8):
+            if not self._arrays:
+                break
+            owners, their_steps, their_values = self._arrays
+            order = np.argsort(steps, kind="stable")
+            nearest = order[np.minimum(steps[order].searchsorted(their_steps), len(steps) - 1)]
+            close = np.isclose(values[nearest], their_values, rtol=1e-3, atol=1e-3, equal_nan=True)
+            np.add.at(scores, owners[close & (steps[nearest] == their_steps)], 1)
+        for label in _labels(run):
+            scores[self._by_label.get(label, [])] += 0.5
+        return scores
+
+
+def _labels(run: Run) -> list[str]:
+    manifest = describe(run, KeyOptions())
+    labels = [manifest.fingerprint, manifest.origin]
+    if output_dir := run.params.get("output_dir"):
+        labels.append(str(output_dir))
+    return labels
+
+
+@dataclass
+class _Reader:
+    tasks: list[Task]
+    sources: Sources
+    options: Options
+    errors: dict[int, TrainerSyncError] = field(default_factory=dict)
+    _kept: dict[int, list[Run]] = field(default_factory=dict)
+    _points: int = 0
+
+    def runs(self, at: int) -> list[Run]:
+        if at in self._kept:
+            return self._kept[at]
+        task = self.tasks[at]
+        try:
+            runs = read(self.sources[task.source], task.item, self.options.timeout)
+        except Exception as error:
+            self.errors[at] = explain(error, task.item.label)
+            runs = []
+        self._points += sum(run.history.points for run in runs)
+        if self._points < _KEPT_POINTS or not runs:
+            self._kept[at] = runs
+        return runs
+
+    def record(self, at: _At) -> Record | None:
+        """None if the item has changed since it was first read."""
+        task, runs = self.tasks[at.task], self.runs(at.task)
+        if at.run >= len(runs):
+            return None
+        where = task.item.origin or next(iter(task.item.paths), None)
+        return Record(runs[at.run], where, is_printed=isinstance(self.sources[task.source], Logs))
+
+
+@dataclass
+class _Findings:
+    """By the labels of items, which outlast a poll."""
+
+    hosts: dict[str, str] = field(default_factory=dict)
+    """For each item that makes no run: the item that it is a part of."""
+    taken: dict[str, list[Evidence]] = field(default_factory=dict)
+    """For a log of several trainings: those that are parts of other runs."""
+    origins: dict[str, list[str]] = field(default_factory=dict)
+    notes: dict[str, list[Note]] = field(default_factory=dict)
+    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    undecided: set[str] = field(default_factory=set)
+    """Items that have no point yet."""
+
+
+@dataclass
+class RecordJoiner:
+    sources: Sources
+    options: Options
+    _asked: object = None
+    _findings: _Findings = field(default_factory=_Findings)
+
+    def of(self, tasks: list[Task]) -> list[Task]:
+        mixed = [task for task in tasks if task.preference is not None]
+        if len(mixed) < 2:
+            return tasks
+        # Growing does not change what a record is of, so a watch looks again only at what is new.
+        if not self.options.watch or self._question(mixed) != self._asked:
+            self._findings = self._compare(_Reader(mixed, self.sources, self.options))
+            self._asked = self._question(mixed)
+        return self._applied(tasks)
+
+    def _question(self, tasks: list[Task]) -> object:
+        undecided = self._findings.undecided
+        return [
+            (_key(task), (task.item.version or object()) if _key(task) in undecided else None) for task in tasks
+        ]
+
+    def _applied(self, tasks: list[Task]) -> list[Task]:
+        found = self._findings
+        inherited: dict[str, list[Task]] = {}
+        for task in tasks:
+            if _key(task) in found.hosts:
+                inherited.setdefault(found.hosts[_key(task)], []).append(task)
+        kept = []
+        for task in tasks:
+            if (key := _key(task)) in found.hosts:
+                continue
+            for part in inherited.get(key, ()):
+                task = task.answering_for(part)
+            kept.append(
+                replace(
+                    task,
+                    notes=(*task.notes, *found.notes.get(key, ())),
+                    store_entries=(*task.store_entries, *found.entries.get(key, ())),
+                    taken=(*task.taken, *found.taken.get(key, ())),
+                    parts=tuple(found.origins.get(key, ())),
+                )
+            )
+        return kept
+
+    def _compare(self, reader: _Reader) -> _Findings:
+        tasks, found, samples = reader.tasks, _Findings(), _Samples()
+        ranks: dict[_At, tuple[bool, int]] = {}
+        for number, task in enumerate(tasks):
+            runs = reader.runs(number)
+            if not any(len(run.history) for run in runs):
+                found.undecided.add(_key(task))
+            for position, run in enumerate(runs):
+                # A copy yields to its original, of whatever kind: that may have grown since.
+                ranks[_At(number, position)] = (run.manifest is not None, task.preference or 0)
+                samples.add(_At(number, position), run)
+
+        parts: dict[_At, _At] = {}
+        likely = _likely_hosts(reader, samples, ranks)
+        for at in sorted(likely, key=ranks.__getitem__):
+            part = reader.record(at)
+            for candidate in likely[at]:
+                host = reader.record(candidate)
+                if part and host and is_same_job(host, part):
+                    parts[at] = parts.get(candidate, candidate)
+                    break
+        for number in sorted({at.task for at in parts}):
+            self._note_parts(reader, number, parts, found)
+        self._note_unreadable(reader, found)
+        return found
+
+    def _note_parts(self, reader: _Reader, number: int, parts: dict[_At, _At], found: _Findings) -> None:
+        task, runs = reader.tasks[number], reader.runs(number)
+        own = [_At(number, position) for position in range(len(runs)) if _At(number, position) in parts]
+        for at in own:
+            host, part, key = reader.record(parts[at]), reader.record(at), _key(reader.tasks[parts[at].task])
+            if not (host and part):
+                continue
+            points, others = only_in(host, part, task.item.label)
+            found.notes.setdefault(key, []).extend(_said(task.item.label, points))
+            if origin := part.run.origin or part.run.id:
+                found.origins.setdefault(key, []).append(origin)
+            if self.options.all:
+                found.entries.setdefault(key, []).extend([*others, *self._holdings(task, part.run)])
+            if len(own) == len(runs):
+                found.hosts[_key(task)] = key
+            else:
+                evidence = Evidence(label=task.item.label, rank=Rank.TABLE, history=part.run.history)
+                found.taken.setdefault(_key(task), []).append(evidence)
+
+    def _holdings(self, task: Task, run: Run) -> Iterator[Entry]:
+        """A part's files and assets, and what its own source could not read."""
+        source, item, notes = self.sources[task.source], replace(task.item, run=run), list(run.notes)
+        cause = "only another record of the job has it; push that by name to keep it"
+        try:
+            for path in source.files(item, notes):
+                yield Entry("files", f"{item.label}: {path}", cause, fate=Fate.NOT_CHOSEN)
+            if isinstance(source, HasAssets):
+                inventory = source.assets(item)
+                for asset in inventory.assets:
+                    yield Entry(asset.kind, f"{item.label}: {asset}", cause, fate=Fate.NOT_CHOSEN)
+                for entry in inventory.others:
+                    yield replace(entry, name=f"{item.label}: {entry.name}")
+        except Exception as error:
+            cause = f"it cannot be listed: {explain(error, item.label)}"
+            yield Entry("unlisted", item.label, cause, fate=Fate.NOT_CHECKED)
+        yield from (note.entry for note in notes if note.entry)
+
+    def _note_unreadable(self, reader: _Reader, found: _Findings) -> None:
+        """A file that nobody has named fails no push of the runs beside it. Other items fail when their turn comes."""
+        readable = [task for at, task in enumerate(reader.tasks) if at not in reader.errors]
+        host = next((_key(task) for task in readable if _key(task) not in found.hosts), None)
+        for at, error in reader.errors.items():
+            task = reader.tasks[at]
+            is_log = isinstance(self.sources[task.source], Logs)
+            if host and task.preference and (is_log or isinstance(error, UsageError)):
+                # The steps that a console log lacks may come from the run that it is of.
+                fate = Fate.NOT_CHOSEN if is_log and not self.options.recover else Fate.LOST
+                found.hosts[_key(task)] = host
+                note = Note.loss("file_unreadable", f"left out: {error}", of="runs", fate=fate)
+                found.notes.setdefault(host, []).extend(note)
+
+
+def _key(task: Task) -> str:
+    return f"{task.source}\n{task.item.label}\n{task.item.id}"
+
+
+def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, tuple[bool, int]]) -> dict[_At, list[_At]]:
+    """For each run, those of a preferred kind that are most like it."""
+    order = {rank: at for at, rank in enumerate(sorted(set(ranks.values())))}
+    levels = np.array([order[ranks[at]] for at in samples.runs])
+    best = np.zeros((len(levels), _TRIES))
+    hosts = np.zeros((len(levels), _TRIES), np.int64)
+    for number, at in enumerate(samples.runs):
+        if levels[number] == levels.max() or not (host := reader.record(at)):
+            continue
+        scores = samples.likeness(host.run)
+        better = np.flatnonzero((levels > levels[number]) & (scores > best.min(axis=1)))
+        weakest = best[better].argmin(axis=1)
+        best[better, weakest], hosts[better, weakest] = scores[better], number
+    likely = {}
+    for number in np.flatnonzero(best.any(axis=1)):
+        tries = [at for at in np.argsort(-best[number], kind="stable") if best[number, at]]
+        likely[samples.runs[number]] = [samples.runs[hosts[number, at]] for at in tries]
+    return likely
+
+
+def _said(label: str, points: dict[str, int]) -> list[Note]:
+    if not points:
+        return Note.remark("other_record", f"{label} is another record of this run, and makes no second one")
+    total = sum(points.values())
+    text = (
+        f"{label} is another record of this run, and has {counted(total, 'point')} that the run lacks, "
+        f"of {listed(points)}. To keep them, push it by name"
+    )
+    return Note.loss("only_in_other_record", text, total, of="points", fate=Fate.NOT_CHOSEN)

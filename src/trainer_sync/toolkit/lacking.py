@@ -1,0 +1,38 @@
+"""The points that a second record of a job has, and its runs have not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..model import EPOCH, Bools, Floats, History, Ints, Rounding, Run
+from .conventions import is_measurement
+from .overlap import agree
+
+
+def _held(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[Rounding]) -> Bools:
+    held = np.zeros(len(steps), np.bool_)
+    own_steps, own_values = run.history.curve(name)
+    order = np.argsort(own_steps, kind="stable")
+    first, end = own_steps[order].searchsorted(steps), own_steps[order].searchsorted(steps, "right")
+    # A timing that was measured again is no loss, and a step has one epoch to however many digits.
+    if is_measurement(name) or name == EPOCH:
+        held |= end > first
+    for offset in range(int((end - first).max(initial=0))):  # a step may have several values
+        at = np.flatnonzero((first + offset < end) & ~held)
+        held[at] = agree(name, steps[at], values[at], own_values[order[first[at] + offset]], rounded)
+    for score in (run.scores[each] for each in (name, f"final/{name}") if each in run.scores):
+        held |= (steps >= run.history.highest_step) & agree(name, steps, values, np.full(len(steps), score), rounded)
+    return held
+
+
+def points_lacking(runs: Sequence[Run], other: History, rounded: Sequence[Rounding]) -> dict[str, int]:
+    """For each metric of `other`: how many of its points are in none of the runs."""
+    lacking = {}
+    for name in other.series:
+        steps, values = other.curve(name)
+        held = np.zeros(len(steps), np.bool_)
+        for run in runs:
+            held |= _held(run, name, steps, values, rounded)
+        if not held.all():
+            lacking[name] = int((~held).sum())
+    return lacking
