@@ -158,15 +158,15 @@ def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
     nothing = True
     batch = Batch(*_prepared(source, None, Options.given("read", given), Observer(), "read"))
     with closing(batch), closing(batch.load(batch.discover())) as items:
-            for loaded in items:
-                if loaded.runs or loaded.error:
-                    nothing = False
-                for run in loaded.runs:
-                    yield Found(loaded.task.item, run.chosen.but(notes=run.notes))
-                if isinstance(loaded.error, UsageError):
-                    raise loaded.error
-                if loaded.error:
-                    yield Found(loaded.task.item, loaded.error)
+        for loaded in items:
+            if loaded.runs or loaded.error:
+                nothing = False
+            for run in loaded.runs:
+                yield Found(loaded.task.item, run.chosen.but(notes=run.notes))
+            if isinstance(loaded.error, UsageError):
+                raise loaded.error
+            if loaded.error:
+                yield Found(loaded.task.item, loaded.error)
     if nothing:
         raise UsageError(batch.passed_over.why(batch.context.options))
 

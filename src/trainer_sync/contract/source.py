@@ -141,5 +141,5 @@ class Detector:
         return False
 
     def found_in(self, listing: Listing) -> Iterable[Place]:
-        """The files of this kind in one folder of a tree. Those that are among a preferred item's `paths` are its own."""
+        """The files of this kind in one folder of a tree. A preferred item keeps those that its `paths` name."""
         return ()

@@ -14,10 +14,8 @@ from .assemble.evidence import shared_points, why_another_job
 from .assemble.recovery import is_same
 from .discover import Task
 from .discover.locations import Sources
-from .discover.paths import is_within
 from .join_records import RecordJoiner
 from .read import read
-
 
 
 class _Candidate(NamedTuple):

@@ -48,7 +48,7 @@ class _Samples:
             self._by_label.setdefault(label, []).append(number)
         for steps, values in telling_curves(run, 2):
             for point in np.unique(np.linspace(0, len(steps) - 1, _SAMPLES).astype(int)):
-                self._points.append((number, steps[point], values[point]))
+                self._points.append((number, int(steps[point]), float(values[point])))
 
     def likeness(self, run: Run) -> np.ndarray:
         """For each run that was added: how many of its samples and labels this run has."""
@@ -141,9 +141,7 @@ class RecordJoiner:
 
     def _question(self, tasks: list[Task]) -> object:
         undecided = self._findings.undecided
-        return [
-            (_key(task), (task.item.version or object()) if _key(task) in undecided else None) for task in tasks
-        ]
+        return [(_key(task), (task.item.version or object()) if _key(task) in undecided else None) for task in tasks]
 
     def _applied(self, tasks: list[Task]) -> list[Task]:
         found = self._findings
@@ -264,7 +262,7 @@ def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, tuple[boo
         weakest = best[better].argmin(axis=1)
         best[better, weakest], hosts[better, weakest] = scores[better], number
     likely = {}
-    for number in np.flatnonzero(best.any(axis=1)):
+    for number in np.flatnonzero(best.any(axis=1)).tolist():
         tries = [at for at in np.argsort(-best[number], kind="stable") if best[number, at]]
         likely[samples.runs[number]] = [samples.runs[hosts[number, at]] for at in tries]
     return likely

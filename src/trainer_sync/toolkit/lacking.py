@@ -1,10 +1,11 @@
-"""The points that a second record of a job has, and its runs have not."""
+"""What a second record of a job has, and its runs have not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ..model import EPOCH, Bools, Floats, History, Ints, Rounding, Run
+from ..model import EPOCH, Bools, Entry, Fate, Floats, History, Ints, Note, Rounding, Run
 from .conventions import is_measurement
 from .overlap import agree
 
@@ -36,3 +37,14 @@ def points_lacking(runs: Sequence[Run], other: History, rounded: Sequence[Roundi
         if not held.all():
             lacking[name] = int((~held).sum())
     return lacking
+
+
+def not_chosen(notes: Iterable[Note]) -> list[Note]:
+    """For what is dropped from a file whose points the push does not set out to carry."""
+    return [
+        note if note.entry is None else with_entry(note, replace(note.entry, fate=Fate.NOT_CHOSEN)) for note in notes
+    ]
+
+
+def with_entry(note: Note, entry: Entry | None) -> Note:
+    return Note.of(note.kind, note.level, note, note.number, facts=note.facts, entry=entry)

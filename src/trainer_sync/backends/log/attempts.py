@@ -1,12 +1,13 @@
 """Sorts a log's rows into attempts, and those into trainings. A job that is resumed logs some steps again."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import History, Note, canonical, counted
+from ...model import Entry, Fate, History, Ints, Note, Text, canonical, counted
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import overlap, same_pace
 from .training import Training
@@ -18,15 +19,17 @@ def _compared(history: History) -> list[str]:
     return [name for name in history.series if name not in (history.epoch_key, "epoch") and not is_measurement(name)]
 
 
-def cuts(history: History, where: object) -> tuple[History, list[int]]:
-    """The history without rows that were written twice running, and the rows at which its attempts begin and end."""
+def cuts(history: History, where: object) -> tuple[History, list[int], Ints]:
+    """The history without rows that were written twice running, the rows at which its attempts begin and end, and the
+    former number of each row."""
     repeats, news = np.zeros(len(history), np.bool_), np.zeros(len(history), np.bool_)
     for name in _compared(history):
         rows, values = history.series[name]
         again = np.append(False, (np.diff(history.steps[rows]) == 0) & (np.diff(canonical(values)) == 0))
         repeats[rows[again]], news[rows[~again]] = True, True
     # An evaluation after the closing row can repeat the last one, and a state has both.
-    history = history.take(news | ~repeats | (history.is_ending & (np.cumsum(history.is_ending) == 2)))
+    kept = news | ~repeats | (history.is_ending & (np.cumsum(history.is_ending) == 2))
+    history = history.take(kept)
     rewinds: list[tuple[int, int]] = []
     for name in _compared(history):
         rows = history.series[name].rows
@@ -40,7 +43,7 @@ def cuts(history: History, where: object) -> tuple[History, list[int]]:
             starts.append(row)
     if len(starts) > MAX_ATTEMPTS:
         raise _mixture(where, int(history.steps[starts[1]]))
-    return history, [*starts, len(history)]
+    return history, [*starts, len(history)], np.flatnonzero(kept)
 
 
 def _mixture(where: object, step: int) -> PermanentError:
@@ -50,11 +53,22 @@ def _mixture(where: object, step: int) -> PermanentError:
     )
 
 
-def trainings_in(whole: Training, where: object) -> list[Training]:
-    """For a log in which each row has its step."""
-    history, starts = cuts(whole.history, where)
-    attempts = [replace(whole, history=history.between(*span), notes=[]) for span in pairwise(starts)]
-    return stitch(attempts, whole.notes, where)
+def _distinct(texts: Iterable[Text]) -> list[Text]:
+    """A resume logs some of them again."""
+    return list({repr(text): text for text in texts}.values())
+
+
+def attempts_in(whole: Training, where: object, texts: Sequence[tuple[int, Text]] = ()) -> list[Training]:
+    """For a log in which each row has its step. Each text comes with the number of its row."""
+    history, starts, rows = cuts(whole.history, where)
+    attempts = [replace(whole, history=history.between(*span), notes=[], texts=[]) for span in pairwise(starts)]
+    for at, (_, text) in zip(rows[starts[1:-1]].searchsorted([row for row, _ in texts], "right"), texts, strict=True):
+        attempts[at].texts.append(text)
+    return attempts
+
+
+def trainings_in(whole: Training, where: object, texts: Sequence[tuple[int, Text]] = ()) -> list[Training]:
+    return stitch(attempts_in(whole, where, texts), whole.notes, where)
 
 
 def _begins_afresh(history: History) -> bool:
@@ -93,22 +107,24 @@ def _until(history: History, later: History) -> History:
 
 def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
     ours, theirs, notes = earlier.history, later.history, earlier.notes + later.notes
+    texts = _distinct(earlier.texts + later.texts)
     if agrees and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
-        return replace(earlier, notes=notes)
+        return replace(earlier, notes=notes, texts=texts)
     kept = _until(ours, theirs)
     if not agrees and (lost := ours.points - kept.points):
-        notes += Note.remark(
-            "resumed_over",
+        text = (
             f"{counted(lost, 'point')} from step {theirs.steps[0]:,} on left out, since the job was resumed from "
-            "before them. To keep them as a run, push a copy of the log that ends before the resume",
-            lost,
+            "before them. To keep them as a run, push a copy of the log that ends before the resume"
         )
+        entry = Entry("points", text, count=lost, fate=Fate.NOT_CHOSEN)
+        notes.append(Note.of("resumed_over", "remark", text, lost, entry=entry))
     return replace(
         later,
         history=History.join([kept, theirs]),
         lengths=tuple(dict.fromkeys(earlier.lengths + later.lengths)),
         formats=earlier.formats | later.formats,
         notes=notes,
+        texts=texts,
     )
 
 

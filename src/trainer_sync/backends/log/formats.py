@@ -107,7 +107,7 @@ def recognised(files: Iterable[Place], notes: list[Note]) -> list[Log]:
             if may_be_log(file.name) and (log := sniff(file, named=False)):
                 logs.append(log)
         except (PermanentError, OSError) as error:
-            notes += Note.warning("file_unreadable", f"not searched: {explain(error, str(file))}")
+            notes += Note.loss("file_unreadable", f"not searched: {explain(error, str(file))}", of="logs")
     return logs
 
 

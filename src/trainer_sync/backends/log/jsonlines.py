@@ -1,22 +1,31 @@
 """JSON lines with a step: LLaMA-Factory's `trainer_log.jsonl`, ms-swift's `logging.jsonl`, and any other."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
 
 from ...errors import PermanentError
-from ...model import Note, counted, listed
+from ...model import Note, counted
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, leaves, number
-from .attempts import cuts, stitch
+from .attempts import attempts_in, stitch
 from .text import blocks, document
-from .training import NO_TIME, Hints, Rows, Training, are_trainer_keys, clock_ms, lines_left_out, step_name, whole
+from .training import (
+    NO_TIME,
+    Hints,
+    Rows,
+    Training,
+    are_trainer_keys,
+    clock_ms,
+    lines_left_out,
+    no_axis,
+    step_name,
+    whole,
+)
 
 WRAPPERS_STEPS = _FACTORY_STEP, _SWIFT_STEP = "current_steps", "global_step/max_steps"
 _FACTORY_KEYS = {"lr": "learning_rate", "accuracy": "rewards/accuracies", "total_tokens": "num_input_tokens_seen"}
@@ -39,9 +48,11 @@ def _objects(file: Place, damaged: list[int]) -> Iterator[tuple[int, dict[str, A
     for block in blocks(file):
         if not at and _ARRAY.match(block):  # the lines, gathered into one list
             try:
-                yield from ((at, row) for at, row in enumerate(from_json(document(file)), 1) if isinstance(row, dict))
+                rows = from_json(document(file))
             except ValueError as error:
                 raise PermanentError(f"{file} is neither JSON lines nor a JSON list: {error}.") from error
+            damaged += [at for at, row in enumerate(rows, 1) if not isinstance(row, dict)]
+            yield from ((at, row) for at, row in enumerate(rows, 1) if isinstance(row, dict))
             return
         for line in block.splitlines():
             at += 1
@@ -93,21 +104,28 @@ def _axis(file: Place, hints: Hints) -> str | None:
 
 def read(file: Place, hints: Hints) -> list[Training]:
     if (key := _axis(file, hints)) is None:
-        return stitch([], ["no row has a step or an epoch. Name the key that counts with --step-key"], file)
-    rows, lengths, damaged, stepless, others = Rows(file), {}, list[int](), [], Counter[str]()
+        return stitch([], no_axis("no row has a step or an epoch. Name the key that counts with --step-key"), file)
+    rows = Rows(file)
+    lengths = {}
+    damaged: list[int] = []
+    stepless = []
+    descriptions = 0
     for at, row in _objects(file, damaged):
         if "log_history" in row:  # ms-swift's closing report
             continue
         step, length = _step(row, key) if key in row else (None, 0)
         if step is None:
-            stepless.append(at)
+            if key in row or any(number(value) is not None for _, value in leaves((), row)):
+                stepless.append(at)
+            else:  # such as ms-swift's line about the model
+                descriptions += 1
             continue
         time = _time(row)
         if key != hints.step_key:
             del row[key]
         if key == _FACTORY_STEP:  # its throughput, like its progress, is in no state
             row = {_FACTORY_KEYS.get(name, name): value for name, value in row.items() if name != "throughput"}
-        values = {}
+        values, texts = {}, {}
         for name, inner in row.items():
             if type(inner) is float and name != "percentage":
                 values[name] = inner
@@ -116,18 +134,19 @@ def read(file: Place, hints: Hints) -> list[Training]:
                     if (point := number(value)) is not None:
                         values["/".join(path)] = point
                     elif value is not None:
-                        others["/".join(path)] += 1
+                        texts["/".join(path)] = value
         if values.keys() - {"epoch", "num_input_tokens_seen", key}:
             rows.add(step, values, time)
+        if texts:
+            rows.add_texts(step, texts)
         if length:
             lengths[time, step] = length
     notes = lines_left_out(damaged, "in whole or in part, as not valid JSON")
     notes += lines_left_out(stepless, f"for want of a whole number as {key}")
-    notes += Note.remark(
-        "not_numbers", f"{counted(others.total(), 'value')} left out as not numbers: {listed(others)}", others.total()
-    )
+    said = f"{counted(descriptions, 'line')} without a step or a number left out; --files copies the log"
+    notes += Note.remark("not_rows", said, descriptions)
     trainer = key in WRAPPERS_STEPS or (key.lower() != "epoch" and are_trainer_keys(rows.keys))
-    history, starts = cuts(rows.trainer_history() if trainer else rows.history(), file)
+    history = rows.trainer_history() if trainer else rows.history()
     # ms-swift rounds to 8 places.
     rounds = trainer and key.startswith("global_step")
     short = [
@@ -136,8 +155,8 @@ def read(file: Place, hints: Hints) -> list[Training]:
         if rounds and np.allclose(values, values.round(8), 1e-15, 0, True)
     ]
     attempts = []
-    for span in pairwise(starts):
-        part = Training(history.between(*span), trainer, formats=dict.fromkeys(short, ".8f"))
+    whole_log = Training(history, trainer, formats=dict.fromkeys(short, ".8f"))
+    for part in attempts_in(whole_log, file, rows.named_texts(trainer)):
         length = len(part.history) and lengths.get((int(part.history.times_ms[-1]), part.history.last_step), 0)
         attempts.append(replace(part, lengths=(length,) if length else ()))
     return stitch(attempts, notes, file)

@@ -23,8 +23,8 @@ def training_of(
         why = "since its table has epochs and no steps. --step-key epoch makes the epoch the x axis"
         return Training(
             History(),
-            notes=Note.warning(
-                "evaluations_left_out", f"{counted(len(lines), 'evaluation')} left out, {why}", len(lines)
+            notes=Note.loss(
+                "evaluations_left_out", f"{counted(len(lines), 'evaluation')} left out, {why}", len(lines), of="points"
             ),
         )
     # With evaluation on there is a line for each evaluation, and it repeats the last loss that was logged before.
@@ -40,13 +40,17 @@ def training_of(
         stale += evaluated and numbers.pop(_STALE, None) is not None
         if values := {keys[name]: value for name, value in numbers.items() if name != "Step"}:
             rows.add(step, values)
-    notes = Note.warning(
+    notes = Note.loss(
         "losses_without_step",
         f"{counted(stale, 'value')} of Training Loss left out: each was logged at an earlier step, which the table "
         "does not give. The run's state or console log has them",
         stale,
+        of="points",
     )
-    notes += Note.warning(
-        "rows_left_out", f"{counted(broken, 'line')} of the table left out, for want of a step or a cell", broken
+    notes += Note.loss(
+        "rows_left_out",
+        f"{counted(broken, 'line')} of the table left out, for want of a step or a cell",
+        broken,
+        of="points",
     )
     return Training(rows.trainer_history(), True, formats={None: form}, notes=notes)

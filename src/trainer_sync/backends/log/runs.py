@@ -69,6 +69,7 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
             earlier_lengths=training.lengths[:-1],
             tags=tags,
             history=history,
+            texts=training.texts,
             rounded=training.rounded,
             notes=notes,
         )
@@ -101,8 +102,10 @@ def evidence_in(logs: Iterable[Log], hints: Hints, recover: bool, notes: list[No
     for log in (log for log in logs if log.trainer):
         try:
             if not recover and log.file.stat().size > MAX_GLANCE_BYTES:
-                notes += Note.warning(
-                    "later_points", f"{log.file} is large, and only --recover searches it for further points"
+                notes += Note.loss(
+                    "later_points",
+                    f"{log.file} is large, and only --recover searches it for further points",
+                    of="points",
                 )
             else:
                 found += as_evidence(log, opened(log, hints)(hints))

@@ -1,16 +1,21 @@
 """The `log:` source."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from ...contract import Grows, Item, Logs, Scope, Source
-from ...model import Evidence, Run
+from ...contract import Grows, Item, ListsStore, Logs, Scope, Source
+from ...model import Entry, Evidence, Inventory, Note, Run
 from ...registry import is_store
 from ...storage import Place, existing, place
 from ...storage.versions import grown, version_of
+from ...toolkit.lacking import not_chosen
+from ...toolkit.unclaimed import unclaimed
+from .files import is_packed, packed_logs, sizes_of, times_of
 from .formats import Log, opened, recognised, sniff
 from .names import run_name, stderr_of, stdout_of
 from .runs import as_evidence, as_runs, evidence_in
+from .table import settings_of
 from .tail import tail
 from .training import Hints, Training
 
@@ -22,18 +27,27 @@ class _Key:
     """The folder's logs in worse formats. They may be of the same training."""
     hints: Hints
     recover: bool
+    files: tuple[Place, ...]
+    """The logs, and what is read with them."""
+
+    @property
+    def offered(self) -> dict[str, Place]:
+        return {file.name: file for file in self.files if not is_packed(file.name)}
 
 
 def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scope) -> Item:
     hints = Hints(scope.logging_steps, scope.step_key, scope.watching)
-    files = (file for each in (log, *lesser) for file in (each.file, stderr_of(each.file)) if file)
+    files = [file for each in (log, *lesser) for file in (each.file, stderr_of(each.file)) if file]
+    if settings := settings_of(log.file):
+        files.append(settings)
     return Item(
         name=run_name(log.file, folders),
         label=str(log.file),
-        key=_Key(log, tuple(lesser), hints, scope.recover),
+        key=_Key(log, tuple(lesser), hints, scope.recover, tuple(files)),
         origin=log.file.resolved,
         named=False,
         version=version_of(files) if scope.watching else None,
+        paths=tuple(file.resolved for file in files),
     )
 
 
@@ -46,7 +60,9 @@ def _named(file: Place, scope: Scope) -> Log:
     return Log(file, "table" if scope.step_key else "console", trainer=False)
 
 
-class LogSource(Source, Logs, Grows):
+class LogSource(Source, ListsStore, Logs, Grows):
+    has_projects = False
+
     def __init__(self, target: str | None) -> None:
         self._target = target or "."
         self._root = place(self._target)
@@ -74,7 +90,7 @@ class LogSource(Source, Logs, Grows):
             lesser = [log for log in logs if log.trainer and log.rank > best]
             for log in logs:
                 if log not in lesser:
-                    yield _item(log, lesser * log.trainer, parts, scope)
+                    yield _item(log, lesser if log.trainer else (), parts, scope)
 
     def _opened(self, item: Item) -> Callable[[Hints], list[Training]]:
         version, trainings = self._read.get(item.label, (None, None))
@@ -86,13 +102,14 @@ class LogSource(Source, Logs, Grows):
         if key.hints.growing and not (len(trainings[0].history) or (trainings[0].notes and key.log.file.stat().size)):
             return []  # its first row is yet to come
         runs = as_runs(key.log, trainings, item.name)
-        notes = runs[-1].notes
+        notes: list[Note] = []
         found = evidence_in(key.lesser, replace(key.hints, runs=runs), key.recover, notes)
         return [
             *runs[:-1],
             runs[-1].but(
                 evidence=tuple(replace(each, fills=True) for each in found),
                 earlier_origins=tuple(log.file.resolved for log in key.lesser),
+                notes=runs[-1].notes + (notes if key.recover else not_chosen(notes)),
             ),
         ]
 
@@ -107,6 +124,23 @@ class LogSource(Source, Logs, Grows):
             return []
         self._read[item.label] = item.version, (trainings := self._opened(item))
         return as_evidence(key.log, trainings(replace(key.hints, runs=runs)))
+
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
+        return sizes_of(item.key.offered, notes)
+
+    def stamps(self, item: Item) -> Mapping[str, float | str]:
+        return times_of(item.key.offered)
+
+    def download(self, item: Item, path: str, folder: Path) -> Path:
+        key: _Key = item.key
+        return key.offered[path].fetch(folder)
+
+    def assets(self, item: Item) -> Inventory:
+        return Inventory(others=list(packed_logs(list(item.key.files))))
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
+        root = existing(self._target)
+        return unclaimed(root, claimed) if root.is_dir() else ()
 
     def close(self) -> None:
         self._read.clear()

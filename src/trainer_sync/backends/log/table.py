@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ...errors import PermanentError
-from ...model import Note, counted, listed
+from ...model import Note, counted
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, number, unreadable, unused_name
 from ...toolkit.yamlfile import read_settings
 from .attempts import stitch, trainings_in
 from .text import document, plain_name
-from .training import NO_TIME, Hints, Rows, Training, are_trainer_keys, lines_left_out, step_name, whole
+from .training import NO_TIME, Hints, Rows, Training, are_trainer_keys, lines_left_out, no_axis, step_name, whole
 
 _SETTINGS = {"metrics.csv": "hparams.yaml", "results.csv": "args.yaml"}
 _DATES = ("wall time", "wall_time", "_timestamp", "timestamp")
@@ -101,12 +101,16 @@ def _decimal_marks(text: str, header: Header, file: Place) -> list[str]:
     return [mark or max(used, default=".") for mark in own]
 
 
-def _params(file: Place, notes: list[Note]) -> dict[str, object]:
+def settings_of(file: Place) -> Place | None:
     name = _SETTINGS.get(plain_name(file))
+    return file.parent / name if name and (file.parent / name).is_file() else None
+
+
+def _params(file: Place, notes: list[Note]) -> dict[str, object]:
     try:
-        return read_settings(file.parent / name) if name and (file.parent / name).is_file() else {}
+        return read_settings(settings) if (settings := settings_of(file)) else {}
     except (PermanentError, OSError) as error:
-        notes += unreadable(file, error)
+        notes += unreadable(file, error, of="params")
         return {}
 
 
@@ -115,22 +119,25 @@ def read(file: Place, hints: Hints) -> list[Training]:
     if hints.growing:
         text = text[: text.rfind("\n") + 1]
     if (header := find_header(text, hints.step_key)) is None:
-        return stitch([], ["no column is a step or an epoch. Name the one that counts with --step-key"], file)
+        return stitch([], no_axis("no column is a step or an epoch. Name the one that counts with --step-key"), file)
     names: list[str] = []
     for name in header.names:  # pandas writes its index as a column without a name
         names.append(name and unused_name(name, names))
     marks, width = _decimal_marks(text, header, file), len(names)
-    rows, misshapen, stepless, texts = Rows(file), [], [], Counter[str]()
+    rows = Rows(file)
+    misshapen, stepless = [], []
+    unnamed = [column for column, name in enumerate(names) if column and not name]
+    nameless = 0
     for at, cells in _lines(text, header, file):
         if any(cells[width:]) or any(names[len(cells) :]):
             misshapen.append(at)
             continue
-        values = {}
+        values, texts = {}, {}
         for name, cell, mark in zip(names, cells, marks, strict=False):
             if name and cell and (value := _value(cell, mark)) is not None:
                 values[name] = value
             elif name and name != header.step and cell.lower() not in _BLANKS:
-                texts[name] += 1
+                texts[name] = cell
         if (step := whole(values.get(header.step))) is None:
             stepless.append(at)
             continue
@@ -140,13 +147,18 @@ def read(file: Place, hints: Hints) -> list[Training]:
         seconds = values.pop(date) if date else values.get("time", -1) if "train/box_loss" in values else -1
         if values:
             rows.add(step, values, round(seconds * 1000) if 0 <= seconds < LAST_MOMENT else NO_TIME)
+        if texts:
+            rows.add_texts(step, texts)
+        if unnamed:
+            nameless += sum(any(cells[column : column + 1]) for column in unnamed)
     notes = lines_left_out(misshapen, f"as not having the header's {width} cells")
     notes += lines_left_out(stepless, f"for want of a whole number as {header.step}")
     if max(len(misshapen), len(stepless)) > len(rows):  # the few that fit would do so by chance
-        return stitch([], [*notes, "mend the table, or name the column that counts with --step-key"], file)
-    notes += Note.remark(
-        "not_numbers", f"{counted(texts.total(), 'cell')} left out as not numbers, in {listed(texts)}", texts.total()
-    )
+        return stitch([], notes + no_axis("mend the table, or name the column that counts with --step-key"), file)
+    said = f"{counted(nameless, 'cell')} left out, since the header gives the column no name"
+    notes += Note.loss("cells_left_out", said, nameless, of="points")
     trainer = header.step.lower() != "epoch" and are_trainer_keys(rows.keys)
     history = rows.trainer_history() if trainer else rows.history()
-    return trainings_in(Training(history, trainer, params=_params(file, notes), notes=notes), file)
+    return trainings_in(
+        Training(history, trainer, params=_params(file, notes), notes=notes), file, rows.named_texts(trainer)
+    )

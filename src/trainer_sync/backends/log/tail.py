@@ -30,7 +30,7 @@ def tail(log: Log, hints: Hints, size: int, step: int) -> Run | None:
                 break
             part.file.write(header + content.partition(b"\n")[2])
             first, *others = opened(part, hints)(hints)
-            if not (others or first.notes) and len(first.history) and first.history.steps[0] < step:
+            if not (others or first.notes or first.texts) and len(first.history) and first.history.steps[0] < step:
                 [run] = as_runs(log, [first], file.name)
                 return run.but(tags={name: it for name, it in run.tags.items() if name.startswith("trainer.")})
     return None

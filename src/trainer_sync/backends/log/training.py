@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import MAX_METRICS, History, Metric, Note, Rounding, Run, Series, counted, listed
+from ...model import MAX_METRICS, History, Metric, Note, Rounding, Run, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
 
@@ -45,6 +45,7 @@ class Training:
     """How values were printed, by metric; None stands for all."""
     params: dict[str, Any] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
+    texts: list[Text] = field(default_factory=list)
 
     @property
     def rounded(self) -> tuple[Rounding, ...]:
@@ -64,6 +65,8 @@ class Rows:
         self._where, self._keys = where, set[str]()
         self._tables: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
         self._steps, self._times = array("q"), array("q")
+        self.texts: list[tuple[int, Text]] = []
+        """Each with the number of the row that it goes with."""
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -83,6 +86,16 @@ class Rows:
         table[1].fromlist(list(values.values()))
         self._steps.append(step)
         self._times.append(time_ms)
+
+    def add_texts(self, step: int, texts: dict[str, Any]) -> None:
+        """After the numbers of their line, if it has any. Where the step has gone back, they begin the next attempt."""
+        row = len(self) - 1 if len(self) and self._steps[-1] <= step else len(self)
+        self.texts += [(row, Text(step, name, value)) for name, value in texts.items()]
+
+    def named_texts(self, trainer: bool) -> list[tuple[int, Text]]:
+        if not trainer:
+            return self.texts
+        return [(row, text._replace(name=trainer_name(text.name))) for row, text in self.texts]
 
     def history(self, rename: Callable[[str], str] = str) -> History:
         """Once, when all rows are there."""
@@ -132,6 +145,11 @@ def clock_ms(text: Any) -> int:
     return NO_TIME
 
 
-def lines_left_out(numbers: Sequence[int], why: str) -> list[str]:
+def lines_left_out(numbers: Sequence[int], why: str) -> list[Note]:
     where = f"line{'s' * (len(numbers) > 1)} {listed(numbers)}"
-    return Note.warning("rows_left_out", f"{counted(len(numbers), 'line')} left out, {why}: {where}", len(numbers))
+    text = f"{counted(len(numbers), 'line')} left out, {why}: {where}"
+    return Note.loss("rows_left_out", text, len(numbers), of="points")
+
+
+def no_axis(text: str) -> list[Note]:
+    return Note.loss("no_step", text, of="points")

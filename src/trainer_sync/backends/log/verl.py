@@ -39,8 +39,11 @@ def read(file: Place, hints: Hints) -> list[Training]:
                         places[len(found[1].partition(".")[2])] += 1
             if values:
                 rows.add(int(line[1]), values)
-    notes = Note.warning(
-        "field_cut_off", f"the last field of {counted(cut, 'line')} is left out, since the line may be cut short", cut
+    notes = Note.loss(
+        "field_cut_off",
+        f"the last field of {counted(cut, 'line')} is left out, since the line may be cut short",
+        cut,
+        of="points",
     )
     return trainings_in(
         Training(rows.history(), formats={None: ".3f"} if places.keys() == {3} else {}, notes=notes), file

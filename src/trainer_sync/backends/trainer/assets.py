@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...errors import PermanentError, brief, missing_extra
-from ...model import Asset, History, Inventory, as_json, counted
+from ...model import Asset, Entry, Fate, History, Inventory, as_json
 from ...storage import Place
 from .clock import logged_times
 from .layout import RunFolder
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 _TABLES = "completions"
 _TABLE = re.compile(r"completions_(\d{1,18})\.parquet")
-_WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
-_OTHER_ATTEMPTS = "values of other attempts or later steps"
 
 
 def saved_tables(folder: RunFolder) -> dict[int, Place]:
@@ -44,19 +42,17 @@ def _table(file: Place, _: Path) -> bytes:
     return as_json({"columns": table.column_names, "data": json.loads(json.dumps(rows, default=str))})
 
 
-def _tables(folder: RunFolder, steps: set[int], found: Inventory) -> int:
-    """Adds those at these steps, and returns how many others there are."""
-    saved = saved_tables(folder)
-    ours = {step: file for step, file in saved.items() if step in steps}
-    if ours and find_spec("pyarrow") is None:
-        what = f"Reading the {counted(len(ours), 'table')} in {folder.place / _TABLES}"
-        found.unreadable.append(str(missing_extra(what, "parquet")))
-        return len(saved) - len(ours)
-    for step, file in ours.items():
-        size, changed = file.stat()
-        version, fetch = f"{size}-{changed}", partial(_table, file)
-        found.assets.append(Asset(kind="tables", name=_TABLES, step=step, size=size, version=version, fetch=fetch))
-    return len(saved) - len(ours)
+def _tables(folder: RunFolder, steps: set[int], found: Inventory) -> None:
+    for step, file in saved_tables(folder).items():
+        if step not in steps:
+            cause = "the run has no record at its step"
+            found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHOSEN))
+        elif find_spec("pyarrow") is None:
+            found.others.append(Entry("tables", str(file), str(missing_extra("reading it", "parquet"))))
+        else:
+            size, changed = file.stat()
+            version, fetch = f"{size}-{changed}", partial(_table, file)
+            found.assets.append(Asset(kind="tables", name=_TABLES, step=step, size=size, version=version, fetch=fetch))
 
 
 class _Attempts:
@@ -78,8 +74,6 @@ class _Attempts:
         self._steps = sorted(by_step)
         self._writers = [by_step[step] for step in self._steps]
         self._logged = {(self._attempt(log, it), it.identity[:3]) for log in logs for _, it in log.assets}
-        self.foreign = len(self._logs) - sum(bool(match.any()) for match in matches)
-        self.left = 0
 
     def _attempt(self, log: "AssetLog", asset: Asset) -> int:
         return self._logs.index(log) if log in self._logs else max(bisect_right(self._began, asset.time_ms or 0) - 1, 0)
@@ -91,35 +85,31 @@ class _Attempts:
             # A run was resumed between two records, so the values before its checkpoint are the former attempt's.
             is_repeated = (self._writers[at], asset.identity[:3]) in self._logged
             is_ours = attempt == self._writers[at - 1] and asset.step != self._steps[at] and not is_repeated
-        self.left += not is_ours
         return is_ours
 
 
-def _files_that_stay(folder: RunFolder, copied: set[str], found: Inventory) -> Counter[str]:
-    snapshots = (file for each in folder.snapshots for file in (each.state, *each.files.values()))
-    used = {*map(str, (*snapshots, *folder.files.values(), *folder.event_files, *saved_tables(folder).values()))}
-    used |= {str(folder.place / name) for name in copied}
-    counts = Counter[str]()
-    for _, _, listing in folder.place.walk(notes=found.unreadable, pruned=()) if folder.place.is_dir() else ():
-        for name, file in listing.files.items():
-            if _WEIGHTS.search(name) and name != "training_args.bin":
-                counts["weights"] += 1
-            elif str(file) not in used:
-                counts["other files"] += 1
-    return counts
+def inventory(folder: RunFolder, event_files: list[Place], history: History, others: list[History] | None) -> Inventory:
+    """`others` has the folder's other histories, if this is the latest. What none of them takes is then listed.
 
-
-def inventory(folder: RunFolder, history: History, copied: set[str], *, is_latest: bool) -> Inventory:
-    """`copied` are the names that `--files` takes. TRL overwrites a step's table, so those are the latest history's."""
+    TRL overwrites a step's table, so the tables are the latest history's.
+    """
     found = Inventory()
-    left = Counter({_OTHER_ATTEMPTS: _tables(folder, set(history.steps.tolist()) if is_latest else set(), found)})
-    if folder.event_files:
-        from ..tensorboard.listing import assets_of, read_logs
+    if others is not None:
+        _tables(folder, set(history.steps.tolist()), found)
+    if not event_files:
+        return found
+    from ..tensorboard.listing import assets_of, read_logs
 
-        logs = read_logs(folder.event_files, found)
-        attempts = _Attempts(logs, history)
-        tables = {asset.identity for asset in found.assets}
-        found.assets += [asset for asset in assets_of(logs, attempts.belongs) if asset.identity not in tables]
-        left += {_OTHER_ATTEMPTS: attempts.left, "event files of other runs": attempts.foreign}
-    found.unsupported = dict(Counter(found.unsupported) + left + _files_that_stay(folder, copied, found))
+    unread = Inventory()
+    logs = read_logs(event_files, unread)
+    tables = {asset.identity for asset in found.assets}
+    found.assets += [it for it in assets_of(logs, _Attempts(logs, history).belongs) if it.identity not in tables]
+    if others is not None:
+        # Reading the run has recorded the points that damage costs.
+        found.others += [entry for entry in unread.others if entry.kind != "points"]
+        attempts = [_Attempts(logs, each) for each in (history, *others)]
+        left = assets_of(logs, lambda log, asset: not any(each.belongs(log, asset) for each in attempts))
+        cause = "another attempt logged them, or they lie past the state's last step"
+        for (kind, name), count in Counter((asset.kind, asset.name) for asset in left).items():
+            found.others.append(Entry(kind, name, cause, count, Fate.NOT_CHOSEN))
     return found

@@ -1,6 +1,7 @@
 """What a run's own TensorBoard files add to its state: wall times, and the arguments as text."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ class FromEvents:
     arguments: dict[str, Any] = field(default_factory=dict)
     model_config: dict[str, Any] = field(default_factory=dict)
     uncarried: Counter[str] = field(default_factory=Counter)
+    logs: list["EventLog"] = field(default_factory=list)
+    """Those that have some of the history's records."""
 
 
 class EventFiles:
@@ -45,6 +48,12 @@ class EventFiles:
                 self._notes += unreadable(file, error)
         self._logs.sort(key=lambda log: log.began_ms or 0)
 
+    def drop(self, files: Collection[str]) -> None:
+        """For the files of another job."""
+        dropped = [log for file, log in self.by_file if str(file) in files]
+        self.by_file = [(file, log) for file, log in self.by_file if str(file) not in files]
+        self._logs = [log for log in self._logs if log not in dropped]
+
     def about(self, history: History) -> FromEvents:
         """`runs/` can also hold other attempts and other runs, so a file counts only where its values match."""
         events = FromEvents(np.full(len(history), np.nan), self._notes[:3])
@@ -58,6 +67,7 @@ class EventFiles:
             return events
         by_reach = sorted(matched, key=lambda pair: int(np.flatnonzero(~np.isnan(pair[0]))[-1]))
         for _, log in by_reach:
+            events.logs.append(log)
             events.uncarried += log.left_behind
             events.arguments = log.json_text("args") or events.arguments
             events.model_config = log.json_text("model_config") or events.model_config

@@ -109,7 +109,7 @@ def _order(snapshot: Snapshot) -> tuple[bool, int]:
 def lineages_in(folder: RunFolder, notes: list[Note]) -> list[Lineage]:
     """The root state's history first, else the one written last."""
     lineages: list[Lineage] = []
-    problems: list[TrainerSyncError] = []
+    problems: list[tuple[Snapshot, TrainerSyncError]] = []
     for snapshot in sorted(folder.snapshots, key=_order):
         try:
             written = snapshot.state.stat().mtime
@@ -117,19 +117,30 @@ def lineages_in(folder: RunFolder, notes: list[Note]) -> list[Lineage]:
         except FileNotFoundError:  # the Trainer has just rotated this checkpoint out
             continue
         except (PermanentError, PermissionError) as error:
-            problems.insert(len(problems) if snapshot.checkpoint else 0, explain(error, str(snapshot.state)))
+            problems.insert(
+                len(problems) if snapshot.checkpoint else 0, (snapshot, explain(error, str(snapshot.state)))
+            )
             continue
         member = SavedState(snapshot, state.step, len(state.history), (written or time.time()) * 1000, state.length)
         _place(state, member, lineages)
     if not lineages:
-        raise problems[0] if problems else PermanentError(f"{folder.place} has lost its state files. Push again.")
+        raise problems[0][1] if problems else PermanentError(f"{folder.place} has lost its state files. Push again.")
     lineages.sort(key=lambda lineage: (lineage.has_root, lineage.members[0].written_ms), reverse=True)
-    used = lineages[0].members[0].snapshot.checkpoint or "the root state"
-    notes += [
-        Note.of("file_unreadable", "warning", f"{used} is used, and this state is left out: {problem}")
-        for problem in problems[:3]
-    ]
-    notes += Note.warning(
-        "file_unreadable", f"{counted(len(problems) - 3, 'more state')} left out as unreadable", len(problems) - 3
-    )
+    notes += _left_out(problems, lineages[0])
     return lineages
+
+
+def _left_out(problems: list[tuple[Snapshot, TrainerSyncError]], lineage: Lineage) -> list[Note]:
+    """A state that may go further than the one that is used costs points. An older checkpoint's does not."""
+    used = lineage.members[0].snapshot.checkpoint or "the root state"
+    notes: list[Note] = []
+    older = 0
+    for snapshot, problem in problems:
+        text = f"{used} is used, and this state is left out: {problem}"
+        if not 0 < -_order(snapshot)[1] <= lineage.state.step:
+            notes += Note.loss("file_unreadable", text, of="points")
+        elif (older := older + 1) <= 3:
+            notes += Note.warning("file_unreadable", text)
+    return notes + Note.warning(
+        "file_unreadable", f"{counted(older - 3, 'more state')} left out as unreadable", older - 3
+    )

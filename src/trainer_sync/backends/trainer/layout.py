@@ -8,13 +8,16 @@ from ...model import Note
 from ...registry import is_store
 from ...storage import Listing, Place
 from ...storage.versions import version_of
+from ..log.files import is_packed
 from ..log.names import logs_of_run
 from ..tensorboard.detect import PUSHED_MARKER, is_event_file
 from .checkpoints import checkpoints_in, run_of
-from .detect import STATE_FILES, state_in
+from .detect import SIDE_FILES, STATE_FILES, loose_states, state_in
 from .logs import FolderLogs
 
-_SIDE_FILES = ("training_args.bin", "config.json", "adapter_config.json")
+EVENT_FOLDERS = ("logs", "runs", "tensorboard")
+_TEXT_FILES = (".json", ".jsonl", ".md", ".txt", ".log", ".csv", ".tsv", ".yaml", ".yml")
+_PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
 
 @dataclass
@@ -36,22 +39,38 @@ class RunFolder:
     event_files: list[Place] = field(default_factory=list)
     logs: FolderLogs = field(default_factory=FolderLogs)
     named_directly: bool = False
+    is_whole: bool = False
+    """It was found in a tree, and so the other jobs in its `runs/` are wanted too."""
 
     def joined(self, other: "RunFolder") -> "RunFolder":
         """What two locations have named of one folder."""
         snapshots = {snapshot.checkpoint: snapshot for snapshot in other.snapshots + self.snapshots}
-        return replace(self, snapshots=list(snapshots.values()), files=other.files | self.files, named_directly=False)
+        whole = replace(self, snapshots=list(snapshots.values()), files=other.files | self.files)
+        return replace(whole, named_directly=False, is_whole=self.is_whole or other.is_whole)
 
-    def version(self) -> object:
+    def offered(self) -> dict[str, Place]:
+        """What `--files` copies: the reports and pictures at the folder's top and its logs, or a loose state."""
+        if not self.place.is_dir():
+            return {self.place.name: self.place}
+        files = self.place.listing().files
+        offered = {name: file for name, file in files.items() if name.endswith(_TEXT_FILES + _PICTURES)}
+        for file in self.logs.files:
+            if not is_packed(file.name):
+                is_at_top = str(files.get(file.name)) == str(file)
+                offered[file.name if is_at_top else f"{file.parent.name}/{file.name}"] = file
+        return offered
+
+    def version(self, assets: Iterable[Place] = ()) -> object:
         groups = [self.files, *({"": snapshot.state} | snapshot.files for snapshot in self.snapshots)]
         if self.logs.recover:  # these grow at every step, and otherwise bring no new point
             groups += ({"": file} for file in (*self.event_files, *self.logs.files))
-        return version_of(file for files in groups for file in files.values())
+        files = {str(file): file for files in groups for file in files.values()}
+        return version_of((files | {str(file): file for file in assets}).values())
 
 
 def _side_files(found: Listing) -> dict[str, Place]:
     files = found.files | found.dead_links
-    return {name: file for name, file in files.items() if name in _SIDE_FILES or name.endswith("_results.json")}
+    return {name: file for name, file in files.items() if name in SIDE_FILES or name.endswith("_results.json")}
 
 
 def _snapshot(found: Listing, checkpoint: str | None) -> Snapshot | None:
@@ -59,12 +78,18 @@ def _snapshot(found: Listing, checkpoint: str | None) -> Snapshot | None:
     return Snapshot(state, _side_files(found), checkpoint) if state else None
 
 
+def _is_run(found: Listing) -> bool:
+    return state_in(found) is not None or any(name.startswith("checkpoint-") for name in found.folders)
+
+
 def _event_files(found: Listing) -> list[Place]:
     files = [file for name, file in found.files.items() if is_event_file(name)]
-    for name in found.folders.keys() & {"runs", "logs", "tensorboard"}:
+    for name in sorted(found.folders.keys() & EVENT_FOLDERS):
         try:
             for _, _, below in found.folders[name].walk(notes=[]):
-                if PUSHED_MARKER not in below.files:
+                if PUSHED_MARKER in below.files or _is_run(below):
+                    below.folders.clear()
+                else:
                     files += [file for name, file in below.files.items() if is_event_file(name)]
         except OSError:
             continue
@@ -87,15 +112,20 @@ def _part_of_run(checkpoint: Place) -> RunFolder | None:
     if not (snapshots := _snapshots(checkpoints)):
         return None
     run = _run_folder(folder, folder.name, folder.listing(), snapshots)
-    run.files = {name: file for name, file in run.files.items() if name in _SIDE_FILES}
+    run.files = {name: file for name, file in run.files.items() if name in SIDE_FILES}
     return run
+
+
+def _loose(state: Place, folders: tuple[str, ...]) -> RunFolder:
+    name = "/".join((*folders, state.name.rpartition(".")[0] or state.name))
+    return RunFolder(state, name, [Snapshot(state, {})])
 
 
 def _named_directly(root: Place) -> RunFolder | None:
     if root.is_dir():
         return _part_of_run(root)
     if root.name not in STATE_FILES:
-        return RunFolder(root, root.name.rpartition(".")[0] or root.name, [Snapshot(root, {})])
+        return _loose(root, ())
     if run := _part_of_run(root.parent):
         run.snapshots[0].state = root
         return run
@@ -112,6 +142,8 @@ def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
         path = "/".join(parts) or folder.name
         if is_store(folder, found):
             found.folders.clear()
+        else:
+            yield from (_loose(state, parts) for state in loose_states(found))
         # A link to a checkpoint has the origin of that checkpoint's run, with which it is then combined.
         if parts and folder.is_link() and (linked := _part_of_run(folder)):
             found.folders.clear()
@@ -123,11 +155,15 @@ def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
             try:
                 checkpoints = list(checkpoints_in(child))
             except OSError as error:
-                scope.notes += Note.warning("file_unreadable", f"{child} was not searched: {error.strerror or error}")
+                scope.notes += Note.loss(
+                    "file_unreadable", f"{child} was not searched: {error.strerror or error}", of="points"
+                )
                 del found.folders[name]
                 continue
             snapshots += _snapshots(checkpoints)
             if checkpoints or name.startswith("tmp-checkpoint-"):
                 del found.folders[name]
         if snapshots:
-            yield _run_folder(folder, path, found, snapshots)
+            run = _run_folder(folder, path, found, snapshots)
+            run.is_whole = True
+            yield run

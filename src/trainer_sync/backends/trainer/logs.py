@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from ...contract import Scope
 from ...errors import PermanentError
-from ...model import Evidence, History, Rank, Rounding, Run
+from ...model import Evidence, History, Note, Rank, Rounding, Run
 from ...storage import Place
 from ...toolkit.conventions import LOSS, as_trainer_history
+from ...toolkit.lacking import not_chosen
 
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
@@ -61,7 +62,8 @@ class FolderLogs:
         files = []
         for file in self.files:
             with suppress(OSError, PermanentError):
-                files += [file] * ((file.stat().mtime or 0) * 1000 > (run.end_ms or 0) + _AFTERWARDS_MS)
+                if (file.stat().mtime or 0) * 1000 > (run.end_ms or 0) + _AFTERWARDS_MS:
+                    files.append(file)
         return files
 
     def tail(self, name: str, size: int, step: int) -> Run | None:
@@ -82,9 +84,12 @@ class FolderLogs:
             from ..log.training import Hints
 
             hints = Hints(self.logging_steps, growing=self.growing, runs=[run])
-            found += evidence_in(recognised(files, notes if self.recover else []), hints, self.recover, notes)
+            unreadable: list[Note] = []
+            found += evidence_in(recognised(files, unreadable if self.recover else []), hints, self.recover, unreadable)
+            notes += unreadable if self.recover else not_chosen(unreadable)
+        folders = {str(file.parent): file.parent for file, _ in event_files}
         return run.but(
             evidence=tuple(replace(each, beside=True) for each in found),
-            earlier_origins=tuple(file.resolved for file in self.files),
+            earlier_origins=tuple(place.resolved for place in (*self.files, *folders.values())),
             notes=notes,
         )

@@ -25,7 +25,7 @@ def tolerant(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list
     try:
         return reader(file)
     except (PermanentError, OSError) as error:
-        notes += unreadable(file, error)
+        notes += unreadable(file, error, of="scores" if file.name.endswith("_results.json") else "params")
         return None
 
 

@@ -1,32 +1,33 @@
 """The `trainer:` source."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ...contract import Grows, HasAssets, Item, Scope, Source
-from ...model import Inventory, Note, Run
-from ...storage import existing, place
+from ...contract import Grows, Item, ListsStore, Scope, Source
+from ...model import Entry, Inventory, Note, Run
+from ...storage import Place, existing, place
 from ...storage.versions import grown
-from . import assets, clock
+from ...toolkit.lacking import not_chosen
+from ..log.files import packed_logs, sizes_of, times_of
+from ..tensorboard.folders import LogFolder
+from . import assets, clock, ledger
+from .checkpoints import run_of
 from .events import EventFiles, FromEvents
 from .histories import Lineage, lineages_in
-from .jsonfile import MAX_SIDE_FILE_BYTES
 from .layout import RunFolder, run_folders
+from .other_jobs import other_jobs
 from .results import checkpoint_scores, final_scores, results_files, with_checkpoint_scores
 from .sidefiles import combine_params, first_readable, run_name
-
-_TEXT_FILES = (".json", ".jsonl", ".md", ".txt", ".log", ".csv", ".tsv", ".yaml", ".yml")
-_PICTURES = (".png", ".jpg", ".svg", ".pdf")
 
 
 def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str, notes: list[Note], main: bool) -> Run:
     state, newest = lineage.state, lineage.members[0]
     history = state.history
-    notes = [*notes, *state.notes, *events.notes]
+    notes = [*notes, *state.notes, *(events.notes if folder.logs.recover else not_chosen(events.notes))]
 
     folders = [member.snapshot.files for member in lineage.members] + [folder.files] * main
     arguments = first_readable("training_args.bin", folders, notes) or events.arguments
@@ -76,7 +77,54 @@ def _combine(one: Item, other: Item) -> Item:
     return replace(one, label=str(folder.place), key=folder, version=version)
 
 
-class TrainerSource(HasAssets, Grows, Source):
+@dataclass
+class _Reading:
+    """A folder's states and event files, sorted into its runs."""
+
+    histories: list[tuple[Lineage, FromEvents]]
+    """The latest first."""
+    events: EventFiles
+    other_jobs: list[LogFolder]
+    notes: list[Note]
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "_Reading":
+        notes: list[Note] = []
+        lineages = lineages_in(folder, notes)
+        event_files = EventFiles(folder.event_files)
+        found = [(lineage, event_files.about(lineage.state.history)) for lineage in lineages]
+        if not lineages[0].has_root and not any(np.isnan(events.times).all() for _, events in found):
+            # Event files know which history was written last even after a copy has reset the file times.
+            found.sort(key=lambda pair: -np.nanmax(pair[1].times))
+        matched = [log for _, events in found for log in events.logs]
+        others = other_jobs(folder, event_files, matched, found[0][0].state.history)
+        event_files.drop({str(file) for job in others for _, file in job.files})
+        return cls(found, event_files, others, notes)
+
+    def runs(self, folder: RunFolder, name: str) -> list[Run]:
+        """Those that have a state."""
+        aside = Note.remark("abandoned", "an abandoned attempt or an earlier run, found among the folder's checkpoints")
+        return [
+            _assemble(folder, lineage, events, name, aside if at else self.notes, at == 0)
+            for at, (lineage, events) in enumerate(self.histories)
+        ]
+
+
+def _other_job(logs: LogFolder, name: str) -> Run:
+    from ..tensorboard.runs import read_run
+
+    run = read_run(logs)
+    note = Note.remark("abandoned", f"another job, of which only the event files in {logs.place} are left")
+    return run.but(name=f"{name}@{logs.place.name}", is_aside=True, notes=[*note, *run.notes])
+
+
+def _changing_assets(folder: RunFolder) -> list[Place]:
+    return [*folder.offered().values(), *folder.event_files, *assets.saved_tables(folder).values()]
+
+
+class TrainerSource(ListsStore, Grows, Source):
+    has_projects = False
+
     def __init__(self, target: str | None) -> None:
         self._target = target or "."
         self._root = place(self._target)
@@ -89,53 +137,81 @@ class TrainerSource(HasAssets, Grows, Source):
     def discover(self, scope: Scope) -> Iterator[Item]:
         for folder in run_folders(existing(self._target), scope):
             folder.logs = folder.logs.under(scope)
+            origin, version = folder.place.resolved, None
+            if scope.watching:
+                version = folder.version(_changing_assets(folder) if scope.assets else ())
             yield Item(
                 name=folder.name,
                 label=str(self._root if folder.named_directly else folder.place),
                 key=folder,
-                origin=folder.place.resolved,
+                origin=origin,
                 named=False,
-                version=folder.version() if scope.watching else None,
+                version=version,
                 combine=_combine,
+                paths=(origin, *(file.resolved for file in (*folder.event_files, *folder.logs.files))),
             )
 
     def read(self, item: Item) -> Iterable[Run]:
         folder: RunFolder = item.key
-        notes: list[Note] = []
-        lineages = lineages_in(folder, notes)
-        event_files = EventFiles(folder.event_files)
-        found = [(lineage, event_files.about(lineage.state.history)) for lineage in lineages]
-        if not lineages[0].has_root and not any(np.isnan(events.times).all() for _, events in found):
-            # Event files know which history was written last even after a copy has reset the file times.
-            found.sort(key=lambda pair: -np.nanmax(pair[1].times))
-        aside = Note.remark("abandoned", "an abandoned attempt or an earlier run, found among the folder's checkpoints")
-        for at, (lineage, events) in enumerate(found):
-            run = _assemble(folder, lineage, events, item.name, aside if at else notes, at == 0)
-            yield run if at else folder.logs.added_to(run, event_files.by_file)
+        reading = _Reading.of(folder)
+        latest, *earlier = reading.runs(folder, item.name)
+        others = [_other_job(logs, item.name) for logs in reading.other_jobs]
+        return [folder.logs.added_to(latest, reading.events.by_file), *earlier, *others]
 
     def tail(self, item: Item, before: Item, step: int) -> Run | None:
         folder: RunFolder = item.key
         change = grown(before.version, item.version)
         return folder.logs.tail(*change, step) if change else None
 
-    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
-        """Reports, logs and pictures at the top of the run folder. Weights and checkpoints are never opened."""
-        folder: RunFolder = item.key
-        sizes = {}
-        for name, file in (folder.place.listing().files if folder.place.is_dir() else {}).items():
-            if not name.endswith(_TEXT_FILES + _PICTURES):
-                continue
-            size = file.stat().size
-            if size > MAX_SIDE_FILE_BYTES:
-                notes.append(f"{name} is not copied, since it is over {MAX_SIDE_FILE_BYTES // 2**20} MiB")
-            else:
-                sizes[name] = size
-        return sizes
+    def _offered(self, item: Item) -> dict[str, Place]:
+        if item.run and item.run.id:  # another job, which has only its event files
+            return {}
+        return {
+            path: file for path, file in item.key.offered().items() if not item.skip or file.resolved not in item.skip
+        }
 
-    def assets(self, item: Item) -> Inventory:
-        run = item.run or next(iter(self.read(item)))
-        return assets.inventory(item.key, run.history, set(self.files(item, [])), is_latest=not run.is_aside)
+    def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
+        """Weights and checkpoints are never copied."""
+        return sizes_of(self._offered(item), notes)
+
+    def stamps(self, item: Item) -> Mapping[str, float | str]:
+        return times_of(self._offered(item))
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         run: RunFolder = item.key
-        return (run.place / path).fetch(folder)
+        return (run.place / path if run.place.is_dir() else run.place).fetch(folder)
+
+    def assets(self, item: Item) -> Inventory:
+        folder: RunFolder = item.key
+        reading = _Reading.of(folder)
+        runs = reading.runs(folder, item.name)
+        run = item.run or runs[0]
+        for logs in reading.other_jobs:
+            if run.origin == logs.place.resolved:
+                from ..tensorboard.runs import read_assets
+
+                return read_assets(logs)
+        event_files = [file for file, _ in reading.events.by_file]
+        if run.is_aside:
+            return assets.inventory(folder, event_files, run.history, None)
+
+        # The latest run answers for the folder.
+        found = assets.inventory(folder, event_files, run.history, [each.history for each in runs[1:]])
+        offered = self._offered(item)
+        carried = {offered[path].resolved for path in sizes_of(offered, [])}
+        found.others += ledger.in_states(folder, [lineage for lineage, _ in reading.histories], carried)
+        found.others += ledger.in_side_files(folder, runs, carried)
+        found.others += ledger.in_event_files(reading.events, [run, *runs])
+        found.others += packed_logs(folder.logs.files)
+        if folder.place.is_dir():
+            known = [*offered.values(), *ledger.side_files(folder), *assets.saved_tables(folder).values()]
+            known += [*(snapshot.state for snapshot in folder.snapshots), *folder.event_files, *folder.logs.files]
+            found.others += ledger.stray_files(folder.place, item.skip | {file.resolved for file in known})
+        return found
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
+        root = existing(self._target)
+        # A run's folder, or a part of one, is that run's to list.
+        if not root.is_dir() or root.resolved in claimed or run_of(root):
+            return ()
+        return ledger.stray_files(root, claimed)

@@ -23,6 +23,15 @@ _SETTINGS = (
     "trial_name",
     "trial_params",
 )
+_TAGGED = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
+# What a resume needs, which process wrote the file, and what the history or `trial_params` says too.
+_BOOKKEEPING = (
+    "stateful_callbacks",
+    "is_local_process_zero",
+    "is_world_process_zero",
+    "is_hyper_param_search",
+    "epoch",
+)
 
 
 def _whole(value: Any) -> int:
@@ -50,7 +59,7 @@ class State:
     @classmethod
     def read(cls, file: Place) -> "State":
         if file.name.endswith(".json") and 4 * blocks.BLOCK_BYTES < (before := file.stat()).size <= MAX_STATE_BYTES:
-            fields, notes = dict[str, Any](), list[str]()
+            fields, notes = dict[str, Any](), list[Note]()
             # A paste or any damage is for the reader of whole files, which knows what to do and to say.
             with suppress(ValueError, PermanentError), file.open() as stream:
                 history, texts = history_from(blocks.row_blocks(stream, fields), file, notes)
@@ -91,6 +100,16 @@ class State:
             "best_checkpoint": checkpoint and re.split(r"[/\\]", str(checkpoint).rstrip("/\\"))[-1],
         }
         return {f"trainer.{name}": str(value) for name, value in tags.items() if value is not None}
+
+    @property
+    def unread_fields(self) -> list[str]:
+        """Those with a value that the run does not have."""
+        unread = []
+        for name, value in self.fields.items():
+            is_read = name in (*_SETTINGS, *_TAGGED, *_BOOKKEEPING)
+            if value and not is_read and self.history.curve(f"train/{name}")[1][-1:].tolist() != [value]:
+                unread.append(name)
+        return unread
 
     def as_run(self, name: str, folder: Place, clock: Clock) -> Run:
         """The run as far as the state alone tells."""

@@ -24,7 +24,15 @@ _TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown}
 _PICTURES = (".png", ".svg")
 _MOST_PANELS = 24
 # Other notes are about what a push would do.
-_AFFECT_THE_FIGURES = ("file_unreadable", "file_cut_off", "further", "later_points", "rows_left_out", "store_unreadable", "only_in_other_record")
+_AFFECT_THE_FIGURES = (
+    "file_unreadable",
+    "file_cut_off",
+    "further",
+    "later_points",
+    "rows_left_out",
+    "store_unreadable",
+    "only_in_other_record",
+)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...model import EPOCH, Bools, Evidence, History, Ints, Note, Rounding, Run, Series
+from ...model import (
+    EPOCH,
+    Bools,
+    Entry,
+    Evidence,
+    Fate,
+    History,
+    Ints,
+    Note,
+    Rank,
+    Rounding,
+    Run,
+    Series,
+    counted,
+    listed,
+)
+from ...model.note import Level
 from ...toolkit.conventions import as_trainer_history
+from ...toolkit.lacking import not_chosen, points_lacking, with_entry
 from ...toolkit.overlap import counterparts, overlap
 from ..discover import Task
-from ..notes import as_notes, remark, warning
+from ..notes import remark
 from .evidence import why_another_job
 
 
@@ -28,13 +45,30 @@ def with_logs(runs: list[Run], task: Task) -> list[Run]:
             runs[at] = run.but(
                 evidence=run.evidence + (evidence,) * (not again), earlier_origins=run.earlier_origins + origins
             )
+    if runs and task.parts:  # one of them may have been pushed before the run was there
+        runs[0] = runs[0].but(earlier_origins=runs[0].earlier_origins + task.parts)
     return runs
+
+
+def _left_behind(kind: str, level: Level, text: str, points: int, evidence: Evidence) -> Note:
+    """The points that only an event file has are listed by the run's source, which knows the folder's other runs."""
+    entry = None if evidence.rank == Rank.EVENT_FILE else Entry("points", text, count=points, fate=Fate.NOT_CHOSEN)
+    return Note.of(kind, level, text, points, facts={"file": evidence.label}, entry=entry)
+
+
+def _notes_of(evidence: Evidence, run: Run, recover: bool) -> list[Note]:
+    """What could not be read in a log is a loss only where the run may lack it."""
+    notes = [note.prefixed(f"{evidence.label}: ") for note in evidence.notes]
+    if run.status == "finished":
+        return [with_entry(note, None) for note in notes]
+    return notes if recover else not_chosen(notes)
 
 
 def _chosen(run: Run, recover: bool) -> tuple[list[Evidence], list[Note]]:
     """The evidence of the newest attempt that agrees with the run, best first."""
     chosen: list[Evidence] = []
-    refused, notes = {}, []
+    refused: list[tuple[Evidence, str]] = []
+    notes = []
     for evidence in sorted(run.evidence, key=lambda each: (-each.written_ms, each.rank, each.label)):
         why = why_another_job(run, evidence) if len(evidence.history) else None
         for newer in chosen if not why else ():
@@ -42,27 +76,34 @@ def _chosen(run: Run, recover: bool) -> tuple[list[Evidence], list[Note]]:
                 step := overlap(newer.history, evidence.history, newer.rounded + evidence.rounded).conflict
             ) is not None:
                 why = f"the newer {newer.label} has other values from step {step:,} on"
-        if why and (evidence.fills or (recover and evidence.history.highest_step > run.history.highest_step)):
-            refused[evidence.label] = why
+        if why:
+            refused.append((evidence, why))
         if not why and len(evidence.history):
             chosen.append(evidence)
         if not why and (recover or not (len(evidence.history) or run.status == "finished")):
-            notes += as_notes(evidence.notes, f"{evidence.label}: ")
-    for label in sorted(refused.keys() - {each.label for each in chosen}):
-        notes += warning("not_this_run", file=label, why=refused[label])
+            notes += _notes_of(evidence, run, recover)
+    used = {each.label for each in chosen}
+    for evidence, why in refused:
+        what = f"another training in {evidence.label}" if evidence.label in used else evidence.label
+        text = f"{what} is left out, since {why}. To keep it as a run of its own, push it alone"
+        goes_further = recover and evidence.history.highest_step > run.history.highest_step
+        if evidence.label not in used and (evidence.fills or goes_further):
+            notes.append(_left_behind("not_this_run", "warning", text, evidence.history.points, evidence))
+        elif evidence.rank != Rank.EVENT_FILE:
+            notes.append(_left_behind("not_this_run", "remark", text, evidence.history.points, evidence))
     return sorted(chosen, key=lambda each: (each.rank, -each.history.highest_step)), notes
 
 
-def _further(run: Run, have: History, evidence: Evidence) -> tuple[History, list[str]]:
-    """What the evidence adds to the history so far, and its metrics that a later state would not go on with."""
+def _further(run: Run, have: History, evidence: Evidence) -> History:
+    """What the evidence adds to the history so far, without the metrics that a later state would not go on with."""
     theirs, last = evidence.history, run.history.highest_step if len(run.history) else -1
     wanted: dict[str, Bools] = {}
-    foreign, used, known = [], np.zeros(len(theirs), np.bool_), np.zeros(len(theirs), np.bool_)
+    used, known = np.zeros(len(theirs), np.bool_), np.zeros(len(theirs), np.bool_)
     for name, (rows, _) in theirs.series.items():
         steps, is_new = theirs.steps[rows], name not in run.history.series
         if is_new and steps.min() < last and not evidence.fills:
-            foreign += [name] * bool(steps.max() > last)
-        elif name != EPOCH and name not in run.scores:
+            continue
+        if name != EPOCH and name not in run.scores:
             wanted[name] = (counterparts(steps, have.curve(name)[0]) < 0) & ((steps >= last) | is_new)
             used[rows[wanted[name]]], known[rows[~wanted[name]]] = True, True
     if EPOCH in theirs.series:  # a step has one epoch, however many files print it and to how many digits
@@ -73,7 +114,7 @@ def _further(run: Run, have: History, evidence: Evidence) -> tuple[History, list
             wanted[EPOCH][at] = theirs.steps[rows[at]] in settled
             epochs[at] = settled.get(int(theirs.steps[rows[at]]), 0)
         theirs = replace(theirs, series={**theirs.series, EPOCH: Series(rows, epochs)})
-    return theirs.pick(wanted), foreign
+    return theirs.pick(wanted)
 
 
 def _times(run: Run, more: History, evidence: Evidence) -> Ints:
@@ -113,6 +154,18 @@ def _roundings(more: History, evidence: Evidence) -> list[Rounding]:
     ]
 
 
+def _not_in_state(run: Run, evidence: Evidence, rounded: list[Rounding]) -> list[Note]:
+    """What the evidence has even beyond a run with all its further points."""
+    if not (lacking := points_lacking([run], evidence.history, [*rounded, *evidence.rounded])):
+        return []
+    points = sum(lacking.values())
+    text = (
+        f"{counted(points, 'point')} of {evidence.label} left out, since the state does not log them: "
+        f"{listed(lacking)}. To keep them, push that file alone"
+    )
+    return [_left_behind("not_in_state", "remark", text, points, evidence)]
+
+
 def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
     """The run with its further points if those are wanted, and otherwise a note of them."""
     if not run.evidence:
@@ -120,18 +173,25 @@ def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
     chosen, notes = _chosen(run, wanted)
     history, rounded = run.history, list(run.rounded)
     for evidence in chosen:
-        more, foreign = _further(run, history, evidence)
-        notes += remark("not_in_state", file=evidence.label, names=foreign * wanted)
+        more = _further(run, history, evidence)
         if not len(more):
             notes += remark("joined", not (evidence.beside or evidence.fills), file=evidence.label)
             continue
         history = History.join([history, replace(more, times_ms=_times(run, more, evidence))])
         rounded += (roundings := _roundings(more, evidence))
-        facts = {"file": evidence.label, "step": more.highest_step}
         if wanted:
-            notes += remark("recovered", more.points, precision=_precision(roundings), **facts)
+            notes += remark(
+                "recovered", more.points, file=evidence.label, step=more.highest_step, precision=_precision(roundings)
+            )
         else:
-            notes += warning("further", more.points, **facts)
+            text = (
+                f"{evidence.label} has {counted(more.points, 'further point')}, up to step {more.highest_step:,}, "
+                "which --recover adds"
+            )
+            notes.append(_left_behind("further", "warning", text, more.points, evidence))
+    for evidence in chosen:
+        if wanted or evidence.rank != Rank.EVENT_FILE:
+            notes += _not_in_state(run.but(history=history), evidence, rounded)
     run = run.but(evidence=())
     if not wanted or history is run.history:
         return run, notes

@@ -129,7 +129,9 @@ def only_in(host: Record, part: Record, label: str) -> tuple[dict[str, int], lis
     known, texts = ours.flat_params | ours.params, {repr(text) for text in ours.texts}
     lacking = {
         "scores": scores,
-        "params": [name for name, value in theirs.params.items() if name not in known or str(known[name]) != str(value)],
+        "params": [
+            name for name, value in theirs.params.items() if name not in known or str(known[name]) != str(value)
+        ],
         "tags": [
             name
             for name, value in theirs.tags.items()

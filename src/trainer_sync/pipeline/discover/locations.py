@@ -2,16 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from ... import registry
-from ...contract import HasTimeout, Scope, Source
+from ...contract import HasTimeout, Source
 from ...errors import UsageError
-from ...model import Note, listed
 from ...privacy import scrub
 from ...storage import Place, existing, place
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....errors import PermanentError
-from ....model import EPOCH, History, Ints, Note, counted, listed
+from ....model import EPOCH, History, Ints, Note, Text, counted
 from ....storage import Place
 from ....toolkit.conventions import LOSS, as_trainer_history
 from ..attempts import MAX_ATTEMPTS, stitch, trainings_in
@@ -49,21 +49,16 @@ class Console:
             history, logged = history.take(~logged), logged[:0]
         self._formats = _formats(history, scan.short, bool(logged.any()))
         self._rows = without_settings(Printed(history, self._formats.get(None) or self._formats.get(EPOCH)))
-        self._notes = Note.warning(
-            "rows_left_out", f"{counted(scan.damaged, 'row')} left out as cut short or garbled", scan.damaged
-        )
-        if scan.texts:
-            self._notes += Note.remark(
-                "not_numbers",
-                f"{counted(scan.texts.total(), 'value')} left out as not numbers: {listed(scan.texts)}",
-                scan.texts.total(),
-            )
+        self._texts = scan.texts
+        said = f"{counted(scan.damaged, 'row')} left out as cut short or garbled"
+        self._notes = Note.loss("rows_left_out", said, scan.damaged, of="points")
 
     def trainings(self, hints: Hints) -> list[Training]:
         rows, bars, printed_steps = self._rows, self._bars, self._rows.history.steps
         if rows.is_loss.any() and (printed_steps[rows.is_loss] >= 0).all():  # as by ms-swift
             whole = self._training(rows, printed_steps, "since they print no step")
-            return trainings_in(replace(whole, notes=self._notes + whole.notes), self._file)
+            texts = self._texts_in(rows, printed_steps)
+            return trainings_in(replace(whole, notes=self._notes + whole.notes), self._file, texts)
         starts = [bar.at for bar in bars if bar.whole] if self._same_file else []
         groups = attempts_in(rows if bars else without_echoes(rows), starts, has_bars=bool(bars or self._draws))
         if len(groups) > MAX_ATTEMPTS:
@@ -93,13 +88,26 @@ class Console:
         whole, notes = ~np.isnan(rows.epochs), []
         usual = rows.is_usual | ~rows.is_usual.any()
         if lost := int((whole & usual & (steps < 0)).sum()):
-            notes += Note.warning("rows_left_out", f"{counted(lost, 'row')} left out, {why}", lost)
+            notes += Note.loss("rows_left_out", f"{counted(lost, 'row')} left out, {why}", lost, of="points")
         if lost := int((~usual & (steps < 0) & (rows.epochs > 0)).sum()):
-            notes += Note.warning(
+            notes += Note.loss(
                 "rows_left_out",
                 f"{counted(lost, 'dict')} left out, since no progress bar shows that the Trainer logged them",
                 lost,
+                of="points",
             )
         history = replace(rows.history, steps=steps, times_ms=np.full(len(rows), NO_TIME) if times is None else times)
         history = as_trainer_history(history.take(whole & (steps >= 0)))
-        return Training(history, True, (length,) if length else (), self._formats, notes=notes)
+        texts = [text for _, text in self._texts_in(rows, steps)]
+        return Training(history, True, (length,) if length else (), self._formats, notes=notes, texts=texts)
+
+    def _texts_in(self, rows: Printed, steps: Ints) -> list[tuple[int, Text]]:
+        """Those of the rows that have a step, each with its row's number among these."""
+        if not self._texts:
+            return []
+        kept = ~np.isnan(rows.epochs) & (steps >= 0)
+        return [
+            (row, Text(step, trainer_name(key), value))
+            for row, (at, step) in enumerate(zip(rows.at[kept].tolist(), steps[kept].tolist(), strict=True))
+            for key, value in self._texts.get(at, {}).items()
+        ]

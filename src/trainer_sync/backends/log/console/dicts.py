@@ -13,7 +13,7 @@ _BRACES = re.compile(rb"'[^'\r\n]*'|\"[^\"\r\n]*\"|[{}\r\n]")
 
 def _data(node: ast.expr) -> Any:
     match node:
-        case ast.Constant(value=value):
+        case ast.Constant(value=str() | int() | float() | None as value):
             return value
         case ast.Name(id=name):  # nan and inf
             return name
@@ -24,7 +24,9 @@ def _data(node: ast.expr) -> Any:
             return _data(first)
         case ast.Dict(keys=keys, values=values):
             return {str(key and _data(key)): _data(value) for key, value in zip(keys, values, strict=True)}
-    return ...
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_data(item) for item in items]
+    return ast.unparse(node)
 
 
 def _end(text: bytes, start: int) -> int:

@@ -6,7 +6,6 @@ later than their wipes, or in another file. Nearly all of a log is other draws, 
 
 import re
 from array import array
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -83,7 +82,8 @@ class Scan:
         self.logged = array("q")
         """The places of the rows that a logger wrote, as wrappers do beside the Trainer."""
         self.damaged = 0
-        self.texts = Counter[str]()
+        self.texts: dict[int, dict[str, Any]] = {}
+        """The lists and text in each row, by its place in the log."""
         self.short = False
         """Whether floats are printed as strings of four digits, as by transformers 5."""
         self.starts: list[Draw] = []
@@ -163,9 +163,11 @@ class Scan:
         try:
             values = dict(zip(row, map(float, row.values()), strict=True))
         except (TypeError, ValueError, OverflowError):
-            numbers = {"/".join(path): number(value) for key in row for path, value in leaves((key,), row[key])}
-            values = {key: value for key, value in numbers.items() if value is not None}
-            self.texts.update(numbers.keys() - values.keys() - {"percentage", "elapsed_time", "remaining_time"})
+            cells = {"/".join(path): value for key in row for path, value in leaves((key,), row[key])}
+            values = {key: point for key, value in cells.items() if (point := number(value)) is not None}
+            others = cells.keys() - values.keys() - {"percentage", "elapsed_time", "remaining_time"}
+            if texts := {key: value for key, value in cells.items() if key in others and value is not None}:
+                self.texts[at] = texts
         if not 0 <= values.get("epoch", -1) < 1e12:
             return False
         self.rows.add(NO_STEP if step is None else step, values, at)

@@ -1,0 +1,122 @@
+"""What a run's folder holds that is neither read into its runs nor carried as a file."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import PermanentError
+from ...model import UNKNOWN, Entry, Fate, Rounding, Run, listed
+from ...storage import Place
+from ...toolkit.arguments import fixed_arguments
+from ...toolkit.conventions import is_timing
+from ...toolkit.lacking import points_lacking
+from ...toolkit.readers import leaves, number
+from ...toolkit.unclaimed import unclaimed
+from .events import EventFiles
+from .histories import Lineage
+from .jsonfile import MAX_SIDE_FILE_BYTES
+from .layout import RunFolder
+from .pickles import read_arguments
+from .sidefiles import json_object
+
+_WEIGHTS = re.compile(r"(?<!training_args)\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
+_FLOAT32 = [Rounding(-(2**63), 2**63 - 1, "float32")]
+_NOT_COPIED = "the run lacks a part of it, and no push copies the file"
+
+
+def stray_files(folder: Place, claimed: Collection[str]) -> Iterator[Entry]:
+    inside = folder.resolved
+    for entry in unclaimed(folder, claimed):
+        file = entry.key
+        # A link such as `best` is only another name for something that is listed here.
+        if file and file.is_link() and file.local.exists() and file.local.resolve().is_relative_to(inside):
+            continue
+        if _WEIGHTS.search(entry.name):
+            yield replace(entry, kind="weights", cause="no push carries weights", fate=Fate.NOT_CHOSEN)
+        else:
+            yield entry
+
+
+def in_states(folder: RunFolder, lineages: Sequence[Lineage], carried: Collection[str]) -> Iterator[Entry]:
+    """An older checkpoint's state adds nothing: the newest has its rows, and the later value of each field."""
+    for lineage in lineages:
+        file = lineage.members[0].snapshot.state
+        if file.resolved not in carried and (fields := lineage.state.unread_fields):
+            yield Entry("state fields", f"{file}: {listed(fields)}", _NOT_COPIED, len(fields), Fate.NOT_CHOSEN)
+    read = {str(member.snapshot.state) for lineage in lineages for member in lineage.members}
+    for snapshot in folder.snapshots:
+        if str(snapshot.state) not in read and snapshot.state.resolved not in carried:
+            yield Entry(UNKNOWN, str(snapshot.state), "it cannot be read")
+
+
+def side_files(folder: RunFolder) -> list[Place]:
+    groups = [folder.files, *(snapshot.files for snapshot in folder.snapshots)]
+    return list({str(file): file for files in groups for file in files.values()}.values())
+
+
+def in_side_files(folder: RunFolder, runs: Sequence[Run], carried: Collection[str]) -> Iterator[Entry]:
+    """Each checkpoint has its own copies, so each content is looked at once."""
+    seen: set[bytes] = set()
+    for file in sorted(side_files(folder), key=lambda file: file.resolved not in carried):
+        is_carried = file.resolved in carried
+        try:
+            content = file.read(MAX_SIDE_FILE_BYTES)
+            names = [] if is_carried or content in seen else _fields_left_out(file, runs)
+            seen.add(content)
+        except (PermanentError, OSError):
+            if not is_carried:
+                yield Entry(UNKNOWN, str(file), "it cannot be read")
+            continue
+        if names:
+            kind = "scores" if file.name.endswith("_results.json") else "params"
+            yield Entry(kind, f"{file}: {listed(names)}", _NOT_COPIED, len(names), Fate.NOT_CHOSEN)
+
+
+def _fields_left_out(file: Place, runs: Sequence[Run]) -> list[str]:
+    content = read_arguments(file) if file.name.endswith(".bin") else json_object(file)
+    if file.name.endswith("_results.json"):
+        return ["/".join(path) for path, value in leaves((), content) if not _has_result(runs, path, value)]
+    if file.name == "adapter_config.json":
+        return _lacking(content, [run.params.get("peft_config", {}).get("default", {}) for run in runs])
+    return _lacking(content, [run.params for run in runs])
+
+
+def _lacking(settings: dict[str, Any], held: Sequence[dict[str, Any]]) -> list[str]:
+    # They are compared as text, in which NaN equals NaN.
+    return [
+        name for name, value in settings.items() if not any(name in it and repr(it[name]) == repr(value) for it in held)
+    ]
+
+
+def _has_result(runs: Sequence[Run], path: tuple[str, ...], value: Any) -> bool:
+    if value is None or path in (("epoch",), ("step",)):  # a state has its checkpoint's
+        return True
+    if (score := number(value)) is None:
+        return any(text.value == value for run in runs for text in run.texts)
+    ending = path[-1].removeprefix("eval_").removeprefix("test_")
+    for run in runs:
+        curves = [series.values for name, series in run.history.series.items() if name.endswith(ending)]
+        if curves and is_timing(path[-1]):  # it was only measured again
+            return True
+        if np.isclose(np.concatenate([*curves, list(run.scores.values())]), score, 0, 0, equal_nan=True).any():
+            return True
+    return False
+
+
+def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
+    """The model's config in them is passed over: it is `config.json` with the library's defaults."""
+    for file, log in events.by_file:
+        if points := points_lacking(runs, log.history, _FLOAT32):
+            cause = "only that event file has them; --recover adds later steps, and a push of its folder takes all"
+            yield Entry("points", f"{file}: {listed(points)}", cause, sum(points.values()), Fate.NOT_CHOSEN)
+        # The Trainer masks tokens, and writes objects in its own way.
+        arguments = fixed_arguments(log.json_text("args"))
+        settings = {name: value for name, value in arguments.items() if isinstance(value, int | float)}
+        known = {name for run in runs for name in run.params}
+        names = _lacking(settings, [run.params for run in runs]) + [name for name in log.hparams if name not in known]
+        if names:
+            cause = "only that event file has them; a push of its folder takes them"
+            yield Entry("params", f"{file}: {listed(names)}", cause, len(names), Fate.NOT_CHOSEN)
