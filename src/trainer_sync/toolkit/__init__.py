@@ -11,8 +11,8 @@ from .folders import FolderLocking
 from .leases import Leases, lease
 from .readers import number, unused_name
 from .sqlite import open_sqlite, read_sqlite
-from .unclaimed import unclaimed
 from .waiting import backoff, poll, sleep, waiting
+from .unclaimed import sql_name, unclaimed, unclaimed_tables
 
 __all__ = [
     "NOT_OURS",
@@ -47,8 +47,10 @@ __all__ = [
     "remove_entries",
     "sha256",
     "sleep",
+    "sql_name",
     "step_scale",
     "unclaimed",
+    "unclaimed_tables",
     "unused_name",
     "waiting",
     "writable",

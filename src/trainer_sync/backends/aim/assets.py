@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...contract import Asset, Inventory, PermanentError
+from ...contract import UNKNOWN, Asset, Entry, Fate, Inventory, PermanentError
 from ...toolkit import as_json
 from .runs import Reading, Rich
 from .tree import TYPE, Tree, opened
@@ -18,6 +18,9 @@ from .tree import TYPE, Tree, opened
 _KINDS = {"aim.image": "images", "aim.audio": "audio", "aim.distribution": "histograms"}
 _KINDS |= {"aim.text": "text", "aim.figure": "text"}
 _LINE = "aim.log_line"
+_READ_FIELDS = (TYPE, "data", "format", "caption", "dtype", "bin_count", "range")
+# May be ignored: what follows from the content, and which library made it.
+_DERIVED_FIELDS = ("width", "height", "mode", "source", "version")
 
 
 class _Blobs:
@@ -53,6 +56,23 @@ def _objects(reading: Reading, blobs: _Blobs, measured: bool) -> Iterator[Asset]
         yield Asset(**fields, position=seen[key] - 1, time_ms=time, details=details, version=str(time), fetch=fetch)
 
 
+def _left_behind(reading: Reading) -> list[Entry]:
+    unknown = Counter[str]()
+    for rich in reading.rich:
+        if rich.fields[TYPE] in (*_KINDS, _LINE):
+            fields = [field for field in rich.fields if field not in (*_READ_FIELDS, *_DERIVED_FIELDS)]
+            unknown.update(f"the field {field} of {rich.name}" for field in fields)
+        else:
+            unknown[f"{rich.fields[TYPE]} values of {rich.name}"] += 1
+    entries = [Entry(UNKNOWN, name, "no push carries them", count) for name, count in unknown.items()]
+    if reading.has_system_params:
+        cause = "they hold the environment's variables, and so its secrets"
+        entries.append(Entry("system params", "__system_params", cause, fate=Fate.NOT_CHOSEN))
+    if count := reading.lost_epochs():
+        entries.append(Entry("epoch labels", "the epoch of tracked values", "they make no one curve", count))
+    return entries
+
+
 def inventory(reading: Reading, series: Path, *, measured: bool) -> Inventory:
     """Aim records no sizes, so they are 0 unless `measured`, which reads each object."""
     blobs = _Blobs(series)
@@ -67,6 +87,4 @@ def inventory(reading: Reading, series: Path, *, measured: bool) -> Inventory:
         about: dict[str, Any] = {"type": "files", "description": None, "metadata": {}, "aliases": []}
         content = as_json(about | {"references": reading.artifacts})
         assets.append(Asset.of(content, kind="artifacts", name="artifacts:v0", details={"form": "artifact"}))
-    types = (rich.fields[TYPE] for rich in reading.rich)
-    others = Counter(f"{name} values" for name in types if name not in (*_KINDS, _LINE))
-    return Inventory(assets, dict(others + reading.unsupported))
+    return Inventory(assets, _left_behind(reading))

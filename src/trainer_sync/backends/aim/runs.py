@@ -1,13 +1,12 @@
 """From a run's two trees to a `Run`."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...contract import PermanentError, Run, Text
-from ...toolkit import Curve, from_curves
+from ...contract import UNKNOWN, Note, PermanentError, Run, Text
+from ...toolkit import Curve, counted, from_curves
 from .names import Trace, curve_names
 from .tree import TYPE, Part, Tree
 
@@ -51,10 +50,13 @@ class Reading:
         self._traces = {
             (context, name): it for context, of in meta.get("traces", {}).items() for name, it in of.items()
         }
-        self.notes, self.texts, self.rich = list[str](), list[Text](), list[Rich]()
+        self.notes, self.texts, self.rich = list[Note](), list[Text](), list[Rich]()
         self.curves, self.system = dict[str, Curve](), dict[str, Curve]()
-        # The system params hold the environment's variables, and so its secrets.
-        self.unsupported = Counter({"system params": int("__system_params" in self._attrs)})
+        self.has_system_params = "__system_params" in self._attrs
+        self.series_paths: list[tuple[Part, ...]] = []
+        """All that is read of the tree of series."""
+        self._labels: set[tuple[int, float]] = set()
+        """The step and epoch of each value that has an epoch."""
         self.artifacts = {str(name): it.get("uri") for name, it in meta.get("artifacts", {}).items()}
         self._epochs: set[tuple[int, float, int]] = set()
         contexts = {trace: meta.get("contexts", {}).get(trace[0], {}) for trace in self._traces}
@@ -79,13 +81,22 @@ class Reading:
         path: tuple[Part, ...] = ("seqs", *["v2"] * hashed, "chunks", self._hash, *trace)
         values: dict[Any, Any] = series.array(*path, "val") if numeric else series.nested(*path, "val")
         steps, times, epochs = (series.array(*path, column) for column in ("step", "time", "epoch"))
+        self.series_paths += [(*path, column) for column in ("val", "step", "time", "epoch")]
+        self.series_paths.append(("BLOBS", *path, "val"))
+        torn = 0
         for key, value in values.items():
-            if key in times and (key in steps or not hashed):  # or else the run was killed while it wrote the point
+            if key in times and (key in steps or not hashed):
                 yield steps[key] if hashed else key, round(times[key] * 1000), epochs.get(key), value
+            else:
+                torn += 1
+        # In a run that has not ended, that is the value which it was writing, and which is not yet a point.
+        text = f"{counted(torn, 'value')} of {trace[1]} without a step or a time left out"
+        self.notes += Note.loss("torn_points", text, torn, of="points" if self._meta.get("end_time") else UNKNOWN)
 
     def _add(self, trace: Trace, name: str) -> None:
         info, numeric = self._traces[trace], self._is_numeric(trace)
         points = sorted(self._points(trace, numeric), key=lambda point: point[0])
+        self._labels.update((step, epoch) for step, _, epoch, _ in points if epoch is not None)
         # RocksDB passes over a damaged end of its log without a word.
         if self._meta.get("end_time") and info.get("last_step") not in (None, *(point[0] for point in points[-1:])):
             raise PermanentError(
@@ -115,10 +126,17 @@ class Reading:
         first = {(step, epoch): time for step, epoch, time in sorted(self._epochs, reverse=True)}
         steps, epochs = zip(*first, strict=True)
         if len(set(steps)) < len(steps):
-            self.unsupported["epoch labels"] = len(self._epochs)
             return self.curves
         curve = Curve(np.array(steps, np.int64), np.array(list(first.values())), np.array(epochs, np.float64))
         return self.curves | {"train/epoch" if self.trainer else "epoch": curve}
+
+    def lost_epochs(self) -> int:
+        """How many epoch labels the epoch's curve lacks. The Trainer once logged that curve with two decimals."""
+        curves = self._with_epochs()
+        shown: dict[int, float] = {}
+        for name in curves.keys() & {"epoch", "train/epoch"}:
+            shown.update(zip(curves[name].steps.tolist(), curves[name].values.tolist(), strict=True))
+        return sum(step not in shown or abs(shown[step] - epoch) > 0.005 for step, epoch in self._labels)
 
     def run(self, described: Run) -> Run:
         history, end = from_curves(self._with_epochs(), trainer=self.trainer), self._meta.get("end_time")

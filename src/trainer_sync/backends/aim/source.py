@@ -1,15 +1,15 @@
 """The `aim:` source."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...contract import HasAssets, Inventory, Item, PermanentError, Run, Scope, Source, UsageError
+from ...contract import Entry, Fate, Inventory, Item, ListsStore, PermanentError, Run, Scope, Source, UsageError
 from ...toolkit import existing, listed, missing_extra, place, read_sqlite
-from . import tree
+from . import ledger, tree
 from .assets import inventory
 from .detect import METADATA
 from .runs import Reading
@@ -41,7 +41,7 @@ def _described(connection: sqlite3.Connection) -> dict[str, Run]:
     }
 
 
-class AimSource(HasAssets, Source):
+class AimSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         if find_spec("rocksdict") is None:
             raise missing_extra("An Aim repository", "aim")
@@ -93,4 +93,15 @@ class AimSource(HasAssets, Source):
         return [run.but(uncarried=inventory(reading, self._chunks("seqs") / str(item.id), measured=False).counts)]
 
     def assets(self, item: Item) -> Inventory:
-        return inventory(self._reading(item), self._chunks("seqs") / str(item.id), measured=True)
+        reading = self._reading(item)
+        found = inventory(reading, self._chunks("seqs") / str(item.id), measured=True)
+        found.others += ledger.unread_of_run(self._root, str(item.id), reading)
+        return found
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        items = list(self.discover(Scope()))
+        for item in items:
+            if scope.projects and (item.key.project or "default") not in scope.projects:
+                yield Entry("runs", item.name, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
+        hashes = [str(item.id) for item in items]
+        yield from ledger.unread_of_repository(self._root, hashes, {*claimed, *map(str, scope.skip)})

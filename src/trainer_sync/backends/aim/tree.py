@@ -4,7 +4,7 @@ import re
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,10 @@ def _key(path: tuple[Part, ...]) -> bytes:
 
 
 def _path(key: bytes) -> list[Part]:
-    return [int.from_bytes(number, signed=True) if number else text.decode() for number, text in _PART.findall(key)]
+    return [
+        int.from_bytes(number, signed=True) if number else text.decode(errors="replace")
+        for number, text in _PART.findall(key)
+    ]
 
 
 class _List(dict[Part, Any]):
@@ -83,6 +86,24 @@ class Tree:
     def array(self, *path: Part) -> dict[int, Any]:
         """Like `nested`, and faster, for a list of numbers."""
         return {int.from_bytes(key[1:9], signed=True): decode(value) for key, value in self._below(path) if key}
+
+    def outside(self, paths: Collection[tuple[Part, ...]]) -> Iterator[list[Part]]:
+        """The path of each value that is neither below one of these paths nor a container above one."""
+        prefixes = {_key(path) for path in paths}
+        lengths = {len(prefix) for prefix in prefixes}
+        above = {_key(path[:count]) for path in paths for count in range(len(path))}
+        cursor = self._database.iter()
+        cursor.seek_to_first()
+        while cursor.valid():
+            key = cursor.key()
+            if known := [key[:length] for length in lengths if key[:length] in prefixes]:
+                cursor.seek(known[0][:-1] + b"\xff")  # past all keys that begin with it
+                continue
+            if key not in above:
+                yield _path(key) or [key.decode(errors="replace")]
+            cursor.next()
+        with _damage(self._folder):
+            cursor.status()
 
     def blob(self, *path: Part) -> Any:
         with _damage(self._folder):

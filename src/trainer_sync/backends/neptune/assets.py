@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...contract import Asset, Inventory, PermanentError
+from ...contract import UNKNOWN, Asset, Entry, Inventory, PermanentError
 from ...toolkit import Place, as_json, unused_name
-from .export import Attribute
+from .export import FILE_TYPES, Attribute
 from .runs import MACHINE, Reading
 
 _KINDS = dict.fromkeys(("png", "jpg", "jpeg", "gif", "webp", "bmp", "svg"), "images") | {"html": "text"}
 _KINDS |= dict.fromkeys(("wav", "mp3", "flac", "ogg"), "audio") | dict.fromkeys(("mp4", "webm"), "video")
-_FILE_TYPES = ("file", "file_series", "file_set", "artifact")
 
 
 def _ordered(attribute: Attribute, column: str) -> list[Any]:
@@ -28,17 +27,22 @@ class Holdings:
     def __init__(self, reading: Reading, folder: Place) -> None:
         self._reading, self._folder = reading, folder
         self.files: dict[str, Place] = {}
-        self.inventory = Inventory(unsupported=Counter())
+        self.inventory = Inventory()
+        self.media: list[Place] = []
+        """The files that its assets are read from."""
         self._seen = Counter[tuple[str, str, int]]()
         for attribute in reading.table.attributes:
-            if attribute.type in _FILE_TYPES:
+            if attribute.type in FILE_TYPES:
                 self._add_files(attribute)
             elif attribute.type == "histogram_series":
                 self._add_histograms(attribute)
             elif attribute.type not in ("float_series", "string_series"):
-                self.inventory.unsupported[f"{attribute.type} attributes"] += 1
+                self._lose(UNKNOWN, attribute.path, f"its type {attribute.type} is unknown")
             elif MACHINE.fullmatch(attribute.path):
                 self.inventory.assets.append(_of_machine(attribute))
+
+    def _lose(self, kind: str, name: str, cause: str) -> None:
+        self.inventory.others.append(Entry(kind, name, cause))
 
     def _rows(self, attribute: Attribute, column: str) -> Iterator[tuple[int, int | None, Any]]:
         steps, times = self._reading.steps(attribute).tolist(), attribute.times_ms.tolist()
@@ -51,30 +55,34 @@ class Holdings:
 
     def _add_histograms(self, attribute: Attribute) -> None:
         for step, time, histogram in self._rows(attribute, "histogram_value"):
+            if len(histogram["edges"]) != len(histogram["values"]) + 1:
+                self._lose("histograms", f"{attribute.path} at step {step}", "its edges do not fit its counts")
             buckets = list(zip(histogram["edges"], histogram["edges"][1:], histogram["values"], strict=False))
             fields = self._placed("histograms", attribute, step, time)
             self.inventory.assets.append(Asset.of(as_json({"buckets": buckets}), **fields))
 
     def _add_files(self, attribute: Attribute) -> None:
         if attribute.type == "artifact":  # the export has the list of its files, and not their content
-            self.inventory.unsupported["artifact contents"] += 1
+            self._lose("artifact contents", attribute.path, "the export has only the list of its files")
         for step, time, value in self._rows(attribute, "file_value"):
             path = PurePosixPath(str(value["path"]).replace("\\", "/"))
             file, ending, name = self._folder / str(path), path.suffix[1:].lower(), attribute.path
             if path.is_absolute() or ".." in path.parts or ":" in str(path)[:2]:
-                self.inventory.unreadable.append(f"{name}: its path {value['path']} leads outside the export")
+                self._lose("files", name, f"its path {value['path']} leads outside the export")
             elif attribute.type == "file_series" and ending in _KINDS:
                 size = file.stat().size if file.is_file() else 0
                 fields = self._placed(_KINDS[ending], attribute, step, time)
+                self.media.append(file)
                 fields["details"] = {"format": ending}
                 self.inventory.assets.append(Asset(**fields, size=size, version=str(size), fetch=partial(_fetch, file)))
             elif file.is_file():
                 name += f"/{path.name}" if attribute.type == "file_series" else ""
                 self.files[unused_name(name.removesuffix(path.suffix) + path.suffix, self.files)] = file
             elif file.is_dir():
-                self.files |= {f"{name}/{below}": inner for below, inner in file.files().items()}
+                for below, inner in file.files().items():
+                    self.files[unused_name(f"{name}/{below}", self.files)] = inner
             else:
-                self.inventory.unreadable.append(f"{name}: {_missing(file)}")
+                self._lose("files", name, _missing(file))
 
 
 def _missing(file: Place) -> str:

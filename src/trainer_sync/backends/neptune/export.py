@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...contract import PermanentError
+from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import Place, brief
 from .detect import PART, has_parts
 
 _KEYS = ["project_id", "run_id", "attribute_path", "attribute_type"]
 _SINGLE = {kind: f"{kind}_value" for kind in ("float", "int", "string", "bool", "datetime", "string_set")}
-_ERRORS = "neptune_exporter_errors.jsonl"
+_SERIES = {"float_series": "float_value", "string_series": "string_value", "histogram_series": "histogram_value"}
+FILE_TYPES = ("file", "file_series", "file_set", "artifact")
+_VALUE_COLUMNS = _SINGLE | _SERIES | dict.fromkeys(FILE_TYPES, "file_value")
+"""By an attribute's type, the column that is read."""
+ERRORS = "neptune_exporter_errors.jsonl"
 
 
 class Parts(NamedTuple):
@@ -71,7 +75,7 @@ def failed_downloads(project: Place) -> dict[tuple[str, str], list[str]]:
     """By project and run. The exporter lists them in its working directory, most often above `exports`."""
     failed: dict[tuple[str, str], list[str]] = {}
     export = project.parent.parent
-    for file in (file for folder in (export, export.parent) if (file := folder / _ERRORS).is_file()):
+    for file in (file for folder in (export, export.parent) if (file := folder / ERRORS).is_file()):
         for line in file.read(2**30).splitlines():
             try:
                 entry = json.loads(line)
@@ -101,6 +105,21 @@ def _read_part(file: Place, only_system: bool) -> Any:
         raise PermanentError(f"{file} is damaged: {brief(error)}. Copy it again.") from error
 
 
+def unread_columns(file: Place) -> Iterator[Entry]:
+    """The values in a part that lie in an unknown column, or in one that their attribute's type does not use."""
+    import pyarrow.parquet
+
+    with file.open() as data:
+        table = pyarrow.parquet.ParquetFile(data).read(use_threads=False)
+    for column in table.column_names:
+        if column in (*_KEYS, "step", "timestamp"):
+            continue
+        types = table["attribute_type"].filter(table[column].is_valid()).to_pylist()
+        # An attribute of an unknown type is an entry as a whole.
+        if count := sum(_VALUE_COLUMNS.get(kind, column) != column for kind in types):
+            yield Entry(UNKNOWN, f"values of the column {column} in {file.name}", "no push carries them", count)
+
+
 def _attribute(table: Any) -> Attribute:
     import pyarrow
     import pyarrow.compute
@@ -121,6 +140,8 @@ def read_table(files: Sequence[Place], *, only_system: bool = False) -> Table:
     table = pyarrow.concat_tables([_read_part(file, only_system) for file in files], promote_options="permissive")
     if not len(table):
         raise PermanentError(f"{files[0]} has no rows. Export the run again.")
+    if len(table["run_id"].unique()) > 1:
+        raise PermanentError(f"{files[0]} has the rows of several runs, which would be mixed. Export them again.")
     is_single = pyarrow.compute.is_in(table["attribute_type"], pyarrow.array(list(_SINGLE)))
     # A row without a value stands for an attribute that only other runs have.
     rows = (

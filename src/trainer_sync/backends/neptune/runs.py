@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...contract import Run, Text
+from ...contract import Note, Run, Text
 from ...toolkit import Curve, from_curves, step_scale, unused_name
 from .export import Attribute, Table
 
@@ -39,7 +39,7 @@ class Reading:
     """The names and steps of one run."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.notes = table, list[str]()
+        self.table, self.notes = table, list[Note]()
         marks = (match[1] or "" for path in table.values if (match := _TRAINER_MARK.fullmatch(path)))
         self.namespace = next(marks, None)
         """Where the Trainer's callback logged, if it did."""

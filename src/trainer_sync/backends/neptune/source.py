@@ -1,15 +1,17 @@
 """The `neptune:` source."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...contract import HasAssets, Inventory, Item, Note, PermanentError, Run, Scope, Source, UsageError
-from ...toolkit import Place, counted, existing, listed, missing_extra, place
+from ...contract import Entry, Fate, Inventory, Item, ListsStore, Note, PermanentError, Run, Scope, Source, UsageError
+from ...toolkit import Place, counted, existing, listed, missing_extra, place, unclaimed
 from . import export
 from .assets import Holdings
+from .detect import has_parts
 from .export import Parts, Table
 from .runs import Reading, name_of, source_id
 
@@ -33,7 +35,12 @@ def _family(table: Table, runs: dict[str, Table], parents: set[str | None]) -> d
     return family
 
 
-class NeptuneSource(HasAssets, Source):
+def _files_folder(project: Place) -> Place:
+    project = place(project.resolved)
+    return project.parent.parent / "files" / project.name
+
+
+class NeptuneSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("neptune needs the folder that neptune-exporter wrote, as in neptune:exports.")
@@ -50,9 +57,8 @@ class NeptuneSource(HasAssets, Source):
     def discover(self, scope: Scope) -> Iterator[Item]:
         root, known = existing(self._target), set[str]()
         if root.is_dir() and (root / "model_data").is_dir():
-            scope.notes += Note.warning(
-                "models_left_out", f"{root / 'model_data'} left out: it holds registered models, not runs"
-            )
+            text = f"{root / 'model_data'} left out: it holds registered models, not runs"
+            scope.notes += Note.loss("models_left_out", text, of="models")
         for project in export.projects_in(root) if root.is_dir() else [root.parent]:
             runs = [parts for parts in export.runs_in(project) if root.is_dir() or root.name.startswith(parts.name)]
             yield from self._items(project, runs, scope, known)
@@ -77,9 +83,8 @@ class NeptuneSource(HasAssets, Source):
         yield from damaged
         kept = [(parts, table) for parts, table in found if not table.values.get("sys/trashed")]
         if trashed := len(found) - len(kept):
-            scope.notes += Note.warning(
-                "trashed_runs", f"{counted(trashed, 'trashed run')} of {found[0][1].project} left out", trashed
-            )
+            text = f"{counted(trashed, 'trashed run')} of {found[0][1].project} left out"
+            scope.notes += Note.loss("trashed_runs", text, trashed, of="deleted runs", fate=Fate.NOT_CHOSEN)
         tables, failed = {table.run_id: table for _, table in kept}, export.failed_downloads(place(project.resolved))
         parents = {table.values.get(_PARENT) for table in tables.values()}
         for parts, table in kept:
@@ -106,32 +111,55 @@ class NeptuneSource(HasAssets, Source):
                 "source_fork", f"a fork of {run.group or parent}: its points up to step {step:.15g} are in {where}"
             )
         if key.failed:
-            run.notes += Note.warning(
-                "export_incomplete",
-                f"neptune-exporter failed to download attributes, which may be missing: {listed(key.failed)}",
-            )
+            text = f"neptune-exporter failed to download attributes, which may be missing: {listed(key.failed)}"
+            run.notes += Note.loss("export_incomplete", text, len(key.failed), of="attributes")
         holdings = self._holdings(item, reading)
-        counts = Counter(holdings.inventory.counts) + Counter(
-            files=len(holdings.files) + len(holdings.inventory.unreadable)
-        )
+        counts = Counter(holdings.inventory.counts) + Counter(files=len(holdings.files))
         return [run.but(uncarried=dict(counts))]
 
     def _holdings(self, item: Item, reading: Reading | None = None) -> Holdings:
         """The last run's are kept, since each of its files is asked for in turn."""
         last = self._last
         if reading or not last or last[0] != item.label:
-            project = place(item.key.files[0].parent.resolved)
             reading = reading or Reading(export.read_table(item.key.files))
-            last = self._last = item.label, Holdings(reading, project.parent.parent / "files" / project.name)
+            last = self._last = item.label, Holdings(reading, _files_folder(item.key.files[0].parent))
         return last[1]
 
     def assets(self, item: Item) -> Inventory:
         found = self._holdings(item).inventory
-        lost = [f"{path}: neptune-exporter failed to download it" for path in item.key.failed]
-        return Inventory(list(found.assets), dict(found.unsupported), found.unreadable + lost)
+        columns = [entry for file in item.key.files for entry in export.unread_columns(file)]
+        return Inventory(list(found.assets), found.others + columns)
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        root = existing(self._target)
+        if not root.is_dir():
+            return
+        # `discover` and `read` answer for these two.
+        known = {*claimed, *map(str, scope.skip), (root / export.ERRORS).resolved, (root / "model_data").resolved}
+        chosen = set()
+        for item in self.discover(Scope(projects=scope.projects)):
+            if isinstance(item.key, _Key):
+                chosen.add(item.key.files[0].parent.resolved)
+                with suppress(PermanentError):  # reading the run reports it
+                    holdings = self._holdings(item)
+                    known.update(file.resolved for file in (*holdings.files.values(), *holdings.media))
+        projects = [project for project in export.projects_in(root) if has_parts(project.listing())]
+        for project in projects:
+            known.update(file.resolved for parts in export.runs_in(project) for file in parts.files)
+            files = _files_folder(project)
+            if scope.projects and project.resolved not in chosen:
+                yield Entry("projects", project.name, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
+            else:  # it lies outside the root, if that is `data` or one project's folder
+                yield from unclaimed(files, known, f"files/{files.name}/")
+            known.add(files.resolved)
+        yield from unclaimed(root, known)
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return {path: file.stat().size for path, file in self._holdings(item).files.items()}
+
+    def stamps(self, item: Item) -> Mapping[str, float]:
+        times = {path: file.stat().mtime for path, file in self._holdings(item).files.items()}
+        return {path: time for path, time in times.items() if time is not None}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         return self._holdings(item).files[path].fetch(folder)

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...contract import Asset, Content, Inventory, PermanentError
+from ...contract import UNKNOWN, Asset, Content, Entry, Inventory, PermanentError
 from ...toolkit import as_json, digest, number
-from .database import Artifact, Logs
+from .database import NOT_CARRIED, Artifact, Logs
 from .folder import RunFolder
 from .runs import Logged, Rich, times_of
-from .values import KINDS, content_of, details_of
+from .values import FIELDS, KINDS, content_of, details_of
 
 
 def _present(file: Path) -> Path:
@@ -40,7 +40,7 @@ def _rich(rich: Rich, position: int, folder: RunFolder) -> Asset:
     return Asset(**fields, size=size, version=digest(text.decode()), fetch=fetch)
 
 
-def _system(logs: Logs) -> Iterator[Asset]:
+def _system(logs: Logs, left_behind: Counter[str]) -> Iterator[Asset]:
     curves: dict[str, dict[str, list[float]]] = {}
     for row, time in zip(logs.system, times_of(logs.system, []), strict=True):
         for name, value in row.values.items():
@@ -48,6 +48,8 @@ def _system(logs: Logs) -> Iterator[Asset]:
                 curve = curves.setdefault(name, {"times_ms": [], "values": []})
                 curve["times_ms"].append(time)
                 curve["values"].append(point)
+            elif value is not None:
+                left_behind[f"values of the system metric {name} that are no numbers"] += 1
     return (
         Asset.of(as_json(it), kind="system", name=name, details={"naming": "trackio"}) for name, it in curves.items()
     )
@@ -79,17 +81,20 @@ def _artifact(artifact: Artifact, folder: RunFolder) -> Iterator[Asset]:
 
 
 def inventory(logs: Logs, logged: Logged, folder: RunFolder) -> Inventory:
-    unsupported = logs.unsupported.copy()
-    unsupported["project files"] = 0 if logged.stored else folder.project_files()
+    left_behind = Counter[str]()
     assets, seen = [], Counter[tuple[str, str, int]]()
     for rich in logged.rich:
         if kind := KINDS.get(str(rich.value["_type"])):
             position = rich.value.get("position", seen[kind, rich.name, rich.step])
             seen[kind, rich.name, rich.step] = position + 1
             assets.append(_rich(rich, position, folder))
+            for field, content in rich.value.items():
+                if field not in FIELDS and content is not None:
+                    left_behind[f"the field {field} of {rich.name}"] += 1
         else:
-            unsupported[f"{rich.value['_type']} values"] += 1
-    assets += _system(logs)
+            left_behind[f"{rich.value['_type']} values of {rich.name}"] += 1
+    assets += _system(logs, left_behind)
     assets += (_console(name, chunks) for name, chunks in folder.consoles(logs.name or "").items())
     assets += (asset for artifact in logs.artifacts for asset in _artifact(artifact, folder))
-    return Inventory(assets, dict(+unsupported))
+    others = [Entry(UNKNOWN, name, NOT_CARRIED, count) for name, count in left_behind.items()]
+    return Inventory(assets, logs.others + others)

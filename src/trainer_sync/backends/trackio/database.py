@@ -2,16 +2,16 @@
 
 import json
 import sqlite3
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ...contract import PermanentError
-from ...toolkit import brief, digest, read_sqlite
+from ...contract import Entry, PermanentError
+from ...toolkit import brief, digest, read_sqlite, sql_name
 
 T = TypeVar("T")
+NOT_CARRIED = "no push carries them"
 _OUTPUTS = """
 SELECT name, version, type, description, metadata, manifest,
     (SELECT json_group_array(alias) FROM artifact_aliases WHERE artifact_version_id = versions.id)
@@ -65,7 +65,8 @@ class Logs(NamedTuple):
     rows: list[Row]
     system: list[Row]
     artifacts: list[Artifact]
-    unsupported: Counter[str]
+    others: list[Entry]
+    """What Trackio is known to keep of a run, and no push carries."""
 
 
 def source_id(name: str, timestamp: str, log_id: str | None) -> str:
@@ -85,6 +86,7 @@ def parse(text: bytes | str | None, where: str) -> dict[str, Any]:
 
 class Database:
     def __init__(self, connection: sqlite3.Connection, file: Path) -> None:
+        self.connection = connection
         self._execute, self._file = connection.execute, file
         self.columns = cache(self._columns)
         self.metrics = self.columns("metrics")
@@ -95,7 +97,7 @@ class Database:
                 f"{file} is not a Trackio database of a known kind: its metrics table is missing or has other "
                 "columns. If a newer Trackio wrote it, upgrade trainer-sync."
             )
-        self._key = "run_id" if "run_id" in self.metrics else "run_name"
+        self.key = "run_id" if "run_id" in self.metrics else "run_name"
 
     @classmethod
     def read(cls, file: Path, read: Callable[["Database"], T]) -> T:
@@ -105,16 +107,16 @@ class Database:
         return {name for (name,) in self._execute("SELECT name FROM pragma_table_info(?)", [table])}
 
     def _select(self, table: str, what: str, run_id: str, rest: str = "") -> list[Any]:
-        if self._key not in (columns := self.columns(table)):
+        if self.key not in (columns := self.columns(table)):
             return []
         what = what if "log_id" in columns else what.replace("log_id", "NULL")
-        return self._execute(f"SELECT {what} FROM {table} WHERE {self._key} = ? {rest}", [run_id]).fetchall()
+        return self._execute(f"SELECT {what} FROM {table} WHERE {self.key} = ? {rest}", [run_id]).fetchall()
 
     def headers(self) -> list[Header]:
         """Like Trackio, it lists only runs that have a row."""
         if not self.metrics:
             return []
-        counts = self._execute(f"SELECT {self._key}, count(*) FROM metrics GROUP BY 1 ORDER BY min(id)").fetchall()
+        counts = self._execute(f"SELECT {self.key}, count(*) FROM metrics GROUP BY 1 ORDER BY min(id)").fetchall()
         return [header for run_id, rows in counts if (header := self.header(run_id, rows))]
 
     def header(self, run_id: str, rows: int) -> Header | None:
@@ -139,6 +141,9 @@ class Database:
     def count(self, run_id: str, table: str = "metrics") -> int:
         return sum(count for (count,) in self._select(table, "count(*)", run_id))
 
+    def rows_by_run(self, table: str) -> list[tuple[str, int]]:
+        return self._execute(f"SELECT {self.key}, count(*) FROM {sql_name(table)} GROUP BY 1").fetchall()
+
     def _rows(self, table: str, step: str, run_id: str) -> list[Row]:
         where = f"A row of the run {run_id} in {self._file}"
         found = self._select(table, f"timestamp, {step}, metrics, log_id", run_id, "ORDER BY timestamp, id")
@@ -147,7 +152,8 @@ class Database:
     def logs(self, run_id: str) -> Logs:
         links = self.count(run_id, "run_artifact_links")
         artifacts = list(map(Artifact._make, self._execute(_OUTPUTS, [run_id]))) if links else []
-        unsupported = Counter({table: self.count(run_id, table) for table in ("alerts", "traces")})
-        unsupported["artifact links"] = links - len(artifacts) + self.count(run_id, "external_run_artifact_links")
+        counts = {table: self.count(run_id, table) for table in ("alerts", "traces")}
+        counts["artifact links"] = links - len(artifacts) + self.count(run_id, "external_run_artifact_links")
+        others = [Entry(kind, kind, NOT_CARRIED, count) for kind, count in counts.items() if count]
         rows, system = self._rows("metrics", "step", run_id), self._rows("system_metrics", "0", run_id)
-        return Logs(self.name(run_id), self.config(run_id), rows, system, artifacts, unsupported)
+        return Logs(self.name(run_id), self.config(run_id), rows, system, artifacts, others)

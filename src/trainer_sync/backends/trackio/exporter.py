@@ -3,14 +3,37 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from ... import contract
-from ...contract import Asset, Content, Held, History, Limits, Manifest, PermanentError, Run, TemporaryError, UsageError
-from ...toolkit import STAGING, description, quoted, read_sqlite
-from . import gallery
+from ...contract import (
+    Asset,
+    Content,
+    Entry,
+    Held,
+    History,
+    Limits,
+    Manifest,
+    PermanentError,
+    Run,
+    TemporaryError,
+    UsageError,
+)
+from ...toolkit import (
+    CopyFolder,
+    FolderLocking,
+    description,
+    place,
+    quoted,
+    read_sqlite,
+    refuse_unlisted,
+    remove_entries,
+    sql_name,
+)
+from . import gallery, ledger
 from .assets import inventory
 from .database import Database, Header, Logs, Tally, parse
 from .folder import Folder, RunFolder, default_root, writable_name
@@ -19,18 +42,20 @@ from .writer import INSERT_ROW, encoded, log_ids, refuse_other_schemas, timestam
 
 
 class TrackioExporter(
-    contract.Locking, contract.Follows, contract.ShowsAssets, contract.Removes, contract.Completes, contract.Exporter
+    FolderLocking, contract.ShowsAssets, contract.ListsCopies, contract.Removes, contract.Completes, contract.Exporter
 ):
-    limits = Limits(reserved_names=RESERVED, reserved_params=OWN_KEYS, files=True, batch_points=100_000)
+    limits = Limits(
+        reserved_names=RESERVED, reserved_params=OWN_KEYS, changes_params=True, files=True, batch_points=100_000
+    )
     unshareable = "SQLite takes writers on one machine only"
 
     def __init__(self, target: str | None) -> None:
         self._folder = folder = Folder(target)
         self.location, self.folder = folder.location, folder.path if folder.named_file else folder.root
-        self.lock_folder = folder.root / f"{STAGING}-locks"
+        super().__init__(place(folder.root))
         if folder.named_file and (name := writable_name(folder.path.stem)) != folder.path.stem:
             raise UsageError(f"Trackio cannot open a project in {folder.path.name}. Call the file {name}.db.")
-        elsewhere = f"TRACKIO_DIR={quoted(str(folder.root))} " * (folder.root != default_root())
+        elsewhere = f"TRACKIO_DIR={quoted(str(folder.root))} " if folder.root != default_root() else ""
         project = f" --project {quoted(writable_name(folder.project))}" if folder.project else ""
         self.view = f"{elsewhere}trackio show{project}  # for Trainer steps, add &x_axis={AXIS} to the URL"
         self._tallies: dict[str, Tally] = {}
@@ -79,13 +104,28 @@ class TrackioExporter(
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         run = self._run(run_id)
+        if run.project != self.project(project, None):
+            return None
 
         def header(database: Database) -> Header | None:
+            if not database.metrics:  # the write that made the file was killed
+                return None
             self._tallies[run_id] = tally = database.tally(run.run_id, self._tallies.get(run_id, Tally()))
             return database.header(run.run_id, tally.rows)
 
         found = Database.read(run.database, header) if run.database.exists() else None
         return found and self._held(run_id, found)
+
+    def lookup(self, wanted: contract.Wanted) -> Iterable[Held]:
+        self._tallies.clear()
+        found = super().lookup(wanted)
+        self._tallies.clear()  # the write that follows may delete rows, which a tally does not notice
+        return found
+
+    def _transaction(self, run: RunFolder) -> AbstractContextManager[tuple[sqlite3.Connection, Database]]:
+        if not self._folder.named_file:
+            run.writable(run.database)
+        return transaction(run.database)
 
     def _gone(self, run: RunFolder) -> TemporaryError:
         return TemporaryError(f"The run {run.run_id} has just left {run.database}. Run the same command again.")
@@ -109,7 +149,8 @@ class TrackioExporter(
         new = self._run(run_id := f"{self.project(run.project, None)}/{os.urandom(16).hex()}")
         [start] = timestamps([run.start_ms or 0])
         config = _config({"_Created": start, "_Group": run.group}, None, run, manifest, [1, 0])
-        with transaction(new.database) as (connection, _):
+        self.announce(run_id, manifest)
+        with self._transaction(new) as (connection, _):
             connection.execute(
                 "INSERT INTO configs (run_id, run_name, config, created_at) VALUES (?, ?, ?, ?)",
                 (new.run_id, run.name, config, start),
@@ -128,7 +169,7 @@ class TrackioExporter(
     def _insert(self, run: RunFolder, history: History, on_axis: bool) -> None:
         values = [encoded({**record.values, AXIS: record.step} if on_axis else record.values) for record in history]
         times, ids = timestamps(history.times_ms), log_ids(len(history))
-        with transaction(run.database) as (connection, database):
+        with self._transaction(run) as (connection, database):
             name, steps = self._opened(database, run)[0], history.steps.tolist()
             connection.execute("DELETE FROM metrics WHERE log_id = ?", [run.run_id])
             if on_axis:  # as in a live run, the step column counts rows
@@ -151,7 +192,7 @@ class TrackioExporter(
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         held = self._run(run_id)
-        with transaction(held.database) as (connection, database):
+        with self._transaction(held) as (connection, database):
             _, config, stored = self._opened(database, held)
             rows = database.tally(held.run_id, self._tallies.get(run_id, Tally())).rows
             counts, before = [rows, held.media_files()], stored.get("counts")
@@ -160,19 +201,48 @@ class TrackioExporter(
             text = _config(config, stored, run, manifest, counts if ours else None)
             connection.execute("UPDATE configs SET config = ? WHERE run_id = ?", (text, held.run_id))
 
-    def remove(self, run_id: str) -> None:
-        """Trackio has no bin. The rows go last, so that a kill leaves no files without a run."""
+    def other_entries(self, run_id: str) -> list[Entry]:
         run = self._run(run_id)
-        run.remove(Database.read(run.database, lambda database: database.name(run.run_id)) or "")
-        with transaction(run.database) as (connection, database):
-            for table in filter(database.columns, ("metrics", "configs", "system_metrics", "alerts", "traces")):
-                connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run.run_id])
+        logs, logged = self._logs(run)
+        # The inbox is read first: whatever the dashboard takes out of it meanwhile is then in the database.
+        entries = list(ledger.added_on_disk(run, logs.name or ""))
+        entries += Database.read(run.database, lambda database: ledger.added_in_database(database, run))
+        entries += inventory(logs._replace(others=[]), logged, run).others
+        if logged.texts:  # ours are a file
+            entries.append(Entry("texts", "text in the run's rows", "trainer-sync did not write it", len(logged.texts)))
+        return entries
+
+    def remove(self, run_id: str) -> None:
+        self.remove_listed(run_id, self.files(run_id), ())
+
+    def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
+        """Trackio has no bin. An empty row keeps the run listed until its files are gone too."""
+        run = self._run(run_id)
+        run.writable(run.media.parent / "files")
+        with self._transaction(run) as (connection, database):
+            name, config, _ = self._opened(database, run)
+            refuse_unlisted(ledger.added_in_database(database, run), others)
+            listed = [entry.key[0] for entry in others if isinstance(entry.key, tuple)]
+            for table in filter(database.columns, ("metrics", "system_metrics", *listed)):
+                connection.execute(f"DELETE FROM {sql_name(table)} WHERE run_id = ?", [run.run_id])
+            connection.execute(INSERT_ROW, (run.run_id, name, str(config.get("_Created")), -1, b"{}", run.run_id))
+        root = place(run.root)
+        for console in run.own_consoles(name):
+            CopyFolder(root, run.below_root(console.parent)).remove([console.name])
+        run.stored_media.remove([path for path in run.stored_media.sizes() if run.is_own_media(path)])
+        run.stored_files.remove(files)
+        remove_entries(root, others)
+        run.stored_media.prune()
+        run.stored_files.prune()
+        with self._transaction(run) as (connection, _):
+            connection.execute("DELETE FROM metrics WHERE log_id = ?", [run.run_id])
+            connection.execute("DELETE FROM configs WHERE run_id = ?", [run.run_id])
 
     def files(self, run_id: str) -> Mapping[str, int]:
-        return self._run(run_id).files.sizes()
+        return self._run(run_id).stored_files.sizes()
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        (self._run(run_id).files / path).copy_from(local)
+        self._run(run_id).stored_files.writable(path).copy_from(local)
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         return (self._run(run_id).files / path).fetch(folder)
@@ -185,7 +255,7 @@ class TrackioExporter(
         name, _, stored = Database.read(run.database, lambda database: self._opened(database, run))
         addition = gallery.Addition(assets, run, name)
         landmarks = read_sqlite(run.database, lambda connection: addition.landmarks(connection, stored["on_axis"]))
-        with transaction(run.database) as (connection, database):
+        with self._transaction(run) as (connection, database):
             addition.insert(connection, self._opened(database, run)[0], stored["on_axis"], landmarks)
 
     def assets(self, run_id: str) -> Iterator[Asset]:

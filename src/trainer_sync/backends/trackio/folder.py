@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...contract import PermanentError, UsageError
-from ...toolkit import CopyFolder, Place, place
+from ...toolkit import CopyFolder, Place, place, writable
 
 STREAMS = ("stdout", "stderr", "output")
+_OWN_MEDIA = re.compile(r"[0-9a-f]{32}\.[a-z0-9]{1,10}")
 # Trackio refuses these, since they would collide with another project's side files.
 _RESERVED = re.compile(
     r"registry-.*|.+_(system|configs|traces|artifacts|artifact_versions|artifact_aliases|run_artifact_links)"
@@ -81,11 +82,26 @@ class RunFolder(NamedTuple):
     def media_files(self) -> int:
         return len(place(self.media).listing().files)
 
-    def project_files(self) -> int:
-        """How many `trackio.save` has stored."""
-        found = self.files.parent.listing()
-        theirs = (folder for name, folder in found.folders.items() if not re.fullmatch(r"run-[0-9a-f]{32}", name))
-        return len(found.files) + sum(len(folder.files()) for folder in theirs)
+    def below_root(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def writable(self, file: Path) -> Place:
+        return writable(place(self.root), self.below_root(file))
+
+    @property
+    def stored_media(self) -> CopyFolder:
+        return CopyFolder(place(self.root), self.below_root(self.media))
+
+    @property
+    def stored_files(self) -> CopyFolder:
+        return CopyFolder(place(self.root), f"media/{self.project}/files/run-{self.media.name}")
+
+    def own_consoles(self, run_name: str) -> list[Path]:
+        return [self.console(run_name, stream) for stream in STREAMS]
+
+    def is_own_media(self, name: str) -> bool:
+        """We name a media file by its content's hash. A console lies there if the run's name is no folder's."""
+        return bool(_OWN_MEDIA.fullmatch(name)) or name in (file.name for file in self.own_consoles(""))
 
     def _inside(self, top: str, path: str) -> Path:
         base = os.path.normpath(self.root.absolute() / top)
@@ -115,12 +131,3 @@ class RunFolder(NamedTuple):
             stream = chunk.name.split("-")[1]
             streams.setdefault(stream if stream in STREAMS else "output", []).append(chunk)
         return streams
-
-    def remove(self, run_name: str) -> None:
-        for chunks in self.consoles(run_name).values():
-            for chunk in chunks:
-                chunk.unlink()
-        for path in (self.media, self.files.local):
-            folder = CopyFolder(place(self.root), path.relative_to(self.root).as_posix())
-            folder.remove(folder.sizes())
-            folder.prune()

@@ -5,11 +5,10 @@ import sqlite3
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ...contract import Asset, Content
-from ...toolkit import as_bytes, as_json, digest, place, sha256
+from ...toolkit import Place, as_bytes, as_json, digest, sha256
 from .folder import STREAMS, RunFolder
 from .runs import AXIS, RESERVED
 from .values import content_of, value_of
@@ -44,11 +43,11 @@ def fit(asset: Asset, content: Content) -> tuple[Asset, Content] | None:
     return None
 
 
-def _write(file: Path, content: Content) -> None:
+def _write(file: Place, content: Content) -> None:
     if isinstance(content, bytes):
-        place(file).write(content)
+        file.write(content)
     else:
-        place(file).copy_from(content)
+        file.copy_from(content)
 
 
 class Addition:
@@ -59,7 +58,7 @@ class Addition:
         self._values, self._curves = list[tuple[Asset, dict[str, Any]]](), dict[str, list[tuple[int, float]]]()
         for asset, content in assets:
             if asset.kind == "console":
-                _write(folder.console(run_name, asset.name), content)
+                _write(folder.writable(folder.console(run_name, asset.name)), content)
             elif asset.kind == "system":
                 self._curves[asset.name] = _samples(content)
             elif value := value_of(asset, content, self._store):
@@ -67,7 +66,8 @@ class Addition:
                 self._values.append((asset, value | {"step": asset.step, "position": asset.position}))
 
     def _store(self, content: Content, ending: str) -> str:
-        _write(file := self._folder.media / f"{sha256(content)[:32]}.{ending}", content)
+        file = self._folder.media / f"{sha256(content)[:32]}.{ending}"
+        _write(self._folder.writable(file), content)
         return "/".join(file.parts[-3:])
 
     def landmarks(self, connection: sqlite3.Connection, on_axis: bool) -> list[tuple[int, int, str]]:

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ...contract import PermanentError
+from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import brief
-from .database import Logs, Row
+from .database import NOT_CARRIED, Logs, Row
 from .folder import file_name
+
+_FIELDS = {"v", "kind", "project", "run", "run_id", "metrics", "step", "timestamp", "config", "log_id", "space_id"}
 
 
 def fragments(root: Path) -> list[Path]:
@@ -46,6 +48,17 @@ def _merged(rows: list[Row], waiting: Iterable[dict[str, Any]]) -> list[Row]:
     return sorted(rows, key=lambda row: row.timestamp)
 
 
+def _left_behind(waiting: list[dict[str, Any]]) -> list[Entry]:
+    counts = Counter[tuple[str, str]]()
+    for entry in waiting:
+        kind = entry.get("kind")
+        if kind in ("metric", "system_metric"):
+            counts.update((UNKNOWN, f"the field {field} in the inbox") for field in entry if field not in _FIELDS)
+        else:
+            counts["alerts" if kind == "alert" else UNKNOWN, f"{kind} lines in the inbox"] += 1
+    return [Entry(kind, name, NOT_CARRIED, count) for (kind, name), count in counts.items()]
+
+
 def imported(logs: Logs, waiting: list[dict[str, Any]]) -> Logs:
     """The run as it will be once the dashboard has imported these entries."""
     if not waiting:
@@ -57,5 +70,5 @@ def imported(logs: Logs, waiting: list[dict[str, Any]]) -> Logs:
         _merged(logs.rows, kinds["metric"]),
         _merged(logs.system, kinds["system_metric"]),
         logs.artifacts,
-        logs.unsupported + Counter(f"{entry.get('kind')}s" for entry in waiting if entry.get("kind") not in kinds),
+        logs.others + _left_behind(waiting),
     )

@@ -15,6 +15,8 @@ from .folder import writable_name
 AXIS = "train/global_step"
 CONFIG_KEY = "_trainer_sync"
 """The dashboard skips config keys that begin with `_`, and this one moves with a run that is renamed or moved."""
+DESCRIPTION_KEYS = ("counts", "on_axis")
+"""What its text has besides the description."""
 _TAGS = {"_Username": "trackio.user", "_Command": "trackio.command"}
 _PROVENANCE = {"_Code": "trackio.code", "_Environment": "trackio.environment"}
 """Dicts, which are too long for a tag."""
@@ -50,7 +52,8 @@ def times_of(rows: list[Row], notes: list[Note]) -> list[int]:
         except (ValueError, TypeError):
             times.append(times[-1] if times else 0)
             untimed += 1
-    notes += Note.remark("local_times", "its times have no zone, and are taken as this machine's local time") * local
+    if local:
+        notes += Note.remark("local_times", "its times have no zone, and are taken as this machine's local time")
     notes += Note.remark(
         "rows_without_time", f"{counted(untimed, 'row')} without a time, put beside the nearest that has one", untimed
     )
@@ -91,7 +94,7 @@ class Logged:
     def __init__(self, logs: Logs, where: str) -> None:
         self.stored = description_in(logs.config, where)
         self.on_axis = self.stored["on_axis"] if self.stored else any(AXIS in row.values for row in logs.rows)
-        self.notes, self.texts, self.rich = list[str](), list[Text](), list[Rich]()
+        self.notes, self.texts, self.rich = list[Note](), list[Text](), list[Rich]()
         self.times = times_of(logs.rows, self.notes)
         self._steps = _steps(logs.rows, self.on_axis, where, self.notes)
         self.history = History.from_records(self._records(logs.rows))
@@ -131,8 +134,9 @@ def run_from(logs: Logs, logged: Logged, project: str) -> Run:
     found: dict[str, Any] = {"name": name, "texts": logged.texts, "notes": logged.notes}
     found["id"] = source_id(name, first.timestamp, first.log_id)
     found |= {"params": params, "group": str(config["_Group"]) if config.get("_Group") else None}
+    tags = {tag: str(config[key]) for key, tag in _TAGS.items() if config.get(key)}
     if stored := logged.stored:
-        tags = dict(stored["tags"])
+        tags = stored["tags"] | tags
         former = tags.pop(PROJECT_TAG, None)
         found["project"] = former if former and writable_name(former) == project else project
         return description.described_run(stored, **found, tags=tags, history=logged.history)
@@ -143,6 +147,6 @@ def run_from(logs: Logs, logged: Logged, project: str) -> Run:
         status="finished" if not logged.on_axis or _has_ended(logs.rows) else "incomplete",
         start_ms=min(logged.times) or None,
         end_ms=max(logged.times) or None,
-        tags={tag: str(config[key]) for key, tag in _TAGS.items() if config.get(key)},
+        tags=tags,
         history=as_trainer_history(logged.history) if logged.on_axis else logged.history,
     )

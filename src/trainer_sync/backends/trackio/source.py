@@ -1,18 +1,34 @@
 """The `trackio:` source."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...contract import HasAssets, Inventory, Item, Note, PermanentError, Run, Scope, Source, UsageError
-from ...toolkit import listed, place
-from . import inbox
+from ...contract import (
+    UNKNOWN,
+    Entry,
+    Fate,
+    Inventory,
+    Item,
+    ListsStore,
+    Note,
+    PermanentError,
+    Run,
+    Scope,
+    Source,
+    UsageError,
+)
+from ...toolkit import listed, place, unclaimed
+from . import inbox, ledger
 from .assets import inventory
 from .database import Database, Logs
 from .detect import holds_runs
 from .folder import Folder, RunFolder, file_name
 from .runs import Logged, run_from
+
+_PROJECT_FOLDERS = ("media", "artifacts", "traces")
+"""Each has a sub-folder for every project."""
 
 
 class _Key(NamedTuple):
@@ -27,7 +43,7 @@ class _Listed(NamedTuple):
     fragments: dict[Path, None]
 
 
-class TrackioSource(HasAssets, Source):
+class TrackioSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         # A bare path arrives here as it was typed, and may look like a project's name.
         is_folder = target and "://" not in target and Path(target).is_dir() and holds_runs(place(target).listing())
@@ -55,9 +71,9 @@ class TrackioSource(HasAssets, Source):
         if unknown := [name for name in wanted if name not in projects]:
             raise UsageError(f"{root} has no project '{unknown[0]}'. It has: {listed(projects, 20) or 'none'}.")
         for project in wanted:
-            yield from self._items(project, projects[project])
+            yield from self._items(project, projects[project], scope)
 
-    def _items(self, project: str, runs: dict[str, _Listed]) -> Iterator[Item]:
+    def _items(self, project: str, runs: dict[str, _Listed], scope: Scope) -> Iterator[Item]:
         file = self._folder.database(project)
         try:
             for header in Database.read(file, Database.headers) if file.exists() else ():
@@ -68,7 +84,18 @@ class TrackioSource(HasAssets, Source):
             return
         for run_id, (name, rows, fragments) in runs.items():
             key, label = _Key(project, run_id, tuple(fragments)), f"trackio:{file}#{run_id}"
-            yield Item(name=name, label=label, key=key, id=run_id, version=(name, rows, len(fragments)))
+            version: tuple[object, ...] = (name, rows, len(fragments))
+            if scope.watching and scope.assets:
+                version += self._version_of_assets(RunFolder(self._folder.root, project, run_id), name)
+            yield Item(name=name, label=label, key=key, id=run_id, version=version)
+
+    def _version_of_assets(self, run: RunFolder, name: str) -> tuple[object, ...]:
+        def counts(database: Database) -> list[int]:
+            return [database.count(run.run_id, table) for table in ("system_metrics", "run_artifact_links")]
+
+        consoles = [chunk.stat().st_size for chunks in run.consoles(name).values() for chunk in chunks]
+        rows = Database.read(run.database, counts) if run.database.exists() else []
+        return (*rows, *consoles, *run.files.sizes().items(), *run.files.times().values())
 
     def _logs(self, item: Item) -> Logs:
         if isinstance(item.key, Exception):
@@ -77,7 +104,7 @@ class TrackioSource(HasAssets, Source):
         # The inbox is read first: whatever the dashboard takes out of it meanwhile is then in the database.
         entries = (entry for fragment in fragments for entry in inbox.entries(fragment))
         waiting = [entry for entry in entries if (entry["project"], entry["run_id"]) == (project, run_id)]
-        file, logs = self._folder.database(project), Logs(None, {}, [], [], [], Counter())
+        file, logs = self._folder.database(project), Logs(None, {}, [], [], [], [])
         if file.exists():
             logs = Database.read(file, lambda database: database.logs(run_id))
         return inbox.imported(logs, waiting)
@@ -95,10 +122,49 @@ class TrackioSource(HasAssets, Source):
         return RunFolder(self._folder.root, *item.key[:2])
 
     def assets(self, item: Item) -> Inventory:
-        return inventory(logs := self._logs(item), Logged(logs, item.label), self._run(item))
+        logs, run = self._logs(item), self._run(item)
+        found = inventory(logs, Logged(logs, item.label), run)
+        if run.database.exists():
+            found.others += Database.read(run.database, lambda database: ledger.unread_of_run(database, run))
+        return found
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
+        root = self._folder.root
+        accounted = inbox.fragments(root)
+        run_ids: dict[str, set[str]] = {}
+        for item in self.discover(Scope(projects=scope.projects)):
+            if isinstance(item.key, _Key):  # what is damaged fails when it is read
+                run_ids.setdefault(item.key.project, set()).add(item.key.run_id)
+                with suppress(PermanentError):
+                    accounted += ledger.files_of_run(self._logs(item), self._run(item))
+        named = self._folder.project
+        chosen = {*scope.projects, *map(file_name, scope.projects)}
+        for file in [self._folder.path] if named else sorted(root.glob("*.db")):
+            # May be ignored: SQLite's side files, whose rows are read with the database's, and Trackio's lock.
+            accounted += [file, file.with_suffix(".lock"), *(Path(f"{file}-{it}") for it in ("wal", "shm", "journal"))]
+            if chosen and file.stem not in chosen:
+                yield Entry("projects", file.stem, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
+                accounted += [root / top / file.stem for top in _PROJECT_FOLDERS]
+            elif file.exists():
+                yield from self._project_entries(file, run_ids.get(file.stem, set()))
+        known = {*claimed, *map(str, scope.skip), *(place(path).resolved for path in accounted)}
+        if not named:
+            yield from unclaimed(place(root), known)
+            return
+        for top in _PROJECT_FOLDERS:
+            yield from unclaimed(place(root / top / named), known, f"{top}/{named}/")
+
+    def _project_entries(self, file: Path, run_ids: set[str]) -> list[Entry]:
+        try:
+            return Database.read(file, lambda database: ledger.unread_of_project(database, file.name, run_ids))
+        except PermanentError as error:
+            return [Entry(UNKNOWN, file.name, str(error), fate=Fate.NOT_CHECKED)]
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._run(item).files.sizes()
+
+    def stamps(self, item: Item) -> Mapping[str, float]:
+        return self._run(item).files.times()
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         return (self._run(item).files / path).fetch(folder)

@@ -1,0 +1,62 @@
+"""What a repository holds besides what is read of its runs."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from ...contract import UNKNOWN, Entry
+from ...toolkit import place, read_sqlite, unclaimed, unclaimed_tables
+from . import tree
+from .detect import METADATA
+from .runs import Reading
+from .tree import Part
+
+_READ_KEYS = ("attrs", "contexts", "traces", "end_time", "artifacts")
+# May be ignored: the indexes of names and types that Aim's search uses.
+_INDEXES = [("meta", key) for key in ("attrs", "contexts", "traces", "traces_types")]
+_BOOKKEEPING = ("id", "uuid", "created_at", "updated_at")
+_TABLES: dict[str, Collection[str] | None] = {
+    "run": (*_BOOKKEEPING, "hash", "name", "description", "is_archived", "experiment_id", "finalized_at"),
+    "experiment": (*_BOOKKEEPING, "name", "is_archived"),
+    "tag": (*_BOOKKEEPING, "name", "is_archived", "color"),
+    "run_tag": ("run_id", "tag_id"),
+    "note": (*_BOOKKEEPING, "content", "run_id"),
+    # May be ignored: the schema's version, which notifications were sent, and the log of edits to notes.
+    "alembic_version": None,
+    "run_info": None,
+    "note_audit_log": None,
+}
+# May be ignored: locks, signs of life, and the index that `aim storage reindex` builds.
+_IGNORED = ("locks", "check_ins", "progress", "meta/index", "meta/progress", "meta/locks", "seqs/locks")
+_ROCKSDB_FILE = re.compile(r"CURRENT|IDENTITY|LOCK|LOG(\.old\.\d+)?|(MANIFEST|OPTIONS)-\d+|\d+\.(log|sst|blob)")
+
+
+def _unread_keys(folder: Path, read: list[tuple[Part, ...]], depth: int) -> Iterator[Entry]:
+    """They are counted together by the first `depth` parts of their paths."""
+    with tree.opened(folder) as opened:
+        counts = Counter("/".join(map(str, path[:depth])) for path in opened.outside(read))
+    for path, count in counts.items():
+        yield Entry(UNKNOWN, f"the keys below {path}", "no push carries them", count)
+
+
+def unread_of_run(root: Path, run_hash: str, reading: Reading) -> Iterator[Entry]:
+    own = ("meta", "chunks", run_hash)
+    # `typed_traces` is another index, and the blobs of `traces` repeat each series' first and last value.
+    read: list[tuple[Part, ...]] = [(*own, key) for key in (*_READ_KEYS, "typed_traces")]
+    yield from _unread_keys(root / "meta" / "chunks" / run_hash, [*read, *_INDEXES, ("BLOBS", *own, "traces")], 5)
+    series = root / "seqs" / "chunks" / run_hash
+    if (series / "CURRENT").exists():
+        yield from _unread_keys(series, reading.series_paths, 6)
+
+
+def unread_of_repository(root: Path, hashes: Iterable[str], claimed: Collection[str]) -> Iterator[Entry]:
+    yield from read_sqlite(root / METADATA, lambda connection: list(unclaimed_tables(connection, _TABLES, METADATA)))
+    folder = place(root)
+    names = ("VERSION", METADATA, *(f"{METADATA}-{side}" for side in ("wal", "shm", "journal")), *_IGNORED)
+    known = {*claimed, *((folder / name).resolved for name in names)}
+    for run_hash in hashes:
+        for kind in ("meta", "seqs"):
+            files = (folder / kind / "chunks" / run_hash).listing().files
+            known.update(file.resolved for name, file in files.items() if _ROCKSDB_FILE.fullmatch(name))
+    yield from unclaimed(folder, known)
