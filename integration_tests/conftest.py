@@ -38,6 +38,15 @@ def mlflow_url(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def disposable_mlflow(tmp_path_factory, empty_database):
+    """The address and the folder of a server that tests may empty."""
+    folder = tmp_path_factory.mktemp("disposable")
+    shutil.copyfile(empty_database, folder / "mlflow.db")
+    with servers.mlflow_server(folder) as url:
+        yield url, folder
+
+
+@pytest.fixture(scope="session")
 def postgres_url():
     with servers.postgres_server() as url:
         yield url

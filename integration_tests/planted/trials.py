@@ -1,0 +1,91 @@
+"""Sets up one trial: its own folder, its marks, its stores and its seeded choices."""
+
+import itertools
+import os
+import random
+import tempfile
+
+from integration_tests.planted.exports import Aim, Neptune
+from integration_tests.planted.folders import Archive, Board, Trackio
+from integration_tests.planted.marks import Marks
+from integration_tests.planted.mlflow import MlflowDatabase, MlflowFolder, MlflowServer
+from integration_tests.planted.trainings import Logs, Trainer, Tree
+from integration_tests.planted.wandb import WandbOffline, WandbService
+
+DESTINATIONS = {
+    "tensorboard": Board,
+    "parquet": Archive,
+    "trackio": Trackio,
+    "mlflow-database": MlflowDatabase,
+    "mlflow-folder": MlflowFolder,
+    "mlflow-server": MlflowServer,
+    "wandb-folder": WandbOffline,
+    "wandb-service": WandbService,
+}
+SOURCES = {"trainer": Trainer, "log": Logs, "tree": Tree, "neptune": Neptune, "aim": Aim} | DESTINATIONS
+
+SEED = os.environ.get("PLANTED_SEED", "0")
+"""Another one tries other combinations."""
+
+HARMLESS_OPTIONS = {
+    "keys": "trainer",
+    "rename": {"*loss": "*objective"},
+    "name": "copy-of-{name}",
+    "tags": {"team": "speech"},
+    "recover": True,
+    "live": "skip",
+}
+"""With these, a push can still carry everything."""
+OPTIONS = HARMLESS_OPTIONS | {
+    "all": True,
+    "files": True,
+    "carry": "images,text",
+    "include": "*loss",
+    "exclude": "*loss",
+    "match": "first",
+    "step_key": "acc",
+    "new": True,
+    "dry_run": True,
+}
+
+
+def in_pairs(options):
+    return [dict(pair) for pair in itertools.combinations(options.items(), 2)]
+
+
+def taken_by(declared, options):
+    """Those of the options that a command has, given its `TypedDict`."""
+    return {name: value for name, value in options.items() if name in declared.__annotations__}
+
+
+class Trial:
+    def __init__(self, request, *description):
+        """The description is the seed, and begins each complaint."""
+        self._request = request
+        self._description = [str(part) for part in description]
+        self.random = random.Random(" ".join([SEED, *self._description]))
+        self.marks = Marks()
+        self.folder = tempfile.mkdtemp(dir=request.getfixturevalue("tmp_path"))
+        patches = request.getfixturevalue("monkeypatch")
+        patches.chdir(self.folder)
+        patches.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+
+    def store(self, kind, name):
+        fixture = self._request.getfixturevalue
+        if kind == "mlflow-database":
+            return MlflowDatabase(name, self.marks, fixture("empty_database"))
+        if kind == "mlflow-server":
+            return MlflowServer(fixture("disposable_mlflow"), self.marks, fixture("empty_database"))
+        if kind == "wandb-service":
+            return WandbService(fixture("standin"), self.marks)
+        return SOURCES[kind](name, self.marks)
+
+    def other_destination(self, kind):
+        """No server, since there is only one and it is slow to start."""
+        return self.random.choice([other for other in DESTINATIONS if other not in (kind, "mlflow-server")])
+
+    def note(self, *happened):
+        self._description += map(str, happened)
+
+    def complaint(self, problem):
+        return f"{', '.join(self._description)}: {problem}"
