@@ -15,6 +15,7 @@ from integration_tests.planted.trials import (
     OPTIONS,
     SOURCES,
     Trial,
+    assert_none,
     in_pairs,
     taken_by,
 )
@@ -30,15 +31,15 @@ def kinds(stores):
 
 
 def says_everything(report):
-    return bool(report.verdicts) and all(verdict.everything for verdict in report.verdicts)
+    return bool(report.verdicts) and all(getattr(verdict, 'everything', not verdict.missing) for verdict in report.verdicts)
 
 
 def false_promises(trial, source, destination, options):
     """A complaint, if `verify --all` lets the source go although something of it is not in the destination."""
     report = trainer_sync.verify(source.spec, destination.spec, **taken_by(VerifyOptions, options) | {"all": True})
-    if says_everything(report) or report.ok:
-        if lacking := source.contents() - destination.contents():
-            return [trial.complaint(f"Everything, without {trial.marks.explain(lacking)}")]
+    lacking = source.contents() - destination.contents()
+    if lacking and (says_everything(report) or report.ok):
+        return [trial.complaint(f"Everything, without {trial.marks.explain(lacking)}")]
     return []
 
 
@@ -98,13 +99,13 @@ def test_an_ordinary_source_gets_everything_in_every_destination(request, kind):
 
 @pytest.mark.parametrize("kind", kinds(SOURCES))
 def test_whatever_is_planted_in_a_source_arrives_or_keeps_the_source(request, kind):
-    assert list(with_each_plant(request, kind)) == []
+    assert_none(with_each_plant(request, kind))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_whatever_is_planted_in_a_copy_of_ours_goes_onward_or_keeps_that_copy(request, kind):
-    assert list(with_each_plant(request, kind, is_our_copy=True)) == []
+    assert_none(with_each_plant(request, kind, is_our_copy=True))
 
 
 @pytest.mark.slow
@@ -129,7 +130,7 @@ def test_no_pair_of_options_gets_everything_for_a_part(request):
         for given in (options, {name: options[name] for name in options.keys() & {"keys", "rename"}}):
             with suppress(UsageError):
                 complaints += false_promises(trial, source, destination, given)
-    assert complaints == []
+    assert_none(complaints)
 
 
 @pytest.mark.parametrize("kind", kinds(DESTINATIONS))

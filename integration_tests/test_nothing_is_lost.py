@@ -14,7 +14,7 @@ import trainer_sync
 from integration_tests.planted.marks import marks_below
 from integration_tests.planted.processes import Command
 from integration_tests.planted.store import write
-from integration_tests.planted.trials import DESTINATIONS, OPTIONS, Trial, in_pairs, taken_by
+from integration_tests.planted.trials import DESTINATIONS, OPTIONS, Trial, assert_none, in_pairs, taken_by
 from tests.support import notes, outcomes
 from trainer_sync import UsageError, registry
 from trainer_sync.api import RemoveOptions
@@ -108,7 +108,7 @@ def test_a_copy_that_nobody_has_touched_is_extended_replaced_and_removed(request
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_whatever_is_planted_in_a_copy_survives(request, kind):
-    assert list(with_each_plant(request, kind)) == []
+    assert_none(with_each_plant(request, kind))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -130,7 +130,7 @@ def test_what_the_source_has_lost_stays_in_the_copy(request, kind):
                 scene.change(scene.source.train_on, scene.run)
             for name in scene.random.sample(COMMANDS, 3):
                 complaints += scene.losses_by(name, {"all": scene.random.random() < 0.7})
-    assert complaints == []
+    assert_none(complaints)
 
 
 @pytest.mark.slow
@@ -147,7 +147,7 @@ def test_no_pair_of_options_loses_anything(request):
             scene.change(scene.destination.plant, plant, scene.copy)
         for name in scene.random.sample(COMMANDS, 3):
             complaints += scene.losses_by(name, options)
-    assert complaints == []
+    assert_none(complaints)
 
 
 def killed_ever_later(scene, command):
@@ -206,7 +206,7 @@ def test_what_the_source_loses_after_a_replace_was_killed_stays_in_a_copy(reques
         scene.damage_source()
         for name in ("replace", "remove"):
             complaints += scene.losses_by(name, {"all": True})
-    assert complaints == []
+    assert_none(complaints)
 
 
 def overlapping(first, moment, second):

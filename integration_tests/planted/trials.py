@@ -58,6 +58,11 @@ def taken_by(declared, options):
     return {name: value for name, value in options.items() if name in declared.__annotations__}
 
 
+def assert_none(complaints):
+    said = "\n".join(complaints)
+    assert not said, said
+
+
 class Trial:
     def __init__(self, request, *description):
         """The description is the seed, and begins each complaint."""
