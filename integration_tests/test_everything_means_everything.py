@@ -31,7 +31,7 @@ def kinds(stores):
 
 
 def says_everything(report):
-    return bool(report.verdicts) and all(getattr(verdict, 'everything', not verdict.missing) for verdict in report.verdicts)
+    return bool(report.verdicts) and all(verdict.everything for verdict in report.verdicts)
 
 
 def false_promises(trial, source, destination, options):

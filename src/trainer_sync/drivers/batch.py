@@ -20,7 +20,6 @@ from ..pipeline.commands.verify import verify
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join_logs import LogJoiner
-from ..pipeline.notes import as_notes
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
@@ -124,7 +123,7 @@ class Batch:
         for where in (destination.exporter.location for destination in self.destinations):
             row = [self._result(run, loaded.task, where) for run in loaded.runs]
             if loaded.error:
-                notes = as_notes(loaded.task.notes)
+                notes = list(loaded.task.notes)
                 row.append(failure := Result(item.name, item.label, where, notes, loaded.task.location, was_read=False))
                 self._fail(failure, loaded.error)
                 self.context.observer.settled(failure)

@@ -93,15 +93,11 @@ class Inventory:
     assets: list[Asset] = field(default_factory=list)
     others: list[Entry] = field(default_factory=list)
     """What no push carries, such as traces or an unknown record type, and what cannot be read."""
-    unsupported: dict[str, int] = field(default_factory=dict)
-    """How many it has of each thing that is no kind of asset, such as `traces` or an unknown record type."""
-    unreadable: list[str] = field(default_factory=list)
-    """What could not even be listed, each with its cause."""
 
     @property
     def counts(self) -> dict[str, int]:
         """As `Run.uncarried` wants them."""
-        counts = Counter[str](asset.kind for asset in self.assets) + Counter(self.unsupported)
+        counts = Counter[str](asset.kind for asset in self.assets)
         for entry in self.others:
             counts[entry.kind] += entry.count
         return dict(counts)

@@ -11,6 +11,7 @@ from .evidence import Evidence
 from .history import History
 from .manifest import Manifest, Rounding, Status
 from .metric import Metric
+from .note import Note
 
 GROUP_TAG = "trainer-sync.group"
 """Marks a parent run that only stands for a group."""
@@ -96,7 +97,7 @@ class Run(BaseModel):
     """How many it has of each kind of asset, and of anything else that is no scalar, for a push that leaves them."""
     manifest: Manifest | None = None
     """Set if trainer-sync wrote the run."""
-    notes: list[InstanceOf[str]] = []
+    notes: list[InstanceOf[Note]] = []
     """Whatever was renamed, estimated or left behind in reading, for the report."""
 
     @property

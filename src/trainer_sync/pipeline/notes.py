@@ -4,8 +4,10 @@ A field is one of the note's facts, or `n` for its count. `{n:point}` gives "3 p
 """
 
 import string
+from collections.abc import Iterable
 from typing import Any
 
+from ..errors import PermanentError
 from ..model import ASSETS, TEXTS, Entry, Fate, Note, counted, listed
 from ..model.note import Level
 from ..model.run import NEW_PARAM_TAG
@@ -139,5 +141,10 @@ def not_chosen(notes: list[Note], *, of: str) -> list[Note]:
     return notes
 
 
-def as_notes(texts: Any, prefix: str = "") -> list[Note]:
-    return [(it if isinstance(it, Note) else Note.of("source", "warning", it)).prefixed(prefix) for it in texts]
+def from_plugin(notes: Iterable[Note | None]) -> list[Note]:
+    """Only a note can say whether something was dropped, so a plain string is refused."""
+    given = [note for note in notes if note]
+    for note in given:
+        if not isinstance(note, Note):
+            raise PermanentError(f"A plugin has given a plain string as a note: {note!r}. It must be a contract.Note.")
+    return given

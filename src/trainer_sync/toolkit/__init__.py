@@ -9,10 +9,10 @@ from .copies import NOT_OURS, CopyFolder, refuse_unlisted, remove_entries, writa
 from .curves import Curve, from_curves, step_scale
 from .folders import FolderLocking
 from .leases import Leases, lease
+from .leftovers import sql_name, unclaimed, unclaimed_tables
 from .readers import number, unused_name
 from .sqlite import open_sqlite, read_sqlite
 from .waiting import backoff, poll, sleep, waiting
-from .unclaimed import sql_name, unclaimed, unclaimed_tables
 
 __all__ = [
     "NOT_OURS",

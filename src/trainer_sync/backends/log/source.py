@@ -10,7 +10,7 @@ from ...registry import is_store
 from ...storage import Place, existing, place
 from ...storage.versions import grown, version_of
 from ...toolkit.lacking import not_chosen
-from ...toolkit.unclaimed import unclaimed
+from ...toolkit.leftovers import unclaimed
 from .files import is_packed, packed_logs, sizes_of, times_of
 from .formats import Log, opened, recognised, sniff
 from .names import run_name, stderr_of, stdout_of

@@ -9,7 +9,7 @@ import sqlalchemy as sql
 
 from ...model import UNKNOWN, Entry
 from ...storage import place
-from ...toolkit.unclaimed import unclaimed
+from ...toolkit.leftovers import unclaimed
 from .artifacts import path_at
 from .entities import (
     LOGGED_MODELS,

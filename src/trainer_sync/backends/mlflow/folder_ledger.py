@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ...model import UNKNOWN, Entry
 from ...storage import Place
-from ...toolkit.unclaimed import unclaimed
+from ...toolkit.leftovers import unclaimed
 from .artifacts import is_remote
 from .entities import TRACES, Entities, child_run, dataset_link, model_link, not_text, unknown
 from .folder_files import entries, is_run, meta_in, tags_in, text_of, yaml_in

@@ -13,8 +13,8 @@ from ...storage import Place
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import is_timing
 from ...toolkit.lacking import points_lacking
+from ...toolkit.leftovers import unclaimed
 from ...toolkit.readers import leaves, number
-from ...toolkit.unclaimed import unclaimed
 from .events import EventFiles
 from .histories import Lineage
 from .jsonfile import MAX_SIDE_FILE_BYTES

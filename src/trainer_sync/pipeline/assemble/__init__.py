@@ -10,7 +10,7 @@ from ...model.values import json_safe
 from ...options import Options
 from ...privacy import mask, mask_value, scrub
 from ..discover import Task, matches
-from ..notes import as_notes, remark, warning
+from ..notes import from_plugin, remark, warning
 from .filters import is_chosen
 from .identity import describe
 from .keys import select
@@ -69,7 +69,7 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
     for at, run in enumerate(runs):
         is_named = not options.match or matches(run.name, options.match) or matches(task.item.name, options.match)
         is_first = not any(earlier.is_wanted for earlier in assembled)
-        notes = as_notes([*task.notes, *run.notes] if is_first else run.notes)
+        notes = from_plugin([*task.notes, *run.notes] if is_first else run.notes)
         run, recovery = recover(run, options.recover)
         notes += recovery + remark("start_time_unused", bool(options.start_time and not run.times_estimated))
         notes += remark("texts", len(run.texts), names=list(dict.fromkeys(text.name for text in run.texts)))

@@ -8,7 +8,7 @@ from ...contract import Completes
 from ...errors import PermanentError, TemporaryError, unless_temporary
 from ...model import Run
 from ..match.live import Live, is_this_training, overlap
-from ..notes import as_notes, remark, warning
+from ..notes import from_plugin, remark, warning
 from ..plan import Completion
 from ..plan.live import absent_points, plan_completion
 from .transfer import Transfer, find_match, locked, record_match, retrying, wanted, write
@@ -65,7 +65,7 @@ def use_live_run(transfer: Transfer) -> bool:
                     record_match(transfer, live.held, owned=False)
                     (_skip if skips else _complete)(transfer, live)
     if live:
-        transfer.result.notes += as_notes(filter(None, [transfer.exporter.note]))
+        transfer.result.notes += from_plugin([transfer.exporter.note])
     return live is not None
 
 

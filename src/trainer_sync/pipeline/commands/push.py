@@ -9,7 +9,7 @@ from ...model import TEXTS, Asset, Note, listed
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
-from ..notes import as_notes, remark, warning
+from ..notes import from_plugin, remark, warning
 from ..plan import Plan, Target, plan, plan_closing
 from ..plan.fitting import own_files
 from ..plan.labels import changed_labels
@@ -61,7 +61,7 @@ def push(transfer: Transfer) -> None:
     record_match(transfer, held, owned=True)
     if options.live == "copy" and result.outcome == "created":
         mention_live_run(transfer)
-    result.notes += as_notes(filter(None, [transfer.exporter.note]))
+    result.notes += from_plugin([transfer.exporter.note])
 
 
 def is_empty(transfer: Transfer) -> bool:

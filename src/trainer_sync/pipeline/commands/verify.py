@@ -12,7 +12,7 @@ from ..ledger.faults import curve_faults
 from ..ledger.sides import copy_ledger, source_ledger
 from ..match import Match
 from ..match.live import Live
-from ..notes import as_notes, remark
+from ..notes import remark
 from ..plan.labels import DESCRIPTION, is_derived, was_written
 from ..plan.live import absent_points
 from ..plan.points import count_points, forced_changes
@@ -112,7 +112,7 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     if manifest:
         result.notes += remark("other_options", keys != source.keys, flags=keys.as_flags())
         result.notes += [note.prefixed("forced by the tracker: ") for note in forced_changes(run, limits)]
-        result.notes += as_notes(stored.notes) + (match.notes if match.copy else [])
+        result.notes += stored.notes + (match.notes if match.copy else [])
     record_match(transfer, match.held, owned=bool(match.copy))
     return entries
 

@@ -8,7 +8,7 @@ from ...contract import Item, ListsStore, Scope
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError, explain
 from ...model import Entry, Fate, Note
 from ...storage import Place
-from ...toolkit.unclaimed import unclaimed
+from ...toolkit.leftovers import unclaimed
 from .locations import Location, Sources
 from .paths import is_within
 from .trees import Search, Tree, search

@@ -15,7 +15,6 @@ from ...model import (
     OWN_FILES,
     OWN_FOLDER,
     TEXTS,
-    UNKNOWN,
     Asset,
     Content,
     Entry,
@@ -31,7 +30,6 @@ from ...model import (
 )
 from ...privacy import mask_value, masked_copy
 from ...storage import is_stray
-from ..notes import as_notes
 
 Download = Callable[[str, Path], Path]
 _COARSE_SECONDS = 2
@@ -130,12 +128,9 @@ def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str])
     item, found = replace(item, run=run), Contents()
     download = partial(source.download, item)
     files = dict(source.files(item, found.notes))
-    found.notes = as_notes(found.notes)
     # Listing native forms may mean reading the whole run again.
     inventory = source.assets(item) if isinstance(source, HasAssets) and kinds != {"files"} else Inventory()
     found.others += inventory.others
-    found.others += [Entry(kind, "", count=count) for kind, count in inventory.unsupported.items()]
-    found.others += [Entry(UNKNOWN, text) for text in inventory.unreadable]
     if not isinstance(source, ListsStore):
         cause = "its plugin cannot list all that a run holds"
         found.others.append(Entry("unlisted", item.label, cause, fate=Fate.NOT_CHECKED))
