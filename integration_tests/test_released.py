@@ -81,7 +81,9 @@ def expected(*logs):
 
 def test_released_runs_are_recognised_finished_and_extended(store):
     sources = list(map(at_its_old_path, JOBS))
-    assert outcomes(trainer_sync.verify(sources[:2], store.to)) == ["identical"] * 2
+    # The plugin holds no files, so the logged text never arrived there.
+    verify = partial(trainer_sync.verify, accept="texts" if isinstance(store, Plugin) else ())
+    assert outcomes(verify(sources[:2], store.to)) == ["identical"] * 2
     # An offline folder appears whole or not at all, so there the interrupted write has left nothing.
     resumed = "created" if isinstance(store, trackers.WandbOffline) else "extended"
     assert outcomes(trainer_sync.push(sources, store.to)) == ["unchanged", "unchanged", resumed]
@@ -89,7 +91,7 @@ def test_released_runs_are_recognised_finished_and_extended(store):
     grown = [*rows(30, seed=1), closing(30)]
     save("jobs/growing", grown, max_steps=30)
     assert outcomes(trainer_sync.push(at_its_old_path("growing"), store.to)) == ["extended"]
-    assert outcomes(trainer_sync.verify(sources, store.to)) == ["identical"] * 3
+    assert outcomes(verify(sources, store.to)) == ["identical"] * 3
     assert outcomes(trainer_sync.push(shutil.move("jobs", "moved"), store.to)) == ["unchanged"] * 3
     finished = [row | {"sample": 0} for row in log_history("moved/finished")]
     assert losses(store) == expected(finished, grown, log_history("moved/interrupted"))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import replace
 
-from trainer_sync.contract import History, Locking, TemporaryError
+from trainer_sync.contract import History, TemporaryError
 from trainer_sync.testing import MemoryExporter, MemoryTracker
 
 
@@ -39,7 +39,7 @@ class Server:
         self.tracker.heal()
 
 
-class Client(Locking, MemoryExporter):
+class Client(MemoryExporter):
     def __init__(self, server, machine):
         super().__init__(server.tracker)
         self.server, self.machine = server, machine

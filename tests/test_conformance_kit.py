@@ -52,6 +52,9 @@ class HidesItsRuns(MemoryExporter):
     def find(self, project):
         return [replace(held, manifest=None) for held in super().find(project)]
 
+    def lookup(self, wanted):
+        return None
+
 
 @pytest.mark.parametrize(
     ("unsound", "test", "arguments"),

@@ -125,8 +125,10 @@ def test_a_copy_that_somebody_has_renamed_is_kept():
 
 
 def test_exact_values_keep_a_copy_whose_source_now_has_them_only_rounded():
-    log = "".join(f"{{'loss': {1 / (step + 2):.4g}, 'epoch': {step / 10}}}\n" for step in range(1, 6))
-    history = [{"step": step, "epoch": step / 10, "loss": 1 / (step + 2)} for step in range(1, 6)]
+    log = "".join(
+        f"{{'loss': '{1 / (step + 2):.4g}', 'learning_rate': '0.1', 'epoch': '{step / 10}'}}\n" for step in range(1, 6)
+    )
+    history = [{"step": step, "epoch": step / 10, "loss": 1 / (step + 2), "learning_rate": 0.1} for step in range(1, 6)]
     (save("out", history) / "train.log").write_text(log)
     trainer_sync.push("out", NEW)
     save("out", history[:2])

@@ -91,9 +91,9 @@ def with_options(verb: Verb) -> Callable[[Callable[..., None]], Callable[..., No
     return extend
 
 
-def parsed(given: Mapping[str, Any]) -> dict[str, Any]:
+def parsed(verb: Verb, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options as the Python API takes them."""
-    values, declared = dict(given), Options.of("push")
+    values, declared = dict(given), Options.of(verb)
     for name, value in given.items():
         kind: type = Options.__annotations__[name]
         flag = (declared[name].spelling or "").split()[0]
@@ -108,7 +108,7 @@ def request(verb: Verb, source: list[str], to: Many, given: Mapping[str, Any], *
     """The sources, destinations and options of a command: what was typed, and what the settings add."""
     from ..settings import complete
 
-    found = complete(verb, source, to or (), parsed(given), use_settings=not no_settings)
+    found = complete(verb, source, to or (), parsed(verb, given), use_settings=not no_settings)
     return found._replace(options=_DEFAULTS | found.options)
 
 

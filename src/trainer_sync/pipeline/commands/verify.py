@@ -11,6 +11,7 @@ from ..ledger import Ledger
 from ..ledger.faults import curve_faults
 from ..ledger.sides import copy_ledger, source_ledger
 from ..match import Match
+from ..match.contents import with_a_place
 from ..match.live import Live
 from ..notes import remark
 from ..plan.labels import DESCRIPTION, is_derived, was_written
@@ -96,6 +97,8 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     folder = transfer.context.sources[task.source].folder
     ours = source_ledger(run, contents_of(transfer, transfer.kinds), limits, folder and folder.resolve())
     if manifest:
+        placed, unplaced = with_a_place(list(ours.assets.values()), transfer.exporter)
+        ours.assets, ours.others = {asset.identity: asset for asset in placed}, ours.others + unplaced
         theirs = _ledger_of_copy(transfer, match.held.id, stored, ours)
     else:
         ours.run = run  # its original has all as it was
