@@ -78,11 +78,11 @@ print("\n## Options\n\nEach means what its [flag](commands.md) means.\n")
 print("| Keyword | Type | Of | |\n| --- | --- | --- | --- |")
 annotations = {
     node.target.id: ast.unparse(node.annotation)
-    for kind in (api.ReadOptions, api.VerifyOptions, api.PushOptions)
+    for kind in (api.ReadOptions, api._CompareOptions, api.VerifyOptions, api.PushOptions)
     for node in tree(kind).body
     if isinstance(node, ast.AnnAssign)
 }
-for name, declared in Options.of("push").items():
+for name, declared in (Options.of("push") | Options.of("verify")).items():
     verbs = ", ".join(shown for verb, shown in VERBS.items() if verb in declared.verbs)
     print(f"| `{name}` | `{cell(annotations[name])}` | {verbs} | {cell(declared.help)} |")
 

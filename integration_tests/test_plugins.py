@@ -2,8 +2,10 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -24,10 +26,17 @@ def test_the_example_plugin_installs_takes_a_push_and_passes_the_suite(tmp_path)
     assert "1 created." in cli("push", ROOT / "examples/run", "--to", "plainsql:runs.db", env=env).stdout
     assert "1 created." in cli("push", "plainsql:runs.db", "--to", "tensorboard", env=env).stdout
     assert "1 identical." in cli("verify", ROOT / "examples/run", "--to", "tensorboard", env=env).stdout
+    switch_off = ["verify", "plainsql:runs.db", "--to", "parquet:archive", "--all"]
+    cli("push", "plainsql:runs.db", "--to", "parquet:archive", env=env)
+    assert "Everything" in cli(*switch_off, env=env).stdout
+    with closing(sqlite3.connect("runs.db")) as database:
+        database.executescript("CREATE TABLE comments (text); INSERT INTO comments VALUES ('the best so far')")
+    kept = cli(*switch_off, env=env)
+    assert (kept.returncode, "comments" in kept.stdout) == (1, True)
 
     Path("test_it.py").write_bytes((example / "test_plainsql.py").read_bytes())
     suite = subprocess.run([sys.executable, "-m", "pytest", "-q"], env=os.environ | env, capture_output=True, text=True)
-    assert (suite.returncode, "18 passed, 8 skipped" in suite.stdout) == (0, True), suite.stdout
+    assert (suite.returncode, "20 passed, 10 skipped" in suite.stdout) == (0, True), suite.stdout
 
 
 def test_a_broken_plugin_and_one_that_claims_a_built_in_name_are_reported_and_harm_nothing(tmp_path):

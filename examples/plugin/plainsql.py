@@ -4,17 +4,19 @@ import json
 import math
 import sqlite3
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 
 from trainer_sync.contract import (
+    Entry,
     Exporter,
     Held,
     History,
     Item,
     Limits,
+    ListsStore,
     Manifest,
     Record,
     Run,
@@ -22,12 +24,17 @@ from trainer_sync.contract import (
     Source,
     TemporaryError,
 )
+from trainer_sync.toolkit import unclaimed_tables
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (id PRIMARY KEY, name, project, start_ms, end_ms, status, params, tags, manifest);
 CREATE TABLE IF NOT EXISTS points (run_id, time_ms, step, metric, value);
 CREATE INDEX IF NOT EXISTS points_by_run ON points (run_id, time_ms);
 """
+COLUMNS = {
+    "runs": ("id", "name", "project", "start_ms", "end_ms", "status", "params", "tags", "manifest"),
+    "points": ("run_id", "time_ms", "step", "metric", "value"),
+}
 
 
 class PlainSqlExporter(Exporter):
@@ -104,7 +111,7 @@ class PlainSqlExporter(Exporter):
             )
 
 
-class PlainSqlSource(Source):
+class PlainSqlSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         self.store = PlainSqlExporter(target)
         self.location, self.folder = self.store.location, self.store.folder
@@ -115,3 +122,7 @@ class PlainSqlSource(Source):
 
     def read(self, item: Item) -> list[Run]:
         return [self.store.read(item.key)]
+
+    def store_entries(self, scope: Scope, claimed: Collection[str]) -> list[Entry]:
+        with self.store.transaction("rw") as database:
+            return list(unclaimed_tables(database, COLUMNS, self.location))
