@@ -45,6 +45,7 @@ SENTENCES = {
     "superseded": "{n:point} of an ending left out: training has gone on",
     "retimed": "{n:timing, speed or memory value} logged again with other figures, and the first are kept: {names}",
     "name_kept": "it keeps the name that it was first pushed with, and is not renamed to {wanted}",
+    "stray_file": "{n:file} of a file manager's own left behind: {names}",
     "masked_files": "secrets are masked in the copy of {n:file}: {names}",
     "not_carried": "not carried: {counts}",
     "texts_kept": f"the list and text values are kept with the run, in {TEXTS}",

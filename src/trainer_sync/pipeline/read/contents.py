@@ -30,6 +30,7 @@ from ...model import (
 )
 from ...privacy import mask_value, masked_copy
 from ...storage import is_stray
+from ..notes import remark
 
 Download = Callable[[str, Path], Path]
 _COARSE_SECONDS = 2
@@ -195,6 +196,7 @@ def _files(
     for line in lines.values():
         if line.file not in sizes and line.name not in OWN_FILES:
             found.others.append(Entry("files", line.name, "it is gone from the source, which once stored it"))
+    found.notes += remark("stray_file", names=[path for path in sizes if is_stray(path)])
     files = []
     for path, size in sizes.items():
         if is_stray(path):
