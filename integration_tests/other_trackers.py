@@ -7,13 +7,16 @@ Each folder's expected.json was noted from what was sent to the library, not rea
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
+import trainer_sync
 from integration_tests.trackers import Seen
-from tests.support import ROOT, tidy
+from tests.support import ROOT, notes, tidy
 
 AXIS = "train/global_step"
 QUIET = """
@@ -38,6 +41,28 @@ def sample(kind):
     with tarfile.open(ROOT / "tests/data/trackers.tar.xz") as archive:
         archive.extractall("samples", [it for it in archive if it.name.split("/")[0] == kind], filter="data")
     return Path("samples", kind)
+
+
+def bare_sample(kind):
+    """Without our own notes on it, which are stray files."""
+    folder = sample(kind)
+    (folder / "expected.json").unlink()
+    return folder
+
+
+def sql(file, statement, *values):
+    with closing(sqlite3.connect(file)) as connection, connection:
+        return connection.execute(statement, values).fetchall()
+
+
+def left_behind(source, **options):
+    """How many of each kind an archive lacks after a push of all."""
+    trainer_sync.push(source, "parquet:whole", all=True, **options)
+    report = trainer_sync.verify(source, "parquet:whole", all=True, **options)
+    [verdict] = report.verdicts
+    assert verdict.everything == report.ok == (not verdict.missing)
+    print(notes(report))
+    return verdict.missing
 
 
 class Trackio:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import trainer_sync
-from integration_tests.other_trackers import sample
+from integration_tests.other_trackers import bare_sample, left_behind, sample, sql
 from tests.support import ROOT, curves_in, notes, outcomes, snapshot
 from trainer_sync.backends.aim.names import curve_names
 
@@ -123,4 +123,48 @@ run.close()
     assert b"printed\n" in found["output", None, 0]
     assert json.loads(found["artifacts:v0", None, 0])["references"]["model.txt"].endswith("/model.txt")
     verdict = trainer_sync.verify("repo", "parquet:archive", all=True)
-    assert (outcomes(verdict), "aim.log_record" in notes(verdict)) == (["different"], True)
+    assert (outcomes(verdict), verdict.verdicts[0].missing) == (["different"], {"unknown": 1}), notes(verdict)
+
+
+@pytest.mark.heavy
+def test_keys_and_epochs_that_no_push_reads_keep_the_repository():
+    log_with_aim("""
+run = aim.Run(**QUIET, capture_terminal_logs=False)
+run.track(1.0, 'loss', 0, epoch=1)
+run.track(1.0, 'accuracy', 0, epoch=2)
+run.meta_run_tree['review'] = 'ship it'
+run.series_run_trees[1]['review'] = 'twice'
+run.close()
+""")
+    assert left_behind("repo") == {"unknown": 2, "epoch labels": 2}
+
+
+def test_a_repository_may_go_after_a_push_of_all_but_not_of_one_experiment():
+    folder = bare_sample("aim")
+    assert left_behind(folder, from_project="scratch") == {"runs": 2}
+    sql(folder / ".aim/aim_db", "CREATE TABLE dashboards (name)")
+    assert left_behind(folder) == {}
+
+
+@pytest.mark.parametrize(
+    ("database", "statements"),
+    [
+        ("run_metadata.sqlite", ["CREATE TABLE reviews (text)", "INSERT INTO reviews VALUES ('good')"]),
+        ("run_metadata.sqlite", ["UPDATE experiment SET description = 'Why.' WHERE name = 'scratch'"]),
+        ("run_metadata.sqlite", ["INSERT INTO note (content, experiment_id) VALUES ('Why.', 1)"]),
+        ("run_metadata.sqlite", ["INSERT INTO note_audit_log (note_id, before_edit) VALUES (1, 'At first.')"]),
+        ("aim_db", ["CREATE TABLE dashboards (name)", "INSERT INTO dashboards VALUES ('best runs')"]),
+    ],
+)
+def test_what_belongs_to_no_run_keeps_the_repository(database, statements):
+    folder = bare_sample("aim")
+    for statement in statements:
+        sql(folder / ".aim" / database, statement)
+    assert left_behind(folder) == {"unknown": 1}
+
+
+def test_a_stray_file_keeps_the_repository_wherever_it_lies():
+    folder = bare_sample("aim")
+    for path in ("notes.txt", f"seqs/chunks/{RESUMED}/notes.txt", "meta/.DS_Store"):
+        (folder / ".aim" / path).write_text("mine")
+    assert left_behind(folder) == {"unknown": 2}

@@ -1,9 +1,8 @@
 """Neptune exports. Odd runs are written with the schema of a file that neptune-exporter made."""
 
 import json
+import os
 import shutil
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 import trainer_sync
-from integration_tests.other_trackers import sample
+from integration_tests.other_trackers import bare_sample, left_behind, sql
 from tests.support import curves_in, notes, outcomes
 
 PROJECT = "acme_classifier-93c0cf2fb4ef2dbe"
@@ -21,7 +20,7 @@ PROJECT = "acme_classifier-93c0cf2fb4ef2dbe"
 
 @pytest.fixture
 def export():
-    return sample("neptune")
+    return bare_sample("neptune")
 
 
 def add_run(export, run_id, *rows):
@@ -65,9 +64,9 @@ def test_verify_finds_a_forks_parent_under_any_name_and_misses_it_once_it_is_unl
     assert trainer_sync.push(export, tracker.to, all=True, name="old-{name}", **tracker.options).ok
     assert outcomes(trainer_sync.verify(export, tracker.to, all=True, **tracker.options)) == ["identical"] * 3
     assert "not carried" not in notes(trainer_sync.verify(export, tracker.to, **tracker.options))
-    with closing(sqlite3.connect(tracker.to.removeprefix("mlflow:sqlite:///"))) as database, database:
-        database.execute("DELETE FROM tags WHERE key = 'mlflow.parentRunId'")
-    assert "the parent is missing" in notes(trainer_sync.verify(export, tracker.to, all=True, **tracker.options))
+    sql(tracker.to.removeprefix("mlflow:sqlite:///"), "DELETE FROM tags WHERE key = 'mlflow.parentRunId'")
+    [verdict] = trainer_sync.verify(export, tracker.to, all=True, **tracker.options).verdicts
+    assert verdict.missing == {"parent": 1}
 
 
 @pytest.mark.parametrize(
@@ -167,3 +166,61 @@ def test_files_and_rich_series_are_carried_and_what_the_export_lacks_is_named(ex
     assert list(Path("again").rglob("a.json")) == []
     verdict = trainer_sync.verify(export, "parquet:again", all=True)
     assert {entry.name for entry in verdict.runs if entry.outcome == "different"} == {"basic", "rich", "out"}
+
+
+LOSS = ("loss", "float_series", "1", 1.0)
+
+
+def test_an_export_may_go_after_a_push_of_all_but_not_with_a_stray_file(export):
+    assert left_behind(export) == {}
+    for path in ("notes.txt", f"data/{PROJECT}/plot.png", f"files/{PROJECT}/of-no-run.bin", "files/.DS_Store"):
+        (export / path).write_text("mine")
+    assert left_behind(export) == {"unknown": 3}
+    assert left_behind(f"neptune:{export}/data/{PROJECT}") == {"unknown": 2}
+
+
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [
+        (("scene", "hologram_series", "1", None), "unknown"),
+        (("weights", "histogram_series", "1", {"type": "COUNTING", "edges": [0, 1], "values": [1, 2]}), "histograms"),
+        (("data", "artifact", None, None), "artifact contents"),
+        (("report", "file", None, {"path": "gone.txt"}), "files"),
+        (("sys/trashed", "bool", None, True), "deleted runs"),
+    ],
+)
+def test_an_attribute_or_a_run_that_is_not_carried_keeps_the_export(export, row, kind):
+    add_run(export, "odd", LOSS, row)
+    assert left_behind(export) == {kind: 1}
+
+
+@pytest.mark.parametrize("column", ["remark", "string_value"])
+def test_a_value_in_a_column_that_is_not_read_keeps_the_export(export, column):
+    add_run(export, "odd", LOSS)
+    table = pyarrow.parquet.ParquetFile(part := next(export.rglob("odd-*"))).read()
+    table = table.select([name for name in table.column_names if name != column])
+    pyarrow.parquet.write_table(table.append_column(column, pyarrow.array(["look here"])), part)
+    assert left_behind(export) == {"unknown": 1}
+
+
+def test_a_run_that_the_exporter_never_got_keeps_the_export(export):
+    failure = {"project_id": "acme/classifier", "run_id": "CLS-9", "attribute_path": None}
+    (export / "neptune_exporter_errors.jsonl").write_text(json.dumps(failure) + "\n")
+    assert left_behind(export) == {"attributes": 1}
+
+
+def test_registered_models_and_projects_that_are_not_chosen_keep_the_export(export):
+    assert "projects" in left_behind(export, from_project="classifier")
+    shutil.copytree(export / "data", export / "model_data")
+    shutil.copytree(export / "files", export / "model_files")
+    assert left_behind(export) == {"models": 1}
+
+
+def test_a_file_that_has_changed_at_the_same_size_is_sent_again(export):
+    file = export / "files" / PROJECT / "report"
+    add_run(export, "odd", LOSS, ("report", "file", None, {"path": "report"}))
+    for time, text in ((1000, "good"), (2000, "best")):
+        file.write_text(text)
+        os.utime(file, (time, time))
+        assert left_behind(export) == {}
+        assert [copy.read_text() for copy in Path("whole").rglob("report")] == [text]

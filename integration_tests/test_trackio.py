@@ -3,19 +3,20 @@
 import json
 import math
 import platform
-import sqlite3
+import shutil
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import trainer_sync
-from integration_tests.other_trackers import AXIS, QUIET, Trackio, sample
+from integration_tests.other_trackers import AXIS, QUIET, Trackio, bare_sample, left_behind, sample, sql
 from integration_tests.servers import eventually
 from tests.support import awkward, curves_in, curves_of, notes, outcomes, rows, save, snapshot
 from tests.support import closing as closing_row
+from trainer_sync.backends.trackio.exporter import TrackioExporter
+from trainer_sync.contract import TemporaryError
 from trainer_sync.testing import ExporterConformance
 from trainer_sync.testing.assets import attach, every_kind, png
 
@@ -24,11 +25,6 @@ class TestTrackio(ExporterConformance):
     @pytest.fixture
     def destination(self):
         return "trackio:tests"
-
-
-def sql(file, statement, *values):
-    with closing(sqlite3.connect(file)) as connection, connection:
-        return connection.execute(statement, values).fetchall()
 
 
 def errors(report):
@@ -249,7 +245,14 @@ def test_all_that_trackio_logged_is_carried_or_counted():
     assert (found["note", 7], b"printed" in found["output", None]) == (b"# hi", True)
     assert curves_in(trainer_sync.read("archive")[0]) == {"loss": [(0, "1.0")], "nested/a": [(0, "2.0")]}
     verdict = trainer_sync.verify("home", "parquet:archive", all=True)
-    assert (outcomes(verdict), "alerts" in notes(verdict)) == (["different"], True)
+    assert (outcomes(verdict), verdict.verdicts[0].missing) == (["different"], {"alerts": 1}), notes(verdict)
+    assert trainer_sync.verify("home", "parquet:archive", all=True, accept="alerts").ok
+
+    Trackio("home").sdk(
+        "trackio.init('rich', name='user'); trackio.log({'loss': 1.0}); trackio.use_artifact('adapter:best')\n"
+        "trackio.save('one.png'); trackio.finish()"
+    )
+    assert left_behind("home") == {"alerts": 1, "artifact links": 1, "unknown": 1}
 
 
 @pytest.mark.parametrize(("path", "cause"), [("huggingface/gone.png", "is missing"), ("../expected.json", "outside")])
@@ -316,3 +319,189 @@ def test_the_code_and_environment_that_trackio_records_travel_so_that_the_source
     assert outcomes(trainer_sync.verify(tracker.to, to, all=True)) == ["identical"] * 2
     [run] = trainer_sync.read("parquet:archive")
     assert run.params["trackio.environment"]["python"] == platform.python_version()
+
+
+def write(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(content)
+
+
+def log_row(database, values):
+    """As one more call of `trackio.log` in the first run."""
+    sql(
+        database,
+        "INSERT INTO metrics (run_id, run_name, timestamp, step, metrics, log_id) "
+        "SELECT run_id, run_name, '2100-01-01T00:00:00+00:00', 99, ?, lower(hex(randomblob(16))) FROM metrics LIMIT 1",
+        json.dumps(values),
+    )
+
+
+@pytest.mark.parametrize("kind", ["trackio", "trackio-old"])
+def test_a_folder_that_trackio_wrote_may_go_after_a_push_of_all(kind):
+    assert left_behind(bare_sample(kind)) == {}
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["CREATE TABLE reviews (text)", "INSERT INTO reviews VALUES ('good')"],
+        ["CREATE TABLE reviews (run_id, text)", "INSERT INTO reviews SELECT run_id, 'good' FROM metrics LIMIT 1"],
+        ["ALTER TABLE metrics ADD COLUMN remark", "UPDATE metrics SET remark = 'odd' WHERE id = 1"],
+        ["INSERT INTO configs VALUES (NULL, 'unlisted', 'early', '{\"lr\": 1}', '')"],
+        ["INSERT INTO project_metadata VALUES ('owner', 'vision')"],
+    ],
+)
+def test_a_table_a_column_or_a_row_that_no_push_reads_keeps_the_source(statements):
+    folder = bare_sample("trackio")
+    for statement in statements:
+        sql(folder / "huggingface.db", statement)
+    assert left_behind(folder) == {"unknown": 1}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"_type": "trackio.hologram"},
+        {"_type": "trackio.markdown", "_value": "# hi", "author": "me"},
+        [{"_type": "trackio.image", "file_path": "huggingface/a.png"}, "is only text, so the file stays behind"],
+    ],
+)
+def test_a_value_that_is_not_carried_whole_keeps_the_source(value):
+    folder = bare_sample("trackio")
+    if isinstance(value, list):
+        write(folder / "media/huggingface/a.png", "pixels")
+    log_row(folder / "huggingface.db", {"scene": value})
+    assert left_behind(folder) == {"unknown": 1}
+
+
+def test_a_stray_file_keeps_the_folder_and_only_its_own_project():
+    folder = bare_sample("trackio")
+    for path in ("notes.txt", "media/other/a.png", "media/huggingface/files/saved.txt", "media/.DS_Store"):
+        write(folder / path, "mine")
+    assert left_behind(f"trackio:{folder}") == {"unknown": 3}
+    assert left_behind(f"trackio:{folder}/huggingface.db") == {"unknown": 1}
+
+
+def test_the_inbox_is_accounted_for_and_so_is_a_project_that_is_not_chosen():
+    folder = bare_sample("trackio")
+    line = {"v": 1, "kind": "metric", "project": "queued", "run": "a", "step": 0, "metrics": {"loss": 1.0}}
+    line["timestamp"] = "2024-01-01T00:00:00+00:00"
+    lines = [line, line | {"step": 1, "mood": "good"}, line | {"kind": "alert"}, line | {"kind": "poem"}]
+    write(folder / "inbox/writer/00000001.jsonl", "\n".join(map(json.dumps, lines)))
+    assert left_behind(folder, from_project="huggingface") == {"projects": 1}
+    assert left_behind(folder) == {"alerts": 1, "unknown": 2}
+
+
+def test_a_resumed_run_shows_its_new_params_and_keeps_one_that_somebody_has_edited():
+    tracker = Trackio("home")
+    trainer_sync.push(save("run", rows(20), max_steps=20, side={"config.json": {"owner": "me"}}), tracker.to)
+    edit = "UPDATE configs SET config = json_set(CAST(config AS TEXT), '$.owner', 'you')"
+    sql("home/huggingface.db", edit)
+    assert outcomes(trainer_sync.push(save("run", rows(40), max_steps=40), tracker.to)) == ["extended"]
+    [run] = tracker.runs()
+    assert (run.params["max_steps"], run.params["owner"]) == (40, "you")
+
+
+@pytest.fixture
+def copy():
+    """The id of a copy in `home` that has every kind of asset. Its source is `archive`."""
+    [entry] = trainer_sync.push(save("run", rows(6)), "parquet:archive", files=True).runs
+    attach(Path("archive/_files", entry.run_id), every_kind(2))
+    [entry] = trainer_sync.push("archive", "trackio:./home", all=True).runs
+    return entry.run_id.partition("/")[2]
+
+
+def test_a_copy_that_has_lost_an_image_or_a_file_says_so_as_a_source(copy):
+    assert left_behind("trackio:./home") == {}
+    shutil.rmtree("whole")
+    next(file for file in Path("home/media").rglob("*.png") if file.read_bytes() == png(12)).unlink()
+    Path(f"home/media/huggingface/files/run-{copy}/trainer_state.json").unlink()
+    assert left_behind("trackio:./home").keys() >= {"images", "files"}
+
+
+@pytest.mark.parametrize("row", ["min(id)", "min(id) + 2", "max(id)"])
+def test_a_copy_that_has_lost_a_row_says_so_as_a_source(row):
+    trainer_sync.push(save("run", rows(6)), "trackio:./home")
+    sql("home/huggingface.db", f"DELETE FROM metrics WHERE id = (SELECT {row} FROM metrics)")
+    assert "points" in left_behind("trackio:./home")
+
+
+def test_a_folder_that_also_holds_a_trainers_output_may_go_after_a_push_of_all():
+    folder = bare_sample("trackio")
+    save(folder / "output", [*rows(3), closing_row(3)])
+    assert left_behind(folder) == {}
+    write(folder / "notes.txt", "mine")
+    assert left_behind(folder) == {"unknown": 1}
+
+
+@pytest.mark.parametrize(
+    "path", ["{id}/drawing.png", "{id}/" + "0" * 32 + ".png", "{id}/3/deep.png", "files/run-{id}/notes.md"]
+)
+def test_a_file_that_somebody_adds_to_a_copy_keeps_it(copy, path):
+    write(Path("home/media/huggingface", path.format(id=copy)), "mine")
+    before = snapshot("home/media")
+    assert outcomes(trainer_sync.remove("archive", "trackio:./home")) == ["kept"]
+    assert outcomes(trainer_sync.push("archive", "trackio:./home", replace=True)) == ["kept"]
+    assert snapshot("home/media") == before
+    assert outcomes(trainer_sync.remove("archive", "trackio:./home", force=True)) == ["removed"]
+    assert snapshot("home/media") == {}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("call", "table"),
+    [
+        ("trackio.alert('hot')", "alerts"),
+        ("trackio.log({'review': 'ship it'})", "metrics"),
+        ("trackio.log_system({'gpu/0/temp': 70})", "system_metrics"),
+    ],
+)
+def test_what_trackio_adds_to_a_copy_keeps_it_and_goes_with_it_by_force(call, table):
+    tracker = Trackio("home")
+    trainer_sync.push(save("run", rows(3)), tracker.to)
+    tracker.sdk(f"trackio.init('huggingface', name='run', resume='must'); {call}; trackio.finish()")
+    before = sql("home/huggingface.db", f"SELECT * FROM {table}")
+    assert outcomes(trainer_sync.remove("run", tracker.to)) == ["kept"]
+    assert sql("home/huggingface.db", f"SELECT * FROM {table}") == before != []
+    assert outcomes(trainer_sync.remove("run", tracker.to, force=True)) == ["removed"]
+    assert sql("home/huggingface.db", f"SELECT * FROM {table}") == []
+
+
+def test_rows_that_wait_in_the_inbox_keep_a_copy(copy):
+    line = {"v": 1, "kind": "metric", "project": "huggingface", "run": "run", "run_id": copy, "metrics": {"a": 1}}
+    write("home/inbox/writer/00000001.jsonl", json.dumps(line))
+    assert outcomes(trainer_sync.remove("archive", "trackio:./home")) == ["kept"]
+
+
+def test_a_row_that_comes_after_the_listing_stops_the_removal(copy):
+    exporter, run_id = TrackioExporter("./home"), f"huggingface/{copy}"
+    listed = exporter.other_entries(run_id)
+    log_row("home/huggingface.db", {"mmlu": 0.5})
+    before = sql("home/huggingface.db", "SELECT * FROM metrics")
+    with pytest.raises(TemporaryError):
+        exporter.remove_listed(run_id, exporter.files(run_id), listed)
+    assert sql("home/huggingface.db", "SELECT * FROM metrics") == before
+
+
+def test_replace_mends_a_copy_that_has_lost_its_first_row():
+    trainer_sync.push(save("run", rows(6)), "trackio:./home")
+    sql("home/huggingface.db", "DELETE FROM metrics WHERE id = (SELECT min(id) FROM metrics)")
+    assert outcomes(trainer_sync.push("run", "trackio:./home", replace=True)) == ["replaced"]
+    assert [curves_in(run) for run in trainer_sync.read("trackio:./home")] == [curves_of(rows(6))]
+
+
+@pytest.mark.parametrize("path", ["{id}", "files/run-{id}", "run"])
+def test_not_even_force_deletes_through_a_link_in_a_copy(copy, path):
+    folder = Path("home/media/huggingface", path.format(id=copy))
+    folder.symlink_to(folder.rename("elsewhere").absolute())
+    before = snapshot("elsewhere")
+    assert outcomes(trainer_sync.remove("archive", "trackio:./home", force=True)) == ["removed"]
+    assert snapshot("elsewhere") == before != {}
+
+
+def test_a_project_is_listed_once_however_many_runs_are_written(monkeypatch):
+    listings, find = [], TrackioExporter.find
+    monkeypatch.setattr(TrackioExporter, "find", lambda *arguments: listings.append(1) or find(*arguments))
+    folders = [save(f"out/{seed}", rows(3, seed=seed)) for seed in range(4)]
+    assert outcomes(trainer_sync.push(folders, "trackio:./home", jobs=1)) == ["created"] * 4
+    assert len(listings) == 1

@@ -165,7 +165,7 @@ def test_what_cannot_be_carried_is_counted_and_embeddings_are_files():
     assert missing("logs") == left
     assert next(Path("copy/_files").glob("*/00001/default/metadata.tsv")).read_text() == "cat\ndog\n"
     Path("logs/00001/default/tensors.tsv").unlink()
-    assert missing("logs") == left | {"unreadable in the source": 1}
+    assert missing("logs") == left | {"files": 1}
 
 
 def test_damage_is_named_and_the_values_around_it_arrive():
@@ -177,7 +177,7 @@ def test_damage_is_named_and_the_values_around_it_arrive():
     assert "is damaged in 1 place" in notes(report)
     assert "All arrived but 1 asset: picture at step 4" in report.runs[0].error
     assert contents("board") == {("images", "picture", 1, 0): png(1), ("images", "picture", 3, 0): png(3)}
-    assert missing("logs", "tensorboard:board") == {"unreadable in the source": 1, "unknown": 1, "images": 1}
+    assert missing("logs", "tensorboard:board") == {"points": 1, "unknown": 1, "images": 1}
 
 
 def test_listing_keeps_no_content_in_memory():

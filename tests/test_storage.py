@@ -1,14 +1,17 @@
-"""What file managers leave behind, archives that are named as runs, and places that cannot be written."""
+"""Litter, links and people's files in a folder, archives that are named as runs, and places that cannot be written."""
 
 import gzip
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 import trainer_sync
-from tests.support import curves_in, curves_of, notes, outcomes, rows, save
+from tests.support import curves_in, curves_of, notes, outcomes, rows, save, snapshot
 from tests.test_log_folders import curve, log
+from tests.test_three_sides import kinds
+from trainer_sync.storage import place
 
 APPLE_DOUBLE = b"\0\5\26\7\0\2\0\0Mac OS X        \0\2" + b"\xff" * 60
 
@@ -55,8 +58,8 @@ def test_a_stray_among_a_runs_files_is_left_behind_with_a_note():
     trainer_sync.push(save("out", rows(3)), "tensorboard:first", files=True)
     Path("first/out/files/._mine.txt").write_text("mine")
     report = trainer_sync.push("first", "tensorboard:second", files=True)
-    assert [file.name for file in Path("second/out/files").iterdir()] == ["trainer_state.json"]
-    assert "._mine.txt" in notes(report)
+    assert {file.name for file in Path("second/out/files").iterdir()} == {"trainer_state.json", "trainer-sync"}
+    assert "stray_file" in kinds(report)
 
 
 def test_a_run_with_a_strays_name_is_found_again():
@@ -117,3 +120,71 @@ def test_a_log_that_the_first_release_knew_by_its_stray_is_found_again(monkeypat
         released.setattr("trainer_sync.storage.base.is_stray", lambda name: name == "__MACOSX")
         trainer_sync.push("logs", "tensorboard")
     assert outcomes(trainer_sync.push("logs", "tensorboard")) == ["unchanged"]
+
+
+def test_the_walk_asks_about_each_linked_folder_a_fixed_number_of_times(monkeypatch):
+    Path("tree").mkdir()
+    for number in range(200):
+        Path(f"data/{number}").mkdir(parents=True)
+        Path(f"tree/{number}").symlink_to(f"../data/{number}")
+    questions, kind = [], type(place("tree"))
+    is_link, realpath = kind.is_link, os.path.realpath
+    monkeypatch.setattr(kind, "is_link", lambda self: questions.append(self) or is_link(self))
+    monkeypatch.setattr(os.path, "realpath", lambda path, **rest: questions.append(path) or realpath(path, **rest))
+    assert len(list(place("tree").walk(skip=["elsewhere"]))) == 201
+    assert len(questions) < 5 * 200
+
+
+@pytest.mark.parametrize(
+    ("store", "pattern", "damage", "kind"),
+    [
+        ("parquet", "README.md", "lost", "files"),
+        ("parquet", "README.md", "changed", "changed files"),
+        ("parquet", "*.parquet", "lost", "points"),
+        ("tensorboard", "README.md", "lost", "files"),
+        ("tensorboard", "README.md", "changed", "changed files"),
+        ("tensorboard", "*tfevents*", "cut", "points"),
+    ],
+)
+def test_a_copy_that_has_lost_a_part_says_so_when_it_is_the_source(store, pattern, damage, kind):
+    trainer_sync.push(save("out", rows(50), side={"README.md": "a"}), f"{store}:copy", files=True)
+    [file] = Path("copy").rglob(pattern)
+    content = file.read_bytes()
+    file.unlink()
+    if damage != "lost":
+        file.write_bytes(content.upper() if damage == "changed" else content[:-1000])
+    trainer_sync.push(f"{store}:copy", "parquet:restored", all=True)
+    report = trainer_sync.verify(f"{store}:copy", "parquet:restored", all=True)
+    assert (report.ok, kind in report.verdicts[0].missing) == (False, True), notes(report)
+
+
+@pytest.mark.parametrize(
+    ("store", "path"),
+    [
+        ("tensorboard", "{id}/notes.md"),
+        ("tensorboard", "{id}/model.safetensors"),
+        ("tensorboard", "{id}/mmlu/events.out.tfevents.1"),
+        ("parquet", "points/{id}/notes.md"),
+        ("parquet", "_files/{id}/notes.md"),
+    ],
+)
+def test_what_somebody_puts_into_a_copys_folder_keeps_the_copy(store, path):
+    [entry] = trainer_sync.push(save("out", rows(3)), to := f"{store}:copy").runs
+    file = Path("copy", path.format(id=entry.run_id))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("mine")
+    before = snapshot("copy")
+    assert outcomes(trainer_sync.remove("out", to)) == outcomes(trainer_sync.push("out", to, replace=True)) == ["kept"]
+    assert snapshot("copy").items() >= before.items()
+
+
+@pytest.mark.parametrize(("store", "path"), [("tensorboard", "{id}/files"), ("parquet", "_files/{id}")])
+def test_nothing_is_written_or_deleted_through_a_link_in_a_copy(store, path):
+    [entry] = trainer_sync.push(save("out", rows(3)), to := f"{store}:copy", files=True).runs
+    folder = Path("copy", path.format(id=entry.run_id))
+    folder.symlink_to(folder.rename("elsewhere").absolute())
+    before = snapshot("elsewhere")
+    assert not trainer_sync.push(save("out", rows(4)), to, files=True).ok
+    assert outcomes(trainer_sync.remove("out", to)) == ["kept"]
+    assert outcomes(trainer_sync.remove("out", to, force=True)) == ["removed"]
+    assert snapshot("elsewhere") == before != {}

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ...contract import UNKNOWN, Entry
+from ...contract import UNKNOWN, Entry, Fate, PermanentError
 from ...toolkit import place, read_sqlite, unclaimed, unclaimed_tables
 from . import tree
 from .detect import METADATA
@@ -22,11 +22,14 @@ _TABLES: dict[str, Collection[str] | None] = {
     "tag": (*_BOOKKEEPING, "name", "is_archived", "color"),
     "run_tag": ("run_id", "tag_id"),
     "note": (*_BOOKKEEPING, "content", "run_id"),
-    # May be ignored: the schema's version, which notifications were sent, and the log of edits to notes.
+    # `before_edit` is a text that the note no longer has, so that one counts.
+    "note_audit_log": ("id", "note_id", "datetime", "action", "after_edit"),
+    # May be ignored: the schema's version, and which notifications were sent.
     "alembic_version": None,
     "run_info": None,
-    "note_audit_log": None,
 }
+_UI_DATABASE = "aim_db"
+"""It has the dashboards, bookmarks and reports that people have saved."""
 # May be ignored: locks, signs of life, and the index that `aim storage reindex` builds.
 _IGNORED = ("locks", "check_ins", "progress", "meta/index", "meta/progress", "meta/locks", "seqs/locks")
 _ROCKSDB_FILE = re.compile(r"CURRENT|IDENTITY|LOCK|LOG(\.old\.\d+)?|(MANIFEST|OPTIONS)-\d+|\d+\.(log|sst|blob)")
@@ -47,14 +50,24 @@ def unread_of_run(root: Path, run_hash: str, reading: Reading) -> Iterator[Entry
     yield from _unread_keys(root / "meta" / "chunks" / run_hash, [*read, *_INDEXES, ("BLOBS", *own, "traces")], 5)
     series = root / "seqs" / "chunks" / run_hash
     if (series / "CURRENT").exists():
-        yield from _unread_keys(series, reading.series_paths, 6)
+        blobs = [("BLOBS", *rich.path) for rich in reading.rich]
+        yield from _unread_keys(series, [*reading.series_paths, *blobs], 6)
+
+
+def _unread_tables(file: Path, read: Mapping[str, Collection[str] | None]) -> list[Entry]:
+    try:
+        return read_sqlite(file, lambda connection: list(unclaimed_tables(connection, read, file.name)))
+    except PermanentError as error:
+        return [Entry(UNKNOWN, file.name, str(error), fate=Fate.NOT_CHECKED)]
 
 
 def unread_of_repository(root: Path, hashes: Iterable[str], claimed: Collection[str]) -> Iterator[Entry]:
-    yield from read_sqlite(root / METADATA, lambda connection: list(unclaimed_tables(connection, _TABLES, METADATA)))
+    yield from _unread_tables(root / METADATA, _TABLES)
+    if (root / _UI_DATABASE).is_file():
+        yield from _unread_tables(root / _UI_DATABASE, {"alembic_version": None})
     folder = place(root)
-    names = ("VERSION", METADATA, *(f"{METADATA}-{side}" for side in ("wal", "shm", "journal")), *_IGNORED)
-    known = {*claimed, *((folder / name).resolved for name in names)}
+    databases = [name + side for name in (METADATA, _UI_DATABASE) for side in ("", "-wal", "-shm", "-journal")]
+    known = {*claimed, *((folder / name).resolved for name in ("VERSION", *databases, *_IGNORED))}
     for run_hash in hashes:
         for kind in ("meta", "seqs"):
             files = (folder / kind / "chunks" / run_hash).listing().files

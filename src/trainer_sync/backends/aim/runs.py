@@ -78,11 +78,11 @@ class Reading:
             raise PermanentError(f"{self._label}: {trace[1]} has an unknown version. Upgrade trainer-sync to read it.")
         if series is None:
             return
-        path: tuple[Part, ...] = ("seqs", *["v2"] * hashed, "chunks", self._hash, *trace)
+        path: tuple[Part, ...] = ("seqs", "v2") if hashed else ("seqs",)
+        path += ("chunks", self._hash, *trace)
         values: dict[Any, Any] = series.array(*path, "val") if numeric else series.nested(*path, "val")
         steps, times, epochs = (series.array(*path, column) for column in ("step", "time", "epoch"))
         self.series_paths += [(*path, column) for column in ("val", "step", "time", "epoch")]
-        self.series_paths.append(("BLOBS", *path, "val"))
         torn = 0
         for key, value in values.items():
             if key in times and (key in steps or not hashed):

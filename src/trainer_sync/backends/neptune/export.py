@@ -114,9 +114,9 @@ def unread_columns(file: Place) -> Iterator[Entry]:
     for column in table.column_names:
         if column in (*_KEYS, "step", "timestamp"):
             continue
-        types = table["attribute_type"].filter(table[column].is_valid()).to_pylist()
+        types = table["attribute_type"].filter(table[column].is_valid()).value_counts().to_pylist()
         # An attribute of an unknown type is an entry as a whole.
-        if count := sum(_VALUE_COLUMNS.get(kind, column) != column for kind in types):
+        if count := sum(it["counts"] for it in types if _VALUE_COLUMNS.get(it["values"], column) != column):
             yield Entry(UNKNOWN, f"values of the column {column} in {file.name}", "no push carries them", count)
 
 

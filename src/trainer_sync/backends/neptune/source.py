@@ -19,6 +19,7 @@ _PARENT = "sys/forking/parent"
 
 
 class _Key(NamedTuple):
+    project: str
     files: list[Place]
     family: dict[str, Any]
     failed: list[str]
@@ -38,6 +39,15 @@ def _family(table: Table, runs: dict[str, Table], parents: set[str | None]) -> d
 def _files_folder(project: Place) -> Place:
     project = place(project.resolved)
     return project.parent.parent / "files" / project.name
+
+
+def _never_exported(project: Place, items: list[Item], *, is_whole_export: bool) -> Iterator[Entry]:
+    """The failed downloads of runs that the export lacks. Reading a run reports its own."""
+    exported = {(item.key.project, item.id) for item in items}
+    projects = {name for name, _ in exported}
+    for (name, run_id), paths in export.failed_downloads(place(project.resolved)).items():
+        if (name, run_id) not in exported and (is_whole_export or name in projects):
+            yield Entry("attributes", f"{name}/{run_id}", "neptune-exporter failed to download the run", len(paths))
 
 
 class NeptuneSource(ListsStore, Source):
@@ -92,7 +102,7 @@ class NeptuneSource(ListsStore, Source):
             yield Item(
                 name=name_of(table),
                 label=f"neptune:{project}#{table.run_id}",
-                key=_Key(parts.files, family, failed.get(table[:2], [])),
+                key=_Key(table.project, parts.files, family, failed.get(table[:2], [])),
                 id=table.run_id,
                 depth=family["depth"],
                 version=tuple(file.stat() for file in parts.files) if scope.watching else None,
@@ -134,15 +144,15 @@ class NeptuneSource(ListsStore, Source):
         root = existing(self._target)
         if not root.is_dir():
             return
-        # `discover` and `read` answer for these two.
-        known = {*claimed, *map(str, scope.skip), (root / export.ERRORS).resolved, (root / "model_data").resolved}
-        chosen = set()
-        for item in self.discover(Scope(projects=scope.projects)):
-            if isinstance(item.key, _Key):
-                chosen.add(item.key.files[0].parent.resolved)
-                with suppress(PermanentError):  # reading the run reports it
-                    holdings = self._holdings(item)
-                    known.update(file.resolved for file in (*holdings.files.values(), *holdings.media))
+        known = {*claimed, *map(str, scope.skip), (root / export.ERRORS).resolved}
+        if (root / "model_data").is_dir():  # `discover` records that they are left out
+            known |= {(root / "model_data").resolved, (root / "model_files").resolved}
+        items = [item for item in self.discover(Scope(projects=scope.projects)) if isinstance(item.key, _Key)]
+        for item in items:
+            with suppress(PermanentError):  # reading the run reports it
+                holdings = self._holdings(item)
+                known.update(file.resolved for file in (*holdings.files.values(), *holdings.media))
+        chosen = {item.key.files[0].parent.resolved for item in items}
         projects = [project for project in export.projects_in(root) if has_parts(project.listing())]
         for project in projects:
             known.update(file.resolved for parts in export.runs_in(project) for file in parts.files)
@@ -153,6 +163,9 @@ class NeptuneSource(ListsStore, Source):
                 yield from unclaimed(files, known, f"files/{files.name}/")
             known.add(files.resolved)
         yield from unclaimed(root, known)
+        if projects:
+            is_whole_export = not scope.projects and not has_parts(root.listing())
+            yield from _never_exported(projects[0], items, is_whole_export=is_whole_export)
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return {path: file.stat().size for path, file in self._holdings(item).files.items()}

@@ -127,7 +127,8 @@ class Database:
 
     def tally(self, run_id: str, before: Tally) -> Tally:
         """Counts only the rows that have come since. The `+` keeps SQLite from walking the run's index instead."""
-        query = f"SELECT count(*) FROM metrics WHERE id > ? AND id <= ? AND {'+' * bool(before.last_id)}run_id = ?"
+        column = "+run_id" if before.last_id else "run_id"
+        query = f"SELECT count(*) FROM metrics WHERE id > ? AND id <= ? AND {column} = ?"
         last_id = self._execute("SELECT coalesce(max(id), 0) FROM metrics").fetchone()[0]
         return Tally(before.rows + self._execute(query, (before.last_id, last_id, run_id)).fetchone()[0], last_id)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...contract import PermanentError, UsageError
-from ...toolkit import CopyFolder, Place, place, writable
+from ...toolkit import CopyFolder, Place, place, sha256, writable
 
 STREAMS = ("stdout", "stderr", "output")
 _OWN_MEDIA = re.compile(r"[0-9a-f]{32}\.[a-z0-9]{1,10}")
@@ -101,7 +101,9 @@ class RunFolder(NamedTuple):
 
     def is_own_media(self, name: str) -> bool:
         """We name a media file by its content's hash. A console lies there if the run's name is no folder's."""
-        return bool(_OWN_MEDIA.fullmatch(name)) or name in (file.name for file in self.own_consoles(""))
+        if _OWN_MEDIA.fullmatch(name):
+            return sha256(self.media / name).startswith(name[:32])
+        return name in (file.name for file in self.own_consoles(""))
 
     def _inside(self, top: str, path: str) -> Path:
         base = os.path.normpath(self.root.absolute() / top)
@@ -114,8 +116,8 @@ class RunFolder(NamedTuple):
         path = str(path).replace("\\", "/")
         return self._inside("media", path.removeprefix("media/") if path.startswith(f"media/{self.project}/") else path)
 
-    def blob(self, sha256: str) -> Path:
-        return self._inside("artifacts", f"{self.project}/blobs/sha256/{sha256[:2]}/{sha256}")
+    def blob(self, digest: str) -> Path:
+        return self._inside("artifacts", f"{self.project}/blobs/sha256/{digest[:2]}/{digest}")
 
     def console(self, run_name: str, stream: str) -> Path:
         """Where the dashboard looks, unless the run's name leads elsewhere."""

@@ -1,16 +1,19 @@
 """What a project holds besides what is read of its runs."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import NOT_OURS, description, unclaimed_tables
 from . import inbox
 from .database import NOT_CARRIED, Database, Logs
 from .folder import RunFolder
-from .runs import DESCRIPTION_KEYS, description_in
+from .runs import DESCRIPTION_KEYS, Logged, Rich, description_in
+from .values import KINDS, content_of
 
 # `id`, `log_id`, `space_id` and `created_at` are Trackio's bookkeeping.
 _ROW = ("id", "run_id", "run_name", "timestamp", "metrics", "log_id", "space_id")
@@ -20,6 +23,7 @@ _READ: dict[str, Collection[str] | None] = {
     "configs": ("id", "run_id", "run_name", "config", "created_at"),
     "pending_uploads": None,  # may be ignored: it is a queue of files that lie in `media`
 }
+_OWN_ID = re.compile(r"[0-9a-f]{24}(00[0-9a-f]{6})?")
 _COUNTED = ("alerts", "traces", "run_artifact_links", "external_run_artifact_links")
 """The tables whose rows are in `Logs.others`."""
 _OF_PROJECT: dict[str, Collection[str] | None] = {
@@ -52,9 +56,15 @@ def unread_of_run(database: Database, run: RunFolder) -> list[Entry]:
     return [*tables, *_unknown_keys(database, run)]
 
 
-def _is_own_row(log_id: object, log_ids: set[object]) -> bool:
-    """An asset's row has 24 digits. Other rows count up from 0 behind 24, and Trackio's own have 32 by chance."""
-    return isinstance(log_id, str) and (len(log_id) == 24 or log_id[:24] + "0" * 8 in log_ids)
+def _count_added(log_ids: list[object]) -> int:
+    """Trackio's ids are 32 digits by chance. Ours have 24 for an asset, and else count up from 0 behind a batch's 24."""
+    texts = [log_id for log_id in log_ids if isinstance(log_id, str)]
+    batches = Counter(log_id[:24] for log_id in texts)
+    own = sum(
+        bool(_OWN_ID.fullmatch(log_id)) and (log_id[24:] in ("", "00000000") or batches[log_id[:24]] > 1)
+        for log_id in texts
+    )
+    return len(log_ids) - own
 
 
 def added_in_database(database: Database, run: RunFolder) -> list[Entry]:
@@ -66,8 +76,7 @@ def added_in_database(database: Database, run: RunFolder) -> list[Entry]:
             continue
         query = f"SELECT log_id FROM {table} WHERE run_id = ?1 AND log_id IS NOT ?1"
         log_ids = [log_id for (log_id,) in database.connection.execute(query, [run.run_id])]
-        distinct = set(log_ids)
-        if added := sum(not _is_own_row(log_id, distinct) for log_id in log_ids):
+        if added := _count_added(log_ids):
             entries.append(Entry(UNKNOWN, f"rows of {table} in {name}", "trainer-sync did not write them", added))
     return entries + _unknown_keys(database, run)
 
@@ -115,27 +124,30 @@ def unread_of_project(database: Database, name: str, run_ids: Collection[str]) -
     return entries
 
 
-def _logged_paths(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        if "_type" in value and "file_path" in value:
-            yield value["file_path"]
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _logged_paths(item)
+def _carried_files(rich: Rich, run: RunFolder) -> list[Path]:
+    """The files that fetching a value would read."""
+    files = []
+
+    def note(path: str) -> bytes:
+        files.append(run.logged_file(path))
+        return b""
+
+    if str(rich.value["_type"]) in KINDS:
+        with suppress(PermanentError, KeyError, TypeError, ValueError, AttributeError):  # fetching it says so
+            content_of(rich.value, note)
+    return files
 
 
-def files_of_run(logs: Logs, run: RunFolder) -> Iterator[Path]:
-    """The files and folders that the run's files, assets and entries account for."""
+def files_of_run(logs: Logs, logged: Logged, run: RunFolder) -> Iterator[Path]:
+    """The files and folders that the run's files and assets account for."""
     yield run.root / run.stored_files.path
     for chunks in run.consoles(logs.name or "").values():
         yield from chunks
-    # A write that was killed may have left some that no row names.
-    yield from (run.media / name for name in run.stored_media.sizes() if run.is_own_media(name))
-    try:
-        for row in logs.rows:
-            yield from map(run.logged_file, _logged_paths(row.values))
-        for artifact in logs.artifacts:
-            yield from (run.blob(entry["digest"]) for entry in json.loads(artifact.manifest) if not entry.get("ref"))
-    except PermanentError:  # a path leads outside, which fetching the asset reports
-        return
+    named = {file for rich in logged.rich for file in _carried_files(rich, run)}
+    yield from named
+    for name in run.stored_media.sizes():
+        # A write that was killed may have left some that no row names.
+        if run.media / name not in named and run.is_own_media(name):
+            yield run.media / name
+    for artifact in logs.artifacts:
+        yield from (run.blob(entry["digest"]) for entry in json.loads(artifact.manifest) if not entry.get("ref"))

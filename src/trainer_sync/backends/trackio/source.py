@@ -124,29 +124,34 @@ class TrackioSource(ListsStore, Source):
     def assets(self, item: Item) -> Inventory:
         logs, run = self._logs(item), self._run(item)
         found = inventory(logs, Logged(logs, item.label), run)
+        if logs.config and not logs.rows:
+            found.others.append(Entry("params", item.name, "Trackio lists no run without a row", len(logs.config)))
         if run.database.exists():
             found.others += Database.read(run.database, lambda database: ledger.unread_of_run(database, run))
         return found
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         root = self._folder.root
+        named, chosen = self._folder.project, {*scope.projects, *map(file_name, scope.projects)}
         accounted = inbox.fragments(root)
-        run_ids: dict[str, set[str]] = {}
-        for item in self.discover(Scope(projects=scope.projects)):
-            if isinstance(item.key, _Key):  # what is damaged fails when it is read
-                run_ids.setdefault(item.key.project, set()).add(item.key.run_id)
+        run_ids: dict[str, set[str]] = {named: set()} if named else {file.stem: set() for file in root.glob("*.db")}
+        for item in self.discover(Scope()):
+            if not isinstance(item.key, _Key):  # what is damaged fails when it is read
+                continue
+            run_ids.setdefault(item.key.project, set()).add(item.key.run_id)
+            if not chosen or item.key.project in chosen:
                 with suppress(PermanentError):
-                    accounted += ledger.files_of_run(self._logs(item), self._run(item))
-        named = self._folder.project
-        chosen = {*scope.projects, *map(file_name, scope.projects)}
-        for file in [self._folder.path] if named else sorted(root.glob("*.db")):
+                    logs = self._logs(item)
+                    accounted += ledger.files_of_run(logs, Logged(logs, item.label), self._run(item))
+        for project in sorted(run_ids):
+            file = self._folder.database(project)
             # May be ignored: SQLite's side files, whose rows are read with the database's, and Trackio's lock.
             accounted += [file, file.with_suffix(".lock"), *(Path(f"{file}-{it}") for it in ("wal", "shm", "journal"))]
-            if chosen and file.stem not in chosen:
-                yield Entry("projects", file.stem, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
-                accounted += [root / top / file.stem for top in _PROJECT_FOLDERS]
+            if chosen and project not in chosen:
+                yield Entry("projects", project, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
+                accounted += [root / top / project for top in _PROJECT_FOLDERS]
             elif file.exists():
-                yield from self._project_entries(file, run_ids.get(file.stem, set()))
+                yield from self._project_entries(file, run_ids[project])
         known = {*claimed, *map(str, scope.skip), *(place(path).resolved for path in accounted)}
         if not named:
             yield from unclaimed(place(root), known)

@@ -16,8 +16,8 @@ Store = Callable[[Content, str], str]
 """Takes a file and its format, and gives its `file_path`."""
 _IN_FILES = {"trackio.image": "images", "trackio.audio": "audio", "trackio.video": "video", "trackio.html": "text"}
 KINDS = _IN_FILES | {"trackio.markdown": "text", "trackio.table": "tables", "trackio.histogram": "histograms"}
-FIELDS = frozenset({"_type", "_value", "file_path", "caption", "bins", "values", "step", "position"})
-"""Those that an asset is made from. The last two are ours."""
+FIELDS = frozenset({"_type", "_value", "file_path", "file_format", "caption", "bins", "values", "step", "position"})
+"""Those that an asset is made from. The first releases' `file_format` repeats the ending. The last two are ours."""
 _CELLS = ("image", "audio", "video", "html", "object3d")
 
 
