@@ -1,6 +1,5 @@
 """Follows sources by polling, which also works on network file systems."""
 
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +11,7 @@ from ..pipeline.commands.load import Context
 from ..pipeline.discover import Task
 from ..pipeline.discover.locations import Location
 from ..pipeline.report import Result
+from ..toolkit.waiting import sleep
 from .follow import Following
 
 
@@ -47,7 +47,7 @@ class _Tally:
 def watch(locations: Sequence[Location], to: Sequence[Callable[[], Exporter]], context: Context) -> Report:
     """Push what changes until the option `stop` is set or the user interrupts."""
     with closing(Following(locations, to, context)) as batch:
-        report = batch.report(_poll(batch, context.options.stop or threading.Event()))
+        report = batch.report(_poll(batch))
     return report.model_copy(update={"nothing_read": False})
 
 
@@ -64,13 +64,15 @@ def _with_files(task: Task, context: Context) -> Item:
     return replace(item, version=(item.version, hash(files)))
 
 
-def _poll(batch: Following, stop: threading.Event) -> list[Result]:
+def _poll(batch: Following) -> list[Result]:
     tally, context = _Tally(), batch.context
+    stop = context.options.stop
+    pause = stop.wait if stop else sleep
     versions: dict[str, Any] = {}
     tasks: list[Task] = []
     try:
         while not batch.interrupted:
-            last, tasks = stop.is_set(), batch.discover()
+            last, tasks = bool(stop and stop.is_set()), batch.discover()
             items = [_with_files(task, context) for task in tasks]
             tally.forget_errors({item.label for item in items})
             changed = {item.label for item in items if item.version is None or versions.get(item.label) != item.version}
@@ -85,7 +87,7 @@ def _poll(batch: Following, stop: threading.Event) -> list[Result]:
             if last:
                 break
             if not batch.interrupted:
-                stop.wait(context.options.interval)
+                pause(context.options.interval)
     except KeyboardInterrupt:
         batch.interrupted = True
     # Nobody follows the unfinished runs from here on, so they must not stay `running`.

@@ -12,7 +12,7 @@ from .leases import Leases, lease
 from .leftovers import sql_name, unclaimed, unclaimed_tables
 from .readers import number, unused_name
 from .sqlite import open_sqlite, read_sqlite
-from .waiting import backoff, poll, sleep, waiting
+from .waiting import backoff, holding, poll, sleep, waiting
 
 __all__ = [
     "NOT_OURS",
@@ -34,6 +34,7 @@ __all__ = [
     "digest",
     "existing",
     "from_curves",
+    "holding",
     "lease",
     "listed",
     "missing_extra",

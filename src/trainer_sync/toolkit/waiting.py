@@ -8,9 +8,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -105,6 +108,24 @@ def poll(
             return False
         sleep(min(pause, left))
     return True
+
+
+@contextmanager
+def holding(lock: "BaseFileLock", timeout: float | None = None) -> Iterator[None]:
+    """In place of `with lock`, whose wait only a signal ends. Like that, it raises `filelock.Timeout`."""
+    from filelock import Timeout
+
+    def try_to_acquire() -> bool:
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+        return lock.is_locked
+
+    if not poll(try_to_acquire, timeout, backoff(0.01, 0.05)):
+        raise Timeout(lock.lock_file)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @dataclass

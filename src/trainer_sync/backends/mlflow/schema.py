@@ -13,7 +13,7 @@ from sqlalchemy import Engine
 from ...errors import PermanentError
 from ...model import listed
 from ...storage import STAGING
-from ...toolkit import waiting
+from ...toolkit import holding, waiting
 from . import sdk
 from .limits import PARAM_LENGTH, TAG_LENGTH
 
@@ -134,7 +134,7 @@ def _create_sqlite(path: Path) -> None:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_name(f"{STAGING}-{path.name.replace('.', '-')}")
-    with FileLock(f"{staged}.lock"):
+    with holding(FileLock(f"{staged}.lock")):
         if not path.exists() or not path.stat().st_size:
             with tempfile.TemporaryDirectory() as folder:
                 built = Path(folder, "mlflow.db")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...contract import PermanentError, TemporaryError
-from ...toolkit import brief, open_sqlite, waiting
+from ...toolkit import brief, holding, open_sqlite, waiting
 from .database import Database
 
 _VERSION, _WAIT_SECONDS = 2, 30
@@ -81,7 +81,7 @@ def transaction(file: Path) -> Iterator[tuple[sqlite3.Connection, Database]]:
     try:
         with (
             waiting(f"{file}, which another program is writing"),
-            FileLock(file.with_suffix(".lock"), _WAIT_SECONDS),
+            holding(FileLock(file.with_suffix(".lock")), _WAIT_SECONDS),
             closing(open_sqlite(file, "rwc", _WAIT_SECONDS)) as connection,
         ):
             connection.isolation_level = None

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,11 +13,11 @@ from typing import Any
 
 from ...errors import PermanentError, TemporaryError, brief
 from ...privacy import scrub
-from ...toolkit import waiting
+from ...toolkit import backoff, poll, waiting
 
 _SCAN = """
-import json, sys, wandb
-entity, project, name, windows = json.load(sys.stdin)
+import json, wandb
+entity, project, name, windows = json.load(open("request"))
 # Api.run() would take the words "runs" and "sweeps" out of the path.
 runs = wandb.Api(timeout=120).runs(f"{entity}/{project}", {"name": name})
 run = next(run for run in runs if run.id == name)
@@ -85,18 +84,18 @@ def scan_history(path: Sequence[str], windows: Sequence[tuple[int, int, int]]) -
         }
         environment |= dict.fromkeys(("TMPDIR", "TEMP", "TMP", "WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), home)
         environment |= {"WANDB_MODE": "online", "WANDB_SILENT": "true", "WANDB_ERROR_REPORTING": "false"}
+        Path(home, "request").write_text(json.dumps([*path, windows]))
         with Path(home, "errors").open("w+", errors="replace") as errors, waiting(f"W&B's export of {'/'.join(path)}"):
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _SCAN],
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,
                 stdout=errors,
                 stderr=errors,
                 cwd=home,
                 env=environment,
             )
             try:
-                with suppress(subprocess.TimeoutExpired):
-                    process.communicate(json.dumps([*path, windows]).encode(), _SCAN_SECONDS)
+                poll(lambda: process.poll() is not None, _SCAN_SECONDS, backoff(0.01, 0.1))
             finally:
                 process.kill()
             if process.wait():

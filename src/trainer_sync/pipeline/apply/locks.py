@@ -2,17 +2,14 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from ...errors import PermanentError
 from ...model import digest
-from ...toolkit.waiting import sleep, waiting
-
-_POLL_SECONDS = 0.05
+from ...toolkit.waiting import holding, waiting
 
 
 class LockFiles:
@@ -30,19 +27,13 @@ class LockFiles:
             self._private.mkdir(mode=0o700, exist_ok=True)
         self._folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._folder / f"{name}.lock", mode=0o666)  # other accounts may share the destination
-        began = time.monotonic()
-        with waiting(f"another push, which holds {lock.lock_file}"):
-            while True:
-                with suppress(Timeout):
-                    lock.acquire(blocking=False)
-                    break
-                if self._timeout is not None and time.monotonic() - began > self._timeout:
-                    raise PermanentError(f"Another push holds {lock.lock_file}. Let it finish, or end it.")
-                sleep(_POLL_SECONDS)
-        try:
+        with ExitStack() as held:
+            try:
+                with waiting(f"another push, which holds {lock.lock_file}"):
+                    held.enter_context(holding(lock, self._timeout))
+            except Timeout:
+                raise PermanentError(f"Another push holds {lock.lock_file}. Let it finish, or end it.") from None
             yield
-        finally:
-            lock.release()
 
     @cached_property
     def holder(self) -> str:
