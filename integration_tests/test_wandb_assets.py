@@ -79,7 +79,7 @@ def test_a_run_that_the_sdk_has_uploaded_is_read_whole_from_the_service(standin,
 
     standin.projects["me/rich"]["reports"], standin.most_samples = 2, 4
     [verdict] = trainer_sync.verify("wandb:rich", "wandb:other/copy", all=True).verdicts
-    assert (verdict.missing["reports"], verdict.missing["system samples that W&B does not return"]) == (2, 2)
+    assert (verdict.missing["reports"], verdict.missing["system"]) == (2, 2)
 
 
 def first(run, part):
@@ -202,7 +202,7 @@ def test_long_tables_clips_summaries_and_references_that_the_sdk_logged_arrive(s
     Wandb(standin).sdk(LOGGER)
     standin.dump()
     report = push("wandb:odd", "wandb:other/copy")
-    assert (outcomes(report), "not carried: object3D-file values (1)" in notes(report)) == (["created"], True)
+    assert (outcomes(report), "other media" in notes(report)) == (["created"], True)
     seen = read_with_sdk(standin, "other/copy")
     assert sorted(seen["tables"], key=json.dumps) == [
         {"columns": ["matrix"], "data": [[[[1, 0], [0, 1]]]]},
@@ -218,4 +218,4 @@ def test_long_tables_clips_summaries_and_references_that_the_sdk_logged_arrive(s
     assert seen["files"][seen["summary"]["last"]["path"]] == sha(b"<b>done</b>")
     assert seen["artifacts"]["corpus:v0"]["files"] == {"corpus.txt": "s3://bucket/corpus.txt"}
     [verdict] = trainer_sync.verify("wandb:odd", "wandb:other/copy", all=True).verdicts
-    assert verdict.missing == {"object3D-file values": 1}
+    assert verdict.missing == {"other media": 1}

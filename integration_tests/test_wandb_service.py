@@ -96,7 +96,7 @@ def test_a_rate_limit_that_never_ends_is_given_up_on_after_the_timeout(standin):
 def test_slow_rows_and_files_are_waited_for_with_progress_and_sent_once(standin, said):
     standin.lag |= {"rows": 0.8, "files": 0.5}
     assert outcomes(trainer_sync.push(save("out", rows(5)), "wandb", files=True)) == ["created"]
-    assert (lines_sent(standin), [call["op"] for call in standin.calls].count("upload")) == (6, 1)
+    assert (lines_sent(standin), [call["op"] for call in standin.calls].count("upload")) == (6, 2)  # with the index
     assert "to show the rows that it has accepted, 0 of 6 by now" in said()
     assert "to show the files" in said()
 
@@ -147,7 +147,8 @@ def test_a_param_that_somebody_changes_in_wandb_is_not_hidden_by_its_exact_copy(
     trainer_sync.push(save("out", rows(2), side={"config.json": {"rate": DRIFTING[0]}}), "wandb")
     [run] = standin.runs.values()
     run.fields["config"] = json.dumps(run.config() | {"rate": {"value": 0.93}})
-    assert "1 different param: rate" in notes(trainer_sync.verify("out", "wandb"))
+    [entry] = trainer_sync.verify("out", "wandb").runs
+    assert (entry.outcome, entry.ledger["params"]["lost"]) == ("different", 1)
 
 
 def test_a_summary_that_differs_from_its_curve_by_the_last_digit_is_no_score(standin):

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import trainer_sync
-from tests.support import closing, curves_in, curves_of, outcomes, rows, save
+from tests.support import closing, curves_in, curves_of, outcomes, rows, save, snapshot
 from trainer_sync.backends.wandb import framing, offline_reader
 from trainer_sync.backends.wandb.sdk import record_class
+from trainer_sync.model import INDEX
 
 
 def records(logged, *, start=0, features=(), axes=()):
@@ -148,5 +149,6 @@ def test_what_finder_and_explorer_leave_in_a_store_is_no_run_and_no_file_of_one(
     assert outcomes(trainer_sync.push(save("out", rows(4)), "wandb-offline:store")) == ["extended"]
     report = trainer_sync.push("store", "wandb-offline:copy", files=True)
     assert outcomes(report) == ["created"]
-    assert [file.name for file in Path("copy").glob("wandb/*/files/*")] == ["trainer_state.json"]
+    [files] = Path("copy").glob("wandb/*/files")
+    assert {file.relative_to(files).as_posix() for file in snapshot(files)} == {"trainer_state.json", INDEX}
     assert [curves_in(run) for run in trainer_sync.read("copy")] == [curves_of(rows(4))]

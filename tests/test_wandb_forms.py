@@ -118,11 +118,15 @@ def test_an_unknown_record_and_other_media_are_counted_by_verify():
     folder_with(row(loss=1, plot={"_type": "plotly-file", "path": "p.json"}), field_90)
     trainer_sync.push("wandb-offline:logged", "parquet:backup", all=True)
     [verdict] = trainer_sync.verify("wandb-offline:logged", "parquet:backup", all=True).verdicts
-    assert verdict.missing == {"plotly-file values": 1, "records of an unknown type": 1}
+    assert verdict.missing == {"other media": 1, "unknown": 1}
 
 
 def cut(folder):
     (folder / "run-a.wandb").write_bytes((folder / "run-a.wandb").read_bytes()[:-3])
+
+
+def spoil_the_first_row(folder):
+    (folder / "run-a.wandb").write_bytes((folder / "run-a.wandb").read_bytes().replace(b"loss", b"lose", 1))
 
 
 def lose_a_neighbours_records(folder):
@@ -133,9 +137,10 @@ def lose_a_neighbours_records(folder):
     ("count", "damage", "missing"),
     [
         (2, lambda _: None, {}),  # that it has no end is no fault of the copy
-        (2, cut, {"unreadable in the source": 1}),
-        (1, cut, {"runs": 1}),
-        (2, lose_a_neighbours_records, {"unreadable in the source": 1}),
+        (2, cut, {"unknown": 1}),
+        (1, cut, {"unknown": 1}),
+        (2, lose_a_neighbours_records, {"runs": 1}),
+        (2, spoil_the_first_row, {"points": 1}),
     ],
 )
 def test_what_cannot_be_read_keeps_a_folder_from_being_called_copied(count, damage, missing):

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -69,6 +69,8 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopie
         self._write: Write | None = None
         self._shelf: Shelf | None = None
         self._locked: list[Held] | None = None
+        self._listed: tuple[str, object] | None = None
+        """The id and the state of the run whose entries were listed last."""
         # What the last lookup saw, and so what a plan rests on.
         self._headers: dict[str, Header | None] = {}
         self._asked: dict[str, float] = {}
@@ -180,7 +182,16 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopie
         return self._service.projects(self._service.entity(self._entity))
 
     def other_entries(self, run_id: str) -> list[Entry]:
-        return HostedRun(self._service, self._path(run_id)).other_entries()
+        run = HostedRun(self._service, self._path(run_id))
+        self._listed = run_id, run.state
+        return run.other_entries()
+
+    def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
+        """W&B deletes a run only as a whole, and comparing a copy can take minutes. So it is looked at once more."""
+        run = HostedRun(self._service, path := self._path(run_id))
+        if self._listed != (run_id, run.state) or set(filter(layout.is_users_file, run.files)).difference(files):
+            raise TemporaryError(f"Somebody is changing {path}. Run the same command again.")
+        self.remove(run_id)
 
     def remove(self, run_id: str) -> None:
         path = self._path(run_id)

@@ -107,7 +107,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCop
         entries += [note.entry for note in facts.notes if note.entry and note.entry.kind == "points"]
         if stored := records.description:
             entries += additions.regrouping(facts, stored)
-        if facts.name != opening(run.files[-1]).name:  # which is all that `find` reads
+        if facts.name != (opening(run.files[-1]).name or (stored or {}).get("name")):  # all that `find` reads
             entries.append(Entry("labels", f"the name {facts.name}", "somebody has renamed the copy"))
         return entries
 

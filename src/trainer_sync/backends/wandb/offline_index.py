@@ -11,7 +11,7 @@ from ...storage import STAGING, Place
 from . import layout
 from .framing import last_bytes
 from .offline_growth import FIXED_FOLDERS
-from .offline_reader import RunFiles, find_runs, opening
+from .offline_reader import RunFiles, find_runs, newest_description, opening
 from .runs import Facts
 
 
@@ -27,10 +27,13 @@ def is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:
 def _held(run: RunFiles) -> Held:
     facts = run.facts
     try:
-        stored = layout.description_in(facts.config)
+        # If the SDK has resumed a copy, the newest folder is not ours.
+        stored = layout.description_in(facts.config) or newest_description(run.files[:-1])
     except PermanentError as error:
         return layout.damaged(facts.id, facts.name, error)
-    return layout.held(facts.id, facts.name, stored, doubtful=stored is not None and not is_whole(run, stored))
+    if stored is None:
+        return layout.held(facts.id, facts.name, None, doubtful=False)
+    return layout.held(facts.id, facts.name or stored["name"], stored, doubtful=not is_whole(run, stored))
 
 
 class _Arrival(NamedTuple):

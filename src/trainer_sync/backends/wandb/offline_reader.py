@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -209,6 +209,12 @@ def opening(file: Place) -> Facts:
     return facts
 
 
+def newest_description(files: Sequence[Place]) -> dict[str, Any] | None:
+    """Ours, if the files are those of a copy."""
+    descriptions = (layout.description_in(opening(file).config) for file in reversed(files))
+    return next(filter(None, descriptions), None)
+
+
 def leading_summary(file: Place) -> dict[str, Any] | None:
     """The summary that follows the run record in a file of ours. The first release wrote none there."""
     with suppress(Damaged, DecodeError, ValueError), closing(records(file)) as found:
@@ -237,7 +243,10 @@ def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:
         by_name.setdefault(_COPY.sub("", file.name), []).append(file)
     for files in by_name.values():
         openings = [(opening(file), file) for file in files]
-        openings.sort(key=lambda pair: (pair[0].start_ms or 0, pair[1].parent.name.removeprefix("offline-")))
+        openings.sort(key=lambda pair: pair[1].parent.name.removeprefix("offline-"))
+        # Each folder of a copy has the start of the training, and not that of its writing.
+        if not any(layout.CONFIG_KEY in facts.config for facts, _ in openings):
+            openings.sort(key=lambda pair: pair[0].start_ms or 0)
         # People reuse ids such as `baseline` across projects.
         projects = [*dict.fromkeys(facts.project for facts, _ in openings if facts.project)] or [""]
         for project in projects:

@@ -62,6 +62,9 @@ class Write:
         self._labels = layout.labels(self.stored, held, before.labels if before else [], run)
         summary = layout.exact_summary(before.summary, held) if before and held else {}
         self._edits = summaries.edits(summary, held, run)
+        self._peoples = {name for name, value in summary.items() if not isinstance(value, dict)}
+        self._peoples -= {*layout.summary(run, self.stored), *layout.BOOKKEEPING, self.stored["axis"]}
+        """The names in the summary for which this write has no value."""
         self._summary = summary | layout.summary(run, self.stored) | self._edits
         self._uploaded: dict[str, int] = {}
         self._check_at = self._renew_at = 0.0
@@ -128,7 +131,10 @@ class Write:
         """W&B replaces a config, a summary and the tags whole, which would undo what people do during a long write."""
         config = layout.exact_config(header.config, self.stored)
         self._config = layout.with_axis(config, self.stored["axis"])
-        self._summary = layout.flat_summary(header.summary) | self._summary
+        for name, value in layout.flat_summary(header.summary).items():
+            if name not in self._summary or (name in self._peoples and not alike(self._summary[name], value)):
+                self._summary[name] = value
+                self._peoples.add(name)
         for argument, field in _NAMING_FIELDS.items():
             if self._naming.get(argument) is not None:
                 self._naming[argument] = header.node[field]

@@ -21,7 +21,7 @@ from .. import details, layout
 from ..additions import ADDED
 from ..layout import MediaRow
 from ..offline_files import hidden_files
-from ..offline_reader import RunFiles, opening
+from ..offline_reader import RunFiles, newest_description
 from ..offline_survey import STDERR, STDOUT, Survey, output_in, walk
 from ..runs import Facts, Rows
 from ..sdk import record_class
@@ -115,8 +115,7 @@ class Records:
     @cached_property
     def description(self) -> dict[str, Any] | None:
         """Ours, if the run is a copy."""
-        descriptions = (layout.description_in(opening(file).config) for file in reversed(self.run.files))
-        return next(filter(None, descriptions), None)
+        return newest_description(self.run.files)
 
     @cached_property
     def _rendered(self) -> dict[str, bytes]:

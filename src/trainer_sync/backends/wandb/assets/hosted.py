@@ -28,6 +28,7 @@ from .reader import inventory
 
 _COUNTS = {"wandb-events.jsonl": "eventsLineCount", "output.log": "logLineCount"}
 _STREAM_KINDS = {"wandb-events.jsonl": "system", "output.log": "console"}
+_EDITABLE = ("displayName", "notes", "tags", "group", "config", "summaryMetrics", "historyLineCount", *_COUNTS.values())
 _MD5 = re.compile(r"[A-Za-z0-9+/]{22}==|[0-9a-f]{32}")
 
 
@@ -53,6 +54,12 @@ class HostedRun(Stored):
     @cached_property
     def _header(self) -> Header:
         return self._service.header(self._path)
+
+    @property
+    def state(self) -> object:
+        """Changes with whatever people do to the run, but for its artifacts, which outlive it."""
+        files = {name: (size, self.md5(name)) for name, size in self.files.items()}
+        return files, [self._header.node[field] for field in _EDITABLE]
 
     def _content(self, path: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:

@@ -129,7 +129,8 @@ def _artifacts_left_out(logged: Sequence[Artifact], facts: Facts, rows: Rows) ->
             yield Entry("registry links", f"{name} in {link}", "no push carries them")
         if artifact.type.startswith("wandb-") and artifact.type not in layout.EXPORT_TYPES:
             yield Entry(UNKNOWN, f"the artifact {name}", f"W&B keeps the type {artifact.type} for itself")
-    if layout.description_in(facts.config) is None:
+    stored = layout.description_in(facts.config)
+    if not (stored and stored["manifest"].get("writing")):  # a write logs a table's artifact before its row
         values = [value for _, _, _, value in _logged(facts, rows) if isinstance(value, dict)]
         addresses = {str(value["artifact_path"]) for value in values if value.get("artifact_path")}
         tables = {(artifact.name, artifact.version) for artifact in logged if artifact.type == "run_table"}
