@@ -32,7 +32,7 @@ class PassedOver:
 
     def why(self, options: Options) -> str:
         """For a command that has chosen no run at all."""
-        if not self.labels:
+        if not (self.labels and options.is_choosing):
             if options.is_choosing and not options.match:
                 return "No run is chosen. `trainer-sync show SOURCE` lists the runs."
             return "No run matches. `trainer-sync show SOURCE` lists the names that --match is compared with."
