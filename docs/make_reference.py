@@ -28,8 +28,7 @@ INTRODUCTION = """\
 | `aim[:DIR]` | | an Aim repository |
 | a name | as the [settings](settings.md) say | the same |
 
-A bare path yields one kind of run: the first that it holds of Trainer runs, Parquet archives, Neptune exports, Aim
-repositories, W&B folders, Trackio folders, MLflow stores, event files and logs. A note names the others. A destination
+A bare path yields every run in it, of whatever kind, and [each job once](trainer.md#a-tree-of-runs). A destination
 inside a source is not scanned.
 
 ## Exit status

@@ -45,7 +45,7 @@ def test_one_run_from_its_first_checkpoint_to_a_second_ending_stays_one_run(trac
     else:
         assert run.curves.pop("test/f1") == [(20, "0.75")]
     assert run.curves == curves_of([*finished, *rows(30, first=21), closing(30)])
-    assert float(run.params["max_steps"]) == 20
+    assert float(run.params["max_steps"]) == 30
 
 
 def test_a_resume_from_an_earlier_checkpoint_forks_and_leaves_the_old_run(tracker, live):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import trainer_sync
-from tests.support import cli, curves_in, curves_of, notes, outcomes, rows, save
+from tests.support import cli, curves_in, curves_of, outcomes, rows, save
 from trainer_sync import UsageError
 from trainer_sync.testing import MemoryTracker
 from trainer_sync.testing.polls import Polls
@@ -114,10 +114,10 @@ def test_a_folder_that_is_not_chosen_keeps_its_own_run_from_a_sibling_that_agree
 
 
 def test_a_note_about_the_source_is_not_lost_with_its_first_run(sweep, tracker):
-    trainer_sync.push("tree/a", "parquet:tree/archive")
-    everything = notes(trainer_sync.push(sweep, tracker.exporter, dry_run=True))
-    [note] = [line for line in everything.splitlines() if "archive" in line]
-    assert note in notes(trainer_sync.push(sweep, tracker.exporter, status="incomplete"))
+    Path("tree/mlflow.db").write_bytes(b"SQLite format 3\0, and no more")
+    report = trainer_sync.push(sweep, tracker.exporter, status="incomplete")
+    assert report.runs[0].name == "b"
+    assert "store_unreadable" in [note.kind for note in report.runs[0].note_details]
 
 
 def test_a_watch_for_finished_runs_takes_a_run_when_it_ends(tracker):

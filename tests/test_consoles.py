@@ -201,7 +201,7 @@ def test_odd_values_are_read_as_data_and_code_is_not_run():
     (run,) = trainer_sync.read(put("train.log", text))
     a, b, c, d = (run.history.curve(f"train/{name}")[1].item() for name in ("a", "b", "c", "d/f1"))
     assert (math.isnan(a), b, c, d) == (True, -math.inf, 0.5, 0.25)
-    assert "2 values left out as not numbers" in run.notes[0]
+    assert [text.name for text in run.texts] == ["train/e", "train/f"]
     assert not Path("ran").exists()
 
 

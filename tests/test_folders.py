@@ -151,9 +151,9 @@ def test_a_link_that_leads_nowhere_is_named_wherever_a_runs_file_was_expected():
 def test_what_a_listing_has_to_say_reaches_a_run_that_is_chosen():
     save("tree/a", rows(1))
     save("tree/b", rows(1, seed=1))
-    Path("tree/events.out.tfevents.1").touch()
+    Path("tree/mlflow.db").write_bytes(b"SQLite format 3\0, and no more")
     [run] = trainer_sync.read("tree", match="b")
-    assert any("also holds other kinds" in note for note in run.notes)
+    assert "store_unreadable" in [note.kind for note in run.notes]
 
 
 def test_results_become_final_scores_and_leave_the_curves_as_logged():
@@ -224,17 +224,6 @@ def test_start_time_moves_an_estimated_run_and_keeps_its_duration():
     [held] = tracker.runs.values()
     assert held.run.start_ms == start.timestamp() * 1000
     assert held.run.end_ms - held.run.start_ms == pytest.approx(50_000, abs=5)
-
-
-def test_a_bare_path_yields_one_kind_and_names_the_others(live):
-    folder = live("basic")
-    [run] = trainer_sync.read(folder)
-    assert run.id is None
-    assert all(f"{kind}:{folder}" in run.notes[0] for kind in ("wandb-offline", "mlflow", "tensorboard"))
-    shutil.rmtree(folder / "output")
-    assert trainer_sync.read(folder)[0].id == "wandb:spw2rw3f"
-    shutil.rmtree(folder / "wandb")
-    assert len(trainer_sync.read(folder)) == len(trainer_sync.read(folder / "mlflow.db")) == 2
 
 
 def test_a_state_that_a_tracker_holds_as_a_file_is_no_second_run():

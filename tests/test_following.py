@@ -217,7 +217,11 @@ def test_a_console_followed_from_any_cut_to_the_next_gives_every_point_once(trac
     followed, whole = points_in(*held(tracker)), points_in(*trainer_sync.read("train.log"))
     assert [point[:2] for point in followed] == [point[:2] for point in whole]
     assert set(followed) <= set(points_of(job.logged))
-    assert outcomes(trainer_sync.verify("train.log", tracker.exporter)) == ["identical"]
+    # Rows whose steps the log does not show are a loss, although the copy has all that can be read.
+    is_whole = {point[:2] for point in whole} == {point[:2] for point in points_of(job.rows)}
+    [entry] = trainer_sync.verify("train.log", tracker.exporter).runs
+    assert entry.outcome == ("identical" if is_whole else "different")
+    assert "points_differ" not in [note.kind for note in entry.note_details]
 
 
 def test_a_second_training_in_the_log_does_not_go_into_the_first(tracker):

@@ -107,10 +107,8 @@ def test_ms_swift_s_doubled_rows_count_once_and_its_closing_report_is_no_row():
 def test_any_json_lines_keep_their_names_and_their_dates():
     run = only("run.jsonl", lines({"note": "begun"}, {"step": 3, "val": {"acc": 0.5}, "who": "me", "timestamp": 1.7e9}))
     assert (curves(run), run.start_ms, run.times_estimated) == ({"val/acc": [(3, 0.5)]}, 1_700_000_000_000, False)
-    assert run.notes == [
-        "1 line left out, for want of a whole number as step: line 1",
-        "1 value left out as not numbers: who",
-    ]
+    assert [tuple(text) for text in run.texts] == [(3, "who", "me")]
+    assert [(note.kind, note.number) for note in run.notes] == [("not_rows", 1), ("texts", 1)]
 
 
 def test_a_line_that_a_crash_cut_short_costs_that_line_alone():
@@ -171,7 +169,7 @@ def test_each_column_has_its_own_decimal_mark_and_one_odd_cell_does_not_set_it()
         "acc": [(1, 0.5), (2, 0.75), (3, 0.8), (4, 1.125)],
         "loss": [(2, 1.234), (3, 0.987), (4, 0.5)],
     }
-    assert "1 cell left out as not numbers, in loss" in run.notes
+    assert [text.name for text in run.texts] == ["loss"]
 
 
 def test_lightning_s_table_brings_its_hyper_parameters():
@@ -256,8 +254,8 @@ def test_unrelated_files_make_no_run():
     unrelated_files(save("tree/run", rows(5)))
     put("tree/keras/history.csv", TABLE)
     for recover in (False, True):
-        (run,) = trainer_sync.read("tree", recover=recover)
-        assert (run.name, run.history.points) == ("run", 17)
+        runs = trainer_sync.read("tree", recover=recover)
+        assert [(run.name, run.history.points) for run in runs] == [("run", 17), ("keras/history", 4)]
 
 
 def test_a_folder_with_nothing_else_yields_its_logs_by_their_paths():

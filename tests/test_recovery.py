@@ -147,17 +147,17 @@ def test_a_log_that_fits_two_runs_equally_joins_neither():
     assert "it joins no run, since it fits several equally well: out, twin" in runs[2].notes
 
 
-def test_in_a_tree_the_flag_finds_loose_logs_and_the_jobs_that_have_no_state():
+def test_in_a_tree_the_flag_adds_from_loose_logs_and_changes_no_runs():
     job = Job().train(kill=38)
     job.save("tree/a", 20)
     job.write("tree/slurm/1.out")
     Job(seed=1).train(kill=12).factory_log("tree/b/trainer_log.jsonl")
     Job(seed=2).train().write("tree/slurm/old.out")
-    (plain,) = trainer_sync.read("tree")
-    assert "--recover adds the runs that have a log and no state" in plain.notes[0]
-    runs = {run.name: run for run in trainer_sync.read("tree", recover=True)}
-    assert {name: run.history.highest_step for name, run in runs.items()} == {"a": 35, "b": 10}
-    assert any("belong to no one run here" in note and "old.out" in note for note in runs["a"].notes)
+    plain = trainer_sync.read("tree")
+    assert {run.name: run.history.highest_step for run in plain} == {"a": 20, "b": 10, "slurm/old": 60}
+    assert "only_in_other_record" in [note.kind for note in plain[0].notes]
+    runs = trainer_sync.read("tree", recover=True)
+    assert {run.name: run.history.highest_step for run in runs} == {"a": 35, "b": 10, "slurm/old": 60}
 
 
 def test_the_logs_of_one_training_in_a_folder_are_one_run():

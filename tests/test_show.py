@@ -112,6 +112,12 @@ def test_the_zero_that_a_trainer_logs_for_a_nan_loss_does_not_win():
         ("--sort learning_rate", "Use --sort learning_rate:min or --sort learning_rate:max"),
         ("--out missing/a.csv", "there is no folder missing"),
         ("--plot loss --smooth 1", "--smooth is a weight"),
+        ("--x epoch", "are for curves"),
+        ("--log-y --out a.csv", "are for curves"),
+        ("--plot loss --json", "--json prints no curves"),
+        ("--verbose --json", "--verbose is for the table"),
+        ("--verbose --plot loss", "--verbose is for the table"),
+        ("--verbose --out a.md", "--verbose is for the table"),
         ("tree.csv --out tree.csv", "is a source too"),
     ],
 )
@@ -181,7 +187,7 @@ def test_a_tree_shows_a_run_that_has_only_event_files_and_no_run_twice(live):
     names = [each["name"] for each in shown("tree")["runs"]]
     assert names == ["basic", "paced", "diverged"]
     assert "1 other record of these runs left out: tree/logging_dir" in show("tree").stdout
-    assert [each.name for each in trainer_sync.read("tree")] == names[:2]
+    assert [each.name for each in trainer_sync.read("tree")] == names
 
 
 def test_a_log_is_a_run_unless_it_is_another_runs_even_if_one_seed_made_both():

@@ -190,7 +190,11 @@ def arrives_or_is_refused(data):
     # An exception that is not one of ours is reported with a pointer to --debug.
     assert "--debug" not in (entry.error or "")
     if entry.outcome == "created":
-        assert trainer_sync.verify("any.json", tracker.exporter).runs[0].outcome == "identical"
+        [checked] = trainer_sync.verify("any.json", tracker.exporter).runs
+        # This tracker holds no files, and so no texts.
+        lost = {"texts"} if trainer_sync.read("any.json")[0].texts else set()
+        assert {kind for kind, fates in checked.ledger.items() if "lost" in fates} == lost
+        assert checked.outcome == ("different" if lost else "identical")
 
 
 @settings(max_examples=200)

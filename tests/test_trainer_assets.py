@@ -12,8 +12,6 @@ from tests.test_event_assets import contents, event, image, missing, scalar, wri
 from trainer_sync.backends.trainer import assets
 from trainer_sync.testing.assets import png
 
-OTHERS = "values of other attempts or later steps"
-
 
 def state(losses, folder="out"):
     return save(folder, [{"step": step, "loss": loss} for step, loss in losses.items()])
@@ -45,8 +43,11 @@ def test_a_resumed_run_has_the_values_of_the_attempts_that_made_its_history():
     attempt(3, {12: 3.0, 16: 4.0}, [12, 16, 18])
     write("out/runs/callback/events.out.tfevents.1", image(8, png(1), "own", 10_008), image(8, png(2), "own", 20_008))
     state({4: 1.0, 8: 2.0, 12: 3.0, 16: 4.0})
-    assert missing("out", "tensorboard:board") == {OTHERS: 5, "event files of other runs": 1}
-    assert shades() == {("picture", 4): 2, ("picture", 10): 2, ("picture", 12): 3, ("picture", 16): 3, ("own", 8): 2}
+    # The crashed attempt's loss and image at 12, and the image past the state's end.
+    assert missing("out", "tensorboard:board") == {"images": 2, "points": 1}
+    assert shades("board/out@1") == {("picture", 4): 1, ("picture", 8): 1}
+    ours = shades("board/out")
+    assert ours == {("picture", 4): 2, ("picture", 10): 2, ("picture", 12): 3, ("picture", 16): 3, ("own", 8): 2}
 
 
 def test_an_abandoned_attempt_gets_its_own_images_and_none_of_the_tables():
@@ -74,7 +75,7 @@ def test_the_tables_of_logged_steps_arrive_with_their_cells():
     [stored] = Path("copy/_files").glob("*/trainer-sync/assets/tables/*/*")
     cells = {"columns": ["prompt", "completion", "reward"], "data": [[chat, "<think>2", 0.1]]}
     assert (stored.name, json.loads(stored.read_text())) == ("000000004-0.json", cells)
-    assert missing("out") == {"tables": 1, OTHERS: 1}
+    assert missing("out") == {"tables": 2}
 
 
 def test_without_pyarrow_the_extra_is_named(monkeypatch):
@@ -82,7 +83,7 @@ def test_without_pyarrow_the_extra_is_named(monkeypatch):
     table(4, prompt=["a"])
     monkeypatch.setattr(assets, "find_spec", lambda _: None)
     assert "needs the 'parquet' extra" in notes(trainer_sync.push("out", "tensorboard:board", all=True))
-    assert missing("out", "tensorboard:board") == {"unreadable in the source": 1}
+    assert missing("out", "tensorboard:board") == {"tables": 1}
 
 
 def test_weights_stay_and_keep_the_folder_from_being_called_copied():
@@ -92,5 +93,5 @@ def test_weights_stay_and_keep_the_folder_from_being_called_copied():
     assert missing("out") == {}
     for name in ("model.safetensors", "checkpoint-4/optimizer.pt", "tokenizer.model"):
         Path("out", name).write_bytes(b"\0")
-    assert missing("out") == {"weights": 2, "other files": 1}
+    assert missing("out") == {"weights": 2, "unknown": 1}
     assert "weights" not in notes(trainer_sync.push("out", "parquet:plain"))

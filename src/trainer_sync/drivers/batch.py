@@ -20,6 +20,7 @@ from ..pipeline.commands.verify import verify
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join_logs import LogJoiner
+from ..pipeline.join_records import RecordJoiner
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
@@ -36,6 +37,7 @@ class Batch:
         self.locations, self.context, self.interrupted = locations, context, False
         self.passed_over = PassedOver(conditions(context.options))
         self._logs = LogJoiner(context.sources, context.options)
+        self._records = RecordJoiner(context.sources, context.options)
         opened = (Destination(opener, context.options.timeout) for opener in to)
         self.destinations = list({found.exporter.address: found for found in opened}.values())
         exporters = [destination.exporter for destination in self.destinations]
@@ -51,7 +53,8 @@ class Batch:
 
     def discover(self) -> list[Task]:
         sources = self.context.sources
-        tasks = self._logs.of(discover(self.locations, sources, self.context.options, self._written))
+        tasks = discover(self.locations, sources, self.context.options, self._written)
+        tasks = self._records.join(self._logs.join(tasks))
         for task in tasks:
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
             if task.source and isinstance(source := sources[task.source], ListsStore) and source.asked_for:

@@ -3,7 +3,7 @@
 It is decided for all runs together, since jobs with one seed begin alike and a log must not join two of them.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..contract import Logs
@@ -14,7 +14,6 @@ from .assemble.evidence import shared_points, why_another_job
 from .assemble.recovery import is_same
 from .discover import Task
 from .discover.locations import Sources
-from .join_records import RecordJoiner
 from .read import read
 
 
@@ -58,16 +57,9 @@ class LogJoiner:
     options: Options
     _asked: object = None
     _answer: list[Task] | None = None
-    _records: RecordJoiner = field(init=False)
 
-    def __post_init__(self) -> None:
-        self._records = RecordJoiner(self.sources, self.options)
-
-    def of(self, tasks: list[Task]) -> list[Task]:
-        """The tasks without the logs and other records that belong to another task's run."""
-        return self._records.of(self._with_logs(tasks))
-
-    def _with_logs(self, tasks: list[Task]) -> list[Task]:
+    def join(self, tasks: list[Task]) -> list[Task]:
+        """The tasks without the logs that have joined another task's run."""
         logs, hosts = [], []
         for at, task in enumerate(tasks):
             if not task.source:
@@ -83,7 +75,7 @@ class LogJoiner:
         # A watch does not read idle logs at every poll.
         asked = [(task.item.label, task.item.version) for task in tasks]
         if self._answer is None or asked != self._asked or any(version is None for _, version in asked):
-            self._asked, self._answer = asked, self._join(tasks, logs, hosts)
+            self._asked, self._answer = asked, self._joined(tasks, logs, hosts)
         return self._answer
 
     def _runs(self, task: Task) -> list[Run]:
@@ -109,7 +101,7 @@ class LogJoiner:
                 candidates.append(_Candidate(host, evidence, (beside, max(shared))))
         return candidates
 
-    def _join(self, tasks: list[Task], logs: list[int], hosts: list[int]) -> list[Task]:
+    def _joined(self, tasks: list[Task], logs: list[int], hosts: list[int]) -> list[Task]:
         candidates: dict[int, list[_Candidate]] = {at: [] for at in logs}
         for host in hosts:
             if runs := self._runs(tasks[host]):

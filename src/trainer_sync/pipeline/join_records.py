@@ -15,9 +15,10 @@ from ..errors import TrainerSyncError, UsageError, explain
 from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
 from ..options import Options
 from .assemble.identity import describe
-from .assemble.same_job import Record, is_same_job, only_in, telling_curves
+from .assemble.same_job import Fit, Record, fit_of, only_in, telling_curves
 from .discover import Task
 from .discover.locations import Sources
+from .discover.paths import folders_above
 from .read import read
 
 _KEPT_POINTS = 4_000_000
@@ -25,6 +26,8 @@ _KEPT_POINTS = 4_000_000
 _SAMPLES = 6
 _TRIES = 3
 """With how many of the likeliest runs a record is compared point by point."""
+_NEAR = 100
+"""Where it lies says more of a record than any number of equal samples, which a whole sweep may have."""
 
 
 class _At(NamedTuple):
@@ -39,19 +42,22 @@ class _Samples:
         self.runs: list[_At] = []
         self._points: list[tuple[int, int, float]] = []
         self._by_label: dict[str, list[int]] = {}
+        self._by_place: dict[str | None, list[int]] = {}
         self._arrays: list[np.ndarray] = []
 
-    def add(self, at: _At, run: Run) -> None:
-        number = len(self.runs)
+    def add(self, at: _At, record: Record) -> None:
+        number, run = len(self.runs), record.run
         self.runs.append(at)
+        self._by_place.setdefault(record.home, []).append(number)
         for label in _labels(run):
             self._by_label.setdefault(label, []).append(number)
         for steps, values in telling_curves(run, 2):
             for point in np.unique(np.linspace(0, len(steps) - 1, _SAMPLES).astype(int)):
                 self._points.append((number, int(steps[point]), float(values[point])))
 
-    def likeness(self, run: Run) -> np.ndarray:
-        """For each run that was added: how many of its samples and labels this run has."""
+    def likeness(self, host: Record) -> np.ndarray:
+        """For each run that was added: how many of its samples and labels the host has, and whether it is near."""
+        run = host.run
         self._arrays = self._arrays or [np.array(column) for column in zip(*self._points, strict=True)]
         scores = np.zeros(len(self.runs))
         for steps, values in telling_curves(run, 8):
@@ -64,6 +70,9 @@ class _Samples:
             np.add.at(scores, owners[close & (steps[nearest] == their_steps)], 1)
         for label in _labels(run):
             scores[self._by_label.get(label, [])] += 0.5
+        for folder in (*folders_above(host.path), host.path) if host.path else ():
+            near = self._by_place.get(folder, [])
+            scores[near] += np.where(scores[near] > 0, _NEAR, 0)
         return scores
 
 
@@ -103,13 +112,16 @@ class _Reader:
         task, runs = self.tasks[at.task], self.runs(at.task)
         if at.run >= len(runs):
             return None
-        where = task.item.origin or next(iter(task.item.paths), None)
-        return Record(runs[at.run], where, is_printed=isinstance(self.sources[task.source], Logs))
+        return self.as_record(task, runs[at.run])
+
+    def as_record(self, task: Task, run: Run) -> Record:
+        where = task.item.origin or task.store or next(iter(task.item.paths), None)
+        return Record(run, where, is_printed=isinstance(self.sources[task.source], Logs))
 
 
 @dataclass
 class _Findings:
-    """By the labels of items, which outlast a poll."""
+    """By the keys of tasks, which outlast a poll."""
 
     hosts: dict[str, str] = field(default_factory=dict)
     """For each item that makes no run: the item that it is a part of."""
@@ -124,26 +136,29 @@ class _Findings:
 
 @dataclass
 class RecordJoiner:
+    """Remembers its findings from one poll of a watch to the next."""
+
     sources: Sources
     options: Options
-    _asked: object = None
+    _compared: object = None
     _findings: _Findings = field(default_factory=_Findings)
 
-    def of(self, tasks: list[Task]) -> list[Task]:
+    def join(self, tasks: list[Task]) -> list[Task]:
+        """The tasks without those that are parts of another task's run."""
         mixed = [task for task in tasks if task.preference is not None]
         if len(mixed) < 2:
             return tasks
         # Growing does not change what a record is of, so a watch looks again only at what is new.
-        if not self.options.watch or self._question(mixed) != self._asked:
+        if not self.options.watch or self._versions(mixed) != self._compared:
             self._findings = self._compare(_Reader(mixed, self.sources, self.options))
-            self._asked = self._question(mixed)
-        return self._applied(tasks)
+            self._compared = self._versions(mixed)
+        return self._without_parts(tasks)
 
-    def _question(self, tasks: list[Task]) -> object:
+    def _versions(self, tasks: list[Task]) -> object:
         undecided = self._findings.undecided
         return [(_key(task), (task.item.version or object()) if _key(task) in undecided else None) for task in tasks]
 
-    def _applied(self, tasks: list[Task]) -> list[Task]:
+    def _without_parts(self, tasks: list[Task]) -> list[Task]:
         found = self._findings
         inherited: dict[str, list[Task]] = {}
         for task in tasks:
@@ -176,17 +191,13 @@ class RecordJoiner:
             for position, run in enumerate(runs):
                 # A copy yields to its original, of whatever kind: that may have grown since.
                 ranks[_At(number, position)] = (run.manifest is not None, task.preference or 0)
-                samples.add(_At(number, position), run)
+                samples.add(_At(number, position), reader.as_record(task, run))
 
         parts: dict[_At, _At] = {}
         likely = _likely_hosts(reader, samples, ranks)
         for at in sorted(likely, key=ranks.__getitem__):
-            part = reader.record(at)
-            for candidate in likely[at]:
-                host = reader.record(candidate)
-                if part and host and is_same_job(host, part):
-                    parts[at] = parts.get(candidate, candidate)
-                    break
+            if (host := _best_host(reader, at, likely[at], parts)) is not None:
+                parts[at] = host
         for number in sorted({at.task for at in parts}):
             self._note_parts(reader, number, parts, found)
         self._note_unreadable(reader, found)
@@ -200,18 +211,18 @@ class RecordJoiner:
             if not (host and part):
                 continue
             points, others = only_in(host, part, task.item.label)
-            found.notes.setdefault(key, []).extend(_said(task.item.label, points))
+            found.notes.setdefault(key, []).extend(_part_notes(task.item.label, points))
             if origin := part.run.origin or part.run.id:
                 found.origins.setdefault(key, []).append(origin)
             if self.options.all:
-                found.entries.setdefault(key, []).extend([*others, *self._holdings(task, part.run)])
+                found.entries.setdefault(key, []).extend([*others, *self._entries_of(task, part.run)])
             if len(own) == len(runs):
                 found.hosts[_key(task)] = key
             else:
                 evidence = Evidence(label=task.item.label, rank=Rank.TABLE, history=part.run.history)
                 found.taken.setdefault(_key(task), []).append(evidence)
 
-    def _holdings(self, task: Task, run: Run) -> Iterator[Entry]:
+    def _entries_of(self, task: Task, run: Run) -> Iterator[Entry]:
         """A part's files and assets, and what its own source could not read."""
         source, item, notes = self.sources[task.source], replace(task.item, run=run), list(run.notes)
         cause = "only another record of the job has it; push that by name to keep it"
@@ -257,7 +268,7 @@ def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, tuple[boo
     for number, at in enumerate(samples.runs):
         if levels[number] == levels.max() or not (host := reader.record(at)):
             continue
-        scores = samples.likeness(host.run)
+        scores = samples.likeness(host)
         better = np.flatnonzero((levels > levels[number]) & (scores > best.min(axis=1)))
         weakest = best[better].argmin(axis=1)
         best[better, weakest], hosts[better, weakest] = scores[better], number
@@ -268,9 +279,27 @@ def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, tuple[boo
     return likely
 
 
-def _said(label: str, points: dict[str, int]) -> list[Note]:
+def _best_host(reader: _Reader, at: _At, candidates: list[_At], parts: dict[_At, _At]) -> _At | None:
+    """A candidate that is a part itself stands for its run."""
+    part = reader.record(at)
+    fits: dict[_At, Fit] = {}
+    for candidate in candidates:
+        host = reader.record(candidate)
+        if part and host and (fit := fit_of(host, part)):
+            run = parts.get(candidate, candidate)
+            fits[run] = max(fit, fits.get(run, fit))
+    if not fits:
+        return None
+    best = max(fits, key=fits.__getitem__)
+    rivals = {run.task for run, fit in fits.items() if fit == fits[best]}
+    # A beginning that several jobs share may as well be that of one more.
+    return best if len(rivals) == 1 or fits[best].is_own or fits[best].ends_alike else None
+
+
+def _part_notes(label: str, points: dict[str, int]) -> list[Note]:
     if not points:
-        return Note.remark("other_record", f"{label} is another record of this run, and makes no second one")
+        text = f"{label} is another record of this run, and makes no second one"
+        return [Note.of("other_record", "remark", text, facts={"record": label})]
     total = sum(points.values())
     text = (
         f"{label} is another record of this run, and has {counted(total, 'point')} that the run lacks, "

@@ -48,7 +48,8 @@ def _tables(folder: RunFolder, steps: set[int], found: Inventory) -> None:
             cause = "the run has no record at its step"
             found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHOSEN))
         elif find_spec("pyarrow") is None:
-            found.others.append(Entry("tables", str(file), str(missing_extra("reading it", "parquet"))))
+            cause = str(missing_extra("reading it", "parquet"))
+            found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHECKED))
         else:
             size, changed = file.stat()
             version, fetch = f"{size}-{changed}", partial(_table, file)

@@ -21,6 +21,7 @@ class SavedState:
     records: int
     written_ms: float
     length: int
+    fields: dict[str, Any]
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -121,7 +122,8 @@ def lineages_in(folder: RunFolder, notes: list[Note]) -> list[Lineage]:
                 len(problems) if snapshot.checkpoint else 0, (snapshot, explain(error, str(snapshot.state)))
             )
             continue
-        member = SavedState(snapshot, state.step, len(state.history), (written or time.time()) * 1000, state.length)
+        written_ms = (written or time.time()) * 1000
+        member = SavedState(snapshot, state.step, len(state.history), written_ms, state.length, state.fields)
         _place(state, member, lineages)
     if not lineages:
         raise problems[0][1] if problems else PermanentError(f"{folder.place} has lost its state files. Push again.")

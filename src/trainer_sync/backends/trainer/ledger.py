@@ -41,11 +41,13 @@ def stray_files(folder: Place, claimed: Collection[str]) -> Iterator[Entry]:
 
 
 def in_states(folder: RunFolder, lineages: Sequence[Lineage], carried: Collection[str]) -> Iterator[Entry]:
-    """An older checkpoint's state adds nothing: the newest has its rows, and the later value of each field."""
+    """The newest state of a history has the rows of the older ones."""
     for lineage in lineages:
-        file = lineage.members[0].snapshot.state
-        if file.resolved not in carried and (fields := lineage.state.unread_fields):
-            yield Entry("state fields", f"{file}: {listed(fields)}", _NOT_COPIED, len(fields), Fate.NOT_CHOSEN)
+        for member in lineage.members:
+            file, state = member.snapshot.state, lineage.state
+            fields = state.unread_fields if member is lineage.members[0] else state.fields_only_in(member.fields)
+            if fields and file.resolved not in carried:
+                yield Entry("state fields", f"{file}: {listed(fields)}", _NOT_COPIED, len(fields), Fate.NOT_CHOSEN)
     read = {str(member.snapshot.state) for lineage in lineages for member in lineage.members}
     for snapshot in folder.snapshots:
         if str(snapshot.state) not in read and snapshot.state.resolved not in carried:

@@ -29,7 +29,9 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
     history = state.history
     notes = [*notes, *state.notes, *(events.notes if folder.logs.recover else not_chosen(events.notes))]
 
-    folders = [member.snapshot.files for member in lineage.members] + [folder.files] * main
+    folders = [member.snapshot.files for member in lineage.members]
+    if main:
+        folders.append(folder.files)
     arguments = first_readable("training_args.bin", folders, notes) or events.arguments
     model = first_readable("config.json", folders, notes) or events.model_config
     adapter = first_readable("adapter_config.json", folders, notes)
@@ -64,7 +66,7 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
         ),
         scores=scores,
         texts=texts,
-        uncarried=events.uncarried + Counter(tables=len(assets.saved_tables(folder)) * main),
+        uncarried=events.uncarried + Counter(tables=len(assets.saved_tables(folder)) if main else 0),
         is_aside=not main,
         notes=notes,
     )

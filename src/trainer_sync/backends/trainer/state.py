@@ -32,6 +32,7 @@ _BOOKKEEPING = (
     "is_hyper_param_search",
     "epoch",
 )
+_TOTALS = ("total_flos", "num_input_tokens_seen")
 
 
 def _whole(value: Any) -> int:
@@ -110,6 +111,12 @@ class State:
             if value and not is_read and self.history.curve(f"train/{name}")[1][-1:].tolist() != [value]:
                 unread.append(name)
         return unread
+
+    def fields_only_in(self, earlier: dict[str, Any]) -> list[str]:
+        """Of an earlier state's fields. The Trainer's own only go on, but nobody knows that of the others."""
+        known = (*_SETTINGS, *_TAGGED, *_BOOKKEEPING, *_TOTALS)
+        others = {name: value for name, value in earlier.items() if value and name not in known}
+        return [name for name, value in others.items() if repr(value) != repr(self.fields.get(name))]
 
     def as_run(self, name: str, folder: Place, clock: Clock) -> Run:
         """The run as far as the state alone tells."""

@@ -59,12 +59,20 @@ class View:
                 Path(it).resolve() for source in sources for it in (source, source.partition(":")[2])
             }:
                 raise UsageError(f"--out {path} is a source too. Choose another name.")
+        self._check_combination()
         if self.pictures:
             figure.require()
-        elif not self.curves.plot and (self.curves.smooth or self.curves.log_y):
-            raise UsageError("--smooth and --log-y are for curves. Add --plot METRIC, or --out with .png or .svg.")
         if not 0 <= self.curves.smooth < 1:
             raise UsageError("--smooth is a weight from 0 to below 1, as in TensorBoard. Try 0.9.")
+
+    def _check_combination(self) -> None:
+        curves = self.curves
+        if not (curves.plot or self.pictures) and (curves.smooth or curves.log_y or curves.axis != "step"):
+            raise UsageError("--x, --smooth and --log-y are for curves. Add --plot METRIC, or --out with .png or .svg.")
+        if curves.plot and self.as_json and not self.pictures:
+            raise UsageError("--json prints no curves. Leave out --plot, or add --out with .png or .svg.")
+        if self.verbose and (self.as_json or self.out or curves.plot):
+            raise UsageError("--verbose is for the table in the terminal, which --json, --out and --plot replace.")
 
 
 @dataclass
@@ -74,8 +82,8 @@ class _Reading:
     first: Run | None = None
     rows: list[Row] = field(default_factory=list)
     failures: list[dict[str, str]] = field(default_factory=list)
-    repeated: int = 0
-    """How many other records of these runs there are."""
+    other_records: list[str] = field(default_factory=list)
+    """Where else these runs are recorded."""
 
 
 def _read(sources: Sequence[Any], options: Mapping[str, Any], view: View) -> _Reading:
@@ -84,7 +92,7 @@ def _read(sources: Sequence[Any], options: Mapping[str, Any], view: View) -> _Re
         if isinstance(run, Exception):
             found.failures.append({"name": item.name, "source": item.label, "error": scrub(str(run))})
             continue
-        found.repeated += sum(note.kind == "other_record" for note in run.notes)
+        found.other_records += [note.facts["record"] for note in run.notes if note.kind == "other_record"]
         found.first = found.first or run
         found.rows.append(Row.of(run, item, curves.lines(run)))
     return found
@@ -97,8 +105,8 @@ def _notes(found: _Reading, board: Board) -> Iterator[str]:
         entries.append(entry := Result(summary["name"], summary["source"], "", notes).entry())
         entry.note_details = [note for note in entry.note_details if note.kind in _AFFECT_THE_FIGURES]
     yield from grouped_notes(entries, "warning", always_named=True)
-    if found.repeated and len(found.rows) > 1:
-        yield f"{counted(found.repeated, 'other record')} of these runs left out"
+    if (records := found.other_records) and len(found.rows) > 1:
+        yield f"{counted(len(records), 'other record')} of these runs left out: {listed(records)}"
 
 
 def _check_curves(board: Board, view: View, every: list[Row]) -> None:
@@ -165,5 +173,5 @@ def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, se
     if settings and options.keys() - {"jobs"}:
         notes.append(wrapped(f"Settings from {' and '.join(settings)}", rest="    "))
     if notes and not view.as_json:
-        print("\n" * (not view.out) + "\n".join(notes), flush=True)
+        print(*(notes if view.out else ["", *notes]), sep="\n", flush=True)
     return int(bool(found.failures))

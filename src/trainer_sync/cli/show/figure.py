@@ -102,7 +102,8 @@ def picture(board: Board, curves: Curves, kind: str) -> bytes:
     down = math.ceil(len(metrics) / across)
     width, height = (6.8, 3.9) if across == 1 else (4.4, 3.2)
     labels = [_short(label, 60) for label in map(board.label, rows[: len(_COLOURS)])]
-    labels += [counted(len(rows) - len(labels), "other run")] * (len(rows) > len(labels))
+    if len(rows) > len(labels):
+        labels.append(counted(len(rows) - len(labels), "other run"))
     legend_columns = max(1, min(len(labels), int(width * across / (0.085 * max(map(len, labels)) + 0.6))))
     legend_height = 0.22 * (math.ceil(len(labels) / legend_columns) + bool(curves.smooth))
 

@@ -116,5 +116,6 @@ def main_metrics(summaries: Sequence[Summary], sort: str | None, *, every: bool)
     wanted = [name for name in (target, eval_loss, *last) if name] + (list(known) if every else [])
     columns = [_sorted_by(sort, summaries)] if sort else []
     for column in filter(None, (_column(name, summaries) for name in wanted or results[:2])):
-        columns += [column] * all(column.name != other.name for other in columns)
+        if all(column.name != other.name for other in columns):
+            columns.append(column)
     return columns

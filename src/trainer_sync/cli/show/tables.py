@@ -19,16 +19,19 @@ def _grid(board: Board, *, for_reading: bool) -> list[list[Any]]:
     parts = [("last", "best", "best step")[: 3 if column.better else 1] for column in board.metrics]
     with_source, grid = bool(board.namesakes) or not for_reading, []
     for at, (column, some) in enumerate(zip(board.metrics, parts, strict=True)):
-        header += [f"{column.name} {part}" for part in some] + ["checkpoint"] * (at == 0 and board.has_checkpoints)
+        header += [f"{column.name} {part}" for part in some]
+        if at == 0 and board.has_checkpoints:
+            header.append("checkpoint")
     for row in board.rows:
         step, _, goal = (progress := row.summary["progress"]).partition("/")
         line = [row.summary["name"], row.summary["status"], *([progress] if for_reading else [step, goal])]
         line += [str(row.params.get(name, "")) for name in board.params]
         for at, (cell, some) in enumerate(zip(row.cells, parts, strict=True)):
             line += [number(it) if for_reading and isinstance(it, float) else it for it in cell[: len(some)]]
-            line += [row.checkpoint and row.checkpoint.exists] * (at == 0 and board.has_checkpoints)
-        grid.append(line + [row.summary["source"]] * with_source)
-    return [header + ["source"] * with_source, *grid]
+            if at == 0 and board.has_checkpoints:
+                line.append(row.checkpoint and row.checkpoint.exists)
+        grid.append([*line, row.summary["source"]] if with_source else line)
+    return [[*header, "source"] if with_source else header, *grid]
 
 
 def _no_formula(cell: Any) -> Any:

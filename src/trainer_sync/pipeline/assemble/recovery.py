@@ -41,10 +41,8 @@ def with_logs(runs: list[Run], task: Task) -> list[Run]:
     for origin, evidence in task.joined:
         if (at := next((at for at, run in enumerate(runs) if not why_another_job(run, evidence)), None)) is not None:
             run, origins = runs[at], (origin,) if origin else ()
-            again = origin in run.earlier_origins  # its source has read it too
-            runs[at] = run.but(
-                evidence=run.evidence + (evidence,) * (not again), earlier_origins=run.earlier_origins + origins
-            )
+            if origin not in run.earlier_origins:  # or else its source has read it too
+                runs[at] = run.but(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
     if runs and task.parts:  # one of them may have been pushed before the run was there
         runs[0] = runs[0].but(earlier_origins=runs[0].earlier_origins + task.parts)
     return runs

@@ -10,7 +10,7 @@ from ...model import Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rou
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import as_live_mlflow_key, is_measurement
 from ...toolkit.lacking import points_lacking
-from ...toolkit.overlap import overlap
+from ...toolkit.overlap import agree, counterparts, overlap
 from ..discover.paths import folders_above, is_within
 from .identity import describe
 
@@ -19,6 +19,9 @@ _FLOAT32 = [Rounding(*_EVERYWHERE, "float32")]
 _PRINTED = [*_FLOAT32, Rounding(*_EVERYWHERE, ".4g"), Rounding(*_EVERYWHERE, ".4f")]
 """A script's own log does not say how it has rounded."""
 _SCHEDULE = re.compile(r"(^|/)(epoch|learning_rate|lr|global_step|step|num_input_tokens_seen)(/|$)")
+_LOGGERS_FOLDER = re.compile(r"[/\\](logs?|runs|wandb|mlruns|slurm|tensorboard)$")
+_ABSOLUTE = re.compile(r"/|\w:[/\\]")
+_RUNTIME = "train/train_runtime"
 _STEPS_THAT_CONVINCE = 3
 
 
@@ -27,6 +30,24 @@ class Record(NamedTuple):
     path: str | None
     """Where it lies, resolved."""
     is_printed: bool
+
+    @property
+    def home(self) -> str | None:
+        """The folder that it was written to. A tracker's or a logger's own folder stands for the files in it."""
+        folders = folders_above(self.path or "")
+        while len(folders) > 1 and _LOGGERS_FOLDER.search(folders[-1]):
+            folders.pop()
+        return folders[-1] if folders else None
+
+
+class Fit(NamedTuple):
+    """What speaks for a record being a part of a run. The greater is the better."""
+
+    is_own: bool
+    """It lies in the run's folder, names that folder as its `output_dir`, or is a copy of the run."""
+    is_near: bool
+    ends_alike: bool
+    agreed: int
 
 
 def _results(history: History) -> list[str]:
@@ -65,58 +86,122 @@ def _aligned(host: Record, part: Record) -> tuple[History, list[Rounding]]:
     return history, [*host.run.rounded, *part.run.rounded, *(_PRINTED if part.is_printed else _FLOAT32)]
 
 
+def _is_inside(host: Record, part: Record) -> bool:
+    return bool(host.path and part.path and is_within(part.path, [host.path]))
+
+
 def _is_near(host: Record, part: Record) -> bool:
     """Whether the part lies in the host's folder, or beside it or a folder above it."""
-    if not (host.path and part.path):
-        return False
-    folders = folders_above(part.path)
-    # A tracker's or a logger's folder stands for the files in it.
-    while len(folders) > 1 and re.search(r"[/\\](logs?|runs|wandb|mlruns|slurm|tensorboard)$", folders[-1]):
-        folders.pop()
-    return is_within(part.path, [host.path]) or is_within(host.path, folders[-1:])
+    return _is_inside(host, part) or bool(host.path and part.home and is_within(host.path, [part.home]))
 
 
-def _other_settings(host: Run, part: Run) -> bool:
+def _output_dir(run: Run) -> str:
+    return str(run.params.get("output_dir") or "")
+
+
+def _is_own(host: Record, part: Record) -> bool:
+    if _is_inside(host, part):
+        return True
+    folder = _output_dir(part.run)
+    # The jobs of a sweep may each have an `output` in a working directory of their own.
+    return bool(folder and folder == _output_dir(host.run) and (_ABSOLUTE.match(folder) or _is_near(host, part)))
+
+
+def _as_number(value: object) -> float | None:
+    """Some trackers keep numbers as text."""
+    try:
+        return float(str(value))
+    except ValueError:
+        return None
+
+
+def _has_other_settings(host: Run, part: Run) -> bool:
+    """Only numbers count, since trackers respell all else."""
     if host.lengths and part.lengths and not set(host.lengths) & set(part.lengths):
         return True
-    ours, theirs = fixed_arguments(host.arguments), part.params
-    # Trackers respell all else, and some keep numbers as text.
-    numbers = [name for name, value in ours.items() if type(value) in (int, float) and name in theirs]
-    return any(str(theirs[name]) not in (str(ours[name]), str(float(ours[name]))) for name in numbers)
+    for name, value in fixed_arguments(host.arguments or host.params).items():
+        ours, theirs = _as_number(value), _as_number(part.params.get(name))
+        if ours is not None and theirs is not None and not np.isclose(ours, theirs, 1e-7, 0, equal_nan=True):
+            return True
+    return False
 
 
-def _is_copy(host: Run, copy: Run, conflict: int | None) -> bool:
+def _has_other_runtime(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
+    """A job that is run again with its seed logs the same values, but takes another time."""
+    (steps, runtimes), (their_steps, their_runtimes) = ours.curve(_RUNTIME), theirs.curve(_RUNTIME)
+    at = counterparts(steps, their_steps)
+    shared = at >= 0
+    same = agree(_RUNTIME, steps[shared], runtimes[shared], their_runtimes[at[shared]], rounded)
+    return bool(shared.any() and not same.any())
+
+
+def _is_copy(host: Run, copy: Run) -> bool:
+    if not copy.manifest:
+        return False
     ours, theirs = describe(host, KeyOptions()), describe(copy, KeyOptions())
-    if ours.fingerprint != theirs.fingerprint or conflict is not None:
+    if ours.fingerprint != theirs.fingerprint:
         return False
-    return bool(host.id and not host.manifest) or ours.origin == theirs.origin or ours.history == theirs.history
-
-
-def is_same_job(host: Record, part: Record) -> bool:
-    """Jobs with one seed agree until one of them dies, so something else must speak for it too."""
-    ours, (theirs, rounded) = host.run.history, _aligned(host, part)
-    shared = overlap(ours, theirs.body, rounded)
-    if part.run.manifest and _is_copy(host.run, part.run, shared.conflict):
+    if host.id and not host.manifest:
         return True
-    folders = [str(run.params.get("output_dir") or "") for run in (host.run, part.run)]
-    if (all(folders) and folders[0] != folders[1]) or _other_settings(host.run, part.run):
+    # A folder may have been used again, and the jobs of a sweep may begin alike.
+    return (ours.origin == theirs.origin or ours.history == theirs.history) and not _has_other_settings(host, copy)
+
+
+def _is_another_job(host: Record, part: Record, theirs: History, rounded: list[Rounding]) -> bool:
+    folders = _output_dir(host.run), _output_dir(part.run)
+    if (all(folders) and folders[0] != folders[1]) or _has_other_settings(host.run, part.run):
+        return True
+    # In the console of several nodes, the runtime may be any node's.
+    return not (part.is_printed and _is_near(host, part)) and _has_other_runtime(host.run.history, theirs, rounded)
+
+
+def _shared_steps(ours: History, theirs: History) -> Ints:
+    """Those at which both have a result."""
+    steps = [np.intersect1d(ours.curve(name)[0], theirs.curve(name)[0]) for name in _results(ours)]
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *steps]))
+
+
+def _is_killed_attempt(host: Run, part: Run, theirs: History, conflict: int) -> bool:
+    """One whose last steps a resume has logged again, with other values."""
+    if not (host.trainer and part.trainer) or part.manifest or len(theirs.ending_rows):
         return False
-    is_vouched_for = all(folders) or _is_near(host, part) or bool(host.run.lengths and part.run.lengths)
-    agreeing = np.intersect1d(ours.steps, theirs.steps)
-    has_ended = len(theirs.ending_rows) > 0
-    if shared.conflict is not None:
-        # An attempt that was killed, and whose last steps the resume has logged again with other values.
-        steps = int((agreeing < shared.conflict).sum())
-        is_attempt = host.run.trainer and part.run.trainer and not has_ended
-        return is_attempt and is_vouched_for and steps >= (1 if all(folders) else _STEPS_THAT_CONVINCE)
-    if not shared.agreed:
-        # A start that logged nothing, or a resume that has not saved yet.
-        goes_on = not len(theirs) or (host.run.status != "finished" and theirs.steps[0] > ours.highest_step)
-        return all(folders) and _is_near(host, part) and bool(goes_on)
-    if theirs.highest_step > ours.highest_step and len(ours.ending_rows):
+    return int((_shared_steps(host.history, theirs) < conflict).sum()) >= _STEPS_THAT_CONVINCE
+
+
+def _is_fresh_attempt(host: Run, theirs: History) -> bool:
+    """A start that logged nothing, or a resume that has not saved yet."""
+    return not len(theirs) or (host.status != "finished" and int(theirs.steps[0]) > host.history.highest_step)
+
+
+def _is_convincing(host: Run, part: Run, theirs: History, fit: Fit) -> bool:
+    """Jobs with one seed agree until one of them stops, so something else must speak for it too."""
+    ours = host.history
+    goes_further = theirs.highest_step > ours.highest_step
+    if goes_further and (len(ours.ending_rows) or (host.status == "finished" and not fit.is_own)):
         return False
-    ends_alike = theirs.highest_step == ours.highest_step and len(agreeing) >= _STEPS_THAT_CONVINCE
-    return is_vouched_for or ends_alike
+    if fit.is_own:
+        return True
+    if len(_shared_steps(ours, theirs)) < _STEPS_THAT_CONVINCE:
+        return fit.is_near and fit.ends_alike
+    return fit.is_near or fit.ends_alike or bool(goes_further and host.lengths and part.lengths)
+
+
+def fit_of(host: Record, part: Record) -> Fit | None:
+    """None unless they are records of one job. Where that is unsure, they are two."""
+    ours, (theirs, rounded) = host.run.history, _aligned(host, part)
+    agreed, conflict = overlap(ours, theirs.body, rounded)
+    fit = Fit(_is_own(host, part), _is_near(host, part), theirs.highest_step == ours.highest_step, agreed)
+    if conflict is None and _is_copy(host.run, part.run):
+        return fit._replace(is_own=True)
+    if _is_another_job(host, part, theirs, rounded):
+        return None
+    if conflict is not None:
+        is_part = fit.is_own and _is_killed_attempt(host.run, part.run, theirs, conflict)
+    elif not agreed:
+        is_part = fit.is_own and bool(_output_dir(part.run)) and _is_fresh_attempt(host.run, theirs)
+    else:
+        is_part = _is_convincing(host.run, part.run, theirs, fit)
+    return fit if is_part else None
 
 
 def only_in(host: Record, part: Record, label: str) -> tuple[dict[str, int], list[Entry]]:

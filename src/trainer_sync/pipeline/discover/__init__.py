@@ -30,6 +30,8 @@ class Task:
     """The SOURCE that it was found in, as reports name it."""
     preference: int | None = None
     """In a tree that may hold one job twice: the rank of its kind. The lowest record of a job is its run."""
+    store: str | None = None
+    """In such a tree: the resolved database or folder of the tracker that holds it."""
     parts: tuple[str, ...] = ()
     """The origins of the other records of its runs."""
     joined: tuple[tuple[str | None, Evidence], ...] = ()
@@ -102,11 +104,14 @@ def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]
     shown = contents.location.shown
     tasks, left_out = [], []
     kinds = list(dict.fromkeys(spec.partition(":")[0] for spec, items in contents.items.items() if items))
+    stores, may_repeat_runs = contents.stores, contents.may_repeat_runs
     for spec, items in contents.items.items():
-        preference = kinds.index(spec.partition(":")[0]) if items and contents.may_repeat_runs else None
+        preference = kinds.index(spec.partition(":")[0]) if items and may_repeat_runs else None
+        place = contents.places.get(spec)
+        store = place.resolved if place and place.resolved in stores else None
         for item in items:
             if _is_chosen(item, options):
-                tasks.append(Task(spec, item, location=shown, preference=preference))
+                tasks.append(Task(spec, item, location=shown, preference=preference, store=store))
             else:
                 left_out.append(item.name)
     if not tasks:

@@ -64,7 +64,7 @@ def _starts(rows: Printed, every: int, known: Known) -> range | None:
 def _countings(rows: Printed, every: int, known: Known, starts: range) -> Iterator[Ints]:
     """Each way to number the losses that fits all that is known."""
     ramp = np.arange(int(rows.is_loss.sum())) * every
-    for start in (*[-1] * (every > 1), *starts):
+    for start in (-1, *starts) if every > 1 else starts:
         losses = np.maximum(ramp + (start + 1) * every, 1)  # -1 begins with `logging_first_step`'s row
         if known.last_step and not known.last_step // every * every <= losses[-1] <= known.last_step:
             continue

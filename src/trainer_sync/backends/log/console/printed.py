@@ -105,7 +105,8 @@ def without_echoes(rows: Printed) -> Printed:
         if identity in seen and epochs[row] == epochs[row]:
             if echoes and (epochs[row] < epochs[echoes[-1]] or rows.is_closing[echoes[-1]]):
                 echoes = []
-            echoes += [row] * (not echoes or identities[echoes[-1]] != identity)
+            if not echoes or identities[echoes[-1]] != identity:
+                echoes.append(row)
             continue
         if epochs[row] < epochs[last] or rows.is_closing[last]:
             # A new attempt began with rows that are like an earlier one's.

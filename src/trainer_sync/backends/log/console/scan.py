@@ -120,10 +120,11 @@ class Scan:
     def _find_starts(self, offset: int, text: bytes, limit: int) -> None:
         at = 0
         while (at := text.find(b"?", at, limit) + 1) > 0:
-            if text[at - 7 : at] == b"00:00<?" and (
-                draw := _DRAW.match(text, text.rfind(b"\r", max(at - 4096, 0), at))
-            ):
-                self.starts += [Draw(offset + draw.start(), 0, int(draw[2]))] * (draw[1] == b"0")
+            if text[at - 7 : at] != b"00:00<?":
+                continue
+            draw = _DRAW.match(text, text.rfind(b"\r", max(at - 4096, 0), at))
+            if draw and draw[1] == b"0":
+                self.starts.append(Draw(offset + draw.start(), 0, int(draw[2])))
 
     def _note_draw(self, offset: int, text: bytes, start: int, end: int) -> None:
         if (bar := text.rfind(b"%|", start, end)) >= 0 and (

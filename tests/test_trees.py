@@ -1,0 +1,267 @@
+"""A bare path yields every run in it once, for every command, and what is in none of them is on the ledger."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from tensorboard.plugins.text.summary_v2 import text_pb
+from typer.testing import CliRunner
+
+import trainer_sync
+from tests.consoles import Job, put
+from tests.support import closing, curves_in, curves_of, outcomes, rows, save
+from tests.test_event_assets import event, scalar, shown, write
+from trainer_sync.cli.commands import app
+
+BOARD = "tensorboard:board"
+
+
+def events(folder, history, *more, **arguments):
+    """As the Trainer's callback writes them."""
+    logged = [event(0, *text_pb("args/text_summary", json.dumps(arguments)).value)] if arguments else []
+    for name, points in curves_of(history).items():
+        logged += [scalar(step, float(value), name) for step, value in points]
+    return write(f"{folder}/events.out.tfevents.1", *sorted([*logged, *more], key=lambda each: each.step))
+
+
+def table(path, history):
+    lines = [f"{row['step']},{row['loss']}\n" for row in history if "loss" in row]
+    return put(path, "step,loss\n" + "".join(lines))
+
+
+def trained(folder, history, **arguments):
+    return save(folder, history, side={"training_args.bin": arguments} if arguments else None)
+
+
+def names(source="tree", **options):
+    return sorted(run.name for run in trainer_sync.read(source, **options))
+
+
+def kinds(run):
+    return [note.kind for note in run.notes]
+
+
+def missing(source, **options):
+    assert trainer_sync.push(source, BOARD, all=True, **options).ok
+    [verdict] = trainer_sync.verify(source, BOARD, all=True, **options).verdicts
+    assert verdict.everything == (not verdict.missing)
+    return verdict.missing
+
+
+@pytest.fixture
+def mixed():
+    save("tree/sft", rows(5))
+    events("tree/sft/runs/now", rows(5))
+    events("tree/vision", rows(4, seed=1))
+    table("tree/keras/history.csv", rows(3, seed=2))
+    return ["keras/history", "sft", "vision"]
+
+
+def test_every_command_finds_the_same_runs_in_a_tree_of_several_kinds(mixed):
+    listed = json.loads(CliRunner().invoke(app, ["show", "tree", "--json"]).stdout)["runs"]
+    assert names() == sorted(run["name"] for run in listed) == mixed
+    for command, outcome in (("push", "created"), ("verify", "identical"), ("remove", "removed")):
+        report = getattr(trainer_sync, command)("tree", BOARD)
+        assert sorted((entry.name, entry.outcome) for entry in report.runs) == [(name, outcome) for name in mixed]
+
+
+def test_a_tree_of_several_kinds_arrives_whole_and_a_stray_file_keeps_it(mixed):
+    assert missing("tree") == {}
+    held = [shown(folder) for folder in Path("board").iterdir() if folder.is_dir()]
+    assert sorted(len(run[tag][1]) for run in held for tag in ("train/loss", "loss") if tag in run) == [3, 4, 5]
+    put("tree/vision/notes.org", "x")
+    put("tree/keras/plot.gif", "x")
+    put("tree/.DS_Store", "x")
+    assert missing("tree") == {"unknown": 2}
+
+
+def test_a_tree_is_not_everything_when_one_kind_was_pushed(mixed):
+    trainer_sync.push("trainer:tree", BOARD, all=True)
+    assert trainer_sync.verify("tree", BOARD, all=True).verdicts[0].missing == {"runs": 2}
+
+
+def test_runs_below_anothers_folder_are_found_and_are_no_stray_files_of_it():
+    save("tree", rows(5))
+    save("tree/distilled", rows(5, seed=1))
+    events("tree/probe", rows(5, seed=2))
+    table("tree/baseline/history.csv", rows(5, seed=3))
+    assert names() == ["baseline/history", "distilled", "probe", "tree"]
+    assert missing("tree") == {}
+
+
+def test_a_folder_of_states_under_other_names_is_a_tree_of_runs():
+    states = [json.dumps({"global_step": 5, "log_history": rows(5, seed=seed)}, indent=2) for seed in range(4)]
+    put("tree/dpo.json", states[0])
+    put("tree/titled.txt", "My second try\n\n" + states[1])
+    put("tree/cells.txt", "".join(f"| {line} |\n" for line in states[2].splitlines()))
+    put("tree/old/trainer_state (1).json", states[3])
+    put("tree/prompts.json", '{"prompts": ["a"]}')
+    found = {run.name: curves_in(run) for run in trainer_sync.read("tree")}
+    order = ("dpo", "titled", "cells", "old/trainer_state (1)")
+    assert found == {name: curves_of(rows(5, seed=seed)) for seed, name in enumerate(order)}
+    assert missing("tree") == {"unknown": 1}
+
+
+def test_the_records_of_a_job_in_three_trackers_make_one_run_whichever_are_left(live):
+    folder = live("paced")
+    (folder / "wallclock.jsonl").unlink()
+    [run] = trainer_sync.read(folder)
+    assert (run.id, kinds(run).count("other_record")) == (None, 2)
+    shutil.rmtree(folder / "output")
+    [run] = trainer_sync.read(folder)
+    assert (run.id.partition(":")[0], kinds(run).count("other_record")) == ("wandb", 1)
+
+
+def test_a_trackers_run_of_another_job_is_a_run_of_the_tree(live):
+    folder = live("basic")
+    assert [run.id for run in trainer_sync.read(folder)] == [None]
+    shutil.copy(live("paced") / "mlflow.db", folder / "mlflow.db")
+    [other] = trainer_sync.read(folder / "mlflow.db")
+    assert [run.id for run in trainer_sync.read(folder)] == [None, other.id]
+
+
+def test_what_only_a_part_has_is_named_and_keeps_the_tree():
+    save("tree/out", rows(10))
+    events("tree/logging_dir", rows(10), *(scalar(step, 0.25, "eval/bleu") for step in (5, 10)))
+    [run] = trainer_sync.read("tree")
+    assert "only_in_other_record" in kinds(run)
+    assert missing("tree") == {"points": 2}
+    assert trainer_sync.verify("tree", BOARD).ok
+
+
+@pytest.mark.parametrize(
+    ("history", "arguments"),
+    [
+        pytest.param(rows(10, bend=8), {}, id="it takes another course"),
+        pytest.param(rows(2), {}, id="it shares too little"),
+        pytest.param(rows(6), {"weight_decay": 0.2}, id="it has another setting"),
+        pytest.param(rows(6), {"output_dir": "b"}, id="it has another folder"),
+        pytest.param(rows(20), {}, id="it goes on past the end"),
+        pytest.param([*rows(10), closing(10, runtime=51)], {}, id="it took another time"),
+    ],
+)
+def test_a_sibling_with_the_same_seed_is_a_run_of_its_own(history, arguments):
+    trained("tree/a", [*rows(10), closing(10)], output_dir="a", weight_decay=0.1)
+    events("tree/b", history, **arguments)
+    assert names() == ["a", "b"]
+
+
+def test_a_long_job_is_no_part_of_a_sibling_that_died_at_its_first_step():
+    save("tree/a", rows(1))
+    events("tree/b", rows(30))
+    assert names() == ["a", "b"]
+
+
+@pytest.mark.parametrize("history", [rows(6), rows(9, bend=6)], ids=["stopped", "diverged"])
+def test_jobs_that_each_have_an_output_in_a_folder_of_their_own_are_two(history):
+    trained("tree/1/output", rows(10), output_dir="output")
+    events("tree/2/output/runs/now", history, output_dir="output")
+    assert len(names()) == 2
+
+
+def test_a_beginning_that_two_jobs_share_is_neithers_part():
+    save("tree/a", rows(10))
+    save("tree/b", rows(10, bend=8))
+    events("tree/c", rows(5))
+    assert names() == ["a", "b", "c"]
+
+
+def test_in_a_sweep_with_one_seed_each_log_is_a_part_of_the_run_beside_it():
+    job = Job().train()
+    for number in range(6):
+        job.save(f"tree/{number}/output")
+        job.write(f"tree/{number}/train.log")
+    records = {
+        run.name: [it.facts["record"] for it in run.notes if it.facts.get("record")]
+        for run in trainer_sync.read("tree")
+    }
+    assert records == {f"{number}/output": [f"tree/{number}/train.log"] for number in range(6)}
+
+
+def test_equal_records_of_one_kind_stay_apart():
+    save("tree/other", rows(5, seed=1))
+    for name in "ab":
+        events(f"tree/{name}", rows(5))
+    assert names() == ["a", "b", "other"]
+
+
+@pytest.mark.parametrize("copy", ["tensorboard:tree/board", "parquet:tree/archive", "wandb-offline:tree"])
+def test_a_copy_beside_its_original_is_no_second_run_until_the_folder_has_another_job(copy):
+    assert outcomes(trainer_sync.push(save("tree/out", rows(6)), copy)) == ["created"]
+    save("tree/out", rows(10))
+    assert [curves_in(run) for run in trainer_sync.read("tree")] == [curves_of(rows(10))]
+    for history, length in ((rows(10, bend=5), 100), (rows(4), 4)):
+        save("tree/out", history, max_steps=length)
+        assert sorted(run.history.highest_step for run in trainer_sync.read("tree")) == sorted([history[-1]["step"], 6])
+
+
+def test_a_log_that_cannot_be_read_fails_no_other_run_and_keeps_the_tree():
+    save("tree/a", rows(5))
+    Job(bars=False, seed=3).train().write("tree/b/train.log")
+    assert outcomes(trainer_sync.push("tree", BOARD)) == ["created"]
+    assert missing("tree") == {"runs": 1}
+
+
+def test_a_cut_state_is_a_loss_although_an_older_checkpoint_arrives():
+    save("out/checkpoint-10", rows(10))
+    state = save("out", rows(20)) / "trainer_state.json"
+    state.write_text(state.read_text()[:-40])
+    assert outcomes(trainer_sync.push("out", BOARD)) == ["created"]
+    assert outcomes(trainer_sync.verify("out", BOARD)) == ["different"]
+
+
+def test_a_cut_state_of_an_older_checkpoint_costs_no_point_and_keeps_the_folder():
+    save("out", rows(20))
+    put("out/checkpoint-10/trainer_state.json", '{"log_history": [')
+    assert missing("out") == {"unknown": 1}
+    assert outcomes(trainer_sync.verify("out", BOARD)) == ["identical"]
+
+
+def test_a_curve_that_only_the_runs_event_file_has_keeps_the_folder():
+    save("out", [*rows(10), closing(10)])
+    events("out/runs/now", [*rows(10), closing(10)])
+    assert missing("out") == {}
+    write("out/runs/now/events.out.tfevents.1", *(scalar(step, 0.25, "eval/bleu") for step in (3, 6, 9)))
+    assert missing("out") == {"points": 3}
+
+
+def test_later_points_in_an_event_file_keep_the_folder_until_they_are_recovered():
+    save("out/checkpoint-5", rows(5))
+    events("out/runs/now", rows(7))
+    assert missing("out") == {"points": 6}
+    assert missing("out", recover=True) == {}
+
+
+def test_a_field_that_only_an_older_checkpoint_has_keeps_the_folder():
+    save("out/checkpoint-5", rows(5), total_flos=5.0)
+    save("out", rows(10), total_flos=10.0)
+    assert missing("out") == {}
+    save("out/checkpoint-5", rows(5), curriculum="easy")
+    assert missing("out") == {"state fields": 1}
+
+
+def test_a_setting_that_only_a_checkpoints_side_file_has_keeps_the_folder():
+    save("out/checkpoint-5", rows(5), side={"config.json": {"dropout": 0.1, "layers": 2}})
+    save("out", rows(10), side={"config.json": {"dropout": 0.2, "layers": 2}})
+    assert missing("out") == {"params": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("job.jsonl", '{"step": 1, "loss": 0.5, "sample": "a rare answer", "counts": [7, 8]}\n'),
+        ("job.csv", "step,loss,sample\n1,0.5,a rare answer\n"),
+    ],
+)
+def test_the_text_in_a_log_arrives_with_a_plain_push(name, content):
+    trainer_sync.push(put(name, content), BOARD)
+    assert any(b"a rare answer" in file.read_bytes() for file in Path("board").rglob("*") if file.is_file())
+    assert missing(name) == {}
+    assert [file.read_text() for file in Path("board").rglob(name)] == [content]
+
+
+def test_a_packed_log_gives_points_and_is_not_called_copied():
+    put("job.csv.gz", gzip.compress(b"step,loss\n1,0.5\n"))
+    assert missing("job.csv.gz") == {"files": 1}
