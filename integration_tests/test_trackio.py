@@ -431,7 +431,8 @@ def test_a_folder_that_also_holds_a_trainers_output_may_go_after_a_push_of_all()
     save(folder / "output", [*rows(3), closing_row(3)])
     assert left_behind(folder) == {}
     write(folder / "notes.txt", "mine")
-    assert left_behind(folder) == {"unknown": 1}
+    write(folder / "media/huggingface/notes.txt", "mine")
+    assert left_behind(folder) == {"unknown": 2}
 
 
 @pytest.mark.parametrize(

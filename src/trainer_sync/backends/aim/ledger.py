@@ -12,7 +12,8 @@ from .detect import METADATA
 from .runs import Reading
 from .tree import Part
 
-_READ_KEYS = ("attrs", "contexts", "traces", "end_time", "artifacts")
+# Each artifact's reference begins with `artifacts_uri`.
+_READ_KEYS = ("attrs", "contexts", "traces", "end_time", "artifacts", "artifacts_uri")
 # May be ignored: the indexes of names and types that Aim's search uses.
 _INDEXES = [("meta", key) for key in ("attrs", "contexts", "traces", "traces_types")]
 _BOOKKEEPING = ("id", "uuid", "created_at", "updated_at")

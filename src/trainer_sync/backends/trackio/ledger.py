@@ -57,7 +57,7 @@ def unread_of_run(database: Database, run: RunFolder) -> list[Entry]:
 
 
 def _count_added(log_ids: list[object]) -> int:
-    """Trackio's ids are 32 digits by chance. Ours have 24 for an asset, and else count up from 0 behind a batch's 24."""
+    """Trackio's ids are 32 random digits. Ours have 24 for an asset, and else count up from 0 behind a batch's 24."""
     texts = [log_id for log_id in log_ids if isinstance(log_id, str)]
     batches = Counter(log_id[:24] for log_id in texts)
     own = sum(

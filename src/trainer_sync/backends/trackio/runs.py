@@ -127,6 +127,14 @@ def _has_ended(rows: list[Row]) -> bool:
     return any("train/epoch" in values and all(map(_IN_CLOSING_ROW.fullmatch, values)) for values in last)
 
 
+def lost_rows(logs: Logs, logged: Logged) -> list[Note]:
+    """A copy knows how many rows it had after the last push, unless something else had changed it by then."""
+    counts = (logged.stored or {}).get("counts")
+    lost = counts[0] - len(logs.rows) if counts else 0
+    text = f"the copy has lost {counted(lost, 'row')} since it was written, so points or assets are missing"
+    return Note.loss("rows_lost", text, lost, of="points")
+
+
 def run_from(logs: Logs, logged: Logged, project: str) -> Run:
     config, first, name = logs.config, logs.rows[0], logs.name or "run"
     params = {key: value for key, value in config.items() if key not in OWN_KEYS}

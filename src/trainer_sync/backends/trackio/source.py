@@ -25,7 +25,7 @@ from .assets import inventory
 from .database import Database, Logs
 from .detect import holds_runs
 from .folder import Folder, RunFolder, file_name
-from .runs import Logged, run_from
+from .runs import Logged, lost_rows, run_from
 
 _PROJECT_FOLDERS = ("media", "artifacts", "traces")
 """Each has a sub-folder for every project."""
@@ -82,12 +82,26 @@ class TrackioSource(ListsStore, Source):
         except (PermanentError, PermissionError) as error:
             yield Item(name=file.name, label=str(file), key=error)
             return
+        of_project = self._paths(project)
         for run_id, (name, rows, fragments) in runs.items():
             key, label = _Key(project, run_id, tuple(fragments)), f"trackio:{file}#{run_id}"
             version: tuple[object, ...] = (name, rows, len(fragments))
             if scope.watching and scope.assets:
                 version += self._version_of_assets(RunFolder(self._folder.root, project, run_id), name)
-            yield Item(name=name, label=label, key=key, id=run_id, version=version)
+            paths = (*of_project, *(place(fragment).resolved for fragment in fragments))
+            yield Item(name=name, label=label, key=key, id=run_id, version=version, paths=paths)
+
+    def _database_files(self, project: str) -> list[Path]:
+        """With Trackio's lock, and SQLite's side files, whose rows are read with the database's."""
+        file = self._folder.database(project)
+        return [file, file.with_suffix(".lock"), *(Path(f"{file}-{side}") for side in ("wal", "shm", "journal"))]
+
+    def _folders(self, project: str) -> list[Path]:
+        return [self._folder.root / top / project for top in _PROJECT_FOLDERS]
+
+    def _paths(self, project: str) -> list[str]:
+        """In a tree, no other source need look at these. `store_entries` lists what no run has of them."""
+        return [place(path).resolved for path in (*self._database_files(project), *self._folders(project))]
 
     def _version_of_assets(self, run: RunFolder, name: str) -> tuple[object, ...]:
         def counts(database: Database) -> list[int]:
@@ -116,7 +130,7 @@ class TrackioSource(ListsStore, Source):
         run = run_from(logs, logged := Logged(logs, item.label), item.key.project)
         # The manifest counts the assets of a run of ours.
         found = Inventory() if run.manifest else inventory(logs, logged, self._run(item))
-        return [run.but(uncarried=found.counts)]
+        return [run.but(uncarried=found.counts, notes=run.notes + lost_rows(logs, logged))]
 
     def _run(self, item: Item) -> RunFolder:
         return RunFolder(self._folder.root, *item.key[:2])
@@ -145,14 +159,14 @@ class TrackioSource(ListsStore, Source):
                     accounted += ledger.files_of_run(logs, Logged(logs, item.label), self._run(item))
         for project in sorted(run_ids):
             file = self._folder.database(project)
-            # May be ignored: SQLite's side files, whose rows are read with the database's, and Trackio's lock.
-            accounted += [file, file.with_suffix(".lock"), *(Path(f"{file}-{it}") for it in ("wal", "shm", "journal"))]
+            accounted += self._database_files(project)
             if chosen and project not in chosen:
                 yield Entry("projects", project, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
-                accounted += [root / top / project for top in _PROJECT_FOLDERS]
+                accounted += self._folders(project)
             elif file.exists():
                 yield from self._project_entries(file, run_ids[project])
-        known = {*claimed, *map(str, scope.skip), *(place(path).resolved for path in accounted)}
+        of_others = set(claimed).difference(*map(self._paths, run_ids))
+        known = {*of_others, *map(str, scope.skip), *(place(path).resolved for path in accounted)}
         if not named:
             yield from unclaimed(place(root), known)
             return
