@@ -120,7 +120,8 @@ class Confirmer:
                 return verdicts | self._by_history(run_id, doubtful)
             except Unsupported:
                 self._has_history = False
-                self._api.caveats["this server has no history of a metric, so only its last point was confirmed"] = None
+                said = "this server has no history of a metric, so only its last point was confirmed"
+                self._api.caveats[said] = "warning"
         return verdicts | self._by_latest(run_id, doubtful)
 
     def _settled(self, run_id: str, metrics: Mapping[str, Points], seconds: float) -> dict[str, _Verdict]:

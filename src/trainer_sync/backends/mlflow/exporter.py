@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...contract import Completes, Exporter, Follows, Held, Limits, ListsCopies, Locking, Removes, ShowsAssets, Wanted
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Run, listed, quoted
+from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed, quoted
 from .assets import native_forms
 from .assets.base import StoredRun
 from .http import Refused
@@ -46,8 +46,10 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         self._store.limits = limits
 
     @property
-    def note(self) -> str | None:  # type: ignore[override]
-        return "; ".join(self._store.caveats) or None
+    def note(self) -> Note | None:  # type: ignore[override]
+        if not (caveats := self._store.caveats):
+            return None
+        return Note.of("store_caveats", "warning" if "warning" in caveats.values() else "remark", "; ".join(caveats))
 
     @property
     def address(self) -> str:

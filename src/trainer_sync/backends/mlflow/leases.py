@@ -137,5 +137,5 @@ class ExperimentLeases:
                 except Refused:
                     self._granted = False
             if check is None:
-                self._api.caveats[_NO_LEASE] = None
+                self._api.caveats[_NO_LEASE] = "warning"
             yield check

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ...errors import TemporaryError
+from ...model.note import Level
 from ...toolkit.waiting import call_in_threads
 from .http import Connection, Refused, Unsupported
 from .limits import MLFLOW, RECOGNISED_LATER, Service, service_at, service_saying
@@ -80,7 +81,7 @@ class Api:
         self.connection, self.timeout = Connection(uri, timeout), timeout
         self.service = self._by_address = service_at(uri)
         self._lacking: set[str] = set()
-        self.caveats: dict[str, None] = {}
+        self.caveats: dict[str, Level] = {}
         """In the order in which they were found."""
 
     @property
@@ -91,7 +92,8 @@ class Api:
     def _recognise(self, service: Service | None) -> None:
         if service and self.service.name == MLFLOW.name:
             self.service = service
-            self.caveats |= dict.fromkeys(filter(None, [service.caveat]))
+            if service.caveat:
+                self.caveats[service.caveat] = "remark"
 
     def never_overwrites(self) -> None:
         self.service = replace(self.service, overwrites_tags=False, drops_repeats=False)

@@ -65,7 +65,7 @@ class ServerStore(Store):
                 f"On Databricks an experiment is a path in the workspace, and {self.location} does not say whose "
                 "login this is. Give an absolute path, as in --project /Users/YOU/NAME or --project /Shared/NAME."
             ) from error
-        self._api.caveats[f"an experiment that is not named by its path is in {home}"] = None
+        self._api.caveats[f"an experiment that is not named by its path is in {home}"] = "remark"
         return home
 
     def _full_name(self, name: str) -> str:

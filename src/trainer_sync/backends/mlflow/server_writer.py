@@ -58,7 +58,7 @@ class ServerWriter(Writer):
             try:
                 self._post("experiments/set-experiment-tag", experiment_id=experiment_id, **tag)
             except Refused:
-                self._api.caveats[f"this server refused the experiment's tag {tag['key']}"] = None
+                self._api.caveats[f"this server refused the experiment's tag {tag['key']}"] = "warning"
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
         run = {"experiment_id": experiment_id, "run_name": name, "start_time": start_ms}
@@ -89,19 +89,18 @@ class ServerWriter(Writer):
             # A run that is full takes no later param, and its points should not wait for that.
             if "FieldName=Parameters," not in str(refusal):
                 raise
-            self._api.caveats["a run has as many params as this server keeps, so further ones are left out"] = None
+            self._api.caveats["a run has as many params as this server keeps, so further ones are left out"] = "warning"
         if MANIFEST in tags:
             tags, self.confirmer.newest = tags | self._api.marks, None  # a later write, if only a retry
         elif (most := self._api.service.max_tags) and len(tags) > most - _OWN_TAGS:
             kept = sorted(tags, key=lambda key: not key.startswith(("trainer", "mlflow.")))[: most - _OWN_TAGS]
-            self._api.caveats[
-                f"this server keeps {most} tags a run, so any after the first {len(kept)} are left out"
-            ] = None
+            said = f"this server keeps {most} tags a run, so any after the first {len(kept)} are left out"
+            self._api.caveats[said] = "warning"
             tags = {key: tags[key] for key in kept}
         if tags and (self._api.service.overwrites_tags is False or not self._overwrite(run_id, tags)):
             self._send(run_id, "tags", revised(header_from(self._api.run(run_id)).tags, tags))
             self._api.never_overwrites()
-            self._api.caveats[_KEPT_TAGS] = None
+            self._api.caveats[_KEPT_TAGS] = "remark"
 
     def _overwrite(self, run_id: str, tags: dict[str, str]) -> bool:
         """Whether the run has these tags afterwards. A server that keeps a tag's first value may not say so."""
@@ -121,7 +120,7 @@ class ServerWriter(Writer):
         try:
             self._post("runs/update", run_id=run_id, status=status, **{"end_time": end_ms} if end_ms else {})
         except Unsupported:
-            self._api.caveats["this server cannot set a run's status, so it shows every run as running"] = None
+            self._api.caveats["this server cannot set a run's status, so it shows every run as running"] = "warning"
 
     def log_datasets(self, run: Header, datasets: Sequence[Dataset]) -> None:
         for dataset in datasets:

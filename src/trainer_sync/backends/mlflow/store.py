@@ -15,6 +15,7 @@ import numpy as np
 from ...contract import HasTimeout, Limits
 from ...errors import PermanentError
 from ...model import Bools, Floats, History, Ints, Note
+from ...model.note import Level
 from .entities import Dataset, Entities, Ledger, Model
 from .limits import LIMITS
 
@@ -144,7 +145,7 @@ class Store(ABC):
     timeout: float | None = None
 
     @cached_property
-    def caveats(self) -> dict[str, None]:
+    def caveats(self) -> dict[str, Level]:
         """The promises that this store has turned out not to keep, in the order in which they were found."""
         return {}
 

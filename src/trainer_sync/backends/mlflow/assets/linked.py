@@ -141,7 +141,7 @@ def add_project(run: StoredRun, content: Content) -> None:
     held = {**held, **lacking}
     if other := [key for key, value in _project_tags(content).items() if held.get(key) != value]:
         said = f"the experiment does not take the source's {listed(other)}; the run's project.json has it"
-        run.store.caveats[said] = None
+        run.store.caveats[said] = "remark"
 
 
 def while_tagged(run: StoredRun, stored: Asset) -> Asset:

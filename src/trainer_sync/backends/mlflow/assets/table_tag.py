@@ -45,5 +45,6 @@ def add(run: StoredRun, paths: Iterable[str], *, copied: bool = False) -> None:
     )
     while len(text := json.dumps(entries)) > (run.store.limits.max_tag_length or TAG_LENGTH):
         entries.pop()
-        run.store.caveats["a run has more tables than MLflow can list, so its pages show the last ones as JSON"] = None
+        said = "a run has more tables than MLflow can list, so its pages show the last ones as JSON"
+        run.store.caveats[said] = "remark"
     run.tag(TABLES, text)
