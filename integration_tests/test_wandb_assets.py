@@ -79,7 +79,7 @@ def test_a_run_that_the_sdk_has_uploaded_is_read_whole_from_the_service(standin,
 
     standin.projects["me/rich"]["reports"], standin.most_samples = 2, 4
     [verdict] = trainer_sync.verify("wandb:rich", "wandb:other/copy", all=True).verdicts
-    assert (verdict.missing["reports"], verdict.missing["system"]) == (2, 2)
+    assert (verdict.missing["reports"], verdict.missing["system"]) == (2, 2 + 4)  # samples, and their curves
 
 
 def first(run, part):

@@ -20,6 +20,7 @@ from tests.support import COMMAND, cli, closing, curves_in, curves_of, notes, ou
 from trainer_sync.backends.trainer.source import TrainerSource
 from trainer_sync.backends.wandb import connection, heartbeat, lease
 from trainer_sync.contract import History, Record
+from trainer_sync.model import INDEX
 from trainer_sync.testing.polls import Polls
 
 
@@ -54,6 +55,30 @@ def test_a_new_run_and_an_extension_take_six_queries_each_with_the_login_and_the
         monkeypatch.setattr(connection, "_entities", {})  # as in a new process
         assert trainer_sync.push(save("out", history, side=side), "wandb").ok
         assert standin.queries == ["GetDefaultEntity", "Runs", "Run", "UpsertBucket", "HistoryPage", "UpsertBucket"]
+
+
+def test_the_small_files_of_a_new_run_take_one_query_together(standin):
+    assert trainer_sync.push(save("out", rows(2), side={"config.json": {"a": 1}}), "wandb", files=True).ok
+    [run] = standin.runs.values()
+    assert (list(run.files)[-1], len(run.files), standin.queries.count("CreateRunFiles")) == (INDEX, 3, 1)
+
+
+def test_a_refused_file_of_a_new_run_keeps_no_other_back_and_arrives_later(standin):
+    standin.faults["upload"] = {"status": 413, "times": 2}
+    report = trainer_sync.push(save("out", rows(2), side={"config.json": {"a": 1}}), "wandb", files=True)
+    [run] = standin.runs.values()
+    assert ("config.json" in report.runs[0].error, "trainer_state.json" in run.files) == (True, True)
+    assert trainer_sync.push("out", "wandb", files=True).ok
+    assert outcomes(trainer_sync.verify("out", "wandb", files=True)) == ["identical"]
+
+
+def test_an_index_that_is_listed_and_was_never_uploaded_is_written_by_the_next_push(standin):
+    standin.faults["upload"] = {"status": 400}
+    assert not trainer_sync.push(save("out", rows(2)), "wandb", files=True).ok
+    [run] = standin.runs.values()
+    run.files[INDEX], standin.faults = b"", {"download": {"status": 404}}
+    assert trainer_sync.push("out", "wandb", files=True).ok
+    assert b"trainer_state.json" in run.files[INDEX]
 
 
 def test_one_more_row_is_sent_and_read_back_without_any_of_the_earlier_ones(standin):

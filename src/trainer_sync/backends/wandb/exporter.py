@@ -268,7 +268,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopie
         return {path: size for path, size in held.items() if layout.is_users_file(path)}
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        self._writing.upload({path: local})
+        self._writing.upload_file(path, local)
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         return self._service.download(self._path(run_id), path, folder)

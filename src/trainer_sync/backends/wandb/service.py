@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ...errors import PermanentError
-from ...model import Content
+from ...model import INDEX, Content
 from .connection import Connection
 
 _FIELDS = """id name displayName state config summaryMetrics systemMetrics tags notes group sweepName jobType
@@ -217,11 +217,18 @@ class Service(Connection):
         while batch := list(islice(names, _FILES_A_QUERY)):
             variables = {"entity": path.entity, "project": path.project, "run": path.name, "files": batch}
             reply = self.query(_NEW_FILES, variables)["createRunFiles"]
-            for file in reply["files"]:
+            for file in sorted(reply["files"], key=lambda file: file["name"] == INDEX):  # it vouches for the others
                 between()
                 self.put(file["uploadUrl"], files[file["name"]], header_lines(reply["uploadHeaders"]))
 
     def download(self, path: RunPath, name: str, folder: Path) -> Path:
         if not (node := next(self.file_nodes(path, [name]), None)):
             raise PermanentError(f"Run {path} of {self.server} has no file {name}.")
-        return self.save(node["url"], folder)
+        try:
+            return self.save(node["url"], folder)
+        except PermanentError:
+            if name != INDEX or int(node["sizeBytes"] or 0):
+                raise
+        # A push has asked for its address, and has failed before it came to the index.
+        (empty := folder / "download").write_bytes(b"")
+        return empty

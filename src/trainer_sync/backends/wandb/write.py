@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import OutdatedError, TemporaryError, TrainerSyncError
-from ...model import Content, History, Manifest, Run
+from ...errors import OutdatedError, PermanentError, TemporaryError, TrainerSyncError
+from ...model import INDEX, Content, History, Manifest, Run
 from ...toolkit import leases
 from ...toolkit.waiting import sleep
 from . import heartbeat, layout, lease, summaries
@@ -66,6 +67,8 @@ class Write:
         self._peoples -= {*layout.summary(run, self.stored), *layout.BOOKKEEPING, self.stored["axis"]}
         """The names in the summary for which this write has no value."""
         self._summary = summary | layout.summary(run, self.stored) | self._edits
+        self._is_new = before is None
+        self._waiting: dict[str, bytes] = {}
         self._uploaded: dict[str, int] = {}
         self._check_at = self._renew_at = 0.0
 
@@ -245,6 +248,25 @@ class Write:
         if count(self._header) < len(wanted):
             wait_until_shown(self.service, "scores", len(wanted), lambda: count(self.service.header(self.path)))
 
+    def upload_file(self, path: str, local: Path) -> None:
+        """A new run's small files wait for the index, since one query gives the addresses for them all."""
+        waiting_bytes = sum(map(len, self._waiting.values()))
+        if not self._is_new or waiting_bytes + local.stat().st_size > _POST_BYTES:
+            self._upload_waiting()
+            self.upload({path: local})
+            return
+        self._waiting[path] = local.read_bytes()
+        if path == INDEX:
+            self._upload_waiting()
+
+    def _upload_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        try:
+            self.upload(waiting)
+        except PermanentError as error:
+            # The next try finds the run there and sends them one by one, so that a refusal keeps no other file back.
+            raise TemporaryError(str(error)) from error
+
     def upload(self, files: Mapping[str, Content]) -> None:
         sizes = {name: len(it) if isinstance(it, bytes) else it.stat().st_size for name, it in files.items()}
         self.service.upload(self.path, files, self.keep_lease)
@@ -252,6 +274,7 @@ class Write:
 
     def files(self) -> dict[str, int]:
         """The run's files, once the service has heard of the new ones from its object store."""
+        self._upload_waiting()
         new, self._uploaded, held = self._uploaded, {}, dict[str, int]()
         if not new:
             return self.service.files(self.path)
@@ -266,6 +289,7 @@ class Write:
         return held
 
     def finish(self, manifest: Manifest) -> None:
+        self._upload_waiting()
         if self.run.status != "running":
             self.keep_lease()
             heartbeat.stop(self.service.login, self.path)
