@@ -71,7 +71,7 @@ def test_a_tree_of_several_kinds_arrives_whole_and_a_stray_file_keeps_it(mixed):
     assert missing("tree") == {}
     held = [shown(folder) for folder in Path("board").iterdir() if folder.is_dir()]
     assert sorted(len(run[tag][1]) for run in held for tag in ("train/loss", "loss") if tag in run) == [3, 4, 5]
-    put("tree/vision/notes.org", "x")
+    put("tree/notes.org", "x")
     put("tree/keras/plot.gif", "x")
     put("tree/.DS_Store", "x")
     assert missing("tree") == {"unknown": 2}
@@ -173,11 +173,20 @@ def test_in_a_sweep_with_one_seed_each_log_is_a_part_of_the_run_beside_it():
     for number in range(6):
         job.save(f"tree/{number}/output")
         job.write(f"tree/{number}/train.log")
-    records = {
-        run.name: [it.facts["record"] for it in run.notes if it.facts.get("record")]
-        for run in trainer_sync.read("tree")
-    }
+    runs = trainer_sync.read("tree")
+    records = {run.name: [it.facts["record"] for it in run.notes if it.kind == "other_record"] for run in runs}
     assert records == {f"{number}/output": [f"tree/{number}/train.log"] for number in range(6)}
+
+
+@pytest.mark.parametrize(("runtime", "expected"), [(1.25, ["out"]), (1.5, ["killed", "out"])])
+def test_a_killed_attempt_is_told_from_a_killed_sibling_by_the_timings_that_a_resume_inherits(runtime, expected):
+    def timed(history, seconds):
+        return [row | {"eval_runtime": seconds} if "eval_loss" in row else row for row in history]
+
+    save("tree/out", timed(rows(20), 1.25))
+    put("tree/killed.jsonl", "".join(json.dumps(row) + "\n" for row in timed(rows(9, bend=7), runtime)))
+    assert names() == expected
+    assert missing("tree") == ({"points": 3, "files": 1} if len(expected) == 1 else {})
 
 
 def test_equal_records_of_one_kind_stay_apart():

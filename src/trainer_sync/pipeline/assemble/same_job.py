@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model import Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
+from ...model import Bools, Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
 from ...toolkit.arguments import fixed_arguments
-from ...toolkit.conventions import as_live_mlflow_key, is_measurement
+from ...toolkit.conventions import as_live_mlflow_key, is_measurement, is_timing
 from ...toolkit.lacking import points_lacking
 from ...toolkit.overlap import agree, counterparts, overlap
 from ..discover.paths import folders_above, is_within
@@ -126,13 +126,25 @@ def _has_other_settings(host: Run, part: Run) -> bool:
     return False
 
 
-def _has_other_runtime(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
-    """A job that is run again with its seed logs the same values, but takes another time."""
-    (steps, runtimes), (their_steps, their_runtimes) = ours.curve(_RUNTIME), theirs.curve(_RUNTIME)
+def _agreement(name: str, ours: History, theirs: History, rounded: list[Rounding]) -> Bools:
+    """For each step at which both have the metric: whether its values agree."""
+    (steps, values), (their_steps, their_values) = ours.curve(name), theirs.curve(name)
     at = counterparts(steps, their_steps)
     shared = at >= 0
-    same = agree(_RUNTIME, steps[shared], runtimes[shared], their_runtimes[at[shared]], rounded)
-    return bool(shared.any() and not same.any())
+    return agree(name, steps[shared], values[shared], their_values[at[shared]], rounded)
+
+
+def _has_other_runtime(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
+    """A job that is run again with its seed logs the same values, but takes another time."""
+    same = _agreement(_RUNTIME, ours, theirs, rounded)
+    return bool(len(same) and not same.any())
+
+
+def _shares_timings(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
+    """A resume inherits the timings of the evaluations before its checkpoint. No other job has them."""
+    names = [name for name in ours.series if name.startswith("eval/") and is_timing(name)]
+    firsts = [same[0] for name in names if len(same := _agreement(name, ours, theirs, rounded))]
+    return bool(firsts) and all(firsts)
 
 
 def _is_copy(host: Run, copy: Run) -> bool:
@@ -196,7 +208,8 @@ def fit_of(host: Record, part: Record) -> Fit | None:
     if _is_another_job(host, part, theirs, rounded):
         return None
     if conflict is not None:
-        is_part = fit.is_own and _is_killed_attempt(host.run, part.run, theirs, conflict)
+        is_ancestor = fit.is_own or (fit.is_near and _shares_timings(ours, theirs, rounded))
+        is_part = is_ancestor and _is_killed_attempt(host.run, part.run, theirs, conflict)
     elif not agreed:
         is_part = fit.is_own and bool(_output_dir(part.run)) and _is_fresh_attempt(host.run, theirs)
     else:
