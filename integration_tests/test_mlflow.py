@@ -207,7 +207,11 @@ def test_requests_stay_within_the_limits_and_an_unchanged_push_only_lists(proxie
     assert "120 params cut to 6,000 characters" in notes(trainer_sync.push(folders, to))
     batches = [json.loads(body) for endpoint, _, body in proxy.seen if endpoint == "runs/log-batch"]
     assert max(len(batch.get("metrics", ())) for batch in batches) == 1000
-    assert max(len(body) for *_, body in proxy.seen) < 1_000_000
+    assert max(len(body) for endpoint, _, body in proxy.seen if "mlflow-artifacts" not in endpoint) < 1_000_000
+    assert outcomes(trainer_sync.push(folders, to)) == ["unchanged"] * 2
+    # A run with cut params has a file with their whole values, which a push looks for.
+    folders = [save(f"plain{at}", rows(9, seed=at + 2)) for at in range(2)]
+    trainer_sync.push(folders, to)
     del proxy.seen[:]
     assert outcomes(trainer_sync.push(folders, to)) == ["unchanged"] * 2
     assert [endpoint for endpoint, *_ in proxy.seen] == ["experiments/get-by-name", "runs/search"]

@@ -39,6 +39,11 @@ def missing(source, copy):
     return dict(migrate(source, copy, trainer_sync.verify, all=True).verdicts[0].missing)
 
 
+def note_kinds(report):
+    assert report.ok
+    return {note.kind for entry in report.runs for note in entry.note_details}
+
+
 def assert_has_the_sample(tracker, expected):
     stored, by_kind = Stored(tracker), {}
     for (kind, key), entry in expected.items():
@@ -227,8 +232,8 @@ def test_a_push_puts_deleted_images_and_tables_back(store):
 def test_a_source_whose_artifact_root_is_gone_is_never_called_identical(store):
     (source, _), copy = sample(), store("sqlite")
     shutil.rmtree("rich/mlruns")
-    assert "its artifact root is missing or empty" in notes(migrate(source, copy, all=True))
-    assert missing(source, copy) == {"unreadable in the source": 1}
+    assert "absent" in note_kinds(migrate(source, copy, all=True))
+    assert missing(source, copy) == {"files": 1}
 
 
 @opens_the_sample
@@ -236,9 +241,9 @@ def test_an_image_that_the_source_has_lost_and_an_experiment_without_runs_are_co
     (source, _), copy = sample(), store("sqlite")
     next(Path("rich").glob("mlruns/*/*/artifacts/images/*.png")).unlink()
     source.client.create_experiment("plans", tags={"mlflow.note.content": "What to try next."})
-    assert "images of which only the preview is left" in notes(trainer_sync.push(source.to, copy.to, all=True))
+    assert {"not_carried", "absent"} <= note_kinds(trainer_sync.push(source.to, copy.to, all=True))
     [verdict] = trainer_sync.verify(source.to, copy.to, all=True).verdicts
-    assert verdict.missing == {"unreadable in the source": 1, "described experiments without runs": 1}
+    assert verdict.missing == {"images": 1, "experiments": 1}
 
 
 @opens_the_sample
@@ -276,14 +281,14 @@ def test_a_kind_of_record_that_a_later_mlflow_adds_is_named(store):
     (source, _), copy = sample(), store("sqlite")
     with closing(sqlite3.connect("rich/mlflow.db")) as database:
         database.executescript("CREATE TABLE polls (experiment_id INT); INSERT INTO polls VALUES (1), (1), (0)")
-    assert "not carried: polls (2)" in notes(migrate(source, copy, all=True))
-    assert missing(source, copy) == {"polls": 2}
+    assert "polls" in notes(migrate(source, copy, all=True))
+    assert missing(source, copy) == {"unknown": 2}
 
 
 def test_an_experiments_own_value_is_never_overwritten(store):
     (source, _), copy = sample(), store("sqlite")
     copy.client.set_experiment_tag("0", "team", "vision")
-    assert "the experiment does not take the source's team" in notes(migrate(source, copy, all=True))
+    assert "store_caveats" in note_kinds(migrate(source, copy, all=True))
     tags = copy.client.get_experiment("0").tags
     assert (tags["team"], tags["mlflow.note.content"]) == ("vision", "Runs that compare KL weights.")
     kept = json.loads(Stored(copy).files["trainer-sync/artifacts/experiment/v0/project.json"])
@@ -320,7 +325,7 @@ def test_logged_models_and_datasets_are_carried_and_traces_and_registered_models
     said = notes(migrate(source, copy))
     assert all(it in said for it in ("datasets (2)", "logged models (1)", "registered models (1)", "traces (1)")), said
     assert migrate(source, copy, all=True).ok
-    assert missing(source, copy) == {"registered models": 1, "traces": 1, "traces of no run": 1}
+    assert missing(source, copy) == {"logged models": 1, "registered models": 1, "traces": 2}
     stored, folder = Stored(copy), f"trainer-sync/artifacts/policy/{model.model_id}"
     assert stored.files[f"{folder}/files/weights.bin"] == b"\0weights"
     assert json.loads(stored.files[f"{folder}/model.json"])["metadata"]["params"] == {"rank": "8"}

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -342,7 +343,15 @@ def test_a_file_of_a_groups_parent_is_an_entry_where_no_files_are_carried(team):
 def test_a_listing_that_a_server_refuses_or_fails_is_not_checked(status, team):
     store = team("server")
     store.run()
+
+    def without_other_tests_experiments(endpoint, content):
+        if endpoint != "experiments/search":
+            return content
+        ours = [it for it in json.loads(content)["experiments"] if it["name"] == store.name]
+        return json.dumps({"experiments": ours}).encode()
+
     with Proxy(store.uri) as proxy:
+        proxy.rewrite = without_other_tests_experiments
         for endpoint, kind in {
             "registered-models/search": "prompts",
             "model-versions/search": "registered models",
@@ -367,6 +376,15 @@ def test_listing_a_server_changes_nothing_and_a_folder_behind_it_lacks_features_
             before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
             assert (ledger(url), hanging_on(url, entry.run_id)) == ({"out": [], None: []}, [])
             assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
+
+
+def test_what_a_server_refuses_of_a_write_is_a_warning_and_no_failure(team):
+    store = team("server")
+    with Proxy(store.uri) as proxy:
+        proxy.meddle = lambda endpoint, *_: 403 if endpoint == "experiments/set-experiment-tag" else None
+        [entry] = trainer_sync.push(save("out", rows(2)), f"mlflow:{proxy.url}", project=store.name).runs
+    levels = {note.kind: note.level for note in entry.note_details}
+    assert (entry.outcome, levels["store_caveats"]) == ("created", "warning")
 
 
 def test_a_field_that_a_later_server_adds_is_an_entry(team):
@@ -535,3 +553,119 @@ def test_a_files_time_is_its_stamp(team):
     file = Path("files", store.name, run_id, "artifacts/notes/a.txt").absolute()
     assert source.stamps(item) == {"notes/a.txt": file.stat().st_mtime}
     assert source.download(item, "notes/a.txt", Path()) == file
+
+
+def missing(source, destination, **options):
+    """What `verify --all` says that the destination lacks, after a push of everything."""
+    assert trainer_sync.push(source, destination, all=True, **options).ok
+    [verdict] = trainer_sync.verify(source, destination, all=True, **options).verdicts
+    assert not (verdict.everything and verdict.missing)
+    return verdict.missing
+
+
+@needs_mlflow_3
+@pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
+def test_a_logged_model_that_arrives_only_as_files_keeps_the_source_until_that_is_accepted(kind, team):
+    source, copy = team(kind), team("sqlite")
+    copy.new_experiment("copies")
+    run_id, route = source.run(), {"from_project": source.name, "project": "copies"}
+    assert missing(source.to, copy.to, **route) == {}
+    model = source.client.create_logged_model(source.experiment, "policy", run_id).model_id
+    Path("MLmodel").write_text("flavors: {}")
+    source.client.log_model_artifact(model, "MLmodel")
+    source.client.finalize_logged_model(model, "READY")
+    source.client.log_outputs(run_id, [entities.LoggedModelOutput(model, 0)])
+    assert missing(source.to, copy.to, **route) == {"logged models": 1}
+    assert [file.read_text() for file in Path("files/copies").rglob("MLmodel")] == ["flavors: {}"]
+    assert trainer_sync.verify(source.to, copy.to, all=True, accept=["logged models"], **route).ok
+
+
+@needs_mlflow_3
+@pytest.mark.slow
+def test_a_prompt_keeps_a_server_whose_verdict_names_what_was_asked_for(tmp_path, empty_database):
+    (folder := tmp_path / "server").mkdir()
+    shutil.copyfile(empty_database, folder / "mlflow.db")
+    with servers.mlflow_server(folder) as url:
+        store = Team(Mlflow(url))
+        store.run()
+        assert missing(store.to, "parquet:archive") == {}
+        store.client.register_prompt("greeting", "Answer {{question}}")
+        report = trainer_sync.verify(store.to, "parquet:archive", all=True)
+    [verdict] = report.verdicts
+    assert (report.ok, verdict.everything, verdict.missing) == (False, False, {"prompts": 1})
+    assert "prompts" in verdict.asked_for
+
+
+def register_a_version(store, run_id):
+    store.client.create_registered_model(run_id)
+    store.client.create_model_version(run_id, f"runs:/{run_id}/policy", run_id)
+
+
+HUNG_ON_A_RUN = {
+    "child runs": lambda store, run_id: store.run("fold", **{"mlflow.parentRunId": run_id}),
+    "logged models": lambda store, run_id: store.client.create_logged_model(store.experiment, "policy", run_id),
+    "registered models": register_a_version,
+    "traces": lambda store, run_id: store.trace(0, run_id),
+    "description": lambda store, run_id: store.client.set_tag(run_id, "mlflow.note.content", "The best so far."),
+    "tags": lambda store, run_id: store.client.set_tag(run_id, "verdict", "good"),
+    "params": lambda store, run_id: store.client.log_param(run_id, "seeds", "3"),
+    "points": lambda store, run_id: store.client.log_metric(run_id, "mmlu", 0.25),
+    "files": lambda store, run_id: store.client.log_text(run_id, "hello", "review.txt"),
+    "artifacts": lambda store, run_id: store.client.log_inputs(
+        run_id, [entities.DatasetInput(entities.Dataset("wiki", "0", "http", "{}"))]
+    ),
+}
+
+
+@needs_mlflow_3
+@pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
+def test_each_thing_that_people_add_keeps_a_copy_from_remove_and_replace(kind, team):
+    store = team(kind)
+    for seed, name in enumerate([*HUNG_ON_A_RUN, "untouched"]):
+        save(f"tree/{name}", rows(2, seed=seed))
+    copies = {entry.name: entry.run_id for entry in store.push("tree").runs}
+    for name, add in HUNG_ON_A_RUN.items():
+        add(store, copies[name])
+    for command, outcome in ((partial(trainer_sync.push, replace=True), "replaced"), (trainer_sync.remove, "removed")):
+        report = command("tree", store.to, project=store.name)
+        expected = dict.fromkeys(HUNG_ON_A_RUN, "kept") | {"untouched": outcome}
+        assert {entry.name: entry.outcome for entry in report.runs} == expected
+    for entry in report.runs:
+        reasons = {kind for kind, fates in entry.ledger.items() if "lost" in fates}
+        assert reasons == {entry.name} - {"untouched"}
+    active = {run.info.run_id for run in store.client.search_runs([store.experiment]) if run.info.run_name != "fold"}
+    assert active == {copies[name] for name in HUNG_ON_A_RUN}
+
+
+@needs_mlflow_3
+@pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
+def test_a_groups_parent_outlives_its_runs_and_what_people_hung_on_it_is_an_entry(kind, team):
+    store, source = team(kind), in_a_group()
+    store.push(source)
+    [parent] = [run.raw.info.run_id for run in Mlflow(store.uri, store.name).runs() if run.name == "sweep"]
+    for add in HUNG_ON_A_RUN.values():
+        add(store, parent)
+    before = store.client.get_run(parent).to_dictionary()
+    [fresh] = store.push(source, replace=True).runs
+    assert (fresh.outcome, store.client.get_run(fresh.run_id).data.tags["mlflow.parentRunId"]) == ("replaced", parent)
+    assert outcomes(trainer_sync.remove(source, store.to, project=store.name)) == ["removed"]
+    assert store.client.get_run(parent).to_dictionary() == before
+    left = missing(store.to, "parquet:archive", from_project=store.name)
+    assert left == {"logged models": 1, "registered models": 1, "traces": 1}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
+def test_a_later_push_of_a_childs_files_leaves_it_nested_and_reverts_no_edit(kind, team):
+    source, copy = team("sqlite"), team(kind)
+    labels = {"mlflow.parentRunId": source.run("search"), "mlflow.note.content": "First try.", "review": "open"}
+    child = source.run("fold", **labels)
+    source.client.log_text(child, "hello", "a.txt")
+    ids = {entry.name: entry.run_id for entry in copy.push(source.to).runs}
+    edits = {"mlflow.note.content": "Diverged.", "review": "done", "mlflow.runName": "mine"}
+    for key, value in edits.items():
+        copy.client.set_tag(ids["fold"], key, value)
+    source.client.log_metric(child, "loss", 0.25, step=1)
+    [entry] = [entry for entry in copy.push(source.to, all=True).runs if entry.run_id == ids["fold"]]
+    assert (entry.outcome, "no_parent" in [note.kind for note in entry.note_details]) == ("extended", False)
+    tags = copy.client.get_run(ids["fold"]).data.tags
+    assert tags.items() >= (edits | {"mlflow.parentRunId": ids["search"]}).items()
