@@ -20,6 +20,7 @@ from integration_tests.wandb_artifacts import Artifact
 from integration_tests.wandb_store import Run as HeldRun
 from tests.consoles import Job
 from tests.support import ROOT, closing, curves_in, curves_of, log_history, notes, outcomes, rows, save, spelled
+from trainer_sync.model.run import EARLIER_PARAM_TAG
 from trainer_sync.testing.assets import attach, every_kind
 
 MADE_IN = "/tmp/released-stores"
@@ -176,9 +177,25 @@ def test_every_asset_goes_on_to_another_store_as_its_source_had_it(store):
 def test_each_run_verifies_and_a_second_push_sends_nothing(store):
     for name in OPTIONS:
         assert_outcomes("identical", trainer_sync.verify, store, name)
+        if name == "longer":  # it was resumed with another max_steps, which db6df40 only warned of
+            [entry] = assert_outcomes("extended", trainer_sync.push, store, name).runs
+            assert (entry.sent, stored(store)[name].tags[f"{EARLIER_PARAM_TAG}max_steps"]) == (0, "10")
         report = assert_outcomes("unchanged", trainer_sync.push, store, name)
         assert [(entry.sent, entry.assets) for entry in report.runs] == [(0, {})] * len(report.runs)
         assert_outcomes("identical", trainer_sync.verify, store, name)
+    assert len(stored(store)) == 7
+
+
+def test_a_state_that_does_not_go_on_from_the_stored_one_leaves_that_alone():
+    unpack()
+    stored_state = Path("board/growing/files/trainer_state.json")
+    edited = stored_state.read_text().replace("the first reply", "a corrected reply")
+    stored_state.write_text(edited)
+    train_on()
+    [entry] = trainer_sync.push(source("growing"), "tensorboard:board", files=True).runs
+    fsspec.filesystem("memory").store.clear()
+    assert "files_both_changed" in [note.kind for note in entry.note_details]
+    assert stored_state.read_text() == edited
 
 
 def test_unfinished_runs_get_their_further_points_text_files_and_assets(store):

@@ -1,11 +1,12 @@
 """Which files and assets a push sends. The copy's index remembers what we last wrote, so there are three sides."""
 
+import json
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ...contract import Downloads, Exporter
 from ...errors import unless_temporary
-from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, digest
+from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, as_bytes, digest
 from ..notes import warning
 from ..read import parse_texts
 from ..read.contents import Fetched, fetch
@@ -117,7 +118,7 @@ def _decide(
         return _Decision.EDITED, ours
     if ours.begins(theirs) or not ours.is_as_written or (line and _is_older(asset, line)):
         return _Decision.OLDER, ours
-    is_ours = theirs.is_as_written if line else _are_released_texts(asset, theirs, match)
+    is_ours = theirs.is_as_written if line else _is_released_version(asset, ours, theirs, match)
     return _Decision.SEND if is_ours else _Decision.BOTH_CHANGED, ours
 
 
@@ -127,13 +128,23 @@ def _is_older(asset: Asset, line: IndexLine) -> bool:
     return asset.kind == "files" and 0 < (asset.time_ms or 0) < (line.time_ms or 0)
 
 
-def _are_released_texts(asset: Asset, theirs: Fetched, match: Match) -> bool:
-    """Before version 3, the manifest and not the index remembered a run's lists and text."""
+def _is_released_version(asset: Asset, ours: Fetched, theirs: Fetched, match: Match) -> bool:
+    """Whether a file without a line in the index, as all were before version 3, is an earlier version of ours."""
     manifest = match.held.manifest if match.held else None
     try:
-        return asset.name == TEXTS and manifest is not None and digest(parse_texts(theirs.content)) == manifest.texts
-    except (ValueError, TypeError):
-        return False
+        if asset.name == TEXTS:
+            return manifest is not None and digest(parse_texts(theirs.content)) == manifest.texts
+        if asset.name.rpartition("/")[2] == "trainer_state.json":  # it grows in its middle, so its bytes are no prefix
+            earlier, later = _logged_rows(theirs), _logged_rows(ours)
+            return len(earlier) < len(later) and earlier == later[: len(earlier)]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    return False
+
+
+def _logged_rows(state: Fetched) -> list[str]:
+    """As text, in which NaN equals itself."""
+    return [json.dumps(row, sort_keys=True) for row in json.loads(as_bytes(state.content))["log_history"]]
 
 
 def _remember(asset: Asset, content: Fetched, line: IndexLine | None, found: Changes) -> None:
