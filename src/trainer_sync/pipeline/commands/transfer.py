@@ -133,6 +133,13 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         not by_content,
         transfer.ignored,
     )
+    try:
+        return matcher.match(transfer.run)
+    except Exception:
+        # Another writer may have removed a candidate since the listing, and then it cannot be read.
+        listed = wanted(transfer)
+        if not transfer.destination.look_up(listed) or all(transfer.catalog.get(it.id) for it in listed.candidates):
+            raise
     return matcher.match(transfer.run)
 
 
