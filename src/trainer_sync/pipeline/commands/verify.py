@@ -6,6 +6,7 @@ from ...contract import Scope
 from ...errors import TrainerSyncError, brief, unless_temporary
 from ...model import KINDS, Entry, Fate, Manifest, Run
 from ...model.ledger import MISSING
+from ...model.written import Written
 from ..assemble.keys import refuse_trainer_keys, select
 from ..ledger import Ledger
 from ..ledger.faults import curve_faults
@@ -14,7 +15,7 @@ from ..match import Match
 from ..match.contents import with_a_place
 from ..match.live import Live
 from ..notes import remark
-from ..plan.labels import DESCRIPTION, is_derived, was_written
+from ..plan.labels import DESCRIPTION, NAME, is_derived, was_written
 from ..plan.live import absent_points
 from ..plan.points import count_points, forced_changes
 from ..read.contents import Contents, source_contents
@@ -109,6 +110,8 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
         entries.append(Entry("runs", run.name, "the destination's run from this folder is another job"))
     if keys.step_key:
         entries.append(Entry("steps", run.name, "--step-key has replaced them", fate=Fate.NOT_CHOSEN))
+    if manifest and task.item.named and _lacks_name(match.held.name, manifest, run.name[: limits.max_run_name_length]):
+        entries.append(Entry("name", run.name, "the copy has another, which --replace changes", fate=Fate.NOT_CHOSEN))
     entries += [note.entry for note in selection if note.entry]
 
     result.points = count_points(run, limits)
@@ -118,6 +121,12 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
         result.notes += stored.notes + (match.notes if match.copy else [])
     record_match(transfer, match.held, owned=bool(match.copy))
     return entries
+
+
+def _lacks_name(copy_name: str, manifest: Manifest, name: str) -> bool:
+    """A push never renames a copy, so a name that somebody has since given the source is only there."""
+    is_known = Written(manifest.written_labels).knows(NAME)
+    return is_known and name not in copy_name and not was_written(manifest, NAME, name)
 
 
 def _unchecked(ours: Ledger, cause: str) -> None:
