@@ -118,6 +118,8 @@ def _decide(
         return _Decision.EDITED, ours
     if ours.begins(theirs) or not ours.is_as_written or (line and _is_older(asset, line)):
         return _Decision.OLDER, ours
+    if asset.name == TEXTS and _has_lost_texts(ours, theirs, match):
+        return _Decision.OLDER, ours
     is_ours = theirs.is_as_written if line else _is_released_version(asset, ours, theirs, match)
     return _Decision.SEND if is_ours else _Decision.BOTH_CHANGED, ours
 
@@ -126,6 +128,18 @@ def _is_older(asset: Asset, line: IndexLine) -> bool:
     if asset.kind == "system":  # its samples only grow
         return asset.size < line.size
     return asset.kind == "files" and 0 < (asset.time_ms or 0) < (line.time_ms or 0)
+
+
+def _has_lost_texts(ours: Fetched, theirs: Fetched, match: Match) -> bool:
+    """The last ones of a finished copy may be its results, which a job that trains on replaces."""
+    try:
+        kept, held = ({(text.step, text.name) for text in parse_texts(it.content)} for it in (ours, theirs))
+    except (ValueError, TypeError):
+        return False
+    lost = {step for step, _ in held - kept}
+    if lost and match.held and match.held.manifest and match.held.manifest.status == "finished":
+        lost.discard(max(step for step, _ in held))
+    return bool(lost)
 
 
 def _is_released_version(asset: Asset, ours: Fetched, theirs: Fetched, match: Match) -> bool:
