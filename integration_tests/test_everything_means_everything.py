@@ -3,6 +3,7 @@
 What was put in is marked, and the marks are looked for in the stores' own files. Nothing here asks the ledger.
 """
 
+from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -13,40 +14,41 @@ from integration_tests.planted.trials import (
     DESTINATIONS,
     HARMLESS_OPTIONS,
     OPTIONS,
+    SLOW,
     SOURCES,
     Trial,
     assert_none,
     in_pairs,
+    kinds,
+    plants_of,
+    some,
     taken_by,
+    unknown_first,
 )
 from tests.support import notes
 from trainer_sync import UsageError, registry
 from trainer_sync.api import VerifyOptions
-
-SLOW = ("mlflow-server", "mlflow-database", "wandb-service")
-
-
-def kinds(stores):
-    return [pytest.param(kind, marks=pytest.mark.slow) if kind in SLOW else kind for kind in stores]
 
 
 def says_everything(report):
     return bool(report.verdicts) and all(verdict.everything for verdict in report.verdicts)
 
 
-def false_promises(trial, source, destination, options):
-    """A complaint, if `verify --all` lets the source go although something of it is not in the destination."""
-    report = trainer_sync.verify(source.spec, destination.spec, **taken_by(VerifyOptions, options) | {"all": True})
-    lacking = source.contents() - destination.contents()
-    if lacking and (says_everything(report) or report.ok):
+def verify_all(source, destination, options):
+    return trainer_sync.verify(source.spec, destination.spec, **taken_by(VerifyOptions, options) | {"all": True})
+
+
+def false_promises(trial, source, destination, report):
+    """A complaint, if the report lets the source go although something of it is not in the destination."""
+    if (says_everything(report) or report.ok) and (lacking := source.contents() - destination.contents()):
         return [trial.complaint(f"Everything, without {trial.marks.explain(lacking)}")]
     return []
 
 
-def with_each_plant(request, kind, *, is_our_copy=False):
-    """One plant a trial, since one that is noticed would cover for one that is not."""
-    for plant in SOURCES[kind].plants():
-        trial = Trial(request, kind, plant, is_our_copy)
+def with_each_plant(request, kind, plants, *, is_our_copy=False):
+    """One plant a trial, since one that is noticed would cover for one that is not. The first comes after a push."""
+    for number, plant in enumerate(plants):
+        trial = Trial(request, kind, plant, "in our copy" if is_our_copy else "in an original")
         source = trial.store(kind, "source")
         if is_our_copy:
             job = trial.store("trainer", "job")
@@ -57,19 +59,27 @@ def with_each_plant(request, kind, *, is_our_copy=False):
             run = source.log_run("first")
         destination_kind = trial.other_destination(kind)
         destination = trial.store(destination_kind, "destination")
-        options = trial.random.choice(in_pairs(HARMLESS_OPTIONS)) | {"all": True}
+        options = trial.random.choice(harmless_pairs(kind)) | {"all": True}
         trial.note(f"to {destination_kind}", options)
 
-        if trial.random.random() < 0.5:
+        if number == 0 or trial.random.random() < 0.4:
+            assert trainer_sync.push(source.spec, destination.spec, **options).ok, trial.complaint("the push failed")
+            # Were the verdict never "Everything", no promise could be false.
+            report = verify_all(source, destination, options)
+            assert says_everything(report), trial.complaint([report.verdicts, notes(report)])
             trial.note("planted after a push")
-            trainer_sync.push(source.spec, destination.spec, **options)
             source.plant(plant, run)
-            yield from false_promises(trial, source, destination, options)
+            yield from false_promises(trial, source, destination, verify_all(source, destination, options))
             trial.note("pushed again")
         else:
             source.plant(plant, run)
         trainer_sync.push(source.spec, destination.spec, **options)
-        yield from false_promises(trial, source, destination, options)
+        yield from false_promises(trial, source, destination, verify_all(source, destination, options))
+
+
+def harmless_pairs(kind):
+    """Only a Trainer's run has the Trainer's names."""
+    return [pair for pair in in_pairs(HARMLESS_OPTIONS) if kind == "trainer" or "keys" not in pair]
 
 
 def assert_clean_source_gets_everything(request, kind, destination_kind):
@@ -89,32 +99,34 @@ def test_an_ordinary_source_gets_everything_in_the_archive(request, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", SOURCES)
-def test_an_ordinary_source_gets_everything_in_every_destination(request, kind):
-    for destination_kind in DESTINATIONS:
-        is_the_one_server = kind == destination_kind and kind in ("mlflow-server", "wandb-service")
-        if not is_the_one_server:
-            assert_clean_source_gets_everything(request, kind, destination_kind)
+@pytest.mark.parametrize("destination_kind", DESTINATIONS)
+def test_every_destination_gets_everything_from_ordinary_sources(request, destination_kind):
+    for kind in some([kind for kind in SOURCES if kind != destination_kind], 3, destination_kind):
+        assert_clean_source_gets_everything(request, kind, destination_kind)
 
 
 @pytest.mark.parametrize("kind", kinds(SOURCES))
 def test_whatever_is_planted_in_a_source_arrives_or_keeps_the_source(request, kind):
-    assert_none(with_each_plant(request, kind))
+    assert_none(with_each_plant(request, kind, plants_of(kind)))
+
+
+def test_a_run_that_was_renamed_after_its_push_keeps_the_source(request):
+    assert_none(with_each_plant(request, "mlflow-folder", ["name"]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_whatever_is_planted_in_a_copy_of_ours_goes_onward_or_keeps_that_copy(request, kind):
-    assert_none(with_each_plant(request, kind, is_our_copy=True))
+    assert_none(with_each_plant(request, kind, some(SOURCES[kind].plants(), 3, kind), is_our_copy=True))
 
 
 @pytest.mark.slow
 def test_no_pair_of_options_gets_everything_for_a_part(request):
     """The options go to the push, and then to `verify` too, or only those by which it finds the copy."""
-    complaints = []
+    complaints, verdicts = [], Counter()
     for options in in_pairs(OPTIONS):
         trial = Trial(request, options)
-        kind = trial.random.choice([kind for kind in SOURCES if kind != "mlflow-server"])
+        kind = trial.random.choice([kind for kind in SOURCES if kind not in SLOW])
         destination_kind = trial.other_destination(kind)
         trial.note(kind, f"to {destination_kind}")
         source, destination = trial.store(kind, "source"), trial.store(destination_kind, "destination")
@@ -129,8 +141,11 @@ def test_no_pair_of_options_gets_everything_for_a_part(request):
             continue
         for given in (options, {name: options[name] for name in options.keys() & {"keys", "rename"}}):
             with suppress(UsageError):
-                complaints += false_promises(trial, source, destination, given)
+                report = verify_all(source, destination, given)
+                complaints += false_promises(trial, source, destination, report)
+                verdicts[says_everything(report)] += 1
     assert_none(complaints)
+    assert min(verdicts[True], verdicts[False]) >= 10, verdicts
 
 
 @pytest.mark.parametrize("kind", kinds(DESTINATIONS))
@@ -142,7 +157,7 @@ def test_a_copy_whose_file_was_overwritten_at_the_same_size_is_not_everything(re
     [copy] = destination.run_ids()
     destination.plant("file_of_the_same_size", copy)
     assert trial.marks.explain(source.contents() - destination.contents()) == ["a file"]
-    assert false_promises(trial, source, destination, {}) == []
+    assert false_promises(trial, source, destination, verify_all(source, destination, {})) == []
 
 
 @pytest.mark.parametrize("kind", kinds(kind for kind in SOURCES if kind != "tree"))
@@ -152,7 +167,7 @@ def test_the_property_fails_for_a_source_that_lists_nothing_it_leaves_behind(req
     listed = backend.assets
     monkeypatch.setattr(backend, "assets", lambda self, item: replace(listed(self, item), others=[]))
     monkeypatch.setattr(backend, "store_entries", lambda *_: [])
-    assert any(with_each_plant(request, kind))
+    assert any(with_each_plant(request, kind, unknown_first(kind)))
 
 
 def spec_of(request, kind):

@@ -61,9 +61,6 @@ class Mlflow(WithFiles):
         self.plant_note(run)
         self.plant_file_of_the_same_size(run)
 
-    def losses(self):
-        return [self.lose_file, self.lose_tag, self.lose_note]
-
     def lose_file(self, run):
         (self.files_folder(run) / "README.md").unlink()
 

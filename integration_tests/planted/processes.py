@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 
 _WRITES = {"write", "replace", "rename", "unlink", "remove", "rmdir", "mkdir", "commit", "executemany", "sendall"}
 _FORK = multiprocessing.get_context("fork")  # a new interpreter would spend seconds on imports
@@ -41,7 +42,8 @@ class Command:
         self._process.join()
 
     def go_on(self):
-        self._pipe.send("go on")
+        with suppress(BrokenPipeError):  # only a background thread stood still, and the command has ended
+            self._pipe.send("go on")
 
     def result(self):
         assert not self.has_stopped()

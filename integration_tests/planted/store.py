@@ -45,6 +45,11 @@ class Store:
     def plants(cls):
         return [name.removeprefix("plant_") for name in dir(cls) if name.startswith("plant_")]
 
+    @classmethod
+    def losses(cls):
+        """The methods that take something from a run."""
+        return [name for name in dir(cls) if name.startswith("lose_")]
+
     def plant(self, name, run):
         before = self.contents()
         getattr(self, f"plant_{name}")(run)

@@ -42,13 +42,10 @@ class Trainer(OnDisk, WithFiles):
         self.plant_edited_param(run)
         self.plant_file_of_the_same_size(run)
 
-    def losses(self):
-        return [self.lose_file, self.empty_file, self.lose_params, self.lose_text, self.lose_points]
-
     def lose_file(self, run):
         (self.folder / run / "README.md").unlink()
 
-    def empty_file(self, run):
+    def lose_content_of_file(self, run):
         self.write_file(run, "README.md", "")
 
     def lose_params(self, run):

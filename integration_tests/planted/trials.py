@@ -5,6 +5,8 @@ import os
 import random
 import tempfile
 
+import pytest
+
 from integration_tests.planted.exports import Aim, Neptune
 from integration_tests.planted.folders import Archive, Board, Trackio
 from integration_tests.planted.marks import Marks
@@ -26,6 +28,9 @@ SOURCES = {"trainer": Trainer, "log": Logs, "tree": Tree, "neptune": Neptune, "a
 
 SEED = os.environ.get("PLANTED_SEED", "0")
 """Another one tries other combinations."""
+IS_EXHAUSTIVE = bool(os.environ.get("PLANTED_ALL"))
+"""Whether the tests that try a sample try all."""
+SLOW = ("mlflow-server", "mlflow-database", "wandb-service")
 
 HARMLESS_OPTIONS = {
     "keys": "trainer",
@@ -47,6 +52,34 @@ OPTIONS = HARMLESS_OPTIONS | {
     "new": True,
     "dry_run": True,
 }
+
+
+def kinds(stores):
+    return [pytest.param(kind, marks=pytest.mark.slow) if kind in SLOW else kind for kind in stores]
+
+
+def some(choices, count, *description):
+    """A seeded sample."""
+    choices = list(choices)
+    if IS_EXHAUSTIVE or len(choices) <= count:
+        return choices
+    return random.Random(" ".join([SEED, *description])).sample(choices, count)
+
+
+def unknown_first(kind):
+    """A store's plants, beginning with those that no backend knows."""
+    return sorted(SOURCES[kind].plants(), key=lambda plant: not _is_unknown(plant))
+
+
+def _is_unknown(plant):
+    return plant.startswith(("stray_", "unknown_")) or plant in ("table", "column")
+
+
+def plants_of(kind):
+    """All that no backend knows, and a sample of the rest."""
+    plants = SOURCES[kind].plants()
+    unknown = [plant for plant in plants if _is_unknown(plant)]
+    return unknown + some([plant for plant in plants if plant not in unknown], 3, kind)
 
 
 def in_pairs(options):
@@ -86,8 +119,8 @@ class Trial:
         return SOURCES[kind](name, self.marks)
 
     def other_destination(self, kind):
-        """No server, since there is only one and it is slow to start."""
-        return self.random.choice([other for other in DESTINATIONS if other not in (kind, "mlflow-server")])
+        """One that is quick to set up."""
+        return self.random.choice([other for other in DESTINATIONS if other not in (kind, *SLOW)])
 
     def note(self, *happened):
         self._description += map(str, happened)
