@@ -111,7 +111,10 @@ def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
     # A dry run has counted the source's files with the run's first copy.
     is_planned = copy is not None and copy.id in transfer.catalog.planned
     contents = contents_of(transfer, frozenset() if is_planned else transfer.kinds)
-    assets, unplaced = with_a_place([*contents.assets, *own_files(transfer.run.chosen, exporter.limits)], exporter)
+    run = transfer.run.chosen
+    if transfer.given_tags:  # `verify` makes the same files from the source alone
+        run = run.but(tags={name: value for name, value in run.tags.items() if name not in transfer.given_tags})
+    assets, unplaced = with_a_place([*contents.assets, *own_files(run, exporter.limits)], exporter)
     notes = contents.notes + left_behind(contents.others, unplaced, counted=transfer.options.kinds <= {"files"})
     notes += remark("texts_kept", any(asset.name == TEXTS for asset in assets))
     if not (copy and assets) or is_planned:
