@@ -6,6 +6,7 @@ import pickletools
 import warnings
 import zipfile
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ...errors import PermanentError, brief
@@ -165,6 +166,21 @@ def _pickle_in(data: bytes) -> tuple[io.BytesIO, int]:
             return io.BytesIO(member.read(MAX_PICKLE_BYTES)), 0
 
 
+@lru_cache(maxsize=2)
+def _arguments_in(data: bytes) -> dict[str, Any]:
+    """Each of a run's checkpoints has the same file."""
+    with warnings.catch_warnings(action="ignore"):  # a damaged string can warn of its escapes
+        stream, position = _pickle_in(data)
+        found = [_Machine().run(stream) for _ in range(position + 1)][-1]
+    if isinstance(found, _Call) and isinstance(found.state, dict):
+        for name in _NEVER_LOGGED:
+            found.state.pop(name, None)
+    arguments = _Plain()(found)
+    if not isinstance(arguments, dict):
+        raise ValueError("it holds no training arguments")
+    return arguments
+
+
 def read_arguments(file: Place) -> dict[str, Any]:
     data = file.read(MAX_PICKLE_BYTES)
     refuse_lfs_pointer(data, file)
@@ -172,17 +188,8 @@ def read_arguments(file: Place) -> dict[str, Any]:
     if data[:64].decode(json.detect_encoding(data), "ignore").lstrip().startswith("{"):
         return dict(parse_json(data, file))
     try:
-        with warnings.catch_warnings(action="ignore"):  # a damaged string can warn of its escapes
-            stream, position = _pickle_in(data)
-            found = [_Machine().run(stream) for _ in range(position + 1)][-1]
-        if isinstance(found, _Call) and isinstance(found.state, dict):
-            for name in _NEVER_LOGGED:
-                found.state.pop(name, None)
-        arguments = _Plain()(found)
-        if not isinstance(arguments, dict):
-            raise ValueError("it holds no training arguments")
+        return dict(_arguments_in(data))
     except Exception as error:
         # The cause may quote the file, which holds a token, so only our own words are passed on.
         ours = brief(error) if str(error).startswith(("it ", "its ")) else "it is damaged, or is not a pickle"
         raise PermanentError(f"{file} cannot be read: {ours}.") from None
-    return arguments
