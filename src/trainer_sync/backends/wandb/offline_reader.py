@@ -93,6 +93,31 @@ def _note_run(facts: Facts, run: Any) -> None:
     _change(facts.summary, run.summary)
 
 
+def _note_record(facts: Facts, kind: str | None, record: Any) -> None:
+    if kind in ("summary", "config"):
+        _change(getattr(facts, kind), getattr(record, kind))
+    elif kind == "run":
+        _note_run(facts, record.run)
+    elif kind == "metric" and record.metric.step_metric:
+        facts.axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
+    elif kind == "telemetry":
+        _note_features(facts, record.telemetry)
+    elif kind == "environment":
+        facts.provenance |= provenance.tags_from(MessageToDict(record.environment))
+    elif kind == "tbrecord":
+        facts.from_tensorboard = True
+    elif kind == "exit":
+        facts.status = _EXITS.get(record.exit.exit_code, "failed")
+    elif kind == "stats":
+        facts.left_behind["system"] = max(facts.left_behind["system"], len(record.stats.item))
+    elif kind in ("output_raw", "output", "output_logger"):
+        facts.left_behind["console"] = 1
+    elif kind == "artifact":
+        facts.left_behind["artifacts"] += layout.is_users_artifact(record.artifact.type)
+    elif kind is None:
+        facts.left_behind["records of an unknown type"] += 1
+
+
 def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
     """The file's history rows. Its other records go into `facts`."""
     facts.status = "incomplete"
@@ -102,28 +127,8 @@ def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
             if kind == "history":
                 row = _put({}, record.history.item)
                 yield {"_step": record.history.step.num} | row if record.history.HasField("step") else row
-            elif kind in ("summary", "config"):
-                _change(getattr(facts, kind), getattr(record, kind))
-            elif kind == "run":
-                _note_run(facts, record.run)
-            elif kind == "metric" and record.metric.step_metric:
-                facts.axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
-            elif kind == "telemetry":
-                _note_features(facts, record.telemetry)
-            elif kind == "environment":
-                facts.provenance |= provenance.tags_from(MessageToDict(record.environment))
-            elif kind == "tbrecord":
-                facts.from_tensorboard = True
-            elif kind == "exit":
-                facts.status = _EXITS.get(record.exit.exit_code, "failed")
-            elif kind == "stats":
-                facts.left_behind["system"] = max(facts.left_behind["system"], len(record.stats.item))
-            elif kind in ("output_raw", "output", "output_logger"):
-                facts.left_behind["console"] = 1
-            elif kind == "artifact":
-                facts.left_behind["artifacts"] += layout.is_users_artifact(record.artifact.type)
-            elif kind is None:
-                facts.left_behind["records of an unknown type"] += 1
+            else:
+                _note_record(facts, kind, record)
     except (Damaged, DecodeError, ValueError, RecursionError) as damage:
         problem = damage if isinstance(damage, Damaged) else "a record that cannot be decoded"
         text = f"{file} has {problem}; only what comes before it is read"
