@@ -114,6 +114,10 @@ def test_a_run_that_was_renamed_after_its_push_keeps_the_source(request):
     assert_none(with_each_plant(request, "mlflow-folder", ["name"]))
 
 
+def test_text_that_was_logged_to_a_copy_of_ours_goes_onward_beside_our_own(request):
+    assert_none(with_each_plant(request, "trackio", ["text"], is_our_copy=True))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_whatever_is_planted_in_a_copy_of_ours_goes_onward_or_keeps_that_copy(request, kind):

@@ -39,7 +39,8 @@ def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
         with tempfile.TemporaryDirectory() as folder:
             content = as_bytes(source.download(item, path, Path(folder)))
         if path == TEXTS:
-            run.texts = parse_texts(content)
+            ours = parse_texts(content)
+            run.texts = ours + [text for text in run.texts if text not in ours]  # people may have logged more
         else:
             _uncut(run, json.loads(content))
     except Exception as error:
