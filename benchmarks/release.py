@@ -144,10 +144,11 @@ def small(sizes, earlier, services):
 
 def long(sizes, earlier, services):
     run, shorter = make_run("long", sizes.rows).resolve(), make_run("shorter", sizes.rows // 20).resolve()
-    for name, to in LOCAL.items():
-        yield Push(f"{sizes.rows:,} rows to {name}", str(run), to)
-    for name, to in services.items():
-        yield Push(f"{sizes.rows // 20:,} rows to {name}", str(shorter), to)
+    for name, to in (LOCAL | services).items():
+        if name in services or name == "an MLflow folder":  # these take ten times as long a row
+            yield Push(f"{sizes.rows // 20:,} rows to {name}", str(shorter), to)
+        else:
+            yield Push(f"{sizes.rows:,} rows to {name}", str(run), to)
 
 
 def many(sizes, earlier, services):
