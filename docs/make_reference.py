@@ -36,7 +36,7 @@ inside a source is not scanned.
 | Status | Meaning |
 | --- | --- |
 | 0 | All is well. |
-| 1 | A run failed, differs, is missing or is kept, or `verify --all` says to keep a source. The other runs went through. |
+| 1 | A run failed, differs, is missing or is kept, or the verdict is "Keep". The other runs went through. |
 | 2 | Bad usage, no `--yes`, or not one run could be read. |
 | 130 | Interrupted, by Ctrl-C or SIGTERM. That is also how `--watch` ends. |
 

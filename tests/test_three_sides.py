@@ -177,3 +177,12 @@ def test_a_push_onward_from_mlflow_has_the_whole_and_present_values():
     stored = description()
     assert (stored["params"]["template"], stored["params"]["layers"]) == ("x" * 7000, "6")
     assert stored["tags"]["trainer-sync.earlier.layers"] == "2"
+
+
+def test_two_folders_with_equal_curves_and_another_param_are_two_runs_and_neither_changes_the_other():
+    for name in "ab":
+        save(f"out/{name}", rows(12), side={"config.json": {"note": name}})
+    save("out/without-config", rows(12))
+    assert outcomes(trainer_sync.push("out", "parquet:archive")) == ["created", "created", "unchanged"]
+    assert outcomes(trainer_sync.push("out", "parquet:archive")) == ["unchanged"] * 3
+    assert sorted(run.params["note"] for run in trainer_sync.read("parquet:archive")) == ["a", "b"]

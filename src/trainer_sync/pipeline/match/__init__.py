@@ -14,6 +14,7 @@ from ..notes import remark, warning
 from . import rules
 from .catalog import Catalog
 from .diff import Diff, compare
+from .params import compare_params
 from .rules import Comparison
 
 
@@ -158,14 +159,17 @@ class Matcher:
         ours, theirs = run.manifest, owner.manifest
         if not rules.could_be_copy(run, theirs):
             return False
-        if (ours.history, ours.ending) == (theirs.history, theirs.ending):
+        is_equal = (ours.history, ours.ending) == (theirs.history, theirs.ending)
+        if is_equal and ours.params == theirs.params:
             return True
         if ours.history != theirs.history and not (ours.output_dir and theirs.output_dir):
             return False
-        others = (self.load(owner.task) or [])[owner.position :]
-        return bool(others) and rules.is_copy(
-            Comparison(run, theirs, compare(run.whole, others[0].whole), others[0].whole)
-        )
+        if not (others := (self.load(owner.task) or [])[owner.position :]):
+            return False
+        other = others[0].whole
+        if is_equal:  # one copy could not follow two folders that disagree
+            return not compare_params(run.whole.params, other.params)[1]
+        return rules.is_copy(Comparison(run, theirs, compare(run.whole, other), other))
 
     def _original(self, run: SourceRun) -> Match | None:
         """The run that the source is a copy of, if the destination is where it came from."""
