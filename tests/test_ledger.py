@@ -1,6 +1,7 @@
 """The verdict, `--accept`, and what keeps a copy, where the engine decides it for every backend."""
 
 import json
+import shutil
 import threading
 from pathlib import Path
 
@@ -220,3 +221,59 @@ def test_replace_and_remove_keep_our_nested_runs_together():
     assert outcomes(trainer_sync.remove(*route, run=parent)) == ["kept"]
     for dry_run in (True, False):
         assert outcomes(trainer_sync.remove(*route, dry_run=dry_run)) == ["removed", "removed"]
+
+
+@pytest.mark.parametrize("sources", [["out/a", "out"], ["out", "out/a"]])
+def test_a_run_that_two_sources_share_keeps_both(old, sources):
+    trainer_sync.push("out/b", NEW, all=True)
+    assert [found.everything for found in trainer_sync.verify(sources, NEW, all=True).verdicts] == [False, False]
+
+
+def test_a_source_of_which_no_run_is_chosen_is_to_be_kept(old):
+    trainer_sync.push("out/a", NEW, all=True)
+    report = trainer_sync.verify(["out/a", "out/b"], NEW, all=True, match="a")
+    assert ([found.everything for found in report.verdicts], report.ok) == ([True, False], False)
+
+
+def test_a_result_with_a_timings_word_in_its_name_is_compared():
+    history = [{"step": 1, "epoch": 0.1, "loss": 1.0}, {"step": 2, "epoch": 0.2, "loss": 0.5, "time_series_mae": 0.25}]
+    trainer_sync.push(save("out", history), NEW)
+    history[1]["time_series_mae"] = 0.75
+    save("out", history)
+    assert outcomes(trainer_sync.verify("out", NEW)) == ["different"]
+    assert outcomes(trainer_sync.push("out", NEW)) == ["forked"]
+
+
+def test_not_even_force_removes_a_copy_that_the_source_links_into_under_another_name(old):
+    for store in (NEW, "tensorboard:new"):
+        trainer_sync.push("out/a", store + "2", files=True)
+        (link := Path("out/a/card")).symlink_to(next(Path("new2").rglob("README.md")).absolute())
+        assert outcomes(trainer_sync.remove("out/a", store + "2", force=True)) == ["kept"]
+        link.unlink()
+        shutil.rmtree("new2")
+
+
+def test_the_old_copy_stays_while_the_fresh_one_lacks_its_text():
+    tracker = MemoryTracker()
+
+    class WithFiles(MemoryExporter):
+        limits = Limits(files=True)
+
+    class Refusing(WithFiles):
+        def upload(self, run_id, path, local):
+            raise PermissionError(path)
+
+    save("out", [{"step": 1, "loss": 1.0, "sample": "a reply"}])
+    trainer_sync.push("out", lambda: WithFiles(tracker))
+    [old] = tracker.runs
+    assert not trainer_sync.push("out", lambda: Refusing(tracker), replace=True).ok
+    assert old in tracker.runs
+    assert outcomes(trainer_sync.push("out", lambda: WithFiles(tracker), replace=True)) == ["replaced"]
+    assert [bool(held.files) for held in tracker.runs.values()] == [True]
+
+
+def test_a_fresh_copy_has_the_earlier_values_of_a_param():
+    for note in ("first", "second"):
+        trainer_sync.push(save("out", rows(2), side={"config.json": {"note": note}}), NEW)
+    assert outcomes(trainer_sync.push("out", NEW, replace=True)) == ["replaced"]
+    assert trainer_sync.read(NEW)[0].tags["trainer-sync.earlier.note"] == "first"

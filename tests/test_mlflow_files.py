@@ -109,3 +109,11 @@ def test_damage_in_a_database_costs_at_most_its_run(damage, outcome):
         database.execute(damage)
     found = {entry.name: entry.outcome for entry in trainer_sync.push("mlflow.db", "parquet:copy").runs}
     assert found == {"sweep": "created", "trial": outcome}
+
+
+def test_a_line_that_cannot_be_read_keeps_a_copy_in_a_folder(monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    trainer_sync.push(save("out", rows(2)), "mlflow:store")
+    with next(Path("store").rglob("loss")).open("a") as file:
+        file.write("the best so far\n")
+    assert outcomes(trainer_sync.remove("out", "mlflow:store")) == ["kept"]

@@ -100,7 +100,8 @@ class ListsCopies(ABC):
     def other_entries(self, run_id: str) -> Iterable[Entry]:
         """What removing the run would delete or orphan, and `read`, `files` and `assets` do not give.
 
-        That is what people have added: a file beside ours, a row, a comment, a child run, a model.
+        That is what people have added: a file beside ours, a row, a comment, a child run, a model. It is also
+        whatever `read` finds and cannot read.
         """
 
 

@@ -59,7 +59,7 @@ class Limits:
     """It nests runs under a parent run, so the engine makes one for each group."""
     files: bool = False
     refused_files: str | None = None
-    """A regular expression. A file whose whole path matches is left behind."""
+    """A regular expression. A file whose whole path matches is kept under another."""
     files_hiding_images: str | None = None
     """A regular expression. In a run that gets images, a file whose whole path matches is kept under another."""
     batch_points: int = 200_000

@@ -45,6 +45,8 @@ class Batch:
         self.store_entries: dict[str, dict[Entry, None]] = {}
         """For each location, what it holds apart from its chosen runs."""
         self._asked_for: dict[str, str] = {}
+        self._shares_runs: dict[str, set[str]] = {}
+        """For each location, the others under which some of its runs are reported."""
 
     def close(self) -> None:
         self.context.sources.close()
@@ -57,6 +59,8 @@ class Batch:
         tasks = self._records.join(self._logs.join(tasks))
         for task in tasks:
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
+            for other in task.other_locations:
+                self._shares_runs.setdefault(other, set()).add(task.location)
             if task.source and isinstance(source := sources[task.source], ListsStore) and source.asked_for:
                 self._asked_for[task.location] = source.asked_for
         return tasks
@@ -188,16 +192,17 @@ class Batch:
 
     def _verdicts(self, routes: dict[tuple[str, str], list[Result]], exporters: list[Exporter]) -> Iterator[Verdict]:
         for location in {location.shown: location for location in self.locations}.values():
+            # What an overlapping location lacks may be this one's too.
+            names = sorted({location.shown, *self._shares_runs.get(location.shown, ())})
             for exporter in exporters:
-                results = routes.get((location.shown, exporter.location), [])
-                entries = [*self.store_entries.get(location.shown, ()), *copies_inside(location, exporter)]
+                results = [result for name in names for result in routes.get((name, exporter.location), [])]
+                entries = [entry for name in names for entry in self.store_entries.get(name, ())]
+                entries += copies_inside(location, exporter)
                 for result in results:
                     entries += result.entries
                     if result.outcome == "failed":
                         entries.append(Entry("runs", result.name, fate=Fate.NOT_CHECKED))
-                # Locations may overlap, and a run is then reported with the first.
-                if results or entries:
-                    asked_for = self._asked_for.get(location.shown)
-                    yield verdict(
-                        location.shown, exporter.location, len(results), entries, self.context.options, asked_for
-                    )
+                if not (results or entries):
+                    entries.append(Entry("other runs", location.shown, fate=Fate.NOT_CHOSEN))
+                asked_for = self._asked_for.get(location.shown)
+                yield verdict(location.shown, exporter.location, len(results), entries, self.context.options, asked_for)

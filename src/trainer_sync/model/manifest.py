@@ -61,6 +61,10 @@ class Rounding(NamedTuple):
         return np.asarray(0.5 * 10.0 ** (first - digits))
 
 
+FLOAT32 = Rounding(-(2**63), 2**63 - 1, "float32")
+"""As event files and most trackers' own loggers store every value."""
+
+
 class Stretch(NamedTuple):
     """The times that an unfinished write has given to some rows of its source."""
 

@@ -95,7 +95,7 @@ SENTENCES = {
     "live_holes": "{n:point} in holes of the live run left out, since its viewer would then hide all later ones",
     "surplus": "the copy has {what} that the source lacks{why}, which only --force removes: {names}",
     "surplus_lost": "with the copy go {what} that the source lacks{why}: {names}",
-    "is_a_source": "the run {name} is itself among the sources, so it is never removed",
+    "is_a_source": "the run {name} is among the sources or holds a part of one, so it is never removed",
     "would_remove": "would remove the run {name} ({id}){where}",
     "removed": "removed the run {name} ({id}){where}",
     # verify

@@ -15,6 +15,11 @@ _MEASUREMENT = re.compile(
     r"|(it|iter|samples|steps|tokens?)(/|_per_)s(ec)?|per_sec(ond)?)(?![a-z])",
     re.IGNORECASE,
 )
+_RESULT = re.compile(
+    r"(?<![a-z])(loss(es)?|acc|accuracy|mae|mape|r?mse|err|error|f1|auc|auroc|precision|recall|score|rewards?|ppl"
+    r"|perplexity|bleu|rouge|wer|nll|r2|corr|series)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def as_trainer_history(history: History) -> History:
@@ -45,7 +50,7 @@ def is_timing(name: str) -> bool:
 
 def is_measurement(name: str) -> bool:
     """A timing, a speed or a memory figure. A resume that logs the same losses again has other values for these."""
-    return bool(_MEASUREMENT.search(name))
+    return bool(_MEASUREMENT.search(name)) and not _RESULT.search(name)
 
 
 def chosen_name(arguments: dict[str, Any]) -> str | None:

@@ -39,7 +39,7 @@ def points_lacking(runs: Sequence[Run], other: History, rounded: Sequence[Roundi
     return lacking
 
 
-def not_chosen(notes: Iterable[Note]) -> list[Note]:
+def as_not_chosen(notes: Iterable[Note]) -> list[Note]:
     """For what is dropped from a file whose points the push does not set out to carry."""
     return [
         note if note.entry is None else with_entry(note, replace(note.entry, fate=Fate.NOT_CHOSEN)) for note in notes

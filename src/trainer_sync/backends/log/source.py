@@ -9,7 +9,7 @@ from ...model import Entry, Evidence, Inventory, Note, Run
 from ...registry import is_store
 from ...storage import Place, existing, place
 from ...storage.versions import grown, version_of
-from ...toolkit.lacking import not_chosen
+from ...toolkit.lacking import as_not_chosen
 from ...toolkit.leftovers import unclaimed
 from .files import is_packed, packed_logs, sizes_of, times_of
 from .formats import Log, opened, recognised, sniff
@@ -109,7 +109,7 @@ class LogSource(Source, ListsStore, Logs, Grows):
             runs[-1].but(
                 evidence=tuple(replace(each, fills=True) for each in found),
                 earlier_origins=tuple(log.file.resolved for log in key.lesser),
-                notes=runs[-1].notes + (notes if key.recover else not_chosen(notes)),
+                notes=runs[-1].notes + (notes if key.recover else as_not_chosen(notes)),
             ),
         ]
 

@@ -208,6 +208,8 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
     def other_entries(self, run_id: str) -> list[Entry]:
         run, ledger = self._stored(run_id), self._store.ledger
         entries = [*ledger.in_run(run.header), *ledger.referring_to(run.header)]
+        if self._store.kind == "folder":  # a line that cannot be read may be somebody's
+            entries += [note.entry for note in self._store.content(run_id).notes if note.entry]
         if not self.limits.files:
             entries += [Entry(it.kind, it.name, "no push writes it here") for it in native_forms.without_files(run)]
         return entries

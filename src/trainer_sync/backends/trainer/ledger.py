@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import UNKNOWN, Entry, Fate, Rounding, Run, listed
+from ...model import UNKNOWN, Entry, Fate, Run, listed
+from ...model.manifest import FLOAT32
 from ...storage import Place
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import is_timing
@@ -23,7 +24,6 @@ from .pickles import read_arguments
 from .sidefiles import json_object
 
 _WEIGHTS = re.compile(r"(?<!training_args)\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
-_FLOAT32 = [Rounding(-(2**63), 2**63 - 1, "float32")]
 _NOT_COPIED = "the run lacks a part of it, and no push copies the file"
 
 
@@ -111,7 +111,7 @@ def _has_result(runs: Sequence[Run], path: tuple[str, ...], value: Any) -> bool:
 def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
     """The model's config in them is passed over: it is `config.json` with the library's defaults."""
     for file, log in events.by_file:
-        if points := points_lacking(runs, log.history, _FLOAT32):
+        if points := points_lacking(runs, log.history, [FLOAT32]):
             cause = "only that event file has them; --recover adds later steps, and a push of its folder takes all"
             yield Entry("points", f"{file}: {listed(points)}", cause, sum(points.values()), Fate.NOT_CHOSEN)
         # The Trainer masks tokens, and writes objects in its own way.

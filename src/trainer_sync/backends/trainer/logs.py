@@ -10,7 +10,7 @@ from ...errors import PermanentError
 from ...model import Evidence, History, Note, Rank, Rounding, Run
 from ...storage import Place
 from ...toolkit.conventions import LOSS, as_trainer_history
-from ...toolkit.lacking import not_chosen
+from ...toolkit.lacking import as_not_chosen
 
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
@@ -86,7 +86,7 @@ class FolderLogs:
             hints = Hints(self.logging_steps, growing=self.growing, runs=[run])
             unreadable: list[Note] = []
             found += evidence_in(recognised(files, unreadable if self.recover else []), hints, self.recover, unreadable)
-            notes += unreadable if self.recover else not_chosen(unreadable)
+            notes += unreadable if self.recover else as_not_chosen(unreadable)
         folders = {str(file.parent): file.parent for file, _ in event_files}
         return run.but(
             evidence=tuple(replace(each, beside=True) for each in found),

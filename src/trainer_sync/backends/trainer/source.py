@@ -11,7 +11,7 @@ from ...contract import Grows, Item, ListsStore, Scope, Source
 from ...model import Entry, Inventory, Note, Run
 from ...storage import Place, existing, place
 from ...storage.versions import grown
-from ...toolkit.lacking import not_chosen
+from ...toolkit.lacking import as_not_chosen
 from ..log.files import packed_logs, sizes_of, times_of
 from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
@@ -27,7 +27,7 @@ from .sidefiles import combine_params, first_readable, run_name
 def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str, notes: list[Note], main: bool) -> Run:
     state, newest = lineage.state, lineage.members[0]
     history = state.history
-    notes = [*notes, *state.notes, *(events.notes if folder.logs.recover else not_chosen(events.notes))]
+    notes = [*notes, *state.notes, *(events.notes if folder.logs.recover else as_not_chosen(events.notes))]
 
     folders = [member.snapshot.files for member in lineage.members]
     if main:

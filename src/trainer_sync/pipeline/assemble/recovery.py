@@ -22,7 +22,7 @@ from ...model import (
 )
 from ...model.note import Level
 from ...toolkit.conventions import as_trainer_history
-from ...toolkit.lacking import not_chosen, points_lacking, with_entry
+from ...toolkit.lacking import as_not_chosen, points_lacking, with_entry
 from ...toolkit.overlap import counterparts, overlap
 from ..discover import Task
 from ..notes import remark
@@ -59,7 +59,7 @@ def _notes_of(evidence: Evidence, run: Run, recover: bool) -> list[Note]:
     notes = [note.prefixed(f"{evidence.label}: ") for note in evidence.notes]
     if run.status == "finished":
         return [with_entry(note, None) for note in notes]
-    return notes if recover else not_chosen(notes)
+    return notes if recover else as_not_chosen(notes)
 
 
 def _chosen(run: Run, recover: bool) -> tuple[list[Evidence], list[Note]]:

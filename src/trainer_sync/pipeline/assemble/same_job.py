@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model import Bools, Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
+from ...model.manifest import FLOAT32
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import as_live_mlflow_key, is_measurement, is_timing
 from ...toolkit.lacking import points_lacking
@@ -15,8 +16,7 @@ from ..discover.paths import folders_above, is_within
 from .identity import describe
 
 _EVERYWHERE = (-(2**63), 2**63 - 1)
-_FLOAT32 = [Rounding(*_EVERYWHERE, "float32")]
-_PRINTED = [*_FLOAT32, Rounding(*_EVERYWHERE, ".4g"), Rounding(*_EVERYWHERE, ".4f")]
+_PRINTED = [FLOAT32, Rounding(*_EVERYWHERE, ".4g"), Rounding(*_EVERYWHERE, ".4f")]
 """A script's own log does not say how it has rounded."""
 _SCHEDULE = re.compile(r"(^|/)(epoch|learning_rate|lr|global_step|step|num_input_tokens_seen)(/|$)")
 _LOGGERS_FOLDER = re.compile(r"[/\\](logs?|runs|wandb|mlruns|slurm|tensorboard)$")
@@ -83,7 +83,7 @@ def _aligned(host: Record, part: Record) -> tuple[History, list[Rounding]]:
     """The part's history under the host's names, and how far equal values may differ."""
     history = part.run.history
     history = history.renamed(_renamed(history.series, [*host.run.history.series, *host.run.scores]))
-    return history, [*host.run.rounded, *part.run.rounded, *(_PRINTED if part.is_printed else _FLOAT32)]
+    return history, [*host.run.rounded, *part.run.rounded, *(_PRINTED if part.is_printed else [FLOAT32])]
 
 
 def _is_inside(host: Record, part: Record) -> bool:

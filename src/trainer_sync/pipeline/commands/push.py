@@ -1,6 +1,5 @@
 """`push`: takes an assembled run through match, plan and apply."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 from ...contract import Held, Wanted
@@ -46,13 +45,13 @@ def push(transfer: Transfer) -> None:
     with retrying(transfer) as attempts:
         for attempt in attempts:
             with attempt:
-                # Most runs of a repeated push need no write, and so no lock.
-                seems_done = not transfer.writes and transfer.catalog.seems_to_hold(run)
-                work = _plan(transfer, find_match(transfer)) if seems_done else None
-                with locked(transfer) if not work or work.writes else nullcontext():
-                    if not work or work.writes:
+                work = _plan_if_up_to_date(transfer)
+                if work and work.held:
+                    held = work.held
+                else:
+                    with locked(transfer):
                         work = _plan(transfer, find_present_match(transfer))
-                    held = _carry_out(transfer, work)
+                        held = _apply(transfer, work)
 
     assert work
     work = transfer.writes[0] if transfer.writes else work  # later attempts only sent the rest
@@ -66,7 +65,7 @@ def push(transfer: Transfer) -> None:
 
 def is_empty(transfer: Transfer) -> bool:
     run = transfer.run.whole
-    if len(run.history) or run.params or run.scores or run.texts or run.has_children:
+    if len(run.history) or run.params or run.scores or run.texts or run.has_children or transfer.replaces:
         return False
     if transfer.options.all and (run.description or run.tags):
         return False
@@ -82,7 +81,16 @@ def push_group(transfer: Transfer) -> None:
         transfer.result.notes += remark("group_made", parent.outcome == "created", name=parent.name)
 
 
+def _plan_if_up_to_date(transfer: Transfer) -> Plan | None:
+    """Most runs of a repeated push need no write, and so no lock."""
+    if transfer.writes or not transfer.catalog.seems_to_hold(transfer.run):
+        return None
+    work = _plan(transfer, find_match(transfer))
+    return None if work.writes else work
+
+
 def _plan(transfer: Transfer, match: Match) -> Plan:
+    """It first reads from the destination what the plan needs: edited labels, and the index of the files."""
     run, exporter = transfer.run, transfer.exporter
     if match.kind == "diverged" and match.held and match.held.id == transfer.result.run_id:
         raise PermanentError(
@@ -134,7 +142,7 @@ def _changes(transfer: Transfer, assets: list[Asset], copy: Held, match: Match, 
     return replace(found, notes=notes + found.notes)
 
 
-def _carry_out(transfer: Transfer, work: Plan) -> Held:
+def _apply(transfer: Transfer, work: Plan) -> Held:
     catalog = transfer.catalog
     if work.held and not work.writes:
         return work.held

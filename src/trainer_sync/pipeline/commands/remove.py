@@ -1,9 +1,11 @@
 """`remove`: a copy goes only if its ledger minus its source's is empty."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from ...contract import Held, Removes
+from ...contract import Exporter, Held, Item, Removes
 from ...errors import PermanentError
 from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Entry, Fate, Manifest, Run
 from ...model.ledger import DIFFERENT, SAME_FILE
@@ -20,6 +22,7 @@ from ..report.entries import surplus
 from .transfer import Transfer, contents_of, find_present_match, locked, record_match, retrying, wanted, write
 
 _BOOKKEEPING = (EARLIER_PARAM_TAG, PROJECT_TAG, "trainer-sync.forked_from", "trainer-sync.forked_at_step")
+_SHORTEST_RANDOM_ID = 8
 
 
 @dataclass
@@ -100,11 +103,13 @@ def _is_of_another_project(transfer: Transfer, match: Match) -> bool:
 
 
 def is_a_source(transfer: Transfer, held: Held) -> bool:
-    """Whether the copy is itself among the command's sources, or has one inside it."""
+    """Whether the copy is itself among the command's sources, has one inside it, or has what one links to."""
     exporter, items, read = transfer.exporter, transfer.context.items, transfer.run.whole.manifest
     if (exporter.address, held.id) in items.ids:
         return True
     if exporter.folder and (exporter.folder / held.id).resolve() in items.folders:
+        return True
+    if any(_lies_in(target, held, exporter) for target in _linked_to(transfer.run.task.item)):
         return True
     if not (read and held.manifest):
         return False
@@ -112,6 +117,20 @@ def is_a_source(transfer: Transfer, held: Held) -> bool:
         return read.copy_id == held.manifest.copy_id
     # Before version 3 a copy had no id of ours. The tracker's tells, unless it is only the name of a folder.
     return transfer.run.task.item.id == held.id and not (exporter.folder and (exporter.folder / held.id).is_dir())
+
+
+def _linked_to(item: Item) -> Iterator[Path]:
+    """What the links among a source's files lead to."""
+    for path in item.paths:
+        for folder, folders, files in os.walk(path):
+            yield from (link.resolve() for name in folders + files if (link := Path(folder, name)).is_symlink())
+
+
+def _lies_in(path: Path, held: Held, exporter: Exporter) -> bool:
+    """A run's folder is its id, or has a random id in its name."""
+    if exporter.folder and (exporter.folder / held.id).is_dir():
+        return path.is_relative_to((exporter.folder / held.id).resolve())
+    return len(held.id) >= _SHORTEST_RANDOM_ID and any(part.endswith(held.id) for part in path.parts)
 
 
 def surplus_of(transfer: Transfer, match: Match) -> Surplus:

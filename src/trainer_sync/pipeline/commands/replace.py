@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...contract import Held, Removes
 from ...errors import PermanentError
 from ...model import CHILD_RUNS, Entry, listed
+from ...model.run import EARLIER_PARAM_TAG
 from ..match import Match, Owner
 from ..notes import warning
 from ..plan import plan_nesting
@@ -49,7 +50,8 @@ def _replace(transfer: Transfer, *, may_nest: bool) -> list[tuple[Transfer, Held
 
 def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer, Held]]:
     result, options = transfer.result, transfer.options
-    if not (old := _find_old(transfer)):
+    old, transfer.ignored = _find_old(transfer)
+    if not old:
         push(transfer)
         return []
     if is_a_source(transfer, old.held):
@@ -68,6 +70,8 @@ def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer,
     transfer.destination.owners.setdefault(old.held.id, Owner.of(transfer.run))
     transfer.replaces = old.there.project, old.held
     push(transfer)
+    if any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes):
+        raise PermanentError(f"The fresh copy of {old.held.name} is not whole, so the old one stays. Try again.")
     if children and not options.dry_run:
         result.outcome = "failed"  # until the old copy is gone
         return children
@@ -90,7 +94,7 @@ def _surplus_now(old: _Old) -> Surplus:
 
 
 def _bring_along(transfer: Transfer, old: _Old, found: Surplus) -> None:
-    """The fresh copy gets the kinds of assets that the old one has, and the tags that `--tag` gave it."""
+    """The fresh copy gets the kinds of assets that the old one has, its tags from `--tag`, and its earlier params."""
     run, manifest = transfer.run, old.held.manifest
     assert manifest
     kinds = {asset.kind for asset in found.ledger.assets.values() if not asset.is_own_file}
@@ -105,8 +109,9 @@ def _bring_along(transfer: Transfer, old: _Old, found: Surplus) -> None:
         and was_written(manifest, name, value)
         and not (is_derived(name, run.whole) or name in transfer.options.tags)
     }
+    transfer.given_tags |= tags.keys()
+    tags |= {name: value for name, value in found.ledger.run.tags.items() if name.startswith(EARLIER_PARAM_TAG)}
     if tags:
-        transfer.given_tags |= tags.keys()
         whole, chosen = (each.but(tags=each.tags | tags) for each in (run.whole, run.chosen))
         transfer.run = changed(run, whole=whole, chosen=chosen)
 
@@ -130,23 +135,24 @@ def _copies_in(transfer: Transfer, project: str | None) -> list[_Old]:
     return [_Old(there, match.held, match) for match in copies(there) if match.held]
 
 
-def _find_old(transfer: Transfer) -> _Old | None:
-    """The copy to replace: one that a killed `--replace` has left, else one here, else one in another project."""
+def _find_old(transfer: Transfer) -> tuple[_Old | None, set[str]]:
+    """The copy to replace: one that a killed `--replace` has left, else one here, else one in another project.
+
+    Also the copies that the push must pass over, so that it makes a fresh one.
+    """
     here, exporter = _copies_in(transfer, transfer.project), transfer.exporter
     ids, owners = {old.held.id for old in here}, transfer.destination.owners
     if any(owners[id].task is not transfer.run.task for id in ids & owners.keys()):
-        return None  # another folder of this push has the same run
+        return None, set()  # another folder of this push has the same run
     for fresh in here:
         manifest = fresh.held.manifest
         if manifest and manifest.replaces and manifest.options == transfer.run.keys:
             project, old_id = manifest.replaces
             for old in here if project == transfer.project else _copies_in(transfer, project):
                 if old.held.id == old_id and old.held.manifest and old.held.manifest.generation < manifest.generation:
-                    transfer.ignored = ids - {fresh.held.id}
-                    return old
-    transfer.ignored = ids
+                    return old, ids - {fresh.held.id}
     if here or not (isinstance(exporter, Removes) and exporter.limits.projects):
-        return next(iter(here), None)
+        return next(iter(here), None), ids
     elsewhere = []
     for project in exporter.projects():
         if project != transfer.project:
@@ -156,4 +162,4 @@ def _find_old(transfer: Transfer) -> _Old | None:
             f"Several projects have a copy: {listed(old.there.project for old in elsewhere)}. "
             "Push without --replace, and then `trainer-sync remove --project NAME` those that should go."
         )
-    return next(iter(elsewhere), None)
+    return next(iter(elsewhere), None), ids

@@ -69,7 +69,7 @@ def _minus_nothing(transfer: Transfer) -> list[Entry]:
     if not is_empty(transfer):
         return [Entry("runs", transfer.run.whole.name, MISSING)]
     transfer.result.notes += remark("empty")
-    return contents_of(transfer, transfer.kinds).others
+    return contents_of(transfer, transfer.kinds).not_carried
 
 
 def _minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
@@ -181,6 +181,11 @@ def _excused(entry: Entry, run: Run, match: Match, manifest: Manifest | None) ->
             cause = "somebody has edited it in the copy"
     elif entry.kind == "params" and manifest and manifest.version < 3 and name in manifest.kept_params:
         cause = "an earlier release kept the first value, which the next push mends"
-    elif entry.kind in ("points", "scores") and name not in (*diff.absent, *diff.conflicts, *diff.scores):
+    elif entry.kind in ("points", "scores") and name not in (
+        *diff.absent,
+        *diff.conflicts,
+        *diff.scores,
+        *diff.retimed,
+    ):
         cause = "they are of an ending, and training has gone on"
     return replace(entry, fate=Fate.NOT_CHOSEN, cause=cause) if cause else entry

@@ -40,11 +40,16 @@ class Task:
     """The trainings in this log that belong to other items' runs."""
     store_entries: tuple[Entry, ...] = ()
     """With `--all`, what the location holds apart from its chosen runs. It goes with one of the location's tasks."""
+    other_locations: frozenset[str] = frozenset()
+    """Further SOURCEs that have it, or a part of it."""
 
     def answering_for(self, other: "Task") -> "Task":
         """With what the listing has attached to a task that is dropped."""
         notes = tuple(dict.fromkeys(self.notes + other.notes))
-        return replace(self, notes=notes, store_entries=self.store_entries + other.store_entries)
+        others = self.other_locations | other.other_locations | {other.location}
+        return replace(
+            self, notes=notes, store_entries=self.store_entries + other.store_entries, other_locations=others
+        )
 
 
 def matches(name: str, globs: Collection[str]) -> bool:

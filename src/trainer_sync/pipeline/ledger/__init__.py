@@ -38,8 +38,11 @@ class Ledger:
 
     def minus(self, other: "Ledger") -> list[Entry]:
         """An entry for all that this one holds. Its fate says whether the other has it, by content."""
+        source = self.run if self.is_source else other.run
+        # A resume rewrites a state or a log. A tracker keeps what it was sent.
+        may_be_retimed = not source.id or source.manifest is not None
         return [
-            *curves_minus(self.run, other.run),
+            *curves_minus(self.run, other.run, may_be_retimed=may_be_retimed),
             *_params_minus(self.run, other.run),
             *_labels_minus(self.run, other.run),
             *_assets_minus(self, other),

@@ -11,11 +11,11 @@ from ...toolkit.overlap import agree, counterparts
 from ..match.diff import has_score
 
 
-def curves_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
+def curves_minus(ours: Run, theirs: Run, *, may_be_retimed: bool) -> Iterator[Entry]:
     """An entry of the kind `points` is named after its metric, and its key lists the steps."""
     is_ending = ours.history.is_ending
     for name in ours.history.series:
-        yield from _curve_minus(name, ours, theirs, is_ending)
+        yield from _curve_minus(name, ours, theirs, is_ending, is_retimed=may_be_retimed and is_measurement(name))
     for name, value in ours.scores.items():
         if has_score(name, value, theirs, [*ours.rounded, *theirs.rounded]):
             yield Entry("scores", name, fate=Fate.COPIED)
@@ -23,7 +23,7 @@ def curves_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
             yield Entry("scores", name, DIFFERENT if name in theirs.scores else MISSING)
 
 
-def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools) -> Iterator[Entry]:
+def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, is_retimed: bool) -> Iterator[Entry]:
     steps, values = ours.history.curve(name)
     is_ending = is_ending[ours.history.series[name].rows]
     if name == ours.history.epoch_key:
@@ -39,7 +39,7 @@ def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools) -> Iterato
     exact[paired] = agree(*pairs, ours.rounded)
     close[paired] = agree(*pairs, [*ours.rounded, *theirs.rounded])
     # A resume logs other timings for the same steps, and each log prints the epoch to other digits.
-    if is_measurement(name) or name in (ours.history.epoch_key, theirs.history.epoch_key):
+    if is_retimed or name in (ours.history.epoch_key, theirs.history.epoch_key):
         exact |= has_step
     elif len(unpaired := np.flatnonzero(has_step & ~close)):
         exact[unpaired] = _are_among(steps[unpaired], values[unpaired], other_steps, others)

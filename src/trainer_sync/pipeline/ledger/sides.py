@@ -4,14 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from ...contract import Exporter, Limits, ListsCopies
+from ...contract import Exporter, Limits, ListsCopies, ShowsAssets
 from ...errors import brief, unless_temporary
-from ...model import INDEX, KINDS, Asset, Entry, Fate, Identity, Run
+from ...model import INDEX, KINDS, Asset, Entry, Fate, Identity, Run, sha256
 from ...storage import is_stray
 from ..apply.uploads import plain_path
 from ..plan.fitting import fitted_description, fitted_params, fitted_tags, own_files
 from ..read.contents import Contents
 from ..read.copy import CopyContents
+from ..read.scratch import two_scratch_folders
 from . import Ledger
 
 
@@ -27,8 +28,7 @@ def source_ledger(run: Run, contents: Contents, limits: Limits, folder: Path | N
         description=fitted_description(run, limits),
     )
     assets = _by_identity([*contents.assets, *own_files(run, limits)])
-    others = contents.others + [note.entry for note in contents.notes if note.entry]
-    return Ledger(fitted, assets, _by_identity(contents.parts), others, is_source=True, folder=folder)
+    return Ledger(fitted, assets, _by_identity(contents.parts), contents.not_carried, is_source=True, folder=folder)
 
 
 def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS) -> Ledger:
@@ -77,7 +77,6 @@ def recognise_unindexed(copy: Ledger, contents: CopyContents, source: Ledger, *,
     """Name what the copy's index does not list after the source's asset that it came from, where that is plain."""
     by_path = {plain_path(asset): asset for asset in source.assets.values()}
     files = {identity[1] for identity in (*source.assets, *source.parts) if identity[0] == "files"}
-    slots = {(asset.kind, asset.step) for asset in source.assets.values()}
     for asset in [asset for identity, asset in copy.assets.items() if identity not in contents.index]:
         if asset.kind == "files":
             # A kill came before the index was written.
@@ -88,6 +87,18 @@ def recognise_unindexed(copy: Ledger, contents: CopyContents, source: Ledger, *,
             # The tracker shows some files as images, although they came as files.
             del copy.assets[asset.identity]
             copy.assets |= {key: file for key, file in copy.parts.items() if file.name in asset.paths}
-        elif was_interrupted and (asset.kind, asset.step) in slots:
-            # A native form may have another name and other bytes than its source.
+        elif was_interrupted and _is_form_of_one(asset, source, contents):
             del copy.assets[asset.identity]
+
+
+def _is_form_of_one(shown: Asset, source: Ledger, copy: CopyContents) -> bool:
+    """A native form may have another name and other bytes than the source's asset that it shows."""
+    assert isinstance(copy.exporter, ShowsAssets)
+    with two_scratch_folders() as scratch:
+        held = copy.fetch(shown, scratch[0].empty()).sha256
+        for asset in source.assets.values():
+            if (asset.kind, asset.step) == (shown.kind, shown.step) and asset.identity not in copy.index:
+                form = copy.exporter.fit(replace(asset, paths=()), source.fetch(asset, scratch[1].empty()).content)
+                if form and form[0].identity == shown.identity and sha256(form[1]) == held:
+                    return True
+    return False

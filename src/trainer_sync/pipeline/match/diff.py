@@ -1,4 +1,4 @@
-"""The one comparison of a source's points with those that a destination holds. `push` and `verify` both rest on it."""
+"""Compares a source's points with a held run's by prefix: whether they are one job, and what is still to be sent."""
 
 import math
 from collections import Counter

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...contract import Held, Limits
-from ...model import Bools, History, Metric, Rounding, Run
+from ...model import Bools, History, Metric, Run
+from ...model.manifest import FLOAT32
 from ...toolkit.arguments import LENGTH, fixed_arguments
 from ...toolkit.conventions import is_measurement
 from ...toolkit.overlap import agree, counterparts
@@ -16,7 +17,6 @@ from .params import compare_params
 from .rules import RECORDS_THAT_PROVE_IDENTITY, is_comparable
 
 # TensorBoard's writers keep no more than this.
-_FLOAT32 = Rounding(-(2**63), 2**63 - 1, "float32")
 
 
 @dataclass
@@ -56,7 +56,7 @@ def overlap(source: Run, live: Run, limits: Limits) -> Overlap:
         if name == history.epoch_key:
             lacking = history.first_epochs() & ~np.isin(steps, their_steps)
         elif not is_measurement(name):
-            same = agree(name, steps[both], values[both], their_values[paired[both]], [*source.rounded, _FLOAT32])
+            same = agree(name, steps[both], values[both], their_values[paired[both]], [*source.rounded, FLOAT32])
             found.agreed.update(steps[both][same].tolist())
             found.contradicted |= not same.all()
         if name in live.scores:  # a tracker with a summary keeps the closing row there

@@ -48,6 +48,10 @@ class Contents:
     """What no push carries."""
     notes: list[Note] = field(default_factory=list)
 
+    @property
+    def not_carried(self) -> list[Entry]:
+        return self.others + [note.entry for note in self.notes if note.entry]
+
 
 @dataclass(frozen=True)
 class Fetched:
