@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import threading
+from contextlib import closing as closed_afterwards
 from pathlib import Path
 
 import pytest
@@ -277,3 +279,33 @@ def test_a_fresh_copy_has_the_earlier_values_of_a_param():
         trainer_sync.push(save("out", rows(2), side={"config.json": {"note": note}}), NEW)
     assert outcomes(trainer_sync.push("out", NEW, replace=True)) == ["replaced"]
     assert trainer_sync.read(NEW)[0].tags["trainer-sync.earlier.note"] == "first"
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"), [("value = 0 WHERE key = 'train/speed'", "points"), ("timestamp = step", "times")]
+)
+def test_speeds_and_wall_times_are_compared_where_nothing_was_resumed(change, kind):
+    lines = (
+        {"step": step, "loss": 1 / step, "train/speed": step, "timestamp": 1.7e9 + 3600 * step} for step in (1, 2, 3)
+    )
+    Path("log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    trainer_sync.push("log.jsonl", "mlflow:a.db", all=True)
+    assert verdict("log.jsonl", "mlflow:a.db").everything
+    with closed_afterwards(sqlite3.connect("a.db", isolation_level=None)) as database:
+        assert database.execute(f"UPDATE metrics SET {change}").rowcount
+    assert kind in verdict("log.jsonl", "mlflow:a.db").missing
+
+
+def test_two_folders_with_equal_curves_and_other_files_get_a_copy_each():
+    for name in "ab":
+        save(f"out/{name}", [*rows(5), closing(5)], side={"README.md": name})
+    assert outcomes(trainer_sync.push("out", NEW)) == ["created", "unchanged"]
+    assert outcomes(trainer_sync.push("out", NEW, all=True)) == ["extended", "created"]
+    assert verdict("out").everything
+
+
+@pytest.mark.parametrize(("to", "options"), [([NEW, "tensorboard:new"], {}), (NEW, {"include": "a", "exclude": "a"})])
+def test_two_destinations_in_one_folder_and_a_metric_that_is_both_chosen_and_not_are_refused(to, options):
+    with pytest.raises(UsageError):
+        trainer_sync.push(save("out", rows(2)), to, **options)
+    assert not Path("new").exists()

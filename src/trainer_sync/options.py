@@ -180,6 +180,8 @@ class Options:
     def _refuse_pairs(self) -> None:
         if self.replace and (self.watch or self.new or self.live != "copy"):
             raise UsageError("--replace cannot be combined with --watch, --new or --live.")
+        if both := sorted(set(self.include) & set(self.exclude)):
+            raise UsageError(f"--include and --exclude both have {both[0]}. Leave one out.")
         if self.watch and self.scheduler:
             raise UsageError("--watch cannot be combined with --scheduler. Push the backlog first, then watch.")
         stepped = self.kinds & {"images", "audio", "video", "tables", "histograms", "text"}

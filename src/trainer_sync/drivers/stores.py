@@ -18,8 +18,10 @@ def _is_source(exporter: Exporter, source: Location) -> bool:
 
 def written_folders(sources: Sequence[Location], exporters: Sequence[Exporter], options: Options) -> frozenset[Path]:
     """The folders that the sources must not scan. A store may be on both sides only with a project for each."""
-    folders = set()
+    folders: set[Path] = set()
     for exporter in exporters:
+        if exporter.folder and exporter.folder.resolve() in folders:
+            raise UsageError(f"{exporter.location} shares its folder with another destination. Give each its own.")
         if not any(_is_source(exporter, source) for source in sources):
             folders |= {exporter.folder.resolve()} if exporter.folder else set()
         elif not exporter.limits.projects:

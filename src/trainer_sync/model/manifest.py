@@ -101,6 +101,8 @@ class Manifest(BaseModel):
     history: str | None = None
     ending: str | None = None
     texts: str | None = None
+    retimed: bool = False
+    """The source has had other timings or speeds at steps that were here already, and those here have stayed."""
     has_uncut: bool = False
     """Whether the run has a file with the params and labels that had to be cut."""
     written_labels: str | None = None

@@ -12,7 +12,7 @@ from ...model.ledger import DIFFERENT, SAME_FILE
 from ...model.run import EARLIER_PARAM_TAG
 from ...model.written import Written
 from ..ledger import Ledger
-from ..ledger.sides import copy_ledger, other_entries, recognise_unindexed, source_ledger
+from ..ledger.sides import copy_ledger, may_be_retimed, other_entries, recognise_unindexed, source_ledger
 from ..match import Match
 from ..notes import remark, warning
 from ..plan import Removal
@@ -143,6 +143,7 @@ def surplus_of(transfer: Transfer, match: Match) -> Surplus:
 
     run = transfer.run.under(manifest.options)
     source = source_ledger(run, contents_of(transfer, frozenset(KINDS if copy.assets else ())), limits)
+    source.may_be_retimed = may_be_retimed(transfer.run, manifest)
     # A tracker may have flattened a param that the source has whole, or the other way round.
     source.run = source.run.but(params=run.params | source.run.params)
     recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)

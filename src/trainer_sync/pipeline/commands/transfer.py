@@ -8,10 +8,12 @@ from functools import partial
 from ...contract import Exporter, Held, Wanted
 from ...errors import OutdatedError, TemporaryError
 from ...model import Run
+from ...model.ledger import DIFFERENT
 from ...options import Options
 from ...toolkit.waiting import waiting
 from ..apply import apply
 from ..assemble import SourceRun
+from ..ledger.sides import source_ledger
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
 from ..notes import remark
@@ -132,6 +134,7 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         transfer.options.new,
         not by_content,
         transfer.ignored,
+        partial(_have_other_files, transfer) if "files" in transfer.kinds else None,
     )
     try:
         return matcher.match(transfer.run)
@@ -141,6 +144,14 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         if not transfer.destination.look_up(listed) or all(transfer.catalog.get(it.id) for it in listed.candidates):
             raise
     return matcher.match(transfer.run)
+
+
+def _have_other_files(transfer: Transfer, one: SourceRun, other: SourceRun) -> bool:
+    limits, files = transfer.exporter.limits, frozenset({"files"})
+    ours, theirs = (
+        source_ledger(it.chosen, contents_of(replace(transfer, run=it), files), limits) for it in (one, other)
+    )
+    return any(entry.kind == "files" and entry.cause == DIFFERENT for entry in ours.minus(theirs))
 
 
 def find_present_match(transfer: Transfer, *, by_content: bool = False) -> Match:

@@ -9,8 +9,8 @@ from ...model.ledger import MISSING
 from ...model.written import Written
 from ..assemble.keys import refuse_trainer_keys, select
 from ..ledger import Ledger
-from ..ledger.faults import curve_faults
-from ..ledger.sides import copy_ledger, source_ledger
+from ..ledger.faults import curve_faults, time_faults
+from ..ledger.sides import copy_ledger, may_be_retimed, source_ledger
 from ..match import Match
 from ..match.contents import with_a_place
 from ..match.live import Live
@@ -97,6 +97,7 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     task = source.task
     folder = transfer.context.sources[task.source].folder
     ours = source_ledger(run, contents_of(transfer, transfer.kinds), limits, folder and folder.resolve())
+    ours.may_be_retimed = may_be_retimed(source, manifest)
     if manifest:
         placed, unplaced = with_a_place(list(ours.assets.values()), transfer.exporter)
         ours.assets, ours.others = {asset.identity: asset for asset in placed}, ours.others + unplaced
@@ -106,6 +107,8 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
         theirs = _ledger_of_original(transfer, match.held.id, stored, ours)
     entries = [_excused(entry, run, match, manifest) for entry in ours.minus(theirs)]
     entries += curve_faults(run, stored, match.diff, entries, once_a_step=bool(limits.one_epoch_a_step and manifest))
+    if manifest and not ours.may_be_retimed:
+        entries += time_faults(run, stored)
     if match.kind == "diverged" and not match.diff.conflicts:
         entries.append(Entry("runs", run.name, "the destination's run from this folder is another job"))
     if keys.step_key:
@@ -118,7 +121,9 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     if manifest:
         result.notes += remark("other_options", keys != source.keys, flags=keys.as_flags())
         result.notes += [note.prefixed("forced by the tracker: ") for note in forced_changes(run, limits)]
-        result.notes += stored.notes + (match.notes if match.copy else [])
+        result.notes += stored.notes + [
+            it for it in match.notes if match.copy and (it.kind != "retimed" or ours.may_be_retimed)
+        ]
     record_match(transfer, match.held, owned=bool(match.copy))
     return entries
 

@@ -33,16 +33,15 @@ class Ledger:
     """What no push carries, so that no other ledger has it."""
     fetch: Callable[[Asset, Path], Fetched] = fetch
     is_source: bool = False
+    may_be_retimed: bool = False
+    """Of a source: a resume may have logged its timings and speeds again since the copy got them."""
     folder: Path | None = None
     """Of a source: the local folder that goes when it is deleted."""
 
     def minus(self, other: "Ledger") -> list[Entry]:
         """An entry for all that this one holds. Its fate says whether the other has it, by content."""
-        source = self.run if self.is_source else other.run
-        # A resume rewrites a state or a log. A tracker keeps what it was sent.
-        may_be_retimed = not source.id or source.manifest is not None
         return [
-            *curves_minus(self.run, other.run, may_be_retimed=may_be_retimed),
+            *curves_minus(self.run, other.run, may_be_retimed=self.may_be_retimed or other.may_be_retimed),
             *_params_minus(self.run, other.run),
             *_labels_minus(self.run, other.run),
             *_assets_minus(self, other),

@@ -6,10 +6,13 @@ import numpy as np
 
 from ...model import Entry, Rounding, Run
 from ...model.ledger import DIFFERENT, MISSING
+from ...model.run import TIMES_TAG
 from ...toolkit.conventions import is_measurement
 from ...toolkit.overlap import agree
 from ..match.diff import Curve, Diff, curves
+from ..plan.times import in_order
 
+_FAR_OFF_MS = 60_000
 FAULTS = {
     "missing": MISSING,
     "different": DIFFERENT,
@@ -39,6 +42,21 @@ def curve_faults(run: Run, held: Run, diff: Diff, known: list[Entry], *, once_a_
             faults = {"doubled": _doubled(ours, theirs, held, once_a_step=is_epoch)}
         entries += [Entry("points", name, FAULTS[it], len(steps), key=steps) for it, steps in faults.items() if steps]
     return entries
+
+
+def time_faults(run: Run, held: Run) -> list[Entry]:
+    """A write moves a few times to keep their order. Where most of a curve's are far off, somebody has changed them."""
+    is_logged = not run.times_estimated and held.tags.get(TIMES_TAG) == run.tags.get(TIMES_TAG)
+    names = [name for name in run.history.series if name in held.history.series]
+    if not (is_logged and names) or run.unordered:
+        return []
+    name = max(names, key=lambda name: (name != run.history.epoch_key, len(run.history.series[name].rows)))
+    ours = in_order(run.history.times_ms)[run.history.series[name].rows]
+    theirs = held.history.times_ms[held.history.series[name].rows]
+    shared = min(len(ours), len(theirs))
+    if np.median(np.abs(ours[:shared] - theirs[:shared])) <= _FAR_OFF_MS:
+        return []
+    return [Entry("times", name, "the copy has other wall times")]
 
 
 def _by_step(name: str, ours: Curve, theirs: Curve, rounded: list[Rounding]) -> dict[str, list[str]]:

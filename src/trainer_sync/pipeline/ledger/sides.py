@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ...contract import Exporter, Limits, ListsCopies, ShowsAssets
 from ...errors import brief, unless_temporary
-from ...model import INDEX, KINDS, Asset, Entry, Fate, Identity, Run, sha256
+from ...model import INDEX, KINDS, Asset, Entry, Fate, Identity, Manifest, Run, sha256
 from ...storage import is_stray
 from ..apply.uploads import plain_path
+from ..assemble import SourceRun
 from ..plan.fitting import fitted_description, fitted_params, fitted_tags, own_files
 from ..read.contents import Contents
 from ..read.copy import CopyContents
@@ -29,6 +30,13 @@ def source_ledger(run: Run, contents: Contents, limits: Limits, folder: Path | N
     )
     assets = _by_identity([*contents.assets, *own_files(run, limits)])
     return Ledger(fitted, assets, _by_identity(contents.parts), contents.not_carried, is_source=True, folder=folder)
+
+
+def may_be_retimed(source: SourceRun, copy: Manifest | None) -> bool:
+    """A resume rewrites a state or a log, and a tracker keeps what it was sent. Before version 3, no copy says."""
+    if source.whole.id and not source.whole.manifest:
+        return False
+    return copy is None or copy.retimed or copy.version < 3 or copy.history != source.manifest.history
 
 
 def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS) -> Ledger:

@@ -59,6 +59,8 @@ class Matcher:
     """`--new`: a copy with other key options is no match."""
     trust_manifests: bool = True
     ignored: Collection[str] = ()
+    have_other_files: Callable[[SourceRun, SourceRun], bool] | None = None
+    """If files are carried: whether two runs have a file of one name with other contents."""
 
     def match(self, run: SourceRun) -> Match:
         if original := self._original(run):
@@ -160,7 +162,7 @@ class Matcher:
         if not rules.could_be_copy(run, theirs):
             return False
         is_equal = (ours.history, ours.ending) == (theirs.history, theirs.ending)
-        if is_equal and ours.params == theirs.params:
+        if is_equal and ours.params == theirs.params and not self.have_other_files:
             return True
         if ours.history != theirs.history and not (ours.output_dir and theirs.output_dir):
             return False
@@ -168,7 +170,8 @@ class Matcher:
             return False
         other = others[0].whole
         if is_equal:  # one copy could not follow two folders that disagree
-            return not compare_params(run.whole.params, other.params)[1]
+            has_other_files = self.have_other_files and self.have_other_files(run, others[0])
+            return not (has_other_files or compare_params(run.whole.params, other.params)[1])
         return rules.is_copy(Comparison(run, theirs, compare(run.whole, other), other))
 
     def _original(self, run: SourceRun) -> Match | None:

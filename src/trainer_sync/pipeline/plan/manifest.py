@@ -27,6 +27,7 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
         **ours.contents() | {"ending": ours.ending or ending, "lengths": lengths},
         status=before.status if stays else ours.status,
         trainer=ours.trainer or before.trainer,
+        retimed=before.retimed or bool(match.diff.retimed) or before.version < 3,
     )
 
 
