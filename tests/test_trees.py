@@ -3,8 +3,11 @@
 import gzip
 import json
 import shutil
+import sqlite3
+from contextlib import closing as closed
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tensorboard.plugins.text.summary_v2 import text_pb
 from typer.testing import CliRunner
@@ -12,7 +15,8 @@ from typer.testing import CliRunner
 import trainer_sync
 from tests.consoles import Job, put
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save
-from tests.test_event_assets import event, scalar, shown, write
+from tests.test_event_assets import event, scalar, shown, tensor, write
+from tests.test_wandb_folders import write as wandb_run
 from trainer_sync.cli.commands import app
 
 BOARD = "tensorboard:board"
@@ -274,3 +278,145 @@ def test_the_text_in_a_log_arrives_with_a_plain_push(name, content):
 def test_a_packed_log_gives_points_and_is_not_called_copied():
     put("job.csv.gz", gzip.compress(b"step,loss\n1,0.5\n"))
     assert missing("job.csv.gz") == {"files": 1}
+
+
+def at_speed(history, speed, since=0):
+    return [row | {"tokens_per_second": speed if row["step"] >= since else 100} for row in history]
+
+
+def warned(report):
+    return [note.kind for run in report.runs for note in run.note_details if note.level == "warning"]
+
+
+@pytest.mark.parametrize(("speed", "expected"), [(100, ["a"]), (900, ["a", "b"])])
+def test_a_sibling_with_the_same_losses_at_another_speed_is_a_run_of_its_own(speed, expected):
+    save("tree/a", at_speed(rows(10), 100))
+    events("tree/b", at_speed(rows(10), speed))
+    assert names() == expected
+
+
+@pytest.mark.parametrize("folder", ["tree/b", "tree/a/runs/now"])
+def test_speeds_that_only_another_record_has_keep_the_tree(folder):
+    save("tree/a", at_speed(rows(10), 100))
+    events(folder, at_speed(rows(10), 900, since=8))
+    assert names() == ["a"]
+    assert missing("tree") == {"points": 4}
+
+
+def test_text_that_only_an_older_checkpoint_has_keeps_the_folder():
+    first, *rest = rows(10)
+    save("out", [first | {"sample": "kept"}, *rest])
+    save("out/checkpoint-3", [first | {"sample": "kept"}, *rest[:2]])
+    assert missing("out") == {}
+    save("out/checkpoint-3", [first | {"sample": "another", "per_class": [0.3, 0.2]}, *rest[:2]])
+    assert missing("out") == {"texts": 2}
+
+
+def in_wandb(value):
+    wandb_run("offline-run-1", [{"loss": 0.5, "hash": value}])
+    return "./wandb"
+
+
+def in_events(value):
+    write("logs/events.out.tfevents.1", event(1, tensor("hash", "scalars", np.int64(value))))
+    return "logs"
+
+
+def in_trackio(value):
+    trainer_sync.push(save("out", [{"step": 1, "hash": 0.125}]), "trackio:./store")
+    [database] = Path("store").rglob("*.db")
+    with closed(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE metrics SET metrics = replace(metrics, '0.125', ?)", [str(value)])
+    return "store"
+
+
+@pytest.mark.parametrize("logged", [in_wandb, in_events, in_trackio])
+@pytest.mark.parametrize(("value", "lost"), [(2**60, 0), (2**60 + 1, 1)])
+def test_an_integer_that_no_float_holds_is_a_loss_of_digits(logged, value, lost):
+    [run] = trainer_sync.read(source := logged(value))
+    assert kinds(run).count("integers_rounded") == lost
+    assert missing(source).get("digits", 0) == lost
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("job.jsonl", '{"step": 1, "loss": %d}\n'), ("job.csv", "step,loss\n1,%d\n")]
+)
+def test_a_rounded_integer_of_a_log_has_a_note_and_travels_in_the_file(name, content):
+    [run] = trainer_sync.read(put(name, content % (2**60 + 1)))
+    assert "integers_rounded" in kinds(run)
+    assert missing(name) == {}
+
+
+def test_runs_below_a_checkpoint_are_found():
+    save("tree/a/checkpoint-5", rows(5))
+    save("tree/a/checkpoint-5/tuned", rows(5, seed=1))
+    table("tree/a/checkpoint-5/probe/history.csv", rows(5, seed=2))
+    assert names() == ["a", "a/checkpoint-5/probe/history", "a/checkpoint-5/tuned"]
+    assert missing("tree") == {}
+
+
+def test_an_mlflow_database_is_known_by_its_tables(live):
+    save("tree/a", rows(5))
+    shutil.copy(live("paced") / "mlflow.db", "tree/old.sqlite")
+    with closed(sqlite3.connect("tree/study.db")) as connection:
+        connection.execute("CREATE TABLE runs (id)")
+    [other] = trainer_sync.read("tree/old.sqlite")
+    runs = trainer_sync.read("tree")
+    assert [(run.id, "store_unreadable" in kinds(run)) for run in runs] == [(None, False), (other.id, False)]
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+@pytest.mark.parametrize("name", ["probe.csv", "logs/slurm-1.out"])
+@pytest.mark.parametrize(("seed", "expected"), [(0, []), (1, ["not_this_run"])])
+def test_another_trainings_log_in_a_runs_folder_is_named_in_a_warning(is_finished, name, seed, expected):
+    job, other = Job(seed=0).train(), Job(seed=seed).train()
+    other.save("other")
+    history = json.loads(Path("other/trainer_state.json").read_text())["log_history"]
+    table(f"out/{name}", history) if name.endswith(".csv") else other.write(f"out/{name}")
+    job.save("out")
+    if not is_finished:
+        state = json.loads(Path("out/trainer_state.json").read_text())
+        save("out", state["log_history"][:-2], max_steps=state["max_steps"])
+    for command in (trainer_sync.push, trainer_sync.verify):
+        assert [kind for kind in warned(command("out", BOARD)) if kind != "further"] == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"rename": {"train/*": "fit/*"}}])
+@pytest.mark.parametrize("record", ["events", "log"])
+def test_the_verdict_knows_recovered_points_without_being_told(record, options):
+    save("out/checkpoint-5", rows(5))
+    if record == "events":
+        events("out/runs/now", rows(7))
+    else:
+        put("out/log.jsonl", "".join(json.dumps(row) + "\n" for row in rows(7)))
+    assert missing("out", **options) == {"points": 6}
+    trainer_sync.push("out", BOARD, all=True, recover=True, **options)
+    report = trainer_sync.verify("out", BOARD, all=True)
+    assert (report.verdicts[0].missing, warned(report)) == ({}, [])
+
+
+def test_points_of_an_event_file_are_not_put_down_to_an_ending():
+    save("out", rows(10))
+    events("out/runs/now", rows(10), scalar(3, 0.25, "eval/bleu"))
+    trainer_sync.push("out", BOARD, all=True)
+    [run] = trainer_sync.verify("out", BOARD, all=True).runs
+    assert [note.kind for note in run.note_details if "only that event file" in note.text] == ["absent"]
+
+
+def test_a_crashed_runs_newest_state_travels_as_a_file():
+    save("out/checkpoint-5", rows(5), total_flos=5.0)
+    save("out/checkpoint-10", rows(10), total_flos=10.0, side={"generation_config.json": {"top_k": 5}})
+    assert missing("out") == {}
+    [state] = Path("board").rglob("trainer_state.json")
+    assert state.read_bytes() == Path("out/checkpoint-10/trainer_state.json").read_bytes()
+
+
+@pytest.mark.parametrize(("loss", "lacking"), [(0.5, {}), (0.25, {"points": 1})])
+def test_an_evaluation_after_training_has_further_points_only_if_its_results_are_new(loss, lacking):
+    history = [*rows(3), {"step": 3, "eval_loss": 0.5, "eval_runtime": 1.0}, closing(3)]
+    save("out", history)
+    events("out/runs/now", history)
+    again = (scalar(3, value, name, time=2000) for name, value in (("eval/loss", loss), ("eval/runtime", 2.0)))
+    write("out/runs/now/events.out.tfevents.2", *again)
+    assert missing("out") == lacking
+    assert ("further" in warned(trainer_sync.verify("out", BOARD, all=True))) == bool(lacking)

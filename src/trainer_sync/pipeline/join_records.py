@@ -14,6 +14,7 @@ from ..contract import HasAssets, Logs
 from ..errors import TrainerSyncError, UsageError, explain
 from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
 from ..options import Options
+from ..toolkit.lacking import Points
 from .assemble.identity import describe
 from .assemble.same_job import Fit, Record, fit_of, only_in, telling_curves
 from .discover import Task
@@ -296,13 +297,13 @@ def _best_host(reader: _Reader, at: _At, candidates: list[_At], parts: dict[_At,
     return best if len(rivals) == 1 or fits[best].is_own or fits[best].ends_alike else None
 
 
-def _part_notes(label: str, points: dict[str, int]) -> list[Note]:
-    if not points:
+def _part_notes(label: str, points: Points) -> list[Note]:
+    if not (total := points.history.points):
         text = f"{label} is another record of this run, and makes no second one"
         return [Note.of("other_record", "remark", text, facts={"record": label})]
-    total = sum(points.values())
     text = (
         f"{label} is another record of this run, and has {counted(total, 'point')} that the run lacks, "
-        f"of {listed(points)}. To keep them, push it by name"
+        f"of {listed(points.history.series)}. To keep them, push it by name"
     )
-    return Note.loss("only_in_other_record", text, total, of="points", fate=Fate.NOT_CHOSEN)
+    entry = Entry("points", text, count=total, fate=Fate.NOT_CHOSEN, key=points)
+    return [Note.of("only_in_other_record", "warning", text, total, entry=entry)]

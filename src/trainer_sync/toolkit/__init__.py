@@ -10,7 +10,7 @@ from .curves import Curve, from_curves, step_scale
 from .folders import FolderLocking
 from .leases import Leases, lease
 from .leftovers import sql_name, unclaimed, unclaimed_tables
-from .readers import number, unused_name
+from .readers import integers_rounded, is_rounded, number, unused_name
 from .sqlite import open_sqlite, read_sqlite
 from .waiting import backoff, holding, poll, sleep, waiting
 
@@ -35,6 +35,8 @@ __all__ = [
     "existing",
     "from_curves",
     "holding",
+    "integers_rounded",
+    "is_rounded",
     "lease",
     "listed",
     "missing_extra",

@@ -1,7 +1,7 @@
 """What a second record of a job has, and its runs have not."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,13 +10,20 @@ from .conventions import is_measurement
 from .overlap import agree
 
 
+@dataclass(frozen=True, eq=False)
+class Points:
+    """The key of an entry for points that a run lacks. A copy that was made with `--recover` may have them."""
+
+    history: History
+    rounded: tuple[Rounding, ...]
+
+
 def _held(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[Rounding]) -> Bools:
     held = np.zeros(len(steps), np.bool_)
     own_steps, own_values = run.history.curve(name)
     order = np.argsort(own_steps, kind="stable")
     first, end = own_steps[order].searchsorted(steps), own_steps[order].searchsorted(steps, "right")
-    # A timing that was measured again is no loss, and a step has one epoch to however many digits.
-    if is_measurement(name) or name == EPOCH:
+    if name == EPOCH:  # a step has one, to however many digits
         held |= end > first
     for offset in range(int((end - first).max(initial=0))):  # a step may have several values
         at = np.flatnonzero((first + offset < end) & ~held)
@@ -26,17 +33,25 @@ def _held(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[Ro
     return held
 
 
-def points_lacking(runs: Sequence[Run], other: History, rounded: Sequence[Rounding]) -> dict[str, int]:
-    """For each metric of `other`: how many of its points are in none of the runs."""
+def points_lacking(
+    runs: Sequence[Run], other: History, rounded: Sequence[Rounding], *, is_own_log: bool = False
+) -> Points:
+    """Those of `other` that are in none of the runs.
+
+    A run's own log often has the last evaluation twice, since scripts evaluate after training. That it took another
+    time is no loss.
+    """
     lacking = {}
     for name in other.series:
         steps, values = other.curve(name)
         held = np.zeros(len(steps), np.bool_)
         for run in runs:
             held |= _held(run, name, steps, values, rounded)
+            if is_own_log and name.startswith("eval/") and is_measurement(name):
+                held |= (steps == run.history.highest_step) & np.isin(steps, run.history.curve(name)[0])
         if not held.all():
-            lacking[name] = int((~held).sum())
-    return lacking
+            lacking[name] = ~held
+    return Points(other.pick(lacking), tuple(rounded))
 
 
 def as_not_chosen(notes: Iterable[Note]) -> list[Note]:

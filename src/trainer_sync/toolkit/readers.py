@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ..errors import PermanentError, explain
-from ..model import Note
+from ..model import Note, counted
 from ..storage import Listing, Place
 
 LAST_MOMENT = 1e11
@@ -53,6 +53,23 @@ def number(value: Any) -> float | None:
         return float(value) if isinstance(value, int | float) else None
     except OverflowError:
         return math.inf if value > 0 else -math.inf
+
+
+def is_rounded(value: Any, point: float) -> bool:
+    """Whether the value is an integer, or spells one, that its point does not hold exactly."""
+    if abs(point) < 2**53:
+        return False
+    if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,400}\s*", value):
+        value = int(value)
+    return isinstance(value, int) and value != point
+
+
+def integers_rounded(count: int, *, is_in_file: bool = False) -> list[Note]:
+    """The digits are no loss if they are in a file that `--files` copies."""
+    text = f"{counted(count, 'large integer')} rounded to float64"
+    if is_in_file:
+        return Note.remark("integers_rounded", text, count)
+    return Note.loss("integers_rounded", text, count, of="digits")
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:

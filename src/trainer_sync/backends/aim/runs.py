@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...contract import UNKNOWN, Note, PermanentError, Run, Text
-from ...toolkit import Curve, counted, from_curves
+from ...toolkit import Curve, counted, from_curves, integers_rounded, is_rounded
 from .names import Trace, curve_names
 from .tree import TYPE, Part, Tree
 
@@ -105,6 +105,7 @@ class Reading:
         if numeric and points:
             steps, times, epochs, values = zip(*points, strict=True)
             curve = Curve(np.array(steps, np.int64), np.array(times, np.int64), np.array(values, np.float64))
+            self.notes += integers_rounded(sum(map(is_rounded, values, curve.values.tolist())))
             if name.startswith(SYSTEM):
                 self.system[name.removeprefix(SYSTEM)] = curve
             else:

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from ...errors import PermanentError
 from ...model import Note, counted
 from ...storage import Place
-from ...toolkit.readers import LAST_MOMENT, leaves, number
+from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, leaves, number
 from .attempts import attempts_in, stitch
 from .text import blocks, document
 from .training import (
@@ -109,7 +109,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
     lengths = {}
     damaged: list[int] = []
     stepless = []
-    descriptions = 0
+    descriptions = rounded = 0
     for at, row in _objects(file, damaged):
         if "log_history" in row:  # ms-swift's closing report
             continue
@@ -133,6 +133,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
                 for path, value in leaves((name,), inner):
                     if (point := number(value)) is not None:
                         values["/".join(path)] = point
+                        rounded += is_rounded(value, point)
                     elif value is not None:
                         texts["/".join(path)] = value
         if values.keys() - {"epoch", "num_input_tokens_seen", key}:
@@ -144,7 +145,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
     notes = lines_left_out(damaged, "in whole or in part, as not valid JSON")
     notes += lines_left_out(stepless, f"for want of a whole number as {key}")
     said = f"{counted(descriptions, 'line')} without a step or a number left out; --files copies the log"
-    notes += Note.remark("not_rows", said, descriptions)
+    notes += Note.remark("not_rows", said, descriptions) + integers_rounded(rounded, is_in_file=True)
     trainer = key in WRAPPERS_STEPS or (key.lower() != "epoch" and are_trainer_keys(rows.keys))
     history = rows.trainer_history() if trainer else rows.history()
     # ms-swift rounds to 8 places.

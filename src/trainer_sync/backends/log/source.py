@@ -83,8 +83,10 @@ class LogSource(Source, ListsStore, Logs, Grows):
             if is_store(folder, found):
                 found.folders.clear()
                 continue
-            for name in [name for name in found.folders if name.startswith((".", "checkpoint-"))]:
+            for name in [name for name in found.folders if name.startswith(".")]:
                 del found.folders[name]
+            if parts and parts[-1].startswith("checkpoint-"):  # it has only copies of its run's logs
+                continue
             logs = recognised(found.files.values(), scope.notes)
             best = min((log.rank for log in logs if log.trainer), default=0)
             lesser = [log for log in logs if log.trainer and log.rank > best]

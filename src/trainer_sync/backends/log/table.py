@@ -12,7 +12,7 @@ from itertools import islice
 from ...errors import PermanentError
 from ...model import Note, counted
 from ...storage import Place
-from ...toolkit.readers import LAST_MOMENT, number, unreadable, unused_name
+from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, number, unreadable, unused_name
 from ...toolkit.yamlfile import read_settings
 from .attempts import stitch, trainings_in
 from .text import document, plain_name
@@ -127,7 +127,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
     rows = Rows(file)
     misshapen, stepless = [], []
     unnamed = [column for column, name in enumerate(names) if column and not name]
-    nameless = 0
+    nameless = rounded = 0
     for at, cells in _lines(text, header, file):
         if any(cells[width:]) or any(names[len(cells) :]):
             misshapen.append(at)
@@ -136,6 +136,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
         for name, cell, mark in zip(names, cells, marks, strict=False):
             if name and cell and (value := _value(cell, mark)) is not None:
                 values[name] = value
+                rounded += is_rounded(cell, value)
             elif name and name != header.step and cell.lower() not in _BLANKS:
                 texts[name] = cell
         if (step := whole(values.get(header.step))) is None:
@@ -157,6 +158,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
         return stitch([], notes + no_axis("mend the table, or name the column that counts with --step-key"), file)
     said = f"{counted(nameless, 'cell')} left out, since the header gives the column no name"
     notes += Note.loss("cells_left_out", said, nameless, of="points")
+    notes += integers_rounded(rounded, is_in_file=True)
     trainer = header.step.lower() != "epoch" and are_trainer_keys(rows.keys)
     history = rows.trainer_history() if trainer else rows.history()
     return trainings_in(

@@ -2,9 +2,12 @@
 
 import re
 from itertools import islice
+from pathlib import Path
 
 from ...contract import Detector
+from ...errors import PermanentError, TemporaryError
 from ...storage import Listing, Place
+from ...toolkit.sqlite import read_sqlite
 
 
 def _has_meta(folder: Place, field: bytes) -> bool:
@@ -23,6 +26,14 @@ def _is_experiment(folder: Place) -> bool:
         runs = (run for name, run in folder.listing().folders.items() if len(name) == 32)
         return any(_has_meta(run, b"artifact_uri") for run in islice(runs, 3))
     except OSError:
+        return False
+
+
+def _has_tables(file: Path) -> bool:
+    query = "SELECT count(*) FROM pragma_table_info('runs') WHERE name IN ('run_uuid', 'experiment_id')"
+    try:
+        return bool(read_sqlite(file, lambda connection: connection.execute(query).fetchone()[0] == 2))
+    except (PermanentError, TemporaryError, OSError):
         return False
 
 
@@ -47,6 +58,11 @@ class MlflowDetector(Detector):
         return "artifacts" in listing.folders and bool(re.fullmatch(r"(m-)?[0-9a-f]{32}", folder.name))
 
     def found_in(self, listing: Listing) -> list[Place]:
-        return [
-            file for name, file in listing.files.items() if "mlflow" in name.lower() and file.local and self.reads(file)
-        ]
+        """One that is named after MLflow counts even if it is damaged, so that it is reported."""
+        found = []
+        for name, file in listing.files.items():
+            is_named = "mlflow" in name.lower()
+            may_be_one = is_named or ".db" in name.lower() or ".sqlite" in name.lower()
+            if may_be_one and file.local and self.reads(file) and (is_named or _has_tables(file.local)):
+                found.append(file)
+        return found

@@ -16,7 +16,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ...model import History, Note, Series, counted
 from ...storage import Place
-from ...toolkit.readers import LAST_MOMENT, Damaged, refuse_lfs_pointer
+from ...toolkit.readers import LAST_MOMENT, Damaged, integers_rounded, is_rounded, refuse_lfs_pointer
 from .encoding import ASSET_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
 from .framing import DamagedAt, payloads, whole_payloads
 from .values import parts
@@ -81,7 +81,7 @@ def _json_object(text: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _tensor_number(tensor: Any) -> float | None:
+def _tensor_number(tensor: Any) -> float | int | None:
     if any(dimension.size != 1 for dimension in tensor.tensor_shape.dim):
         return None
     if tensor.dtype == _HALF:
@@ -91,8 +91,9 @@ def _tensor_number(tensor: Any) -> float | None:
         return None
     layout, values = _NUMBER_TYPES[tensor.dtype]
     if len(tensor.tensor_content) == struct.calcsize(layout):
-        return float(struct.unpack(layout, tensor.tensor_content)[0])
-    return next(map(float, getattr(tensor, values)), None)
+        number: float | int = struct.unpack(layout, tensor.tensor_content)[0]
+        return number
+    return next(iter(getattr(tensor, values)), None)
 
 
 def _hparam(value: Any) -> Any:
@@ -138,6 +139,7 @@ class EventReader:
         self._blocks: dict[tuple[str, ...], tuple[array[int], array[float], array[float]]] = {}
         """Our own records by their tags: the rows, the values as shown, and the exact values."""
         self._plugins: dict[str, str] = {}
+        self._rounded = 0
         self._joinable = False
 
     def read_file(self, file: Place, *, past_damage: bool) -> EventLog:
@@ -264,7 +266,8 @@ class EventReader:
             self._plugins[tag] = named
         plugin = self._plugins.get(tag) or _OLD_KINDS.get(kind, "tensors")
         if plugin == "scalars" and (number := _tensor_number(value.tensor)) is not None:
-            return number
+            self._rounded += is_rounded(number, float(number))
+            return float(number)
         if plugin == "hparams":
             self._hparams(value.metadata.plugin_data.content)
             return None
@@ -299,6 +302,7 @@ class EventReader:
                 pieces.setdefault(tag, []).append(Series(np.asarray(rows), column.copy()))
         series = {tag: Series.merge(each) for tag, each in pieces.items()}
         self.log.history = History(np.asarray(self._steps), np.asarray(self._times), series)
+        self.log.notes += integers_rounded(self._rounded)
         return self.log
 
 

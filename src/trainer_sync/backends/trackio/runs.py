@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...contract import History, Note, PermanentError, Record, Run, Text
-from ...toolkit import PROJECT_TAG, as_trainer_history, counted, description, number, step_scale, unused_name
+from ...toolkit import (
+    PROJECT_TAG,
+    as_trainer_history,
+    counted,
+    description,
+    integers_rounded,
+    is_rounded,
+    number,
+    step_scale,
+    unused_name,
+)
 from .database import Logs, Row, source_id
 from .folder import writable_name
 
@@ -102,6 +112,7 @@ class Logged:
     def _records(self, rows: list[Row]) -> Iterator[Record]:
         taken = {name for row in rows for name, value in row.values.items() if not isinstance(value, dict)}
         nested: dict[tuple[str, ...], str] = {}
+        rounded = 0
         for row, step, time in zip(rows, self._steps, self.times, strict=True):
             numbers = {name: value for name, value in row.values.items() if type(value) is float}
             rest = {name: value for name, value in row.values.items() if name not in numbers}
@@ -115,9 +126,11 @@ class Logged:
                     self.texts.append(Text(step, name, value))
                 else:
                     numbers[name] = point
+                    rounded += is_rounded(value, point)
             if self.on_axis:
                 numbers.pop(AXIS, None)
             yield Record(step, time, numbers)
+        self.notes += integers_rounded(rounded)
 
 
 def _has_ended(rows: list[Row]) -> bool:

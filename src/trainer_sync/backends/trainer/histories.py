@@ -22,6 +22,7 @@ class SavedState:
     written_ms: float
     length: int
     fields: dict[str, Any]
+    has_texts: bool
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -123,7 +124,9 @@ def lineages_in(folder: RunFolder, notes: list[Note]) -> list[Lineage]:
             )
             continue
         written_ms = (written or time.time()) * 1000
-        member = SavedState(snapshot, state.step, len(state.history), written_ms, state.length, state.fields)
+        member = SavedState(
+            snapshot, state.step, len(state.history), written_ms, state.length, state.fields, bool(state.texts)
+        )
         _place(state, member, lineages)
     if not lineages:
         raise problems[0][1] if problems else PermanentError(f"{folder.place} has lost its state files. Push again.")

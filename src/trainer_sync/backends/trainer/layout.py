@@ -1,7 +1,9 @@
 """Finds run folders, and the small files that belong to each."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ...contract import Scope
 from ...model import Note
@@ -18,6 +20,7 @@ from .logs import FolderLogs
 EVENT_FOLDERS = ("logs", "runs", "tensorboard")
 _TEXT_FILES = (".json", ".jsonl", ".md", ".txt", ".log", ".csv", ".tsv", ".yaml", ".yml")
 _PICTURES = (".png", ".jpg", ".svg", ".pdf")
+_SMALL_BYTES = 2**20
 
 
 @dataclass
@@ -27,6 +30,15 @@ class Snapshot:
     state: Place
     files: dict[str, Place]
     checkpoint: str | None = None
+
+    def offered(self) -> dict[str, Place]:
+        """What `--files` copies of a checkpoint that has its run's newest state. Each one repeats the tokenizer."""
+        files = {self.state.name: self.state}
+        with suppress(FileNotFoundError):  # the Trainer has just rotated it out
+            for name, file in self.state.parent.listing().files.items():
+                if name.endswith(_TEXT_FILES) and file.stat().size <= _SMALL_BYTES:
+                    files[name] = file
+        return {f"{self.checkpoint}/{name}": file for name, file in files.items()}
 
 
 @dataclass
@@ -41,6 +53,8 @@ class RunFolder:
     named_directly: bool = False
     is_whole: bool = False
     """It was found in a tree, and so the other jobs in its `runs/` are wanted too."""
+    newest: list[Snapshot] | None = None
+    """Once the states have been read: the newest of each history."""
 
     def joined(self, other: "RunFolder") -> "RunFolder":
         """What two locations have named of one folder."""
@@ -137,8 +151,23 @@ def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
     if direct := _named_directly(root):
         direct.named_directly = True
         yield direct
-        return
-    for parts, folder, found in root.walk(scope.skip, scope.notes):
+    else:
+        yield from _runs_below(root, (), scope)
+
+
+def _runs_in_checkpoints(
+    checkpoints: list[tuple[str, Listing]], above: tuple[str, ...], scope: Scope
+) -> Iterator[RunFolder]:
+    """A job that starts from a checkpoint may keep its output there."""
+    for checkpoint, found in checkpoints:
+        for name, child in found.folders.items():
+            if not (child.is_link() or Path(child.resolved) in scope.skip):
+                yield from _runs_below(child, (*above, checkpoint, name), scope)
+
+
+def _runs_below(root: Place, above: tuple[str, ...], scope: Scope) -> Iterator[RunFolder]:
+    for below, folder, found in root.walk(scope.skip, scope.notes):
+        parts = (*above, *below)
         path = "/".join(parts) or folder.name
         if is_store(folder, found):
             found.folders.clear()
@@ -161,6 +190,7 @@ def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
                 del found.folders[name]
                 continue
             snapshots += _snapshots(checkpoints)
+            yield from _runs_in_checkpoints(checkpoints, parts, scope)
             if checkpoints or name.startswith("tmp-checkpoint-"):
                 del found.folders[name]
         if snapshots:

@@ -22,6 +22,7 @@ from .jsonfile import MAX_SIDE_FILE_BYTES
 from .layout import RunFolder
 from .pickles import read_arguments
 from .sidefiles import json_object
+from .state import State
 
 _WEIGHTS = re.compile(r"(?<!training_args)\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
 _NOT_COPIED = "the run lacks a part of it, and no push copies the file"
@@ -48,10 +49,22 @@ def in_states(folder: RunFolder, lineages: Sequence[Lineage], carried: Collectio
             fields = state.unread_fields if member is lineage.members[0] else state.fields_only_in(member.fields)
             if fields and file.resolved not in carried:
                 yield Entry("state fields", f"{file}: {listed(fields)}", _NOT_COPIED, len(fields), Fate.NOT_CHOSEN)
+        yield from _older_texts(lineage, carried)
     read = {str(member.snapshot.state) for lineage in lineages for member in lineage.members}
     for snapshot in folder.snapshots:
         if str(snapshot.state) not in read and snapshot.state.resolved not in carried:
             yield Entry(UNKNOWN, str(snapshot.state), "it cannot be read")
+
+
+def _older_texts(lineage: Lineage, carried: Collection[str]) -> Iterator[Entry]:
+    """States are sorted into histories by their numbers alone."""
+    seen = set(map(repr, lineage.state.texts))
+    for member in lineage.members[1:]:
+        if member.has_texts and (file := member.snapshot.state).resolved not in carried:
+            texts = [text for text in State.read(file).texts if repr(text) not in seen]
+            seen.update(map(repr, texts))
+            if names := dict.fromkeys(text.name for text in texts):
+                yield Entry("texts", f"{file}: {listed(names)}", _NOT_COPIED, len(texts), Fate.NOT_CHOSEN)
 
 
 def side_files(folder: RunFolder) -> list[Place]:
@@ -111,9 +124,10 @@ def _has_result(runs: Sequence[Run], path: tuple[str, ...], value: Any) -> bool:
 def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
     """The model's config in them is passed over: it is `config.json` with the library's defaults."""
     for file, log in events.by_file:
-        if points := points_lacking(runs, log.history, [FLOAT32]):
+        points = points_lacking(runs, log.history, [FLOAT32], is_own_log=True)
+        if count := points.history.points:
             cause = "only that event file has them; --recover adds later steps, and a push of its folder takes all"
-            yield Entry("points", f"{file}: {listed(points)}", cause, sum(points.values()), Fate.NOT_CHOSEN)
+            yield Entry("points", f"{file}: {listed(points.history.series)}", cause, count, Fate.NOT_CHOSEN, points)
         # The Trainer masks tokens, and writes objects in its own way.
         arguments = fixed_arguments(log.json_text("args"))
         settings = {name: value for name, value in arguments.items() if isinstance(value, int | float)}

@@ -11,6 +11,7 @@ from ...model import Evidence, History, Note, Rank, Rounding, Run
 from ...storage import Place
 from ...toolkit.conventions import LOSS, as_trainer_history
 from ...toolkit.lacking import as_not_chosen
+from .other_logs import other_trainings
 
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
@@ -87,6 +88,8 @@ class FolderLogs:
             unreadable: list[Note] = []
             found += evidence_in(recognised(files, unreadable if self.recover else []), hints, self.recover, unreadable)
             notes += unreadable if self.recover else as_not_chosen(unreadable)
+        read = {each.label for each in found}
+        notes += other_trainings([file for file in self.files if str(file) not in read], run)
         folders = {str(file.parent): file.parent for file, _ in event_files}
         return run.but(
             evidence=tuple(replace(each, beside=True) for each in found),

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import PermanentError
 from ...model import MAX_METRICS, Floats, History, Ints, Metric, Note, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
-from ...toolkit.readers import leaves, number, unused_name
+from ...toolkit.readers import integers_rounded, is_rounded, leaves, number, unused_name
 
 _EXACT = 2**53
 KeyPath = tuple[str, ...]
@@ -105,7 +105,7 @@ class _Columns:
                 elif point is None:
                     self.texts.append((row, metric_name(path), value))
                 else:
-                    self.remarks["large integer"] += isinstance(value, int) and point != value
+                    self.remarks["large integer"] += is_rounded(value, point)
                     column = found.setdefault(path, ([], []))
                     column[0].append(row)
                     column[1].append(point)
@@ -137,8 +137,7 @@ def history_from(blocks: Iterable[Sequence[Any]], where: object, notes: list[Not
         )
     if count := columns.remarks["null value"]:
         notes += Note.remark("nulls", f"{counted(count, 'null value')} left out", count)
-    if count := columns.remarks["large integer"]:
-        notes += Note.remark("integers_rounded", f"{counted(count, 'large integer')} rounded to float64", count)
+    notes += integers_rounded(columns.remarks["large integer"], is_in_file=True)
     history = History(steps, np.arange(len(steps)), series).pick(dict.fromkeys(series))
     texts = [Text(int(steps[row]), *text) for row, *text in sorted(columns.texts, key=lambda entry: entry[0])]
     return as_trainer_history(history), texts

@@ -93,6 +93,7 @@ class _Reading:
     def of(cls, folder: RunFolder) -> "_Reading":
         notes: list[Note] = []
         lineages = lineages_in(folder, notes)
+        folder.newest = [lineage.members[0].snapshot for lineage in lineages]
         event_files = EventFiles(folder.event_files)
         found = [(lineage, event_files.about(lineage.state.history)) for lineage in lineages]
         if not lineages[0].has_root and not any(np.isnan(events.times).all() for _, events in found):
@@ -168,12 +169,17 @@ class TrainerSource(ListsStore, Grows, Source):
     def _offered(self, item: Item) -> dict[str, Place]:
         if item.run and item.run.id:  # another job, which has only its event files
             return {}
-        return {
-            path: file for path, file in item.key.offered().items() if not item.skip or file.resolved not in item.skip
-        }
+        folder: RunFolder = item.key
+        offered = folder.offered()
+        if folder.newest is None:
+            folder.newest = [lineage.members[0].snapshot for lineage in lineages_in(folder, [])]
+        for snapshot in folder.newest:
+            if snapshot.checkpoint:
+                offered |= snapshot.offered()
+        return {path: file for path, file in offered.items() if not item.skip or file.resolved not in item.skip}
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
-        """Weights and checkpoints are never copied."""
+        """Weights are never copied."""
         return sizes_of(self._offered(item), notes)
 
     def stamps(self, item: Item) -> Mapping[str, float | str]:

@@ -10,7 +10,7 @@ import numpy as np
 from ...model import PROJECT_TAG, Fate, History, Note, Record, Run, Status, Text, counted
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS, as_trainer_history
-from ...toolkit.readers import LAST_MOMENT, number, unused_name
+from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, number, unused_name
 from . import layout, summaries
 from .naming import NESTED, Naming, axis_of, flat_names, on_axes, tensorboard_axes
 from .values import alike
@@ -85,7 +85,7 @@ class Rows:
         self.texts: list[tuple[int, str, Any]] = []
         self.left_behind: Counter[str] = Counter()
         self.other_names: set[str] = set()
-        self.count = self.next_step = 0
+        self.count = self.next_step = self.rounded = 0
 
     def leaves(self, values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         for key, value in values.items():
@@ -110,6 +110,7 @@ class Rows:
                     others.append((name, value))
                 else:
                     values[name] = point
+                    self.rounded += point is not value and is_rounded(value, point)
             records += bool(values)
             for name, value in others:
                 self.other_names.add(name)
@@ -166,7 +167,7 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
         params={name: value for name, value in config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
         scores={name: value for name, value in scores.items() if value is not None},
         history=_without(on_axes(history, {"*": axis}, []), axis),
-        notes=facts.notes,
+        notes=facts.notes + integers_rounded(rows.rounded),
     )
 
 
@@ -192,6 +193,16 @@ def _scores(
             if not (len(earlier) and alike(float(earlier[-1]), score)):
                 scores[f"final/{name}"] = score
     return {name: score for name, score in scores.items() if name not in rows.history.series}, texts
+
+
+def _rounded_scores(facts: Facts, rows: Rows, scores: Mapping[str, float]) -> int:
+    """The rest of the summary repeats rows, which have their own count."""
+    summary = ((name, value, number(value)) for name, value in rows.leaves(facts.summary))
+    return sum(
+        is_rounded(value, point)
+        for name, value, point in summary
+        if point is not None and scores.keys() & {name, f"train/{name}", f"final/{name}"}
+    )
 
 
 def naming_of(facts: Facts, rows: Rows) -> Naming:
@@ -228,6 +239,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
                 fate=Fate.NOT_CHOSEN,
             )
         scores, summary_texts = {}, []
+    notes += integers_rounded(rows.rounded + _rounded_scores(facts, rows, scores))
 
     history = on_axes(rows.history.renamed(names), naming.axes, notes)
     history = _without(history, *{*naming.axes.values()} - {*facts.axes.values()})

@@ -22,11 +22,11 @@ from ...model import (
 )
 from ...model.note import Level
 from ...toolkit.conventions import as_trainer_history
-from ...toolkit.lacking import as_not_chosen, points_lacking, with_entry
+from ...toolkit.lacking import Points, as_not_chosen, points_lacking, with_entry
 from ...toolkit.overlap import counterparts, overlap
 from ..discover import Task
 from ..notes import remark
-from .evidence import why_another_job
+from .evidence import shared_points, why_another_job
 
 
 def is_same(history: History, other: History) -> bool:
@@ -48,10 +48,14 @@ def with_logs(runs: list[Run], task: Task) -> list[Run]:
     return runs
 
 
-def _left_behind(kind: str, level: Level, text: str, points: int, evidence: Evidence) -> Note:
+def _left_behind(kind: str, level: Level, text: str, history: History, evidence: Evidence) -> Note:
     """The points that only an event file has are listed by the run's source, which knows the folder's other runs."""
-    entry = None if evidence.rank == Rank.EVENT_FILE else Entry("points", text, count=points, fate=Fate.NOT_CHOSEN)
-    return Note.of(kind, level, text, points, facts={"file": evidence.label}, entry=entry)
+    key = Points(history, evidence.rounded)
+    entry = Entry("points", text, count=history.points, fate=Fate.NOT_CHOSEN, key=key)
+    is_listed = evidence.rank == Rank.EVENT_FILE
+    return Note.of(
+        kind, level, text, history.points, facts={"file": evidence.label}, entry=None if is_listed else entry
+    )
 
 
 def _notes_of(evidence: Evidence, run: Run, recover: bool) -> list[Note]:
@@ -86,9 +90,10 @@ def _chosen(run: Run, recover: bool) -> tuple[list[Evidence], list[Note]]:
         text = f"{what} is left out, since {why}. To keep it as a run of its own, push it alone"
         goes_further = recover and evidence.history.highest_step > run.history.highest_step
         if evidence.label not in used and (evidence.fills or goes_further):
-            notes.append(_left_behind("not_this_run", "warning", text, evidence.history.points, evidence))
+            notes.append(_left_behind("not_this_run", "warning", text, evidence.history, evidence))
         elif evidence.rank != Rank.EVENT_FILE:
-            notes.append(_left_behind("not_this_run", "remark", text, evidence.history.points, evidence))
+            level: Level = "remark" if shared_points(run, evidence) else "warning"
+            notes.append(_left_behind("not_this_run", level, text, evidence.history, evidence))
     return sorted(chosen, key=lambda each: (each.rank, -each.history.highest_step)), notes
 
 
@@ -154,14 +159,14 @@ def _roundings(more: History, evidence: Evidence) -> list[Rounding]:
 
 def _not_in_state(run: Run, evidence: Evidence, rounded: list[Rounding]) -> list[Note]:
     """What the evidence has even beyond a run with all its further points."""
-    if not (lacking := points_lacking([run], evidence.history, [*rounded, *evidence.rounded])):
+    lacking = points_lacking([run], evidence.history, [*rounded, *evidence.rounded], is_own_log=True).history
+    if not (points := lacking.points):
         return []
-    points = sum(lacking.values())
     text = (
         f"{counted(points, 'point')} of {evidence.label} left out, since the state does not log them: "
-        f"{listed(lacking)}. To keep them, push that file alone"
+        f"{listed(lacking.series)}. To keep them, push that file alone"
     )
-    return [_left_behind("not_in_state", "remark", text, points, evidence)]
+    return [_left_behind("not_in_state", "remark", text, lacking, evidence)]
 
 
 def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
@@ -181,12 +186,12 @@ def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
             notes += remark(
                 "recovered", more.points, file=evidence.label, step=more.highest_step, precision=_precision(roundings)
             )
-        else:
+        elif points_lacking([run], more, rounded, is_own_log=True).history.points:
             text = (
                 f"{evidence.label} has {counted(more.points, 'further point')}, up to step {more.highest_step:,}, "
                 "which --recover adds"
             )
-            notes.append(_left_behind("further", "warning", text, more.points, evidence))
+            notes.append(_left_behind("further", "warning", text, more, evidence))
     for evidence in chosen:
         if wanted or evidence.rank != Rank.EVENT_FILE:
             notes += _not_in_state(run.but(history=history), evidence, rounded)

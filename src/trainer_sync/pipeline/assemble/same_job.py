@@ -10,7 +10,7 @@ from ...model import Bools, Entry, Fate, Floats, History, Ints, KeyOptions, Metr
 from ...model.manifest import FLOAT32
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import as_live_mlflow_key, is_measurement, is_timing
-from ...toolkit.lacking import points_lacking
+from ...toolkit.lacking import Points, points_lacking
 from ...toolkit.overlap import agree, counterparts, overlap
 from ..discover.paths import folders_above, is_within
 from .identity import describe
@@ -140,6 +140,12 @@ def _has_other_runtime(ours: History, theirs: History, rounded: list[Rounding]) 
     return bool(len(same) and not same.any())
 
 
+def _has_other_speeds(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
+    """Whether a timing, a speed or a memory figure differs throughout. A killed attempt has its first ones alike."""
+    agreements = (_agreement(name, ours, theirs, rounded) for name in ours.series if is_measurement(name))
+    return any(len(same) and not same.any() for same in agreements)
+
+
 def _shares_timings(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
     """A resume inherits the timings of the evaluations before its checkpoint. No other job has them."""
     names = [name for name in ours.series if name.startswith("eval/") and is_timing(name)]
@@ -164,7 +170,13 @@ def _is_another_job(host: Record, part: Record, theirs: History, rounded: list[R
     if (all(folders) and folders[0] != folders[1]) or _has_other_settings(host.run, part.run):
         return True
     # In the console of several nodes, the runtime may be any node's.
-    return not (part.is_printed and _is_near(host, part)) and _has_other_runtime(host.run.history, theirs, rounded)
+    if part.is_printed and _is_near(host, part):
+        return False
+    if _has_other_runtime(host.run.history, theirs, rounded):
+        return True
+    # In MLflow, an evaluation after training is a run apart.
+    is_afterword = _is_near(host, part) and bool((theirs.steps == host.run.history.highest_step).all())
+    return not (is_afterword or _is_own(host, part)) and _has_other_speeds(host.run.history, theirs, rounded)
 
 
 def _shared_steps(ours: History, theirs: History) -> Ints:
@@ -217,8 +229,8 @@ def fit_of(host: Record, part: Record) -> Fit | None:
     return fit if is_part else None
 
 
-def only_in(host: Record, part: Record, label: str) -> tuple[dict[str, int], list[Entry]]:
-    """How many points of each metric only the part has, and an entry for each other thing that it adds."""
+def only_in(host: Record, part: Record, label: str) -> tuple[Points, list[Entry]]:
+    """The points that only the part has, and an entry for each other thing that it adds."""
     ours, theirs = host.run, part.run
     history, rounded = _aligned(host, part)
     points = points_lacking([ours], history, rounded)

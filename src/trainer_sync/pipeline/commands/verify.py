@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from ...contract import Scope
 from ...errors import TrainerSyncError, brief, unless_temporary
-from ...model import KINDS, Entry, Fate, Manifest, Run
+from ...model import KINDS, Entry, Fate, KeyOptions, Manifest, Run
 from ...model.ledger import MISSING
 from ...model.written import Written
+from ...toolkit.lacking import Points, points_lacking
 from ..assemble.keys import refuse_trainer_keys, select
 from ..ledger import Ledger
 from ..ledger.faults import curve_faults, time_faults
@@ -44,8 +45,16 @@ def verify(transfer: Transfer) -> None:
                     entries = _minus_nothing(transfer)
 
     # What reading has dropped has its notes already.
-    result.notes = differences(entries) + [note for note in result.notes if note.kind != "not_carried"]
-    result.entries = [*run.losses, *entries]
+    notes = [note for note in result.notes if note.kind != "not_carried"]
+    losses = run.losses
+    if match and match.stored and match.held:
+        keys = match.held.manifest.options if match.held.manifest else run.keys
+        had_further = _has_further([*losses, *entries])
+        losses, entries = (_minus_recovered(each, match.stored, keys) for each in (losses, entries))
+        if had_further and not _has_further([*losses, *entries]):
+            notes = [note for note in notes if note.kind not in ("further", "only_in_other_record")]
+    result.notes = differences(entries) + notes
+    result.entries = [*losses, *entries]
     fails = any(is_failure(entry, options) for entry in result.entries)
     if live or match:
         result.outcome = "different" if fails else "identical"
@@ -53,6 +62,25 @@ def verify(transfer: Transfer) -> None:
         result.outcome = "missing" if fails else "skipped"
     not_compared = [kind for kind in KINDS if kind not in options.kinds]
     result.notes += remark("not_looked_at", bool(match and not_compared), what=", ".join(not_compared))
+
+
+def _has_further(entries: list[Entry]) -> bool:
+    return any(isinstance(entry.key, Points) for entry in entries)
+
+
+def _minus_recovered(entries: list[Entry], stored: Run, keys: KeyOptions) -> list[Entry]:
+    """Without the points of logs and other records that the copy has, as it does after `--recover`."""
+    left = []
+    for entry in entries:
+        held = 0
+        if isinstance(points := entry.key, Points) and not keys.step_key:
+            named = select(stored.but(history=points.history, scores={}, texts=[]), keys)[0].history
+            held = named.points - points_lacking([stored], named, points.rounded).history.points
+        if not held:
+            left.append(entry)
+        elif held < entry.count:
+            left.append(replace(entry, count=entry.count - held))
+    return left
 
 
 def _find_copy(transfer: Transfer) -> Match | None:
@@ -105,7 +133,8 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     else:
         ours.run = run  # its original has all as it was
         theirs = _ledger_of_original(transfer, match.held.id, stored, ours)
-    entries = [_excused(entry, run, match, manifest) for entry in ours.minus(theirs)]
+    others = set(ours.others)  # each has its cause already
+    entries = [entry if entry in others else _excused(entry, run, match, manifest) for entry in ours.minus(theirs)]
     entries += curve_faults(run, stored, match.diff, entries, once_a_step=bool(limits.one_epoch_a_step and manifest))
     if manifest and not ours.may_be_retimed:
         entries += time_faults(run, stored)
@@ -192,5 +221,5 @@ def _excused(entry: Entry, run: Run, match: Match, manifest: Manifest | None) ->
         *diff.scores,
         *diff.retimed,
     ):
-        cause = "they are of an ending, and training has gone on"
+        cause = "they are of an ending, and training has gone on" if diff.superseded else entry.cause
     return replace(entry, fate=Fate.NOT_CHOSEN, cause=cause) if cause else entry
