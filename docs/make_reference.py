@@ -60,7 +60,7 @@ row has its epoch. A note about a whole source goes with its first run.
 
 print(INTRODUCTION, end="")
 described: set[str] = set()
-for words in ([], ["push"], ["verify"], ["remove"], ["show"], ["plugins"]):
+for words in ([], ["push"], ["verify"], ["remove"], ["show"], ["trust"], ["plugins"]):
     command = [sys.executable, "-m", "trainer_sync", *words, "--help"]
     text = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"COLUMNS": "118"})
     head, *entries = re.split(r"^(?=  -)", text.stdout, flags=re.MULTILINE)

@@ -14,6 +14,12 @@ from trainer_sync.settings import complete
 from trainer_sync.settings.schema import ONE_OFF, keys
 
 
+@pytest.fixture(autouse=True)
+def trusted(monkeypatch):
+    """test_trust.py has what holds until then."""
+    monkeypatch.setenv("TRAINER_SYNC_TRUST", "1")
+
+
 def write(path, text, encoding="utf-8"):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(text.encode(encoding))
@@ -124,6 +130,7 @@ def test_every_flag_is_a_key_unless_it_is_for_one_command_only():
     assert (keys()["from-project"], keys()["experiment"]) == ("from_project", "project")
 
 
-def test_without_settings_their_library_is_not_imported():
+def test_without_settings_their_library_is_not_imported(monkeypatch):
+    monkeypatch.delenv("TRAINER_SYNC_TRUST")
     write("pyproject.toml", '[project]\ndependencies = ["trainer-sync"]\n')
     assert not imported("push", save("out", rows(1)), "--to", "tensorboard") & {"pydantic_settings", "tomllib"}

@@ -197,6 +197,21 @@ def show(
 
 
 @app.command()
+def trust(
+    file: Annotated[
+        list[Path] | None, typer.Argument(help="Default: the nearest project's settings, and wandb/settings.")
+    ] = None,
+    revoke: Annotated[bool, Option("--revoke", help="Stop trusting it.")] = False,
+    debug: a.Debug = False,
+) -> None:
+    """Let a project's settings name servers and send files, until they change."""
+    with _reporting_errors(debug):
+        from .trust import change_trust
+
+        change_trust(file or (), revoke=revoke)
+
+
+@app.command()
 def plugins(as_json: a.Json = False) -> None:
     """List the installed sources and exporters."""
     import json

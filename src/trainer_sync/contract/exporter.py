@@ -117,6 +117,10 @@ class Exporter(ABC):
         """The project for a run, given `--project` and the project that it has in its source."""
         return chosen or inherited
 
+    def other_places(self) -> Iterable[Path | None]:
+        """Where a local store says that its runs' files go, if not in `folder`. None stands for a server."""
+        return ()
+
     def check(self) -> None:  # noqa: B027
         """Raise if writing cannot work. Called before the first write, and by a dry run, so it changes nothing."""
 

@@ -1,6 +1,5 @@
 """Where settings may lie, and where they may not."""
 
-import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from .. import registry
 from ..errors import TrainerSyncError
 from ..pipeline.discover.locations import Sources, locate
+from ..privacy.trust import user_folder
 
 PREFIX = "TRAINER_SYNC_"
 PROJECT_FILE = "trainer-sync.toml"
@@ -49,8 +49,7 @@ def files() -> Iterator[tuple[Path, bool]]:
             elif _OUR_TABLE.search((folder / PYPROJECT).read_bytes()):
                 yield folder / PYPROJECT, True
     with suppress(OSError, RuntimeError):  # a batch job may have no home
-        base = os.environ.get("XDG_CONFIG_HOME") or (os.name == "nt" and os.environ.get("APPDATA"))
-        if (path := Path(base or Path.home() / ".config", "trainer-sync", "config.toml")).is_file():
+        if (path := user_folder() / "config.toml").is_file():
             yield path, False
 
 

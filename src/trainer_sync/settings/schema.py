@@ -1,5 +1,6 @@
 """The keys of the settings, derived from `Options`, and their checking by pydantic-settings."""
 
+import json
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,9 +15,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from .. import registry
 from ..errors import UsageError, suggestion
 from ..options import Options, several
+from ..privacy.trust import is_trusted
 from .files import PREFIX, PYPROJECT, Spec
 
-ONE_OFF = frozenset({"dry_run", "force", "new", "replace", "run", "start_time", "watch", "yes"})
+ONE_OFF = frozenset({"dry_run", "force", "new", "no_mask", "replace", "run", "start_time", "watch", "yes"})
 """As a default, each of these would do harm, or would leave no way to make a plain push."""
 
 
@@ -81,11 +83,27 @@ def _from_table(table: Any) -> dict[str, Any]:
     return _checked(_table().model_validate({keys()[key]: value for key, value in table.items()}))
 
 
-def from_file(path: Path, shown: str, *, of_project: bool) -> dict[str, Any]:
+def _table_in(path: Path) -> Any:
+    table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return table.get("tool", {}).get("trainer-sync", {}) if path.name == PYPROJECT else table
+
+
+def _spelled(table: Any) -> str:
+    """Comments, and the rest of a pyproject.toml, may change without a new decision."""
+    return json.dumps(table, indent=2, sort_keys=True, default=str)
+
+
+def trusted_content(path: Path, shown: str) -> str:
+    """What the user trusts in a file of ours, or in a tracker's."""
     with _blaming(shown):
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if path.name == PYPROJECT:
-            table = table.get("tool", {}).get("trainer-sync", {})
+        return _spelled(_table_in(path)) if path.suffix == ".toml" else path.read_text(encoding="utf-8-sig")
+
+
+def from_file(path: Path, shown: str, *, of_project: bool) -> tuple[dict[str, Any], bool]:
+    """The settings, and whether they are trusted."""
+    with _blaming(shown):
+        table = _table_in(path)
+        trusted = not of_project or is_trusted(path, _spelled(table))
         destinations = table.pop("destinations", {}) if isinstance(table, dict) else {}
         if not isinstance(destinations, dict):
             raise UsageError("destinations is a table, as in [destinations.team]")
@@ -100,7 +118,7 @@ def from_file(path: Path, shown: str, *, of_project: bool) -> dict[str, Any]:
                 raise UsageError('it needs `to`, as in to = "mlflow:https://HOST"')
     for entry in (entry for entry in (values, *named.values()) if "to" in entry):
         entry["to"] = [Spec(text, path.parent if of_project else None) for text in entry["to"]]
-    return values | {"destinations": named}
+    return values | {"destinations": named}, trusted
 
 
 def from_variables() -> dict[str, Any]:

@@ -217,6 +217,15 @@ class DatabaseStore(Store):
         paths += [path_at(model.location, self.path.parent, 5) for model in models]
         return [str(path.resolve()) for path in paths if path]
 
+    def file_roots(self) -> list[Path | None]:
+        if not self.path:
+            return [None]
+        roots = []
+        for column, depth in ((EXPERIMENTS.c.artifact_location, 2), (RUNS.c.artifact_uri, 4)):
+            if self._columns(column.table.name):
+                roots += [path_at(uri, self.path.parent, depth) for (uri,) in self._rows(sql.select(column)) if uri]
+        return roots
+
     def detect_limits(self) -> None:
         # A schema that is still being made has no experiment yet, and narrower columns than it will have.
         if not self._schema and self._columns("experiments") and self._rows(sql.select(EXPERIMENTS.c.name).limit(1)):

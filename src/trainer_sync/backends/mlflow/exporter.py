@@ -59,6 +59,9 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         inherited = inherited and self._store.experiment_for(inherited)
         return chosen or inherited or os.environ.get("MLFLOW_EXPERIMENT_NAME") or self._store.default_experiment()
 
+    def other_places(self) -> list[Path | None]:
+        return self._store.file_roots()
+
     def check(self) -> None:
         self._store.check_writable()
 

@@ -9,7 +9,7 @@ from ...errors import PermanentError, UsageError
 from ...model import Note, counted
 from ...storage import Place, existing, place
 from . import sdk
-from .artifacts import artifacts_in
+from .artifacts import artifacts_in, path_at
 from .folder_entities import FolderEntities
 from .folder_files import entries, is_run, meta_in, tags_in, text_of
 from .folder_ledger import FolderLedger
@@ -156,6 +156,14 @@ class FolderStore(Store):
 
     def artifacts(self, header: Header) -> Artifacts:
         return artifacts_in(self._runs[header.id], header.artifact_uri)
+
+    def file_roots(self) -> list[Path | None]:
+        roots = []
+        for experiment in list(self._listed_experiments()):
+            uris = [meta_in(self._experiments[experiment.id]).get("artifact_location")]
+            uris += [header.artifact_uri for header in self.runs(experiment)]
+            roots += [path_at(uri) for uri in uris if uri]
+        return roots
 
     def check_writable(self) -> None:
         if self.path is None:

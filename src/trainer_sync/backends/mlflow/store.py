@@ -186,6 +186,10 @@ class Store(ABC):
         """The resolved folders outside the store's own that have the files of a run and of its logged models."""
         return []
 
+    def file_roots(self) -> list[Path | None]:
+        """For a local store: where its experiments and runs keep their files. None stands for a server or a cloud."""
+        return [None]
+
     def default_experiment(self) -> str:
         return "Default"
 

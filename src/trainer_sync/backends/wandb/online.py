@@ -60,7 +60,8 @@ def _rows(service: Service, path: RunPath, header: Header, keep_media: bool) -> 
         _before_gap((row for page in pages for row in service.rows(path, *page)), unconfirmed)
     )
     if rows.count < max(header.lines, min(header.next_step, 1)) and service.has_exports(path):
-        scanned = Rows(keep_media=keep_media).read(_before_gap(sdk.scan_history(path, windows), unconfirmed))
+        exported = sdk.scan_history(path, windows, service.login.as_variables())
+        scanned = Rows(keep_media=keep_media).read(_before_gap(exported, unconfirmed))
         return scanned if scanned.count > rows.count else rows
     return rows
 

@@ -70,7 +70,9 @@ def announces_sync() -> bool:
     return _version() >= (0, 30)
 
 
-def scan_history(path: Sequence[str], windows: Sequence[tuple[int, int, int]]) -> Iterator[dict[str, Any]]:
+def scan_history(
+    path: Sequence[str], windows: Sequence[tuple[int, int, int]], login: dict[str, str | None]
+) -> Iterator[dict[str, Any]]:
     """The rows of a run that the service has moved into Parquet files, for which the SDK has a reader.
 
     It gets a process and a folder of its own: it keeps its login in globals, and never refreshes a file in its cache.
@@ -92,7 +94,7 @@ def scan_history(path: Sequence[str], windows: Sequence[tuple[int, int, int]]) -
                 stdout=errors,
                 stderr=errors,
                 cwd=home,
-                env=environment,
+                env={name: value for name, value in (environment | login).items() if value is not None},
             )
             try:
                 poll(lambda: process.poll() is not None, _SCAN_SECONDS, backoff(0.01, 0.1))

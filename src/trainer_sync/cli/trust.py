@@ -1,0 +1,35 @@
+"""`trainer-sync trust`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import UsageError
+from ..privacy import trust
+from ..settings.files import PROJECT_FILE, files
+from ..settings.schema import trusted_content
+from .text import printable
+
+_OF_WANDB = (Path("wandb", "settings"), Path(".wandb", "settings"))
+
+
+def _nearest() -> list[Path]:
+    of_project = [path for path, is_of_project in files() if is_of_project][:1]
+    folder = Path(os.environ.get("WANDB_DIR") or ".")
+    if found := of_project + [folder / path for path in _OF_WANDB if (folder / path).is_file()]:
+        return found
+    raise UsageError(f"There is no {PROJECT_FILE} here or above, and no wandb/settings. Name the file.")
+
+
+def change_trust(paths: Sequence[Path], *, revoke: bool) -> None:
+    for path in paths or _nearest():
+        shown = os.path.relpath(path)
+        if revoke:
+            trust.revoke(path)
+            print(printable(f"{shown} is no longer trusted."))
+            continue
+        content = trusted_content(path, shown)
+        trust.trust(path, content)
+        print(printable(f"{shown} is trusted, until this changes:"))
+        for line in content.splitlines():
+            print(printable(f"  {line}"))
