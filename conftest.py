@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from trainer_sync.privacy import reread_credentials
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -39,6 +41,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("NETRC", "XDG_CONFIG_HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "TRACKIO_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".user" / name))
+    reread_credentials()
     monkeypatch.setattr("trainer_sync.pipeline.retry.FIRST_WAIT", 0.001)
     monkeypatch.setattr("trainer_sync.backends.wandb.connection.FIRST_PAUSE", 0.001)
     monkeypatch.setattr("trainer_sync.backends.wandb.lease.PAUSE_SECONDS", 0.3)

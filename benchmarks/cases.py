@@ -26,6 +26,7 @@ from benchmarks.harness import (
 )
 from benchmarks.rivals import as_if_logged, export_import, wandb_to_mlflow
 from benchmarks.scaling import scaling, scaling_files
+from benchmarks.secrets import secrets
 from integration_tests import servers
 
 
@@ -197,6 +198,7 @@ CASES = {
         export_import,
         wandb_to_mlflow,
         assets,
+        secrets,
         scaling,
         scaling_files,
         callback,

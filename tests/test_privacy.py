@@ -1,184 +1,239 @@
-"""Secrets are masked wherever they hide, and harmless lookalikes are not."""
+"""The rule: secrets are masked wherever they hide, and what only resembles one is left alone."""
 
+import base64
+import bz2
+import gzip
+import io
 import json
+import lzma
+import pickle
+import random
+import tarfile
+import zipfile
+import zlib
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
 import trainer_sync
-from tests.support import notes, outcomes, rows, save, snapshot
-from trainer_sync.privacy import files, mask, masked_copy, same_but_for_masks, scrub, scrub_url
+from tests import credentials
+from tests.support import rows, save
+from trainer_sync.privacy import binaries, blocks, mask, reread_credentials, same_but_for_masks, scrub, scrub_url
+from trainer_sync.privacy.files import HeldBack, masked_content
+from trainer_sync.privacy.kinds import Kind, kind_of_file
 
 SECRET = "Qsame7x9Kp2mT7vB4nR8"
-NAMES = ["hub_token", "WANDB_API_KEY", "db.password", "secretAccessKey", "api_keys", "db_pass", "PGPASSWORD", "gpt_key"]
-TEXTS = [
-    "postgresql://me:{}@host/db",
-    "postgresql://me:a/{}@host/db",
-    "mysql+pymysql://me:12/{}@host/db",
-    "https://me:se@{}@host/",
-    "https://{}@host/repo.git",
-    "https://host/?a=1&access_token={}",
-    "https://account.blob.core.windows.net/c?sv=1&sig={}&se=2",
-    "https://bucket.s3.amazonaws.com/k?X-Amz-Signature={}",
-    "AccountName=a;AccountKey={}==;Suffix=b",
-    "train.py --hub_token {} --lr 1",
-    "train.py --hub-token \\\n  {}",
-    "export HF_TOKEN='{}'",
-    "{{'api_key': '{}'}}",
-    '{{"password": "two words {}"}}',
-    '{{"nested": "{{\\"api_key\\": \\"{}\\"}}"}}',
-    '["--hub_token",\n  "{}"]',
-    '"api_keys": ["first", "{}"]',
-    "api_key: {}",
-    "api_key = {}",
-    "api_keys:\n  - first\n  - {}",
-    "hub_token:\n  value: {}",
-    "args:\n- --hub_token\n- {}",
-    "Authorization: Bearer {}",
-    "curl -H 'authorization: Basic {}'",
-    "run_hf_{}aaaaaaaaaaaaaa",
-    "github_pat_{}_aaaaaaaaaaaaaaaaaaaa",
-    "https://hooks.slack.com/services/T0/B0/{}",
-    "-----BEGIN PRIVATE KEY-----\nAAAA\n{}\n-----END PRIVATE KEY-----",
-    "损失 é password={}",
-]
-ORDINARY = {
-    "pad_token_id": 0,
-    "add_bos_token": True,
-    "use_auth_token": False,
-    "num_experts_per_token": 2,
-    "max_new_tokens": 100000,
-    "num_key_value_heads": 8,
-    "text_key": "column_2024",
-    "reward_fn_key": "data_source",
-    "response_key": "extra_info.answer",
-    "video_key": None,
-    "key": "gpu.0.memoryAllocatedBytes",
-    "score_key": "val/mAP_top100",
-    "sample_key": "000012345",
-    "second_pass": "beam",
-    "high_pass": 8000,
-    "total_token": 123456789,
-    "eval_password_accuracy": 0.93,
-    "first_pass": 0.1234567,
-    "tokenizer": "gpt2",
-    "author": "A1b2C3d4",
-    "url": "https://host:8080/a@b",
-    "path": "file://C:/Users/a@b",
-    "chain": "simplecache://a::s3://bucket/x@y",
-    "name": "bert-sk-finetuned-on-a-long-list-of-things-v2",
-    "revision": "0123456789abcdef0123456789abcdef01234567",
-}
+TOKEN = credentials.TOKENS["Hugging Face"](random.Random(0))
 
 
 def masked(content, path="notes.txt"):
     Path("original").write_bytes(content)
-    copy, count = masked_copy(path, Path("original"), Path())
+    kind = kind_of_file(path)
+    copy, has_changed = masked_content(Path("original"), Path(), path=path, kind=kind, has_columns=kind > Kind.DATA)
     assert Path("original").read_bytes() == content
-    assert copy.stat().st_size == len(content)
-    return copy.read_bytes(), count
+    assert (copy.stat().st_size, has_changed) == (len(content), copy.read_bytes() != content)
+    return copy.read_bytes()
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_name_makes_a_secret_alike_in_params_flags_text_and_files(name):
-    params = {name: SECRET, "deep": [{"inner": {name: [SECRET]}}], "argv": ["a.py", f"--{name}", SECRET, "--lr", "1"]}
-    assert "same" not in str(mask(params))
-    assert mask(params)["argv"] == ["a.py", f"--{name}", "***", "--lr", "1"]
-    assert scrub(f"lr=1 {name}={SECRET} seed=2") == f"lr=1 {name}=*** seed=2"
-    assert json.loads(masked(json.dumps({name: SECRET, "lr": 1}).encode())[0]) == {name: "x" * 20, "lr": 1}
+def shows(secret, text):
+    """Whether any eight characters of it in a row are left."""
+    return any(secret[at : at + 8] in text for at in range(max(len(secret) - 7, 1)))
 
 
-@pytest.mark.parametrize("form", TEXTS)
-def test_a_secret_inside_text_is_masked_once_and_for_all(form):
-    text = form.format(SECRET)
-    once = mask({"anything": text})
-    assert "same" not in once["anything"]
+def test_no_planted_credential_is_left_and_masking_again_changes_nothing():
+    planted = list(credentials.planted(random.Random(1)))
+    assert len(planted) > 800
+    leaks = []
+    for path, text, secret in planted:
+        once = masked(f"{text}\n".encode(), path)
+        if shows(secret, once.decode()) or masked(once, path) != once:
+            leaks.append(f"{path}: {once}")
+    assert not leaks, "\n".join(leaks)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-8-sig", "cp1252"])
+def test_a_secret_is_masked_in_a_file_as_windows_saves_it(encoding):
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    text = f"{mark}été\r\napi_key: {SECRET}\r\n{TOKEN}\r\nfin\r\n"
+    hidden = text.replace(SECRET, "x" * len(SECRET)).replace(TOKEN, "x" * len(TOKEN))
+    assert masked(text.encode(encoding), "output.log") == hidden.encode(encoding)
+
+
+@pytest.mark.parametrize("name", credentials.NAMES)
+def test_a_name_makes_a_secret_alike_in_params_flags_and_text(name):
+    params = {
+        name: SECRET,
+        "deep": [{"inner": {name: [SECRET]}}, {name: {"value": SECRET}}, {"name": name, "value": SECRET}],
+        "argv": ["a.py", f"--{name}", SECRET, "--lr", "1"],
+        "command": f"a.py {name}={SECRET} seed=2",
+    }
+    once = mask(params)
+    assert "same" not in str(once)
+    assert (once["argv"], once["command"]) == (["a.py", f"--{name}", "***", "--lr", "1"], f"a.py {name}=*** seed=2")
     assert mask(once) == once
-    for encoding in ("utf-8", "utf-16"):
-        copy, count = masked(f"before\n{text}\nafter\n".encode(encoding))
-        lines = copy.decode(encoding).splitlines()
-        assert ("same" in "".join(lines), count > 0, lines[0], lines[-1]) == (False, True, "before", "after")
-        assert masked(copy) == (copy, 0)
+
+
+@pytest.mark.parametrize("form", credentials.LOGINS)
+def test_a_login_is_masked_in_a_param(form):
+    assert "same" not in str(mask({"fetch": form % SECRET}))
+
+
+def test_a_command_that_is_kept_as_a_list_loses_its_login():
+    assert mask({"fetch": ["curl", "-u", "me:sesame", "a"]}) == {"fetch": ["curl", "-u", "me:***", "a"]}
+    assert mask({"argv": ["--password=open sesame", "a"]}) == {"argv": ["--password=***", "a"]}
+
+
+def test_what_a_tracker_has_flattened_or_made_text_of_is_masked_too():
+    flat = {"argv.0": "--api_key", "argv.1": SECRET, "env.0.name": "HF_TOKEN", "env.0.value": SECRET}
+    texts = {"api_keys": str(["a", SECRET]), "client": str({"auth": ["me", SECRET]}), "wandb_login": SECRET}
+    assert "same" not in str(mask(flat | texts))
+
+
+def test_a_pickle_with_a_list_of_keys_is_held_back_and_one_with_ids_is_not():
+    assert masked(ids := pickle.dumps([{"token": credentials.DIGEST}]), "infos.pkl") == ids
+    with pytest.raises(HeldBack):
+        masked(pickle.dumps({"api_keys": [SECRET]}), "pool.pkl")
 
 
 def test_a_weak_password_is_a_secret_too():
-    assert mask({"password": 1234, "hub_token": "sesame", "wandb_key": "sesame"}) == {
-        "password": "<PASSWORD>",
-        "hub_token": "<HUB_TOKEN>",
-        "wandb_key": "<WANDB_KEY>",
-    }
+    assert mask({"password": 1234, "hub_token": "sesame"}) == {"password": "<PASSWORD>", "hub_token": "<HUB_TOKEN>"}
 
 
-def test_what_only_looks_like_a_secret_is_kept_in_params_and_in_files():
-    assert mask(ORDINARY) == ORDINARY
-    for text in (json.dumps(ORDINARY), yaml.safe_dump(ORDINARY), " ".join(f"--{k} {v}" for k, v in ORDINARY.items())):
-        assert masked(text.encode()) == (text.encode(), 0)
+def test_a_credential_of_this_process_is_masked_without_a_name(monkeypatch):
+    saved = SECRET[::-1]
+    Path("netrc").write_text(f"machine api.wandb.ai login user password {saved}")
+    for name, value in {"SOME_SERVICE_TOKEN": SECRET, "NETRC": "netrc", "DB_PASSWORD": "learning_rate"}.items():
+        monkeypatch.setenv(name, value)
+    text = f"{SECRET} {saved} learning_rate"
+    reread_credentials()
+    assert masked(text.encode(), "predictions.txt") == f"{'x' * 20} {'x' * 20} learning_rate".encode()
+    assert scrub(text) == "*** *** learning_rate"
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "sweep/key=1",
-        "max_token=512,sort_key=length",
-        '{"eos_token": "end_of_text", "hub_token": null, "token": "<HUB_TOKEN>"}',
-        '{"token": "the", "server":"http://host:80","mail":"a@b"}',
-        "train.py --use_auth_token --lr 1 --hub_token $HF_TOKEN",
-        "Missing key: model.layers.0.weight",
-        "hub_token:\nseed: 1",
-    ],
-)
-def test_ordinary_text_is_left_alone(text):
-    assert scrub(text) == text
+def test_ordinary_settings_are_kept_in_params_and_in_files():
+    settings = credentials.SETTINGS
+    assert mask(settings) == settings
+    flags = " ".join(f"--{name} {value}" for name, value in settings.items())
+    for path, text in (("config.json", json.dumps(settings)), ("a.yaml", yaml.safe_dump(settings)), ("a.sh", flags)):
+        assert masked(text.encode(), path).decode() == text
+
+
+@pytest.mark.parametrize(("path", "text"), credentials.ORDINARY)
+def test_an_ordinary_file_is_kept(path, text):
+    assert masked(text.encode(), path).decode() == text
+
+
+def test_noise_and_its_base64_hold_no_secret():
+    noise = random.Random(2).randbytes(2**22)
+    assert masked(noise, "weights.bin") == noise
+    assert masked(encoded := base64.b64encode(noise), "train.ipynb") == encoded
 
 
 def test_a_masked_file_still_parses():
     settings = {"api_key": SECRET, "password": 123456, "lr": 0.1}
     hidden = {"api_key": "x" * 20, "password": 999999, "lr": 0.1}
-    assert json.loads(masked(json.dumps(settings).encode(), "a.json")[0]) == hidden
-    assert yaml.safe_load(masked(yaml.safe_dump(settings).encode(), "a.yaml")[0]) == hidden
+    assert json.loads(masked(json.dumps(settings).encode(), "config.json")) == hidden
+    assert yaml.safe_load(masked(yaml.safe_dump(settings).encode(), "a.yaml")) == hidden
 
 
-@pytest.mark.parametrize(
-    ("path", "content"),
-    [
-        ("vocab.json", b'{"password": 25634}'),
-        ("model/tokenizer_config.json", b'{"word_delimiter_token": "space"}'),
-        ("train.py", b"token = words[0]\nlogin(api_key=args.api_key)"),
-        ("plot.png", b"\x89PNG\r\n\x1a\n\0password=sesame"),
-        ("plot.pdf", b"%PDF password=sesame"),
-    ],
-)
-def test_vocabularies_code_and_pictures_keep_their_meaning(path, content):
-    assert masked(content, path) == (content, 0)
-
-
-@pytest.mark.parametrize(
-    ("path", "form"),
-    [
-        ("tokenizer_config.json", '{{"token": "hf_{}aaaaaaaaaaaaaa"}}'),
-        ("code/train.py", 'wandb.login(key="{}")'),
-        ("train.ipynb", '"source": ["os.environ[\\"HF_TOKEN\\"] = \\"{}\\"\\n"]'),
-        ("train.ipynb", '"source": ["!train --hub_token {}\\n"]'),
-        ("Dockerfile", "ENV HF_TOKEN={}"),
-        ("job.o123", "\x1b[32mapi_key: {}"),
-    ],
-)
-def test_a_secret_is_masked_in_text_of_any_name(path, form):
-    copy, count = masked(form.format(SECRET).encode(), path)
-    assert (b"same" in copy, count) == (False, 1)
-
-
-def test_a_token_that_is_a_params_name_is_masked():
-    assert mask({"quota": {f"hf_{SECRET}{'a' * 14}": 1}}) == {"quota": {"***": 1}}
+def test_two_names_with_tokens_stay_two_names():
+    other = credentials.TOKENS["Hugging Face"](random.Random(1))
+    names = mask({TOKEN: 1, other: 2})
+    assert (sorted(names.values()), "hf_" in str(names)) == ([1, 2], False)
 
 
 def test_a_secret_is_found_wherever_the_blocks_of_a_large_file_meet(monkeypatch):
-    monkeypatch.setattr(files, "_BLOCK", 64)
-    monkeypatch.setattr(files, "_OVERLAP", 40)
-    for lead in range(130):
-        copy, _ = masked(f"{' ' * lead}api_key={SECRET} end".encode())
-        assert copy.decode() == f"{' ' * lead}api_key={'x' * 20} end"
+    monkeypatch.setattr(blocks, "BLOCK", 128)
+    monkeypatch.setattr(blocks, "OVERLAP", 96)
+    for lead in range(400):
+        text = f"{' ' * lead}api_key={SECRET} cache_key={SECRET} {TOKEN} end"
+        hidden = text.replace(SECRET, "x" * 20, 1).replace(TOKEN, "x" * len(TOKEN))
+        assert masked(text.encode()).decode() == hidden
+        with pytest.raises(HeldBack):
+            masked(bytes(lead + 1) + TOKEN.encode() + bytes(300), "a.bin")
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def tarred(name, content):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
+        info = tarfile.TarInfo(name)
+        info.size = len(content)
+        archive.addfile(info, io.BytesIO(content))
+    return file.getvalue()
+
+
+def as_parquet(text):
+    pq.write_table(pa.table({"answer": ["a", text]}), file := io.BytesIO(), compression="zstd")
+    return file.getvalue()
+
+
+PACKINGS = {
+    **{f"args{n}.pkl": lambda text, n=n: pickle.dumps({"hub_token": text}, n) for n in (0, 2, 5)},
+    "sft_args.bin": lambda text: zipped({"a/data.pkl": pickle.dumps({"hub_token": text}, 2)}, zipfile.ZIP_STORED),
+    "model.joblib": lambda text: zlib.compress(pickle.dumps({"note": text})),
+    "code.zip": lambda text: zipped({".env": f"HF_TOKEN={text}\n"}),
+    "called.txt": lambda text: zipped({"a": text * 3}),
+    "code.tar.gz": lambda text: tarred("inner.zip", zipped({"a.py": text})),
+    "names.zip": lambda text: zipped({f"{text}.txt": ""}),
+    "out.log.gz": lambda text: gzip.compress(text.encode()),
+    "out.bz2": lambda text: bz2.compress(text.encode()),
+    "out.xz": lambda text: lzma.compress(text.encode()),
+    "answers.parquet": as_parquet,
+    "plot.png": lambda text: b"\x89PNG\r\n\x1a\n\0\0\0\x25tEXtcommand\0" + text.encode(),
+}
+
+
+@pytest.mark.parametrize("path", PACKINGS)
+def test_a_binary_is_held_back_with_a_token_and_unchanged_without(path):
+    assert masked(clean := PACKINGS[path](""), path) == clean
+    with pytest.raises(HeldBack, match="has a secret") as raised:
+        masked(PACKINGS[path](TOKEN), path)
+    assert TOKEN not in str(raised.value)
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_pickle_of_settings_is_held_back_for_any_real_password(protocol):
+    harmless = pickle.dumps(credentials.SETTINGS | {"password": None, "user": "me"}, protocol)
+    assert masked(harmless, "args.pkl") == harmless
+    for secret in ({"password": "sesame"}, {"some_token": SECRET}):
+        with pytest.raises(HeldBack):
+            masked(pickle.dumps(secret | {"lr": 1}, protocol), "args.pkl")
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "cause"),
+    [
+        ("home/.netrc", b"machine a", "credentials file"),
+        ("wandb_key.txt", f"{SECRET}\n".encode(), "credentials file"),
+        ("code.zip", zipped({"home/.ssh/id_rsa": "a"}), "credentials file"),
+        ("code.zip", zipped({"a": "b" * 99})[:60], "cannot be unpacked"),
+        ("code.tar.zst", b"\x28\xb5\x2f\xfd\0", "Zstandard"),
+        ("zeros.gz", gzip.compress(bytes(2**22)), "expands"),
+        ("zeros.zip", zipped({"a": bytes(2**22)}), "expands"),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_searched_is_held_back_with_the_cause(path, content, cause, monkeypatch):
+    monkeypatch.setattr(binaries, "LEAST_LIMIT", 2**20)
+    with pytest.raises(HeldBack, match=cause):
+        masked(content, path)
+
+
+def test_archives_inside_archives_end_at_a_depth():
+    content = b"a"
+    for _ in range(binaries.DEEPEST + 1):
+        content = gzip.compress(content)
+    with pytest.raises(HeldBack, match="deep"):
+        masked(content, "a.gz")
 
 
 @pytest.mark.parametrize("uri", [*(f"http://me:Qa{mark}Qb" for mark in "/?#\\"), "postgresql://me:Qa@Qb"])
@@ -208,36 +263,3 @@ def test_a_url_keeps_its_path():
 )
 def test_a_value_that_was_masked_differently_is_the_same_value(name, stored, read, same):
     assert same_but_for_masks(name, stored, read) == same_but_for_masks(name, read, stored) == same
-
-
-@pytest.mark.parametrize("store", ["tensorboard:store", "parquet:store"])
-def test_no_secret_reaches_a_destination_or_the_report_and_a_second_push_sends_nothing(store):
-    token = f"hf_{SECRET}{'a' * 14}"
-    side = {"training_args.bin": {"run_name": f"try-{token}"}, "args.json": {"api_key": SECRET, "lr": 0.1}}
-    save("out", rows(3), side=side)
-    report = trainer_sync.push("out", store, files=True)
-    assert "masked in the copy of 1 file: args.json" in notes(report)
-    stored = snapshot("store")
-    assert "same" not in f"{stored} {report}".replace("the same", "")
-    [copy] = Path("store").rglob("args.json")
-    assert json.loads(copy.read_text()) == {"api_key": "x" * 20, "lr": 0.1}
-    assert SECRET in Path("out/args.json").read_text()
-    assert outcomes(trainer_sync.push("out", store, files=True)) == ["unchanged"]
-    assert outcomes(trainer_sync.verify("out", store, files=True)) == ["identical"]
-    assert snapshot("store") == stored
-
-
-def test_a_trackers_files_are_masked_on_their_way_to_another():
-    trainer_sync.push(save("out", rows(3)), "tensorboard:first", files=True)
-    Path("first/out/files/job.sh").write_text(f"export WANDB_API_KEY={SECRET}\n")
-    trainer_sync.push("first", "tensorboard:second", files=True)
-    assert Path("second/out/files/job.sh").read_text() == f"export WANDB_API_KEY={'x' * 20}\n"
-
-
-def test_a_setting_that_the_first_release_masked_verifies(monkeypatch):
-    save("out", rows(3), side={"config.json": {"reward_fn_key": "data_source"}})
-    with monkeypatch.context() as released:
-        released.setattr("trainer_sync.privacy.values._is_masked_whole", lambda name, _: name.endswith("_key"))
-        trainer_sync.push("out", "tensorboard")
-    assert trainer_sync.read("tensorboard")[0].params["reward_fn_key"] == "<REWARD_FN_KEY>"
-    assert outcomes(trainer_sync.verify("out", "tensorboard")) == ["identical"]

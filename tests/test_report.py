@@ -51,7 +51,7 @@ def test_a_thousand_runs_fit_a_screen_with_the_outcomes_first_and_each_kind_of_n
     assert "7 more of this kind, in 7 runs (run307, run407, run507 and 4 more)" in warnings
     assert remarks.splitlines() == [
         "  - 1,000 runs, such as run0: 2 null values left out",
-        "  - 1,000 runs: 1 param masked as secret: hub_token",
+        "  - 1,000 runs: a secret is masked in hub_token",
         "  - 100 runs, such as run0: a plugin smoothed 0 curves of out/run0",
     ]
     assert err.splitlines() == [
@@ -77,7 +77,7 @@ def test_verbose_leaves_nothing_out_and_quiet_keeps_the_place_and_the_warnings(c
 def test_a_note_of_one_destination_names_it_and_one_of_both_is_said_once(capsys):
     shared = remark("masked", names=["key"])
     out, _ = printed(capsys, [result("a", shared + remark("negative_zeros")), result("a", shared, destination="wandb")])
-    assert out.endswith("  - 1 param masked as secret: key\n  - in mlflow:m.db: 1 value of -0.0 stored as 0.0\n")
+    assert out.endswith("  - a secret is masked in key\n  - in mlflow:m.db: 1 value of -0.0 stored as 0.0\n")
 
 
 @pytest.mark.parametrize(

@@ -275,9 +275,9 @@ def test_the_text_in_a_log_arrives_with_a_plain_push(name, content):
     assert [file.read_text() for file in Path("board").rglob(name)] == [content]
 
 
-def test_a_packed_log_gives_points_and_is_not_called_copied():
+def test_a_packed_log_gives_points_and_travels_as_it_is():
     put("job.csv.gz", gzip.compress(b"step,loss\n1,0.5\n"))
-    assert missing("job.csv.gz") == {"files": 1}
+    assert missing("job.csv.gz") == {}
 
 
 def at_speed(history, speed, since=0):

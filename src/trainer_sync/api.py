@@ -17,6 +17,7 @@ from .options import Options, Verb, several
 from .pipeline.commands.load import Context
 from .pipeline.discover import locations
 from .pipeline.report import Observer
+from .privacy import reread_credentials
 from .settings import for_python
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -51,6 +52,7 @@ class _CompareOptions(ReadOptions, total=False):
     files: bool
     carry: str | Iterable[str]
     all: bool
+    no_mask: bool
     live: Literal["copy", "skip", "complete"]
     scheduler: str | None
 
@@ -83,6 +85,7 @@ class RemoveOptions(TypedDict, total=False):
     jobs: int | None
     recover: bool
     logging_steps: int | None
+    no_mask: bool
     force: bool
     dry_run: bool
 
@@ -98,6 +101,7 @@ def _prepared(
 ) -> tuple[list[locations.Location], list[Callable[[], Exporter]], Context]:
     if not (typed := several(source)):
         raise UsageError("No source is given.")
+    reread_credentials()
     openers, sources = [] if to is None else exporter_openers(to), locations.Sources(options.timeout)
     found = [locations.locate(each, sources) for each in typed]
     return found, openers, Context(verb, sources, options, observer)

@@ -117,6 +117,12 @@ class Options:
     accept: Collection[str] = _option(
         (), ("verify",), "--accept KINDS", "A loss of these kinds, such as traces, is listed and is no failure."
     )
+    no_mask: bool = _option(
+        False,
+        (*_COMPARE, "remove"),
+        "--no-mask",
+        "Copy secrets as they are, and hold no file back: a faithful backup.",
+    )
     new: bool = _option(False, _WRITE, "--new", "Make a new run although one exists under other key options.")
     live: Literal["copy", "skip", "complete"] = _option(
         "copy",

@@ -73,11 +73,11 @@ class _Bars(Observer):
         self._bars.advance(self._runs)
 
     def sending(self, result: Result, sent: int, total: int) -> None:
-        description = printable(f"{result.name[-30:]} -> {result.destination.partition(':')[0]}")
+        description = printable(f"{printable(result.name)[-30:]} -> {result.destination.partition(':')[0]}")
         self._bars.update(self._points, description=description, completed=sent, total=total, visible=True)
 
     def copying(self, result: Result, copied: int, total: int) -> None:
-        description = printable(f"{result.name[-30:]} -> {result.destination.partition(':')[0]}, bytes")
+        description = printable(f"{printable(result.name)[-30:]} -> {result.destination.partition(':')[0]}, bytes")
         self._bars.update(self._points, description=description, completed=copied, total=total, visible=True)
 
     def settled(self, result: Result) -> None:

@@ -57,7 +57,7 @@ class Following(Batch):
         for key, destination in zip(keys, self.destinations, strict=True):
             cursor = replace(self._cursors[key], source=replace(self._cursors[key].source, task=task))
             result = self._result(cursor.source, task, destination.exporter.location)
-            if not (added := cursor.new_in_tail(tail, self.context.options.tags)):
+            if not (added := cursor.new_in_tail(tail, self.context.options)):
                 break
             del self._cursors[key]
             if moved := send_increment(Transfer.of(cursor.source, destination, self.context, result), cursor, added):

@@ -64,6 +64,8 @@ class Asset:
     """Given an empty folder that is removed afterwards, returns the content or a local file that has it."""
     sha256: str | None = None
     """What its hash must be, if its store remembers that."""
+    mask: Callable[[Content, Path], tuple[Content, bool]] | None = None
+    """Set by the engine: gives the content without its secrets, and whether it had any."""
 
     @classmethod
     def of(cls, content: bytes, **fields: Any) -> "Asset":
@@ -120,10 +122,14 @@ class IndexLine(NamedTuple):
     shown: Identity | None = None
     shown_sha256: str | None = None
     shown_paths: tuple[str, ...] = ()
+    masked: bool | None = None
+    """Whether a secret was masked in it. None before version 3, which also masked what was no secret."""
+    held_back: str | None = None
+    """Why it was not copied. The line only spares searching it again."""
 
     @classmethod
-    def of(cls, asset: Asset, size: int, sha256: str) -> "IndexLine":
-        return cls(*asset.identity, asset.time_ms, asset.details, size, asset.version, sha256)
+    def of(cls, asset: Asset, size: int, sha256: str, *, masked: bool = False) -> "IndexLine":
+        return cls(*asset.identity, asset.time_ms, asset.details, size, asset.version, sha256, masked=masked)
 
     def as_asset(self, fetch: Callable[[Path], Content], paths: tuple[str, ...] = ()) -> Asset:
         names = ("kind", "name", "step", "position", "time_ms", "details", "size", "sha256")

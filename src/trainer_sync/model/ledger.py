@@ -9,6 +9,10 @@ UNKNOWN = "unknown"
 CHILD_RUNS = "child runs"
 """The kind of a run that is nested under another. The entry's `key` is the child's id."""
 
+HELD_BACK = "held back"
+"""The kind of a file that has a secret which cannot be masked, or that could not be searched for one."""
+
+OVERMASKED, IN_CLEAR = "the copy masks more of it", "the copy has its secret in clear text"
 MISSING, DIFFERENT, SAME_FILE = "it is missing", "it has other content", "the source and the copy share one file"
 """The causes that a comparison gives."""
 

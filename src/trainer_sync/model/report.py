@@ -34,7 +34,7 @@ class NoteDetail(BaseModel):
     text: str
     """The sentence, as in `notes`."""
     facts: dict[str, Any] = {}
-    """What the sentence is made of. A list has its first 100 items."""
+    """What the sentence is made of. A list has its first 100 items, unless it is about secrets."""
 
 
 class RunReport(BaseModel):

@@ -4,7 +4,7 @@ A field is one of the note's facts, or `n` for its count. `{n:point}` gives "3 p
 """
 
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import PermanentError
@@ -16,7 +16,7 @@ SENTENCES = {
     # read and assemble
     "start_time_unused": "--start-time is not used, since the run's files say when it began",
     "texts": "{n:list or text value} cannot be part of a curve: {names}",
-    "masked": "{n:param} masked as secret: {names}",
+    "masked": "a secret is masked in {names}",
     "left_out": "{n:metric} left out by --include or --exclude: {names}",
     "renamed": "{n:metric} renamed by --rename: {names}",
     "unused": "{flag} {glob} matches no metric of this run",
@@ -47,6 +47,10 @@ SENTENCES = {
     "name_kept": "it keeps the name that it was first pushed with, and is not renamed to {wanted}",
     "stray_file": "{n:file} of a file manager's own left behind: {names}",
     "masked_files": "secrets are masked in the copy of {n:file}: {names}",
+    "held_back": "{n:file} held back, since {cause}; --no-mask copies such files as they are: {names}",
+    "in_clear": "the copy has a secret in clear text, from --no-mask or an earlier release; unless you meant that, "
+    "revoke it: {names}",
+    "params_unmasked": "{n:param} no longer masked: {names}",
     "not_carried": "not carried: {counts}",
     "texts_kept": f"the list and text values are kept with the run, in {TEXTS}",
     "own_files_unchecked": "{names} could not be checked: {cause}",
@@ -133,6 +137,14 @@ def remark(kind: str, count: int | None = None, **facts: Any) -> list[Note]:
 
 def warning(kind: str, count: int | None = None, **facts: Any) -> list[Note]:
     return _noted(kind, "warning", count, facts)
+
+
+def held_back_notes(causes: Mapping[str, str]) -> list[Note]:
+    """`causes` is by file. Files with the same cause share a note."""
+    names: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        names.setdefault(cause, []).append(name)
+    return [note for cause, some in names.items() for note in warning("held_back", names=some, cause=cause)]
 
 
 def not_chosen(notes: list[Note], *, of: str) -> list[Note]:

@@ -1,7 +1,20 @@
-"""Keeps credentials out of destinations, reports and logs."""
+"""Keeps credentials out of destinations, reports and logs. docs/secrets.md has the rule in prose."""
 
-from .files import masked_copy
-from .text import scrub, scrub_url
-from .values import mask, mask_value, same_but_for_masks
+from .environment import reread_credentials
+from .kinds import Kind
+from .text import scrub, scrub_name, scrub_url
+from .values import hides_more, mask, mask_logged, mask_value, same_but_for_masks, shows_a_secret
 
-__all__ = ["mask", "mask_value", "masked_copy", "same_but_for_masks", "scrub", "scrub_url"]
+__all__ = [
+    "Kind",
+    "hides_more",
+    "mask",
+    "mask_logged",
+    "mask_value",
+    "reread_credentials",
+    "same_but_for_masks",
+    "scrub",
+    "scrub_name",
+    "scrub_url",
+    "shows_a_secret",
+]

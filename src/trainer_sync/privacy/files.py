@@ -1,76 +1,75 @@
-"""Masks the text files that are copied with a run."""
+"""The content of a file or an asset as it may leave this machine."""
 
-import codecs
-import re
+import io
 import shutil
 import tempfile
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from .text import Kind, secrets_in
+import numpy as np
 
-_TEXT = re.compile(r"\.(jsonl?|md|txt|log|out|err|[ct]sv|ya?ml|toml|ini|cfg|conf|env|sh)$", re.IGNORECASE)
-_CODE = re.compile(
-    r"\.(py|ipynb|patch|diff|js|ts|html|jinja2?|r|jl|lua|go|rs|java|scala|c|cc|cpp|cu|h)$", re.IGNORECASE
-)
-_VOCABULARY = re.compile(
-    r"(^|/)(tokenizer(_config)?|special_tokens_map|([\w-]*[_-])?vocab|merges|added_tokens)\.(json|txt)$|\.vocab$"
-)
-# These can begin as text, and have compressed parts further on.
-_BINARY = re.compile(r"\.(pdf|e?ps|ply|vtk|pkl|pickle)$", re.IGNORECASE)
-_CONTROL = re.compile(rb"[\0-\6\16-\32]")
-_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_BLOCK = 2**22
-_OVERLAP = 2**14
+from .binaries import HeldBack, is_packed, refuse_secrets
+from .blocks import BLOCK, OVERLAP, WIDE, is_text, secrets_of
+from .columns import columns_in
+from .kinds import Kind, is_credentials_file
+
+__all__ = ["HeldBack", "is_overwritten", "masked_content"]
+
+# Stars would not parse as a bare value in YAML, nor letters in place of a number in JSON.
+_LETTER, _DIGIT = "x", "9"
 
 
-def _blocks(file: IO[bytes], size: int) -> Iterator[tuple[int, bytes]]:
-    """Blocks with their offsets. They overlap, so that each secret lies whole in one of them."""
-    for offset in range(0, size, _BLOCK):
-        file.seek(offset)
-        yield offset, file.read(min(_BLOCK + _OVERLAP, size - offset))
+def _opened(content: Path | bytes) -> IO[bytes]:
+    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
-def _patches(local: Path, size: int, kind: Kind) -> dict[int, bytes]:
-    """What to write over each secret, by its offset."""
-    patches: dict[int, bytes] = {}
-    with local.open("rb") as file:
-        # Latin-1 gives each byte a character, whatever the file's real encoding is.
-        encoding = _WIDE.get(file.read(2), "latin-1")
-        for offset, block in _blocks(file, size):
-            text, at = block.decode(encoding, "replace"), 0
-            for start, end in secrets_in(text, kind):
-                offset, at = offset + len(text[at:start].encode(encoding)), start
-                secret = text[start:end].encode(encoding)
-                # Stars would not parse as a bare value in YAML, nor letters in place of a number in JSON.
-                filler = ("9" if text[start:end].isdecimal() else "x").encode(encoding)
-                if (patch := filler * (len(secret) // len(filler))) != secret:
-                    patches[offset] = patch
-    return patches
+def _overwrite(reader: IO[bytes], writer: IO[bytes], kind: Kind, *, has_columns: bool) -> bool:
+    """Whether anything has changed."""
+    encoding, has_changed = WIDE.get(reader.read(2), "latin-1"), False
+    reader.seek(0)
+    searches = [partial(secrets_of, reader, kind, is_binary=False)]
+    if has_columns:
+        searches.append(partial(columns_in, reader))
+    for search in searches:
+        for start, end in search():
+            writer.seek(start)
+            secret = writer.read(end - start)
+            filler = (_DIGIT if secret.decode(encoding, "replace").isdecimal() else _LETTER).encode(encoding)
+            if (patch := filler * (len(secret) // len(filler))) != secret:
+                writer.seek(start)
+                writer.write(patch)
+                has_changed = True
+    return has_changed
 
 
-def _is_text(path: str, local: Path) -> bool:
-    """By its name or, as for `slurm.o123` and `Dockerfile`, by its beginning."""
-    if _TEXT.search(path) or _CODE.search(path):
-        return True
-    with local.open("rb") as file:
-        return not (_BINARY.search(path) or _CONTROL.search(file.read(_OVERLAP)))
-
-
-def masked_copy(path: str, local: Path, folder: Path) -> tuple[Path, int]:
-    """The file that may leave this machine as `path`, and how many secrets are masked in it.
-
-    A text file is copied into `folder`. Its size stays, since that tells whether a destination has the file.
-    """
-    if not _is_text(path, local):
-        return local, 0
-    kind: Kind = "vocabulary" if _VOCABULARY.search(path) else "code" if _CODE.search(path) else "text"
+def masked_content(
+    content: Path | bytes, folder: Path, *, path: str, kind: Kind, has_columns: bool
+) -> tuple[Path | bytes, bool]:
+    """The content without its secrets, and whether it had any. A text keeps its size. Raises `HeldBack`."""
+    with _opened(content) as file:
+        beginning = file.read(OVERLAP)
+        if is_credentials_file(path, beginning):
+            raise HeldBack("it is a credentials file")
+        if is_packed(beginning) or not is_text(path, beginning):
+            refuse_secrets(file, file.seek(0, io.SEEK_END), path, kind)
+            return content, False
+    if isinstance(content, bytes):
+        masked = io.BytesIO(content)
+        has_changed = _overwrite(io.BytesIO(content), masked, kind, has_columns=has_columns)
+        return (masked.getvalue() if has_changed else content), has_changed
     # The copy is what is searched: a running job may add a secret to its log at any moment.
-    copy = Path(shutil.copyfile(local, Path(tempfile.mkdtemp(dir=folder), local.name)))
-    patches = _patches(copy, copy.stat().st_size, kind)
-    with copy.open("r+b") as file:
-        for offset, patch in patches.items():
-            file.seek(offset)
-            file.write(patch)
-    return copy, len(patches)
+    copy = Path(shutil.copyfile(content, Path(tempfile.mkdtemp(dir=folder), content.name)))
+    with copy.open("rb") as reader, copy.open("r+b") as writer:
+        return copy, _overwrite(reader, writer, kind, has_columns=has_columns)
+
+
+def is_overwritten(masked: Path | bytes, clear: Path | bytes) -> bool:
+    """Whether `masked` is `clear`, or a beginning of it, with nothing changed but by masking."""
+    fillers = np.frombuffer((_LETTER + _DIGIT).encode(), np.uint8)
+    with _opened(masked) as one, _opened(clear) as other:
+        while block := one.read(BLOCK):
+            ours, theirs = np.frombuffer(block, np.uint8), np.frombuffer(other.read(len(block)), np.uint8)
+            if len(ours) != len(theirs) or not np.isin(ours[ours != theirs], fillers).all():
+                return False
+    return True

@@ -1,56 +1,130 @@
-"""The one rule for whether a named value is a secret, be it a param, a flag or a line of a file."""
+"""How much a name says of its value, and whether a value could be a credential."""
 
 import re
+from enum import IntEnum
 from functools import lru_cache
-from typing import Literal
 
-NAME_HINTS = ("token", "key", "secret", "pass", "pwd", "credential", "auth", "sig", "cookie")
-"""Every name of a secret has one of these in it."""
+HINT = "token|key|secret|pass|pwd|credential|auth|cookie|api|login"
+"""Every credential's name has one of these in it."""
 
-_KEY_OWNERS = (
-    "api|access|secret|private|auth|account|app|client|service|master|admin|license|licence|subscription|shared|"
-    "encryption|signing|ssh|hf|hub|wandb|comet|neptune|mlflow|swanlab|openai|anthropic|gemini|google|azure|aws|s3"
+_OWNERS = (
+    "api|access|secret|private|auth|bearer|refresh|client|admin|license|licence|subscription|encryption|signing|"
+    "hf|hub|huggingface|wandb|comet|neptune|mlflow|tracking|swanlab|clearml|kaggle|github|gitlab|databricks|slack|"
+    "openai|anthropic|gemini|azure|aws"
 )
 _LOGINS = "db|database|sql|mysql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|http|proxy|user|admin|root|login"
-_SECRET = re.compile(
-    r"(?:^|_)(?:token|secrets?|pwd|passphrase|credentials?|authorization|cookie)$|(?:passwords?|passwd)$"
-    r"|(?:^|_)(?:secret|password|api_key|access_key)_"
-    rf"|(?:^|_)(?:(?:{_KEY_OWNERS})_?(?:key|token)s?|(?:{_LOGINS})_?pass)$"
+STRONG = rf"passwords?|passwd|passphrase|(?:{_OWNERS})[_.-]?(?:key|token|secret)s?|(?:{_LOGINS})[_.-]?(?:pass|pwd)"
+"""The ends of names that can mean nothing else."""
+
+_STRONG = re.compile(rf"(?:(?:^|_)(?:{STRONG})|password|passwd)(?:_(?:\d+|prod|production|dev|test|staging|ro|rw))*$")
+_CREDENTIAL = re.compile(
+    rf"(?:^|_)(?P<word>{STRONG}|[a-z]*(?:password|secret)s?|token|keys?|pass|pwd|credentials?|o?auth|authorization"
+    r"|cookies?|(?:api|login|(?<=_)pat|(?<=_)sk)$)(?=_|$)"
 )
-# `reward_fn_key` names a column and `second_pass` a method, so here the value has to tell.
-_DOUBTFUL = re.compile(r"(?:^|_)(?:key|pass|auth|sig|signature)$")
-_COLUMN = re.compile(r"(?:^|_)(?:text|label|metric|input|output|target|prompt|answer|image|sort|column|monitor)_key$")
-_SPECIAL_TOKEN = re.compile(
-    r"(?:^|_)(?:[be]o[a-z]|pad|unk|sep|cls|mask|start|end|stop|special|image|video|audio|prefix|middle|suffix|per)_token$"
+# `cache_key` is a digest, `next_token` a cursor, and `eos_token` a word.
+_OTHER_SENSE = re.compile(
+    r"(?:^|_)(?:cache|cached|sort|primary|foreign|partition|idempotency|dedup|hash|public|pub|gpg|pgp|object|blob|file"
+    r"|data|dataset|row|run|experiment|job|task|sample|example|item|group|index|lookup|unique|rng|prng|random|seed|missing"
+    r"|text|label|metric|input|output|target|prompt|answer|response|image|video|audio|column|monitor|model|function"
+    r"|next|prev|previous|page|continuation|cursor|sync|first|last|predicted|pred|gold|true|placeholder|initializer"
+    r"|[be]o[a-z]|pad|unk|sep|cls|mask|start|end|stop|special|prefix|middle|suffix|lang|per|num|max|min)$"
 )
-_SWITCH_OR_MEASURE = re.compile(r"true|false|nan|-?inf(?:inity)?|-?\d+(?:\.\d+(?:e[+-]?\d+)?|e-\d+)", re.IGNORECASE)
-_COUNT = re.compile(r"(?:^|[_/.-])(?:n|num|max|min|total)_", re.IGNORECASE)
-_SMALL_NUMBER = re.compile(r"-?\d{1,5}(?:\.\d+)?(?:e[+-]?\d+)?")
-# What words, paths and column names lack.
-_RANDOM = re.compile(r"[a-z0-9]{24}|\d[A-Za-z]+\d|[A-Za-z]\d{3}|\d{3}[A-Za-z]|\d{13}|[a-z][A-Z]{2}|[A-Z]{16}")
-_LONG_WORD = re.compile(r"[A-Za-z0-9]{8,}")
+# `token_file` and `api_key_id` are about a credential, and are none.
+_ABOUT = re.compile(
+    r"_(?:ids?|files?|path|dir|name|type|len|length|size|count|url|uri|endpoint|hash|sha|md|digest|fingerprint|env|var"
+    r"|header|version|limit|method|mode|provider|sock|arn|ref|cache|layer|proj|value_heads|str|text|ent|idx)(?:_|$)"
+)
+
+_STAND_IN = re.compile(
+    r"(?is)|none|null|nil|true|false|yes|no|on|off|nan|n/a|empty|unset|unused|required|optional|default|auto|dummy|fake"
+    r"|ok|set|not|found|missing|present|provided|loaded|done|valid|invalid|expired|configured|detected|available|enabled"
+    r"|disabled|success|failed|error|using|used|skipped|exists|undefined|unknown|\$[\d@*].*|.*\s(?:password|token|key)"
+    r"|todo|str|string|bytes|hidden|masked|redacted|placeholder|change_?me|not[ _-][a-z]+|(?:sk-)?no[_-]key.*"
+    r"|\W+|x+|[a-z_-]{0,12}x{3,}"
+    r"|.*(?:\.\.\.|…|\xe2\x80\xa6).*|.*\*\*\*.*"
+    r"|<.*>|\[.*\]|.*\{[^{}]*\}.*|\$[{(].*|(?-i:\$[A-Za-z_][A-Z0-9_]*|\$[a-z_]+)|%\S*[s%]|!\w+"
+    r"|(?:\w+[ _-])?your[ _-].*|.*[ _-]here|os\.environ.*|env:.*"
+)
+_MEASURE = re.compile(r"-?(?:inf|\d+\.\d+(?:e[+-]?\d+)?|\d+e[+-]?\d+)", re.IGNORECASE)
+_VERSION = re.compile(r"[=<>~^v]*\d+(?:\.\d+)+(?:$|[\W_]|[a-z]{1,4}\d*(?:$|\W))")
+_PATH = re.compile(
+    r"(?:~|\.\.?|\$\w+)?/(?:\.?[a-z][a-z0-9_-]{1,20}|Users|Volumes)(?:/|$)|(?:~|\.\.?)/|[A-Za-z]:[\\/]|[a-z][a-z0-9+]*://"
+    r"|[a-z_]{3,}(?:/[a-z_]{3,})+$"
+    r"|.*[\w-]\.(?:jsonl?|txt|ya?ml|[ct]sv|tar|gz|zip|pt|pth|bin|pkl|pem|key|pub|py|npy|png|jpe?g|wav|parquet|safetensors)$"
+)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_HEX = re.compile(r"(?<![a-z0-9])(?:(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{12,}|(?<!\.)\d{16,})(?![a-z0-9])", re.IGNORECASE)
+_PAIR = re.compile(r"(?=([A-Za-z][A-Za-z0-9]|\d[A-Za-z]))")
+# Each letter, and those that usually follow it. These are nine in ten pairs in code, and three in ten at random.
+_FOLLOWERS = (
+    "abcdgilmnprstuvy baeilo caehiklortu dadeiosu eacdefglmnpqrstvx faefilor gehirs haeiot iacdefglmnoprstvz ke "
+    "ladeilostuy mabeiopu nacdefginostuv oabcdgiklmnoprstuvw paeiloprstu qu racdegimnorstuy sacehiopstu tacehiorstuy "
+    "uacelmnprst vaei waei xpt yp ze"
+)
+_USUAL = {letters[0] + letter for letters in _FOLLOWERS.split() for letter in letters[1:]}
+_IN_WORDS = frozenset(spelled for pair in _USUAL for spelled in (pair, pair.title(), pair.upper()))
+
+
+class Grade(IntEnum):
+    NONE = 0
+    CREDENTIAL = 1
+    """A secret if its value looks random."""
+    STRONG = 2
+    """It can mean nothing else."""
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Literal["secret", "doubtful", "special token"] | None:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-./ ]", "_", name).lower()
-    if _COLUMN.search(words):
-        return None
-    if _SPECIAL_TOKEN.search(words):
-        return "special token"
-    return "secret" if _SECRET.search(words) else "doubtful" if _DOUBTFUL.search(words) else None
+def grade_of(name: str) -> Grade:
+    if name == "__key__":  # WebDataset's
+        return Grade.NONE
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z])(?=\d)", "_", name)
+    words = re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
+    if _STRONG.search(words):
+        return Grade.STRONG
+    for found in _CREDENTIAL.finditer(words):
+        is_ambiguous = found["word"] in ("key", "keys", "token", "pass")
+        if not (_ABOUT.search(words, found.end()) or (is_ambiguous and _OTHER_SENSE.search(words[: found.start()]))):
+            return Grade.CREDENTIAL
+    return Grade.NONE
+
+
+def is_noise(text: str) -> bool:
+    """Whether its letters and digits are unlike those of words. In `Qwen2ForCausalLM` most neighbours are usual."""
+    if _HEX.search(text) or _UUID.search(text):
+        return True
+    pairs = _PAIR.findall(text[:400])
+    usual = sum(pair in _IN_WORDS for pair in pairs)
+    unusual = len(pairs) - usual
+    if len(text) < 16:  # too short to tell from a name such as `gpt2xl_v2`, unless it is well mixed
+        switches = sum(not (pair.isalpha() and (pair.isupper() or pair[1].islower())) for pair in pairs)
+        return unusual >= max(6, 2 * usual) and switches >= 3
+    is_one_word = len(text) >= 24 and text.isalpha() and (text.islower() or text.isupper())
+    return unusual >= max(8, usual * (0.6 if is_one_word else 1.15)) or (unusual >= 30 and 2 * unusual >= usual)
+
+
+def _is_no_secret(value: str) -> bool:
+    return bool(_STAND_IN.fullmatch(value) or _MEASURE.fullmatch(value) or _VERSION.match(value) or _PATH.match(value))
 
 
 def looks_random(value: str) -> bool:
-    return any(map(_RANDOM.search, _LONG_WORD.findall(value)))
+    """Special tokens, paths, versions, words and sentences do not."""
+    value = re.sub(r"^(?:Bearer|Basic|Token) +|; ", "", value.strip(), flags=re.IGNORECASE)
+    is_one_piece = len(value) >= 8 and value.isascii() and not re.search(r"\s|\\u", value)
+    return is_one_piece and is_noise(value) and not _is_no_secret(value)
 
 
-def is_setting(name: str, value: str) -> bool:
-    """As in `use_auth_token=True` or `max_token=512`. A password may well be a small number."""
-    number = _SMALL_NUMBER.fullmatch(value) or (value.isdecimal() and _COUNT.search(name))
-    return bool(_SWITCH_OR_MEASURE.fullmatch(value) or (number and "pass" not in name.lower()))
+def is_real(name: str, value: str) -> bool:
+    """Not a switch, a template, a path, or the name of the variable that has the secret."""
+    value = value.strip()
+    if value.isdecimal() and len(value) < 6:  # a count, unless it is a password
+        return "pass" in name.lower() and len(value) > 3
+    is_a_variable = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value) or re.fullmatch(rf"(?i:{STRONG}|token|pass|pwd)", value)
+    is_a_name = is_a_variable or re.sub(r"[\W_]", "", value).lower() == re.sub(r"[\W_]", "", name).lower()
+    return not (is_a_name or _is_no_secret(value))
 
 
-def is_secret(name: str, value: str) -> bool:
-    kind = kind_of(name)
-    return (kind == "secret" or (kind == "doubtful" and looks_random(value))) and not is_setting(name, value)
+def is_secret(name: str, value: str, *, trusts_name: bool) -> bool:
+    grade = grade_of(name)
+    if grade is Grade.STRONG and trusts_name:
+        return is_real(name, value)
+    return grade is not Grade.NONE and looks_random(value)

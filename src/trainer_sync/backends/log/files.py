@@ -1,17 +1,12 @@
 """A log travels as a file too, since its run has only the rows of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
-from ...model import Entry, Fate, Note
+from ...model import Note
 from ...storage import Place
 
 MAX_FILE_BYTES = 64 * 2**20
-
-
-def is_packed(name: str) -> bool:
-    """Secrets cannot be masked in such a file, so it is never copied."""
-    return name.lower().endswith(".gz")
 
 
 def sizes_of(files: Mapping[str, Place], notes: list[Note]) -> dict[str, int]:
@@ -36,9 +31,3 @@ def times_of(files: Mapping[str, Place]) -> dict[str, float]:
             if (time := file.stat().mtime) is not None:
                 times[path] = time
     return times
-
-
-def packed_logs(files: list[Place]) -> Iterator[Entry]:
-    for file in files:
-        if is_packed(file.name):
-            yield Entry("files", str(file), "secrets cannot be masked in a packed log", fate=Fate.NOT_CHOSEN)

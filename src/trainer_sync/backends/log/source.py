@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...contract import Grows, Item, ListsStore, Logs, Scope, Source
-from ...model import Entry, Evidence, Inventory, Note, Run
+from ...model import Entry, Evidence, Note, Run
 from ...registry import is_store
 from ...storage import Place, existing, place
 from ...storage.versions import grown, version_of
 from ...toolkit.lacking import as_not_chosen
 from ...toolkit.leftovers import unclaimed
-from .files import is_packed, packed_logs, sizes_of, times_of
+from .files import sizes_of, times_of
 from .formats import Log, opened, recognised, sniff
 from .names import run_name, stderr_of, stdout_of
 from .runs import as_evidence, as_runs, evidence_in
@@ -32,7 +32,7 @@ class _Key:
 
     @property
     def offered(self) -> dict[str, Place]:
-        return {file.name: file for file in self.files if not is_packed(file.name)}
+        return {file.name: file for file in self.files}
 
 
 def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scope) -> Item:
@@ -136,9 +136,6 @@ class LogSource(Source, ListsStore, Logs, Grows):
     def download(self, item: Item, path: str, folder: Path) -> Path:
         key: _Key = item.key
         return key.offered[path].fetch(folder)
-
-    def assets(self, item: Item) -> Inventory:
-        return Inventory(others=list(packed_logs(list(item.key.files))))
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
         root = existing(self._target)

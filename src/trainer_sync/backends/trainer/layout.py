@@ -10,7 +10,6 @@ from ...model import Note
 from ...registry import is_store
 from ...storage import Listing, Place
 from ...storage.versions import version_of
-from ..log.files import is_packed
 from ..log.names import logs_of_run
 from ..tensorboard.detect import PUSHED_MARKER, is_event_file
 from .checkpoints import checkpoints_in, run_of
@@ -69,9 +68,8 @@ class RunFolder:
         files = self.place.listing().files
         offered = {name: file for name, file in files.items() if name.endswith(_TEXT_FILES + _PICTURES)}
         for file in self.logs.files:
-            if not is_packed(file.name):
-                is_at_top = str(files.get(file.name)) == str(file)
-                offered[file.name if is_at_top else f"{file.parent.name}/{file.name}"] = file
+            is_at_top = str(files.get(file.name)) == str(file)
+            offered[file.name if is_at_top else f"{file.parent.name}/{file.name}"] = file
         return offered
 
     def version(self, assets: Iterable[Place] = ()) -> object:

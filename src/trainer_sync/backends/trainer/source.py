@@ -12,7 +12,7 @@ from ...model import Entry, Inventory, Note, Run
 from ...storage import Place, existing, place
 from ...storage.versions import grown
 from ...toolkit.lacking import as_not_chosen
-from ..log.files import packed_logs, sizes_of, times_of
+from ..log.files import sizes_of, times_of
 from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
 from .checkpoints import run_of
@@ -210,7 +210,6 @@ class TrainerSource(ListsStore, Grows, Source):
         found.others += ledger.in_states(folder, [lineage for lineage, _ in reading.histories], carried)
         found.others += ledger.in_side_files(folder, runs, carried)
         found.others += ledger.in_event_files(reading.events, [run, *runs])
-        found.others += packed_logs(folder.logs.files)
         if folder.place.is_dir():
             known = [*offered.values(), *ledger.side_files(folder), *assets.saved_tables(folder).values()]
             known += [*(snapshot.state for snapshot in folder.snapshots), *folder.event_files, *folder.logs.files]

@@ -10,7 +10,7 @@ from ...api import read_each
 from ...errors import UsageError, explain
 from ...model import Run, RunReport, counted, listed
 from ...pipeline.report import Result
-from ...privacy import scrub
+from ...privacy import Kind, scrub
 from ...storage import place
 from ..notes import grouped_notes
 from ..text import say, say_error, wrapped
@@ -140,7 +140,8 @@ def _as_json(board: Board | None, failures: list[dict[str, str]]) -> str:
         if board
         else {}
     )
-    return json.dumps({"version": 1, **head, "runs": strict_json(runs + failures)}, indent=2)
+    # Paths and notes may have a token too.
+    return scrub(json.dumps({"version": 1, **head, "runs": strict_json(runs + failures)}, indent=2), Kind.DATA)
 
 
 def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, settings: Sequence[str]) -> int:

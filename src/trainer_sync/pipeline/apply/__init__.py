@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ...contract import Completes, Downloads, Exporter, Held, Removes
 from ...errors import PermanentError
-from ...model import INDEX, OWN_FILES, TEXTS, UNCUT, Manifest, Note, counted, digest, listed
-from ..notes import remark, warning
+from ...model import INDEX, OWN_FILES, TEXTS, UNCUT, Asset, Manifest, Note, counted, digest, listed
+from ..notes import held_back_notes, remark, warning
 from ..plan import Completion, Plan, Removal
 from .uploads import Uploads
 
@@ -20,6 +20,7 @@ class Applied(NamedTuple):
     notes: tuple[Note, ...] = ()
     error: PermanentError | None = None
     """The run is whole but for some files or assets."""
+    held_back: tuple[Asset, ...] = ()
 
 
 def apply(plan: Plan | Completion | Removal, exporter: Exporter, progress: Progress) -> Applied:
@@ -62,7 +63,9 @@ def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
         manifest = _with_contents(manifest, plan, uploads, has_index=isinstance(exporter, Downloads))
     progress(run_id, sent, copied)
     exporter.update(run_id, plan.run.but(params={}), manifest)
-    return Applied(Held(run_id, (plan.held or plan.run).name, manifest), _notes(uploads), _error(plan, uploads))
+    held_back = tuple(asset for asset, _ in uploads.held_back.values())
+    held = Held(run_id, (plan.held or plan.run).name, manifest)
+    return Applied(held, _notes(uploads), _error(plan, uploads), held_back)
 
 
 def _with_contents(manifest: Manifest, plan: Plan, uploads: Uploads, *, has_index: bool) -> Manifest:
@@ -72,13 +75,14 @@ def _with_contents(manifest: Manifest, plan: Plan, uploads: Uploads, *, has_inde
         manifest = manifest.but(texts=digest(plan.run.texts))
     manifest = manifest.but(has_uncut=manifest.has_uncut or ("files", UNCUT, None, 0) in uploads.index)
     if has_index and INDEX not in uploads.refused:
-        kinds = Counter(line.kind for line in uploads.index.values() if line.file not in OWN_FILES)
+        kinds = Counter(line.kind for line in uploads.index.values() if not (line.file in OWN_FILES or line.held_back))
         manifest = manifest.but(assets=dict(kinds))
     return manifest
 
 
 def _notes(uploads: Uploads) -> tuple[Note, ...]:
     notes = warning("masked_files", names=uploads.masked)
+    notes += held_back_notes({str(asset): cause for asset, cause in uploads.held_back.values()})
     notes += remark("assets_plain", uploads.plain.total(), counts=dict(+uploads.plain))
     notes += remark("assets_altered", uploads.altered.total(), counts=dict(+uploads.altered))
     for path in uploads.refused.keys() & OWN_FILES.keys():

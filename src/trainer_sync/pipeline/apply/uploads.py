@@ -26,7 +26,7 @@ from ...model import (
     sha256,
 )
 from ...storage import copy_progress
-from ..read.contents import fetch, is_safe
+from ..read.contents import Fetched, fetch, is_safe
 from ..read.scratch import Scratch
 
 _BATCH_ASSETS, _BATCH_BYTES = 1000, 64 * 2**20
@@ -39,6 +39,10 @@ def _keeps_its_name(file: Asset, limits: Limits, *, has_images: bool) -> bool:
         return False
     reserved = [limits.refused_files, limits.files_hiding_images if has_images else None]
     return is_safe(file.name) and not any(re.fullmatch(pattern, file.name) for pattern in reserved if pattern)
+
+
+def _line_for(asset: Asset, fetched: Fetched) -> IndexLine:
+    return IndexLine.of(asset, fetched.size, fetched.sha256, masked=bool(fetched.is_masked))
 
 
 def plain_path(asset: Asset) -> str:
@@ -94,6 +98,7 @@ class Uploads:
         self.refused: dict[str, str] = {}
         """The cause for each that has not arrived."""
         self.masked: list[str] = []
+        self.held_back: dict[Identity, tuple[Asset, str]] = {}
         self.plain, self.altered = Counter[str](), Counter[str]()
         self._unconfirmed: dict[str, int] = {}
         self._due = 0
@@ -162,18 +167,27 @@ class Uploads:
                     f"{self._exporter.location} accepted {listed(lost)} but does not list it. Push again."
                 )
 
+    def _fetch(self, asset: Asset, folder: Path) -> Fetched | None:
+        """None if it is held back."""
+        fetched = fetch(asset, folder)
+        if fetched.held_back:
+            self.held_back[asset.identity] = asset, fetched.held_back
+            self.index[asset.identity] = IndexLine.of(asset, asset.size, "")._replace(held_back=fetched.held_back)
+            return None
+        if fetched.is_masked:
+            self.masked.append(str(asset))
+        return fetched
+
     def _send_files(self, files: list[Asset]) -> None:
         with closing(Scratch()) as scratch:
             for file in files:
                 self._due = 0 if file.is_own_file else file.size
                 with self._attempt([file]):
-                    fetched = fetch(file, folder := scratch.empty())
-                    line = IndexLine.of(file, fetched.size, fetched.sha256)._replace(file=self._path_for(file))
-                    self._upload(str(line.file), fetched.content, folder)
-                    self.index[file.identity] = line
-                    self.plain["files"] += line.file != file.name
-                    if fetched.is_masked:
-                        self.masked.append(file.name)
+                    if fetched := self._fetch(file, folder := scratch.empty()):
+                        line = _line_for(file, fetched)._replace(file=self._path_for(file))
+                        self._upload(str(line.file), fetched.content, folder)
+                        self.index[file.identity] = line
+                        self.plain["files"] += line.file != file.name
                 self._advance(file.size)
 
     def _path_for(self, file: Asset) -> str:
@@ -193,23 +207,25 @@ class Uploads:
                 with self._attempt([asset]):
                     if any(folder.iterdir()):  # most fetches leave it empty
                         (folder := Path(scratch, str(at))).mkdir()
-                    line, addition = self._place(asset, folder, after_a_kill)
-                    if addition:
-                        additions.append((asset, line, addition))
-                    else:
-                        self.index[line.identity] = line
+                    if fetched := self._fetch(asset, folder):
+                        line, addition = self._place(asset, fetched, folder, after_a_kill)
+                        if addition:
+                            additions.append((asset, line, addition))
+                        else:
+                            self.index[line.identity] = line
                 self._advance(asset.size)
             if additions and isinstance(self._exporter, ShowsAssets):
                 with self._attempt(asset for asset, _, _ in additions):
                     self._exporter.add(self._run_id, [addition for _, _, addition in additions])
                     self.index.update({line.identity: line for _, line, _ in additions})
 
-    def _place(self, asset: Asset, folder: Path, after_a_kill: bool) -> tuple[IndexLine, tuple[Asset, Content] | None]:
+    def _place(
+        self, asset: Asset, fetched: Fetched, folder: Path, after_a_kill: bool
+    ) -> tuple[IndexLine, tuple[Asset, Content] | None]:
         """Its line of the index, and its native form if that is still to be added. Uploads a plain file if need be."""
-        fetched, addition = fetch(asset, folder), None
-        line = IndexLine.of(asset, fetched.size, fetched.sha256)
+        line, addition = _line_for(asset, fetched), None
         if isinstance(self._exporter, ShowsAssets):
-            addition = self._exporter.fit(replace(asset, paths=()) if asset.paths else asset, fetched.content)
+            addition = self._exporter.fit(replace(asset, paths=(), mask=None), fetched.content)
         if addition:
             shown, content = addition
             hash = line.sha256 if content is fetched.content else sha256(content)
@@ -224,6 +240,11 @@ class Uploads:
                     self.altered[asset.kind] += 1
             if is_there or not line.shown:
                 addition = None
+        earlier = self.index.get(asset.identity)
+        if not line.shown and earlier and earlier.shown and earlier.shown in self._native:
+            # The tracker goes on showing the earlier content, and the plain file has the present one.
+            shown_sha256 = earlier.shown_sha256 or earlier.sha256
+            line = line._replace(shown=earlier.shown, shown_sha256=shown_sha256, shown_paths=earlier.shown_paths)
         if line.shown_sha256 or not line.shown:
             self._upload(path := plain_path(asset), fetched.content, folder)
             line = line._replace(file=path)

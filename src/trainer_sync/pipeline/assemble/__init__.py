@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...contract import Item
-from ...model import GROUP_TAG, Entry, Fate, KeyOptions, Manifest, Note, Run, Text, digest
+from ...model import GROUP_TAG, Entry, KeyOptions, Manifest, Note, Run, digest
 from ...model.values import json_safe
 from ...options import Options
-from ...privacy import mask, mask_value, scrub
+from ...privacy import mask, scrub
 from ..discover import Task, matches
 from ..notes import from_plugin, remark, warning
 from .filters import is_chosen
 from .identity import describe
 from .keys import select
+from .masking import as_json_data, masked
 from .recovery import recover, with_logs
 from .templates import filled, has_fields
 
@@ -77,16 +78,17 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
             notes += warning("not_carried", sum(run.uncarried.values()), counts=run.uncarried)
         if "artifacts" in options.kinds:  # they are then an asset
             run = run.but(project_tags={})
-        run, masked = _masked(_dated(run, options))
+        run = as_json_data(_dated(run, options))
+        run, secrets = (run, []) if options.no_mask else masked(run)
         if is_wanted := is_named and is_chosen(run, options):  # another run may lack what the templates need
             run = _labelled(run, task.item, options)
             if options.watch and run.status == "incomplete" and not run.id:
                 run = run.but(status="running")
-        run = run.but(name=scrub(json_safe(run.name)) or "run", notes=[])
+        run = run.but(name=json_safe(run.name) or "run", notes=[])
         losses = [note.entry for note in notes if note.entry]
-        losses += [Entry("masked params", name, fate=Fate.MASKED) for name in masked]
+        losses += secrets
         chosen, selection = select(run, options.key_options) if is_named else (run, [])
-        notes += remark("masked", names=masked) + selection
+        notes += remark("masked", names=[entry.name for entry in secrets]) + selection
         assembled.append(
             SourceRun(run, chosen, options.key_options, notes, task, len(assembled), is_wanted, at == latest, losses)
         )
@@ -107,22 +109,8 @@ def _dated(run: Run, options: Options) -> Run:
 def _labelled(run: Run, item: Item, options: Options) -> Run:
     """The tags go first, since the name may use them."""
     tags = {name: filled("--tag", it, run, item) if has_fields(it) else it for name, it in options.tags.items()}
-    run = run.but(tags=run.tags | mask(json_safe(tags)))
-    return run if options.name is None else run.but(name=filled("--name", options.name, run, item))
-
-
-def _masked(run: Run) -> tuple[Run, list[str]]:
-    """The run without its secrets, and the params that held one."""
-    plain = json_safe(run.params)
-    params = mask(plain)
-    run = run.but(
-        params=params,
-        arguments=mask(json_safe(run.arguments)),
-        tags=mask(json_safe(run.tags)),
-        project_tags=mask(json_safe(run.project_tags)),
-        texts=[Text(step, name, mask_value(name, value)) for step, name, value in run.texts],
-        group=run.group and scrub(run.group),
-        project=run.project and scrub(run.project),
-        description=run.description and scrub(json_safe(run.description)),
-    )
-    return run, [name for name, value in params.items() if plain.get(name, "") not in (None, value)]
+    run = run.but(tags=run.tags | (json_safe(tags) if options.no_mask else mask(json_safe(tags))))
+    if options.name is None:
+        return run
+    name = filled("--name", options.name, run, item)
+    return run.but(name=name if options.no_mask else scrub(name))

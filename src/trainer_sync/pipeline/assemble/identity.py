@@ -50,7 +50,8 @@ def _recognition(run: Run) -> dict[str, Any]:
     return found | {
         "arguments": digest({name: value for name, value in arguments.items() if name != "logging_dir"}),
         "arguments_without_paths": digest(without_paths(arguments)),
-        "fixed_arguments": (digest(sorted(fixed)), digest(fixed)),
+        # Before version 3 other values were masked. The 3 keeps these two from being compared with those.
+        "fixed_arguments": (digest([3, sorted(fixed)]), digest(fixed)),
         "output_dir": digest(arguments["output_dir"]) if "output_dir" in arguments else None,
     }
 

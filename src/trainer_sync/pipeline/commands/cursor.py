@@ -9,6 +9,7 @@ from google_crc32c import extend as crc32c
 
 from ...contract import Held
 from ...model import History, Manifest, Run, canonical
+from ...options import Options
 from ...privacy import mask
 from ..assemble import SourceRun
 from ..assemble.keys import select
@@ -90,7 +91,7 @@ class Cursor:
             return None
         return self._if_usual(run.history.between(self.rows, len(run.history)), run)
 
-    def new_in_tail(self, tail: Run, own_tags: Mapping[str, str]) -> NewRecords | None:
+    def new_in_tail(self, tail: Run, options: Options) -> NewRecords | None:
         """Of a run's last records, among which the last held one must be."""
         run, history = self.source.whole, tail.history
         last = _record(run.history, len(run.history) - 1)
@@ -100,7 +101,8 @@ class Cursor:
             return None
         step = history.highest_step
         rounded = tuple(it._replace(last_step=step) if it.last_step >= self.step else it for it in run.rounded)
-        tags = run.tags | mask({name: value for name, value in tail.tags.items() if name not in own_tags})
+        tags = {name: value for name, value in tail.tags.items() if name not in options.tags}
+        tags = run.tags | (tags if options.no_mask else mask(tags))
         return self._if_usual(history.between(found[0] + 1, len(history)), run.but(tags=tags, rounded=rounded))
 
     def _if_usual(self, new: History, run: Run) -> NewRecords | None:

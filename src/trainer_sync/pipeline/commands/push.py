@@ -55,6 +55,7 @@ def push(transfer: Transfer) -> None:
 
     assert work
     work = transfer.writes[0] if transfer.writes else work  # later attempts only sent the rest
+    work = work.without(transfer.held_back)
     result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
     result.notes += work.notes
     record_match(transfer, held, owned=True)
@@ -103,7 +104,15 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
     if before and changed_labels(run.chosen.but(parent=parent), before, exporter.limits):
         match = find_match(transfer, by_content=True)
     former = None if transfer.options.project or run.whole.project == transfer.project else run.whole.project
-    target = Target(exporter.location, exporter.limits, transfer.project, former, parent, transfer.given_tags)
+    target = Target(
+        exporter.location,
+        exporter.limits,
+        transfer.project,
+        former,
+        parent,
+        transfer.given_tags,
+        transfer.options.no_mask,
+    )
     work = plan(run, match, _contents_to_send(transfer, match), target)
     if transfer.replaces:
         project, old = transfer.replaces

@@ -7,16 +7,17 @@ from functools import partial
 
 from ...contract import Exporter, Held, Wanted
 from ...errors import OutdatedError, TemporaryError
-from ...model import Run
+from ...model import Asset, Run
 from ...model.ledger import DIFFERENT
 from ...options import Options
+from ...privacy import scrub
 from ...toolkit.waiting import waiting
 from ..apply import apply
 from ..assemble import SourceRun
 from ..ledger.sides import source_ledger
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
-from ..notes import remark
+from ..notes import remark, warning
 from ..plan import Completion, Plan, Removal
 from ..plan.points import after_write
 from ..read import restore
@@ -46,6 +47,8 @@ class Transfer:
     """Our copy of the run, once it is found or made."""
     writes: list[Plan] = field(default_factory=list)
     """A plan for each attempt that has begun to write."""
+    held_back: list[Asset] = field(default_factory=list)
+    """What those plans had, and has turned out to have a secret."""
     is_attempting: bool = False
 
     @classmethod
@@ -184,7 +187,8 @@ def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
     task = transfer.run.task
     if not (kinds and task.source):
         return Contents()
-    return source_contents(transfer.context.sources[task.source], task.item, transfer.run.whole, kinds)
+    source = transfer.context.sources[task.source]
+    return source_contents(source, task.item, transfer.run.whole, kinds, masks=not transfer.options.no_mask)
 
 
 def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run: bool = False) -> Held:
@@ -214,6 +218,7 @@ def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run
         raise
     transfer.context.has_written = True
     transfer.result.notes += done.notes
+    transfer.held_back += done.held_back
     if done.error:
         transfer.catalog.add(done.held)
         raise done.error
@@ -241,5 +246,8 @@ def record_match(transfer: Transfer, held: Held, *, owned: bool) -> None:
     result.url = result.run_id and transfer.exporter.url(transfer.project, result.run_id)
     if held.manifest and held.manifest.origin == transfer.run.manifest.origin and held.name != result.name:
         names_runs = transfer.options.name or transfer.context.verb not in ("verify", "remove")
-        result.notes += remark("name_kept", bool(names_runs), wanted=result.name)
+        if scrub(held.name) == result.name:
+            result.notes += warning("in_clear", names=["the run's name"])
+        else:
+            result.notes += remark("name_kept", bool(names_runs), wanted=result.name)
         result.name = held.name

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...contract import Scope
 from ...errors import TrainerSyncError, brief, unless_temporary
 from ...model import KINDS, Entry, Fate, KeyOptions, Manifest, Run
-from ...model.ledger import MISSING
+from ...model.ledger import MISSING, OVERMASKED
 from ...model.written import Written
 from ...toolkit.lacking import Points, points_lacking
 from ..assemble.keys import refuse_trainer_keys, select
@@ -135,6 +135,8 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
         theirs = _ledger_of_original(transfer, match.held.id, stored, ours)
     others = set(ours.others)  # each has its cause already
     entries = [entry if entry in others else _excused(entry, run, match, manifest) for entry in ours.minus(theirs)]
+    if transfer.options.no_mask or (manifest and manifest.version < 3):
+        entries = [replace(it, fate=Fate.LOST) if it.cause == OVERMASKED else it for it in entries]
     entries += curve_faults(run, stored, match.diff, entries, once_a_step=bool(limits.one_epoch_a_step and manifest))
     if manifest and not ours.may_be_retimed:
         entries += time_faults(run, stored)
@@ -187,7 +189,8 @@ def _ledger_of_original(transfer: Transfer, run_id: str, stored: Run, ours: Ledg
                 scope = Scope(projects=(project,) if project and exporter.limits.projects else ())
                 context.originals[exporter.address, project] = {item.id: item for item in source.discover(scope)}
             if item := context.originals[exporter.address, project].get(run_id):
-                contents = replace(source_contents(source, item, stored, transfer.kinds), others=[])
+                contents = source_contents(source, item, stored, transfer.kinds, masks=not transfer.options.no_mask)
+                contents = replace(contents, others=[])
         except TrainerSyncError as error:
             _unchecked(ours, f"the original cannot be read as a source: {brief(error)}")
     return replace(source_ledger(stored, contents, exporter.limits), run=stored, is_source=False)

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from ...errors import brief, unless_temporary
 from ...model import Asset, Entry, Fate, Identity, Run
-from ...model.ledger import DIFFERENT, MISSING, SAME_FILE
+from ...model.ledger import DIFFERENT, HELD_BACK, IN_CLEAR, MISSING, OVERMASKED, SAME_FILE
 from ...model.run import STATUS_TAG, TIMES_TAG
-from ..match.params import compare_params
+from ...privacy import Kind, hides_more, mask, mask_value
+from ..match.masks import is_masked_form, is_original_of
+from ..match.params import compare_params, masked_params, params_in_clear
 from ..read.contents import Fetched, fetch
 from ..read.scratch import Scratch, two_scratch_folders
 from .curves import curves_minus
@@ -32,6 +34,8 @@ class Ledger:
     others: list[Entry] = field(default_factory=list)
     """What no push carries, so that no other ledger has it."""
     fetch: Callable[[Asset, Path], Fetched] = fetch
+    held_back: dict[Identity, str] = field(default_factory=dict)
+    """Of a copy: why a push has not sent these."""
     is_source: bool = False
     may_be_retimed: bool = False
     """Of a source: a resume may have logged its timings and speeds again since the copy got them."""
@@ -51,7 +55,11 @@ class Ledger:
 
 def _params_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
     missing, different = compare_params(ours.params, theirs.params)
-    yield Entry("params", "", count=len(ours.params) - len(missing) - len(different), fate=Fate.COPIED)
+    masked = masked_params(ours.params, theirs.params)
+    clear = params_in_clear(ours.params, theirs.params)
+    yield Entry("params", "", count=len(ours.params.keys() - {*missing, *different, *masked, *clear}), fate=Fate.COPIED)
+    yield from (Entry("params", name, IN_CLEAR, fate=Fate.COPIED) for name in clear)
+    yield from (Entry("params", name, OVERMASKED, fate=Fate.MASKED) for name in masked)
     yield from (Entry("params", name, MISSING) for name in missing)
     yield from (Entry("params", name, DIFFERENT) for name in different)
 
@@ -59,6 +67,10 @@ def _params_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
 def _label(kind: str, name: str, ours: str, theirs: str | None) -> Entry:
     if ours == theirs:
         return Entry(kind, name, fate=Fate.COPIED)
+    if theirs and ours == mask_value(name, theirs):
+        return Entry(kind, name, IN_CLEAR, fate=Fate.COPIED)
+    if theirs and theirs == mask_value(name, ours):
+        return Entry(kind, name, OVERMASKED, fate=Fate.MASKED)
     return Entry(kind, name, DIFFERENT if theirs else MISSING, key=ours)
 
 
@@ -81,7 +93,12 @@ def _assets_minus(ours: Ledger, theirs: Ledger) -> Iterator[Entry]:
     with two_scratch_folders() as scratch:
         for identity, asset in ours.assets.items():
             other = theirs.assets.get(identity) or theirs.parts.get(identity)
-            yield from _compared(asset, ours, other, theirs, scratch) if other else [asset.entry(MISSING)]
+            if other:
+                yield from _compared(asset, ours, other, theirs, scratch)
+            elif identity in theirs.held_back:
+                yield Entry(HELD_BACK, str(asset), theirs.held_back[identity])
+            else:
+                yield asset.entry(MISSING)
 
 
 def _compared(
@@ -99,13 +116,33 @@ def _compared(
         return
     if ours.folder and found.file and found.file.is_relative_to(ours.folder):
         yield Entry(SHARED, str(asset), "its copy lies inside the source")
-    # A log that has grown has all of its earlier self.
-    is_held = mine.sha256 == found.sha256 or (found.is_as_written and mine.begins(found))
     if not found.is_whole:
         yield asset.entry(MISSING)
-    elif not (is_held and asset.details.items() <= other.details.items()):
-        yield asset.entry(DIFFERENT)
-    elif ours.is_source and not mine.is_as_written:
+    elif ours.is_source and not mine.is_as_written and mine.sha256 == found.sha256:
         yield Entry("changed files", str(asset), "it is not what a push once stored in the source")
+    elif (
+        asset.details != other.details
+        and not mask(asset.details, Kind.TEXT).items() <= mask(other.details, Kind.TEXT).items()
+    ):
+        yield asset.entry(DIFFERENT)
+    elif hides_more("", dict(other.details), {**other.details, **asset.details}):
+        yield asset.entry(OVERMASKED, Fate.MASKED)
     else:
-        yield asset.entry(fate=Fate.MASKED if mine.is_masked else Fate.COPIED)
+        entry = _by_content(asset, mine, found, is_source=ours.is_source)
+        has_clear_caption = hides_more("", {**other.details, **asset.details}, dict(other.details))
+        yield asset.entry(IN_CLEAR, Fate.COPIED) if entry.is_copied and has_clear_caption else entry
+
+
+def _by_content(asset: Asset, mine: Fetched, found: Fetched, *, is_source: bool) -> Entry:
+    # A log that has grown has all of its earlier self.
+    if mine.held_back and mine.sha256 == found.sha256:
+        return asset.entry(IN_CLEAR, Fate.COPIED)
+    if mine.sha256 == found.sha256 or (found.is_as_written and mine.begins(found)):
+        return asset.entry(fate=Fate.MASKED if mine.is_masked and is_source else Fate.COPIED)
+    source, copy = (mine, found) if is_source else (found, mine)
+    if copy.is_as_written and is_original_of(asset, source, copy):
+        return asset.entry(IN_CLEAR, Fate.COPIED)
+    if copy.is_as_written and is_masked_form(asset, copy, source, is_whole=is_source):
+        # Only the machine that pushed may have known the secret. An earlier release often masked what was none.
+        return asset.entry(OVERMASKED, Fate.MASKED if copy.is_masked or not is_source else Fate.LOST)
+    return Entry(HELD_BACK, str(asset), mine.held_back) if mine.held_back else asset.entry(DIFFERENT)

@@ -45,6 +45,7 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
     if not wanted:
         return ledger
     lines = copy.index.values()
+    ledger.held_back = {line.identity: line.held_back for line in lines if line.held_back}
     native = dict(copy.native) if set(wanted) != {"files"} else {}
     parts = {INDEX}
     for line in lines:

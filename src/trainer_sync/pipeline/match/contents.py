@@ -7,12 +7,13 @@ from enum import Enum, auto
 from ...contract import Downloads, Exporter
 from ...errors import unless_temporary
 from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, as_bytes, digest
-from ..notes import warning
+from ..notes import held_back_notes, warning
 from ..read import parse_texts
 from ..read.contents import Fetched, fetch
 from ..read.copy import CopyContents
 from ..read.scratch import Scratch, two_scratch_folders
 from . import Match
+from .masks import is_masked_form, is_original_of
 
 SMALL_FILE_BYTES = 2**20
 REREAD_BYTES = 16 * 2**20
@@ -34,6 +35,7 @@ class _Decision(Enum):
     EDITED = auto()
     BOTH_CHANGED = auto()
     OLDER = auto()
+    HELD_BACK = auto()
 
 
 def with_a_place(assets: list[Asset], exporter: Exporter) -> tuple[list[Asset], list[Entry]]:
@@ -49,28 +51,36 @@ def with_a_place(assets: list[Asset], exporter: Exporter) -> tuple[list[Asset], 
 
 def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
     """It reads only the contents whose size or stamp is not the index's."""
-    found = Changes(index=dict(copy.index))
+    found, held_back = Changes(index=dict(copy.index)), dict[str, str]()
     stay: dict[_Decision, list[str]] = {_Decision.EDITED: [], _Decision.BOTH_CHANGED: [], _Decision.OLDER: []}
     with two_scratch_folders() as scratch:
         for asset in assets:
             line = copy.index.get(asset.identity)
             if _is_absent(asset, line, copy, match):
                 found.send.append(asset)
-            elif match.kind != "ahead" and not (line and _is_unchanged(asset, line, copy)):
+            elif match.kind == "ahead" or (line and _is_unchanged(asset, line, copy)):
+                if line and line.held_back:
+                    held_back[str(asset)] = line.held_back
+            else:
                 decision, ours = _decide(asset, line, copy, match, scratch)
                 if decision is _Decision.SEND:
                     found.send.append(asset)
-                elif decision is not _Decision.HELD:
+                elif decision in stay:
                     stay[decision].append(str(asset))
+                elif ours and ours.held_back:
+                    held_back[str(asset)] = ours.held_back
                 elif ours:
                     _remember(asset, ours, line, found)
     found.notes += warning("files_both_changed", names=stay[_Decision.BOTH_CHANGED])
     found.notes += warning("files_older", names=stay[_Decision.OLDER])
     found.notes += warning("files_edited", names=stay[_Decision.EDITED])
+    found.notes += held_back_notes(held_back)
     return found
 
 
 def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match) -> bool:
+    if line and line.held_back:
+        return not asset.mask
     if line is None:
         return asset.kind != "files" or asset.name not in copy.files
     # Listing the native forms is costly, so it takes a sign of damage.
@@ -80,6 +90,9 @@ def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: 
 
 def _is_unchanged(asset: Asset, line: IndexLine, copy: CopyContents) -> bool:
     if line.file and copy.files[line.file] < line.size:  # it may be cut short
+        return False
+    may_be_overmasked = line.masked is None and asset.kind in ("text", "console", "artifacts")
+    if may_be_overmasked or (line.masked and not asset.mask):
         return False
     if asset.version:
         return asset.version in (line.version, line.sha256)
@@ -95,6 +108,10 @@ def _decide(
     except Exception as error:
         unless_temporary(error, str(asset))
         return _Decision.SEND, None  # which fails, and names the cause
+    if ours.held_back:
+        return _Decision.HELD_BACK, ours
+    if line and (line.held_back or (line.masked and not asset.mask and line.details != asset.details)):
+        return _Decision.SEND, ours
     is_changed = not line or ours.sha256 != line.sha256
     if line and not is_changed and not (line.file and copy.files[line.file] < line.size):
         return _Decision.HELD, ours
@@ -110,8 +127,21 @@ def _decide(
         is_gone = line and not line.file and line.shown not in copy.native
         return _Decision.SEND if is_gone else _Decision.BOTH_CHANGED, None
 
+    return _by_content(asset, line, match, ours, theirs)
+
+
+def _by_content(
+    asset: Asset, line: IndexLine | None, match: Match, ours: Fetched, theirs: Fetched
+) -> tuple[_Decision, Fetched | None]:
+    is_changed = not line or ours.sha256 != line.sha256
     if ours.sha256 == theirs.sha256:
         return _Decision.HELD, ours
+    if theirs.is_as_written and theirs.is_masked is False and is_original_of(asset, ours, theirs):
+        return _Decision.HELD, None
+    if theirs.is_as_written and is_masked_form(asset, theirs, ours, is_whole=False):
+        # What this release has masked may be a secret that only another machine knows.
+        stays_masked = theirs.is_masked and asset.mask and theirs.size == ours.size
+        return (_Decision.HELD, None) if stays_masked else (_Decision.SEND, ours)
     if theirs.begins(ours):
         return _Decision.SEND, ours
     if not is_changed:
@@ -167,6 +197,6 @@ def _remember(asset: Asset, content: Fetched, line: IndexLine | None, found: Cha
         place = line or IndexLine.of(asset, content.size, content.sha256)._replace(file=asset.name)
         line = place._replace(size=content.size, sha256=content.sha256)
         found.rewrites_index = True
-    elif asset.version and asset.size > SMALL_FILE_BYTES:
+    elif line.masked is None or (asset.version and asset.size > SMALL_FILE_BYTES):
         found.rewrites_index = True
-    found.index[asset.identity] = line._replace(version=asset.version, time_ms=asset.time_ms)
+    found.index[asset.identity] = line._replace(version=asset.version, time_ms=asset.time_ms, masked=content.is_masked)

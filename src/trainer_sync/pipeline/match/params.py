@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...model.values import LAST_DIGITS
-from ...privacy import same_but_for_masks
+from ...privacy import hides_more, same_but_for_masks, shows_a_secret
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[+-]?\d+)?)")
 _LONG_NUMBER = re.compile(r"(?=[\d.]{15})\d+\.")
@@ -63,3 +63,17 @@ def compare_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[di
     found = {name: verdicts(name, value) for name, value in ours.items()}
     missing = {name: ours[name] for name in found if found[name] == {"missing"}}
     return missing, [name for name in found if found[name] - {"same"} and name not in missing]
+
+
+def masked_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
+    """Those that the destination has with something masked that is not masked here."""
+    return [
+        name
+        for name, value in ours.items()
+        if name in held and value != held[name] and hides_more(name, held[name], value)
+    ]
+
+
+def params_in_clear(ours: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
+    """Those with a secret that is masked here, and not in the destination."""
+    return [name for name in masked_params(held, ours) if shows_a_secret(name, held[name])]

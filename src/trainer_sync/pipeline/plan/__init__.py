@@ -11,7 +11,7 @@ import numpy as np
 
 from ...contract import Held, Limits
 from ...errors import PermanentError
-from ...model import Entry, History, Manifest, Note, Outcome, Run
+from ...model import Asset, Entry, History, Manifest, Note, Outcome, Run
 from ...model.manifest import VERSION
 from ...model.run import STATUS_TAG
 from ...model.written import Written
@@ -67,6 +67,15 @@ class Plan:
     def bytes(self) -> int:
         return sum(size["bytes"] for size in self.sizes.values())
 
+    def without(self, assets: Collection[Asset]) -> "Plan":
+        """As it would have been, had it known that these are held back."""
+        if not assets:
+            return self
+        unsent = {asset.identity for asset in assets}
+        contents = Changes([asset for asset in self.contents.send if asset.identity not in unsent])
+        notes = [note for note in self.notes if note.kind not in ("files", "assets")]
+        return replace(self, contents=contents, notes=notes + _about_contents(contents))
+
     @property
     def final_manifest(self) -> Manifest:
         """As it is after the write. An earlier write's planned times are kept only for rows beyond this source."""
@@ -101,6 +110,7 @@ class Target(NamedTuple):
     parent: str | None = None
     given_tags: Collection[str] = ()
     """The names of the tags that come from the command, and not from the source."""
+    no_mask: bool = False
 
 
 def plan(source: SourceRun, match: Match, contents: Changes, target: Target) -> Plan:
@@ -149,7 +159,7 @@ def _for_held_copy(source: SourceRun, run: Run, before: Manifest, match: Match, 
         goal = for_held_run(source.manifest, before, match)
     run = run.but(status=goal.status, project_tags={})
     its_labels = labels.for_held_copy(run, before, match, target.limits)
-    its_params = params.for_held_copy(run, before, match, target.limits)
+    its_params = params.for_held_copy(run, before, match, target.limits, no_mask=target.no_mask)
     run = its_labels.put_on(run)
     return Plan(
         "extended",

@@ -6,6 +6,7 @@ from ...contract import Limits
 from ...model import Manifest, Note, Run, digest
 from ...model.run import OWN_TAGS, STATUS_TAG, TIMES_TAG
 from ...model.written import Written
+from ...privacy import mask_value
 from ..match import Match
 from ..notes import warning
 from .fitting import fitted_description, fitted_tags
@@ -82,6 +83,8 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> L
             continue
         if theirs.get(name) == value:
             held[name] = value
+        elif name in theirs and mask_value(name, theirs[name]) == value:  # `--no-mask` has sent it
+            continue
         elif is_derived(name, run) or name not in theirs or was_written(before, name, theirs[name]):
             send[name] = value
         else:

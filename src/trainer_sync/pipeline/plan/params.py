@@ -7,7 +7,7 @@ from ...model import Manifest, Note, Run, digest
 from ...model.run import EARLIER_PARAM_TAG, NEW_PARAM_TAG
 from ...model.written import Written
 from ..match import Match
-from ..match.params import compare_params
+from ..match.params import compare_params, masked_params, params_in_clear
 from ..notes import remark, warning
 from .fitting import fitted_params
 
@@ -31,7 +31,7 @@ def for_new_copy(run: Run, limits: Limits) -> Params:
     return Params(params, {}, _written(None, params, limits), (), notes)
 
 
-def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> Params:
+def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, *, no_mask: bool) -> Params:
     params, _, notes = fitted_params(run, limits)
     stored, written = match.stored, Written(before.written_params)
     if stored is None:  # the manifest has proved that the source's params are those of the last push
@@ -54,14 +54,25 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> P
         earlier = [stored.tags.get(EARLIER_PARAM_TAG + name), str(stored.params[name])]
         kept = "; ".join(dict.fromkeys(filter(None, earlier)))
         tags[(EARLIER_PARAM_TAG + name)[: limits.max_name_length]] = kept[: limits.max_tag_length]
+    # Before version 3, much was masked that is no secret. Since then, it may be one that only another machine knows.
+    unmasked = masked_params(params, stored.params) if no_mask or before.version < 3 else []
+    notes += remark("params_unmasked", names=unmasked) + warning(
+        "in_clear", names=params_in_clear(params, stored.params)
+    )
+    for name in (*followed, *unmasked):
         if limits.changes_params:
             send[name] = params[name]
-        else:
+        elif len(NEW_PARAM_TAG + name) <= (limits.max_name_length or 2**31):
             tags[NEW_PARAM_TAG + name] = str(params[name])
     notes += remark("params_followed" if limits.changes_params else "params_tagged", names=followed)
     notes += warning("params_both_changed", names=both_changed)
     agreed = {name: value for name, value in params.items() if name not in both_changed}
+    agreed |= {name: stored.params[name] for name in _masked_on_one_side(params, stored.params) if name not in unmasked}
     return Params(send, tags, _written(before.written_params, agreed, limits), tuple(sorted(both_changed)), notes)
+
+
+def _masked_on_one_side(ours: dict[str, Any], held: dict[str, Any]) -> list[str]:
+    return masked_params(ours, held) + masked_params(held, ours)
 
 
 def _is_as_written(name: str, stored: Run, before: Manifest, limits: Limits) -> bool:

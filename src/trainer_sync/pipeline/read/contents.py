@@ -28,9 +28,10 @@ from ...model import (
     parse_index,
     sha256,
 )
-from ...privacy import mask_value, masked_copy
+from ...privacy.files import HeldBack
 from ...storage import is_stray
 from ..notes import remark
+from .masking import with_masking
 
 Download = Callable[[str, Path], Path]
 _COARSE_SECONDS = 2
@@ -61,11 +62,16 @@ class Fetched:
     sha256: str
     file: Path | None = None
     """Where it really lies, if that is on this machine."""
-    is_masked: bool = False
+    is_masked: bool | None = False
+    """None in a copy from before version 3, which does not say."""
     is_as_written: bool = True
     """False in a copy of ours whose index has another hash for it."""
     is_whole: bool = True
     """False in a copy that has lost one of its forms."""
+    original: Content | None = None
+    """In a source: the content with its secrets, if it has any."""
+    held_back: str | None = None
+    """In a source: why the content must not leave this machine."""
 
     @property
     def size(self) -> int:
@@ -105,8 +111,13 @@ def real_file(content: Content, folder: Path) -> Path | None:
 def fetch(asset: Asset, folder: Path) -> Fetched:
     """A source's asset as it may leave this machine. `folder` is empty, and is removed afterwards."""
     original = asset.fetch(folder)
-    content, is_masked = _masked(asset, original, folder)
-    found = Fetched(content, sha256(content), real_file(original, folder), is_masked)
+    try:
+        content, is_masked = asset.mask(original, folder) if asset.mask else (original, False)
+    except HeldBack as cause:
+        return Fetched(original, sha256(original), real_file(original, folder), held_back=str(cause))
+    found = Fetched(content, sha256(content), real_file(original, folder))
+    if is_masked:
+        found = replace(found, is_masked=True, original=original)
     if asset.sha256 in (None, found.sha256) or (is_masked and asset.sha256 == sha256(original)):
         return found
     if asset.kind == "files":  # somebody may have edited it, and then it is the only version
@@ -114,21 +125,7 @@ def fetch(asset: Asset, folder: Path) -> Fetched:
     raise PermanentError("It is gone, or has changed since it was stored.")
 
 
-def _masked(asset: Asset, content: Content, folder: Path) -> tuple[Content, bool]:
-    if asset.kind == "text":
-        logged = as_bytes(content).decode(errors="surrogateescape")
-        masked = str(mask_value(asset.name, logged))
-        return masked.encode(errors="surrogateescape"), masked != logged
-    if asset.kind not in ("files", "console") or asset.is_own_file:
-        return content, False
-    if isinstance(content, bytes):
-        (folder / "content").write_bytes(content)
-        content = folder / "content"
-    copy, secrets = masked_copy(asset.name if asset.kind == "files" else "console.log", content, folder)
-    return copy, secrets > 0
-
-
-def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str]) -> Contents:
+def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str], *, masks: bool) -> Contents:
     """It reads no content. What a copy of ours holds is given back as it came to it. Other kinds are `others`."""
     item, found = replace(item, run=run), Contents()
     download = partial(source.download, item)
@@ -145,7 +142,7 @@ def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str])
     assets = [
         _restored(line, native.pop(line.shown, None) if line.shown else None, download)
         for line in index.values()
-        if line.kind != "files"
+        if line.kind != "files" and not line.held_back
     ]
     assets += [asset for asset in native.values() if asset.identity not in index]
     found.assets = [asset for asset in assets if asset.kind in kinds]
@@ -164,6 +161,8 @@ def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str])
             found.assets.append(file)
         else:
             found.others.append(Entry("files", file.name, fate=Fate.NOT_CHOSEN))
+    if masks:
+        found.assets, found.parts = with_masking(found.assets), with_masking(found.parts)
     return found
 
 
@@ -225,8 +224,6 @@ def _files(
 def _why_not_copied(path: str, size: int) -> str | None:
     if size < 0:
         return "it is a link that leads nowhere"
-    if path.endswith("training_args.bin"):
-        return "it holds hub_token in clear text"
     if not is_safe(path):
         return "the path leads outside the run"
     return None

@@ -44,7 +44,7 @@ class CopyContents:
         if line := self.index.get(asset.identity):
             return self._fetch_indexed(line, folder)
         content = asset.fetch(folder)
-        return Fetched(content, sha256(content), real_file(content, folder))
+        return Fetched(content, sha256(content), real_file(content, folder), is_masked=None)
 
     def _fetch_indexed(self, line: IndexLine, folder: Path) -> Fetched:
         """Of an asset with a native form and a plain file, this is the form that has changed, if one has."""
@@ -56,10 +56,10 @@ class CopyContents:
             is_as_written = found == (line.shown_sha256 or line.sha256)
             if not is_as_written or line.file not in self.files:
                 found = line.sha256 if is_as_written else found
-                return Fetched(content, found, real_file(content, folder), False, is_as_written, is_whole)
+                return Fetched(content, found, real_file(content, folder), line.masked, is_as_written, is_whole)
             (folder := folder / "plain").mkdir()
         if not line.file or line.file not in self.files:
             raise PermanentError("It is gone.")
         file = self.download(line.file, folder)
         found = sha256(file)
-        return Fetched(file, found, real_file(file, folder), False, found == line.sha256, is_whole)
+        return Fetched(file, found, real_file(file, folder), line.masked, found == line.sha256, is_whole)

@@ -4,15 +4,19 @@ from dataclasses import dataclass, field, replace
 
 from ...model import Entry, Note, NoteDetail, Outcome, RunReport
 from ...model.values import json_safe
-from ...privacy import scrub
+from ...privacy import Kind, mask, scrub
 from .verdicts import fates
 
 _MOST_ITEMS = 100
+_LISTED_WHOLE = ("masked", "masked_entries", "masked_files", "held_back", "in_clear")
 
 
 def _detail(text: str, note: Note) -> NoteDetail:
-    facts = {name: it[:_MOST_ITEMS] if isinstance(it, list) else it for name, it in note.facts.items()}
-    return NoteDetail(kind=note.kind, level=note.level, count=note.number, text=text, facts=json_safe(facts))
+    most = None if note.kind in _LISTED_WHOLE else _MOST_ITEMS
+    facts = {name: it[:most] if isinstance(it, list) else it for name, it in note.facts.items()}
+    return NoteDetail(
+        kind=note.kind, level=note.level, count=note.number, text=text, facts=mask(json_safe(facts), Kind.TEXT)
+    )
 
 
 @dataclass
@@ -49,8 +53,12 @@ class Result:
         if self.outcome == "failed" and error is None:
             progress = f" after {self.sent:,} points" if self.sent else ""
             error = f"Interrupted{progress}. Run the same command again to finish."
-        notes = {json_safe(note): note for note in self.notes}
+        notes = {scrub(json_safe(note), Kind.TEXT): note for note in self.notes}
         plain = {name: value for name, value in vars(self).items() if name in RunReport.model_fields}
+        plain |= {
+            name: plain[name] and scrub(plain[name], Kind.TEXT)
+            for name in ("name", "source", "project", "run_id", "url")
+        }
         words = {"notes": list(notes), "error": error and scrub(error)}
         return RunReport(**json_safe(plain | words), note_details=[_detail(*pair) for pair in notes.items()])
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ...model import KINDS, Entry, Fate, Note
-from ...model.ledger import DIFFERENT, MISSING
+from ...model.ledger import DIFFERENT, IN_CLEAR, MISSING
 from ..ledger.faults import FAULTS
 from ..notes import remark, warning
 
@@ -48,6 +48,7 @@ def differences(entries: list[Entry]) -> list[Note]:
     notes[_MOST_LINES:] = warning("more_differences", len(notes) - _MOST_LINES)
     unchosen = [entry for entry in entries if entry.fate is Fate.NOT_CHOSEN and not entry.cause and entry.name]
     notes += absent(rest) + _counts("not_chosen", unchosen)
+    notes += warning("in_clear", names=[entry.name for entry in entries if entry.cause == IN_CLEAR])
     return notes + remark("masked_entries", names=[entry.name for entry in entries if entry.fate is Fate.MASKED])
 
 

@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...model import Entry, Fate, Verdict
+from ...model.ledger import HELD_BACK
 from ...options import Options
+from ...privacy import Kind, scrub
 
-_ALWAYS_CARRIED = frozenset({"runs", "points", "scores", "params", "tags", "labels", "description", "status", "texts"})
+_ALWAYS_CARRIED = frozenset(
+    {"runs", "points", "scores", "params", "tags", "labels", "description", "status", "texts", HELD_BACK}
+)
 
 
 def is_failure(entry: Entry, options: Options) -> bool:
@@ -36,7 +40,7 @@ def verdict(
             (accepted if options.accepts(entry.kind) else missing)[entry.kind] += entry.count
     is_partial = bool(options.match or options.run or options.from_project or options.is_choosing)
     return Verdict(
-        source=source,
+        source=scrub(source, Kind.TEXT),
         destination=destination,
         runs=runs,
         everything=not (missing or accepted or options.from_project),

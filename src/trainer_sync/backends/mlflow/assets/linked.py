@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import PermanentError, TemporaryError
-from ....model import Asset, Content, Entry, Fate, as_bytes, as_json, digest, listed
-from ....privacy import mask, masked_copy
+from ....model import Asset, Content, Entry, as_bytes, as_json, digest, listed
+from ....privacy import mask
 from ..entities import Dataset, Model, not_listed
 from ..limits import EXPERIMENT_TAG_LENGTH
-from ..store import Artifacts
 from ..tags import DESCRIPTION, carried_experiment_tags
 from .base import Fitted, StoredRun
 
@@ -31,7 +30,7 @@ def _described(
         "references": {},
     }
     whole = f"{name}:{version}".replace("/", "_")
-    return Asset.of(as_json(mask(about)), kind="artifacts", name=whole, details={"form": form})
+    return Asset.of(as_json(about), kind="artifacts", name=whole, details={"form": form})
 
 
 def _dataset(dataset: Dataset) -> Asset:
@@ -76,10 +75,6 @@ def add_datasets(run: StoredRun, additions: Sequence[Fitted]) -> None:
         )
 
 
-def _masked_file(files: Artifacts, path: str, folder: Path) -> Path:
-    return masked_copy(path, files.download(path, folder), folder)[0]
-
-
 def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iterator[Asset]:
     for model in logged:
         metadata = {"model_id": model.id, "model_type": model.type, "params": model.params, "tags": model.tags}
@@ -97,13 +92,8 @@ def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iter
             others.append(Entry("artifacts", whose, "its folder is missing or empty"))
         for path, size in sizes.items():
             name = f"{whole.name}/{path}"
-            if path.endswith("training_args.bin"):
-                others.append(Entry("artifacts", name, "it has hub_token in clear text", fate=Fate.NOT_CHOSEN))
-                continue
             version = digest([size, times[path]] if path in times else size)
-            yield Asset(
-                kind="artifacts", name=name, size=size, version=version, fetch=partial(_masked_file, files, path)
-            )
+            yield Asset(kind="artifacts", name=name, size=size, version=version, fetch=partial(files.download, path))
 
 
 def _project_tags(content: Content) -> dict[str, str]:
@@ -120,7 +110,7 @@ def _project_tags(content: Content) -> dict[str, str]:
 def project(run: StoredRun, tags: Mapping[str, str], stored: Sequence[Asset]) -> Iterator[Asset]:
     """The experiment's description and tags, unless they are those that came with the run."""
     known = {pair for asset in stored for pair in _project_tags(run.read(asset.paths[0])).items()}
-    if not known.issuperset(mask(dict(tags)).items()):
+    if not (known.issuperset(tags.items()) or known.issuperset(mask(tags).items())):
         metadata = {key: value for key, value in tags.items() if key != DESCRIPTION}
         yield _described("project", "experiment", f"v{len(stored)}", metadata, tags.get(DESCRIPTION))
 

@@ -15,7 +15,6 @@ from typing import Any
 
 from ....errors import PermanentError
 from ....model import Asset, Content, as_bytes, as_json
-from ....privacy import mask, masked_copy
 from ..layout import is_users_artifact
 from ..values import strict
 from .base import Artifact, Fitted, Member, Stored, size_of
@@ -62,7 +61,7 @@ def described(name: str, artifact: Artifact, form: str) -> Asset:
         "aliases": sorted(alias for alias in artifact.aliases if not re.fullmatch(r"latest|v\d+", alias)),
         "references": {path: _reference(it) for path, it in artifact.members().items() if _is_outside(it)},
     }
-    return Asset.of(as_json(mask(about)), kind="artifacts", name=name, details={"form": form})
+    return Asset.of(as_json(about), kind="artifacts", name=name, details={"form": form})
 
 
 def used(address: str, artifact: Artifact, known: Sequence[Asset]) -> list[Asset]:
@@ -72,11 +71,8 @@ def used(address: str, artifact: Artifact, known: Sequence[Asset]) -> list[Asset
     return [] if any(asset.name == name for asset in known) else [described(name, reference, "dataset")]
 
 
-def listed(run: Stored, name: str, artifact: Artifact, *, masked: bool) -> Iterator[Asset]:
-    def fetch(path: str, folder: Path) -> Content:
-        content = member_content(run, artifact, path, folder)
-        return masked_copy(path, content, folder)[0] if masked and isinstance(content, Path) else content
-
+def listed(run: Stored, name: str, artifact: Artifact) -> Iterator[Asset]:
+    fetch = partial(member_content, run, artifact)
     yield described(name, artifact, "artifact")
     for path, member in artifact.members().items():
         if not _is_outside(member):

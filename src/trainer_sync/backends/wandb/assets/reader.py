@@ -156,14 +156,7 @@ def inventory(run: Stored, facts: Facts, rows: Rows, *, is_copy: bool = False) -
     found.others += _artifacts_left_out(logged, facts, rows)
     for name, artifact in held.items():
         try:
-            listed = list(artifacts.listed(run, name, artifact, masked=not stored))
+            found.assets += list(artifacts.listed(run, name, artifact))
         except PermanentError as error:
             found.others.append(Entry("artifacts", name, f"it cannot be read: {error}"))
-            continue
-        for asset in listed:
-            if asset.name.endswith("training_args.bin"):
-                cause = "it may have hub_token in clear text"
-                found.others.append(Entry("artifacts", asset.name, cause, fate=Fate.NOT_CHOSEN))
-            else:
-                found.assets.append(asset)
     return found

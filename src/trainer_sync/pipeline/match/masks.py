@@ -1,0 +1,32 @@
+"""Whether a source's asset and a copy's differ only in what is masked."""
+
+from ...model import Asset, Content, as_bytes, sha256
+from ...privacy.files import is_overwritten
+from ...privacy.values import fits
+from ..read.contents import Fetched
+
+
+def _is_rewritten(asset: Asset) -> bool:
+    """In these a secret is replaced with a mark. In all others it is overwritten, and the size stays."""
+    return asset.kind == "text" or asset.is_own_file or (asset.kind == "artifacts" and "form" in asset.details)
+
+
+def _fits(masked: Content, clear: Content) -> bool:
+    return fits(as_bytes(masked).decode("latin-1"), as_bytes(clear).decode("latin-1"))
+
+
+def is_original_of(asset: Asset, source: Fetched, copy: Fetched) -> bool:
+    """Whether the copy has the source's content with its secrets, as `--no-mask` sends it."""
+    if asset.is_own_file:  # they are made of a run that is masked already
+        return _fits(source.content, copy.content)
+    return source.original is not None and sha256(source.original) == copy.sha256
+
+
+def is_masked_form(asset: Asset, copy: Fetched, source: Fetched, *, is_whole: bool) -> bool:
+    """Whether some masking makes the copy's content of the source's, or else of a beginning of that."""
+    clear = source.original or source.content
+    if _is_rewritten(asset):
+        return (asset.is_own_file or copy.is_masked is not False) and _fits(copy.content, clear)
+    if copy.is_masked is False or (is_whole and copy.size != source.size):
+        return False
+    return is_overwritten(copy.content, clear)

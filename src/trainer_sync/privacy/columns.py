@@ -1,0 +1,68 @@
+"""Credentials in a table, where a column's header is their name."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from .names import Grade, grade_of, looks_random
+from .search import Span
+
+_BEGINNING = 2**16
+_LARGEST_JSON = 2**28
+_JSON_HEADER = re.compile(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\]]*\])')
+_JSON_CELL = re.compile(rb'"((?:[^"\\]|\\.)*)"')
+
+
+def _named(header: list[object]) -> list[int]:
+    """In records, a mere `key` is an id."""
+    names = (str(name).strip()[:200] for name in header)
+    return [at for at, name in enumerate(names) if grade_of(name) is not Grade.NONE and name.lower() != "key"]
+
+
+def _cells(line: bytes, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line.decode("latin-1").strip("\r\n")], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _in_rows(file: IO[bytes], first: bytes) -> Iterator[Span]:
+    """CSV, TSV or Markdown."""
+    delimiter = max(",;\t|", key=lambda mark: first.count(mark.encode()))
+    header = _cells(first.removeprefix(b"\xef\xbb\xbf"), delimiter)
+    is_header = all(re.fullmatch(r"[\w ./()%#-]{0,80}", name) for name in header)
+    if not (is_header and (columns := _named([*header]))):
+        return
+    at = file.seek(len(first))
+    while line := file.readline(2**22):
+        cells = _cells(line, delimiter)
+        for cell in (cells[column].strip() for column in columns if column < len(cells)):
+            if looks_random(cell) and (start := line.find(cell.encode())) >= 0:
+                yield at + start, at + start + len(cell)
+        at += len(line)
+
+
+def _in_json(file: IO[bytes], header: bytes) -> Iterator[Span]:
+    """`{"columns": [...], "data": [[...]]}`, as W&B, MLflow and we store a table."""
+    try:
+        if not (columns := _named(json.loads(header))):
+            return
+        file.seek(0)
+        data = file.read(_LARGEST_JSON)
+        cells = [row[column] for row in json.loads(data)["data"] for column in columns]
+    except (ValueError, TypeError, LookupError):
+        return
+    if secrets := {cell for cell in cells if isinstance(cell, str) and looks_random(cell)}:
+        spelled = {json.dumps(secret)[1:-1].encode() for secret in secrets}
+        spelled |= {secret.replace(b"/", b"\\/") for secret in spelled}  # as pandas writes it
+        yield from (found.span(1) for found in _JSON_CELL.finditer(data) if found[1] in spelled)
+
+
+def columns_in(file: IO[bytes]) -> Iterator[Span]:
+    file.seek(0)
+    beginning = file.read(_BEGINNING)
+    if header := _JSON_HEADER.match(beginning):
+        return _in_json(file, header[1])
+    return _in_rows(file, beginning[: beginning.find(b"\n") + 1])
