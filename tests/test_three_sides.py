@@ -9,7 +9,7 @@ import pytest
 
 import trainer_sync
 from tests.support import closing, outcomes, rows, save
-from trainer_sync.contract import Limits
+from trainer_sync.contract import Limits, Record
 from trainer_sync.storage import Place
 from trainer_sync.testing import MemoryExporter, MemoryTracker
 
@@ -186,3 +186,74 @@ def test_two_folders_with_equal_curves_and_another_param_are_two_runs_and_neithe
     assert outcomes(trainer_sync.push("out", "parquet:archive")) == ["created", "created", "unchanged"]
     assert outcomes(trainer_sync.push("out", "parquet:archive")) == ["unchanged"] * 3
     assert sorted(run.params["note"] for run in trainer_sync.read("parquet:archive")) == ["a", "b"]
+
+
+def test_an_archive_with_the_same_points_takes_back_no_label_and_removes_no_copy():
+    trainer_sync.push(save("out", rows(3)), "parquet:source", tags={"stage": "draft"})
+    trainer_sync.push("parquet:source", "parquet:january")
+    trainer_sync.push("out", "parquet:source", tags={"stage": "final"})
+    trainer_sync.push("parquet:source", TO)
+    for _ in range(2):
+        assert "snapshot_differs" in kinds(trainer_sync.push("parquet:january", TO, tags={"seen": "yes"}))
+        assert outcomes(trainer_sync.remove("parquet:january", TO)) == ["kept"]
+    assert description()["tags"]["stage"] == "final"
+    trainer_sync.push("out", "parquet:source", tags={"stage": "published"})
+    trainer_sync.push("parquet:source", TO)
+    assert description()["tags"]["stage"] == "published"
+
+
+def test_a_restored_backup_with_fresh_times_replaces_no_file_and_a_moved_folder_does(notes_file):
+    shutil.copytree("out", "backup")
+    notes_file.write_text("accuracy 0.93\n")
+    trainer_sync.push("out", TO, files=True)
+    shutil.copytree("backup", "restored", copy_function=shutil.copyfile)
+    assert "snapshot_differs" in kinds(trainer_sync.push("restored", TO, files=True))
+    assert copied("notes.txt").read_text() == "accuracy 0.93\n"
+    Path(shutil.move("out", "moved"), "notes.txt").write_text("accuracy 0.95\n")
+    trainer_sync.push("moved", TO, files=True)
+    assert copied("notes.txt").read_text() == "accuracy 0.95\n"
+
+
+def test_a_job_that_has_trained_on_brings_a_file_whatever_its_time_and_replaces_its_copy(notes_file):
+    notes_file.write_text("accuracy 0.93\n")
+    os.utime(notes_file, (1e9, 1e9))
+    trainer_sync.push(save("out", rows(4)), TO, files=True)
+    assert copied("notes.txt").read_text() == "accuracy 0.93\n"
+    assert outcomes(trainer_sync.push(save("out", rows(6)), TO, replace=True)) == ["replaced"]
+
+
+class WithFiles(MemoryExporter):
+    limits = Limits(files=True)
+
+
+def test_a_metric_that_somebody_adds_does_not_stop_the_copy_following():
+    tracker = MemoryTracker()
+    trainer_sync.push(save("out", rows(3), side={"a.json": 1}), lambda: WithFiles(tracker), files=True)
+    [held] = tracker.runs.values()
+    held.records.append(Record(3, held.records[-1].time_ms + 1, {"human_score": 4.0}))
+    trainer_sync.push(save("out", rows(4), side={"a.json": 2}), lambda: WithFiles(tracker), files=True, tags={"a": "b"})
+    assert (held.files["a.json"], held.run.tags["a"]) == (b"2", "b")
+
+
+@pytest.mark.parametrize("last", [1, 3])
+def test_a_file_from_an_interrupted_push_is_not_taken_for_an_edit(last):
+    class Dies(WithFiles):
+        def upload(self, run_id, path, local):
+            super().upload(run_id, path, local)
+            if path == "a.json":
+                raise KeyboardInterrupt
+
+    tracker = MemoryTracker()
+    trainer_sync.push(save("out", rows(3), side={"a.json": [1]}), lambda: WithFiles(tracker), files=True)
+    with pytest.raises(KeyboardInterrupt):
+        trainer_sync.push(save("out", rows(3), side={"a.json": [22]}), lambda: Dies(tracker), files=True)
+    trainer_sync.push(save("out", rows(3), side={"a.json": [last]}), lambda: WithFiles(tracker), files=True)
+    assert [json.loads(held.files["a.json"]) for held in tracker.runs.values()] == [[last]]
+
+
+def test_corrected_epochs_keep_a_copy():
+    tracker = MemoryTracker()
+    trainer_sync.push(save("out", rows(3)), tracker.exporter)
+    [held] = tracker.runs.values()
+    held.records[:] = [it._replace(values={**it.values, "train/epoch": it.step / 2}) for it in held.records]
+    assert outcomes(trainer_sync.remove("out", tracker.exporter)) == ["kept"]

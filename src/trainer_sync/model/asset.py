@@ -124,6 +124,8 @@ class IndexLine(NamedTuple):
     shown_paths: tuple[str, ...] = ()
     masked: bool | None = None
     """Whether a secret was masked in it. None before version 3, which also masked what was no secret."""
+    pending: tuple[str, ...] = ()
+    """The hashes of what writes that may not have ended set out to put in `file`."""
     held_back: str | None = None
     """Why it was not copied. The line only spares searching it again."""
 
@@ -157,7 +159,9 @@ def parse_index(content: Content) -> Index:
     for line in json.loads(b"[%b]" % b",".join(as_bytes(content).splitlines())):
         fields = {name: value for name, value in line.items() if name in known}
         lists: dict[str, Any] = {
-            name: tuple(value) for name in ("shown", "shown_paths") if (value := fields.get(name)) is not None
+            name: tuple(value)
+            for name in ("shown", "shown_paths", "pending")
+            if (value := fields.get(name)) is not None
         }
         entries.append(IndexLine(**fields | lists))
     return {entry.identity: entry for entry in entries}

@@ -83,6 +83,8 @@ class Manifest(BaseModel):
     origin: str
     copy_id: str | None = None
     """Random. It tells that a source run is this very copy, however the two locations are spelled."""
+    from_copy: str | None = None
+    """The `copy_id` of the source that it follows, if that is a copy too. Otherwise it follows its `origin`."""
     options: KeyOptions = KeyOptions.model_construct()
     writing: bool = False
     """A write is under way, so the digests below state its goal and prove nothing."""

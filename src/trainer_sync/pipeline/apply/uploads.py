@@ -115,6 +115,8 @@ class Uploads:
         renewed = {asset.identity for asset in assets}
         self._taken = {line.shown for line in self.index.values() if line.shown and line.identity not in renewed}
         self._has_images = any(identity[0] == "images" for identity in (*renewed, *self.index))
+        if any(line.pending for line in self.index.values()):
+            self._send_index()
         for batch in _batches(assets):
             self._send_files([asset for asset in batch if asset.kind == "files"])
             self._send_assets([asset for asset in batch if asset.kind != "files"], after_a_kill)

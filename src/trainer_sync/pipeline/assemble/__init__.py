@@ -40,12 +40,19 @@ class SourceRun:
     @cached_property
     def manifest(self) -> Manifest:
         """What a destination that held just this run would say of it."""
-        return describe(self.whole, self.keys)
+        return describe(self.whole, self.keys).but(from_copy=self.copy_id)
 
     @cached_property
     def earlier_origins(self) -> list[str]:
         """The origins of the run's logs, hashed as in a manifest."""
         return [digest(origin) for origin in self.whole.earlier_origins]
+
+    @property
+    def copy_id(self) -> str | None:
+        """If the source is itself a copy of ours."""
+        if self.whole.manifest is None:
+            return None
+        return self.whole.manifest.copy_id or ""  # before version 3 a copy had none
 
     def under(self, keys: KeyOptions) -> Run:
         """The run as other key options would choose and name its metrics."""

@@ -47,7 +47,7 @@ def remove(transfer: Transfer) -> None:
     """Remove our copies of one run. Other key options, or two machines, may have made several."""
     result = transfer.result
     # Remarks on how the run was read would bury the list of what goes.
-    result.outcome, result.notes = "missing", [note for note in result.notes if note.level == "warning"]
+    result.notes = [note for note in result.notes if note.level == "warning"]
     refuse_without_ability(transfer)
     with retrying(transfer) as attempts:
         for attempt in attempts:
@@ -57,6 +57,8 @@ def remove(transfer: Transfer) -> None:
                     with locked(transfer):
                         for match in copies(transfer):
                             _remove_or_keep(transfer, match)
+    if result.outcome not in ("kept", "removed"):
+        result.outcome = "missing"
 
 
 def _remove_or_keep(transfer: Transfer, match: Match) -> None:
@@ -147,21 +149,25 @@ def surplus_of(transfer: Transfer, match: Match) -> Surplus:
     # A tracker may have flattened a param that the source has whole, or the other way round.
     source.run = source.run.but(params=run.params | source.run.params)
     recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)
-    entries = [_excused(entry, run, manifest) for entry in copy.minus(source)]
+    entries = [
+        _excused(entry, run, manifest, is_newer=not (match.is_snapshot or match.kind == "ahead"))
+        for entry in copy.minus(source)
+    ]
     entries += _edits(held, stored, manifest, has_parents=limits.parents)
     return Surplus(Removal(held, list(contents.files), others), copy, entries)
 
 
-def _excused(entry: Entry, source: Run, manifest: Manifest) -> Entry:
+def _excused(entry: Entry, source: Run, manifest: Manifest, *, is_newer: bool) -> Entry:
     """What a push has made up itself, or the source's newer version has replaced, is no loss."""
+    is_replaced = is_newer and entry.cause == DIFFERENT
     if entry.kind == "status":
         is_ours = True
     elif entry.kind == "tags" and not entry.is_copied:
         is_ours = entry.name.startswith(_BOOKKEEPING) or (
             was_written(manifest, entry.name, entry.key)
-            and (entry.cause == DIFFERENT or is_derived(entry.name, source) or is_given(entry.name, source, manifest))
+            and (is_replaced or is_derived(entry.name, source) or is_given(entry.name, source, manifest))
         )
-    elif entry.kind == "description" and entry.cause == DIFFERENT:
+    elif entry.kind == "description" and is_replaced:
         is_ours = was_written(manifest, DESCRIPTION, entry.key)
     else:
         is_ours = entry.kind == "params" and manifest.version < 3 and entry.name in manifest.kept_params

@@ -15,7 +15,7 @@ def curves_minus(ours: Run, theirs: Run, *, may_be_retimed: bool) -> Iterator[En
     """An entry of the kind `points` is named after its metric, and its key lists the steps."""
     is_ending = ours.history.is_ending
     for name in ours.history.series:
-        yield from _curve_minus(name, ours, theirs, is_ending, is_retimed=may_be_retimed and is_measurement(name))
+        yield from _curve_minus(name, ours, theirs, is_ending, may_be_retimed=may_be_retimed)
     for name, value in ours.scores.items():
         if has_score(name, value, theirs, [*ours.rounded, *theirs.rounded]):
             yield Entry("scores", name, fate=Fate.COPIED)
@@ -23,7 +23,7 @@ def curves_minus(ours: Run, theirs: Run, *, may_be_retimed: bool) -> Iterator[En
             yield Entry("scores", name, DIFFERENT if name in theirs.scores else MISSING)
 
 
-def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, is_retimed: bool) -> Iterator[Entry]:
+def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, may_be_retimed: bool) -> Iterator[Entry]:
     steps, values = ours.history.curve(name)
     is_ending = is_ending[ours.history.series[name].rows]
     if name == ours.history.epoch_key:
@@ -38,10 +38,12 @@ def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, is_reti
     pairs = name, steps[paired], values[paired], others[at[paired]]
     exact[paired] = agree(*pairs, ours.rounded)
     close[paired] = agree(*pairs, [*ours.rounded, *theirs.rounded])
-    # A resume logs other timings for the same steps, and each log prints the epoch to other digits.
-    if is_retimed or name in (ours.history.epoch_key, theirs.history.epoch_key):
+    is_epoch = name in (ours.history.epoch_key, theirs.history.epoch_key)
+    if is_epoch:  # each log prints it to other digits
+        exact[paired] |= np.isclose(values[paired], others[at[paired]], rtol=1e-3, atol=0.01)
+    if may_be_retimed and (is_epoch or is_measurement(name)):
         exact |= has_step
-    elif len(unpaired := np.flatnonzero(has_step & ~close)):
+    elif len(unpaired := np.flatnonzero(has_step & ~close & ~exact)):
         exact[unpaired] = _are_among(steps[unpaired], values[unpaired], other_steps, others)
     if name in theirs.scores:  # most destinations store a final score as a point
         exact |= is_ending & (canonical(values) == canonical(np.array([theirs.scores[name]])))

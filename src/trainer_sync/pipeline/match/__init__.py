@@ -26,6 +26,8 @@ class Match:
     diff: Diff = field(default_factory=Diff)
     stored: Run | None = None
     notes: list[Note] = field(default_factory=list)
+    is_snapshot: bool = False
+    """The source is not the one that the copy follows, and has nothing to show that it is newer."""
 
     @property
     def copy(self) -> Held | None:
@@ -215,11 +217,25 @@ def _rank(run: SourceRun, held: Held, manifest: Manifest, diff: Diff | None = No
 
 
 def _agreeing(held: Held, found: Comparison, notes: list[Note] | None = None) -> Match:
-    diff = found.diff
-    said = remark("goes_further") if diff.ahead else remark("old_ending", len(diff.old_ending))
+    diff, run, manifest = found.diff, found.run, found.manifest
+    # A metric that somebody has added to the copy does not make the source an older one.
+    is_ahead = bool(diff.ahead) and (
+        manifest.records > run.manifest.records
+        or not diff.ahead.keys().isdisjoint(run.under(manifest.options).history.series)
+    )
+    said = remark("goes_further") if is_ahead else remark("old_ending", len(diff.old_ending))
     said += remark("superseded", diff.superseded) + remark("retimed", sum(diff.retimed.values()), names=[*diff.retimed])
-    kind: Literal["ahead", "behind", "same"] = "ahead" if diff.ahead else "behind" if diff.behind else "same"
-    return Match(kind, held, diff, found.stored, (notes or []) + said)
+    kind: Literal["ahead", "behind", "same"] = "ahead" if is_ahead else "behind" if diff.behind else "same"
+    has_news = diff.absent or diff.scores
+    is_snapshot = not (has_news or is_ahead or _is_followed(run, manifest))
+    return Match(kind, held, diff, found.stored, (notes or []) + said, is_snapshot)
+
+
+def _is_followed(run: SourceRun, held: Manifest) -> bool:
+    """An archive has its original's origin, so only its own id tells the two apart. Before version 3 none had one."""
+    if run.whole.manifest:
+        return held.from_copy == run.copy_id or held.version < 3
+    return held.origin == run.manifest.origin or held.origin in run.earlier_origins
 
 
 def _are_duplicates(one: Held, other: Held) -> bool:

@@ -1,20 +1,20 @@
 """Which files and assets a push sends. The copy's index remembers what we last wrote, so there are three sides."""
 
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from ...contract import Downloads, Exporter
 from ...errors import unless_temporary
-from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, as_bytes, digest
+from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, digest
 from ..notes import held_back_notes, warning
 from ..read import parse_texts
 from ..read.contents import Fetched, fetch
 from ..read.copy import CopyContents
 from ..read.scratch import Scratch, two_scratch_folders
 from . import Match
-from .masks import is_masked_form, is_original_of
+from .forms import goes_on, is_masked_form, is_original_of
 
+_MOST_PENDING = 8
 SMALL_FILE_BYTES = 2**20
 REREAD_BYTES = 16 * 2**20
 """Where a listing cannot show that a file has changed, those up to this size are read again at each push."""
@@ -35,7 +35,16 @@ class _Decision(Enum):
     EDITED = auto()
     BOTH_CHANGED = auto()
     OLDER = auto()
+    SNAPSHOT = auto()
     HELD_BACK = auto()
+
+
+_WHY_IT_STAYS = {
+    _Decision.BOTH_CHANGED: "files_both_changed",
+    _Decision.OLDER: "files_older",
+    _Decision.SNAPSHOT: "snapshot_differs",
+    _Decision.EDITED: "files_edited",
+}
 
 
 def with_a_place(assets: list[Asset], exporter: Exporter) -> tuple[list[Asset], list[Entry]]:
@@ -52,7 +61,9 @@ def with_a_place(assets: list[Asset], exporter: Exporter) -> tuple[list[Asset], 
 def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
     """It reads only the contents whose size or stamp is not the index's."""
     found, held_back = Changes(index=dict(copy.index)), dict[str, str]()
-    stay: dict[_Decision, list[str]] = {_Decision.EDITED: [], _Decision.BOTH_CHANGED: [], _Decision.OLDER: []}
+    stay: dict[_Decision, list[str]] = {decision: [] for decision in _WHY_IT_STAYS}
+    if match.is_snapshot and any(_has_its_time(asset, copy.index) for asset in assets):
+        match = replace(match, is_snapshot=False)  # the folder was moved, so its times tell which file is newer
     with two_scratch_folders() as scratch:
         for asset in assets:
             line = copy.index.get(asset.identity)
@@ -65,17 +76,29 @@ def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
                 decision, ours = _decide(asset, line, copy, match, scratch)
                 if decision is _Decision.SEND:
                     found.send.append(asset)
+                    _announce(asset, ours, found)
                 elif decision in stay:
                     stay[decision].append(str(asset))
                 elif ours and ours.held_back:
                     held_back[str(asset)] = ours.held_back
                 elif ours:
                     _remember(asset, ours, line, found)
-    found.notes += warning("files_both_changed", names=stay[_Decision.BOTH_CHANGED])
-    found.notes += warning("files_older", names=stay[_Decision.OLDER])
-    found.notes += warning("files_edited", names=stay[_Decision.EDITED])
+    for decision, kind in _WHY_IT_STAYS.items():
+        found.notes += warning(kind, names=stay[decision])
     found.notes += held_back_notes(held_back)
     return found
+
+
+def _has_its_time(asset: Asset, index: Index) -> bool:
+    line = index.get(asset.identity)
+    return bool(line and asset.kind == "files" and asset.time_ms and asset.version == line.version != line.sha256)
+
+
+def _announce(asset: Asset, content: Fetched | None, found: Changes) -> None:
+    """A kill may come between a file and the index. The file must then not be taken for somebody's edit."""
+    line = found.index.get(asset.identity)
+    if content and line and line.file and not (asset.is_own_file and content.size > line.size):
+        found.index[asset.identity] = line._replace(pending=(*line.pending, content.sha256)[-_MOST_PENDING:])
 
 
 def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match) -> bool:
@@ -88,8 +111,13 @@ def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: 
     return bool(has_lost_its_form) or not all(path in copy.files for path in line.paths)
 
 
+def _is_in_doubt(line: IndexLine, copy: CopyContents) -> bool:
+    """An interrupted write may have replaced the file, or it may be cut short."""
+    return bool(line.pending or (line.file and copy.files[line.file] < line.size))
+
+
 def _is_unchanged(asset: Asset, line: IndexLine, copy: CopyContents) -> bool:
-    if line.file and copy.files[line.file] < line.size:  # it may be cut short
+    if _is_in_doubt(line, copy):
         return False
     may_be_overmasked = line.masked is None and asset.kind in ("text", "console", "artifacts")
     if may_be_overmasked or (line.masked and not asset.mask):
@@ -112,8 +140,7 @@ def _decide(
         return _Decision.HELD_BACK, ours
     if line and (line.held_back or (line.masked and not asset.mask and line.details != asset.details)):
         return _Decision.SEND, ours
-    is_changed = not line or ours.sha256 != line.sha256
-    if line and not is_changed and not (line.file and copy.files[line.file] < line.size):
+    if line and ours.sha256 == line.sha256 and not _is_in_doubt(line, copy):
         return _Decision.HELD, ours
     if not isinstance(copy.exporter, Downloads):
         if ours.size == copy.files[asset.name]:
@@ -133,7 +160,6 @@ def _decide(
 def _by_content(
     asset: Asset, line: IndexLine | None, match: Match, ours: Fetched, theirs: Fetched
 ) -> tuple[_Decision, Fetched | None]:
-    is_changed = not line or ours.sha256 != line.sha256
     if ours.sha256 == theirs.sha256:
         return _Decision.HELD, ours
     if theirs.is_as_written and theirs.is_masked is False and is_original_of(asset, ours, theirs):
@@ -142,22 +168,25 @@ def _by_content(
         # What this release has masked may be a secret that only another machine knows.
         stays_masked = theirs.is_masked and asset.mask and theirs.size == ours.size
         return (_Decision.HELD, None) if stays_masked else (_Decision.SEND, ours)
-    if theirs.begins(ours):
+    if goes_on(asset, theirs, ours):
         return _Decision.SEND, ours
-    if not is_changed:
+    if line and ours.sha256 == line.sha256 and not theirs.is_as_written:
         return _Decision.EDITED, ours
-    if ours.begins(theirs) or not ours.is_as_written or (line and _is_older(asset, line)):
+    if _is_older(asset, line, match, ours, theirs):
         return _Decision.OLDER, ours
-    if asset.name == TEXTS and _has_lost_texts(ours, theirs, match):
-        return _Decision.OLDER, ours
-    is_ours = theirs.is_as_written if line else _is_released_version(asset, ours, theirs, match)
-    return _Decision.SEND if is_ours else _Decision.BOTH_CHANGED, ours
+    if not (theirs.is_as_written if line else _are_released_texts(asset, theirs, match)):
+        return _Decision.BOTH_CHANGED, ours
+    return _Decision.SNAPSHOT if match.is_snapshot else _Decision.SEND, ours
 
 
-def _is_older(asset: Asset, line: IndexLine) -> bool:
-    if asset.kind == "system":  # its samples only grow
+def _is_older(asset: Asset, line: IndexLine | None, match: Match, ours: Fetched, theirs: Fetched) -> bool:
+    if ours.begins(theirs) or not ours.is_as_written or (asset.name == TEXTS and _has_lost_texts(ours, theirs, match)):
+        return True
+    if line and asset.kind == "system":  # its samples only grow
         return asset.size < line.size
-    return asset.kind == "files" and 0 < (asset.time_ms or 0) < (line.time_ms or 0)
+    # A source with further points is the newer one, whatever its files' times say.
+    has_earlier_time = line is not None and 0 < (asset.time_ms or 0) < (line.time_ms or 0)
+    return asset.kind == "files" and has_earlier_time and match.kind != "behind"
 
 
 def _has_lost_texts(ours: Fetched, theirs: Fetched, match: Match) -> bool:
@@ -172,23 +201,13 @@ def _has_lost_texts(ours: Fetched, theirs: Fetched, match: Match) -> bool:
     return bool(lost)
 
 
-def _is_released_version(asset: Asset, ours: Fetched, theirs: Fetched, match: Match) -> bool:
-    """Whether a file without a line in the index, as all were before version 3, is an earlier version of ours."""
+def _are_released_texts(asset: Asset, theirs: Fetched, match: Match) -> bool:
+    """Before version 3, the manifest and not the index remembered a run's lists and text."""
     manifest = match.held.manifest if match.held else None
     try:
-        if asset.name == TEXTS:
-            return manifest is not None and digest(parse_texts(theirs.content)) == manifest.texts
-        if asset.name.rpartition("/")[2] == "trainer_state.json":  # it grows in its middle, so its bytes are no prefix
-            earlier, later = _logged_rows(theirs), _logged_rows(ours)
-            return len(earlier) < len(later) and earlier == later[: len(earlier)]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    return False
-
-
-def _logged_rows(state: Fetched) -> list[str]:
-    """As text, in which NaN equals itself."""
-    return [json.dumps(row, sort_keys=True) for row in json.loads(as_bytes(state.content))["log_history"]]
+        return asset.name == TEXTS and manifest is not None and digest(parse_texts(theirs.content)) == manifest.texts
+    except (ValueError, TypeError):
+        return False
 
 
 def _remember(asset: Asset, content: Fetched, line: IndexLine | None, found: Changes) -> None:
@@ -197,6 +216,8 @@ def _remember(asset: Asset, content: Fetched, line: IndexLine | None, found: Cha
         place = line or IndexLine.of(asset, content.size, content.sha256)._replace(file=asset.name)
         line = place._replace(size=content.size, sha256=content.sha256)
         found.rewrites_index = True
-    elif line.masked is None or (asset.version and asset.size > SMALL_FILE_BYTES):
+    elif line.pending or line.masked is None or (asset.version and asset.size > SMALL_FILE_BYTES):
         found.rewrites_index = True
-    found.index[asset.identity] = line._replace(version=asset.version, time_ms=asset.time_ms, masked=content.is_masked)
+    found.index[asset.identity] = line._replace(
+        version=asset.version, time_ms=asset.time_ms, masked=content.is_masked, pending=()
+    )

@@ -158,7 +158,7 @@ def _for_held_copy(source: SourceRun, run: Run, before: Manifest, match: Match, 
     else:
         goal = for_held_run(source.manifest, before, match)
     run = run.but(status=goal.status, project_tags={})
-    its_labels = labels.for_held_copy(run, before, match, target.limits)
+    its_labels = labels.for_held_copy(run, before, match, target.limits, target.given_tags)
     its_params = params.for_held_copy(run, before, match, target.limits, no_mask=target.no_mask)
     run = its_labels.put_on(run)
     return Plan(

@@ -1,5 +1,6 @@
 """Which tags, description and parent a push writes. The manifest remembers what we last wrote: three sides."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ...contract import Limits
@@ -64,8 +65,11 @@ def for_new_copy(run: Run, limits: Limits) -> Labels:
     return Labels(labels, Written(None).updated(labels | {NAME: run.name[: limits.max_run_name_length]}), [])
 
 
-def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> Labels:
-    """`run.status` is the one that the copy will have. `match.stored` is there if any of `changed_labels` is."""
+def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, given: Collection[str] = ()) -> Labels:
+    """`run.status` is the one that the copy will have. `match.stored` is there if any of `changed_labels` is.
+
+    `given` are the tags from `--tag`.
+    """
     ours = labels_of(run, limits)
     if run.trainer or run.status != "finished" or before.status != "finished":
         ours[STATUS_TAG] = run.status
@@ -76,7 +80,7 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> L
         elif not before.writing:
             del ours[TIMES_TAG]
     theirs = labels_of(match.stored, limits) if match.stored else {}
-    send, held, both_changed = {}, {}, []
+    send, held, both_changed, older = {}, {}, [], []
     for name, value in ours.items():
         is_unsent = before.writing and (name not in theirs or is_derived(name, run))
         if was_written(before, name, value) and not is_unsent:
@@ -85,9 +89,13 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits) -> L
             held[name] = value
         elif name in theirs and mask_value(name, theirs[name]) == value:  # `--no-mask` has sent it
             continue
+        elif match.is_snapshot and name in theirs and not (is_derived(name, run) or name in given):
+            older.append(name.lstrip("\0"))
         elif is_derived(name, run) or name not in theirs or was_written(before, name, theirs[name]):
             send[name] = value
         else:
             both_changed.append(name.lstrip("\0"))
     written = Written(before.written_labels).updated(send | held)
-    return Labels(send, written, warning("labels_both_changed", names=both_changed))
+    return Labels(
+        send, written, warning("labels_both_changed", names=both_changed) + warning("snapshot_differs", names=older)
+    )

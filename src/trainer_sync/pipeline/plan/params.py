@@ -39,7 +39,8 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, *, n
         notes += warning("params_both_changed", names=list(before.kept_params))
         return Params({}, {}, remembered, before.kept_params, notes)
     send, differing = compare_params(params, stored.params)
-    if match.kind == "ahead":  # an older snapshot replaces nothing
+    if match.kind == "ahead" or (match.is_snapshot and differing):  # a snapshot replaces nothing
+        notes += warning("snapshot_differs", names=differing if match.is_snapshot else [])
         remembered = before.written_params and _written(before.written_params, send, limits)
         return Params(send, {}, remembered, before.kept_params, notes)
 

@@ -62,4 +62,6 @@ class CopyContents:
             raise PermanentError("It is gone.")
         file = self.download(line.file, folder)
         found = sha256(file)
-        return Fetched(file, found, real_file(file, folder), line.masked, found == line.sha256, is_whole)
+        return Fetched(
+            file, found, real_file(file, folder), line.masked, found in (line.sha256, *line.pending), is_whole
+        )

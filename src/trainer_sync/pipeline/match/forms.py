@@ -1,9 +1,29 @@
-"""Whether a source's asset and a copy's differ only in what is masked."""
+"""Whether two contents of an asset are forms of one: one goes on from the other, or has something masked."""
+
+import json
 
 from ...model import Asset, Content, as_bytes, sha256
 from ...privacy.files import is_overwritten
 from ...privacy.values import fits
 from ..read.contents import Fetched
+
+
+def goes_on(asset: Asset, earlier: Fetched, later: Fetched) -> bool:
+    """A log grows at its end. A Trainer's state grows in its middle."""
+    if earlier.begins(later):
+        return True
+    if asset.name.rpartition("/")[2] != "trainer_state.json":
+        return False
+    try:
+        fewer, more = _logged_rows(earlier), _logged_rows(later)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
+    return earlier.is_as_written and len(fewer) < len(more) and fewer == more[: len(fewer)]
+
+
+def _logged_rows(state: Fetched) -> list[str]:
+    """As text, in which NaN equals itself."""
+    return [json.dumps(row, sort_keys=True) for row in json.loads(as_bytes(state.content))["log_history"]]
 
 
 def _is_rewritten(asset: Asset) -> bool:
