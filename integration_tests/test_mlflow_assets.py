@@ -5,6 +5,7 @@ import math
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -332,3 +333,90 @@ def test_logged_models_and_datasets_are_carried_and_traces_and_registered_models
     assert stored.curve("system/node-1/cpu_utilization_percentage") == [(0, 7, 50)]
     sources = [used.dataset.source for used in stored.client.get_run(stored.id).inputs.dataset_inputs]
     assert [("example.org/data" in it, "open-sesame" in it) for it in sources] == [(True, False)] * 2
+
+
+def assert_is_kept(source, copy):
+    assert outcomes(trainer_sync.remove(source, copy.to)) == ["kept"]
+    assert outcomes(trainer_sync.push(source, copy.to, replace=True)) == ["kept"]
+
+
+def push_steps(copy, last, *names):
+    source = with_assets([it for it in every_kind(last) if it.name in names], last)
+    assert trainer_sync.push(source, copy.to, all=True).ok
+    return source
+
+
+@pytest.mark.parametrize("row", [{"step": 1}, {"step": 2}, {"step": 9}, {}])
+def test_a_row_that_somebody_logs_to_a_table_stays_and_keeps_the_copy(store, row):
+    copy, path = store("sqlite"), "trainer-sync/text/answer.json"
+    source = push_steps(copy, 1, "answer")
+    copy.client.log_table(Stored(copy).id, row | {"text": "mine"}, path)
+    assert_is_kept(source, copy)
+    push_steps(copy, 2, "answer")
+    assert Stored(copy).table(path)[1:] == [[1, "奖励 1"], [2, "奖励 2"], [row.get("step"), "mine"]]
+    assert outcomes(trainer_sync.verify(source, copy.to, all=True)) == ["identical"]
+    assert_is_kept(source, copy)
+    assert trainer_sync.push(copy.to, "parquet:onward", all=True).ok
+    assert trainer_sync.verify(copy.to, "parquet:onward", all=True).verdicts[0].missing == {"tables": 1}
+
+
+def test_a_table_without_steps_grows_around_an_added_row_and_column(store):
+    def push(*answers):
+        table = as_json({"columns": ["q"], "data": [[it] for it in answers]})
+        source = with_assets([Asset.of(table, kind="tables", name="t.json")], len(answers))
+        assert trainer_sync.push(source, copy.to, all=True).ok
+        return source
+
+    copy = store("sqlite")
+    source, run_id = push("a"), Stored(copy).id
+    copy.client.log_dict(run_id, {"columns": ["q", "grade"], "data": [["a", "good"]]}, "t.json")
+    assert_is_kept(source, copy)
+    copy.client.log_table(run_id, {"q": "mine"}, "t.json")
+    push("a", "b")
+    assert Stored(copy).table("t.json") == [["q", "grade"], ["a", "good"], ["b", None], ["mine", None]]
+
+
+def test_a_table_that_somebody_logged_first_keeps_its_rows(store):
+    copy = store("sqlite")
+    push_steps(copy, 1)
+    copy.client.log_table(Stored(copy).id, {"q": "mine"}, "t.json")
+    table = Asset.of(as_json({"columns": ["step", "q"], "data": [[2, "a"]]}), kind="tables", name="t.json", step=2)
+    source = with_assets([table], 2)
+    assert trainer_sync.push(source, copy.to, all=True).ok
+    assert Stored(copy).table("t.json")[1:] == [[2, "a"], [None, "mine"]]
+    assert_is_kept(source, copy)
+
+
+def test_edited_and_added_captions_stay_and_keep_the_copy(store):
+    copy, path = store("sqlite"), "trainer-sync/captions.json"
+    source = push_steps(copy, 1, "samples/grid")
+    assert outcomes(trainer_sync.push(source, copy.to, replace=True)) == ["replaced"]
+    stored = Stored(copy)
+    copy.client.log_text(stored.id, stored.files[path].decode().replace("step 1", "mine"), path)
+    assert_is_kept(source, copy)
+    copy.client.log_table(stored.id, {"step": 1, "kind": "images", "key": "samples/grid", "by": "me"}, path)
+    next(stored.folder.glob("images/*grid+*compressed*")).unlink()  # so that it is sent again, with its caption
+    push_steps(copy, 2, "samples/grid")
+    assert [row[3:] for row in Stored(copy).table(path)[1:]] == [["mine", None], [None, "me"], ["step 2", None]]
+
+
+def test_an_image_that_is_replaced_beside_its_preview_keeps_the_copy(store):
+    copy = store("sqlite")
+    source = push_steps(copy, 1, "a+b")
+    image = an_image(Stored(copy))
+    image.unlink()  # its preview may be the same file
+    image.write_bytes(png(99))
+    assert_is_kept(source, copy)
+
+
+def test_an_edited_image_of_a_cell_stays_when_the_source_logs_the_original_again(store):
+    copy = store("sqlite")
+    [first] = [it for it in every_kind(1) if it.name == "completions"]
+    assert trainer_sync.push(with_assets([first], 1), copy.to, all=True).ok
+    [image] = Stored(copy).folder.glob("table_images/**/*.png")
+    image.write_bytes(b"mine")
+    source = with_assets([first, replace(first, step=2)], 2)
+    assert trainer_sync.push(source, copy.to, all=True).ok
+    table = Stored(copy).table("trainer-sync/tables/completions.json")
+    assert [row[-1] for row in table[1:]] == [sha256(b"mine"), sha256(png(1))]
+    assert_is_kept(source, copy)

@@ -16,7 +16,7 @@ from integration_tests.servers import eventually
 from tests.support import awkward, curves_in, curves_of, notes, outcomes, rows, save, snapshot
 from tests.support import closing as closing_row
 from trainer_sync.backends.trackio.exporter import TrackioExporter
-from trainer_sync.contract import TemporaryError
+from trainer_sync.contract import Asset, TemporaryError
 from trainer_sync.testing import ExporterConformance
 from trainer_sync.testing.assets import attach, every_kind, png
 
@@ -506,3 +506,29 @@ def test_a_project_is_listed_once_however_many_runs_are_written(monkeypatch):
     folders = [save(f"out/{seed}", rows(3, seed=seed)) for seed in range(4)]
     assert outcomes(trainer_sync.push(folders, "trackio:./home", jobs=1)) == ["created"] * 4
     assert len(listings) == 1
+
+
+def test_an_edited_media_file_stays_when_the_source_logs_the_original_again():
+    def push(last):
+        [entry] = trainer_sync.push(save("run", rows(last)), "parquet:archive").runs
+        fields = {"kind": "images", "name": "sample", "details": {"format": "png"}}
+        attach(Path("archive/_files", entry.run_id), [Asset.of(png(1), step=it + 1, **fields) for it in range(last)])
+        assert trainer_sync.push("archive", tracker.to, all=True).ok
+
+    tracker = Trackio("home")
+    push(1)
+    [image] = Path("home/media").rglob("*.png")
+    image.write_bytes(png(2))
+    push(3)
+    [run] = tracker.runs()
+    paths = [row["sample"]["file_path"] for row in run.raw["rows"] if "sample" in row]
+    assert [Path("home/media", path).read_bytes() for path in paths] == [png(2), png(1), png(1)]
+    assert outcomes(trainer_sync.remove("archive", tracker.to)) == ["kept"]
+    assert outcomes(trainer_sync.remove("archive", tracker.to, force=True)) == ["removed"]
+    assert snapshot("home/media") == {}
+
+
+def test_an_edited_caption_keeps_a_copy(copy):
+    sql("home/huggingface.db", "UPDATE metrics SET metrics = replace(CAST(metrics AS TEXT), 'step 1', 'mine')")
+    assert outcomes(trainer_sync.remove("archive", "trackio:./home")) == ["kept"]
+    assert outcomes(trainer_sync.push("archive", "trackio:./home", replace=True)) == ["kept"]

@@ -213,7 +213,9 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         entries = [*ledger.in_run(run.header), *ledger.referring_to(run.header)]
         if self._store.kind == "folder":  # a line that cannot be read may be somebody's
             entries += [note.entry for note in self._store.content(run_id).notes if note.entry]
-        if not self.limits.files:
+        if self.limits.files:
+            entries += native_forms.added_to(run)
+        else:
             entries += [Entry(it.kind, it.name, "no push writes it here") for it in native_forms.without_files(run)]
         return entries
 

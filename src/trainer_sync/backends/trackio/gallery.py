@@ -5,6 +5,7 @@ import sqlite3
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from ...contract import Asset, Content
@@ -66,7 +67,11 @@ class Addition:
                 self._values.append((asset, value | {"step": asset.step, "position": asset.position}))
 
     def _store(self, content: Content, ending: str) -> str:
-        file = self._folder.media / f"{sha256(content)[:32]}.{ending}"
+        """Equal content shares a file, unless somebody has edited that."""
+        stem, numbers = sha256(content)[:32], count(2)
+        file = self._folder.media / f"{stem}.{ending}"
+        while file.is_file() and file.stat().st_size and not self._folder.is_own_media(file.name):
+            file = self._folder.media / f"{stem}-{next(numbers)}.{ending}"
         _write(self._folder.writable(file), content)
         return "/".join(file.parts[-3:])
 

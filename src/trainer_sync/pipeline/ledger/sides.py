@@ -1,6 +1,6 @@
 """Makes the ledger of a source run, and that of its copy."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,6 +53,8 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
         parts.update(line.paths, shown.paths if shown else ())
         if line.kind in wanted and (shown or line.file in copy.files):
             ledger.assets[line.identity] = line.as_asset(_not_fetched)
+        if shown and _caption(shown.details) not in ("", _caption(line.details)):
+            ledger.others.append(Entry(line.kind, f"the caption of {shown}", "somebody has edited it in the copy"))
     for asset in native.values():
         # Its identity may be that of an asset which is shown under another.
         while asset.identity in copy.index:
@@ -65,6 +67,11 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
         elif file.identity not in copy.index:
             (ledger.parts if file.name in parts else ledger.assets)[file.identity] = file
     return ledger
+
+
+def _caption(details: Mapping[str, object]) -> str:
+    """As every tracker can store it."""
+    return str(details.get("caption") or "").encode(errors="replace").decode()
 
 
 def _not_fetched(folder: Path) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ....errors import PermanentError, TemporaryError
-from ....model import Asset, Content, as_bytes, digest, listed
+from ....model import INDEX, Asset, Content, Index, as_bytes, digest, listed, parse_index
 from ..artifacts import FolderArtifacts
 from ..rest import overlapped
 from ..store import Artifacts, Header, Store
@@ -15,6 +15,7 @@ from ..store import Artifacts, Header, Store
 OWN = "trainer-sync"
 """The folder for what we name ourselves, so that it never meets a user's file."""
 Fitted: TypeAlias = tuple[Asset, Content]
+ADDED = "somebody has added or edited them in the copy"
 _LONGEST_BYTES = 120
 
 
@@ -49,6 +50,14 @@ class StoredRun:
     @cached_property
     def files(self) -> dict[str, int]:
         return dict(self.artifacts.sizes())
+
+    @cached_property
+    def index(self) -> Index:
+        """What earlier pushes have stored. The engine reports one that is damaged."""
+        try:
+            return parse_index(self.read(INDEX)) if INDEX in self.files else {}
+        except (ValueError, TypeError, AttributeError):
+            return {}
 
     def fetch(self, path: str, folder: Path) -> Path:
         """Only what is listed, since a table's cell may name any path."""

@@ -2,13 +2,14 @@
 
 import base64
 import json
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 from ....model import as_json, sha256
 from ....model.asset import Kind
 from .base import format_of
 
+Row: TypeAlias = dict[str, Any]
 _BUCKET = ["left", "right", "count"]
 
 
@@ -29,6 +30,15 @@ class Table(NamedTuple):
             raise ValueError("its rows do not fit its columns")
         return table
 
+    @classmethod
+    def of(cls, columns: Iterable[str], rows: list[Row]) -> "Table":
+        """With these columns first, and then any other that a row has."""
+        names = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
+        return cls(names, [[row.get(name) for name in names] for row in rows])
+
+    def named_rows(self) -> list[Row]:
+        return [dict(zip(map(str, self.columns), row, strict=True)) for row in self.rows]
+
     def dumps(self) -> bytes:
         return as_json({"columns": self.columns, "data": self.rows})
 
@@ -43,6 +53,11 @@ class Table(NamedTuple):
         cells = (cell for row in self.rows for cell in row if _is_image(cell))
         paths = (cell.get(name) for cell in cells for name in ("filepath", "compressed_filepath"))
         return list(dict.fromkeys(path for path in paths if isinstance(path, str)))
+
+
+def filled(row: Row) -> bytes:
+    """What rows are compared by. A column that another row brings gives this one an empty cell."""
+    return as_json({name: cell for name, cell in row.items() if cell is not None})
 
 
 def _is_image(cell: Any) -> bool:

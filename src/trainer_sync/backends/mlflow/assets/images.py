@@ -1,12 +1,14 @@
 """Images as `log_image` leaves them: a file that is named by key, step and time, a smaller twin, and a tag."""
 
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ....errors import PermanentError
 from ....model import Asset, Content, sha256
 from ..artifacts import FolderArtifacts
 from ..tags import IMAGES
@@ -35,12 +37,15 @@ def lost(paths: Collection[str]) -> list[str]:
     return [image for twin in twins if is_logged(image := f"{twin[1]}.png") and image not in paths]
 
 
-def _as_drawn(run: StoredRun, path: str, twin: str, folder: Path) -> Path:
-    """The chart draws the twin, so one that differs is the image."""
-    if (image := run.fetch(path, folder)).is_relative_to(folder):  # downloads share one name
-        (folder := folder / "twin").mkdir()
-    drawn = run.fetch(twin, folder)
-    return image if image.samefile(drawn) or sha256(image) == sha256(drawn) else drawn
+def _as_drawn(run: StoredRun, path: str, twins: list[str], folder: Path) -> Path:
+    """The chart draws a twin. Where that differs from the image, either may be the one that was edited."""
+    image = run.fetch(path, folder)
+    for twin in twins:
+        with tempfile.TemporaryDirectory() as scratch:  # downloads share one name
+            drawn = run.fetch(twin, Path(scratch))
+            if not image.samefile(drawn) and sha256(image) != sha256(drawn):
+                raise PermanentError("The image and its preview differ, so one of them has been changed.")
+    return image
 
 
 def listed(run: StoredRun, *, drawn: bool) -> Iterator[Asset]:
@@ -65,7 +70,7 @@ def listed(run: StoredRun, *, drawn: bool) -> Iterator[Asset]:
             size=max(files[path], 0),
             version=f"{found[5]} {files[path]}",
             paths=(path, *twins, *captions.paths(run) * bool(ours)),
-            fetch=partial(_as_drawn, run, path, twins[-1]) if ours and drawn else partial(run.fetch, path),
+            fetch=partial(_as_drawn, run, path, twins) if ours and drawn else partial(run.fetch, path),
         )
 
 

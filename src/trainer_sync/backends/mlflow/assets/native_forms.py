@@ -78,6 +78,11 @@ def shown(run: StoredRun) -> list[Asset]:
     return [linked.while_tagged(run, it) if _is_project(it) else it for it in _native(run, [], drawn=True)]
 
 
+def added_to(run: StoredRun) -> list[Entry]:
+    """What people have put into the files that several assets share."""
+    return [*tables.additions(run), *captions.additions(run)]
+
+
 def without_files(run: StoredRun) -> list[Asset]:
     """What a destination that takes no files may hold all the same."""
     return [*system.listed(run), *linked.datasets(run)]
@@ -103,7 +108,7 @@ def _missing_files(run: StoredRun) -> Iterator[Entry]:
 
 def inventory(run: StoredRun, models: Iterable[Model], experiment_tags: Mapping[str, str]) -> Inventory:
     """What a source holds."""
-    found = Inventory(others=[*_missing_files(run), *system.own_steps(run)])
+    found = Inventory(others=[*_missing_files(run), *system.own_steps(run), *added_to(run)])
     found.assets += _native(run, found.others, drawn=False)
     found.assets += linked.project(run, experiment_tags, [asset for asset in found.assets if _is_project(asset)])
     found.assets += linked.models(run, models, found.others)

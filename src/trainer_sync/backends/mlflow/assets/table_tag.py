@@ -27,6 +27,11 @@ def logged(tags: Mapping[str, str]) -> list[str]:
     return [path for path in dict.fromkeys(paths) if not path.startswith(f"{OWN}/")]
 
 
+def is_copied(tags: Mapping[str, str], path: str) -> bool:
+    """Whether we copied it as a file, and nobody has logged to it since."""
+    return {bool(entry.get("copied")) for entry in _entries(tags) if entry["path"] == path} == {True}
+
+
 def looks_like_one(path: str, local: Path) -> bool:
     if not path.endswith(".json") or re.search(r"[{}]", path):
         return False
@@ -35,13 +40,13 @@ def looks_like_one(path: str, local: Path) -> bool:
 
 
 def add(run: StoredRun, paths: Iterable[str], *, copied: bool = False) -> None:
-    """Where not all fit, histograms give way. A file that is left out is shown as JSON."""
+    """Where not all fit, histograms give way, and then our other tables. A file that is left out is shown as JSON."""
     new: dict[str, dict[str, Any]] = {
         path: {"path": path, "type": "table"} | ({"copied": True} if copied else {}) for path in paths
     }
     entries = sorted(
         (new | {entry["path"]: entry for entry in _entries(run.tags)}).values(),
-        key=lambda entry: entry["path"].startswith(f"{OWN}/histograms/"),
+        key=lambda entry: (entry["path"].startswith(f"{OWN}/histograms/"), entry["path"].startswith(f"{OWN}/")),
     )
     while len(text := json.dumps(entries)) > (run.store.limits.max_tag_length or TAG_LENGTH):
         entries.pop()

@@ -1,18 +1,17 @@
 """Tables, histograms and text as MLflow tables: one file a key, with a step column.
 
-Beside each of ours lies a list of its parts, which says what each step's table was. It is written last, and rows that
-it does not list are dropped at the next write, so a kill doubles none.
+Beside each of ours lies a list of its parts, which says what each step's table was. Rows and cells that it does not
+list are somebody's, and stay. It is written last, so after a kill such rows may be ours: those are not added again.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ....errors import PermanentError, brief
 from ....model import Asset, Content, Entry, as_bytes, as_json, digest, sha256
@@ -20,8 +19,8 @@ from ....model.asset import Kind
 from ....toolkit import unused_name
 from ..rest import overlapped
 from . import table_tag
-from .base import OWN, Fitted, StoredRun, plain_path
-from .cells import Table, from_table, to_table
+from .base import ADDED, OWN, Fitted, StoredRun, plain_path
+from .cells import Row, Table, filled, from_table, to_table
 
 _PARTS = f"{OWN}/table-parts/"
 
@@ -36,6 +35,9 @@ class _Part(NamedTuple):
     size: int
     version: str
     images: list[str]
+
+
+_Piece: TypeAlias = tuple[_Part, list[Row]]
 
 
 class _Contents(NamedTuple):
@@ -62,24 +64,54 @@ def _contents(run: StoredRun, parts_path: str) -> _Contents | None:
         return None
 
 
-def _rows_by_part(run: StoredRun, contents: _Contents) -> list[list[dict[str, Any]]]:
+def _rows(run: StoredRun, path: str) -> list[Row]:
     try:
-        table = Table.parse(run.read(contents.path))
+        return Table.parse(run.read(path)).named_rows()
     except ValueError as error:
-        raise PermanentError(f"The table {contents.path} of run {run.id} is damaged: {brief(error)}.") from error
-    by_step, stepped = defaultdict(list), any(part.step is not None for part in contents.parts)
-    for row in table.rows:
-        cells = dict(zip(map(str, table.columns), row, strict=True))
-        by_step[repr(cells.get("step") if stepped else None)].append(cells)
-    found = []
-    for part in contents.parts:
-        rows = by_step[repr(part.step)]
-        found.append(rows[: part.rows])
-        del rows[: part.rows]
-    return found
+        raise PermanentError(f"The table {path} of run {run.id} is damaged: {brief(error)}.") from error
 
 
-def _ours(run: StoredRun, contents: _Contents, rows_of: Callable[[str], list[list[dict[str, Any]]]]) -> Iterator[Asset]:
+def _split(rows: list[Row], parts: list[_Part]) -> tuple[list[list[Row]], list[Row]]:
+    """Each part's rows, and those of no part."""
+    stepped = any(part.step is not None for part in parts)
+    by_step = defaultdict[object, list[int]](list)
+    for at, row in enumerate(rows):
+        step = row.get("step") if stepped else None
+        # `log_table` turns the steps into floats once a row has none.
+        by_step[step if isinstance(step, int | float) else None].append(at)
+    by_part, unlisted = [], dict(enumerate(rows))
+    for part in parts:
+        by_part.append([unlisted.pop(at) for at in by_step[part.step][: part.rows]])
+        del by_step[part.step][: part.rows]
+    return by_part, list(unlisted.values())
+
+
+def _added_cells(part: _Part, row: Row) -> Row:
+    ours = part.stored_columns if part.step is None else ["step", *part.stored_columns]
+    return {name: cell for name, cell in row.items() if cell is not None and name not in ours}
+
+
+def _our_tables(run: StoredRun) -> dict[str, _Contents]:
+    found = overlapped(partial(_contents, run), [path for path in run.files if path.startswith(_PARTS)])
+    return {contents.path: contents for contents in found if contents}
+
+
+def additions(run: StoredRun) -> Iterator[Entry]:
+    """The rows and cells in our tables that belong to no asset."""
+    for path, contents in _our_tables(run).items():
+        try:
+            by_part, unlisted = _split(_rows(run, path), contents.parts)
+        except PermanentError as error:
+            yield Entry("tables", path, f"it cannot be read: {brief(error)}")
+            continue
+        if unlisted:
+            yield Entry("tables", f"rows of {path}", ADDED, len(unlisted))
+        pieces = zip(contents.parts, by_part, strict=True)
+        if cells := sum(len(_added_cells(part, row)) for part, rows in pieces for row in rows):
+            yield Entry("tables", f"cells of {path}", ADDED, cells)
+
+
+def _ours(run: StoredRun, contents: _Contents, rows_of: Callable[[str], list[list[Row]]]) -> Iterator[Asset]:
     def fetch(at: int, _: Path) -> bytes:
         part = contents.parts[at]
         rows = [[cells.get(name) for name in part.stored_columns] for cells in rows_of(contents.path)[at]]
@@ -118,9 +150,8 @@ def _logged(run: StoredRun, path: str) -> list[Asset]:
 
 
 def listed(run: StoredRun, unreadable: list[Entry]) -> Iterator[Asset]:
-    found = overlapped(partial(_contents, run), [path for path in run.files if path.startswith(_PARTS)])
-    ours = {contents.path: contents for contents in found if contents}
-    rows_of = lru_cache(16)(lambda path: _rows_by_part(run, ours[path]))
+    ours = _our_tables(run)
+    rows_of = lru_cache(16)(lambda path: _split(_rows(run, path), ours[path].parts)[0])
     for contents in ours.values():
         yield from _ours(run, contents, rows_of)
     for path in table_tag.logged(run.tags):
@@ -158,7 +189,7 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
     return replace(asset, paths=(path, _parts_path(path), *images)), content if shown == text else shown
 
 
-def _part(asset: Asset, text: bytes, table: Table, images: list[str]) -> tuple[_Part, list[dict[str, Any]]]:
+def _part(asset: Asset, text: bytes, table: Table, images: list[str]) -> _Piece:
     """A column `step` that has other values than the table's step gets another name."""
     first = {} if asset.step is None else {"step": asset.step}
     names, reserved = list[str](), () if table.steps() == [asset.step] * len(table.rows) else first
@@ -171,25 +202,104 @@ def _part(asset: Asset, text: bytes, table: Table, images: list[str]) -> tuple[_
     return part, [before | dict(zip(names, row, strict=True)) for row in table.rows]
 
 
-def _extend(run: StoredRun, path: str, additions: Sequence[Fitted]) -> _Contents:
-    held = _contents(run, _parts_path(path)) if _parts_path(path) in run.files else None
-    pieces = {}
-    if held and additions[0][0].step is not None:
-        pieces = {part[:2]: (part, rows) for part, rows in zip(held.parts, _rows_by_part(run, held), strict=True)}
-    elif additions[0][0].step is not None and path in run.files and path in table_tag.logged(run.tags):
-        with suppress(ValueError):  # rows without a list of parts count as held, and so have to stay
-            additions = [*((it, it.fetch(Path())) for it in _logged(run, path) if it.step is not None), *additions]
-    for asset, content in additions:
-        table, images = to_table(asset.kind, text := as_bytes(content), _images_folder(path))
-        run.put({name: image for name, image in images.items() if run.files.get(name) != len(image)})
-        pieces[asset.identity[2:]] = _part(asset, text, table, list(images))
+def _put_images(run: StoredRun, images: dict[str, bytes], known: set[str]) -> bool:
+    """False if somebody has edited a file that has the name of one. `known` gains those that are in place."""
+    new = {}
+    for name in images.keys() - known:
+        held = run.read(name) if name in run.files else b""
+        if held == images[name]:
+            known.add(name)
+        elif images[name].startswith(held):  # an upload may have been cut short
+            new[name] = images[name]
+    run.put(dict(new))
+    known.update(new)
+    return known.issuperset(images)
+
+
+def _stored_piece(run: StoredRun, path: str, asset: Asset, text: bytes, known: set[str]) -> _Piece:
+    """Puts the images of its cells in place."""
+    folder, numbers = _images_folder(path), count(2)
+    table, images = to_table(asset.kind, text, folder)
+    while not _put_images(run, images, known):
+        table, images = to_table(asset.kind, text, f"{folder}/{next(numbers)}")
+    return _part(asset, text, table, list(images))
+
+
+def _is_plain_copy(run: StoredRun, path: str) -> bool:
+    """Whether it is the source's table, as `--files` brought it."""
+    if not table_tag.is_copied(run.tags, path):
+        return False
+    return all(line.sha256 == sha256(run.read(path)) for line in run.index.values() if line.file == path)
+
+
+def _held(run: StoredRun, path: str, known: set[str], *, stepped: bool) -> tuple[list[_Piece], list[Row]]:
+    """The pieces that the file has, and its other rows."""
+    if not run.files.get(path):
+        return [], []
+    if contents := _contents(run, _parts_path(path)) if _parts_path(path) in run.files else None:
+        by_part, unlisted = _split(_rows(run, path), contents.parts)
+        return list(zip(contents.parts, by_part, strict=True)), unlisted
+    if _is_plain_copy(run, path):
+        return [], []
+    rows = _rows(run, path)
+    if stepped and path in table_tag.logged(run.tags):
+        logged = _logged(run, path)  # these count as held, and so have to stay assets
+        if all(it.step is not None for it in logged):
+            return [_stored_piece(run, path, it, as_bytes(it.fetch(Path())), known) for it in logged], []
+    return [], rows
+
+
+def _renewed(old: _Piece, new: _Piece, unlisted: list[Row]) -> _Piece:
+    """Cells that people have added go to the same row of the new piece. Without one, their row joins `unlisted`."""
+    if old[0].version == new[0].version and len(old[1]) == len(new[1]):  # only an image was lost
+        return old
+    rows = list(new[1])
+    places = defaultdict[bytes, list[int]](list)
+    for at, row in enumerate(rows):
+        places[filled(row)].append(at)
+    for row in old[1]:
+        added = _added_cells(old[0], row)
+        if same := places[filled({name: cell for name, cell in row.items() if name not in added})]:
+            at = same.pop(0)
+            rows[at] = rows[at] | added
+        elif added:
+            unlisted.append(row)
+    return new[0], rows
+
+
+def _without(rows: list[Row], written: Counter[bytes]) -> list[Row]:
+    rest = []
+    for row in rows:
+        if written[filled(row)] > 0:
+            written[filled(row)] -= 1
+        else:
+            rest.append(row)
+    return rest
+
+
+def _extend(run: StoredRun, path: str, new: Sequence[Fitted]) -> _Contents:
+    first, known = new[0][0], set[str]()
+    held, unlisted = _held(run, path, known, stepped=first.step is not None)
+    pieces = {piece[0][:2]: piece for piece in held}
+    if any((part.step is None) != (first.step is None) for part, _ in held):  # the source's table has changed its form
+        unlisted += [row for part, rows in held for row in rows if _added_cells(part, row)]
+        pieces = {}
+    gained = Counter[bytes]()
+    for asset, content in new:
+        piece = _stored_piece(run, path, asset, as_bytes(content), known)
+        if old := pieces.get(asset.identity[2:]):
+            piece = _renewed(old, piece, unlisted)
+            gained.subtract(map(filled, old[1]))
+        gained.update(map(filled, piece[1]))
+        pieces[asset.identity[2:]] = piece
     ordered = [pieces[at] for at in sorted(pieces)]
     parts, rows = [part for part, _ in ordered], [row for _, rows in ordered for row in rows]
-    columns = list(dict.fromkeys([*(rows[0] if rows else ()), *(it for part in parts for it in part.stored_columns)]))
-    if parts[0].step is not None and "step" not in columns:
+    rows += _without(unlisted, gained)
+    columns = [*(rows[0] if rows else ()), *(it for part in parts for it in part.stored_columns)]
+    if first.step is not None and "step" not in columns:
         columns.insert(0, "step")
-    run.put({path: Table(columns, [[cells.get(name) for name in columns] for cells in rows]).dumps()})
-    return _Contents(additions[0][0].kind, additions[0][0].name, path, parts)
+    run.put({path: Table.of(columns, rows).dumps()})
+    return _Contents(first.kind, first.name, path, parts)
 
 
 def add(run: StoredRun, tables: Sequence[Fitted]) -> None:
@@ -197,7 +307,7 @@ def add(run: StoredRun, tables: Sequence[Fitted]) -> None:
     for asset, content in tables:
         by_path[asset.paths[0]].append((asset, content))
     table_tag.add(run, by_path)
-    for path, additions in by_path.items():
-        contents = _extend(run, path, additions)
+    for path, new in by_path.items():
+        contents = _extend(run, path, new)
         parts = [part._asdict() for part in contents.parts]
         run.put({_parts_path(path): as_json(contents._asdict() | {"parts": parts})})
