@@ -152,7 +152,7 @@ def test_a_writers_thread_stops_waiting_for_the_wandb_sdk_and_ends_its_process(m
     monkeypatch.setattr(sdk, "reads_exports", lambda: True)
     monkeypatch.setattr(sdk, "_SCAN", "import time; time.sleep(120)")
     monkeypatch.setattr(subprocess, "Popen", start_and_record)
-    assert ends_when_told_to_stop(lambda: list(sdk.scan_history(["me", "project", "run"], [])))
+    assert ends_when_told_to_stop(lambda: list(sdk.scan_history(["me", "project", "run"], [], {})))
     assert started[0].wait(60) != 0
 
 
