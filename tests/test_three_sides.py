@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing as closed_afterwards
 from pathlib import Path
 
 import pytest
@@ -257,3 +259,42 @@ def test_corrected_epochs_keep_a_copy():
     [held] = tracker.runs.values()
     held.records[:] = [it._replace(values={**it.values, "train/epoch": it.step / 2}) for it in held.records]
     assert outcomes(trainer_sync.remove("out", tracker.exporter)) == ["kept"]
+
+
+@pytest.mark.parametrize("place", ["out", "sibling"])
+def test_a_file_that_a_restored_folder_or_a_sibling_replaces_is_kept(notes_file, place):
+    shutil.copytree("out", "aside", copy_function=shutil.copyfile if place == "out" else shutil.copy2)
+    shutil.rmtree("out")
+    Path(shutil.move("aside", place), "notes.txt").write_text("accuracy 0.12\n")
+    assert "earlier_files" in kinds(trainer_sync.push(place, TO, files=True))
+    assert sorted(file.read_text()[9:13] for file in Path("archive").rglob("notes.txt")) == ["0.12", "0.71"]
+    assert outcomes(trainer_sync.push(place, TO, files=True)) + outcomes(trainer_sync.remove(place, TO)) == [
+        "unchanged",
+        "kept",
+    ]
+
+
+def test_a_folder_with_the_same_points_and_another_param_is_another_run_when_pushed_alone():
+    for bits in (16, 4):
+        folder = save(f"int{bits}", rows(12), side={"config.json": {"bits": bits}})
+        assert outcomes(trainer_sync.push(folder, TO)) == ["created"]
+
+
+def test_a_trackers_backup_takes_back_no_tag(live):
+    shutil.copy(database := live("basic") / "mlflow.db", "backup.db")
+    with closed_afterwards(sqlite3.connect(database, isolation_level=None)) as connection:
+        assert connection.execute("UPDATE tags SET value = 'final' WHERE key = 'mlflow.source.name'").rowcount
+    trainer_sync.push(f"mlflow:{database}", TO)
+    assert "snapshot_differs" in kinds(trainer_sync.push("mlflow:backup.db", TO))
+    assert "final" in description()["tags"].values()
+
+
+@pytest.mark.parametrize("is_rotated_out", [False, True])
+def test_the_files_of_a_checkpoint_that_was_once_the_newest_do_not_keep_a_copy(is_rotated_out):
+    save("out/checkpoint-3", rows(3), side={"config.json": {"layers": 2}})
+    trainer_sync.push("out", TO, files=True)
+    if is_rotated_out:
+        shutil.rmtree("out/checkpoint-3")
+    save("out", [*rows(6), closing(6)], side={"config.json": {"layers": 2}} if is_rotated_out else None)
+    trainer_sync.push("out", TO, files=True)
+    assert outcomes(trainer_sync.remove("out", TO)) == ["removed"]

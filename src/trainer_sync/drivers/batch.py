@@ -122,7 +122,17 @@ class Batch:
             context.stopping.set()
             for writer in writers:
                 writer.close()
+        if context.verb == "remove":
+            self._settle_shared_copies(results)
         return results
+
+    def _settle_shared_copies(self, results: Sequence[Result]) -> None:
+        """Two folders may have one copy. What the first lacks of it, the second has turned out to have."""
+        removed = {(it.exporter.location, id) for it in self.destinations for id in it.removed}
+        for result in results:
+            if result.outcome == "kept" and (result.destination, result.run_id) in removed:
+                result.outcome, result.url = "removed", None
+                result.notes = [note for note in result.notes if note.kind != "surplus"]
 
     def results_for(self, loaded: Loaded) -> list[list[Result]]:
         """For each destination, a result for each of the item's runs, or one that says why it cannot be read."""

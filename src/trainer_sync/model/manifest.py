@@ -83,8 +83,8 @@ class Manifest(BaseModel):
     origin: str
     copy_id: str | None = None
     """Random. It tells that a source run is this very copy, however the two locations are spelled."""
-    from_copy: str | None = None
-    """The `copy_id` of the source that it follows, if that is a copy too. Otherwise it follows its `origin`."""
+    follows: str | None = None
+    """Its source, where `origin` does not tell: the `copy_id` of a copy, or a hash of a tracker's address."""
     options: KeyOptions = KeyOptions.model_construct()
     writing: bool = False
     """A write is under way, so the digests below state its goal and prove nothing."""

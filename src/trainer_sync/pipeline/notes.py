@@ -55,7 +55,9 @@ SENTENCES = {
     "texts_kept": f"the list and text values are kept with the run, in {TEXTS}",
     "own_files_unchecked": "{names} could not be checked: {cause}",
     "files_both_changed": "{n:file} changed in both the source and the copy, so the copy's stays: {names}",
-    "snapshot_differs": "the copy follows another source, and this one may be older, so the copy's stay: {names}",
+    "snapshot_differs": "the copy follows another source, and this one may be older, "
+    "so the copy's stay; --replace --force takes this one's: {names}",
+    "earlier_files": "{n:file} replaced by a source that may not be newer, so the earlier version is kept: {names}",
     "files_edited": "{n:file} edited in the copy, which stays: {names}",
     "files_older": "{n:file} older, cut short or damaged in the source, so the copy's stays: {names}",
     # plan and apply

@@ -25,6 +25,7 @@ from ...model import (
     listed,
     sha256,
 )
+from ...model.asset import EARLIER
 from ...storage import copy_progress
 from ..read.contents import Fetched, fetch, is_safe
 from ..read.scratch import Scratch
@@ -117,7 +118,12 @@ class Uploads:
         self._has_images = any(identity[0] == "images" for identity in (*renewed, *self.index))
         if any(line.pending for line in self.index.values()):
             self._send_index()
-        for batch in _batches(assets):
+        earlier = [asset for asset in assets if asset.kind == "files" and asset.name.startswith(EARLIER)]
+        self._send_files(earlier)
+        # A file is not replaced unless its earlier version is safe.
+        unsafe = {name.split("/", 2)[-1] for name in self.refused}
+        names = {asset.name for asset in earlier} | unsafe
+        for batch in _batches(asset for asset in assets if asset.kind != "files" or asset.name not in names):
             self._send_files([asset for asset in batch if asset.kind == "files"])
             self._send_assets([asset for asset in batch if asset.kind != "files"], after_a_kill)
             if time.monotonic() > indexed_at + _INDEX_SECONDS:

@@ -40,7 +40,7 @@ class SourceRun:
     @cached_property
     def manifest(self) -> Manifest:
         """What a destination that held just this run would say of it."""
-        return describe(self.whole, self.keys).but(from_copy=self.copy_id)
+        return describe(self.whole, self.keys).but(follows=self.store)
 
     @cached_property
     def earlier_origins(self) -> list[str]:
@@ -48,11 +48,11 @@ class SourceRun:
         return [digest(origin) for origin in self.whole.earlier_origins]
 
     @property
-    def copy_id(self) -> str | None:
-        """If the source is itself a copy of ours."""
-        if self.whole.manifest is None:
-            return None
-        return self.whole.manifest.copy_id or ""  # before version 3 a copy had none
+    def store(self) -> str | None:
+        """An archive or a tracker's backup has its original's origin. This tells them apart."""
+        if self.whole.manifest:
+            return self.whole.manifest.copy_id or ""  # before version 3 a copy had none
+        return digest(self.task.address) if self.whole.id else None
 
     def under(self, keys: KeyOptions) -> Run:
         """The run as other key options would choose and name its metrics."""

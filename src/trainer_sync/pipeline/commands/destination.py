@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 
 from ...contract import Exporter, HasTimeout, Locking, Wanted
-from ...errors import TrainerSyncError
+from ...errors import TemporaryError, TrainerSyncError
 from ..apply.locks import LockFiles
 from ..match import Owner
 from ..match.catalog import Catalog
@@ -67,11 +67,20 @@ class Destination:
             return catalog
 
     def _list(self, project: str | None) -> None:
-        self._catalogs[project] = Catalog(self.exporter.find(project), self.removed)
+        with self._listing():
+            self._catalogs[project] = Catalog(self.exporter.find(project), self.removed)
+
+    @contextmanager
+    def _listing(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise TemporaryError(f"A file of {self.exporter.location} went while it was being listed.") from error
 
     def look_up(self, wanted: Wanted) -> bool:
         """Ask for just this run, as it is now. False if the exporter cannot."""
-        found = self.exporter.lookup(wanted) if isinstance(self.exporter, Locking) else None
+        with self._listing():
+            found = self.exporter.lookup(wanted) if isinstance(self.exporter, Locking) else None
         if found is not None:
             self.catalog(wanted.project).replace(wanted.candidates, list(found))
         return found is not None

@@ -2,27 +2,31 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...contract import Exporter, Held, Item, Removes
 from ...errors import PermanentError
-from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Entry, Fate, Manifest, Run
+from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Asset, Entry, Fate, Manifest, Run
 from ...model.ledger import DIFFERENT, SAME_FILE
 from ...model.run import EARLIER_PARAM_TAG
 from ...model.written import Written
 from ..ledger import Ledger
 from ..ledger.sides import copy_ledger, may_be_retimed, other_entries, recognise_unindexed, source_ledger
 from ..match import Match
+from ..match.forms import goes_on
 from ..notes import remark, warning
 from ..plan import Removal
 from ..plan.labels import DESCRIPTION, NAME, PARENT, is_derived, was_written
+from ..read.contents import file_at
 from ..read.copy import CopyContents
+from ..read.scratch import two_scratch_folders
 from ..report.entries import surplus
 from .transfer import Transfer, contents_of, find_present_match, locked, record_match, retrying, wanted, write
 
 _BOOKKEEPING = (EARLIER_PARAM_TAG, PROJECT_TAG, "trainer-sync.forked_from", "trainer-sync.forked_at_step")
-_SHORTEST_RANDOM_ID = 8
+_SHORTEST_RANDOM_ID, _MOST_NAMESAKES = 8, 5
 
 
 @dataclass
@@ -149,12 +153,31 @@ def surplus_of(transfer: Transfer, match: Match) -> Surplus:
     # A tracker may have flattened a param that the source has whole, or the other way round.
     source.run = source.run.but(params=run.params | source.run.params)
     recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)
+    _find_moved_files(transfer, copy, contents, source)
     entries = [
         _excused(entry, run, manifest, is_newer=not (match.is_snapshot or match.kind == "ahead"))
         for entry in copy.minus(source)
     ]
     entries += _edits(held, stored, manifest, has_parents=limits.parents)
     return Surplus(Removal(held, list(contents.files), others), copy, entries)
+
+
+def _find_moved_files(transfer: Transfer, copy: Ledger, contents: CopyContents, source: Ledger) -> None:
+    """A push carries a checkpoint's files only while it is the newest. The source may have them, or later ones."""
+    task, masks = transfer.run.task, not transfer.options.no_mask
+    namesakes: dict[str, list[Asset]] = {}
+    for file in source.assets.values():
+        namesakes.setdefault(file.name.rpartition("/")[2], []).append(file)
+    with two_scratch_folders() as scratch:
+        for identity, file in copy.assets.items():
+            if file.kind != "files" or identity not in contents.index or identity in source.assets:
+                continue
+            in_place = file_at(transfer.context.sources[task.source], task.item, file.name, masks=masks)
+            for other in (in_place, *namesakes.get(file.name.rpartition("/")[2], ())[:_MOST_NAMESAKES]):
+                with suppress(Exception):  # the file then counts as missing
+                    if goes_on(file, copy.fetch(file, scratch[0].empty()), source.fetch(other, scratch[1].empty())):
+                        source.parts.setdefault(identity, other)
+                        break
 
 
 def _excused(entry: Entry, source: Run, manifest: Manifest, *, is_newer: bool) -> Entry:

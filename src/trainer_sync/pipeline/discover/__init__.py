@@ -28,6 +28,8 @@ class Task:
     """Why the location could not be listed. The item then only stands for it."""
     location: str = ""
     """The SOURCE that it was found in, as reports name it."""
+    address: str = ""
+    """Its source's, the same from any working directory."""
     preference: int | None = None
     """In a tree that may hold one job twice: the rank of its kind. The lowest record of a job is its run."""
     store: str | None = None
@@ -114,9 +116,10 @@ def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]
         preference = kinds.index(spec.partition(":")[0]) if items and may_repeat_runs else None
         place = contents.places.get(spec)
         store = place.resolved if place and place.resolved in stores else None
+        address = sources[spec].address
         for item in items:
             if _is_chosen(item, options):
-                tasks.append(Task(spec, item, location=shown, preference=preference, store=store))
+                tasks.append(Task(spec, item, location=shown, address=address, preference=preference, store=store))
             else:
                 left_out.append(item.name)
     if not tasks:

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from ...contract import Held
 from ...errors import PermanentError
 from ...model import Manifest, Note, Run
+from ...model.run import EARLIER_PARAM_TAG
+from ...model.written import Written
 from ...toolkit.overlap import overlap
 from ..assemble import SourceRun
 from ..discover import Task
@@ -14,8 +16,8 @@ from ..notes import remark, warning
 from . import rules
 from .catalog import Catalog
 from .diff import Diff, compare
-from .params import compare_params
-from .rules import Comparison
+from .params import as_text, compare_params
+from .rules import Comparison, is_comparable
 
 
 @dataclass
@@ -26,8 +28,13 @@ class Match:
     diff: Diff = field(default_factory=Diff)
     stored: Run | None = None
     notes: list[Note] = field(default_factory=list)
-    is_snapshot: bool = False
-    """The source is not the one that the copy follows, and has nothing to show that it is newer."""
+    is_followed: bool = True
+    """The source is the one that the copy follows."""
+
+    @property
+    def is_snapshot(self) -> bool:
+        """It is another source, and has nothing to show that it is newer."""
+        return self.kind == "same" and not (self.is_followed or self.diff.absent or self.diff.scores)
 
     @property
     def copy(self) -> Held | None:
@@ -137,7 +144,7 @@ class Matcher:
             found = self._compare(run, held, manifest)
             if found.diff.conflicts and manifest.history == run.manifest.history:  # somebody has changed our copy
                 return self._fork(held, found, rules.why_another_job(found))
-            if not rules.is_copy(found):
+            if not rules.is_copy(found) or _has_other_params(found):
                 return None
             if not owner and (owner := self._original_owner(held, manifest)) and not self._is_same_job(run, owner):
                 return None
@@ -226,16 +233,28 @@ def _agreeing(held: Held, found: Comparison, notes: list[Note] | None = None) ->
     said = remark("goes_further") if is_ahead else remark("old_ending", len(diff.old_ending))
     said += remark("superseded", diff.superseded) + remark("retimed", sum(diff.retimed.values()), names=[*diff.retimed])
     kind: Literal["ahead", "behind", "same"] = "ahead" if is_ahead else "behind" if diff.behind else "same"
-    has_news = diff.absent or diff.scores
-    is_snapshot = not (has_news or is_ahead or _is_followed(run, manifest))
-    return Match(kind, held, diff, found.stored, (notes or []) + said, is_snapshot)
+    return Match(kind, held, diff, found.stored, (notes or []) + said, _is_followed(run, manifest))
 
 
 def _is_followed(run: SourceRun, held: Manifest) -> bool:
-    """An archive has its original's origin, so only its own id tells the two apart. Before version 3 none had one."""
-    if run.whole.manifest:
-        return held.from_copy == run.copy_id or held.version < 3
+    if run.store is not None:
+        # Before version 3 no copy said. A copy that is made from a folder follows no archive of it.
+        return held.follows == run.store or held.version < 3 or (held.follows is None and not run.whole.manifest)
     return held.origin == run.manifest.origin or held.origin in run.earlier_origins
+
+
+def _has_other_params(found: Comparison) -> bool:
+    """Whether a folder with just the copy's points has a param that the copy's own source never had."""
+    if not found.stored or found.diff.behind or found.diff.ahead or found.run.store is not None:
+        return False
+    params, written = found.run.whole.params, Written(found.manifest.written_params)
+    return any(
+        is_comparable(name, params[name], found.stored.params.get(name))
+        and not (written.has(name, params[name]) or written.has(name, as_text(name, params[name])))
+        and not (name in found.manifest.kept_params or EARLIER_PARAM_TAG + name in found.stored.tags)
+        for name in compare_params(params, found.stored.params)[1]
+        if name in found.stored.params
+    )
 
 
 def _are_duplicates(one: Held, other: Held) -> bool:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from ...contract import Downloads, Exporter
 from ...errors import unless_temporary
 from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, digest
+from ...model.asset import EARLIER
 from ..notes import held_back_notes, warning
 from ..read import parse_texts
 from ..read.contents import Fetched, fetch
@@ -31,6 +32,8 @@ class Changes:
 
 class _Decision(Enum):
     SEND = auto()
+    REPLACE = auto()
+    """The copy has what we last wrote, and the source something else."""
     HELD = auto()
     EDITED = auto()
     BOTH_CHANGED = auto()
@@ -62,8 +65,8 @@ def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
     """It reads only the contents whose size or stamp is not the index's."""
     found, held_back = Changes(index=dict(copy.index)), dict[str, str]()
     stay: dict[_Decision, list[str]] = {decision: [] for decision in _WHY_IT_STAYS}
-    if match.is_snapshot and any(_has_its_time(asset, copy.index) for asset in assets):
-        match = replace(match, is_snapshot=False)  # the folder was moved, so its times tell which file is newer
+    # A folder that was moved, or changed in place, has kept some of its files' times. A restored one has not.
+    has_its_times = any(_has_its_time(asset, copy.index) for asset in assets)
     with two_scratch_folders() as scratch:
         for asset in assets:
             line = copy.index.get(asset.identity)
@@ -74,6 +77,8 @@ def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
                     held_back[str(asset)] = line.held_back
             else:
                 decision, ours = _decide(asset, line, copy, match, scratch)
+                if decision is _Decision.REPLACE:
+                    decision = _if_newer(asset, copy, match, found, has_its_times=has_its_times)
                 if decision is _Decision.SEND:
                     found.send.append(asset)
                     _announce(asset, ours, found)
@@ -92,6 +97,26 @@ def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
 def _has_its_time(asset: Asset, index: Index) -> bool:
     line = index.get(asset.identity)
     return bool(line and asset.kind == "files" and asset.time_ms and asset.version == line.version != line.sha256)
+
+
+def _if_newer(asset: Asset, copy: CopyContents, match: Match, found: Changes, *, has_its_times: bool) -> _Decision:
+    """Where the source is only likely to be newer, the file that it replaces is kept beside it."""
+    if match.is_snapshot and not has_its_times:
+        return _Decision.SNAPSHOT
+    line = copy.index.get(asset.identity)
+    may_be_restored = bool(asset.time_ms and len(copy.index) > 1 and not (has_its_times or match.diff.absent))
+    if (
+        line
+        and line.file
+        and asset.kind == "files"
+        and not asset.is_own_file
+        and (may_be_restored or not match.is_followed)
+    ):
+        name = f"{EARLIER}{digest(asset.name + line.sha256)[:8]}/{asset.name}"
+        if ("files", name, None, 0) not in copy.index:
+            found.send.append(replace(copy.file(line.file), name=name))
+            found.notes += warning("earlier_files", names=[name])
+    return _Decision.SEND
 
 
 def _announce(asset: Asset, content: Fetched | None, found: Changes) -> None:
@@ -176,7 +201,7 @@ def _by_content(
         return _Decision.OLDER, ours
     if not (theirs.is_as_written if line else _are_released_texts(asset, theirs, match)):
         return _Decision.BOTH_CHANGED, ours
-    return _Decision.SNAPSHOT if match.is_snapshot else _Decision.SEND, ours
+    return _Decision.REPLACE, ours
 
 
 def _is_older(asset: Asset, line: IndexLine | None, match: Match, ours: Fetched, theirs: Fetched) -> bool:

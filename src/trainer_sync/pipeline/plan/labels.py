@@ -71,7 +71,7 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, give
     `given` are the tags from `--tag`.
     """
     ours = labels_of(run, limits)
-    if run.trainer or run.status != "finished" or before.status != "finished":
+    if run.trainer or run.status != "finished" or before.status != "finished" or STATUS_TAG in ours:
         ours[STATUS_TAG] = run.status
     if TIMES_TAG in ours and not was_written(before, TIMES_TAG, ours[TIMES_TAG]):
         # The points that are there keep their times.

@@ -23,9 +23,7 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
     if match.stored and (len(match.stored.history.ending_rows) or match.stored.scores):
         ending = ending or "partial"
     lengths = tuple(sorted({*(before.lengths or ()), *(ours.lengths or ())}))
-    followed = (
-        {"origin": before.origin, "params": before.params} if match.is_snapshot else {"from_copy": ours.from_copy}
-    )
+    followed = {"origin": before.origin, "params": before.params} if match.is_snapshot else {"follows": ours.follows}
     return before.but(
         **ours.contents() | followed | {"ending": ours.ending or ending, "lengths": lengths},
         status=before.status if stays else ours.status,

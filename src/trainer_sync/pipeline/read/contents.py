@@ -166,6 +166,18 @@ def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str],
     return found
 
 
+def file_at(source: Source, item: Item, path: str, *, masks: bool) -> Asset:
+    """One that `Source.files` does not list, so fetching it may fail."""
+
+    def download(folder: Path) -> Path:
+        if not is_safe(path):
+            raise PermanentError("Its path leads outside the run.")
+        return source.download(item, path, folder)
+
+    file = Asset(kind="files", name=path, size=0, version="", fetch=download)
+    return with_masking([file])[0] if masks else file
+
+
 def _source_index(download: Download, files: Mapping[str, int], run: Run, losses: list[Entry]) -> Index:
     try:
         index = read_index(download, files)

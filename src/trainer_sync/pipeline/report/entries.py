@@ -28,6 +28,8 @@ def absent(entries: Iterable[Entry]) -> list[Note]:
     for first, count, names in _groups(entry for entry in entries if not entry.is_copied):
         if first.cause == MISSING:
             fault = "missing"
+        elif first.kind == "changed files":
+            fault = f"copied as it is now, but {first.cause}"
         elif first.cause == DIFFERENT:
             fault = "with other content" if first.kind in (*KINDS, "texts") else "different"
         else:
