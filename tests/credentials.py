@@ -126,8 +126,15 @@ EXPRESSIONS = [
     ("output.log", "\x1b[1m{\x1b[0m\x1b[32m'api_key'\x1b[0m: \x1b[32m'%s'\x1b[0m\x1b[1m}\x1b[0m\n"),
     ("train.ipynb", '{"text": ["\\u001b[1mapi_key\\u001b[0m: %s\\n"]}'),
     ("run.sh", "export GITLAB_PAT=%s\n"),
+    ("configs/test.json", '{"api_key": "%s"}'),
+    ("secrets.json", '{"wandb": "%s"}'),
+    ("site.xml", "<name>fs.s3a.secret.key</name>\n<value>%s</value>"),
+    ("train.ipynb", '["add_argument(\\n",\n "  \\"--api_key\\",\\n",\n "  default=\\"%s\\")"]'),
 ]
 LOGINS = [
+    "git clone https://me@example.org:%s@example.org/repo.git",
+    "server.login('me@example.org', '%s')",
+    "echo %s > ~/.wandb_key",
     "echo %s | docker login -u me --password-stdin",
     "export https_proxy=me:%s@proxy:3128",
     "wandb login --host https://wandb.example.org %s",
@@ -227,6 +234,8 @@ SETTINGS = {
     "revision": DIGEST + "01234567",
 }
 ORDINARY = [
+    ("molecules.csv", "InChIKey,inchi_key\nBSYNRYMUTXBXSQ-UHFFFAOYSA-N,BSYNRYMUTXBXSQ-UHFFFAOYSA-N\n"),
+    ("output.log", "    connect(password=db_password, host=host)\nssh://git@host:22/repo.git@main\n"),
     ("run.sh", "HF_TOKEN=$1\nHF_TOKEN=`cat t`\necho ${HF_TOKEN:?must be set} ${HF_TOKEN:+yes} ${HF_TOKEN:0:4}\n"),
     ("README.sh", "export WANDB_API_KEY=<your key here>\n"),
     ("output.log", "HF_TOKEN: not set\nWANDB_API_KEY: found\n\x1b[1mcache_key\x1b[0m: " + DIGEST),

@@ -94,8 +94,9 @@ def test_what_a_tracker_has_flattened_or_made_text_of_is_masked_too():
 
 def test_a_pickle_with_a_list_of_keys_is_held_back_and_one_with_ids_is_not():
     assert masked(ids := pickle.dumps([{"token": credentials.DIGEST}]), "infos.pkl") == ids
-    with pytest.raises(HeldBack):
-        masked(pickle.dumps({"api_keys": [SECRET]}), "pool.pkl")
+    for secret in ({"api_keys": [SECRET]}, {"wandb": {"project": "a", "key": SECRET}}, ["a.py", "--wandb_key", SECRET]):
+        with pytest.raises(HeldBack):
+            masked(pickle.dumps(secret), "last.pkl")
 
 
 def test_a_weak_password_is_a_secret_too():

@@ -286,7 +286,7 @@ def test_a_trackers_backup_takes_back_no_tag(live):
         assert connection.execute("UPDATE tags SET value = 'final' WHERE key = 'mlflow.source.name'").rowcount
     trainer_sync.push(f"mlflow:{database}", TO)
     assert "snapshot_differs" in kinds(trainer_sync.push("mlflow:backup.db", TO))
-    assert "final" in description()["tags"].values()
+    assert all("final" in run.tags.values() for run in trainer_sync.read(TO))
 
 
 @pytest.mark.parametrize("is_rotated_out", [False, True])

@@ -46,7 +46,7 @@ SENTENCES = {
     "retimed": "{n:timing, speed or memory value} logged again with other figures, and the first are kept: {names}",
     "name_kept": "it keeps the name that it was first pushed with, and is not renamed to {wanted}",
     "stray_file": "{n:file} of a file manager's own left behind: {names}",
-    "masked_files": "secrets are masked in the copy of {n:file}: {names}",
+    "masked_files": "secrets are masked in the copy of {names}",
     "held_back": "{n:file} held back, since {cause}; --no-mask copies such files as they are: {names}",
     "in_clear": "the copy has a secret in clear text, from --no-mask or an earlier release; unless you meant that, "
     "revoke it: {names}",

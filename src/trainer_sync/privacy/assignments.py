@@ -11,9 +11,10 @@ from .statements import random_words
 
 _QUOTE = r"""(?:\\{0,3}["'`])"""
 _SPACE = r"[ \t]*"
-_LINES = r"(?:\s|\\n)*"
+_LINES = r"""(?:\s|\\n",\s*"|\\n)*"""
+"""A notebook keeps each line as a string of its own."""
 _CLOSED = rf"(?:{_QUOTE}\]?|\*\*)?"
-_ASSIGNS = rf"{_CLOSED}{_SPACE}(?::=|\?=|=>|<-|:-|=|:(?:\*\*)?){_SPACE}"
+_ASSIGNS = rf"{_CLOSED}{_SPACE}(?::=|\?=|=>|->|<-|:-|=|:(?:\*\*)?){_SPACE}"
 _KEYWORD = rf""",{_LINES}(?:\w+=)?(?:{_QUOTE}[^"'\\\n]*{_QUOTE}|[\w.]+)"""
 
 # What may stand between a name and its value. The first that fits counts.
@@ -21,6 +22,7 @@ _FORMS = {
     # `name: {value: ...}` in W&B's config, and `name: NAME` before `value: ...` in a job's.
     "nested": rf"{_CLOSED}[:,]?(?: +#[^\n]*)?{_LINES}(?:\{{{_LINES}|desc: null{_LINES})?"
     rf"{_QUOTE}?value{_QUOTE}? ?[:=]{_SPACE}",
+    "property": r"</name>\s*<value>",
     "default": rf"{_QUOTE}(?:(?:{_KEYWORD}){{0,4}},{_LINES}default ?= ?|(?:, None)?\) or )",
     "typed": rf"{_SPACE}:{_SPACE}[A-Za-z][\w.]*(?:\[[\w., ]*\]| \| None)? ?= ?(?:\w*\({_LINES}(?:default=)?)?",
     "wrapped": rf"{_ASSIGNS}(?:SecretStr)?\({_LINES}",
@@ -152,9 +154,10 @@ class _Assignment(NamedTuple):
             return True
         if self.form in ("default", "typed", "wrapped"):
             return False
+        if self.gap == b"=" and (self.value[0].endswith(b")") or self.after.startswith((b", ", b",\n"))):
+            return False  # a variable that is passed to a function, perhaps in a traceback
         if kind is Kind.CODE:  # only a line of shell in it has values without quotes
-            is_shell = (name.is_flag or name.is_variable) and self.gap == b"="
-            return is_shell and not (self.value[0].endswith(b")") or self.after.startswith(b","))
+            return (name.is_flag or name.is_variable) and self.gap == b"=" and not self.after.startswith(b",")
         # As in "wrong password: try again".
         is_sentence = b":" in self.gap and self.value[0].isalpha() and _NEXT_WORD.match(self.after)
         return not (is_sentence and (name.word.istitle() or not name.begins_a_line))

@@ -70,9 +70,8 @@ class _Search:
         if self.expanded > self.limit:
             raise HeldBack(f"it expands to more than {self.limit // 2**20:,} MiB, which is too much to search")
 
-    def look(self, file: IO[bytes], path: str, kind: Kind, depth: int) -> None:
+    def look(self, file: IO[bytes], path: str, kind: Kind, depth: int, where: str = "it") -> None:
         """`file` can seek."""
-        where = f"its member {scrub_name(path)}" if depth else "it"
         if depth > DEEPEST:
             raise HeldBack(f"it has archives inside archives, more than {DEEPEST} deep")
         file.seek(0)
@@ -91,7 +90,13 @@ class _Search:
             # A checkpoint keeps its pickle in `data.pkl`, and a stream's one member has no name.
             inner = kind if not name or name.endswith("/data.pkl") else min(kind_of_file(name), self.most)
             with self._unpacked(member) as unpacked:
-                self.look(unpacked, name or path.rpartition(".")[0], inner, depth + 1)
+                self.look(
+                    unpacked,
+                    name or path.rpartition(".")[0],
+                    inner,
+                    depth + 1,
+                    f"its member {scrub_name(name)}" if name else where,
+                )
 
     def _unpacked(self, member: IO[bytes]) -> IO[bytes]:
         unpacked = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115

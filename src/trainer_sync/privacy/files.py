@@ -1,8 +1,10 @@
 """The content of a file or an asset as it may leave this machine."""
 
 import io
+import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -12,7 +14,9 @@ import numpy as np
 from .binaries import HeldBack, is_packed, refuse_secrets
 from .blocks import BLOCK, OVERLAP, WIDE, is_text, secrets_of
 from .columns import columns_in
-from .kinds import Kind, is_credentials_file
+from .kinds import Kind, is_credentials_file, lists_secrets
+from .names import looks_random
+from .search import Span
 
 __all__ = ["HeldBack", "is_overwritten", "masked_content"]
 
@@ -24,13 +28,21 @@ def _opened(content: Path | bytes) -> IO[bytes]:
     return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
-def _overwrite(reader: IO[bytes], writer: IO[bytes], kind: Kind, *, has_columns: bool) -> bool:
+def _random_values(file: IO[bytes]) -> Iterator[Span]:
+    file.seek(0)
+    words = re.finditer(rb"[\w+/.~-]{16,}=*", file.read(BLOCK))
+    return (word.span() for word in words if looks_random(word[0].decode()))
+
+
+def _overwrite(reader: IO[bytes], writer: IO[bytes], path: str, kind: Kind, *, has_columns: bool) -> bool:
     """Whether anything has changed."""
     encoding, has_changed = WIDE.get(reader.read(2), "latin-1"), False
     reader.seek(0)
     searches = [partial(secrets_of, reader, kind, is_binary=False)]
     if has_columns:
         searches.append(partial(columns_in, reader))
+    if kind > Kind.DATA and lists_secrets(path):
+        searches.append(partial(_random_values, reader))
     for search in searches:
         for start, end in search():
             writer.seek(start)
@@ -56,12 +68,12 @@ def masked_content(
             return content, False
     if isinstance(content, bytes):
         masked = io.BytesIO(content)
-        has_changed = _overwrite(io.BytesIO(content), masked, kind, has_columns=has_columns)
+        has_changed = _overwrite(io.BytesIO(content), masked, path, kind, has_columns=has_columns)
         return (masked.getvalue() if has_changed else content), has_changed
     # The copy is what is searched: a running job may add a secret to its log at any moment.
     copy = Path(shutil.copyfile(content, Path(tempfile.mkdtemp(dir=folder), content.name)))
     with copy.open("rb") as reader, copy.open("r+b") as writer:
-        return copy, _overwrite(reader, writer, kind, has_columns=has_columns)
+        return copy, _overwrite(reader, writer, path, kind, has_columns=has_columns)
 
 
 def is_overwritten(masked: Path | bytes, clear: Path | bytes) -> bool:

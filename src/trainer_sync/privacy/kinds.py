@@ -40,6 +40,10 @@ _SETTINGS_WORD = _words(
     "configs?|configuration|cfg|settings|options|opts?|args|arguments|argv|(?:h|hyper)?params|(?:hyper)?parameters|flags"
     "|env|environ|environment|command|cmd|cmdline|metadata|secrets?|credentials?|creds|console|stdout|stderr|log"
 )
+_SETTINGS_FOLDER = re.compile(r"(?:^|/)(?:configs?|conf|cfgs?|settings)/")
+_OF_SECRETS = re.compile(
+    r"(?:secrets?|credentials?|creds|(?:api|access)[_-]?(?:key|token)s?)(?:\.(?:json|ya?ml|toml|txt|ini))?$"
+)
 _KEYS_WORD = _words("keys|accesskeys|auth")
 _DATA_WORD = _words(
     "data|datasets?|corpus|preds?|predictions?|generated|generations?|completions?|samples?|answers?|responses?"
@@ -55,6 +59,17 @@ def is_credentials_file(path: str, beginning: bytes = b"") -> bool:
     return is_one_key or bool(_CREDENTIALS_FILE.search(path.lower()))
 
 
+def lists_secrets(path: str) -> bool:
+    """In `secrets.json` or `api_keys.yaml`, an entry need name only its service."""
+    return bool(_OF_SECRETS.search(path.lower()))
+
+
+def is_program(path: str) -> bool:
+    """Code or settings by its ending alone."""
+    name = path.lower().rpartition("/")[2]
+    return bool(_CODE.fullmatch(name) or _SETTINGS.fullmatch(name))
+
+
 def kind_of_file(path: str) -> Kind:
     name = path.lower().rpartition("/")[2]
     if _CODE.fullmatch(name):
@@ -63,7 +78,7 @@ def kind_of_file(path: str) -> Kind:
         return Kind.SETTINGS
     if _VOCABULARY.fullmatch(name):
         return Kind.DATA
-    if _SETTINGS_WORD.search(name):
+    if _SETTINGS_WORD.search(name) or _SETTINGS_FOLDER.search(path.lower()):
         return Kind.SETTINGS
     if (_DATA_WORD.search(path.lower()) or _SPLIT.match(name)) and not _KEYS_WORD.search(name):
         return Kind.DATA

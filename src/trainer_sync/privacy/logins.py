@@ -12,6 +12,8 @@ _IN_URL = [
     for pattern in (
         # A quote that ends a JSON string ends the URL.
         rb"""://([^/\s:@"]{0,400}:(?:[^\s"/]|"(?![,:}\]])){0,400}|[^/\s:@"]{20,400})@""",
+        # An email address as the user.
+        rb"""://([\w.+-]{1,100}@[\w.-]{1,100}:[^\s"/]{1,400})@""",
         # A password with a slash, unless that is a port and a path, a Windows drive or a chain of fsspec URLs.
         rb"""://([^/\s:@"\[]{1,400}:(?!\d*[/?#]|[:\\])[^\s@"]{1,400})@""",
         rb"""(?:sql|postgres|mariadb)(?:\+\w+)?://([^/\s:@"\[]{1,400}:[^\s@"?]{1,400})@""",
@@ -25,7 +27,7 @@ _GAP = rf"(?:[ \t]+(?:\\\r?\n[ \t]*)?|{_QUOTE},\s*){_QUOTE}?"
 _OTHER_ARGUMENTS = r"(?:[ -%'-:<-{}~]|\\\r?\n)*?"
 _LOGS_IN = rf"(?:wandb|swanlab|comet|hf auth|huggingface-cli|docker|podman){_GAP}login"
 _ANY_REAL = (
-    rf"echo {_QUOTE}?({_WORD}+){_QUOTE}? *\| *(?:sudo )?{_LOGS_IN}",
+    rf"echo {_QUOTE}?({_WORD}+){_QUOTE}? *\| *(?:sudo -S|(?:sudo )?{_LOGS_IN})",
     rf"(?i:https?_proxy)={_QUOTE}?[\w.-]+:([!#-&(-.0-?A-~][!#-&(-?A-~]*)@",
     rf"curl{_OTHER_ARGUMENTS}{_GAP}(?:-[sSfLk]*[uU]|--(?:proxy-)?user)(?:{_GAP}|=)?[\w.@%+$-]*:({_WORD}+)",
     rf"(?:(?:docker|podman|oc|az|registry) login|sshpass){_OTHER_ARGUMENTS} -p *{_QUOTE}?({_WORD}+)",
@@ -40,7 +42,8 @@ _ANY_REAL = (
 )
 _IF_RANDOM = (
     rf"{_LOGS_IN}(?:{_GAP}[\w=:/.-]+)*?{_GAP}([\w-]{{16,}})(?:[^\w=:/.-]|$)",
-    rf"wandb\.login\((?:[ -(*-~])*?{_QUOTE}([\w-]{{16,}}){_QUOTE}",
+    rf"echo (?:-n )?{_QUOTE}?({_WORD}+){_QUOTE}? *>+ *[\w~$/.-]*(?i:key|token|secret)",
+    rf"(?:\.login|KeyCredential|_token)\((?:[ -(*-~])*?{_QUOTE}([\w-]{{16,}}){_QUOTE}",
     r"""(?i:wandb_(?:api_)?(?:key|token))[\\"'\]=:, ]+([0-9a-f]{40})""",
     r"""(?i:aws_secret_access_key)[\\"'\]=:, ]+([A-Za-z0-9+/]{40})""",
     r"(?:Bearer|(?i:authorization)\W+(?:Basic|Token)) +([\w.~+/=-]{12,})",

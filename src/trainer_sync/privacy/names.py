@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
-HINT = "token|key|secret|pass|pwd|credential|auth|cookie|api|login"
+HINT = "token|key|secret|pass|pw|credential|auth|cookie|api|login"
 """Every credential's name has one of these in it."""
 
 _OWNERS = (
@@ -13,7 +13,7 @@ _OWNERS = (
     "openai|anthropic|gemini|azure|aws"
 )
 _LOGINS = "db|database|sql|mysql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|http|proxy|user|admin|root|login"
-STRONG = rf"passwords?|passwd|passphrase|(?:{_OWNERS})[_.-]?(?:key|token|secret)s?|(?:{_LOGINS})[_.-]?(?:pass|pwd)"
+STRONG = rf"passwords?|passwd|passphrase|(?:{_OWNERS})[_.-]?(?:key|token|secret)s?|(?:{_LOGINS})[_.-]?(?:pass|pwd?)"
 """The ends of names that can mean nothing else."""
 
 _STRONG = re.compile(rf"(?:(?:^|_)(?:{STRONG})|password|passwd)(?:_(?:\d+|prod|production|dev|test|staging|ro|rw))*$")
@@ -26,6 +26,7 @@ _OTHER_SENSE = re.compile(
     r"(?:^|_)(?:cache|cached|sort|primary|foreign|partition|idempotency|dedup|hash|public|pub|gpg|pgp|object|blob|file"
     r"|data|dataset|row|run|experiment|job|task|sample|example|item|group|index|lookup|unique|rng|prng|random|seed|missing"
     r"|text|label|metric|input|output|target|prompt|answer|response|image|video|audio|column|monitor|model|function"
+    r"|inchi|in_ch_i|scene|sensor|instance|annotation|frame|lidar|pose|category"
     r"|next|prev|previous|page|continuation|cursor|sync|first|last|predicted|pred|gold|true|placeholder|initializer"
     r"|[be]o[a-z]|pad|unk|sep|cls|mask|start|end|stop|special|prefix|middle|suffix|lang|per|num|max|min)$"
 )

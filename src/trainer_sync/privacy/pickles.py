@@ -1,7 +1,8 @@
 """Named secrets in a pickle. Its opcodes are only read: nothing in it is imported, called or unpickled."""
 
 import pickletools
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO
 
@@ -10,6 +11,7 @@ from .names import Grade, grade_of, is_secret
 
 _SILENT = ("FRAME", "EMPTY_LIST", "MARK", "LIST")
 """So a list's first item counts as its name's value."""
+_NEARBY = 8
 LARGEST = 2**24
 """Settings are small. In a larger pickle only the bytes are searched."""
 
@@ -32,14 +34,22 @@ def has_named_secret(file: IO[bytes], kind: Kind) -> bool:
     file.seek(0)
     if kind is Kind.DATA or len(data := file.read(LARGEST + 1)) > LARGEST:
         return False
-    name = None
+    name, outer = None, deque[str](maxlen=_NEARBY)
     for value in _pushed(data):
-        if name is None or not isinstance(value, str):
+        if name is None or not isinstance(value, str) or value.startswith("--"):
+            outer.extend([name] if name else [])
             name = value[:200] if isinstance(value, str) else None
-            continue
-        # Data sets such as nuScenes call their ids `token`.
-        is_telling = kind >= Kind.CODE or grade_of(name) is Grade.STRONG
-        if is_telling and is_secret(name, value, trusts_name=kind >= Kind.CODE):
+        elif _is_secret(name, value, outer, kind):
             return True
-        name = None
+        else:
+            name = None
     return False
+
+
+def _is_secret(name: str, value: str, outer: Iterable[str], kind: Kind) -> bool:
+    """Data sets such as nuScenes call their ids `token`. Inside `wandb` or `hub`, that is a credential."""
+    if kind >= Kind.CODE:
+        return is_secret(name, value, trusts_name=True)
+    if not is_secret(name, value, trusts_name=False):
+        return False
+    return name.isupper() or Grade.STRONG in (grade_of(name), *(grade_of(f"{above}.{name}") for above in outer))

@@ -51,7 +51,7 @@ def remove(transfer: Transfer) -> None:
     """Remove our copies of one run. Other key options, or two machines, may have made several."""
     result = transfer.result
     # Remarks on how the run was read would bury the list of what goes.
-    result.notes = [note for note in result.notes if note.level == "warning"]
+    result.notes = [note for note in result.notes if note.level == "warning" and note.kind != "not_carried"]
     refuse_without_ability(transfer)
     with retrying(transfer) as attempts:
         for attempt in attempts:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from ...model import Asset, Content, as_bytes, as_json
 from ...privacy import Kind, mask, mask_logged, mask_value, scrub_name
 from ...privacy.files import masked_content
-from ...privacy.kinds import kind_of_file, kind_of_logged
+from ...privacy.kinds import is_program, kind_of_file, kind_of_logged
 
 _DATA_SET = re.compile(r"data|pred|table", re.IGNORECASE)
 _MODEL = re.compile(r"model|checkpoint|weights", re.IGNORECASE)
@@ -65,7 +65,8 @@ def _masked(asset: Asset, most_in: Callable[[str], Kind], content: Content, fold
         kind = kind_of_file(path)
     elif asset.kind == "artifacts":
         artifact, _, path = path.partition("/")
-        kind = min(kind_of_file(path), most_in(artifact))
+        # A data set may come with the script that downloaded it.
+        kind = min(kind_of_file(path), max(most_in(artifact), Kind.TEXT if is_program(path) else Kind.DATA))
     elif asset.kind == "console":
         path, kind = "console.log", Kind.SETTINGS
     elif asset.kind == "tables":
