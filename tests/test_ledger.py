@@ -309,3 +309,18 @@ def test_two_destinations_in_one_folder_and_a_metric_that_is_both_chosen_and_not
     with pytest.raises(UsageError):
         trainer_sync.push(save("out", rows(2)), to, **options)
     assert not Path("new").exists()
+
+
+def test_not_even_force_removes_the_copy_of_a_sibling_that_goes_on_from_the_source():
+    for name, last in (("a", 12), ("b", 20)):
+        save(f"out/{name}", rows(last))
+    assert outcomes(trainer_sync.push("out", NEW)) == ["created", "created"]
+    assert outcomes(trainer_sync.remove("out/a", NEW, force=True)) == ["removed"]
+    assert [run.name for run in trainer_sync.read(NEW)] == ["b"]
+
+
+def test_a_second_run_with_the_same_curves_is_announced():
+    for name, score in (("a", 0.5), ("b", 0.9)):
+        folder = save(name, [*rows(12), closing(12)], side={"test_results.json": {"test_f1": score}})
+        report = trainer_sync.push(folder, NEW)
+    assert (outcomes(report), "lookalike" in kinds(report)) == (["created"], True)

@@ -56,7 +56,7 @@ def notes_file():
         (None, "fine\n", "fine\n", "files_edited", "different"),
         ("accuracy 0.93\n", "accuracy 0.99\n", "accuracy 0.99\n", "files_both_changed", "different"),
         ("", None, "accuracy 0.71\n", "files_older", "identical"),
-        ("accuracy 0.", None, "accuracy 0.71\n", "files_older", "identical"),
+        ("accuracy 0.", None, "accuracy 0.71\n", "files_older", "different"),
         (None, "accura", "accuracy 0.71\n", "files", "identical"),
         ("accuracy 0.93\n", "accuracy 0.93\n", "accuracy 0.93\n", None, "identical"),
     ],

@@ -342,3 +342,20 @@ def test_the_runs_of_a_project_that_is_not_chosen_are_entries():
     logged()
     entries = OfflineSource("logged").store_entries(Scope(projects=("other",)), ())
     assert [(entry.kind, entry.fate) for entry in entries] == [("runs", "not chosen")]
+
+
+@pytest.mark.parametrize(("rate", "lacking"), [(0.1, {}), (0.2, {"earlier values": 1})])
+def test_a_value_that_a_later_session_has_replaced_keeps_the_folders(rate, lacking):
+    logged(config={"update": items(lr=0.1)}, tags=["first"])
+    logged(stamp="000001", config={"update": items(lr=rate)})
+    assert missing() == lacking
+
+
+def test_the_tag_that_marked_a_copy_as_incomplete_does_not_keep_it():
+    trainer_sync.push(save("out", rows(2)), ARCHIVE)
+    [file] = Path("archive/_runs").iterdir()
+    stored = json.loads(file.read_text()) | {"tags": {}}
+    for status in ("running", "finished"):
+        file.write_text(json.dumps(stored | {"status": status}))
+        trainer_sync.push(ARCHIVE, COPY)
+    assert outcomes(trainer_sync.remove(ARCHIVE, COPY)) == ["removed"]

@@ -35,6 +35,8 @@ SENTENCES = {
     "same_history": "the same history as {other}, so the two are one run",
     "from_elsewhere": "recognised by its content as the run {name}, which was pushed from elsewhere",
     "same_folder": "other runs from the same folder are left as they are: {names}",
+    "lookalike": "{names} from another folder has the same curves, but other params, files or final scores, "
+    "so this is a run of its own",
     "twins": "the destination has this run twice or more; you may delete {names}",
     "damaged_neighbours": "{n:run} in the destination cannot be read, and may be this one: {names}",
     "live_namesake": "a run that was logged live has the same name, and is left as it is",

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...contract import Held, Limits
 from ...errors import PermanentError
 from ...model import History, Manifest, Run, digest
+from ...model.run import STATUS_TAG
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS
 from . import provenance
@@ -168,7 +169,8 @@ def tags_now(stored: dict[str, Any], present: list[str]) -> dict[str, str]:
     tags = {name: value for name, value in stored["tags"].items() if _label(name, value) in (None, "", *present)}
     ours = _labels(stored)
     for label in present:
-        if label in ours:
+        # Offline, a run's last tag cannot be taken away again.
+        if label in ours or (label == "incomplete" and STATUS_TAG in stored["tags"]):
             continue
         name, _, value = label.partition("=")
         if value and name in stored["tags"] and name not in tags:  # it has taken the place of ours

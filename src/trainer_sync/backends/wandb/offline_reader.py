@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ...contract import Scope
 from ...errors import PermanentError
-from ...model import UNKNOWN, Note, Run, Status
+from ...model import UNKNOWN, Fate, Note, Run, Status, listed
 from ...storage import Place
 from ...toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
 from . import layout, provenance
@@ -139,6 +140,25 @@ def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
         facts.notes += Note.warning("no_end", f"{file} does not record the run's end, so its last rows may be missing")
 
 
+def _settings(facts: Facts) -> dict[str, Any]:
+    named = {name: value for name, value in facts.config.items() if not name.startswith("_")}
+    scores = {name: value for name, value in facts.summary.items() if isinstance(value, int | float)}
+    named |= {name: value for name, value in scores.items() if not name.startswith("_")}
+    return named | {f"the tag {label}": True for label in facts.labels} | {"the notes": facts.description}
+
+
+def _replaced_by_a_resume(earlier: list[dict[str, Any]], last: dict[str, Any], rows: Rows) -> list[Note]:
+    """As in W&B, the last session's values count. The earlier folders still have theirs."""
+    names = {
+        name
+        for session in earlier
+        for name, value in session.items()
+        if value is not None and repr(last.get(name)) != repr(value) and name not in rows.history.series
+    }
+    text = f"a resume has replaced earlier values, which only the first folders have: {listed(sorted(names))}"
+    return Note.loss("replaced_by_resume", text, len(names), of="earlier values", fate=Fate.NOT_CHOSEN)
+
+
 def _metadata(file: Place) -> Any:
     """Where an older SDK keeps the environment. The file travels too, so one that cannot be parsed loses nothing."""
     try:
@@ -154,11 +174,13 @@ class RunFiles:
     facts: Facts
     files: list[Place] = field(default_factory=list)
 
-    def _joined(self, facts: Facts, so_far: Rows) -> Iterator[dict[str, Any]]:
+    def _joined(self, facts: Facts, so_far: Rows, earlier: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """The rows of all files. Offline, a resumed run counts from 0 again; here it counts on, as it would online."""
         seen, shifts = set[tuple[str, str]](), dict[tuple[str, str], int]()
         for at, file in enumerate(self.files):
             before, shift = frozenset(seen), None
+            if at:
+                earlier.append(deepcopy(_settings(facts)))
             for row in _rows(file, facts):
                 moment = (str(step := row.get("_step")), str(row.get("_timestamp")))
                 if shift is None:
@@ -177,7 +199,10 @@ class RunFiles:
     def read_rows(self, *, keep_media: bool = False) -> tuple[Facts, Rows]:
         facts = Facts(self.facts.id)
         rows = Rows(keep_media=keep_media)
-        rows.read(self._joined(facts, rows))
+        earlier: list[dict[str, Any]] = []
+        rows.read(self._joined(facts, rows, earlier))
+        if earlier and layout.description_in(facts.config) is None:
+            facts.notes += _replaced_by_a_resume(earlier, _settings(facts), rows)
         facts.end_ms = int(rows.history.times_ms.max(initial=facts.start_ms or 0)) or None
         return facts, rows
 

@@ -90,7 +90,7 @@ def refuse_without_ability(transfer: Transfer) -> None:
 
 def copies(transfer: Transfer) -> Iterator[Match]:
     """Our copies of the run in the project, as read back."""
-    search = transfer.in_project(transfer.project)
+    search, ours, has_its_own = transfer.in_project(transfer.project), transfer.run.manifest, False
     while (match := find_present_match(search, by_content=True)).held:
         manifest = match.held.manifest
         # A run that this one would fork from is another job, unless it is our copy and somebody has changed it.
@@ -98,7 +98,10 @@ def copies(transfer: Transfer) -> Iterator[Match]:
         if not (match.copy or is_edited):
             return
         search.ignored.add(match.held.id)
-        if not _is_of_another_project(transfer, match):
+        # A sibling that was copied from this folder, and trained on, agrees with it too.
+        is_its_own = manifest is not None and (manifest.origin == ours.origin or manifest.history == ours.history)
+        has_its_own |= is_its_own
+        if (is_its_own or not has_its_own) and not _is_of_another_project(transfer, match):
             yield match
 
 

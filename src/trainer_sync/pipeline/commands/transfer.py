@@ -137,7 +137,7 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         transfer.options.new,
         not by_content,
         transfer.ignored,
-        partial(_have_other_files, transfer) if "files" in transfer.kinds else None,
+        partial(_have_other_files, transfer) if transfer.kinds else None,
     )
     try:
         return matcher.match(transfer.run)
@@ -150,11 +150,11 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
 
 
 def _have_other_files(transfer: Transfer, one: SourceRun, other: SourceRun) -> bool:
-    limits, files = transfer.exporter.limits, frozenset({"files"})
+    limits, kinds = transfer.exporter.limits, transfer.kinds
     ours, theirs = (
-        source_ledger(it.chosen, contents_of(replace(transfer, run=it), files), limits) for it in (one, other)
+        source_ledger(it.chosen, contents_of(replace(transfer, run=it), kinds), limits) for it in (one, other)
     )
-    return any(entry.kind == "files" and entry.cause == DIFFERENT for entry in ours.minus(theirs))
+    return any(entry.kind in kinds and entry.cause == DIFFERENT for entry in ours.minus(theirs))
 
 
 def find_present_match(transfer: Transfer, *, by_content: bool = False) -> Match:

@@ -12,7 +12,7 @@ from ...model import Asset, Entry, Fate, Identity, Run
 from ...model.ledger import DIFFERENT, HELD_BACK, IN_CLEAR, MISSING, OVERMASKED, SAME_FILE
 from ...model.run import STATUS_TAG, TIMES_TAG
 from ...privacy import Kind, hides_more, mask, mask_value
-from ..match.forms import goes_on, is_masked_form, is_original_of
+from ..match.forms import goes_on, is_masked_form, is_original_of, only_grows
 from ..match.params import compare_params, masked_params, params_in_clear
 from ..read.contents import Fetched, fetch
 from ..read.scratch import Scratch, two_scratch_folders
@@ -134,10 +134,11 @@ def _compared(
 
 
 def _by_content(asset: Asset, mine: Fetched, found: Fetched, *, is_source: bool) -> Entry:
-    # A log that has grown has all of its earlier self.
     if mine.held_back and mine.sha256 == found.sha256:
         return asset.entry(IN_CLEAR, Fate.COPIED)
-    if mine.sha256 == found.sha256 or (found.is_as_written and goes_on(asset, mine, found)):
+    # A log that has grown has all of its earlier self. A config or a score that has got shorter has changed.
+    may_be_a_part = not (is_source and mine.size) or only_grows(asset)
+    if mine.sha256 == found.sha256 or (may_be_a_part and found.is_as_written and goes_on(asset, mine, found)):
         return asset.entry(fate=Fate.MASKED if mine.is_masked and is_source else Fate.COPIED)
     source, copy = (mine, found) if is_source else (found, mine)
     if copy.is_as_written and is_original_of(asset, source, copy):

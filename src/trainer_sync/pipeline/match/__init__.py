@@ -1,6 +1,6 @@
 """Stage 4: finds the held run that is this job, if any, and what it lacks. It reads the destination."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -69,7 +69,7 @@ class Matcher:
     trust_manifests: bool = True
     ignored: Collection[str] = ()
     have_other_files: Callable[[SourceRun, SourceRun], bool] | None = None
-    """If files are carried: whether two runs have a file of one name with other contents."""
+    """If files or assets are carried: whether two runs have one of the same name with other contents."""
 
     def match(self, run: SourceRun) -> Match:
         if original := self._original(run):
@@ -197,6 +197,12 @@ class Matcher:
         alike = not diff.conflicts and (diff.agreed or not (diff.behind or diff.ahead))
         return Match("original", held, diff, stored) if held.name == run.whole.name or alike else None
 
+    def _lookalikes(self, run: SourceRun) -> Iterator[str]:
+        for held in self.catalog.with_fingerprint(run.manifest.fingerprint):
+            same_points = run.manifest.records and held.manifest and held.manifest.history == run.manifest.history
+            if same_points and held.id not in self.ignored and not self.new:
+                yield held.name
+
     def _unmatched(self, run: SourceRun, fork: Match) -> Match:
         damaged = list(self.catalog.damaged.values())
         if problem := next((held.problem for held in damaged if held.name == run.whole.name), None):
@@ -206,6 +212,7 @@ class Matcher:
             return replace(fork, notes=fork.notes + notes)
         notes += remark("live_namesake", any(held.name == run.whole.name for held in list(self.catalog.live.values())))
         earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if held.id not in self.ignored]
+        notes += warning("lookalike", names=[name for name in self._lookalikes(run) if name not in earlier])
         return Match("new", notes=notes + remark("same_folder", names=earlier))
 
 

@@ -1,11 +1,18 @@
 """Whether two contents of an asset are forms of one: one goes on from the other, or has something masked."""
 
 import json
+import re
 
 from ...model import Asset, Content, as_bytes, sha256
 from ...privacy.files import is_overwritten
 from ...privacy.values import fits
 from ..read.contents import Fetched
+
+_LOG = re.compile(r"\.(?:log|out|err|jsonl|[ct]sv|[oe]\d+)$|trainer_state\.json$|tfevents")
+
+
+def only_grows(asset: Asset) -> bool:
+    return asset.kind == "console" or bool(_LOG.search(asset.name))
 
 
 def goes_on(asset: Asset, earlier: Fetched, later: Fetched) -> bool:
