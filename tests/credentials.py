@@ -127,11 +127,15 @@ EXPRESSIONS = [
     ("train.ipynb", '{"text": ["\\u001b[1mapi_key\\u001b[0m: %s\\n"]}'),
     ("run.sh", "export GITLAB_PAT=%s\n"),
     ("configs/test.json", '{"api_key": "%s"}'),
+    ("run.sh", "python train_sft.py --use_wandb %s\n"),
+    ("sweep.yaml", "api_key:\n  values: [%s]\n"),
+    ("report.html", "<td>api_key</td><td>%s</td>"),
     ("secrets.json", '{"wandb": "%s"}'),
     ("site.xml", "<name>fs.s3a.secret.key</name>\n<value>%s</value>"),
     ("train.ipynb", '["add_argument(\\n",\n "  \\"--api_key\\",\\n",\n "  default=\\"%s\\")"]'),
 ]
 LOGINS = [
+    "401 for url https://example.org/v1?api_key=%s",
     "git clone https://me@example.org:%s@example.org/repo.git",
     "server.login('me@example.org', '%s')",
     "echo %s > ~/.wandb_key",
@@ -234,6 +238,9 @@ SETTINGS = {
     "revision": DIGEST + "01234567",
 }
 ORDINARY = [
+    ("train.py", 'print("HF_TOKEN:", os.getenv("HF_TOKEN"))\nurl = base + "?api_key=" + key + "&q=" + query\n'),
+    ("run.sh", 'grep "HF_TOKEN=" .env | cut -d "=" -f2\nHF_TOKEN= python train.py\n'),
+    ("Dockerfile", "RUN apt-key adv --recv-keys A4B469963BF863CC\n"),
     ("molecules.csv", "InChIKey,inchi_key\nBSYNRYMUTXBXSQ-UHFFFAOYSA-N,BSYNRYMUTXBXSQ-UHFFFAOYSA-N\n"),
     ("output.log", "    connect(password=db_password, host=host)\nssh://git@host:22/repo.git@main\n"),
     ("run.sh", "HF_TOKEN=$1\nHF_TOKEN=`cat t`\necho ${HF_TOKEN:?must be set} ${HF_TOKEN:+yes} ${HF_TOKEN:0:4}\n"),

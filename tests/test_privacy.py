@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import marshal
 import pickle
 import random
 import tarfile
@@ -13,6 +14,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -89,6 +91,7 @@ def test_a_command_that_is_kept_as_a_list_loses_its_login():
 def test_what_a_tracker_has_flattened_or_made_text_of_is_masked_too():
     flat = {"argv.0": "--api_key", "argv.1": SECRET, "env.0.name": "HF_TOKEN", "env.0.value": SECRET}
     texts = {"api_keys": str(["a", SECRET]), "client": str({"auth": ["me", SECRET]}), "wandb_login": SECRET}
+    texts |= {"use_wandb": SECRET, "db": {"pass": "sesame"}, "opts": ["WANDB.API_KEY", SECRET], "sk": SECRET}
     assert "same" not in str(mask(flat | texts))
 
 
@@ -97,6 +100,20 @@ def test_a_pickle_with_a_list_of_keys_is_held_back_and_one_with_ids_is_not():
     for secret in ({"api_keys": [SECRET]}, {"wandb": {"project": "a", "key": SECRET}}, ["a.py", "--wandb_key", SECRET]):
         with pytest.raises(HeldBack):
             masked(pickle.dumps(secret), "last.pkl")
+
+
+def test_settings_in_an_array_and_a_key_in_compiled_code_are_held_back():
+    def saved(key):
+        np.save(file := io.BytesIO(), {"wandb_api_key": key})
+        return file.getvalue()
+
+    def compiled(key):
+        return marshal.dumps(compile(f"os.environ['SOME_API_KEY'] = {key!r}", "a.py", "exec"))
+
+    for path, make in (("args.npy", saved), ("a.pyc", compiled)):
+        assert masked(clean := make(None), path) == clean
+        with pytest.raises(HeldBack):
+            masked(make(SECRET * 2), path)
 
 
 def test_a_weak_password_is_a_secret_too():

@@ -23,6 +23,7 @@ _FORMS = {
     "nested": rf"{_CLOSED}[:,]?(?: +#[^\n]*)?{_LINES}(?:\{{{_LINES}|desc: null{_LINES})?"
     rf"{_QUOTE}?value{_QUOTE}? ?[:=]{_SPACE}",
     "property": r"</name>\s*<value>",
+    "html": r"&quot;: ?&quot;|</t[dh]>\s*<td>",
     "default": rf"{_QUOTE}(?:(?:{_KEYWORD}){{0,4}},{_LINES}default ?= ?|(?:, None)?\) or )",
     "typed": rf"{_SPACE}:{_SPACE}[A-Za-z][\w.]*(?:\[[\w., ]*\]| \| None)? ?= ?(?:\w*\({_LINES}(?:default=)?)?",
     "wrapped": rf"{_ASSIGNS}(?:SecretStr)?\({_LINES}",
@@ -44,11 +45,13 @@ _MAY_BE_RANDOM = (
 )
 _CANDIDATES = "|".join(
     (
-        rf"(?i:(?:{HINT})[\w-]{{0,32}}|_pat|_sk)(?:{_ANY_FORM}){_MAY_BE_RANDOM}",
+        rf"(?i:(?:{HINT})[\w-]{{0,32}}|_pat|_sk|use_wandb)(?:{_ANY_FORM}){_MAY_BE_RANDOM}",
         rf"(?i:{STRONG})[\w-]{{0,12}}(?:{_ANY_FORM})",
         rf"(?i:auth|credentials|secrets){_ASSIGNS}[\[({{]",
     )
 )
+
+_LONGEST_LINE = 2000
 
 # A name may have several words, as in "API key" and "cache key".
 _HEAD = re.compile(rb"[\w.-]{0,80}(?: [A-Za-z]{1,20}(?![\w.-]))?")
@@ -112,6 +115,17 @@ class _Assignment(NamedTuple):
     def after(self) -> bytes:
         return self.value.string[self.value.end() : self.value.end() + 40]
 
+    @property
+    def closes_a_string(self) -> bool:
+        """As in `print("HF_TOKEN:", token)`, where the quote behind the name opens no value."""
+        data, start = self.value.string, self.value.start()
+        line_start = data.rfind(b"\n", max(start - _LONGEST_LINE, 0), start) + 1
+        quote = re.match(rb"""\\*["']""", self.value[0])
+        if not quote or start - line_start > _LONGEST_LINE:
+            return False
+        quotes = re.findall(rb"""\\*["']""", data[line_start:start].replace(b'"""', b""))
+        return quotes.count(quote[0]) % 2 == 1
+
     def span(self) -> Span:
         (start, end), data = self.value.span(self.value.lastgroup or ""), self.value.string
         if not self.is_bare:
@@ -141,7 +155,13 @@ class _Assignment(NamedTuple):
     def is_certain(self, kind: Kind) -> bool:
         """Whether this syntax makes the value the name's for sure, so that it need not look random."""
         name, is_bare = self.name, self.is_bare
-        if self.form in ("cell", "encoded") or self.value.lastgroup == "ticked" or _ONE_OF_SEVERAL.search(name.before):
+        if (
+            self.form in ("cell", "encoded", "html")
+            or self.value.lastgroup == "ticked"
+            or _ONE_OF_SEVERAL.search(name.before)
+        ):
+            return False
+        if self.closes_a_string or (name.is_variable and self.gap == b"= "):  # or a shell's empty variable
             return False
         if self.form == "spaced":
             is_given = name.is_flag and self.gap.strip() in (b"", b"\\") and not _AFTER_A_FLAG.fullmatch(self.value[0])

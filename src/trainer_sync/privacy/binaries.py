@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import tarfile
 import tempfile
 import zipfile
@@ -15,6 +16,7 @@ from typing import IO, Any
 from .blocks import BLOCK, OVERLAP, PICKLE, is_text, secrets_of
 from .columns import columns_in
 from .kinds import Kind, is_credentials_file, kind_of_file
+from .names import STRONG, looks_random
 from .pickles import has_named_secret
 from .text import scrub_name
 
@@ -29,6 +31,8 @@ _CANNOT_OPEN = {
     b"Rar!\x1a\x07": "RAR",
     b"\x04\x22\x4d\x18": "LZ4",
 }
+_ARRAY_OF_OBJECTS = re.compile(rb"\x93NUMPY.{4,6}\{'descr': '\|O'[^\n]*\n", re.DOTALL)
+"""A pickle follows this header."""
 _DAMAGE = (
     EOFError,
     OSError,
@@ -83,7 +87,8 @@ class _Search:
         is_binary = not is_text(path, beginning)
         # An archive's bytes have its names and comments. Its members say themselves what they are.
         own_kind = Kind.DATA if is_packed(beginning) else kind
-        if _has_secret(file, own_kind, is_binary=is_binary, is_pickle=bool(PICKLE.match(beginning))):
+        is_pickle = bool(PICKLE.match(beginning))
+        if _has_secret(file, own_kind, is_binary=is_binary, is_pickle=is_pickle) or _is_compiled_with_a_key(file, path):
             raise HeldBack(f"{where} has a secret in it")
         file.seek(0)
         for name, member in self._members(file, path, beginning):
@@ -114,6 +119,9 @@ class _Search:
                 while info := archive.next():
                     if info.isfile() and (member := archive.extractfile(info)):
                         yield info.name, member
+        elif header := _ARRAY_OF_OBJECTS.match(beginning):
+            file.seek(header.end())
+            yield "", file
         elif beginning.startswith(b"PAR1"):
             yield from _parquet_text(file)
         elif opener := _stream_opener(beginning):
@@ -138,6 +146,16 @@ def _has_secret(file: IO[bytes], kind: Kind, *, is_binary: bool, is_pickle: bool
     if is_binary:
         return is_pickle and has_named_secret(file, kind)
     return kind > Kind.DATA and any(columns_in(file))
+
+
+def _is_compiled_with_a_key(file: IO[bytes], path: str) -> bool:
+    """Compiled Python keeps its names apart from its constants."""
+    if not path.endswith(".pyc"):
+        return False
+    file.seek(0)
+    words = re.findall(r"[\w+/-]{5,}", file.read(BLOCK).decode("latin-1"), re.ASCII)
+    has_a_name = any(re.search(f"(?i:{STRONG}|login)", word) for word in words)
+    return has_a_name and any(len(word) >= 24 and looks_random(word) for word in words)
 
 
 def _stream_opener(beginning: bytes) -> Any:

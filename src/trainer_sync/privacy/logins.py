@@ -38,6 +38,7 @@ _ANY_REAL = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[nr])*([\w+/](?:[\w+/=:,\s\\]|-\w)*[\w+/=])",
     r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})",
     r"discord(?:app)?\.com/api/webhooks/([\w/-]{20,})",
+    r"(?:feishu\.cn|larksuite\.com)/open-apis/bot/v2/hook/([\w-]{20,})",
     r"telegram\.org/bot(\d+:[\w-]{30,})",
 )
 _IF_RANDOM = (
@@ -47,7 +48,7 @@ _IF_RANDOM = (
     r"""(?i:wandb_(?:api_)?(?:key|token))[\\"'\]=:, ]+([0-9a-f]{40})""",
     r"""(?i:aws_secret_access_key)[\\"'\]=:, ]+([A-Za-z0-9+/]{40})""",
     r"(?:Bearer|(?i:authorization)\W+(?:Basic|Token)) +([\w.~+/=-]{12,})",
-    r"[?&;](?:sig|X-(?:Amz|Goog)-Signature|X-Amz-Security-Token|AccountKey)=([\w%+/=-]{20,})",
+    r"[?&;](?:sig|api_?key|access_token|X-(?:Amz|Goog)-Signature|X-Amz-Security-Token|AccountKey)=([\w%+/=-]{20,})",
     r"([\w~.]{3}\dQ~[\w~.-]{31,34})",  # an Azure application's secret
 )
 _URL = r"""(?:sql|postgres|mariadb)?(?:\+\w+)?://[!#-?A-~]*(?:"[!#-+\--9;-?A-\\^-|~][!#-?A-~]*)?@(?:[!#-~]*@)?"""

@@ -19,14 +19,14 @@ STRONG = rf"passwords?|passwd|passphrase|(?:{_OWNERS})[_.-]?(?:key|token|secret)
 _STRONG = re.compile(rf"(?:(?:^|_)(?:{STRONG})|password|passwd)(?:_(?:\d+|prod|production|dev|test|staging|ro|rw))*$")
 _CREDENTIAL = re.compile(
     rf"(?:^|_)(?P<word>{STRONG}|[a-z]*(?:password|secret)s?|token|keys?|pass|pwd|credentials?|o?auth|authorization"
-    r"|cookies?|(?:api|login|(?<=_)pat|(?<=_)sk)$)(?=_|$)"
+    r"|cookies?|(?:api|login|(?<=_)pat|(?<=_)sk|^[as]k|use_wandb)$)(?=_|$)"
 )
 # `cache_key` is a digest, `next_token` a cursor, and `eos_token` a word.
 _OTHER_SENSE = re.compile(
     r"(?:^|_)(?:cache|cached|sort|primary|foreign|partition|idempotency|dedup|hash|public|pub|gpg|pgp|object|blob|file"
     r"|data|dataset|row|run|experiment|job|task|sample|example|item|group|index|lookup|unique|rng|prng|random|seed|missing"
     r"|text|label|metric|input|output|target|prompt|answer|response|image|video|audio|column|monitor|model|function"
-    r"|inchi|in_ch_i|scene|sensor|instance|annotation|frame|lidar|pose|category"
+    r"|recv|resume|inchi|in_ch_i|scene|sensor|instance|annotation|frame|lidar|pose|category"
     r"|next|prev|previous|page|continuation|cursor|sync|first|last|predicted|pred|gold|true|placeholder|initializer"
     r"|[be]o[a-z]|pad|unk|sep|cls|mask|start|end|stop|special|prefix|middle|suffix|lang|per|num|max|min)$"
 )
@@ -40,7 +40,8 @@ _STAND_IN = re.compile(
     r"(?is)|none|null|nil|true|false|yes|no|on|off|nan|n/a|empty|unset|unused|required|optional|default|auto|dummy|fake"
     r"|ok|set|not|found|missing|present|provided|loaded|done|valid|invalid|expired|configured|detected|available|enabled"
     r"|disabled|success|failed|error|using|used|skipped|exists|undefined|unknown|\$[\d@*].*|.*\s(?:password|token|key)"
-    r"|todo|str|string|bytes|hidden|masked|redacted|placeholder|change_?me|not[ _-][a-z]+|(?:sk-)?no[_-]key.*"
+    r"|todo|optional\[.*|str|string|bytes"
+    r"|hidden|masked|redacted|placeholder|change_?me|not[ _-][a-z]+|(?:sk-)?no[_-]key.*"
     r"|\W+|x+|[a-z_-]{0,12}x{3,}"
     r"|.*(?:\.\.\.|…|\xe2\x80\xa6).*|.*\*\*\*.*"
     r"|<.*>|\[.*\]|.*\{[^{}]*\}.*|\$[{(].*|(?-i:\$[A-Za-z_][A-Z0-9_]*|\$[a-z_]+)|%\S*[s%]|!\w+"
@@ -50,7 +51,7 @@ _MEASURE = re.compile(r"-?(?:inf|\d+\.\d+(?:e[+-]?\d+)?|\d+e[+-]?\d+)", re.IGNOR
 _VERSION = re.compile(r"[=<>~^v]*\d+(?:\.\d+)+(?:$|[\W_]|[a-z]{1,4}\d*(?:$|\W))")
 _PATH = re.compile(
     r"(?:~|\.\.?|\$\w+)?/(?:\.?[a-z][a-z0-9_-]{1,20}|Users|Volumes)(?:/|$)|(?:~|\.\.?)/|[A-Za-z]:[\\/]|[a-z][a-z0-9+]*://"
-    r"|[a-z_]{3,}(?:/[a-z_]{3,})+$"
+    r"|[a-z_]{3,}(?:/[a-z_]{3,}[a-z0-9_]*)+$"
     r"|.*[\w-]\.(?:jsonl?|txt|ya?ml|[ct]sv|tar|gz|zip|pt|pth|bin|pkl|pem|key|pub|py|npy|png|jpe?g|wav|parquet|safetensors)$"
 )
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)

@@ -37,7 +37,7 @@ def _name_of(item: Any, before: Any, list_name: str) -> str:
     """In a command line that is kept as a list, a value has the name of the flag before it."""
     if isinstance(item, str) and item.startswith("--"):
         return ""
-    is_named = isinstance(before, str) and re.fullmatch(r"--[\w.-]+|[A-Z][A-Z0-9_]+", before)
+    is_named = isinstance(before, str) and re.fullmatch(r"--[\w.-]+|[A-Z][A-Z0-9_.]+", before)
     return before.lstrip("-") if is_named else list_name
 
 
@@ -68,7 +68,7 @@ def mask_value(name: str, value: Any, kind: Kind = Kind.SETTINGS) -> Any:
         outer = label if isinstance(label, str) and "value" in value else name
         return {
             scrub_name(key): MASK
-            if grade_of(key) is Grade.NONE and _is_inside_a_secret(outer, key, inner, kind)
+            if not _is_secret(key, inner, kind) and _is_inside_a_secret(outer, key, inner, kind)
             else mask_value(key, inner, kind)
             for key, inner in value.items()
         }
@@ -84,7 +84,7 @@ def mask_value(name: str, value: Any, kind: Kind = Kind.SETTINGS) -> Any:
 def _is_inside_a_secret(outer: str, key: str, value: Any, kind: Kind) -> bool:
     if key == "value":
         return _is_secret(outer, value, kind)
-    return grade_of(outer) is not Grade.NONE and _is_secret(f"{outer}.{key}", value, min(kind, Kind.TEXT))
+    return bool(outer) and _is_secret(f"{outer}.{key}", value, kind)
 
 
 def shows_a_secret(name: str, value: Any) -> bool:
