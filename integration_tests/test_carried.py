@@ -39,7 +39,6 @@ def test_runs_go_from_mlflow_to_wandb_with_their_files_and_are_recognised_on_the
     report = migrate(plain_runs, wandb, files=True)
     assert [entry.name for entry in report.runs][-1] == "trial"
     assert "not carried: registered models (1), system (1)" in notes(report)
-    assert "since the destination reserves the name: config.yaml" in notes(report)
     assert "the true start, 2020-09-13 12:26 UTC, is kept" in notes(report)
     runs = {run.name: run for run in wandb.runs()}
     trial = runs["trial"]
@@ -47,7 +46,9 @@ def test_runs_go_from_mlflow_to_wandb_with_their_files_and_are_recognised_on_the
     assert (trial.raw["group"], trial.raw["notes"], "team=a" in trial.raw["tags"]) == ("sweep", "Why.", True)
     assert runs["idea"].params["rate"] == "1"
     files = standin.runs[trial.raw["path"]].files
-    assert (files["notes/a [b].txt"], "checkpoint/training_args.bin" in files) == (b"hello", False)
+    assert (files["notes/a [b].txt"], "checkpoint/training_args.bin" in files) == (b"hello", True)
+    # W&B keeps the name config.yaml for itself.
+    assert any(path.startswith("trainer-sync/assets/files/config") for path in files)
 
     del standin.calls[:]
     assert set(outcomes(migrate(plain_runs, wandb, files=True))) == {"unchanged"}
@@ -128,7 +129,7 @@ def test_a_file_that_the_server_refuses_is_named_and_keeps_nothing_else_back(new
     assert "All arrived but 1 file: a#1.json" in trainer_sync.push("out", tracker.to, files=True).runs[0].error
     [run] = tracker.runs()
     listed = [file.path for file in tracker.client.list_artifacts(run.raw.info.run_id)]
-    assert (run.raw.info.status, listed) == ("FINISHED", ["trainer_state.json", "z.json"])
+    assert (run.raw.info.status, listed) == ("FINISHED", ["trainer-sync", "trainer_state.json", "z.json"])
 
 
 SAVING = """
@@ -149,7 +150,7 @@ def test_a_saved_file_whose_link_was_left_behind_is_noted_and_the_job_type_is_ke
     Path("model.pt").unlink()
     copy = new_tracker(kind)
     report = trainer_sync.push("carried", copy.to, files=True)
-    assert "1 file not copied, since it is a link that leads nowhere: model.pt" in notes(report)
+    assert [note.facts["names"] for note in report.runs[0].note_details if note.kind == "absent"] == [["model.pt"]]
     assert [run.raw["job_type"] for run in copy.runs()] == ["train"]
 
 

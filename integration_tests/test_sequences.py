@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import trainer_sync
-from integration_tests.trackers import Wandb, WandbOffline
+from integration_tests.trackers import Mlflow, Wandb, WandbOffline
 from tests.support import COMMAND, closing, curves_of, log_history, notes, outcomes, rows, save
 
 
@@ -45,7 +45,9 @@ def test_one_run_from_its_first_checkpoint_to_a_second_ending_stays_one_run(trac
     else:
         assert run.curves.pop("test/f1") == [(20, "0.75")]
     assert run.curves == curves_of([*finished, *rows(30, first=21), closing(30)])
-    assert float(run.params["max_steps"]) == 30
+    # A server cannot change a param, so a tag has the new value.
+    tagged = run.raw.data.tags.get("trainer-sync.param.max_steps") if isinstance(tracker, Mlflow) else None
+    assert float(tagged or run.params["max_steps"]) == 30
 
 
 def test_a_resume_from_an_earlier_checkpoint_forks_and_leaves_the_old_run(tracker, live):

@@ -100,7 +100,7 @@ def _is_token(data: bytes, start: int, end: int, *, is_binary: bool) -> bool:
         return False
     if re.match(rb"[A-Za-z0-9]{12}", token) and b"." not in token:  # it may be a stretch of Base64
         is_followed = not is_binary and re.match(rb"[A-Za-z0-9+]", data[end : end + 1])
-        return not (is_followed or data[start - 1 : start] in (b"+", b"/"))
+        return not (is_followed or re.fullmatch(rb"[A-Za-z0-9+/]{11}[+/]", data[max(start - 12, 0) : start]))
     return True
 
 
