@@ -24,8 +24,8 @@ import trainer_sync
 from tests import credentials
 from tests.support import rows, save
 from trainer_sync.privacy import binaries, blocks, mask, reread_credentials, same_but_for_masks, scrub, scrub_url
-from trainer_sync.privacy.files import HeldBack, masked_content
-from trainer_sync.privacy.kinds import Kind, kind_of_file
+from trainer_sync.privacy.files import masked_content
+from trainer_sync.privacy.kinds import HeldBack, Kind, kind_of_file
 
 SECRET = "Qsame7x9Kp2mT7vB4nR8"
 TOKEN = credentials.TOKENS["Hugging Face"](random.Random(0))
@@ -51,7 +51,8 @@ def test_no_planted_credential_is_left_and_masking_again_changes_nothing():
     leaks = []
     for path, text, secret in planted:
         once = masked(f"{text}\n".encode(), path)
-        if shows(secret, once.decode()) or masked(once, path) != once:
+        in_a_param = scrub(text) if kind_of_file(path) is Kind.SETTINGS and "secrets" not in path else ""
+        if shows(secret, once.decode() + in_a_param) or masked(once, path) != once:
             leaks.append(f"{path}: {once}")
     assert not leaks, "\n".join(leaks)
 
@@ -155,6 +156,12 @@ def test_a_masked_file_still_parses():
     hidden = {"api_key": "x" * 20, "password": 999999, "lr": 0.1}
     assert json.loads(masked(json.dumps(settings).encode(), "config.json")) == hidden
     assert yaml.safe_load(masked(yaml.safe_dump(settings).encode(), "a.yaml")) == hidden
+
+
+def test_every_kind_of_token_is_masked_in_a_short_text():
+    rng = random.Random(3)
+    for make in credentials.TOKENS.values():
+        assert {scrub(f"see {make(rng)}", Kind.DATA) for _ in range(200)} == {"see ***"}
 
 
 def test_two_names_with_tokens_stay_two_names():

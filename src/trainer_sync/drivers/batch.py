@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from ..contract import Exporter, ListsStore
 from ..errors import UsageError, explain
@@ -13,14 +14,10 @@ from ..pipeline.assemble.filters import conditions
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.load import Context, Loaded, SourceItems, load
 from ..pipeline.commands.push import close_abandoned, push
-from ..pipeline.commands.remove import remove
-from ..pipeline.commands.replace import replace
 from ..pipeline.commands.transfer import Transfer
-from ..pipeline.commands.verify import verify
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join_logs import LogJoiner
-from ..pipeline.join_records import RecordJoiner
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
@@ -28,6 +25,9 @@ from ..pipeline.report.verdicts import verdict
 from .pool import load_in_pool, worker_count
 from .stores import copies_inside, written_folders
 from .threads import Writers
+
+if TYPE_CHECKING:
+    from ..pipeline.join_records import RecordJoiner
 
 log = logging.getLogger("trainer_sync")
 
@@ -37,7 +37,6 @@ class Batch:
         self.locations, self.context, self.interrupted = locations, context, False
         self.passed_over = PassedOver(conditions(context.options))
         self._logs = LogJoiner(context.sources, context.options)
-        self._records = RecordJoiner(context.sources, context.options)
         opened = (Destination(opener, context.options.timeout) for opener in to)
         self.destinations = list({found.exporter.address: found for found in opened}.values())
         exporters = [destination.exporter for destination in self.destinations]
@@ -48,6 +47,12 @@ class Batch:
         self._shares_runs: dict[str, set[str]] = {}
         """For each location, the others under which some of its runs are reported."""
 
+    @cached_property
+    def _records(self) -> "RecordJoiner":
+        from ..pipeline.join_records import RecordJoiner
+
+        return RecordJoiner(self.context.sources, self.context.options)
+
     def close(self) -> None:
         self.context.sources.close()
         for destination in self.destinations:
@@ -56,7 +61,9 @@ class Batch:
     def discover(self) -> list[Task]:
         sources = self.context.sources
         tasks = discover(self.locations, sources, self.context.options, self._written)
-        tasks = self._records.join(self._logs.join(tasks))
+        tasks = self._logs.join(tasks)
+        if any(task.preference is not None for task in tasks):
+            tasks = self._records.join(tasks)
         for task in tasks:
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
             for other in task.other_locations:
@@ -155,13 +162,21 @@ class Batch:
     def carry_out(self, transfer: Transfer, *, is_last: bool) -> None:
         """The command, for one run. `is_last` says that all other runs of its folder have arrived."""
         if self.context.verb == "verify":
+            from ..pipeline.commands.verify import verify
+
             verify(transfer)
         elif self.context.verb == "remove":
+            from ..pipeline.commands.remove import remove
+
             remove(transfer)
+        elif self.context.options.replace:
+            from ..pipeline.commands.replace import replace
+
+            replace(transfer)
         else:
-            (replace if self.context.options.replace else push)(transfer)
-            if is_last:
-                close_abandoned(transfer)
+            push(transfer)
+        if is_last and self.context.verb not in ("verify", "remove"):
+            close_abandoned(transfer)
 
     def _deliver(self, loaded: Loaded, results: Sequence[Result], destination: Destination) -> None:
         for run, result in zip(loaded.runs, results, strict=True):

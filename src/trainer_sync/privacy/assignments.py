@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .kinds import Kind
 from .names import HINT, STRONG, Grade, grade_of, is_real, looks_random
-from .search import Span, next_match
+from .search import Span, next_match, when_used
 from .statements import random_words
 
 _QUOTE = r"""(?:\\{0,3}["'`])"""
@@ -54,25 +54,25 @@ _CANDIDATES = "|".join(
 _LONGEST_LINE = 2000
 
 # A name may have several words, as in "API key" and "cache key".
-_HEAD = re.compile(rb"[\w.-]{0,80}(?: [A-Za-z]{1,20}(?![\w.-]))?")
-_TAIL = re.compile(rb"[\w-]{0,80}")
-_VALUE = re.compile(
+_HEAD = when_used(rb"[\w.-]{0,80}(?: [A-Za-z]{1,20}(?![\w.-]))?")
+_TAIL = when_used(rb"[\w-]{0,80}")
+_VALUE = when_used(
     rb"""[rbuf]?(?:\\{1,3}"(?P<escaped>[^"\\\n]*)\\|(?:""){0,1}"(?P<double>(?:[^"\\\n]|\\.){0,8000}+)"""
     rb"""(?:")|'(?P<single>[^'\n]{0,8000}+)'|`(?P<ticked>[^`\n]{0,8000}+)`)"""
     rb"""|["']?(?P<bare>%b[^\s"'&,;\\\[\]{}()|<>=\x00-\x1f\x7f-\xff][^\s"'`&,;\\<\x00-\x1f]{0,8000})"""
     % _SCHEME.encode()
 )
-_WHOLE_WORD = re.compile(rb"""[^\s"'\\\x00-\x1f]{0,8000}""")
-_REST_OF_ARGUMENT = re.compile(rb"""(?:(?! -)[^"\\\n]|\\.){1,400}+(?="\s*[,\]])""")
-_FLAG = re.compile(rb"""[\\"']*(?:--[a-z]|-[A-Za-z]\W*$)""")
-_NEXT_ITEM = re.compile(rb"(?:\\*\"|\s*),\s*|\r?\n[ \t]*- +")
-_BEGINS_A_LINE = re.compile(rb"(?:^|\n)[ \t+-]*(?:export |set )?\Z")
-_SETS_A_VARIABLE = re.compile(rb"(?:ENV|ARG|%env|%set_env|setenv|setx|set -g?x|configure set) +\Z")
-_ONE_OF_SEVERAL = re.compile(rb"(?:^|\n)[ \t]*(?:\w+, )+\Z")
-_SIGN = re.compile(_ASSIGNS.encode())
-_NEXT_WORD = re.compile(rb" [A-Za-z]+(?:[ .,!?\r\n]|\Z)")
-_AFTER_A_FLAG = re.compile(rb"a|and|argument|as|can|flag|for|if|in|is|must|on|option|or|requires|to|was|when|will|with")
-_EXPRESSION = re.compile(rb"\w[(\[]|^(?:self|args|cfg|config|os)\.|\?\?|!=")
+_WHOLE_WORD = when_used(rb"""[^\s"'\\\x00-\x1f]{0,8000}""")
+_REST_OF_ARGUMENT = when_used(rb"""(?:(?! -)[^"\\\n]|\\.){1,400}+(?="\s*[,\]])""")
+_FLAG = when_used(rb"""[\\"']*(?:--[a-z]|-[A-Za-z]\W*$)""")
+_NEXT_ITEM = when_used(rb"(?:\\*\"|\s*),\s*|\r?\n[ \t]*- +")
+_BEGINS_A_LINE = when_used(rb"(?:^|\n)[ \t+-]*(?:export |set )?\Z")
+_SETS_A_VARIABLE = when_used(rb"(?:ENV|ARG|%env|%set_env|setenv|setx|set -g?x|configure set) +\Z")
+_ONE_OF_SEVERAL = when_used(rb"(?:^|\n)[ \t]*(?:\w+, )+\Z")
+_SIGN = when_used(_ASSIGNS.encode())
+_NEXT_WORD = when_used(rb" [A-Za-z]+(?:[ .,!?\r\n]|\Z)")
+_AFTER_A_FLAG = when_used(rb"a|and|argument|as|can|flag|for|if|in|is|must|on|option|or|requires|to|was|when|will|with")
+_EXPRESSION = when_used(rb"\w[(\[]|^(?:self|args|cfg|config|os)\.|\?\?|!=")
 
 
 class _Name:

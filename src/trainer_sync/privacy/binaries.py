@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from .blocks import BLOCK, OVERLAP, PICKLE, is_text, secrets_of
 from .columns import columns_in
-from .kinds import Kind, is_credentials_file, kind_of_file
+from .kinds import HeldBack, Kind, is_credentials_file, kind_of_file
 from .names import STRONG, looks_random
 from .pickles import has_named_secret
 from .text import scrub_name
@@ -43,10 +43,6 @@ _DAMAGE = (
     lzma.LZMAError,
     zlib.error,
 )
-
-
-class HeldBack(Exception):
-    """The file must not leave this machine. The message is the cause, as a clause that can follow "since"."""
 
 
 class _Inflated(io.RawIOBase):

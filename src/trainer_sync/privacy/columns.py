@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import IO
 
 from .names import Grade, grade_of, looks_random
-from .search import Span
+from .search import Span, when_used
 
 _BEGINNING = 2**16
 _LARGEST_JSON = 2**28
-_JSON_HEADER = re.compile(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\]]*\])')
-_JSON_CELL = re.compile(rb'"((?:[^"\\]|\\.)*)"')
+_JSON_HEADER = when_used(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\]]*\])')
+_JSON_CELL = when_used(rb'"((?:[^"\\]|\\.)*)"')
 
 
 def _named(header: list[object]) -> list[int]:

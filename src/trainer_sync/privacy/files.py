@@ -11,14 +11,12 @@ from typing import IO
 
 import numpy as np
 
-from .binaries import HeldBack, is_packed, refuse_secrets
+from .binaries import is_packed, refuse_secrets
 from .blocks import BLOCK, OVERLAP, WIDE, is_text, secrets_of
 from .columns import columns_in
-from .kinds import Kind, is_credentials_file, lists_secrets
+from .kinds import HeldBack, Kind, is_credentials_file, lists_secrets
 from .names import looks_random
 from .search import Span
-
-__all__ = ["HeldBack", "is_overwritten", "masked_content"]
 
 # Stars would not parse as a bare value in YAML, nor letters in place of a number in JSON.
 _LETTER, _DIGIT = "x", "9"

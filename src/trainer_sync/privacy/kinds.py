@@ -4,6 +4,7 @@ import re
 from enum import IntEnum
 
 from .names import is_secret
+from .search import when_used
 
 
 class Kind(IntEnum):
@@ -19,19 +20,23 @@ class Kind(IntEnum):
     """Params, settings files and consoles: also such a value without quotes."""
 
 
+class HeldBack(Exception):
+    """A file must not leave this machine. The message is the cause, as a clause that can follow "since"."""
+
+
 def _words(words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z])(?:{words})(?![a-z])")
+    return when_used(rf"(?<![a-z])(?:{words})(?![a-z])")
 
 
-_CREDENTIALS_FILE = re.compile(
+_CREDENTIALS_FILE = when_used(
     r"(?:^|/)(?:[._]netrc|\.(?:git-credentials|pypirc|pgpass|htpasswd|s3cfg|boto|databrickscfg|vault-token)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)|kaggle\.json|rclone\.conf|application_default_credentials\.json"
     r"|\.aws/credentials|\.mlflow/credentials|\.docker/config\.json|\.kube/config|\.?huggingface/(?:token|stored_tokens)"
     r"|[^/]*\.(?:p12|pfx|jks|keystore|keytab|ppk))$"
 )
-_VOCABULARY = re.compile(r"(?:tokenizer|special_tokens_map|(?:.*[_-])?vocab|merges|added_tokens)\.\w+|.*\.vocab")
-_CODE = re.compile(r".*\.(?:py|pyx|ipynb|patch|diff|js|ts|html|jinja2?|r|jl|lua|go|rs|java|scala|c|cc|cpp|cu|h)")
-_SETTINGS = re.compile(
+_VOCABULARY = when_used(r"(?:tokenizer|special_tokens_map|(?:.*[_-])?vocab|merges|added_tokens)\.\w+|.*\.vocab")
+_CODE = when_used(r".*\.(?:py|pyx|ipynb|patch|diff|js|ts|html|jinja2?|r|jl|lua|go|rs|java|scala|c|cc|cpp|cu|h)")
+_SETTINGS = when_used(
     r".*\.(?:ya?ml|toml|ini|cfg|conf|cnf|env|envrc|properties|gin|tf|tfvars|def|npmrc"
     r"|sh|bash|zsh|fish|bat|cmd|ps1|slurm|sbatch|pbs|sub|bashrc|zshrc|profile|log|out|err|[oe]\d+)"
     r"|\.env\..*|.*dockerfile.*|makefile"
@@ -40,8 +45,8 @@ _SETTINGS_WORD = _words(
     "configs?|configuration|cfg|settings|options|opts?|args|arguments|argv|(?:h|hyper)?params|(?:hyper)?parameters|flags"
     "|env|environ|environment|command|cmd|cmdline|metadata|secrets?|credentials?|creds|console|stdout|stderr|log"
 )
-_SETTINGS_FOLDER = re.compile(r"(?:^|/)(?:configs?|conf|cfgs?|settings)/")
-_OF_SECRETS = re.compile(
+_SETTINGS_FOLDER = when_used(r"(?:^|/)(?:configs?|conf|cfgs?|settings)/")
+_OF_SECRETS = when_used(
     r"(?:secrets?|credentials?|creds|(?:api|access)[_-]?(?:key|token)s?)(?:\.(?:json|ya?ml|toml|txt|ini))?$"
 )
 _KEYS_WORD = _words("keys|accesskeys|auth")
@@ -49,7 +54,7 @@ _DATA_WORD = _words(
     "data|datasets?|corpus|preds?|predictions?|generated|generations?|completions?|samples?|answers?|responses?"
     "|rollouts?|translations?|hypotheses|prompts|annotations?|submissions?"
 )
-_SPLIT = re.compile(r"(?:train|training|val|valid|validation|dev|test|eval)(?:[_-]\d.*|[_-]?set)?\.")
+_SPLIT = when_used(r"(?:train|training|val|valid|validation|dev|test|eval)(?:[_-]\d.*|[_-]?set)?\.")
 
 
 def is_credentials_file(path: str, beginning: bytes = b"") -> bool:

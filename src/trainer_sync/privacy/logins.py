@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 
 from .names import is_real, looks_random
-from .search import Span, next_match
+from .search import Span, next_match, when_used
 
 _IN_URL = [
-    re.compile(pattern)
+    when_used(pattern)
     for pattern in (
         # A quote that ends a JSON string ends the URL.
         rb"""://([^/\s:@"]{0,400}:(?:[^\s"/]|"(?![,:}\]])){0,400}|[^/\s:@"]{20,400})@""",

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .names import is_noise
-from .search import Span, next_match
+from .search import Span, next_match, when_used
 
 _OURS = "|".join(
     (
@@ -57,11 +57,11 @@ _NOT_FOR_DATA = frozenset(
 )
 _CONTEXT_BEFORE, _DELIMITER_AFTER = "{0,50}?", r"""(?:[\x60'"\s;]|\\[nr]|$"""
 _SHORT = 4096
-_LONG_WORD = re.compile(rb"[\w-]{16,}")
-_ID = re.compile(rb"[0-9a-f-]+")
+_LONG_WORD = when_used(rb"[\w-]{16,}")
+_ID = when_used(rb"[0-9a-f-]+")
 # An escape or a length byte of a pickle may end in a letter.
-_BOUNDARY = re.compile(rb"(?:^|[^A-Za-z0-9]|\\[nrt]|\\u00..|%[0-9A-F]{2}|[^\t-~].|\nV)\Z", re.DOTALL)
-_PLACEHOLDER = re.compile(rb"[\w.-]{0,14}?(?:x{16,}|X{16,}|0{16,})|hf_(?:(?:[A-Z][a-z]{2,16}\d?){4,}|[0-9a-f]{32,})")
+_BOUNDARY = when_used(rb"(?:^|[^A-Za-z0-9]|\\[nrt]|\\u00..|%[0-9A-F]{2}|[^\t-~].|\nV)\Z", re.DOTALL)
+_PLACEHOLDER = when_used(rb"[\w.-]{0,14}?(?:x{16,}|X{16,}|0{16,})|hf_(?:(?:[A-Z][a-z]{2,16}\d?){4,}|[0-9a-f]{32,})")
 
 
 @cache

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from .names import looks_random
-from .search import Span
+from .search import Span, when_used
 
 _LONGEST = 2000
-_PIECE = re.compile(rb"""\\\r?\n|\\n|(?<=\s)#[^\n]*|[\w+/][\w+/.~-]*=*|[^\w \t]""")
+_PIECE = when_used(rb"""\\\r?\n|\\n|(?<=\s)#[^\n]*|[\w+/][\w+/.~-]*=*|[^\w \t]""")
 _INDENTED = rb"(?:[ \t]*(?:#[^\n]*)?\r?\n(?: {%d}[ \t]|(?: {%d})- )[^\n#]*)+"
 
 

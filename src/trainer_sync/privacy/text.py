@@ -10,13 +10,18 @@ from .assignments import assignments_in
 from .environment import credentials, literals_in
 from .kinds import Kind
 from .logins import logins_in, url_logins
+from .names import HINT
 from .search import Span, merged
 from .shapes import tokens_in
 
 MASK = "***"
+_SHORT = 400
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]|\\u001b\[[\d;]*[mK]")
-_SHORTEST = 8
-"""No shorter text has both a secret and the evidence for it."""
+_MAY_HOLD_A_SECRET = re.compile(
+    rf"(?i:{HINT}|_pat|_sk|wandb|echo |bearer )|[@\x1b]|://| -[-A-Za-z]|[A-Za-z0-9]{{12}}|[A-Z].*\d.*[A-Z]|[\w-]{{32}}"
+    r"|[a-z][A-Z].*[a-z][A-Z]|(?:[a-z]\d+[a-z].*){2}"
+)
+"""Most names and messages have no sign of one, and a small push then never loads the search."""
 
 
 def secrets_in(data: bytes, kind: Kind, *, is_binary: bool = False) -> list[Span]:
@@ -50,7 +55,9 @@ def _replaced(text: str, find: Callable[[bytes], list[Span]], mask: Callable[[by
     return (b"".join(parts) + data[at:]).decode(errors="surrogatepass") if parts else text
 
 
-def _scrubbed(text: str, kind: Kind, _credentials: object = None) -> str:
+def _scrubbed(text: str, kind: Kind, known: tuple[bytes, ...] = ()) -> str:
+    if len(text) < _SHORT and not (_MAY_HOLD_A_SECRET.search(text) or any(it.decode() in text for it in known)):
+        return text
     return _replaced(text, lambda data: secrets_in(data, kind), lambda _: MASK.encode())
 
 
@@ -59,10 +66,8 @@ _remembered = lru_cache(maxsize=4096)(_scrubbed)
 
 def scrub(text: str, kind: Kind = Kind.SETTINGS) -> str:
     """Text without the credentials that it spells out."""
-    if len(text) < _SHORTEST:
-        return text
     # The runs of a sweep share most params.
-    return _remembered(text, kind, credentials()) if len(text) < 400 else _scrubbed(text, kind)
+    return _remembered(text, kind, credentials()) if len(text) < _SHORT else _scrubbed(text, kind)
 
 
 def scrub_name(name: str) -> str:

@@ -111,10 +111,11 @@ def _compared(
         cause = f"it cannot be read: {brief(unless_temporary(error, str(asset)))}"
         yield asset.entry(cause, Fate.NOT_CHECKED)
         return
-    if mine.file and mine.file == found.file:
+    file, other_file = (it.file and it.file.resolve() for it in (mine, found))
+    if file and file == other_file:
         yield asset.entry(SAME_FILE)
         return
-    if ours.folder and found.file and found.file.is_relative_to(ours.folder):
+    if ours.folder and other_file and other_file.is_relative_to(ours.folder):
         yield Entry(SHARED, str(asset), "its copy lies inside the source")
     if not found.is_whole:
         yield asset.entry(MISSING)

@@ -4,7 +4,6 @@ import json
 import re
 
 from ...model import Asset, Content, as_bytes, sha256
-from ...privacy.files import is_overwritten
 from ...privacy.values import fits
 from ..read.contents import Fetched
 
@@ -56,4 +55,6 @@ def is_masked_form(asset: Asset, copy: Fetched, source: Fetched, *, is_whole: bo
         return (asset.is_own_file or copy.is_masked is not False) and _fits(copy.content, clear)
     if copy.is_masked is False or (is_whole and copy.size != source.size):
         return False
+    from ...privacy.files import is_overwritten
+
     return is_overwritten(copy.content, clear)

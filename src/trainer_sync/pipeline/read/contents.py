@@ -1,5 +1,6 @@
 """Lists a source run's files and assets, and reads one of them. A file is an asset of the kind `files`."""
 
+import os
 import re
 import tempfile
 import time
@@ -28,10 +29,9 @@ from ...model import (
     parse_index,
     sha256,
 )
-from ...privacy.files import HeldBack
+from ...privacy import HeldBack
 from ...storage import is_stray
 from ..notes import remark
-from .masking import with_masking
 
 Download = Callable[[str, Path], Path]
 _COARSE_SECONDS = 2
@@ -61,7 +61,7 @@ class Fetched:
     content: Content
     sha256: str
     file: Path | None = None
-    """Where it really lies, if that is on this machine."""
+    """Where it lies, if that is on this machine."""
     is_masked: bool | None = False
     """None in a copy from before version 3, which does not say."""
     is_as_written: bool = True
@@ -105,7 +105,7 @@ def read_index(download: Download, files: Mapping[str, int]) -> Index:
 
 def real_file(content: Content, folder: Path) -> Path | None:
     """The file that a fetch has returned, unless that is a download into `folder`."""
-    return content.resolve() if isinstance(content, Path) and not content.is_relative_to(folder) else None
+    return content if isinstance(content, Path) and not str(content).startswith(f"{folder}{os.sep}") else None
 
 
 def fetch(asset: Asset, folder: Path) -> Fetched:
@@ -162,12 +162,16 @@ def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str],
         else:
             found.others.append(Entry("files", file.name, fate=Fate.NOT_CHOSEN))
     if masks:
+        from .masking import with_masking
+
         found.assets, found.parts = with_masking(found.assets), with_masking(found.parts)
     return found
 
 
 def file_at(source: Source, item: Item, path: str, *, masks: bool) -> Asset:
     """One that `Source.files` does not list, so fetching it may fail."""
+
+    from .masking import with_masking
 
     def download(folder: Path) -> Path:
         if not is_safe(path):
