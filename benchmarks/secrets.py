@@ -62,5 +62,6 @@ def secrets():
     assert masked.output.count("held back") and not list(Path("out").rglob("zeros.*"))
     yield "holding back two archives of 4 GiB of zeros / copying them", plain, masked, None
 
+    shutil.rmtree("run")
     make_archive("archive", IMAGES, FILE_BYTES)
     yield "10,000 images and a 2 GB file / with `--no-mask`", *_both("archive", 3), 0.8

@@ -164,6 +164,12 @@ def test_every_kind_of_token_is_masked_in_a_short_text():
         assert {scrub(f"see {make(rng)}", Kind.DATA) for _ in range(200)} == {"see ***"}
 
 
+def test_a_long_text_is_masked_as_its_lines_are_alone():
+    lines = [f"{text}\n".encode() for path, text, _ in credentials.planted(random.Random(4)) if path == "run.sh"]
+    filler = b"step 1, loss 0.5\n" * 600
+    assert masked(filler.join(lines), "run.sh") == filler.join(masked(line, "run.sh") for line in lines)
+
+
 def test_two_names_with_tokens_stay_two_names():
     other = credentials.TOKENS["Hugging Face"](random.Random(1))
     names = mask({TOKEN: 1, other: 2})

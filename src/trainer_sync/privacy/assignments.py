@@ -43,7 +43,7 @@ _MAY_BE_RANDOM = (
     rf"[rbuf]?{_QUOTE}?{_SCHEME}(?:\d{{16}}|[!#-&(-+\--~]{{0,24}}"
     r"(?:[A-Za-z]\d[A-Za-z0-9]|\d[A-Za-z]{2}|[a-z][A-Z]{2}|[A-Z]{2}[a-z]|[A-Za-z]{16}|[A-Z][a-z]?[A-Z]))"
 )
-_CANDIDATES = "|".join(
+NAMED_PLACES = "|".join(
     (
         rf"(?i:(?:{HINT})[\w-]{{0,32}}|_pat|_sk|use_wandb)(?:{_ANY_FORM}){_MAY_BE_RANDOM}",
         rf"(?i:{STRONG})[\w-]{{0,12}}(?:{_ANY_FORM})",
@@ -215,7 +215,7 @@ def _values_of(data: bytes, name: _Name, kind: Kind) -> Iterator[Span]:
 
 def assignments_in(data: bytes, kind: Kind) -> Iterator[Span]:
     at = 0
-    while found := next_match(_CANDIDATES, data, at):
+    while found := next_match(NAMED_PLACES, data, at):
         name = _Name(data, found[0])
         at = max(name.end, found[0] + 1)
         # In records, a mere `key` is an id.

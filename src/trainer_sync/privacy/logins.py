@@ -52,7 +52,7 @@ _IF_RANDOM = (
     r"([\w~.]{3}\dQ~[\w~.-]{31,34})",  # an Azure application's secret
 )
 _URL = r"""(?:sql|postgres|mariadb)?(?:\+\w+)?://[!#-?A-~]*(?:"[!#-+\--9;-?A-\\^-|~][!#-?A-~]*)?@(?:[!#-~]*@)?"""
-_PLACES = "|".join((_URL, *_ANY_REAL, *_IF_RANDOM))
+LOGIN_PLACES = "|".join((_URL, *_ANY_REAL, *_IF_RANDOM))
 _LONGEST = 2**14
 
 
@@ -88,7 +88,7 @@ def _at(data: bytes, start: int, end: int) -> Iterator[Span]:
 
 def logins_in(data: bytes) -> Iterator[Span]:
     at = 0
-    while found := next_match(_PLACES, data, at):
+    while found := next_match(LOGIN_PLACES, data, at):
         start, at = found
         for begin in range(start, at, _LONGEST // 2):
             yield from _at(data, begin, min(begin + _LONGEST, at))

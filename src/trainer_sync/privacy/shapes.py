@@ -65,7 +65,7 @@ _PLACEHOLDER = when_used(rb"[\w.-]{0,14}?(?:x{16,}|X{16,}|0{16,})|hf_(?:(?:[A-Z]
 
 
 @cache
-def _with_gitleaks() -> str:
+def all_shapes() -> str:
     """The package secretscreen ships the rules. None of its code is run."""
     import tomllib
 
@@ -105,7 +105,7 @@ def _is_token(data: bytes, start: int, end: int, *, is_binary: bool) -> bool:
 
 
 def tokens_in(data: bytes, *, is_binary: bool) -> Iterator[Span]:
-    pattern, at = _with_gitleaks() if _may_hold_a_token(data) else _OURS, 0
+    pattern, at = all_shapes() if _may_hold_a_token(data) else _OURS, 0
     while found := next_match(pattern, data, at):
         if _is_token(data, *found, is_binary=is_binary):
             yield found

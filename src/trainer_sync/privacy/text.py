@@ -6,16 +6,16 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import lru_cache
 
-from .assignments import assignments_in
+from .assignments import NAMED_PLACES, assignments_in
 from .environment import credentials, literals_in
 from .kinds import Kind
-from .logins import logins_in, url_logins
+from .logins import LOGIN_PLACES, logins_in, url_logins
 from .names import HINT
-from .search import Span, merged
-from .shapes import tokens_in
+from .search import Span, merged, next_match
+from .shapes import all_shapes, tokens_in
 
 MASK = "***"
-_SHORT = 400
+_SHORT, _MARGIN = 400, 2048
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]|\\u001b\[[\d;]*[mK]")
 _MAY_HOLD_A_SECRET = re.compile(
     rf"(?i:{HINT}|_pat|_sk|wandb|echo |bearer )|[@\x1b]|://| -[-A-Za-z]|[A-Za-z0-9]{{12}}|[A-Z].*\d.*[A-Z]|[\w-]{{32}}"
@@ -28,10 +28,26 @@ def secrets_in(data: bytes, kind: Kind, *, is_binary: bool = False) -> list[Span
     """Where the credentials are, in rising order."""
     has_colours = not is_binary and (b"\x1b[" in data or b"\\u001b[" in data)
     plain = _COLOUR.sub(b"", data) if has_colours else data
-    spans = [*tokens_in(plain, is_binary=is_binary), *logins_in(plain), *literals_in(plain, credentials())]
-    if kind > Kind.DATA:
-        spans += assignments_in(plain, kind)
+    spans = list(literals_in(plain, credentials()))
+    for first, last in _suspect_parts(plain, kind):
+        part = plain[first:last]
+        found = [*tokens_in(part, is_binary=is_binary), *logins_in(part)]
+        if kind > Kind.DATA:
+            found += assignments_in(part, kind)
+        spans += [(first + start, first + end) for start, end in found]
     return _among_colours(merged(spans), data) if has_colours and spans else merged(spans)
+
+
+def _suspect_parts(data: bytes, kind: Kind) -> list[Span]:
+    """In a long text, one pass for all kinds of evidence finds the few parts that need a pass for each."""
+    if len(data) < 16 * _MARGIN:
+        return [(0, len(data))]
+    patterns = [all_shapes(), LOGIN_PLACES] if kind is Kind.DATA else [all_shapes(), LOGIN_PLACES, NAMED_PLACES]
+    pattern, parts, at = "|".join(patterns), [], 0
+    while found := next_match(pattern, data, at):
+        parts.append((max(found[0] - _MARGIN, 0), found[1] + 2 * _MARGIN))
+        at = found[1]
+    return merged(parts)
 
 
 def _among_colours(spans: list[Span], data: bytes) -> list[Span]:
