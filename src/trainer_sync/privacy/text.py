@@ -26,7 +26,7 @@ _MAY_HOLD_A_SECRET = re.compile(
 
 def secrets_in(data: bytes, kind: Kind, *, is_binary: bool = False) -> list[Span]:
     """Where the credentials are, in rising order."""
-    has_colours = not is_binary and (b"\x1b[" in data or b"\\u001b[" in data)
+    has_colours = not is_binary and (b"\x1b" in data or b"\\u001b[" in data)
     plain = _COLOUR.sub(b"", data) if has_colours else data
     spans = list(literals_in(plain, credentials()))
     for first, last in _suspect_parts(plain, kind):
