@@ -104,7 +104,9 @@ def _if_newer(asset: Asset, copy: CopyContents, match: Match, found: Changes, *,
     if match.is_snapshot and not has_its_times:
         return _Decision.SNAPSHOT
     line = copy.index.get(asset.identity)
-    may_be_restored = bool(asset.time_ms and len(copy.index) > 1 and not (has_its_times or match.diff.absent))
+    # After a kill, the new points may have arrived before the files. The manifest still has their times.
+    has_new_points = match.diff.absent or (match.held and match.held.manifest and match.held.manifest.pending)
+    may_be_restored = bool(asset.time_ms and len(copy.index) > 1 and not (has_its_times or has_new_points))
     if (
         line
         and line.file
