@@ -379,7 +379,7 @@ def test_a_table_without_steps_grows_around_an_added_row_and_column(store):
 def test_a_table_that_somebody_logged_first_keeps_its_rows(store):
     copy = store("sqlite")
     push_steps(copy, 1)
-    copy.client.log_table(Stored(copy).id, {"q": "mine"}, "t.json")
+    copy.client.log_table(copy.runs()[0].raw.info.run_id, {"q": "mine"}, "t.json")
     table = Asset.of(as_json({"columns": ["step", "q"], "data": [[2, "a"]]}), kind="tables", name="t.json", step=2)
     source = with_assets([table], 2)
     assert trainer_sync.push(source, copy.to, all=True).ok
