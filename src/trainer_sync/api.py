@@ -41,6 +41,7 @@ class ReadOptions(TypedDict, total=False):
     rename: Mapping[str, str]
     step_key: str | None
     recover: bool
+    join: bool
     logging_steps: int | None
     timeout: float | None
     jobs: int | None
@@ -84,6 +85,7 @@ class RemoveOptions(TypedDict, total=False):
     timeout: float | None
     jobs: int | None
     recover: bool
+    join: bool
     logging_steps: int | None
     no_mask: bool
     force: bool

@@ -99,8 +99,9 @@ class Options:
         None, _ALL, "--step-key KEY", "The metric or column that is the x axis, such as the tokens seen."
     )
     recover: bool = _option(
-        False, _COMMANDS, "--recover", "Add the points that only the run's logs and event files have."
+        True, _COMMANDS, "--recover/--no-recover", "Add the points that only the run's logs and event files have."
     )
+    join: bool = _option(False, _COMMANDS, "--join", "Make one run of the fragments that a resumed job has left.")
     logging_steps: int | None = _option(
         None, _COMMANDS, "--logging-steps N", "The Trainer's logging_steps, for a console log without progress bars."
     )
@@ -227,6 +228,15 @@ class Options:
         if unknown := sorted(named - set(KINDS)):
             raise UsageError(f"--carry knows no {unknown[0]!r}. Choose from: {', '.join(KINDS)}.")
         return frozenset(KINDS if self.all else named | {"files"} if self.files else named)
+
+    def kinds_for(self, *, is_tracker: bool) -> frozenset[str]:
+        """The kinds of assets to carry from a tracker or an archive, or else from a training's folder or log."""
+        return self.kinds
+
+    @property
+    def lists_everything(self) -> bool:
+        """Whether to list what belongs to no run, and what only another record of a job has."""
+        return self.all
 
     @cached_property
     def key_options(self) -> "KeyOptions":

@@ -38,6 +38,8 @@ from .abilities import (
     Locking,
     Logs,
     Removes,
+    Renames,
+    Retracts,
     ShowsAssets,
     Wanted,
 )
@@ -77,6 +79,8 @@ __all__ = [
     "Rank",
     "Record",
     "Removes",
+    "Renames",
+    "Retracts",
     "Rounding",
     "Run",
     "Scope",

@@ -150,6 +150,31 @@ class Removes(ABC):
         return ()
 
 
+class Retracts(ABC):
+    """For an `Exporter` that can take points back in place. For any other, the engine writes a fresh copy."""
+
+    @abstractmethod
+    def retract(self, run_id: str, points: History) -> None:
+        """Delete these points of one of our copies. They are among those that `read` gives, under the same names.
+
+        A point is known by its metric and its time, and one that is there twice goes twice. Everything else stays:
+        other metrics at those times, assets, and what people have added. A metric without a point is gone, and the
+        tracker's "last value" of each other one is that of the points that remain. After a kill, each metric has lost
+        all of these points or none.
+
+        It is called after an `update` whose manifest is `writing`, and another such `update` follows. Then `append`
+        may bring earlier steps and times than those that were deleted.
+        """
+
+
+class Renames(ABC):
+    """For an `Exporter` that can rename one of our copies, so that an old one which must stay yields its name."""
+
+    @abstractmethod
+    def rename(self, run_id: str, name: str) -> None:
+        """The run keeps its id and all else. It is called between the two `update`s of a write."""
+
+
 class Completes(ABC):
     """For an `Exporter` that can add to a run that was logged live, as `--live complete` does."""
 

@@ -57,6 +57,8 @@ class Limits:
     """`create` adds `Run.project_tags` to those that the project has."""
     parents: bool = False
     """It nests runs under a parent run, so the engine makes one for each group."""
+    keeps_superseded: bool = False
+    """A copy that a fresh one has replaced stays, since reports and links that no API lists may point to it."""
     files: bool = False
     refused_files: str | None = None
     """A regular expression. A file whose whole path matches is kept under another."""

@@ -55,7 +55,7 @@ class Scope:
     """Whether `Item.version` is wanted."""
     assets: bool = False
     """Whether assets are carried, so that `Item.version` must change with them too."""
-    recover: bool = False
+    recover: bool = True
     logging_steps: int | None = None
     step_key: str | None = None
     """These three are the options of the same names. A source that needs them to read puts them in `Item.key`."""
@@ -71,6 +71,8 @@ class Source(ABC):
     """The local file or folder that is read, if any."""
     has_projects: bool = True
     """False if `Scope.projects` means nothing to it. `--from-project` is then refused."""
+    is_tracker: bool = True
+    """False for a training's folder or log, whose own files a plain push leaves where they are."""
 
     @abstractmethod
     def __init__(self, target: str | None) -> None:

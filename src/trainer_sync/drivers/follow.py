@@ -81,5 +81,9 @@ class Following(Batch):
                 destination.owners[moved.held.id] = Owner(run.task, run.position, moved.manifest)
                 return
         super().carry_out(transfer, is_last=is_last)
-        if self._follows and transfer.held and (cursor := Cursor.after(run, transfer.held, transfer.result.points)):
+        if (
+            self._follows
+            and transfer.held
+            and (cursor := Cursor.after(transfer.run, transfer.held, transfer.result.points))
+        ):
             self._cursors[key] = cursor

@@ -54,7 +54,7 @@ def watch(locations: Sequence[Location], to: Sequence[Callable[[], Exporter]], c
 def _with_files(task: Task, context: Context) -> Item:
     """The item with a version that covers its files, if those are carried. A model card comes after the last state."""
     item = task.item
-    if "files" not in context.options.kinds or item.version is None:
+    if "files" not in task.kinds or item.version is None:
         return item
     source = context.sources[task.source]
     try:

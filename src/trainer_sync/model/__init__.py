@@ -1,6 +1,7 @@
 """The normalized run, and what is stored and reported about it."""
 
 from .asset import (
+    ABANDONED,
     ASSETS,
     INDEX,
     KINDS,
@@ -20,6 +21,7 @@ from .asset import (
     parse_index,
     sha256,
 )
+from .attempt import Attempt
 from .evidence import Evidence, Rank
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical, within
 from .ledger import CHILD_RUNS, UNKNOWN, Entry, Fate
@@ -31,6 +33,7 @@ from .run import GROUP_TAG, PROJECT_TAG, Run, Text, texts_file
 from .words import counted, listed, quoted
 
 __all__ = [
+    "ABANDONED",
     "ASSETS",
     "CHILD_RUNS",
     "EPOCH",
@@ -45,6 +48,7 @@ __all__ = [
     "UNCUT",
     "UNKNOWN",
     "Asset",
+    "Attempt",
     "Bools",
     "Content",
     "Entry",

@@ -24,8 +24,10 @@ EARLIER = "earlier-versions/"
 INDEX = f"{ASSETS}.jsonl"
 TEXTS = f"{OWN_FOLDER}texts.jsonl"
 UNCUT = f"{OWN_FOLDER}uncut.json"
-OWN_FILES = {TEXTS: "texts", UNCUT: "params"}
-"""These keep a run's lists and text, and the params and labels that were cut. Each has its kind in the ledger."""
+ABANDONED = f"{OWN_FOLDER}abandoned.csv"
+OWN_FILES = {TEXTS: "texts", UNCUT: "params", ABANDONED: "abandoned points"}
+"""These keep a run's lists and text, the params and labels that were cut, and the points that were taken back. Each has
+its kind in the ledger."""
 
 
 def as_bytes(content: Content) -> bytes:

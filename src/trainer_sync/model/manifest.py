@@ -103,6 +103,9 @@ class Manifest(BaseModel):
     history: str | None = None
     ending: str | None = None
     texts: str | None = None
+    saved_step: int | None = None
+    written_ms: int | None = None
+    """These two are those of `Run`."""
     retimed: bool = False
     """The source has had other timings or speeds at steps that were here already, and those here have stayed."""
     has_uncut: bool = False

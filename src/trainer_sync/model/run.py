@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
+from .attempt import Attempt
 from .evidence import Evidence
 from .history import History
 from .manifest import Manifest, Rounding, Status
@@ -85,10 +86,16 @@ class Run(BaseModel):
     """Several writers add to the history, so new points may come before those that were read earlier."""
     rounded: tuple[Rounding, ...] = ()
     """Where the history's values are less exact than those that were logged."""
+    saved_step: int | None = None
+    """The last step that a checkpoint vouches for. Later points are provisional. None if no checkpoint is known."""
+    written_ms: int | None = None
+    """When the job was last heard of, by a file's time or the clock. It tells the later of two attempts."""
+    abandoned: tuple[InstanceOf[Attempt], ...] = ()
+    """What earlier attempts logged after the checkpoint that the job was resumed from, the oldest first."""
     other_axes: dict[str, InstanceOf[History]] = {}
     """The same points at the steps of a tracker's own counter, by the name that `--step-key` selects it with."""
     evidence: tuple[InstanceOf[Evidence], ...] = ()
-    """Logs and event files that may have further points of the run. `--recover` adds those."""
+    """Logs and event files that may have further points of the run."""
     earlier_origins: tuple[str, ...] = ()
     """The origins of its logs. One of them may have been pushed alone, before there was a state."""
     texts: list[Text] = []

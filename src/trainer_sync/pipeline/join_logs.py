@@ -125,7 +125,7 @@ class LogJoiner:
 
     def _with_its_files(self, log: Task, host: Task) -> Task:
         """A log from elsewhere gives only points. The rest of its text stays behind."""
-        if not self.options.all:
+        if not self.options.lists_everything:
             return log
         cause = "a log outside its run's folder gives only points"
         outside = [path for path in log.item.paths if path not in host.item.paths]

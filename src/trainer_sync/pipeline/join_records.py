@@ -215,7 +215,7 @@ class RecordJoiner:
             found.notes.setdefault(key, []).extend(_part_notes(task.item.label, points))
             if origin := part.run.origin or part.run.id:
                 found.origins.setdefault(key, []).append(origin)
-            if self.options.all:
+            if self.options.lists_everything:
                 found.entries.setdefault(key, []).extend([*others, *self._entries_of(task, part.run)])
             if len(own) == len(runs):
                 found.hosts[_key(task)] = key

@@ -3,7 +3,7 @@
 import json
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ import pytest
 
 from .. import registry
 from ..api import push, read, verify
-from ..contract import Downloads, Exporter, Run, ShowsAssets
+from ..contract import Downloads, Exporter, Retracts, Run, ShowsAssets
 from ..errors import TrainerSyncError
 from ..model import Identity, RunReport
 from ..pipeline.read import restore
@@ -81,6 +81,23 @@ class Bench:
                 (local := self.folder.parent / "edited").write_bytes(content)
                 exporter.upload(held.id, path, local)
             exporter.update(held.id, run, held.manifest)
+
+    def retract(self, names: Collection[str], first_step: int) -> None:
+        """Take back the only run's points of these metrics from a step on, with the calls that the engine makes."""
+        with closing(self.opener()) as exporter:
+            assert isinstance(exporter, Retracts)
+            [held] = exporter.find(project := exporter.project(None, None))
+            assert held.manifest
+            stored = exporter.read(held.id)
+            run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms)
+            manifest = held.manifest.but(history=None)
+            exporter.update(held.id, run, manifest.but(writing=True))
+            exporter.retract(
+                held.id, stored.history.pick({it: stored.history.curve(it)[0] >= first_step for it in names})
+            )
+            exporter.update(held.id, run, manifest.but(writing=True))
+            exporter.confirm(held.id, run.history)
+            exporter.update(held.id, run, manifest)
 
     def file(self, path: str) -> bytes:
         """Of the only run."""

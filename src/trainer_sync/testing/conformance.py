@@ -11,7 +11,7 @@ import pytest
 
 from .. import registry
 from ..api import push, remove, verify
-from ..contract import Exporter, Follows, History, ListsCopies, Removes, ShowsAssets, TemporaryError
+from ..contract import Exporter, Follows, History, ListsCopies, Removes, Retracts, ShowsAssets, TemporaryError
 from ..model import ASSETS, Report
 from .assets import every_kind
 from .bench import Bench, Killed, content_of, expected, interrupt, points_of, rows_up_to
@@ -265,6 +265,19 @@ class ExporterConformance:
         assert bench.push(files=True).error is None
         assert (bench.file("follows.json"), bench.file("both.json")) == (b'{"a": 2}', b'{"a": 7}')
         assert _outcomes(verify(bench.folder, bench.opener, files=True)) == [("different", None)]
+
+    def test_retract_takes_just_the_named_points_and_a_push_sends_them_again(self, bench: Bench) -> None:
+        bench.needs(Retracts)
+        bench.save(rows_up_to(9))
+        first = bench.pushed("created")
+        bench.retract(["train/loss"], 6)
+        assert points_of(bench.only_run(), "train/loss") == expected(rows_up_to(5), "loss")
+        assert points_of(bench.only_run(), "train/lr") == expected(rows_up_to(9), "lr")
+        bench.retract(["train/lr"], 0)
+        assert "train/lr" not in bench.only_run().history.names
+        assert bench.pushed("extended").run_id == first.run_id
+        for key in ("loss", "lr"):
+            assert points_of(bench.only_run(), f"train/{key}") == expected(rows_up_to(9), key)
 
     def test_undo_a_copy_to_which_somebody_has_added_is_kept(self, bench: Bench) -> None:
         bench.needs(Removes)

@@ -19,6 +19,8 @@ from ..contract import (
     Manifest,
     Record,
     Removes,
+    Renames,
+    Retracts,
     Run,
     TemporaryError,
     Wanted,
@@ -131,3 +133,20 @@ class MemoryExporter(Downloads, Follows, ListsCopies, Locking, Removes, Exporter
 
     def projects(self) -> set[str | None]:
         return {held.run.project for held in self.tracker.runs.values()}
+
+
+class RetractingExporter(Renames, Retracts, MemoryExporter):
+    """One that also takes points back in place, and renames."""
+
+    def retract(self, run_id: str, points: History) -> None:
+        with self.tracker._call("retract"):
+            held, gone = self.tracker.runs[run_id], {(name, it.time_ms) for it in points for name in it.values}
+            records = (
+                it._replace(values={name: value for name, value in it.values.items() if (name, it.time_ms) not in gone})
+                for it in held.records
+            )
+            held.records = [record for record in records if record.values]
+
+    def rename(self, run_id: str, name: str) -> None:
+        with self.tracker._call("rename"):
+            self.tracker.runs[run_id].run.name = name

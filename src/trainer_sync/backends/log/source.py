@@ -62,6 +62,7 @@ def _named(file: Place, scope: Scope) -> Log:
 
 class LogSource(Source, ListsStore, Logs, Grows):
     has_projects = False
+    is_tracker = False
 
     def __init__(self, target: str | None) -> None:
         self._target = target or "."

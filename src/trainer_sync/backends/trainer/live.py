@@ -53,6 +53,8 @@ class _Moment:
 class LiveSource(Source, Grows):
     """`observe` runs on the training thread and only copies what is new; `read` runs on another."""
 
+    is_tracker = False
+
     def __init__(self, target: str | None) -> None:
         self._folder = place(target or ".")
         self.location = str(self._folder)
@@ -117,4 +119,4 @@ class LiveSource(Source, Grows):
         folder = self._run_folder(moment)
         run = state.as_run(run_name(self._arguments, state.settings, item.name), folder, times)
         params = combine_params(state.settings, self._model, self._adapter, self._arguments)
-        return [run.but(params=params, arguments=self._arguments)]
+        return [run.but(params=params, arguments=self._arguments, saved_step=None)]

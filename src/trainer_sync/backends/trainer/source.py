@@ -65,6 +65,7 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
             sorted({member.length for member in lineage.members if 0 < member.length < state.length})
         ),
         scores=scores,
+        written_ms=int(newest.written_ms),
         texts=texts,
         uncarried=events.uncarried + Counter(tables=len(assets.saved_tables(folder)) if main else 0),
         is_aside=not main,
@@ -127,6 +128,7 @@ def _changing_assets(folder: RunFolder) -> list[Place]:
 
 class TrainerSource(ListsStore, Grows, Source):
     has_projects = False
+    is_tracker = False
 
     def __init__(self, target: str | None) -> None:
         self._target = target or "."

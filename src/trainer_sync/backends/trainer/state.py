@@ -130,6 +130,7 @@ class State:
             times_estimated=clock.estimated,
             tags=self.tags | {"trainer-sync.times": "estimated" if clock.estimated else "logged"},
             history=replace(self.history, times_ms=clock.times_ms),
+            saved_step=self.step,
             texts=self.texts,
             notes=self.notes,
         )

@@ -81,9 +81,9 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
         run, recovery = recover(run, options.recover)
         notes += recovery + remark("start_time_unused", bool(options.start_time and not run.times_estimated))
         notes += remark("texts", len(run.texts), names=list(dict.fromkeys(text.name for text in run.texts)))
-        if options.kinds <= {"files"}:  # otherwise the run's inventory says it exactly
+        if task.kinds <= {"files"}:  # otherwise the run's inventory says it exactly
             notes += warning("not_carried", sum(run.uncarried.values()), counts=run.uncarried)
-        if "artifacts" in options.kinds:  # they are then an asset
+        if "artifacts" in task.kinds:  # they are then an asset
             run = run.but(project_tags={})
         run = as_json_data(_dated(run, options))
         run, secrets = (run, []) if options.no_mask else masked(run)

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 from ...contract import Completes
 from ...errors import PermanentError, TemporaryError, unless_temporary
-from ...model import Run
+from ...model import Entry, Fate, Run
 from ..match.live import Live, is_this_training, overlap
 from ..notes import from_plugin, remark, warning
 from ..plan import Completion
@@ -20,6 +20,8 @@ _FIRST_RECORDS = 50
 
 def mention_live_run(transfer: Transfer) -> None:
     result = transfer.result
+    if transfer.options.live != "copy":
+        return
     with suppress(TemporaryError):  # the run has arrived, and only a note is at stake
         if live := _find(transfer):
             result.notes = [note for note in result.notes if note.kind != "live_namesake"]
@@ -28,7 +30,7 @@ def mention_live_run(transfer: Transfer) -> None:
 
 def live_run_instead(transfer: Transfer) -> Live | None:
     """A copy of our own goes on as it is."""
-    return None if find_match(transfer).copy else _find(transfer)
+    return None if transfer.options.live == "copy" or find_match(transfer).copy else _find(transfer)
 
 
 def _find(transfer: Transfer) -> Live | None:
@@ -55,6 +57,8 @@ def _find(transfer: Transfer) -> Live | None:
 
 def use_live_run(transfer: Transfer) -> bool:
     """Skip or complete the live run. False if there is none."""
+    if transfer.options.live == "copy":
+        return False
     skips = transfer.options.live == "skip"
     with retrying(transfer) as attempts:
         for attempt in attempts:
@@ -94,3 +98,14 @@ def _complete(transfer: Transfer, live: Live) -> None:
     else:
         result.outcome = "extended" if result.sent else "unchanged"
     result.notes += additions.notes
+
+
+def minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
+    record_match(transfer, live.held, owned=False)
+    entries = []
+    if lacking := absent_points(transfer.run, live.overlap.absent).points:
+        entries.append(Entry("points", live.held.name, "the live run lacks them", lacking))
+    if transfer.options.all:
+        cause = "a run that was logged live is compared only by its points"
+        entries.append(Entry("live runs", live.held.name, cause, fate=Fate.NOT_CHECKED))
+    return entries

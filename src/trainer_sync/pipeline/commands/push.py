@@ -31,7 +31,7 @@ from .transfer import (
 
 def push(transfer: Transfer) -> None:
     """Bring one run's copy up to date. A retry is a new push, so a lost reply and a kill are one case."""
-    run, result, options = transfer.run, transfer.result, transfer.options
+    run, result = transfer.run, transfer.result
     if is_empty(transfer):
         result.outcome = "skipped"
         result.notes += remark("empty")
@@ -39,7 +39,7 @@ def push(transfer: Transfer) -> None:
     refuse_trainer_keys(run.whole, run.keys)
     result.points = count_points(run.chosen, transfer.exporter.limits)
     push_group(transfer)
-    if options.live != "copy" and use_live_run(transfer):
+    if use_live_run(transfer):
         return
 
     with retrying(transfer) as attempts:
@@ -59,7 +59,7 @@ def push(transfer: Transfer) -> None:
     result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
     result.notes += work.notes
     record_match(transfer, held, owned=True)
-    if options.live == "copy" and result.outcome == "created":
+    if result.outcome == "created":
         mention_live_run(transfer)
     result.notes += from_plugin([transfer.exporter.note])
 
@@ -132,7 +132,7 @@ def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
     if transfer.given_tags:  # `verify` makes the same files from the source alone
         run = run.but(tags={name: value for name, value in run.tags.items() if name not in transfer.given_tags})
     assets, unplaced = with_a_place([*contents.assets, *own_files(run, exporter.limits)], exporter)
-    notes = contents.notes + left_behind(contents.others, unplaced, counted=transfer.options.kinds <= {"files"})
+    notes = contents.notes + left_behind(contents.others, unplaced, counted=transfer.run.task.kinds <= {"files"})
     notes += remark("texts_kept", any(asset.name == TEXTS for asset in assets))
     if not (copy and assets) or is_planned:
         return Changes([] if is_planned else assets, notes=notes)
@@ -157,6 +157,7 @@ def _apply(transfer: Transfer, work: Plan) -> Held:
         return work.held
     if transfer.options.dry_run:
         return catalog.add_planned(work.held, work.run.name, work.final_manifest, transfer.run)
+    transfer.context.observer.about_to_copy(transfer.result, work.bytes)
     transfer.writes.append(work)
     held = write(transfer, work, is_first_run=catalog.empty)
     catalog.add(held)

@@ -21,9 +21,10 @@ from ..notes import remark, warning
 from ..plan import Completion, Plan, Removal
 from ..plan.points import after_write
 from ..read import restore
-from ..read.contents import Contents, source_contents
+from ..read.contents import Contents
 from ..report import Result
 from ..retry import attempts
+from .carrying import run_contents
 from .destination import Destination
 from .load import Context
 
@@ -56,7 +57,7 @@ class Transfer:
         exporter, options = destination.exporter, context.options
         project = exporter.project(options.project or None, run.whole.project)
         result.project = project if exporter.limits.projects else None
-        return cls(run, destination, context, result, project, options.kinds, frozenset(options.tags))
+        return cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
 
     @property
     def exporter(self) -> Exporter:
@@ -184,11 +185,7 @@ def _stored(transfer: Transfer, held: Held) -> Run:
 
 def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
     """The source run's files and assets of these kinds, and what else it holds."""
-    task = transfer.run.task
-    if not (kinds and task.source):
-        return Contents()
-    source = transfer.context.sources[task.source]
-    return source_contents(source, task.item, transfer.run.whole, kinds, masks=not transfer.options.no_mask)
+    return run_contents(transfer.run, transfer.context, kinds)
 
 
 def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run: bool = False) -> Held:

@@ -14,16 +14,14 @@ from ..ledger.faults import curve_faults, time_faults
 from ..ledger.sides import copy_ledger, may_be_retimed, source_ledger
 from ..match import Match
 from ..match.contents import with_a_place
-from ..match.live import Live
 from ..notes import remark
 from ..plan.labels import DESCRIPTION, NAME, is_derived, was_written
-from ..plan.live import absent_points
 from ..plan.points import count_points, forced_changes
 from ..read.contents import Contents, source_contents
 from ..read.copy import CopyContents
 from ..report.entries import differences
 from ..report.verdicts import is_failure
-from .live import live_run_instead
+from .live import live_run_instead, minus_live_run
 from .push import is_empty
 from .transfer import Transfer, contents_of, find_match, record_match, retrying, wanted
 
@@ -35,10 +33,10 @@ def verify(transfer: Transfer) -> None:
     with retrying(transfer) as attempts:
         for attempt in attempts:
             with attempt:
-                live = live_run_instead(transfer) if options.live != "copy" else None
+                live = live_run_instead(transfer)
                 match = None if live else _find_copy(transfer)
                 if live:
-                    entries = _minus_live_run(transfer, live)
+                    entries = minus_live_run(transfer, live)
                 elif match:
                     entries = _minus_copy(transfer, match)
                 else:
@@ -98,17 +96,6 @@ def _minus_nothing(transfer: Transfer) -> list[Entry]:
         return [Entry("runs", transfer.run.whole.name, MISSING)]
     transfer.result.notes += remark("empty")
     return contents_of(transfer, transfer.kinds).not_carried
-
-
-def _minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
-    record_match(transfer, live.held, owned=False)
-    entries = []
-    if lacking := absent_points(transfer.run, live.overlap.absent).points:
-        entries.append(Entry("points", live.held.name, "the live run lacks them", lacking))
-    if transfer.options.all:
-        cause = "a run that was logged live is compared only by its points"
-        entries.append(Entry("live runs", live.held.name, cause, fate=Fate.NOT_CHECKED))
-    return entries
 
 
 def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:

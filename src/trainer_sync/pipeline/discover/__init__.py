@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ...contract import Item, Scope
 from ...errors import PermanentError, TrainerSyncError, UsageError
@@ -16,6 +17,14 @@ from ..retry import retry
 from .listing import Contents, contents_of, store_entries, unlisted_stores
 from .locations import Location, Sources
 from .paths import folders_above
+
+
+class Earlier(NamedTuple):
+    """An earlier attempt at a job, which is an item of its own: another folder, or another run of a tracker."""
+
+    task: "Task"
+    last_step: int
+    """The next attempt went on from here."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +39,12 @@ class Task:
     """The SOURCE that it was found in, as reports name it."""
     address: str = ""
     """Its source's, the same from any working directory."""
+    kinds: frozenset[str] = frozenset()
+    """Of the assets that the options carry from its source."""
+    earlier: tuple[Earlier, ...] = ()
+    """The attempts that its run goes on from, the oldest first."""
+    traces: tuple["Task", ...] = ()
+    """Other records of its run, which may have further points."""
     preference: int | None = None
     """In a tree that may hold one job twice: the rank of its kind. The lowest record of a job is its run."""
     store: str | None = None
@@ -89,7 +104,7 @@ def _list(location: Location, sources: Sources, options: Options, skip: frozense
         projects=tuple(options.from_project),
         skip=skip,
         watching=options.watch,
-        assets=bool(options.kinds),
+        assets=bool(options.kinds_for(is_tracker=False)),
         recover=options.recover,
         logging_steps=options.logging_steps,
         step_key=options.step_key,
@@ -117,9 +132,11 @@ def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]
         place = contents.places.get(spec)
         store = place.resolved if place and place.resolved in stores else None
         address = sources[spec].address
+        carried = options.kinds_for(is_tracker=sources[spec].is_tracker)
         for item in items:
             if _is_chosen(item, options):
-                tasks.append(Task(spec, item, location=shown, address=address, preference=preference, store=store))
+                task = Task(spec, item, location=shown, address=address, kinds=carried)
+                tasks.append(replace(task, preference=preference, store=store))
             else:
                 left_out.append(item.name)
     if not tasks:
@@ -130,7 +147,7 @@ def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]
     is_unsure = options.is_choosing or (options.match and not all(task.item.named for task in tasks))
     for at in range(len(tasks) if is_unsure else 1):
         tasks[at] = replace(tasks[at], notes=notes)
-    if options.all and not options.watch:
+    if options.lists_everything and not options.watch:
         entries = store_entries(contents, sources)
         if left_out:
             cause = "the options do not choose them"
