@@ -6,6 +6,7 @@ from typing import Any
 from ...errors import PermanentError
 from ...model import Note
 from ...storage import Place
+from ...toolkit.arguments import in_one_order
 from ...toolkit.conventions import chosen_name
 from ...toolkit.readers import unreadable
 from .jsonfile import MAX_SIDE_FILE_BYTES, read_json
@@ -43,6 +44,7 @@ def combine_params(
     settings: dict[str, Any], model: dict[str, Any], adapter: dict[str, Any], arguments: dict[str, Any]
 ) -> dict[str, Any]:
     """As the live callbacks do it: the arguments go over the model's config."""
+    adapter = {name: in_one_order(name, value) for name, value in adapter.items()}
     return settings | model | ({"peft_config": {"default": adapter}} if adapter else {}) | arguments
 
 

@@ -8,21 +8,12 @@ from typing import Any
 from ...errors import PermanentError
 from ...model import History, Note, Run, Status, Text
 from ...storage import Place
+from ...toolkit.arguments import STATE_SETTINGS
 from . import blocks
 from .clock import Clock
 from .jsonfile import MAX_STATE_BYTES, read_json
 from .rows import history_from
 
-_SETTINGS = (
-    "max_steps",
-    "num_train_epochs",
-    "logging_steps",
-    "eval_steps",
-    "save_steps",
-    "train_batch_size",
-    "trial_name",
-    "trial_params",
-)
 _TAGGED = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
 # What a resume needs, which process wrote the file, and what the history or `trial_params` says too.
 _BOOKKEEPING = (
@@ -88,7 +79,7 @@ class State:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: self.fields[name] for name in _SETTINGS if self.fields.get(name) is not None}
+        return {name: self.fields[name] for name in STATE_SETTINGS if self.fields.get(name) is not None}
 
     @property
     def tags(self) -> dict[str, str]:
@@ -107,14 +98,14 @@ class State:
         """Those with a value that the run does not have."""
         unread = []
         for name, value in self.fields.items():
-            is_read = name in (*_SETTINGS, *_TAGGED, *_BOOKKEEPING)
+            is_read = name in (*STATE_SETTINGS, *_TAGGED, *_BOOKKEEPING)
             if value and not is_read and self.history.curve(f"train/{name}")[1][-1:].tolist() != [value]:
                 unread.append(name)
         return unread
 
     def fields_only_in(self, earlier: dict[str, Any]) -> list[str]:
         """Of an earlier state's fields. The Trainer's own only go on, but nobody knows that of the others."""
-        known = (*_SETTINGS, *_TAGGED, *_BOOKKEEPING, *_TOTALS)
+        known = (*STATE_SETTINGS, *_TAGGED, *_BOOKKEEPING, *_TOTALS)
         others = {name: value for name, value in earlier.items() if value and name not in known}
         return [name for name, value in others.items() if repr(value) != repr(self.fields.get(name))]
 

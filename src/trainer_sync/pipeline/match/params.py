@@ -9,6 +9,7 @@ from typing import Any
 
 from ...model.values import LAST_DIGITS
 from ...privacy import hides_more, same_but_for_masks, shows_a_secret
+from ...toolkit.arguments import in_one_order
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[+-]?\d+)?)")
 _LONG_NUMBER = re.compile(r"(?=[\d.]{15})\d+\.")
@@ -31,6 +32,7 @@ def _same(name: str, ours: Any, theirs: Any) -> bool:
         return all(_same(key, ours.get(key, {}), theirs.get(key, {})) for key in ours.keys() | theirs.keys())
     if ours == theirs or same_but_for_masks(name, ours, theirs):
         return True
+    ours, theirs = in_one_order(name, ours), in_one_order(name, theirs)
     if isinstance(ours, list) and isinstance(theirs, list):
         return len(ours) == len(theirs) and all(_same(name, *pair) for pair in zip(ours, theirs, strict=True))
     if isinstance(ours, int | float) and isinstance(theirs, int | float) and float in (type(ours), type(theirs)):
