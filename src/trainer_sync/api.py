@@ -54,7 +54,7 @@ class _CompareOptions(ReadOptions, total=False):
     carry: str | Iterable[str]
     all: bool
     no_mask: bool
-    live: Literal["copy", "skip", "complete"]
+    live: Literal["auto", "copy", "skip", "complete"]
     scheduler: str | None
 
 
@@ -145,7 +145,7 @@ def push(source: Sources, to: Destinations | None = None, **options: Unpack[Push
 
 
 def verify(source: Sources, to: Destinations | None = None, **options: Unpack[VerifyOptions]) -> Report:
-    """Read the destinations back, and compare all that the same push carries. With `all`, give a verdict."""
+    """Read the destinations back, compare all that the same push carries, and say whether the source may go."""
     return _uninterrupted(execute(*for_python("verify", source, to, options)[:3], "verify"))
 
 

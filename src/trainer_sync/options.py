@@ -25,6 +25,7 @@ _UNDO: tuple[Verb, ...] = ("push", "remove")
 _WRITE: tuple[Verb, ...] = ("push", "callback")
 _DESTINATION: tuple[Verb, ...] = ("verify", "push", "callback")
 _ALL: tuple[Verb, ...] = ("read", "verify", "push", "callback")
+_LOGGED_AT_STEPS = frozenset({"images", "audio", "video", "tables", "histograms", "text"})
 
 
 class Declared(NamedTuple):
@@ -105,15 +106,21 @@ class Options:
     logging_steps: int | None = _option(
         None, _COMMANDS, "--logging-steps N", "The Trainer's logging_steps, for a console log without progress bars."
     )
-    files: bool = _option(False, _COMPARE, "--files", "The runs' files too; never a Trainer's weights.")
+    files: bool = _option(
+        False, _COMPARE, "--files", "Besides the numbers, just the runs' files; never a Trainer's weights."
+    )
     carry: Collection[str] = _option(
         (),
         _COMPARE,
         "--carry KINDS",
-        "These too: files, images, audio, video, tables, histograms, text, system, console, artifacts.",
+        "Besides the numbers, just these: files, images, audio, video, tables, histograms, text, system, console, "
+        "artifacts, or none. Default: all that was logged.",
     )
     all: bool = _option(
-        False, _COMPARE, "--all", "Everything in the runs. With verify: may the source be switched off?"
+        False,
+        _COMPARE,
+        "--all",
+        "A training folder's own files too, without weights. With verify: fail if anything is lacking.",
     )
     accept: Collection[str] = _option(
         (), ("verify",), "--accept KINDS", "A loss of these kinds, such as traces, is listed and is no failure."
@@ -125,11 +132,12 @@ class Options:
         "Copy secrets as they are, and hold no file back: a faithful backup.",
     )
     new: bool = _option(False, _WRITE, "--new", "Make a new run although one exists under other key options.")
-    live: Literal["copy", "skip", "complete"] = _option(
-        "copy",
+    live: Literal["auto", "copy", "skip", "complete"] = _option(
+        "auto",
         _COMPARE,
         "--live",
-        "If the destination has the training as a live run: copy it anyway, skip it, or complete that run.",
+        "If the destination has the training as a live run: copy it only if that run has ended and lacks points "
+        "(auto), copy it anyway, skip it, or complete that run.",
     )
     replace: bool = _option(False, _PUSH, "--replace", "Write a fresh copy of each run, and then remove our old one.")
     force: bool = _option(False, _UNDO, "--force", "Remove a copy although it holds something that its source lacks.")
@@ -145,6 +153,7 @@ class Options:
     jobs: int | None = _option(1, _COMMANDS, "--jobs N", "Local workers. Default: as the machine and the work warrant.")
     scheduler: str | None = _option(None, _COMPARE, "--scheduler ADDRESS", "Work on this Dask cluster.")
     dry_run: bool = _option(False, _UNDO, "--dry-run", "Compare and report; create and change nothing.")
+    is_verifying: bool = _option(False, (), None, "Set by the command.")
 
     @classmethod
     def of(cls, verb: Verb) -> dict[str, Declared]:
@@ -163,13 +172,13 @@ class Options:
                 tidy[name] = {str(key): str(inner) for key, inner in (value or {}).items()}
             elif cls.__annotations__[name] == datetime | None and not isinstance(value, datetime | None):
                 tidy[name] = _moment(f"--{name.replace('_', '-')}", str(value))
-        return cls(**tidy)
+        return cls(**tidy, is_verifying=verb == "verify")
 
     def __post_init__(self) -> None:
         if self.keys not in ("namespaced", "trainer"):
             raise UsageError(f"--keys is 'namespaced' or 'trainer', not {self.keys!r}.")
-        if self.live not in ("copy", "skip", "complete"):
-            raise UsageError(f"--live is 'copy', 'skip' or 'complete', not {self.live!r}.")
+        if self.live not in ("auto", "copy", "skip", "complete"):
+            raise UsageError(f"--live is 'auto', 'copy', 'skip' or 'complete', not {self.live!r}.")
         if self.jobs is not None and self.jobs < 1:
             raise UsageError("--jobs must be 1 or more.")
         if self.logging_steps is not None and not 0 < self.logging_steps < 2**31:
@@ -185,16 +194,16 @@ class Options:
             raise UsageError("--start-time must not be before 1970.")
 
     def _refuse_pairs(self) -> None:
-        if self.replace and (self.watch or self.new or self.live != "copy"):
+        needs_live_run = self.live in ("skip", "complete")
+        if self.replace and (self.watch or self.new or needs_live_run):
             raise UsageError("--replace cannot be combined with --watch, --new or --live.")
         if both := sorted(set(self.include) & set(self.exclude)):
             raise UsageError(f"--include and --exclude both have {both[0]}. Leave one out.")
         if self.watch and self.scheduler:
             raise UsageError("--watch cannot be combined with --scheduler. Push the backlog first, then watch.")
-        stepped = self.kinds & {"images", "audio", "video", "tables", "histograms", "text"}
-        if self.step_key and stepped:
+        if self.kinds & _LOGGED_AT_STEPS and self.step_key:
             raise UsageError("--step-key moves only curves, so media would keep the old steps. Leave one option out.")
-        if self.step_key and self.live != "copy":
+        if self.step_key and needs_live_run:
             raise UsageError(f"--live {self.live} goes by the live run's own steps. Leave --step-key or --live out.")
         if self.statuses and "finished" not in self.statuses and self.watch:
             raise UsageError("With --watch, --status must include finished, or a run would never get its end.")
@@ -217,26 +226,40 @@ class Options:
             raise UsageError(f"--status knows no {unknown[0]!r}. Choose from: {', '.join(known)}.")
         return frozenset(named)
 
+    @property
+    def names_kinds(self) -> bool:
+        """Whether an option says what to carry. Otherwise it is all that was logged."""
+        return bool(self.carry or self.files or self.all)
+
     @cached_property
     def kinds(self) -> frozenset[str]:
-        """The kinds of assets to carry."""
-        if not (self.carry or self.files or self.all):
+        """The kinds of assets that the options name."""
+        if not self.names_kinds:
             return frozenset()
         from .model import KINDS
 
         named = {word.strip() for words in self.carry for word in words.split(",")} - {""}
-        if unknown := sorted(named - set(KINDS)):
-            raise UsageError(f"--carry knows no {unknown[0]!r}. Choose from: {', '.join(KINDS)}.")
+        if unknown := sorted(named - {*KINDS, "none"}):
+            raise UsageError(f"--carry knows no {unknown[0]!r}. Choose from: {', '.join(KINDS)}, none.")
+        if "none" in named and len(named) > 1:
+            raise UsageError("--carry has both none and a kind. Leave one out.")
+        named.discard("none")
         return frozenset(KINDS if self.all else named | {"files"} if self.files else named)
 
     def kinds_for(self, *, is_tracker: bool) -> frozenset[str]:
         """The kinds of assets to carry from a tracker or an archive, or else from a training's folder or log."""
-        return self.kinds
+        if self.names_kinds:
+            return self.kinds
+        from .model import KINDS
+
+        kinds = frozenset[str](KINDS) if is_tracker else _LOGGED_AT_STEPS
+        # --step-key moves only curves, so media would keep the old steps.
+        return kinds - _LOGGED_AT_STEPS if self.step_key else kinds
 
     @property
     def lists_everything(self) -> bool:
-        """Whether to list what belongs to no run, and what only another record of a job has."""
-        return self.all
+        """Whether to list what belongs to no run, and what only another record of a job has. A verdict needs that."""
+        return self.all or (self.is_verifying and not self.names_kinds)
 
     @cached_property
     def key_options(self) -> "KeyOptions":

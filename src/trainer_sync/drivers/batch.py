@@ -53,6 +53,10 @@ class Batch:
 
         return RecordJoiner(self.context.sources, self.context.options)
 
+    @property
+    def _gives_verdicts(self) -> bool:
+        return self.context.verb == "verify" and self.context.options.lists_everything
+
     def close(self) -> None:
         self.context.sources.close()
         for destination in self.destinations:
@@ -87,7 +91,7 @@ class Batch:
 
     def count_unchosen(self, loaded: Loaded) -> None:
         """An item that cannot be read and whose name does not match has neither runs nor an error."""
-        if not self.context.options.all or self.context.verb != "verify":
+        if not self._gives_verdicts:
             return
         label, count = loaded.task.item.label, len(loaded.passed_over)
         if count or (self.context.options.match and not (loaded.runs or loaded.error)):
@@ -103,7 +107,12 @@ class Batch:
         context.stopping.clear()
         context.observer.began(sum(not task.error for task in tasks))
         # Servers gain from overlapping writes long before parsing gains from a pool. Sources are not thread-safe.
-        reads_files = context.options.kinds or context.options.replace or context.verb == "remove"
+        reads_files = (
+            any("files" in task.kinds for task in tasks)
+            or context.options.kinds
+            or context.options.replace
+            or context.verb == "remove"
+        )
         most = 1 if reads_files else min(context.options.jobs or 4, len(tasks))
         for destination in self.destinations:
             destination.reset()
@@ -204,7 +213,7 @@ class Batch:
             notes = absent(self.store_entries.get(location, ()))
             its_results[0].notes += [note.prefixed(f"in {location}, of no run: ") for note in notes]
         exporters = [destination.exporter for destination in self.destinations]
-        gives_verdicts = self.context.verb == "verify" and self.context.options.all and not self.interrupted
+        gives_verdicts = self._gives_verdicts and not self.interrupted
         return Report(
             dry_run=self.context.options.dry_run,
             runs=[result.entry() for result in results],

@@ -68,7 +68,7 @@ class RunReport(BaseModel):
 
 
 class Verdict(BaseModel):
-    """What `verify --all` says of one source in one destination."""
+    """What `verify` says of one source in one destination."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -81,6 +81,8 @@ class Verdict(BaseModel):
     """How many of each kind the destination lacks, has with other content, or could not be checked for."""
     accepted: dict[str, int] = {}
     """The same for the kinds that `--accept` names."""
+    failed: bool = False
+    """With `--all`, whether anything is `missing`. Without it, only the runs' outcomes fail the command."""
     partial: bool = False
     """Options have chosen among the source's runs, so this says nothing of the others."""
     asked_for: str | None = None
@@ -97,7 +99,7 @@ class Report(BaseModel):
     runs: list[RunReport] = []
     """An entry for each run and destination."""
     verdicts: list[Verdict] = []
-    """After `verify --all`, one for each source and destination."""
+    """After `verify`, one for each source and destination, unless `--carry` or `--files` has narrowed it."""
     views: dict[str, str] = Field(default={}, exclude=True)
     """For each destination that has no URL, the command that shows its runs."""
     interrupted: bool = Field(default=False, exclude=True)
@@ -106,10 +108,10 @@ class Report(BaseModel):
 
     @property
     def ok(self) -> bool:
-        """Whether no run failed, was kept, differs or is missing, and no verdict says to keep its source.
+        """Whether no run failed, was kept, differs or is missing, and no verdict has failed.
 
         For `remove`, a missing run is no failure.
         """
         bad = ("failed", "kept") if self.removing else ("failed", "kept", "different", "missing")
-        has_losses = any(verdict.missing for verdict in self.verdicts)
+        has_losses = any(verdict.failed for verdict in self.verdicts)
         return not (self.interrupted or has_losses or any(run.outcome in bad for run in self.runs))

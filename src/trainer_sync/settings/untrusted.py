@@ -22,7 +22,7 @@ _HARMLESS = frozenset(
 )
 _CHOOSING = frozenset({"include", "exclude", "match", "where", "status", "since", "from_project"})
 """These send less, unless they replace a choice of the user's own."""
-_LEAST = {"live": ("copy", "skip"), "carry": ([], "")}
+_LEAST: dict[str, tuple[Any, ...]] = {"live": ("auto", "copy", "skip"), "carry": ("none", ["none"])}
 # Some file systems connect as soon as they are opened.
 _MAY_BE_REMOTE = re.compile(r"::|(?<!\bsqlite)(?<!\bfile)://|\?")
 

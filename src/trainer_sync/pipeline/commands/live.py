@@ -59,7 +59,7 @@ def use_live_run(transfer: Transfer) -> bool:
     """Skip or complete the live run. False if there is none."""
     if transfer.options.live == "copy":
         return False
-    skips = transfer.options.live == "skip"
+    skips = transfer.options.live != "complete"
     with retrying(transfer) as attempts:
         for attempt in attempts:
             with attempt, nullcontext() if skips else locked(transfer):

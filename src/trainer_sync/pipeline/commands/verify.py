@@ -14,6 +14,7 @@ from ..ledger.faults import curve_faults, time_faults
 from ..ledger.sides import copy_ledger, may_be_retimed, source_ledger
 from ..match import Match
 from ..match.contents import with_a_place
+from ..match.live import Live
 from ..notes import remark
 from ..plan.labels import DESCRIPTION, NAME, is_derived, was_written
 from ..plan.points import count_points, forced_changes
@@ -36,7 +37,7 @@ def verify(transfer: Transfer) -> None:
                 live = live_run_instead(transfer)
                 match = None if live else _find_copy(transfer)
                 if live:
-                    entries = minus_live_run(transfer, live)
+                    entries = _minus_live_run(transfer, live)
                 elif match:
                     entries = _minus_copy(transfer, match)
                 else:
@@ -53,13 +54,14 @@ def verify(transfer: Transfer) -> None:
             notes = [note for note in notes if note.kind not in ("further", "only_in_other_record")]
     result.notes = differences(entries) + notes
     result.entries = [*losses, *entries]
-    fails = any(is_failure(entry, options) for entry in result.entries)
+    fails = any(is_failure(entry, options, transfer.kinds) for entry in result.entries)
     if live or match:
         result.outcome = "different" if fails else "identical"
     else:
         result.outcome = "missing" if fails else "skipped"
-    not_compared = [kind for kind in KINDS if kind not in options.kinds]
-    result.notes += remark("not_looked_at", bool(match and not_compared), what=", ".join(not_compared))
+    if match and not options.lists_everything:
+        not_compared = [kind for kind in KINDS if kind not in transfer.kinds]
+        result.notes += remark("not_looked_at", bool(not_compared), what=", ".join(not_compared))
 
 
 def _has_further(entries: list[Entry]) -> bool:
@@ -91,11 +93,22 @@ def _find_copy(transfer: Transfer) -> Match | None:
     return match
 
 
+def _minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
+    entries = minus_live_run(transfer, live)
+    if transfer.options.lists_everything and not any(entry.kind == "live runs" for entry in entries):
+        cause = "a run that was logged live is compared only by its points"
+        entries.append(Entry("live runs", live.held.name, cause, fate=Fate.NOT_CHECKED))
+    return entries
+
+
 def _minus_nothing(transfer: Transfer) -> list[Entry]:
     if not is_empty(transfer):
         return [Entry("runs", transfer.run.whole.name, MISSING)]
     transfer.result.notes += remark("empty")
-    return contents_of(transfer, transfer.kinds).not_carried
+    run, entries = transfer.run.whole, contents_of(transfer, transfer.kinds).not_carried
+    if transfer.options.lists_everything and (run.description or run.tags):
+        entries.append(Entry("runs", run.name, "it has only labels, which --all carries", fate=Fate.NOT_CHOSEN))
+    return entries
 
 
 def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:

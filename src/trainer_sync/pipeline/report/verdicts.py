@@ -13,13 +13,13 @@ _ALWAYS_CARRIED = frozenset(
 )
 
 
-def is_failure(entry: Entry, options: Options) -> bool:
+def is_failure(entry: Entry, options: Options, kinds: frozenset[str]) -> bool:
     """With `--all`, whatever the destination lacks. Otherwise, a loss among what the same push sets out to carry."""
     if entry.is_copied or options.accepts(entry.kind):
         return False
     if options.all:
         return True
-    return entry.fate is not Fate.NOT_CHOSEN and (entry.kind in _ALWAYS_CARRIED or entry.kind in options.kinds)
+    return entry.fate is not Fate.NOT_CHOSEN and (entry.kind in _ALWAYS_CARRIED or entry.kind in kinds)
 
 
 def fates(entries: Iterable[Entry]) -> dict[str, dict[str, int]]:
@@ -46,6 +46,7 @@ def verdict(
         everything=not (missing or accepted or options.from_project),
         missing=missing,
         accepted=accepted,
+        failed=options.all and bool(missing),
         partial=is_partial,
         asked_for=asked_for,
     )
