@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..model import (
     Asset,
@@ -206,6 +207,24 @@ class Grows(ABC):
 
         Only the history, status, texts and tags count. None, if anything else may have changed, has it read whole.
         """
+
+
+class Glance(NamedTuple):
+    """What a few bytes of a training's folder show."""
+
+    beginning: str
+    """The same for any two whose histories begin with the same record."""
+    has_ended: bool
+    states: object
+    """It changes when a checkpoint is saved or deleted."""
+
+
+class Resumes(ABC):
+    """For a `Source` of trainings' folders, one of which may go on from a checkpoint in another."""
+
+    @abstractmethod
+    def glance(self, item: Item) -> Glance | None:
+        """It spares reading the items that nothing can descend from. None for one that has no history."""
 
 
 class Logs(ABC):

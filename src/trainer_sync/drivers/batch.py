@@ -17,6 +17,7 @@ from ..pipeline.commands.push import close_abandoned, push
 from ..pipeline.commands.transfer import Transfer
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
+from ..pipeline.join_folders import FolderJoiner
 from ..pipeline.join_logs import LogJoiner
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
@@ -27,6 +28,7 @@ from .stores import copies_inside, written_folders
 from .threads import Writers
 
 if TYPE_CHECKING:
+    from ..pipeline.join_fragments import FragmentJoiner
     from ..pipeline.join_records import RecordJoiner
 
 log = logging.getLogger("trainer_sync")
@@ -37,6 +39,7 @@ class Batch:
         self.locations, self.context, self.interrupted = locations, context, False
         self.passed_over = PassedOver(conditions(context.options))
         self._logs = LogJoiner(context.sources, context.options)
+        self._folders = FolderJoiner(context.sources, context.options)
         opened = (Destination(opener, context.options.timeout) for opener in to)
         self.destinations = list({found.exporter.address: found for found in opened}.values())
         exporters = [destination.exporter for destination in self.destinations]
@@ -57,6 +60,12 @@ class Batch:
     def _gives_verdicts(self) -> bool:
         return self.context.verb == "verify" and self.context.options.lists_everything
 
+    @cached_property
+    def _fragments(self) -> "FragmentJoiner":
+        from ..pipeline.join_fragments import FragmentJoiner
+
+        return FragmentJoiner(self.context.sources, self.context.options)
+
     def close(self) -> None:
         self.context.sources.close()
         for destination in self.destinations:
@@ -68,6 +77,9 @@ class Batch:
         tasks = self._logs.join(tasks)
         if any(task.preference is not None for task in tasks):
             tasks = self._records.join(tasks)
+        tasks = self._folders.join(tasks)
+        if self.context.options.join:
+            tasks = self._fragments.join(tasks)
         for task in tasks:
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
             for other in task.other_locations:

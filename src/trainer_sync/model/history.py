@@ -229,6 +229,18 @@ class History:
             series[name] = Series(new_row[rows][rising], values[rising])
         return History(self.steps[order], self.times_ms[order], series)
 
+    def with_endings(self, endings: "History") -> "History":
+        """Each of these records goes after the last one at or before its step, but never before the first."""
+        reached = np.maximum.accumulate(self.steps)
+        parts, start = [], 0
+        for row in np.argsort(endings.steps, kind="stable").tolist():
+            stop = max(int(reached.searchsorted(endings.steps[row], "right")), min(len(self), 1))
+            record = endings.between(row, row + 1)
+            times = self.times_ms[stop - 1 : stop] if stop else record.times_ms
+            parts += [self.between(start, stop), replace(record, times_ms=times, ending_rows=np.arange(1))]
+            start = stop
+        return replace(History.join([*parts, self.between(start, len(self))]), epoch_key=self.epoch_key)
+
     def first_epochs(self) -> Bools:
         """Which points of the epoch's series are not a repeat at their step."""
         rows, values = self.series[self.epoch_key or ""]

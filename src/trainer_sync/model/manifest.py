@@ -96,6 +96,12 @@ class Manifest(BaseModel):
     fixed_arguments: tuple[str, str] | None = None
     """Of the names, and of the values, of the arguments that no resume changes."""
     output_dir: str | None = None
+    first_timings: str | None = None
+    """Of the first evaluation's. A resume inherits them, and no other job has them."""
+    resumed_from: tuple[str, ...] = ()
+    """The folder whose checkpoint the arguments name, in each spelling that its `origin` or `output_dir` may have."""
+    former_origins: tuple[str, ...] = ()
+    """The folders that the job was resumed out of."""
     lengths: tuple[int, ...] | None = None
     """Each `max_steps` that the training has had, the present one last. None if the first release wrote the run."""
     params: str | None = None
@@ -145,7 +151,8 @@ class Manifest(BaseModel):
 
     def contents(self) -> dict[str, Any]:
         """The fields that describe a source run, whichever destination holds it."""
-        arguments = ("arguments", "arguments_without_paths", "fixed_arguments", "output_dir")
+        arguments: tuple[str, ...] = ("arguments", "arguments_without_paths", "fixed_arguments", "output_dir")
+        arguments += ("first_timings", "resumed_from")
         return {
             name: getattr(self, name) for name in (*arguments, "fingerprint", "origin", "params", "records", "history")
         }

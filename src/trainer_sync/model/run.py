@@ -88,6 +88,8 @@ class Run(BaseModel):
     """Where the history's values are less exact than those that were logged."""
     saved_step: int | None = None
     """The last step that a checkpoint vouches for. Later points are provisional. None if no checkpoint is known."""
+    resumed_ms: int | None = None
+    """When the job's attempts in this folder began, or else the earliest sign of them."""
     written_ms: int | None = None
     """When the job was last heard of, by a file's time or the clock. It tells the later of two attempts."""
     abandoned: tuple[InstanceOf[Attempt], ...] = ()

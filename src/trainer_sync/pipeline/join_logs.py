@@ -11,7 +11,7 @@ from ..errors import TrainerSyncError
 from ..model import Entry, Evidence, Fate, Note, Run, listed
 from ..options import Options
 from .assemble.evidence import shared_points, why_another_job
-from .assemble.recovery import is_same
+from .assemble.traces import is_same
 from .discover import Task
 from .discover.locations import Sources
 from .read import read

@@ -26,6 +26,7 @@ SENTENCES = {
     "not_this_run": "{file} is left out, since {why}. To keep it as a run of its own, push it alone",
     "not_in_state": "{n:metric} of {file} left out, since the state logs no such curve: {names}",
     "joined": "{file} is a log of this run, and has no further points",
+    "resumed_out_of": "the job was resumed from {names} into {last}, and they make one run",
     "off_axis": "{n:point} left out by --step-key, since {why}",
     # match
     "forked": "whose history differs from step {step} on",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...contract import Grows, Item, ListsStore, Scope, Source
+from ...contract import Glance, Grows, Item, ListsStore, Resumes, Scope, Source
 from ...model import Entry, Inventory, Note, Run
 from ...storage import Place, existing, place
 from ...storage.versions import grown
@@ -17,6 +17,7 @@ from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
 from .checkpoints import run_of
 from .events import EventFiles, FromEvents
+from .glance import glance_at
 from .histories import Lineage, lineages_in
 from .layout import RunFolder, run_folders
 from .other_jobs import other_jobs
@@ -65,6 +66,9 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
             sorted({member.length for member in lineage.members if 0 < member.length < state.length})
         ),
         scores=scores,
+        resumed_ms=int(
+            min((*(it.written_ms for it in lineage.members), *filter(None, (it.began_ms for it in events.logs))))
+        ),
         written_ms=int(newest.written_ms),
         texts=texts,
         uncarried=events.uncarried + Counter(tables=len(assets.saved_tables(folder)) if main else 0),
@@ -126,7 +130,7 @@ def _changing_assets(folder: RunFolder) -> list[Place]:
     return [*folder.offered().values(), *folder.event_files, *assets.saved_tables(folder).values()]
 
 
-class TrainerSource(ListsStore, Grows, Source):
+class TrainerSource(ListsStore, Grows, Resumes, Source):
     has_projects = False
     is_tracker = False
 
@@ -162,6 +166,9 @@ class TrainerSource(ListsStore, Grows, Source):
         latest, *earlier = reading.runs(folder, item.name)
         others = [_other_job(logs, item.name) for logs in reading.other_jobs]
         return [folder.logs.added_to(latest, reading.events.by_file), *earlier, *others]
+
+    def glance(self, item: Item) -> Glance | None:
+        return glance_at(item.key)
 
     def tail(self, item: Item, before: Item, step: int) -> Run | None:
         folder: RunFolder = item.key

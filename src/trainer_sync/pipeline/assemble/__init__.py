@@ -15,7 +15,7 @@ from .filters import is_chosen
 from .identity import describe
 from .keys import select
 from .masking import as_json_data, masked
-from .recovery import recover, with_logs
+from .recovery import recover
 from .templates import filled, has_fields
 
 
@@ -72,7 +72,6 @@ class SourceRun:
 
 def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
     assembled: list[SourceRun] = []
-    runs = with_logs(runs, task)
     latest = max((at for at, run in enumerate(runs) if not run.is_aside), default=None)
     for at, run in enumerate(runs):
         is_named = not options.match or matches(run.name, options.match) or matches(task.item.name, options.match)

@@ -6,7 +6,7 @@ from ...model import Evidence, Run
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import counterparts, overlap, same_pace
 
-_COPYING_MS = 5000
+COPYING_MS = 5000
 """Copying a folder writes its files in any order, but within a moment."""
 
 
@@ -30,7 +30,7 @@ def _continues(run: Run, evidence: Evidence) -> bool:
     began = evidence.history.times_ms[0] if evidence.dated and not run.times_estimated else evidence.written_ms
     if evidence.dated and run.times_estimated:
         began = max(began, run.end_ms or 0)  # a copied state is newer than any event
-    if began < (run.end_ms or 0) - _COPYING_MS:
+    if began < (run.end_ms or 0) - COPYING_MS:
         return False
     if not len(ours):
         return bool(evidence.lengths and evidence.lengths == run.lengths)

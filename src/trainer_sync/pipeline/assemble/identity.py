@@ -1,13 +1,16 @@
 """The hashes by which a run is recognised. Manifests store them, so their definitions must never change."""
 
 import hashlib
+import os
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from ...model import History, KeyOptions, Manifest, Run, canonical, digest
 from ...toolkit.arguments import fixed_arguments, without_paths
+from ...toolkit.conventions import is_timing
 
 
 @lru_cache(maxsize=4096)
@@ -39,11 +42,38 @@ def _ending_digest(run: Run) -> str | None:
     return digest([history_digest(ending), dict(zip(scores, bits, strict=True))])
 
 
+def _first_timings(run: Run) -> str | None:
+    """Only from a checkpoint, which has them exactly."""
+    history, timings = run.history, {}
+    for name, (rows, values) in history.series.items():
+        if name.startswith("eval/") and is_timing(name) and run.saved_step is not None:
+            timings[name] = int(history.steps[rows[0]]), float(values[0])
+    first = min((step for step, _ in timings.values()), default=None)
+    if first is None or first > (run.saved_step or 0):
+        return None
+    return digest({name: timing for name, timing in timings.items() if timing[0] == first})
+
+
+def _resumed_folder(run: Run) -> list[str]:
+    """The path is as it was typed, so a relative one is also followed from where `output_dir` was."""
+    checkpoint, output_dir = run.arguments.get("resume_from_checkpoint"), str(run.arguments.get("output_dir"))
+    if not isinstance(checkpoint, str) or not (folder := PurePath(checkpoint).parent).name:
+        return []
+    spellings = [str(folder), f"{folder}/", f"./{folder}", f"./{folder}/"]
+    if run.origin and folder.is_absolute() == PurePath(output_dir).is_absolute():
+        spellings.append(os.path.normpath(PurePath(run.origin, os.path.relpath(folder, output_dir))))
+    return spellings
+
+
 def _recognition(run: Run) -> dict[str, Any]:
     if run.manifest:  # a migrated run stays who it was
         return run.manifest.contents()
     first = history_digest(run.history.between(0, 1)) if len(run.history) else digest(run.params)
-    found = {"fingerprint": digest(run.id) if run.id else first, "origin": digest(run.origin or run.id or run.name)}
+    found: dict[str, Any] = {
+        "fingerprint": digest(run.id) if run.id else first,
+        "origin": digest(run.origin or run.id or run.name),
+    }
+    found["first_timings"] = _first_timings(run)
     if not (arguments := run.arguments):
         return found
     fixed = fixed_arguments(arguments)
@@ -53,6 +83,7 @@ def _recognition(run: Run) -> dict[str, Any]:
         # Before version 3 other values were masked. The 3 keeps these two from being compared with those.
         "fixed_arguments": (digest([3, sorted(fixed)]), digest(fixed)),
         "output_dir": digest(arguments["output_dir"]) if "output_dir" in arguments else None,
+        "resumed_from": tuple(map(digest, _resumed_folder(run))),
     }
 
 
@@ -66,4 +97,6 @@ def describe(run: Run, keys: KeyOptions) -> Manifest:
         trainer=run.trainer,
         lengths=run.lengths,
         ending=_ending_digest(run),
+        saved_step=run.saved_step,
+        written_ms=run.written_ms,
     )

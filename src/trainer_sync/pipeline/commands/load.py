@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ...contract import Item
+from ...contract import Item, Resumes
 from ...errors import TrainerSyncError, explain
-from ...model import digest
+from ...model import Run, digest
 from ...options import Options, Verb
 from ..assemble import SourceRun, assemble
+from ..assemble.descent import with_ancestors
+from ..assemble.traces import read_with_evidence
 from ..discover import Task, matches
 from ..discover.locations import Sources
-from ..read import read
 from ..report import Observer
 
 
@@ -27,12 +28,25 @@ class Loaded:
     """Those that the options do not choose. They still own their copies."""
 
 
+def _job(task: Task, sources: Sources, options: Options) -> list[Run]:
+    """The task's runs, with the earlier attempts that are items of their own."""
+    runs = read_with_evidence(task, sources, options.timeout)
+    earlier = [run for it in task.earlier for run in read_with_evidence(it.task, sources, options.timeout)]
+    if not (earlier and runs):
+        return runs
+    if isinstance(sources[task.source], Resumes):
+        return [with_ancestors(earlier, runs[0]), *runs[1:]]
+    from ..assemble.fragments import joined
+
+    return [joined(earlier, runs[0]), *runs[1:]]
+
+
 def load(task: Task, sources: Sources, options: Options) -> Loaded:
     """Read and assemble."""
     if task.error:
         return Loaded(task, error=task.error)
     try:
-        runs = assemble(task, read(sources[task.source], task.item, options.timeout), options)
+        runs = assemble(task, _job(task, sources, options), options)
     except Exception as error:
         chosen = not options.match or matches(task.item.name, options.match)
         return Loaded(task, error=explain(error, task.item.label) if chosen else None)
@@ -43,8 +57,15 @@ class SourceItems:
     """All the items of a command, whether or not they have had their turn."""
 
     def __init__(self, tasks: Sequence[Task], sources: Sources) -> None:
-        self._tasks, self._sources = tasks, sources
-        self.by_origin = {digest(task.item.origin): task for task in tasks if task.item.origin}
+        self._tasks = [*tasks, *(earlier.task for task in tasks for earlier in task.earlier)]
+        self._sources = sources
+        self.by_origin = {
+            digest(each.item.origin): task
+            for task in tasks
+            for each in (*(earlier.task for earlier in task.earlier), task)
+            if each.item.origin
+        }
+        """The folder of an earlier attempt leads to the task that goes on from it."""
 
     @cached_property
     def ids(self) -> set[tuple[str, str | None]]:

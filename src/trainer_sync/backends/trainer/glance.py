@@ -1,0 +1,34 @@
+"""What the two ends of a state file show, without parsing what lies between them."""
+
+import re
+
+from ...contract import Glance
+from ...errors import PermanentError
+from .layout import RunFolder, Snapshot
+
+_BYTES = 2**13
+_FIRST_ROW = re.compile(rb'"log_history":\s*\[\s*(\{[^}]*)')
+_STEP = re.compile(rb'"global_step":\s*(\d{1,18})')
+_LENGTH = re.compile(rb'"max_steps":\s*(\d{1,18})')
+_CLOSING = re.compile(rb'"train_loss":')
+
+
+def _number(snapshot: Snapshot) -> int:
+    number = (snapshot.checkpoint or "").rpartition("-")[2]
+    return int(number) if number.isdecimal() else -1
+
+
+def glance_at(folder: RunFolder) -> Glance | None:
+    """By the last checkpoint if there is one, since a root state may be of an ending that training has passed."""
+    state = max(folder.snapshots, key=_number).state
+    try:
+        head, stat = state.read_range(0, _BYTES), state.stat()
+        tail = state.read_range(max(stat.size - _BYTES, 0), _BYTES) if len(head) == _BYTES else head
+    except (OSError, PermanentError):  # reading it whole will name the cause
+        return None
+    if not (first_row := _FIRST_ROW.search(head)):
+        return None
+    step, length = _STEP.search(head + tail), _LENGTH.search(head + tail)
+    has_reached_its_length = bool(step and length and 0 < int(length[1]) <= int(step[1]))
+    has_ended = has_reached_its_length or bool(_CLOSING.search(tail))
+    return Glance(b"".join(first_row[1].split()).hex(), has_ended, (stat, [it.checkpoint for it in folder.snapshots]))

@@ -1,0 +1,31 @@
+"""Gives a task's runs the evidence that other items hold: logs elsewhere, and other records of the job."""
+
+from ...model import History, Run
+from ...toolkit.overlap import overlap
+from ..discover import Task
+from ..discover.locations import Sources
+from ..read import read
+from .evidence import why_another_job
+
+
+def is_same(history: History, other: History) -> bool:
+    """Whether two readings of one log are of the same training in it."""
+    shared = overlap(history, other, ())
+    return shared.agreed > 0 and shared.conflict is None and history.highest_step <= other.highest_step
+
+
+def _with_logs(runs: list[Run], task: Task) -> list[Run]:
+    """The item's runs with the logs that have joined them, and without those that have joined other runs."""
+    runs = [run for run in runs if not any(is_same(run.history, each.history) for each in task.taken)]
+    for origin, evidence in task.joined:
+        if (at := next((at for at, run in enumerate(runs) if not why_another_job(run, evidence)), None)) is not None:
+            run, origins = runs[at], (origin,) if origin else ()
+            if origin not in run.earlier_origins:  # or else its source has read it too
+                runs[at] = run.but(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
+    if runs and task.parts:  # one of them may have been pushed before the run was there
+        runs[0] = runs[0].but(earlier_origins=runs[0].earlier_origins + task.parts)
+    return runs
+
+
+def read_with_evidence(task: Task, sources: Sources, timeout: float | None) -> list[Run]:
+    return _with_logs(read(sources[task.source], task.item, timeout), task)

@@ -1,0 +1,127 @@
+"""Between discover and read: the folders that one job was resumed through make one run, which is the last one's."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..contract import Glance, Resumes
+from ..errors import TrainerSyncError
+from ..model import KeyOptions, Manifest, Run
+from ..options import Options
+from .assemble.descent import inherits, last_written_ms, shows_descent, was_silent
+from .assemble.identity import describe
+from .discover import Earlier, Task
+from .discover.locations import Sources
+from .read import read
+
+
+class _Folder(NamedTuple):
+    """What is kept of a run, since a sweep may not fit in memory."""
+
+    manifest: Manifest
+    began_ms: int
+    written_ms: int
+    is_alone: bool
+    """Its folder has no other run, which would get lost with it."""
+
+    @property
+    def saved_step(self) -> int:
+        return self.manifest.saved_step or 0
+
+
+@dataclass
+class FolderJoiner:
+    """It remembers what it has read from one poll of a watch to the next."""
+
+    sources: Sources
+    options: Options
+    _glances: dict[str, tuple[object, Glance | None]] = field(default_factory=dict)
+    _folders: dict[str, tuple[object, _Folder | None]] = field(default_factory=dict)
+    _inherits: dict[tuple[str, str, str | None], bool] = field(default_factory=dict)
+
+    def join(self, tasks: list[Task]) -> list[Task]:
+        """The tasks without the folders that another one goes on from."""
+        kept = dict(enumerate(tasks))
+        for family in self._families(tasks):
+            folders = {at: folder for at in family if (folder := self._folder(tasks[at]))}
+            for parent, heir in self._heirs(tasks, folders):
+                kept[heir] = _going_on(kept[heir], kept.pop(parent), folders[parent].saved_step)
+        return list(kept.values())
+
+    def _families(self, tasks: list[Task]) -> list[list[int]]:
+        """The folders that begin alike, where one has not ended."""
+        resumable = [
+            at for at, task in enumerate(tasks) if task.source and isinstance(self.sources[task.source], Resumes)
+        ]
+        if len(resumable) < 2:
+            return []
+        families: dict[str, list[int]] = {}
+        unfinished = set()
+        for at in resumable:
+            if glance := self._glance(tasks[at]):
+                families.setdefault(glance.beginning, []).append(at)
+                if not glance.has_ended:
+                    unfinished.add(glance.beginning)
+        return [family for beginning, family in families.items() if len(family) > 1 and beginning in unfinished]
+
+    def _glance(self, task: Task) -> Glance | None:
+        item, source = task.item, self.sources[task.source]
+        assert isinstance(source, Resumes)
+        if item.version is None or self._glances.get(item.label, (None,))[0] != item.version:
+            self._glances[item.label] = item.version, source.glance(item)
+        return self._glances[item.label][1]
+
+    def _runs(self, task: Task) -> list[Run]:
+        try:
+            return read(self.sources[task.source], task.item, self.options.timeout)
+        except (TrainerSyncError, OSError):  # it fails again when its own turn comes, and is reported then
+            return []
+
+    def _folder(self, task: Task) -> _Folder | None:
+        """A folder is read again at a later poll only when a state has changed, and not while just its log grows."""
+        label, glance = task.item.label, self._glance(task)
+        version = glance and glance.states
+        if not self.options.watch or self._folders.get(label, (None,))[0] != version:
+            runs, folder = self._runs(task), None
+            if runs:
+                run = runs[0]
+                folder = _Folder(describe(run, KeyOptions()), run.resumed_ms or 0, last_written_ms(run), len(runs) == 1)
+            self._folders[label] = version, folder
+        return self._folders[label][1]
+
+    def _heirs(self, tasks: list[Task], folders: dict[int, _Folder]) -> list[tuple[int, int]]:
+        """Pairs of a folder and the one that goes on from it, the oldest first. Other children are branches."""
+        children: dict[str, list[int]] = {}
+        for at in sorted(folders, key=lambda at: (folders[at].began_ms, folders[at].saved_step)):
+            for sign in filter(None, (folders[at].manifest.first_timings, *folders[at].manifest.resumed_from)):
+                children.setdefault(sign, []).append(at)
+        heirs: dict[int, int] = {}
+        for at in sorted(folders, key=lambda at: folders[at].saved_step):
+            parent, manifest = folders[at], folders[at].manifest
+            if manifest.status == "finished" or not parent.is_alone:
+                continue
+            signs = filter(None, (manifest.first_timings, manifest.origin, manifest.output_dir))
+            candidates = {child for sign in signs for child in children.get(sign, ())} - {at, *heirs.values()}
+            for child in sorted(candidates, key=lambda it: (folders[it].began_ms, folders[it].saved_step)):
+                if shows_descent(folders[child].manifest, manifest) and self._goes_on(tasks[child], tasks[at], parent):
+                    if was_silent(parent.written_ms, folders[child].began_ms):
+                        heirs[at] = child
+                    break
+        return list(heirs.items())
+
+    def _goes_on(self, child: Task, parent: Task, folder: _Folder) -> bool:
+        key = child.item.label, parent.item.label, folder.manifest.history
+        if not (self.options.watch and self._inherits.get(key)):
+            ours, theirs = self._runs(child), self._runs(parent)
+            self._inherits[key] = bool(ours and theirs) and inherits(ours[0], theirs[0])
+        return self._inherits[key]
+
+
+def _going_on(heir: Task, parent: Task, step: int) -> Task:
+    """Versions that list files are merged, so that a follower still sees when just one file grows."""
+    item, versions = heir.item, (heir.item.version, parent.item.version)
+    if isinstance(versions[0], dict) and isinstance(versions[1], dict):
+        item = replace(item, version=versions[1] | versions[0])
+    else:
+        item = replace(item, version=None if None in versions else versions)
+    earlier = (*parent.earlier, Earlier(replace(parent, earlier=()), step))
+    return replace(heir.answering_for(parent), item=item, earlier=earlier)
