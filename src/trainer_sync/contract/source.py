@@ -39,6 +39,8 @@ class Item:
     """The resolved files and folders that its runs answer for. In a tree, all else is a stray file."""
     skip: frozenset[str] = frozenset()
     """Set by the engine: the resolved paths below `paths` that are other runs' or a destination's."""
+    log_folders: tuple[str, ...] = ()
+    """Set by the engine: the `Run.log_folders` that a copy of its run remembers."""
     run: Run | None = None
     """Set by the engine for `HasAssets.assets`: which of the item's runs it asks about."""
 

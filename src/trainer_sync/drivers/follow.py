@@ -28,11 +28,12 @@ class Following(Batch):
         """The items whose runs were last written as increments."""
         return {label for (label, _), cursor in self._cursors.items() if cursor.manifest.history is None}
 
-    @property
-    def _follows(self) -> bool:
-        """With these options, new records alone do not say what to send."""
+    def _follows(self, task: Task) -> bool:
+        """With these options, or where files are carried, new records alone do not say what to send."""
         options = self.context.options
-        return options.watch and not (options.dry_run or options.kinds or options.step_key or options.start_time)
+        return options.watch and not (
+            options.dry_run or "files" in task.kinds or options.step_key or options.start_time
+        )
 
     def run(self, tasks: Sequence[Task], among: Sequence[Task] = ()) -> list[Result]:
         self.context.stopping.clear()
@@ -47,7 +48,12 @@ class Following(Batch):
     def _send_tail(self, task: Task) -> list[Result]:
         """Reads only the end of the item. Returns a result for each destination that this was enough for."""
         keys = [(task.item.label, destination.exporter.address) for destination in self.destinations]
-        if not (self._follows and all(key in self._cursors for key in keys)) or task.error or task.joined or task.taken:
+        if (
+            not (self._follows(task) and all(key in self._cursors for key in keys))
+            or task.error
+            or task.joined
+            or task.taken
+        ):
             return []
         source, first, tail, results = self.context.sources[task.source], self._cursors[keys[0]], None, list[Result]()
         with suppress(TrainerSyncError, OSError):  # reading it whole will name the cause
@@ -74,7 +80,7 @@ class Following(Batch):
         key = run.task.item.label, destination.exporter.address
         if (cursor := self._cursors.pop(key, None)) and cursor.begins(run.whole):
             cursor = replace(cursor, source=replace(cursor.source, task=run.task, notes=run.notes))
-            if not (self._follows and (added := cursor.new_in(run.whole))):
+            if not (self._follows(run.task) and (added := cursor.new_in(run.whole))):
                 restore_digest(replace(transfer, result=replace(transfer.result), writes=[]), cursor, run.whole)
             elif moved := send_increment(replace(transfer, writes=[]), cursor, added):
                 self._cursors[key] = moved
@@ -82,7 +88,7 @@ class Following(Batch):
                 return
         super().carry_out(transfer, is_last=is_last)
         if (
-            self._follows
+            self._follows(run.task)
             and transfer.held
             and (cursor := Cursor.after(transfer.run, transfer.held, transfer.result.points))
         ):

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -19,6 +19,10 @@ class Attempt:
 
     history: History
     rounded: tuple[Rounding, ...] = ()
+
+    def renamed(self, names: Mapping[str, str]) -> "Attempt":
+        rounded = (it._replace(metric=it.metric and names.get(it.metric, it.metric)) for it in self.rounded)
+        return Attempt(self.history.renamed(names), tuple(rounded))
 
 
 NumberedAttempt = tuple[int, Attempt]

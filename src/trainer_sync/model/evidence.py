@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from .attempt import Attempt
 from .history import History
 from .manifest import Rounding
 from .note import Note
@@ -36,4 +37,8 @@ class Evidence:
     """It lies in the run's folder, so it may be a resume that shares no point with the run."""
     fills: bool = False
     """The run is itself from a log, and gains the metrics that this has and it lacks."""
+    is_found_outside: bool = False
+    """Nobody has named it, and it lies among the logs of other jobs. So nothing is said of it unless it fits."""
+    abandoned: tuple[Attempt, ...] = ()
+    """What the file itself shows that a resume has left behind."""
     notes: tuple[Note, ...] = ()

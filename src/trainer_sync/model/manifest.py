@@ -102,6 +102,8 @@ class Manifest(BaseModel):
     """The folder whose checkpoint the arguments name, in each spelling that its `origin` or `output_dir` may have."""
     former_origins: tuple[str, ...] = ()
     """The folders that the job was resumed out of."""
+    log_folders: tuple[str, ...] = ()
+    """As in `Run`."""
     lengths: tuple[int, ...] | None = None
     """Each `max_steps` that the training has had, the present one last. None if the first release wrote the run."""
     params: str | None = None
@@ -112,6 +114,14 @@ class Manifest(BaseModel):
     saved_step: int | None = None
     written_ms: int | None = None
     """These two are those of `Run`."""
+    is_retracting: bool = False
+    """A write is taking points back, so some of the times below may be those of records that are gone."""
+    abandoned_from: int | None = None
+    """The first step of a dead attempt that is still to be taken back."""
+    has_abandoned: bool = False
+    """Whether the run has a table of abandoned points."""
+    superseded: Literal["pending", "kept"] | None = None
+    """A fresh copy takes its place. Once that is whole, this one is removed or kept."""
     retimed: bool = False
     """The source has had other timings or speeds at steps that were here already, and those here have stayed."""
     has_uncut: bool = False

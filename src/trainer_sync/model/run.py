@@ -21,6 +21,9 @@ PROJECT_TAG = "trainer-sync.project"
 OWN_TAGS = "trainer-sync."
 STATUS_TAG = "trainer-sync.status"
 TIMES_TAG = "trainer-sync.times"
+FORKED_FROM_TAG, FORKED_AT_TAG = FORK_TAGS = ("trainer-sync.forked_from", "trainer-sync.forked_at_step")
+SUPERSEDED_TAG = "trainer-sync.superseded"
+"""On an old copy: the id of the fresh one."""
 EARLIER_PARAM_TAG = "trainer-sync.earlier."
 """Before a param's name: the values that it has had."""
 NEW_PARAM_TAG = "trainer-sync.param."
@@ -100,6 +103,8 @@ class Run(BaseModel):
     """Logs and event files that may have further points of the run."""
     earlier_origins: tuple[str, ...] = ()
     """The origins of its logs. One of them may have been pushed alone, before there was a state."""
+    log_folders: tuple[str, ...] = ()
+    """Where logs of it were found outside its folder, as paths from there."""
     texts: list[Text] = []
     """`(step, name, value)` for each logged list or text."""
     uncarried: dict[str, int] = {}

@@ -117,11 +117,5 @@ class FolderJoiner:
 
 
 def _going_on(heir: Task, parent: Task, step: int) -> Task:
-    """Versions that list files are merged, so that a follower still sees when just one file grows."""
-    item, versions = heir.item, (heir.item.version, parent.item.version)
-    if isinstance(versions[0], dict) and isinstance(versions[1], dict):
-        item = replace(item, version=versions[1] | versions[0])
-    else:
-        item = replace(item, version=None if None in versions else versions)
     earlier = (*parent.earlier, Earlier(replace(parent, earlier=()), step))
-    return replace(heir.answering_for(parent), item=item, earlier=earlier)
+    return replace(heir.answering_for(parent).changing_with(parent), earlier=earlier)

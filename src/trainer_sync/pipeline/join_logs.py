@@ -10,7 +10,7 @@ from ..contract import Logs
 from ..errors import TrainerSyncError
 from ..model import Entry, Evidence, Fate, Note, Run, listed
 from ..options import Options
-from .assemble.evidence import shared_points, why_another_job
+from .assemble.evidence import belongs, shared_points
 from .assemble.traces import is_same
 from .discover import Task
 from .discover.locations import Sources
@@ -37,9 +37,7 @@ def _winners(candidates: list[_Candidate]) -> list[_Candidate]:
 
 
 def _with_log(host: Task, log: Task, evidence: Evidence) -> Task:
-    versions = (host.item.version, log.item.version)
-    item = replace(host.item, version=None if None in versions else versions)
-    return replace(host, item=item, joined=(*host.joined, (log.item.origin, evidence)))
+    return replace(host.changing_with(log), joined=(*host.joined, (log.item.origin, evidence)))
 
 
 def _with_rivals(log: Task, rivals: list[str]) -> Task:
@@ -67,7 +65,6 @@ class LogJoiner:
             if not isinstance(self.sources[task.source], Logs):
                 if task.item.id is None:
                     hosts.append(at)
-            # Trying each log on each run is slow, and for one that was only found it pays only with --recover.
             elif self.options.recover or not task.preference:
                 logs.append(at)
         if not (logs and hosts):
@@ -97,7 +94,7 @@ class LogJoiner:
         beside = any(log.item.origin in run.earlier_origins for run in runs)
         candidates = []
         for evidence in (replace(each, beside=beside) for each in self._evidence(log, runs)):
-            if shared := [shared_points(run, evidence) for run in runs if not why_another_job(run, evidence)]:
+            if shared := [shared_points(run, evidence) for run in runs if belongs(run, evidence)]:
                 candidates.append(_Candidate(host, evidence, (beside, max(shared))))
         return candidates
 

@@ -4,6 +4,7 @@ A job may leave a state, event files, a log and a run in each tracker that it re
 copy beside them. The preferred kind is the run. What only a part has is an entry of the ledger.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -16,7 +17,9 @@ from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted,
 from ..options import Options
 from ..toolkit.lacking import Points
 from .assemble.identity import describe
-from .assemble.same_job import Fit, Record, fit_of, only_in, telling_curves
+from .assemble.recovery import recover
+from .assemble.same_job import Fit, Record, fit_of, only_in, resumed_folder, telling_curves
+from .assemble.traces import as_evidence
 from .discover import Task
 from .discover.locations import Sources
 from .discover.paths import folders_above
@@ -81,7 +84,9 @@ def _labels(run: Run) -> list[str]:
     manifest = describe(run, KeyOptions())
     labels = [manifest.fingerprint, manifest.origin]
     if output_dir := run.params.get("output_dir"):
-        labels.append(str(output_dir))
+        labels.append(os.path.normpath(str(output_dir)))
+    if folder := resumed_folder(run):
+        labels.append(folder)
     return labels
 
 
@@ -128,6 +133,8 @@ class _Findings:
     """For each item that makes no run: the item that it is a part of."""
     taken: dict[str, list[Evidence]] = field(default_factory=dict)
     """For a log of several trainings: those that are parts of other runs."""
+    traces: set[str] = field(default_factory=set)
+    """The parts that may have points of their run."""
     origins: dict[str, list[str]] = field(default_factory=dict)
     notes: dict[str, list[Note]] = field(default_factory=dict)
     entries: dict[str, list[Entry]] = field(default_factory=dict)
@@ -171,6 +178,8 @@ class RecordJoiner:
                 continue
             for part in inherited.get(key, ()):
                 task = task.answering_for(part)
+                if _key(part) in found.traces:
+                    task = replace(task.changing_with(part), traces=(*task.traces, part))
             kept.append(
                 replace(
                     task,
@@ -211,6 +220,10 @@ class RecordJoiner:
             host, part, key = reader.record(parts[at]), reader.record(at), _key(reader.tasks[parts[at].task])
             if not (host and part):
                 continue
+            if self.options.recover and len(runs) == 1 and not parts[at].run and _is_trace(part, host.run):
+                found.traces.add(_key(task))
+                everything = (*host.run.evidence, as_evidence(part.run, task.item.label))
+                host = host._replace(run=recover(host.run.but(evidence=everything), True)[0])
             points, others = only_in(host, part, task.item.label)
             found.notes.setdefault(key, []).extend(_part_notes(task.item.label, points))
             if origin := part.run.origin or part.run.id:
@@ -254,6 +267,12 @@ class RecordJoiner:
                 found.hosts[_key(task)] = host
                 note = Note.loss("file_unreadable", f"left out: {error}", of="runs", fate=fate)
                 found.notes.setdefault(host, []).extend(note)
+
+
+def _is_trace(part: Record, host: Run) -> bool:
+    """Whether a tracker's record may have points that a Trainer's state lacks."""
+    is_state = host.saved_step is not None and not (host.manifest or host.id)
+    return is_state and part.run.trainer and not (part.is_printed or part.run.manifest)
 
 
 def _key(task: Task) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import PermanentError
-from ..model import ASSETS, TEXTS, Entry, Fate, Note, counted, listed
+from ..model import ABANDONED, ASSETS, TEXTS, Entry, Fate, Note, counted, listed
 from ..model.note import Level
 from ..model.run import NEW_PARAM_TAG
 
@@ -33,6 +33,11 @@ SENTENCES = {
     "forked_by_arguments": "which was trained with other arguments: {names}",
     "forked_by_length": "which was trained for {theirs} steps, not {ours}",
     "forked_by_metrics": "which logs other metrics from step {step} on",
+    "forked_by_ending": "which has trained past step {step}, where this one ends",
+    "branched": "of which it is a branch from step {step} on",
+    "resumed_from_elsewhere": "the job of the run {name} was resumed into this folder, so the two are one run",
+    "resumed_elsewhere": "this job was resumed into another folder, and is the run {name}",
+    "outdated_attempt": "its points from step {step:,} on are of an attempt that the copy has left behind",
     "same_history": "the same history as {other}, so the two are one run",
     "from_elsewhere": "recognised by its content as the run {name}, which was pushed from elsewhere",
     "same_folder": "other runs from the same folder are left as they are: {names}",
@@ -93,6 +98,12 @@ SENTENCES = {
     "assets_altered": f"shown in a simpler form, and kept exactly in {ASSETS}/: {{counts}}",
     "own_files_sent": "sent, since it was missing or out of date: {names}",
     "own_file_refused": "{path} could not be stored, and the next push tries again: {cause}",
+    "abandoned_kept": f"{{n:point}} of an abandoned attempt or an earlier evaluation, kept in {ABANDONED}",
+    "abandoned_left": "{n:point} of an abandoned attempt left out, since this destination holds no files",
+    "corrected": "some points are written again: with all their digits, at their logged times, or in their order",
+    "renewed": "this is a fresh copy, since points of the old one cannot be taken back",
+    "superseded_stays": "the old copy stays as {name} ({id}); `trainer-sync remove` takes both",
+    "superseded_has_more": "the old copy is not removed, since it has what the fresh one lacks: {names}",
     "relabelled": "only its status, tags, description or parent are updated",
     "closed": "the run {name} from the same folder was left running, and is now marked incomplete",
     # --live, remove and --replace

@@ -48,9 +48,14 @@ def is_timing(name: str) -> bool:
     return name.endswith(("runtime", "_per_second", "_preparation_time", "_compilation_time"))
 
 
+def is_restarted_counter(name: str) -> bool:
+    """TRL's trainers count tokens from 0 again after a resume."""
+    return name.rpartition("/")[2] in ("num_tokens", "eval_num_tokens")
+
+
 def is_measurement(name: str) -> bool:
-    """A timing, a speed or a memory figure. A resume that logs the same losses again has other values for these."""
-    return bool(_MEASUREMENT.search(name)) and not _RESULT.search(name)
+    """A timing, a speed, a memory figure or such a counter. A resume that logs the same losses has other values."""
+    return is_restarted_counter(name) or (bool(_MEASUREMENT.search(name)) and not _RESULT.search(name))
 
 
 def chosen_name(arguments: dict[str, Any]) -> str | None:

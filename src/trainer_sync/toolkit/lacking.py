@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..model import EPOCH, Bools, Entry, Fate, Floats, History, Ints, Note, Rounding, Run
+from ..model import EPOCH, Attempt, Bools, Entry, Fate, Floats, History, Ints, Note, Rounding, Run
 from .conventions import is_measurement
 from .overlap import agree
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """The key of an entry for points that a run lacks. A copy that was made with `--recover` may have them."""
+    """The key of an entry for points that a run lacks. Its copy may have them all the same."""
 
     history: History
     rounded: tuple[Rounding, ...]
 
 
-def _held(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[Rounding]) -> Bools:
+def held_in(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[Rounding]) -> Bools:
+    """Which of these points of a metric the run has, in its curve or as a final score."""
     held = np.zeros(len(steps), np.bool_)
     own_steps, own_values = run.history.curve(name)
     order = np.argsort(own_steps, kind="stable")
@@ -46,7 +47,7 @@ def points_lacking(
         steps, values = other.curve(name)
         held = np.zeros(len(steps), np.bool_)
         for run in runs:
-            held |= _held(run, name, steps, values, rounded)
+            held |= held_in(run, name, steps, values, [*rounded, *run.rounded])
             if is_own_log and name.startswith("eval/") and is_measurement(name):
                 held |= (steps == run.history.highest_step) & np.isin(steps, run.history.curve(name)[0])
         if not held.all():
@@ -63,3 +64,8 @@ def as_not_chosen(notes: Iterable[Note]) -> list[Note]:
 
 def with_entry(note: Note, entry: Entry | None) -> Note:
     return Note.of(note.kind, note.level, note, note.number, facts=note.facts, entry=entry)
+
+
+def as_runs(attempts: Iterable[Attempt]) -> list[Run]:
+    """For `points_lacking`, to look among abandoned points too."""
+    return [Run(name="", history=attempt.history, rounded=attempt.rounded) for attempt in attempts]

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import Entry, Fate, History, Ints, Note, Text, canonical, counted
+from ...model import Attempt, Bools, History, Ints, Note, Text, canonical
+from ...toolkit.attempts import parting_step
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import overlap, same_pace
 from .training import Training
@@ -92,32 +93,29 @@ def _resumes(earlier: Training, later: Training, agrees: bool) -> bool:
     return not earlier.closed or first >= ours.last_step or growth > 0 or agrees
 
 
-def _until(history: History, later: History) -> History:
-    """What the resume has not replaced. An evaluation at its start leaves the rest of that step standing."""
+def _until(history: History, later: History) -> Bools:
+    """The rows that the resume has not replaced. An evaluation at its start leaves the rest of that step standing."""
     first = later.steps[0]
-    kept = history.steps < first
+    kept: Bools = history.steps < first
     if later.highest_step > first or len(later.ending_rows):
         again = set(later.take(later.steps == first).series) - {later.epoch_key, "epoch"}
         at_first = history.steps == first
         for name in again & history.series.keys():
             at_first[history.series[name].rows] = False
         kept |= at_first & (LOSS not in again)
-    return history.take(kept)
+    return kept
 
 
 def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
     ours, theirs, notes = earlier.history, later.history, earlier.notes + later.notes
     texts = _distinct(earlier.texts + later.texts)
-    if agrees and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
+    is_replay = agrees and parting_step(ours, theirs, earlier.rounded + later.rounded) is None
+    if is_replay and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
         return replace(earlier, notes=notes, texts=texts)
-    kept = _until(ours, theirs)
-    if not agrees and (lost := ours.points - kept.points):
-        text = (
-            f"{counted(lost, 'point')} from step {theirs.steps[0]:,} on left out, since the job was resumed from "
-            "before them. To keep them as a run, push a copy of the log that ends before the resume"
-        )
-        entry = Entry("points", text, count=lost, fate=Fate.NOT_CHOSEN)
-        notes.append(Note.of("resumed_over", "remark", text, lost, entry=entry))
+    is_kept = _until(ours, theirs)
+    kept, abandoned = ours.take(is_kept), earlier.abandoned
+    if not (is_replay or is_kept.all()):
+        abandoned += (Attempt(ours.take(~is_kept), earlier.rounded),)
     return replace(
         later,
         history=History.join([kept, theirs]),
@@ -125,6 +123,7 @@ def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
         formats=earlier.formats | later.formats,
         notes=notes,
         texts=texts,
+        abandoned=abandoned,
     )
 
 

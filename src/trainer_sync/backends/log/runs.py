@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import Evidence, History, Note, Run, Status
+from ...model import Attempt, Evidence, History, Note, Run, Status
 from ...toolkit.readers import unreadable
 from .formats import Log, opened
 from .training import NO_TIME, Hints, Training
 
 MAX_GLANCE_BYTES = 64 * 2**20
-"""Without `--recover`, a run's log is read only for a note, which is not worth a long wait."""
+"""With `--no-recover`, a run's log is read only for a note, which is not worth a long wait."""
 _DATES_BEGIN_MS = 10**12
 
 
@@ -38,6 +38,12 @@ def _timed(history: History, end_ms: int) -> tuple[History, str]:
             "the log's own clock and the file's time",
         )
     return replace(history, times_ms=np.maximum(end_ms - since[-1], 0) + since), basis
+
+
+def _dated(attempt: Attempt, start_ms: int) -> Attempt:
+    history = attempt.history
+    times = history.times_ms if _is_dated(history) else np.full(len(history), start_ms)
+    return replace(attempt, history=replace(history, times_ms=times))
 
 
 def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
@@ -71,6 +77,8 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
             history=history,
             texts=training.texts,
             rounded=training.rounded,
+            written_ms=end_ms,
+            abandoned=tuple(_dated(attempt, int(history.times_ms.min())) for attempt in training.abandoned),
             notes=notes,
         )
         runs.insert(0, run)
@@ -89,6 +97,7 @@ def as_evidence(log: Log, trainings: list[Training]) -> list[Evidence]:
             lengths=training.lengths,
             written_ms=written_ms + at,  # of two trainings in a file, the second is the newer
             dated=_is_dated(training.history),
+            abandoned=training.abandoned,
             notes=tuple(training.notes),
         )
         for at, training in enumerate(trainings)
@@ -104,7 +113,7 @@ def evidence_in(logs: Iterable[Log], hints: Hints, recover: bool, notes: list[No
             if not recover and log.file.stat().size > MAX_GLANCE_BYTES:
                 notes += Note.loss(
                     "later_points",
-                    f"{log.file} is large, and only --recover searches it for further points",
+                    f"{log.file} is large, so --no-recover does not search it for further points",
                     of="points",
                 )
             else:

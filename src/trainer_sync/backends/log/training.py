@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import MAX_METRICS, History, Metric, Note, Rounding, Run, Series, Text, counted, listed
+from ...model import MAX_METRICS, Attempt, History, Metric, Note, Rounding, Run, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
 
@@ -46,6 +46,7 @@ class Training:
     params: dict[str, Any] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)
+    abandoned: tuple[Attempt, ...] = ()
 
     @property
     def rounded(self) -> tuple[Rounding, ...]:

@@ -32,3 +32,11 @@ def glance_at(folder: RunFolder) -> Glance | None:
     has_reached_its_length = bool(step and length and 0 < int(length[1]) <= int(step[1]))
     has_ended = has_reached_its_length or bool(_CLOSING.search(tail))
     return Glance(b"".join(first_row[1].split()).hex(), has_ended, (stat, [it.checkpoint for it in folder.snapshots]))
+
+
+def saved_at(folder: RunFolder) -> float:
+    """When the last checkpoint was written, in seconds."""
+    try:
+        return max(folder.snapshots, key=_number).state.stat().mtime or 0
+    except (OSError, PermanentError):
+        return 0

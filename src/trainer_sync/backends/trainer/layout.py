@@ -145,6 +145,15 @@ def _named_directly(root: Place) -> RunFolder | None:
     return _run_folder(root.parent, root.parent.name, found, [Snapshot(root, _side_files(found))])
 
 
+def run_in(folder: Place) -> RunFolder | None:
+    """The run of just this folder, if it has one. Nothing below it is searched."""
+    found = folder.listing()
+    snapshots = [state] if (state := _snapshot(found, None)) else []
+    for child in found.folders.values():
+        snapshots += _snapshots(checkpoints_in(child))
+    return RunFolder(folder, folder.name, snapshots) if snapshots else None
+
+
 def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
     if direct := _named_directly(root):
         direct.named_directly = True

@@ -13,7 +13,7 @@ from ...model.manifest import FLOAT32
 from ...storage import Place
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import is_timing
-from ...toolkit.lacking import points_lacking
+from ...toolkit.lacking import as_runs, points_lacking
 from ...toolkit.leftovers import unclaimed
 from ...toolkit.readers import leaves, number
 from .events import EventFiles
@@ -124,9 +124,11 @@ def _has_result(runs: Sequence[Run], path: tuple[str, ...], value: Any) -> bool:
 def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
     """The model's config in them is passed over: it is `config.json` with the library's defaults."""
     for file, log in events.by_file:
-        points = points_lacking(runs, log.history, [FLOAT32], is_own_log=True)
+        points = points_lacking(
+            [*runs, *as_runs(it for run in runs for it in run.abandoned)], log.history, [FLOAT32], is_own_log=True
+        )
         if count := points.history.points:
-            cause = "only that event file has them; --recover adds later steps, and a push of its folder takes all"
+            cause = "only that event file has them; a push of its folder takes all"
             yield Entry("points", f"{file}: {listed(points.history.series)}", cause, count, Fate.NOT_CHOSEN, points)
         # The Trainer masks tokens, and writes objects in its own way.
         arguments = fixed_arguments(log.json_text("args"))

@@ -1,9 +1,12 @@
 """What else in a run's folder may have points that its state lacks: event files and logs."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ...contract import Scope
 from ...errors import PermanentError
@@ -11,12 +14,15 @@ from ...model import Evidence, History, Note, Rank, Rounding, Run
 from ...storage import Place
 from ...toolkit.conventions import LOSS, as_trainer_history
 from ...toolkit.lacking import as_not_chosen
+from .nearby import MOST_OLDER_BYTES
 from .other_logs import other_trainings
 
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
 
 _AFTERWARDS_MS = 60_000
+_END_BYTES = 2**22
+_ROW = re.compile(rb"""["'](loss|train_loss)["']: '?(-?\d+\.?\d*(?:e[-+]\d+)?)""")
 
 
 def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
@@ -44,36 +50,54 @@ def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
     return found
 
 
+def _ends_with_the_run(file: Place, run: Run) -> bool:
+    """Whether the log's end shows no row after the run's closing row. Copying makes any log seem newer."""
+    end = file.read_range(max(file.stat().size - _END_BYTES, 0), _END_BYTES)
+    last_row = _ROW.findall(end)[-1:]
+    if not last_row or last_row[0][0] != b"train_loss":
+        return not last_row
+    return bool(np.isclose(run.history.curve("train/train_loss")[1][-1:], float(last_row[0][1]), rtol=1e-3).any())
+
+
 @dataclass
 class FolderLogs:
     """The logs in a run's folder, and the options by which they are read."""
 
     files: list[Place] = field(default_factory=list)
-    recover: bool = False
+    recover: bool = True
     logging_steps: int | None = None
     growing: bool = False
+    nearby: tuple[Place, ...] = ()
+    """The other folders in which its console may lie."""
 
-    def under(self, scope: Scope) -> "FolderLogs":
-        return FolderLogs(self.files, scope.recover, scope.logging_steps, scope.watching)
+    def under(self, scope: Scope, nearby: tuple[Place, ...]) -> "FolderLogs":
+        return FolderLogs(
+            self.files, scope.recover, scope.logging_steps, scope.watching, nearby if scope.recover else ()
+        )
 
     def _worth_reading(self, run: Run) -> list[Place]:
-        """A state with a closing row is whole, unless the job was resumed after it."""
-        if self.recover or not (len(run.history) and run.history.is_ending[-1]):
+        """A state with a closing row is whole, unless the job was resumed after it.
+
+        Its logs may still have abandoned points or a last evaluation, which are not worth a long wait.
+        """
+        if not (len(run.history) and run.history.is_ending[-1]):
             return self.files
         files = []
         for file in self.files:
             with suppress(OSError, PermanentError):
-                if (file.stat().mtime or 0) * 1000 > (run.end_ms or 0) + _AFTERWARDS_MS:
+                size, written = file.stat()
+                is_newer = (written or 0) * 1000 > (run.end_ms or 0) + _AFTERWARDS_MS
+                if (self.recover and size <= MOST_OLDER_BYTES) or (is_newer and not _ends_with_the_run(file, run)):
                     files.append(file)
         return files
 
-    def tail(self, name: str, size: int, step: int) -> Run | None:
+    def tail(self, name: str, size: int, step: int, outside: Sequence[Place]) -> Run | None:
         """That of the named file, if it is one of the logs, and these are being recovered."""
         from ..log.formats import sniff
         from ..log.tail import tail
         from ..log.training import Hints
 
-        file = next((file for file in self.files if str(file) == name), None)
+        file = next((file for file in (*self.files, *outside) if str(file) == name), None)
         log = sniff(file, named=False) if file and self.recover else None
         return tail(log, Hints(self.logging_steps, growing=True), size, step) if log and log.trainer else None
 
@@ -96,3 +120,12 @@ class FolderLogs:
             earlier_origins=tuple(place.resolved for place in (*self.files, *folders.values())),
             notes=notes,
         )
+
+    def evidence_outside(self, files: Sequence[Place], run: Run) -> list[Evidence]:
+        from ..log.formats import recognised
+        from ..log.runs import evidence_in
+        from ..log.training import Hints
+
+        hints = Hints(self.logging_steps, growing=self.growing, runs=[run])
+        found = evidence_in(recognised(files, []), hints, True, [])
+        return [replace(each, is_found_outside=True) for each in found if len(each.history)]

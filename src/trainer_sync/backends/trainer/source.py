@@ -1,8 +1,10 @@
 """The `trainer:` source."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +13,20 @@ from ...contract import Glance, Grows, Item, ListsStore, Resumes, Scope, Source
 from ...model import Entry, Inventory, Note, Run
 from ...storage import Place, existing, place
 from ...storage.versions import grown
+from ...toolkit.attempts import parting_step
 from ...toolkit.lacking import as_not_chosen
 from ..log.files import sizes_of, times_of
 from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
 from .checkpoints import run_of
 from .events import EventFiles, FromEvents
-from .glance import glance_at
+from .glance import glance_at, saved_at
 from .histories import Lineage, lineages_in
 from .layout import RunFolder, run_folders
+from .nearby import NearbyLogs, of_this_run
 from .other_jobs import other_jobs
 from .results import checkpoint_scores, final_scores, results_files, with_checkpoint_scores
+from .siblings import siblings_of
 from .sidefiles import combine_params, first_readable, run_name
 
 
@@ -126,6 +131,10 @@ def _other_job(logs: LogFolder, name: str) -> Run:
     return run.but(name=f"{name}@{logs.place.name}", is_aside=True, notes=[*note, *run.notes])
 
 
+def _distinct(folders: Iterable[Place], *, but: Place) -> tuple[Place, ...]:
+    return tuple({folder.resolved: folder for folder in folders if folder.resolved != but.resolved}.values())
+
+
 def _changing_assets(folder: RunFolder) -> list[Place]:
     return [*folder.offered().values(), *folder.event_files, *assets.saved_tables(folder).values()]
 
@@ -138,17 +147,20 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
         self._target = target or "."
         self._root = place(self._target)
         self.location, self.folder = str(self._root), self._root.local
+        self._nearby = NearbyLogs()
 
     @property
     def address(self) -> str:
         return f"trainer:{self._root.resolved}"
 
     def discover(self, scope: Scope) -> Iterator[Item]:
-        for folder in run_folders(existing(self._target), scope):
-            folder.logs = folder.logs.under(scope)
+        self._nearby.forget_listings()
+        for folder in run_folders(root := existing(self._target), scope):
+            above = (folder.place if folder.named_directly else root).parent
+            folder.logs = folder.logs.under(scope, _distinct([place("."), above], but=folder.place))
             origin, version = folder.place.resolved, None
             if scope.watching:
-                version = folder.version(_changing_assets(folder) if scope.assets else ())
+                version = folder.version([*(_changing_assets(folder) if scope.assets else ()), *self._to_watch(folder)])
             yield Item(
                 name=folder.name,
                 label=str(self._root if folder.named_directly else folder.place),
@@ -165,7 +177,36 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
         reading = _Reading.of(folder)
         latest, *earlier = reading.runs(folder, item.name)
         others = [_other_job(logs, item.name) for logs in reading.other_jobs]
-        return [folder.logs.added_to(latest, reading.events.by_file), *earlier, *others]
+        latest = self._with_logs_outside(folder.logs.added_to(latest, reading.events.by_file), item)
+        return [latest, *earlier, *others]
+
+    def _to_watch(self, folder: RunFolder) -> list[Place]:
+        if not folder.logs.nearby or not (glance := glance_at(folder)) or glance.has_ended:
+            return []
+        return self._nearby.to_watch(folder.place.resolved, folder.logs.nearby, saved_at(folder))
+
+    def _with_logs_outside(self, run: Run, item: Item) -> Run:
+        folder: RunFolder = item.key
+        home = folder.place
+        recorded = [place(os.path.normpath(home.local / path)) for path in item.log_folders if home.local]
+        candidates = self._nearby.candidates(run, _distinct([*folder.logs.nearby, *recorded], but=home))
+        files = {str(file): file for file in candidates if file.resolved not in run.earlier_origins}
+        self._nearby.accepted[home.resolved] = []
+        if not files:
+            return run
+        notes, siblings = list(run.notes), cache(partial(siblings_of, folder, self._root))
+        found = of_this_run(folder.logs.evidence_outside(list(files.values()), run), run, siblings, notes)
+        agreeing = [files[it.label] for it in found if parting_step(run.history, it.history, it.rounded) is None]
+        self._nearby.accepted[home.resolved] = agreeing
+        folders = (files[it.label].parent for it in found)
+        return run.but(
+            evidence=(*run.evidence, *found),
+            earlier_origins=(*run.earlier_origins, *(file.resolved for file in agreeing)),
+            log_folders=tuple(
+                {os.path.relpath(it.resolved, home.resolved): None for it in folders if it.local and home.local}
+            ),
+            notes=notes,
+        )
 
     def glance(self, item: Item) -> Glance | None:
         return glance_at(item.key)
@@ -173,7 +214,7 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
     def tail(self, item: Item, before: Item, step: int) -> Run | None:
         folder: RunFolder = item.key
         change = grown(before.version, item.version)
-        return folder.logs.tail(*change, step) if change else None
+        return folder.logs.tail(*change, step, self._nearby.accepted.get(folder.place.resolved, ())) if change else None
 
     def _offered(self, item: Item) -> dict[str, Place]:
         if item.run and item.run.id:  # another job, which has only its event files

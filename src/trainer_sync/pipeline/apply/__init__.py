@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...contract import Completes, Downloads, Exporter, Held, Removes
-from ...errors import PermanentError
-from ...model import INDEX, OWN_FILES, TEXTS, UNCUT, Asset, Manifest, Note, counted, digest, listed
+from ...contract import Completes, Downloads, Exporter, Held, Removes, Renames, Retracts
+from ...errors import OutdatedError, PermanentError
+from ...model import ABANDONED, INDEX, OWN_FILES, TEXTS, UNCUT, Asset, Index, Manifest, Note, counted, digest, listed
 from ..notes import held_back_notes, remark, warning
 from ..plan import Completion, Plan, Removal
 from .uploads import Uploads
@@ -36,10 +36,30 @@ def apply(plan: Plan | Completion | Removal, exporter: Exporter, progress: Progr
     return Applied(plan.held)
 
 
+class TableRefused(OutdatedError):
+    """Nothing was taken back, since the abandoned points could not be kept. The next attempt writes a fresh copy."""
+
+
+def _retract(plan: Plan, run_id: str, exporter: Exporter) -> Index:
+    """Returns the copy's index, which may have gained the table."""
+    assert plan.retraction and isinstance(exporter, Retracts)
+    uploads = Uploads(exporter, run_id, plan.contents.index, lambda _: None)
+    exporter.update(run_id, plan.run.but(params={}, tags={}, description=None, parent=None), plan.retraction.manifest)
+    if plan.table:
+        uploads.send([plan.table], after_a_kill=False)
+        if cause := uploads.refused.get(ABANDONED):
+            raise TableRefused(cause)
+    exporter.retract(run_id, plan.retraction.points)
+    return uploads.index
+
+
 def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
+    index = plan.contents.index
     # The manifest says `writing` from here until the last call.
     if plan.held:
         run_id = plan.held.id
+        if plan.retraction:
+            index = _retract(plan, run_id, exporter)
         exporter.update(run_id, plan.run, plan.manifest)
     else:
         run_id = exporter.create(plan.run, plan.manifest)
@@ -56,15 +76,19 @@ def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
         copied += more
         progress(run_id, sent, copied)
 
-    manifest, uploads = plan.final_manifest, Uploads(exporter, run_id, plan.contents.index, advance)
-    if plan.contents.send or plan.contents.rewrites_index:
+    manifest, uploads = plan.final_manifest, Uploads(exporter, run_id, index, advance)
+    assets = [*plan.contents.send, *([plan.table] if plan.table and not plan.retraction else [])]
+    if assets or plan.contents.rewrites_index:
         was_interrupted = bool(plan.held and plan.held.manifest and plan.held.manifest.writing)
-        uploads.send(plan.contents.send, after_a_kill=was_interrupted)
+        uploads.send(assets, after_a_kill=was_interrupted)
         manifest = _with_contents(manifest, plan, uploads, has_index=isinstance(exporter, Downloads))
     progress(run_id, sent, copied)
+    name = (plan.held or plan.run).name
+    if plan.new_name and isinstance(exporter, Renames):
+        exporter.rename(run_id, name := plan.new_name[: exporter.limits.max_run_name_length])
     exporter.update(run_id, plan.run.but(params={}), manifest)
     held_back = tuple(asset for asset, _ in uploads.held_back.values())
-    held = Held(run_id, (plan.held or plan.run).name, manifest)
+    held = Held(run_id, name, manifest)
     return Applied(held, _notes(uploads), _error(plan, uploads), held_back)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...contract import Item
-from ...model import GROUP_TAG, Entry, KeyOptions, Manifest, Note, Run, digest
+from ...model import GROUP_TAG, Attempt, Entry, KeyOptions, Manifest, Note, Run, digest
 from ...model.values import json_safe
 from ...options import Options
 from ...privacy import mask, scrub
@@ -40,7 +40,9 @@ class SourceRun:
     @cached_property
     def manifest(self) -> Manifest:
         """What a destination that held just this run would say of it."""
-        return describe(self.whole, self.keys).but(follows=self.store)
+        former = tuple(digest(earlier.task.item.origin) for earlier in self.task.earlier if not self.whole.id)
+        manifest = describe(self.whole, self.keys)
+        return manifest.but(follows=self.store, former_origins=former, saved_step=self.chosen.saved_step)
 
     @cached_property
     def earlier_origins(self) -> list[str]:
@@ -57,6 +59,19 @@ class SourceRun:
     def under(self, keys: KeyOptions) -> Run:
         """The run as other key options would choose and name its metrics."""
         return self.chosen if keys == self.keys else select(self.whole, keys)[0]
+
+    def abandoning(self, first_step: int) -> "SourceRun":
+        """Without its last attempt, which the destination knows to be dead. The step is under the key options."""
+        run = self.whole
+        if self.keys.step_key:
+            first_step = (run.saved_step or 0) + 1
+        is_dead = run.history.steps >= first_step
+        run = run.but(
+            history=run.history.take(~is_dead),
+            abandoned=(*run.abandoned, Attempt(run.history.take(is_dead), run.rounded)),
+            status="incomplete",
+        )
+        return replace(self, whole=run, chosen=select(run, self.keys)[0])
 
     @cached_property
     def group(self) -> "SourceRun | None":

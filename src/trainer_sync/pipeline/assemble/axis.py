@@ -1,11 +1,12 @@
 """`--step-key`: one of a run's metrics takes the place of its steps."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import Metric, Note, Run, listed
+from ...model import Attempt, Metric, Note, Run, listed
 from ..notes import not_chosen, warning
 
 _EXACT = 2**53
@@ -20,10 +21,20 @@ def _metric(run: Run, key: str) -> str:
 
 def on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
     """A record without the metric takes its value from another record of the same step, or is left out."""
+    moved, notes = _on_axis(run, key)
+    attempts = []
+    for attempt in run.abandoned:
+        with suppress(PermanentError):  # it has not logged the metric
+            part = _on_axis(Run(name=run.name, history=attempt.history, rounded=attempt.rounded), key)[0]
+            attempts.append(Attempt(part.history, part.rounded))
+    return moved.but(abandoned=tuple(attempts)), notes
+
+
+def _on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
     history = run.history
     if key in run.other_axes:
         notes = warning("off_axis", len(run.texts), why="they are lists or text, whose counts are not kept")
-        return run.but(history=run.other_axes[key], texts=[]), not_chosen(notes, of="texts")
+        return run.but(history=run.other_axes[key], texts=[], saved_step=None), not_chosen(notes, of="texts")
     if not len(history):
         return run, []
     name = _metric(run, key)
@@ -55,4 +66,6 @@ def on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
     notes = not_chosen(notes, of="points")
     why = f"they are lists or text at steps without a {name}"
     notes += not_chosen(warning("off_axis", len(run.texts) - len(texts), why=why), of="texts")
-    return run.but(history=replace(history, steps=steps).take(kept), rounded=tuple(rounded), texts=texts), notes
+    saved = steps[kept & (history.steps <= run.saved_step)] if run.saved_step is not None else []
+    run = run.but(history=replace(history, steps=steps).take(kept), rounded=tuple(rounded), texts=texts)
+    return run.but(saved_step=int(max(saved)) if len(saved) else None), notes

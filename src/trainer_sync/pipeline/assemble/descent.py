@@ -76,6 +76,7 @@ def _continued(parent: Run, run: Run) -> Run:
         texts=[text for text in parent.texts if repr(text) not in known] + run.texts,
         evidence=(*parent.evidence, *run.evidence),
         earlier_origins=(*parent.earlier_origins, *filter(None, [parent.origin]), *run.earlier_origins),
+        log_folders=tuple(dict.fromkeys((*parent.log_folders, *run.log_folders))),
         uncarried={
             kind: parent.uncarried.get(kind, 0) + run.uncarried.get(kind, 0)
             for kind in parent.uncarried | run.uncarried

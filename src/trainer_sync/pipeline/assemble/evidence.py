@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...model import Evidence, Run
+from ...toolkit.attempts import has_other_timings, parting_step
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import counterparts, overlap, same_pace
 
@@ -57,3 +58,47 @@ def why_another_job(run: Run, evidence: Evidence) -> str | None:
     if ended and theirs.highest_step > ours.last_step and len(evidence.lengths) < 2:
         return f"it goes on past step {ours.last_step:,}, where this run has ended"
     return None
+
+
+def _save_steps(run: Run) -> int | None:
+    every, strategy = run.params.get("save_steps"), str(run.params.get("save_strategy", "steps"))
+    return int(every) if strategy.lower().endswith("steps") and isinstance(every, int | float) and every >= 1 else None
+
+
+def _last_save_before(run: Run, step: int) -> int:
+    """The last step before this one at which the job may have saved a checkpoint."""
+    if every := _save_steps(run):
+        return (step - 1) // every * every
+    return int(run.history.steps[run.history.steps < step].max(initial=0))
+
+
+def _has_other_schedule(run: Run, evidence: Evidence) -> bool:
+    theirs = evidence.history.pick({name: None for name in evidence.history.series if name.endswith("/learning_rate")})
+    return parting_step(run.history, theirs, run.rounded + evidence.rounded) is not None
+
+
+def left_at(run: Run, evidence: Evidence) -> int | None:
+    """If the evidence is of an attempt that was killed, and the job has gone on from an earlier step: that step."""
+    ours, theirs, rounded = run.history, evidence.history, run.rounded + evidence.rounded
+    if evidence.fills or len(theirs.ending_rows) or evidence.written_ms > (run.written_ms or 0) + COPYING_MS:
+        return None
+    partings = (parting_step(ours, theirs, rounded), _extra_step(run, evidence))
+    if (parting := min((step for step in partings if step is not None), default=None)) is None:
+        return None
+    if run.lengths and evidence.lengths and not set(run.lengths) & set(evidence.lengths):
+        return None
+    step = _last_save_before(run, parting)
+    before = theirs.take(theirs.steps <= step)
+    if step <= 0 or not same_pace(ours, theirs) or has_other_timings(before, ours, rounded):
+        return None
+    if not overlap(ours, before, rounded).agreed:
+        # It was itself a resume, and was killed before it saved. Only its place and its schedule speak for it.
+        return step if evidence.beside and not _has_other_schedule(run, evidence) else None
+    # A sibling with the same seed parts from the run at any step, and lives to save further checkpoints.
+    has_saved_since = _save_steps(run) and _last_save_before(run, theirs.highest_step) > step
+    return None if has_saved_since and not evidence.beside else step
+
+
+def belongs(run: Run, evidence: Evidence) -> bool:
+    """Whether it is of this job, in its surviving line or in an attempt that was abandoned."""
+    return why_another_job(run, evidence) is None or left_at(run, evidence) is not None

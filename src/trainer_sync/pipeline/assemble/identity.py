@@ -66,6 +66,9 @@ def _resumed_folder(run: Run) -> list[str]:
 
 
 def _recognition(run: Run) -> dict[str, Any]:
+    if run.manifest and run.manifest.superseded:  # it is not to be taken for the copy that has replaced it
+        apart = digest([run.manifest.origin, run.manifest.copy_id, run.manifest.generation])
+        return {"fingerprint": apart, "origin": apart}
     if run.manifest:  # a migrated run stays who it was
         return run.manifest.contents()
     first = history_digest(run.history.between(0, 1)) if len(run.history) else digest(run.params)
@@ -97,6 +100,7 @@ def describe(run: Run, keys: KeyOptions) -> Manifest:
         trainer=run.trainer,
         lengths=run.lengths,
         ending=_ending_digest(run),
+        log_folders=run.log_folders,
         saved_step=run.saved_step,
         written_ms=run.written_ms,
     )

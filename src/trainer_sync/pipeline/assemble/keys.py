@@ -1,9 +1,10 @@
 """`--include`, `--exclude`, `--rename` and `--step-key`."""
 
 import re
+from collections.abc import Callable
 
 from ...errors import UsageError
-from ...model import KeyOptions, Metric, Note, Run
+from ...model import Attempt, KeyOptions, Metric, Note, Run
 from ..discover import matches
 from ..notes import not_chosen, remark, warning
 from .axis import on_axis
@@ -25,6 +26,11 @@ def refuse_trainer_keys(run: Run, options: KeyOptions) -> None:
         meant = str(Metric.from_trainer_key(glob))
         if any(matches(name, (meant,)) for name in run.history.series):
             raise UsageError(f"--include takes the names that `show` prints. Did you mean {meant}, not {glob}?")
+
+
+def _chosen(points: Attempt, options: KeyOptions, wanted: Callable[[str], bool]) -> Attempt:
+    names = {name: _renamed(name, options.rename) for name in points.history.series if wanted(name)}
+    return Attempt(points.history.pick(dict.fromkeys(names)), points.rounded).renamed(names)
 
 
 def select(run: Run, options: KeyOptions) -> tuple[Run, list[Note]]:
@@ -54,11 +60,12 @@ def select(run: Run, options: KeyOptions) -> tuple[Run, list[Note]]:
     for old, _ in options.rename:
         unused = all(_renamed(name, ((old, "\0"),)) == name for name in everything)
         notes += warning("unused", unused, flag="--rename", glob=old)
+    curves = _chosen(Attempt(history, run.rounded), options, wanted)
+    abandoned = (_chosen(attempt, options, wanted) for attempt in run.abandoned)
     return run.but(
-        history=history.pick({name: None for name in history.series if name in names}).renamed(names),
+        history=curves.history,
+        abandoned=tuple(attempt for attempt in abandoned if len(attempt.history)),
         scores={names[name]: value for name, value in run.scores.items() if name in names},
-        rounded=tuple(
-            each._replace(metric=each.metric and names.get(each.metric, each.metric)) for each in run.rounded
-        ),
+        rounded=curves.rounded,
         texts=[text for text in run.texts if wanted(text.name)],
     ), notes

@@ -20,7 +20,8 @@ def as_json_data(run: Run) -> Run:
 
 def masked(run: Run) -> tuple[Run, list[Entry]]:
     """The run without its secrets, and an entry for each thing that held one."""
-    names = {name: hidden for name in (*run.history.series, *run.scores) if (hidden := scrub_name(name)) != name}
+    metrics = [*run.history.series, *run.scores, *(name for it in run.abandoned for name in it.history.series)]
+    names = {name: hidden for name in metrics if (hidden := scrub_name(name)) != name}
     safe = run.but(
         params=mask(run.params),
         tags=mask(run.tags),
@@ -34,6 +35,7 @@ def masked(run: Run) -> tuple[Run, list[Entry]]:
     if names:
         safe = safe.but(
             history=run.history.renamed(names),
+            abandoned=tuple(attempt.renamed(names) for attempt in run.abandoned),
             other_axes={key: history.renamed(names) for key, history in run.other_axes.items()},
             scores={names.get(name, name): value for name, value in run.scores.items()},
             rounded=tuple(it._replace(metric=it.metric and names.get(it.metric, it.metric)) for it in run.rounded),

@@ -1,4 +1,4 @@
-"""`--recover`: the points that a run's state lacks, each from the best evidence that has it."""
+"""The points that a run's state lacks, each from the best evidence that has it."""
 
 from dataclasses import replace
 
@@ -21,11 +21,13 @@ from ...model import (
     listed,
 )
 from ...model.note import Level
+from ...model.run import TIMES_TAG
 from ...toolkit.conventions import as_trainer_history
-from ...toolkit.lacking import Points, as_not_chosen, points_lacking, with_entry
-from ...toolkit.overlap import counterparts, overlap
+from ...toolkit.lacking import Points, as_not_chosen, points_lacking
+from ...toolkit.overlap import counterparts
 from ..notes import remark
-from .evidence import shared_points, why_another_job
+from .attempts import Sorted, sort_evidence
+from .evidence import shared_points
 
 
 def _left_behind(kind: str, level: Level, text: str, history: History, evidence: Evidence) -> Note:
@@ -39,33 +41,18 @@ def _left_behind(kind: str, level: Level, text: str, history: History, evidence:
 
 
 def _notes_of(evidence: Evidence, run: Run, recover: bool) -> list[Note]:
-    """What could not be read in a log is a loss only where the run may lack it."""
+    """What could not be read in a log matters only where the run may lack it."""
+    if run.status == "finished" or (len(evidence.history) and not recover):
+        return []
     notes = [note.prefixed(f"{evidence.label}: ") for note in evidence.notes]
-    if run.status == "finished":
-        return [with_entry(note, None) for note in notes]
     return notes if recover else as_not_chosen(notes)
 
 
-def _chosen(run: Run, recover: bool) -> tuple[list[Evidence], list[Note]]:
-    """The evidence of the newest attempt that agrees with the run, best first."""
-    chosen: list[Evidence] = []
-    refused: list[tuple[Evidence, str]] = []
-    notes = []
-    for evidence in sorted(run.evidence, key=lambda each: (-each.written_ms, each.rank, each.label)):
-        why = why_another_job(run, evidence) if len(evidence.history) else None
-        for newer in chosen if not why else ():
-            if (
-                step := overlap(newer.history, evidence.history, newer.rounded + evidence.rounded).conflict
-            ) is not None:
-                why = f"the newer {newer.label} has other values from step {step:,} on"
-        if why:
-            refused.append((evidence, why))
-        if not why and len(evidence.history):
-            chosen.append(evidence)
-        if not why and (recover or not (len(evidence.history) or run.status == "finished")):
-            notes += _notes_of(evidence, run, recover)
-    used = {each.label for each in chosen}
-    for evidence, why in refused:
+def _refusals(run: Run, found: Sorted, recover: bool) -> list[Note]:
+    used, notes = {each.label for each in (*found.line, *found.dead_ends)}, []
+    for evidence, why in found.refused:
+        if evidence.is_found_outside:
+            continue
         what = f"another training in {evidence.label}" if evidence.label in used else evidence.label
         text = f"{what} is left out, since {why}. To keep it as a run of its own, push it alone"
         goes_further = recover and evidence.history.highest_step > run.history.highest_step
@@ -74,7 +61,7 @@ def _chosen(run: Run, recover: bool) -> tuple[list[Evidence], list[Note]]:
         elif evidence.rank != Rank.EVENT_FILE:
             level: Level = "remark" if shared_points(run, evidence) else "warning"
             notes.append(_left_behind("not_this_run", level, text, evidence.history, evidence))
-    return sorted(chosen, key=lambda each: (each.rank, -each.history.highest_step)), notes
+    return notes
 
 
 def _further(run: Run, have: History, evidence: Evidence) -> History:
@@ -149,42 +136,64 @@ def _not_in_state(run: Run, evidence: Evidence, rounded: list[Rounding]) -> list
     return [_left_behind("not_in_state", "remark", text, lacking, evidence)]
 
 
-def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
-    """The run with its further points if those are wanted, and otherwise a note of them."""
-    if not run.evidence:
-        return run, []
-    chosen, notes = _chosen(run, wanted)
-    history, rounded = run.history, list(run.rounded)
-    for evidence in chosen:
-        more = _further(run, history, evidence)
-        if not len(more):
-            notes += remark("joined", not (evidence.beside or evidence.fills), file=evidence.label)
-            continue
-        history = History.join([history, replace(more, times_ms=_times(run, more, evidence))])
-        rounded += (roundings := _roundings(more, evidence))
-        if wanted:
-            notes += remark(
-                "recovered", more.points, file=evidence.label, step=more.highest_step, precision=_precision(roundings)
-            )
-        elif points_lacking([run], more, rounded, is_own_log=True).history.points:
-            text = (
-                f"{evidence.label} has {counted(more.points, 'further point')}, up to step {more.highest_step:,}, "
-                "which --recover adds"
-            )
-            notes.append(_left_behind("further", "warning", text, more, evidence))
-    for evidence in chosen:
-        if wanted or evidence.rank != Rank.EVENT_FILE:
-            notes += _not_in_state(run.but(history=history), evidence, rounded)
-    run = run.but(evidence=())
-    if not wanted or history is run.history:
-        return run, notes
-    history = _by_step(history, 0 if any(each.fills for each in chosen) else len(run.history))
+def _unrecovered(run: Run, more: History, evidence: Evidence, rounded: list[Rounding]) -> list[Note]:
+    if not points_lacking([run], more, rounded, is_own_log=True).history.points:
+        return []
+    text = (
+        f"{evidence.label} has {counted(more.points, 'further point')}, up to step {more.highest_step:,}, "
+        "which --no-recover leaves out"
+    )
+    return [_left_behind("further", "remark", text, more, evidence)]
+
+
+def _with_further_points(run: Run, history: History, rounded: list[Rounding], used: list[Evidence]) -> Run:
+    history = _by_step(history, 0 if any(each.fills for each in used) else len(run.history))
     step, length = history.highest_step, max((*run.lengths[-1:], 0))
     ended = history.is_ending[-1] or step == length or (run.status == "finished" and step == run.history.highest_step)
+    tags = {"trainer.progress": f"{step}/{length}"} if run.history.highest_step < step <= length else {}
+    if run.tags.get(TIMES_TAG) == "logged" and not all(each.dated for each in used):
+        tags[TIMES_TAG] = "mixed"
     return run.but(
         history=history,
         rounded=tuple(rounded),
         status="finished" if ended else "incomplete",
         end_ms=max(run.end_ms or 0, int(history.times_ms.max())),
-        tags=run.tags | ({"trainer.progress": f"{step}/{length}"} if run.history.highest_step < step <= length else {}),
-    ), notes
+        written_ms=max([run.written_ms or 0, *(each.written_ms for each in used)]),
+        tags=run.tags | tags,
+    )
+
+
+def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
+    """The run with its further points and its abandoned attempts if those are wanted, and otherwise a note of them."""
+    if not run.evidence:
+        return run, []
+    found = sort_evidence(run)
+    notes = [note for each in (*found.unreadable, *found.line) for note in _notes_of(each, run, wanted)]
+    notes += _refusals(run, found, wanted)
+    history, rounded, used = run.history, list(run.rounded), []
+    for evidence in found.line:
+        more = _further(run, history, evidence)
+        if not len(more):
+            is_named = not (evidence.beside or evidence.fills or evidence.is_found_outside)
+            notes += remark("joined", is_named, file=evidence.label)
+            continue
+        used.append(evidence)
+        history = History.join([history, replace(more, times_ms=_times(run, more, evidence))])
+        rounded += (roundings := _roundings(more, evidence))
+        if wanted:
+            precision = _precision(roundings)
+            notes += remark("recovered", more.points, file=evidence.label, step=more.highest_step, precision=precision)
+        else:
+            notes += _unrecovered(run, more, evidence, rounded)
+    for evidence in found.line:
+        if wanted or evidence.rank != Rank.EVENT_FILE:
+            notes += _not_in_state(run.but(history=history), evidence, rounded)
+    run = run.but(evidence=())
+    if not wanted:
+        for evidence in found.dead_ends:
+            points = counted(evidence.history.points, "abandoned point")
+            text = f"{evidence.label} has {points}, which --no-recover leaves out"
+            notes.append(_left_behind("further", "remark", text, evidence.history, evidence))
+        return run, notes
+    run = run.but(abandoned=(*run.abandoned, *found.abandoned))
+    return _with_further_points(run, history, rounded, used) if used else run, notes

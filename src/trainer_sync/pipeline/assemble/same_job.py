@@ -1,7 +1,9 @@
 """Whether two runs that were found in one tree are records of one job, and what only the second has."""
 
+import os
 import re
 from collections.abc import Collection
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from ...model import Bools, Entry, Fate, Floats, History, Ints, KeyOptions, Metr
 from ...model.manifest import FLOAT32
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import as_live_mlflow_key, is_measurement, is_timing
-from ...toolkit.lacking import Points, points_lacking
+from ...toolkit.lacking import Points, as_runs, points_lacking
 from ...toolkit.overlap import agree, counterparts, overlap
 from ..discover.paths import folders_above, is_within
 from .identity import describe
@@ -197,6 +199,23 @@ def _is_fresh_attempt(host: Run, theirs: History) -> bool:
     return not len(theirs) or (host.status != "finished" and int(theirs.steps[0]) > host.history.highest_step)
 
 
+def resumed_folder(run: Run) -> str | None:
+    """The one whose checkpoint the arguments name, as it was typed."""
+    checkpoint = run.params.get("resume_from_checkpoint")
+    return (
+        str(PurePath(checkpoint).parent) if isinstance(checkpoint, str) and PurePath(checkpoint).parent.name else None
+    )
+
+
+def _is_unsaved_resume(host: Run, part: Run, theirs: History) -> bool:
+    """One into a new folder, which has no state yet."""
+    names_the_host = _output_dir(host) and resumed_folder(part) == os.path.normpath(_output_dir(host))
+    if not names_the_host or host.saved_step is None or len(theirs.ending_rows) or _has_other_settings(host, part):
+        return False
+    is_last_checkpoint = str(part.params["resume_from_checkpoint"]).rstrip("/").endswith(f"-{host.saved_step}")
+    return is_last_checkpoint and host.status != "finished"
+
+
 def _is_convincing(host: Run, part: Run, theirs: History, fit: Fit) -> bool:
     """Jobs with one seed agree until one of them stops, so something else must speak for it too."""
     ours = host.history
@@ -217,6 +236,8 @@ def fit_of(host: Record, part: Record) -> Fit | None:
     fit = Fit(_is_own(host, part), _is_near(host, part), theirs.highest_step == ours.highest_step, agreed)
     if conflict is None and _is_copy(host.run, part.run):
         return fit._replace(is_own=True)
+    if _is_unsaved_resume(host.run, part.run, theirs):
+        return fit._replace(is_own=True)
     if _is_another_job(host, part, theirs, rounded):
         return None
     if conflict is not None:
@@ -233,7 +254,7 @@ def only_in(host: Record, part: Record, label: str) -> tuple[Points, list[Entry]
     """The points that only the part has, and an entry for each other thing that it adds."""
     ours, theirs = host.run, part.run
     history, rounded = _aligned(host, part)
-    points = points_lacking([ours], history, rounded)
+    points = points_lacking([ours, *as_runs(ours.abandoned)], history, rounded)
     names = _renamed(theirs.scores, [*ours.history.series, *ours.scores])
     scores = [name for name, value in theirs.scores.items() if not _has_score(ours, names[name], value)]
     known, texts = ours.flat_params | ours.params, {repr(text) for text in ours.texts}

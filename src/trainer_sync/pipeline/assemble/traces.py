@@ -1,11 +1,12 @@
 """Gives a task's runs the evidence that other items hold: logs elsewhere, and other records of the job."""
 
-from ...model import History, Run
+from ...model import Evidence, History, Rank, Run
+from ...model.manifest import FLOAT32
 from ...toolkit.overlap import overlap
 from ..discover import Task
 from ..discover.locations import Sources
 from ..read import read
-from .evidence import why_another_job
+from .evidence import belongs
 
 
 def is_same(history: History, other: History) -> bool:
@@ -18,7 +19,7 @@ def _with_logs(runs: list[Run], task: Task) -> list[Run]:
     """The item's runs with the logs that have joined them, and without those that have joined other runs."""
     runs = [run for run in runs if not any(is_same(run.history, each.history) for each in task.taken)]
     for origin, evidence in task.joined:
-        if (at := next((at for at, run in enumerate(runs) if not why_another_job(run, evidence)), None)) is not None:
+        if (at := next((at for at, run in enumerate(runs) if belongs(run, evidence)), None)) is not None:
             run, origins = runs[at], (origin,) if origin else ()
             if origin not in run.earlier_origins:  # or else its source has read it too
                 runs[at] = run.but(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
@@ -27,5 +28,27 @@ def _with_logs(runs: list[Run], task: Task) -> list[Run]:
     return runs
 
 
+def as_evidence(record: Run, label: str) -> Evidence:
+    """A tracker's record of a Trainer's job."""
+    history = record.history
+    return Evidence(
+        label=label,
+        rank=Rank.EVENT_FILE,
+        history=history,
+        rounded=(FLOAT32._replace(first_step=int(history.steps.min(initial=0)), last_step=history.highest_step),),
+        lengths=record.lengths,
+        written_ms=int(history.times_ms.max(initial=0)),
+        dated=not record.times_estimated,
+        beside=True,
+    )
+
+
 def read_with_evidence(task: Task, sources: Sources, timeout: float | None) -> list[Run]:
-    return _with_logs(read(sources[task.source], task.item, timeout), task)
+    runs = _with_logs(read(sources[task.source], task.item, timeout), task)
+    if not runs:
+        return runs
+    for trace in task.traces:
+        records = read(sources[trace.source], trace.item, timeout)
+        evidence = [as_evidence(record, trace.item.label) for record in records if len(record.history)]
+        runs[0] = runs[0].but(evidence=(*runs[0].evidence, *evidence))
+    return runs

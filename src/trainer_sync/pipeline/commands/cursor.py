@@ -15,7 +15,19 @@ from ..assemble import SourceRun
 from ..assemble.keys import select
 from ..plan.labels import is_derived
 
-_UNCHANGING = ("id", "project", "status", "description", "parent", "params", "arguments", "lengths", "scores", "texts")
+_UNCHANGING: tuple[str, ...] = (
+    "id",
+    "project",
+    "status",
+    "description",
+    "parent",
+    "params",
+    "arguments",
+    "lengths",
+    "scores",
+    "texts",
+)
+_UNCHANGING += ("uncarried",)
 
 
 def _checksums(history: History, before: Mapping[str | None, int]) -> dict[str | None, int]:
@@ -37,6 +49,10 @@ def _record(history: History, row: int) -> dict[str, int]:
 def _given_tags(run: Run) -> dict[str, str]:
     """Somebody may have edited these in the copy, which only an ordinary push looks at."""
     return {name: value for name, value in run.tags.items() if not is_derived(name, run)}
+
+
+def _abandoned(run: Run) -> int:
+    return sum(attempt.history.points for attempt in run.abandoned)
 
 
 class NewRecords(NamedTuple):
@@ -87,7 +103,7 @@ class Cursor:
         """Of the whole run as it is now, which `begins` with what is held."""
         if any(getattr(run, name) != getattr(self.source.whole, name) for name in _UNCHANGING):
             return None
-        if _given_tags(run) != _given_tags(self.source.whole):
+        if _given_tags(run) != _given_tags(self.source.whole) or _abandoned(run) != _abandoned(self.source.whole):
             return None
         return self._if_usual(run.history.between(self.rows, len(run.history)), run)
 
@@ -97,13 +113,16 @@ class Cursor:
         last = _record(run.history, len(run.history) - 1)
         found = [row for row in np.flatnonzero(history.steps == self.step).tolist() if _record(history, row) == last]
         ends = (tail.status == "finished") != (run.status == "finished")
-        if len(found) != 1 or ends or tail.texts or tail.lengths[-1:] not in ((), run.lengths[-1:]):
+        if len(found) != 1 or ends or tail.texts or tail.abandoned or tail.lengths[-1:] not in ((), run.lengths[-1:]):
             return None
         step = history.highest_step
         rounded = tuple(it._replace(last_step=step) if it.last_step >= self.step else it for it in run.rounded)
         tags = {name: value for name, value in tail.tags.items() if name not in options.tags}
         tags = run.tags | (tags if options.no_mask else mask(tags))
-        return self._if_usual(history.between(found[0] + 1, len(history)), run.but(tags=tags, rounded=rounded))
+        run = run.but(
+            tags=tags, rounded=rounded, written_ms=tail.written_ms, saved_step=tail.saved_step or run.saved_step
+        )
+        return self._if_usual(history.between(found[0] + 1, len(history)), run)
 
     def _if_usual(self, new: History, run: Run) -> NewRecords | None:
         """None for a new metric, a step that goes back, or an ending: those take the ordinary flow."""

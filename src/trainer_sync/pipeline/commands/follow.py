@@ -10,6 +10,7 @@ from ...model import History, Manifest, Run
 from ..assemble.identity import history_digest
 from ..assemble.keys import select
 from ..plan import Target, plan_increment
+from ..plan.manifest import saved_step
 from .cursor import Cursor, NewRecords
 from .transfer import Transfer, write
 
@@ -24,6 +25,7 @@ def send_increment(transfer: Transfer, cursor: Cursor, added: NewRecords) -> Cur
         # A digest cannot be carried on. Without one, a push after a kill compares the points themselves.
         goal = cursor.manifest.but(records=cursor.manifest.records + len(new), history=None)
         chosen = select(run, source.keys)[0]
+        goal = goal.but(saved_step=saved_step(run.saved_step, goal.saved_step), written_ms=run.written_ms)
         if not (held := _write(transfer, cursor, chosen, goal)):
             return None
         sent = transfer.writes[0].points

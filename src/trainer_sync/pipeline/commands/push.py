@@ -2,26 +2,31 @@
 
 from dataclasses import replace
 
-from ...contract import Held, Wanted
+from ...contract import Held, Retracts, Wanted
 from ...errors import PermanentError, unless_temporary
-from ...model import TEXTS, Asset, Note, listed
+from ...model import ABANDONED, TEXTS, Asset, Note, listed
+from ..apply import TableRefused
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
 from ..notes import from_plugin, remark, warning
-from ..plan import Plan, Target, plan, plan_closing
+from ..plan import Plan, Target, plan
 from ..plan.fitting import own_files
 from ..plan.labels import changed_labels
 from ..plan.points import count_points
+from ..plan.relabelling import plan_closing
 from ..read.copy import CopyContents
 from ..report import Result
 from ..report.entries import left_behind
+from .abandoned import can_keep_table, grown_table
 from .live import mention_live_run, use_live_run
+from .recorded_logs import read_recorded_logs
 from .transfer import (
     Transfer,
     contents_of,
     find_match,
     find_present_match,
+    is_from_its_folder,
     locked,
     record_match,
     retrying,
@@ -31,6 +36,7 @@ from .transfer import (
 
 def push(transfer: Transfer) -> None:
     """Bring one run's copy up to date. A retry is a new push, so a lost reply and a kill are one case."""
+    read_recorded_logs(transfer)
     run, result = transfer.run, transfer.result
     if is_empty(transfer):
         result.outcome = "skipped"
@@ -50,11 +56,10 @@ def push(transfer: Transfer) -> None:
                     held = work.held
                 else:
                     with locked(transfer):
-                        work = _plan(transfer, find_present_match(transfer))
-                        held = _apply(transfer, work)
-
+                        work, held = _bring_up_to_date(transfer)
     assert work
     work = transfer.writes[0] if transfer.writes else work  # later attempts only sent the rest
+    result.points = count_points(transfer.run.chosen, transfer.exporter.limits)
     work = work.without(transfer.held_back)
     result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
     result.notes += work.notes
@@ -62,6 +67,50 @@ def push(transfer: Transfer) -> None:
     if result.outcome == "created":
         mention_live_run(transfer)
     result.notes += from_plugin([transfer.exporter.note])
+
+
+def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
+    """The run is locked."""
+    match = find_present_match(transfer)
+    if not (_needs_fresh_copy(transfer, match) or _set_aside(transfer)):
+        work = _plan(transfer, match)
+        return work, _apply(transfer, work)
+    from . import renew
+
+    if _needs_fresh_copy(transfer, match):
+        renew.set_aside(transfer, match)
+        match = Match("new", notes=[note for note in match.notes if note.kind.startswith(("resumed", "from_"))])
+    old_copies = _set_aside(transfer)
+    for old in old_copies:
+        renew.take_over_from(transfer, old)
+    work = _plan(transfer, match if match.copy or match.kind == "new" else Match("new"))
+    work.outcome = "extended"
+    held = _apply(transfer, work)
+    for old in old_copies:
+        renew.retire(transfer, old, held)
+    return work, held
+
+
+def _needs_fresh_copy(transfer: Transfer, match: Match) -> bool:
+    exporter, revision = transfer.exporter, match.revision
+    if not (revision and revision.is_needed and match.held and match.held.manifest):
+        return False
+    if match.held.manifest.options != transfer.run.keys or transfer.catalog.run_id(match.held) is None:
+        return False
+    has_room = not revision.abandoned or (can_keep_table(exporter) and not transfer.is_table_refused)
+    return not (isinstance(exporter, Retracts) and has_room)
+
+
+def _set_aside(transfer: Transfer) -> list[Held]:
+    """The old copies that wait for a fresh one to be whole."""
+    return [
+        held
+        for held in transfer.catalog.candidates(transfer.run)
+        if held.manifest
+        and (held.manifest.superseded, held.manifest.options) == ("pending", transfer.run.keys)
+        and is_from_its_folder(transfer, held)
+        and transfer.run.is_latest
+    ]
 
 
 def is_empty(transfer: Transfer) -> bool:
@@ -84,7 +133,7 @@ def push_group(transfer: Transfer) -> None:
 
 def _plan_if_up_to_date(transfer: Transfer) -> Plan | None:
     """Most runs of a repeated push need no write, and so no lock."""
-    if transfer.writes or not transfer.catalog.seems_to_hold(transfer.run):
+    if transfer.writes or not transfer.catalog.seems_to_hold(transfer.run) or _set_aside(transfer):
         return None
     work = _plan(transfer, find_match(transfer))
     return None if work.writes else work
@@ -113,12 +162,43 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
         transfer.given_tags,
         transfer.options.no_mask,
     )
-    work = plan(run, match, _contents_to_send(transfer, match), target)
+    contents = _contents_to_send(transfer, match)
+    work = plan(run, match, contents, target, _table(transfer, match, contents))
     if transfer.replaces:
         project, old = transfer.replaces
         generation = old.manifest.generation + 1 if old.manifest else 1
-        work.manifest = work.manifest.but(replaces=(project, old.id), generation=generation)
+        origins = (*(old.manifest.former_origins if old.manifest else ()), *work.manifest.former_origins)
+        work.manifest = work.manifest.but(
+            replaces=(project, old.id), generation=generation, former_origins=tuple(dict.fromkeys(origins))
+        )
     return work
+
+
+def _table(transfer: Transfer, match: Match, contents: Changes) -> Asset | None:
+    """Of the abandoned points, if the copy's lacks some. It adds its notes to `contents`, and the copy's index."""
+    exporter, copy, revision = transfer.exporter, match.copy, match.revision
+    attempts = [*transfer.run.chosen.abandoned, *(revision.abandoned if revision else ())]
+    if revision and len(revision.points):
+        contents.notes += remark("corrected", not revision.abandoned)
+    if not attempts or match.kind == "original" or (copy and copy.id in transfer.catalog.planned):
+        return None
+    if not can_keep_table(exporter):
+        contents.notes += remark("abandoned_left", sum(attempt.history.points for attempt in attempts))
+        return None
+    held = CopyContents(exporter, copy.id) if copy else None
+    try:
+        table, points = grown_table(attempts, held)
+        if held and table:
+            contents.index = held.index | contents.index
+    except Exception as error:
+        cause = str(unless_temporary(error, exporter.location))
+        if revision and revision.abandoned and len(revision.points):
+            transfer.is_table_refused = True
+            raise TableRefused(cause) from error
+        contents.notes += warning("own_files_unchecked", names=[ABANDONED], cause=cause)
+        return None
+    contents.notes += remark("abandoned_kept", points)
+    return table
 
 
 def _contents_to_send(transfer: Transfer, match: Match) -> Changes:

@@ -10,7 +10,7 @@ from ...contract import Exporter, Held, Item, Removes
 from ...errors import PermanentError
 from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Asset, Entry, Fate, Manifest, Run
 from ...model.ledger import DIFFERENT, SAME_FILE
-from ...model.run import EARLIER_PARAM_TAG
+from ...model.run import EARLIER_PARAM_TAG, FORK_TAGS
 from ...model.written import Written
 from ..ledger import Ledger
 from ..ledger.sides import copy_ledger, may_be_retimed, other_entries, recognise_unindexed, source_ledger
@@ -18,14 +18,26 @@ from ..match import Match
 from ..match.forms import goes_on
 from ..notes import remark, warning
 from ..plan import Removal
-from ..plan.labels import DESCRIPTION, NAME, PARENT, is_derived, was_written
+from ..plan.labels import DESCRIPTION, NAME, PARENT, SUPERSEDED, is_derived, was_written
 from ..read.contents import file_at
 from ..read.copy import CopyContents
 from ..read.scratch import two_scratch_folders
 from ..report.entries import surplus
-from .transfer import Transfer, contents_of, find_present_match, locked, record_match, retrying, wanted, write
+from .recorded_logs import read_recorded_logs
+from .transfer import (
+    Transfer,
+    contents_of,
+    find_present_match,
+    is_from_its_folder,
+    locked,
+    match_superseded,
+    record_match,
+    retrying,
+    wanted,
+    write,
+)
 
-_BOOKKEEPING = (EARLIER_PARAM_TAG, PROJECT_TAG, "trainer-sync.forked_from", "trainer-sync.forked_at_step")
+_BOOKKEEPING = (EARLIER_PARAM_TAG, PROJECT_TAG, *FORK_TAGS)
 _SHORTEST_RANDOM_ID, _MOST_NAMESAKES = 8, 5
 
 
@@ -49,6 +61,7 @@ class Surplus:
 
 def remove(transfer: Transfer) -> None:
     """Remove our copies of one run. Other key options, or two machines, may have made several."""
+    read_recorded_logs(transfer)
     result = transfer.result
     # Remarks on how the run was read would bury the list of what goes.
     result.notes = [note for note in result.notes if note.level == "warning" and note.kind != "not_carried"]
@@ -59,7 +72,7 @@ def remove(transfer: Transfer) -> None:
                 transfer.destination.look_up(wanted(transfer))
                 if transfer.catalog.candidates(transfer.run):  # a lock may make the project
                     with locked(transfer):
-                        for match in copies(transfer):
+                        for match in [*_superseded(transfer), *copies(transfer)]:
                             _remove_or_keep(transfer, match)
     if result.outcome not in ("kept", "removed"):
         result.outcome = "missing"
@@ -103,6 +116,14 @@ def copies(transfer: Transfer) -> Iterator[Match]:
         has_its_own |= is_its_own
         if (is_its_own or not has_its_own) and not _is_of_another_project(transfer, match):
             yield match
+
+
+def _superseded(transfer: Transfer) -> Iterator[Match]:
+    for held in transfer.catalog.candidates(transfer.run):
+        if held.manifest and held.manifest.superseded and is_from_its_folder(transfer, held):
+            match = match_superseded(transfer, held)
+            if not _is_of_another_project(transfer, match):
+                yield match
 
 
 def _is_of_another_project(transfer: Transfer, match: Match) -> bool:
@@ -195,9 +216,16 @@ def _excused(entry: Entry, source: Run, manifest: Manifest, *, is_newer: bool) -
         )
     elif entry.kind == "description" and is_replaced:
         is_ours = was_written(manifest, DESCRIPTION, entry.key)
+    elif entry.kind == "params" and manifest.superseded and entry.cause == DIFFERENT:
+        is_ours = _is_earlier_value(entry, manifest)
     else:
         is_ours = entry.kind == "params" and manifest.version < 3 and entry.name in manifest.kept_params
     return replace(entry, fate=Fate.COPIED, cause="") if is_ours else entry
+
+
+def _is_earlier_value(param: Entry, manifest: Manifest) -> bool:
+    """Whether a push wrote it, and the source has changed it since. The fresh copy keeps it in a tag."""
+    return manifest.written_params is None or Written(manifest.written_params).has(param.name, param.key)
 
 
 def is_given(name: str, source: Run, manifest: Manifest) -> bool:
@@ -208,7 +236,8 @@ def is_given(name: str, source: Run, manifest: Manifest) -> bool:
 def _edits(held: Held, stored: Run, manifest: Manifest, *, has_parents: bool) -> list[Entry]:
     """A name and a parent's id are the destination's own, so only the manifest tells whether they are still ours."""
     entries = []
-    if Written(manifest.written_labels).knows(NAME) and not was_written(manifest, NAME, held.name):
+    name = held.name.removesuffix(SUPERSEDED) if manifest.superseded else held.name
+    if Written(manifest.written_labels).knows(NAME) and not was_written(manifest, NAME, name):
         entries.append(Entry("name", held.name, "somebody has renamed the copy"))
     if has_parents and stored.parent and not (manifest.writing or was_written(manifest, PARENT, stored.parent)):
         entries.append(Entry("parent", stored.parent, "somebody has nested the copy there"))

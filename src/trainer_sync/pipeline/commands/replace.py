@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from ...contract import Held, Removes
 from ...errors import PermanentError
-from ...model import CHILD_RUNS, Entry, listed
-from ...model.run import EARLIER_PARAM_TAG
+from ...model import ABANDONED, CHILD_RUNS, OWN_FILES, Entry, listed
 from ..match import Match, Owner
 from ..notes import warning
-from ..plan import plan_nesting
-from ..plan.labels import PARENT, is_derived, was_written
+from ..plan.labels import PARENT, was_written
+from ..plan.relabelling import plan_nesting
 from ..read import restore
+from .abandoned import can_keep_table
+from .inherit import inherit
 from .push import push, push_group, relabel
-from .remove import Surplus, copies, delete, is_a_source, is_given, keep, refuse_without_ability, surplus_of
+from .recorded_logs import read_recorded_logs
+from .remove import Surplus, copies, delete, is_a_source, keep, refuse_without_ability, surplus_of
 from .transfer import Transfer, locked, record_match, retrying
+
+_CURVES = ("points", "scores", OWN_FILES[ABANDONED])
 
 
 class _Old(NamedTuple):
@@ -29,6 +33,7 @@ class _Old(NamedTuple):
 
 def replace(transfer: Transfer) -> None:
     refuse_without_ability(transfer)
+    read_recorded_logs(transfer)
     push_group(transfer)
     children = _replace(transfer, may_nest=True)
     if children and transfer.held:
@@ -61,7 +66,8 @@ def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer,
         return []
     found = surplus_of(old.there, old.match)
     children = _take_our_children(old, found) if may_nest else []
-    _bring_along(transfer, old, found)
+    inherit(transfer, old.held, found)
+    _take_over_table(transfer, old, found)
     if found.keeps(force=options.force):
         record_match(old.there, old.held, owned=False)
         keep(transfer, found)
@@ -93,27 +99,14 @@ def _surplus_now(old: _Old) -> Surplus:
     raise PermanentError(f"Another push has changed {old.held.name}. Let it finish, and try again.")
 
 
-def _bring_along(transfer: Transfer, old: _Old, found: Surplus) -> None:
-    """The fresh copy gets the kinds of assets that the old one has, its tags from `--tag`, and its earlier params."""
-    run, manifest = transfer.run, old.held.manifest
-    assert manifest
-    kinds = {asset.kind for asset in found.ledger.assets.values() if not asset.is_own_file}
-    if run.keys.step_key and (stepped := [it for it in found.ledger.assets.values() if it.step is not None]):
-        found.entries += [asset.entry("--step-key moves only curves") for asset in stepped]
-        kinds -= {asset.kind for asset in stepped}
-    transfer.kinds |= kinds
-    tags = {
-        name: value
-        for name, value in found.ledger.run.tags.items()
-        if is_given(name, run.whole, manifest)
-        and was_written(manifest, name, value)
-        and not (is_derived(name, run.whole) or name in transfer.options.tags)
-    }
-    transfer.given_tags |= tags.keys()
-    tags |= {name: value for name, value in found.ledger.run.tags.items() if name.startswith(EARLIER_PARAM_TAG)}
-    if tags:
-        whole, chosen = (each.but(tags=each.tags | tags) for each in (run.whole, run.chosen))
-        transfer.run = changed(run, whole=whole, chosen=chosen)
+def _take_over_table(transfer: Transfer, old: _Old, found: Surplus) -> None:
+    """Abandoned points go on to the fresh copy, unless it names its metrics otherwise."""
+    run, manifest, revision = transfer.run, old.held.manifest, old.match.revision
+    attempts = (*found.ledger.run.abandoned, *(revision.abandoned if revision else ()))
+    if attempts and manifest and manifest.options == run.keys and can_keep_table(transfer.exporter):
+        transfer.run = old.there.run = changed(run, chosen=run.chosen.but(abandoned=(*attempts, *run.chosen.abandoned)))
+        found.entries = [it for it in found.entries if it.kind not in _CURVES]
+        found.entries += [it for it in surplus_of(old.there, old.match).entries if it.kind in _CURVES]
 
 
 def _take_our_children(old: _Old, found: Surplus) -> list[tuple[Transfer, Held]]:

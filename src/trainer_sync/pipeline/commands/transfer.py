@@ -1,18 +1,18 @@
 """One run and one destination, and the steps that the commands share: retrying, locking, matching and writing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ...contract import Exporter, Held, Wanted
-from ...errors import OutdatedError, TemporaryError
-from ...model import Asset, Run
+from ...contract import Exporter, Held, Retracts, Wanted
+from ...errors import OutdatedError, PermanentError, TemporaryError, unless_temporary
+from ...model import Asset, Attempt, Run
 from ...model.ledger import DIFFERENT
 from ...options import Options
 from ...privacy import scrub
 from ...toolkit.waiting import waiting
-from ..apply import apply
+from ..apply import TableRefused, apply
 from ..assemble import SourceRun
 from ..ledger.sides import source_ledger
 from ..match import Match, Matcher, Owner
@@ -22,6 +22,7 @@ from ..plan import Completion, Plan, Removal
 from ..plan.points import after_write
 from ..read import restore
 from ..read.contents import Contents
+from ..read.copy import CopyContents
 from ..report import Result
 from ..retry import attempts
 from .carrying import run_contents
@@ -51,6 +52,8 @@ class Transfer:
     held_back: list[Asset] = field(default_factory=list)
     """What those plans had, and has turned out to have a secret."""
     is_attempting: bool = False
+    is_table_refused: bool = False
+    """The copy cannot keep abandoned points, so none may be taken back in place."""
 
     @classmethod
     def of(cls, run: SourceRun, destination: Destination, context: Context, result: Result) -> "Transfer":
@@ -107,8 +110,13 @@ def wanted(transfer: Transfer, candidates: list[Held] | None = None) -> Wanted:
 
 def _is_likely(transfer: Transfer, held: Held) -> bool:
     """The runs of a sweep with one seed are all candidates, and looking each up for each would be quadratic."""
-    origins = (transfer.run.manifest.origin, *transfer.run.earlier_origins)
-    return held.manifest is not None and (held.manifest.writing or held.manifest.origin in origins)
+    return held.manifest is not None and (held.manifest.writing or is_from_its_folder(transfer, held))
+
+
+def is_from_its_folder(transfer: Transfer, held: Held) -> bool:
+    ours, theirs = transfer.run.manifest, held.manifest
+    origins = (ours.origin, *ours.former_origins, *transfer.run.earlier_origins)
+    return theirs is not None and (theirs.origin in origins or ours.origin in theirs.former_origins)
 
 
 @contextmanager
@@ -126,10 +134,9 @@ def locked(transfer: Transfer) -> Iterator[None]:
         yield
 
 
-def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
-    """Without `by_content`, a manifest may prove what its run holds, and no history is read."""
+def _matcher(transfer: Transfer, *, by_content: bool) -> Matcher:
     context = transfer.context
-    matcher = Matcher(
+    return Matcher(
         transfer.catalog,
         transfer.destination.owners,
         partial(_stored, transfer),
@@ -139,15 +146,44 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         not by_content,
         transfer.ignored,
         partial(_have_other_files, transfer) if transfer.kinds else None,
+        partial(_abandoned, transfer),
+        context.verb in ("push", "callback") and isinstance(transfer.exporter, Retracts),
     )
+
+
+def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
+    """Without `by_content`, a manifest may prove what its run holds, and no history is read."""
+    matcher = _matcher(transfer, by_content=by_content)
     try:
-        return matcher.match(transfer.run)
+        match = matcher.match(transfer.run)
     except Exception:
         # Another writer may have removed a candidate since the listing, and then it cannot be read.
         listed = wanted(transfer)
         if not transfer.destination.look_up(listed) or all(transfer.catalog.get(it.id) for it in listed.candidates):
             raise
-    return matcher.match(transfer.run)
+        match = matcher.match(transfer.run)
+    if match.outdated_from is None:
+        return match
+    before, transfer.run = transfer.run, transfer.run.abandoning(match.outdated_from)
+    if len(transfer.run.whole.history) == len(before.whole.history):
+        raise PermanentError(f"{before.whole.name} differs from its copy at step {match.outdated_from:,}.")
+    transfer.result.notes += remark("outdated_attempt", step=match.outdated_from)
+    return find_match(transfer, by_content=by_content)
+
+
+def match_superseded(transfer: Transfer, held: Held) -> Match:
+    """The source beside an old copy that has made way for a fresh one."""
+    return _matcher(transfer, by_content=True).superseded(transfer.run, held)
+
+
+def _abandoned(transfer: Transfer, held: Held) -> Iterable[Attempt]:
+    if not (held.manifest and held.manifest.has_abandoned and transfer.catalog.run_id(held)):
+        return ()
+    try:
+        return CopyContents(transfer.exporter, held.id).abandoned[1].values()
+    except Exception as error:
+        unless_temporary(error, transfer.exporter.location)
+        return ()
 
 
 def _have_other_files(transfer: Transfer, one: SourceRun, other: SourceRun) -> bool:
@@ -211,6 +247,7 @@ def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run
     except BaseException as error:
         if isinstance(error, OutdatedError) and report:  # nothing of it was sent
             transfer.writes.pop()
+        transfer.is_table_refused |= isinstance(error, TableRefused)
         transfer.exporter.close()
         raise
     transfer.context.has_written = True

@@ -68,6 +68,13 @@ class Task:
             self, notes=notes, store_entries=self.store_entries + other.store_entries, other_locations=others
         )
 
+    def changing_with(self, other: "Task") -> "Task":
+        """With a version that covers both. Lists of files are merged, so a follower still sees when just one grows."""
+        ours, theirs = self.item.version, other.item.version
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            return replace(self, item=replace(self.item, version=theirs | ours))
+        return replace(self, item=replace(self.item, version=None if None in (ours, theirs) else (ours, theirs)))
+
 
 def matches(name: str, globs: Collection[str]) -> bool:
     # A name such as `acc[0]` should select itself, although it reads as a glob.

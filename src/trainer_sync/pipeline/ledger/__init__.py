@@ -16,7 +16,7 @@ from ..match.forms import goes_on, is_masked_form, is_original_of, only_grows
 from ..match.params import compare_params, masked_params, params_in_clear
 from ..read.contents import Fetched, fetch
 from ..read.scratch import Scratch, two_scratch_folders
-from .curves import curves_minus
+from .curves import abandoned_minus, curves_minus, without_abandoned
 
 SHARED = "shared files"
 """The kind of what lies where deleting the source would take it from the destination too."""
@@ -36,6 +36,7 @@ class Ledger:
     fetch: Callable[[Asset, Path], Fetched] = fetch
     held_back: dict[Identity, str] = field(default_factory=dict)
     """Of a copy: why a push has not sent these."""
+    holds_files: bool = True
     is_source: bool = False
     may_be_retimed: bool = False
     """Of a source: a resume may have logged its timings and speeds again since the copy got them."""
@@ -44,8 +45,11 @@ class Ledger:
 
     def minus(self, other: "Ledger") -> list[Entry]:
         """An entry for all that this one holds. Its fate says whether the other has it, by content."""
+        # What a copy still has in its curves is safe among the source's abandoned points, but not the other way round.
+        run = self.run if self.is_source else without_abandoned(self.run, other.run)
         return [
-            *curves_minus(self.run, other.run, may_be_retimed=self.may_be_retimed or other.may_be_retimed),
+            *abandoned_minus(self.run, other.run, is_kept=other.holds_files),
+            *curves_minus(run, other.run, may_be_retimed=self.may_be_retimed or other.may_be_retimed),
             *_params_minus(self.run, other.run),
             *_labels_minus(self.run, other.run),
             *_assets_minus(self, other),
@@ -61,7 +65,7 @@ def _params_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
     yield from (Entry("params", name, IN_CLEAR, fate=Fate.COPIED) for name in clear)
     yield from (Entry("params", name, OVERMASKED, fate=Fate.MASKED) for name in masked)
     yield from (Entry("params", name, MISSING) for name in missing)
-    yield from (Entry("params", name, DIFFERENT) for name in different)
+    yield from (Entry("params", name, DIFFERENT, key=ours.params[name]) for name in different)
 
 
 def _label(kind: str, name: str, ours: str, theirs: str | None) -> Entry:

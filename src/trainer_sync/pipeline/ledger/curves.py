@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...model import Bools, Entry, Fate, Floats, Ints, Run, canonical
+from ...model import ABANDONED, OWN_FILES, Bools, Entry, Fate, Floats, Ints, Run, canonical
 from ...model.ledger import DIFFERENT, MISSING
 from ...toolkit.conventions import is_measurement
+from ...toolkit.lacking import as_runs, held_in, points_lacking
 from ...toolkit.overlap import agree, counterparts
 from ..match.diff import has_score
 
@@ -63,3 +64,29 @@ def _are_among(steps: Ints, values: Floats, other_steps: Ints, others: Floats) -
     """For a step that has several values, in another order or number on the other side."""
     held = set(zip(other_steps.tolist(), canonical(others).tolist(), strict=True))
     return [point in held for point in zip(steps.tolist(), canonical(values).tolist(), strict=True)]
+
+
+def abandoned_minus(ours: Run, theirs: Run, *, is_kept: bool) -> Iterator[Entry]:
+    """`is_kept` says that the other side has a place for them."""
+    kind, holders = OWN_FILES[ABANDONED], [theirs, *as_runs(theirs.abandoned)]
+    for attempt in ours.abandoned:
+        lacking = points_lacking(holders, attempt.history, attempt.rounded).history
+        yield Entry(kind, "", count=attempt.history.points - lacking.points, fate=Fate.COPIED)
+        if lacking.points:
+            name = f"steps {lacking.steps.min():,} to {lacking.highest_step:,}"
+            if is_kept:
+                yield Entry(kind, name, MISSING, lacking.points)
+            else:
+                yield Entry(kind, name, "this destination holds no files", lacking.points, Fate.NOT_CHOSEN)
+
+
+def without_abandoned(ours: Run, theirs: Run) -> Run:
+    """Without the points and scores that the other side has as abandoned ones."""
+    if not (holders := as_runs(theirs.abandoned)):
+        return ours
+    history, scores = ours.history, {}
+    for name, value in ours.scores.items():
+        step, values = np.array([history.highest_step]), np.array([value])
+        if not any(held_in(holder, name, step, values, holder.rounded)[0] for holder in holders):
+            scores[name] = value
+    return ours.but(history=points_lacking(holders, history, ours.rounded).history, scores=scores)

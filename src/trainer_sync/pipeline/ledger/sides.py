@@ -1,12 +1,13 @@
 """Makes the ledger of a source run, and that of its copy."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...contract import Exporter, Limits, ListsCopies, ShowsAssets
-from ...errors import brief, unless_temporary
-from ...model import INDEX, KINDS, Asset, Entry, Fate, Identity, Manifest, Run, sha256
+from ...contract import Downloads, Exporter, Limits, ListsCopies, ShowsAssets
+from ...errors import PermanentError, brief, unless_temporary
+from ...model import ABANDONED, INDEX, KINDS, Asset, Entry, Fate, Identity, Manifest, Run, sha256
 from ...storage import is_stray
 from ..apply.uploads import plain_path
 from ..assemble import SourceRun
@@ -41,14 +42,20 @@ def may_be_retimed(source: SourceRun, copy: Manifest | None) -> bool:
 
 def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS) -> Ledger:
     """`stored` is the copy as read back. Only assets of the `wanted` kinds are listed, and none that is gone."""
-    ledger = Ledger(stored, fetch=copy.fetch)
+    ledger = Ledger(
+        stored, fetch=copy.fetch, holds_files=copy.exporter.limits.files and isinstance(copy.exporter, Downloads)
+    )
+    parts = {INDEX}
+    if stored.manifest and stored.manifest.has_abandoned:
+        with suppress(PermanentError):  # a damaged one counts as a file that somebody has added
+            ledger.run = stored.but(abandoned=tuple(copy.abandoned[1].values()))
+            parts.add(ABANDONED)
     if not wanted:
         return ledger
     lines = copy.index.values()
     ledger.held_back = {line.identity: line.held_back for line in lines if line.held_back}
     native = dict(copy.native) if set(wanted) != {"files"} else {}
-    parts = {INDEX}
-    for line in lines:
+    for line in (line for line in lines if line.file not in parts):
         shown = native.pop(line.shown, None) if line.shown else None
         parts.update(line.paths, shown.paths if shown else ())
         if line.kind in wanted and (shown or line.file in copy.files):

@@ -1,22 +1,25 @@
 """Stage 4: finds the held run that is this job, if any, and what it lacks. It reads the destination."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from ...contract import Held
 from ...errors import PermanentError
-from ...model import Manifest, Note, Run
+from ...model import Attempt, Manifest, Note, Run
 from ...model.run import EARLIER_PARAM_TAG
 from ...model.written import Written
 from ...toolkit.overlap import overlap
 from ..assemble import SourceRun
+from ..assemble.descent import shows_descent
 from ..discover import Task
 from ..notes import remark, warning
 from . import rules
 from .catalog import Catalog
 from .diff import Diff, compare
 from .params import as_text, compare_params
+from .revision import Revision, Sides, has_worse_times, is_shown_abandoned, outdated_from, revise
 from .rules import Comparison, is_comparable
 
 
@@ -30,6 +33,12 @@ class Match:
     notes: list[Note] = field(default_factory=list)
     is_followed: bool = True
     """The source is the one that the copy follows."""
+    revision: Revision | None = None
+    """What the copy has to give back. `kind` holds once it has, and `diff` and `stored` are of the copy as it is."""
+    outdated_from: int | None = None
+    """The source ends with an attempt that the copy has left behind, from this step on."""
+    is_heir: bool = False
+    """The source is a new folder into which the job was resumed."""
 
     @property
     def is_snapshot(self) -> bool:
@@ -70,14 +79,15 @@ class Matcher:
     ignored: Collection[str] = ()
     have_other_files: Callable[[SourceRun, SourceRun], bool] | None = None
     """If files or assets are carried: whether two runs have one of the same name with other contents."""
+    read_table: Callable[[Held], Iterable[Attempt]] = lambda _: ()
+    improves: bool = False
+    """The destination takes points back in place, so exact values and logged times are worth it too."""
 
     def match(self, run: SourceRun) -> Match:
         if original := self._original(run):
             return original
         candidates = [
-            (held, held.manifest)
-            for held in self.catalog.candidates(run)
-            if held.manifest and held.id not in self.ignored
+            (held, held.manifest) for held in self.catalog.candidates(run) if held.manifest and self._counts(held)
         ]
         if newer := [held.id for held, manifest in candidates if manifest.is_newer]:
             raise PermanentError(f"Run {newer[0]} was written by a newer trainer-sync. Upgrade to continue it.")
@@ -86,14 +96,9 @@ class Matcher:
         for held, manifest in sorted(candidates, key=lambda pair: _rank(run, *pair), reverse=True):
             if (self.new and manifest.options != run.keys) or (best and _rank(run, held, manifest) <= best[0]):
                 continue
-            if manifest.origin == run.manifest.origin:
-                found = self._own(run, held, manifest)
-            elif manifest.origin in run.earlier_origins:
-                found = self._from_its_log(run, held, manifest)
-            else:
-                found = self._from_elsewhere(run, held, manifest)
+            found = self._match_one(run, held, manifest)
             if found and found.copy:
-                rank = _rank(run, held, manifest, found.diff)
+                rank = _rank(run, held, manifest, found.revision.diff if found.revision else found.diff)
                 best = best if best and rank <= best[0] else (rank, found)
             elif found and manifest.options == run.keys and (not fork.held or found.diff.agreed >= fork.diff.agreed):
                 fork = found
@@ -102,21 +107,75 @@ class Matcher:
         twins = [held.id for held, _ in candidates if best[1].held and _are_duplicates(best[1].held, held)]
         return replace(best[1], notes=best[1].notes + warning("twins", names=twins))
 
+    def superseded(self, run: SourceRun, held: Held) -> Match:
+        assert held.manifest
+        found = self._compare(run, held, held.manifest)
+        return _agreeing(held, found, revision=self._revision(held, found))
+
+    def _counts(self, held: Held) -> bool:
+        """Not if it is on its way out, or has made way for a fresh copy."""
+        return held.id not in self.ignored and not (held.manifest and held.manifest.superseded)
+
+    def _match_one(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
+        if run.manifest.origin in (manifest.origin, *manifest.former_origins):
+            return self._own(run, held, manifest)
+        if manifest.origin in run.manifest.former_origins:
+            return self._own(run, held, manifest)
+        if manifest.origin in run.earlier_origins:
+            return self._from_its_log(run, held, manifest)
+        return self._from_elsewhere(run, held, manifest) or self._from_a_relative(run, held, manifest)
+
     def _compare(self, run: SourceRun, held: Held, manifest: Manifest) -> Comparison:
-        if self.trust_manifests and not held.doubtful and (found := rules.by_digests(run, manifest)):
+        may_be_revised = manifest.is_retracting or (self.improves and has_worse_times(run.chosen, manifest))
+        if (
+            self.trust_manifests
+            and not (held.doubtful or may_be_revised)
+            and (found := rules.by_digests(run, manifest))
+        ):
             return found
         stored = self.read(held)
         return Comparison(run, manifest, compare(run.under(manifest.options), stored), stored)
 
+    def _sides(self, held: Held, found: Comparison) -> Sides:
+        assert found.stored
+        source = found.run.under(found.manifest.options)
+        return Sides(source, found.stored, found.manifest, found.diff, partial(self.read_table, held))
+
+    def _revision(self, held: Held, found: Comparison) -> Revision | None:
+        if found.stored is None:
+            return None
+        run, manifest = found.run, found.manifest
+        return revise(
+            self._sides(held, found),
+            is_followed=_is_followed(run, manifest),
+            is_damaged=bool(found.diff.conflicts and manifest.history and rules.begins_with(run, manifest)),
+            improves=self.improves,
+        )
+
+    def _outdated(self, held: Held, found: Comparison) -> Match | None:
+        if not (found.stored and (found.diff.conflicts or found.diff.retimed)):
+            return None
+        step = outdated_from(self._sides(held, found))
+        return None if step is None else Match("ahead", held, found.diff, found.stored, outdated_from=step)
+
+    def _same_job_or_fork(self, held: Held, found: Comparison) -> Match:
+        """For a run whose origin says that it may be this job."""
+        if outdated := self._outdated(held, found):
+            return outdated
+        revision = self._revision(held, found)
+        if why := rules.why_another_job(found.after(revision)):
+            return self._fork(held, found, why)
+        return _agreeing(held, found, revision=revision)
+
     def _own(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
         """A run that was pushed from this folder: its copy, or else the one to fork from."""
         found, owner = self._compare(run, held, manifest), self.owners.get(held.id)
-        if why := rules.why_another_job(found):
-            related = found.diff.agreed or manifest.fingerprint == run.manifest.fingerprint
-            return self._fork(held, found, why) if related else None
+        match = self._same_job_or_fork(held, found)
+        if match.kind == "diverged":
+            return match if found.diff.agreed or manifest.fingerprint == run.manifest.fingerprint else None
         # The runs of one folder are distinct histories, though they may begin alike.
         taken = owner and owner.task.item.label == run.task.item.label and owner.position != run.position
-        return None if taken else _agreeing(held, found)
+        return None if taken else match
 
     def _from_its_log(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
         """A run that was pushed from one of this run's logs, before there was a state."""
@@ -125,10 +184,7 @@ class Matcher:
         stored, ours = self.read(held), run.under(manifest.options)
         if taken or not overlap(ours.history, stored.history, ours.rounded + stored.rounded).agreed:
             return None
-        found = Comparison(run, manifest, compare(ours, stored), stored)
-        if why := rules.why_another_job(found):
-            return self._fork(held, found, why)
-        return _agreeing(held, found)
+        return self._same_job_or_fork(held, Comparison(run, manifest, compare(ours, stored), stored))
 
     def _fork(self, held: Held, found: Comparison, why: list[Note]) -> Match:
         old = f"{held.name} ({held.id})" if self.catalog.run_id(held) not in (None, held.name) else held.name
@@ -142,17 +198,49 @@ class Matcher:
             return None
         try:
             found = self._compare(run, held, manifest)
-            if found.diff.conflicts and manifest.history == run.manifest.history:  # somebody has changed our copy
-                return self._fork(held, found, rules.why_another_job(found))
-            if not rules.is_copy(found) or _has_other_params(found):
+            revision = self._revision(held, found)
+            # A sibling with the same seed parts from the copy just as a resume does, unless its logs tell.
+            if revision and revision.abandoned_from is not None and not self._has_moved(held, found):
+                return None
+            if found.diff.conflicts and manifest.history == run.manifest.history and not revision:
+                return self._fork(held, found, rules.why_another_job(found))  # somebody has changed our copy
+            if not rules.is_copy(found.after(revision)) or _has_other_params(found.after(revision)):
                 return None
             if not owner and (owner := self._original_owner(held, manifest)) and not self._is_same_job(run, owner):
                 return None
         except PermanentError:  # another run's damage is no reason to fail this one
             return None
         if owner and owner.manifest.history == run.manifest.history:
-            return _agreeing(held, found, remark("same_history", other=owner.task.item.label))
-        return _agreeing(held, found, warning("from_elsewhere", name=held.name))
+            return _agreeing(held, found, remark("same_history", other=owner.task.item.label), revision)
+        return _agreeing(held, found, warning("from_elsewhere", name=held.name), revision)
+
+    def _has_moved(self, held: Held, found: Comparison) -> bool:
+        """Whether the job's folder was moved between two attempts. One that is still among the sources has not."""
+        is_claimed = held.id in self.owners or found.manifest.origin in self.folders
+        sides = self._sides(held, found)
+        return not is_claimed and is_shown_abandoned(sides) and outdated_from(sides) is None
+
+    def _from_a_relative(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
+        """A run from a folder that this one was resumed out of or into. Of a branch, it is the one to fork from."""
+        if not (shows_descent(run.manifest, manifest) or shows_descent(manifest, run.manifest)):
+            return None
+        try:
+            stored = self.read(held)
+        except PermanentError:  # another run's damage is no reason to fail this one
+            return None
+        found = Comparison(run, manifest, compare(run.under(manifest.options), stored), stored)
+        # Where both folders are among the sources, it has been decided from their files that they are two runs.
+        is_free = held.id not in self.owners and manifest.origin not in self.folders
+        if is_free and rules.is_ancestor(found):
+            return self._outdated(held, found) or _agreeing(held, found, remark("resumed_elsewhere", name=held.name))
+        revision = self._revision(held, found)
+        if is_free and rules.is_heir(found.after(revision), abandons=bool(revision and revision.abandoned)):
+            match = _agreeing(held, found, remark("resumed_from_elsewhere", name=held.name), revision)
+            return replace(match, is_heir=True)
+        if found.diff.agreed and (found.diff.conflicts or found.diff.behind):
+            step = min((found.diff.conflicts or found.diff.behind).values())
+            return self._fork(held, found, warning("branched", step=step))
+        return None
 
     def _original_owner(self, held: Held, manifest: Manifest) -> Owner | None:
         """The run in the folder that it was pushed from, if that is among the sources and still holds this job."""
@@ -161,7 +249,8 @@ class Matcher:
         if runs is None:
             raise PermanentError("The run's own folder cannot be read just now, and still owns it.")
         for run in runs:
-            if held in self.catalog.candidates(run) and not rules.why_another_job(self._compare(run, held, manifest)):
+            is_candidate = held in self.catalog.candidates(run)
+            if is_candidate and self._same_job_or_fork(held, self._compare(run, held, manifest)).copy:
                 return Owner.of(run)
         return None
 
@@ -200,7 +289,7 @@ class Matcher:
     def _lookalikes(self, run: SourceRun) -> Iterator[str]:
         for held in self.catalog.with_fingerprint(run.manifest.fingerprint):
             same_points = run.manifest.records and held.manifest and held.manifest.history == run.manifest.history
-            if same_points and held.id not in self.ignored and not self.new:
+            if same_points and self._counts(held) and not self.new:
                 yield held.name
 
     def _unmatched(self, run: SourceRun, fork: Match) -> Match:
@@ -211,7 +300,7 @@ class Matcher:
         if fork.held:
             return replace(fork, notes=fork.notes + notes)
         notes += remark("live_namesake", any(held.name == run.whole.name for held in list(self.catalog.live.values())))
-        earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if held.id not in self.ignored]
+        earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if self._counts(held)]
         notes += warning("lookalike", names=[name for name in self._lookalikes(run) if name not in earlier])
         return Match("new", notes=notes + remark("same_folder", names=earlier))
 
@@ -230,8 +319,10 @@ def _rank(run: SourceRun, held: Held, manifest: Manifest, diff: Diff | None = No
     )
 
 
-def _agreeing(held: Held, found: Comparison, notes: list[Note] | None = None) -> Match:
-    diff, run, manifest = found.diff, found.run, found.manifest
+def _agreeing(
+    held: Held, found: Comparison, notes: list[Note] | None = None, revision: Revision | None = None
+) -> Match:
+    diff, run, manifest = found.after(revision).diff, found.run, found.manifest
     # A metric that somebody has added to the copy does not make the source an older one.
     is_ahead = bool(diff.ahead) and (
         manifest.records > run.manifest.records
@@ -240,7 +331,7 @@ def _agreeing(held: Held, found: Comparison, notes: list[Note] | None = None) ->
     said = remark("goes_further") if is_ahead else remark("old_ending", len(diff.old_ending))
     said += remark("superseded", diff.superseded) + remark("retimed", sum(diff.retimed.values()), names=[*diff.retimed])
     kind: Literal["ahead", "behind", "same"] = "ahead" if is_ahead else "behind" if diff.behind else "same"
-    return Match(kind, held, diff, found.stored, (notes or []) + said, _is_followed(run, manifest))
+    return Match(kind, held, found.diff, found.stored, (notes or []) + said, _is_followed(run, manifest), revision)
 
 
 def _is_followed(run: SourceRun, held: Manifest) -> bool:

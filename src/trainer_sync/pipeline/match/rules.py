@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...model import Manifest, Note, Run
-from ...toolkit.arguments import LENGTH, fixed_arguments
+from ...toolkit.arguments import LENGTH, fixed_arguments, model_settings
 from ..assemble import SourceRun
+from ..assemble.descent import was_silent
 from ..assemble.identity import history_digest
 from ..assemble.keys import select
 from ..notes import warning
 from .diff import Diff
 from .params import as_text, compare_params
+from .revision import Revision
 
 RECORDS_THAT_PROVE_IDENTITY = 10
 _MASKED = re.compile(r"<[A-Z_.-]+>|\*\*\*")
@@ -35,6 +37,9 @@ class Comparison:
     def lengths(self) -> tuple[int, ...]:
         """The held run's. The first release's manifests lack them."""
         return self.manifest.lengths or (self.stored.but(manifest=None).lengths if self.stored else ())
+
+    def after(self, revision: Revision | None) -> "Comparison":
+        return replace(self, diff=revision.diff, stored=revision.kept) if revision else self
 
 
 def begins_with(run: SourceRun, held: Manifest) -> bool:
@@ -87,6 +92,24 @@ def _changed_arguments(found: Comparison, *also: str) -> list[str]:
     return [name for name in changed if is_comparable(name, ours[name], stored.params.get(name))]
 
 
+def _has_another_model(found: Comparison) -> bool:
+    """Between folders, `config.json` and `adapter_config.json` count as arguments."""
+    run, stored = found.run.whole, found.stored
+    if stored is None or not run.trainer or run.id:
+        return False
+    ours = model_settings(run.params, run.arguments)
+    held = stored.params | stored.but(trainer=True).flat_params
+    changed = (name for name in compare_params(ours, held)[1] if name not in found.manifest.kept_params)
+    return any(is_comparable(name, ours[name], held.get(name)) for name in changed)
+
+
+def _has_ended_sooner(found: Comparison) -> bool:
+    """Whether the source has an end of its own at a step which the held run, of the same length, has trained past."""
+    is_as_long = (found.run.manifest.lengths or ())[-1:] == found.lengths[-1:]
+    has_ended = found.run.whole.status == "finished" and not found.run.whole.id
+    return bool(is_as_long and has_ended and found.diff.ahead and found.diff.superseded and not found.diff.behind)
+
+
 def _resumed(found: Comparison) -> bool:
     """Whether the lengths are equal, or the shorter run was resumed into the longer."""
     ours, theirs, diff = found.run.manifest.lengths or (), found.lengths, found.diff
@@ -117,6 +140,8 @@ def why_another_job(found: Comparison) -> list[Note]:
         return warning("forked_by_arguments", names=changed)
     if not _resumed(found):
         return warning("forked_by_length", ours=(found.run.manifest.lengths or ())[-1], theirs=found.lengths[-1])
+    if _has_ended_sooner(found):
+        return warning("forked_by_ending", step=found.run.whole.history.highest_step)
     if found.run.whole.trainer and not found.run.whole.id and _other_metrics(found):
         return warning("forked_by_metrics", step=min(*found.diff.behind.values(), *found.diff.ahead.values()))
     return []
@@ -161,7 +186,29 @@ def is_copy(found: Comparison) -> bool:
     )
     return (
         convincing
-        and not (diff.conflicts or _changed_arguments(found, "output_dir", *LENGTH))
+        and not (diff.conflicts or _changed_arguments(found, "output_dir", *LENGTH) or _has_another_model(found))
         and len({*(run.manifest.lengths or ())[-1:], *found.lengths[-1:]}) < 2
         and bool(has_id or _is_snapshot(found))
     )
+
+
+def _is_trained_alike(found: Comparison) -> bool:
+    lengths = {*(found.run.manifest.lengths or ())[-1:], *found.lengths[-1:]}
+    return len(lengths) < 2 and not (_changed_arguments(found, *LENGTH) or _has_another_model(found))
+
+
+def is_heir(found: Comparison, *, abandons: bool) -> bool:
+    """Whether a run that descends from the held one is that job, resumed into a new folder, and no branch of it."""
+    run, held, diff = found.run.whole, found.manifest, found.diff
+    if held.status == "finished" or diff.conflicts or diff.ahead or not _is_trained_alike(found):
+        return False
+    return not abandons or was_silent(held.written_ms, run.resumed_ms or run.written_ms)
+
+
+def is_ancestor(found: Comparison) -> bool:
+    """Whether the held run went on from this one's last checkpoint, after this one fell silent."""
+    run, held = found.run.under(found.manifest.options), found.manifest
+    if run.status == "finished" or run.saved_step is None or run.saved_step >= (held.saved_step or 0):
+        return False
+    is_inherited = all(step >= run.saved_step for step in found.diff.conflicts.values())
+    return is_inherited and (run.written_ms or 0) < (held.written_ms or 0) and _is_trained_alike(found)

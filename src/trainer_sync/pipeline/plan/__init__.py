@@ -13,8 +13,6 @@ from ...contract import Held, Limits
 from ...errors import PermanentError
 from ...model import Asset, Entry, History, Manifest, Note, Outcome, Run
 from ...model.manifest import VERSION
-from ...model.run import STATUS_TAG
-from ...model.written import Written
 from ..assemble import SourceRun
 from ..match import Match
 from ..match.contents import Changes
@@ -25,6 +23,7 @@ from .fitting import fitted_project_tags, label_notes
 from .manifest import for_held_run, for_new_run, for_older_source, merged_roundings
 from .names import metric_names, plain_names, wanted_name
 from .points import forced_changes, to_send
+from .retraction import Retraction, plan_retraction, revised
 from .times import NOTICEABLE_MS, in_order, schedule
 
 
@@ -47,6 +46,10 @@ class Plan:
     """How many of the source's rows `run` lacks, all before the new ones."""
     when_written: dict[str, Any] = field(default_factory=dict)
     """The manifest's fields that become true only once the write has ended."""
+    retraction: Retraction | None = None
+    table: Asset | None = None
+    """Of the abandoned points. It arrives before any is taken back."""
+    new_name: str | None = None
 
     @property
     def points(self) -> int:
@@ -113,7 +116,16 @@ class Target(NamedTuple):
     no_mask: bool = False
 
 
-def plan(source: SourceRun, match: Match, contents: Changes, target: Target) -> Plan:
+def plan(source: SourceRun, match: Match, contents: Changes, target: Target, table: Asset | None = None) -> Plan:
+    work = _plan(source, revised(match), contents, target)
+    if table:
+        work = replace(work, table=table, writes=True, manifest=work.manifest.but(has_abandoned=True))
+    if retraction := plan_retraction(match, work.manifest, target.limits):
+        work = replace(work, retraction=retraction, writes=True, outcome="extended")
+    return work
+
+
+def _plan(source: SourceRun, match: Match, contents: Changes, target: Target) -> Plan:
     # Unhashed, the origin would tell a plugin where the run lies on this machine.
     run = source.chosen.but(project=target.project, parent=target.parent, manifest=None, origin=None)
     before = match.copy.manifest if match.copy else None
@@ -196,6 +208,7 @@ def _with_outcome(work: Plan, before: Manifest) -> Plan:
     own_files = [asset.name for asset in work.contents.send]
     # Otherwise every later push would read the copy again to find this out.
     has_learnt = work.contents.rewrites_index or work.when_written["written_labels"] != (before.written_labels or "")
+    has_learnt |= (work.manifest.saved_step, work.manifest.former_origins) != (before.saved_step, before.former_origins)
     notes = work.notes + remark("relabelled", relabels) + remark("own_files_sent", names=own_files)
     return replace(work, outcome="unchanged", writes=relabels or bool(own_files) or has_learnt, notes=notes)
 
@@ -215,27 +228,6 @@ def plan_increment(run: Run, known: int, skipped: int, held: Held, goal: Manifes
         it._replace(knots=tuple((skipped + row, time) for row, time in it.knots)) for it in work.manifest.pending
     )
     return _with_names(replace(work, manifest=work.manifest.but(pending=tuple(pending))), run, match, limits)
-
-
-def plan_closing(held: Held, before: Manifest, project: str | None) -> Plan:
-    """Ends a run that a follower left `running` when it was killed."""
-    run = Run(name=held.name, project=project, status="incomplete", end_ms=before.last_time_ms)
-    run.tags = {STATUS_TAG: run.status}
-    return _relabelling(held, before.but(status=run.status), run, run.tags)
-
-
-def plan_nesting(held: Held, stored: Run, project: str | None, parent: str) -> Plan:
-    """Moves one of our copies under the run that has replaced its parent."""
-    assert stored.manifest
-    run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms, parent=parent)
-    return _relabelling(held, stored.manifest, run, {labels.PARENT: parent})
-
-
-def _relabelling(held: Held, before: Manifest, run: Run, written: dict[str, str]) -> Plan:
-    unconfirmed = before.writing or held.doubtful
-    manifest = before.but(version=VERSION, writing=True, history=None if unconfirmed else before.history)
-    remembered = Written(before.written_labels).updated(written)
-    return Plan("unchanged", held, run, manifest, when_written={"written_labels": remembered})
 
 
 def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limits) -> Plan:

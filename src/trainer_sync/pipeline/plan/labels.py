@@ -14,6 +14,8 @@ from .fitting import fitted_description, fitted_tags
 
 # No tag has a NUL, so these can share a mapping with the tags.
 DESCRIPTION, PARENT, NAME = "\0description", "\0parent", "\0name"
+SUPERSEDED = " (superseded)"
+"""Ends the name of an old copy that stays beside the fresh one."""
 
 
 class Labels(NamedTuple):
@@ -73,7 +75,8 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, give
     ours = labels_of(run, limits)
     if run.trainer or run.status != "finished" or before.status != "finished" or STATUS_TAG in ours:
         ours[STATUS_TAG] = run.status
-    if TIMES_TAG in ours and not was_written(before, TIMES_TAG, ours[TIMES_TAG]):
+    is_retimed = match.revision is not None and match.revision.brings_logged_times
+    if TIMES_TAG in ours and not (is_retimed or was_written(before, TIMES_TAG, ours[TIMES_TAG])):
         # The points that are there keep their times.
         if match.diff.absent and not before.writing:
             ours[TIMES_TAG] = "mixed" if before.records else ours[TIMES_TAG]

@@ -3,16 +3,29 @@
 import os
 
 from ...model import PROJECT_TAG, Manifest, Rounding, Run
+from ...model.run import FORKED_AT_TAG, FORKED_FROM_TAG
 from ..match import Match
 
 
 def for_new_run(run: Run, ours: Manifest, match: Match, former_project: str | None) -> tuple[Run, Manifest]:
     tags = {PROJECT_TAG: former_project} if former_project else {}
     if match.held:
-        tags["trainer-sync.forked_from"] = match.held.id
-        if match.diff.conflicts:
-            tags["trainer-sync.forked_at_step"] = str(min(match.diff.conflicts.values()))
+        tags[FORKED_FROM_TAG] = match.held.id
+        if steps := (match.diff.conflicts or match.diff.behind).values():
+            tags[FORKED_AT_TAG] = str(min(steps))
     return run.but(tags=run.tags | tags), ours.but(copy_id=os.urandom(8).hex())
+
+
+def former_origins(ours: Manifest, before: Manifest, match: Match) -> tuple[str, ...]:
+    """The folders that have handed the job on. Each of them still finds the run."""
+    left = [before.origin] if match.is_heir or ours.origin in before.former_origins else []
+    origins = (*before.former_origins, *ours.former_origins, *left)
+    return tuple(dict.fromkeys(origin for origin in origins if origin != ours.origin))
+
+
+def saved_step(ours: int | None, before: int | None) -> int | None:
+    """A checkpoint that was once seen vouches for its points, although the source has lost it."""
+    return max((step for step in (ours, before) if step is not None), default=None)
 
 
 def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
@@ -27,6 +40,10 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
     return before.but(
         **ours.contents() | followed | {"ending": ours.ending or ending, "lengths": lengths},
         status=before.status if stays else ours.status,
+        former_origins=before.former_origins if match.is_snapshot else former_origins(ours, before, match),
+        log_folders=tuple(dict.fromkeys((*before.log_folders, *ours.log_folders))),
+        saved_step=saved_step(ours.saved_step, before.saved_step),
+        written_ms=before.written_ms if match.is_snapshot else ours.written_ms or before.written_ms,
         trainer=ours.trainer or before.trainer,
         retimed=before.retimed or bool(match.diff.retimed) or before.version < 3,
     )

@@ -10,7 +10,23 @@ import numpy as np
 
 from ...contract import Item, Source
 from ...errors import PermanentError, explain
-from ...model import MAX_METRICS, OWN_FILES, TEXTS, UNCUT, Content, Fate, Note, Run, Text, as_bytes, listed, within
+from ...model import (
+    ABANDONED,
+    MAX_METRICS,
+    OWN_FILES,
+    TEXTS,
+    UNCUT,
+    Content,
+    Fate,
+    History,
+    Note,
+    Run,
+    Text,
+    as_bytes,
+    listed,
+    within,
+)
+from ...model.attempt import parse_attempts
 from ...model.run import EARLIER_PARAM_TAG, NEW_PARAM_TAG
 from ..retry import retry
 
@@ -30,6 +46,8 @@ def read(source: Source, item: Item, timeout: float | None) -> list[Run]:
             _read_own_file(source, item, TEXTS, run)
         if run.manifest and run.manifest.has_uncut:
             _read_own_file(source, item, UNCUT, run)
+        if run.manifest and run.manifest.has_abandoned:
+            _read_own_file(source, item, ABANDONED, run)
     return [restore(run) for run in runs]
 
 
@@ -41,6 +59,8 @@ def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
         if path == TEXTS:
             ours = parse_texts(content)
             run.texts = ours + [text for text in run.texts if text not in ours]  # people may have logged more
+        elif path == ABANDONED:
+            run.abandoned = tuple(parse_attempts(content).values())
         else:
             _uncut(run, json.loads(content))
     except Exception as error:
@@ -72,6 +92,14 @@ def _with_present_params(run: Run) -> Run:
     )
 
 
+def _with_scores_in_place(history: History) -> History:
+    """Where points cannot be taken back, an early checkpoint's score that came late lies after later steps."""
+    is_late = history.is_ending & (history.steps < np.maximum.accumulate(history.steps))
+    if not is_late.any() or (np.diff(history.steps[~is_late]) < 0).any():
+        return history
+    return history.take(~is_late).with_endings(history.take(is_late))
+
+
 def restore(run: Run, *, keep_score_points: bool = False) -> Run:
     """A run that trainer-sync stored, with its names, endings and scores as they were."""
     manifest = run.manifest
@@ -92,6 +120,7 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
         joins = {name for name in scores if name in kept and is_ending[history.series[name].rows].all()}
         history = history.pick(kept | {name: None for name in joins if kept[name].any()})
         scores = {name: value for name, value in scores.items() if name not in history.series}
+        history = _with_scores_in_place(history)
         replaced = [name for name in replaced if name in scores]
         text = f"final scores that were evaluated again travel with their last values: {listed(replaced)}"
         notes += Note.loss("earlier_scores", text, len(replaced), of="earlier scores", fate=Fate.NOT_CHOSEN)
@@ -101,5 +130,7 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
         scores=scores,
         trainer=manifest.trainer,
         rounded=manifest.rounded,
+        saved_step=manifest.saved_step,
+        written_ms=manifest.written_ms,
         uncarried=run.uncarried | manifest.assets,
     )

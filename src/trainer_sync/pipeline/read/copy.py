@@ -1,11 +1,13 @@
 """The files and assets of one of our copies, as they are now."""
 
+import tempfile
 from functools import cached_property, partial
 from pathlib import Path
 
 from ...contract import Downloads, Exporter, ShowsAssets
 from ...errors import PermanentError
-from ...model import Asset, Identity, Index, IndexLine, sha256
+from ...model import ABANDONED, Asset, Attempt, Identity, Index, IndexLine, sha256
+from ...model.attempt import parse_attempts
 from .contents import Fetched, is_safe, read_index, real_file
 
 
@@ -28,6 +30,18 @@ class CopyContents:
         if not isinstance(self.exporter, ShowsAssets):
             return {}
         return {asset.identity: asset for asset in self.exporter.assets(self.run_id)}
+
+    @cached_property
+    def abandoned(self) -> tuple[bytes, dict[int, Attempt]]:
+        """The table of the points that were taken back, and its attempts by number."""
+        if not (isinstance(self.exporter, Downloads) and self.files.get(ABANDONED)):
+            return b"", {}
+        with tempfile.TemporaryDirectory() as folder:
+            table = self.download(ABANDONED, Path(folder)).read_bytes()
+        try:
+            return table if table.endswith(b"\n") else table + b"\n", parse_attempts(table)
+        except ValueError as error:
+            raise PermanentError(f"The run's {ABANDONED} is damaged: {error}. Mend it or move it away.") from error
 
     def download(self, path: str, folder: Path) -> Path:
         if not isinstance(self.exporter, Downloads):

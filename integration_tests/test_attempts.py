@@ -1,0 +1,61 @@
+"""Real jobs that were killed and resumed: each is one run with its true curve, by the tracker's own reader."""
+
+import numpy as np
+import pytest
+
+import trainer_sync
+from tests.attempts import Scenario, abandoned_in, assert_true_curves
+from tests.support import outcomes
+
+SCENARIOS = ["console", "events", "killed_sooner", "new_folders", "sft_exact", "branches"]
+IN_PLACE = ["tensorboard", "parquet", "trackio", "sqlite", "mlruns"]
+BY_FRESH_COPY = ["server", "wandb-offline", "wandb"]
+
+
+def check(tracker, kind, jobs, *, is_exact):
+    runs = [run for run in tracker.runs() if not run.name.endswith("(superseded)")]
+    assert len(runs) == len(jobs), [run.name for run in runs]
+    if kind != "wandb":
+        assert len(tracker.runs()) == len(jobs)
+    for run, job in zip(sorted(runs, key=lambda run: run.name.endswith("-2")), jobs.values(), strict=True):
+        assert_true_curves(run.curves, job["curves"], exact_until=job["saved"] if is_exact else 0)
+
+
+@pytest.mark.parametrize("kind", IN_PLACE + BY_FRESH_COPY)
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_plain_push_after_each_attempt_leaves_one_run_with_the_true_curve(
+    name, kind, new_tracker, tmp_path, monkeypatch
+):
+    tracker, scenario = new_tracker(kind), Scenario(name, tmp_path / "work")
+    for number in scenario.snapshots:
+        jobs = scenario.advance_to(number)
+        monkeypatch.chdir(scenario.folder)
+        predicted = trainer_sync.push(scenario.sources, tracker.to, dry_run=True, **tracker.options)
+        report = trainer_sync.push(scenario.sources, tracker.to, **tracker.options)
+        assert outcomes(report) == outcomes(predicted)
+        assert [entry.sent for entry in report.runs] == [entry.sent for entry in predicted.runs]
+        assert set(outcomes(trainer_sync.push(scenario.sources, tracker.to, **tracker.options))) == {"unchanged"}
+        assert set(outcomes(trainer_sync.verify(scenario.sources, tracker.to, **tracker.options))) == {"identical"}
+        if kind in IN_PLACE or number == max(scenario.snapshots):
+            check(tracker, kind, jobs, is_exact=kind in IN_PLACE)
+        assert_abandoned(tracker, report, jobs)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_one_push_at_the_end_gives_the_same(name, new_tracker, tmp_path, monkeypatch):
+    tracker, scenario = new_tracker("tensorboard"), Scenario(name, tmp_path / "work")
+    jobs = scenario.advance_to(max(scenario.snapshots))
+    monkeypatch.chdir(scenario.folder)
+    report = trainer_sync.push(scenario.sources, tracker.to)
+    check(tracker, "tensorboard", jobs, is_exact=True)
+    assert_abandoned(tracker, report, jobs)
+
+
+def assert_abandoned(tracker, report, jobs):
+    for entry, job in zip(report.runs, jobs.values(), strict=True):
+        kept = abandoned_in(tracker.to, entry)
+        assert kept.keys() == job["abandoned"].keys()
+        for metric in kept.keys() - {"train/epoch"}:
+            steps, values = zip(*sorted(job["abandoned"][metric]), strict=True)
+            assert [step for step, _ in sorted(kept[metric])] == list(steps), metric
+            assert np.allclose([value for _, value in sorted(kept[metric])], values, rtol=1e-3), metric

@@ -1,0 +1,170 @@
+"""sbatch writes `slurm-N.out` where the job was started, so a run's console often lies outside its folder.
+
+Such a folder has the logs of many jobs. Their printed losses rule most of them out before any is parsed.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...errors import PermanentError
+from ...model import Evidence, Floats, History, Note, Run
+from ...storage import Place
+from ...storage.base import Stat
+from ...toolkit.attempts import has_other_timings, parting_step
+from ...toolkit.conventions import LOSS
+from ...toolkit.overlap import overlap
+from ..log.names import TABLES, may_be_log, stderr_of, suffix
+
+_PRINTED_LOSS = re.compile(rb"'loss': '?(-?\d{1,12}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[',}]")
+_BLOCK_BYTES = 2**24
+_TELLING_LOSSES = 3
+_CLOCK_SKEW_SECONDS = 5
+MOST_OLDER_LOGS, MOST_OLDER_BYTES = 32, 2**22
+"""Logs from before the last checkpoint can only have abandoned points, which are not worth a long wait."""
+
+
+def _has_stretch(values: Floats, stretch: Floats) -> bool:
+    """To the four digits or places that a Trainer prints."""
+    if not 0 < len(stretch) <= len(values):
+        return False
+    found = np.ones(len(values) - len(stretch) + 1, np.bool_)
+    for at, value in enumerate(stretch):
+        found &= np.abs(values[at : at + len(found)] - value) <= 6e-4 * abs(value) + 6e-5
+    return bool(found.any())
+
+
+def _losses(history: History) -> Floats:
+    values = history.curve(LOSS)[1]
+    return values[np.isfinite(values)]
+
+
+@dataclass
+class _Scan:
+    """The losses that a log prints. A watch reads only what has been added."""
+
+    first_bytes: bytes = b""
+    size: int = 0
+    losses: Floats = field(default_factory=lambda: np.empty(0))
+
+    def catch_up(self, file: Place, size: int) -> None:
+        first_bytes = file.read_range(0, 256)
+        if size < self.size or not first_bytes.startswith(self.first_bytes):  # a requeued job writes its log anew
+            self.size, self.losses = 0, np.empty(0)
+        self.first_bytes = first_bytes
+        while self.size < size and (block := file.read_range(self.size, _BLOCK_BYTES)):
+            whole_lines = block[: block.rfind(b"\n") + 1] or (block if len(block) == _BLOCK_BYTES else b"")
+            if not whole_lines:
+                break
+            self.losses = np.append(self.losses, [float(it) for it in _PRINTED_LOSS.findall(whole_lines)])
+            self.size += len(whole_lines)
+
+
+class NearbyLogs:
+    """It serves all the runs of a source, and all the polls of a watch."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, list[tuple[Place, Stat]]] = {}
+        self._scans: dict[str, tuple[Stat | None, _Scan]] = {}
+        self._last_losses: dict[str, Floats] = {}
+        self.accepted: dict[str, list[Place]] = {}
+        """By the origin of each run that has been read."""
+
+    def forget_listings(self) -> None:
+        self._listings.clear()
+
+    def _listing(self, folder: Place) -> list[tuple[Place, Stat]]:
+        """Its consoles, the newest first."""
+        if (key := str(folder)) not in self._listings:
+            logs = []
+            with suppress(OSError, PermanentError):
+                for name, file in folder.listing().files.items():
+                    if may_be_log(name) and suffix(name) not in (*TABLES, ".jsonl", ".ipynb", ".md"):
+                        with suppress(OSError):
+                            logs.append((file, file.stat()))
+            self._listings[key] = sorted(logs, key=lambda log: -(log[1].mtime or 0))
+        return self._listings[key]
+
+    def _printed(self, file: Place, stat: Stat) -> Floats:
+        scanned, scan = self._scans.get(str(file), (None, _Scan()))
+        if scanned != stat:
+            with suppress(OSError, PermanentError):
+                scan.catch_up(file, stat.size)
+            self._scans[str(file)] = stat, scan
+        return scan.losses
+
+    def _newer(self, folders: Iterable[Place], saved_at: float) -> Iterator[tuple[Place, Stat]]:
+        for folder in folders:
+            for file, stat in self._listing(folder):
+                if (stat.mtime or 0) < saved_at - _CLOCK_SKEW_SECONDS:
+                    break
+                yield file, stat
+
+    def _older(self, folders: Iterable[Place], saved_at: float) -> Iterator[tuple[Place, Stat]]:
+        for folder in folders:
+            count, size = 0, 0
+            for file, stat in self._listing(folder):
+                if (stat.mtime or 0) <= saved_at + _CLOCK_SKEW_SECONDS and size + stat.size <= MOST_OLDER_BYTES:
+                    count, size = count + 1, size + stat.size
+                    yield file, stat
+                if count == MOST_OLDER_LOGS:
+                    break
+
+    def to_watch(self, origin: str, folders: Sequence[Place], saved_at: float) -> list[Place]:
+        """The files whose growth may bring an unfinished run further points."""
+        last = self._last_losses.get(origin)
+        logs = [
+            file
+            for file, stat in self._newer(folders, saved_at)
+            if last is None or _has_stretch(self._printed(file, stat), last)
+        ]
+        return [each for file in logs for each in (file, stderr_of(file)) if each]
+
+    def candidates(self, run: Run, folders: Sequence[Place]) -> list[Place]:
+        """The logs that print the run's last losses, and older ones that begin with some of its losses."""
+        losses, saved_at = _losses(run.history), (run.written_ms or 0) / 1000
+        last = self._last_losses[str(run.origin)] = losses[-_TELLING_LOSSES:]
+        found = {}
+        if run.status != "finished":
+            for file, stat in self._newer(folders, saved_at):
+                printed = self._printed(file, stat)
+                if _has_stretch(printed, last) or _has_stretch(losses, printed[:1]):
+                    found[file.resolved] = file
+        for file, stat in self._older(folders, saved_at):
+            printed = self._printed(file, stat)
+            is_the_last_attempt = _has_stretch(losses[-len(printed) :], printed)
+            if _has_stretch(losses, printed[:2]) and not is_the_last_attempt:
+                found[file.resolved] = file
+        return list(found.values())
+
+
+def _agreed(history: History, evidence: Evidence) -> int:
+    """How many of a state's results the log repeats, or 0 if it has another."""
+    shared = overlap(history, evidence.history, evidence.rounded)
+    is_other = shared.conflict is not None or has_other_timings(history, evidence.history, evidence.rounded)
+    return 0 if is_other else shared.agreed
+
+
+def of_this_run(
+    found: Iterable[Evidence], run: Run, siblings: Callable[[], Iterable[tuple[str, History]]], notes: list[Note]
+) -> list[Evidence]:
+    """Without those that agree with a sibling folder as well, since jobs with one seed begin alike."""
+    kept = []
+    last_step = run.history.curve(LOSS)[0][-1:].tolist()
+    for evidence in found:
+        if parting_step(run.history, evidence.history, evidence.rounded) is not None:
+            kept.append(evidence)  # it may be of an abandoned attempt
+            continue
+        agreed = _agreed(run.history, evidence)
+        if not (agreed and np.isin(last_step, evidence.history.curve(LOSS)[0]).all()):
+            continue
+        rival = next((name for name, history in siblings() if _agreed(history, evidence) >= agreed), None)
+        if rival is None:
+            kept.append(evidence)
+        elif evidence.history.highest_step > run.history.highest_step:
+            text = f"{evidence.label} is left out, since it fits {rival} as well. Move it into its run's folder"
+            notes += Note.warning("log_fits_several", text)
+    return kept

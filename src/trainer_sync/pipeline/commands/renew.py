@@ -1,0 +1,74 @@
+"""Where points cannot be taken back in place: a fresh copy, and then the old one is removed or marked `superseded`.
+
+The old copy's manifest is marked first. So after a kill, the next push knows what is left to do.
+"""
+
+from dataclasses import replace
+
+from ...contract import Held, Removes
+from ...errors import unless_temporary
+from ...model import Attempt
+from ...model.run import EARLIER_PARAM_TAG
+from ..match import Match
+from ..notes import remark, warning
+from ..plan import params
+from ..plan.relabelling import plan_setting_aside, plan_superseding
+from ..read.copy import CopyContents
+from .abandoned import can_keep_table
+from .inherit import inherit
+from .remove import delete, is_a_source, surplus_of
+from .transfer import Transfer, match_superseded, write
+
+
+def set_aside(transfer: Transfer, match: Match) -> Held:
+    """From here on the old copy is no match for its source."""
+    assert match.held and match.held.manifest and match.revision
+    work = plan_setting_aside(match, transfer.run.manifest, transfer.project)
+    held = replace(match.held, manifest=work.final_manifest) if transfer.options.dry_run else write(transfer, work)
+    transfer.catalog.add(held)
+    return held
+
+
+def _table(transfer: Transfer, held: Held) -> list[Attempt]:
+    try:
+        return list(CopyContents(transfer.exporter, held.id).abandoned[1].values())
+    except Exception as error:  # the ledger cannot read it either, and so keeps the old copy
+        unless_temporary(error, transfer.exporter.location)
+        return []
+
+
+def take_over_from(transfer: Transfer, old: Held) -> None:
+    """The fresh copy gets the old one's name, its table and what is now abandoned, and all that `--replace` brings."""
+    match = match_superseded(transfer, old)
+    inherit(transfer, old, surplus_of(transfer, match))
+    run, revision = transfer.run, match.revision
+    assert old.manifest
+    attempts = (*_table(transfer, old), *run.chosen.abandoned, *(revision.abandoned if revision else ()))
+    # Params follow as they would in place.
+    changed = params.for_held_copy(run.chosen, old.manifest, match, transfer.exporter.limits, no_mask=False).tags
+    tags = run.chosen.tags | {name: value for name, value in changed.items() if name.startswith(EARLIER_PARAM_TAG)}
+    transfer.run = replace(run, chosen=run.chosen.but(name=old.name, abandoned=attempts, tags=tags))
+    transfer.replaces = transfer.project, old
+
+
+def retire(transfer: Transfer, old: Held, fresh: Held) -> None:
+    """The fresh copy is whole, and the run is locked."""
+    exporter, result = transfer.exporter, transfer.result
+    match = match_superseded(transfer, old)
+    if isinstance(exporter, Removes) and not (exporter.limits.keeps_superseded or is_a_source(transfer, old)):
+        # Only what the fresh copy's table turns out to have is safe.
+        is_planned = transfer.options.dry_run and can_keep_table(exporter)
+        kept = transfer.run.chosen.abandoned if is_planned else tuple(_table(transfer, fresh))
+        found = surplus_of(
+            replace(transfer, run=replace(transfer.run, chosen=transfer.run.chosen.but(abandoned=kept))), match
+        )
+        is_whole = not any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes)
+        if is_whole and not found.left:
+            result.notes += remark("renewed")
+            delete(transfer, found)
+            return
+        result.notes += warning("superseded_has_more", names=list(dict.fromkeys(entry.kind for entry in found.left)))
+    work = plan_superseding(match, fresh, transfer.project)
+    held = replace(old, manifest=work.final_manifest) if transfer.options.dry_run else write(transfer, work)
+    transfer.catalog.add(held)
+    result.notes += remark("renewed") + remark("superseded_stays", name=held.name, id=old.id)

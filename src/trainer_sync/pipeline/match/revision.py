@@ -1,0 +1,318 @@
+"""What a copy has to give back before it can follow its source: a dead attempt's points, or ones to correct. No I/O."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model import Attempt, Bools, History, Manifest, Record, Run, canonical, within
+from ...model.run import TIMES_TAG
+from ...model.written import Written
+from ...toolkit.attempts import has_other_timings, is_among, parting_step
+from ...toolkit.conventions import is_measurement
+from ...toolkit.lacking import held_in
+from ...toolkit.overlap import counterparts
+from .diff import Diff, compare
+
+Chosen = dict[str, Bools]
+"""For some metrics of the copy, which of their points."""
+
+
+@dataclass
+class Revision:
+    points: History
+    """Those that leave the copy. The source sends again what it has of them."""
+    abandoned: tuple[Attempt, ...]
+    """What leaves for good, and is kept in the run's table."""
+    kept: Run
+    """The copy without those points."""
+    diff: Diff
+    """Of the source and `kept`."""
+    is_needed: bool
+    """The copy is wrong without it, and not only less exact."""
+    abandoned_from: int | None = None
+    """The first step of a dead attempt."""
+    exact_until: int | None = None
+    """Up to this step the copy will have no rounded value."""
+    brings_logged_times: bool = False
+
+
+class Sides(NamedTuple):
+    """A source run under the copy's key options, and the copy as read back."""
+
+    source: Run
+    held: Run
+    manifest: Manifest
+    diff: Diff
+    read_table: Callable[[], Iterable[Attempt]]
+    """The copy's abandoned points. They are read only where two attempts disagree."""
+
+
+def _tail(run: Run, first_step: int) -> Attempt:
+    return Attempt(run.history.take(run.history.steps >= first_step), run.rounded)
+
+
+def _rows_with(history: History, chosen: Chosen) -> Bools:
+    rows = np.zeros(len(history), np.bool_)
+    for name, points in chosen.items():
+        rows[history.series[name].rows[points]] = True
+    return rows
+
+
+def _after_checkpoint(history: History, saved_step: int) -> Bools:
+    """The rows that it cannot have. With `eval_on_start`, a resume evaluates once more at its step."""
+    repeats = {}
+    for name in history.series.keys() - {history.epoch_key}:
+        at_its_step = history.curve(name)[0] == saved_step
+        repeats[name] = at_its_step & (np.cumsum(at_its_step) > 1)
+    rows: Bools = (history.steps > saved_step) | (_rows_with(history, repeats) & ~history.is_ending)
+    return rows
+
+
+def _parting(sides: Sides) -> int | None:
+    """The first step at which the copy has something that the source's line has not."""
+    source, held, diff = sides.source, sides.held, sides.diff
+    rounded = [*source.rounded, *held.rounded]
+    steps = [parting_step(held.history.body, source.history.body, rounded)]
+    for name in diff.conflicts:  # a resume may log at other steps
+        own, there = held.history.body.curve(name)[0], source.history.curve(name)[0]
+        steps += own[(counterparts(own, there) < 0) & (own <= source.history.highest_step)][:1].tolist()
+    if source.status == "finished" and diff.ahead and held.history.highest_step > source.history.highest_step:
+        steps.append(source.history.highest_step + 1)
+    return min((step for step in steps if step is not None), default=None)
+
+
+def outdated_from(sides: Sides) -> int | None:
+    """If the source ends with an attempt that the copy has left behind: the step at which they part."""
+    source, held = sides.source, sides.held
+    step = parting_step(source.history.body, held.history.body, [*source.rounded, *held.rounded])
+    if step is None or (source.saved_step is not None and step <= source.saved_step):
+        return None
+    is_older = source.saved_step is not None and (source.written_ms or 0) < (sides.manifest.written_ms or 0)
+    return step if is_older or is_among(_tail(source, step), sides.read_table()) else None
+
+
+def is_shown_abandoned(sides: Sides) -> bool:
+    """Whether the source itself has the copy's last points as those of a dead attempt."""
+    step = _parting(sides)
+    return step is not None and is_among(_tail(sides.held, step), sides.source.abandoned)
+
+
+def _has_other_timings(sides: Sides, saved_step: int) -> bool:
+    if sides.manifest.retimed or not sides.diff.retimed:
+        return False
+    saved = sides.held.history.take(sides.held.history.steps <= saved_step)
+    return has_other_timings(saved, sides.source.history, [*sides.source.rounded, *sides.held.rounded])
+
+
+def _is_provisional(sides: Sides, step: int) -> bool:
+    """Whether a later attempt may take the copy's points back from this step on."""
+    source, manifest = sides.source, sides.manifest
+    if (saved_step := manifest.saved_step) is None:
+        # Before version 3 no copy said where its checkpoint was, but only a log's values are rounded.
+        may_be_saved = (
+            manifest.version < 3 and not source.id and not any(it.first_step <= step for it in manifest.rounded)
+        )
+        return not may_be_saved and is_shown_abandoned(sides)
+    history = sides.held.history
+    is_after = step > saved_step or (
+        step == saved_step and _after_checkpoint(history, step)[history.steps == step].any()
+    )
+    return bool(is_after and not _has_other_timings(sides, saved_step))
+
+
+def _dead_attempt(sides: Sides) -> tuple[int | None, Chosen]:
+    """Its first step, and its points. A metric that somebody has added to the copy is none of them."""
+    history, manifest = sides.held.history, sides.manifest
+    step = _parting(sides)
+    steps = [step] if step is not None and _is_provisional(sides, step) else []
+    if manifest.abandoned_from is not None:  # a kill came while they were being taken back
+        steps.append(manifest.abandoned_from)
+    if not steps:
+        return None, {}
+    step = min(steps)
+    rows = _after_checkpoint(history, step if step == manifest.saved_step else step - 1) & (history.steps >= step)
+    known = {*sides.source.history.series, *(name for it in sides.source.abandoned for name in it.history.series)}
+    is_ours = history.times_ms <= (manifest.last_time_ms or 0)
+    return step, {
+        name: (rows if name in known else rows & is_ours)[series.rows] for name, series in history.series.items()
+    }
+
+
+def _old_scores(sides: Sides) -> Chosen:
+    """Where a checkpoint or the final model was evaluated again, with another result."""
+    source, history = sides.source, sides.held.history
+    endings = source.history.take(source.history.is_ending)
+    if epochs := endings.series.get(endings.epoch_key or ""):  # the Trainer's own rows, which it never changes
+        endings = endings.take(~np.isin(np.arange(len(endings)), epochs.rows))
+    is_score = within(history.times_ms, [(time, time) for time in sides.manifest.score_times_ms])
+    old = {}
+    for name in history.series.keys() & {*endings.series, *source.scores}:
+        (steps, values), rows = history.curve(name), history.series[name].rows
+        is_scored = np.isin(steps, endings.curve(name)[0]) & history.is_ending[rows]
+        if name in source.scores:
+            is_scored |= is_score[rows] & (steps == source.history.highest_step)
+        old[name] = is_scored & ~held_in(source, name, steps, values, [*source.rounded, *sides.held.rounded])
+    return {name: points for name, points in old.items() if points.any()}
+
+
+def _old_summary(sides: Sides) -> list[Attempt]:
+    """The same where the tracker keeps final scores apart, and overwrites them."""
+    source, held = sides.source, sides.held
+    names = [name for name in sides.diff.scores if name in held.scores and name not in held.history.series]
+    if held.history.highest_step != source.history.highest_step or all(map(is_measurement, names)):
+        return []
+    record = Record(
+        held.history.highest_step, sides.manifest.last_time_ms or 0, {name: held.scores[name] for name in names}
+    )
+    return [Attempt(History.from_records([record]))]
+
+
+def has_worse_times(source: Run, manifest: Manifest) -> bool:
+    """Whether the copy has estimates, and the source logged times."""
+    written = Written(manifest.written_labels)
+    is_estimated = written.has(TIMES_TAG, "estimated") or written.has(TIMES_TAG, "mixed")
+    return is_estimated and source.tags.get(TIMES_TAG) == "logged"
+
+
+def _has_better_times(sides: Sides) -> bool:
+    theirs, ours = (run.tags.get(TIMES_TAG) for run in (sides.held, sides.source))
+    return theirs in ("logged", "mixed") and ours not in ("logged", theirs)
+
+
+def _exact_until(source: Run) -> int | None:
+    if source.saved_step is None:
+        return None
+    return min([source.saved_step, *(it.first_step - 1 for it in source.rounded)])
+
+
+def _first_inexact_step(sides: Sides) -> int | None:
+    """Where a checkpoint now has what the copy got from a log: all digits, and the last attempt's timings."""
+    source, held, last = sides.source.history.body, sides.held.history.body, _exact_until(sides.source)
+    spans = [it.first_step for it in sides.held.rounded]
+    if sides.manifest.saved_step is not None:
+        spans.append(sides.manifest.saved_step + 1)
+    if not spans or last is None:
+        return None
+    found: list[int] = []
+    for name in source.series.keys() & held.series.keys():
+        (steps, values), (own_steps, own_values) = held.curve(name), source.curve(name)
+        at = counterparts(steps, own_steps)
+        wanted = (at >= 0) & (steps >= min(spans)) & (steps <= last)
+        found += steps[wanted][canonical(values[wanted]) != canonical(own_values[at[wanted]])][:1].tolist()
+    return min(found, default=None)
+
+
+def _first_late_step(sides: Sides) -> int | None:
+    """Of a point that has come after later ones, as an early checkpoint's score does."""
+    steps = [int(sides.source.history.curve(name)[0][absent].min()) for name, absent in sides.diff.absent.items()]
+    is_late = steps and min(steps) < sides.held.history.highest_step and not sides.manifest.pending
+    return min(steps) if is_late and sides.source.saved_step is not None else None
+
+
+def _can_improve(sides: Sides) -> bool:
+    """Not where sending records again would cost their order, or their logged times."""
+    source = sides.source
+    goes_further = not sides.diff.ahead.keys().isdisjoint(source.history.series)
+    return not (
+        goes_further or _has_better_times(sides) or source.unordered or (np.diff(source.history.steps) < 0).any()
+    )
+
+
+def _improvable_from(sides: Sides) -> int | None:
+    """The first step from which the source's points are better than the copy's, which are not wrong."""
+    source = sides.source
+    if has_worse_times(source, sides.manifest):
+        return int(sides.held.history.steps.min(initial=0))
+    steps = (_first_inexact_step(sides), _first_late_step(sides))
+    return min((step for step in steps if step is not None), default=None)
+
+
+def _to_send_again(sides: Sides, first_step: int, leaving: Chosen) -> Chosen:
+    """The records from this step on that the source has. Others stay, as a deleted checkpoint's scores do."""
+    source, history = sides.source, sides.held.history
+    rounded = [*source.rounded, *sides.held.rounded]
+    only_here: Chosen = {}
+    for name in history.series.keys() - {history.epoch_key}:
+        steps, values = history.curve(name)
+        late = np.flatnonzero(steps >= first_step)
+        is_there = held_in(source, name, steps[late], values[late], rounded)
+        if is_measurement(name):
+            is_there |= (
+                np.isin(steps[late], source.history.curve(name)[0])
+                & ~history.is_ending[history.series[name].rows[late]]
+            )
+        only_here[name] = np.zeros(len(steps), np.bool_)
+        only_here[name][late] = ~is_there
+        if name in leaving:
+            only_here[name] &= ~leaving[name]
+    rows = (history.steps >= first_step) & ~_rows_with(history, only_here)
+    return {name: rows[series.rows] for name, series in history.series.items()}
+
+
+def _union(*choices: Chosen) -> Chosen:
+    united: Chosen = {}
+    for name, points in (pair for chosen in choices for pair in chosen.items()):
+        united[name] = united.get(name, points) | points
+    return united
+
+
+def _without(sides: Sides, leaving: Chosen) -> Sides:
+    """The sides as they would be once the copy had lost these points."""
+    held = sides.held
+    if not any(points.any() for points in leaving.values()):
+        return sides
+    history = held.history.pick({name: ~leaving[name] if name in leaving else None for name in held.history.series})
+    is_score = within(history.times_ms, [(time, time) for time in sides.manifest.score_times_ms])
+    scores = {name: value for name, value in held.scores.items() if name not in held.history.series}
+    for record in history.take(is_score):
+        scores.update(record.values)
+    held = held.but(history=history, scores=scores)
+    return sides._replace(held=held, diff=compare(sides.source, held))
+
+
+def _may_mend(sides: Sides, *, is_damaged: bool) -> bool:
+    """A hole or a doubled point: in what a log gave, or in a copy that the manifest proves to have been whole."""
+    saved_step = sides.manifest.saved_step
+    return is_damaged or (saved_step is not None and min(sides.diff.conflicts.values()) >= saved_step)
+
+
+def revise(sides: Sides, *, is_followed: bool, is_damaged: bool, improves: bool) -> Revision | None:
+    """None if the copy needs no revision, or if none makes it a beginning of the source.
+
+    `is_followed`: the source is the one that the copy follows, so its scores are the newer ones.
+    `is_damaged`: the source begins with all that we wrote, so a conflict is the copy's fault.
+    `improves`: taking points back is cheap, so it is also done for exact values and logged times.
+    """
+    first_dead_step, dead = _dead_attempt(sides)
+    scores = _old_scores(sides) if is_followed else {}
+    if not improves and all(map(is_measurement, scores)):
+        scores = {}
+    leaving = _union(dead, scores)
+    rest = _without(sides, leaving)
+    is_needed = rest is not sides or bool(rest.diff.conflicts)
+    if rest.diff.conflicts and not _may_mend(rest, is_damaged=is_damaged):
+        return None
+    improves = improves and _can_improve(rest)
+    better_from = _improvable_from(rest) if improves else None
+    if steps := [*rest.diff.conflicts.values(), *([] if better_from is None else [better_from])]:
+        again = _to_send_again(sides, min(steps), leaving)
+        if _has_better_times(sides):
+            again = {name: points for name, points in again.items() if name in rest.diff.conflicts}
+        rest = _without(sides, leaving := _union(leaving, again))
+    history = sides.held.history
+    abandoned = [Attempt(history.pick(it), sides.held.rounded) for it in (dead, scores) if len(history.pick(it))]
+    abandoned += _old_summary(sides) if is_followed else []
+    if rest.diff.conflicts or (rest is sides and not abandoned and not sides.manifest.is_retracting):
+        return None
+    return Revision(
+        history.pick(leaving),
+        tuple(abandoned),
+        rest.held,
+        rest.diff,
+        is_needed,
+        abandoned_from=first_dead_step,
+        exact_until=_exact_until(sides.source) if improves else None,
+        brings_logged_times=improves and has_worse_times(sides.source, sides.manifest),
+    )

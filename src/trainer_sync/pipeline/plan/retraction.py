@@ -1,0 +1,73 @@
+"""The part of a write that takes points back, and what the manifest says before and after it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...contract import Limits
+from ...model import History, Manifest, within
+from ..match import Match
+from .names import metric_names
+
+
+class Retraction(NamedTuple):
+    points: History
+    """Under their stored names."""
+    manifest: Manifest
+    """As it is while they go."""
+
+
+def describing(manifest: Manifest, history: History) -> Manifest:
+    """The manifest without the times of records that are gone, so that new records can have those times."""
+    times = history.times_ms[history.times_ms <= (manifest.last_time_ms or 0)]
+    spans = [times[within(times, [span])] for span in manifest.ending_times_ms]
+    return manifest.but(
+        pending=(),
+        last_time_ms=int(times.max()) if len(times) else None,
+        ending_times_ms=tuple((int(span.min()), int(span.max())) for span in spans if len(span)),
+        score_times_ms=tuple(np.intersect1d(manifest.score_times_ms, times).astype(np.int64).tolist()),
+    )
+
+
+def revised(match: Match) -> Match:
+    """The match as it will be once the revision's points are gone."""
+    revision, held = match.revision, match.held
+    if not (revision and held and held.manifest):
+        return match
+    manifest = held.manifest
+    if len(revision.points) or manifest.is_retracting:
+        kept = revision.kept.history
+        inexact_from = -(2**63) if revision.exact_until is None else revision.exact_until + 1
+        rounded = (
+            it._replace(first_step=max(it.first_step, inexact_from), last_step=min(it.last_step, kept.highest_step))
+            for it in manifest.rounded
+        )
+        manifest = describing(manifest, kept).but(
+            history=None,
+            ending=None,
+            abandoned_from=None,
+            is_retracting=False,
+            rounded=tuple(it for it in rounded if it.first_step <= it.last_step),
+        )
+    return replace(match, held=replace(held, manifest=manifest), diff=revision.diff, stored=revision.kept)
+
+
+def plan_retraction(match: Match, goal: Manifest, limits: Limits) -> Retraction | None:
+    """After a kill, its manifest tells the same source to go on from where it was."""
+    revision, before = match.revision, match.held and match.held.manifest
+    if not (revision and before and len(revision.points)):
+        return None
+    assert match.stored
+    stored_names = metric_names(match.stored, before, limits, match.stored.history.names)
+    manifest = before.but(
+        version=goal.version,
+        writing=True,
+        pending=(),
+        is_retracting=True,
+        abandoned_from=revision.abandoned_from,
+        origin=goal.origin,
+        former_origins=goal.former_origins,
+        has_abandoned=goal.has_abandoned,
+    )
+    return Retraction(revision.points.renamed(stored_names), manifest)

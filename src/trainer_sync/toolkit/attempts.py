@@ -1,0 +1,64 @@
+"""Compares the points that a resume has left behind with other records of the job."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from ..model import Attempt, History, Rounding
+from ..model.attempt import NumberedAttempt
+from .conventions import is_measurement, is_restarted_counter, is_timing
+from .lacking import as_runs, points_lacking
+from .overlap import agree, counterparts, overlap
+
+
+def parting_step(ours: History, theirs: History, rounded: Sequence[Rounding]) -> int | None:
+    """The first step at which two attempts have logged other values. Timings do not count, and counters do."""
+    steps: list[int] = []
+    for name in ours.series.keys() & theirs.series.keys() - {ours.epoch_key, theirs.epoch_key}:
+        if is_measurement(name) and not is_restarted_counter(name):
+            continue
+        (our_steps, values), (their_steps, others) = ours.curve(name), theirs.curve(name)
+        at = counterparts(our_steps, their_steps)
+        shared = at >= 0
+        same = agree(name, our_steps[shared], values[shared], others[at[shared]], rounded)
+        steps += our_steps[shared][~same][:1].tolist()
+    return min(steps, default=None)
+
+
+def has_other_timings(ours: History, theirs: History, rounded: Sequence[Rounding]) -> bool:
+    """Of the first evaluation that both have. A resume inherits them, and a fresh start with that seed has its own."""
+    for name in ours.series.keys() & theirs.series.keys():
+        if name.startswith("eval/") and is_timing(name):
+            (steps, values), (their_steps, others) = ours.curve(name), theirs.curve(name)
+            at = counterparts(steps, their_steps)
+            first = np.flatnonzero(at >= 0)[:1]
+            if not agree(name, steps[first], values[first], others[at[first]], rounded).all():
+                return True
+    return False
+
+
+def _is_same(one: Attempt, other: Attempt) -> bool:
+    rounded = (*one.rounded, *other.rounded)
+    shares_results = overlap(one.history, other.history, rounded).agreed > 0
+    return shares_results and parting_step(one.history, other.history, rounded) is None
+
+
+def _only_in(attempt: Attempt, others: Iterable[Attempt]) -> History:
+    return points_lacking(as_runs(others), attempt.history, attempt.rounded).history
+
+
+def is_among(attempt: Attempt, others: Iterable[Attempt]) -> bool:
+    """Whether one of the others is the same attempt, however far each goes."""
+    return any(_is_same(attempt, other) for other in others)
+
+
+def additions(known: Mapping[int, Attempt], attempts: Iterable[Attempt]) -> list[NumberedAttempt]:
+    """What the attempts have beyond the known ones, each under the number that it has there, or else the next."""
+    held, added = list(known.items()), []
+    for attempt in attempts:
+        alike = [pair for pair in held if _is_same(attempt, pair[1]) or not len(_only_in(attempt, [pair[1]]))]
+        number = alike[0][0] if alike else max((number for number, _ in held), default=0) + 1
+        if len(new := _only_in(attempt, (other for its_number, other in held if its_number == number))):
+            added.append((number, Attempt(new, attempt.rounded)))
+            held.append(added[-1])
+    return added
