@@ -1,7 +1,7 @@
 """What the built-in backends share. It is public, so that a plugin can be as good as they are."""
 
 from ..errors import brief, missing_extra
-from ..model import PROJECT_TAG, as_bytes, as_json, counted, digest, listed, quoted, sha256
+from ..model import PROJECT_TAG, Series, as_bytes, as_json, counted, digest, listed, quoted, sha256
 from ..storage import STAGING, Listing, Place, existing, place
 from . import description
 from .conventions import as_trainer_history
@@ -11,6 +11,7 @@ from .folders import FolderLocking
 from .leases import Leases, lease
 from .leftovers import sql_name, unclaimed, unclaimed_tables
 from .readers import integers_rounded, is_rounded, number, unused_name
+from .retraction import names_by_time
 from .sqlite import open_sqlite, read_sqlite
 from .waiting import backoff, holding, poll, sleep, waiting
 
@@ -24,6 +25,7 @@ __all__ = [
     "Leases",
     "Listing",
     "Place",
+    "Series",
     "as_bytes",
     "as_json",
     "as_trainer_history",
@@ -40,6 +42,7 @@ __all__ = [
     "lease",
     "listed",
     "missing_extra",
+    "names_by_time",
     "number",
     "open_sqlite",
     "place",

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError, brief, missing_extra
-from ...model import UNKNOWN, Entry, History, Manifest, Metric, Note, Run, Series, sha256
-from ...storage import Place, place
+from ...model import UNKNOWN, Bools, Entry, History, Ints, Manifest, Metric, Note, Run, Series, sha256
+from ...storage import STAGING, Place, place
 from ...toolkit import NOT_OURS, description, writable
 from .detect import ARCHIVE_RUNS
 
@@ -19,6 +19,8 @@ _PART = re.compile(r"[0-9]{6,}\.parquet")
 _COLUMNS = ("run_id", "run_name", "project", "metric", "split", "step", "time", "value")
 _DESCRIPTION_KEYS = ("run_id", "parts", "part_sizes", "part_hashes")
 _SMALL_PART_BYTES = 2**18
+_JOURNAL = f"{STAGING}-retraction"
+"""The points that are being taken back. They count as gone from the moment that it appears."""
 
 
 def _arrow() -> Any:
@@ -47,19 +49,109 @@ def recorded_parts(stored: dict[str, Any]) -> dict[str, tuple[int, str]]:
 
 
 @contextmanager
-def _reader(part: Place) -> Iterator[Any]:
+def _reader(part: Place, **options: Any) -> Iterator[Any]:
     arrow = _arrow()
     with part.open() as file:
         try:
             # Reading ahead leaves the file with Arrow's threads, which abort the process if it exits first.
-            yield arrow.parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
-        except (arrow.ArrowException, OSError) as error:
+            yield arrow.parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True, **options)
+        except (arrow.ArrowException, OSError, KeyError) as error:
             raise PermanentError(f"{part} is damaged: {brief(error)}. Copy it again.") from error
 
 
 def _added_columns(part: Place) -> list[str]:
     with _reader(part) as reader:
         return [name for name in reader.schema_arrow.names if name not in _COLUMNS]
+
+
+def is_cut_off(part: Place, recorded_size: int | None) -> bool:
+    """Whether it has lost its end, without which no reader finds any of its rows."""
+    size = part.stat().size
+    return size != recorded_size and (size < 12 or part.read_range(size - 4, 4) != b"PAR1")
+
+
+def _encoded(table: Any) -> bytes:
+    arrow = _arrow()
+    # A dictionary would take 0.0 and -0.0 for one value.
+    text = ["run_id", "run_name", "project", "metric", "split"]
+    buffer = arrow.BufferOutputStream()
+    arrow.parquet.write_table(table, buffer, compression="zstd", use_dictionary=text, write_page_checksum=True)
+    content: bytes = buffer.getvalue().to_pybytes()
+    return content
+
+
+def _points_table(history: History, run_id: str, stored: dict[str, Any]) -> Any:
+    arrow = _arrow()
+    manifest = Manifest.model_validate(stored["manifest"])
+    names = history.names
+    rows = np.concatenate([series.rows for series in history.series.values()])
+    which = np.repeat(np.arange(len(names), dtype=np.int32), [len(series.rows) for series in history.series.values()])
+    splits = [Metric.parse(manifest.original_name(name)).split if manifest.trainer else None for name in names]
+
+    def labels(values: list[str | None], indices: Any) -> Any:
+        return arrow.array(values, arrow.string()).take(indices)
+
+    return arrow.table(
+        {
+            "run_id": labels([run_id], np.zeros_like(which)),
+            "run_name": labels([stored["name"]], np.zeros_like(which)),
+            "project": labels([stored["project"]], np.zeros_like(which)),
+            "metric": labels(list(names), which),
+            "split": labels(list(splits), which),
+            "step": history.steps[rows],
+            "time": arrow.array(history.times_ms[rows], arrow.timestamp("ms", "UTC")),
+            "value": np.concatenate([series.values for series in history.series.values()]),
+        },
+        metadata={"trainer-sync.version": str(description.VERSION)},
+    )
+
+
+def _points_in(part: Place) -> Any:
+    """The four columns that make a history."""
+    arrow = _arrow()
+    # A part that another program has written again may have other types, such as nanoseconds.
+    names = arrow.dictionary(arrow.int32(), arrow.string())
+    types = {"metric": names, "step": "int64", "time": arrow.timestamp("ms", "UTC"), "value": "float64"}
+    with _reader(part, read_dictionary=["metric"]) as reader:
+        table = reader.read(list(types), use_threads=False)
+        if table.column_names != list(types):
+            raise PermanentError(f"{part} lacks a column of {', '.join(types)}. Copy it again.")
+        return table.cast(arrow.schema(types.items()))
+
+
+def _is_among(table: Any, points: History) -> Bools:
+    """For each row of `_points_in`, whether its metric has one of these points at its time."""
+    found = np.zeros(len(table), np.bool_)
+    times = table["time"].cast("int64").to_numpy()
+    rows = np.flatnonzero(np.isin(times, points.times_ms))
+    if len(rows):
+        for name, at in _rows_by_metric(table.select(["metric"]).take(rows)).items():
+            if name in points.series:
+                found[rows[at]] = np.isin(times[rows[at]], points.times_ms[points.series[name].rows])
+    return found
+
+
+def _rows_by_metric(table: Any) -> dict[str, Ints]:
+    metrics = table["metric"].combine_chunks()
+    codes = metrics.indices.to_numpy()
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return {name: rows for name, rows in zip(metrics.dictionary.to_pylist(), groups, strict=False) if len(rows)}
+
+
+def _history_of(table: Any) -> History:
+    # Each record has a time of its own.
+    times, first, rows = np.unique(table["time"].cast("int64").to_numpy(), return_index=True, return_inverse=True)
+    steps, values = table["step"].to_numpy(), table["value"].to_numpy()
+    groups = {name: at[np.argsort(rows[at], kind="stable")] for name, at in _rows_by_metric(table).items()}
+    if any((np.diff(rows[at]) == 0).any() for at in groups.values()) or (steps[first][rows] != steps).any():
+        # Somebody has added rows at times that were taken. Each row then is a record, so that none merges.
+        first = np.argsort(rows, kind="stable")
+        times, rows = times[rows[first]], np.argsort(first)
+    return History(steps[first], times, {name: Series(rows[at], values[at]) for name, at in groups.items()})
+
+
+def count_among(part: Place, points: History) -> int:
+    return int(_is_among(_points_in(part), points).sum())
 
 
 class Archive:
@@ -90,80 +182,59 @@ class Archive:
 
     def add_part(self, run_id: str, stored: dict[str, Any], history: History) -> tuple[Place, str]:
         """The part and its hash. A small last part is replaced by a longer one, or following would leave thousands."""
-        arrow = _arrow()
         parts = {int(name[:-8]): part for name, part in self.parts(run_id).items()}
         number = max(parts, default=-1) + 1
         last = parts.get(number - 1)
         if last and last.stat().size < _SMALL_PART_BYTES and not (last.is_link() or _added_columns(last)):
             number -= 1
             history = History.join([self.read_parts([parts[number]]), history])
-        manifest = Manifest.model_validate(stored["manifest"])
-        names = history.names
-        rows = np.concatenate([series.rows for series in history.series.values()])
-        which = np.repeat(
-            np.arange(len(names), dtype=np.int32), [len(series.rows) for series in history.series.values()]
-        )
-        splits = [Metric.parse(manifest.original_name(name)).split if manifest.trainer else None for name in names]
-
-        def labels(values: list[str | None], indices: Any) -> Any:
-            return arrow.array(values, arrow.string()).take(indices)
-
-        table = arrow.table(
-            {
-                "run_id": labels([run_id], np.zeros_like(which)),
-                "run_name": labels([stored["name"]], np.zeros_like(which)),
-                "project": labels([stored["project"]], np.zeros_like(which)),
-                "metric": labels(list(names), which),
-                "split": labels(list(splits), which),
-                "step": history.steps[rows],
-                "time": arrow.array(history.times_ms[rows], arrow.timestamp("ms", "UTC")),
-                "value": np.concatenate([series.values for series in history.series.values()]),
-            },
-            metadata={"trainer-sync.version": str(description.VERSION)},
-        )
-        # A dictionary would take 0.0 and -0.0 for one value.
-        text = ["run_id", "run_name", "project", "metric", "split"]
-        buffer = arrow.BufferOutputStream()
-        arrow.parquet.write_table(table, buffer, compression="zstd", use_dictionary=text, write_page_checksum=True)
-        content = buffer.getvalue().to_pybytes()
+        content = _encoded(_points_table(history, run_id, stored))
         part = writable(self.root, f"{POINTS}/{run_id}/{number:06}.parquet")
         part.write(content)
         return part, part_hash(content)
 
-    def read_parts(self, parts: list[Place]) -> History:
-        arrow = _arrow()
-        tables = []
-        for part in parts:
-            with _reader(part) as reader:
-                table = reader.read(["metric", "step", "time", "value"], use_threads=False)
-                # A part that another program has written again may have other types, such as nanoseconds.
-                types = {"metric": "string", "step": "int64", "time": arrow.timestamp("ms", "UTC"), "value": "float64"}
-                if table.column_names != list(types):
-                    raise PermanentError(f"{part} lacks a column of {', '.join(types)}. Copy it again.")
-                if len(table):
-                    tables.append(table.cast(arrow.schema(types.items())))
-        if not tables:
-            return History()
-        table = arrow.concat_tables(tables).combine_chunks()
-        metrics = table["metric"].chunk(0).dictionary_encode()
-        # Each record has a time of its own.
-        times, first, rows = np.unique(table["time"].cast("int64").to_numpy(), return_index=True, return_inverse=True)
-        codes, values = metrics.indices.to_numpy(), table["value"].to_numpy()
-        steps, order = table["step"].to_numpy(), np.lexsort((rows, codes))
-        is_doubled = (np.diff(rows[order]) == 0) & (np.diff(codes[order]) == 0)
-        if is_doubled.any() or (steps[first][rows] != steps).any():
-            # Somebody has added rows at times that were taken. Each row then is a record, so that none merges.
-            first = np.argsort(rows, kind="stable")
-            times, rows = times[rows[first]], np.argsort(first)
-            order = np.lexsort((rows, codes))
-        groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
-        series = {
-            name: Series(rows[at], values[at]) for name, at in zip(metrics.dictionary.to_pylist(), groups, strict=True)
-        }
-        return History(steps[first], times, series)
+    def journal(self, run_id: str) -> Place:
+        return self.root / POINTS / run_id / _JOURNAL
 
-    def read(self, run_id: str) -> Run:
+    def begin_retraction(self, run_id: str, stored: dict[str, Any], points: History) -> None:
+        """Parts can only be replaced one by one. The journal makes that one step."""
+        for name in self.parts(run_id):
+            writable(self.root, f"{POINTS}/{run_id}/{name}")
+        writable(self.root, f"{POINTS}/{run_id}/{_JOURNAL}").write(_encoded(_points_table(points, run_id, stored)))
+
+    def delete_points(self, run_id: str, points: History) -> None:
+        """The newest part goes first, so that other readers find a prefix after a kill. Added columns stay."""
+        for name, part in reversed(self.parts(run_id).items()):
+            is_gone = _is_among(_points_in(part), points)
+            if not is_gone.any():
+                continue
+            target = writable(self.root, f"{POINTS}/{run_id}/{name}")
+            if is_gone.all():
+                target.remove()
+                continue
+            with _reader(part) as reader:
+                table = reader.read(use_threads=False)
+            target.write(_encoded(table.filter(~is_gone)))
+
+    def cut_parts(self, run_id: str, stored: dict[str, Any]) -> list[str]:
+        sizes = {name: size for name, (size, _) in recorded_parts(stored).items()}
+        parts = self.parts(run_id)
+        return [name for name in stored.get("parts", ()) if name in parts and is_cut_off(parts[name], sizes.get(name))]
+
+    def read_parts(self, parts: list[Place], without: History | None = None) -> History:
+        tables = [_points_in(part) for part in parts]
+        if without is not None:
+            tables = [table.filter(~_is_among(table, without)) for table in tables]
+        tables = [table for table in tables if len(table)]
+        return _history_of(_arrow().concat_tables(tables)) if tables else History()
+
+    def read(self, run_id: str, *, skips_cut_parts: bool = False) -> Run:
         stored, parts = description.read(self.description(run_id)), self.parts(run_id)
+        for name in self.cut_parts(run_id, stored) if skips_cut_parts else ():
+            del parts[name]
+        if self.journal(run_id).is_file():  # the description is behind the parts until it goes
+            history = self.read_parts(list(parts.values()), self.read_parts([self.journal(run_id)]))
+            return description.described_run(stored, history=history)
         notes: list[Note] = []
         for name in stored.get("parts", ()):
             if name not in parts:
@@ -183,7 +254,8 @@ class Archive:
         """What others have put into the run's own files: keys in its description, and columns in its parts."""
         stored = description.read(self.description(run_id))
         entries = description.unknown_keys(stored, f"{ARCHIVE_RUNS}/{run_id}.json", _DESCRIPTION_KEYS)
+        cut = self.cut_parts(run_id, stored)
         for name, part in self.parts(run_id).items():
-            for column in _added_columns(part):
+            for column in () if name in cut else _added_columns(part):
                 entries.append(Entry(UNKNOWN, f"the column {column} in {POINTS}/{run_id}/{name}", NOT_OURS))
         return entries

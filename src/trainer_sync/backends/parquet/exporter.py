@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...contract import Downloads, Exporter, Held, Limits, ListsCopies, Removes
+from ...contract import Downloads, Exporter, Held, Limits, ListsCopies, Removes, Retracts
 from ...errors import TemporaryError, UsageError
 from ...model import UNKNOWN, Entry, History, Manifest, Run, quoted
 from ...storage import Place, refuse_read_only
 from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
-from .archive import FILES, POINTS, Archive, content_of, is_part, part_hash, recorded_parts
+from .archive import FILES, POINTS, Archive, content_of, count_among, is_cut_off, is_part, part_hash, recorded_parts
 from .detect import ARCHIVE_RUNS
 
 
-class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Exporter):
+class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, Exporter):
     limits = Limits(one_epoch_a_step=True, changes_params=True, files=True, batch_points=1_000_000)
 
     def __init__(self, target: str | None) -> None:
@@ -43,7 +43,9 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Exporter):
             parts = self._archive.parts(run_id)
             if stored.get("parts") != list(parts):
                 return False
-            return all(parts[name].stat().size == size for name, (size, _) in recorded_parts(stored).items())
+            if not (recorded := recorded_parts(stored)):  # earlier releases recorded no sizes
+                return not any(is_cut_off(part, None) for part in parts.values())
+            return all(parts[name].stat().size == size for name, (size, _) in recorded.items())
 
         try:
             held, stored = description.held(self._archive.description(run_id), run_id, has_its_parts)
@@ -52,7 +54,7 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Exporter):
         return held if stored.get("project", project) == project else None
 
     def read(self, run_id: str) -> Run:
-        return self._archive.read(run_id)
+        return self._archive.read(run_id, skips_cut_parts=True)
 
     def create(self, run: Run, manifest: Manifest) -> str:
         run_id = os.urandom(8).hex()
@@ -81,14 +83,33 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Exporter):
         self._added[part.name] = part, hashed
 
     def confirm(self, run_id: str, sent: History) -> None:
-        parts = (self._archive.read_parts([part]) for part, _ in self._added.values())
-        if sum(part.take(part.times_ms >= sent.times_ms[0]).points for part in parts) != sent.points:
+        if sum(count_among(part, sent) for part, _ in self._added.values()) != sent.points:
             raise TemporaryError(
                 f"{self.location} does not hold what was just written. Check the disk, and push again."
             )
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
-        self._describe(run_id, description.describe(run, manifest, description.read(self._archive.description(run_id))))
+        stored = description.read(self._archive.description(run_id))
+        if manifest.writing:
+            # Such a part has no row that can be read, and keeps readers from opening the archive at all.
+            self._points(run_id).remove(self._archive.cut_parts(run_id, stored))
+            if (journal := self._archive.journal(run_id)).is_file():  # of a write that was killed
+                stored = self._finish_retraction(run_id, stored, self._archive.read_parts([journal]))
+        self._describe(run_id, description.describe(run, manifest, stored))
+
+    def retract(self, run_id: str, points: History) -> None:
+        if len(points):
+            stored = description.read(self._archive.description(run_id))
+            self._archive.begin_retraction(run_id, stored, points)
+            self._finish_retraction(run_id, stored, points)
+
+    def _finish_retraction(self, run_id: str, stored: dict[str, Any], points: History) -> dict[str, Any]:
+        """Returns the new description."""
+        self._archive.delete_points(run_id, points)
+        self._added = {}
+        self._describe(run_id, stored | {"part_hashes": []})  # a part may have changed and kept its size
+        self._archive.journal(run_id).remove()
+        return description.read(self._archive.description(run_id))
 
     def close(self) -> None:
         self._added = {}

@@ -11,16 +11,35 @@ from .detect import PUSHED_MARKER
 from .framing import DamagedAt, whole_payloads
 
 if TYPE_CHECKING:
+    from .folders import LogFolder
     from .reader import EventLog
 
 MARKER_KEYS = ("event_files", "labels")
 """What `trainer-sync.json` has besides the description."""
-_NUMBERED_FILE = re.compile(r"events\.out\.tfevents\.-?[0-9]+\.trainer-sync\.[0-9]{6,}")
+WHOLE = ".whole"
+"""Ends the name of an event file that has all that counts of those before it."""
+_NUMBERED_FILE = re.compile(r"events\.out\.tfevents\.-?[0-9]+\.trainer-sync\.[0-9]{6,}(?:\.whole)?")
 
 
 def is_numbered_file(name: str) -> bool:
     """Whether an event file has the name that the exporter gives those of a copy."""
     return bool(_NUMBERED_FILE.fullmatch(name))
+
+
+def file_number(name: str) -> int:
+    return int(name.removesuffix(WHOLE).rpartition(".")[2])
+
+
+def superseded(names: Iterable[str]) -> list[str]:
+    """Of a copy's files, those that a whole one has replaced, in order. They are empty unless a kill came first."""
+    own = sorted(filter(is_numbered_file, names), key=file_number)
+    return own[: max((at for at, name in enumerate(own) if name.endswith(WHOLE)), default=0)]
+
+
+def current_files(folder: "LogFolder") -> list[tuple[str, Place]]:
+    """The event files that make up the run."""
+    replaced = superseded(file.name for _, file in folder.files)
+    return [(prefix, file) for prefix, file in folder.files if file.name not in replaced]
 
 
 def additions(stored: dict[str, Any], files: Iterable[Place], prefix: str) -> list[Entry]:
@@ -62,8 +81,9 @@ def losses(stored: dict[str, Any], logs: list[tuple[Place, "EventLog"]], *, is_o
         elif not log.is_cut_off:  # what a kill has cut off is sent again, into the next file
             notes += log.notes
     present = {file.name for file, _ in logs}
+    replaced = superseded({*recorded, *present})
     for name in recorded:
-        if is_numbered_file(name) and name not in present:
+        if is_numbered_file(name) and name not in present and name not in replaced:
             cause = "only one of its event files is named, without" if is_one_file else "it has lost the event file"
             notes += Note.loss("file_lost", f"points are missing: {cause} {name}", of="points")
     return notes

@@ -8,6 +8,7 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ MARK_FIELD = 1001
 """Another, which says that the event is an asset of ours, and holds as JSON what TensorBoard has no place for."""
 ASSET_MARK = b"\xd2\x3e\x05asset"
 """Field 1002, with which such an event ends, so that it is found without decoding the others."""
+ERASER_MARK = b"\xd2\x3e\x06eraser"
+"""The same field, at the end of the records that make a running TensorBoard forget what it has loaded."""
 OWN_FIELDS = (EXACT_FIELD, MARK_FIELD, 1002)
 SYSTEM = "system/"
 PARAMS, NOTES, TAGS = RESERVED_TAGS = ("params/text_summary", "notes/text_summary", "tags/text_summary")
@@ -65,6 +68,14 @@ def exact_head(count: int) -> bytes:
     return _varint(EXACT_FIELD << 3 | 2) + _varint(8 * count)
 
 
+def scalar_body(tags: Sequence[str]) -> tuple[bytes, list[int]]:
+    """What follows the step in a record of these metrics, with zeros for values, and where each float32 ends in it."""
+    entries = [_scalar(tag) for tag in tags]
+    summary = _field(5, *entries)
+    ends = accumulate(map(len, entries), initial=len(summary) - sum(map(len, entries)))
+    return summary + _field(EXACT_FIELD, bytes(8 * len(tags))), list(ends)[1:]
+
+
 def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
     """Groups of records with the same metrics and the same size of step, which therefore share a byte layout."""
     step_sizes = np.where(
@@ -94,13 +105,11 @@ def _alike_records(history: History, rows: Ints, names: list[str], step_size: in
         first, last = series.rows.searchsorted(rows[[0, -1]])
         together = last - first == len(rows) - 1
         values[:, column] = series.values[slice(first, last + 1) if together else series.rows.searchsorted(rows)]
-    entries = [_scalar(name) for name in names]
-    summary, exact = _field(5, *entries), _field(EXACT_FIELD, bytes(8 * len(names)))
+    body, ends_in_body = scalar_body(names)
     head = _double(1, 0) + (b"\x10" + bytes(step_size) if step_size else b"")
-    sizes = np.cumsum([len(entry) for entry in entries])
-    ends = len(head) + len(summary) - sizes[-1] + sizes
+    ends = len(head) + np.array(ends_in_body)
 
-    with frames(head + summary + exact, len(rows)) as (records, events):
+    with frames(head + body, len(rows)) as (records, events):
         events[:, 1:9].view("<f8")[:, 0] = history.times_ms[rows] / 1000
         steps = history.steps[rows].view(np.uint64)
         for at in range(step_size):
@@ -171,6 +180,17 @@ def sample_record(tag: str, number: int, time_ms: int, value: float) -> bytes:
 def version_record(time_ms: int) -> bytes:
     # Without it, the Python loader purges points when a step goes back.
     return _event(time_ms, _field(3, "brain.Event:2"))
+
+
+def restart_record(time_ms: int, step: int) -> bytes:
+    """`SessionLog.START`. At each but a run's first, the Python loader drops all values from that step on."""
+    return _event(time_ms, step_field(step) + _field(7, b"\x08\x01") + ERASER_MARK)
+
+
+def eraser_record(tag: str, time_ms: int, step: int) -> bytes:
+    """Makes the default loader drop a curve from that step on, and shows nothing itself, as it is a float64."""
+    value = _tensor_value(tag, "scalars", 2, (), _field(4, struct.pack("<d", float("nan"))))
+    return _event(time_ms, step_field(step) + _field(5, value) + ERASER_MARK)
 
 
 def _hparam(value: Any) -> bytes:

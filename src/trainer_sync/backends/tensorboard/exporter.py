@@ -1,6 +1,7 @@
 """Writes each run to a sub-folder: its event files, and a `trainer-sync.json` that holds the manifest."""
 
 import json
+import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,22 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from google_crc32c import extend as crc32c
 
-from ...contract import Completes, Exporter, Held, Limits, ListsCopies, Removes, Scope, ShowsAssets
+from ...contract import Completes, Exporter, Held, Limits, ListsCopies, Removes, Retracts, Scope, ShowsAssets
 from ...errors import PermanentError, TemporaryError
 from ...model import Asset, Content, Entry, History, Manifest, Run, digest, quoted, sha256
-from ...storage import NEVER_RUNS, Place, is_stray, place, refuse_read_only
+from ...storage import NEVER_RUNS, STAGING, Place, is_stray, place, refuse_read_only
 from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
 from . import encoding
 from .asset_writer import AssetWriter, label_records
-from .copies import additions, is_numbered_file
+from .copies import WHOLE, additions, file_number, is_numbered_file, superseded
 from .detect import PUSHED_MARKER, is_event_file
 from .folders import LogFolder, log_folders
 from .runs import read_assets, read_run
 
 _WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
 _SMALL_OBJECT_BYTES = 2**19
+_EMPTIED_FILES = 10
+"""How many stay. The Python loader stops following a run if the file that it has got to is deleted."""
 
 
 def _safe_name(name: str) -> str:
@@ -38,6 +42,23 @@ def _event_sizes(folder: Place) -> dict[str, int]:
     return {name: file.stat().size for name, file in folder.listing().files.items() if is_event_file(name)}
 
 
+def _put(file: Place, pieces: Sequence[bytes]) -> None:
+    """Write an event file whole or not at all. TensorBoard would load a staged one that has `tfevents` in its name."""
+    if file.local is None:
+        file.write(b"".join(pieces))
+        return
+    staged = file.local.with_name(f"{STAGING}-events")
+    staged.unlink(missing_ok=True)
+    try:
+        with staged.open("xb") as stream:
+            stream.writelines(pieces)
+            stream.flush()
+            os.fsync(stream.fileno())  # the files that it replaces are emptied next
+        staged.replace(file.local)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
 def _held(run_id: str, folder: LogFolder) -> Held:
     if folder.marker is None:
         return Held(run_id, run_id, None, folder.id)
@@ -48,7 +69,7 @@ def _held(run_id: str, folder: LogFolder) -> Held:
     return held if is_as_made or held.problem else replace(held, name=folder.place.name)
 
 
-class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Completes, Exporter):
+class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retracts, Completes, Exporter):
     limits = Limits(
         changes_params=True,  # in the Text tab; the HParams table keeps a run's first row
         one_epoch_a_step=True,
@@ -97,7 +118,11 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Comp
         return next(log_folders(folder if folder.is_dir() else self._root, Scope()))
 
     def read(self, run_id: str) -> Run:
-        return read_run(self._folder(run_id))
+        run = read_run(self._folder(run_id))
+        times = run.history.times_ms
+        if (np.diff(times) < 0).any():  # a record has been taken back from among others, and has come again
+            return run.but(history=run.history.reordered(np.argsort(times, kind="stable")))
+        return run
 
     def create(self, run: Run, manifest: Manifest) -> str:
         stored: dict[str, Any] = description.describe(run, manifest) | {"event_files": {}}
@@ -114,14 +139,14 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Comp
 
     def _begin(self, run_id: str, run: Run, manifest: Manifest, stored: dict[str, Any]) -> None:
         folder, start = self._root / run_id, stored["start_ms"] or 0
-        sizes = _event_sizes(folder)
+        sizes = self._clear_superseded(run_id)
         self._written, self._records = [], 0
         # A running TensorBoard follows the newest file. After a torn write that file stays as it is, and a new one
         # that sorts later takes over: both loaders get past a cut-off tail, and neither survives a rewrite.
         whole = bool(sizes) and sizes == stored["event_files"]
         own = list(filter(is_numbered_file, sizes))
         self._stamp = start
-        self._count = 1 + max((int(name.rpartition(".")[2]) for name in own), default=-1)
+        self._count = 1 + max(map(file_number, own), default=-1)
         self._file = None
         if whole and own:
             last = folder / max(own)
@@ -136,15 +161,18 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Comp
             opening += encoding.params_records(run, stored["params"], start)
         self._add(run_id, opening)
 
+    def _next_file(self, run_id: str, ending: str = "") -> Place:
+        name = f"events.out.tfevents.{self._stamp // 1000:010}.trainer-sync.{self._count:06}{ending}"
+        self._count += 1
+        return writable(self._root, f"{run_id}/{name}")
+
     def _add(self, run_id: str, records: bytes) -> None:
         if not records:
             return
         file, offset = self._file, 0
         if file is None:
-            name = f"events.out.tfevents.{self._stamp // 1000:010}.trainer-sync.{self._count:06}"
-            file = writable(self._root, f"{run_id}/{name}")
+            file = self._next_file(run_id)
             records = encoding.version_record(self._stamp) + records
-            self._count += 1
         if file.local is None:  # an object store cannot append, so a small file is replaced by a longer one
             offset = len(before := file.read(_SMALL_OBJECT_BYTES) if self._file else b"")
             file.write(before + records)
@@ -159,6 +187,47 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Comp
     def append(self, run_id: str, history: History) -> None:
         self._add(run_id, encoding.scalar_records(history))
         self._records += len(history)
+
+    def retract(self, run_id: str, points: History) -> None:
+        """A running TensorBoard misses any change to a file that it has read, so all that stays goes into a new one."""
+        from .rewriting import rewritten
+
+        self._read_back()
+        folder = self._root / run_id
+        names = _event_sizes(folder).keys()
+        current = sorted(names - set(superseded(names)))
+        own = [writable(self._root, f"{run_id}/{name}") for name in current if is_numbered_file(name)]
+        others = [folder / name for name in current if not is_numbered_file(name)]
+        file = self._next_file(run_id, WHOLE)
+        # A restart marker would also hide the values of somebody's file that is loaded before ours.
+        may_restart = all(other.name > file.name for other in others)
+        pieces = rewritten(own, others, points, self._stamp, may_restart=may_restart)
+        _put(file, pieces)
+        length = checksum = 0
+        for piece in pieces:
+            length, checksum = length + len(piece), crc32c(checksum, piece)
+        self._written = [(file, 0, length, checksum)]
+        try:
+            self._read_back()
+        except TemporaryError:
+            file.remove()
+            raise
+        self._file, self._listed = None, None
+        stored = self._stored(run_id) | {"event_files": self._clear_superseded(run_id), "labels": self._labels}
+        writable(self._root, f"{run_id}/{PUSHED_MARKER}").write(json.dumps(stored).encode())
+
+    def _clear_superseded(self, run_id: str) -> dict[str, int]:
+        """Empty the files that a whole one has replaced, and delete the oldest. Returns the sizes of all that stay."""
+        sizes = _event_sizes(self._root / run_id)
+        replaced = superseded(sizes)
+        for name in replaced[:-_EMPTIED_FILES]:
+            writable(self._root, f"{run_id}/{name}").remove()
+            del sizes[name]
+        for name in replaced[-_EMPTIED_FILES:]:
+            if sizes[name]:
+                _put(writable(self._root, f"{run_id}/{name}"), [])
+                sizes[name] = 0
+        return sizes
 
     def confirm(self, run_id: str, sent: History) -> None:
         if self._records != len(sent):
@@ -243,7 +312,9 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Comp
         writable(self._root, run_id)
         refuse_unlisted(self._additions(run_id), others)
         # The newest events go first and the marker last, so a kill leaves a run with a prefix of its points.
-        folder.remove(sorted(filter(is_numbered_file, _event_sizes(folder.place)), reverse=True))
+        # Before them go the files that they have replaced, which would count again.
+        own = sorted(filter(is_numbered_file, _event_sizes(folder.place)), reverse=True)
+        folder.remove(list(dict.fromkeys([*superseded(own), *own])))
         self._files(run_id).remove(files)
         remove_entries(self._root, [entry for entry in others if entry.key != marker])
         folder.prune()

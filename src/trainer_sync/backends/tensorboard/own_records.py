@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorboard.compat.proto.event_pb2 import Event
 
-from .encoding import ASSET_MARK, EXACT_FIELD, RESERVED_TAGS, exact_head
+from .encoding import ASSET_MARK, ERASER_MARK, EXACT_FIELD, RESERVED_TAGS, exact_head
 
 _PLUGIN_TAGS = ("_hparams_/session_start_info", "custom_scalars__config__")
 
@@ -24,7 +24,7 @@ class OwnRecords:
             offset, head = known
             if record.startswith(head, offset):
                 return True
-        if record.endswith(ASSET_MARK):
+        if record.endswith((ASSET_MARK, ERASER_MARK)):
             return True
         try:
             event = Event.FromString(record)

@@ -17,8 +17,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from ...model import History, Note, Series, counted
 from ...storage import Place
 from ...toolkit.readers import LAST_MOMENT, Damaged, integers_rounded, is_rounded, refuse_lfs_pointer
-from .encoding import ASSET_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
+from .encoding import ASSET_MARK, ERASER_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
 from .framing import DamagedAt, payloads, whole_payloads
+from .layouts import Layout, Layouts
 from .values import parts
 
 # By DataType: the layout of tensor_content, and the list that is used without it.
@@ -30,6 +31,7 @@ _DOUBLE, _FLOAT = struct.Struct("<d").unpack_from, struct.Struct("<f").unpack_fr
 _OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
 # add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
 _SAME_MOMENT_MS = 10
+_BATCH_BYTES = 2**20
 _OTHER_EVENTS = {
     **dict.fromkeys(("graph_def", "meta_graph_def"), "graphs"),
     "tagged_run_metadata": "graph profiles",
@@ -138,6 +140,9 @@ class EventReader:
         self._columns: dict[str, tuple[array[int], array[float]]] = {}
         self._blocks: dict[tuple[str, ...], tuple[array[int], array[float], array[float]]] = {}
         """Our own records by their tags: the rows, the values as shown, and the exact values."""
+        self._layouts = Layouts()
+        self._waiting: dict[Layout, tuple[list[int], list[bytes]]] = {}
+        """Our own records that have yet to be decoded, with the rows that are kept free for them."""
         self._plugins: dict[str, str] = {}
         self._rounded = 0
         self._joinable = False
@@ -190,7 +195,13 @@ class EventReader:
             if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
                 self._point(step, round(moment * 1000), tag, _FLOAT(record, -4)[0])
                 continue
+            if (layout := self._layouts.find(record)) and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
+                self._defer(layout, record, round(moment * 1000))
+                continue
             event = Event.FromString(record)
+            if record.endswith(ERASER_MARK) and event.summary.value:
+                continue
+            self._layouts.learn(record, event)
             self.event(event, record.endswith(ASSET_MARK))
             if len(values := event.summary.value) == 1:
                 step, step_bytes = event.step, step_field(event.step)
@@ -198,6 +209,28 @@ class EventReader:
                 if (tag := values[0].tag) not in known:
                     known.add(tag)
                     tags[lone_scalar(tag)] = tag
+
+    def _defer(self, layout: Layout, record: bytes, time: int) -> None:
+        rows, records = self._waiting.get(layout) or self._waiting.setdefault(layout, ([], []))
+        rows.append(len(self._steps))
+        records.append(record)
+        self._steps.append(0)
+        self._times.append(time)
+        self._joinable = False
+        if len(rows) * layout.size > _BATCH_BYTES:
+            self._decode(layout)
+
+    def _decode(self, layout: Layout) -> None:
+        rows, records = self._waiting.pop(layout)
+        steps, shown, exact = layout.columns(b"".join(records))
+        np.asarray(self._steps)[rows] = steps
+        block = self._block(layout.tags)
+        block[0].fromlist(rows)
+        block[1].frombytes(shown)
+        block[2].frombytes(exact)
+
+    def _block(self, tags: tuple[str, ...]) -> "tuple[array[int], array[float], array[float]]":
+        return self._blocks.get(tags) or self._blocks.setdefault(tags, (array("q"), array("f"), array("d")))
 
     def event(self, event: Any, may_be_marked: bool) -> None:
         moment = event.wall_time
@@ -248,10 +281,7 @@ class EventReader:
         column[1].append(number)
 
     def _exact_record(self, step: int, time: int, values: Any, packed: bytes) -> None:
-        tags = tuple([value.tag for value in values])
-        rows, shown, exact = self._blocks.get(tags) or self._blocks.setdefault(
-            tags, (array("q"), array("f"), array("d"))
-        )
+        rows, shown, exact = self._block(tuple([value.tag for value in values]))
         rows.append(len(self._steps))
         shown.extend([value.simple_value for value in values])
         exact.frombytes(packed)
@@ -293,13 +323,17 @@ class EventReader:
             self.log.later_hparams.append(values)
 
     def _finish(self) -> EventLog:
+        for layout in list(self._waiting):
+            self._decode(layout)
         pieces = {tag: [Series(np.asarray(rows), np.asarray(values))] for tag, (rows, values) in self._columns.items()}
         for tags, (rows, shown, exact) in self._blocks.items():
             # If another tool has edited the file, what TensorBoard shows is what counts.
             with np.errstate(over="ignore", invalid="ignore"):
                 values = np.where(np.asarray(exact).astype(np.float32) == np.asarray(shown), exact, shown)
+            order = np.argsort(rows, kind="stable")  # those that waited came later
+            in_order = np.asarray(rows)[order]
             for tag, column in zip(tags, values.reshape(-1, len(tags)).T, strict=True):
-                pieces.setdefault(tag, []).append(Series(np.asarray(rows), column.copy()))
+                pieces.setdefault(tag, []).append(Series(in_order, column[order]))
         series = {tag: Series.merge(each) for tag, each in pieces.items()}
         self.log.history = History(np.asarray(self._steps), np.asarray(self._times), series)
         self.log.notes += integers_rounded(self._rounded)

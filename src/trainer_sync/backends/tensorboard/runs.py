@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...model import EPOCH, Entry, History, Inventory, Note, Run, Text
 from ...toolkit import description
 from ...toolkit.conventions import as_trainer_history, chosen_name
-from .copies import losses
+from .copies import current_files, losses
 from .folders import LogFolder
 from .merging import merged
 from .params import read_params, read_scores
@@ -16,10 +16,11 @@ def read_run(folder: LogFolder) -> Run:
     from .reader import read_event_file
 
     # What follows damage in our own files is sent again, into a new file.
-    logs = [(prefix, read_event_file(file, past_damage=not folder.marker)) for prefix, file in folder.files]
+    files = current_files(folder)
+    logs = [(prefix, read_event_file(file, past_damage=not folder.marker)) for prefix, file in files]
     if folder.marker:
         stored = description.read(folder.marker)
-        by_file = [(file, log) for (_, file), (_, log) in zip(folder.files, logs, strict=True)]
+        by_file = [(file, log) for (_, file), (_, log) in zip(files, logs, strict=True)]
         notes = losses(stored, by_file, is_one_file=folder.is_one_file)
         # Our files are numbered in the order of writing.
         return description.described_run(stored, history=History.join(log.history for _, log in logs), notes=notes)
@@ -66,7 +67,7 @@ def read_run(folder: LogFolder) -> Run:
 def read_assets(folder: LogFolder) -> Inventory:
     from .listing import assets_of, read_logs
 
-    found, files = Inventory(), [*folder.files, *(("", file) for file in folder.below)]
+    found, files = Inventory(), [*current_files(folder), *(("", file) for file in folder.below)]
     for prefix in dict.fromkeys(prefix for prefix, _ in files):
         logs = read_logs((file for own, file in files if own == prefix), found)
         assets = assets_of(logs, others=found.others)

@@ -145,10 +145,15 @@ class Database:
     def rows_by_run(self, table: str) -> list[tuple[str, int]]:
         return self._execute(f"SELECT {self.key}, count(*) FROM {sql_name(table)} GROUP BY 1").fetchall()
 
-    def _rows(self, table: str, step: str, run_id: str) -> list[Row]:
+    def _rows(self, table: str, step: str, run_id: str, limit: int = -1) -> list[Row]:
         where = f"A row of the run {run_id} in {self._file}"
-        found = self._select(table, f"timestamp, {step}, metrics, log_id", run_id, "ORDER BY timestamp, id")
+        order = f"ORDER BY timestamp, id LIMIT {limit}"
+        found = self._select(table, f"timestamp, {step}, metrics, log_id", run_id, order)
         return [Row(timestamp, step, parse(text, where), log_id) for timestamp, step, text, log_id in found]
+
+    def first_rows(self, run_id: str) -> list[Row]:
+        """The row by which the run is known, if it has any."""
+        return self._rows("metrics", "step", run_id, 1)
 
     def logs(self, run_id: str) -> Logs:
         links = self.count(run_id, "run_artifact_links")

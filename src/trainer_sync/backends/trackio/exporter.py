@@ -37,12 +37,19 @@ from . import gallery, ledger
 from .assets import inventory
 from .database import Database, Header, Logs, Tally, parse
 from .folder import Folder, RunFolder, default_root, writable_name
+from .points import IS_ASSET, Retraction, plain_history
 from .runs import AXIS, CONFIG_KEY, OWN_KEYS, RESERVED, Logged, description_in, run_from
 from .writer import INSERT_ROW, encoded, log_ids, refuse_other_schemas, timestamps, transaction
 
 
 class TrackioExporter(
-    FolderLocking, contract.ShowsAssets, contract.ListsCopies, contract.Removes, contract.Completes, contract.Exporter
+    FolderLocking,
+    contract.ShowsAssets,
+    contract.ListsCopies,
+    contract.Removes,
+    contract.Retracts,
+    contract.Completes,
+    contract.Exporter,
 ):
     limits = Limits(
         reserved_names=RESERVED, reserved_params=OWN_KEYS, changes_params=True, files=True, batch_points=100_000
@@ -136,7 +143,19 @@ class TrackioExporter(
         return logs, Logged(logs, f"trackio:{run.database}#{run.run_id}")
 
     def read(self, run_id: str) -> Run:
-        return run_from(*self._logs(run := self._run(run_id)), run.project)
+        run = self._run(run_id)
+
+        def plain_copy(database: Database) -> Run | None:
+            name, config, stored = self._opened(database, run)
+            history = plain_history(database, run.run_id, stored["on_axis"]) if stored else None
+            if history is None:
+                return None
+            logs = Logs(name, config, database.first_rows(run.run_id), [], [], [])
+            return run_from(logs, Logged(logs, f"trackio:{run.database}#{run.run_id}"), run.project).but(
+                history=history
+            )
+
+        return Database.read(run.database, plain_copy) or run_from(*self._logs(run), run.project)
 
     def _opened(self, database: Database, run: RunFolder) -> tuple[str, dict[str, Any], dict[str, Any]]:
         """The run's present name, its config, and our description of it."""
@@ -171,13 +190,33 @@ class TrackioExporter(
         times, ids = timestamps(history.times_ms), log_ids(len(history))
         with self._transaction(run) as (connection, database):
             name, steps = self._opened(database, run)[0], history.steps.tolist()
-            connection.execute("DELETE FROM metrics WHERE log_id = ?", [run.run_id])
-            if on_axis:  # as in a live run, the step column counts rows
-                query = "SELECT coalesce(max(step), -1) + 1 FROM metrics WHERE run_id = ?"
-                first = int(connection.execute(query, [run.run_id]).fetchone()[0])
+            if connection.execute("DELETE FROM metrics WHERE log_id = ?", [run.run_id]).rowcount:
+                self._tallies.pop(f"{run.project}/{run.run_id}", None)
+            if on_axis:  # as in a live run, the step column counts rows; an asset's may be that of one taken back
+                query = f"SELECT step FROM metrics WHERE run_id = ? AND NOT {IS_ASSET} ORDER BY step DESC LIMIT 1"
+                last = connection.execute(query, [run.run_id]).fetchone()
+                first = int(last[0]) + 1 if last else 0
                 steps = range(first, first + len(history))
             rows = zip(times, steps, values, ids, strict=True)
             connection.executemany(INSERT_ROW, ((run.run_id, name, *row) for row in rows))
+
+    def retract(self, run_id: str, points: History) -> None:
+        run = self._run(run_id)
+
+        def planned(database: Database) -> Retraction:
+            return Retraction(database, run, points, self._opened(database, run)[2]["on_axis"])
+
+        retraction = Database.read(run.database, planned)  # without the lock, for which Trackio waits only briefly
+        self._tallies.pop(run_id, None)
+        with self._transaction(run) as (connection, database):
+            name, config, stored = self._opened(database, run)
+            retraction.apply(connection)
+            if database.name(run.run_id) is None:
+                connection.execute(INSERT_ROW, (run.run_id, name, str(config.get("_Created")), -1, b"{}", run.run_id))
+            if stored.get("counts"):  # or a kill would leave a copy that seems to have lost rows
+                stored["counts"][0] = database.count(run.run_id)
+                config[CONFIG_KEY] = json.dumps(stored, separators=(",", ":"))
+                connection.execute("UPDATE configs SET config = ? WHERE run_id = ?", (encoded(config), run.run_id))
 
     def confirm(self, run_id: str, sent: History) -> None:
         """A record is one row, with a time of its own."""

@@ -1,0 +1,135 @@
+"""Makes one event file of a copy's files, without some points, in the form that a running TensorBoard shows right."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from io import BytesIO
+
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
+
+from ...errors import PermanentError
+from ...model import History
+from ...storage import Place
+from ...toolkit import names_by_time
+from ...toolkit.readers import LAST_MOMENT
+from .encoding import ASSET_MARK, ERASER_MARK, eraser_record, restart_record, version_record
+from .framing import DamagedAt, frame, whole_payloads
+from .layouts import Layout, Layouts, layout_of
+from .own_records import OwnRecords
+from .reader import read_event_file
+
+_DOUBLE = struct.Struct("<d").unpack_from
+
+
+def _time_ms(moment: float) -> int:
+    return round(moment * 1000) if 0 < moment < LAST_MOMENT else 0
+
+
+def _not_ours(where: object) -> PermanentError:
+    return PermanentError(
+        f"Points that have to be taken back are in {where}, which trainer-sync did not write. "
+        "Move that out of the run's folder, or push with --replace."
+    )
+
+
+class _Filter:
+    """Gets a copy's records in order, and says what stays of each."""
+
+    def __init__(self, points: History) -> None:
+        self._names = names_by_time(points)
+        self.unseen = set(self._names)
+        """The times at which nothing has been taken out."""
+        self.erased_from = {name: int(points.curve(name)[0].min()) for name in points.names}
+        self.first_steps: dict[str, int] = {}
+        """Of the points that stay."""
+        self.lowest_step = min([0, *self.erased_from.values()])
+        self._layouts, self._noted = Layouts(), set[tuple[Layout, frozenset[str] | None]]()
+
+    def kept(self, record: bytes) -> bytes | None:
+        """The record itself if all of it stays. Raises `DecodeError` for one that is no event."""
+        if layout := self._layouts.find(record):
+            return self._kept_scalars(record, layout)
+        event = Event.FromString(record)
+        self.lowest_step = min(self.lowest_step, event.step)
+        if record.endswith(ERASER_MARK):  # a server may not have seen it yet
+            for value in event.summary.value:
+                self.erased_from[value.tag] = min(event.step, self.erased_from.get(value.tag, event.step))
+            return None
+        if event.file_version:
+            return None
+        if record.endswith(ASSET_MARK):
+            return record
+        if layout := layout_of(record, event):
+            self._layouts.learn(record, event)
+            return self._kept_scalars(record, layout)
+        time, values = _time_ms(event.wall_time), event.summary.value
+        named = [it for it in values if it.tag in self._names.get(time, ()) and it.HasField("simple_value")]
+        for value in named:
+            values.remove(value)
+        if not named:
+            return record
+        self.unseen.discard(time)
+        return event.SerializeToString() if values else None
+
+    def _kept_scalars(self, record: bytes, layout: Layout) -> bytes | None:
+        names = self._names.get(time := _time_ms(_DOUBLE(record, 1)[0]))
+        if (layout, names) not in self._noted:
+            self._noted.add((layout, names))
+            step = Event.FromString(record).step
+            for tag in set(layout.tags).difference(names or ()):
+                self.first_steps.setdefault(tag, step)
+        if names is None or names.isdisjoint(layout.tags):
+            return record
+        self.unseen.discard(time)
+        return None if names.issuperset(layout.tags) else layout.without(record, names)
+
+
+def _pieces(file: Place, records: _Filter, own: OwnRecords) -> Iterator[bytes]:
+    """What stays of a file. Our records after damage are left out: no reader gets to them, so they are sent again."""
+    with file.open() as stream:
+        data = stream.read()
+    gaps, is_damaged, added = list[range](), False, list[bytes]()
+    start = end = 0  # of the bytes that stay as they are, and have yet to be copied
+    with suppress(DamagedAt):
+        for record in whole_payloads(BytesIO(data), len(data), gaps):
+            try:
+                if is_damaged or gaps:
+                    if Event.FromString(record).WhichOneof("what") and not own.has(record):
+                        added.append(frame(record))
+                    continue
+                kept = records.kept(record)
+            except DecodeError:
+                is_damaged = True
+                continue
+            if kept is record:
+                end += 16 + len(record)
+                continue
+            yield data[start:end] + (frame(kept) if kept else b"")
+            start = end = end + 16 + len(record)
+    yield data[start:end]
+    yield from added
+
+
+def rewritten(
+    own: Sequence[Place], others: Sequence[Place], points: History, start_ms: int, *, may_restart: bool
+) -> list[bytes]:
+    """The new file, in pieces. `others` are the event files that somebody has put beside our `own`."""
+    names = names_by_time(points) if others else {}
+    for file in others:
+        if any(not names.get(it.time_ms, frozenset()).isdisjoint(it.values) for it in read_event_file(file).history):
+            raise _not_ours(file)
+    opening = [version_record(start_ms)]
+    records, ours = _Filter(points), OwnRecords()
+    ours.has(opening[0][12:-4])  # it learns the run's start from this one
+    pieces = [piece for file in own for piece in _pieces(file, records, ours) if piece]
+    if records.unseen:
+        raise _not_ours(f"a record that was added to {own[-1].parent if own else 'the run'}")
+    if not may_restart:
+        return opening + pieces
+    # The default loader ignores restart markers, and drops a curve only from the step at which it comes again.
+    for tag, step in records.erased_from.items():
+        if records.first_steps.get(tag, step + 1) > step:
+            opening.append(eraser_record(tag, start_ms, step))
+    # The Python loader passes over the first marker of a run. The second also takes the erasers out of its sight.
+    return opening + [restart_record(start_ms, records.lowest_step)] * 2 + pieces
