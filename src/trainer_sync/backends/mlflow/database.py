@@ -1,10 +1,12 @@
 """An MLflow database, through plain SQL, so that no schema needs a migration. Any from 1.0 on can be read."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,26 @@ from . import schema
 from .artifacts import artifacts_at, path_at
 from .database_entities import DatabaseEntities
 from .database_ledger import DatabaseLedger
-from .database_writer import DatabaseWriter
+from .database_writer import DatabaseWriter, rows_by_key
 from .engines import advisory_lock, open_engine
 from .entities import Model
 from .failures import as_our_errors
 from .limits import collated
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
-from .store import SQLITE_SUFFIXES, Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
+from .store import (
+    SQLITE_SUFFIXES,
+    Artifacts,
+    Content,
+    DirectStore,
+    DirectWriter,
+    Experiment,
+    Header,
+    Lock,
+    NotFound,
+    Points,
+)
 from .tags import FIELD_TAGS, MANIFEST
+from .tally import Tally, is_intact
 
 _RUN_COLUMNS = (
     "run_uuid",
@@ -44,7 +58,7 @@ def _fingerprint(manifest: object) -> str:
     return found[1] if (found := _FINGERPRINT.search(str(manifest))) else ""
 
 
-class DatabaseStore(Store):
+class DatabaseStore(DirectStore):
     kind = "database"
 
     def __init__(self, uri: str, *, as_source: bool) -> None:
@@ -59,7 +73,7 @@ class DatabaseStore(Store):
         self._schema: schema.Schema | None = None
         self._fingerprints: dict[str, dict[str, str]] = {}
         """By experiment, that of each run that has been seen; empty for others' runs."""
-        self._writer: Writer | None = None
+        self._writer: DirectWriter | None = None
         self.entities = DatabaseEntities(self._rows, self._tables, self._files_at)
         self.dialect = self._url.get_backend_name()
         if self.dialect == "sqlite":
@@ -202,6 +216,19 @@ class DatabaseStore(Store):
     def points(self, run_id: str, key: str) -> Points:
         return self._metrics((METRICS.c.run_uuid == run_id) & (METRICS.c.key == key)).get(key, Points.of([]))
 
+    def altered(self, written: Mapping[str, Tally], most_rows: int | None) -> set[str]:
+        totals = {id: tally.total() for id, tally in written.items()}
+        ids = sorted(totals, key=totals.__getitem__)
+        if most_rows is not None:
+            ids = ids[: bisect_right(list(accumulate(totals[id] for id in ids)), most_rows)]
+        # A run's total comes from an index alone, which in older schemas the count of each metric does not.
+        run, counts = METRICS.c.run_uuid, Counter[str]()
+        for start in range(0, len(ids), 500):
+            query = sql.select(run, sql.func.count()).where(run.in_(ids[start : start + 500])).group_by(run)
+            counts.update(dict(map(tuple, self._rows(query))))
+        changed = (id for id in ids if counts[id] != totals[id])
+        return {id for id in changed if not is_intact(written[id], dict(map(tuple, self._rows(rows_by_key(id)))))}
+
     def _files_at(self, uri: str, depth: int) -> Artifacts:
         if uri.startswith("mlflow-artifacts:"):
             raise PermanentError(f"The files at {uri} are kept by a tracking server. Use the server's URL.")
@@ -266,7 +293,7 @@ class DatabaseStore(Store):
     def check_writable(self) -> None:
         self._check(create=False)
 
-    def writer(self) -> Writer:
+    def writer(self) -> DirectWriter:
         if self._writer is None:
             self._check(create=True)
         assert self._writer is not None

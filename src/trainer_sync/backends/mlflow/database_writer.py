@@ -4,7 +4,8 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import chain
@@ -18,11 +19,13 @@ from sqlalchemy import Connection, Engine
 from ...errors import PermanentError, brief
 from ...model import History
 from .database_entities import log_datasets
+from .database_retraction import retract
 from .entities import Dataset
 from .failures import as_our_errors
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table, workspace
-from .store import EXPERIMENT_KIND, Header, Writer, points_by_key
+from .store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
 from .tags import NAME, USER
+from .tally import Tally, tally_of
 
 _COLUMNS = "(run_uuid, key, value, timestamp, step, is_nan)"
 _ROWS_A_STATEMENT = 200  # under the 999 parameters of older SQLite
@@ -61,6 +64,10 @@ def _insert(connection: Connection, run_id: str, key: str, columns: dict[str, li
         connection.execute(METRICS.insert() if dialect == "mssql" else _MYSQL, rows)
 
 
+def rows_by_key(run_id: str) -> Any:
+    return sql.select(METRICS.c.key, sql.func.count()).where(METRICS.c.run_uuid == run_id).group_by(METRICS.c.key)
+
+
 def _below(location: str, *names: str) -> str:
     path, mark, query = location.partition("?") if "://" in location else (location, "", "")
     return "/".join((path.rstrip("/"), *names)) + mark + query
@@ -74,7 +81,7 @@ def _rank(point: Any) -> tuple[int, int, float]:
     return point["step"], point["timestamp"] or 0, point["value"]
 
 
-class DatabaseWriter(Writer):
+class DatabaseWriter(DirectWriter):
     """The engine has already made the keys legal, and cut the values to the schema's lengths."""
 
     def __init__(
@@ -89,6 +96,8 @@ class DatabaseWriter(Writer):
         self._artifact_root = artifact_root
         self._newest: str | None = None
         """The run whose first write is under way."""
+        self._added: dict[str, Counter[str]] = {}
+        """By run and metric, the rows that were appended since the run's last tally."""
         self._open: Connection | None = None
         with self._transaction() as connection:
             # MLflow adds this to a new schema when it first opens it, and cannot if another experiment has the name.
@@ -205,11 +214,21 @@ class DatabaseWriter(Writer):
                 self._put(connection, PARAMS, run_id, _rows(params), _differs)
                 self._put(connection, TAGS, run_id, _rows(tags), _differs)
 
-    def set_status(self, run_id: str, status: str, end_ms: int | None) -> None:
-        changes = {"status": status} | ({} if end_ms is None else {"end_time": end_ms})
+    def _change(self, run_id: str, changes: Mapping[str, object]) -> None:
         with self._transaction(run_id) as connection:
             connection.execute(RUNS.update().where(RUNS.c.run_uuid == run_id), changes)
+
+    def set_status(self, run_id: str, status: str, end_ms: int | None) -> None:
+        self._change(run_id, {"status": status} | ({} if end_ms is None else {"end_time": end_ms}))
         self._newest = None
+
+    def set_start(self, run_id: str, start_ms: int) -> None:
+        self._change(run_id, {"start_time": start_ms})
+
+    def rename(self, run: Header, name: str) -> None:
+        with self.together():
+            self._change(run.id, {"name": name})
+            self.log(run.id, {}, {NAME: name})
 
     def log_datasets(self, run: Header, datasets: Sequence[Dataset]) -> None:
         with self._transaction(run.id) as connection:
@@ -237,11 +256,23 @@ class DatabaseWriter(Writer):
                 latest[key] = {name: column[last] for name, column in columns.items()}
                 latest[key]["is_nan"] = bool(latest[key]["is_nan"])
             self._put(connection, LATEST, run_id, latest, lambda new, old: _rank(new) > _rank(old))
+        self._added.setdefault(run_id, Counter()).update({key: len(it.rows) for key, it in history.series.items()})
+
+    def retract(self, run_id: str, points: History) -> None:
+        with self._transaction(run_id) as connection:
+            retract(connection, run_id, points)
+
+    def tally(self, run_id: str, before: Tally | None) -> Tally:
+        added = self._added.pop(run_id, Counter())
+        if before is not None:
+            return before + tally_of(added)
+        with self._transaction() as connection:
+            return tally_of(dict(map(tuple, connection.execute(rows_by_key(run_id)))))
 
     def has_exactly(self, run_id: str, sent: History) -> bool:
         """Whether a count of the committed rows proves the write."""
         metric, metrics = METRICS.c, points_by_key(sent)
-        count = sql.select(metric.key, sql.func.count()).where(metric.run_uuid == run_id).group_by(metric.key)
+        count = rows_by_key(run_id)
         # An index leads to one metric's range of times or steps, but not to a run's.
         queries = (
             [count]

@@ -4,29 +4,55 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...contract import Completes, Exporter, Follows, Held, Limits, ListsCopies, Locking, Removes, ShowsAssets, Wanted
+from ...contract import (
+    Completes,
+    Exporter,
+    Follows,
+    Held,
+    Limits,
+    ListsCopies,
+    Locking,
+    Removes,
+    Renames,
+    Retracts,
+    ShowsAssets,
+    Wanted,
+)
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed, quoted
+from ...model import Asset, Content, Entry, History, Manifest, Note, Record, Run, listed, quoted
+from . import tally
 from .assets import native_forms
 from .assets.base import StoredRun
 from .http import Refused
 from .runs import STATUSES, live_keys, name_of, run_from
-from .store import Experiment, Header, Lock, NotFound, OnStore
-from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, USER, manifest_in, manifest_tags
-from .uri import open_store
+from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
+from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, TALLY, USER, manifest_in, manifest_tags
+from .uri import locate, open_store
+
+# What a listing may count in a database. That takes a few percent of the time of a push which finds nothing to do.
+_COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200
 
 
-class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopies, Completes):
+class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes):
+    """For a database or a folder, calling this class gives a `DirectExporter`."""
+
+    def __new__(cls, target: str | None) -> "MlflowExporter":
+        is_direct = cls is MlflowExporter and locate(target)[0] != "server"
+        return super().__new__(DirectExporter if is_direct else cls)
+
     def __init__(self, target: str | None) -> None:
         store = self._store = open_store(target, as_source=False)
         self.location, self.folder, self.lock_folder = f"mlflow:{store.location}", store.path, store.lock_folder
         self._experiments: dict[str, Experiment] = {}
         self._begun: str | None = None
         """The run whose write is under way."""
+        self._before: dict[str, Header] = {}
+        """The runs that may be written next, as the last `lookup` or `held` saw them."""
         if store.kind == "server":
             return
         self.view = f"mlflow server --backend-store-uri {quoted(store.location)}"
@@ -100,15 +126,22 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         outdated = bool(manifest and reach.isdecimal() and int(reach) > (manifest.last_time_ms or 0))
         return Held(header.id, name_of(header), manifest, f"mlflow:{header.id}", outdated, problem)
 
+    def _check_points(self, headers: Sequence[Header], most_rows: int | None) -> None:
+        """Look for lost or doubled points, counting at most so many rows. A server has no cheap way."""
+
     def find(self, project: str | None) -> Iterator[Held]:
         if experiment := self._experiment(project, again=True):
             if self._store.kind == "database":
                 self._store.detect_limits()
-            yield from (self._held(header) for header in self._store.runs(experiment) if not header.deleted)
+            headers = [header for header in self._store.runs(experiment) if not header.deleted]
+            self._check_points(headers, _COUNTED_ROWS + _COUNTED_ROWS_A_RUN * len(headers))
+            yield from map(self._held, headers)
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         with suppress(NotFound):
-            return None if (header := self._store.header(run_id)).deleted else self._held(header)
+            self._before = {run_id: (header := self._store.header(run_id))}
+            self._check_points([header], most_rows=0)
+            return None if header.deleted else self._held(header)
         return None
 
     def lock(self, wanted: Wanted, holder: str) -> Lock:
@@ -127,6 +160,8 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
                 headers.pop(held.id, None)
                 with suppress(NotFound):
                     headers[held.id] = self._store.header(held.id)
+        self._before = headers
+        self._check_points([headers[held.id] for held in wanted.candidates if held.id in headers], most_rows=None)
         return [self._held(header) for header in headers.values() if not header.deleted]
 
     def read(self, run_id: str) -> Run:
@@ -178,9 +213,25 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
                 if run_id != self._begun:  # otherwise the write's first call has brought them
                     writer.log(run_id, {}, tags)
                 # The manifest goes last, so that a kill before it leaves the run marked as being written.
-                writer.set_status(run_id, STATUSES[run.status], run.end_ms)
-                writer.log(run_id, run.params, self._manifest_tags(manifest))
+                self._set_ending(run_id, run, manifest)
+                writer.log(run_id, run.params, self._closing_tags(run_id) | self._manifest_tags(manifest))
+                self._before.pop(run_id, None)
         self._begun = run_id if manifest.writing else None
+
+    def _set_ending(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        """Somebody may have edited the status or the end time, so each is written only if the source's has changed."""
+        header, writer = self._before.get(run_id), self._store.writer()
+        before = manifest_in(header.tags) if header else None
+        if not (header and before) or before.writing or before.status != manifest.status:
+            writer.set_status(run_id, STATUSES[run.status], run.end_ms)
+        elif run.end_ms and (before.last_time_ms != manifest.last_time_ms or not header.end_ms):
+            writer.set_status(run_id, header.status, run.end_ms)
+
+    def _closing_tags(self, run_id: str) -> dict[str, str]:
+        return {}
+
+    def rename(self, run_id: str, name: str) -> None:
+        self._store.writer().rename(self._store.header(run_id), name)
 
     def url(self, project: str | None, run_id: str) -> str | None:
         experiment = self._experiment(project) if self._store.kind == "server" else None
@@ -246,3 +297,58 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
 
     def close(self) -> None:
         self._store.close()
+
+
+class DirectExporter(MlflowExporter, Retracts):
+    """For a database or a folder. There, unlike through a server, points can be deleted and cheaply counted."""
+
+    _store: DirectStore
+
+    def __init__(self, target: str | None) -> None:
+        super().__init__(target)
+        self._altered: set[str] = set()
+        """The runs that did not fit their tallies when they were last checked."""
+        self._first_records: dict[str, Record] = {}
+        self._start_ms: int | None = None
+        """The source's, in the write that is under way."""
+
+    def _held(self, header: Header) -> Held:
+        held = super()._held(header)
+        return replace(held, doubtful=True) if header.id in self._altered else held
+
+    def _check_points(self, headers: Sequence[Header], most_rows: int | None) -> None:
+        tallies = ((header.id, tally.loads(header.tags.get(TALLY))) for header in headers)
+        self._altered.difference_update(header.id for header in headers)
+        self._altered |= self._store.altered({id: found for id, found in tallies if found}, most_rows)
+
+    def read(self, run_id: str) -> Run:
+        run = super().read(run_id)
+        if len(run.history):
+            [self._first_records[run_id]] = run.history.between(0, 1)
+        return run
+
+    def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
+        self._start_ms = run.start_ms
+        super().update(run_id, run, manifest)
+
+    def _closing_tags(self, run_id: str) -> dict[str, str]:
+        """A follower adds to a database's tally. Counting anew would cost the whole run, and approve of any damage."""
+        tags = self._before[run_id].tags if run_id in self._before else {}
+        manifest = manifest_in(tags)
+        is_valid = manifest and not manifest.writing and run_id not in self._altered
+        self._altered.discard(run_id)
+        now = self._store.writer().tally(run_id, tally.loads(tags.get(TALLY)) if is_valid else None)
+        return {TALLY: tally.dumps(now)}
+
+    def retract(self, run_id: str, points: History) -> None:
+        writer, first = self._store.writer(), self._first_records.get(run_id)
+        self._altered.add(run_id)
+        with writer.together():
+            if self._start_ms and first and _is_among(first, points):  # the run will begin at another time
+                writer.set_start(run_id, self._start_ms)
+            writer.retract(run_id, points)
+
+
+def _is_among(record: Record, points: History) -> bool:
+    times = {name: points.times_ms[rows] for name, (rows, _) in points.series.items()}
+    return all(record.time_ms in times.get(name, ()) for name in record.values)

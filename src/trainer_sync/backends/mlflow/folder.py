@@ -1,7 +1,7 @@
 """An `mlruns/` folder. Newer MLflow refuses to open one, and misreads some of its lines, so it is read directly."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +15,10 @@ from .folder_files import entries, is_run, meta_in, tags_in, text_of
 from .folder_ledger import FolderLedger
 from .folder_writer import FolderWriter
 from .limits import FOLDER_LIMITS
-from .metric_files import parse
-from .store import Artifacts, Content, Experiment, Header, NotFound, Points, Store, Writer
+from .metric_files import parse, sizes_in
+from .store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
 from .tags import FIELD_TAGS, MANIFEST, manifest_in
+from .tally import Tally, is_intact
 
 _STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 
@@ -35,7 +36,7 @@ def _state_of(run: Place) -> list[tuple[int, int, int]] | None:
     return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
 
 
-class FolderStore(Store):
+class FolderStore(DirectStore):
     kind, limits = "folder", FOLDER_LIMITS
 
     def __init__(self, target: str) -> None:
@@ -48,7 +49,7 @@ class FolderStore(Store):
         self._fingerprints: dict[str, str] = {}
         self._looked_up: dict[str, tuple[object, Header]] = {}
         """For each run that `runs_with` has read, the state of its files then, and its header."""
-        self._writer: Writer | None = None
+        self._writer: DirectWriter | None = None
         self.entities = FolderEntities(self._root, self._place_of)
         self.ledger = FolderLedger(self._root, self._place_of, self.entities)
         # Machines may share the store and nothing around it. MLflow takes any other folder in it for an experiment,
@@ -154,6 +155,11 @@ class FolderStore(Store):
     def points(self, run_id: str, key: str) -> Points:
         return parse(text_of(self._place_of(run_id) / "metrics" / key))[0]
 
+    def altered(self, written: Mapping[str, Tally], most_rows: int | None) -> set[str]:
+        if self.path is None:
+            return set()
+        return {id for id, tally in written.items() if not is_intact(tally, sizes_in(f"{self._folder_of(id)}/metrics"))}
+
     def artifacts(self, header: Header) -> Artifacts:
         return artifacts_in(self._runs[header.id], header.artifact_uri)
 
@@ -183,7 +189,7 @@ class FolderStore(Store):
         assert folder is not None
         return folder
 
-    def writer(self) -> Writer:
+    def writer(self) -> DirectWriter:
         assert self.path is not None
         self._writer = self._writer or FolderWriter(self.path, self.location, self._folder_of)
         return self._writer

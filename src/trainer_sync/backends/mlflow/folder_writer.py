@@ -6,16 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import yaml
 
+from ...errors import PermanentError
 from ...model import History
 from ...storage import STAGING
 from . import sdk
 from .batches import batches, metric_batches
 from .entities import Dataset
 from .failures import as_our_errors
-from .metric_files import parse
-from .store import EXPERIMENT_KIND, Header, Writer, points_by_key
-from .tags import USER
+from .metric_files import parse, sizes_in, without
+from .store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
+from .tags import NAME, USER
+from .tally import Tally, tally_of
 
 
 def _drop_torn_line(file: Path) -> int:
@@ -28,7 +31,23 @@ def _drop_torn_line(file: Path) -> int:
     return 0
 
 
-class FolderWriter(Writer):
+def _replace(run: Path, file: Path, data: bytes, *, durably: bool = False) -> None:
+    """In one step. The new file waits in the run's folder, since MLflow would take one in `metrics/` for a metric."""
+    staged = run / STAGING
+    try:
+        with staged.open("wb") as stream:
+            stream.write(data)
+            if durably:
+                stream.flush()
+                os.fsync(stream.fileno())
+        file.parent.mkdir(parents=True, exist_ok=True)
+        staged.replace(file)
+    except BaseException:
+        staged.unlink(missing_ok=True)
+        raise
+
+
+class FolderWriter(DirectWriter):
     def __init__(self, root: Path, where: str, folder_of: Callable[[str], Path]) -> None:
         self._where, self._folder_of, self._types = where, folder_of, sdk.entities()
         self._offsets: dict[Path, int] = {}
@@ -62,19 +81,28 @@ class FolderWriter(Writer):
             for batch in batches({key: value for key, value in params.items() if key not in changed}):
                 self._store.log_batch(run_id, [], [self._types.Param(*param) for param in batch.items()], [])
         # MLflow empties a tag's file before it writes it, so a kill or a full disk in between would cost the manifest.
-        staged = folder / STAGING
-        try:
-            for kind, values in (("params", changed), ("tags", tags)):
-                for key, value in values.items():
-                    staged.write_bytes(value.encode())
-                    (folder / kind / key).parent.mkdir(parents=True, exist_ok=True)
-                    staged.replace(folder / kind / key)
-        finally:
-            staged.unlink(missing_ok=True)
+        for kind, values in (("params", changed), ("tags", tags)):
+            for key, value in values.items():
+                _replace(folder, folder / kind / key, value.encode())
+
+    def _change_meta(self, run_id: str, changes: dict[str, object]) -> None:
+        """MLflow empties this file too before it writes it, and a run without it cannot be read."""
+        file = self._folder_of(run_id) / "meta.yaml"
+        meta = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        if meta.get("lifecycle_stage") == "deleted":
+            raise PermanentError(f"Run {run_id} in {self._where} was deleted meanwhile. Push again for a new one.")
+        _replace(file.parent, file, yaml.safe_dump(meta | changes, allow_unicode=True).encode())
 
     def set_status(self, run_id: str, status: str, end_ms: int | None) -> None:
-        with as_our_errors(self._where):
-            self._store.update_run_info(run_id, self._types.RunStatus.from_string(status), end_ms, None)
+        ending = {} if end_ms is None else {"end_time": int(end_ms)}
+        self._change_meta(run_id, {"status": self._types.RunStatus.from_string(status), **ending})
+
+    def set_start(self, run_id: str, start_ms: int) -> None:
+        self._change_meta(run_id, {"start_time": int(start_ms)})
+
+    def rename(self, run: Header, name: str) -> None:
+        self._change_meta(run.id, {"run_name": name})
+        self.log(run.id, {}, {NAME: name})
 
     def log_datasets(self, run: Header, datasets: Sequence[Dataset]) -> None:
         types = self._types
@@ -96,6 +124,23 @@ class FolderWriter(Writer):
         with as_our_errors(self._where):
             for batch in metric_batches(points_by_key(history)):
                 self._store.log_batch(run_id, [self._types.Metric(*point) for point in batch], [], [])
+
+    def retract(self, run_id: str, points: History) -> None:
+        folder = self._folder_of(run_id)
+        for key, gone in points_by_key(points).items():
+            file = folder / "metrics" / key
+            if not file.is_file():
+                continue
+            if kept := without(file.read_bytes().decode("utf-8-sig", "surrogateescape"), gone.times_ms.tolist()):
+                _replace(folder, file, kept.encode(errors="surrogateescape"), durably=True)
+                continue
+            file.unlink()  # an empty file would fail MLflow's search of the whole experiment
+            with suppress(OSError):  # an empty folder `loss` would keep out a metric of that name
+                for parent in Path(key).parents[:-1]:
+                    (folder / "metrics" / parent).rmdir()
+
+    def tally(self, run_id: str, before: Tally | None) -> Tally:
+        return tally_of(sizes_in(f"{self._folder_of(run_id)}/metrics"))
 
     def has_exactly(self, run_id: str, sent: History) -> bool:
         """Whether the lines that this write added to each file are the points that were sent."""

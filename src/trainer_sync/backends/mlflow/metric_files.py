@@ -1,8 +1,12 @@
 """A metric's file in `mlruns/`: lines of `time value [step [dataset digest]]`."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 
+from ...storage import is_litter
 from .store import Points
 
 _TIME_DIGITS = 13  # milliseconds, from 2001 to 2286
@@ -18,6 +22,34 @@ def _point(fields: list[str]) -> tuple[int, int, float] | None:
         return (step, time, float(fields[1])) if fits else None
     except (ValueError, IndexError):
         return None
+
+
+def without(text: str, times_ms: Iterable[int]) -> str:
+    """The file without its points at these times, and without a last line that has no end. Other lines stay."""
+    gone, kept = set(map(str, times_ms)), []
+    for line in text[: text.rfind("\n") + 1].splitlines(keepends=True):
+        fields = line.split()
+        if len(fields) != 3 or len(fields[0]) != _TIME_DIGITS:
+            glued = _GLUED.fullmatch(" ".join(fields)) if len(line) < _LONGEST_LINE else None
+            if glued and glued[2].partition(" ")[0] in gone:
+                continue
+            if glued and fields[0] in gone:  # only what a crash left of that point goes
+                line, fields = f"{glued[2]}\n", glued[2].split()
+        if fields and fields[0] not in gone:
+            kept.append(line)
+    return "".join(kept)
+
+
+def sizes_in(folder: str, prefix: str = "") -> dict[str, int]:
+    """Of each metric's file. Every listing of a store asks this of every copy, so it makes no `Path`s."""
+    sizes: dict[str, int] = {}
+    with suppress(OSError), os.scandir(folder) as found:
+        for entry in found:
+            if entry.is_dir():
+                sizes |= sizes_in(entry.path, f"{prefix}{entry.name}/")
+            elif not is_litter(entry.name):
+                sizes[prefix + entry.name] = entry.stat().st_size
+    return sizes
 
 
 def parse(text: str) -> tuple[Points, int]:

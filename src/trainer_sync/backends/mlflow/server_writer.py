@@ -19,7 +19,7 @@ from .http import Refused, Unanswered, Unsupported
 from .limits import GITLAB
 from .rest import REQUESTS_AT_ONCE, Api, header_from, overlapped
 from .store import EXPERIMENT_KIND, Header, Points, Writer, points_by_key
-from .tags import MANIFEST, USER, manifest_in, revised
+from .tags import MANIFEST, NAME, USER, manifest_in, revised
 
 _OWN_TAGS = 15  # room for the manifest's pieces, and for what the service adds
 _KEPT_TAGS = (
@@ -121,6 +121,11 @@ class ServerWriter(Writer):
             self._post("runs/update", run_id=run_id, status=status, **{"end_time": end_ms} if end_ms else {})
         except Unsupported:
             self._api.caveats["this server cannot set a run's status, so it shows every run as running"] = "warning"
+
+    def rename(self, run: Header, name: str) -> None:
+        with suppress(Unsupported):  # older servers take a missing status for RUNNING
+            self._post("runs/update", run_id=run.id, run_name=name, status=run.status)
+        self.log(run.id, {}, {NAME: name})
 
     def log_datasets(self, run: Header, datasets: Sequence[Dataset]) -> None:
         for dataset in datasets:

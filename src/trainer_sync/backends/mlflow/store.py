@@ -18,12 +18,13 @@ from ...model import Bools, Floats, History, Ints, Note
 from ...model.note import Level
 from .entities import Dataset, Entities, Ledger, Model
 from .limits import LIMITS
+from .tally import Tally
 
 # Without this tag, MLflow 3 opens an experiment in its view for LLM traces.
 EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")
 SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
-
+Kind = Literal["server", "database", "folder"]
 Lock = AbstractContextManager[Callable[[], None] | None]
 
 
@@ -115,6 +116,7 @@ class Writer(Protocol):
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str: ...
     def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None: ...
     def set_status(self, run_id: str, status: str, end_ms: int | None) -> None: ...
+    def rename(self, run: Header, name: str) -> None: ...
     def append(self, run_id: str, history: History) -> None: ...
     def log_datasets(self, run: Header, datasets: Sequence[Dataset]) -> None: ...
     def delete_run(self, run_id: str) -> None: ...
@@ -128,10 +130,20 @@ class Writer(Protocol):
         return False
 
 
+class DirectWriter(Writer, Protocol):
+    """What no server's API offers."""
+
+    def retract(self, run_id: str, points: History) -> None: ...
+    def set_start(self, run_id: str, start_ms: int) -> None: ...
+
+    def tally(self, run_id: str, before: Tally | None) -> Tally:
+        """At the end of a write. `before` is the tally at its start, where that can spare counting the whole run."""
+
+
 class Store(ABC):
     """Reading never changes a store. Only `writer` can."""
 
-    kind: Literal["server", "database", "folder"]
+    kind: Kind
     location: str
     address: str
     entities: Entities
@@ -215,6 +227,17 @@ class Store(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+
+class DirectStore(Store):
+    """A database or a folder."""
+
+    @abstractmethod
+    def writer(self) -> DirectWriter: ...
+
+    @abstractmethod
+    def altered(self, written: Mapping[str, Tally], most_rows: int | None) -> set[str]:
+        """Which of these runs no longer fit their tallies. A database counts only so many rows, small runs first."""
 
 
 class OnStore(HasTimeout):

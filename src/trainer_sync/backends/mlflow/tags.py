@@ -27,6 +27,8 @@ REACH = f"{MANIFEST}.reach"
 """The time of the last record that a write was to add. A manifest with an earlier one came from a delayed request."""
 SYSTEM = f"{MANIFEST}.system"
 """Which `system/*` of our run are system metrics, since a source's history may have such names too."""
+TALLY = f"{MANIFEST}.tally"
+"""How much of each metric the latest write left in a database or a folder."""
 LEASE = "trainer-sync.lease"
 # Which page MLflow opens, and where Databricks keeps the experiment and who may use it.
 _OF_THIS_STORE = (

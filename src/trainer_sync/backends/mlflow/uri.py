@@ -7,13 +7,14 @@ from urllib.request import url2pathname
 
 from ...errors import UsageError
 from ...storage import place
-from .store import SQLITE_SUFFIXES, Store
+from .store import SQLITE_SUFFIXES, Kind, Store
 
 _DATABASE = re.compile(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
 _OBJECT_STORE = re.compile(r"(s3|gs|gcs|hf|zip|tar|memory|az|abfs)://")
 
 
-def open_store(target: str | None, *, as_source: bool) -> Store:
+def locate(target: str | None) -> tuple[Kind, str]:
+    """The kind of store, and its URI or path."""
     uri = target or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
     if uri.startswith("file:"):
         uri = url2pathname(urlsplit(uri).path)
@@ -23,10 +24,17 @@ def open_store(target: str | None, *, as_source: bool) -> Store:
     if is_path and (place(uri).is_file() or uri.endswith(SQLITE_SUFFIXES)):
         uri = f"sqlite:///{place(uri)}"
     if _DATABASE.match(uri):
+        return "database", uri
+    return "folder" if is_path or _OBJECT_STORE.match(uri) else "server", uri
+
+
+def open_store(target: str | None, *, as_source: bool) -> Store:
+    kind, uri = locate(target)
+    if kind == "database":
         from .database import DatabaseStore
 
         return DatabaseStore(uri, as_source=as_source)
-    if is_path or _OBJECT_STORE.match(uri):
+    if kind == "folder":
         from .folder import FolderStore
 
         return FolderStore(uri)

@@ -21,6 +21,7 @@ from ...contract import (
     ListsCopies,
     Locking,
     Removes,
+    Renames,
     ShowsAssets,
     Wanted,
 )
@@ -52,8 +53,8 @@ def _held(header: Header) -> Held:
     return layout.held(header.id, header.name, stored, doubtful=doubtful)
 
 
-class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopies, Completes, HasTimeout):
-    limits = replace(layout.LIMITS, batch_points=20_000, writers=4)
+class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes, HasTimeout):
+    limits = replace(layout.LIMITS, batch_points=20_000, writers=4, keeps_superseded=True)
 
     def __new__(cls, target: str | None) -> Any:
         if os.environ.get("WANDB_MODE") not in ("offline", "dryrun"):
@@ -153,7 +154,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopie
                 self._await_rows(run_id, self._accepted.get(run_id) or lease.awaited_steps(each))
             yield None
         finally:
-            self._locked, self._live = None, {}
+            self._locked, self._live, self._manifests = None, {}, {}
 
     def _await_rows(self, run_id: str, steps: range) -> None:
         """Rows that an unfinished write had accepted are waited for, or they would be taken for missing."""
@@ -246,7 +247,16 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopie
             self._begin(path, run, manifest, self._manifests.get(run_id) or _held(self._service.header(path)).manifest)
         else:
             self._writing.finish(manifest)
-            self._write, self._manifests, self._ends = None, {}, {}
+            written = Held(run_id, self._writing.name, manifest, f"wandb:{run_id}")
+            self._write, self._ends = None, {}
+            if self._locked is None:
+                self._manifests = {}
+            else:  # a fresh copy may follow under the same lock, and must know which ids are taken
+                self._manifests[run_id] = manifest
+                self._locked = [*(held for held in self._locked if held.id != run_id), written]
+
+    def rename(self, run_id: str, name: str) -> None:
+        self._writing.rename(name)
 
     @property
     def _writing(self) -> Write:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...contract import Held, Limits
 from ...errors import PermanentError
 from ...model import History, Manifest, Run, digest
-from ...model.run import STATUS_TAG
+from ...model.run import STATUS_TAG, SUPERSEDED_TAG
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS
 from . import provenance
@@ -73,7 +73,7 @@ def describe(run: Run, manifest: Manifest, config: Mapping[str, Any], summary: M
     return stored | {
         "scores": sorted({*scores, *run.scores}),
         "final_values": held | stored.get("final_values", {}) | final_values(run),
-        "last_values": stored.get("last_values", {}) | _last_values(run),
+        **_curve_ends(run.history, stored),
         "exact_params": {name: value for name, value in params.items() if name != "_wandb" and at_risk(value)},
     }
 
@@ -152,6 +152,8 @@ def flat_summary(summary: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
 
 def _label(name: str, value: str) -> str | None:
     """None for a tag that is bookkeeping, or that would only clutter the run table."""
+    if name == SUPERSEDED_TAG:
+        return "superseded"
     if name.startswith(("trainer-sync.", "mlflow.")) or name in provenance.TAGS:
         return None
     return (f"{name}={value}" if value else name)[:_LABEL_LENGTH]
@@ -248,13 +250,35 @@ def final_values(run: Run) -> dict[str, float]:
     return {key: value for key, value in closing.items() if key not in run.history.series} | run.scores
 
 
-def _last_values(run: Run) -> dict[str, float]:
-    return {name: float(series.values[-1]) for name, series in run.history.series.items()}
+def _curve_ends(history: History, before: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's highest step, and each metric's value at its own highest step.
+
+    A follower brings only the last point of a curve's past. So `peak_steps` has that step for each curve that has
+    since gone back.
+    """
+    values, peaks = dict(before.get("last_values", {})), dict(before.get("peak_steps", {}))
+    for name, (rows, curve) in history.series.items():
+        steps = history.steps[rows]
+        highest = int(steps.max())
+        if highest < peaks.get(name, highest):
+            continue
+        values[name] = float(curve[steps == highest][-1])
+        if steps[-1] < highest:
+            peaks[name] = highest
+        else:
+            peaks.pop(name, None)
+    last_step = before.get("last_step")
+    if len(history):
+        last_step = int(history.steps.max(initial=last_step if last_step is not None else history.steps[0]))
+    return {"last_values": values, "peak_steps": peaks, "last_step": last_step}
 
 
 def summary(run: Run, stored: dict[str, Any]) -> dict[str, Any]:
     seconds = runtime_seconds(stored)
-    return _last_values(run) | final_values(run) | {"_runtime": seconds, "_wandb": {"runtime": seconds}}
+    last = {name: stored["last_values"][name] for name in run.history.series}
+    if stored["last_step"] is not None:
+        last[stored["axis"]] = stored["last_step"]
+    return last | final_values(run) | {"_runtime": seconds, "_wandb": {"runtime": seconds}}
 
 
 def exit_code(run: Run) -> int:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ...contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Scope, ShowsAssets, Wanted
+from ...contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Renames, Scope, ShowsAssets, Wanted
 from ...errors import TemporaryError, UsageError
 from ...model import Asset, Content, Entry, History, Manifest, Note, Run, quoted
 from ...storage import STAGING, place
@@ -51,7 +51,7 @@ def _write_checked(file: Path, records: Iterable[bytes]) -> None:
         raise TemporaryError(f"{file} does not hold what was just written. Check the disk, and push again.")
 
 
-class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCopies):
+class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies):
     limits = layout.LIMITS
 
     def __init__(self, target: str | None, entity: str | None = None, project: str | None = None) -> None:
@@ -158,6 +158,10 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCop
             self._listed.pop(run_id, None)
             self._write = None
 
+    def rename(self, run_id: str, name: str) -> None:
+        assert self._write is not None
+        self._write.new_name = name
+
     def _finish(self, write: FolderWrite, manifest: Manifest) -> None:
         files, staged, name = self._runs[write.run_id].files, write.staged, f"run-{write.run_id}.wandb"
         newest, points = files[-1].local if files else None, sum(part.points for part in write.parts)
@@ -166,6 +170,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, ListsCop
         stored = layout.describe(write.run, manifest, write.before.config, write.before.summary)
         stored = layout.finished(stored, manifest, write.first_step + sum(map(len, write.parts)) + len(staged.rows))
         stored |= {"folders": len(files) + (not earlier)} | ({LEDGER: staged.ledger} if staged.ledger else {})
+        stored["name"] = write.new_name or stored["name"]
         file = staged.folder / "partial"
         _write_checked(file, records_of(write, stored, self._entity, home.absolute(), earlier))
         if earlier:

@@ -27,6 +27,7 @@ class FolderWrite:
     may_grow: bool = False
     """The run's newest folder is as a write of this version has left it."""
     parts: list[History] = field(default_factory=list)
+    new_name: str | None = None
 
 
 def _fill(items: Any, values: Mapping[str, Any]) -> None:
@@ -42,7 +43,7 @@ def _opening(write: FolderWrite, stored: dict[str, Any], entity: str | None) -> 
     run.entity = entity or ""
     run.project = stored["project"]
     # What a further folder repeats is what the run has now, since somebody may have changed it.
-    run.display_name = before.name or stored["name"]
+    run.display_name = write.new_name or before.name or stored["name"]
     run.notes = write.run.description or before.description or ""
     run.run_group = before.group or (stored["group"] or "")[:128]
     run.job_type = write.run.tags.get(layout.JOB_TYPE_TAG) or before.job_type or ""

@@ -77,6 +77,10 @@ class Write:
         """The `_step`s of the rows that the service has taken."""
         return range(self._start.step, self._start.step + self._rows)
 
+    @property
+    def name(self) -> str:
+        return self._header.name if self._header else self.run.name
+
     def _store(self, **fields: Any) -> bool:
         """Write the config, with the description and its lease. True if that made the run."""
         config = {
@@ -287,6 +291,11 @@ class Write:
         self.service.post(self.path, {"uploaded": list(new)})  # a self-managed server has no other way to hear of them
         wait_until_shown(self.service, "files", len(new), count)
         return held
+
+    def rename(self, name: str) -> None:
+        self.stored["name"] = name
+        self._holding(lambda: self._store_lease(displayName=name))
+        self._naming["displayName"] = name
 
     def finish(self, manifest: Manifest) -> None:
         self._upload_waiting()
