@@ -17,7 +17,9 @@ def check(tracker, kind, jobs, *, is_exact):
     assert len(runs) == len(jobs), [run.name for run in runs]
     if kind != "wandb":
         assert len(tracker.runs()) == len(jobs)
-    for run, job in zip(sorted(runs, key=lambda run: run.name.endswith("-2")), jobs.values(), strict=True):
+    for job in jobs.values():
+        last_loss = job["curves"]["train/loss"][-1][1]
+        run = min(runs, key=lambda run: abs(float(run.curves["train/loss"][-1][1]) - last_loss))
         assert_true_curves(run.curves, job["curves"], exact_until=job["saved"] if is_exact else 0)
 
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from trainer_sync.contract import History, TemporaryError
-from trainer_sync.testing import MemoryExporter, MemoryTracker
+from trainer_sync.testing import MemoryExporter, MemoryTracker, RetractingExporter
 
 
 class Server:
-    def __init__(self, **limits):
-        self.tracker, self.limits = MemoryTracker(), limits
+    def __init__(self, *, retracts=False, **limits):
+        self.tracker, self.limits, self.retracts = MemoryTracker(), limits, retracts
         self.locks = defaultdict(threading.Lock)
         self.before_call = {}
         """What happens just before the nth request."""
@@ -20,7 +20,7 @@ class Server:
         self.blocked = threading.Event()
 
     def machine(self, name="first"):
-        return lambda: Client(self, name)
+        return lambda: (RetractingClient if self.retracts else Client)(self, name)
 
     def at(self, requests, event):
         self.before_call[self.requests + requests] = event
@@ -97,3 +97,11 @@ class Client(MemoryExporter):
 
     def update(self, run_id, run, manifest):
         self.request(lambda: MemoryExporter.update(self, run_id, run, manifest))
+
+
+class RetractingClient(Client, RetractingExporter):
+    def retract(self, run_id, points):
+        """A metric at a time, as in a folder of files, so that a kill may come between two."""
+        for name in points.names:
+            self.request()
+            super().retract(run_id, points.pick({name: None}))

@@ -140,11 +140,12 @@ def test_an_evaluation_at_the_start_of_a_resume_is_not_put_at_step_0():
     assert points_in(run) == points_of(job.rows)
 
 
-def test_the_steps_that_a_resume_replaced_are_counted_in_a_note():
-    job = Job().train(kill=33).train(resume=20, seed=1)
-    (run,) = trainer_sync.read(job.write("train.log"))
+def test_the_steps_that_a_resume_replaced_are_kept_as_an_abandoned_attempt():
+    job = Job().train(kill=33)
+    dead = [row for row in job.rows if row["step"] > 20]
+    (run,) = trainer_sync.read(job.train(resume=20, seed=1).write("train.log"))
     assert points_in(run) == points_of(job.rows)
-    assert run.notes[0].startswith("11 points from step 25 on left out, since the job was resumed")
+    assert points_in(*run.abandoned) == points_of(dead)
 
 
 @pytest.mark.parametrize(("seed", "names"), [(0, ["train"]), (1, ["train", "train@2"])])

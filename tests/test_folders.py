@@ -61,7 +61,7 @@ def test_the_history_written_last_gets_the_plain_name_though_its_checkpoint_is_l
         shutil.rmtree(folder / "output/runs")
     else:
         os.utime(folder / "output/checkpoint-30/trainer_state.json")
-    assert [(run.name, curves_in(run)) for run in trainer_sync.read(folder / "output")] == [
+    assert [(run.name, curves_in(run)) for run in trainer_sync.read(folder / "output", recover=False)] == [
         ("resumed_stale", curves_of(log_history(folder / "output/checkpoint-20"))),
         ("resumed_stale@checkpoint-30", curves_of(log_history(folder / "output/checkpoint-30"))),
     ]
@@ -213,9 +213,11 @@ def test_event_files_of_another_run_lend_no_times(live):
     assert trainer_sync.read("live/paced/output/trainer_state.json")[0].times_estimated
 
 
-def test_points_that_only_the_event_files_hold_are_counted(live):
-    [run] = trainer_sync.read(live("resumed") / "output_at_crash")
-    assert ".17912.0 has 12 further points, up to step 26, which --recover adds" in "\n".join(run.notes)
+def test_points_that_only_the_event_files_hold_are_added_or_else_counted(live):
+    folder = live("resumed") / "output_at_crash"
+    [whole], [saved] = trainer_sync.read(folder), trainer_sync.read(folder, recover=False)
+    assert (whole.history.highest_step, whole.saved_step, saved.history.highest_step) == (26, 20, 20)
+    assert [note.number for note in saved.notes if note.kind == "further"] == [12]
 
 
 def test_start_time_moves_an_estimated_run_and_keeps_its_duration():

@@ -37,10 +37,12 @@ def crashed(**settings):
     return job
 
 
-def test_a_plain_push_says_what_lies_further_and_sends_none_of_it():
+def test_without_recovery_a_push_says_what_lies_further_and_sends_none_of_it():
     crashed().write("out/train.log")
-    report = push("out")
-    assert f"{Path('out/train.log')} has 15 further points, up to step 35, which --recover adds" in notes(report)
+    report = push("out", recover=False)
+    assert f"{Path('out/train.log')} has 15 further points, up to step 35, which --no-recover leaves out" in notes(
+        report
+    )
     assert steps() == [[5, 10, 15, 20]]
 
 
@@ -147,13 +149,13 @@ def test_a_log_that_fits_two_runs_equally_joins_neither():
     assert "it joins no run, since it fits several equally well: out, twin" in runs[2].notes
 
 
-def test_in_a_tree_the_flag_adds_from_loose_logs_and_changes_no_runs():
+def test_in_a_tree_recovery_adds_from_loose_logs_and_changes_no_runs():
     job = Job().train(kill=38)
     job.save("tree/a", 20)
     job.write("tree/slurm/1.out")
     Job(seed=1).train(kill=12).factory_log("tree/b/trainer_log.jsonl")
     Job(seed=2).train().write("tree/slurm/old.out")
-    plain = trainer_sync.read("tree")
+    plain = trainer_sync.read("tree", recover=False)
     assert {run.name: run.history.highest_step for run in plain} == {"a": 20, "b": 10, "slurm/old": 60}
     assert "only_in_other_record" in [note.kind for note in plain[0].notes]
     runs = trainer_sync.read("tree", recover=True)
@@ -187,10 +189,10 @@ def test_a_run_that_was_pushed_from_an_unrelated_table_in_the_folder_is_not_exte
     assert outcomes(push("out")) == ["created"]
 
 
-def test_a_large_log_is_searched_only_with_the_flag(monkeypatch):
+def test_a_large_log_is_searched_only_for_its_points(monkeypatch):
     monkeypatch.setattr("trainer_sync.backends.log.runs.MAX_GLANCE_BYTES", 100)
     crashed().write("out/train.log")
-    assert "train.log is large, and only --recover searches it" in notes(push("out"))
+    assert "train.log is large, so --no-recover does not search it" in notes(push("out", recover=False))
     assert "15 points recovered" in notes(push("out", recover=True))
 
 

@@ -190,7 +190,7 @@ def test_a_killed_attempt_is_told_from_a_killed_sibling_by_the_timings_that_a_re
     save("tree/out", timed(rows(20), 1.25))
     put("tree/killed.jsonl", "".join(json.dumps(row) + "\n" for row in timed(rows(9, bend=7), runtime)))
     assert names() == expected
-    assert missing("tree") == ({"points": 3, "files": 1} if len(expected) == 1 else {})
+    assert missing("tree") == ({"files": 1} if len(expected) == 1 else {})
 
 
 def test_equal_records_of_one_kind_stay_apart():
@@ -243,8 +243,8 @@ def test_a_curve_that_only_the_runs_event_file_has_keeps_the_folder():
 def test_later_points_in_an_event_file_keep_the_folder_until_they_are_recovered():
     save("out/checkpoint-5", rows(5))
     events("out/runs/now", rows(7))
-    assert missing("out") == {"points": 6}
-    assert missing("out", recover=True) == {}
+    assert missing("out", recover=False) == {"points": 6}
+    assert missing("out") == {}
 
 
 def test_a_field_that_only_an_older_checkpoint_has_keeps_the_folder():
@@ -378,7 +378,7 @@ def test_another_trainings_log_in_a_runs_folder_is_named_in_a_warning(is_finishe
         state = json.loads(Path("out/trainer_state.json").read_text())
         save("out", state["log_history"][:-2], max_steps=state["max_steps"])
     for command in (trainer_sync.push, trainer_sync.verify):
-        assert [kind for kind in warned(command("out", BOARD)) if kind != "further"] == expected
+        assert [kind for kind in warned(command("out", BOARD)) if kind != "not_chosen"] == expected
 
 
 @pytest.mark.parametrize("options", [{}, {"rename": {"train/*": "fit/*"}}])
@@ -389,9 +389,9 @@ def test_the_verdict_knows_recovered_points_without_being_told(record, options):
         events("out/runs/now", rows(7))
     else:
         put("out/log.jsonl", "".join(json.dumps(row) + "\n" for row in rows(7)))
-    assert missing("out", **options) == {"points": 6}
-    trainer_sync.push("out", BOARD, all=True, recover=True, **options)
-    report = trainer_sync.verify("out", BOARD, all=True)
+    assert missing("out", recover=False, **options) == {"points": 6}
+    trainer_sync.push("out", BOARD, all=True, **options)
+    report = trainer_sync.verify("out", BOARD, all=True, recover=False)
     assert (report.verdicts[0].missing, warned(report)) == ({}, [])
 
 
@@ -418,5 +418,5 @@ def test_an_evaluation_after_training_has_further_points_only_if_its_results_are
     events("out/runs/now", history)
     again = (scalar(3, value, name, time=2000) for name, value in (("eval/loss", loss), ("eval/runtime", 2.0)))
     write("out/runs/now/events.out.tfevents.2", *again)
-    assert missing("out") == lacking
-    assert ("further" in warned(trainer_sync.verify("out", BOARD, all=True))) == bool(lacking)
+    assert missing("out", recover=False) == lacking
+    assert missing("out") == {}

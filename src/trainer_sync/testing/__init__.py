@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .memory import MemoryExporter, MemoryTracker
+from .memory import MemoryExporter, MemoryTracker, RetractingExporter
 
 if TYPE_CHECKING:
     from .conformance import ExporterConformance
 
-__all__ = ["ExporterConformance", "MemoryExporter", "MemoryTracker"]
+__all__ = ["ExporterConformance", "MemoryExporter", "MemoryTracker", "RetractingExporter"]
 
 
 def __getattr__(name: str) -> Any:

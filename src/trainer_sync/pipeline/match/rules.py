@@ -104,10 +104,17 @@ def _has_another_model(found: Comparison) -> bool:
 
 
 def _has_ended_sooner(found: Comparison) -> bool:
-    """Whether the source has an end of its own at a step which the held run, of the same length, has trained past."""
-    is_as_long = (found.run.manifest.lengths or ())[-1:] == found.lengths[-1:]
-    has_ended = found.run.whole.status == "finished" and not found.run.whole.id
-    return bool(is_as_long and has_ended and found.diff.ahead and found.diff.superseded and not found.diff.behind)
+    """Whether the source is a rerun that has stopped early, and not the held run before it was trained on.
+
+    Only timings tell the two apart. Without any, it is a rerun if it has final scores, which would else be left out.
+    """
+    run, held, diff = found.run, found.manifest, found.diff
+    is_as_long = (run.manifest.lengths or ())[-1:] == found.lengths[-1:]
+    if not (is_as_long and run.whole.status == "finished" and diff.ahead and diff.superseded) or run.whole.id:
+        return False
+    if run.manifest.first_timings and held.first_timings:
+        return run.manifest.first_timings != held.first_timings
+    return bool(run.whole.scores)
 
 
 def _resumed(found: Comparison) -> bool:
