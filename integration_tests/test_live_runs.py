@@ -1,5 +1,6 @@
 """`--live`, on what a real Trainer's own callbacks logged."""
 
+import json
 import shutil
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 import trainer_sync
 from integration_tests.trackers import TensorBoard
-from tests.support import curves_of, log_history, notes, outcomes, snapshot, spelled, tidy
+from tests.support import curves_of, log_history, outcomes, snapshot, spelled, tidy
 
 
 def logged_live(folder, to, keep, change=lambda event: None):
@@ -30,8 +31,12 @@ def output(live):
     return live("basic") / "output"
 
 
-def push(output, live, **options):
+def push(output, live="auto", **options):
     return trainer_sync.push(output, "tensorboard:board", live=live, **options)
+
+
+def kinds(report):
+    return {note.kind: note.count for entry in report.runs for note in entry.note_details}
 
 
 def float32(curves):
@@ -47,20 +52,45 @@ def test_complete_gives_a_run_that_was_cut_short_its_whole_curve_once(output):
     assert outcomes(push(output, "complete")) == ["unchanged"]
     assert outcomes(trainer_sync.verify(output, "tensorboard:board", live="complete")) == ["identical"]
     [run] = TensorBoard("board").runs()
-    assert tidy(float32(run.curves)) == float32(curves_of(log_history(output)))
+    whole = {}
+    for file in sorted(output.rglob("*tfevents*")):
+        for event in LegacyEventFileLoader(str(file)).Load():
+            for value in (value for value in event.summary.value if value.HasField("simple_value")):
+                whole.setdefault(value.tag, []).append((event.step, value.simple_value))
+    scores = json.loads((output / "test_results.json").read_text())
+    whole |= {key.replace("_", "/", 1): [(20, score)] for key, score in scores.items()}
+    assert tidy(float32(run.curves)) == tidy(float32(whole))
     assert before.items() <= snapshot("board").items()
     assert outcomes(trainer_sync.remove(output, "tensorboard:board", force=True)) == ["missing"]
 
 
-def test_skip_counts_what_the_live_run_lacks_and_copy_names_it(output):
+def test_skip_says_what_the_live_run_lacks_and_copy_names_it(output):
     logged_live(output, "board/job", lambda step: step <= 12)
-    before, lacking = snapshot("board"), push(output, "complete", dry_run=True).runs[0].sent
-    report = push(output, "skip")
+    before, report = snapshot("board"), push(output, "skip")
     assert (outcomes(report), snapshot("board")) == (["skipped"], before)
-    assert f"the run job is this training, logged live, and lacks {lacking} of its points" in notes(report)
+    # Steps 14 to 20 have four values each, and the evaluation at step 20 has five.
+    assert kinds(report)["live_lacks_points"] == 4 * 4 + 5
     report = push(output, "copy")
-    assert outcomes(report) == ["created"]
-    assert "the run job is this training, logged live; --live skip or --live complete" in notes(report)
+    assert (outcomes(report), "live_copy" in kinds(report)) == (["created"], True)
+
+
+def test_a_whole_live_run_is_not_doubled_and_what_it_lacks_is_not_hidden(output):
+    logged_live(output, "board/job", lambda step: True)
+    before = snapshot("board/job")
+    for report in (push(output, dry_run=True), push(output), push(output, replace=True)):
+        assert (outcomes(report), kinds(report)["live_lacks_scores"]) == (["skipped"], 5)
+    assert (snapshot("board/job"), len(TensorBoard("board").runs())) == (before, 1)
+    report = trainer_sync.verify(output, "tensorboard:board")
+    assert (outcomes(report), report.ok, report.verdicts[0].missing["scores"]) == (["different"], False, 5)
+    assert outcomes(push(output, "complete")) == ["extended"]
+    report = trainer_sync.verify(output, "tensorboard:board")
+    assert (outcomes(report), report.verdicts[0].everything) == (["identical"], False)
+
+
+@pytest.mark.parametrize("options", [{"all": True}, {"new": True}])
+def test_what_only_a_copy_can_have_gets_one(output, options):
+    logged_live(output, "board/job", lambda step: True)
+    assert outcomes(push(output, **options)) == ["created"]
 
 
 def other_values(event):
@@ -84,20 +114,22 @@ def test_a_live_run_of_another_job_with_the_same_name_is_not_touched(output, cha
 
 def test_a_run_that_is_still_being_logged_is_left_alone(output):
     logged_live(output, "board/job", lambda step: step <= 12, lambda event: setattr(event, "wall_time", time.time()))
-    before, report = snapshot("board/job"), push(output, "complete")
-    assert (outcomes(report), snapshot("board/job")) == (["skipped"], before)
-    assert "may still be being logged" in notes(report)
+    before = snapshot("board/job")
+    for report in (push(output), push(output, "complete")):
+        assert (outcomes(report), "live_busy" in kinds(report)) == (["skipped"], True)
+    assert snapshot("board/job") == before
+    assert outcomes(trainer_sync.verify(output, "tensorboard:board")) == ["different"]
 
 
 def test_of_two_live_runs_that_could_be_it_neither_is_touched(output):
     logged_live(output, "board/first", lambda step: step <= 12)
     shutil.copytree("board/first", "board/second")
     report = push(output, "complete")
-    assert (outcomes(report), "2 live runs could be this training" in notes(report)) == (["created"], True)
+    assert (outcomes(report), "live_linked" in kinds(report)) == (["created"], True)
 
 
 def test_a_hole_is_not_filled_where_the_viewer_would_then_hide_the_rest(output):
     logged_live(output, "board/job", lambda step: step <= 4 or 12 < step <= 16)
-    assert "in holes of the live run left out" in notes(push(output, "complete"))
+    assert "live_holes" in kinds(push(output, "complete"))
     steps = [step for step, _ in TensorBoard("board").runs()[0].curves["train/loss"]]
     assert steps == [step for step, _ in curves_of(log_history(output))["train/loss"] if not 4 < step <= 12]

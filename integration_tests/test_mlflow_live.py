@@ -1,5 +1,6 @@
 """`--live complete` and `remove` in MLflow, on what a real Trainer's own callback logged."""
 
+import json
 import re
 import subprocess
 import sys
@@ -65,7 +66,7 @@ def expected_curves(history):
 
 
 def complete(output, tracker, verb=trainer_sync.push):
-    return verb(output, tracker.to, live="complete", **tracker.options)
+    return verb(output, tracker.to, live="complete", recover=False, **tracker.options)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,7 @@ def complete(output, tracker, verb=trainer_sync.push):
     [
         *((kind, "basic", lambda step: step <= 12) for kind in STORES),
         ("sqlite", "basic", lambda step: step <= 4 or 12 < step <= 16),
+        ("sqlite", "basic", lambda step: step > 10),
         *(("sqlite", name, lambda step: step <= 6) for name in ("basic_v4", "diverged", "sft_lora")),
     ],
 )
@@ -88,7 +90,13 @@ def test_a_live_run_that_was_cut_short_gets_its_whole_curve_once_and_nothing_els
     assert outcomes(trainer_sync.remove(output, tracker.to, force=True, **tracker.options)) == ["missing"]
     _, *labels_after, points_after = state_of(tracker, run_id)
     assert (len(tracker.runs()), labels_after, points <= points_after) == (1, labels, True)
-    assert curves_by_step(tracker, run_id) == expected_curves(log_history(output))
+    results = output / "test_results.json"
+    scores = (
+        {key: spelled([(20, it)]) for key, it in json.loads(results.read_text()).items()} if results.exists() else {}
+    )
+    assert curves_by_step(tracker, run_id) == expected_curves(log_history(output)) | scores
+    steps = [step for _, step, _, _ in sorted(points_after, key=lambda point: (point[2], point[1]))]
+    assert steps == sorted(steps)
 
 
 def test_two_metrics_that_the_callback_spells_alike_never_share_a_curve(live, new_tracker):

@@ -10,7 +10,7 @@ import trainer_sync
 from integration_tests.trackers import Wandb, WandbOffline
 from integration_tests.wandb_standin import StandIn
 from integration_tests.wandb_store import HISTORY, Run
-from tests.support import notes, outcomes, rows, save
+from tests.support import outcomes, rows, save
 
 BASIC = Path(__file__).parents[1] / "tests/data/live/basic"
 AXIS, LONG_AGO = "train/global_step", "2020-01-01T00:00:00Z"
@@ -42,7 +42,7 @@ def cut_short(standin, whole, state):
 
 
 def complete(output, run, **options):
-    return trainer_sync.push(output, "wandb", project=run.project, live="complete", **options)
+    return trainer_sync.push(output, "wandb", project=run.project, live="complete", recover=False, **options)
 
 
 def trained(whole):
@@ -72,7 +72,7 @@ def test_complete_gives_a_run_that_was_cut_short_its_whole_curve_once(standin, w
     predicted, report = complete(output, run, dry_run=True), complete(output, run)
     assert (outcomes(report), report.runs[0].sent) == (["extended"], predicted.runs[0].sent), report.runs[0].error
     assert outcomes(complete(output, run)) == ["unchanged"]
-    assert outcomes(trainer_sync.verify(output, "wandb", project=run.project, live="complete")) == ["identical"]
+    assert outcomes(trainer_sync.verify(output, "wandb", project=run.project, recover=False)) == ["identical"]
     assert outcomes(trainer_sync.remove(output, "wandb", project=run.project, force=True)) == ["missing"]
     standin.crashes_after = 0
     [seen] = Wandb(standin).runs()
@@ -83,8 +83,37 @@ def test_complete_gives_a_run_that_was_cut_short_its_whole_curve_once(standin, w
     after, closing = standin.dump()[run.path], {key: json.loads(whole.summary)[key] for key in CLOSING}
     assert after["history"][: len(before["history"])] == before["history"]
     assert (after["config"], after["fields"], seen.raw["state"]) == (before["config"], before["fields"], state)
-    assert seen.raw["summary"] == pytest.approx(before["summary"] | closing, rel=1e-15)
+    scores = {
+        key.replace("_", "/", 1): it for key, it in json.loads((output / "test_results.json").read_text()).items()
+    }
+    assert seen.raw["summary"] == pytest.approx(before["summary"] | closing | scores, rel=1e-15)
     assert not [name for name in trainer_sync.read(f"wandb:{run.path}")[0].scores if name.startswith("final/")]
+
+
+def test_final_scores_go_to_the_summary_and_earlier_steps_are_dated_before_the_runs_own(standin, whole, output):
+    run = standin.runs[whole.path] = copy.deepcopy(whole)
+    kept = [row for row in trained(whole) if row[AXIS] > 10]
+    run.streams[HISTORY] = []
+    run.write(HISTORY, 0, [json.dumps(row | {"_step": at}) for at, row in enumerate(kept)])
+    run.summary = json.dumps({key: json.loads(whole.summary)[key] for key in CLOSING})
+    assert [outcomes(complete(output, run)) for _ in range(2)] == [["extended"], ["unchanged"]]
+    after = standin.dump()[run.path]
+    assert points(after["history"]) == points(trained(whole))
+    steps = [row[AXIS] for row in sorted(after["history"], key=lambda row: row["_timestamp"])]
+    assert steps == sorted(steps)
+    assert after["summary"]["test/loss"] == json.loads((output / "test_results.json").read_text())["test_loss"]
+
+
+def test_a_plain_push_skips_a_whole_run_and_copies_beside_one_that_was_cut_short(standin, whole, output):
+    standin.runs[whole.path] = copy.deepcopy(whole)
+    assert outcomes(trainer_sync.push(output, "wandb", project=whole.project)) == ["skipped"]
+    run = cut_short(standin, whole, "crashed")
+    before = standin.dump()[run.path]
+    reports = [trainer_sync.push(output, "wandb", project=run.project) for _ in range(2)]
+    assert list(map(outcomes, reports)) == [["created"], ["unchanged"]]
+    assert (len(standin.runs), standin.dump()[run.path]) == (2, before)
+    [made] = trainer_sync.read(f"wandb:{run.path.rpartition('/')[0]}/{reports[0].runs[0].run_id}")
+    assert made.tags["trainer-sync.live_runs"] == run.path.rpartition("/")[2]
 
 
 def test_a_run_whose_heartbeat_is_alive_is_left_alone(standin, whole, output):
@@ -93,7 +122,7 @@ def test_a_run_whose_heartbeat_is_alive_is_left_alone(standin, whole, output):
     standin.file_stream(run, {})
     before, report = standin.dump(), complete(output, run)
     assert (outcomes(report), standin.dump()) == (["skipped"], before)
-    assert "may still be being logged" in notes(report)
+    assert "live_busy" in [note.kind for note in report.runs[0].note_details]
 
 
 def test_a_live_run_of_another_job_with_the_same_name_is_not_touched(standin, whole, output):

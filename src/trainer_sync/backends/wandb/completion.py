@@ -69,6 +69,22 @@ def _closing(history: History, naming: Naming) -> tuple[History, dict[str, float
     ), values
 
 
+def _scores(history: History, naming: Naming) -> tuple[History, dict[str, float]]:
+    """The final scores are the last record, which unlike a row of the Trainer's has no epoch."""
+    last = next(iter(history.between(len(history) - 1, len(history))))
+    if not history.is_ending[-1] or last.epoch is not None:
+        return history, {}
+    # A checkpoint's scores have none either, and are points of a curve.
+    scores = {
+        name: value
+        for name, value in last.values.items()
+        if name not in naming.curves
+        and len(history.series[name].rows) == 1
+        and name.removeprefix("train/") not in CLOSING_KEYS
+    }
+    return history.pick(dict.fromkeys(name for name in history.series if name not in scores)), scores
+
+
 def complete(service: Service, path: RunPath, seen: Reading, history: History) -> None:
     """Each row goes to a stated line, so a repeat after a kill replaces rows with themselves."""
     now = service.header(path)
@@ -76,7 +92,9 @@ def complete(service: Service, path: RunPath, seen: Reading, history: History) -
         raise TemporaryError(f"Something is still logging to {path}. Run the same command again when it has ended.")
     if seen.rows < now.lines:
         raise TemporaryError(f"W&B counts {now.lines:,} rows of {path} but returns {seen.rows:,}. Push again later.")
-    points, closing = _closing(history, seen.naming)
+    points, scores = _scores(history, seen.naming)
+    points, closing = _closing(points, seen.naming)
+    closing |= scores
     rows, code = _rows(points, seen, path), _EXIT_CODES.get(now.node["state"])
     ending = {} if code is None else {"complete": True, "exitcode": code}
     size = max(_POST_POINTS // max(len(points.series), 1), 1)

@@ -1,111 +1,336 @@
-"""`--live`: the destination may have this training as a run that its own logger wrote."""
+"""`--live`: the destination may have this training as runs that its own logger wrote."""
 
+import math
 import time
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
-from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 
-from ...contract import Completes
+from ...contract import Completes, Held
 from ...errors import PermanentError, TemporaryError, unless_temporary
-from ...model import Entry, Fate, Run
-from ..match.live import Live, is_this_training, overlap
-from ..notes import from_plugin, remark, warning
+from ...model import Entry, Fate, Note, Run, counted, listed
+from ...model.ledger import DIFFERENT
+from ..match.live import Live, overlap, quiet_from_ms
+from ..match.live_search import LiveRuns, LiveSearch, shortlist
+from ..match.params import compare_params
+from ..notes import from_plugin
 from ..plan import Completion
-from ..plan.live import absent_points, plan_completion
-from .transfer import Transfer, find_match, locked, record_match, retrying, wanted, write
+from ..plan.live import count, lacking, plan_completion, without_final_values
+from .transfer import (
+    Transfer,
+    contents_of,
+    find_match,
+    is_from_its_folder,
+    locked,
+    record_match,
+    retrying,
+    wanted,
+    write,
+)
 
-# A plain push reads this many of other people's runs at most, just to mention one.
-_MOST_READ = 3
-_FIRST_RECORDS = 50
+LIVE_TAG = "trainer-sync.live_runs"
+"""On our copy: the ids of the runs in which the same job was logged live."""
+_MOST_READ_TO_MENTION = 3
+
+
+def _now_ms() -> int:
+    return round(time.time() * 1000)
+
+
+def _mode(transfer: Transfer) -> str:
+    options = transfer.options
+    asks_for_a_copy = options.new or options.step_key or transfer.replaces
+    if transfer.context.verb == "callback" or (options.live == "auto" and asks_for_a_copy):
+        return "copy"
+    return options.live
+
+
+def _candidates(transfer: Transfer) -> list[Held]:
+    """A tracker's run has no live run, since it is one."""
+    source = transfer.run.whole
+    if source.id or source.has_children:
+        return []
+    return shortlist(source, transfer.catalog.live.values(), is_bounded=_mode(transfer) in ("auto", "copy"))
+
+
+def _read(transfer: Transfer, held: Held) -> Run:
+    try:
+        return transfer.exporter.read(held.id)
+    except Exception as error:  # somebody else's damaged run is no reason to fail this one
+        unless_temporary(error, transfer.exporter.location)
+        return Run(name=held.name)
+
+
+def _search(transfer: Transfer, candidates: Iterable[Held]) -> LiveRuns:
+    source, memory, read = transfer.run.whole, transfer.catalog.live_memory, partial(_read, transfer)
+    needs_proof = _mode(transfer) != "complete"
+    return LiveSearch(source, transfer.exporter.limits, memory, read, _now_ms(), needs_proof).among(candidates)
+
+
+def _our_copy(transfer: Transfer) -> Held | None:
+    """It may be one that a killed push was about to replace with a fresh one."""
+    candidates = transfer.catalog.candidates(transfer.run)
+    if not candidates:
+        return None
+    if transfer.replaces:
+        return transfer.replaces[1]
+    set_aside = (held for held in candidates if held.manifest and held.manifest.superseded == "pending")
+    return find_match(transfer).copy or next((held for held in set_aside if is_from_its_folder(transfer, held)), None)
+
+
+def _live_runs(transfer: Transfer) -> LiveRuns:
+    """None count once we have a copy, which goes on as it is."""
+    candidates = _candidates(transfer)
+    if not candidates or _our_copy(transfer):
+        return LiveRuns()
+    found = _search(transfer, candidates)
+    # A listing may lag behind a copy that has just been made.
+    if found.agreeing and transfer.destination.look_up(wanted(transfer)) and _our_copy(transfer):
+        return LiveRuns()
+    return found
+
+
+def _lacking_points(transfer: Transfer, live: Live) -> int:
+    return without_final_values(lacking(transfer.run, live.overlap), transfer.run.whole).points
+
+
+def _fullest(transfer: Transfer, found: LiveRuns) -> Live | None:
+    def lacks(live: Live) -> tuple[int, int]:
+        return _lacking_points(transfer, live), count(lacking(transfer.run, live.overlap))
+
+    return min(found.agreeing, key=lacks, default=None)
+
+
+# Our copy beside the live runs
+
+
+def _use_trainer_keys(transfer: Transfer) -> None:
+    """Unless the user has chosen the names."""
+    run = transfer.run
+    if not run.keys.rename:
+        transfer.run = replace(run, keys=run.keys.model_copy(update={"keys": "trainer"}))
+
+
+def _link(transfer: Transfer, parts: Iterable[str]) -> None:
+    run, tag = transfer.run, {LIVE_TAG: ",".join(parts)}
+    whole, chosen = (each.but(tags=each.tags | tag) for each in (run.whole, run.chosen))
+    transfer.run = replace(run, whole=whole, chosen=chosen)
+    transfer.given_tags |= {LIVE_TAG}  # the manifest lists these, and so tells a later push that the copy is linked
+
+
+def _is_linked(held: Held) -> bool:
+    return held.manifest is not None and LIVE_TAG in held.manifest.given_tags
+
+
+def _follow_linked_copy(transfer: Transfer) -> bool:
+    """A copy that has a live run's names keeps them without a flag, even once that run is deleted."""
+    run = transfer.run
+    if run.whole.id or transfer.options.new or not any(map(_is_linked, transfer.catalog.candidates(run))):
+        return False
+    copy = _our_copy(transfer)
+    if not (copy and copy.manifest and _is_linked(copy)):
+        return False
+    if copy.manifest.options.keys == "trainer":
+        _use_trainer_keys(transfer)
+    transfer.given_tags |= {LIVE_TAG}
+    return True
+
+
+def _link_later_attempts(transfer: Transfer) -> None:
+    """Each resume begins another live run."""
+    key, memory = transfer.run.manifest.key, transfer.catalog.live_memory
+    if transfer.catalog.seems_to_hold(transfer.run) and not transfer.replaces:
+        return
+    known, candidates = memory.parts.get(key, []), _candidates(transfer)
+    if _search(transfer, (held for held in candidates if held.id not in known)).parts:
+        known = memory.parts[key] = [held.id for held in _search(transfer, candidates).parts]
+    if known:
+        _link(transfer, known)
+
+
+def _copy_beside(transfer: Transfer, found: LiveRuns) -> None:
+    parts, fullest = found.parts, _fullest(transfer, found)
+    if (fullest or found.abandoned[0]).overlap.names.uses_trainer_keys:
+        _use_trainer_keys(transfer)
+    ids = transfer.catalog.live_memory.parts[transfer.run.manifest.key] = [held.id for held in parts]
+    _link(transfer, ids)
+    names = listed(dict.fromkeys(held.name for held in parts))
+    if len(parts) > 1:
+        text = f"this training was logged live in {len(parts)} runs ({names}), so this is one whole copy"
+    elif fullest and (points := _lacking_points(transfer, fullest)):
+        text = f"the live run {names} lacks {counted(points, 'point')} of this training, so this is a whole copy"
+    else:
+        text = f"the live run {names} cannot be given all that was asked for, so this is a whole copy"
+    transfer.result.notes += Note.remark("live_linked", f"{text}; its tag {LIVE_TAG} links them")
 
 
 def mention_live_run(transfer: Transfer) -> None:
+    """For a run that has just been created."""
     result = transfer.result
-    if transfer.options.live != "copy":
-        return
-    with suppress(TemporaryError):  # the run has arrived, and only a note is at stake
-        if live := _find(transfer):
-            result.notes = [note for note in result.notes if note.kind != "live_namesake"]
-            result.notes += remark("live_copy", name=live.held.name)
+    is_named = LIVE_TAG in transfer.given_tags
+    if transfer.options.live == "copy" and transfer.context.verb != "callback":
+        with suppress(TemporaryError):  # the run has arrived, and only a note is at stake
+            if live := _fullest(transfer, _search(transfer, _candidates(transfer)[:_MOST_READ_TO_MENTION])):
+                is_named = True
+                result.notes += Note.remark("live_copy", f"the run {live.held.name} is this training too, logged live")
+    if is_named:
+        result.notes = [note for note in result.notes if note.kind != "live_namesake"]
 
 
-def live_run_instead(transfer: Transfer) -> Live | None:
-    """A copy of our own goes on as it is."""
-    return None if transfer.options.live == "copy" or find_match(transfer).copy else _find(transfer)
-
-
-def _find(transfer: Transfer) -> Live | None:
-    source, catalog, found = transfer.run.whole, transfer.catalog, []
-    limits = transfer.exporter.limits
-    runs = [] if source.id else list(catalog.live.values())
-    if transfer.options.live == "copy" and len(runs) > _MOST_READ:
-        runs = [held for held in runs if held.name == source.name][:_MOST_READ]
-    for held in runs:
-        if (seen := catalog.first_records.get(held.id)) and overlap(source, seen, limits).contradicted:
-            continue
-        try:
-            live = transfer.exporter.read(held.id)
-        except Exception as error:
-            unless_temporary(error, transfer.exporter.location)
-            live = Run(name=held.name)
-        catalog.first_records[held.id] = deepcopy(Run(name="", history=live.history.between(0, _FIRST_RECORDS)))
-        if is_this_training(source, live, shared := overlap(source, live, limits)):
-            found.append(Live(held, live, shared))
-    if len(found) > 1:
-        transfer.result.notes += warning("live_unclear", names=[live.held.name for live in found])
-    return found[0] if len(found) == 1 else None
+# A live run in place of a copy
 
 
 def use_live_run(transfer: Transfer) -> bool:
-    """Skip or complete the live run. False if there is none."""
-    if transfer.options.live == "copy":
-        return False
-    skips = transfer.options.live != "complete"
+    """Skip or complete the live run. With False the push goes on, perhaps in a live run's names and linked to it."""
+    mode, is_used = _mode(transfer), False
     with retrying(transfer) as attempts:
         for attempt in attempts:
-            with attempt, nullcontext() if skips else locked(transfer):
-                if skips:
-                    transfer.destination.look_up(wanted(transfer))
-                if live := live_run_instead(transfer):
-                    record_match(transfer, live.held, owned=False)
-                    (_skip if skips else _complete)(transfer, live)
-    if live:
+            with attempt:
+                if _follow_linked_copy(transfer):
+                    if mode != "copy" or transfer.replaces:
+                        _link_later_attempts(transfer)
+                elif mode != "copy":
+                    is_used = _is_awaited(transfer) or _use(transfer, mode)
+    if is_used:
         transfer.result.notes += from_plugin([transfer.exporter.note])
-    return live is not None
+    return is_used
+
+
+def _is_awaited(transfer: Transfer) -> bool:
+    """Under `--watch`: whether it is known without reading that the job's own logger is at work."""
+    source, memory = transfer.run.whole, transfer.catalog.live_memory
+    if not transfer.options.watch or source.status != "running":
+        return False
+    held, quiet_ms = memory.busy.get(transfer.run.manifest.key, (None, 0))
+    if held and quiet_ms > _now_ms():
+        _wait_for(transfer, held, quiet_ms)
+        return True
+    # The logger makes its run only after the job has written its first files.
+    tracker = transfer.exporter.location.partition(":")[0]
+    if len(source.history) or tracker not in str(source.arguments.get("report_to")) or _our_copy(transfer):
+        return False
+    transfer.result.outcome = "skipped"
+    transfer.result.notes += Note.remark("live_awaited", f"it has no point yet, and will be logged live to {tracker}")
+    return True
+
+
+def _asks_for_assets(transfer: Transfer) -> bool:
+    """By a flag. Only a copy can get them."""
+    return bool(transfer.options.kinds and contents_of(transfer, transfer.kinds).assets)
+
+
+def _use(transfer: Transfer, mode: str) -> bool:
+    if not _candidates(transfer):
+        return False
+    with locked(transfer) if mode == "complete" else nullcontext():
+        found = _live_runs(transfer)
+        if not (mode == "auto" and found.parts and _asks_for_assets(transfer)) and _settle(transfer, found, mode):
+            return True
+    if found.parts:
+        _copy_beside(transfer, found)
+    return False
+
+
+def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
+    """False if it takes a copy."""
+    fullest, source = _fullest(transfer, found), transfer.run.whole
+    is_whole = fullest is not None and not _lacking_points(transfer, fullest)
+    has_nothing_to_add = fullest is not None and not count(lacking(transfer.run, fullest.overlap))
+    quiet_ms, busy = max(
+        ((quiet_from_ms(source, live.run), live.held) for live in found.agreeing + found.starting),
+        key=lambda pair: pair[0],
+        default=(0, None),
+    )
+    if busy and quiet_ms > _now_ms():
+        transfer.catalog.live_memory.busy[transfer.run.manifest.key] = busy, quiet_ms
+        if not (has_nothing_to_add if mode == "complete" else is_whole):
+            _wait_for(transfer, busy, quiet_ms)
+            return True
+    if not fullest or not (is_whole or (mode != "auto" and len(found.agreeing) == 1)):
+        return False
+    record_match(transfer, fullest.held, owned=False)
+    if mode == "complete":
+        _complete(transfer, fullest)
+    else:
+        _skip(transfer, fullest)
+    return True
+
+
+def _wait_for(transfer: Transfer, held: Held, quiet_ms: int) -> None:
+    record_match(transfer, held, owned=False)
+    seconds = math.ceil((quiet_ms - _now_ms()) / 1000)
+    text = (
+        f"the live run {held.name} may lack points but is still being logged, so it is left alone; "
+        f"push again when it has been silent for {seconds:,} s more, or use --live copy"
+    )
+    transfer.result.outcome = "skipped"
+    transfer.result.notes += (Note.remark if transfer.options.watch else Note.warning)("live_busy", text)
 
 
 def _skip(transfer: Transfer, live: Live) -> None:
-    lacking = absent_points(transfer.run, live.overlap.absent).points
-    transfer.result.outcome = "skipped"
-    transfer.result.notes += remark("live_skipped", name=live.held.name, lacking=f"{lacking:,}")
+    result, name = transfer.result, live.held.name
+    lacks = lacking(transfer.run, live.overlap)
+    points = without_final_values(lacks, transfer.run.whole)
+    final = [name for name in (*lacks.scores, *lacks.history.series) if name not in points.series]
+    result.outcome = "skipped"
+    result.notes += Note.remark("live_skipped", f"the run {name} is this training, logged live")
+    remedy = "--live complete adds them"
+    text = f"the live run lacks {counted(points.points, 'point')}; {remedy}"
+    result.notes += Note.warning("live_lacks_points", text, points.points)
+    text = f"the live run lacks the final values of {listed(final)}; {remedy}"
+    result.notes += Note.warning("live_lacks_scores", text, len(final))
+    kinds = list(dict.fromkeys(entry.kind for entry in _not_in_curves(transfer, live)))
+    text = f"the live run may lack the source's {listed(kinds)}; --live copy makes a run that has them"
+    result.notes += Note.warning("live_not_carried", text, len(kinds))
 
 
 def _complete(transfer: Transfer, live: Live) -> None:
+    """The run is locked."""
     run, result, exporter, name = transfer.run, transfer.result, transfer.exporter, live.held.name
     if not isinstance(exporter, Completes):
         raise PermanentError(f"{exporter.location} cannot add to the live run {name}. Use --live copy or skip.")
-    additions = plan_completion(run, live, exporter.limits, time.time() * 1000)
-    result.sent = max(result.sent, additions.new.points)
-    if additions.new.points and not transfer.options.dry_run:
+    additions = plan_completion(run, live, exporter.limits, _now_ms())
+    result.sent = max(result.sent, count(lacking(run, live.overlap)) - additions.left_out)
+    if len(additions.new) and not transfer.options.dry_run:
         transfer.context.has_written = True
         write(transfer, Completion(live.held, additions.new))
-        absent = overlap(run.whole, exporter.read(live.held.id), exporter.limits).absent
-        if absent_points(run, absent).points > additions.left_out:
+        if count(lacking(run, overlap(run.whole, exporter.read(live.held.id), exporter.limits))) > additions.left_out:
             raise PermanentError(
                 f"{exporter.location} accepted points for {name} but does not return them all. Check that run."
             )
-    if additions.is_busy:
-        result.outcome = "skipped"
-    else:
-        result.outcome = "extended" if result.sent else "unchanged"
-    result.notes += additions.notes
+    result.outcome = "extended" if result.sent else "unchanged"
+    text = f"the live run {name} is this training, so only what it lacks is added to it"
+    result.notes += Note.remark("live_completed", text) + additions.notes
+
+
+# verify
+
+
+def live_run_instead(transfer: Transfer) -> Live | None:
+    """The live run to compare with, if we have no copy."""
+    if _follow_linked_copy(transfer) or _mode(transfer) == "copy":
+        return None
+    return _fullest(transfer, _live_runs(transfer))
+
+
+def _not_in_curves(transfer: Transfer, live: Live) -> list[Entry]:
+    """The text and the assets that a copy would get."""
+    cause = "they are not compared with a live run's"
+    entries = [asset.entry(cause, Fate.NOT_CHECKED) for asset in contents_of(transfer, transfer.kinds).assets]
+    texts = [text.name for text in transfer.run.chosen.texts if text not in live.run.texts]
+    return entries + [Entry("texts", name, cause, texts.count(name), Fate.NOT_CHECKED) for name in dict.fromkeys(texts)]
 
 
 def minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
     record_match(transfer, live.held, owned=False)
-    entries = []
-    if lacking := absent_points(transfer.run, live.overlap.absent).points:
-        entries.append(Entry("points", live.held.name, "the live run lacks them", lacking))
-    if transfer.options.all:
-        cause = "a run that was logged live is compared only by its points"
-        entries.append(Entry("live runs", live.held.name, cause, fate=Fate.NOT_CHECKED))
-    return entries
+    run, name, cause = transfer.run, live.held.name, f"the live run {live.held.name} lacks them"
+    lacks = lacking(run, live.overlap)
+    entries = [Entry("points", metric, cause, len(rows)) for metric, (rows, _) in lacks.history.series.items()]
+    entries += [Entry("scores", it, DIFFERENT if it in live.overlap.names.held else cause) for it in lacks.scores]
+    entries += _not_in_curves(transfer, live) + contents_of(transfer, transfer.kinds).not_carried
+    missing, different = compare_params(run.whole.params, live.run.params)
+    cause = "no push writes params to a live run"
+    entries += [Entry("params", param, cause, fate=Fate.NOT_CHOSEN) for param in (*missing, *different)]
+    cause = "a live run's labels, times and last digits are not compared"
+    return [*entries, Entry("live runs", name, cause, fate=Fate.NOT_CHECKED)]

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from ...contract import Held
-from ...model import Manifest, Run, digest
+from ...model import Manifest, digest
 from ...toolkit.conventions import is_measurement
 from ..assemble import SourceRun
 from ..discover import Task
+from .live_search import LiveMemory
 
 _PLANNED_ID = "(not made) "
 
@@ -22,8 +23,7 @@ class Catalog:
         """By fingerprint, by origin, and by the fingerprint that the run's own id gives."""
         self.live: dict[str, Held] = {}
         """The runs that trainer-sync did not make."""
-        self.first_records: dict[str, Run] = {}
-        """Of the live runs that have been read. They rule most source runs out without another read."""
+        self.live_memory = LiveMemory()
         self.damaged: dict[str, Held] = {}
         self.planned: dict[str, list[tuple[Task, int]]] = {}
         """In a dry run: the source runs that would have been written to each run."""

@@ -1,31 +1,46 @@
-"""Whether a run that was logged live is this training, and which points it lacks. No I/O."""
+"""Whether a run that was logged live is this training, what it lacks, and whether it has ended. No I/O."""
 
-import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ...contract import Held, Limits
-from ...model import Bools, History, Metric, Run
+from ...model import EPOCH, Bools, Floats, Ints, Run
 from ...model.manifest import FLOAT32
 from ...toolkit.arguments import LENGTH, fixed_arguments
-from ...toolkit.conventions import is_measurement
-from ...toolkit.overlap import agree, counterparts
+from ...toolkit.conventions import is_measurement, is_timing
+from ...toolkit.overlap import agree
+from .live_names import LiveNames, live_names
 from .params import compare_params
 from .rules import RECORDS_THAT_PROVE_IDENTITY, is_comparable
 
-# TensorBoard's writers keep no more than this.
+_SCHEDULES = (EPOCH, "train/learning_rate", "train/num_input_tokens_seen")
+"""Equal in any two jobs with the same settings."""
+_SHORTEST_SILENCE_MS, _LONGEST_ODD_PAUSE_MS = 60_000, 600_000
 
 
 @dataclass
 class Overlap:
+    names: LiveNames
     absent: dict[str, Bools] = field(default_factory=dict)
     """For each metric, which of the source's points the live run lacks."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """The final scores that it lacks, or has with another value."""
     agreed: set[int] = field(default_factory=set)
-    """The steps at which both have the same value."""
-    contradicted: bool = False
+    """The steps at which both have the same result."""
+    conflict: int | None = None
+    """The first step at which they have other values."""
+    shares_a_timing: bool = False
+    """No two jobs take exactly the same time, whatever their seed."""
+
+    def contradict(self, steps: Ints) -> None:
+        if len(steps):
+            self.conflict = int(steps.min() if self.conflict is None else steps.min(initial=self.conflict))
+
+    @property
+    def begins_alike(self) -> bool:
+        return bool(self.agreed) and (self.conflict is None or min(self.agreed) < self.conflict)
 
 
 class Live(NamedTuple):
@@ -34,71 +49,128 @@ class Live(NamedTuple):
     overlap: Overlap
 
 
-def _as_logged_live(name: str, limits: Limits) -> str:
-    return re.sub(limits.respelled_live, "_", name) if limits.respelled_live else name
+def _held_values(name: str, steps: Ints, values: Floats, theirs: tuple[Ints, Floats], source: Run) -> Bools:
+    """Which values are among those at their step. A live run that was resumed under its id has several there."""
+    order = np.argsort(theirs[0], kind="stable")
+    their_steps, their_values = theirs[0][order], theirs[1][order]
+    first, end = their_steps.searchsorted(steps), their_steps.searchsorted(steps, "right")
+    held = np.zeros(len(steps), np.bool_)
+    for offset in range(int((end - first).max(initial=0))):
+        at = np.flatnonzero((first + offset < end) & ~held)
+        if not len(at):
+            break
+        held[at] = agree(name, steps[at], values[at], their_values[first[at] + offset], [*source.rounded, FLOAT32])
+    return held
 
 
-def _their_name(name: str, source: History, live: History, limits: Limits) -> str:
-    """A live run may have no splits, and then its reader cannot tell that a late first point is the Trainer's."""
-    others = (_as_logged_live(name, limits), _as_logged_live(Metric.parse(name).trainer_key, limits))
-    spellings = (name, *(other for other in others if other not in source.series))
-    return next((spelling for spelling in spellings if spelling in live.series), name)
+def _their_curve(name: str, source: Run, live: Run, names: LiveNames) -> tuple[Ints, Floats]:
+    """A tracker with a summary keeps the closing row and the final scores there."""
+    other = names.held.get(name, "")
+    if other not in live.scores:
+        return live.history.curve(other)
+    return np.array([source.history.highest_step]), np.array([live.scores[other]])
+
+
+def _compare_curve(name: str, source: Run, live: Run, found: Overlap) -> Bools:
+    """Which of the metric's points the live run lacks."""
+    history = source.history
+    steps, values = history.curve(name)
+    theirs = _their_curve(name, source, live, found.names)
+    has_step = np.isin(steps, theirs[0])
+    if name == history.epoch_key:
+        return history.first_epochs() & ~has_step
+    if is_measurement(name) and not is_timing(name):
+        return ~has_step
+    same = _held_values(name, steps, values, theirs, source)
+    if found.names.held.get(name) in live.scores:  # a summary is of no step, and may be from any moment
+        return ~(same | (has_step & is_timing(name)))
+    found.contradict(steps[has_step & ~np.isin(steps, steps[same])])
+    if is_timing(name):
+        found.shares_a_timing |= bool((same & (values > 0)).any())
+        return ~has_step  # that an evaluation took another time when it was repeated is no loss
+    if name not in _SCHEDULES:
+        found.agreed.update(steps[same].tolist())
+    return ~same
 
 
 def overlap(source: Run, live: Run, limits: Limits) -> Overlap:
     """Points are paired by step, since a logger that loses its connection leaves holes."""
-    found, history = Overlap(), source.history
-    for name in history.series:
-        steps, values = history.curve(name)
-        their_steps, their_values = live.history.curve(_their_name(name, history, live.history, limits))
-        paired = counterparts(steps, their_steps)
-        lacking, both = paired < 0, paired >= 0
-        if name == history.epoch_key:
-            lacking = history.first_epochs() & ~np.isin(steps, their_steps)
-        elif not is_measurement(name):
-            same = agree(name, steps[both], values[both], their_values[paired[both]], [*source.rounded, FLOAT32])
-            found.agreed.update(steps[both][same].tolist())
-            found.contradicted |= not same.all()
-        if name in live.scores:  # a tracker with a summary keeps the closing row there
-            lacking[-1] &= not history.is_ending[history.series[name].rows[-1]]
-        if lacking.any():
+    found = Overlap(live_names(source, live, limits))
+    for name in source.history.series:
+        if (lacking := _compare_curve(name, source, live, found)).any():
             found.absent[name] = lacking
+    for name, value in source.scores.items():
+        steps, values = _their_curve(name, source, live, found.names)
+        if not agree(name, steps[-1:], np.full(len(values[-1:]), value), values[-1:], [FLOAT32]).any():
+            found.scores[name] = value
     return found
 
 
-def is_this_training(source: Run, live: Run, found: Overlap) -> bool:
-    """With a fixed seed other jobs begin alike, so a short overlap needs the arguments to agree too."""
+def _compare_arguments(source: Run, live: Run) -> tuple[bool, bool]:
+    """Whether one differs that no resume changes, and whether both have the same `output_dir`."""
     ours = source.arguments or source.params
     compared = fixed_arguments(ours) | {name: ours[name] for name in ("output_dir", *LENGTH) if name in ours}
     if not source.arguments:  # a state has the steps that the epochs came to, and the argument is then -1
         compared = {name: value for name, value in compared.items() if str(live.params.get(name)) != "-1"}
     lacking, changed = compare_params(compared, live.params)
-    if found.contradicted or any(is_comparable(name, ours[name], live.params.get(name)) for name in changed):
+    differs = any(is_comparable(name, ours[name], live.params.get(name)) for name in changed)
+    return differs, "output_dir" in compared and "output_dir" not in (*lacking, *changed)
+
+
+def is_another_job(source: Run, live: Run, found: Overlap) -> bool:
+    """The live run's params and first records are enough to tell."""
+    return _compare_arguments(source, live)[0] or (found.conflict is not None and not found.begins_alike)
+
+
+def is_this_training(source: Run, live: Run, found: Overlap, *, needs_proof: bool) -> bool:
+    """With a fixed seed a sibling has the same values for a long time, so those alone prove little."""
+    differs, has_output_dir = _compare_arguments(source, live)
+    if differs or found.conflict is not None or not found.agreed:
         return False
-    vouched_for = "output_dir" in compared and "output_dir" not in lacking
-    return bool(found.agreed) and (vouched_for or not found.absent or len(found.agreed) >= RECORDS_THAT_PROVE_IDENTITY)
+    goes_further = live.history.highest_step > source.history.highest_step
+    # A script that evaluates after training may open one more run, which has only that.
+    is_timed = found.shares_a_timing and min(found.agreed) < source.history.highest_step
+    if is_timed or (has_output_dir and not (goes_further and source.status == "finished")):
+        return True
+    is_long = len(found.agreed) >= RECORDS_THAT_PROVE_IDENTITY
+    return is_long and not goes_further and not (needs_proof and found.absent)
 
 
-def clashing(source: History, limits: Limits) -> set[str]:
-    """The names that a live logger would have to respell into another metric's, as `pass@1` beside `pass_1`."""
-    if not limits.refused_characters:
-        return set()
-    uses = Counter(_as_logged_live(name, limits) for name in source.series)
-    refused = (name for name in source.series if re.search(limits.refused_characters, name))
-    return {name for name in refused if uses[_as_logged_live(name, limits)] > 1}
+def is_abandoned_attempt(source: Run, live: Run, found: Overlap) -> bool:
+    """Whether it may be an attempt that was killed, and whose last steps a resume has trained again."""
+    differs, has_output_dir = _compare_arguments(source, live)
+    has_ended_well = len(live.history.ending_rows) or live.status == "finished"
+    is_vouched_for = has_output_dir or found.shares_a_timing
+    return found.conflict is not None and found.begins_alike and is_vouched_for and not (differs or has_ended_well)
 
 
-def without_holes(absent: dict[str, Bools], source: History, live: History) -> dict[str, Bools]:
-    """Only the points after each curve's end."""
-    ends = {name: live.curve(name)[0].max(initial=-(2**63)) for name in absent}
-    return {name: chosen & (source.curve(name)[0] >= ends[name]) for name, chosen in absent.items()}
+def may_become_this_training(source: Run, live: Run, found: Overlap) -> bool:
+    """Whether it has this unfinished job's arguments, and the two have no step in common yet."""
+    differs, has_output_dir = _compare_arguments(source, live)
+    is_undecided = found.conflict is None and not found.agreed
+    return is_undecided and has_output_dir and not differs and source.status in ("running", "incomplete")
 
 
-def seconds_until_quiet(live: Run, now_ms: float) -> int:
-    """A logger that dies leaves its run `running`, so only a long silence shows that it has ended."""
+def _loggers_times(source: Run, live: Run) -> Ints:
+    """Without the records that `--live complete` has put before and after the logger's, at the source's own times."""
     times = np.sort(live.history.times_ms)
-    if live.status in ("finished", "failed") and len(live.history.ending_rows):
+    own = np.flatnonzero(~np.isin(times, source.history.times_ms))
+    # Two loggers of one job may hit the same millisecond by chance, but then here and there.
+    return times[own] if len(own) >= 3 and own[-1] - own[0] + 1 == len(own) else times
+
+
+def quiet_from_ms(source: Run, live: Run) -> int:
+    """When the live run counts as ended. A logger that dies leaves it `running`, so only a long silence shows that."""
+    has_last_step = source.status == "finished" and live.history.highest_step >= source.history.highest_step
+    if live.status == "failed" or (live.status != "running" and (has_last_step or len(live.history.ending_rows))):
         return 0
-    silence = max(60_000, 3 * int(np.diff(times).max(initial=0))) * (live.status != "failed")
-    heard = max(times[-1], live.end_ms or 0) if live.status == "running" else times[-1]  # W&B has a heartbeat
-    return max(0, round((heard + silence - now_ms) / 1000))
+    times = _loggers_times(source, live)
+    pauses = np.diff(times)
+    pauses = pauses[pauses > 1000]  # the records of one step follow each other at once
+    usual = int(np.quantile(pauses, 0.5, method="lower")) if len(pauses) > 1 else 0
+    # One pause of hours was a wait in the queue, and says nothing of how often the logger is heard.
+    longest = min(int(pauses.max(initial=0)), max(usual, _LONGEST_ODD_PAUSE_MS))
+    heard = int(times[-1]) if len(times) else live.start_ms or 0
+    if live.status == "running" and live.end_ms:
+        heard = max(heard, live.end_ms)  # W&B has a heartbeat
+    return heard + max(_SHORTEST_SILENCE_MS, 3 * longest)

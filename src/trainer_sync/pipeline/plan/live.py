@@ -1,43 +1,174 @@
-"""`--live complete`: which points to add to a run that the tracker's own logger wrote. No I/O."""
+"""What a live run lacks, and what `--live complete` adds to it: which points, under which names and times. No I/O."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ...contract import Limits
-from ...model import Bools, History, Note
+from ...model import Bools, History, Ints, Note, Record, Run, counted, listed
+from ...toolkit.conventions import CLOSING_KEYS
 from ..assemble import SourceRun
 from ..assemble.keys import select
-from ..match.live import Live, clashing, seconds_until_quiet, without_holes
-from ..notes import remark, warning
-from .times import after_live
+from ..match.live import Live, Overlap
+from ..match.live_names import has_splits_from_reading, respelled, trainer_key
+from .names import plain_names
+from .times import NOTICEABLE_MS
+
+_NEVER = np.iinfo(np.int64).max
 
 
 class Additions(NamedTuple):
     new: History
+    """Under the live run's names."""
     left_out: int
-    """How many points the live run will still lack."""
+    """How many points and scores the live run will still lack."""
     notes: list[Note]
-    is_busy: bool = False
-    """Its logger may still be writing, so nothing is added."""
 
 
-def absent_points(source: SourceRun, absent: dict[str, Bools]) -> History:
-    """The live run has names of its own, so only --include and --exclude apply."""
-    run = source.whole.but(history=source.whole.history.pick(absent))
-    return select(run, source.keys.model_copy(update={"rename": ()}))[0].history
+def lacking(source: SourceRun, found: Overlap) -> Run:
+    """The points and scores that a live run lacks. It has names of its own, so only --include and --exclude apply."""
+    run = source.whole.but(history=source.whole.history.pick(found.absent), scores=found.scores)
+    return select(run, source.keys.model_copy(update={"rename": ()}))[0]
 
 
-def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: float) -> Additions:
-    history, name = source.whole.history, live.held.name
-    everything = absent_points(source, live.overlap.absent)
-    if everything.points and (seconds := seconds_until_quiet(live.run, now_ms)):
-        return Additions(History(), everything.points, warning("live_busy", name=name, seconds=seconds), is_busy=True)
-    clashes = clashing(history, limits) & everything.series.keys()
-    absent = {metric: chosen for metric, chosen in live.overlap.absent.items() if metric not in clashes}
-    new = lacking = absent_points(source, absent)
-    if not limits.shows_repeated_steps:  # its viewer drops all that follows a point put into a hole
-        new = absent_points(source, without_holes(absent, history, live.run.history))
-    notes = remark("live_completed", name=name) + warning("live_holes", lacking.points - new.points)
-    notes += warning("live_clash", names=sorted(clashes))
-    new = replace(new, times_ms=after_live(new.times_ms, live.run.history))
-    return Additions(new, everything.points - new.points, notes)
+def count(run: Run) -> int:
+    return run.history.points + len(run.scores)
+
+
+def without_final_values(lacks: Run, source: Run) -> History:
+    """Some loggers drop the closing values, and none sees what a script evaluates once its run is closed."""
+    history = lacks.history
+    history = history.take(~(history.is_ending & (history.steps == source.history.highest_step)))
+    return history.pick({name: None for name in history.series if name.removeprefix("train/") not in CLOSING_KEYS})
+
+
+def _without_provisional(lacks: Run, source: Run) -> Run:
+    """Nothing can be taken back from a live run."""
+    if source.status == "finished" or source.saved_step is None or source.history.highest_step <= source.saved_step:
+        return lacks
+    return lacks.but(history=lacks.history.take(lacks.history.steps <= source.saved_step), scores={})
+
+
+def _unfit_names(names: Collection[str], source: Run, live: Live, limits: Limits) -> list[str]:
+    """Those that the live run has no curve for, and whose key the tracker refuses or takes for another metric's."""
+    theirs = live.overlap.names
+    held = [*live.run.history.series, *live.run.scores]
+    owners = {trainer_key(name) if has_splits_from_reading(live.run) else name: "" for name in held}
+    # Of `pass@1` and `pass_1`, the one that needs no respelling gets the key, whether or not it is sent now.
+    for name in sorted((*source.history.series, *source.scores), key=lambda name: respelled(name, limits) != name):
+        if name not in theirs.held:
+            owners.setdefault(theirs.of(name), name)
+    stored = plain_names(owners, limits)
+    fit = {name for key, name in owners.items() if stored[key] == key} | theirs.held.keys()
+    return [name for name in names if name not in fit]
+
+
+def _without_holes(new: History, live: Live) -> History:
+    """Only the points after each curve's end."""
+    chosen: dict[str, Bools] = {}
+    for name in new.series:
+        their_steps = live.run.history.curve(live.overlap.names.of(name))[0]
+        chosen[name] = new.curve(name)[0] >= their_steps.max(initial=-_NEVER)
+    return new.pick(chosen)
+
+
+def _with_epochs(new: History, source: History) -> History:
+    """Where there is a summary, the epoch tells a row of the ending from the final scores."""
+    epoch = source.epoch_key
+    if not epoch or epoch not in source.series:
+        return new
+    rows = {name: np.isin(source.series[name].rows, new.times_ms[new.series[name].rows]) for name in new.series}
+    along = np.isin(source.series[epoch].rows, new.times_ms[new.ending_rows])
+    return source.pick(rows | {epoch: along | rows.get(epoch, False)})
+
+
+def _at_its_pace(steps: Ints, live: History) -> Ints:
+    """When the live run's logger would have come to these steps."""
+    known, first = np.unique(live.steps, return_index=True)
+    times = np.maximum.accumulate(live.times_ms[first])
+    pace = float(np.median(np.diff(times) / np.diff(known))) if len(known) > 1 else 1.0
+    beyond = steps - np.clip(steps, known[0], known[-1])
+    return np.asarray(np.interp(steps, known, times) + beyond * pace).astype(np.int64)
+
+
+def _between(times: Ints, after: int, before: int) -> Ints:
+    """The nearest times that lie between the two, and rise by 1 ms a record as far as there is room."""
+    ramp = np.arange(len(times))
+    rising = np.maximum.accumulate(np.maximum(times - ramp, after + 1))
+    return np.asarray(np.maximum(np.minimum(rising, before - len(times)) + ramp, after))
+
+
+def fitting_times(new: History, live: History, now_ms: int, *, are_logged: bool) -> Ints:
+    """Each record goes after the live run's at its step and earlier ones, and before those at later steps.
+
+    Logged times stay where they fit. Others follow the live run's pace.
+    """
+    order = np.argsort(live.steps, kind="stable")
+    live_times = np.maximum.accumulate(live.times_ms[order])
+    gaps = live.steps[order].searchsorted(new.steps, "right")
+    bounds, paced = [0, *live_times.tolist(), _NEVER], _at_its_pace(new.steps, live)
+    times, by_gap = new.times_ms.copy(), np.argsort(gaps, kind="stable")
+    for rows in np.split(by_gap, np.flatnonzero(np.diff(gaps[by_gap])) + 1):
+        after, before = bounds[gaps[rows[0]]], bounds[gaps[rows[0]] + 1]
+        wanted = times[rows]
+        if are_logged and (np.diff([after + 1, *wanted, before - 1]) >= 0).all():
+            continue  # to the millisecond, by which a later push tells them from the logger's
+        if not (are_logged and wanted.min() > after - NOTICEABLE_MS and wanted.max() - NOTICEABLE_MS < before):
+            wanted = paced[rows]
+            if wanted.max() > now_ms > after:  # nothing has happened in the future
+                wanted = (after + (wanted - after) * ((now_ms - after) / (wanted.max() - after))).astype(np.int64)
+        times[rows] = _between(wanted, after, before)
+    return times
+
+
+def _records(lacks: Run, source: Run, limits: Limits) -> History:
+    """The points, and the scores as one more record. Their times are the source's."""
+    history, new = source.history, lacks.history
+    if limits.summary:
+        new = _with_epochs(new, replace(history, times_ms=np.arange(len(history))))
+    new = replace(new, times_ms=history.times_ms[new.times_ms])
+    if not lacks.scores:
+        return new
+    scores = History.from_records([Record(history.highest_step, int(history.times_ms.max()), lacks.scores)])
+    return History.join([new, replace(scores, epoch_key=history.epoch_key, ending_rows=np.arange(1))])
+
+
+def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: int) -> Additions:
+    whole, names = source.whole, live.overlap.names
+    # Until they are dated, the records' times are their rows' numbers in the source.
+    numbered = whole.but(history=replace(whole.history, times_ms=np.arange(len(whole.history))))
+    everything = lacking(replace(source, whole=numbered), live.overlap)
+
+    saved = _without_provisional(everything, whole)
+    provisional = count(everything) - count(saved)
+    text = (
+        f"{counted(provisional, 'point')} after the checkpoint at step {whole.saved_step} left out, since a resume "
+        "could abandon them and nothing can be taken back from a live run; --live copy makes a run that has them"
+    )
+    notes = Note.warning("live_provisional", text, provisional)
+
+    unfit = _unfit_names([*saved.history.series, *saved.scores], whole, live, limits)
+    text = f"the live run has no key of their own for these metrics, so they are left out: {listed(unfit)}"
+    notes += Note.warning("live_clash", text, len(unfit))
+    changed = [name for name in saved.scores if name in names.held]
+    text = f"the live run keeps the other values that it has for these final scores: {listed(changed)}"
+    notes += Note.warning("live_other_scores", text, len(changed))
+    scores = {name: value for name, value in saved.scores.items() if name not in (*unfit, *changed)}
+    points = saved.history.pick({name: None for name in saved.history.series if name not in unfit})
+
+    shown = points if limits.shows_repeated_steps else _without_holes(points, live)
+    hidden = points.points - shown.points
+    text = (
+        f"{counted(hidden, 'point')} before or in the middle of the live run's curves left out, since its viewer "
+        "would then hide all later ones; --live copy makes a whole run"
+    )
+    notes += Note.warning("live_holes", text, hidden)
+
+    added = saved.but(history=shown, scores=scores)
+    new = _records(added, whole, limits) if count(added) else History()
+    if len(new):
+        times = fitting_times(new, live.run.history, now_ms, are_logged=not whole.times_estimated)
+        new = replace(new, times_ms=times).renamed({name: names.of(name) for name in new.series})
+    return Additions(new, count(everything) - count(added), notes)

@@ -1,0 +1,263 @@
+"""A plain push, and `--live complete`, in an MLflow project that has live runs of this job and of others."""
+
+import shutil
+import time
+
+import pytest
+
+import trainer_sync
+from integration_tests.trackers import Mlflow
+from tests.attempts import Scenario
+from tests.support import closing, curves_of, log_history, outcomes, rows, save, tidy
+from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.testing.polls import Polls
+
+TAG = "trainer-sync.live_runs"
+OWN_LOGGER = {"output_dir": "job", "seed": 1}
+CALLBACK = OWN_LOGGER | {"per_device_train_batch_size": 8}
+HOUR = 3600
+
+
+@pytest.fixture
+def tracker(new_tracker):
+    return new_tracker("sqlite")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The id of each run whose history is read."""
+    ids, read = [], MlflowExporter.read
+    monkeypatch.setattr(MlflowExporter, "read", lambda self, run_id: ids.append(run_id) or read(self, run_id))
+    return ids
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the clock by which a live run's silence is judged."""
+
+    def move(seconds):
+        later = round((time.time() + seconds) * 1000)
+        monkeypatch.setattr("trainer_sync.pipeline.commands.live._now_ms", lambda: later)
+
+    return move
+
+
+def log(tracker, history, params=CALLBACK, *, ago=HOUR, name=None, keys=None):
+    """A run that its logger has left `RUNNING`, with a step a second."""
+    from mlflow.entities import Metric, Param
+
+    client, began = tracker.client, round((time.time() - ago) * 1000)
+    run_id = client.create_run("0", began, run_name=name).info.run_id
+    metrics = [
+        Metric((keys or {}).get(key, key), value, began + 1000 * row["step"], row["step"])
+        for row in history
+        for key, value in row.items()
+        if key != "step"
+    ]
+    client.log_batch(run_id, metrics, [Param(key, str(value)) for key, value in params.items()])
+    return run_id
+
+
+def job(history, folder="job", params=CALLBACK):
+    return save(folder, history, max_steps=40, side={"config.json": params})
+
+
+def seen(tracker, run_id):
+    return Mlflow.read(tracker.client, tracker.client.get_run(run_id))
+
+
+def kinds(report):
+    return [note.kind for entry in report.runs for note in entry.note_details]
+
+
+@pytest.mark.parametrize("params", [CALLBACK, OWN_LOGGER])
+def test_a_copy_has_the_live_runs_names_and_every_later_command_agrees_without_a_flag(tracker, params):
+    live = log(tracker, rows(12), params)
+    before = seen(tracker, live).curves
+    job(rows(20))
+    assert outcomes(trainer_sync.verify("job", tracker.to)) == ["different"]
+    predicted, report = (trainer_sync.push("job", tracker.to, dry_run=dry_run) for dry_run in (True, False))
+    assert (outcomes(predicted), outcomes(report)) == (["created"], ["created"])
+    assert predicted.runs[0].sent == report.runs[0].sent
+    made = seen(tracker, report.runs[0].run_id)
+    assert (made.curves, made.raw.data.tags[TAG]) == (curves_of(rows(20), "trainer"), live)
+
+    job(rows(30))
+    assert [outcomes(trainer_sync.push("job", tracker.to)) for _ in range(2)] == [["extended"], ["unchanged"]]
+    report = trainer_sync.push("job", tracker.to, replace=True)
+    made = seen(tracker, report.runs[0].run_id)
+    assert (outcomes(report), made.raw.data.tags[TAG]) == (["replaced"], live)
+    assert (made.curves, seen(tracker, live).curves) == (curves_of(rows(30), "trainer"), before)
+
+    tracker.client.delete_run(live)
+    job(rows(35))
+    assert outcomes(trainer_sync.push("job", tracker.to)) == ["extended"]
+    report = trainer_sync.verify("job", tracker.to)
+    assert (outcomes(report), "other_options" in kinds(report)) == (["identical"], False)
+    assert (outcomes(trainer_sync.remove("job", tracker.to)), tracker.runs()) == (["removed"], [])
+
+
+def test_names_that_the_user_has_chosen_win(tracker):
+    log(tracker, rows(12))
+    reports = [trainer_sync.push(job(rows(20)), tracker.to, rename={"eval/*": "val/*"}) for _ in range(2)]
+    assert list(map(outcomes, reports)) == [["created"], ["unchanged"]]
+    assert {"train/loss", "val/loss"} <= seen(tracker, reports[0].runs[0].run_id).curves.keys()
+
+
+def timed(history, runtime):
+    return [row | {"eval_runtime": runtime + row["step"]} if "eval_loss" in row else row for row in history]
+
+
+@pytest.mark.parametrize("live", ["auto", "skip", "complete"])
+@pytest.mark.parametrize(
+    ("ours", "params", "theirs"),
+    [
+        (rows(20), CALLBACK | {"output_dir": "sibling"}, rows(20)),
+        (rows(20), {}, rows(30)),
+        (timed(rows(20), 0.5), CALLBACK, timed(rows(20), 0.25)),
+        ([*rows(20), closing(20)], CALLBACK, rows(30)),
+    ],
+    ids=["another folder", "no arguments", "other timings", "stopped sooner"],
+)
+def test_a_sibling_with_the_same_values_is_not_taken_for_the_live_run(tracker, ours, params, theirs, live):
+    log(tracker, theirs, name="job")
+    report = trainer_sync.push(job(ours, params=params), tracker.to, live=live)
+    assert (outcomes(report), TAG in seen(tracker, report.runs[0].run_id).raw.data.tags) == (["created"], False)
+
+
+def test_equal_timings_prove_a_live_run_that_has_no_params(tracker):
+    log(tracker, timed(rows(30), 0.5), {})
+    assert outcomes(trainer_sync.push(job(timed(rows(20), 0.5), params={}), tracker.to)) == ["skipped"]
+
+
+def test_a_resumed_job_gets_one_copy_that_is_linked_to_each_fragment_and_its_sibling_none(tmp_path):
+    scenario, found = Scenario("fragments", tmp_path / "work"), []
+    tracker = Mlflow(f"sqlite:///{tmp_path / 'work/mlflow.db'}")
+    for number in (1, 2, 3):
+        scenario.advance_to(number)
+        [experiment] = {run.project for run in trainer_sync.read(tracker.to)}
+        found.append(outcomes(trainer_sync.push("work/outputs", tracker.to, project=experiment)))
+    assert found == [["skipped"], ["created", "skipped"], ["created", "skipped"]]
+    runs = Mlflow(tracker.uri, experiment).runs()
+    [made] = [run for run in runs if TAG in run.raw.data.tags]
+    fragments = [run for run in runs if run is not made and run.params["output_dir"] == "outputs/job"]
+    assert made.raw.data.tags[TAG].split(",") == [run.raw.info.run_id for run in fragments]
+    true = curves_of(log_history(tmp_path / "work/outputs/job"), "trainer")
+    assert (len(fragments), made.curves) == (3, true)
+
+
+def test_a_later_attempt_is_linked_too_and_the_copy_keeps_its_names(tracker):
+    first = log(tracker, rows(12), ago=3 * HOUR)
+    trainer_sync.push(job(rows(20), "job/checkpoint-20"), tracker.to)
+    second = log(tracker, rows(30, first=21))
+    report = trainer_sync.push(job(rows(30), "job/checkpoint-30").parent, tracker.to)
+    made = seen(tracker, report.runs[0].run_id)
+    assert (made.curves, made.raw.data.tags[TAG]) == (curves_of(rows(30), "trainer"), f"{first},{second}")
+
+
+def test_a_resumed_job_waits_for_its_last_fragment_to_end(tracker, wait):
+    log(tracker, rows(25, bend=21))
+    log(tracker, rows(30, first=21), ago=30)
+    report = trainer_sync.push(job(rows(30)), tracker.to)
+    assert (outcomes(report), "live_busy" in kinds(report)) == (["skipped"], True)
+    wait(HOUR)
+    report = trainer_sync.push("job", tracker.to)
+    assert len(seen(tracker, report.runs[0].run_id).raw.data.tags[TAG].split(",")) == 2
+
+
+def test_a_live_run_that_has_no_point_yet_is_waited_for(tracker, wait):
+    log(tracker, [], ago=0)
+    assert outcomes(trainer_sync.push(job(rows(3)), tracker.to)) == ["skipped"]
+    assert outcomes(trainer_sync.verify("job", tracker.to)) == ["missing"]
+    wait(HOUR)
+    assert outcomes(trainer_sync.push("job", tracker.to)) == ["created"]
+
+
+def test_a_watched_job_whose_logger_dies_gets_a_copy(tracker, wait):
+    log(tracker, rows(10), ago=10)
+    job(rows(10), "job/checkpoint-10")
+
+    def training():
+        job(rows(15), "job/checkpoint-15")
+        yield
+        assert len(tracker.runs()) == 1
+        wait(HOUR)
+        for step in (20, 25):
+            job(rows(step), f"job/checkpoint-{step}")
+            yield
+
+    report = trainer_sync.push("job", tracker.to, watch=True, stop=Polls(training()))
+    [made] = [run for run in tracker.runs() if TAG in run.raw.data.tags]
+    assert (report.ok, len(tracker.runs()), made.curves) == (True, 2, curves_of(rows(25), "trainer"))
+
+
+def test_few_of_other_peoples_runs_are_read_and_none_once_there_is_a_copy(tracker, reads):
+    for seed in range(30):
+        log(tracker, rows(2, seed=seed + 1), CALLBACK | {"output_dir": "theirs"})
+    live = log(tracker, rows(20), name="job")
+    assert (outcomes(trainer_sync.push(job(rows(20)), tracker.to)), reads) == (["skipped"], [live])
+    assert outcomes(trainer_sync.push(job(rows(25)), tracker.to)) == ["created"]
+    reads.clear()
+    assert (outcomes(trainer_sync.push("job", tracker.to)), reads) == (["unchanged"], [])
+
+
+@pytest.mark.parametrize(
+    ("params", "keys"),
+    [
+        (OWN_LOGGER, {}),
+        (CALLBACK, {}),
+        (OWN_LOGGER, {"eval_loss": "val_loss"}),
+        (CALLBACK, {"eval_loss": "val_loss"}),
+    ],
+)
+def test_complete_keeps_to_the_live_runs_names_and_its_steps_rise_in_time(tracker, params, keys):
+    history = [*rows(40), closing(40)]
+    live = log(tracker, [row for row in rows(30, first=11) if row["step"] not in (17, 18)], params, keys=keys)
+    save("job", history, max_steps=40, side={"config.json": params, "test_results.json": {"test_f1": 0.5}})
+    reports = [trainer_sync.push("job", tracker.to, live="complete") for _ in range(2)]
+    assert list(map(outcomes, reports)) == [["extended"], ["unchanged"]]
+    true = curves_of([*history, {"step": 40, "test_f1": 0.5}], "trainer")
+    assert tidy(seen(tracker, live).curves) == {keys.get(key, key): points for key, points in true.items()}
+
+
+def test_complete_leaves_out_a_name_that_the_store_cannot_take_before_it_writes(new_tracker):
+    tracker = new_tracker("mlruns")
+    live = log(tracker, rows(12))
+    history = [row | {"loss/mean": 2.0 + row["step"]} if row["step"] > 12 else row for row in rows(20)]
+    report = trainer_sync.push(job(history), tracker.to, live="complete")
+    assert (outcomes(report), "live_clash" in kinds(report)) == (["extended"], True)
+    assert tidy(seen(tracker, live).curves) == curves_of(rows(20), "trainer")
+
+
+def events(folder, history, time_of):
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    shutil.rmtree(folder, ignore_errors=True)
+    writer = EventFileWriter(folder)
+    for row in history:
+        for tag, [(step, value)] in curves_of([row]).items():
+            summary = {"value": [{"tag": tag, "simple_value": float(value)}]}
+            writer.add_event(Event(step=step, wall_time=time_of(step), summary=summary))
+    writer.close()
+
+
+def test_complete_adds_no_point_that_a_resume_could_abandon(tracker):
+    live = log(tracker, rows(12))
+    job(rows(20), "job/checkpoint-20")
+    events("job/runs/first", rows(27), lambda step: time.time() - 60 + step)
+    report = trainer_sync.push("job", tracker.to, live="complete")
+    assert (outcomes(report), "live_provisional" in kinds(report)) == (["extended"], True)
+    assert tidy(seen(tracker, live).curves) == curves_of(rows(20), "trainer")
+    assert outcomes(trainer_sync.verify("job", tracker.to)) == ["different"]
+
+
+def test_points_that_complete_has_added_are_no_sign_of_a_logger(tracker):
+    live, now = log(tracker, rows(12), ago=6 * HOUR), time.time()
+    for last in (20, 30):
+        job(rows(last), f"job/checkpoint-{last}")
+        events("job/runs/first", rows(last), lambda step: now - 30 + step)
+        assert outcomes(trainer_sync.push("job", tracker.to, live="complete")) == ["extended"]
+    assert tidy(seen(tracker, live).curves) == curves_of(rows(30), "trainer")
+    last = max(point.timestamp for point in tracker.client.get_metric_history(live, "loss"))
+    assert last == pytest.approx(now * 1000, abs=1000)
