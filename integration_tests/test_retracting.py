@@ -3,7 +3,9 @@
 import json
 import shutil
 import sys
+import tarfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,13 @@ import trainer_sync
 from integration_tests import trackers
 from integration_tests.other_trackers import Trackio, sql
 from integration_tests.servers import eventually, tensorboard_server
-from tests.support import curves_of, outcomes, rows, save, snapshot, spelled
+from tests.attempts import Scenario
+from tests.support import ROOT, curves_of, outcomes, rows, save, snapshot, spelled
 from trainer_sync import registry
+from trainer_sync.backends.tensorboard.encoding import scalar_records
+from trainer_sync.backends.tensorboard.framing import frame
+from trainer_sync.backends.tensorboard.reader import read_event_file
+from trainer_sync.toolkit import place
 from trainer_sync.contract import Asset, History, PermanentError, Record, Run
 from trainer_sync.testing.assets import attach, png
 
@@ -28,23 +35,28 @@ def points_in(history):
     return {name: spelled(zip(*history.curve(name), strict=True)) for name in history.names}
 
 
-def stored(to):
-    """The only run's curves, what the reading has noted, and what the ledger takes for somebody else's."""
+def find(exporter, name):
+    [held] = (it for it in exporter.find(exporter.project(None, None)) if it.name == name)
+    return held
+
+
+def stored(to, name="run"):
+    """A run's curves, what the reading has noted, and what the ledger takes for somebody else's."""
     with closing(registry.open_exporter(to)) as exporter:
-        [held] = exporter.find(exporter.project(None, None))
+        held = find(exporter, name)
         run = exporter.read(held.id)
         return points_in(run.history), [note.kind for note in run.notes], list(exporter.other_entries(held.id))
 
 
-def retract(to, choose, then=()):
+def retract(to, choose, then=(), name="run"):
     """With the engine's calls. `choose` gets a metric's name and its steps, and says which points go."""
     with closing(registry.open_exporter(to)) as exporter:
-        [held] = exporter.find(project := exporter.project(None, None))
+        held, project = find(exporter, name), exporter.project(None, None)
         copy = exporter.read(held.id)
         run, history = Run(name=held.name, project=project, status=copy.status, end_ms=copy.end_ms), copy.history
         manifest, new = held.manifest.but(history=None), History.from_records(then)
         exporter.update(held.id, run, manifest.but(writing=True))
-        exporter.retract(held.id, history.pick({name: choose(name, history.curve(name)[0]) for name in history.names}))
+        exporter.retract(held.id, history.pick({it: choose(it, history.curve(it)[0]) for it in history.names}))
         exporter.update(held.id, run, manifest.but(writing=True))
         if len(new):
             exporter.append(held.id, new)
@@ -116,6 +128,18 @@ def test_a_point_comes_again_at_its_old_time_among_later_ones(kind):
     assert stored(tracker.to)[0]["eval/loss"] == [(5, repr(2 / 7)), (10, "7.0")]
 
 
+def test_our_own_records_are_read_back_exactly_whatever_their_steps_and_metrics():
+    random = np.random.default_rng(0)
+    steps = [0, 1, 127, 128, 2**14, 2**40, 2**63 - 1, -1, -(2**63)]
+    values = [0.1, -0.0, float("nan"), float("inf"), 1e300, 1e-300]
+    history = History.from_records(
+        Record(steps[at % 9], 1000 + at, {str(name): random.choice(values) for name in random.choice(list("abcde"), 2)})
+        for at in range(3000)
+    )
+    Path("events").write_bytes(scalar_records(history))
+    assert points_in(read_event_file(place("events")).history) == points_in(history)
+
+
 def states_during(action, folder):
     """Copies of the folder as a kill would have left it, whenever a call has changed it."""
     states, last = [], None
@@ -177,8 +201,6 @@ def test_emptied_event_files_do_not_pile_up_and_a_push_goes_on_in_the_newest():
 def scalar_event(tag, step, moment):
     from tensorboard.compat.proto.event_pb2 import Event
 
-    from trainer_sync.backends.tensorboard.framing import frame
-
     event = Event(wall_time=moment, step=step, summary={"value": [{"tag": tag, "simple_value": 0.5}]})
     return frame(event.SerializeToString())
 
@@ -196,6 +218,21 @@ def test_events_that_somebody_has_added_stay_and_their_file_is_never_changed():
     with pytest.raises(PermanentError):
         retract(tracker.to, after(2))
     assert [run.curves for run in tracker.runs()] == [wanted]
+
+
+@pytest.mark.parametrize("offset", [0, 30], ids=["length", "payload"])
+def test_what_was_sent_again_after_damage_is_not_doubled_by_a_rewrite(offset):
+    tracker = trackers.TensorBoard("store")
+    trainer_sync.push(save("run", rows(9)), tracker.to)
+    [file] = Path("store/run").glob("*tfevents*")
+    size = file.stat().st_size
+    trainer_sync.push(save("run", rows(14)), tracker.to)
+    data = bytearray(file.read_bytes())
+    data[size + offset] ^= 1
+    file.write_bytes(data + scalar_event("mine", 8, 2e9))
+    assert outcomes(trainer_sync.push("run", tracker.to)) == ["extended"]
+    retract(tracker.to, after(12))
+    assert [run.curves for run in tracker.runs()] == [curves_of(rows(12)) | {"mine": [(8, "0.5")]}]
 
 
 def test_a_column_that_somebody_has_added_to_a_part_stays():
@@ -294,3 +331,66 @@ def test_points_are_taken_back_on_s3(bucket, kind):
     bucket.get("bucket/out", "copy", recursive=True)
     assert [run.curves for run in READERS[kind]("copy").runs()] == [curves_of(rows(7))]
     assert outcomes(trainer_sync.remove("run", to)) == ["removed"]
+
+
+@pytest.mark.slow
+@loaders
+def test_a_running_tensorboard_shows_one_clean_curve_of_a_job_that_is_killed_and_resumed(fast):
+    scenario = Scenario("events", "job")
+    Path("store").mkdir()
+    with tensorboard_server("store", fast) as url:
+        for number in scenario.snapshots:
+            [job] = scenario.advance_to(number).values()
+            [entry] = trainer_sync.push([scenario.folder / it for it in scenario.sources], "tensorboard:store").runs
+            curves = {name: job["curves"][name] for name in ("train/loss", "train/learning_rate", "eval/loss")}
+            eventually(partial(shows, url, entry.run_id, curves))
+            assert last_values(url)["eval/loss"] == curves["eval/loss"][-1][0]
+        assert requests.get(f"{url}/data/runs", timeout=10).json() == [entry.run_id]
+    assert sum(not file.stat().st_size for file in Path("store").glob("*/*tfevents*")) >= 2
+
+
+def damage(tracker, how):
+    if isinstance(tracker, Trackio):
+        columns = "run_id, run_name, timestamp, step, metrics"
+        doubling = f"INSERT INTO metrics ({columns}) SELECT {columns} FROM metrics WHERE step = 6"
+        sql(tracker.folder / "huggingface.db", doubling if how == "doubled" else "DELETE FROM metrics WHERE step = 6")
+        return
+    _, file, last = sorted([*tracker.folder.glob("*/*tfevents*"), *tracker.folder.glob("points/*/*.parquet")])
+    if how == "lost":
+        file.unlink()
+    elif how == "cut":
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    else:
+        shutil.copyfile(file, last.with_name(last.name.replace("000002", "000003")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [(kind, how) for kind in READERS for how in ("lost", "cut", "doubled") if (kind, how) != ("trackio", "cut")],
+)
+def test_a_push_notices_lost_or_doubled_points_and_mends_the_copy(kind, how, monkeypatch):
+    tracker = READERS[kind]("store")
+    in_pieces(tracker, monkeypatch)
+    damage(tracker, how)
+    assert [outcomes(trainer_sync.push("run", tracker.to)) for _ in range(2)] == [["extended"], ["unchanged"]]
+    assert [run.curves for run in tracker.runs()] == [curves_of(rows(12))]
+    with closing(registry.open_exporter(tracker.to)) as exporter:
+        assert not find(exporter, "run").doubtful
+
+
+@pytest.mark.parametrize(
+    ("release", "to"),
+    [
+        *(("stores", to) for to in ("tensorboard:board", "parquet:archive")),
+        *(("db6df40", to) for to in ("tensorboard:board", "parquet:archive", "trackio:./trackio")),
+    ],
+)
+def test_points_are_taken_back_from_the_copies_of_earlier_releases(release, to):
+    with tarfile.open(ROOT / f"tests/data/released/{release}.tar.xz") as stores:
+        stores.extractall(filter="data")
+    curves, *rest = stored(to, "finished")
+    step = curves["train/loss"][1][0]
+    retract(to, after(step), name="finished")
+    wanted = {name: kept for name, points in curves.items() if (kept := [it for it in points if it[0] <= step])}
+    assert wanted != curves
+    assert stored(to, "finished") == (wanted, *rest)

@@ -88,6 +88,29 @@ def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
         at = end
 
 
+def record_bounds(data: bytes) -> Ints:
+    """Where each record before the first damage begins, and where the last ends. It is faster than `payloads`."""
+    bounds, crcs, at = [0], [], 0
+    sizes: dict[bytes, int] = {}
+    while len(head := data[at : at + 12]) == 12:
+        if (size := sizes.get(head)) is None:
+            if head != _head(length := _HEAD.unpack(head)[0]) or length > MAX_RECORD_BYTES:
+                break
+            size = sizes[head] = 16 + length
+        if (at := at + size) > len(data):
+            break
+        bounds.append(at)
+        crcs.append(crc32c(data[at - size + 12 : at - 4]))
+    found = np.array(bounds, np.int64)
+    is_wrong = bytes_at(data, found[1:] - 4, 4).view("<u4")[:, 0] != _masked(np.array(crcs, np.int64))
+    return found[: int(is_wrong.argmax()) + 1] if is_wrong.any() else found
+
+
+def bytes_at(data: bytes, offsets: Ints, count: int) -> Matrix:
+    """A row for each offset. Past the end, the last byte repeats."""
+    return np.frombuffer(data, np.uint8).take(offsets[:, None] + np.arange(count), mode="clip")
+
+
 def _next_head(file: IO[bytes], start: int, size: int) -> int | None:
     while start < size:
         file.seek(start)

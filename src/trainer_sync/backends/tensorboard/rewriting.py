@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
 
+import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from ...errors import PermanentError
-from ...model import History
+from ...model import History, Ints
 from ...storage import Place
 from ...toolkit import names_by_time
 from ...toolkit.readers import LAST_MOMENT
-from .encoding import ASSET_MARK, ERASER_MARK, eraser_record, restart_record, version_record
-from .framing import DamagedAt, frame, whole_payloads
+from .encoding import ASSET_MARK, ERASER_MARK, eraser_record, exact_head, restart_record, version_record
+from .framing import DamagedAt, bytes_at, frame, record_bounds, whole_payloads
 from .layouts import Layout, Layouts, layout_of
 from .own_records import OwnRecords
 from .reader import read_event_file
@@ -37,7 +38,7 @@ class _Filter:
     """Gets a copy's records in order, and says what stays of each."""
 
     def __init__(self, points: History) -> None:
-        self._names = names_by_time(points)
+        self.times_ms, self._names = points.times_ms, names_by_time(points)
         self.unseen = set(self._names)
         """The times at which nothing has been taken out."""
         self.erased_from = {name: int(points.curve(name)[0].min()) for name in points.names}
@@ -85,30 +86,54 @@ class _Filter:
         return None if names.issuperset(layout.tags) else layout.without(record, names)
 
 
+def _to_look_at(data: bytes, bounds: Ints, times_ms: Ints) -> Ints:
+    """Which records. The others are scalars of ours at other times, like an earlier one that is looked at."""
+    starts, ends, sizes = bounds[:-1] + 12, bounds[1:] - 4, np.diff(bounds)
+    with np.errstate(all="ignore"):
+        times = np.rint(bytes_at(data, starts + 1, 8).view("<f8")[:, 0] * 1000)
+    is_wanted = np.ones(len(starts), np.bool_)
+    others = np.flatnonzero(~np.isin(times, times_ms) & (bytes_at(data, starts, 1)[:, 0] == 9))
+    others = others[np.argsort(sizes[others], kind="stable")]
+    for rows in np.split(others, np.flatnonzero(np.diff(sizes[others])) + 1):
+        if len(rows) < 2:
+            continue
+        first = data[starts[rows[0]] : ends[rows[0]]]
+        with suppress(DecodeError):
+            if layout := layout_of(first, Event.FromString(first)):
+                head = np.frombuffer(exact_head(len(layout.tags)), np.uint8)
+                offsets = ends[rows[1:]] - 8 * len(layout.tags) - len(head)
+                is_wanted[rows[1:]] = (bytes_at(data, offsets, len(head)) != head).any(axis=1)
+    return np.flatnonzero(is_wanted)
+
+
+def _added_past_damage(rest: bytes, own: OwnRecords) -> Iterator[bytes]:
+    """Our own records there are left out: no reader gets to them, so they have been sent again."""
+    with suppress(DamagedAt):
+        for record in whole_payloads(BytesIO(rest), len(rest), []):
+            with suppress(DecodeError):
+                if Event.FromString(record).WhichOneof("what") and not own.has(record):
+                    yield frame(record)
+
+
 def _pieces(file: Place, records: _Filter, own: OwnRecords) -> Iterator[bytes]:
-    """What stays of a file. Our records after damage are left out: no reader gets to them, so they are sent again."""
+    """What stays of a file."""
     with file.open() as stream:
         data = stream.read()
-    gaps, is_damaged, added = list[range](), False, list[bytes]()
-    start = end = 0  # of the bytes that stay as they are, and have yet to be copied
-    with suppress(DamagedAt):
-        for record in whole_payloads(BytesIO(data), len(data), gaps):
-            try:
-                if is_damaged or gaps:
-                    if Event.FromString(record).WhichOneof("what") and not own.has(record):
-                        added.append(frame(record))
-                    continue
-                kept = records.kept(record)
-            except DecodeError:
-                is_damaged = True
-                continue
-            if kept is record:
-                end += 16 + len(record)
-                continue
-            yield data[start:end] + (frame(kept) if kept else b"")
-            start = end = end + 16 + len(record)
-    yield data[start:end]
-    yield from added
+    bounds = record_bounds(data)
+    wanted = _to_look_at(data, bounds, records.times_ms)
+    copied, readable = 0, int(bounds[-1])
+    for start, end in zip(bounds[wanted].tolist(), bounds[wanted + 1].tolist(), strict=True):
+        try:
+            kept = records.kept(record := data[start + 12 : end - 4])
+        except DecodeError:
+            readable = start
+            break
+        if kept is not record:
+            yield data[copied:start]
+            yield frame(kept) if kept else b""
+            copied = end
+    yield data[copied:readable]
+    yield from _added_past_damage(data[readable:], own)
 
 
 def rewritten(

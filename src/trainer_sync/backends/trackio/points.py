@@ -60,14 +60,12 @@ class Retraction:
         self._deleted, self._changed = list[tuple[int]](), list[tuple[bytes, int]]()
         self._batches = set[str]()
         names = names_by_time(points)
-        unseen = set(names)
+        unseen, where = set(names), f"A row of the run {run.run_id} in {run.database}"
         rows = self._candidates(database, run, points)
         for (row_id, _, text, log_id, is_annotated), time in zip(rows, _times_ms(row[1] for row in rows), strict=True):
             if time not in names:
                 continue
-            values = parse(text, f"A row of the run {run.run_id} in {run.database}")
-            rest = {name: values[name] for name in values if name not in names[time] or not _is_point(values[name])}
-            if len(rest) == len(values):
+            if (rest := _without(text, names[time], where)) is None:
                 continue
             unseen.discard(time)
             if is_annotated or rest.keys() - ({AXIS} if on_axis else set()):
@@ -102,5 +100,15 @@ class Retraction:
                 connection.execute("UPDATE metrics SET log_id = ? WHERE id = ?", (f"{batch}00000000", left[0][0]))
 
 
-def _is_point(value: Any) -> bool:
-    return type(value) is float or number(value) is not None
+def _without(text: bytes | str, names: frozenset[str], where: str) -> dict[str, Any] | None:
+    """A row's values without the points of these metrics, or None if it has none. An image may have such a name too."""
+    try:
+        values: dict[str, Any] = from_json(text)
+    except ValueError:
+        values = parse(text, where)
+    rest = {
+        name: value
+        for name, value in values.items()
+        if name not in names or (type(value) is not float and number(value) is None)
+    }
+    return rest if len(rest) < len(values) else None
