@@ -22,9 +22,9 @@ from trainer_sync import registry
 from trainer_sync.backends.tensorboard.encoding import scalar_records
 from trainer_sync.backends.tensorboard.framing import frame
 from trainer_sync.backends.tensorboard.reader import read_event_file
-from trainer_sync.toolkit import place
 from trainer_sync.contract import Asset, History, PermanentError, Record, Run
 from trainer_sync.testing.assets import attach, png
+from trainer_sync.toolkit import place
 
 READERS = {"tensorboard": trackers.TensorBoard, "parquet": trackers.Parquet, "trackio": Trackio}
 kinds = pytest.mark.parametrize("kind", READERS)

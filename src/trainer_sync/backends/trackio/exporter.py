@@ -215,7 +215,9 @@ class TrackioExporter(
                 connection.execute(INSERT_ROW, (run.run_id, name, str(config.get("_Created")), -1, b"{}", run.run_id))
             # Without new counts, a kill would leave a copy that seems to have lost rows. One that was in doubt is being
             # mended, and can be trusted again unless others have added to it or its assets may be missing.
-            if stored.get("counts") or not (stored["manifest"].get("assets") or ledger.added_in_database(database, run)):
+            if stored.get("counts") or not (
+                stored["manifest"].get("assets") or ledger.added_in_database(database, run)
+            ):
                 stored["counts"] = [database.count(run.run_id), run.media_files()]
                 config[CONFIG_KEY] = json.dumps(stored, separators=(",", ":"))
                 connection.execute("UPDATE configs SET config = ? WHERE run_id = ?", (encoded(config), run.run_id))

@@ -26,14 +26,14 @@ def _times_ms(texts: Iterable[str]) -> list[int]:
 
 def plain_history(database: Database, run_id: str, on_axis: bool) -> History | None:
     """The run's points, if it has only assets of ours and rows of numbers. It keeps no row in memory."""
-    query = f"SELECT timestamp, step, metrics FROM metrics WHERE run_id = ?1 AND log_id IS NOT ?1 AND NOT {IS_ASSET}"
+    query = f"SELECT timestamp, step, metrics, {IS_ASSET} FROM metrics WHERE run_id = ? ORDER BY timestamp, id"
     texts, steps = list[str](), array("q")
     blocks: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
     try:
-        for timestamp, step, text in database.connection.execute(f"{query} ORDER BY timestamp, id", [run_id]):
+        for timestamp, step, text, is_asset in database.connection.execute(query, [run_id]):
             values = from_json(text)
             step_of_row = values.pop(AXIS) if on_axis else step
-            if not (names := tuple(values)):
+            if not (names := tuple(values)) or (is_asset and all("_type" in value for value in values.values())):
                 continue
             rows, numbers = blocks.get(names) or blocks.setdefault(names, (array("q"), array("d")))
             try:
