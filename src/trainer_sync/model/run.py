@@ -25,7 +25,7 @@ FORKED_FROM_TAG, FORKED_AT_TAG = FORK_TAGS = ("trainer-sync.forked_from", "train
 SUPERSEDED_TAG = "trainer-sync.superseded"
 """On an old copy: the id of the fresh one."""
 EARLIER_PARAM_TAG = "trainer-sync.earlier."
-"""Before a param's name: the values that it has had."""
+"""Before a param's name, `tags.NAME` or `description`: the values that it has had."""
 NEW_PARAM_TAG = "trainer-sync.param."
 """Before a param's name: its present value, in a tracker that cannot change a param."""
 

@@ -19,6 +19,7 @@ from ..errors import TrainerSyncError
 from ..model import Identity, RunReport
 from ..pipeline.read import restore
 from ..pipeline.read.contents import read_index
+from ..pipeline.read.copy import CopyContents
 from .assets import attach, every_kind
 
 Rows = list[dict[str, Any]]
@@ -39,6 +40,11 @@ def rows_up_to(last: int, *, bend: int | None = None) -> Rows:
         }
         for step in range(1, last + 1)
     ]
+
+
+def _as_logged(row: dict[str, Any]) -> dict[str, Any]:
+    """As LLaMA-Factory's `trainer_log.jsonl` has it."""
+    return {"current_steps": row["step"], "total_steps": 100, "loss": row["loss"], "epoch": row["epoch"]}
 
 
 def expected(rows: Rows, key: str) -> Points:
@@ -143,6 +149,23 @@ class Bench:
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, content in {"trainer_state": {"log_history": rows, "max_steps": 100}, **side_files}.items():
             (self.folder / f"{name}.json").write_bytes(json.dumps(content).encode())
+
+    def log(self, name: str, rows: Rows) -> None:
+        """A log of one attempt, beside the state."""
+        (self.folder / f"{name}.jsonl").write_text("".join(json.dumps(_as_logged(row)) + "\n" for row in rows))
+
+    def present_run(self) -> Run:
+        """The only one that no fresh copy has superseded."""
+        [run] = [run for run in self.held().values() if run.manifest and not run.manifest.superseded]
+        return run
+
+    def abandoned(self, name: str) -> Points:
+        """Of the present run's table."""
+        with closing(self.opener()) as exporter:
+            listing = exporter.find(exporter.project(None, None))
+            [held] = [held for held in listing if held.manifest and not held.manifest.superseded]
+            attempts = CopyContents(exporter, held.id).abandoned[1].values()
+        return [point for it in attempts for point in points_of(Run(name="", history=it.history), name)]
 
     def push(self, meddle: Callable[[Exporter], None] = lambda _: None, **options: Any) -> RunReport:
         def opener() -> Exporter:

@@ -279,6 +279,28 @@ class ExporterConformance:
         for key in ("loss", "lr"):
             assert points_of(bench.only_run(), f"train/{key}") == expected(rows_up_to(9), key)
 
+    @pytest.mark.parametrize("killed_in", [None, "update", "upload", "retract", "append"])
+    def test_retract_a_resumed_job_is_one_run_and_keeps_its_abandoned_points(
+        self, bench: Bench, killed_in: str | None
+    ) -> None:
+        """In place with `Retracts`, and otherwise by a fresh copy."""
+        bench.needs_files()
+        if killed_in == "retract":
+            bench.needs(Retracts)
+        bench.save(rows_up_to(4))
+        bench.log("trainer_log", rows_up_to(9))
+        bench.pushed("created")
+        (bench.folder / "trainer_log.jsonl").unlink()
+        bench.save(resumed := rows_up_to(7, bend=5))
+        if killed_in:
+            with pytest.raises(Killed):
+                bench.push(lambda exporter: interrupt(exporter, killed_in, 1, Killed()))
+        bench.pushed("extended")
+        assert points_of(bench.present_run(), "train/loss") == expected(resumed, "loss")
+        assert bench.abandoned("train/loss") == expected(rows_up_to(9)[4:], "loss")
+        bench.pushed("unchanged")
+        assert _outcomes(verify(bench.folder, bench.opener)) == [("identical", None)]
+
     def test_undo_a_copy_to_which_somebody_has_added_is_kept(self, bench: Bench) -> None:
         bench.needs(Removes)
         bench.save(rows_up_to(3))

@@ -158,6 +158,8 @@ def of_this_run(
         if parting_step(run.history, evidence.history, evidence.rounded) is not None:
             kept.append(evidence)  # it may be of an abandoned attempt
             continue
+        if run.status == "finished" or evidence.written_ms < (run.written_ms or 0) - 1000 * _CLOCK_SKEW_SECONDS:
+            continue
         agreed = _agreed(run.history, evidence)
         if not (agreed and np.isin(last_step, evidence.history.curve(LOSS)[0]).all()):
             continue

@@ -27,8 +27,10 @@ class Revision:
     """What leaves for good, and is kept in the run's table."""
     kept: Run
     """The copy without those points."""
+    source: Run
+    """With the scores that only the copy has, and that have to move. The table has those too, in case of a kill."""
     diff: Diff
-    """Of the source and `kept`."""
+    """Of `source` and `kept`."""
     is_needed: bool
     """The copy is wrong without it, and not only less exact."""
     abandoned_from: int | None = None
@@ -251,6 +253,16 @@ def _to_send_again(sides: Sides, first_step: int, leaving: Chosen) -> Chosen:
     return {name: rows[series.rows] for name, series in history.series.items()}
 
 
+def _scores_in_the_way(rest: Sides, first_step: int) -> Chosen:
+    """A deleted checkpoint's, on a curve that gets an earlier point. TensorBoard would hide them behind that."""
+    history, source, found = rest.held.history, rest.source.history, {}
+    for name in history.series.keys() & rest.diff.absent.keys() - {history.epoch_key}:
+        if source.is_ending[source.series[name].rows].all():
+            first_absent = max(first_step, source.curve(name)[0][rest.diff.absent[name]].min())
+            found[name] = history.is_ending[history.series[name].rows] & (history.curve(name)[0] > first_absent)
+    return found
+
+
 def _union(*choices: Chosen) -> Chosen:
     united: Chosen = {}
     for name, points in (pair for chosen in choices for pair in chosen.items()):
@@ -302,14 +314,20 @@ def revise(sides: Sides, *, is_followed: bool, is_damaged: bool, improves: bool)
             again = {name: points for name, points in again.items() if name in rest.diff.conflicts}
         rest = _without(sides, leaving := _union(leaving, again))
     history = sides.held.history
-    abandoned = [Attempt(history.pick(it), sides.held.rounded) for it in (dead, scores) if len(history.pick(it))]
-    abandoned += _old_summary(sides) if is_followed else []
-    if rest.diff.conflicts or (rest is sides and not abandoned and not sides.manifest.is_retracting):
+    points, abandoned = history.pick(leaving), [history.pick(dead), history.pick(scores)]
+    if improves and steps and len(moved := rest.held.history.pick(in_the_way := _scores_in_the_way(rest, min(steps)))):
+        source = rest.source.but(history=rest.source.history.with_endings(moved))
+        rest = _without(rest._replace(source=source), in_the_way)
+        points, abandoned = History.interleave([points, moved]), [*abandoned, moved]
+    attempts = [Attempt(it, sides.held.rounded) for it in abandoned if len(it)]
+    attempts += _old_summary(sides) if is_followed else []
+    if rest.diff.conflicts or not (len(points) or attempts or sides.manifest.is_retracting):
         return None
     return Revision(
-        history.pick(leaving),
-        tuple(abandoned),
+        points,
+        tuple(attempts),
         rest.held,
+        rest.source,
         rest.diff,
         is_needed,
         abandoned_from=first_dead_step,

@@ -128,6 +128,8 @@ def plan(source: SourceRun, match: Match, contents: Changes, target: Target, tab
 def _plan(source: SourceRun, match: Match, contents: Changes, target: Target) -> Plan:
     # Unhashed, the origin would tell a plugin where the run lies on this machine.
     run = source.chosen.but(project=target.project, parent=target.parent, manifest=None, origin=None)
+    if match.revision:
+        run = run.but(history=match.revision.source.history)
     before = match.copy.manifest if match.copy else None
     if match.kind == "original":
         gained = sum(int(points.sum()) for points in match.diff.absent.values()) + len(match.diff.scores)

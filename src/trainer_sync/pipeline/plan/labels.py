@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...contract import Limits
 from ...model import Manifest, Note, Run, digest
-from ...model.run import OWN_TAGS, STATUS_TAG, TIMES_TAG
+from ...model.run import EARLIER_PARAM_TAG, OWN_TAGS, STATUS_TAG, TIMES_TAG
 from ...model.written import Written
 from ...privacy import mask_value
 from ..match import Match
@@ -14,6 +14,7 @@ from .fitting import fitted_description, fitted_tags
 
 # No tag has a NUL, so these can share a mapping with the tags.
 DESCRIPTION, PARENT, NAME = "\0description", "\0parent", "\0name"
+_MOST_EARLIER = 100_000
 SUPERSEDED = " (superseded)"
 """Ends the name of an old copy that stays beside the fresh one."""
 
@@ -67,6 +68,13 @@ def for_new_copy(run: Run, limits: Limits) -> Labels:
     return Labels(labels, Written(None).updated(labels | {NAME: run.name[: limits.max_run_name_length]}), [])
 
 
+def _keeping(name: str, held: dict[str, str], limits: Limits) -> dict[str, str]:
+    """A tag with the label's earlier values, the latest first. A restored store looks just like an edited one."""
+    tag = f"{EARLIER_PARAM_TAG}{'description' if name == DESCRIPTION else f'tags.{name}'}"[: limits.max_name_length]
+    values = dict.fromkeys(filter(None, (held[name], held.get(tag))))
+    return {tag: "; ".join(values)[: limits.max_tag_length or _MOST_EARLIER]}
+
+
 def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, given: Collection[str] = ()) -> Labels:
     """`run.status` is the one that the copy will have. `match.stored` is there if any of `changed_labels` is.
 
@@ -84,6 +92,7 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, give
             del ours[TIMES_TAG]
     theirs = labels_of(match.stored, limits) if match.stored else {}
     send, held, both_changed, older = {}, {}, [], []
+    earlier: dict[str, str] = {}
     for name, value in ours.items():
         is_unsent = before.writing and (name not in theirs or is_derived(name, run))
         if was_written(before, name, value) and not is_unsent:
@@ -96,9 +105,13 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, give
             older.append(name.lstrip("\0"))
         elif is_derived(name, run) or name not in theirs or was_written(before, name, theirs[name]):
             send[name] = value
+            if name in theirs and name != PARENT and not (is_derived(name, run) or name in given):
+                earlier |= _keeping(name, theirs, limits)
         else:
             both_changed.append(name.lstrip("\0"))
     written = Written(before.written_labels).updated(send | held)
     return Labels(
-        send, written, warning("labels_both_changed", names=both_changed) + warning("snapshot_differs", names=older)
+        send | earlier,
+        written,
+        warning("labels_both_changed", names=both_changed) + warning("snapshot_differs", names=older),
     )
