@@ -183,7 +183,7 @@ def mention_live_run(transfer: Transfer) -> None:
 
 def use_live_run(transfer: Transfer) -> bool:
     """Skip or complete the live run. With False the push goes on, perhaps in a live run's names and linked to it."""
-    mode, is_used = _mode(transfer), False
+    mode, is_used, was_down = _mode(transfer), False, transfer.destination.down.is_set()
     with retrying(transfer) as attempts:
         for attempt in attempts:
             with attempt:
@@ -194,6 +194,8 @@ def use_live_run(transfer: Transfer) -> bool:
                     is_used = _is_awaited(transfer) or _use(transfer, mode)
     if is_used:
         transfer.result.notes += from_plugin([transfer.exporter.note])
+    elif was_down:  # this may have asked the destination nothing, and so is no sign that it is back
+        transfer.destination.down.set()
     return is_used
 
 
