@@ -78,6 +78,8 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._manifests: dict[str, Manifest | None] = {}
         self._ends: dict[str, Position] = {}
         self._live: dict[str, Reading] = {}
+        self._superseded: set[str] = set()
+        """The old copies that stay. No push writes to them again, so a job's preemptions need not cost queries."""
         # What failed writes have learnt, for the next try.
         self._suspects: dict[str, set[str]] = {}
         self._deleted: set[str] = set()
@@ -114,16 +116,22 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         known = {held.id for held in wanted.candidates if held.manifest and held.manifest.key == wanted.key}
         known |= self._suspects.get(f"{project}/{wanted.fingerprint}", set())
         numbered = partial(layout.run_id, project, wanted.key)
-        for number in count(0, 2):
-            self._ask(project, numbered(number), following := numbered(number + 1))
+        self._note_superseded(wanted.candidates)
+        ids = (run_id for run_id in map(numbered, count()) if run_id not in self._superseded)
+        for run_id in ids:
+            self._ask(project, run_id, following := next(ids))
             if not (self._headers.get(following) or following in known or following in self._deleted):
                 break
-        for run_id in sorted(known - self._headers.keys()):
+        for run_id in sorted(known - self._headers.keys() - self._superseded):
             self._ask(project, run_id)
         found = [held for held in wanted.candidates if held.id not in self._headers]
         found += [_held(header) for header in self._headers.values() if header]
         self._manifests = {held.id: held.manifest for held in found}
+        self._note_superseded(found)
         return found
+
+    def _note_superseded(self, runs: Iterable[Held]) -> None:
+        self._superseded.update(held.id for held in runs if held.manifest and held.manifest.superseded == "kept")
 
     def lookup(self, wanted: Wanted) -> Iterable[Held]:
         return self._look_up(wanted) if self._locked is None else self._locked
@@ -232,7 +240,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         # Forks share a key, and the id of a deleted run cannot be used again.
         for number in count():
             run_id = layout.run_id(str(run.project), manifest.key, number)
-            if run_id not in self._manifests and run_id not in self._deleted:
+            if run_id not in self._manifests and run_id not in self._deleted | self._superseded:
                 try:
                     self._begin(self._path(run_id, run.project), run, manifest, None)
                     break

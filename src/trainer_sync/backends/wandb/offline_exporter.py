@@ -12,14 +12,14 @@ from pathlib import Path
 
 from ...contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Renames, Scope, ShowsAssets, Wanted
 from ...errors import TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Note, Run, quoted
+from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed, quoted
 from ...storage import STAGING, place
 from . import additions, layout
 from .assets.base import LEDGER, Fitted
 from .assets.folders import FolderRun, Records, StagedFolder
 from .assets.writer import Shelf
 from .framing import framed
-from .offline_growth import folder_name, open_folder
+from .offline_growth import folder_name, is_touched, open_folder
 from .offline_index import FolderIndex, is_whole
 from .offline_reader import RunFiles, find_runs, leading_summary, opening
 from .offline_records import FolderWrite, records_of
@@ -64,11 +64,8 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self.lock_folder = self._wandb / f"{STAGING}-locks"
         self.location = f"wandb-offline:{root}"
         self.view = f"trainer-sync show {quoted(self.location)}"
-        self.note = Note.of(
-            "not_uploaded",
-            "warning",
-            f"nothing is uploaded yet; to upload: trainer-sync push {quoted(self.location)} --to wandb",
-        )
+        self._left_on_service: dict[str, None] = {}
+        """The old copies that `wandb sync` had uploaded before a fresh one took their place."""
         self._index = FolderIndex(root / "wandb")
         self._runs = self._index.runs
         self._listed: dict[str, object] = {}
@@ -79,6 +76,21 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
     @property
     def address(self) -> str:
         return f"wandb-offline:{self._root.resolved}"
+
+    @property
+    def note(self) -> Note:  # type: ignore[override]
+        if self._left_on_service:
+            return Note.of(
+                "old_copy_uploaded",
+                "warning",
+                f"the W&B service still has the old run {listed(self._left_on_service)}, which `wandb sync` uploaded "
+                "and cannot mend; sync the new folders, and delete that run there when you no longer need it",
+            )
+        text = f"nothing is uploaded yet; to upload: trainer-sync push {quoted(self.location)} --to wandb"
+        return Note.of("not_uploaded", "warning", text)
+
+    def _is_uploaded(self, run_id: str) -> bool:
+        return any(file.local and is_touched(file.local) for file in self._runs[run_id].files)
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
         return layout.project_name(chosen, self._project, inherited)
@@ -107,6 +119,9 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         entries += [note.entry for note in facts.notes if note.entry and note.entry.kind == "points"]
         if stored := records.description:
             entries += additions.regrouping(facts, stored)
+            # It then stays, and gets a folder whose upload renames and tags the run on the service.
+            if stored["manifest"].get("superseded") == "pending" and self._is_uploaded(run_id):
+                entries.append(Entry("uploads", f"the run {run_id} on the service", "`wandb sync` has uploaded it"))
         if facts.name != (opening(run.files[-1]).name or (stored or {}).get("name")):  # all that `find` reads
             entries.append(Entry("labels", f"the name {facts.name}", "somebody has renamed the copy"))
         return entries
@@ -116,9 +131,11 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
 
     def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
         run = self._runs[run_id]
-        listed = self._listed.pop(run_id, None)
-        if listed is not None and listed != Records(run).state:
+        state = self._listed.pop(run_id, None)
+        if state is not None and state != Records(run).state:
             raise TemporaryError(f"Something is writing to {run.files[-1]}. Run the same command again.")
+        if self._is_uploaded(run_id):
+            self._left_on_service[run_id] = None
         remove_folders(run, files, others, self._wandb)
         run.files = []
 
@@ -161,6 +178,8 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
     def rename(self, run_id: str, name: str) -> None:
         assert self._write is not None
         self._write.new_name = name
+        if self._is_uploaded(run_id):
+            self._left_on_service[run_id] = None
 
     def _finish(self, write: FolderWrite, manifest: Manifest) -> None:
         files, staged, name = self._runs[write.run_id].files, write.staged, f"run-{write.run_id}.wandb"

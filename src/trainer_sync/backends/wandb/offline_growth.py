@@ -41,7 +41,7 @@ def folder_name(run_id: str, newest: Path | None) -> str:
     return f"offline-run-{moment.strftime(_STAMP)}-{run_id}"
 
 
-def _is_touched(file: Path) -> bool:
+def is_touched(file: Path) -> bool:
     """`wandb sync` makes the first before its first request, and the second at its end."""
     return any(Path(f"{file}.{ending}").exists() for ending in ("syncstate", "synced"))
 
@@ -70,7 +70,7 @@ class OpenFolder:
             _move(f"artifacts/{blob.name}", staged, folder)
         for path in media:
             _move(f"files/{path}", staged, folder)
-        if _is_touched(self.file):
+        if is_touched(self.file):
             raise TemporaryError(f"`wandb sync` has just begun to upload {folder}. Push again.")
         file.replace(self.file)
         for path in sorted({*paths} - media, key=lambda path: path == INDEX):
@@ -82,7 +82,7 @@ def open_folder(newest: Path, folders: int, points: int) -> OpenFolder | None:
     began, most = _began(newest), min(max(points * _BYTES_A_POINT, _LEAST_BYTES), _MOST_BYTES)
     if folders < FIXED_FOLDERS or not began or datetime.now() > began + _OPEN_FOR or newest.stat().st_size > most:
         return None
-    if _is_touched(newest) or not sdk.announces_sync():
+    if is_touched(newest) or not sdk.announces_sync():
         return None
     found = OpenFolder(newest, [], [])
     replaced = Counter[str]()
