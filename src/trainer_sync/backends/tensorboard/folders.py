@@ -27,11 +27,15 @@ class LogFolder:
     has_embeddings: bool = False
     is_one_file: bool = False
     """The user named an event file, and not its folder."""
+    other_attempts: list[Place] = field(default_factory=list)
+    """With `--join`: the folder's event files that are read as other fragments of the job."""
+    has_files: bool = True
+    """False for all of those fragments but the last."""
 
     @property
     def logs(self) -> list[Place]:
-        """The files that the run is read from, apart from its settings."""
-        return [*(file for _, file in self.files), *self.below, *filter(None, [self.marker])]
+        """The files that the job is read from, apart from its settings."""
+        return [*(file for _, file in self.files), *self.other_attempts, *self.below, *filter(None, [self.marker])]
 
     @property
     def id(self) -> str | None:

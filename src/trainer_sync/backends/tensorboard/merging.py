@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...model import Entry, Fate, History, Note, counted
+from ...model import Entry, Fate, History, Ints, Note, counted
 from ...toolkit.overlap import is_prefix
 
 if TYPE_CHECKING:
@@ -50,6 +50,33 @@ def _by_time(history: History) -> History:
     if (np.diff(times) >= 0).all() or any((np.diff(times[rows]) < 0).any() for rows, _ in history.series.values()):
         return history
     return history.reordered(np.argsort(times, kind="stable"))
+
+
+def attempts_in(logs: list["EventLog"]) -> list[list["EventLog"]]:
+    """The files in order, parted where one opens after those before it, and logs a metric at their steps again.
+
+    An evaluation after training is no attempt: it repeats only the last step. Nor is a writer beside another.
+    """
+    attempts: list[list[EventLog]] = []
+    reached: dict[str, int] = {}
+    last_ms = 0
+    for log in sorted(logs, key=lambda log: log.start_ms or 0):
+        curves = {name: steps for name in log.history.series if len(steps := _later_steps(log.history, name))}
+        again = {name: steps for name, steps in curves.items() if steps[0] <= reached.get(name, 0)}
+        goes_back = any(steps[0] < max(reached[name], steps[-1]) for name, steps in again.items())
+        if not attempts or (goes_back and (log.start_ms or 0) >= last_ms):
+            attempts.append([])
+            reached = {}
+        attempts[-1].append(log)
+        reached |= {name: int(steps[-1]) for name, steps in curves.items()}
+        last_ms = int(log.history.times_ms.max(initial=last_ms))
+    return attempts
+
+
+def _later_steps(history: History, name: str) -> Ints:
+    """Each attempt logs at step 0, as Lightning's `hp_metric`."""
+    steps = history.curve(name)[0]
+    return steps[steps > 0]
 
 
 def merged(logs: list["EventLog"], notes: list[Note]) -> History:

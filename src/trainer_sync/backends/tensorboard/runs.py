@@ -2,14 +2,18 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ...model import EPOCH, Entry, History, Inventory, Note, Run, Text
 from ...toolkit import description
 from ...toolkit.conventions import as_trainer_history, chosen_name
 from .copies import current_files, losses
 from .folders import LogFolder
-from .merging import merged
+from .merging import attempts_in, merged
 from .params import read_params, read_scores
+
+if TYPE_CHECKING:
+    from .reader import EventLog
 
 
 def read_run(folder: LogFolder) -> Run:
@@ -32,7 +36,7 @@ def read_run(folder: LogFolder) -> Run:
         parts.append(part.renamed({name: prefix + name for name in part.series}))
     history = History.interleave(parts)
     every = [log for _, log in logs]
-    writers = Counter(prefix + name for prefix, log in logs for name in log.history.series)
+    attempts = attempts_in(every) if _may_split(folder) else [every]
     sessions = [read_event_file(file) for file in folder.below]
     notes += [note for log in sessions for note in log.notes]
     scores = read_scores(sessions, history, notes)
@@ -41,6 +45,9 @@ def read_run(folder: LogFolder) -> Run:
     texts = [Text(step, prefix + tag, text) for prefix, log in logs for step, tag, text in log.plain_texts()]
     texts += [Text(*text) for log in sessions for text in log.plain_texts()]
     trainer = "output_dir" in arguments or (EPOCH in history.series and not any(prefix for prefix, _ in logs))
+    if len(attempts) > 1 and not any(log.restarts for log in every):
+        text = "its steps go back where another event file begins. If the job was resumed there, --join makes one curve"
+        notes += Note.remark("could_join_files", text)
     if folder.has_embeddings:
         notes += Note.remark("embeddings", "its embeddings for the projector are files, which --files or --all copies")
     history = as_trainer_history(history) if trainer else history
@@ -57,11 +64,41 @@ def read_run(folder: LogFolder) -> Run:
         arguments=arguments,
         scores=scores,
         history=history,
-        unordered=any(count > 1 for count in writers.values()),
+        unordered=any(_has_two_writers([it for it in logs if it[1] in attempt]) for attempt in attempts),
         texts=texts + params.other_values,
         uncarried=sum((log.left_behind for log in every), Counter[str]()),
         notes=notes,
     )
+
+
+def _has_two_writers(logs: list[tuple[str, "EventLog"]]) -> bool:
+    """Of one attempt. The next one's points come after all of its own."""
+    writers = Counter(prefix + name for prefix, log in logs for name in log.history.series)
+    return any(count > 1 for count in writers.values())
+
+
+def _may_split(folder: LogFolder) -> bool:
+    return len(folder.files) > 1 and not (folder.marker or any(prefix for prefix, _ in folder.files))
+
+
+def split(folder: LogFolder) -> list[LogFolder]:
+    """The folder once for each attempt whose event files it has, the oldest first. Empty unless there are several."""
+    from .reader import read_event_file
+
+    if not _may_split(folder):
+        return []
+    files = {read_event_file(file): file for _, file in folder.files}
+    *earlier, last = (
+        replace(
+            folder,
+            files=[("", files[log]) for log in logs],
+            other_attempts=[file for log, file in files.items() if log not in logs],
+        )
+        for logs in attempts_in(list(files))
+    )
+    if not earlier:
+        return []
+    return [*(replace(it, below=[], has_embeddings=False, has_files=False) for it in earlier), last]
 
 
 def read_assets(folder: LogFolder) -> Inventory:

@@ -1,6 +1,7 @@
 """The `tensorboard:` source."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ...contract import Item, ListsStore, Scope, Source
@@ -11,7 +12,7 @@ from ...toolkit import description, unclaimed
 from .copies import MARKER_KEYS
 from .folders import LogFolder, log_folders
 from .run_files import run_files
-from .runs import read_assets, read_run
+from .runs import read_assets, read_run, split
 
 
 def _depth(folder: LogFolder) -> int:
@@ -29,6 +30,8 @@ def _version(folder: LogFolder, scope: Scope) -> int:
 
 
 def _files(folder: LogFolder, skip: Collection[str]) -> dict[str, Place]:
+    if not folder.has_files:
+        return {}
     return (folder.place / "files").files() if folder.marker else run_files(folder, skip).files
 
 
@@ -64,6 +67,10 @@ class TensorBoardSource(ListsStore, Source):
         folder.name = item.name
         return [read_run(folder)]
 
+    def attempts(self, item: Item) -> list[Item]:
+        """For `--join`."""
+        return [replace(item, key=folder) for folder in split(item.key)]
+
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         folder: LogFolder = item.key
         if folder.marker:
@@ -77,7 +84,8 @@ class TensorBoardSource(ListsStore, Source):
     def assets(self, item: Item) -> Inventory:
         folder: LogFolder = item.key
         found = read_assets(folder)
-        found.others += run_files(folder, item.skip).others
+        if folder.has_files:
+            found.others += run_files(folder, item.skip).others
         if folder.marker:
             found.others += description.unknown_keys(description.read(folder.marker), folder.marker.name, MARKER_KEYS)
         return found

@@ -1,0 +1,48 @@
+"""Without `--join`: says which runs it would make one, from a summary of each that is made as it is loaded."""
+
+from collections.abc import Sequence
+
+from ..model import Note, counted, listed
+from ..pipeline.assemble.jobs import Fragment, Job, has_ended, jobs_among
+from ..pipeline.assemble.resume_points import begins_afresh
+from ..pipeline.commands.load import Loaded
+from ..pipeline.discover.locations import Sources
+from ..pipeline.join_fragments import may_be_fragment, summarised
+from ..pipeline.report import Result
+
+
+class FragmentHint:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._fragments: dict[str, Fragment] = {}
+        """By the item's label, so that a watch keeps only the latest."""
+
+    def add(self, loaded: Loaded) -> None:
+        task = loaded.task
+        if len(loaded.runs) != 1 or not may_be_fragment(task, source := self._sources[task.source]):
+            return
+        run = loaded.runs[0].whole
+        # Most runs are whole, and going through their params would cost more than all the rest of this.
+        if not (has_ended(run, records_endings=source.has_projects) and begins_afresh(run)):
+            self._fragments[task.item.label] = summarised(run, task, source)
+
+    def tell(self, results: Sequence[Result]) -> None:
+        """The note goes to each job's first fragment."""
+        units = (Job(fragment, [label]) for label, fragment in self._fragments.items())
+        jobs = {job.keys[0]: job for job in jobs_among(units) if len(job.keys) > 1}
+        for result in results:
+            if job := jobs.get(result.source):
+                result.notes += _notes(job.keys[1:], result)
+
+
+def _notes(later: list[str], first: Result) -> list[Note]:
+    fragments = f"{counted(len(later), 'later fragment')} ({listed(later, 3)})"
+    if any(note.kind == "goes_further" for note in first.notes):
+        text = (
+            f"its copy goes further, as after --join, and without that flag its {fragments} count as other runs. "
+            "Give --join to every command, and a push with it names the copies that are left over"
+        )
+        return Note.warning("joined_before", text, len(later))
+    return Note.remark(
+        "could_join", f"the job was resumed, and has {fragments}. --join makes one run of them", len(later)
+    )

@@ -1,0 +1,167 @@
+"""`--join`: the one run that a job's fragments make. No I/O."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ...model import Attempt, History, Manifest, Note, Record, Run, Text, canonical, counted, listed
+from ...model.run import EARLIER_PARAM_TAG, OWN_TAGS, TIMES_TAG
+from ..read.earlier import FOLDER
+from .resume_points import resume_step, stretch_of
+
+FRAGMENTS_TAG = "trainer-sync.fragments"
+"""Each fragment's name and id, the oldest first."""
+EARLIER_TAG = "trainer-sync.earlier_tag."
+"""Before a tag's name: the other values that earlier fragments have for it."""
+
+
+def _resume_steps(fragments: Sequence[Run]) -> list[int | None]:
+    """For each fragment, the step that it goes on from. None for the first, and for one without a curve."""
+    line, steps = None, list[int | None]()
+    for stretch in map(stretch_of, fragments):
+        if line and stretch:
+            steps.append(step := resume_step(line, stretch) or stretch.opening - 1)
+            line = line.followed_by(stretch, step)
+        else:
+            steps.append(None)
+            line = line or stretch
+    return steps
+
+
+def _without_repeated_setup(history: History, line: History, *, shares_folder: bool) -> History:
+    """Each attempt logs some values at step 0 again, such as Lightning's `hp_metric`.
+
+    Attempts in one folder are one run without `--join` too, and its copy has those repeats. So there they stay, unless
+    they would send a curve back to its start.
+    """
+    if history.steps.all():
+        return history
+    new = {}
+    for name in history.series:
+        (steps, values), (known_steps, known) = history.curve(name), line.curve(name)
+        new[name] = (steps != 0) | ~np.isin(canonical(values), canonical(known[known_steps == 0]))
+        new[name] |= shares_folder and not known_steps.any()
+    return history.pick(new)
+
+
+def _line(fragments: Sequence[Run], steps: Sequence[int | None]) -> tuple[History, list[Attempt]]:
+    """The points that have survived, and those that each resume has left behind."""
+    line, abandoned = fragments[0].history, list(fragments[0].abandoned)
+    rounded = fragments[0].rounded
+    for (before, fragment), step in zip(pairwise(fragments), steps[1:], strict=True):
+        if step is not None and (is_dead := line.steps > step).any():
+            abandoned.append(Attempt(line.take(is_dead), rounded))
+            line = line.take(~is_dead)
+        abandoned += fragment.abandoned
+        rounded += fragment.rounded
+        shares_folder = fragment.origin is not None and fragment.origin == before.origin
+        line = History.join([line, _without_repeated_setup(fragment.history, line, shares_folder=shares_folder)])
+    return replace(line, epoch_key=fragments[-1].history.epoch_key), abandoned
+
+
+def _latest_and_earlier(each: Sequence[Mapping[str, Any]], prefix: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """The last value of each name, and a tag with the others that it has had."""
+    latest = {name: value for values in each for name, value in values.items()}
+    earlier: dict[str, dict[str, None]] = {}
+    for values in each[:-1]:
+        for name, value in values.items():
+            if value != latest[name] and str(value) != str(latest[name]):  # as text, NaN equals NaN
+                earlier.setdefault(prefix + name, {})[str(value)] = None
+    return latest, {name: "; ".join(values) for name, values in earlier.items()}
+
+
+def _tags(fragments: Sequence[Run]) -> dict[str, str]:
+    tags, earlier = _latest_and_earlier([it.tags for it in fragments], EARLIER_TAG)
+    derived = (EARLIER_TAG + TIMES_TAG, EARLIER_TAG + "trainer.progress", EARLIER_TAG + OWN_TAGS + "status")
+    tags |= {name: values for name, values in earlier.items() if name not in derived}
+    if len({it.tags.get(TIMES_TAG) for it in fragments} - {None}) > 1:
+        tags[TIMES_TAG] = "mixed"
+    if groups := [it.group for it in fragments if it.group and it.group != fragments[0].group]:
+        tags[f"{OWN_TAGS}other_groups"] = "; ".join(dict.fromkeys(groups))
+    tags[FRAGMENTS_TAG] = "; ".join(f"{it.name} ({it.id})" if it.id else it.name for it in fragments)
+    return tags
+
+
+def _scores(fragments: Sequence[Run], line: History) -> tuple[dict[str, float], list[Attempt]]:
+    """An earlier fragment's score that a later one has replaced is kept with the abandoned points."""
+    scores, replaced = dict(fragments[-1].scores), list[Attempt]()
+    for fragment in reversed(fragments[:-1]):
+        old = {}
+        for name, value in fragment.scores.items():
+            if name in line.series or repr(scores.setdefault(name, value)) != repr(value):
+                old[name] = value
+        if old:
+            time = int(fragment.history.times_ms.max(initial=fragment.start_ms or 0))
+            replaced.insert(0, Attempt(History.from_records([Record(fragment.history.highest_step, time, old)])))
+    return scores, replaced
+
+
+def _texts(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Text]:
+    """Those of an abandoned tail stay under their attempt's name, as its files do."""
+    texts, known = list[Text](), set[str]()
+    for number, fragment in enumerate(fragments, 1):
+        last_step = min((step for step in steps[number:] if step is not None), default=None)
+        for text in fragment.texts:
+            if last_step is not None and text.step > last_step:
+                texts.append(text._replace(name=f"{FOLDER}/{number}/{text.name}"))
+            elif repr(text) not in known:
+                texts.append(text)
+        known = set(map(repr, texts))
+    return texts
+
+
+def _manifest(first: Run, last: Run) -> Manifest | None:
+    """For copies of ours. The last one's says which files there are to read, and the first one's who the run is."""
+    if not (first.manifest and last.manifest):
+        return None
+    return last.manifest.but(**first.manifest.contents(), copy_id=first.manifest.copy_id)
+
+
+def _notes(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Note]:
+    notes = [note for it in fragments[:-1] for note in it.notes if note.entry or note.level == "warning"]
+    resumes = [step for step in steps if step is not None]
+    text = (
+        f"joined from {counted(len(fragments), 'fragment')}: the job was resumed from "
+        f"{'step' if len(resumes) == 1 else 'steps'} {listed(resumes)}"
+    )
+    notes += Note.remark("joined", text, len(fragments))
+    return notes + fragments[-1].notes
+
+
+def joined(earlier: Sequence[Run], run: Run) -> Run:
+    """It is the first fragment, grown, so that the copy of that one goes on. The earlier ones come oldest first."""
+    fragments, first = [*earlier, run], earlier[0]
+    steps = _resume_steps(fragments)
+    history, abandoned = _line(fragments, steps)
+    scores, replaced = _scores(fragments, history)
+    params, earlier_params = _latest_and_earlier([it.params for it in fragments], EARLIER_PARAM_TAG)
+    descriptions = dict.fromkeys(it.description for it in fragments if it.description)
+    return run.but(
+        name=first.name,
+        id=first.id,
+        former_ids=first.former_ids,
+        origin=first.origin,
+        earlier_origins=first.earlier_origins,
+        start_ms=first.start_ms,
+        group=first.group,
+        has_children=first.has_children,
+        manifest=_manifest(first, run),
+        times_estimated=any(it.times_estimated for it in fragments),
+        description="\n\n".join(descriptions) or None,
+        params=params,
+        earlier_lengths=tuple(dict.fromkeys(n for it in fragments for n in it.lengths if n not in run.lengths[-1:])),
+        tags=_tags(fragments) | earlier_params,
+        scores=scores,
+        history=history,
+        abandoned=(*abandoned, *replaced),
+        unordered=any(it.unordered for it in fragments),
+        rounded=tuple(dict.fromkeys(span for it in fragments for span in it.rounded)),
+        other_axes={},  # a tracker's own counter starts again in each fragment
+        texts=_texts(fragments, steps),
+        uncarried=dict(sum((Counter(it.uncarried) for it in fragments), Counter[str]())),
+        notes=_notes(fragments, steps),
+    )
