@@ -8,6 +8,9 @@ from unittest import mock
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 import trainer_sync
 from tests.support import awkward, curves_in, curves_of, rows, save
@@ -217,3 +220,16 @@ FIELDS = st.sampled_from(["max_steps", "global_step", "best_model_checkpoint", "
 @given(st.lists(ROW, max_size=5), st.dictionaries(FIELDS, JSON))
 def test_any_json_in_a_state_gives_a_run_or_one_of_our_errors(history, fields):
     arrives_or_is_refused(json.dumps({"log_history": history} | fields).encode())
+
+
+@pytest.mark.parametrize(("logged", "basis"), [(0, "estimated"), (3, "mixed"), (4, "logged")])
+def test_times_are_called_logged_only_if_the_event_files_have_every_row(logged, basis):
+    history = [{"step": step, "loss": 1 / step} for step in range(1, 5)]
+    save("out", history)
+    writer = EventFileWriter("out/runs/a")
+    for row in history[:logged]:
+        summary = Summary(value=[Summary.Value(tag="train/loss", simple_value=row["loss"])])
+        writer.add_event(Event(step=row["step"], wall_time=1.7e9 + row["step"], summary=summary))
+    writer.close()
+    [run] = trainer_sync.read("trainer:out")
+    assert run.tags["trainer-sync.times"] == basis

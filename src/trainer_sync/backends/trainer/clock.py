@@ -1,18 +1,21 @@
 """Wall times for a history, which has none of its own."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ...model import Floats, History, Ints, Note, canonical, counted
 from ...toolkit.overlap import counterparts
 
+Basis = Literal["logged", "mixed", "estimated"]
+"""Whether all of the records' times were logged, some, or none."""
+
 
 class Clock(NamedTuple):
     start_ms: int
     times_ms: Ints
-    estimated: bool
+    basis: Basis
 
 
 def _point_numbers(history: History, events: History, name: str) -> list[Ints]:
@@ -62,9 +65,9 @@ def _through(steps: Floats, known_steps: Floats, known: Floats, rate: float) -> 
     return np.asarray(np.interp(steps, known_steps, known) + outside * rate)
 
 
-def _clock(start: float, times: Floats, estimated: bool) -> Clock:
+def _clock(start: float, times: Floats, basis: Basis) -> Clock:
     times = np.clip(np.nan_to_num(times), 0, 2**47)
-    return Clock(int(np.clip(start, 0, times.min())), np.rint(times).astype(np.int64), estimated)
+    return Clock(int(np.clip(start, 0, times.min())), np.rint(times).astype(np.int64), basis)
 
 
 def _progress(history: History) -> Floats:
@@ -83,7 +86,7 @@ def from_events(history: History, times: Floats, start_ms: int | None, notes: li
             "times_estimated",
             f"the times of {counted(int((~known).sum()), 'record')} that the event files lack are estimates",
         )
-    return _clock(times[0] if start_ms is None else start_ms, times, False)
+    return _clock(times[0] if start_ms is None else start_ms, times, "logged" if known.all() else "mixed")
 
 
 def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float, notes: list[Note]) -> Clock:
@@ -118,4 +121,4 @@ def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float
         start = end_ms - since[-1]
         times = start + since
     notes += Note.remark("times_estimated", f"wall times are estimates, from {basis}")
-    return _clock(start, times, True)
+    return _clock(start, times, "estimated")

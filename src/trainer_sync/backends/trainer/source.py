@@ -19,6 +19,7 @@ from ..log.files import sizes_of, times_of
 from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
 from .checkpoints import run_of
+from .ending import ends_later
 from .events import EventFiles, FromEvents
 from .glance import glance_at, saved_at
 from .histories import Lineage, lineages_in
@@ -44,7 +45,8 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
 
     scores: dict[str, float] = {}
     texts = state.texts
-    if main and not lineage.root_is_behind and (lineage.has_root or state.status == "finished"):
+    lacks_end = main and ends_later(folder, lineage, arguments, notes)
+    if main and not lineage.root_is_behind and (lineage.has_root or state.status == "finished" or lacks_end):
         scores, more = final_scores(folder.files, history, notes)
         texts = texts + more
     elif main and results_files(folder.files):
@@ -56,7 +58,7 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
     texts = texts + more
 
     if not len(history):
-        times = clock.Clock(int(newest.written_ms), history.times_ms, True)
+        times = clock.Clock(int(newest.written_ms), history.times_ms, "estimated")
     elif np.isnan(events.times).all():
         saves = [(member.records, member.written_ms) for member in lineage.members if member.snapshot.checkpoint]
         times = clock.estimate(history, saves, newest.written_ms, notes)
@@ -71,6 +73,7 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
             sorted({member.length for member in lineage.members if 0 < member.length < state.length})
         ),
         scores=scores,
+        lacks_end=lacks_end,
         resumed_ms=int(
             min((*(it.written_ms for it in lineage.members), *filter(None, (it.began_ms for it in events.logs))))
         ),

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import PermanentError
 from ...model import History, Note, Run, Status, Text
+from ...model.run import TIMES_TAG
 from ...storage import Place
 from ...toolkit.arguments import STATE_SETTINGS
 from . import blocks
@@ -118,8 +119,8 @@ class State:
             status=self.status,
             start_ms=clock.start_ms,
             end_ms=int(clock.times_ms.max(initial=clock.start_ms)),
-            times_estimated=clock.estimated,
-            tags=self.tags | {"trainer-sync.times": "estimated" if clock.estimated else "logged"},
+            times_estimated=clock.basis == "estimated",
+            tags=self.tags | {TIMES_TAG: clock.basis},
             history=replace(self.history, times_ms=clock.times_ms),
             saved_step=self.step,
             texts=self.texts,

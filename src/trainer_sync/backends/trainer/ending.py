@@ -1,0 +1,94 @@
+"""Whether a job went on to its end after the newest state that is left of it.
+
+Without `save_state()` only checkpoints have a state, and the last of those may have been deleted, or never been due.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ...errors import PermanentError
+from ...model import Note
+from ...storage import Place
+from ...toolkit.arguments import without_paths
+from ...toolkit.readers import number
+from .histories import Lineage
+from .layout import RunFolder
+from .sidefiles import first_readable
+from .state import State
+
+_MODEL = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
+_LEAST_PAUSE_SECONDS = 5
+
+
+def _times(files: Iterable[Place]) -> list[float]:
+    return [time for file in files if (time := file.stat().mtime)]
+
+
+def _is_of_the_same_job(folder: RunFolder, lineage: Lineage) -> bool:
+    """A later job in the folder may have saved no checkpoint, and left the earlier job's."""
+    root, own = (
+        without_paths(first_readable("training_args.bin", [files], []))
+        for files in (folder.files, lineage.members[0].snapshot.files)
+    )
+    return all(repr(root[name]) == repr(own[name]) for name in root.keys() & own.keys() if not name.startswith("_"))
+
+
+def _leaves_no_later_checkpoint(state: State, arguments: dict[str, Any]) -> bool:
+    is_best = str(state.fields.get("best_model_checkpoint")).endswith(f"checkpoint-{state.step}")
+    strategy, interval = arguments.get("save_strategy"), number(state.fields.get("save_steps")) or 0
+    if strategy == "best" or (is_best and arguments.get("save_total_limit") == 1):
+        return True
+    return strategy == "steps" and 0 < state.length < state.step + interval
+
+
+def _closing_results(folder: RunFolder, state: State) -> list[Place]:
+    """`train()` returns these, so only a job that has ended can have written them."""
+    results = first_readable("train_results.json", [folder.files], [])
+    epoch, reached = number(results.get("epoch")), number(state.fields.get("epoch"))
+    is_earlier = epoch is not None and reached is not None and epoch < reached - 0.01
+    return [folder.files["train_results.json"]] if "train_runtime" in results and not is_earlier else []
+
+
+def _saved_model(folder: RunFolder, state: State, arguments: dict[str, Any]) -> list[Place]:
+    """A script may save it on an error too, so it counts only where no later checkpoint is to be expected."""
+    if "training_args.bin" not in folder.files or not _leaves_no_later_checkpoint(state, arguments):
+        return []
+    weights = [file for name, file in folder.place.listing().files.items() if _MODEL.fullmatch(name)]
+    return [*weights, folder.files["training_args.bin"]] if weights else []
+
+
+def _sign_of_end(folder: RunFolder, lineage: Lineage, arguments: dict[str, Any]) -> tuple[Place, bool] | None:
+    """A file from after the checkpoint, and whether it is so much later that training must have gone on in between."""
+    saved = _times(lineage.members[0].snapshot.state.parent.listing().files.values())
+    if not saved:
+        return None
+    # Some scripts save the model with each checkpoint, and copying a folder takes about as long for each as that did.
+    pause = _LEAST_PAUSE_SECONDS + (len(folder.snapshots) + 2) * (max(saved) - min(saved))
+    signs = (_closing_results(folder, lineage.state), _saved_model(folder, lineage.state, arguments))
+    delays = [(min(times) - max(saved), files[0]) for files in signs if (times := _times(files))]
+    if not delays:
+        return None
+    delay, file = max(delays, key=lambda pair: pair[0])
+    return (file, delay > pause) if delay > 0 and _is_of_the_same_job(folder, lineage) else None
+
+
+def ends_later(folder: RunFolder, lineage: Lineage, arguments: dict[str, Any], notes: list[Note]) -> bool:
+    """For the folder's latest history. A checkpoint that was named is only a snapshot."""
+    state = lineage.state
+    if state.status == "finished" or folder.named_directly or not lineage.members[0].snapshot.checkpoint:
+        return False
+    sign = None
+    with suppress(OSError, PermanentError):  # the Trainer has just rotated the checkpoint out
+        sign = _sign_of_end(folder, lineage, arguments)
+    if not sign:
+        return False
+    file, is_sure = sign
+    ended = f"has ended, as {file.name} shows" if is_sure else f"may have ended, since {file.name} is newer"
+    text = (
+        f"the job {ended}, but the newest state that is left stops at step {state.step:,}. "
+        "Its last steps are only in its log or event files; trainer.save_state() keeps them"
+    )
+    notes += (Note.warning if is_sure else Note.remark)("state_lacks_end", text)
+    return is_sure
