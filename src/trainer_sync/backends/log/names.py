@@ -10,6 +10,7 @@ _CONSOLES = (".log", ".out", ".err")
 _STREAMS = ((".out", ".err"), ("stdout", "stderr"), (".o", ".e"))
 """As SLURM, torchrun and PBS name the two."""
 _USUAL = ("trainer_log", "logging", "running_log", "metrics", "results", "readme", "output", "stdout")
+LOG_FOLDERS = ("log", "logs")
 _NEVER = ("debug.log", "debug-internal.log", "debug-core.log")
 
 
@@ -31,7 +32,7 @@ def may_be_log(name: str) -> bool:
 def logs_of_run(found: Listing) -> list[Place]:
     """The files of a run's folder that may be its logs."""
     files = list(found.files.values())
-    for name in sorted(found.folders.keys() & {"log", "logs"}):
+    for name in sorted(found.folders.keys() & LOG_FOLDERS):
         with suppress(OSError):
             files += found.folders[name].listing().files.values()
     return [file for file in files if may_be_log(file.name)]

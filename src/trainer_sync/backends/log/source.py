@@ -1,19 +1,21 @@
 """The `log:` source."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...contract import Grows, Item, ListsStore, Logs, Scope, Source
 from ...model import Entry, Evidence, Note, Run
 from ...registry import is_store
-from ...storage import Place, existing, place
+from ...storage import Listing, Place, existing, place
 from ...storage.versions import grown, version_of
 from ...toolkit.lacking import as_not_chosen
 from ...toolkit.leftovers import unclaimed
+from ..trainer.before_state import has_state, may_be_one_job, side_files, with_side_files
 from .files import sizes_of, times_of
 from .formats import Log, opened, recognised, sniff
-from .names import run_name, stderr_of, stdout_of
+from .names import LOG_FOLDERS, run_name, stderr_of, stdout_of
 from .runs import as_evidence, as_runs, evidence_in
 from .table import settings_of
 from .tail import tail
@@ -29,6 +31,8 @@ class _Key:
     recover: bool
     files: tuple[Place, ...]
     """The logs, and what is read with them."""
+    side_files: Mapping[str, Place] = field(default_factory=dict)
+    """Those of the job's folder, if the log stands in for its state."""
 
     @property
     def offered(self) -> dict[str, Place]:
@@ -49,6 +53,36 @@ def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scop
         version=version_of(files) if scope.watching else None,
         paths=tuple(file.resolved for file in files),
     )
+
+
+def _is_a_jobs_output(log: Log) -> bool:
+    return log.trainer and log.format in ("console", "jsonlines")
+
+
+def _for_its_folder(item: Item, folders: tuple[str, ...], folder: Place, found: Listing, scope: Scope) -> Item:
+    """The item with the name and the params that the folder's state will give."""
+    key: _Key = replace(item.key, side_files=side_files(found))
+    version = version_of([*key.files, *key.side_files.values()]) if scope.watching else None
+    return replace(item, name="/".join(folders) or folder.name or item.name, key=key, version=version)
+
+
+def _with_the_jobs_own(
+    items: list[Item], folders: tuple[str, ...], folder: Place, found: Listing, scope: Scope
+) -> list[Item]:
+    """A job's folder has one log, or else the Trainer's side files, and then the newest log is the latest job's."""
+    logs = [item for item in items if _is_a_jobs_output(item.key.log)]
+    if not logs:
+        return items
+    is_alone = len(logs) == 1
+    with suppress(OSError):
+        if folder.name in LOG_FOLDERS and not side_files(found):
+            is_alone &= len(folders) > 1  # at the top of a tree, the logs of all its jobs gather there
+            folders, folder, found = folders[:-1], folder.parent, folder.parent.listing()
+        is_a_jobs = (is_alone and may_be_one_job(folder.listing())) or side_files(found).keys() - {"config.json"}
+        if is_a_jobs and not has_state(found):
+            newest = max(logs, key=lambda item: item.key.log.file.stat().mtime or 0)
+            return [_for_its_folder(it, folders, folder, found, scope) if it is newest else it for it in items]
+    return items
 
 
 def _named(file: Place, scope: Scope) -> Log:
@@ -78,7 +112,10 @@ class LogSource(Source, ListsStore, Logs, Grows):
     def discover(self, scope: Scope) -> Iterator[Item]:
         root = existing(self._target)
         if not root.is_dir():
-            yield _item(_named(root, scope), (), (), scope)
+            item = _item(_named(root, scope), (), (), scope)
+            if _is_a_jobs_output(item.key.log) and (root.parent / "training_args.bin").is_file():
+                [item] = _with_the_jobs_own([item], (), root.parent, root.parent.listing(), scope)
+            yield item
             return
         for parts, folder, found in root.walk(scope.skip, scope.notes):
             if is_store(folder, found):
@@ -91,9 +128,8 @@ class LogSource(Source, ListsStore, Logs, Grows):
             logs = recognised(found.files.values(), scope.notes)
             best = min((log.rank for log in logs if log.trainer), default=0)
             lesser = [log for log in logs if log.trainer and log.rank > best]
-            for log in logs:
-                if log not in lesser:
-                    yield _item(log, lesser if log.trainer else (), parts, scope)
+            items = [_item(log, lesser if log.trainer else (), parts, scope) for log in logs if log not in lesser]
+            yield from _with_the_jobs_own(items, parts, folder, found, scope)
 
     def _opened(self, item: Item) -> Callable[[Hints], list[Training]]:
         version, trainings = self._read.get(item.label, (None, None))
@@ -105,6 +141,8 @@ class LogSource(Source, ListsStore, Logs, Grows):
         if key.hints.growing and not (len(trainings[0].history) or (trainings[0].notes and key.log.file.stat().size)):
             return []  # its first row is yet to come
         runs = as_runs(key.log, trainings, item.name)
+        if key.side_files:
+            runs[-1] = with_side_files(runs[-1], key.side_files)
         notes: list[Note] = []
         found = evidence_in(key.lesser, replace(key.hints, runs=runs), key.recover, notes)
         return [

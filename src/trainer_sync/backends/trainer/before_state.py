@@ -1,0 +1,87 @@
+"""A Trainer's folder that has no state, or none yet. Its log or event files give the run that the state would."""
+
+import re
+from contextlib import suppress
+
+from ...errors import PermanentError
+from ...model import Run
+from ...storage import Listing, Place
+from ...toolkit.conventions import chosen_name
+from .detect import SIDE_FILES, state_in
+from .layout import EVENT_FOLDERS
+from .sidefiles import Files, combine_params, first_readable, run_name
+
+_SUB_FOLDERS = (*EVENT_FOLDERS, "log", "wandb", "completions")
+_SETUP_MS = 60_000
+"""A script may save its settings this long before training begins."""
+
+
+def has_state(found: Listing) -> bool:
+    checkpoints = (folder for name, folder in found.folders.items() if name.startswith("checkpoint-"))
+    with suppress(OSError):
+        return any(map(state_in, (found, *(folder.listing() for folder in checkpoints))))
+    return True
+
+
+def may_be_one_job(found: Listing) -> bool:
+    """A folder with other sub-folders is rather where jobs are started."""
+    return all(name in _SUB_FOLDERS or name.startswith(("checkpoint-", ".")) for name in found.folders)
+
+
+def side_files(found: Listing) -> dict[str, Place]:
+    return {name: found.files[name] for name in SIDE_FILES if name in found.files}
+
+
+def _written_since(files: Files, since_ms: int) -> Files:
+    recent = {}
+    for name, file in files.items():
+        with suppress(OSError, PermanentError):
+            if (written := file.stat().mtime) is None or written * 1000 >= since_ms:
+                recent[name] = file
+    return recent
+
+
+def with_side_files(run: Run, files: Files) -> Run:
+    """The Trainer writes them at the end, so those from before a job that is still running are an earlier job's."""
+    if run.status != "finished":
+        files = _written_since(files, (run.start_ms or 0) - _SETUP_MS)
+    notes = list(run.notes)
+    arguments, model, adapter = (first_readable(name, [files], notes) for name in SIDE_FILES)
+    length = arguments.get("max_steps")
+    if isinstance(length, int) and length > 0 and run.lengths and length not in run.lengths:
+        return run
+    # What the run's own record says is of this job for certain.
+    arguments |= run.arguments
+    return run.but(
+        name=run_name(arguments, {}, run.name),
+        params=combine_params({}, model, adapter, arguments) | run.params,
+        arguments=arguments,
+        notes=notes,
+    )
+
+
+def _job_above(events: Place) -> tuple[Place, int] | None:
+    """The folder in whose `runs/` these are the only event files, and how many levels up that is."""
+    if events.name in EVENT_FOLDERS:
+        return events.parent, 1
+    if events.parent.name in EVENT_FOLDERS and len(events.parent.listing().folders) == 1:
+        return events.parent.parent, 2
+    return None
+
+
+def as_its_folders_run(run: Run, events: Place) -> Run:
+    """For a run that was read from the event files in this folder."""
+    output_dir = run.arguments.get("output_dir")
+    if run.manifest or not isinstance(output_dir, str):
+        return run
+    try:
+        job, levels = _job_above(events) or (events, 0)
+        found = job.listing()
+    except OSError:
+        return run
+    is_its_own = re.split(r"[/\\]", output_dir.rstrip("/\\"))[-1] == job.name or "training_args.bin" in found.files
+    if not is_its_own or has_state(found):
+        return run
+    if levels and not chosen_name(run.arguments):
+        run = run.but(name="/".join(run.name.split("/")[:-levels]) or job.name)
+    return with_side_files(run, side_files(found))

@@ -1,0 +1,61 @@
+"""A job's folder that has a log, and no state."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+import trainer_sync
+from tests.consoles import Job, put
+from tests.support import outcomes
+
+SIDE_FILES = {
+    "training_args.bin": {"output_dir": "out/a", "learning_rate": 0.5},
+    "config.json": {"model_type": "llama"},
+    "adapter_config.json": {"r": 8},
+}
+PARAMS = {"output_dir": "out/a", "learning_rate": 0.5, "model_type": "llama", "peft_config.default.r": 8}
+
+
+def put_side_files(folder, age=0, **arguments):
+    for name, content in SIDE_FILES.items():
+        put(Path(folder, name), json.dumps(content | (arguments if name.endswith(".bin") else {})))
+        os.utime(Path(folder, name), (time.time() - age,) * 2)
+
+
+def trained(**more):
+    job = Job()
+    job.train(**more)
+    return job
+
+
+@pytest.mark.parametrize("log", ["train.log", "slurm-1.out", "logs/train.log", "trainer_log.jsonl"])
+def test_the_run_has_its_folders_name_and_params_and_stays_the_run_when_a_state_comes(log):
+    job = trained()
+    (job.factory_log if log.endswith(".jsonl") else job.write)(f"out/a/{log}")
+    assert [run.name for run in trainer_sync.read("out")] == ["a"]
+    put_side_files("out/a")
+    for source in ("out", "out/a"):
+        assert [(run.name, run.flat_params) for run in trainer_sync.read(source)] == [("a", PARAMS)]
+    trainer_sync.push("out", "parquet:archive")
+    job.save("out/a")
+    assert outcomes(trainer_sync.push("out", "parquet:archive")) == ["extended"]
+    assert [run.name for run in trainer_sync.read("parquet:archive")] == ["a"]
+
+
+@pytest.mark.parametrize("stale", [{"age": 86400}, {"max_steps": 7777}])
+def test_the_side_files_of_an_earlier_job_give_no_params(stale):
+    trained(kill=15).write("out/a/train.log")
+    put_side_files("out/a", **stale)
+    assert [run.params for run in trainer_sync.read("out")] == [{}]
+
+
+def test_of_several_logs_only_the_newest_is_the_folders():
+    trained(seed=1).write("out/a/first.log")
+    trained(seed=2).write("out/a/second.log")
+    os.utime("out/a/first.log", (1e9, 1e9))
+    assert [run.name for run in trainer_sync.read("out")] == ["a/first", "a/second"]
+    put_side_files("out/a")
+    assert {run.name: run.flat_params for run in trainer_sync.read("out")} == {"a/first": {}, "a": PARAMS}
