@@ -1,13 +1,22 @@
 """The callback's threads, driven by hand. A real Trainer drives it in the heavy tests."""
 
+import copy
+import os
+import pickle
+import subprocess
+import sys
 import threading
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
 
 import trainer_sync
-from tests.support import closing, curves_in, curves_of, outcomes, rows, save
-from trainer_sync.contract import PermanentError
+from integration_tests.servers import eventually
+from tests.attempts import abandoned_in
+from tests.support import ROOT, closing, curves_in, curves_of, outcomes, rows, save
+from trainer_sync.backends.trainer.live import LiveSource
+from trainer_sync.contract import PermanentError, Scope
 from trainer_sync.testing import MemoryTracker
 
 ARGS = SimpleNamespace(output_dir="out", to_dict=lambda: {"seed": 1, "hub_token": "sesame"})
@@ -86,3 +95,160 @@ def test_the_runs_url_is_printed_once(capsys):
     list(train(callback, rows(3), rows(6, first=4)))
     [run_id] = tracker.runs
     assert capsys.readouterr().err == f"\ntrainer-sync: view this run at https://tracker.example/{run_id}\n"
+
+
+class Trainer:
+    """Calls the hooks as the real one does, from methods of the same names."""
+
+    train_dataset = ("an example",)
+
+    def __init__(self, to, output_dir="out", callback=None):
+        self.args = SimpleNamespace(output_dir=output_dir, to_dict=lambda: {"output_dir": output_dir})
+        self.callback = callback or trainer_sync.SyncCallback(to=to, interval=0)
+        self._begin_state([], 0)
+
+    def _begin_state(self, history, max_steps):
+        step = history[-1]["step"] if history else 0
+        self.state = SimpleNamespace(
+            log_history=list(history), max_steps=max_steps, global_step=step, is_world_process_zero=True
+        )
+
+    def call(self, hook, **more):
+        getattr(self.callback, hook)(self.args, self.state, None, **more)
+
+    def log(self, row, between=lambda state: None):
+        self.state.global_step = row["step"]
+        self.state.log_history.append(dict(row))
+        between(self.state)
+        self.call("on_log", logs={key: value for key, value in row.items() if key != "step"})
+
+    def train(self, new, *, resumed=(), error=None, between=lambda state: None, saves=()):
+        self._begin_state(resumed, 20)
+        self.call("on_train_begin")
+        for row, following in pairwise([*new, {}]):
+            self.log(row, between)
+            if row["step"] in saves and following.get("step") != row["step"]:
+                self.call("on_save")
+        if error:
+            raise error
+        self.call("on_train_end")
+
+    def crash(self, new, **more):
+        """The script catches the error, and lives on."""
+        with pytest.raises(MemoryError):
+            self.train(new, error=MemoryError(), **more)
+        eventually(lambda: not self.callback._training)
+        with self.callback._lock:  # the last push has ended
+            pass
+
+
+def only_run(to="parquet:archive"):
+    [run] = trainer_sync.read(to)
+    return run
+
+
+def _keep_two(state):
+    del state.log_history[:-2]
+
+
+def _copy(state):
+    state.log_history = copy.deepcopy(state.log_history[-3:])
+
+
+def _drop_evaluations(state):
+    state.log_history = [row for row in state.log_history if "eval_loss" not in row]
+
+
+@pytest.mark.parametrize("meddle", [_keep_two, _copy, _drop_evaluations, lambda state: state.log_history.clear()])
+def test_every_row_arrives_once_whatever_the_script_does_to_log_history(meddle):
+    history = [*rows(20), closing(20)]
+    Trainer("parquet:archive").train(history[6:], resumed=history[:6], between=meddle)
+    assert curves_in(only_run()) == curves_of(history)
+
+
+def test_a_row_that_the_script_appends_itself_arrives_with_an_estimated_time():
+    def append(state):
+        if state.global_step == 3:
+            state.log_history.insert(-1, {"step": 2, "reward": 0.5})
+
+    Trainer("parquet:archive").train(rows(4), between=append)
+    assert curves_in(only_run()) == curves_of([*rows(4), {"step": 2, "reward": 0.5}])
+    assert only_run().tags["trainer-sync.times"] == "mixed"
+
+
+@pytest.mark.parametrize(("inherited", "basis"), [(0, "logged"), (6, "mixed")])
+def test_times_are_called_logged_only_if_no_row_was_inherited(inherited, basis):
+    Trainer("parquet:archive").train(rows(12)[inherited:], resumed=rows(12)[:inherited])
+    assert only_run().tags["trainer-sync.times"] == basis
+
+
+def test_the_run_ends_when_training_raises_and_the_script_lives_on():
+    Trainer("parquet:archive").crash(rows(7))
+    assert (only_run().status, curves_in(only_run())) == ("incomplete", curves_of(rows(7)))
+
+
+def test_a_resume_takes_back_what_came_after_the_last_save_and_nothing_before():
+    Trainer("parquet:archive").crash(rows(14), saves=[5, 10])
+    second = Trainer("parquet:archive")
+    second.crash(rows(17, first=11, bend=11), resumed=rows(10))
+    assert curves_in(only_run()) == curves_of(rows(17, bend=11))
+    kept = abandoned_in("parquet:archive", second.callback.report.runs[0])
+    assert kept["train/loss"] == [(row["step"], row["loss"]) for row in rows(14, first=11)]
+
+    Trainer("parquet:archive").crash(rows(8, first=6, bend=6), resumed=rows(5))
+    assert len(list(trainer_sync.read("parquet:archive"))) == 2
+
+
+def test_the_source_says_how_far_a_checkpoint_vouches_and_changes_with_a_save():
+    source, state = LiveSource("out"), SimpleNamespace(log_history=rows(4), global_step=4, max_steps=20)
+    source.observe(state, logs=state.log_history[-1])
+    [before] = source.discover(Scope())
+    source.observe(state, is_saved=True)
+    [after] = source.discover(Scope())
+    [unsaved], [saved], tail = source.read(before), source.read(after), source.tail(after, before, 4)
+    assert (unsaved.saved_step, saved.saved_step, tail.saved_step) == (None, 4, 4)
+    assert before.version != after.version
+    assert saved.written_ms == tail.written_ms == pytest.approx(saved.end_ms, abs=1000)
+
+
+BASELINE = {"step": 0, "epoch": 0, "eval_loss": 9.0, "eval_runtime": 0.25}
+
+
+def test_an_evaluation_before_training_is_the_runs_first_point():
+    trainer = Trainer("parquet:archive")
+    trainer.log(BASELINE)
+    trainer.crash([])  # out of memory, and tried again
+    trainer.train([*rows(20), closing(20)])
+    assert curves_in(only_run()) == curves_of([BASELINE, *rows(20), closing(20)])
+
+
+def test_a_trainer_that_cannot_train_has_its_evaluation_pushed_at_once():
+    trainer = Trainer("parquet:archive")
+    trainer.train_dataset = None
+    trainer.log(BASELINE)
+    assert curves_in(only_run()) == curves_of([BASELINE])
+
+
+def test_an_evaluation_that_no_training_follows_is_pushed_at_exit():
+    script = "from tests.test_callback import *; Trainer('parquet:archive').log(BASELINE)"
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    hidden = f"import sys; sys.modules['transformers'] = None; {script}"  # it is slow to import
+    subprocess.run([sys.executable, "-c", hidden], env=os.environ | {"PYTHONPATH": path}, check=True)
+    assert curves_in(only_run()) == curves_of([BASELINE])
+
+
+def test_trainers_that_share_a_callback_keep_their_own_baselines():
+    first = Trainer("parquet:archive", "a")
+    first.train(rows(5))
+    second = Trainer(None, "b", first.callback)
+    second.log(BASELINE)
+    second.train(rows(5, seed=1))
+    seen = {run.name: curves_in(run) for run in trainer_sync.read("parquet:archive")}
+    assert seen == {"a": curves_of(rows(5)), "b": curves_of([BASELINE, *rows(5, seed=1)])}
+
+
+def test_a_callback_that_has_been_used_can_be_pickled_and_used_again():
+    first = Trainer("parquet:archive")
+    first.train(rows(5))
+    Trainer(None, callback=pickle.loads(pickle.dumps(first.callback))).train(rows(9, first=6), resumed=rows(5))
+    assert curves_in(only_run()) == curves_of(rows(9))

@@ -1,17 +1,20 @@
 """Pushes a live Trainer's history as it grows."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401  (so that its exit handler comes after ours)
 import logging
+import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
 from .api import Destinations, exporter_openers
 from .backends.trainer.live import LiveSource
+from .backends.trainer.stack import TrainCall, only_evaluates
 from .drivers.follow import Following
 from .errors import explain
 from .model import Report
@@ -27,6 +30,7 @@ except ImportError:
     TrainerCallback = object
 
 log = logging.getLogger("trainer_sync")
+_WATCH_SECONDS = 0.5
 
 
 class CallbackOptions(TypedDict, total=False):
@@ -45,6 +49,20 @@ def _announce(url: str) -> None:
     """Printed, since logging hides its lesser levels by default. It begins a line, past the Trainer's progress bar."""
     with suppress(OSError, ValueError):  # a closed stream must not end the pushing
         print(f"\ntrainer-sync: view this run at {url}\n", end="", file=sys.stderr, flush=True)
+
+
+_unsent: dict[Callable[[], None], int] = {}
+"""What to call at exit, and in which process: a data loader's forked workers exit too."""
+
+
+def _send_unsent() -> None:
+    for send, process in list(_unsent.items()):
+        if process == os.getpid():
+            send()
+
+
+# By the time of `atexit`, Python has stopped the thread pools that a push uses.
+getattr(threading, "_register_atexit", atexit.register)(_send_unsent)
 
 
 class _Follower:
@@ -104,14 +122,23 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         for opener in self._openers:  # a mistyped destination should fail now, not after a day of training
             opener()
         self._interval, self._timeout = interval, timeout
-        self._source: LiveSource | None = None
-        self._follower: _Follower | None = None
-        self._batch: Following | None = None
-        self._training = False
+        self._forget_training()
         self._said: set[str] = set()
         self._urls: set[str] = set()
         self.report: Report | None = None
         """The latest push's report."""
+
+    def _forget_training(self) -> None:
+        self._source: LiveSource | None = None
+        self._state: object = None
+        """The Trainer's state that `_source` is of."""
+        self._baseline: LiveSource | None = None
+        """What was logged before `train()`. It waits for training's first row, which tells whose run it is."""
+        self._baseline_state: object = None
+        self._follower: _Follower | None = None
+        self._batch: Following | None = None
+        self._training = False
+        self._lock = threading.RLock()
 
     def _complain(self, problem: str) -> None:
         if problem not in self._said:
@@ -151,45 +178,123 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
             self._said.clear()
         return report.ok
 
-    def _hear(self, args: Any, state: Any, model: Any, *, begins: bool = False, just_logged: bool = False) -> None:
-        if not state.is_world_process_zero:
-            return
-        try:
-            if begins or self._source is None:
-                source = LiveSource(args.output_dir)
-                source.describe(args, model)
-                self._source = source
-            elif not self._source.has_logged and model is not None:
-                self._source.describe(args, model)  # the first steps fill in parts of the config
-            self._source.observe(state, just_logged=just_logged)
-            self._ask()
-        except Exception as error:
-            self._complain(str(explain(error, "SyncCallback")))
+    @contextmanager
+    def _hook(self) -> Iterator[None]:
+        """Keeps a hook apart from the threads that end a run, and its faults from the training."""
+        with self._lock:
+            try:
+                yield
+            except Exception as error:
+                self._complain(str(explain(error, "SyncCallback")))
 
     def _ask(self) -> None:
         self._follower = self._follower or _Follower(self._push, self._interval)
         if not self._follower.ask(None if self._training else self._timeout):
             self._complain(f"The last push has not ended after {self._timeout:g} s.")
 
-    def _at_exit(self) -> None:
-        """Training has raised, so the run is pushed as far as it got."""
-        self._training = False
-        if self._source:
+    def _end_training(self) -> None:
+        """Push the run as far as it got."""
+        if self._training:
+            self._training = False
             self._ask()
 
+    def _push_baseline_alone(self) -> None:
+        """No training has followed it."""
+        if self._baseline:
+            self._source, self._state, self._baseline = self._baseline, self._baseline_state, None
+            self._ask()
+
+    def _at_exit(self) -> None:
+        with self._hook():
+            self._end_training()
+            self._push_baseline_alone()
+            self._register_exit()
+
+    def _register_exit(self) -> None:
+        """Only while something is unsent, since the handler keeps the callback alive."""
+        if self._training or self._baseline:
+            _unsent[self._at_exit] = os.getpid()
+        else:
+            _unsent.pop(self._at_exit, None)
+
+    def _watch(self, call: TrainCall, source: LiveSource) -> None:
+        """Ends the run when `train()` has raised, though a notebook or a script that catches the error lives on."""
+        while self._source is source and self._training and call.is_running():
+            time.sleep(_WATCH_SECONDS)
+        with self._hook():
+            if self._source is source:
+                self._end_training()
+                self._register_exit()
+
+    def _begin_source(self, args: Any, state: Any, model: Any) -> LiveSource:
+        source = LiveSource(args.output_dir)
+        source.describe(args, model)
+        if self._baseline and self._baseline.location == source.location and not getattr(state, "trial_params", None):
+            source.baseline, source.is_resumed = self._baseline, state.global_step > 0
+        else:
+            self._push_baseline_alone()
+        self._source, self._state = source, state
+        return source
+
+    def _hear(self, state: Any, *, logs: Any = None, is_saved: bool = False) -> None:
+        if not self._source:
+            return
+        self._source.observe(state, logs=logs, is_saved=is_saved)
+        if self._source.has_rows and self._source.baseline is self._baseline:
+            self._baseline = None
+        self._ask()
+
+    def _hear_baseline(self, args: Any, state: Any, logs: Any, model: Any) -> None:
+        if state is not self._baseline_state:
+            self._push_baseline_alone()
+        if not self._baseline:
+            self._baseline, self._baseline_state = LiveSource(args.output_dir), state
+            self._baseline.describe(args, model)
+        self._baseline.observe(state, logs=logs)
+        self._register_exit()
+
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        self._training = True
-        atexit.register(self._at_exit)
-        self._hear(args, state, model, begins=True)
+        if not state.is_world_process_zero:
+            return
+        with self._hook():
+            self._end_training()
+            source = self._begin_source(args, state, model)
+            self._training = True
+            self._register_exit()
+            if call := TrainCall.current():
+                threading.Thread(target=self._watch, args=(call, source), name="trainer-sync", daemon=True).start()
+            self._hear(state, is_saved=state.global_step > 0)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, model: Any = None, **_: Any) -> None:
-        self._hear(args, state, model, just_logged=True)
+        if not state.is_world_process_zero:
+            return
+        with self._hook():
+            if not self._training and state is not self._state:
+                if not state.global_step and not only_evaluates():
+                    self._hear_baseline(args, state, logs or {}, model)
+                    return
+                self._begin_source(args, state, model)
+            elif self._source and not self._source.has_logged and model is not None:
+                self._source.describe(args, model)  # the first steps fill in parts of the config
+            self._hear(state, logs=logs or {})
 
-    def on_train_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        self._training = False
-        atexit.unregister(self._at_exit)
-        self._hear(args, state, model)
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            with self._hook():
+                self._hear(state, is_saved=True)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            with self._hook():
+                self._training = False
+                self._hear(state, is_saved=True)
+                self._register_exit()
 
     def __getstate__(self) -> dict[str, Any]:
         """Launchers pickle a Trainer's callbacks, and threads and connections cannot travel."""
-        return vars(self) | {"_source": None, "_follower": None, "_batch": None}
+        unpicklable = ("_source", "_state", "_baseline", "_baseline_state", "_follower", "_batch", "_lock")
+        return {name: value for name, value in vars(self).items() if name not in unpicklable}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._forget_training()

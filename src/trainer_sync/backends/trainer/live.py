@@ -1,19 +1,21 @@
 """A Trainer in this process as a source. It gives the run that the Trainer's folder will give later."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Reversible
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from ...contract import Grows, Item, Scope, Source
-from ...model import Run, digest
+from ...model import Attempt, History, Run, digest
 from ...storage import Place, place
 from . import clock
 from .sidefiles import combine_params, run_name
 from .state import State
+
+Row = dict[str, Any]
 
 
 def _plain(value: Any) -> Any:
@@ -48,6 +50,71 @@ class _Moment:
     rows: int
     descriptions: int = 0
     """How often the params have been taken."""
+    saved_step: int | None = None
+    written_ms: int | None = None
+    is_timed: bool = True
+    """Every row's time is known."""
+
+
+class _Rows:
+    """Every row that the callback has heard of, and when. The script may trim or replace `log_history`."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self.times: list[float] = []
+        """NaN for a row that was in `log_history` without having been announced, as a checkpoint's are."""
+        self.untimed = 0
+        self._step = 0
+        self._at_step: list[tuple[object, str]] = []
+        """The rows at the latest step: each as the script has it, and as text, by which a copy of it is known."""
+        self._announced: object = None
+
+    def _unheard(self, log_history: Reversible[Any]) -> list[Any]:
+        unheard = []
+        for row in reversed(log_history):
+            text = repr(_plain(row)) if self._at_step else None
+            if _step_of(row, self._step) < self._step or any(row is it or text == its for it, its in self._at_step):
+                break
+            unheard.append(row)
+        return unheard[::-1]
+
+    def _add(self, row: Any, time_ms: float) -> None:
+        self.rows.append(_plain(row))
+        self.times.append(time_ms)
+        self.untimed += time_ms != time_ms
+        if (step := _step_of(row, self._step)) != self._step:
+            self._step, self._at_step = step, []
+        self._at_step.append((row, repr(self.rows[-1])))
+
+    def hear(self, state: Any, logs: Row | None) -> None:
+        """The row in `log_history` is preferred to `logs`, which the callbacks before this one may have changed."""
+        unheard, step, logged = self._unheard(state.log_history or []), state.global_step, None
+        if logs is not None and unheard and _step_of(unheard[-1], step) == step:
+            logged = unheard.pop()
+        elif logs and not (logs is self._announced and step == self._step):
+            logged = {**logs, "step": step}
+        for row in unheard:
+            self._add(row, np.nan)
+        if logged is not None:
+            self._add(logged, time.time() * 1000)
+            self._announced = logs
+
+
+def _step_of(row: Any, default: int) -> int:
+    step = row.get("step") if isinstance(row, dict) else None
+    return step if isinstance(step, int) else default
+
+
+def _with_baseline(run: Run, baseline: Run) -> Run:
+    """No state has the baseline. As an ending it has no say in who the run is, so the folder is still the same run."""
+    history = baseline.history
+    if run.history.steps[0] == history.last_step:  # `eval_on_start`, whose row has that step's epoch
+        history = history.pick(dict.fromkeys(history.series.keys() - {history.epoch_key}))
+    return run.but(
+        history=History.join([replace(history, ending_rows=np.arange(len(history))), run.history]),
+        start_ms=baseline.start_ms,
+        texts=baseline.texts + run.texts,
+    )
 
 
 class LiveSource(Source, Grows):
@@ -59,13 +126,19 @@ class LiveSource(Source, Grows):
         self._folder = place(target or ".")
         self.location = str(self._folder)
         self._began_ms = int(time.time() * 1000)
-        self._rows: list[dict[str, Any]] = []
-        self._times: list[float] = []
+        self._heard = _Rows()
         self._moment = _Moment({}, 0)
         self.has_logged, self._descriptions = False, 0
         self._arguments: dict[str, Any] = {}
         self._model: dict[str, Any] = {}
         self._adapter: dict[str, Any] = {}
+        self.baseline: LiveSource | None = None
+        """What was logged before `train()`, which begins a new state."""
+        self.is_resumed = False
+
+    @property
+    def has_rows(self) -> bool:
+        return self._moment.rows > 0
 
     def describe(self, args: Any, model: Any) -> None:
         self._arguments, self._model = _plain(args.to_dict()), _model_config(model)
@@ -73,19 +146,25 @@ class LiveSource(Source, Grows):
         self._adapter = _plain(adapter.to_dict()) if adapter else {}
         self._descriptions += 1
 
-    def observe(self, state: Any, *, just_logged: bool) -> None:
-        new = state.log_history[len(self._rows) :]
-        self._rows += map(_plain, new)
-        self._times += [np.nan] * len(new)
-        if new and just_logged:
-            self._times[-1], self.has_logged = time.time() * 1000, True
-        fields = {name: value for name, value in vars(state).items() if name != "log_history"}
-        self._moment = _Moment(_plain(fields), len(self._rows), self._descriptions)
+    def observe(self, state: Any, *, logs: Row | None = None, is_saved: bool = False) -> None:
+        """`logs` were logged just now. `is_saved`: no resume will go back before the state's step."""
+        heard, before = self._heard, self._moment
+        heard.hear(state, logs)
+        self.has_logged |= logs is not None
+        self._moment = _Moment(
+            fields=_plain({name: value for name, value in vars(state).items() if name != "log_history"}),
+            rows=len(heard.rows),
+            descriptions=self._descriptions,
+            saved_step=state.global_step if is_saved else before.saved_step,
+            written_ms=int(time.time() * 1000) if len(heard.rows) > before.rows else before.written_ms,
+            is_timed=not heard.untimed,
+        )
 
     def discover(self, scope: Scope) -> Iterable[Item]:
         moment = self._moment
         folder = self._run_folder(moment)
-        item = Item(name=folder.name, label=self.location, key=moment, origin=folder.resolved)
+        version = moment.rows, moment.descriptions, moment.saved_step
+        item = Item(name=folder.name, label=self.location, key=moment, origin=folder.resolved, version=version)
         return [item] if moment.rows else []
 
     def _run_folder(self, moment: _Moment) -> Place:
@@ -96,27 +175,38 @@ class LiveSource(Source, Grows):
         return self._folder / (moment.fields.get("trial_name") or f"trial-{digest(choices)[:8]}")
 
     def read(self, item: Item) -> Iterable[Run]:
-        return self._from_row(0, item)
+        run = self._run_from(0, item.key, item.name)
+        baseline = self.baseline and self.baseline._run_from(0, self.baseline._moment, item.name)
+        if not (run and baseline):
+            return [run] if run else []
+        if not self.is_resumed:
+            return [_with_baseline(run, baseline)]
+        # It is logged at step 0, whether the script had loaded the first weights or the checkpoint's.
+        return [run.but(abandoned=(Attempt(baseline.history),), texts=baseline.texts + run.texts)]
 
     def tail(self, item: Item, before: Item, step: int) -> Run | None:
         first: int = before.key.rows
-        while first and self._rows[first - 1].get("step", step) >= step:
+        while first and _step_of(self._heard.rows[first - 1], step) >= step:
             first -= 1
-        same_params = item.key.descriptions == before.key.descriptions
-        return next((run for run in self._from_row(first, item) if same_params and not run.notes), None)
+        run = self._run_from(first, item.key, item.name)
+        return run if run and item.key.descriptions == before.key.descriptions and not run.notes else None
 
-    def _from_row(self, first: int, item: Item) -> list[Run]:
-        moment: _Moment = item.key
-        state = State.parse(moment.fields | {"log_history": self._rows[first : moment.rows]}, self.location)
-        history, notes = state.history, state.notes
-        known = np.array(self._times[first : moment.rows])[history.times_ms]
+    def _run_from(self, first: int, moment: _Moment, name: str) -> Run | None:
+        state = State.parse(moment.fields | {"log_history": self._heard.rows[first : moment.rows]}, self.location)
+        history = state.history
         if not len(history):
-            return []
+            return None
+        known = np.array(self._heard.times[first : moment.rows])[history.times_ms]
         if np.isnan(known).all():
-            times = clock.estimate(history, [], self._began_ms, notes)
+            times = clock.estimate(history, [], self._began_ms, state.notes)
         else:
             times = clock.from_events(history, known, self._began_ms, [])
-        folder = self._run_folder(moment)
-        run = state.as_run(run_name(self._arguments, state.settings, item.name), folder, times)
-        params = combine_params(state.settings, self._model, self._adapter, self._arguments)
-        return [run.but(params=params, arguments=self._arguments, saved_step=None)]
+            times = times._replace(basis="logged" if moment.is_timed else "mixed")
+        run = state.as_run(run_name(self._arguments, state.settings, name), self._run_folder(moment), times)
+        return run.but(
+            params=combine_params(state.settings, self._model, self._adapter, self._arguments),
+            arguments=self._arguments,
+            saved_step=moment.saved_step,
+            resumed_ms=self._began_ms,
+            written_ms=moment.written_ms,
+        )
