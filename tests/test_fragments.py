@@ -218,7 +218,7 @@ def test_nothing_that_only_an_earlier_fragment_has_is_dropped():
     }
     assert run.scores == {"best": 2, "size": 7}
     assert [points(it.history, "best") for it in run.abandoned] == [[], [(6, 1)]]
-    assert run.texts == [*texts[:2], (6, "earlier-attempts/1/sample", "dead")]
+    assert run.texts == texts
 
 
 @pytest.mark.parametrize("after_each", [False, True])

@@ -10,7 +10,6 @@ import numpy as np
 
 from ...model import Attempt, History, Manifest, Note, Record, Run, Text, canonical, counted, listed
 from ...model.run import EARLIER_PARAM_TAG, OWN_TAGS, TIMES_TAG
-from ..read.earlier import FOLDER
 from .resume_points import resume_step, stretch_of
 
 FRAGMENTS_TAG = "trainer-sync.fragments"
@@ -100,17 +99,12 @@ def _scores(fragments: Sequence[Run], line: History) -> tuple[dict[str, float], 
     return scores, replaced
 
 
-def _texts(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Text]:
-    """Those of an abandoned tail stay under their attempt's name, as its files do."""
+def _texts(fragments: Sequence[Run]) -> list[Text]:
+    """As they were logged, those of abandoned steps too: a copy's file of texts may only grow."""
     texts, known = list[Text](), set[str]()
-    for number, fragment in enumerate(fragments, 1):
-        last_step = min((step for step in steps[number:] if step is not None), default=None)
-        for text in fragment.texts:
-            if last_step is not None and text.step > last_step:
-                texts.append(text._replace(name=f"{FOLDER}/{number}/{text.name}"))
-            elif repr(text) not in known:
-                texts.append(text)
-        known = set(map(repr, texts))
+    for fragment in fragments:
+        texts += [text for text in fragment.texts if repr(text) not in known]
+        known.update(map(repr, fragment.texts))
     return texts
 
 
@@ -161,7 +155,7 @@ def joined(earlier: Sequence[Run], run: Run) -> Run:
         unordered=any(it.unordered for it in fragments),
         rounded=tuple(dict.fromkeys(span for it in fragments for span in it.rounded)),
         other_axes={},  # a tracker's own counter starts again in each fragment
-        texts=_texts(fragments, steps),
+        texts=_texts(fragments),
         uncarried=dict(sum((Counter(it.uncarried) for it in fragments), Counter[str]())),
         notes=_notes(fragments, steps),
     )
