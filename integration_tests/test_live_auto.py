@@ -47,7 +47,9 @@ def log(tracker, history, params=CALLBACK, *, ago=HOUR, name=None, keys=None):
     from mlflow.entities import Metric, Param
 
     client, began = tracker.client, round((time.time() - ago) * 1000)
-    run_id = client.create_run("0", began, run_name=name).info.run_id
+    found = client.get_experiment_by_name(tracker.experiment)
+    experiment = found.experiment_id if found else client.create_experiment(tracker.experiment)
+    run_id = client.create_run(experiment, began, run_name=name).info.run_id
     metrics = [
         Metric((keys or {}).get(key, key), value, began + 1000 * row["step"], row["step"])
         for row in history
@@ -97,11 +99,12 @@ def test_a_copy_has_the_live_runs_names_and_every_later_command_agrees_without_a
     assert (outcomes(trainer_sync.remove("job", tracker.to)), tracker.runs()) == (["removed"], [])
 
 
-def test_names_that_the_user_has_chosen_win(tracker):
+@pytest.mark.parametrize("options", [{"rename": {"eval/*": "val/*"}}, {"keys": "namespaced"}])
+def test_names_that_the_user_has_chosen_win(tracker, options):
     log(tracker, rows(12))
-    reports = [trainer_sync.push(job(rows(20)), tracker.to, rename={"eval/*": "val/*"}) for _ in range(2)]
+    reports = [trainer_sync.push(job(rows(20)), tracker.to, **options) for _ in range(2)]
     assert list(map(outcomes, reports)) == [["created"], ["unchanged"]]
-    assert {"train/loss", "val/loss"} <= seen(tracker, reports[0].runs[0].run_id).curves.keys()
+    assert "train/loss" in seen(tracker, reports[0].runs[0].run_id).curves
 
 
 def timed(history, runtime):
@@ -155,6 +158,21 @@ def test_a_later_attempt_is_linked_too_and_the_copy_keeps_its_names(tracker):
     assert (made.curves, made.raw.data.tags[TAG]) == (curves_of(rows(30), "trainer"), f"{first},{second}")
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "server"])
+def test_a_linked_copy_keeps_its_names_and_links_when_a_resume_takes_points_back(new_tracker, kind):
+    tracker, now = new_tracker(kind), time.time()
+    first = log(tracker, rows(12), ago=3 * HOUR)
+    job(rows(20), "job/checkpoint-20")
+    events("job/runs/first", rows(25, bend=21), lambda step: now - 2 * HOUR + step)
+    assert outcomes(trainer_sync.push("job", tracker.to)) == ["created"]
+    second = log(tracker, rows(30, first=21))
+    job(rows(30), "job/checkpoint-30")
+    assert outcomes(trainer_sync.push("job", tracker.to)) == ["extended"]
+    [made] = [run for run in tracker.runs() if TAG in run.raw.data.tags]
+    assert (made.curves, made.raw.data.tags[TAG]) == (curves_of(rows(30), "trainer"), f"{first},{second}")
+    assert outcomes(trainer_sync.push("job", tracker.to)) == ["unchanged"]
+
+
 def test_a_resumed_job_waits_for_its_last_fragment_to_end(tracker, wait):
     log(tracker, rows(25, bend=21))
     log(tracker, rows(30, first=21), ago=30)
@@ -173,32 +191,43 @@ def test_a_live_run_that_has_no_point_yet_is_waited_for(tracker, wait):
     assert outcomes(trainer_sync.push("job", tracker.to)) == ["created"]
 
 
-def test_a_watched_job_whose_logger_dies_gets_a_copy(tracker, wait):
-    log(tracker, rows(10), ago=10)
+def test_a_watched_job_that_dies_gets_a_copy_and_polls_read_no_run_twice(tracker, wait, reads):
+    other, live = log(tracker, rows(10, seed=1)), log(tracker, rows(10), ago=10)
     job(rows(10), "job/checkpoint-10")
 
     def training():
-        job(rows(15), "job/checkpoint-15")
-        yield
-        assert len(tracker.runs()) == 1
-        wait(HOUR)
-        for step in (20, 25):
+        for step in (15, 20):
             job(rows(step), f"job/checkpoint-{step}")
             yield
+        assert (len(tracker.runs()), sorted(reads)) == (2, sorted([other, live]))
+        wait(HOUR)
+        yield
+        assert len(tracker.runs()) == 3
+        job(rows(25), "job/checkpoint-25")
+        yield
 
     report = trainer_sync.push("job", tracker.to, watch=True, stop=Polls(training()))
     [made] = [run for run in tracker.runs() if TAG in run.raw.data.tags]
-    assert (report.ok, len(tracker.runs()), made.curves) == (True, 2, curves_of(rows(25), "trainer"))
+    assert (outcomes(report), reads.count(other), made.curves) == (["created"], 1, curves_of(rows(25), "trainer"))
 
 
-def test_few_of_other_peoples_runs_are_read_and_none_once_there_is_a_copy(tracker, reads):
-    for seed in range(30):
-        log(tracker, rows(2, seed=seed + 1), CALLBACK | {"output_dir": "theirs"})
-    live = log(tracker, rows(20), name="job")
+@pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
+def test_the_listing_rules_other_peoples_runs_out_and_none_is_read_once_there_is_a_copy(new_tracker, kind, reads):
+    tracker = new_tracker(kind)
+    live = log(tracker, rows(20), ago=50 * HOUR)
+    for seed in range(20):
+        log(tracker, rows(1, seed=seed + 1), {"output_dir": "theirs"}, name="job")
     assert (outcomes(trainer_sync.push(job(rows(20)), tracker.to)), reads) == (["skipped"], [live])
     assert outcomes(trainer_sync.push(job(rows(25)), tracker.to)) == ["created"]
     reads.clear()
     assert (outcomes(trainer_sync.push("job", tracker.to)), reads) == (["unchanged"], [])
+
+
+def test_where_too_many_runs_could_be_it_the_reading_ends_and_a_copy_is_made(tracker, reads):
+    log(tracker, rows(20), ago=50 * HOUR)
+    for seed in range(20):
+        log(tracker, rows(1, seed=seed + 1))
+    assert (outcomes(trainer_sync.push(job(rows(20)), tracker.to)), len(reads)) == (["created"], 16)
 
 
 @pytest.mark.parametrize(

@@ -154,6 +154,7 @@ class Options:
     scheduler: str | None = _option(None, _COMPARE, "--scheduler ADDRESS", "Work on this Dask cluster.")
     dry_run: bool = _option(False, _UNDO, "--dry-run", "Compare and report; create and change nothing.")
     is_verifying: bool = _option(False, (), None, "Set by the command.")
+    has_chosen_keys: bool = _option(False, (), None, "Set by the command.")
 
     @classmethod
     def of(cls, verb: Verb) -> dict[str, Declared]:
@@ -172,7 +173,7 @@ class Options:
                 tidy[name] = {str(key): str(inner) for key, inner in (value or {}).items()}
             elif cls.__annotations__[name] == datetime | None and not isinstance(value, datetime | None):
                 tidy[name] = _moment(f"--{name.replace('_', '-')}", str(value))
-        return cls(**tidy, is_verifying=verb == "verify")
+        return cls(**tidy, is_verifying=verb == "verify", has_chosen_keys="keys" in values)
 
     def __post_init__(self) -> None:
         if self.keys not in ("namespaced", "trainer"):

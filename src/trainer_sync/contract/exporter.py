@@ -84,6 +84,9 @@ class Held:
     """The points may not be what the manifest says, so the engine reads them."""
     problem: str | None = None
     """Why a run that trainer-sync made cannot be read, and the way out. Only a source run of its name then fails."""
+    start_ms: int | None = None
+    output_dir: str | None = None
+    """These two are for a run without a manifest, if the listing has them. They say which live runs to read."""
 
 
 class Exporter(ABC):

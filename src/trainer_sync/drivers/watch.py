@@ -23,7 +23,9 @@ class _Tally:
 
     def add(self, results: list[Result]) -> None:
         for result in results:
-            self._results.setdefault((result.source, result.destination), {}).pop(None, None)
+            runs = self._results.setdefault((result.source, result.destination), {})
+            for run_id in [id for id, before in runs.items() if id is None or before.outcome == "skipped"]:
+                del runs[run_id]
         for result in results:
             runs = self._results[result.source, result.destination]
             if before := runs.get(result.run_id):
@@ -76,6 +78,7 @@ def _poll(batch: Following) -> list[Result]:
             items = [_with_files(task, context) for task in tasks]
             tally.forget_errors({item.label for item in items})
             changed = {item.label for item in items if item.version is None or versions.get(item.label) != item.version}
+            changed |= {result.source for result in tally.results if result.is_waiting} & {it.label for it in items}
             if changed:
                 tally.add(results := batch.run([task for task in tasks if task.item.label in changed], tasks))
                 changed -= {result.source for result in results if result.outcome == "failed"}

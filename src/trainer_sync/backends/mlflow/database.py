@@ -156,6 +156,11 @@ class DatabaseStore(DirectStore):
         which = RUNS.c.experiment_id == int(experiment.id)
         headers = self._headers(which)
         self._fingerprints[experiment.id] = {it.id: _fingerprint(it.tags.get(MANIFEST)) for it in headers}
+        if others := {header.id: header for header in headers if MANIFEST not in header.tags}:
+            query = sql.select(PARAMS.c.run_uuid, PARAMS.c.value).where(PARAMS.c.key == "output_dir")
+            for run_id, value in self._rows(query.where(PARAMS.c.run_uuid == RUNS.c.run_uuid, which)):
+                if run_id in others:
+                    others[run_id].output_dir = value
         if watching:
             latest = "latest_metrics" if self._columns("latest_metrics") else "metrics"
             logged: Counter[str] = Counter()

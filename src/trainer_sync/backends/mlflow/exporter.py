@@ -124,7 +124,10 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
             )
         reach = header.tags.get(REACH, "")
         outdated = bool(manifest and reach.isdecimal() and int(reach) > (manifest.last_time_ms or 0))
-        return Held(header.id, name_of(header), manifest, f"mlflow:{header.id}", outdated, problem)
+        start_ms, output_dir = (None, None) if manifest else (header.start_ms, header.output_dir)
+        return Held(
+            header.id, name_of(header), manifest, f"mlflow:{header.id}", outdated, problem, start_ms, output_dir
+        )
 
     def _check_points(self, headers: Sequence[Header], most_rows: int | None) -> None:
         """Look for lost or doubled points, counting at most so many rows. A server has no cheap way."""

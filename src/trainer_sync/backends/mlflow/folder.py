@@ -112,6 +112,9 @@ class FolderStore(DirectStore):
                 headers.append(header)
                 if manifest := manifest_in(header.tags):
                     self._fingerprints[header.id] = manifest.fingerprint
+                else:
+                    with suppress(OSError, PermanentError):
+                        header.output_dir = text_of(folder / "params" / "output_dir")
                 if watching:
                     with suppress(OSError):  # reading the run will say so
                         header.logged = hash((*(folder / "params").files(), *(folder / "metrics").sizes().items()))

@@ -62,6 +62,7 @@ def header_from(run: dict[str, Any]) -> Header:
         info.get("lifecycle_stage") == "deleted",
         current(entries(run.get("data", {}), "tags")),
         {"user_id": info.get("user_id")},
+        output_dir=entries(run.get("data", {}), "params").get("output_dir"),
     )
 
 

@@ -62,6 +62,8 @@ class Header:
     """In a listing for a watch: a hash that changes when the run gets a param, a metric or a further point."""
     problem: str | None = None
     """Why the run cannot be read, and the way out. The other fields then hold what could be made out."""
+    output_dir: str | None = None
+    """The Trainer's param, in a listing of an experiment."""
 
 
 class Points(NamedTuple):

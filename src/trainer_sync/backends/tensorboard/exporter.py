@@ -61,7 +61,8 @@ def _put(file: Place, pieces: Sequence[bytes]) -> None:
 
 def _held(run_id: str, folder: LogFolder) -> Held:
     if folder.marker is None:
-        return Held(run_id, run_id, None, folder.id)
+        stamps = [int(it) for _, file in folder.files for it in re.findall(r"tfevents\.(\d{10})\b", file.name)]
+        return Held(run_id, run_id, None, folder.id, start_ms=1000 * min(stamps) if stamps else None)
     sizes = {file.name: file.stat().size for _, file in folder.files}
     held = description.held(folder.marker, run_id, lambda stored: stored.get("event_files") == sizes)[0]
     # TensorBoard shows the folder's name, so whoever renames the folder renames the run.

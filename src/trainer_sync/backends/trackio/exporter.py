@@ -102,9 +102,11 @@ class TrackioExporter(
         run = self._run(run_id)
         where = f"The config of the run {header.name} in {run.database}"
         try:
-            stored = description_in(parse(header.config, where), where) or {}
+            stored = description_in(config := parse(header.config, where), where) or {}
         except PermanentError as error:
             return Held(run_id, header.name, None, problem=str(error))
+        if not stored and "output_dir" in config:
+            return Held(run_id, header.name, None, header.source_id, output_dir=str(config["output_dir"]))
         # The Trainer's callback resumes a run by its name, and so may have added rows to one of ours.
         doubtful = bool(stored) and stored.get("counts") != [header.rows, run.media_files()]
         return Held(run_id, header.name, description.manifest_in(stored), header.source_id, doubtful)

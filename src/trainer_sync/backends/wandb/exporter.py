@@ -34,7 +34,7 @@ from .assets.writer import Shelf
 from .completion import Reading, complete
 from .connection import Delayed, Deleted
 from .ingestion import wait_until_shown
-from .online import read_rows
+from .online import as_ms, read_rows
 from .runs import naming_of, run_from
 from .service import Header, RunPath, Service
 from .write import Position, Write
@@ -45,11 +45,13 @@ _projects: dict[tuple[str, str], str] = {}
 
 def _held(header: Header) -> Held:
     try:
-        stored = layout.description_in(header.config)
+        stored = layout.description_in(config := header.config)
     except PermanentError as error:
         return layout.damaged(header.id, header.name, error)
+    if stored is None:
+        return layout.live(header.id, header.name, as_ms(header.node["createdAt"]), config)
     # `wandb sync` reports success whatever became of the rows, and another count means that somebody else wrote.
-    doubtful = stored is not None and ("folders" in stored or layout.row_count(stored) not in (None, header.lines))
+    doubtful = "folders" in stored or layout.row_count(stored) not in (None, header.lines)
     return layout.held(header.id, header.name, stored, doubtful=doubtful)
 
 

@@ -121,6 +121,11 @@ def held(run_id: str, name: str, stored: dict[str, Any] | None, *, doubtful: boo
     return Held(run_id, name, manifest, f"wandb:{run_id}", doubtful)
 
 
+def live(run_id: str, name: str, start_ms: int | None, config: Mapping[str, Any]) -> Held:
+    output_dir = str(config["output_dir"]) if "output_dir" in config else None
+    return Held(run_id, name, None, f"wandb:{run_id}", start_ms=start_ms, output_dir=output_dir)
+
+
 def damaged(run_id: str, name: str, cause: object) -> Held:
     return Held(run_id, name, None, problem=f"W&B run {run_id} cannot be read. {cause}")
 

@@ -32,7 +32,7 @@ def _held(run: RunFiles) -> Held:
     except PermanentError as error:
         return layout.damaged(facts.id, facts.name, error)
     if stored is None:
-        return layout.held(facts.id, facts.name, None, doubtful=False)
+        return layout.live(facts.id, facts.name, facts.start_ms, facts.config)
     return layout.held(facts.id, facts.name or stored["name"], stored, doubtful=not is_whole(run, stored))
 
 

@@ -16,7 +16,7 @@ _STATUSES: dict[str, Status] = {"finished": "finished", "failed": "failed", "run
 _PAGE, _WIDEST_PAGE = 1000, 2**31 - 1
 
 
-def _ms(text: str | None) -> int | None:
+def as_ms(text: str | None) -> int | None:
     moment = datetime.fromisoformat(text) if text else None
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000) if moment else None
 
@@ -85,8 +85,8 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         name=header.name,
         project=path.project,
         status=_STATUSES.get(node["state"], "incomplete"),
-        start_ms=_ms(node["createdAt"]),
-        end_ms=_ms(node["heartbeatAt"]),
+        start_ms=as_ms(node["createdAt"]),
+        end_ms=as_ms(node["heartbeatAt"]),
         config=config,
         summary=header.summary,
         axes=_axes(internal.get("m") or []),

@@ -10,6 +10,7 @@ from ...errors import TemporaryError, TrainerSyncError
 from ..apply.locks import LockFiles
 from ..match import Owner
 from ..match.catalog import Catalog
+from ..match.live_search import LiveMemory
 from ..retry import retry
 
 
@@ -21,6 +22,8 @@ class Destination:
         self.locks = LockFiles(exporter.address, lock_folder, timeout)
         self._leases: dict[tuple[str | None, str], Callable[[], None] | None] = {}
         """The runs that this thread has locked, by project and fingerprint, each with the check of its lease."""
+        self.live_memory = LiveMemory()
+        """It outlasts a poll."""
         self.reset()
 
     def _open(self) -> Exporter:

@@ -51,7 +51,7 @@ def _candidates(transfer: Transfer) -> list[Held]:
     source = transfer.run.whole
     if source.id or source.has_children:
         return []
-    return shortlist(source, transfer.catalog.live.values(), is_bounded=_mode(transfer) in ("auto", "copy"))
+    return shortlist(source, list(transfer.catalog.live.values()), is_bounded=_mode(transfer) in ("auto", "copy"))
 
 
 def _read(transfer: Transfer, held: Held) -> Run:
@@ -63,7 +63,7 @@ def _read(transfer: Transfer, held: Held) -> Run:
 
 
 def _search(transfer: Transfer, candidates: Iterable[Held]) -> LiveRuns:
-    source, memory, read = transfer.run.whole, transfer.catalog.live_memory, partial(_read, transfer)
+    source, memory, read = transfer.run.whole, transfer.destination.live_memory, partial(_read, transfer)
     needs_proof = _mode(transfer) != "complete"
     return LiveSearch(source, transfer.exporter.limits, memory, read, _now_ms(), needs_proof).among(candidates)
 
@@ -108,7 +108,7 @@ def _fullest(transfer: Transfer, found: LiveRuns) -> Live | None:
 def _use_trainer_keys(transfer: Transfer) -> None:
     """Unless the user has chosen the names."""
     run = transfer.run
-    if not run.keys.rename:
+    if not (run.keys.rename or transfer.options.has_chosen_keys):
         transfer.run = replace(run, keys=run.keys.model_copy(update={"keys": "trainer"}))
 
 
@@ -139,7 +139,7 @@ def _follow_linked_copy(transfer: Transfer) -> bool:
 
 def _link_later_attempts(transfer: Transfer) -> None:
     """Each resume begins another live run."""
-    key, memory = transfer.run.manifest.key, transfer.catalog.live_memory
+    key, memory = transfer.run.manifest.key, transfer.destination.live_memory
     if transfer.catalog.seems_to_hold(transfer.run) and not transfer.replaces:
         return
     known, candidates = memory.parts.get(key, []), _candidates(transfer)
@@ -153,7 +153,7 @@ def _copy_beside(transfer: Transfer, found: LiveRuns) -> None:
     parts, fullest = found.parts, _fullest(transfer, found)
     if (fullest or found.abandoned[0]).overlap.names.uses_trainer_keys:
         _use_trainer_keys(transfer)
-    ids = transfer.catalog.live_memory.parts[transfer.run.manifest.key] = [held.id for held in parts]
+    ids = transfer.destination.live_memory.parts[transfer.run.manifest.key] = [held.id for held in parts]
     _link(transfer, ids)
     names = listed(dict.fromkeys(held.name for held in parts))
     if len(parts) > 1:
@@ -201,7 +201,7 @@ def use_live_run(transfer: Transfer) -> bool:
 
 def _is_awaited(transfer: Transfer) -> bool:
     """Under `--watch`: whether it is known without reading that the job's own logger is at work."""
-    source, memory = transfer.run.whole, transfer.catalog.live_memory
+    source, memory = transfer.run.whole, transfer.destination.live_memory
     if not transfer.options.watch or source.status != "running":
         return False
     held, quiet_ms = memory.busy.get(transfer.run.manifest.key, (None, 0))
@@ -245,7 +245,7 @@ def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
         default=(0, None),
     )
     if busy and quiet_ms > _now_ms():
-        transfer.catalog.live_memory.busy[transfer.run.manifest.key] = busy, quiet_ms
+        transfer.destination.live_memory.busy[transfer.run.manifest.key] = busy, quiet_ms
         if not (has_nothing_to_add if mode == "complete" else is_whole):
             _wait_for(transfer, busy, quiet_ms)
             return True
@@ -266,7 +266,7 @@ def _wait_for(transfer: Transfer, held: Held, quiet_ms: int) -> None:
         f"the live run {held.name} may lack points but is still being logged, so it is left alone; "
         f"push again when it has been silent for {seconds:,} s more, or use --live copy"
     )
-    transfer.result.outcome = "skipped"
+    transfer.result.outcome, transfer.result.is_waiting = "skipped", True
     transfer.result.notes += (Note.remark if transfer.options.watch else Note.warning)("live_busy", text)
 
 

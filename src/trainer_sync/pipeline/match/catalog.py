@@ -9,7 +9,6 @@ from ...model import Manifest, digest
 from ...toolkit.conventions import is_measurement
 from ..assemble import SourceRun
 from ..discover import Task
-from .live_search import LiveMemory
 
 _PLANNED_ID = "(not made) "
 
@@ -23,7 +22,6 @@ class Catalog:
         """By fingerprint, by origin, and by the fingerprint that the run's own id gives."""
         self.live: dict[str, Held] = {}
         """The runs that trainer-sync did not make."""
-        self.live_memory = LiveMemory()
         self.damaged: dict[str, Held] = {}
         self.planned: dict[str, list[tuple[Task, int]]] = {}
         """In a dry run: the source runs that would have been written to each run."""

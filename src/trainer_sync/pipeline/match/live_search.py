@@ -16,8 +16,10 @@ from .live import (
     overlap,
     quiet_from_ms,
 )
+from .rules import is_comparable
 
-_MOST_LIKELY, _MOST_OTHERS = 16, 8
+_MOST_LIKELY, _MOST_OTHERS = 16, 3
+_LONGEST_SETUP_MS = 600_000
 _FIRST_RECORDS = 50
 
 
@@ -58,20 +60,34 @@ class LiveRuns:
 
 
 def shortlist(source: Run, runs: Iterable[Held], *, is_bounded: bool) -> list[Held]:
-    """The live runs that are worth reading, by what the listing says of them."""
-    runs = list(runs)
+    """The live runs that are worth reading, by what the listing says of them, the likeliest first."""
+    ours = (source.arguments or source.params).get("output_dir")
+    start = source.start_ms or 0
+    end = max(source.end_ms or 0, int(source.history.times_ms.max(initial=start)))
+
+    def is_elsewhere(theirs: str | None) -> bool:
+        return ours is not None and theirs not in (None, str(ours)) and is_comparable("output_dir", ours, theirs)
+
+    def began_meanwhile(held: Held) -> bool:
+        return held.start_ms is not None and start - _LONGEST_SETUP_MS <= held.start_ms <= end + _LONGEST_SETUP_MS
+
+    def signs(held: Held) -> int:
+        return (held.name == source.name) + (ours is not None and held.output_dir is not None) + began_meanwhile(held)
+
+    # Without times, the last in the listing go first.
+    ranked = [held for held in runs if not is_elsewhere(held.output_dir)][::-1]
+    ranked.sort(key=lambda held: (-signs(held), abs((held.start_ms or 0) - start)))
     if not is_bounded:
-        return runs
-    likely = [held for held in runs if held.name == source.name]
-    others = [held for held in runs if held.name != source.name]
-    return likely[-_MOST_LIKELY:] + (others if len(others) <= _MOST_OTHERS else [])
+        return ranked
+    likely = sum(signs(held) > 0 for held in ranked)
+    return ranked[: min(max(likely, _MOST_OTHERS), _MOST_LIKELY)]
 
 
 def _is_ruled_out(source: Run, seen: _Beginning, limits: Limits) -> bool:
     found = overlap(source, seen.run, limits)
     if is_another_job(source, seen.run, found):
         return True
-    return seen.is_final and not found.names.held and not (len(seen.run.history) and "output_dir" in seen.run.params)
+    return seen.is_final and not found.names.held and "output_dir" not in seen.run.params
 
 
 def _beginning(source: Run, live: Run, now_ms: float) -> _Beginning:

@@ -42,6 +42,8 @@ class Result:
     was_read: bool = True
     running: bool = False
     """It was pushed as a run that is still being followed."""
+    is_waiting: bool = False
+    """It was skipped for a live run that is still being logged, so a watch asks again although nothing has changed."""
 
     def count_entries(self) -> None:
         """Only those that are not copied are kept, since a command holds all its results."""
