@@ -37,11 +37,6 @@ def in_order(times: Ints) -> Ints:
     return _rising(np.where(kept, times, times[kept][0] - int(kept.argmax())), -1)
 
 
-def after_live(times: Ints, live: History) -> Ints:
-    """Times for records that are added to a live run. Those that the source knows to be later stay as they are."""
-    return _rising(in_order(times), int(live.times_ms.max(initial=0)))
-
-
 def _line(knots: tuple[tuple[int, int], ...]) -> Ints:
     rows, times = np.array(knots).T
     return np.asarray(np.interp(np.arange(rows[0], rows[-1] + 1), rows, times - times[0]).astype(np.int64) + times[0])
