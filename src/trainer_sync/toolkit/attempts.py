@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
 from ..model import Attempt, History, Rounding
 from ..model.attempt import NumberedAttempt
 from .conventions import is_measurement, is_restarted_counter, is_timing
 from .lacking import as_runs, points_lacking
-from .overlap import agree, counterparts, overlap
+from .overlap import agreement, overlap
 
 
 def parting_step(ours: History, theirs: History, rounded: Sequence[Rounding]) -> int | None:
@@ -17,24 +15,15 @@ def parting_step(ours: History, theirs: History, rounded: Sequence[Rounding]) ->
     for name in ours.series.keys() & theirs.series.keys() - {ours.epoch_key, theirs.epoch_key}:
         if is_measurement(name) and not is_restarted_counter(name):
             continue
-        (our_steps, values), (their_steps, others) = ours.curve(name), theirs.curve(name)
-        at = counterparts(our_steps, their_steps)
-        shared = at >= 0
-        same = agree(name, our_steps[shared], values[shared], others[at[shared]], rounded)
-        steps += our_steps[shared][~same][:1].tolist()
+        shared, same = agreement(name, ours, theirs, rounded)
+        steps += shared[~same][:1].tolist()
     return min(steps, default=None)
 
 
 def has_other_timings(ours: History, theirs: History, rounded: Sequence[Rounding]) -> bool:
     """Of the first evaluation that both have. A resume inherits them, and a fresh start with that seed has its own."""
-    for name in ours.series.keys() & theirs.series.keys():
-        if name.startswith("eval/") and is_timing(name):
-            (steps, values), (their_steps, others) = ours.curve(name), theirs.curve(name)
-            at = counterparts(steps, their_steps)
-            first = np.flatnonzero(at >= 0)[:1]
-            if not agree(name, steps[first], values[first], others[at[first]], rounded).all():
-                return True
-    return False
+    names = (name for name in ours.series.keys() & theirs.series.keys() if name.startswith("eval/") and is_timing(name))
+    return not all(agreement(name, ours, theirs, rounded)[1][:1].all() for name in names)
 
 
 def _is_same(one: Attempt, other: Attempt) -> bool:

@@ -28,6 +28,9 @@ def agree(name: str, steps: Ints, ours: Floats, theirs: Floats, rounded: Iterabl
 
 def counterparts(steps: Ints, others: Ints) -> Ints:
     """For each step, its index among the others, or -1. The second point at a step goes with the second."""
+    shared = min(len(steps), len(others))
+    if shared and np.array_equal(steps[:shared], others[:shared]):  # the usual case: one only goes on from the other
+        return np.append(np.arange(shared), np.full(len(steps) - shared, -1))
     order, other_order = np.argsort(steps, kind="stable"), np.argsort(others, kind="stable")
     ours, theirs = steps[order], others[other_order]
     at = theirs.searchsorted(ours) + np.arange(len(ours)) - ours.searchsorted(ours)
@@ -35,6 +38,14 @@ def counterparts(steps: Ints, others: Ints) -> Ints:
     found = np.full(len(steps), -1)
     found[order[there]] = other_order[at[there]]
     return found
+
+
+def agreement(name: str, ours: History, theirs: History, rounded: Sequence[Rounding]) -> tuple[Ints, Bools]:
+    """The steps at which both have the metric, and whether its values agree there."""
+    (steps, values), (other_steps, others) = sorted((ours.curve(name), theirs.curve(name)), key=lambda it: len(it[0]))
+    at = counterparts(steps, other_steps)
+    shared = at >= 0
+    return steps[shared], agree(name, steps[shared], values[shared], others[at[shared]], rounded)
 
 
 class Overlap(NamedTuple):
@@ -49,10 +60,7 @@ def overlap(ours: History, theirs: History, rounded: Sequence[Rounding]) -> Over
     for name in ours.series.keys() & theirs.series.keys():
         if is_measurement(name):
             continue
-        (steps, values), (other_steps, others) = ours.curve(name), theirs.curve(name)
-        at = counterparts(steps, other_steps)
-        steps, values, others = steps[at >= 0], values[at >= 0], others[at[at >= 0]]
-        same = agree(name, steps, values, others, rounded)
+        steps, same = agreement(name, ours, theirs, rounded)
         conflicts += steps[~same][:1].tolist()
         agreed += 0 if name in _SCHEDULES else int(same.sum())
     return Overlap(agreed, min(conflicts, default=None))

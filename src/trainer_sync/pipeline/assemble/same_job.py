@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model import Bools, Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
+from ...model import Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
 from ...model.manifest import FLOAT32
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import as_live_mlflow_key, is_measurement, is_timing
 from ...toolkit.lacking import Points, as_runs, points_lacking
-from ...toolkit.overlap import agree, counterparts, overlap
+from ...toolkit.overlap import agreement, overlap
 from ..discover.paths import folders_above, is_within
 from .identity import describe
 
@@ -128,30 +128,22 @@ def _has_other_settings(host: Run, part: Run) -> bool:
     return False
 
 
-def _agreement(name: str, ours: History, theirs: History, rounded: list[Rounding]) -> Bools:
-    """For each step at which both have the metric: whether its values agree."""
-    (steps, values), (their_steps, their_values) = ours.curve(name), theirs.curve(name)
-    at = counterparts(steps, their_steps)
-    shared = at >= 0
-    return agree(name, steps[shared], values[shared], their_values[at[shared]], rounded)
-
-
 def _has_other_runtime(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
     """A job that is run again with its seed logs the same values, but takes another time."""
-    same = _agreement(_RUNTIME, ours, theirs, rounded)
+    same = agreement(_RUNTIME, ours, theirs, rounded)[1]
     return bool(len(same) and not same.any())
 
 
 def _has_other_speeds(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
     """Whether a timing, a speed or a memory figure differs throughout. A killed attempt has its first ones alike."""
-    agreements = (_agreement(name, ours, theirs, rounded) for name in ours.series if is_measurement(name))
+    agreements = (agreement(name, ours, theirs, rounded)[1] for name in ours.series if is_measurement(name))
     return any(len(same) and not same.any() for same in agreements)
 
 
 def _shares_timings(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
     """A resume inherits the timings of the evaluations before its checkpoint. No other job has them."""
     names = [name for name in ours.series if name.startswith("eval/") and is_timing(name)]
-    firsts = [same[0] for name in names if len(same := _agreement(name, ours, theirs, rounded))]
+    firsts = [same[0] for name in names if len(same := agreement(name, ours, theirs, rounded)[1])]
     return bool(firsts) and all(firsts)
 
 
