@@ -36,7 +36,7 @@ To = Annotated[
         "trackio[:PROJECT], a plugin, or a name from the settings. May be repeated. Default: the settings' `to`.",
     ),
 ]
-Yes = Annotated[bool, Option("--yes", "-y", help="Remove without asking.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before removing, or before copying over 10 GB.")]
 Sort = Annotated[
     str | None,
     Option(

@@ -89,7 +89,7 @@ def _confirm(request: "Request", verb: Verb) -> None:
         raise typer.Exit(2)
 
 
-def _transfer(request: "Request", verb: Verb, *, as_json: bool, quiet: bool, verbose: bool) -> None:
+def _transfer(request: "Request", verb: Verb, *, as_json: bool, quiet: bool, verbose: bool, yes: bool = False) -> None:
     from ..api import execute
     from .progress import progress
     from .report import exit_status, print_report
@@ -97,7 +97,7 @@ def _transfer(request: "Request", verb: Verb, *, as_json: bool, quiet: bool, ver
     if quiet and verbose:
         raise UsageError("--quiet and --verbose contradict each other. Choose one.")
     watching = bool(request.options.get("watch"))
-    with redirect_stdout(sys.stderr), progress(watching=watching, quiet=quiet, verbose=verbose) as observer:
+    with redirect_stdout(sys.stderr), progress(watching=watching, quiet=quiet, verbose=verbose, yes=yes) as observer:
         report = execute(request.sources, request.to, request.options, verb, observer)
     print_report(report, as_json=as_json, quiet=quiet, verbose=verbose, settings=request.origins)
     raise typer.Exit(exit_status(report))
@@ -122,7 +122,7 @@ def push(
         request = a.request("push", source, to, given, no_settings=no_settings)
         if request.options.get("replace") and not yes:
             _confirm(request, "push")
-        _transfer(request, "push", as_json=as_json, quiet=quiet, verbose=verbose)
+        _transfer(request, "push", as_json=as_json, quiet=quiet, verbose=verbose, yes=yes)
 
 
 @app.command()
@@ -160,7 +160,7 @@ def verify(
     debug: a.Debug = False,
     **given: Any,
 ) -> None:
-    """Read the destination back and compare all that the same push carries."""
+    """Compare all that the same push carries, and say whether the source may be deleted."""
     with _reporting_errors(debug):
         request = a.request("verify", source, to, given, no_settings=no_settings)
         _transfer(request, "verify", as_json=as_json, quiet=quiet, verbose=verbose)
@@ -178,7 +178,9 @@ def show(
     smooth: Annotated[float, Option(metavar="WEIGHT", help="Smooth the curves as TensorBoard does. Try 0.9.")] = 0,
     log_y: Annotated[bool, Option("--log-y", help="Draw the values on a logarithmic scale.")] = False,
     *,
-    verbose: Annotated[bool, Option("--verbose", "-v", help="List every param that differs.")] = False,
+    verbose: Annotated[
+        bool, Option("--verbose", "-v", help="List every param that differs, or every note of one run.")
+    ] = False,
     as_json: a.Json = False,
     no_settings: a.NoSettings = False,
     debug: a.Debug = False,

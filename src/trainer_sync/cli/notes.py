@@ -3,15 +3,50 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ..model import RunReport, counted, listed
+from ..model import Note, NoteDetail, RunReport, counted, listed
 
 _MOST_WARNINGS = 3
 """Of one kind. Each may need an action of its own, whereas one remark stands for its kind."""
 _MOST_REMARKS = 6
 """Kinds, where there are several runs."""
 
+_ROUTINE = frozenset(
+    {
+        # True of nearly every push.
+        "assets",
+        "files",
+        "joined",
+        "left_by_default",
+        "results_timings",
+        "splits_added",
+        "times_estimated",
+        # Nothing is lost, and there is nothing to decide.
+        "assets_altered",
+        "assets_plain",
+        "checkpoint_results",
+        "copies",
+        "dated_by_upload",
+        "embeddings",
+        "empty_dicts",
+        "group_made",
+        "negative_zeros",
+        "other_record",
+        "own_files_sent",
+        "params_renamed",
+        "retimed",
+        "stray_file",
+        "tags_renamed",
+        "texts_kept",
+    }
+)
+"""The kinds of remarks that only `--verbose` and the JSON report have."""
+
 Runs = dict[tuple[str, str], None]
 """By source and name, in order."""
+
+
+def is_routine(note: Note | NoteDetail) -> bool:
+    return note.level == "remark" and note.kind in _ROUTINE
 
 
 def shape(text: str) -> str:
@@ -31,7 +66,7 @@ def grouped_notes(entries: Sequence[RunReport], level: str, *, always_named: boo
     kinds: dict[str, dict[str, Runs]] = {}
     places: dict[str, dict[str, None]] = {}
     for entry in entries:
-        for note in (note for note in entry.note_details if note.level == level):
+        for note in (note for note in entry.note_details if note.level == level and not is_routine(note)):
             kinds.setdefault(note.kind, {}).setdefault(note.text, {})[entry.source, entry.name] = None
             places.setdefault(note.text, {})[entry.destination] = None
     destinations = {entry.destination for entry in entries}

@@ -3,23 +3,30 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from ..pipeline.report import Observer, Result
 from ..privacy import scrub
-from .text import printable, say
+from .consent import Consent
+from .text import byte_size, printable, say
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _FEW = 20
 """With more runs than this, a log gets a line every few seconds, and not one for each."""
+_LARGE = 10**8
+"""A run with this many bytes gets a line, however many runs there are."""
+
+
+def _announcement(result: Result, size: int) -> str:
+    return f"{result.name} -> {result.destination}: about to copy {byte_size(size)}"
 
 
 class _Lines(Observer):
-    def __init__(self, watching: bool, verbose: bool) -> None:
-        self._watching, self._verbose = watching, verbose
+    def __init__(self, watching: bool, verbose: bool, consent: Consent) -> None:
+        self._watching, self._verbose, self._consent = watching, verbose, consent
         self._items = 0
         self._settled: set[str] = set()
         self._last_line = time.monotonic()
@@ -27,6 +34,12 @@ class _Lines(Observer):
 
     def began(self, items: int) -> None:
         self._items = items
+        self._consent.start_again()
+
+    def about_to_copy(self, result: Result, size: int) -> None:
+        if size >= _LARGE or (size and (self._verbose or (self._items <= _FEW and not self._watching))):
+            self._say(_announcement(result, size))
+        self._consent.check(result, size, nullcontext)
 
     def sending(self, result: Result, sent: int, total: int) -> None:
         if sent and time.monotonic() - self._last_line > 5:
@@ -61,13 +74,28 @@ class _Lines(Observer):
 
 
 class _Bars(Observer):
-    def __init__(self, bars: "Progress") -> None:
-        self._bars = bars
+    def __init__(self, bars: "Progress", consent: Consent) -> None:
+        self._bars, self._consent = bars, consent
+        self._items = 0
         self._runs = bars.add_task("Looking for runs", total=None)
         self._points = bars.add_task("", visible=False)
 
     def began(self, items: int) -> None:
         self._bars.update(self._runs, description="Runs", total=items)
+        self._items = items
+
+    def about_to_copy(self, result: Result, size: int) -> None:
+        if size >= _LARGE or (size and self._items <= _FEW):
+            say(_announcement(result, size))
+        self._consent.check(result, size, self._paused)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        self._bars.stop()
+        try:
+            yield
+        finally:
+            self._bars.start()
 
     def item_read(self) -> None:
         self._bars.advance(self._runs)
@@ -88,7 +116,11 @@ class _Failures(_Lines):
     """A watch may go on for days, so even a quiet one says when a run fails."""
 
     def sending(self, result: Result, sent: int, total: int) -> None: ...
+    def copying(self, result: Result, copied: int, total: int) -> None: ...
     def waiting(self, reason: str) -> None: ...
+
+    def about_to_copy(self, result: Result, size: int) -> None:
+        self._consent.check(result, size, nullcontext)
 
     def settled(self, result: Result) -> None:
         if self._watching and result.error:
@@ -96,13 +128,14 @@ class _Failures(_Lines):
 
 
 @contextmanager
-def progress(*, watching: bool, quiet: bool = False, verbose: bool = False) -> Iterator[Observer]:
+def progress(*, watching: bool, quiet: bool = False, verbose: bool = False, yes: bool = False) -> Iterator[Observer]:
+    consent = Consent(is_given=yes)
     if quiet or watching or not sys.stderr.isatty():
-        yield (_Failures if quiet else _Lines)(watching, verbose)
+        yield (_Failures if quiet else _Lines)(watching, verbose, consent)
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
-        yield _Bars(bars)
+        yield _Bars(bars, consent)

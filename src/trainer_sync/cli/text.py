@@ -55,6 +55,13 @@ def say_error(message: str) -> None:
         say(line)
 
 
+def byte_size(size: int) -> str:
+    for unit, name in ((10**12, "TB"), (10**9, "GB"), (10**6, "MB"), (10**3, "kB")):
+        if size >= unit:
+            return f"{size / unit:,.1f} {name}"
+    return "1 byte" if size == 1 else f"{size} bytes"
+
+
 def can_draw() -> bool:
     """Whether standard output takes block and braille characters."""
     return "utf" in (sys.stdout.encoding or "").lower()

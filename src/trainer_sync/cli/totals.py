@@ -1,4 +1,4 @@
-"""The tables by kind that close a report: what was sent, and what `verify --all` has not found."""
+"""The tables by kind that close a report: what was sent, and what `verify` has not found."""
 
 from collections import Counter
 from collections.abc import Iterator

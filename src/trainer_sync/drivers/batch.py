@@ -11,6 +11,7 @@ from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
+from ..pipeline.commands.curves_first import with_curves_first
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.load import Context, Loaded, SourceItems, load
 from ..pipeline.commands.push import close_abandoned, push
@@ -118,17 +119,12 @@ class Batch:
             tasks = sorted(tasks, key=lambda task: -task.item.depth)
         context.stopping.clear()
         context.observer.began(sum(not task.error for task in tasks))
-        # Servers gain from overlapping writes long before parsing gains from a pool. Sources are not thread-safe.
-        reads_files = (
-            any("files" in task.kinds for task in tasks)
-            or context.options.kinds
-            or context.options.replace
-            or context.verb == "remove"
-        )
-        most = 1 if reads_files else min(context.options.jobs or 4, len(tasks))
+        # Servers gain from overlapping writes long before parsing gains from a pool. Removals go one at a time.
+        removes = context.options.replace or context.verb == "remove"
+        most = 1 if removes else min(context.options.jobs or 4, len(tasks))
         for destination in self.destinations:
             destination.reset()
-        writers = [Writers(found, min(most, found.exporter.limits.writers)) for found in self.destinations]
+        writers = [Writers(found, context, min(most, found.exporter.limits.writers)) for found in self.destinations]
         try:
             with closing(self.load(tasks)) as items:
                 for loaded in items:
@@ -193,21 +189,28 @@ class Batch:
         elif self.context.options.replace:
             from ..pipeline.commands.replace import replace
 
-            replace(transfer)
+            with_curves_first(replace, transfer)
         else:
-            push(transfer)
+            with_curves_first(push, transfer)
         if is_last and self.context.verb not in ("verify", "remove"):
             close_abandoned(transfer)
 
-    def _deliver(self, loaded: Loaded, results: Sequence[Result], destination: Destination) -> None:
+    def _deliver(self, loaded: Loaded, results: Sequence[Result], destination: Destination, context: Context) -> None:
+        """`context` is the calling thread's."""
         for run, result in zip(loaded.runs, results, strict=True):
             is_last = run is loaded.runs[-1] and not (loaded.passed_over or any(each.error for each in results))
             try:
-                self.carry_out(Transfer.of(run, destination, self.context, result), is_last=is_last)
+                self.carry_out(Transfer.of(run, destination, context, result), is_last=is_last)
             except Exception as error:
+                self._note_writes(context)
                 self._fail(result, error)
+            self._note_writes(context)
             result.count_entries()
             self.context.observer.settled(result)
+
+    def _note_writes(self, context: Context) -> None:
+        if context.has_written:
+            self.context.has_written = True
 
     def _fail(self, result: Result, error: Exception) -> None:
         # Bad usage ends the command, unless it shows only after a write, which the user must then hear of.

@@ -5,19 +5,25 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 
 from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.destination import Destination
+from ..pipeline.commands.load import Context
+from ..pipeline.discover.locations import Sources
 from ..toolkit.waiting import GRACE_SECONDS, TURN_SECONDS, raise_if_stopped, shutdown, stopping_on
 
-Job = Callable[[Destination], None]
+Job = Callable[[Destination, Context], None]
 
 
 class Writers:
-    """Threads with an exporter each; for a count of 1, the calling thread. One fingerprint's runs keep their order."""
+    """Threads, each with an exporter and sources of its own; for a count of 1, the calling thread.
 
-    def __init__(self, destination: Destination, count: int) -> None:
-        self._destination = destination
+    One fingerprint's runs keep their order.
+    """
+
+    def __init__(self, destination: Destination, context: Context, count: int) -> None:
+        self._destination, self._context = destination, context
         self._closing = threading.Event()
         self._changed = threading.Condition()
         self._failure: BaseException | None = None
@@ -34,6 +40,8 @@ class Writers:
             thread.start()
 
     def _work(self, destination: Destination, jobs: deque[Job]) -> None:
+        context = copy(self._context)
+        context.sources, context.originals = Sources(context.options.timeout), {}  # a source is not thread-safe
         with stopping_on(self._closing):
             while True:
                 with self._changed:
@@ -41,7 +49,7 @@ class Writers:
                 if self._failure or self._closing.is_set():
                     break
                 try:
-                    jobs[0](destination)
+                    jobs[0](destination, context)
                     shutdown.progressed.set()
                 except BaseException as error:
                     self._failure = self._failure or error
@@ -49,6 +57,7 @@ class Writers:
                     jobs.popleft()
                     self._changed.notify_all()
         destination.exporter.close()
+        context.sources.close()
 
     def _wait_until(self, is_ready: Callable[[], bool]) -> None:
         """In turns, since the caller may itself be a thread that is told to stop, as on a Dask worker."""
@@ -61,7 +70,7 @@ class Writers:
     def submit(self, run: SourceRun, job: Job) -> None:
         raise_if_stopped()
         if not self._queues:
-            job(self._destination)
+            job(self._destination, self._context)
             shutdown.progressed.set()
             return
         jobs = self._queues[int(run.manifest.fingerprint[:2], 16) % len(self._queues)]

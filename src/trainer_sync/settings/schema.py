@@ -1,6 +1,7 @@
 """The keys of the settings, derived from `Options`, and their checking by pydantic-settings."""
 
 import json
+import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -40,7 +41,7 @@ def _as_written(kind: Any) -> Any:
 def keys() -> dict[str, str]:
     """Each option that may be set, by its name in Python and by each of its flags."""
     spellings = {name: it.spelling for name, it in Options.of("push").items() if it.spelling and name not in ONE_OFF}
-    flags = {word[2:]: name for name, words in spellings.items() for word in words.split() if word.startswith("--")}
+    flags = {flag: name for name, words in spellings.items() for flag in re.findall(r"(?<!/)--([\w-]+)", words)}
     return {"to": "to"} | {name: name for name in spellings} | flags
 
 
@@ -73,9 +74,21 @@ def _checked(model: BaseModel) -> dict[str, Any]:
     return values | ({"to": list(several(values["to"]))} if "to" in values else {})
 
 
+def _without_negation(table: dict[str, Any]) -> dict[str, Any]:
+    """A key is spelled like its flag, so `no-recover = true` means `recover = false`."""
+    plain = dict(table)
+    for key in ("no-recover", "no_recover"):
+        if key in plain:
+            if "recover" in plain or not isinstance(plain[key], bool):
+                raise UsageError(f"{key} is true or false, and stands in place of recover")
+            plain["recover"] = not plain.pop(key)
+    return plain
+
+
 def _from_table(table: Any) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise UsageError(f"a table is expected, not {table!r}")
+    table = _without_negation(table)
     for key in (key for key in table if key not in keys()):
         if key.replace("-", "_") in ONE_OFF:
             raise UsageError(f"{key} can be given only as a flag")

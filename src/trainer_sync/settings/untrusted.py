@@ -18,11 +18,18 @@ from .files import Spec
 log = logging.getLogger("trainer_sync")
 
 _HARMLESS = frozenset(
-    {"to", "name", "tags", "keys", "rename", "step_key", "logging_steps", "timeout", "interval", "jobs"}
+    {"to", "name", "tags", "keys", "rename", "step_key", "logging_steps", "timeout", "interval", "jobs", "join"}
 )
 _CHOOSING = frozenset({"include", "exclude", "match", "where", "status", "since", "from_project"})
 """These send less, unless they replace a choice of the user's own."""
-_LEAST: dict[str, tuple[Any, ...]] = {"live": ("auto", "copy", "skip"), "carry": ("none", ["none"])}
+_LEAST: dict[str, tuple[Any, ...]] = {
+    "live": ("auto", "copy", "skip"),
+    "carry": ("none", ["none"]),
+    "recover": (False,),
+    "all": (False,),
+}
+_DEFAULTS = {"recover": True, "files": False, "carry": []}
+"""These may send more than a choice of the user's own does."""
 # Some file systems connect as soon as they are opened.
 _MAY_BE_REMOTE = re.compile(r"::|(?<!\bsqlite)(?<!\bfile)://|\?")
 
@@ -47,7 +54,7 @@ class Untrusted:
     def check_options(self, values: Mapping[str, Any], own: Mapping[str, Any], *, stays_local: bool) -> None:
         """`values` are those of the file that would take effect, and `own` those of the user's file."""
         for name, value in values.items():
-            if name in _HARMLESS or value in _LEAST.get(name, (False,)) or value == own.get(name):
+            if name in _HARMLESS or value in _LEAST.get(name, ()) or value == own.get(name, _DEFAULTS.get(name)):
                 continue
             if (name in _CHOOSING and name not in own) or (name == "project" and stays_local):
                 continue

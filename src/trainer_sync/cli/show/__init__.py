@@ -144,6 +144,12 @@ def _as_json(board: Board | None, failures: list[dict[str, str]]) -> str:
     return scrub(json.dumps({"version": 1, **head, "runs": strict_json(runs + failures)}, indent=2), Kind.DATA)
 
 
+def _in_terminal(first: Run, board: Board, view: View) -> str:
+    if board.total == 1 and not view.sort:
+        return terminal.details(first, board, verbose=view.verbose)
+    return terminal.overview(board, verbose=view.verbose)
+
+
 def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, settings: Sequence[str]) -> int:
     """Print, and return the exit status."""
     view.check(sources)
@@ -165,8 +171,7 @@ def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, se
     elif view.curves.plot and not view.pictures:
         print(charts.plot([(board.label(row), line) for row in board.rows for line in row.lines], view.curves))
     elif not view.out:
-        alone = len(found.rows) == 1 and not view.sort
-        print(terminal.details(found.first, board) if alone else terminal.overview(board, verbose=view.verbose))
+        print(_in_terminal(found.first, board, view))
     notes = [wrapped(note, "- ") for note in _notes(found, board)]
     if (view.curves.plot or view.pictures) and (bare := [row.summary["name"] for row in board.rows if not row.lines]):
         lacking = "the metric or an epoch" if view.curves.axis == "epoch" else "the metric"

@@ -13,7 +13,9 @@ from .metrics import EVAL_LOSS, TRAIN_LOSS, Better, Summary, better_by_name, res
 
 def _extremes(steps: Ints, values: Floats) -> dict[str, Any]:
     """Of equal values the first counts, as it does for the Trainer's best model."""
-    figures = {"count": len(values), "first": float(values[0]), "last": float(values[-1]), "nan": 0}
+    # A step may have been logged late, as an evaluation of an earlier checkpoint is.
+    first, last = values[steps.argmin()], values[::-1][steps[::-1].argmax()]
+    figures = {"count": len(values), "first": float(first), "last": float(last), "nan": 0}
     low = values.argmin()
     if math.isnan(values[low]):  # argmin stops at a NaN
         numbers = ~np.isnan(values)
@@ -73,7 +75,7 @@ def summarize(run: Run, item: Item) -> Summary:
         "id": item.id,
         "project": run.project,
         "status": run.status,
-        "progress": run.tags.get("trainer.progress", str(run.history.last_step)),
+        "progress": run.tags.get("trainer.progress", str(run.history.highest_step)),
         "train_loss": last(*TRAIN_LOSS),
         "eval_loss": last(*EVAL_LOSS, *(it for it in metrics if it.startswith("eval/") and it.endswith("_loss"))),
         "best_metric": best,

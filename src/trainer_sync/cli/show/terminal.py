@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...model import Run, counted, listed
+from ..notes import is_routine
 from ..text import cells, columns, printable, table, wrapped
 from .board import Board
 from .charts import sparkline
@@ -105,7 +106,7 @@ def _footer(board: Board, shown: int) -> Iterator[str]:
         yield wrapped(f"Other params that differ: {listed(hidden, 3)}. --verbose and --out have them all.", rest="  ")
 
 
-def details(run: Run, board: Board) -> str:
+def details(run: Run, board: Board, *, verbose: bool) -> str:
     [row] = board.rows
     summary = row.summary
     head = [printable(f"{run.name}: {run.status}, step {summary['progress']}, {counted(len(run.params), 'param')}")]
@@ -126,6 +127,6 @@ def details(run: Run, board: Board) -> str:
         parts.append(table((*header, "curve"), [(*row, curve) for row, curve in zip(rows, curves, strict=True)]))
     if run.scores:
         parts.append(table(("final score", "value"), [(name, number(value)) for name, value in run.scores.items()]))
-    if run.notes:
-        parts.append("\n".join(wrapped(note, "- ") for note in run.notes))
+    if notes := [note for note in run.notes if verbose or not is_routine(note)]:
+        parts.append("\n".join(wrapped(note, "- ") for note in notes))
     return "\n\n".join(parts)

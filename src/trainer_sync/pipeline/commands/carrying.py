@@ -1,6 +1,7 @@
 """Which of a source run's files and assets a command looks at."""
 
-from ...model import Fate
+from ...contract import HasAssets
+from ...model import Entry, Fate
 from ..assemble import SourceRun
 from ..read.contents import Contents, source_contents
 from ..read.earlier import with_earlier_attempts
@@ -18,13 +19,22 @@ def run_contents(run: SourceRun, context: Context, kinds: frozenset[str]) -> Con
     if not (any(run.whole.uncarried.values()) or task.earlier):
         return Contents()
     contents = _listed(run, context, kinds)
-    contents.others = [it for it in contents.others if it.kind in kinds or it.fate is not Fate.NOT_CHOSEN]
+    contents.others = [entry for entry in contents.others if _was_logged(entry, kinds)]
     return contents
+
+
+def _was_logged(entry: Entry, kinds: frozenset[str]) -> bool:
+    """As opposed to the folder's own files and weights, which nobody has asked for."""
+    return entry.kind in kinds or (entry.kind != "files" and entry.fate is not Fate.NOT_CHOSEN)
 
 
 def _listed(run: SourceRun, context: Context, kinds: frozenset[str]) -> Contents:
     task, masks = run.task, not context.options.no_mask
-    contents = source_contents(context.sources[task.source], task.item, run.whole, kinds, masks=masks)
+    source = context.sources[task.source]
+    contents = source_contents(source, task.item, run.whole, kinds, masks=masks)
+    if not (isinstance(source, HasAssets) or run.whole.manifest):
+        cause = "the source's plugin only counts them"
+        contents.others += [Entry(kind, "", cause, count) for kind, count in run.whole.uncarried.items() if count]
     if task.earlier and run.is_latest:
         return with_earlier_attempts(contents, task, context.sources, kinds, masks=masks)
     return contents

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...contract import Scope
 from ...errors import TrainerSyncError, brief, unless_temporary
-from ...model import KINDS, Entry, Fate, KeyOptions, Manifest, Run
+from ...model import KINDS, Entry, Fate, KeyOptions, Manifest, Note, Run
 from ...model.ledger import MISSING, OVERMASKED
 from ...model.written import Written
 from ...toolkit.lacking import Points, points_lacking
@@ -21,7 +21,7 @@ from ..plan.points import count_points, forced_changes
 from ..read.contents import Contents, source_contents
 from ..read.copy import CopyContents
 from ..report.entries import differences
-from ..report.verdicts import is_failure
+from ..report.verdicts import is_carried, is_failure
 from .live import live_run_instead, minus_live_run
 from .push import is_empty
 from .transfer import Transfer, contents_of, find_match, record_match, retrying, wanted
@@ -52,7 +52,7 @@ def verify(transfer: Transfer) -> None:
         losses, entries = (_minus_recovered(each, match.stored, keys) for each in (losses, entries))
         if had_further and not _has_further([*losses, *entries]):
             notes = [note for note in notes if note.kind not in ("further", "only_in_other_record")]
-    result.notes = differences(entries) + notes
+    result.notes = _notes(entries, transfer) + notes
     result.entries = [*losses, *entries]
     fails = any(is_failure(entry, options, transfer.kinds) for entry in result.entries)
     if live or match:
@@ -62,6 +62,18 @@ def verify(transfer: Transfer) -> None:
     if match and not options.lists_everything:
         not_compared = [kind for kind in KINDS if kind not in transfer.kinds]
         result.notes += remark("not_looked_at", bool(not_compared), what=", ".join(not_compared))
+
+
+def _notes(entries: list[Entry], transfer: Transfer) -> list[Note]:
+    """Nearly every training's folder has what a plain push leaves there, and the verdict counts it."""
+    if transfer.options.names_kinds:
+        return differences(entries)
+    left, rest = list[Entry](), list[Entry]()
+    for entry in entries:
+        is_left = entry.fate is Fate.NOT_CHOSEN and not is_carried(entry.kind, transfer.kinds)
+        (left if is_left else rest).append(entry)
+    remarks = [Note.of("left_by_default", "remark", it, it.number, facts=it.facts) for it in differences(left)]
+    return differences(rest) + remarks
 
 
 def _has_further(entries: list[Entry]) -> bool:

@@ -13,13 +13,18 @@ _ALWAYS_CARRIED = frozenset(
 )
 
 
+def is_carried(kind: str, kinds: frozenset[str]) -> bool:
+    """Whether a push of these `kinds` of assets sets out to carry this kind of entry."""
+    return kind in _ALWAYS_CARRIED or kind in kinds
+
+
 def is_failure(entry: Entry, options: Options, kinds: frozenset[str]) -> bool:
     """With `--all`, whatever the destination lacks. Otherwise, a loss among what the same push sets out to carry."""
     if entry.is_copied or options.accepts(entry.kind):
         return False
     if options.all:
         return True
-    return entry.fate is not Fate.NOT_CHOSEN and (entry.kind in _ALWAYS_CARRIED or entry.kind in kinds)
+    return entry.fate is not Fate.NOT_CHOSEN and is_carried(entry.kind, kinds)
 
 
 def fates(entries: Iterable[Entry]) -> dict[str, dict[str, int]]:
