@@ -164,9 +164,9 @@ def test_a_runs_datasets_and_logged_models_are_counted(kind, new_tracker):
     run_id = client.create_run(experiment).info.run_id
     client.log_metric(run_id, "loss", 1)
     client.log_inputs(run_id, [entities.DatasetInput(entities.Dataset(name, "0", "local", "{}")) for name in "ab"])
-    expected = "not carried: datasets (2)"
+    expected = {"datasets": 2}
     if hasattr(client, "create_logged_model"):  # from MLflow 3 on, a model is no longer among the run's files
         model = client.create_logged_model(experiment, source_run_id=run_id)
         client.log_outputs(run_id, [entities.LoggedModelOutput(model.model_id, 0)])
-        expected += ", logged models (1)"
-    assert trainer_sync.read(source.to, from_project=source.experiment)[0].notes == [expected]
+        expected["logged models"] = 1
+    assert trainer_sync.read(source.to, from_project=source.experiment)[0].uncarried == expected

@@ -269,4 +269,6 @@ def test_an_experiments_description_and_tags_travel_with_it_or_are_named(kind, n
     held = {key: it for key, it in tracker.client.get_experiment_by_name(name).tags.items() if "lease" not in key}
     assert held == tags | {"lead": "b", "api_key": "<API_KEY>"}
     for to, project in ((tracker.to, f"not-{name}"), ("parquet:archive", None)):
-        assert "description and tags stay behind" in notes(trainer_sync.push(source.to, to, project=project))
+        report = trainer_sync.push(source.to, to, project=project, carry="none")
+        assert "description and tags stay behind" in notes(report)
+        assert trainer_sync.push(source.to, to, project=project).runs[0].assets["artifacts"]["count"] == 1

@@ -263,7 +263,7 @@ def test_an_image_that_is_not_in_the_media_folder_fails_by_name_after_the_curves
     [error] = errors(trainer_sync.push(folder, "parquet:archive", all=True)).values()
     assert "sample at step 10" in error
     assert cause in error
-    assert outcomes(trainer_sync.verify(folder, "parquet:archive", match="basic")) == ["identical"]
+    assert outcomes(trainer_sync.verify(folder, "parquet:archive", match="basic", carry="none")) == ["identical"]
 
 
 _LOGGER = """

@@ -174,9 +174,9 @@ def test_a_folder_without_its_artifacts_gives_the_tables_that_its_run_files_hold
     assert "1 asset: eval/predictions at step 42. The run file lacks the media of the column image" in error
 
 
-def test_a_plain_push_counts_what_it_leaves_and_sends_none_of_it(standin):
+def test_a_push_of_the_numbers_counts_what_it_leaves_and_sends_none_of_it(standin):
     counts = "artifacts (1), audio (3), console (1), histograms (6), images (13), system (4), tables (4), text (3)"
-    assert f"not carried: {counts}" in notes(trainer_sync.push(SOURCE, "wandb"))
+    assert f"not carried: {counts}" in notes(trainer_sync.push(SOURCE, "wandb", carry="none"))
     [run] = standin.dump().values()
     assert (run["system_rows"], run["console"], standin.artifacts.all) == (0, [], {})
 

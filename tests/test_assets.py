@@ -126,20 +126,18 @@ def plain(held, kind):
         (lambda held: setattr(held.run, "status", "failed"), "status", "status: 1 different"),
     ],
 )
-def test_verify_all_names_what_is_lost_and_a_plain_verify_says_that_it_did_not_look(
-    source, tracker, damage, missing, said
-):
+def test_verify_names_what_is_lost_or_says_that_it_did_not_look(source, tracker, damage, missing, said):
     run("push", tracker)
     damage(only(tracker))
     report = run("verify", tracker)
     assert (outcomes(report), report.verdicts[0].missing) == (["different"], {missing: 1})
     assert said in notes(report)
     plain_report = run("verify", tracker, all=False)
-    assert (outcomes(plain_report), plain_report.verdicts) == (
-        ["different" if missing == "status" else "identical"],
-        [],
-    )
-    assert "not compared: files, images" in notes(plain_report)
+    is_an_edit = missing in ("tags", "description")
+    assert (plain_report.ok, plain_report.verdicts[0].missing) == (is_an_edit, {missing: 1})
+    numbers = run("verify", tracker, all=False, carry="none")
+    assert (numbers.ok, numbers.verdicts) == (missing != "status", [])
+    assert "not compared: files, images" in notes(numbers)
 
 
 def test_a_push_sends_a_deleted_file_again(source, tracker):
@@ -209,4 +207,4 @@ def test_the_command_ends_with_a_verdict_for_the_source(source):
     shutil.rmtree("copy/_files")
     lost = cli("verify", "parquet:source", "--to", "parquet:copy", "--all")
     assert (lost.returncode, "Keep parquet:source" in lost.stdout, "histograms  2" in lost.stdout) == (1, True, True)
-    assert "not carried: artifacts (2)" in cli("push", "parquet:copy", "--to", "parquet:third").stdout
+    assert "not carried: artifacts (2)" in cli("push", "parquet:copy", "--to", "parquet:third", "--carry=none").stdout

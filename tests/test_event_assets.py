@@ -128,10 +128,10 @@ def test_both_encodings_are_read():
     assert details["grid", 3] == {"format": "png", "caption": "Two greys"}
     assert details["speech", 2] == {"format": "wav", "caption": "hello"}
     assert "not carried: audio (2), histograms (1), images (5), tables (1)" in notes(
-        trainer_sync.push("logs", "parquet:plain")
+        trainer_sync.push("logs", "parquet:numbers", carry="none")
     )
-    trainer_sync.push("logs", "parquet:archive", all=True)
-    trainer_sync.push("parquet:archive", "tensorboard:board", all=True)
+    trainer_sync.push("logs", "parquet:archive")
+    trainer_sync.push("parquet:archive", "tensorboard:board")
     assert contents("board") == contents("logs")
     assert shown("board/logs")["table/text_summary"][1] == [(2, [[b"prompt", b"reward"], [b"a|b\nc", b"1"]])]
 

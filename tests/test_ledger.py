@@ -42,7 +42,11 @@ def test_a_whole_copy_gets_everything_and_counts_what_was_compared(old):
 
 @pytest.mark.parametrize(
     ("options", "kind"),
-    [({"all": True, "include": "train/loss"}, "metrics"), ({}, "files"), ({"all": True, "match": "a"}, "runs")],
+    [
+        ({"all": True, "include": "train/loss"}, "metrics"),
+        ({"carry": "none"}, "files"),
+        ({"all": True, "match": "a"}, "runs"),
+    ],
 )
 def test_what_a_push_did_not_choose_keeps_the_source(old, options, kind):
     trainer_sync.push(OLD, NEW, **options)

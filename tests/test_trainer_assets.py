@@ -43,8 +43,8 @@ def test_a_resumed_run_has_the_values_of_the_attempts_that_made_its_history():
     attempt(3, {12: 3.0, 16: 4.0}, [12, 16, 18])
     write("out/runs/callback/events.out.tfevents.1", image(8, png(1), "own", 10_008), image(8, png(2), "own", 20_008))
     state({4: 1.0, 8: 2.0, 12: 3.0, 16: 4.0})
-    # The crashed attempt's loss and image at 12, and the image past the state's end.
-    assert missing("out", "tensorboard:board") == {"images": 2, "points": 1}
+    # The crashed attempt's image at 12, and the image past the state's end.
+    assert missing("out", "tensorboard:board") == {"images": 2}
     assert shades("board/out@1") == {("picture", 4): 1, ("picture", 8): 1}
     ours = shades("board/out")
     assert ours == {("picture", 4): 2, ("picture", 10): 2, ("picture", 12): 3, ("picture", 16): 3, ("own", 8): 2}
@@ -70,7 +70,7 @@ def test_the_tables_of_logged_steps_arrive_with_their_cells():
     table(4, prompt=[chat], completion=["<think>2"], reward=[0.1])
     table(6, prompt=["of an earlier job"])
     table(8, prompt=["cut"]).write_bytes(b"PAR1")
-    assert "not carried: tables (3)" in notes(trainer_sync.push("out", "parquet:plain"))
+    assert "not carried: tables (3)" in notes(trainer_sync.push("out", "parquet:plain", carry="none"))
     assert "completions_00008.parquet is damaged" in trainer_sync.push("out", "parquet:copy", all=True).runs[0].error
     [stored] = Path("copy/_files").glob("*/trainer-sync/assets/tables/*/*")
     cells = {"columns": ["prompt", "completion", "reward"], "data": [[chat, "<think>2", 0.1]]}
@@ -94,4 +94,4 @@ def test_weights_stay_and_keep_the_folder_from_being_called_copied():
     for name in ("model.safetensors", "checkpoint-4/optimizer.pt", "tokenizer.model"):
         Path("out", name).write_bytes(b"\0")
     assert missing("out") == {"weights": 2, "unknown": 1}
-    assert "weights" not in notes(trainer_sync.push("out", "parquet:plain"))
+    assert "weights" not in notes(trainer_sync.push("out", "parquet:plain", carry="none"))

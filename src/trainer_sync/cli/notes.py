@@ -29,6 +29,7 @@ _ROUTINE = frozenset(
         "embeddings",
         "empty_dicts",
         "group_made",
+        "media_ahead",
         "negative_zeros",
         "other_record",
         "own_files_sent",

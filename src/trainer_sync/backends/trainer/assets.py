@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,7 @@ from .layout import RunFolder
 
 if TYPE_CHECKING:
     from ..tensorboard.listing import AssetLog
+    from ..tensorboard.reader import EventLog
 
 _TABLES = "completions"
 _TABLE = re.compile(r"completions_(\d{1,18})\.parquet")
@@ -28,6 +30,14 @@ def saved_tables(folder: RunFolder) -> dict[int, Place]:
     """By step."""
     files = (folder.place / _TABLES).listing().files if (folder.place / _TABLES).is_dir() else {}
     return {int(found[1]): file for name, file in files.items() if (found := _TABLE.fullmatch(name))}
+
+
+def counts(folder: RunFolder, logs: Iterable["EventLog"]) -> Counter[str]:
+    """For `Run.uncarried`. A plain push lists no assets where this is empty, so a file without scalars counts too."""
+    found = Counter(tables=len(saved_tables(folder)))
+    for log in logs:
+        found += log.left_behind + Counter(text=len(list(log.plain_texts())))
+    return +found
 
 
 def _table(file: Place, _: Path) -> bytes:
@@ -46,7 +56,7 @@ def _tables(folder: RunFolder, steps: set[int], found: Inventory) -> None:
     for step, file in saved_tables(folder).items():
         if step not in steps:
             cause = "the run has no record at its step"
-            found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHOSEN))
+            found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHOSEN, key=step))
         elif find_spec("pyarrow") is None:
             cause = str(missing_extra("reading it", "parquet"))
             found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHECKED))
@@ -90,7 +100,8 @@ class _Attempts:
 
 
 def inventory(folder: RunFolder, event_files: list[Place], history: History, others: list[History] | None) -> Inventory:
-    """`others` has the folder's other histories, if this is the latest. What none of them takes is then listed.
+    """`others` has the folder's other histories, if this is the latest. What none of them takes is then listed,
+    with its last step as the key.
 
     TRL overwrites a step's table, so the tables are the latest history's.
     """
@@ -111,6 +122,9 @@ def inventory(folder: RunFolder, event_files: list[Place], history: History, oth
         attempts = [_Attempts(logs, each) for each in (history, *others)]
         left = assets_of(logs, lambda log, asset: not any(each.belongs(log, asset) for each in attempts))
         cause = "another attempt logged them, or they lie past the state's last step"
-        for (kind, name), count in Counter((asset.kind, asset.name) for asset in left).items():
-            found.others.append(Entry(kind, name, cause, count, Fate.NOT_CHOSEN))
+        steps: dict[tuple[str, str], list[int]] = {}
+        for asset in left:
+            steps.setdefault((asset.kind, asset.name), []).append(asset.step or 0)
+        for (kind, name), some in steps.items():
+            found.others.append(Entry(kind, name, cause, len(some), Fate.NOT_CHOSEN, key=max(some)))
     return found

@@ -1,7 +1,7 @@
 """Which of a source run's files and assets a command looks at."""
 
 from ...contract import HasAssets
-from ...model import Entry, Fate
+from ...model import Entry, Fate, Note
 from ..assemble import SourceRun
 from ..read.contents import Contents, source_contents
 from ..read.earlier import with_earlier_attempts
@@ -16,7 +16,8 @@ def run_contents(run: SourceRun, context: Context, kinds: frozenset[str]) -> Con
         return _listed(run, context, kinds)
 
     # A plain push of a training. Listing means reading it again, and reading has counted what it has logged.
-    if not (any(run.whole.uncarried.values()) or task.earlier):
+    # A job that is known only by its event files has an id, and does not count its text.
+    if not (any(run.whole.uncarried.values()) or run.whole.id):
         return Contents()
     contents = _listed(run, context, kinds)
     contents.others = [entry for entry in contents.others if _was_logged(entry, kinds)]
@@ -35,6 +36,16 @@ def _listed(run: SourceRun, context: Context, kinds: frozenset[str]) -> Contents
     if not (isinstance(source, HasAssets) or run.whole.manifest):
         cause = "the source's plugin only counts them"
         contents.others += [Entry(kind, "", cause, count) for kind, count in run.whole.uncarried.items() if count]
+    contents.notes += _ahead_of_the_curves(contents, run, kinds)
     if task.earlier and run.is_latest:
         return with_earlier_attempts(contents, task, context.sources, kinds, masks=masks)
     return contents
+
+
+def _ahead_of_the_curves(contents: Contents, run: SourceRun, kinds: frozenset[str]) -> list[Note]:
+    """Such media become the run's with a further record, so a follower must not send that record alone."""
+    last = run.whole.history.highest_step
+    left = (entry for entry in contents.others if entry.kind in kinds and entry.fate is Fate.NOT_CHOSEN)
+    ahead = [entry for entry in left if isinstance(entry.key, int) and entry.key > last]
+    text = f"what was logged after step {last:,} is copied once the curves have got that far"
+    return Note.remark("media_ahead", text, len(ahead))

@@ -14,7 +14,6 @@ from ..ledger.faults import curve_faults, time_faults
 from ..ledger.sides import copy_ledger, may_be_retimed, source_ledger
 from ..match import Match
 from ..match.contents import with_a_place
-from ..match.live import Live
 from ..notes import remark
 from ..plan.labels import DESCRIPTION, NAME, is_derived, was_written
 from ..plan.points import count_points, forced_changes
@@ -37,7 +36,7 @@ def verify(transfer: Transfer) -> None:
                 live = live_run_instead(transfer)
                 match = None if live else _find_copy(transfer)
                 if live:
-                    entries = _minus_live_run(transfer, live)
+                    entries = minus_live_run(transfer, live)
                 elif match:
                     entries = _minus_copy(transfer, match)
                 else:
@@ -103,14 +102,6 @@ def _find_copy(transfer: Transfer) -> Match | None:
     if match.held is None or (match.kind == "diverged" and match.held.id in transfer.destination.owners):
         return None
     return match
-
-
-def _minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
-    entries = minus_live_run(transfer, live)
-    if transfer.options.lists_everything and not any(entry.kind == "live runs" for entry in entries):
-        cause = "a run that was logged live is compared only by its points"
-        entries.append(Entry("live runs", live.held.name, cause, fate=Fate.NOT_CHECKED))
-    return entries
 
 
 def _minus_nothing(transfer: Transfer) -> list[Entry]:
