@@ -166,7 +166,7 @@ def console():
 
 
 def migration():
-    """The script moves a fifth of the runs, and its time is scaled."""
+    """The script moves a fifth of the runs, and its time is scaled. It copies no files."""
     for name, runs, rows in (("start", 1, 1), ("sample", 20, 200), ("all", 100, 200)):
         make_tree(name, runs, rows)
         ours("push", name, "--to", f"mlflow:{name}.db")
@@ -175,10 +175,12 @@ def migration():
         baseline("mlflow_to_mlflow", f"sqlite:///{name}.db", f"sqlite:///{name}-theirs.db")
         for name in ("start", "sample")
     )
-    moved = ours("push", "mlflow:all.db", "--to", "mlflow:sqlite:///ours.db")
+    moved = ours("push", "mlflow:all.db", "--to", "mlflow:sqlite:///ours.db", "--carry=none")
+    plain = ours("push", "mlflow:all.db", "--to", "mlflow:sqlite:///plain.db")
     assert_equal("sample", "sample-theirs.db")
     assert_equal("all", "ours.db")
     yield "100 runs from MLflow to MLflow / a client script", scaled(start, sample, 5), moved, 3
+    yield "the same as a plain push, which also looks for files / with `--carry none`", moved, plain, None
 
 
 CASES = {

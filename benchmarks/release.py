@@ -161,7 +161,8 @@ def migration(sizes, earlier, services):
     make_tree("migrated", sizes.runs // 5, 200)
     source = f"mlflow:sqlite:///{Path('migrated.db').resolve()}"
     cpu_seconds(earlier, "migrated", source, folder=".")
-    yield from first_and_repeated(f"{sizes.runs // 5} runs from MLflow SQLite", source, ["Parquet"])
+    # No kinds, in the one spelling that the release knows too.
+    yield from first_and_repeated(f"{sizes.runs // 5} runs from MLflow SQLite", source, ["Parquet"], "--carry=")
 
 
 def files(sizes, earlier, services):

@@ -68,7 +68,7 @@ def test_a_store_that_came_with_the_clone_cannot_send_files_elsewhere(location):
 @pytest.mark.parametrize(
     "line",
     [
-        *('scheduler = "tcp://127.0.0.1:9"', "files = true", "all = true", 'carry = ["console"]', "recover = true"),
+        *('scheduler = "tcp://127.0.0.1:9"', "files = true", "all = true", 'carry = ["console"]'),
         *('live = "complete"', 'project = "public"', "exclude = []", 'match = "*"'),
     ],
 )

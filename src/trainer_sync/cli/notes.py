@@ -30,7 +30,6 @@ _ROUTINE = frozenset(
         "empty_dicts",
         "group_made",
         "media_ahead",
-        "negative_zeros",
         "other_record",
         "own_files_sent",
         "params_renamed",
