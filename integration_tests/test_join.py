@@ -52,7 +52,7 @@ def push_and_check(source, tracker, truth):
     return sorted((sorted(run.curves.items()) for run in seen), key=repr)
 
 
-@pytest.mark.parametrize("kind", ["tensorboard", "sqlite", "parquet", "trackio"])
+@pytest.mark.parametrize("kind", ["tensorboard", "sqlite", "parquet", "trackio", "server", "wandb-offline"])
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_fragments_make_one_run_whenever_they_are_pushed(source, kind, new_tracker):
     scenario, followed = Scenario("fragments", "job"), new_tracker(kind)

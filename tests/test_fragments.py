@@ -28,7 +28,7 @@ ARGUMENTS = {"output_dir": "out", "seed": 1, "save_steps": 20, "logging_steps": 
 START = 1_700_000_000
 
 
-def attempt(name, first, last, *, hour, every=2, seconds=10, ends=False, evals=(), **changed):
+def attempt(name, first, last, *, hour, every=2, seconds=10, ends=False, evals=(), loss=None, **changed):
     """A Trainer's event file. Its loss is its hour, which shows where a point has come from."""
     folder, now = Path("runs", name), START + hour * 3600
     folder.mkdir(parents=True)
@@ -36,7 +36,7 @@ def attempt(name, first, last, *, hour, every=2, seconds=10, ends=False, evals=(
     steps = range(first, last + 1, every)
     for step in sorted({*steps, *evals}):
         names = ["train/loss"] * (step in steps) + ["eval/loss"] * (step in evals)
-        events += [(step, summary.scalar(name, hour)) for name in names]
+        events += [(step, summary.scalar(name, hour if loss is None else loss)) for name in names]
         events.append((step, summary.scalar("train/epoch", step / 50)))
     with (folder / f"events.out.tfevents.{now}.host").open("wb") as file:
         for step, values in events:
@@ -331,6 +331,7 @@ def test_lightning_pushed_with_and_without_the_flag_has_one_whole_copy(layout, f
     assert [step for step, _ in shown(f"copy/{entry.run_id}", "train_loss_step")] == list(range(4, 115, 5))
     assert trainer_sync.verify("logs", "tensorboard:copy", join=True).ok
     assert set(outcomes(trainer_sync.push("logs", "tensorboard:copy"))) == {"unchanged"}
+    assert len(Path(f"copy/{entry.run_id}/files/trainer-sync/abandoned.csv").read_text().splitlines()) == 1 + 14
 
 
 def test_lightning_versions_in_other_folders_are_other_jobs():
@@ -346,3 +347,48 @@ def test_event_files_that_begin_afresh_in_one_folder_stay_as_they_are():
     [run] = read().values()
     assert points(run.history) == stretch(2, 34, 0) + stretch(2, 10, 1)
     assert "fragments_apart" in kinds(run)
+
+
+def note_kinds(report):
+    return {note.kind for entry in report.runs for note in entry.note_details}
+
+
+def test_each_push_says_what_the_other_way_would_do_or_has_left():
+    attempt("a", 2, 34, hour=0)
+    attempt("other", 2, 34, hour=1, seed=2)
+    assert "could_join" not in note_kinds(trainer_sync.push("tensorboard:runs", "tensorboard:copy"))
+    attempt("b", 22, 50, hour=2)
+    assert "could_join" in note_kinds(trainer_sync.push("tensorboard:runs", "tensorboard:copy"))
+    assert "fragment_copies" in note_kinds(trainer_sync.push("tensorboard:runs", "tensorboard:copy", join=True))
+    assert "joined_before" in note_kinds(trainer_sync.push("tensorboard:runs", "tensorboard:copy"))
+    assert outcomes(trainer_sync.remove("tensorboard:runs", "tensorboard:copy", run="b")) == ["removed"]
+    assert "fragment_copies" not in note_kinds(trainer_sync.push("tensorboard:runs", "tensorboard:copy", join=True))
+
+
+def test_any_fragment_chooses_its_whole_job():
+    truth, source = Scenario("fragments", "job").advance_to(3), "sqlite:///job/mlflow.db"
+    ids = [run.id.removeprefix("mlflow:") for run in trainer_sync.read(source, where="seed=1")]
+    with sqlite3.connect("job/mlflow.db") as store:
+        store.execute("update tags set value = run_uuid where key = 'mlflow.runName'")
+    store.close()
+    assert len(ids) == 3
+    for options in [{flag: id} for id in ids for flag in ("run", "match")]:
+        [run] = trainer_sync.read(source, join=True, **options)
+        assert points(run.history) == list(map(tuple, truth["job"]["curves"]["train/loss"]))
+    trainer_sync.push(source, "parquet:copy", join=True, run=ids[1])
+    assert not trainer_sync.verify(source, "parquet:copy", join=True, run=ids[1], all=True).ok
+
+
+def test_a_fresh_copy_takes_the_place_of_one_that_has_an_earlier_fragments_file():
+    for hour, first in enumerate((2, 22)):
+        (attempt(str(hour), first, 34, hour=hour) / "notes.txt").write_text(f"of {hour}")
+        trainer_sync.push("tensorboard:runs", "wandb-offline:copy", join=True, all=True)
+    assert len(trainer_sync.read("wandb-offline:copy")) == 1
+
+
+def test_an_exact_replay_that_ends_sooner_ends_the_copy_there():
+    attempt("a", 2, 38, hour=0)
+    trainer_sync.push("tensorboard:runs", "tensorboard:copy", join=True)
+    attempt("b", 22, 26, hour=1, loss=0)
+    trainer_sync.push("tensorboard:runs", "tensorboard:copy", join=True)
+    assert shown("copy/a", "train/loss") == stretch(2, 26, 0)

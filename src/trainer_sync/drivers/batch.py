@@ -24,6 +24,7 @@ from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
 from ..pipeline.report.verdicts import verdict
+from .fragment_hint import FragmentHint
 from .pool import load_in_pool, worker_count
 from .stores import copies_inside, written_folders
 from .threads import Writers
@@ -39,6 +40,7 @@ class Batch:
     def __init__(self, locations: Sequence[Location], to: Sequence[Callable[[], Exporter]], context: Context) -> None:
         self.locations, self.context, self.interrupted = locations, context, False
         self.passed_over = PassedOver(conditions(context.options))
+        self._hint = FragmentHint(context.sources)
         self._logs = LogJoiner(context.sources, context.options)
         self._folders = FolderJoiner(context.sources, context.options)
         opened = (Destination(opener, context.options.timeout) for opener in to)
@@ -100,6 +102,8 @@ class Batch:
                 for run in loaded.passed_over:
                     self.passed_over.add(run.whole, loaded.task.item.label, run.position)
                 self.count_unchosen(loaded)
+                if not options.join and self.context.verb in ("push", "verify"):
+                    self._hint.add(loaded)
                 yield loaded
 
     def count_unchosen(self, loaded: Loaded) -> None:
@@ -192,6 +196,10 @@ class Batch:
             with_curves_first(replace, transfer)
         else:
             with_curves_first(push, transfer)
+        if self.context.options.join:
+            from ..pipeline.commands.fragment_copies import mention_fragment_copies
+
+            mention_fragment_copies(transfer)
         if is_last and self.context.verb not in ("verify", "remove"):
             close_abandoned(transfer)
 
@@ -221,6 +229,7 @@ class Batch:
         result.outcome, result.error = "failed", str(explain(error, result.destination))
 
     def report(self, results: Sequence[Result]) -> Report:
+        self._hint.tell(results)
         routes: dict[tuple[str, str], list[Result]] = {}
         for result in results:
             routes.setdefault((result.location, result.destination), []).append(result)

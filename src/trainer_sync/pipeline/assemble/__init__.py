@@ -1,6 +1,7 @@
 """Stage 3: makes runs ready to compare: dated, named, free of secrets, and with the chosen metrics. No I/O."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from ...model import GROUP_TAG, Attempt, Entry, KeyOptions, Manifest, Note, Run,
 from ...model.values import json_safe
 from ...options import Options
 from ...privacy import mask, scrub
+from ...toolkit.lacking import points_lacking
 from ..discover import Task, matches
 from ..notes import from_plugin, remark, warning
 from .filters import is_chosen
@@ -60,15 +62,21 @@ class SourceRun:
         """The run as other key options would choose and name its metrics."""
         return self.chosen if keys == self.keys else select(self.whole, keys)[0]
 
-    def abandoning(self, first_step: int) -> "SourceRun":
-        """Without its last attempt, which the destination knows to be dead. The step is under the key options."""
+    def abandoning(self, first_step: int, known: Sequence[Run]) -> "SourceRun":
+        """Without its last attempt, which the destination knows to be dead. The step is under the key options.
+
+        `known` has the copy's curves and its abandoned points.
+        """
         run = self.whole
         if self.keys.step_key:
             first_step = (run.saved_step or 0) + 1
         is_dead = run.history.steps >= first_step
+        dead = run.history.take(is_dead)
+        if (dead.steps[1:] < dead.steps[:-1]).any():  # it has several attempts, which the copy has got with --join
+            dead = points_lacking(known, dead, run.rounded).history
         run = run.but(
             history=run.history.take(~is_dead),
-            abandoned=(*run.abandoned, Attempt(run.history.take(is_dead), run.rounded)),
+            abandoned=(*run.abandoned, Attempt(dead, run.rounded)),
             status="incomplete",
         )
         return replace(self, whole=run, chosen=select(run, self.keys)[0])

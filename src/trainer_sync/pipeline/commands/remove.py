@@ -23,6 +23,7 @@ from ..read.contents import file_at
 from ..read.copy import CopyContents
 from ..read.scratch import two_scratch_folders
 from ..report.entries import surplus
+from .displaced import forget_displaced
 from .recorded_logs import read_recorded_logs
 from .transfer import (
     Transfer,
@@ -178,6 +179,7 @@ def surplus_of(transfer: Transfer, match: Match) -> Surplus:
     source.run = source.run.but(params=run.params | source.run.params)
     recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)
     _find_moved_files(transfer, copy, contents, source)
+    forget_displaced(copy, source, transfer.run.task)
     entries = [
         _excused(entry, run, manifest, is_newer=not (match.is_snapshot or match.kind == "ahead"))
         for entry in copy.minus(source)

@@ -11,6 +11,7 @@ from ...model import Asset, Attempt, Run
 from ...model.ledger import DIFFERENT
 from ...options import Options
 from ...privacy import scrub
+from ...toolkit.lacking import as_runs
 from ...toolkit.waiting import waiting
 from ..apply import TableRefused, apply
 from ..assemble import SourceRun
@@ -164,7 +165,9 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         match = matcher.match(transfer.run)
     if match.outdated_from is None:
         return match
-    before, transfer.run = transfer.run, transfer.run.abandoning(match.outdated_from)
+    assert match.held and match.stored
+    known = [match.stored, *as_runs(_abandoned(transfer, match.held))]
+    before, transfer.run = transfer.run, transfer.run.abandoning(match.outdated_from, known)
     if len(transfer.run.whole.history) == len(before.whole.history):
         raise PermanentError(f"{before.whole.name} differs from its copy at step {match.outdated_from:,}.")
     transfer.result.notes += remark("outdated_attempt", step=match.outdated_from)

@@ -23,10 +23,12 @@ from ..report.entries import differences
 from ..report.verdicts import is_carried, is_failure
 from .live import live_run_instead, minus_live_run
 from .push import is_empty
+from .recorded_logs import read_recorded_logs
 from .transfer import Transfer, contents_of, find_match, record_match, retrying, wanted
 
 
 def verify(transfer: Transfer) -> None:
+    read_recorded_logs(transfer)
     run, result, options = transfer.run, transfer.result, transfer.options
     refuse_trainer_keys(run.whole, run.keys)
     result.points = count_points(run.chosen, transfer.exporter.limits)
@@ -80,7 +82,7 @@ def _has_further(entries: list[Entry]) -> bool:
 
 
 def _minus_recovered(entries: list[Entry], stored: Run, keys: KeyOptions) -> list[Entry]:
-    """Without the points of logs and other records that the copy has, as it does after `--recover`."""
+    """Without the points of logs and other records that the copy has, which `--no-recover` does not read into the run."""
     left = []
     for entry in entries:
         held = 0

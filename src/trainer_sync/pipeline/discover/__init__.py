@@ -124,6 +124,8 @@ def _list(location: Location, sources: Sources, options: Options, skip: frozense
 
 def _is_chosen(item: Item, options: Options) -> bool:
     """As far as the listing tells."""
+    if options.join:  # any of its fragments chooses a job, so the choice comes after joining
+        return True
     if options.run and item.id not in options.run:
         return False
     return not (options.match and item.named) or matches(item.name, options.match)

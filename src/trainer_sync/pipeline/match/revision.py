@@ -11,7 +11,7 @@ from ...model.run import TIMES_TAG
 from ...model.written import Written
 from ...toolkit.attempts import has_other_timings, is_among, parting_step
 from ...toolkit.conventions import is_measurement
-from ...toolkit.lacking import held_in
+from ...toolkit.lacking import as_runs, held_in, points_lacking
 from ...toolkit.overlap import counterparts
 from .diff import Diff, compare
 
@@ -82,6 +82,10 @@ def _parting(sides: Sides) -> int | None:
         steps += own[(counterparts(own, there) < 0) & (own <= source.history.highest_step)][:1].tolist()
     if source.status == "finished" and diff.ahead and held.history.highest_step > source.history.highest_step:
         steps.append(source.history.highest_step + 1)
+    elif diff.ahead and source.abandoned and source.saved_step is None:  # an exact replay, which has not come as far
+        beyond = _tail(held, source.history.highest_step + 1).history
+        if len(beyond) and not len(points_lacking(as_runs(source.abandoned), beyond, rounded).history):
+            steps.append(source.history.highest_step + 1)
     return min((step for step in steps if step is not None), default=None)
 
 
@@ -314,7 +318,10 @@ def revise(sides: Sides, *, is_followed: bool, is_damaged: bool, improves: bool)
             again = {name: points for name, points in again.items() if name in rest.diff.conflicts}
         rest = _without(sides, leaving := _union(leaving, again))
     history = sides.held.history
-    points, abandoned = history.pick(leaving), [history.pick(dead), history.pick(scores)]
+    gone = history.pick(dead)
+    if (np.diff(gone.steps) < 0).any():  # it has several attempts, which the source tells apart with --join
+        gone = points_lacking([sides.source, *as_runs(sides.source.abandoned)], gone, sides.held.rounded).history
+    points, abandoned = history.pick(leaving), [gone, history.pick(scores)]
     if improves and steps and len(moved := rest.held.history.pick(in_the_way := _scores_in_the_way(rest, min(steps)))):
         source = rest.source.but(history=rest.source.history.with_endings(moved))
         rest = _without(rest._replace(source=source), in_the_way)

@@ -9,7 +9,19 @@ from ...options import Options
 from ...privacy import Kind, scrub
 
 _ALWAYS_CARRIED = frozenset(
-    {"runs", "points", "scores", "params", "tags", "labels", "description", "status", "texts", HELD_BACK}
+    {
+        "runs",
+        "points",
+        "scores",
+        "params",
+        "tags",
+        "labels",
+        "description",
+        "status",
+        "texts",
+        "abandoned points",
+        HELD_BACK,
+    }
 )
 
 
