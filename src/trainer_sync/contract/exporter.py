@@ -126,6 +126,12 @@ class Exporter(ABC):
         """Where a local store says that its runs' files go, if not in `folder`. None stands for a server."""
         return ()
 
+    def introduction(self, project: str | None) -> str | None:
+        """For a service: the server, the account and the project, and whether that is new. It is shown once, before
+        the first write to the project. `find` has been called, so it should need no further request.
+        """
+        return None
+
     def check(self) -> None:  # noqa: B027
         """Raise if writing cannot work. Called before the first write, and by a dry run, so it changes nothing."""
 

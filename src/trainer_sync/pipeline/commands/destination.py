@@ -24,6 +24,7 @@ class Destination:
         """The runs that this thread has locked, by project and fingerprint, each with the check of its lease."""
         self.live_memory = LiveMemory()
         """It outlasts a poll."""
+        self._introduced: set[str | None] = set()
         self.reset()
 
     def _open(self) -> Exporter:
@@ -54,6 +55,14 @@ class Destination:
             if not self._checked.is_set():
                 self.exporter.check()
                 self._checked.set()
+
+    def introduction(self, project: str | None) -> str | None:
+        """Only the first time that it is asked, in all the polls of a watch."""
+        with self._guard:
+            if project in self._introduced:
+                return None
+            self._introduced.add(project)
+            return self.exporter.introduction(project)
 
     def catalog(self, project: str | None) -> Catalog:
         """The project, listed once. If that fails, every run fails at once for the same reason."""

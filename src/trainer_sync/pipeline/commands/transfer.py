@@ -240,6 +240,8 @@ def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run
             report(run_id, sent, copied)
         destination.check_leases()
 
+    if introduction := destination.introduction(transfer.project):
+        transfer.context.observer.about_to_write(scrub(introduction))
     try:
         with creating:
             # A first run may make the project and the store, which not every store lets two writers do at once.

@@ -82,7 +82,7 @@ def _has_further(entries: list[Entry]) -> bool:
 
 
 def _minus_recovered(entries: list[Entry], stored: Run, keys: KeyOptions) -> list[Entry]:
-    """Without the points of logs and other records that the copy has, which `--no-recover` does not read into the run."""
+    """Without the points that `--no-recover` has left in logs and other records, where the copy has them."""
     left = []
     for entry in entries:
         held = 0

@@ -147,7 +147,7 @@ class Matcher:
         run, manifest = found.run, found.manifest
         return revise(
             self._sides(held, found),
-            is_followed=_is_followed(run, manifest),
+            has_new_scores=_is_followed(run, manifest) and run.manifest.ending != manifest.ending,
             is_damaged=bool(found.diff.conflicts and manifest.history and rules.begins_with(run, manifest)),
             improves=self.improves,
         )

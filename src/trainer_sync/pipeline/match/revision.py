@@ -294,15 +294,15 @@ def _may_mend(sides: Sides, *, is_damaged: bool) -> bool:
     return is_damaged or (saved_step is not None and min(sides.diff.conflicts.values()) >= saved_step)
 
 
-def revise(sides: Sides, *, is_followed: bool, is_damaged: bool, improves: bool) -> Revision | None:
+def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bool) -> Revision | None:
     """None if the copy needs no revision, or if none makes it a beginning of the source.
 
-    `is_followed`: the source is the one that the copy follows, so its scores are the newer ones.
+    `has_new_scores`: the source that the copy follows has changed its ending, so a difference is nobody's edit.
     `is_damaged`: the source begins with all that we wrote, so a conflict is the copy's fault.
     `improves`: taking points back is cheap, so it is also done for exact values and logged times.
     """
     first_dead_step, dead = _dead_attempt(sides)
-    scores = _old_scores(sides) if is_followed else {}
+    scores = _old_scores(sides) if has_new_scores else {}
     if not improves and all(map(is_measurement, scores)):
         scores = {}
     leaving = _union(dead, scores)
@@ -327,7 +327,7 @@ def revise(sides: Sides, *, is_followed: bool, is_damaged: bool, improves: bool)
         rest = _without(rest._replace(source=source), in_the_way)
         points, abandoned = History.interleave([points, moved]), [*abandoned, moved]
     attempts = [Attempt(it, sides.held.rounded) for it in abandoned if len(it)]
-    attempts += _old_summary(sides) if is_followed else []
+    attempts += _old_summary(sides) if has_new_scores else []
     if rest.diff.conflicts or not (len(points) or attempts or sides.manifest.is_retracting):
         return None
     return Revision(
