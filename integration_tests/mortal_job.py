@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import torch
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
@@ -23,7 +24,7 @@ class Fate(TrainerCallback):
         self.sync, self.dies_at, self.error = sync, dies_at, error
 
     def on_log(self, args, state, control, **_):
-        with open("logged.jsonl", "a") as file:
+        with Path("logged.jsonl").open("a") as file:
             print(json.dumps(state.log_history[-1]), file=file)
 
     def on_step_begin(self, args, state, control, **_):

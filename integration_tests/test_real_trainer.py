@@ -26,9 +26,8 @@ def attempt():
 
         def run(trackers, output, **order):
             order |= {"to": [it.to for it in trackers], "output": output}
-            print(
-                json.dumps(order | {"cwd": os.getcwd(), "environment": dict(os.environ)}), file=jobs.stdin, flush=True
-            )
+            order |= {"cwd": str(Path.cwd()), "environment": dict(os.environ)}
+            print(json.dumps(order), file=jobs.stdin, flush=True)
             status, logged = int(jobs.stdout.readline()), Path("logged.jsonl")
             rows = [json.loads(line) for line in logged.read_text().splitlines()]
             logged.unlink()
@@ -56,7 +55,7 @@ def after(step, rows):
     return [row for row in rows if row["step"] > step]
 
 
-@pytest.mark.parametrize("folders", [("out/a", "out/a", "out/a")], ids=["same"])
+@pytest.mark.parametrize("folders", [("out/a", "out/a", "out/a"), ("out/a", "out/b", "out/c")], ids=["same", "new"])
 def test_a_job_that_is_killed_twice_is_one_run_with_its_true_curve(folders, attempt, new_tracker):
     trackers = [new_tracker(kind) for kind in ("sqlite", "tensorboard", "parquet")]
     status, first = attempt(trackers, folders[0], dies_at=17)
@@ -77,6 +76,16 @@ def test_a_job_that_is_killed_twice_is_one_run_with_its_true_curve(folders, atte
         assert steps == (12, 14, 16, 22, 24, 26)
         assert losses == pytest.approx([row["loss"] for row in after(10, first) + after(20, second)], rel=1e-6)
     assert [run.raw.info.status for run in trackers[0].runs()] == ["FINISHED"]
+
+
+def test_a_script_that_always_evaluates_first_has_one_run_with_one_baseline(attempt, new_tracker):
+    trackers = [new_tracker(kind) for kind in ("sqlite", "tensorboard")]
+    _, first = attempt(trackers, "out", baseline=True, dies_at=17, report_to=["tensorboard"])
+    assert_one_run(trackers, first)
+    attempt(trackers, "out", baseline=True, resume=True, drift=1, report_to=["tensorboard"])
+    assert_one_run(trackers, [first[0], *log_history("out")])
+    assert_the_folder_is_that_run("out", trackers)
+    assert_one_run(trackers, [first[0], *log_history("out")])
 
 
 @pytest.mark.parametrize(("error", "status"), [("caught", KILLED), ("raised", 1)])

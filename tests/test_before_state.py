@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pytest
 
 import trainer_sync
 from tests.consoles import Job, put
-from tests.support import outcomes
+from tests.support import curves_in, outcomes
+from tests.test_callback import Trainer
 
 SIDE_FILES = {
     "training_args.bin": {"output_dir": "out/a", "learning_rate": 0.5},
@@ -59,3 +61,26 @@ def test_of_several_logs_only_the_newest_is_the_folders():
     assert [run.name for run in trainer_sync.read("out")] == ["a/first", "a/second"]
     put_side_files("out/a")
     assert {run.name: run.flat_params for run in trainer_sync.read("out")} == {"a/first": {}, "a": PARAMS}
+
+
+@pytest.mark.parametrize("source", ["tree", "tree/output"])
+def test_event_files_alone_make_the_run_that_the_state_will(source, live):
+    whole = live("sft_lora") / "output"
+    [expected] = trainer_sync.read(whole)
+    shutil.copytree(whole, "tree/output", ignore=shutil.ignore_patterns("checkpoint-*", "trainer_state.json", "*.md"))
+    [run] = trainer_sync.read(source)
+    assert (run.name, run.params["peft_config"]) == (expected.name, expected.params["peft_config"])
+    trainer_sync.push(source, "parquet:archive")
+    shutil.copytree(whole, "tree/output", dirs_exist_ok=True)
+    assert outcomes(trainer_sync.push(source, "parquet:archive")) in (["extended"], ["unchanged"])
+    [copy] = trainer_sync.read("parquet:archive")
+    assert (copy.name, curves_in(copy)["train/loss"]) == (expected.name, curves_in(expected)["train/loss"])
+    assert outcomes(trainer_sync.verify(source, "parquet:archive")) == ["identical"]
+
+
+def test_the_log_of_a_job_that_never_saves_is_the_run_that_its_callback_made():
+    job = Job(steps=20).train()
+    Trainer("parquet:archive", "out/a").train(job.rows)
+    job.write("out/a/train.log")
+    assert outcomes(trainer_sync.push("out", "parquet:archive")) == ["unchanged"]
+    assert outcomes(trainer_sync.verify("out", "parquet:archive")) == ["identical"]

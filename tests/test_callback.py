@@ -252,3 +252,23 @@ def test_a_callback_that_has_been_used_can_be_pickled_and_used_again():
     first.train(rows(5))
     Trainer(None, callback=pickle.loads(pickle.dumps(first.callback))).train(rows(9, first=6), resumed=rows(5))
     assert curves_in(only_run()) == curves_of(rows(9))
+
+
+@pytest.mark.parametrize("bend", [None, 11, 13], ids=["exact", "drifts at once", "drifts later"])
+def test_a_resume_into_a_new_folder_is_the_same_run_at_every_push(bend):
+    def timed(history):
+        return [row | {"eval_runtime": 0.5} if "eval_loss" in row else row for row in history]
+
+    def pushed(trainer):
+        def wait(_):
+            assert trainer.callback._follower.ask(wait=60)
+            assert "forked" not in outcomes(trainer.callback.report)
+
+        return wait
+
+    first, second = Trainer("parquet:archive", "a"), Trainer("parquet:archive", "b")
+    first.log(BASELINE)
+    first.crash(timed(rows(14)), saves=[10], between=pushed(first))
+    history = timed(rows(16, bend=bend))
+    second.train(history[12:], resumed=history[:12], between=pushed(second))
+    assert curves_in(only_run()) == curves_of([BASELINE, *history])

@@ -61,6 +61,8 @@ class Run(BaseModel):
     """A Hugging Face Trainer wrote the run, so its names begin with a split."""
     status: Status = "finished"
     """`finished`, `incomplete`, `running` or `failed`."""
+    lacks_end: bool = False
+    """The job has ended, but the history stops sooner. Once logs have had their say, the run counts as finished."""
     start_ms: int | None = None
     """In milliseconds since 1970, like every time."""
     end_ms: int | None = None
@@ -113,6 +115,11 @@ class Run(BaseModel):
     """Set if trainer-sync wrote the run."""
     notes: list[InstanceOf[Note]] = []
     """Whatever was renamed, estimated or left behind in reading, for the report."""
+
+    @property
+    def ends_here(self) -> bool:
+        """Whether the job ended at the history's last step, so that a longer record is of something else."""
+        return self.status == "finished" and not self.lacks_end
 
     @property
     def metrics(self) -> list[Metric]:

@@ -83,7 +83,7 @@ class FolderJoiner:
         if not self.options.watch or self._folders.get(label, (None,))[0] != version:
             runs, folder = self._runs(task), None
             if runs:
-                run = runs[0]
+                run = runs[0].but(status="finished") if runs[0].lacks_end else runs[0]
                 folder = _Folder(describe(run, KeyOptions()), run.resumed_ms or 0, last_written_ms(run), len(runs) == 1)
             self._folders[label] = version, folder
         return self._folders[label][1]

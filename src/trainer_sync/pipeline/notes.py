@@ -46,7 +46,7 @@ SENTENCES = {
     "original": "the destination has the original of this run, which is never written to",
     "original_lacks": "the original lacks {n:point} of this copy; push it to another --project",
     "goes_further": "the destination goes on further than this source",
-    "old_ending": "the destination also keeps {n:point} of an earlier ending or of a deleted checkpoint",
+    "old_ending": "the destination also keeps {n:point} of an earlier ending, a deleted checkpoint or a baseline",
     "superseded": "{n:point} of an ending left out: training has gone on",
     "retimed": "{n:timing, speed or memory value} logged again with other figures, and the first are kept: {names}",
     "name_kept": "it keeps the name that it was first pushed with, and is not renamed to {wanted}",

@@ -31,8 +31,9 @@ class _Key:
     recover: bool
     files: tuple[Place, ...]
     """The logs, and what is read with them."""
+    job_origins: tuple[str, ...] = ()
+    """The job's folder, if the log stands in for its state. A callback may have pushed the run from there."""
     side_files: Mapping[str, Place] = field(default_factory=dict)
-    """Those of the job's folder, if the log stands in for its state."""
 
     @property
     def offered(self) -> dict[str, Place]:
@@ -61,7 +62,7 @@ def _is_a_jobs_output(log: Log) -> bool:
 
 def _for_its_folder(item: Item, folders: tuple[str, ...], folder: Place, found: Listing, scope: Scope) -> Item:
     """The item with the name and the params that the folder's state will give."""
-    key: _Key = replace(item.key, side_files=side_files(found))
+    key: _Key = replace(item.key, job_origins=(folder.resolved,), side_files=side_files(found))
     version = version_of([*key.files, *key.side_files.values()]) if scope.watching else None
     return replace(item, name="/".join(folders) or folder.name or item.name, key=key, version=version)
 
@@ -149,7 +150,7 @@ class LogSource(Source, ListsStore, Logs, Grows):
             *runs[:-1],
             runs[-1].but(
                 evidence=tuple(replace(each, fills=True) for each in found),
-                earlier_origins=tuple(log.file.resolved for log in key.lesser),
+                earlier_origins=(*(log.file.resolved for log in key.lesser), *key.job_origins),
                 notes=runs[-1].notes + (notes if key.recover else as_not_chosen(notes)),
             ),
         ]

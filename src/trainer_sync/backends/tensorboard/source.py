@@ -9,6 +9,7 @@ from ...errors import PermanentError
 from ...model import Entry, Inventory, Note, Run
 from ...storage import Place, existing, place
 from ...toolkit import description, unclaimed
+from ..trainer.before_state import as_its_folders_run
 from .copies import MARKER_KEYS
 from .folders import LogFolder, log_folders
 from .run_files import run_files
@@ -65,7 +66,7 @@ class TensorBoardSource(ListsStore, Source):
     def read(self, item: Item) -> Iterable[Run]:
         folder: LogFolder = item.key
         folder.name = item.name
-        return [read_run(folder)]
+        return [as_its_folders_run(read_run(folder), folder.place)]
 
     def attempts(self, item: Item) -> list[Item]:
         """For `--join`."""

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from ...errors import PermanentError
-from ...model import Run
+from ...model import Rounding, Run
 from ...storage import Listing, Place
 from ...toolkit.conventions import chosen_name
 from .detect import SIDE_FILES, state_in
@@ -74,6 +74,8 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
     output_dir = run.arguments.get("output_dir")
     if run.manifest or not isinstance(output_dir, str):
         return run
+    if len(run.history):  # or else the state's exact values would be another job's
+        run = run.but(rounded=(Rounding(int(run.history.steps.min()), run.history.highest_step, "float32"),))
     try:
         job, levels = _job_above(events) or (events, 0)
         found = job.listing()
@@ -84,4 +86,4 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
         return run
     if levels and not chosen_name(run.arguments):
         run = run.but(name="/".join(run.name.split("/")[:-levels]) or job.name)
-    return with_side_files(run, side_files(found))
+    return with_side_files(run.but(earlier_origins=(job.resolved,)), side_files(found))

@@ -17,7 +17,7 @@ from .filters import is_chosen
 from .identity import describe
 from .keys import select
 from .masking import as_json_data, masked
-from .recovery import recover
+from .recovery import recover, with_its_ending
 from .templates import filled, has_fields
 
 
@@ -101,6 +101,7 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
         is_first = not any(earlier.is_wanted for earlier in assembled)
         notes = from_plugin([*task.notes, *run.notes] if is_first else run.notes)
         run, recovery = recover(run, options.recover)
+        run, notes = with_its_ending(run, notes)
         notes += recovery + remark("start_time_unused", bool(options.start_time and not run.times_estimated))
         notes += remark("texts", len(run.texts), names=list(dict.fromkeys(text.name for text in run.texts)))
         if task.kinds <= {"files"}:  # otherwise the run's inventory says it exactly

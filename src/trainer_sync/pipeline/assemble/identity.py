@@ -42,9 +42,21 @@ def _ending_digest(run: Run) -> str | None:
     return digest([history_digest(ending), dict(zip(scores, bits, strict=True))])
 
 
+def baseline_rows(history: History) -> int:
+    """Only a callback has heard an evaluation before `train()`. It comes first, as endings at step 0."""
+    if not len(history.ending_rows) or history.ending_rows[0] or history.steps[0]:
+        return 0
+    return int(history.is_ending.argmin())
+
+
+def first_record(history: History) -> History:
+    row = baseline_rows(history)
+    return history.between(row, row + 1)
+
+
 def _first_timings(run: Run) -> str | None:
     """Only from a checkpoint, which has them exactly."""
-    history, timings = run.history, {}
+    history, timings = run.history.between(baseline_rows(run.history), len(run.history)), {}
     for name, (rows, values) in history.series.items():
         if name.startswith("eval/") and is_timing(name) and run.saved_step is not None:
             timings[name] = int(history.steps[rows[0]]), float(values[0])
@@ -71,7 +83,7 @@ def _recognition(run: Run) -> dict[str, Any]:
         return {"fingerprint": apart, "origin": apart}
     if run.manifest:  # a migrated run stays who it was
         return run.manifest.contents()
-    first = history_digest(run.history.between(0, 1)) if len(run.history) else digest(run.params)
+    first = history_digest(first_record(run.history)) if len(run.history) else digest(run.params)
     found: dict[str, Any] = {
         "fingerprint": digest(run.id) if run.id else first,
         "origin": digest(run.origin or run.id or run.name),

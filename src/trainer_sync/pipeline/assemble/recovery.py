@@ -163,6 +163,15 @@ def _with_further_points(run: Run, history: History, rounded: list[Rounding], us
     )
 
 
+def with_its_ending(run: Run, notes: list[Note]) -> tuple[Run, list[Note]]:
+    """For a job that has ended after its newest state. Its last steps may have been recovered by now."""
+    if not run.lacks_end:
+        return run, notes
+    if run.status == "finished":
+        return run.but(lacks_end=False), [note for note in notes if note.kind != "state_lacks_end"]
+    return run.but(status="finished"), notes
+
+
 def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
     """The run with its further points and its abandoned attempts if those are wanted, and otherwise a note of them."""
     if not run.evidence:

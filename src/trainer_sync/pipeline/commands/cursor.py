@@ -11,6 +11,7 @@ from ...contract import Held
 from ...model import History, Manifest, Run, canonical
 from ...options import Options
 from ...privacy import mask
+from ...toolkit.conventions import is_timing
 from ..assemble import SourceRun
 from ..assemble.keys import select
 from ..plan.labels import is_derived
@@ -127,8 +128,17 @@ class Cursor:
     def _if_usual(self, new: History, run: Run) -> NewRecords | None:
         """None for a new metric, a step that goes back, or an ending: those take the ordinary flow."""
         known = new.series.keys() <= self.source.whole.history.series.keys()
+        if self._vouches_for_first_timings(new, run):
+            return None
         goes_on = (np.diff(new.steps, prepend=self.step) >= 0).all()
         return NewRecords(new, run) if known and goes_on and not len(new.ending_rows) else None
+
+    def _vouches_for_first_timings(self, new: History, run: Run) -> bool:
+        """A resume into a new folder is known by them, and only an ordinary push enters them in the manifest."""
+        if self.manifest.first_timings or run.saved_step in (None, self.manifest.saved_step):
+            return False
+        names = (*self.source.whole.history.body.series, *new.series)
+        return any(name.startswith("eval/") and is_timing(name) for name in names)
 
 
 def _trimmed(source: SourceRun, run: Run) -> SourceRun:

@@ -5,10 +5,13 @@ The old copy's manifest is marked first. So after a kill, the next push knows wh
 
 from dataclasses import replace
 
+import numpy as np
+
 from ...contract import Held, Removes
 from ...errors import unless_temporary
-from ...model import Attempt
-from ...model.run import EARLIER_PARAM_TAG
+from ...model import Attempt, History, Run
+from ...model.run import EARLIER_PARAM_TAG, TIMES_TAG
+from ..assemble.identity import baseline_rows
 from ..match import Match
 from ..notes import remark, warning
 from ..plan import params
@@ -37,6 +40,35 @@ def _table(transfer: Transfer, held: Held) -> list[Attempt]:
         return []
 
 
+def _with_times_of(match: Match, run: Run) -> Run | None:
+    """With the old copy's logged times for the records that stay, where the source can only estimate them."""
+    old = match.revision.kept if match.revision else match.stored
+    if not old or old.tags.get(TIMES_TAG) not in ("logged", "mixed") or run.tags.get(TIMES_TAG) == "logged":
+        return None
+    held = old.history.body
+    rows = np.flatnonzero(~run.history.is_ending)[: len(held)]
+    if not (len(rows) and np.array_equal(run.history.steps[rows], held.steps)):
+        return None
+    times = run.history.times_ms.copy()
+    times[: rows[-1]] = 0  # an ending among them follows the record before it
+    times[rows] = held.times_ms
+    times[: rows[0]] = held.times_ms[0]
+    return run.but(
+        history=replace(run.history, times_ms=np.maximum.accumulate(times)),
+        start_ms=old.start_ms,
+        times_estimated=False,
+        tags=run.tags | {TIMES_TAG: "mixed"},
+    )
+
+
+def _with_baseline_of(old: Run | None, run: Run) -> Run:
+    """Only the attempt that evaluated before `train()` had it to send."""
+    if not (old and (rows := baseline_rows(old.history))) or baseline_rows(run.history):
+        return run
+    history = History.join([old.history.between(0, rows), run.history])
+    return run.but(history=history, start_ms=min(run.start_ms or 0, int(history.times_ms[0])))
+
+
 def take_over_from(transfer: Transfer, old: Held) -> None:
     """The fresh copy gets the old one's name, its table and what is now abandoned, and all that `--replace` brings."""
     match = match_superseded(transfer, old)
@@ -47,7 +79,8 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
     # Params follow as they would in place.
     changed = params.for_held_copy(run.chosen, old.manifest, match, transfer.exporter.limits, no_mask=False).tags
     tags = run.chosen.tags | {name: value for name, value in changed.items() if name.startswith(EARLIER_PARAM_TAG)}
-    transfer.run = replace(run, chosen=run.chosen.but(name=old.name, abandoned=attempts, tags=tags))
+    chosen = _with_baseline_of(match.stored, _with_times_of(match, run.chosen) or run.chosen)
+    transfer.run = replace(run, chosen=chosen.but(name=old.name, abandoned=attempts, tags=tags))
     transfer.replaces = transfer.project, old
 
 
@@ -59,9 +92,10 @@ def retire(transfer: Transfer, old: Held, fresh: Held) -> None:
         # Only what the fresh copy's table turns out to have is safe.
         is_planned = transfer.options.dry_run and can_keep_table(exporter)
         kept = transfer.run.chosen.abandoned if is_planned else tuple(_table(transfer, fresh))
-        found = surplus_of(
-            replace(transfer, run=replace(transfer.run, chosen=transfer.run.chosen.but(abandoned=kept))), match
-        )
+        chosen = transfer.run.chosen.but(abandoned=kept)
+        if _with_times_of(match, chosen):  # so none of the old copy's logged times is lost
+            chosen = chosen.but(tags=chosen.tags | {TIMES_TAG: "logged"})
+        found = surplus_of(replace(transfer, run=replace(transfer.run, chosen=chosen)), match)
         is_whole = not any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes)
         if is_whole and not found.left:
             result.notes += remark("renewed")

@@ -46,7 +46,7 @@ def curve_faults(run: Run, held: Run, diff: Diff, known: list[Entry], *, once_a_
 
 def time_faults(run: Run, held: Run) -> list[Entry]:
     """A write moves a few times to keep their order. Where most of a curve's are far off, somebody has changed them."""
-    is_logged = not run.times_estimated and held.tags.get(TIMES_TAG) == run.tags.get(TIMES_TAG)
+    is_logged = not run.times_estimated and held.tags.get(TIMES_TAG) == run.tags.get(TIMES_TAG) != "mixed"
     names = [name for name in run.history.series if name in held.history.series]
     if not (is_logged and names) or run.unordered:
         return []

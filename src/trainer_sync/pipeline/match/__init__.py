@@ -233,6 +233,8 @@ class Matcher:
         is_free = held.id not in self.owners and manifest.origin not in self.folders
         if is_free and rules.is_ancestor(found):
             return self._outdated(held, found) or _agreeing(held, found, remark("resumed_elsewhere", name=held.name))
+        if is_free and rules.is_catching_up(found):
+            return _agreeing(held, found, remark("resumed_from_elsewhere", name=held.name))
         revision = self._revision(held, found)
         if is_free and rules.is_heir(found.after(revision), abandons=bool(revision and revision.abandoned)):
             match = _agreeing(held, found, remark("resumed_from_elsewhere", name=held.name), revision)

@@ -10,6 +10,7 @@ from ...model import Bools, History, Ints, Rounding, Run, canonical
 from ...model.values import LAST_DIGITS
 from ...toolkit.conventions import is_measurement
 from ...toolkit.overlap import agree, counterparts
+from ..assemble.identity import baseline_rows
 
 
 @dataclass
@@ -110,6 +111,7 @@ def compare(source: Run, held: Run) -> Diff:
     diff, rounded = Diff(), [*source.rounded, *held.rounded]
     ours_ending, theirs_ending = source.history.is_ending, held.history.is_ending
     first_unheld, last_step, trained_past = len(source.history), source.history.highest_step, False
+    repeated_rows = baseline_rows(source.history) if baseline_rows(held.history) else 0  # the first baseline stays
     diff.scores = {name: value for name, value in source.scores.items() if not has_score(name, value, held, rounded)}
     for name in dict.fromkeys((*source.history.series, *held.history.series)):
         ours, theirs = curves(source, held, name, ours_ending, theirs_ending)
@@ -130,7 +132,7 @@ def compare(source: Run, held: Run) -> Diff:
             diff.ahead[name] = int(theirs.steps[further[0]])
             trained_past |= bool(theirs.steps[further[-1]] > last_step)
         lacking, spare = _unmatched(name, ours, theirs, np.concatenate([theirs.ending, further]), rounded)
-        passed = [at for at in lacking if shared and at < mine[-1]]
+        passed = [at for at in lacking if (shared and at < mine[-1]) or ours.rows[at] < repeated_rows]
         diff.superseded, lacking = diff.superseded + len(passed), [at for at in lacking if at not in passed]
         if lacking or name in diff.behind:
             diff.absent[name] = np.zeros(len(ours.steps), np.bool_)

@@ -80,7 +80,7 @@ def _parting(sides: Sides) -> int | None:
     for name in diff.conflicts:  # a resume may log at other steps
         own, there = held.history.body.curve(name)[0], source.history.curve(name)[0]
         steps += own[(counterparts(own, there) < 0) & (own <= source.history.highest_step)][:1].tolist()
-    if source.status == "finished" and diff.ahead and held.history.highest_step > source.history.highest_step:
+    if source.ends_here and diff.ahead and held.history.highest_step > source.history.highest_step:
         steps.append(source.history.highest_step + 1)
     elif diff.ahead and source.abandoned and source.saved_step is None:  # an exact replay, which has not come as far
         beyond = _tail(held, source.history.highest_step + 1).history

@@ -110,7 +110,7 @@ def _has_ended_sooner(found: Comparison) -> bool:
     """
     run, held, diff = found.run, found.manifest, found.diff
     is_as_long = (run.manifest.lengths or ())[-1:] == found.lengths[-1:]
-    if not (is_as_long and run.whole.status == "finished" and diff.ahead and diff.superseded) or run.whole.id:
+    if not (is_as_long and run.whole.ends_here and diff.ahead and diff.superseded) or run.whole.id:
         return False
     if run.manifest.first_timings and held.first_timings:
         return run.manifest.first_timings != held.first_timings
@@ -169,10 +169,10 @@ def could_be_copy(run: SourceRun, held: Manifest) -> bool:
 
 def _is_snapshot(found: Comparison) -> bool:
     """Whether one is the other at an earlier moment: it lacks only what came later, and had not ended."""
-    ours, held, diff = found.run.manifest, found.manifest, found.diff
+    held, diff = found.manifest, found.diff
     if held.writing:
         return True
-    if (diff.behind and (diff.ahead or held.status == "finished")) or (diff.ahead and ours.status == "finished"):
+    if (diff.behind and (diff.ahead or held.status == "finished")) or (diff.ahead and found.run.whole.ends_here):
         return False
     if found.stored is None:
         return True
@@ -210,6 +210,15 @@ def is_heir(found: Comparison, *, abandons: bool) -> bool:
     if held.status == "finished" or diff.conflicts or diff.ahead or not _is_trained_alike(found):
         return False
     return not abandons or was_silent(held.written_ms, run.resumed_ms or run.written_ms)
+
+
+def is_catching_up(found: Comparison) -> bool:
+    """Whether a resume into a new folder has yet to pass or contradict what the dead attempt logged."""
+    run, held, diff = found.run.whole, found.manifest, found.diff
+    if "finished" in (held.status, run.status) or diff.conflicts or not diff.ahead or not _is_trained_alike(found):
+        return False
+    has_its_checkpoint = held.saved_step is not None and (run.saved_step or 0) >= held.saved_step
+    return has_its_checkpoint and was_silent(held.written_ms, run.resumed_ms or run.written_ms)
 
 
 def is_ancestor(found: Comparison) -> bool:

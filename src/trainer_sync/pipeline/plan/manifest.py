@@ -54,7 +54,10 @@ def for_older_source(run: Run, before: Manifest, match: Match) -> tuple[Run, Man
     abandoned = before.writing or (before.status == "running" and run.status != "running")
     # With points from both sides, no digest describes the destination, and the next push has to read it.
     mixed = before.writing or match.diff.absent or match.diff.scores
-    goal = before.but(status="incomplete" if abandoned else before.status, history=None if mixed else before.history)
+    status = "incomplete" if abandoned else before.status
+    if run.lacks_end and not before.writing:  # the end of the job has deleted its last checkpoint
+        status = "finished"
+    goal = before.but(status=status, history=None if mixed else before.history)
     return run.but(tags={}, description=None, parent=None), goal
 
 
