@@ -84,7 +84,7 @@ SENTENCES = {
     "hidden_points": "{n:point} stored, but hidden by the default viewer, "
     "which shows only the newest value where steps repeat or go back",
     "times_moved": "{n:record} stored with another time than was logged, so that the times keep the order of the steps",
-    "dated_by_upload": "the tracker dates a run by its upload; the true start, {start:%Y-%m-%d %H:%M} UTC, is kept",
+    "dated_by_upload": "the tracker dates a run by its upload; its start, {start:%Y-%m-%d %H:%M} UTC, is kept",
     "project_renamed": "its project here is {new}, not {old}",
     "project_tags_left": "its experiment's description and tags stay behind: {names}",
     "no_parent": "its parent {name} is not in the destination; a push of both nests it",

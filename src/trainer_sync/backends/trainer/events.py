@@ -16,6 +16,9 @@ from .clock import logged_times
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
 
+_PARAMS = ("args", "model_config")
+"""The Trainer logs these as text."""
+
 
 @dataclass
 class FromEvents:
@@ -68,7 +71,7 @@ class EventFiles:
         by_reach = sorted(matched, key=lambda pair: int(np.flatnonzero(~np.isnan(pair[0]))[-1]))
         for _, log in by_reach:
             events.logs.append(log)
-            events.uncarried += log.left_behind
+            events.uncarried += log.left_behind + Counter(text=sum(tag not in _PARAMS for _, tag, _ in log.texts))
             events.arguments = log.json_text("args") or events.arguments
             events.model_config = log.json_text("model_config") or events.model_config
         return events
