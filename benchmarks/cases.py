@@ -11,6 +11,7 @@ import requests
 
 import trainer_sync
 from benchmarks.assets import assets
+from benchmarks.attempts import idle_logs, taking_back
 from benchmarks.following import callback, callback_memory, trainer, watch, watch_state
 from benchmarks.harness import (
     Cost,
@@ -208,5 +209,7 @@ CASES = {
         trainer,
         watch,
         watch_state,
+        taking_back,
+        idle_logs,
     )
 }

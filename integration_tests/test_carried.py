@@ -39,7 +39,7 @@ def test_runs_go_from_mlflow_to_wandb_with_their_files_and_are_recognised_on_the
     report = migrate(plain_runs, wandb, files=True)
     assert [entry.name for entry in report.runs][-1] == "trial"
     assert "not carried: registered models (1), system (1)" in notes(report)
-    assert "the true start, 2020-09-13 12:26 UTC, is kept" in notes(report)
+    assert "its start, 2020-09-13 12:26 UTC, is kept" in notes(report)
     runs = {run.name: run for run in wandb.runs()}
     trial = runs["trial"]
     assert trial.curves == {"eval_loss": spelled((step, step / 2) for step in range(6)), "acc": [(4, "0.5")]}

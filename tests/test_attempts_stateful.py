@@ -287,7 +287,7 @@ def test_the_same_holds_for_longer_sequences():
 BROKEN = {
     "nothing is provisional": [(revision, "_is_provisional", lambda *_: False)],
     "rounded values stay": [(revision, "_first_inexact_step", lambda _: None)],
-    "abandoned points are not kept": [(push, "_table", lambda *_: None)],
+    "abandoned points are not kept": [(push, "table_to_send", lambda *_: None)],
     "an old copy is never retired": [(push, "_set_aside", lambda _: []), (renew, "set_aside", lambda *_: None)],
     "folders are never joined": [(join_folders.FolderJoiner, "join", lambda _, tasks: tasks)],
 }

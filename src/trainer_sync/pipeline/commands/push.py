@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from ...contract import Held, Retracts, Wanted
 from ...errors import PermanentError, unless_temporary
-from ...model import ABANDONED, TEXTS, Asset, Note, listed
-from ..apply import TableRefused
+from ...model import TEXTS, Asset, Note, listed
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
@@ -18,7 +17,7 @@ from ..plan.relabelling import plan_closing
 from ..read.copy import CopyContents
 from ..report import Result
 from ..report.entries import left_behind
-from .abandoned import can_keep_table, grown_table
+from .abandoned import can_keep_table, table_to_send
 from .live import mention_live_run, use_live_run
 from .recorded_logs import read_recorded_logs
 from .transfer import (
@@ -163,7 +162,7 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
         transfer.options.no_mask,
     )
     contents = _contents_to_send(transfer, match)
-    work = plan(run, match, contents, target, _table(transfer, match, contents))
+    work = plan(run, match, contents, target, table_to_send(transfer, match, contents))
     if transfer.replaces:
         project, old = transfer.replaces
         generation = old.manifest.generation + 1 if old.manifest else 1
@@ -172,33 +171,6 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
             replaces=(project, old.id), generation=generation, former_origins=tuple(dict.fromkeys(origins))
         )
     return work
-
-
-def _table(transfer: Transfer, match: Match, contents: Changes) -> Asset | None:
-    """Of the abandoned points, if the copy's lacks some. It adds its notes to `contents`, and the copy's index."""
-    exporter, copy, revision = transfer.exporter, match.copy, match.revision
-    attempts = [*transfer.run.chosen.abandoned, *(revision.abandoned if revision else ())]
-    if revision and len(revision.points):
-        contents.notes += remark("corrected", not revision.abandoned)
-    if not attempts or match.kind == "original" or (copy and copy.id in transfer.catalog.planned):
-        return None
-    if not can_keep_table(exporter):
-        contents.notes += remark("abandoned_left", sum(attempt.history.points for attempt in attempts))
-        return None
-    held = CopyContents(exporter, copy.id) if copy else None
-    try:
-        table, points = grown_table(attempts, held)
-        if held and table:
-            contents.index = held.index | contents.index
-    except Exception as error:
-        cause = str(unless_temporary(error, exporter.location))
-        if revision and revision.abandoned and len(revision.points):
-            transfer.is_table_refused = True
-            raise TableRefused(cause) from error
-        contents.notes += warning("own_files_unchecked", names=[ABANDONED], cause=cause)
-        return None
-    contents.notes += remark("abandoned_kept", points)
-    return table
 
 
 def _contents_to_send(transfer: Transfer, match: Match) -> Changes:

@@ -53,7 +53,7 @@ def for_older_source(run: Run, before: Manifest, match: Match) -> tuple[Run, Man
     """The source is an older snapshot, so the run keeps its labels. Only a dead follower's `running` is ended."""
     abandoned = before.writing or (before.status == "running" and run.status != "running")
     # With points from both sides, no digest describes the destination, and the next push has to read it.
-    mixed = before.writing or match.diff.absent or match.diff.scores
+    mixed = before.writing or match.diff.absent or match.diff.scores or (match.held and match.held.doubtful)
     status = "incomplete" if abandoned else before.status
     if run.lacks_end and not before.writing:  # the end of the job has deleted its last checkpoint
         status = "finished"
