@@ -4,7 +4,8 @@ The steps and fields are those that the SDK's saver and its public API use. What
   - an artifact is pending, and has no version, until it is committed. That needs its manifest and all of its files;
   - one with the digest of an earlier version is that version, and stays the first run's;
   - an alias belongs to one version of a collection, and a collection has one type;
-  - bytes that it has are not asked for again, and others must have the checksum that was announced.
+  - bytes that it has are not asked for again, and others must have the checksum that was announced;
+  - a file that is announced in parts exists once its upload is completed with each part's ETag, which works once.
 """
 
 import base64
@@ -74,6 +75,8 @@ class Artifact:
 class Artifacts:
     def __init__(self, url):
         self.url, self.all, self.blobs, self._client_ids = url, {}, {}, {}
+        self.takes_parts = True
+        self.uploads = []  # those in parts
 
     def versions(self, home):
         return [each for each in self.all.values() if each.home == home and each.state == "COMMITTED"]
@@ -152,13 +155,47 @@ class Artifacts:
         upload = {"uploadUrl": f"{self.url}/blobs/{key}", "uploadHeaders": []} if v["includeUpload"] else {}
         return {"createArtifactManifest": {"artifactManifest": {"id": key, "file": {"id": key} | upload}}}
 
+    def _begin_upload(self, key, announced):
+        if key in self.blobs or not (announced and self.takes_parts):
+            return None
+        id, checksums = str(len(self.uploads)), {each["partNumber"]: each["hexMD5"] for each in announced}
+        self.uploads.append({"key": key, "checksums": checksums, "parts": {}})
+        urls = [{"partNumber": number, "uploadUrl": f"{self.url}/parts/{id}/{number}"} for number in checksums]
+        return {"uploadID": id, "uploadUrlParts": urls}
+
+    def _upload(self, id):
+        if not (upload := self.uploads[int(id)]):
+            raise Refusal(404, "NoSuchUpload")
+        return upload
+
+    def take_part(self, id, number, raw, headers):
+        upload, given = self._upload(id), {name.title(): value for name, value in headers.items()}
+        checksum = upload["checksums"][number]
+        is_as_signed = _hex(given.get("Content-Md5", "")) == checksum and "Content-Type" in given
+        if "Authorization" in given or not is_as_signed:
+            raise Refusal(403, "SignatureDoesNotMatch")
+        if hashlib.md5(raw).hexdigest() != checksum:
+            raise Refusal(400, "BadDigest")
+        upload["parts"][number] = raw
+        return {"ETag": f'"{checksum}"'}
+
+    def CompleteMultipartUploadArtifact(self, v):
+        upload = self._upload(v["uploadID"])
+        listed = [(each["partNumber"], each["hexMD5"]) for each in v["completedParts"]]
+        held = [(number, f'"{upload["checksums"][number]}"') for number in sorted(upload["parts"])]
+        if listed != held or (v["storagePath"], v["completeMultipartAction"]) != (upload["key"], "Complete"):
+            raise Refusal(400, "InvalidPart")
+        self.blobs[upload["key"]] = b"".join(upload["parts"][number] for number, _ in listed)
+        self.uploads[int(v["uploadID"])] = None
+        return {"completeMultipartUploadArtifact": {"digest": upload["key"]}}
+
     def CreateArtifactFiles(self, v):
         nodes = [
             {
                 "storagePath": (key := _hex(file["md5"])),
                 "uploadUrl": None if key in self.blobs else f"{self.url}/blobs/{key}",
-                "uploadHeaders": [f"Content-MD5:{file['md5']}"],
-                "uploadMultipartUrls": None,
+                "uploadHeaders": [f"Content-MD5:{file['md5']}", "Content-Type:application/octet-stream"],
+                "uploadMultipartUrls": self._begin_upload(key, file.get("uploadPartsInput")),
                 "artifact": {"id": file["artifactID"]},
             }
             for file in v["input"]["artifactFiles"]

@@ -44,7 +44,8 @@ class Run:
         self.path = f"{entity}/{project}/{name}"
         self.fields = {}  # latest non-null UpsertBucket variables
         self.streams = {HISTORY: [], EVENTS: [], CONSOLE: []}
-        self.summary = "{}"
+        self._summary = "{}"
+        self.stale = {"counts": [], "summary": []}  # the first of each is what the service still shows
         self.writes = []  # (offset, line count) of each history upload
         self.files = {}
         self.parquet = []  # names in self.files to offer as history exports
@@ -56,10 +57,33 @@ class Run:
         self.unregistered = set()  # files that have arrived, and of which the service has not heard yet
         self._rows = None
 
+    @property
+    def summary(self):
+        return self._summary
+
+    @summary.setter
+    def summary(self, text):
+        self._summary, self.stale["summary"] = text, []
+
+    def counts(self):
+        lines = self.streams[HISTORY]
+        last = json.loads(lines[-1] or "{}").get("_step", -1) if lines else -1
+        return {"historyLineCount": len(lines), "historyKeys": {"lastStep": last, "keys": {}}}
+
+    def write_uncounted(self, name, offset, lines):
+        """As `write`, but the counts or the summary stay as they were until the function that it returns is called."""
+        kind = "summary" if name == SUMMARY else "counts"
+        views = self.stale[kind]
+        views.append(self.summary if name == SUMMARY else self.counts())
+        self.write(name, offset, lines)
+        self.stale[kind] = views
+        return lambda: views.pop(0)
+
     def write(self, name, offset, lines):
         if name == SUMMARY:
             self.summary = lines[-1]
             return
+        self.stale["counts"] = []
         stored = self.streams.setdefault(name, [])
         stored.extend([None] * (offset - len(stored)))
         stored[offset : offset + len(lines)] = lines
@@ -79,7 +103,6 @@ class Run:
         """Every field that any supported query selects from a run."""
         get, lines = self.fields.get, self.streams[HISTORY]
         internal = self.config().get("_wandb", {}).get("value", {})
-        last = json.loads(lines[-1] or "{}").get("_step", -1) if lines else -1
         owner = {"id": self.entity, "name": self.entity}
         return {
             "id": self.path,
@@ -88,7 +111,7 @@ class Run:
             "displayName": get("displayName", self.name),
             "state": self.state,
             "config": drifted(get("config", "{}")),
-            "summaryMetrics": drifted(self.summary),
+            "summaryMetrics": drifted(next(iter(self.stale["summary"]), self.summary)),
             "tags": get("tags", []),
             "notes": get("notes"),
             "description": None,
@@ -103,12 +126,11 @@ class Run:
             "systemMetrics": drifted((self.streams[EVENTS] or ["{}"])[-1]),
             "user": {"name": ENTITY, "username": ENTITY},
             "project": {"id": "1", "name": self.project, "entity": owner},
-            "historyLineCount": len(lines),
+            **next(iter(self.stale["counts"]), self.counts()),
             "eventsLineCount": len(self.streams[EVENTS]),
             "logLineCount": len(self.streams[CONSOLE]),
             "historyTail": json.dumps(lines[-1:]),
             "eventsTail": json.dumps(self.streams[EVENTS][-1:]),
-            "historyKeys": {"lastStep": last, "keys": {}},
             # The SDK resumes only a run whose config holds its telemetry key.
             "wandbConfig": json.dumps({k: v for k, v in internal.items() if k == "t"}),
         }

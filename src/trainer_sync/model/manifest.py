@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .history import Floats
 from .metric import Metric
+from .values import LAST_DIGITS
 from .words import quoted
 
 Status = Literal["finished", "incomplete", "running", "failed"]
@@ -46,14 +47,21 @@ class Rounding(NamedTuple):
     first_step: int
     last_step: int
     format: str
-    """`float32`, or how they were printed, such as `.4g` or `.8f`."""
+    """`float32`, `last_digit`, or how they were printed, such as `.4g` or `.8f`."""
     metric: str | None = None
     """None for every metric."""
+
+    @property
+    def is_last_digit(self) -> bool:
+        """A tracker's JSON parser may have changed it. That loses nothing, and is nothing to correct."""
+        return self.format == "last_digit"
 
     def error(self, sizes: Floats) -> Floats:
         """How far values of these sizes may lie from the true ones."""
         if self.format == "float32":
             return np.asarray(sizes * 2.0**-24 + 2.0**-150)
+        if self.is_last_digit:
+            return np.asarray(sizes * LAST_DIGITS + 2.0**-1073)
         digits = int(self.format[1:-1])
         first = (
             np.floor(np.log10(sizes)) + (self.format[-1] == "g") if self.format[-1] in "ge" else np.zeros_like(sizes)
@@ -63,6 +71,8 @@ class Rounding(NamedTuple):
 
 FLOAT32 = Rounding(-(2**63), 2**63 - 1, "float32")
 """As event files and most trackers' own loggers store every value."""
+LAST_DIGIT = Rounding(-(2**63), 2**63 - 1, "last_digit")
+"""As a server may return every value."""
 
 
 class Stretch(NamedTuple):

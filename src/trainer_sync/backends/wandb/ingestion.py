@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import History, canonical
+from ...model import History
+from ...model.manifest import LAST_DIGIT
 from ...toolkit import poll, sleep, waiting
+from ...toolkit.overlap import agree
 from .runs import Rows, dotted
 from .service import Service
 
@@ -29,7 +31,7 @@ def is_echo(sent: History, rows: Rows, axis: str) -> bool:
     return all(
         name in held.series
         and np.array_equal(held.series[name].rows, at)
-        and np.array_equal(canonical(held.series[name].values), canonical(values))
+        and agree(name, sent.steps[at], held.series[name].values, values, [LAST_DIGIT]).all()
         for name, (at, values) in sent.series.items()
     )
 

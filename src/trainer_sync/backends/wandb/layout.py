@@ -36,6 +36,7 @@ LIMITS = Limits(
 EXPORT_TYPES = ("wandb-history", "wandb-events")
 """The artifacts in which the service keeps a run's rows and system metrics once more."""
 _LABEL_LENGTH = 64
+_JOB_TYPE_LENGTH = 64
 _NEEDED = {"manifest": dict, "tags": dict, "scores": list, "axis": str, "status": str, "name": str, "depth": int}
 
 
@@ -47,6 +48,11 @@ def project_name(*choices: str | None) -> str:
 def run_id(project: str, key: str, number: int) -> str:
     """The id of the `number`th run with this key, from 0."""
     return digest([project.lower(), key])[:16] + (f"-{number}" if number else "")
+
+
+def job_type(tags: Mapping[str, str]) -> str | None:
+    """As much of it as the service takes. The description has it whole."""
+    return tags[JOB_TYPE_TAG][:_JOB_TYPE_LENGTH] if JOB_TYPE_TAG in tags else None
 
 
 def is_users_file(path: str) -> bool:
@@ -100,6 +106,11 @@ def with_axis(config: dict[str, Any], axis: str) -> dict[str, Any]:
     internal = config.get("_wandb") or {}
     definitions = [{"1": axis, "6": [3], "7": []}, {"2": "*", "5": 1, "6": [1], "7": []}]
     return config | {"_wandb": internal | {"t": internal.get("t") or {"3": []}, "m": internal.get("m") or definitions}}
+
+
+def was_opened_by_sdk(config: Mapping[str, Any]) -> bool:
+    internal = config.get("_wandb")
+    return isinstance(internal, dict) and "cli_version" in internal
 
 
 def description_in(config: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,7 +18,7 @@ from ...errors import PermanentError
 from ...model import UNKNOWN, Fate, Note, Run, Status, listed
 from ...storage import Place
 from ...toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
-from . import layout, provenance
+from . import layout, provenance, summaries, summary_file
 from .framing import HEADER, CutOff, payloads
 from .runs import TENSORBOARD_FEATURES, Facts, Rows, run_from
 from .sdk import record_class
@@ -109,6 +110,7 @@ def _note_record(facts: Facts, kind: str | None, record: Any) -> None:
         facts.from_tensorboard = True
     elif kind == "exit":
         facts.status = _EXITS.get(record.exit.exit_code, "failed")
+        facts.has_exit = True
     elif kind == "stats":
         facts.left_behind["system"] = max(facts.left_behind["system"], len(record.stats.item))
     elif kind in ("output_raw", "output", "output_logger"):
@@ -122,6 +124,7 @@ def _note_record(facts: Facts, kind: str | None, record: Any) -> None:
 def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
     """The file's history rows. Its other records go into `facts`."""
     facts.status = "incomplete"
+    facts.has_exit = False
     try:
         for record in records(file):
             kind = record.WhichOneof("record_type")
@@ -167,6 +170,20 @@ def _metadata(file: Place) -> Any:
         return None
 
 
+def saved_summary(file: Place) -> Place:
+    return file.parent / "files" / summary_file.NAME
+
+
+@dataclass
+class _Sessions:
+    """What reading a run's files in turn finds out about them."""
+
+    earlier: list[dict[str, Any]] = field(default_factory=list)
+    """The settings at the end of each but the last."""
+    last_step: float = -1
+    """Of the last one's last row, as it has counted."""
+
+
 @dataclass
 class RunFiles:
     """The files of one run id, in the order of writing, with what the newest says at its top."""
@@ -174,13 +191,14 @@ class RunFiles:
     facts: Facts
     files: list[Place] = field(default_factory=list)
 
-    def _joined(self, facts: Facts, so_far: Rows, earlier: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    def _joined(self, facts: Facts, so_far: Rows, sessions: _Sessions) -> Iterator[dict[str, Any]]:
         """The rows of all files. Offline, a resumed run counts from 0 again; here it counts on, as it would online."""
         seen, shifts = set[tuple[str, str]](), dict[tuple[str, str], int]()
         for at, file in enumerate(self.files):
             before, shift = frozenset(seen), None
             if at:
-                earlier.append(deepcopy(_settings(facts)))
+                sessions.earlier.append(deepcopy(_settings(facts)))
+            row: dict[str, Any] = {}
             for row in _rows(file, facts):
                 moment = (str(step := row.get("_step")), str(row.get("_timestamp")))
                 if shift is None:
@@ -195,14 +213,31 @@ class RunFiles:
                     seen.add(moment)
                 if moment not in before:  # a folder that was copied
                     yield row | {"_step": step + shift} if shift and isinstance(step, int | float) else row
+            sessions.last_step = summaries.step_of(row)
+
+    def _add_saved_summaries(self, facts: Facts, rows: Rows, last_step: float) -> None:
+        for file in reversed(self.files):
+            if not (saved := saved_summary(file)).is_file():
+                continue
+            values = summary_file.parse(partial(saved.read, 2**28), saved, facts.notes)
+            if file is self.files[-1] and not facts.has_exit:
+                summary_file.add_after_cut(facts, rows, values, last_step)
+            else:
+                summary_file.add_missing(facts, rows, values)
+
+    def stats(self) -> tuple[object, ...]:
+        """They change with whatever `read_rows` reads."""
+        saved = map(saved_summary, self.files)
+        return tuple(file.stat() for file in (*self.files, *(file for file in saved if file.is_file())))
 
     def read_rows(self, *, keep_media: bool = False) -> tuple[Facts, Rows]:
-        facts = Facts(self.facts.id)
+        facts = Facts(self.facts.id, rounded=())
         rows = Rows(keep_media=keep_media)
-        earlier: list[dict[str, Any]] = []
-        rows.read(self._joined(facts, rows, earlier))
-        if earlier and layout.description_in(facts.config) is None:
-            facts.notes += _replaced_by_a_resume(earlier, _settings(facts), rows)
+        sessions = _Sessions()
+        rows.read(self._joined(facts, rows, sessions))
+        if layout.description_in(facts.config) is None:
+            self._add_saved_summaries(facts, rows, sessions.last_step)
+            facts.notes += _replaced_by_a_resume(sessions.earlier, _settings(facts), rows)
         facts.end_ms = int(rows.history.times_ms.max(initial=facts.start_ms or 0)) or None
         return facts, rows
 

@@ -46,7 +46,7 @@ def _opening(write: FolderWrite, stored: dict[str, Any], entity: str | None) -> 
     run.display_name = write.new_name or before.name or stored["name"]
     run.notes = write.run.description or before.description or ""
     run.run_group = before.group or (stored["group"] or "")[:128]
-    run.job_type = write.run.tags.get(layout.JOB_TYPE_TAG) or before.job_type or ""
+    run.job_type = layout.job_type(write.run.tags) or before.job_type or ""
     run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels, write.run))
     run.start_time.FromMilliseconds(stored["start_ms"] or 0)
     _fill(run.config.update, strict(before.config | write.run.params) | layout.as_config(stored))

@@ -42,7 +42,7 @@ class OfflineSource(Source, ListsStore):
                 id=facts.id,
                 named=False,
                 depth=depth,
-                version=hash(tuple(file.stat() for file in run.files)) if scope.watching else None,
+                version=hash(run.stats()) if scope.watching else None,
                 paths=run_paths(run),
             )
 

@@ -1,13 +1,14 @@
 """From a W&B run, on the service or in a folder, to ours."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...model import PROJECT_TAG, Fate, History, Note, Record, Run, Status, Text, counted
+from ...model import PROJECT_TAG, Fate, History, Note, Record, Rounding, Run, Status, Text, counted
+from ...model.manifest import LAST_DIGIT
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS, as_trainer_history
 from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, number, unused_name
@@ -38,6 +39,8 @@ class Facts:
     name: str = ""
     project: str | None = None
     status: Status = "incomplete"
+    has_exit: bool = False
+    """Its last folder records the run's end, and so all that came before."""
     start_ms: int | None = None
     end_ms: int | None = None
     config: dict[str, Any] = field(default_factory=dict)
@@ -49,6 +52,10 @@ class Facts:
     """It has passed `step=` to `log`, so `_step` is no mere counter."""
     summary_pending: bool = False
     """While a run goes on, its summary is no result yet, and may show a value before the history does."""
+    summary_leads: Collection[str] = ()
+    """The dotted names whose values in the summary may be those of rows that are lost."""
+    rounded: tuple[Rounding, ...] = (LAST_DIGIT,)
+    """The service may change a last digit in a row, as it does in a config. A folder has the values as logged."""
     labels: list[str] = field(default_factory=list)
     description: str | None = None
     group: str | None = None
@@ -128,6 +135,9 @@ class Rows:
         name = name.replace(NESTED, ".")
         return any(key.replace(NESTED, ".") == name and alike(text, value) for _, key, text in reversed(self.texts))
 
+    def keys_by_dotted_name(self) -> dict[str, str]:
+        return {key.replace(NESTED, "."): key for key in (*sorted(self.other_names), *self.history.series)}
+
     def read(self, rows: Iterable[Mapping[str, Any]]) -> "Rows":
         self.history = History.from_records(self._records(rows))
         return self
@@ -154,7 +164,8 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
                 scores[unused_name(wanted, scores.keys() | history.series.keys())] = score
     tags = layout.tags_now(stored, facts.labels)
     if facts.job_type:
-        tags[layout.JOB_TYPE_TAG] = facts.job_type
+        is_ours = facts.job_type == layout.job_type(stored["tags"])
+        tags[layout.JOB_TYPE_TAG] = stored["tags"][layout.JOB_TYPE_TAG] if is_ours else facts.job_type
     former = tags.pop(PROJECT_TAG, None)
     return description.described_run(
         stored,
@@ -167,8 +178,25 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
         params={name: value for name, value in config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
         scores={name: value for name, value in scores.items() if value is not None},
         history=_without(on_axes(history, {"*": axis}, []), axis),
+        rounded=facts.rounded,
         notes=facts.notes + integers_rounded(rows.rounded),
     )
+
+
+def _summary_values(facts: Facts, rows: Rows) -> dict[str, Any]:
+    """Under the keys of the rows. The service joins a row's nested keys with dots, and leaves the summary's nested."""
+    leaves = dict(rows.leaves(facts.summary))
+    keys = {key: key for key in leaves if NESTED not in key} | rows.keys_by_dotted_name()
+    values = {}
+    for key, value in leaves.items():
+        other = keys.get(key.replace(NESTED, "."), key)
+        if other == key or key in rows.history.series or key in rows.other_names:
+            values[key] = value
+        elif other not in leaves:
+            values[other] = value
+        elif not alike(leaves[other], value):
+            values[key] = value
+    return values
 
 
 def _scores(
@@ -176,7 +204,7 @@ def _scores(
 ) -> tuple[dict[str, float], list[tuple[str, Any]]]:
     """The summary's numbers that are not just the end of a curve, and its text."""
     scores, texts, last = {}, [], number(facts.summary.get("_step"))
-    for name, value in rows.leaves(facts.summary):
+    for name, value in _summary_values(facts, rows).items():
         score, (steps, curve) = number(value), rows.history.curve(name)
         if name in rows.other_names and (isinstance(value, dict) or rows.has_text(name, value)):
             continue
@@ -186,6 +214,9 @@ def _scores(
             texts.append((name, value))
         elif not len(curve):
             scores[f"train/{name}" if trainer and name in CLOSING_KEYS else name] = score
+        elif name.replace(NESTED, ".") in facts.summary_leads:
+            if not alike(float(curve[-1]), score):
+                scores[f"final/{name}"] = score
         # The summary of a run that did not end well lags behind its rows, or leads them. It travels in the details.
         elif facts.status == "finished" and not alike(float(curve[-1]), score):
             # Completing a live run leaves its summary at the row where it was cut short.
@@ -197,7 +228,7 @@ def _scores(
 
 def _rounded_scores(facts: Facts, rows: Rows, scores: Mapping[str, float]) -> int:
     """The rest of the summary repeats rows, which have their own count."""
-    summary = ((name, value, number(value)) for name, value in rows.leaves(facts.summary))
+    summary = ((name, value, number(value)) for name, value in _summary_values(facts, rows).items())
     return sum(
         is_rounded(value, point)
         for name, value, point in summary
@@ -274,6 +305,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
         tags=tags,
         scores={names.get(name, name): score for name, score in scores.items()},
         history=history,
+        rounded=facts.rounded,
         other_axes={"_step": rows.history.renamed(names)},
         texts=texts,
         uncarried=dict(+left_behind),

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from ...errors import PermanentError
 from ...model import INDEX, Content
+from . import layout
 from .connection import Connection
 
 _FIELDS = """id name displayName state config summaryMetrics systemMetrics tags notes group sweepName jobType
@@ -34,8 +35,11 @@ _RUNS = f"""query Runs($entity: String!, $project: String!, $cursor: String, $pe
             edges {{ node {{ {_FIELDS} }} }} {PAGE} }} }} }}"""
 _ONE_RUNS_FIELDS = f"{_FIELDS} historyKeys commit user {{ name username }}"
 _RUN = about_run("Run", "", _ONE_RUNS_FIELDS)
-_RUN_AND_ARTIFACTS = about_run(
-    "Run", "", f"{_ONE_RUNS_FIELDS} outputArtifacts(first: 500) {{ edges {{ node {{ artifactType {{ name }} }} }} }}"
+_SOURCE_RUN = about_run(
+    "Run",
+    "",
+    f"""{_ONE_RUNS_FIELDS} outputArtifacts(first: 500) {{ edges {{ node {{ artifactType {{ name }} }} }} }}
+        files(names: ["wandb-summary.json"], first: 1) {{ edges {{ node {{ sizeBytes url(upload: false) }} }} }}""",
 )
 _TWO_RUNS = about_run(
     "Run", ", $other: String!", f"{_FIELDS} historyKeys", f"other: run(name: $other) {{ {_FIELDS} historyKeys }}"
@@ -65,6 +69,7 @@ _NEW_FILES = """mutation CreateRunFiles($entity: String!, $project: String!, $ru
         uploadHeaders files { name uploadUrl } } }"""
 
 _FILES_A_QUERY = 200
+_MOST_SAMPLES = 2**31 - 1
 
 
 def header_lines(lines: Sequence[str] | None) -> dict[str, str]:
@@ -106,12 +111,18 @@ class Header:
 
     @property
     def lines(self) -> int:
+        """As the service has counted them, which it does some seconds after it takes them."""
         return self.node["historyLineCount"] or 0
+
+    @property
+    def known_lines(self) -> int:
+        """A copy of ours says itself how many it has."""
+        return max(self.lines, layout.row_count(layout.description_in(self.config) or {}) or 0)
 
     @property
     def next_step(self) -> int:
         last = self.parsed("historyKeys").get("lastStep")
-        return max(self.lines, 0 if last is None else int(last) + 1)
+        return max(self.known_lines, 0 if last is None else int(last) + 1)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -126,6 +137,12 @@ class Header:
     def artifact_types(self) -> list[str]:
         edges = (self.node.get("outputArtifacts") or {}).get("edges", ())
         return [edge["node"]["artifactType"]["name"] for edge in edges if edge["node"]]
+
+    @property
+    def summary_url(self) -> str | None:
+        """Of the run's `wandb-summary.json`, if it has one and was asked for as a source."""
+        nodes = (edge["node"] for edge in (self.node.get("files") or {}).get("edges", ()))
+        return next((node["url"] for node in nodes if node and int(node["sizeBytes"] or 0)), None)
 
     def parsed(self, name: str) -> dict[str, Any]:
         value = self.node.get(name) or {}
@@ -175,7 +192,7 @@ class Service(Connection):
         return map(Header, self.nodes(page))
 
     def header(self, path: RunPath, *, artifacts: bool = False) -> Header:
-        return Header(self.of_run(_RUN_AND_ARTIFACTS if artifacts else _RUN, path))
+        return Header(self.of_run(_SOURCE_RUN if artifacts else _RUN, path))
 
     def headers(self, path: RunPath, other: str) -> dict[str, Header | None]:
         """Two runs of a project in one query, by id. None stands for a run that does not exist."""
@@ -192,9 +209,9 @@ class Service(Connection):
         """Its artifacts stay: other runs may use them, or have logged the same version."""
         self.query(_DELETE, {"id": header.node["id"]})
 
-    def rows(self, path: RunPath, low: int, high: int) -> list[dict[str, Any]]:
+    def rows(self, path: RunPath, low: int, high: int, *, samples: int = _MOST_SAMPLES) -> list[dict[str, Any]]:
         """The rows whose `_step` is from `low` to below `high`."""
-        lines = self.of_run(_ROWS, path, minStep=low, maxStep=high, pageSize=high - low)["history"]
+        lines = self.of_run(_ROWS, path, minStep=low, maxStep=high, pageSize=min(high - low, samples))["history"]
         return [json.loads(line, strict=False) for line in lines or ()]
 
     def sample(self, path: RunPath) -> list[dict[str, Any]]:

@@ -26,6 +26,12 @@ def _was_written(stored: Mapping[str, Any], name: str, value: Any) -> bool:
     return any(name in memory and alike(memory[name], value) for memory in memories)
 
 
+def step_of(summary: Mapping[str, Any]) -> float:
+    """The `_step` of the last row that it has taken in."""
+    step = number(summary.get("_step"))
+    return -1 if step is None else step
+
+
 def edits(summary: Mapping[str, Any], before: dict[str, Any] | None, run: Run) -> dict[str, Any]:
     """People's values under the names that this write has values for. They stay."""
     if before is None:
@@ -41,6 +47,15 @@ def edits(summary: Mapping[str, Any], before: dict[str, Any] | None, run: Run) -
         if not (_was_written(before, name, value) or _is_on_curve(run.history, name, value)):
             edited[name] = value
     return edited
+
+
+def edits_for_follower(summary: Mapping[str, Any], before: dict[str, Any] | None, run: Run) -> dict[str, Any]:
+    """It lacks a curve's past, so it would take the points in a summary from some writes ago for people's values."""
+    edited = edits(summary, before, run)
+    if before is None or step_of(summary) >= before.get("summary_step", -1):
+        return edited
+    known = before.get("edited", ())
+    return {name: value for name, value in edited.items() if name in known or name not in run.history.series}
 
 
 def additions(summary: Mapping[str, Any], stored: dict[str, Any], history: History) -> dict[str, Any]:

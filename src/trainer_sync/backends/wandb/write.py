@@ -16,7 +16,7 @@ from ...errors import OutdatedError, PermanentError, TemporaryError, TrainerSync
 from ...model import INDEX, Content, History, Manifest, Run
 from ...toolkit import leases
 from ...toolkit.waiting import sleep
-from . import heartbeat, layout, lease, summaries
+from . import counts, heartbeat, layout, lease, summaries
 from .connection import Delayed
 from .ingestion import NotShown, is_echo, wait_until_shown
 from .runs import Rows
@@ -62,11 +62,15 @@ class Write:
         self._config = layout.with_axis(layout.exact_config(config, held) | run.params, self.stored["axis"])
         self._labels = layout.labels(self.stored, held, before.labels if before else [], run)
         summary = layout.exact_summary(before.summary, held) if before and held else {}
-        self._edits = summaries.edits(summary, held, run)
+        is_increment = len(run.history) < manifest.records
+        self._edits = (summaries.edits_for_follower if is_increment else summaries.edits)(summary, held, run)
+        self.stored["edited"] = sorted(self._edits)
         self._peoples = {name for name, value in summary.items() if not isinstance(value, dict)}
         self._peoples -= {*layout.summary(run, self.stored), *layout.BOOKKEEPING, self.stored["axis"]}
         """The names in the summary for which this write has no value."""
         self._summary = summary | layout.summary(run, self.stored) | self._edits
+        if summaries.step_of(summary) < self.stored.get("summary_step", -1):  # the service shows an earlier one
+            self._summary["_step"] = self.stored["summary_step"]
         self._is_new = before is None
         self._waiting: dict[str, bytes] = {}
         self._uploaded: dict[str, int] = {}
@@ -98,8 +102,10 @@ class Write:
     def begin(self) -> None:
         """Take the run. Raises `OutdatedError` once a rival has shown itself, for the run to be looked at again."""
         run, before = self.run, self._header
+        if before:
+            self._refuse_uncounted_rows(before)
         self._naming: dict[str, Any] = {"tags": self._labels, "notes": run.description}
-        self._naming["jobType"] = run.tags.get(layout.JOB_TYPE_TAG)
+        self._naming["jobType"] = layout.job_type(run.tags)
         if before is None:
             self._naming |= {"displayName": run.name, "groupName": run.group and run.group[:128]}
         inserted = self._store_lease(**self._naming, summaryMetrics=json.dumps(strict(self._summary)))
@@ -113,6 +119,17 @@ class Write:
         self.stored["exact_params"] |= {name: value for name, value in self._config.items() if name not in kept}
         heartbeat.start(self.service.login, self.path)
 
+    def _has_rows_from(self, step: int) -> bool:
+        return next(counts.rows_from(self.service, self.path, step), None) is not None
+
+    def _refuse_uncounted_rows(self, before: Header) -> None:
+        """Somebody who has resumed the run with the SDK may have logged to the lines that this write would take."""
+        if lease.lease_in(before) or not layout.was_opened_by_sdk(before.config):
+            return
+        if self._has_rows_from(step := self._start.step):
+            wait_until_shown(self.service, "counts", 1, lambda: self.service.header(self.path).next_step > step)
+            raise OutdatedError(f"Somebody has just logged to {self.path}. Run the same command again.")
+
     def _is_ours(self, header: Header) -> bool:
         return lease.lease_in(header).get("holder") == self._holder
 
@@ -121,7 +138,9 @@ class Write:
             sleep(lease.PAUSE_SECONDS)
             if not self._is_ours(now := self.service.header(self.path)):
                 raise lease.contended(self.path)
-            if now.lines == before.lines:
+            # The counts may be catching up with the last write, and may not show a rival's rows yet.
+            is_as_long = now.lines <= max(before.lines, self._start.line)
+            if is_as_long and not self._has_rows_from(max(before.next_step, self._start.step)):
                 return
             if self._is_ours(before):  # more likely, these are the late rows of our own last try
                 raise OutdatedError(f"{self.service.server} is still taking in {self.path}. Push again in a while.")
@@ -299,6 +318,7 @@ class Write:
 
     def finish(self, manifest: Manifest) -> None:
         self._upload_waiting()
+        self.stored["summary_step"] = int(summaries.step_of(self._summary))
         if self.run.status != "running":
             self.keep_lease()
             heartbeat.stop(self.service.login, self.path)

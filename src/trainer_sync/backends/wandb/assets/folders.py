@@ -91,7 +91,7 @@ def _artifact(file: Place, record: Any, version: int) -> Artifact:
 
 
 def _state(run: RunFiles) -> object:
-    return run.facts.id, [(file.resolved, file.stat()) for file in run.files]
+    return run.facts.id, [file.resolved for file in run.files], run.stats()
 
 
 class Records:

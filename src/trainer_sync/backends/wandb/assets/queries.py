@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from ....errors import PermanentError, TemporaryError
 from ..service import PAGE, RunPath, Service, about_run, header_lines
+from . import multipart
 from .base import Artifact, Member, checksum
 
 _ARTIFACT = """id state versionIndex description metadata artifactType { name }
@@ -37,7 +38,8 @@ _NEW_MANIFEST = """mutation CreateArtifactManifest($artifactID: ID!, $baseArtifa
         artifactManifest { id file {
             id uploadUrl @include(if: $includeUpload) uploadHeaders @include(if: $includeUpload) } } } }"""
 _NEW_FILES = """mutation CreateArtifactFiles($input: CreateArtifactFilesInput!) {
-    createArtifactFiles(input: $input) { files { edges { node { uploadUrl uploadHeaders artifact { id } } } } } }"""
+    createArtifactFiles(input: $input) { files { edges { node { uploadUrl uploadHeaders artifact { id }
+        storagePath uploadMultipartUrls { uploadID uploadUrlParts { partNumber uploadUrl } } } } } } }"""
 _COMMIT = """mutation CommitArtifact($artifactID: ID!) {
     commitArtifact(input: { artifactID: $artifactID }) { artifact { id digest } } }"""
 _EVENTS = about_run("RunFullHistory", ", $samples: Int", "events(samples: $samples)")
@@ -120,6 +122,38 @@ def artifact_by_id(service: Service, id: str) -> Artifact | None:
     return _artifact(service, node) if node and node["state"] == "COMMITTED" else None
 
 
+def _upload_files(
+    service: Service, members: Mapping[str, Member], ids: Mapping[str, str], keep_lease: Callable[[], None]
+) -> Iterator[tuple[str, str]]:
+    """Each file's name, with the artifact that first had its bytes. The service gives no address for those it has."""
+
+    def ask(names: list[str], **more: Any) -> list[dict[str, Any]]:
+        specs = [{**ids, "name": name, "md5": members[name].digest, **more} for name in names]
+        reply = service.query(_NEW_FILES, {"input": {"artifactFiles": specs, "storageLayout": "V2"}})
+        return [edge["node"] for edge in reply["createArtifactFiles"]["files"]["edges"]]
+
+    files = {name: member.fetch for name, member in members.items() if member.fetch}
+    large = [name for name in files if members[name].size >= multipart.FROM_BYTES]
+    small = (name for name in files if name not in large)
+    while batch := list(islice(small, _FILES_A_QUERY)):
+        for name, node in zip(batch, ask(batch), strict=True):
+            keep_lease()
+            if node["uploadUrl"]:
+                with tempfile.TemporaryDirectory() as folder:
+                    service.put(node["uploadUrl"], files[name](Path(folder)), header_lines(node["uploadHeaders"]))
+            yield name, node["artifact"]["id"]
+    for name in large:  # one at a time, since the addresses expire
+        with tempfile.TemporaryDirectory() as folder:
+            content = files[name](Path(folder))
+            parts = multipart.announce(name, content, members[name].digest, keep_lease)
+            [node] = ask([name], uploadPartsInput=parts)
+            if node["uploadUrl"] and node.get("uploadMultipartUrls"):
+                multipart.upload(service, node, content, parts, keep_lease)
+            elif node["uploadUrl"]:  # not every server's store takes parts
+                service.put(node["uploadUrl"], content, header_lines(node["uploadHeaders"]))
+        yield name, node["artifact"]["id"]
+
+
 def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease: Callable[[], None]) -> None:
     """The SDK's steps. Each can be repeated, and the artifact shows only after the last."""
     run = {"entityName": path.entity, "projectName": path.project, "runName": path.name}
@@ -150,16 +184,8 @@ def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease
         name: {"digest": it.digest, "size": it.size} | ({"ref": it.ref, "extra": it.extra} if it.ref else {})
         for name, it in members.items()
     }
-    files = iter([(name, it.fetch) for name, it in members.items() if it.fetch])
-    while batch := list(islice(files, _FILES_A_QUERY)):
-        specs = [shared | {"name": name, "md5": members[name].digest} for name, _ in batch]
-        reply = service.query(_NEW_FILES, {"input": {"artifactFiles": specs, "storageLayout": "V2"}})
-        for (name, fetch), edge in zip(batch, reply["createArtifactFiles"]["files"]["edges"], strict=True):
-            keep_lease()
-            contents[name]["birthArtifactID"] = edge["node"]["artifact"]["id"]
-            if url := edge["node"]["uploadUrl"]:  # otherwise the service has these bytes
-                with tempfile.TemporaryDirectory() as folder:
-                    service.put(url, fetch(Path(folder)), header_lines(edge["node"]["uploadHeaders"]))
+    for name, birth in _upload_files(service, members, shared, keep_lease):
+        contents[name]["birthArtifactID"] = birth
     policy = {"storagePolicy": "wandb-storage-policy-v1", "storagePolicyConfig": {"storageLayout": "V2"}}
     text = json.dumps({"version": 1, **policy, "contents": contents}).encode()
     file = manifest(checksum(text))["file"]
