@@ -182,6 +182,19 @@ def test_curves_do_not_wait_for_a_file_store(broken, error, monkeypatch):
     assert held.files["model.bin"] == bytes(4)
 
 
+def test_a_store_that_keeps_a_push_waiting_is_not_waited_for_with_every_run(monkeypatch):
+    asked = set()
+
+    def time_out(source, item, notes):
+        asked.add(item.id)
+        raise TimeoutError
+
+    archive(runs=3)
+    monkeypatch.setattr(ParquetSource, "files", time_out)
+    report = trainer_sync.push(ARCHIVE, BOARD)
+    assert (outcomes(report), kinds(report), len(asked)) == (["created"] * 3, ["files_unreachable"] * 3, 1)
+
+
 def test_one_file_that_a_working_store_refuses_is_a_failure():
     class Picky(MemoryExporter):
         def upload(self, run_id, path, local):

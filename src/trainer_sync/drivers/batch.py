@@ -11,7 +11,7 @@ from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
-from ..pipeline.commands.curves_first import with_curves_first
+from ..pipeline.commands.curves_first import CurvesFirst
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.load import Context, Loaded, SourceItems, load
 from ..pipeline.commands.push import close_abandoned, push
@@ -49,6 +49,7 @@ class Batch:
         self._written = written_folders(locations, exporters, context.options)
         self.store_entries: dict[str, dict[Entry, None]] = {}
         """For each location, what it holds apart from its chosen runs."""
+        self._curves_first = CurvesFirst()
         self._asked_for: dict[str, str] = {}
         self._shares_runs: dict[str, set[str]] = {}
         """For each location, the others under which some of its runs are reported."""
@@ -122,6 +123,7 @@ class Batch:
         if context.verb == "remove":  # a child keeps its parent
             tasks = sorted(tasks, key=lambda task: -task.item.depth)
         context.stopping.clear()
+        self._curves_first = CurvesFirst()
         context.observer.began(sum(not task.error for task in tasks))
         # Servers gain from overlapping writes long before parsing gains from a pool. Removals go one at a time.
         removes = context.options.replace or context.verb == "remove"
@@ -193,9 +195,9 @@ class Batch:
         elif self.context.options.replace:
             from ..pipeline.commands.replace import replace
 
-            with_curves_first(replace, transfer)
+            self._curves_first.carry_out(replace, transfer)
         else:
-            with_curves_first(push, transfer)
+            self._curves_first.carry_out(push, transfer)
         if self.context.options.join:
             from ..pipeline.commands.fragment_copies import mention_fragment_copies
 

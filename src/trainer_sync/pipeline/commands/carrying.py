@@ -15,13 +15,17 @@ def run_contents(run: SourceRun, context: Context, kinds: frozenset[str]) -> Con
     if options.names_kinds or options.lists_everything or "files" in kinds:
         return _listed(run, context, kinds)
 
-    # A plain push of a training. Listing means reading it again, and reading has counted what it has logged.
-    # A job that is known only by its event files has an id, and does not count its text.
-    if not (any(run.whole.uncarried.values()) or run.whole.id):
+    # A plain push of a training, which listing would read again.
+    if not may_have_contents(run, kinds):
         return Contents()
     contents = _listed(run, context, kinds)
     contents.others = [entry for entry in contents.others if _was_logged(entry, kinds)]
     return contents
+
+
+def may_have_contents(run: SourceRun, kinds: frozenset[str]) -> bool:
+    """Reading a training has counted what it has logged. A job that has only event files, and so an id, counts less."""
+    return bool(kinds) and ("files" in kinds or any(run.whole.uncarried.values()) or bool(run.whole.id))
 
 
 def _was_logged(entry: Entry, kinds: frozenset[str]) -> bool:
