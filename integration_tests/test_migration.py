@@ -145,12 +145,12 @@ def test_a_write_ahead_database_is_read_without_making_its_side_files(old_mlflow
 def test_a_folder_of_an_old_wandb_migrates_with_its_group_as_a_parent(version, new_tracker):
     destination = new_tracker("sqlite")
     report = trainer_sync.push(RELEASES / f"wandb-{version}", destination.to)
-    assert "not carried: histograms (1)" in notes(report)
+    assert report.runs[0].assets["histograms"]["count"] == 1
     assert outcomes(trainer_sync.push(RELEASES / f"wandb-{version}", destination.to)) == ["unchanged"]
     destination.experiment = "old"
     runs = {run.name: run for run in destination.runs()}
     nested = spelled((10 * at, at) for at in range(4))
-    assert runs["trial"].curves == {
+    assert {name: it for name, it in runs["trial"].curves.items() if not name.startswith("system/")} == {
         "loss": LOSSES,
         "nested.a": nested,
         "val/acc": [(40, "0.75")],

@@ -37,7 +37,7 @@ def test_a_run_is_backdated_and_has_its_status_and_tags(new_tracker, live):
     assert logs[0]["time"] - 60 < finished.info.start_time / 1000 < logs[0]["time"]
     assert [crashed.data.tags[key] for key in ("trainer-sync.status", "trainer.progress", "team")] == [
         "incomplete",
-        "20/40",
+        "26/40",
         "a",
     ]
 

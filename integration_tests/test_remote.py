@@ -14,9 +14,9 @@ from trainer_sync.storage.remote import Remote
 def test_a_zip_file_gives_the_same_run_as_its_folder(live):
     folder = live("basic")
     shutil.make_archive("runs", "zip", folder)
-    [plain] = trainer_sync.read(folder / "output")
+    [plain] = trainer_sync.read(folder / "output", recover=False)
     for url in ("zip://::runs.zip", "zip://output::runs.zip"):
-        [run] = trainer_sync.read(url)
+        [run] = trainer_sync.read(url, recover=False)
         assert (run.name, curves_in(run), run.params, run.scores) == (
             "output",
             curves_in(plain),

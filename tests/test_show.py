@@ -187,7 +187,7 @@ def test_a_tree_shows_a_run_that_has_only_event_files_and_no_run_twice(live):
     names = [each["name"] for each in shown("tree")["runs"]]
     assert names == ["basic", "paced", "diverged"]
     # The evaluation after training has timings of its own.
-    assert "only_in_other_record" in [note.kind for note in trainer_sync.read("tree")[0].notes]
+    assert "only_in_other_record" in [note.kind for note in trainer_sync.read("tree", recover=False)[0].notes]
     max(Path("tree/logging_dir").rglob("events.*")).unlink()
     assert "1 other record of these runs left out: tree/logging_dir" in show("tree").stdout
     assert [each.name for each in trainer_sync.read("tree")] == names
