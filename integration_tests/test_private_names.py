@@ -28,10 +28,10 @@ def test_mlflow_gives_stores_credentials_and_single_requests(monkeypatch):
 
 
 def test_mlflow_gives_artifact_repositories():
-    from trainer_sync.backends.mlflow.artifacts import _RepositoryArtifacts
+    from trainer_sync.backends.mlflow.remote_artifacts import RemoteArtifacts
 
     Path("local").write_text("abc")
-    artifacts = _RepositoryArtifacts(sdk.artifact_repository(Path("store").absolute().as_uri()))
+    artifacts = RemoteArtifacts("mlruns", lambda: None).at(Path("store").absolute().as_uri())
     artifacts.upload("deep/name.txt", Path("local"))
     assert artifacts.sizes() == {"deep/name.txt": 3}
     assert artifacts.download("deep/name.txt", Path.cwd()).read_text() == "abc"

@@ -122,6 +122,16 @@ class Exporter(ABC):
         """The project for a run, given `--project` and the project that it has in its source."""
         return chosen or inherited
 
+    def live_project(self, run: Run) -> str | None:
+        """The project that the run's own arguments name for this tracker. It stands in for `inherited`, unless the run
+        already has a copy in the project that it would get without it.
+        """
+        return None
+
+    def notes_on(self, run: Run, project: str | None) -> Iterable[Note]:
+        """What a push should say of this run here, such as a setting of the tracker that is not followed."""
+        return ()
+
     def other_places(self) -> Iterable[Path | None]:
         """Where a local store says that its runs' files go, if not in `folder`. None stands for a server."""
         return ()

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sql
 
-from ...errors import PermanentError, UsageError
+from ...errors import UsageError
+from ...model import listed
 from ...privacy import scrub_url
 from ...storage import STAGING
 from . import schema
@@ -23,8 +24,10 @@ from .database_ledger import DatabaseLedger
 from .database_writer import DatabaseWriter, rows_by_key
 from .engines import advisory_lock, open_engine
 from .entities import Model
+from .environment import DEFAULT_WORKSPACE, workspace
 from .failures import as_our_errors
 from .limits import collated
+from .remote_artifacts import RemoteArtifacts
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
 from .store import (
     SQLITE_SUFFIXES,
@@ -74,7 +77,8 @@ class DatabaseStore(DirectStore):
         self._fingerprints: dict[str, dict[str, str]] = {}
         """By experiment, that of each run that has been seen; empty for others' runs."""
         self._writer: DirectWriter | None = None
-        self.entities = DatabaseEntities(self._rows, self._tables, self._files_at)
+        self.entities = DatabaseEntities(self._rows, self._tables, self._files_at, self._in_workspace)
+        self._remote = RemoteArtifacts(uri, lambda: self.timeout)
         self.dialect = self._url.get_backend_name()
         if self.dialect == "sqlite":
             if self._url.database in (None, "", ":memory:"):
@@ -84,7 +88,7 @@ class DatabaseStore(DirectStore):
             self.address, self.lock_folder = f"sqlite:///{real}", real.parent / f"{STAGING}-locks" / real.name
         else:
             open_engine(self._url, None)  # this opens no connection, and finds a missing driver before any work
-        self.ledger = DatabaseLedger(self._rows, self._tables, self._columns, self.path)
+        self.ledger = DatabaseLedger(self._rows, self._tables, self._columns, self._in_workspace, self.path)
         self.limits = replace(self.limits, changes_params=True)
         if self.dialect in ("mysql", "mssql"):
             self.limits = collated(self.limits)
@@ -114,6 +118,39 @@ class DatabaseStore(DirectStore):
             inspector = sql.inspect(self._engine)
             return {column["name"] for column in inspector.get_columns(name)} if inspector.has_table(name) else set()
 
+    @cached_property
+    def _workspaces(self) -> list[str]:
+        """Their own table may lack some, since a server can take them from elsewhere, such as Kubernetes."""
+        names = {DEFAULT_WORKSPACE}
+        if "workspace" in self._columns("experiments"):
+            for name in self._tables():
+                column = "name" if name == "workspaces" else "workspace"
+                if column in self._columns(name):
+                    names.update(value for (value,) in self._rows(sql.select(table(name, column)).distinct()) if value)
+        return sorted(names)
+
+    @property
+    def workspace(self) -> str | None:
+        if self._as_source:  # of a source that uses none, all is read: the variable is then for the destination
+            return workspace() if len(self._workspaces) > 1 else None
+        return workspace() if "workspace" in self._columns("experiments") else None
+
+    def other_workspaces(self) -> list[str]:
+        return [name for name in self._workspaces if name != workspace()] if self.workspace else []
+
+    @property
+    def asked_for(self) -> str | None:
+        return f"one workspace only, {self.workspace}" if self.workspace else None
+
+    def _in_workspace(self, name: str) -> Any:
+        """The condition for a row of this table."""
+        chosen = self.workspace
+        return sql.column("workspace") == chosen if chosen and "workspace" in self._columns(name) else sql.true()
+
+    def description(self) -> str:
+        user = self._url.username
+        return f"the MLflow database {self.address} as {user}" if user else f"the MLflow database {self.address}"
+
     def _experiments(self, which: Any) -> list[Experiment]:
         columns, tags = EXPERIMENTS.c, EXPERIMENT_TAGS.c
         query = sql.select(columns.experiment_id, columns.name, columns.lifecycle_stage).where(which)
@@ -131,12 +168,17 @@ class DatabaseStore(DirectStore):
         if not self._columns("experiments"):
             problem = "no such file" if self._no_file else "not an MLflow database"
             raise UsageError(f"{self.location}: {problem}. Check the path.")
-        return self._experiments(sql.true())
+        if self._as_source and self.workspace and self.workspace not in self._workspaces:
+            raise UsageError(
+                f"{self.location} has no workspace '{self.workspace}'. "
+                f"Set MLFLOW_WORKSPACE to one of {listed(self._workspaces, 20)}."
+            )
+        return self._experiments(self._in_workspace("experiments"))
 
     def experiment(self, name: str) -> Experiment | None:
-        if not (columns := self._columns("experiments")):
+        if not self._columns("experiments"):
             return None
-        here = EXPERIMENTS.c.workspace == schema.workspace() if "workspace" in columns else sql.true()
+        here = self._in_workspace("experiments")
         return next(iter(self._experiments((EXPERIMENTS.c.name == name) & here)), None)
 
     def _headers(self, which: Any) -> list[Header]:
@@ -235,9 +277,7 @@ class DatabaseStore(DirectStore):
         return {id for id in changed if not is_intact(written[id], dict(map(tuple, self._rows(rows_by_key(id)))))}
 
     def _files_at(self, uri: str, depth: int) -> Artifacts:
-        if uri.startswith("mlflow-artifacts:"):
-            raise PermanentError(f"The files at {uri} are kept by a tracking server. Use the server's URL.")
-        return artifacts_at(uri, self.path and self.path.parent, depth)
+        return artifacts_at(uri, self._remote, self.path and self.path.parent, depth)
 
     def artifacts(self, header: Header) -> Artifacts:
         return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts

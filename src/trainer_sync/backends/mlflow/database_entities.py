@@ -32,11 +32,17 @@ class DatabaseEntities:
         rows: Callable[[Any], Sequence[Any]],
         tables: Callable[[], list[str]],
         files_at: Callable[[str, int], Artifacts],
+        in_workspace: Callable[[str], Any],
     ) -> None:
+        self._in_workspace = in_workspace
         self._rows, self._tables, self._files_at = rows, cache(tables), files_at
 
     def _has(self, name: str) -> bool:
         return name in self._tables()
+
+    def _registry(self, name: str, *columns: str) -> Sequence[Any]:
+        """Each workspace has a registry of its own."""
+        return self._rows(sql.select(table(name, *columns)).where(self._in_workspace(name))) if self._has(name) else []
 
     def datasets(self, run_id: str) -> list[Dataset]:
         if not self._has("inputs"):
@@ -86,9 +92,7 @@ class DatabaseEntities:
         return Counter({run_id or "": count for run_id, count in found})
 
     def versions(self) -> list[Version]:
-        if not self._has("model_versions"):
-            return []
-        rows = self._rows(sql.select(table("model_versions", "name", "version", "run_id", "source", "current_stage")))
+        rows = self._registry("model_versions", "name", "version", "run_id", "source", "current_stage")
         return [
             Version(name, str(number), run_id or "", source or "")
             for name, number, run_id, source, stage in rows
@@ -96,12 +100,9 @@ class DatabaseEntities:
         ]
 
     def registered_names(self) -> dict[str, str]:
-        if not self._has("registered_models"):
-            return {}
-        kinds = {name: REGISTERED_MODELS for (name,) in self._rows(sql.select(table("registered_models", "name")))}
-        if self._has("registered_model_tags"):
-            tags = table("registered_model_tags", "name", "key", "value").c
-            for (name,) in self._rows(sql.select(tags.name).where(tags.key == IS_PROMPT, tags.value == "true")):
+        kinds = {name: REGISTERED_MODELS for (name,) in self._registry("registered_models", "name")}
+        for name, key, value in self._registry("registered_model_tags", "name", "key", "value"):
+            if (key, value) == (IS_PROMPT, "true"):
                 kinds[name] = PROMPTS
         return kinds
 

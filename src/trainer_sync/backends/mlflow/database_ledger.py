@@ -22,6 +22,7 @@ from .entities import (
     not_text,
     unknown,
 )
+from .environment import DEFAULT_WORKSPACE, workspace
 from .schema import EXPERIMENTS, PARAMS, RUNS, TAGS, table
 from .store import Experiment, Header
 from .tags import PARENT
@@ -94,10 +95,11 @@ class DatabaseLedger:
         rows: Callable[..., Sequence[Any]],
         tables: Callable[[], list[str]],
         columns: Callable[[str], set[str]],
+        in_workspace: Callable[[str], Any],
         file: Path | None,
     ) -> None:
         """`file` is that of an SQLite database."""
-        self._rows, self._file = rows, file
+        self._rows, self._in_workspace, self._file = rows, in_workspace, file
         self._names = cache(tables)
         self._table = cache(lambda name: table(name, *sorted(columns(name))))
 
@@ -198,14 +200,14 @@ class DatabaseLedger:
 
     def _other_table(self, name: str, ids: list[str], whole_store: bool) -> Iterator[Entry]:
         source, kind = self._table(name), _KINDS.get(name, UNKNOWN)
-        conditions = []
+        conditions = [self._in_workspace(name)]
         if name == _ASSOCIATIONS.name:  # those of a trace or an evaluation dataset are a part of it
             conditions.append(source.c.source_type.not_in(["trace", "evaluation_dataset"]))
         elif kind != UNKNOWN and name != _NAMED[kind].split()[0]:
             if self._count(table(_NAMED[kind].split()[0])):
                 return
-        elif name == "workspaces":  # every store has this one
-            conditions.append(source.c.name != "default")
+        elif name == "workspaces":  # every store has the default one, and the source names those that are not read
+            conditions += [source.c.name != DEFAULT_WORKSPACE, source.c.name == workspace()]
         elif name == "label_schemas" and "is_default" in source.c:  # a server adds it when somebody looks
             conditions.append(source.c.is_default == sql.false())
         if not whole_store:

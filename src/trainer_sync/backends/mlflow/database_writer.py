@@ -21,8 +21,9 @@ from ...model import History
 from .database_entities import log_datasets
 from .database_retraction import retract
 from .entities import Dataset
+from .environment import workspace
 from .failures import as_our_errors
-from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table, workspace
+from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table
 from .store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
 from .tags import NAME, USER
 from .tally import Tally, tally_of

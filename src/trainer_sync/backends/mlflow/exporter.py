@@ -28,6 +28,7 @@ from ...model import Asset, Content, Entry, History, Manifest, Note, Record, Run
 from . import tally
 from .assets import native_forms
 from .assets.base import StoredRun
+from .environment import chosen_workspace, experiment_id
 from .http import Refused
 from .runs import STATUSES, live_keys, name_of, run_from
 from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
@@ -36,6 +37,9 @@ from .uri import locate, open_store
 
 # What a listing may count in a database. That takes a few percent of the time of a push which finds nothing to do.
 _COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200
+_absent: set[tuple[str, str]] = set()
+"""The experiments that the last `find` missed, by store and name. Each thread has an exporter of its own, and any of
+them may make the experiment, by taking a lock, before one is asked to introduce it."""
 
 
 class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes):
@@ -83,7 +87,35 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
         inherited = inherited and self._store.experiment_for(inherited)
-        return chosen or inherited or os.environ.get("MLFLOW_EXPERIMENT_NAME") or self._store.default_experiment()
+        return chosen or inherited or self._named_by_environment() or self._store.default_experiment()
+
+    def _named_by_environment(self) -> str | None:
+        name, id = os.environ.get("MLFLOW_EXPERIMENT_NAME"), experiment_id()
+        if not id:
+            return name
+        if name and (named := self._experiment(name)) and named.id != id:
+            raise PermanentError(
+                f"MLFLOW_EXPERIMENT_ID is {id}, but MLFLOW_EXPERIMENT_NAME names the experiment {named.id} of "
+                f"{self.location}. Unset one of them, or choose with --project."
+            )
+        return name or self._name_with_id(id)
+
+    def _name_with_id(self, id: str) -> str:
+        known = next((experiment for experiment in self._experiments.values() if experiment.id == id), None)
+        if not (found := known or self._store.experiment_with_id(id)):
+            raise PermanentError(
+                f"{self.location} has no experiment with the id {id}. "
+                "Unset MLFLOW_EXPERIMENT_ID, or choose with --project."
+            )
+        return found.name
+
+    def introduction(self, project: str | None) -> str | None:
+        if not (store := self._store.description()):
+            return None
+        name, workspace = self.project(project, None), self._store.workspace
+        inside = f", workspace {workspace}" if workspace and chosen_workspace() else ""
+        new = "new " if (self.address, name) in _absent else ""
+        return f"{store}{inside}, {new}experiment {name}"
 
     def other_places(self) -> list[Path | None]:
         return self._store.file_roots()
@@ -133,7 +165,11 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         """Look for lost or doubled points, counting at most so many rows. A server has no cheap way."""
 
     def find(self, project: str | None) -> Iterator[Held]:
-        if experiment := self._experiment(project, again=True):
+        name = self.project(project, None)
+        if not (experiment := self._experiment(name, again=True)):
+            _absent.add((self.address, name))
+        else:
+            _absent.discard((self.address, name))
             if self._store.kind == "database":
                 self._store.detect_limits()
             headers = [header for header in self._store.runs(experiment) if not header.deleted]

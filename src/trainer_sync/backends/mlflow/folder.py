@@ -16,6 +16,7 @@ from .folder_ledger import FolderLedger
 from .folder_writer import FolderWriter
 from .limits import FOLDER_LIMITS
 from .metric_files import parse, sizes_in
+from .remote_artifacts import RemoteArtifacts
 from .store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
 from .tags import FIELD_TAGS, MANIFEST, manifest_in
 from .tally import Tally, is_intact
@@ -50,7 +51,8 @@ class FolderStore(DirectStore):
         self._looked_up: dict[str, tuple[object, Header]] = {}
         """For each run that `runs_with` has read, the state of its files then, and its header."""
         self._writer: DirectWriter | None = None
-        self.entities = FolderEntities(self._root, self._place_of)
+        self._remote = RemoteArtifacts(self.address, lambda: self.timeout)
+        self.entities = FolderEntities(self._root, self._place_of, self._remote)
         self.ledger = FolderLedger(self._root, self._place_of, self.entities)
         # Machines may share the store and nothing around it. MLflow takes any other folder in it for an experiment,
         # and ignores plain files in its bin.
@@ -164,7 +166,7 @@ class FolderStore(DirectStore):
         return {id for id, tally in written.items() if not is_intact(tally, sizes_in(f"{self._folder_of(id)}/metrics"))}
 
     def artifacts(self, header: Header) -> Artifacts:
-        return artifacts_in(self._runs[header.id], header.artifact_uri)
+        return artifacts_in(self._runs[header.id], header.artifact_uri, self._remote)
 
     def file_roots(self) -> list[Path | None]:
         roots = []

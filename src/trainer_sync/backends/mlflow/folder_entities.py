@@ -7,6 +7,7 @@ from ...storage import Place
 from .artifacts import artifacts_in
 from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from .folder_files import entries, meta_in, tags_in, text_of, yaml_in
+from .remote_artifacts import RemoteArtifacts
 from .store import Artifacts
 
 _READY = ("2", "READY")
@@ -22,8 +23,8 @@ def _given(text: str | None) -> str | None:
 
 
 class FolderEntities:
-    def __init__(self, root: Place, run: Callable[[str], Place]) -> None:
-        self._root, self._run = root, run
+    def __init__(self, root: Place, run: Callable[[str], Place], remote: RemoteArtifacts) -> None:
+        self._root, self._run, self._remote = root, run, remote
 
     def datasets(self, run_id: str) -> list[Dataset]:
         run, found = self._run(run_id), []
@@ -55,7 +56,7 @@ class FolderEntities:
         ]
 
     def model_files(self, model: Model) -> Artifacts:
-        return artifacts_in(self._root / model.experiment_id / "models" / model.id, model.location)
+        return artifacts_in(self._root / model.experiment_id / "models" / model.id, model.location, self._remote)
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
         return tags_in(self._root / experiment_id)[0]

@@ -1,15 +1,28 @@
 """Requests to a tracking server, with its failures sorted into temporary and permanent."""
 
+import base64
+import os
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
-from ...errors import PermanentError, TemporaryError, UsageError, brief, root_cause
+from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError, brief, root_cause
 from ...privacy import scrub, scrub_url
-from ...toolkit.http import ANSWER_SECONDS, FIRST_ANSWER_SECONDS, HttpConnection, Silent, asked_pause, page_text
+from ...toolkit.http import (
+    ANSWER_SECONDS,
+    FIRST_ANSWER_SECONDS,
+    HttpConnection,
+    Silent,
+    Unreachable,
+    asked_pause,
+    page_text,
+)
 from ...toolkit.http import Unanswered as Unanswered
 from . import sdk
+from .environment import chosen_workspace
 from .store import NotFound
 
 _CONNECT_SECONDS = 4
@@ -18,6 +31,11 @@ _not_before: dict[str, float] = {}
 """By server, for all threads: one 429 slows them all down."""
 # MLflow before 3.17 answers 400 when a batch repeats a stored NaN, and any MLflow when two writers add the same key.
 _COLLISION = re.compile(r"IntegrityError|UniqueViolation|UNIQUE constraint|Duplicate entry|duplicate key")
+_ABOUT_THE_WORKSPACE = re.compile(
+    r"(?i)workspace '[^']*' (not found|does not exist)|workspaces? (apis )?(are|is) not (enabled|available)"
+    r"|active workspace is required|^workspace name"
+)
+_PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
 
 
 class Refused(PermanentError):
@@ -26,6 +44,10 @@ class Refused(PermanentError):
 
 class Unsupported(Refused):
     """The server has no such endpoint."""
+
+
+class WrongWorkspace(PermanentError):
+    """The server lacks the chosen workspace. It says so as it does of a missing experiment, which could be made."""
 
 
 def _words(response: Any) -> tuple[str, str]:
@@ -39,12 +61,28 @@ def _words(response: Any) -> tuple[str, str]:
     return code, str(next(filter(None, map(body.get, ("message", "Message", "error", "detail"))), code))
 
 
+def _user_in(response: Any) -> str | None:
+    """The name in the request's basic login, whichever setting it came from. One without a password may be a token."""
+    scheme, _, login = response.request.headers.get("Authorization", "").partition(" ")
+    with suppress(ValueError):
+        user, _, password = base64.b64decode(login).decode().partition(":")
+        if scheme == "Basic" and password:
+            return user
+    return None
+
+
 class Connection(HttpConnection):
     address_advice = "Check the address and that the MLflow server is running."
-    certificate_advice = "See MLFLOW_TRACKING_SERVER_CERT_PATH."
+    certificate_advice = (
+        "Name its authority's certificate in MLFLOW_TRACKING_SERVER_CERT_PATH. "
+        "If it asks for one of yours, name that in MLFLOW_TRACKING_CLIENT_CERT_PATH."
+    )
 
     def __init__(self, uri: str, timeout: Callable[[], float | None] = lambda: None) -> None:
-        self.uri = uri
+        self.uri = self._tracking_uri = self._host = uri
+        self.user: str | None = None
+        """As whom the last request was sent, if that can be told."""
+        self._info: dict[str, Any] | None = None
         self.server = self.shown = scrub_url(uri)
         self._timeout = timeout
         # The client would end the host at such a character, and then look up or quote the password's beginning.
@@ -55,12 +93,14 @@ class Connection(HttpConnection):
 
     def credentials(self) -> Any:
         try:
-            self._login = self._login or sdk.login(self.uri, self._patience())
-            return self._login()
+            with sdk.talking_to(self._tracking_uri):
+                self._login = self._login or sdk.login(self.uri, self._patience())
+                return self._login()
         except Exception as error:
             if isinstance(cause := root_cause(error), ConnectionError | TimeoutError):
                 raise TemporaryError(f"The login for {self.shown} does not answer: {brief(cause)}.") from error
-            plugin = ", and pip install azureml-mlflow" * self.uri.startswith("azureml:")
+            package = _PLUGINS.get(self.uri.partition(":")[0])
+            plugin = f", and pip install {package}" if package else ""
             raise PermanentError(
                 f"MLflow cannot use {self.shown}: {scrub(brief(error))}. Check the URI and the login{plugin}."
             ) from error
@@ -86,6 +126,34 @@ class Connection(HttpConnection):
         if seconds:
             self._wait_out_rate_limit(seconds)
 
+    def _request(self, credentials: Any, method: str, endpoint: str, **options: Any) -> Any:
+        self._host = credentials.host
+        with sdk.talking_to(self._tracking_uri):
+            response = sdk.request(credentials, method, endpoint, **options)
+        if "@" not in self.shown:  # a login in the URI is shown nowhere
+            self.user = _user_in(response)
+        return response
+
+    def _transport_failure(self, cause: BaseException) -> TrainerSyncError:
+        from requests.utils import get_environ_proxies, select_proxy
+
+        said = f"{self.shown} cannot be used: {self._clean(cause)}."
+        if "WRONG_VERSION_NUMBER" in str(cause) or "record layer failure" in str(cause):
+            return PermanentError(f"{said} It does not speak TLS, so try its address with http://.")
+        if "Could not find" in str(cause) and "TLS" in str(cause):
+            return PermanentError(f"{said} {self.certificate_advice}")
+        if isinstance(cause, ImportError):
+            return PermanentError(f"{said} Install what MLFLOW_TRACKING_AUTH or MLFLOW_TRACKING_AWS_SIGV4 needs.")
+        failure = super()._transport_failure(cause)
+        with suppress(ValueError):  # no URL at all
+            if proxy := select_proxy(self._host, get_environ_proxies(self._host)):
+                variable = f"{urlsplit(self._host).scheme.upper()}_PROXY"
+                through = scrub_url(proxy if "://" in proxy else f"http://{proxy}")
+                return type(failure)(f"{failure} Requests go through {through}: see {variable} and NO_PROXY.")
+        if self.uri == os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/"):
+            return type(failure)(f"{failure} The address is that of MLFLOW_TRACKING_URI.")
+        return failure
+
     def _once(self, method: str, endpoint: str, options: dict[str, Any]) -> Any:
         credentials = self.credentials()
         self._pause()
@@ -93,7 +161,7 @@ class Connection(HttpConnection):
         connect = seconds if self._timeout() else _CONNECT_SECONDS
         try:
             response = self._exchange(
-                lambda: sdk.request(credentials, method, endpoint, timeout=(connect, seconds), **options), Exception
+                lambda: self._request(credentials, method, endpoint, timeout=(connect, seconds), **options), Exception
             )
         except Silent:
             if not self._silences:
@@ -122,7 +190,12 @@ class Connection(HttpConnection):
             return "Use a name that the server knows itself by, or add this one to its --allowed-hosts."
         if sdk.is_databricks(self.uri):
             return "Check the profile in ~/.databrickscfg, or DATABRICKS_HOST and DATABRICKS_TOKEN, and its rights."
-        return "A login comes from MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+        if plugin := os.environ.get("MLFLOW_TRACKING_AUTH"):
+            return f"MLFLOW_TRACKING_AUTH leaves the login to the plugin {plugin}. Check that it is installed."
+        return (
+            "A login comes from MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD or ~/.mlflow/credentials, "
+            "else from MLFLOW_TRACKING_TOKEN."
+        )
 
     def _refusal(self, response: Any) -> Exception:
         status, (code, words) = response.status_code, _words(response)
@@ -130,6 +203,8 @@ class Connection(HttpConnection):
         # MLflow quotes a value that is too long in full, before it gives the reason.
         shown = re.sub(r"(?s)(value '.{20}).+(?=' had length)", r"\1...", words[:100_000])
         said = f"The MLflow server at {self.shown} {verb} {status} ({scrub(brief(shown or response.reason))})."
+        if _ABOUT_THE_WORKSPACE.search(words) and not sdk.is_databricks(self.uri):
+            return WrongWorkspace(f"{said} MLFLOW_WORKSPACE is {chosen_workspace() or 'not set'}.")
         if status in (401, 403):
             return Refused(f"{said} {self._way_in(words)}")
         if code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
@@ -152,3 +227,56 @@ class Connection(HttpConnection):
             raise PermanentError(
                 f"{self.shown} does not answer like an MLflow server. Check the address, and any login page before it."
             ) from None
+
+    def server_info(self) -> dict[str, Any]:
+        """What the server says of its features. Empty for one that is too old to say, or does not let us ask."""
+        if self._info is None:
+            try:
+                self._info = self.call("GET", "/api/3.0/mlflow/server-info")
+            except (Unreachable, Silent):
+                raise
+            except TemporaryError:
+                return {}
+            except PermanentError:
+                self._info = {}
+        return self._info
+
+
+class ArtifactServer(Connection):
+    """A server for files alone, which a run's artifact URI names."""
+
+    address_advice = "The run's artifact URI names this server. Check that it is running, and can be reached from here."
+
+    def __init__(self, address: str, tracking_uri: str, timeout: Callable[[], float | None]) -> None:
+        super().__init__(address, timeout)
+        self._tracking_uri, self._login = tracking_uri, lambda: sdk.artifact_login(address)
+
+
+class ObjectStore(Connection):
+    """The host of an address that a server has signed. An endpoint is that whole address, and gets no login."""
+
+    address_advice = "The MLflow server sends its files there, so it must be within reach of this machine."
+    certificate_advice = "Name its authority's certificate in REQUESTS_CA_BUNDLE, or see MLFLOW_S3_IGNORE_TLS."
+
+    def __init__(self, signed_url: str, server: Connection) -> None:
+        parts = urlsplit(signed_url)
+        super().__init__(f"{parts.scheme}://{parts.netloc}", server._timeout)
+        self._answered = True  # its answer to a part waits for all that is still in the network's buffers
+
+    def credentials(self) -> None:
+        return None
+
+    def _request(self, credentials: Any, method: str, endpoint: str, **options: Any) -> Any:
+        import requests
+
+        verify = sdk.checks_object_store_certificates()
+        # Without an `auth`, requests would add the default login of ~/.netrc.
+        return requests.request(method, endpoint, auth=lambda request: request, verify=verify, **options)
+
+    def _refusal(self, response: Any) -> Exception:
+        code = re.search(r"<Code>(\w+)</Code>", response.text)  # the rest may quote the signature
+        reason = code[1] if code else response.reason
+        said = f"The object store at {self.shown} answered {response.status_code} ({reason})."
+        if response.status_code in (408, 429) or response.status_code >= 500:
+            return TemporaryError(f"{said} Run the same command again when it has recovered.")
+        return Refused(f"{said} The MLflow server signed the address, so check its rights there.")

@@ -138,6 +138,12 @@ class Api:
         except NotFound:
             return None
 
+    def experiment_with_id(self, id: str) -> Experiment | None:
+        try:
+            return experiment_from(self.call("GET", "experiments/get", experiment_id=id)["experiment"])
+        except NotFound:
+            return None
+
     def search(self, experiment_id: str, **body: Any) -> Iterator[dict[str, Any]]:
         # A page token is an offset. With deleted runs listed too, a change meanwhile can repeat a run, not hide one.
         query = {"experiment_ids": [experiment_id], "run_view_type": "ALL", "max_results": self.service.runs_a_page}

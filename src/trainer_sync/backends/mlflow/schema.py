@@ -57,10 +57,6 @@ class Schema(NamedTuple):
     has_workspaces: bool
 
 
-def workspace() -> str:
-    return os.environ.get("MLFLOW_WORKSPACE") or "default"
-
-
 def measure(engine: Engine) -> Schema:
     inspector = sqlalchemy.inspect(engine)
 

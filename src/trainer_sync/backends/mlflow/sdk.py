@@ -1,11 +1,24 @@
 """Every use of MLflow's own code, private names included. It takes seconds to import, so nothing else does."""
 
+import inspect
 import json
 import logging
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar
+
+from .environment import chosen_workspace
+
+T = TypeVar("T")
+_addressed: ContextVar[str | None] = ContextVar("tracking_uri", default=None)
+_redirecting = threading.Lock()
 
 
 @cache
@@ -17,6 +30,52 @@ def _mlflow() -> None:
     # These log a traceback for every locked database, and a line for every step of making a schema.
     for name in ("mlflow.store.db.utils", "alembic"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+@cache
+def _redirect_get_tracking_uri() -> None:
+    """Have `mlflow.get_tracking_uri` answer with `_addressed` where that is set, and as before everywhere else.
+
+    Plugins choose their server and sign their requests by it. `set_tracking_uri` would change it for all threads, the
+    training script's too. Plugins and MLflow import the function by name, so its body is replaced, and not the name.
+    """
+    _mlflow()
+    from mlflow.tracking._tracking_service.utils import get_tracking_uri as theirs
+
+    def get_tracking_uri(*, addressed: Any, original: Any) -> Any:  # it will run among MLflow's globals, so uses none
+        return addressed.get() or original()
+
+    with _redirecting:
+        if theirs.__code__ is not get_tracking_uri.__code__:
+            original = FunctionType(theirs.__code__, theirs.__globals__)
+            theirs.__kwdefaults__ = {"addressed": _addressed, "original": original}
+            theirs.__code__ = get_tracking_uri.__code__
+
+
+@contextmanager
+def talking_to(tracking_uri: str) -> Iterator[None]:
+    """Inside, and in this thread alone, it is MLflow's tracking URI."""
+    _redirect_get_tracking_uri()
+    token = _addressed.set(tracking_uri)
+    try:
+        yield
+    finally:
+        _addressed.reset(token)
+
+
+def start(tracking_uri: str, call: Callable[[], T]) -> Future[T]:
+    """Call MLflow's code in a thread that does not keep the process alive."""
+    result = Future[T]()
+
+    def run() -> None:
+        try:
+            with talking_to(tracking_uri):
+                result.set_result(call())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="trainer-sync-mlflow", daemon=True).start()
+    return result
 
 
 def file_store(uri: str) -> Any:
@@ -37,6 +96,13 @@ def login(uri: str, seconds: float) -> Callable[[], Any]:
     from mlflow.tracking._tracking_service.utils import _get_store
 
     return _databricks_login(uri, seconds) if is_databricks(uri) else _get_store(uri).get_host_creds
+
+
+def artifact_login(address: str) -> Any:
+    """What MLflow's client sends to any artifact server: the login of its variables or its credentials file."""
+    from mlflow.utils.credentials import get_default_host_creds
+
+    return get_default_host_creds(address)
 
 
 def is_databricks(uri: str) -> bool:
@@ -90,11 +156,20 @@ def version() -> str:
     return str(__version__)
 
 
+def _knows_workspaces() -> bool:
+    from mlflow import environment_variables
+
+    return hasattr(environment_variables, "MLFLOW_WORKSPACE")
+
+
 def request(credentials: Any, method: str, endpoint: str, **options: Any) -> Any:
     """One HTTP request with MLflow's authentication, and without its four minutes of retries."""
     from mlflow.utils.rest_utils import http_request
 
-    options["extra_headers"] = getattr(credentials, "headers", None)
+    headers = dict(getattr(credentials, "headers", None) or {})
+    if not _knows_workspaces() and (workspace := chosen_workspace()):  # an older client would write to the default one
+        headers["X-MLFLOW-WORKSPACE"] = workspace
+    options["extra_headers"] = headers or None
     return http_request(credentials, endpoint, method, max_retries=0, retry_codes=(), raise_on_status=False, **options)
 
 
@@ -105,12 +180,58 @@ def entities() -> Any:
     return mlflow.entities
 
 
-def artifact_repository(uri: str, tracking_uri: str = "") -> Any:
-    _mlflow()
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-    from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
+def artifact_repository(uri: str, tracking_uri: str) -> Any:
+    """The one that a client of this tracking URI would use, which may be a plugin's."""
+    with talking_to(tracking_uri):
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+        from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
-    return get_artifact_repository(add_databricks_profile_info_to_artifact_uri(uri, tracking_uri))
+        takes_uri = "tracking_uri" in inspect.signature(get_artifact_repository).parameters  # from MLflow 3 on
+        options = {"tracking_uri": tracking_uri} if takes_uri else {}
+        repository = get_artifact_repository(add_databricks_profile_info_to_artifact_uri(uri, tracking_uri), **options)
+    # A repository downloads in threads of its own.
+    for name, pool in list(vars(repository).items()):
+        if isinstance(pool, ThreadPoolExecutor):
+            setattr(repository, name, ThreadPoolExecutor(pool._max_workers, name, _addressed.set, (tracking_uri,)))
+    return repository
+
+
+def served_address(repository: Any) -> str:
+    """The URL that a repository has resolved its URI to. Empty unless it is MLflow's own, for an artifact service."""
+    from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
+    from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
+
+    is_served = type(repository) in (HttpArtifactRepository, MlflowArtifactsRepository)
+    return str(repository.artifact_uri) if is_served else ""
+
+
+def prefers_signed_download(repository: Any, server_info: dict[str, Any]) -> bool:
+    if not hasattr(repository, "_is_multipart_download_enabled"):
+        return False
+    repository._server_capabilities = server_info  # it would ask again, and take a slow answer for a no
+    return bool(repository._is_multipart_download_enabled())
+
+
+def prefers_upload_in_parts(repository: Any, server_info: dict[str, Any], file: Path) -> bool:
+    from mlflow import environment_variables as variables
+
+    if hasattr(repository, "_should_multipart_upload"):
+        repository._server_capabilities = server_info
+        return bool(repository._should_multipart_upload(str(file)))
+    is_large = file.stat().st_size >= variables.MLFLOW_MULTIPART_UPLOAD_MINIMUM_FILE_SIZE.get()
+    return bool(is_large and variables.MLFLOW_ENABLE_PROXY_MULTIPART_UPLOAD.get())
+
+
+def part_bytes() -> int:
+    from mlflow.environment_variables import MLFLOW_MULTIPART_UPLOAD_CHUNK_SIZE
+
+    return int(MLFLOW_MULTIPART_UPLOAD_CHUNK_SIZE.get())
+
+
+def checks_object_store_certificates() -> bool:
+    from mlflow.environment_variables import MLFLOW_S3_IGNORE_TLS
+
+    return not MLFLOW_S3_IGNORE_TLS.get()
 
 
 def databricks_repository(uri: str, tracking_uri: str, call: Callable[..., dict[str, Any]]) -> Any:

@@ -6,13 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+from urllib.parse import quote
 
 from ...contract import Limits
-from ...errors import PermanentError
-from .artifacts import artifacts_behind
-from .http import Unsupported
+from ...errors import PermanentError, TemporaryError
+from .artifacts import artifacts_at
+from .environment import DEFAULT_WORKSPACE, chosen_workspace, workspace
+from .http import Refused, Unsupported
 from .leases import ExperimentLeases
 from .limits import AZURE, DATABRICKS, GITLAB, MLFLOW, collated
+from .remote_artifacts import RemoteArtifacts
 from .rest import Api, entries, experiment_from, header_from, overlapped, points_from
 from .server_entities import ServerEntities, datasets_of
 from .server_ledger import ASKED_FOR, ServerLedger
@@ -21,13 +24,14 @@ from .store import Artifacts, Content, Experiment, Header, Lock, NotFound, Point
 
 
 class ServerStore(Store):
-    kind, asked_for = "server", ASKED_FOR
+    kind = "server"
 
     def __init__(self, uri: str) -> None:
         api = self._api = Api(uri.rstrip("/"), lambda: self.timeout)
         self.location = self.address = api.connection.shown
         self._writer, self._leases = ServerWriter(api, self._full_name), ExperimentLeases(api)
-        self.entities, self.caveats = ServerEntities(api), api.caveats
+        self._remote = RemoteArtifacts(api.connection.uri, api.timeout, api.connection)
+        self.entities, self.caveats = ServerEntities(api, self._remote), api.caveats
         self.ledger = ServerLedger(api, self.experiments)
         self._ignores_case: bool | None = None
 
@@ -38,6 +42,36 @@ class ServerStore(Store):
     @limits.setter
     def limits(self, limits: Limits) -> None:
         self._api.service = replace(self._api.service, limits=limits)
+
+    @property
+    def asked_for(self) -> str:
+        with suppress(TemporaryError):  # the ledger asks again
+            if self._api.connection.server_info().get("workspaces_enabled"):
+                return f"one workspace only, {chosen_workspace() or 'its default one'}, and there for {ASKED_FOR}"
+        return ASKED_FOR
+
+    @property
+    def workspace(self) -> str | None:
+        return None if self._api.service.name == DATABRICKS.name else chosen_workspace()
+
+    def description(self) -> str:
+        user = self._api.connection.user or vars(self).get("_home", "").removeprefix("/Users/")
+        return f"the MLflow server {self.location} as {user}" if user else f"the MLflow server {self.location}"
+
+    def check_writable(self) -> None:
+        # A server from before workspaces ignores their header, and would show the run to everybody.
+        is_needed = self.workspace not in (None, DEFAULT_WORKSPACE)
+        if is_needed and not self._api.connection.server_info().get("workspaces_enabled"):
+            raise PermanentError(
+                f"MLFLOW_WORKSPACE is {workspace()}, but {self.location} does not say that it has workspaces. "
+                "Unset it, or start the server with --enable-workspaces."
+            )
+
+    def experiment_with_id(self, id: str) -> Experiment | None:
+        try:
+            return self._api.experiment_with_id(id)
+        except Refused:  # it lacks that call, or takes the id for none
+            return super().experiment_with_id(id)
 
     def detect_limits(self) -> None:
         # A server does not say that its database is MySQL, but it then finds an experiment in any spelling.
@@ -81,7 +115,8 @@ class ServerStore(Store):
             return f"{host}/ml/experiments/{experiment.id}/runs/{run_id}"
         if service in (AZURE.name, GITLAB.name) or not self.location.startswith("http"):
             return None
-        return f"{self.location.replace('***@', '')}/#/experiments/{experiment.id}/runs/{run_id}"
+        query = "" if workspace() == DEFAULT_WORKSPACE else f"?workspace={quote(workspace(), safe='')}"
+        return f"{self.location.replace('***@', '')}/#/experiments/{experiment.id}/runs/{run_id}{query}"
 
     def experiments(self) -> list[Experiment]:
         query = {"max_results": self._api.service.runs_a_page, "view_type": "ALL"}
@@ -131,7 +166,7 @@ class ServerStore(Store):
         return self._api.history(run_id, key)
 
     def artifacts(self, header: Header) -> Artifacts:
-        return artifacts_behind(self._api.connection, header.artifact_uri)
+        return artifacts_at(header.artifact_uri, self._remote)
 
     def lock(self, experiment: Callable[[], Experiment], fingerprint: str, holder: str) -> Lock:
         found = experiment()

@@ -4,8 +4,9 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
-from .artifacts import artifacts_behind
+from .artifacts import artifacts_at
 from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from .remote_artifacts import RemoteArtifacts
 from .rest import Api, entries, experiment_from
 from .store import Artifacts
 
@@ -41,7 +42,8 @@ def version_from(version: dict[str, Any]) -> Version:
 
 
 class ServerEntities:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, remote: RemoteArtifacts) -> None:
+        self._remote = remote
         self._api = api
 
     def datasets(self, run_id: str) -> list[Dataset]:
@@ -52,7 +54,7 @@ class ServerEntities:
         return list(map(model_from, found))
 
     def model_files(self, model: Model) -> Artifacts:
-        return artifacts_behind(self._api.connection, model.location)
+        return artifacts_at(model.location, self._remote)
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
         found = self._api.call("GET", "experiments/get", experiment_id=experiment_id)

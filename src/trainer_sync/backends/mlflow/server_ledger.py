@@ -180,8 +180,8 @@ class ServerLedger:
 
     def _about(self) -> dict[str, Any]:
         try:
-            return self._api.call("GET", f"{V3}server-info")
-        except (PermanentError, TemporaryError):  # older servers do not say, and are asked for everything
+            return self._api.connection.server_info()
+        except TemporaryError:  # it is then asked for everything, as older servers are
             return {}
 
     def _in_its_database(self, experiments: Sequence[Experiment], whole_store: bool) -> Iterator[Entry]:

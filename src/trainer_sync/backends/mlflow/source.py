@@ -13,12 +13,13 @@ from ...model import GROUP_TAG, Entry, Fate, Note, Run, counted, listed
 from .assets import native_forms
 from .assets.base import StoredRun
 from .entities import LOGGED_MODELS, not_listed
+from .environment import experiment_id
 from .experiment_extras import ExperimentExtras, RunExtras
 from .http import Unsupported
 from .runs import name_of, run_from
 from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
-from .uri import open_store
+from .uri import is_named_by_environment, open_store
 
 
 class _Key(NamedTuple):
@@ -59,14 +60,28 @@ class MlflowSource(OnStore, Source, ListsStore):
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
         self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
-        self.asked_for = self._store.asked_for
+        self._experiment_id = experiment_id() if experiment_id() and is_named_by_environment(self._store) else None
         self._listing: _Listing | None = None
 
     @property
     def address(self) -> str:
         return f"mlflow:{self._store.address}"
 
+    @property
+    def asked_for(self) -> str | None:  # type: ignore[override]
+        return self._store.asked_for
+
+    def _only_id(self, scope: Scope) -> str | None:
+        return None if scope.projects else self._experiment_id
+
     def _experiments(self, scope: Scope) -> list[Experiment]:
+        if id := self._only_id(scope):
+            if not (found := self._store.experiment_with_id(id)):
+                raise UsageError(
+                    f"{self.location} has no experiment with the id {id}. "
+                    "Unset MLFLOW_EXPERIMENT_ID, or choose with --from-project."
+                )
+            return [found]
         try:
             every = self._store.experiments()
         except Unsupported as error:
@@ -95,6 +110,7 @@ class MlflowSource(OnStore, Source, ListsStore):
         experiments = self._experiments(scope)
         active = [experiment for experiment in experiments if not experiment.deleted]
         listing = _Listing(scope.projects, active, ExperimentExtras(self._store.entities, active))
+        listing.notes += self._notes_on_scope(scope, experiments)
         deleted, damaged = 0, []
         for experiment in experiments:
             headers = {}
@@ -114,6 +130,21 @@ class MlflowSource(OnStore, Source, ListsStore):
         text = f"{counted(len(damaged), 'run')} without a whole meta.yaml left out: {listed(damaged)}"
         listing.notes += Note.loss("damaged_runs", text, len(damaged), of="runs")
         return listing
+
+    def _notes_on_scope(self, scope: Scope, experiments: list[Experiment]) -> list[Note]:
+        """A variable is easily forgotten, so what it leaves out is said."""
+        notes = []
+        if others := self._store.other_workspaces():
+            text = (
+                f"only the workspace {self._store.workspace} of {self.location} is read; "
+                f"set MLFLOW_WORKSPACE for {listed(others)}"
+            )
+            notes += Note.warning("one_workspace", text)
+        if self._only_id(scope):
+            name = experiments[0].name
+            text = f"only the experiment {name} of {self.location} is read, since MLFLOW_EXPERIMENT_ID is set"
+            notes += Note.warning("one_experiment", text)
+        return notes
 
     def _add_items(self, listing: _Listing, experiment: Experiment, headers: dict[str, Header], scope: Scope) -> None:
         if experiment.nameless and headers:
@@ -208,8 +239,13 @@ class MlflowSource(OnStore, Source, ListsStore):
         if listing is None or listing.projects != scope.projects:
             listing = self._list(scope)
         yield from listing.extras.of_no_run()
-        if not scope.projects:
+        is_whole = not (scope.projects or self._only_id(scope))
+        if is_whole:
             yield from listing.extras.rest_of_registry()
+            for name in self._store.other_workspaces():
+                yield Entry("workspaces", name, "only MLFLOW_WORKSPACE is read", fate=Fate.NOT_CHECKED)
+        elif not scope.projects:
+            yield Entry("projects", "all but one", "only MLFLOW_EXPERIMENT_ID is read", fate=Fate.NOT_CHECKED)
         for experiment in listing.without_runs:
             # Every store has the experiment 0.
             if (experiment.id, experiment.name) != ("0", "Default") or carried_experiment_tags(experiment.tags):
@@ -220,7 +256,7 @@ class MlflowSource(OnStore, Source, ListsStore):
         for group in listing.bare_groups:
             yield from self._in_group(group)
         claimed = {*claimed, *map(str, scope.skip)}
-        yield from self._store.ledger.in_store(listing.experiments, claimed, whole_store=not scope.projects)
+        yield from self._store.ledger.in_store(listing.experiments, claimed, whole_store=is_whole)
 
     def _in_group(self, group: Header) -> Iterator[Entry]:
         whose = f"of the group {name_of(group)}"

@@ -4,7 +4,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from ...contract import HasTimeout, Limits
-from ...errors import PermanentError
+from ...errors import PermanentError, UsageError
 from ...model import Bools, Floats, History, Ints, Note
 from ...model.note import Level
 from .entities import Dataset, Entities, Ledger, Model
@@ -150,8 +150,6 @@ class Store(ABC):
     address: str
     entities: Entities
     ledger: Ledger
-    asked_for: str | None = None
-    """What `ledger` asks for, where it cannot go through everything."""
     path: Path | None = None
     lock_folder: Path | None = None
     limits: Limits = LIMITS
@@ -162,6 +160,29 @@ class Store(ABC):
     def caveats(self) -> dict[str, Level]:
         """The promises that this store has turned out not to keep, in the order in which they were found."""
         return {}
+
+    @property
+    def asked_for(self) -> str | None:
+        """What `ledger` asks for, where it cannot go through everything."""
+        return None
+
+    @property
+    def workspace(self) -> str | None:
+        """The one that is read and written, if the store is known to have workspaces."""
+        return None
+
+    def other_workspaces(self) -> list[str]:
+        """Those that are left out, where the store can tell."""
+        return []
+
+    def description(self) -> str | None:
+        """The server or database, and the account if it is known. It costs no request."""
+        return None
+
+    def experiment_with_id(self, id: str) -> Experiment | None:
+        with suppress(UsageError):  # there is no store yet
+            return next((experiment for experiment in self.experiments() if experiment.id == id), None)
+        return None
 
     def takes_name(self, key: str) -> bool:
         refused, longest = self.limits.refused_characters, self.limits.max_name_length

@@ -5,7 +5,7 @@ import re
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from ...errors import UsageError
+from ...errors import TrainerSyncError, UsageError
 from ...storage import place
 from .store import SQLITE_SUFFIXES, Kind, Store
 
@@ -26,6 +26,16 @@ def locate(target: str | None) -> tuple[Kind, str]:
     if _DATABASE.match(uri):
         return "database", uri
     return "folder" if is_path or _OBJECT_STORE.match(uri) else "server", uri
+
+
+def is_named_by_environment(store: Store) -> bool:
+    """False if MLFLOW_TRACKING_URI names another store. An experiment's id in the environment is then that one's."""
+    if not (named := os.environ.get("MLFLOW_TRACKING_URI")):
+        return True
+    try:
+        return open_store(named, as_source=True).address == store.address
+    except TrainerSyncError:
+        return False
 
 
 def open_store(target: str | None, *, as_source: bool) -> Store:

@@ -38,6 +38,7 @@ from .assets import inventory
 from .database import Database, Header, Logs, Tally, parse
 from .folder import Folder, RunFolder, default_root, writable_name
 from .points import IS_ASSET, Retraction, plain_history
+from .remote import stays_local
 from .runs import AXIS, CONFIG_KEY, OWN_KEYS, RESERVED, Logged, description_in, run_from
 from .writer import INSERT_ROW, encoded, log_ids, refuse_other_schemas, timestamps, transaction
 
@@ -75,6 +76,18 @@ class TrackioExporter(
     def project(self, chosen: str | None, inherited: str | None) -> str:
         named = self._folder.project
         return writable_name((named if self._folder.named_file else chosen or named) or inherited or "huggingface")
+
+    def live_project(self, run: Run) -> str | None:
+        named = run.params.get("project") if run.trainer else None
+        return named if isinstance(named, str) else None
+
+    def notes_on(self, run: Run, project: str | None) -> list[contract.Note]:
+        return stays_local(run, self.project(project, None), self._folder.root)
+
+    def introduction(self, project: str | None) -> str:
+        name = self.project(project, None)
+        new = "" if self._folder.database(name).exists() else "new "
+        return f"Trackio's folder {self._folder.root}, {new}project {name}"
 
     def projects(self) -> Iterator[str]:
         for file in () if self._folder.named_file else sorted(self._folder.root.glob("*.db")):

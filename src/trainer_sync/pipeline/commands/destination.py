@@ -24,6 +24,8 @@ class Destination:
         """The runs that this thread has locked, by project and fingerprint, each with the check of its lease."""
         self.live_memory = LiveMemory()
         """It outlasts a poll."""
+        self.projects: dict[tuple[str, str, str | None], str | None] = {}
+        """Where runs with a live project go, by origin, fingerprint and that project. It too outlasts a poll."""
         self._introduced: set[str | None] = set()
         self.reset()
 

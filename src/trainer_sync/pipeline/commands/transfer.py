@@ -7,7 +7,7 @@ from functools import partial
 
 from ...contract import Exporter, Held, Retracts, Wanted
 from ...errors import OutdatedError, PermanentError, TemporaryError, unless_temporary
-from ...model import Asset, Attempt, Run
+from ...model import Asset, Attempt, Note, Run
 from ...model.ledger import DIFFERENT
 from ...options import Options
 from ...privacy import scrub
@@ -18,14 +18,14 @@ from ..assemble import SourceRun
 from ..ledger.sides import source_ledger
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
-from ..notes import remark, warning
+from ..notes import from_plugin, remark, warning
 from ..plan import Completion, Plan, Removal
 from ..plan.points import after_write
 from ..read import restore
 from ..read.contents import Contents
 from ..read.copy import CopyContents
 from ..report import Result
-from ..retry import attempts
+from ..retry import attempts, retry
 from .carrying import run_contents
 from .destination import Destination
 from .load import Context
@@ -59,9 +59,14 @@ class Transfer:
     @classmethod
     def of(cls, run: SourceRun, destination: Destination, context: Context, result: Result) -> "Transfer":
         exporter, options = destination.exporter, context.options
-        project = exporter.project(options.project or None, run.whole.project)
-        result.project = project if exporter.limits.projects else None
-        return cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
+        project = _project(destination, options, run.whole.project)
+        transfer = cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
+        if not run.whole.project and (named := exporter.live_project(run.whole)):
+            transfer.project = _live_unless_held(transfer, _project(destination, options, named))
+        result.project = transfer.project if exporter.limits.projects else None
+        if context.verb in ("push", "callback"):
+            result.notes += from_plugin(exporter.notes_on(run.whole, transfer.project))
+        return transfer
 
     @property
     def exporter(self) -> Exporter:
@@ -77,6 +82,41 @@ class Transfer:
 
     def in_project(self, project: str | None) -> "Transfer":
         return replace(self, project=project, ignored=set())
+
+
+def _project(destination: Destination, options: Options, inherited: str | None) -> str | None:
+    """The exporter may have to ask its server, as for the name that goes with an id."""
+    exporter, down = destination.exporter, destination.down
+    ask = partial(exporter.project, options.project or None, inherited)
+    try:
+        return retry(ask, exporter.location, options.timeout, down.is_set())
+    except TemporaryError:
+        down.set()
+        raise
+
+
+def _live_unless_held(transfer: Transfer, live: str | None) -> str | None:
+    """A run stays in the usual project if it has a copy there and none in the live one, so that it gets no twin."""
+    usual, manifest, chosen = transfer.project, transfer.run.manifest, transfer.destination.projects
+    if live == usual:
+        return usual
+    if (key := (manifest.origin, manifest.fingerprint, live)) not in chosen:
+        chosen[key] = usual if _has_copy_in(transfer, usual) and not _has_copy_in(transfer, live) else live
+    if chosen[key] == usual and transfer.context.verb in ("push", "callback"):
+        transfer.result.notes += Note.remark(
+            "project_kept",
+            f"its arguments name the project {live}, but it already has a copy in {usual}, and stays there; "
+            f"--project {live} --replace moves it",
+        )
+    return chosen[key]
+
+
+def _has_copy_in(transfer: Transfer, project: str | None) -> bool:
+    there = replace(transfer.in_project(project), result=replace(transfer.result, notes=[]))
+    if not there.catalog.candidates(there.run):
+        return False
+    match = find_match(there)
+    return bool(match.copy or (match.held and is_from_its_folder(there, match.held)))
 
 
 @contextmanager
