@@ -257,3 +257,18 @@ def test_pushes_at_any_moments_with_or_without_the_flag_end_in_one_whole_run(see
     ]
     assert untimed[0] == untimed[1]
     assert Counter(run.history.curve("train/epoch")[0].tolist()) <= Counter(row["step"] for row in job.rows)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_finished_runs_large_log_is_read_at_its_end_unless_the_job_went_on(goes_on, monkeypatch):
+    monkeypatch.setattr("trainer_sync.backends.trainer.logs.MOST_OLDER_BYTES", 100)
+    job = Job(steps=600).train()
+    os.utime(Path(job.save("out", 600), "checkpoint-600/trainer_state.json"), (1e9, 1e9))
+    if goes_on:
+        job.steps = 700
+        job.train(resume=600, kill=650)
+    else:
+        monkeypatch.setattr("trainer_sync.backends.log.runs.evidence_in", None)
+    job.write("out/train.log")
+    [run] = trainer_sync.read("out")
+    assert (run.history.highest_step, len(run.history.ending_rows)) == (650 if goes_on else 600, 1)

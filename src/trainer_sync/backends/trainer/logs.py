@@ -1,12 +1,9 @@
 """What else in a run's folder may have points that its state lacks: event files and logs."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ...contract import Scope
 from ...errors import PermanentError
@@ -21,8 +18,6 @@ if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
 
 _AFTERWARDS_MS = 60_000
-_END_BYTES = 2**22
-_ROW = re.compile(rb"""["'](loss|train_loss)["']: '?(-?\d+\.?\d*(?:e[-+]\d+)?)""")
 
 
 def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
@@ -50,15 +45,6 @@ def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
     return found
 
 
-def _ends_with_the_run(file: Place, run: Run) -> bool:
-    """Whether the log's end shows no row after the run's closing row. Copying makes any log seem newer."""
-    end = file.read_range(max(file.stat().size - _END_BYTES, 0), _END_BYTES)
-    last_row = _ROW.findall(end)[-1:]
-    if not last_row or last_row[0][0] != b"train_loss":
-        return not last_row
-    return bool(np.isclose(run.history.curve("train/train_loss")[1][-1:], float(last_row[0][1]), rtol=1e-3).any())
-
-
 @dataclass
 class FolderLogs:
     """The logs in a run's folder, and the options by which they are read."""
@@ -75,21 +61,33 @@ class FolderLogs:
             self.files, scope.recover, scope.logging_steps, scope.watching, nearby if scope.recover else ()
         )
 
-    def _worth_reading(self, run: Run) -> list[Place]:
-        """A state with a closing row is whole, unless the job was resumed after it.
+    def _worth_reading(self, run: Run, ends: list[Evidence]) -> list[Place]:
+        """The logs to read whole. Of a finished run's large ones, just the last rows are added to `ends`.
 
-        Its logs may still have abandoned points or a last evaluation, which are not worth a long wait.
+        They may also have abandoned points, which are not worth a long wait.
         """
-        if not (len(run.history) and run.history.is_ending[-1]):
+        if run.status != "finished":
             return self.files
         files = []
         for file in self.files:
             with suppress(OSError, PermanentError):
                 size, written = file.stat()
-                is_newer = (written or 0) * 1000 > (run.end_ms or 0) + _AFTERWARDS_MS
-                if (self.recover and size <= MOST_OLDER_BYTES) or (is_newer and not _ends_with_the_run(file, run)):
+                if size <= MOST_OLDER_BYTES:
+                    files.append(file)
+                elif end := self._end(file, size, run):
+                    ends.append(end)
+                elif (written or 0) * 1000 > (run.written_ms or 0) + _AFTERWARDS_MS:  # it may have been resumed
                     files.append(file)
         return files
+
+    def _end(self, file: Place, size: int, run: Run) -> Evidence | None:
+        """None unless the log ends at the run's last step."""
+        step = run.history.highest_step
+        end = self.tail(str(file), size, step, ())
+        if not end or end.history.highest_step != step:
+            return None
+        history, written_ms = end.history, end.written_ms or 0
+        return Evidence(label=str(file), rank=Rank.CONSOLE, history=history, rounded=end.rounded, written_ms=written_ms)
 
     def tail(self, name: str, size: int, step: int, outside: Sequence[Place]) -> Run | None:
         """That of the named file, if it is one of the logs, and these are being recovered."""
@@ -103,7 +101,7 @@ class FolderLogs:
 
     def added_to(self, run: Run, event_files: Sequence[tuple[Place, "EventLog"]]) -> Run:
         found, notes = _from_events(event_files), list(run.notes)
-        if files := self._worth_reading(run):
+        if files := self._worth_reading(run, found):
             from ..log.formats import recognised
             from ..log.runs import evidence_in
             from ..log.training import Hints
