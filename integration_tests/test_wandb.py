@@ -166,7 +166,7 @@ def test_the_service_is_read_unsampled_and_against_each_metrics_declared_axis(st
     [axes] = trainer_sync.read("wandb", run="axes")
     steps = {name: [step for step, _ in points] for name, points in curves_in(axes).items()}
     assert (steps["val/acc"], steps["loss"], steps["slow"]) == ([0, 10, 20], [0, 1, 2], [0, 1, 2])
-    said = notes(trainer_sync.push("wandb:other", "tensorboard"))
+    said = notes(trainer_sync.push("wandb:other", "tensorboard", carry=["none"]))
     assert "the axis epoch is not a whole number" in said
     assert "not carried: histograms (1)" in said
 

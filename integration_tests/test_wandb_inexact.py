@@ -43,16 +43,18 @@ def test_a_copy_is_whole_for_every_command_while_its_counts_stand_still(standin)
 
 
 def test_a_follower_does_not_take_a_summary_that_lags_for_an_edit(standin):
-    standin.lag |= {"counts": math.inf, "summary": math.inf}
+    standin.lag |= {"counts": 0, "summary": math.inf}
+    sent = []
 
     def steps():
         for last in range(3, 7):
             save("out", rows(last))
             yield
+            sent.extend(json.loads(run.summary)["train/loss"] for run in standin.runs.values())
 
     assert trainer_sync.push(save("out", rows(2)), "wandb", watch=True, stop=Polls(steps())).ok
     [run] = standin.dump().values()
-    assert (len(run["history"]), run["summary"]["train/loss"]) == (7, 1 / 8)
+    assert (len(run["history"]), sent) == (7, [1 / 5, 1 / 6, 1 / 7, 1 / 8])
 
 
 def test_rows_that_somebody_has_just_logged_to_a_copy_are_not_overwritten(standin):
