@@ -70,6 +70,7 @@ def test_event_files_alone_make_the_run_that_the_state_will(source, live):
     shutil.copytree(whole, "tree/output", ignore=shutil.ignore_patterns("checkpoint-*", "trainer_state.json", "*.md"))
     [run] = trainer_sync.read(source)
     assert (run.name, run.params["peft_config"]) == (expected.name, expected.params["peft_config"])
+    assert (run.params["model_type"], run.tags["trainer-sync.times"]) == (expected.params["model_type"], "logged")
     trainer_sync.push(source, "parquet:archive")
     shutil.copytree(whole, "tree/output", dirs_exist_ok=True)
     assert outcomes(trainer_sync.push(source, "parquet:archive")) in (["extended"], ["unchanged"])

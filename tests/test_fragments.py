@@ -170,6 +170,74 @@ def test_an_evaluation_before_the_first_loss_is_the_checkpoints_or_a_later_one(o
     assert points(run.history, "eval/loss") == expected
 
 
+@pytest.mark.parametrize("one_folder", [False, True])
+@pytest.mark.parametrize(("baseline", "killed_at"), [([0], 34), ([], 34), ([0], 20)])
+def test_an_evaluation_before_a_resume_is_no_baseline(baseline, killed_at, one_folder):
+    def add(name, *steps, **more):
+        [file] = attempt(name, *steps, **more).iterdir()
+        if one_folder:
+            file.rename(Path("runs/a", file.name))
+
+    add("a", 2, killed_at, hour=0, evals=[*baseline, 20])
+    add("b", 22, 0, hour=1, evals=[0])
+    trainer_sync.push("tensorboard:runs", "tensorboard:copy", join=True, run="a")
+    add("c", 22, 50, hour=2, evals=[0, 40])
+    [run] = read().values()
+    curve = [(step, 0) for step in baseline] + [(20, 0), (40, 2)]
+    assert points(run.history, "eval/loss") == curve
+    assert [point for it in run.abandoned for point in points(it.history, "eval/loss")] == [(0, 1), (0, 2)]
+    assert outcomes(trainer_sync.push("tensorboard:runs", "tensorboard:copy", join=True)) == ["extended"]
+    assert shown("copy/a", "eval/loss") == curve
+
+
+@pytest.mark.parametrize(
+    ("later", "is_joined"),
+    [
+        ({"run_name": "b"}, True),
+        ({"run_name": "b", "output_dir": "./jobs/a/"}, True),
+        ({"output_dir": "jobs/b"}, True),
+        ({"run_name": "b", "output_dir": "jobs/b"}, False),
+        ({"run_name": "b", "output_dir": "jobs/b", "resume_from_checkpoint": "None"}, False),
+        ({"run_name": "b", "output_dir": "jobs/b", "resume_from_checkpoint": "True"}, False),
+        ({"run_name": "b", "output_dir": "jobs/b", "resume_from_checkpoint": "jobs/a/checkpoint-20"}, True),
+        ({"run_name": "b", "output_dir": "jobs/b", "resume_from_checkpoint": "/home/jobs/a/checkpoint-20/"}, True),
+        ({"output_dir": "jobs/b", "resume_from_checkpoint": "jobs/b/checkpoint-20"}, False),
+        ({"resume_from_checkpoint": "old/jobs/a/checkpoint-20"}, False),
+    ],
+)
+def test_another_name_and_folder_take_proof_and_another_jobs_checkpoint_rules_it_out(later, is_joined):
+    names = {"run_name": "a", "output_dir": "jobs/a"}
+    attempt("a", 2, 34, hour=0, **names)
+    attempt("b", 22, 50, hour=1, **names | later)
+    runs = trainer_sync.read("tensorboard:runs", join=True)
+    if is_joined:
+        assert [points(run.history) for run in runs] == [stretch(2, 20, 0) + stretch(22, 50, 1)]
+    else:
+        assert [points(run.history) for run in runs] == [stretch(2, 34, 0), stretch(22, 50, 1)]
+        assert "fragments_apart" in kinds(runs[1])
+
+
+def test_jobs_that_are_named_as_their_folders_stay_apart():
+    attempt("a", 2, 34, hour=0, run_name="one", output_dir="one")
+    attempt("b", 22, 50, hour=1, run_name="two", output_dir="two")
+    assert [points(run.history) for run in read().values()] == [stretch(2, 34, 0), stretch(22, 50, 1)]
+
+
+@pytest.mark.parametrize(("step", "expected"), [(20, ["a"]), (40, ["a", "c"])])
+def test_a_checkpoint_in_the_first_folder_fits_only_where_the_job_has_left_that_folder(step, expected):
+    attempt("a", 2, 44, hour=0)
+    attempt("b", 22, 44, hour=1, output_dir="new", resume_from_checkpoint="out/checkpoint-20")
+    attempt("c", step + 2, 50, hour=2, output_dir="new", resume_from_checkpoint=f"out/checkpoint-{step}")
+    assert list(read()) == expected
+
+
+def test_another_jobs_attempt_without_points_is_no_fragment():
+    attempt("a", 2, 34, hour=0)
+    attempt("b", 22, 0, hour=1, run_name="b", output_dir="jobs/b")
+    attempt("c", 22, 50, hour=2)
+    assert list(read()) == ["a", "b"]
+
+
 def test_an_evaluation_in_a_run_of_its_own_is_no_fragment():
     truth = Scenario("fragments", "job").advance_to(2)
     with sqlite3.connect("job/mlflow.db") as store:

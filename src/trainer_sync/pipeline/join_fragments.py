@@ -149,7 +149,15 @@ class FragmentJoiner:
 def _jobs_in(reading: _Reading, at: int, item: Item) -> list[Job[_Piece]]:
     items = [replace(item, key=attempt.key) for attempt in reading.attempts] or [item]
     pairs = zip(reading.fragments, items, strict=True)
-    return list(jobs_among(Job(fragment, [_Piece(at, own, fragment.name, fragment.origin)]) for fragment, own in pairs))
+    jobs = list(jobs_among(Job(fragment, [_Piece(at, own, fragment.name, fragment.origin)]) for fragment, own in pairs))
+    job, *others = jobs
+    if not (job.whole.stretch and all(other.follows is job for other in others)):
+        return jobs
+    # In the job's own folder an attempt without a curve cannot wait apart. Its step 0 must stay off the curve.
+    for other in others:
+        job.keys += other.keys
+        job.steps.append(job.whole.stretch.last)
+    return [job]
 
 
 def _gap_notes(gaps: list[tuple[int, int]]) -> list[Note]:

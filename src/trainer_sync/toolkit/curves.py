@@ -1,15 +1,20 @@
-"""For sources that keep each metric apart, with no rows."""
+"""For sources that keep each metric or each value apart, with no rows."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ..model import Floats, History, Ints, Metric, Note, Series
-from .conventions import CLOSING_KEYS, as_trainer_history
+from ..model import EPOCH, Floats, History, Ints, Metric, Note, Series
+from .conventions import CLOSING_KEYS, LOSS, as_trainer_history
 
 _TRAINER_ROWS = ("train", "eval", "closing", "test")
 _TOGETHER_MS = 10_000
+RUNTIME = "train/train_runtime"
+_TOKENS = "train/num_input_tokens_seen"
+_AFTER_EPOCH = frozenset({_TOKENS, RUNTIME, "train/train_tokens_per_second"})
+"""The epoch ends a Trainer's row, unless it counts tokens."""
+_ONLY_CLOSING = frozenset(f"train/{key}" for key in CLOSING_KEYS) - {RUNTIME}
 
 
 class Curve(NamedTuple):
@@ -49,7 +54,42 @@ def from_curves(curves: Mapping[str, Curve], *, trainer: bool = False) -> Histor
             curve = Curve(steps[order], times[order], values[order])
             groups.setdefault(_row_kind(name, curve, trainer), {})[name] = curve
     history = History.interleave([_rows(group) for group in groups.values() if group])
-    return as_trainer_history(history) if trainer else history
+    return as_trainer_history(whole_rows(history)) if trainer else history
+
+
+def _goes_on(row: set[str], rest: set[str]) -> bool:
+    """Whether these are the names in two pieces of one row of a Trainer."""
+    both = row | rest
+    if not row.isdisjoint(rest) or (LOSS in both and not _ONLY_CLOSING.isdisjoint(both)):
+        return False
+    if EPOCH in row:
+        has_runtime = LOSS in row or not _ONLY_CLOSING.isdisjoint(row)
+        return rest <= _AFTER_EPOCH and _TOKENS in both and (has_runtime or RUNTIME not in rest)
+    return len({name.partition("/")[0] for name in both - {EPOCH, _TOKENS}}) <= 1
+
+
+def whole_rows(history: History) -> History:
+    """A Trainer's rows, where each value has its own time and a pause has cut some. A row has its first time.
+
+    The names are namespaced. The epoch and the endings are not marked yet.
+    """
+    repeats = np.flatnonzero(np.diff(history.steps) == 0) + 1
+    shares_step = np.zeros(len(history), np.bool_)
+    shares_step[repeats] = shares_step[repeats - 1] = True
+    names: dict[int, set[str]] = {row: set() for row in np.flatnonzero(shares_step).tolist()}
+    for name, (rows, _) in history.series.items():
+        for row in rows[shares_step[rows]].tolist():
+            names[row].add(name)
+    begins = np.ones(len(history), np.bool_)
+    for row in repeats.tolist():
+        if _goes_on(names[row - 1], names[row]):
+            begins[row] = False
+            names[row] |= names[row - 1]
+    if begins.all():
+        return history
+    new_row = np.cumsum(begins) - 1
+    series = {name: Series(new_row[rows], values) for name, (rows, values) in history.series.items()}
+    return History(history.steps[begins], history.times_ms[begins], series)
 
 
 def step_scale(millionths: Ints, notes: list[Note]) -> int:

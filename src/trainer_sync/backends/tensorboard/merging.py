@@ -53,7 +53,7 @@ def _by_time(history: History) -> History:
 
 
 def attempts_in(logs: list["EventLog"]) -> list[list["EventLog"]]:
-    """The files in order, parted where one opens after those before it, and logs a metric at their steps again.
+    """The files in order, parted where one opens after those before it, and takes a metric back to their steps or 0.
 
     An evaluation after training is no attempt: it repeats only the last step. Nor is a writer beside another.
     """
@@ -64,6 +64,7 @@ def attempts_in(logs: list["EventLog"]) -> list[list["EventLog"]]:
         curves = {name: steps for name in log.history.series if len(steps := _later_steps(log.history, name))}
         again = {name: steps for name, steps in curves.items() if steps[0] <= reached.get(name, 0)}
         goes_back = any(steps[0] < max(reached[name], steps[-1]) for name, steps in again.items())
+        goes_back |= any(name in reached and log.history.curve(name)[0][0] == 0 for name in log.history.series)
         if not attempts or (goes_back and (log.start_ms or 0) >= last_ms):
             attempts.append([])
             reached = {}

@@ -14,8 +14,9 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from ...model import History, Note, Series, counted
+from ...model import EPOCH, History, Note, Series, counted
 from ...storage import Place
+from ...toolkit.curves import RUNTIME, whole_rows
 from ...toolkit.readers import LAST_MOMENT, Damaged, integers_rounded, is_rounded, refuse_lfs_pointer
 from .encoding import ASSET_MARK, ERASER_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
 from .framing import DamagedAt, payloads, whole_payloads
@@ -273,12 +274,21 @@ class EventReader:
             and self._steps[row] == step
             and 0 <= time - self._times[row] <= _SAME_MOMENT_MS
             and not (column[0] and column[0][-1] == row)
+            and not (tag == RUNTIME and self._is_whole_training_row(row))
         ):
             self._steps.append(step)
             self._times.append(time)
             self._joinable, row = True, row + 1
         column[0].append(row)
         column[1].append(number)
+
+    def _is_whole_training_row(self, row: int) -> bool:
+        """A Trainer's closing row may follow it at once. Where tokens are counted, it has a runtime of its own.
+
+        An evaluation and a closing row within one moment stay one record: copies have that evaluation as an ending.
+        """
+        tags = {tag for tag, (rows, _) in self._columns.items() if rows and rows[-1] == row}
+        return EPOCH in tags and "train/num_input_tokens_seen" not in tags and "eval/runtime" not in tags
 
     def _exact_record(self, step: int, time: int, values: Any, packed: bytes) -> None:
         rows, shown, exact = self._block(tuple([value.tag for value in values]))
@@ -336,6 +346,9 @@ class EventReader:
                 pieces.setdefault(tag, []).append(Series(in_order, column[order]))
         series = {tag: Series.merge(each) for tag, each in pieces.items()}
         self.log.history = History(np.asarray(self._steps), np.asarray(self._times), series)
+        is_trainers = EPOCH in series or "output_dir" in self.log.json_text("args")
+        if is_trainers and not (self._blocks or self.log.restarts):  # our own records are whole
+            self.log.history = whole_rows(self.log.history)
         self.log.notes += integers_rounded(self._rounded)
         return self.log
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ...errors import PermanentError
 from ...model import Rounding, Run
+from ...model.run import TIMES_TAG
 from ...storage import Listing, Place
 from ...toolkit.conventions import chosen_name
 from .detect import SIDE_FILES, state_in
@@ -86,4 +87,5 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
         return run
     if levels and not chosen_name(run.arguments):
         run = run.but(name="/".join(run.name.split("/")[:-levels]) or job.name)
-    return with_side_files(run.but(earlier_origins=(job.resolved,)), side_files(found))
+    run = run.but(earlier_origins=(job.resolved,), tags=run.tags | {TIMES_TAG: "logged"})
+    return with_side_files(run, side_files(found))

@@ -31,20 +31,22 @@ def _resume_steps(fragments: Sequence[Run]) -> list[int | None]:
     return steps
 
 
-def _without_repeated_setup(history: History, line: History, *, shares_folder: bool) -> History:
-    """Each attempt logs some values at step 0 again, such as Lightning's `hp_metric`.
+def _parted_at_resume(history: History, line: History, *, shares_folder: bool) -> tuple[History, History]:
+    """A later fragment's points for the curve, and those from before it had loaded its step, which is then still 0.
 
-    Attempts in one folder are one run without `--join` too, and its copy has those repeats. So there they stay, unless
-    they would send a curve back to its start.
+    An evaluation there is of the checkpoint's weights, and no baseline. What only repeats the first attempt's set-up,
+    such as Lightning's `hp_metric`, is in neither part. But attempts in one folder are one run without `--join` too,
+    and its copy has those repeats. So there they stay, unless they would send a curve back to its start.
     """
     if history.steps.all():
-        return history
-    new = {}
+        return history, History()
+    kept, early = {}, {}
     for name in history.series:
         (steps, values), (known_steps, known) = history.curve(name), line.curve(name)
-        new[name] = (steps != 0) | ~np.isin(canonical(values), canonical(known[known_steps == 0]))
-        new[name] |= shares_folder and not known_steps.any()
-    return history.pick(new)
+        is_repeat = (steps == 0) & np.isin(canonical(values), canonical(known[known_steps == 0]))
+        early[name] = (steps == 0) & ~is_repeat
+        kept[name] = ~early[name] if shares_folder and not known_steps.any() else steps != 0
+    return history.pick(kept), history.pick(early)
 
 
 def _line(fragments: Sequence[Run], steps: Sequence[int | None]) -> tuple[History, list[Attempt]]:
@@ -55,10 +57,13 @@ def _line(fragments: Sequence[Run], steps: Sequence[int | None]) -> tuple[Histor
         if step is not None and (is_dead := line.steps > step).any():
             abandoned.append(Attempt(line.take(is_dead), rounded))
             line = line.take(~is_dead)
+        shares_folder = fragment.origin is not None and fragment.origin == before.origin
+        resumed, early = _parted_at_resume(fragment.history, line, shares_folder=shares_folder)
+        if len(early):
+            abandoned.append(Attempt(early, fragment.rounded))
         abandoned += fragment.abandoned
         rounded += fragment.rounded
-        shares_folder = fragment.origin is not None and fragment.origin == before.origin
-        line = History.join([line, _without_repeated_setup(fragment.history, line, shares_folder=shares_folder)])
+        line = History.join([line, resumed])
     return replace(line, epoch_key=fragments[-1].history.epoch_key), abandoned
 
 
@@ -118,10 +123,9 @@ def _manifest(first: Run, last: Run) -> Manifest | None:
 def _notes(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Note]:
     notes = [note for it in fragments[:-1] for note in it.notes if note.entry or note.level == "warning"]
     resumes = [step for step in steps if step is not None]
-    text = (
-        f"joined from {counted(len(fragments), 'fragment')}: the job was resumed from "
-        f"{'step' if len(resumes) == 1 else 'steps'} {listed(resumes)}"
-    )
+    text = f"joined from {counted(len(fragments), 'fragment')}"
+    if resumes:
+        text += f": the job was resumed from {'step' if len(resumes) == 1 else 'steps'} {listed(resumes)}"
     notes += Note.remark("joined", text, len(fragments))
     return notes + fragments[-1].notes
 

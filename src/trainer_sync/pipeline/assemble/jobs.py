@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ...model import Run, digest, listed
 from ...toolkit.arguments import fixed_arguments, model_settings, without_paths
+from .job_names import JobNames, names_of
 from .resume_points import Stretch, resume_step, stretch_of
 
 Key = TypeVar("Key")
@@ -37,6 +38,7 @@ class Fragment:
     """The same for runs that may be one job: of their place, and of the params that no resume changes."""
     home: str
     """Its output folder, or else its name. It tells the jobs of a family apart."""
+    names: JobNames
     inputs: tuple[tuple[str, str], ...]
     """The params that name a model's or a data set's path."""
     order: int
@@ -56,6 +58,7 @@ class Fragment:
             later,
             name=self.name,
             origin=self.origin,
+            names=self.names.followed_by(later.names),
             inputs=tuple((dict(later.inputs) | dict(self.inputs)).items()),
             order=self.order,
             began_ms=self.began_ms,
@@ -105,6 +108,7 @@ def fragment_of(run: Run, store: str, *, records_endings: bool) -> Fragment:
         origin=run.manifest.origin if run.manifest else digest(run.origin or run.id or run.name),
         family=digest([family, settings]),
         home=str(run.params.get("output_dir") or run.name),
+        names=names_of(run),
         inputs=_inputs(run),
         order=int(version[2]) if version and run.times_estimated else began_ms,
         began_ms=began_ms + _COPYING_MS if run.times_estimated else began_ms,
@@ -140,6 +144,8 @@ def _step_or_obstacle(earlier: Fragment, later: Fragment) -> int | str:
         return f"they differ in {listed(other)}"
     if (step := resume_step(earlier.stretch, later.stretch)) is None:
         return f"its first step, {later.stretch.first:,}, does not follow one at which the earlier one may have saved"
+    if why := earlier.names.obstacle(later.names, repeats_resume=step == earlier.stretch.resumed_at):
+        return why
     if not _may_have_reached(earlier, later, step):
         return f"the earlier one ends at step {earlier.stretch.last:,}, long before {step:,}"
     if later.has_children:
@@ -218,7 +224,10 @@ class _Family(Generic[Key]):
         if not rivals or job.whole.has_ended:
             return
         earlier = next(reversed(rivals))
-        job.doubt = Doubt(earlier.whole.name, "it has no training curve to show where it began")
+        why = earlier.whole.names.obstacle(job.whole.names, repeats_resume=True)
+        job.doubt = Doubt(earlier.whole.name, why or "it has no training curve to show where it began")
+        if why:
+            return
         if job.whole.is_empty and not job.whole.has_children and job.whole.began_ms >= earlier.whole.last_ms:
             job.follows = earlier
             if len(rivals) == 1:
