@@ -7,6 +7,7 @@ import sqlalchemy
 
 from trainer_sync.backends.mlflow import schema, sdk
 from trainer_sync.backends.wandb import sdk as wandb_sdk
+from trainer_sync.backends.wandb import sdk_settings
 from trainer_sync.backends.wandb.runs import TENSORBOARD_FEATURES
 
 
@@ -45,5 +46,7 @@ def test_wandb_has_the_messages_and_addresses_that_we_use():
     assert [features[number].name for number in (*sorted(TENSORBOARD_FEATURES), 61)] == [
         *("tensorboard_log", "tensorboard_patch", "tensorboard_sync", "sync_tfevents", "set_step_log")
     ]
-    assert wandb_sdk.default_server() in ("https://api.wandb.ai", "https://api.forge.coreweave.com")
-    assert wandb_sdk.app_url("https://api.example.invalid") == "https://app.example.invalid"
+    assert (
+        sdk_settings.app_url(wandb_sdk.package().Settings(base_url="https://api.example.invalid"))
+        == "https://app.example.invalid"
+    )

@@ -11,7 +11,7 @@ import trainer_sync
 from tests.support import cli, outcomes, rows, save
 from tests.test_settings import user_file, write
 from trainer_sync import UsageError
-from trainer_sync.backends.wandb.login import find_login
+from trainer_sync.backends.wandb.login import Settings
 from trainer_sync.contract import PermanentError
 from trainer_sync.settings import complete
 
@@ -124,13 +124,14 @@ def test_trust_holds_for_that_content_in_that_place_until_it_is_revoked(monkeypa
 
 def test_a_server_that_a_folder_names_gets_only_its_own_key_until_the_folder_is_trusted(monkeypatch):
     monkeypatch.delenv("WANDB_BASE_URL")
-    monkeypatch.setenv("WANDB_API_KEY", "from-the-variable")
+    monkeypatch.setenv("WANDB_API_KEY", "v" * 40)
     monkeypatch.setenv("WANDB_X_EXTRA_HTTP_HEADERS", '{"Proxy-Login": "mine"}')
+    write(f"{os.environ['WANDB_CONFIG_DIR']}/settings", "[default]\nbase_url = http://127.0.0.1:1\n")
     write("wandb/settings", f"[default]\nbase_url = {SERVER}\n")
     write(os.environ["NETRC"], "default login user password for-any-host\n")
     with pytest.raises(PermanentError, match="trainer-sync trust wandb/settings"):
-        find_login()
-    write(os.environ["NETRC"], "machine 127.0.0.1:9 login user password for-this-host\n")
-    assert (find_login().server, find_login().key, find_login().headers) == (SERVER, "for-this-host", ())
+        Settings().login()
+    write(os.environ["NETRC"], f"machine 127.0.0.1:9 login user password {'h' * 40}\n")
+    assert (Settings().login().server, Settings().login().key, Settings().login().headers) == (SERVER, "h" * 40, ())
     trust()
-    assert (find_login().server, find_login().key) == (SERVER, "from-the-variable")
+    assert (Settings().login().server, Settings().login().key) == (SERVER, "v" * 40)

@@ -7,14 +7,23 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from ..errors import TemporaryError, TrainerSyncError, explain
+from ..toolkit.http import OUTAGE_SECONDS, Outage
 from ..toolkit.waiting import sleep, waiting
 
 T = TypeVar("T")
 
 FIRST_WAIT = 0.25
-_TRIES = 6
+_TRIES, _OUTAGE_TRIES = 6, 80
 # Long enough for a restart behind a proxy, and short enough that a dead server is reported in about 15 seconds.
 _SECONDS = 9
+
+
+def _is_spent(failure: TrainerSyncError, tries: int, seconds: float, timeout: float | None) -> bool:
+    if timeout:
+        return seconds > timeout
+    if isinstance(failure, Outage):
+        return tries >= _OUTAGE_TRIES or seconds > OUTAGE_SECONDS
+    return tries >= _TRIES or (seconds > _SECONDS and tries > 1)
 
 
 def attempts(
@@ -44,11 +53,11 @@ def attempts(
             began, failed, reached = time.monotonic(), 0, progress()
         pause = FIRST_WAIT * (2 ** min(failed, 5) + random.random())
         failed += 1
-        is_late = time.monotonic() + pause > began + (timeout or _SECONDS)
-        is_spent = is_late if timeout else failed >= _TRIES or (is_late and failed > 1)
+        is_spent = _is_spent(failure, failed, time.monotonic() + pause - began, timeout)
         if once or is_spent or not isinstance(failure, TemporaryError):
             raise failure
-        sleep(pause)
+        with waiting(f"the end of an outage: {failure.cause}" if isinstance(failure, Outage) else where):
+            sleep(pause)
 
 
 def retry(call: Callable[[], T], where: str, timeout: float | None, once: bool = False) -> T:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # Until a server has answered, silence more likely means that it is dead than that it is busy.
 FIRST_ANSWER_SECONDS = 5
 ANSWER_SECONDS = 120
+OUTAGE_SECONDS = 600
 
 
 class Silent(TemporaryError):
@@ -31,6 +32,17 @@ class Unreachable(TemporaryError):
 
 class Unanswered(Unreachable):
     """A gateway gave up, or the connection broke. The server may yet apply the request."""
+
+
+class Outage(TemporaryError):
+    """A server that is known to be there is down, which is worth a wait of minutes."""
+
+    @property
+    def cause(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"{self.cause}. Run the same command again later."
 
 
 def asked_pause(response: "Response", header: str = "Retry-After") -> float | None:
@@ -72,7 +84,7 @@ class HttpConnection:
         return response
 
     def _transport_failure(self, cause: BaseException) -> TrainerSyncError:
-        if "SSL" in type(cause).__name__ and "EOF" not in str(cause):
+        if type(cause).__name__.startswith(("SSL", "CertificateError")) and "EOF" not in str(cause):
             return PermanentError(
                 f"{self.server} failed the TLS check: {self._clean(cause)}. {self.certificate_advice}"
             )

@@ -1,30 +1,54 @@
-"""HTTP to a W&B server: the login, rate limits, and failures sorted into temporary and permanent."""
+"""HTTP to a W&B server: the login, rate limits, outages, and failures sorted into temporary and permanent."""
 
 import base64
+import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import PermanentError, TemporaryError, TrainerSyncError
 from ...model import Content
 from ...privacy import scrub
-from ...toolkit import sleep
-from ...toolkit.http import ANSWER_SECONDS, FIRST_ANSWER_SECONDS, HttpConnection, Unreachable, asked_pause, page_text
-from .login import Login, find_login
+from ...toolkit import backoff, sleep, waiting
+from ...toolkit.http import (
+    ANSWER_SECONDS,
+    FIRST_ANSWER_SECONDS,
+    OUTAGE_SECONDS,
+    HttpConnection,
+    Outage,
+    Unreachable,
+    asked_pause,
+    page_text,
+)
+from .login import Login
 
 if TYPE_CHECKING:
     import requests
 
+    from .session import Session
+
 FIRST_PAUSE = 0.25
-_TRIES = 3
+_TRIES, _OUTAGE_TRIES = 3, 45
+_GIVEN_UP_SECONDS = 60
 _LIMITED_SECONDS = 900
 _PASSING = re.compile(r"(?i)deadline exceeded|time[d ]*out|try again|bad connection|deadlock|internal (server )?error")
-_entities: dict[Login, str | None] = {}
-"""The default entity of each login that has worked, for all threads."""
+_SIGNED = re.compile(r"(?i)[?&](x-amz-signature|x-goog-signature|signature|sig)=")
+
+
+class Account(NamedTuple):
+    username: str | None
+    entity: str | None
+
+
+_entities: dict[Login, Account] = {}
+"""The account and default entity of each login that has worked, for all threads."""
+_given_up: dict[str, float] = {}
+"""When a server's outage last outlasted the wait. The requests that follow do not each wait as long again."""
 
 
 class Deleted(PermanentError):
@@ -47,33 +71,36 @@ def _words(response: "requests.Response") -> str:
 
 class Connection(HttpConnection):
     address_advice = "Check WANDB_BASE_URL and the network."
-    certificate_advice = "See REQUESTS_CA_BUNDLE."
+    certificate_advice = "For a private authority, name its certificate in SSL_CERT_FILE or REQUESTS_CA_BUNDLE."
 
-    def __init__(self, timeout: float | None, login: Login | None = None) -> None:
-        self.timeout, self.login = timeout, login or find_login()
+    def __init__(self, timeout: float | None, login: Login) -> None:
+        self.timeout, self.login = timeout, login
         self.server = scrub(self.login.server)
         self._token, self._token_expiry = "", 0.0
+        if self.login.proxies:
+            self.address_advice = "Check WANDB_BASE_URL, WANDB_HTTP_PROXY, WANDB_HTTPS_PROXY and the network."
 
     @cached_property
-    def _session(self) -> "requests.Session":
-        import requests
+    def _session(self) -> "Session":
+        from .session import Session
 
-        session = requests.Session()
-        session.headers["User-Agent"] = "trainer-sync"
-        return session
+        return Session(self.login)
 
     def close(self) -> None:
         if session := vars(self).pop("_session", None):
             session.close()
 
-    def default_entity(self) -> str | None:
+    def account(self) -> Account:
         """Asked once in a process, before anything else, so it also proves the address and the login."""
         if self.login not in _entities:
-            viewer = self.query("query GetDefaultEntity { viewer { id entity } }", {})["viewer"]
+            viewer = self.query("query GetDefaultEntity { viewer { id entity username } }", {})["viewer"]
             if not viewer:
                 raise self._failure(401, "it does not know this key")
-            _entities[self.login] = viewer["entity"]
+            _entities[self.login] = Account(viewer.get("username"), viewer["entity"])
         return _entities[self.login]
+
+    def default_entity(self) -> str | None:
+        return self.account().entity
 
     def query(self, text: str, variables: Mapping[str, Any], *, urgent: bool = False) -> dict[str, Any]:
         response = self.request("POST", "/graphql", urgent=urgent, json={"query": text, "variables": variables})
@@ -86,26 +113,68 @@ class Connection(HttpConnection):
         raise self._failure(200, _words(response))
 
     def request(self, method: str, url: str, *, urgent: bool = False, **content: Any) -> "requests.Response":
-        """Waits out a rate limit, and repeats after a passing fault. An urgent request is sent once, or not at all."""
+        """Waits out a rate limit or an outage. An urgent request is sent once, or not at all."""
+        send = partial(self._within_rate_limit, method, url, urgent, content)
+        began = time.monotonic()
+        try:
+            return send()
+        except Outage as outage:
+            if began < _given_up.get(self.server, -math.inf) + _GIVEN_UP_SECONDS:
+                raise self._give_up(outage) from None
+            if urgent:
+                raise
+            return self._outlast(outage, send, began)
+
+    def _outlast(self, outage: Outage, send: Callable[[], "requests.Response"], began: float) -> "requests.Response":
+        end = began + (self.timeout or OUTAGE_SECONDS)
+        pauses = backoff(2 * FIRST_PAUSE, 60 * FIRST_PAUSE)
+        with waiting(
+            lambda: f"the end of an outage, for up to {max(end - time.monotonic(), 0):.0f} s more: {outage.cause}"
+        ):
+            for pause in pauses if self.timeout else islice(pauses, _OUTAGE_TRIES):
+                if (left := end - time.monotonic()) <= 0:
+                    break
+                sleep(min(pause, left))
+                try:
+                    return send()
+                except Outage as again:
+                    outage = again
+        raise self._give_up(outage)
+
+    def _give_up(self, outage: Outage) -> TemporaryError:
+        _given_up[self.server] = time.monotonic()
+        return TemporaryError(f"{outage.cause}. Run the same command again later, or wait longer with --timeout.")
+
+    def _within_rate_limit(self, method: str, url: str, urgent: bool, content: dict[str, Any]) -> "requests.Response":
         faults, limited = 0, 0.0
-        while True:
-            try:
-                response = self.send(method, url, **content)
-            except Unreachable as error:
-                failure: TrainerSyncError = error
-            else:
-                if response.ok:
-                    return response
-                failure = self._failure(response.status_code, _words(response))
-                if response.status_code == 429 and limited < (self.timeout or _LIMITED_SECONDS):
-                    limited += self._wait_out(response, limited)
-                    if urgent:
-                        raise Delayed(str(failure))
-                    continue
+        while not (response := self._send_or_outage(method, url, content)).ok:
+            failure = self._failure(response.status_code, _words(response))
+            if response.status_code == 429 and limited < (self.timeout or _LIMITED_SECONDS):
+                limited += self._wait_out(response, limited)
+                if urgent:
+                    raise Delayed(str(failure))
+                continue
             faults += 1
             if urgent or faults == _TRIES or self.login not in _entities or not isinstance(failure, TemporaryError):
                 raise failure
             sleep(FIRST_PAUSE * 2**faults)
+        return response
+
+    def _send_or_outage(self, method: str, url: str, content: dict[str, Any]) -> "requests.Response":
+        """A server that was never reached has no outage: more likely, its address is wrong."""
+        has_worked = self.login in _entities
+        try:
+            response = self.send(method, url, **content)
+        except Unreachable as error:
+            if not has_worked:
+                raise
+            raise Outage(str(error).removesuffix(f". {self.address_advice}")) from None
+        # Without TLS, a proxy gives such an answer for a host that does not exist.
+        may_be_proxy = self.server.startswith("http:") and "http" in self._session.proxies_for(self.login.server)
+        if response.status_code >= 500 and response.status_code != 501 and (has_worked or not may_be_proxy):
+            said = self._clean(f"{response.status_code}: {_words(response)}")
+            raise Outage(f"{self.server} does not answer properly ({said})")
+        return response
 
     def put(self, url: str, content: Content, headers: Mapping[str, str]) -> None:
         body: dict[str, Any] = {"data" if isinstance(content, bytes) else "file": content}
@@ -136,10 +205,8 @@ class Connection(HttpConnection):
 
         login = self.login
         url = login.server + url if url.startswith("/") else url
-        # An upload goes to a signed address, which an object store refuses if it also carries a login.
-        own = dict(login.headers) if url.startswith(f"{login.server}/") else None
-        if own is not None and not file and "data" not in content:  # that is an upload, or asks for the token
-            own["Authorization"] = self._authorization()
+        # An upload goes to a signed address, and the request for a token comes before the login.
+        own = self._headers_for(url, with_login=not file and "data" not in content)
         usual = ANSWER_SECONDS if login in _entities else FIRST_ANSWER_SECONDS
         seconds = self.timeout / 2 if self.timeout else usual  # half, so that there is time for a second try
         with file.open("rb") if file else nullcontext() as stream:
@@ -149,14 +216,26 @@ class Connection(HttpConnection):
                 self._session.request,
                 method,
                 url,
-                headers={**(own or {}), **headers},
-                auth=lambda request: request,  # or else requests looks in .netrc
+                headers={**own, **headers},
                 timeout=seconds,
-                proxies=dict(login.proxies),
+                proxies=self._session.proxies_for(url),
                 verify=None if login.verifies else False,
                 **content,
             )
             return self._exchange(send, requests.RequestException)
+
+    def _headers_for(self, url: str, *, with_login: bool) -> dict[str, str]:
+        """An object store gets the extra headers too, and refuses a signed address that also carries a login."""
+        from .session import LOGIN_HEADERS
+
+        login = self.login
+        if not url.startswith(f"{login.server}/"):
+            return {name: value for name, value in login.headers if name.lower() not in LOGIN_HEADERS}
+        headers = dict(login.attribution) if url == f"{login.server}/graphql" else {}
+        headers |= {name: value for name, value in login.headers if name.lower() != "authorization"}
+        if with_login and not _SIGNED.search(url):
+            headers["Authorization"] = self._authorization()
+        return headers
 
     def _authorization(self) -> str:
         if not (file := self.login.identity_token_file):

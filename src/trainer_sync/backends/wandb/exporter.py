@@ -34,13 +34,16 @@ from .assets.writer import Shelf
 from .completion import Reading, complete
 from .connection import Delayed, Deleted
 from .ingestion import wait_until_shown
+from .login import Settings
 from .online import as_ms, read_rows
 from .runs import naming_of, run_from
-from .service import Header, RunPath, Service
+from .service import Header, NoProject, RunPath, Service
 from .write import Position, Write
 
 _projects: dict[tuple[str, str], str] = {}
 """Each run's project, by destination and id, for all threads: one lists, and others write."""
+_missing_projects: set[tuple[str, str | None]] = set()
+"""The projects that their last listing did not find, by destination."""
 
 
 def _held(header: Header) -> Held:
@@ -59,11 +62,15 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
     limits = replace(layout.LIMITS, batch_points=20_000, writers=4, keeps_superseded=True)
 
     def __new__(cls, target: str | None) -> Any:
-        if os.environ.get("WANDB_MODE") not in ("offline", "dryrun"):
+        try:
+            settings = Settings()
+        except PermanentError:  # the first request raises it again, and so fails no other destination
             return super().__new__(cls)
-        from .offline_exporter import OfflineExporter
+        if not settings.is_offline:
+            return super().__new__(cls)
+        from .offline_mode import OfflineModeExporter
 
-        return OfflineExporter(None, *_split(target))
+        return OfflineModeExporter(settings, *_split(target))
 
     def __init__(self, target: str | None) -> None:
         self._entity, self._project = _split(target)
@@ -88,19 +95,36 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._accepted: dict[str, range] = {}
 
     @cached_property
+    def _settings(self) -> Settings:
+        return Settings()
+
+    @cached_property
     def _service(self) -> Service:
-        return Service(self.timeout)
+        return Service(self.timeout, self._settings.login())
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
-        return layout.project_name(chosen, self._project, inherited)
+        default = None
+        with suppress(PermanentError):  # `find` reports it
+            default = self._settings.project
+        return layout.project_name(chosen, self._project, inherited, default)
+
+    def introduction(self, project: str | None) -> str:
+        service = self._service
+        which = "the new project" if (self.location, project) in _missing_projects else "the project"
+        account = service.account().username or "a service account"
+        return f"{which} {service.entity(self._entity)}/{project} on {service.server}, as {account}"
 
     def _path(self, run_id: str, project: str | None = None) -> RunPath:
         return RunPath(self._service.entity(self._entity), project or _projects[self.location, run_id], run_id)
 
     def find(self, project: str | None) -> Iterator[Held]:
-        for header in self._service.runs(self._service.entity(self._entity), str(project), missing_ok=True):
-            _projects[self.location, header.id] = str(project)
-            yield _held(header)
+        _missing_projects.discard((self.location, project))
+        try:
+            for header in self._service.runs(self._service.entity(self._entity), str(project)):
+                _projects[self.location, header.id] = str(project)
+                yield _held(header)
+        except NoProject:
+            _missing_projects.add((self.location, project))
 
     def _ask(self, project: str, run_id: str, other: str | None = None) -> Header | None:
         found = self._service.headers(self._path(run_id, project), other or run_id)

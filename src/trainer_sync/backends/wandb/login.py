@@ -1,21 +1,33 @@
-"""Which server to talk to, and as whom: from the variables and files that the W&B SDK reads."""
+"""Whether to talk to a server, to which, and as whom: what the W&B SDK has decided, as far as it is trusted."""
 
-import configparser
 import json
-import netrc
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
 
-from ...errors import PermanentError, UsageError
-from ...model import quoted
+from ...errors import PermanentError
+from ...model import listed, quoted
 from ...privacy import scrub, scrub_url
 from ...privacy.trust import is_trusted
-from . import sdk
+from . import sdk_settings
 
-# The hosted service has two names, and a key that was saved under the older one serves for both.
-_FORMER_HOSTS = {"api.forge.coreweave.com": "api.wandb.ai"}
+# With these, a stranger's file could read the user's key or files, or have the runs sent to the stranger's account.
+_NEED_TRUST = (
+    "api_key",
+    "identity_token_file",
+    "http_proxy",
+    "https_proxy",
+    "x_proxies",
+    "insecure_disable_ssl",
+    "x_extra_http_headers",
+    "username",
+    "email",
+    "app_url_override",
+    "root_dir",
+)
+
+Pairs = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -27,95 +39,104 @@ class Login:
     key: str | None = field(repr=False)
     identity_token_file: Path | None
     verifies: bool
-    headers: tuple[tuple[str, str], ...] = field(repr=False)
-    proxies: tuple[tuple[str, str], ...] = field(repr=False)
+    headers: Pairs = field(repr=False)
+    attribution: Pairs
+    """The headers that say whose runs a service account logs."""
+    proxies: Pairs = field(repr=False)
 
     def as_variables(self) -> dict[str, str | None]:
         """For the SDK in another folder. None unsets a variable."""
-        variables: dict[str, str | None] = {"WANDB_BASE_URL": self.server}
-        variables["WANDB_X_EXTRA_HTTP_HEADERS"] = json.dumps(dict(self.headers)) if self.headers else None
-        return variables | ({"WANDB_API_KEY": self.key, "WANDB_IDENTITY_TOKEN_FILE": None} if self.key else {})
+        proxies = dict(self.proxies)
+        return {
+            "WANDB_BASE_URL": self.server,
+            "WANDB_API_KEY": self.key,
+            "WANDB_IDENTITY_TOKEN_FILE": str(self.identity_token_file) if self.identity_token_file else None,
+            "WANDB_INSECURE_DISABLE_SSL": str(not self.verifies).lower(),
+            "WANDB_X_EXTRA_HTTP_HEADERS": json.dumps(dict(self.headers)),
+            "WANDB__EXTRA_HTTP_HEADERS": None,
+            "WANDB_HTTP_PROXY": proxies.get("http"),
+            "WANDB_HTTPS_PROXY": proxies.get("https"),
+        }
 
 
-def _settings_in(file: Path) -> tuple[dict[str, str], str]:
-    """A file's settings, and its text."""
-    parser = configparser.ConfigParser(interpolation=None)
-    try:
-        text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
-        parser.read_string(text)
-    except (configparser.Error, UnicodeError, OSError) as error:
-        raise PermanentError(f"{file} cannot be read as W&B settings. Mend or delete it.") from error
-    return dict(parser["default"]) if parser.has_section("default") else {}, text
+def _is_off(settings: Any) -> bool:
+    return bool(settings._offline or settings._noop)
 
 
-def _folder_settings() -> Path:
-    """What `wandb init` writes."""
-    root = Path(os.environ.get("WANDB_DIR") or ".").expanduser()
-    return root / (".wandb" if (root / ".wandb").exists() else "wandb") / "settings"
+class Settings:
+    """The SDK's settings for this process and working directory, as they are now."""
 
-
-def _saved_key(host: str, *fallbacks: str) -> str | None:
-    files = [Path(name).expanduser() for name in filter(None, [os.environ.get("NETRC")])]
-    file = next((file for file in files or [Path.home() / ".netrc", Path.home() / "_netrc"] if file.is_file()), None)
-    try:
-        hosts = netrc.netrc(file).hosts if file else {}
-    except (netrc.NetrcParseError, UnicodeError):  # its message may quote a password
-        raise PermanentError(f"{file} cannot be parsed. Mend it, or set WANDB_API_KEY.") from None
-    return next((hosts[name][2] for name in (host, _FORMER_HOSTS.get(host), *fallbacks) if name in hosts), None)
-
-
-def _strangers_login(server: str, file: Path) -> Login:
-    """A folder may have come with a clone, so the server that it names gets nothing that was meant for another."""
-    # A key is stored for a host, and the hosted service's must not travel in clear text.
-    key = None if server.startswith("http://api.") else _saved_key(urlsplit(server).netloc)
-    if not key:
-        raise PermanentError(
-            f"{file} is not trusted, and names the server {scrub_url(server)}, for which no key is stored. "
-            f"Read the file, and allow it with: trainer-sync trust {quoted(str(file))}"
+    def __init__(self) -> None:
+        self._file = sdk_settings.folder_file()
+        self._sdk = sdk_settings.load(with_folder=True)
+        self._users = sdk_settings.load(with_folder=False) if self._file.is_file() else self._sdk
+        self._is_trusted = self._users is self._sdk or is_trusted(
+            self._file, self._file.read_text(encoding="utf-8-sig")
         )
-    return Login(
-        server, _app(server), os.environ.get("WANDB_ENTITY") or None, key, None, True, (), _mapping("WANDB__PROXIES")
-    )
+        self.is_offline = bool(self._sdk._offline)
+        self.entity: str | None = self._sdk.entity or None
+        self.project: str | None = self._sdk.project or None
 
+    @property
+    def root(self) -> str:
+        """Where the SDK would make its `wandb` folder."""
+        root = str((self._sdk if self._is_trusted else self._users).root_dir)
+        return "." if root in ("", str(Path.cwd())) else root
 
-def _app(server: str) -> str:
-    return scrub(sdk.app_url(server) if "://api." in server else server).rstrip("/")
+    @property
+    def mode_origin(self) -> str:
+        mode = self._sdk.mode
+        if os.environ.get("WANDB_MODE"):
+            return f"WANDB_MODE={mode}"
+        return f"mode = {mode} in {sdk_settings.user_file() if self._users.mode == mode else self._file}"
 
-
-def _mapping(variable: str) -> tuple[tuple[str, str], ...]:
-    try:
-        return tuple(json.loads(os.environ.get(variable) or "{}").items())
-    except (ValueError, AttributeError):
-        raise UsageError(f"{variable} is not a JSON object.") from None
-
-
-def find_login() -> Login:
-    saved, _ = _settings_in(Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb", "settings").expanduser())
-
-    def setting(name: str) -> str | None:
-        return (os.environ.get(f"WANDB_{name.upper()}") or saved.get(name) or "").strip() or None
-
-    server = (setting("base_url") or sdk.default_server()).rstrip("/")
-    of_folder, text = _settings_in(file := _folder_settings())
-    named = "" if os.environ.get("WANDB_BASE_URL") else of_folder.get("base_url", "").strip().rstrip("/")
-    if named and named != server and not is_trusted(file, text):
-        return _strangers_login(named, file)
-    server = named or server
-    if not server.startswith(("http://", "https://")):
-        raise PermanentError("WANDB_BASE_URL does not begin with https:// or http://.")
-    token_file = None if setting("api_key") else setting("identity_token_file")
-    key = None if token_file else setting("api_key") or _saved_key(urlsplit(server).netloc, "default")
-    if not (key or token_file):
-        raise PermanentError(
-            "No W&B API key was found. Run `wandb login` or set WANDB_API_KEY, or use --to wandb-offline."
+    def _untrusted(self, what: str) -> PermanentError:
+        return PermanentError(
+            f"{self._file} is not trusted, and {what}. "
+            f"Read the file, and allow it with: trainer-sync trust {quoted(str(self._file))}"
         )
-    return Login(
-        server=server,
-        app=scrub(setting("app_url") or _app(server)).rstrip("/"),
-        entity=setting("entity"),
-        key=key,
-        identity_token_file=Path(token_file).expanduser() if token_file else None,
-        verifies=(setting("insecure_disable_ssl") or "").lower() not in ("1", "true", "yes"),
-        headers=_mapping("WANDB_X_EXTRA_HTTP_HEADERS"),
-        proxies=_mapping("WANDB__PROXIES"),
-    )
+
+    def _check_folder(self) -> None:
+        changed = [name for name in _NEED_TRUST if getattr(self._sdk, name, None) != getattr(self._users, name, None)]
+        if _is_off(self._users):
+            changed.append("mode")
+        if changed:
+            raise self._untrusted(f"sets {listed(changed)}")
+
+    def login(self) -> Login:
+        settings = self._sdk
+        if _is_off(settings):
+            raise PermanentError(
+                f"W&B is switched off by {self.mode_origin}, so nothing was sent to it or read from it. "
+                "To use it all the same, set WANDB_MODE=online."
+            )
+        if not self._is_trusted:
+            self._check_folder()
+        # The folder may have come with a clone, so the server that it names gets nothing that was meant for another.
+        is_strangers = not self._is_trusted and settings.base_url != self._users.base_url
+        if is_strangers:
+            key, token_file = sdk_settings.stored_key(settings.base_url), None
+            if not key:
+                raise self._untrusted(f"names the server {scrub_url(settings.base_url)}, for which no key is stored")
+        else:
+            key, token_file = sdk_settings.credential(settings)
+        if not (key or token_file):
+            raise PermanentError(
+                f"No W&B API key was found for {scrub_url(settings.base_url)}. "
+                "Run `wandb login` or set WANDB_API_KEY, or use --to wandb-offline."
+            )
+        return Login(
+            server=settings.base_url,
+            app=scrub(sdk_settings.app_url(settings)).rstrip("/"),
+            entity=self.entity,
+            key=key,
+            identity_token_file=Path(token_file).expanduser().absolute() if token_file else None,
+            verifies=is_strangers or not settings.insecure_disable_ssl,
+            headers=() if is_strangers else _given(settings.x_extra_http_headers or {}),
+            attribution=_given({"X-WANDB-USERNAME": settings.username, "X-WANDB-USER-EMAIL": settings.email}),
+            proxies=_given({"http": settings.http_proxy, "https": settings.https_proxy}),
+        )
+
+
+def _given(values: dict[str, str | None]) -> Pairs:
+    return tuple((name, value) for name, value in values.items() if value)

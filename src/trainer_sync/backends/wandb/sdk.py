@@ -1,10 +1,12 @@
-"""All that the W&B SDK is used for, and the one place with its private names."""
+"""What the W&B SDK is used for, apart from its settings, and the private names that this takes."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -27,38 +29,42 @@ with open("rows", "w") as file:
             print(json.dumps(row), file=file)
 """
 _SCAN_SECONDS = 3600
+_REPORTING = "WANDB_ERROR_REPORTING"
+_importing = threading.Lock()
 
 
-def _package() -> Any:
-    os.environ["WANDB_ERROR_REPORTING"] = "false"  # older SDKs set up their reporting on import
-    import wandb
-
+@cache
+def package() -> Any:
+    """Older SDKs set up their error reporting on import. The variable is put back: it may be a training script's."""
+    with _importing:
+        before = os.environ.get(_REPORTING)
+        os.environ[_REPORTING] = "false"
+        try:
+            import wandb
+        finally:
+            if before is None:
+                del os.environ[_REPORTING]
+            else:
+                os.environ[_REPORTING] = before
     return wandb
 
 
 @cache
 def record_class() -> Any:
     """The message of a `.wandb` file."""
-    _package()
+    package()
     from wandb.proto.wandb_internal_pb2 import Record
 
     return Record
 
 
-def default_server() -> str:
-    return str(_package().Settings.model_fields["base_url"].default)
-
-
-def app_url(server: str) -> str:
-    wandb = _package()
-    if hasattr(wandb.Settings, "app_url"):
-        return str(wandb.Settings(base_url=server).app_url)
-    return str(wandb.util.app_url(server))  # an older SDK
-
-
 @cache
+def release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version("wandb"))[:3]))
+
+
 def _version() -> tuple[int, ...]:
-    return tuple(map(int, version("wandb").split(".")[:2]))
+    return release()[:2]
 
 
 def reads_exports() -> bool:
@@ -79,10 +85,10 @@ def scan_history(
     """
     if not reads_exports():
         raise PermanentError(f"Some rows of {'/'.join(path)} need a newer SDK to be read. Run: pip install -U wandb")
-    paths = ("WANDB_CONFIG_DIR", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_CREDENTIALS_FILE", "NETRC")
+    paths = ("WANDB_CONFIG_DIR", "WANDB_CREDENTIALS_FILE", "NETRC", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
     with tempfile.TemporaryDirectory(prefix="wandb-", ignore_cleanup_errors=True) as home:
         environment = os.environ | {
-            name: str(Path(os.environ[name]).expanduser().absolute()) for name in paths if name in os.environ
+            name: str(Path(os.environ[name]).expanduser().absolute()) for name in paths if os.environ.get(name)
         }
         environment |= dict.fromkeys(("TMPDIR", "TEMP", "TMP", "WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), home)
         environment |= {"WANDB_MODE": "online", "WANDB_SILENT": "true", "WANDB_ERROR_REPORTING": "false"}

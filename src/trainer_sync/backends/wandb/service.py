@@ -76,6 +76,10 @@ def header_lines(lines: Sequence[str] | None) -> dict[str, str]:
     return {key: value.strip() for key, value in (line.split(":", 1) for line in lines or ())}
 
 
+class NoProject(PermanentError):
+    """The entity has no project of that name."""
+
+
 class RunPath(NamedTuple):
     entity: str
     project: str
@@ -176,18 +180,16 @@ class Service(Connection):
         nodes = self.nodes(lambda cursor: self.query(_PROJECTS, {"entity": entity, "cursor": cursor})["models"])
         return [node["name"] for node in nodes]
 
-    def runs(self, entity: str, project: str, *, missing_ok: bool = False) -> Iterator[Header]:
+    def runs(self, entity: str, project: str) -> Iterator[Header]:
         """A new run may be missing here for hours, although `header` finds it."""
 
         def page(cursor: str | None) -> Any:
             found = self.query(_RUNS, {"entity": entity, "project": project, "cursor": cursor, "perPage": 200})[
                 "project"
             ]
-            if not (found or missing_ok):
-                raise PermanentError(
-                    f"{self.server} has no project {entity}/{project}. Check the entity and the project."
-                )
-            return found and found["runs"]
+            if not found:
+                raise NoProject(f"{self.server} has no project {entity}/{project}. Check the entity and the project.")
+            return found["runs"]
 
         return map(Header, self.nodes(page))
 

@@ -1,6 +1,5 @@
 """The `wandb:` source."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -11,6 +10,7 @@ from ...errors import PermanentError, UsageError
 from ...model import Entry, Inventory, Note, Run, digest, sha256
 from . import details, layout
 from .assets.hosted import HostedRun
+from .login import Settings
 from .online import read_rows
 from .project import ASKED_FOR, Project
 from .runs import run_from
@@ -32,8 +32,12 @@ class WandbSource(Source, ListsStore, HasTimeout):
         self._listed: tuple[RunPath, HostedRun] | None = None
 
     @cached_property
+    def _settings(self) -> Settings:
+        return Settings()
+
+    @cached_property
     def _service(self) -> Service:
-        return Service(self.timeout)
+        return Service(self.timeout, self._settings.login())
 
     def _item(self, path: RunPath, header: Header, scope: Scope) -> Item:
         depth = 0
@@ -44,7 +48,7 @@ class WandbSource(Source, ListsStore, HasTimeout):
         return Item(name=header.name, label=f"wandb:{path}", key=path, id=header.id, depth=depth, version=version)
 
     def _projects(self, entity: str, scope: Scope) -> Iterable[str]:
-        named = self._project or (None if self._entity or scope.projects else os.environ.get("WANDB_PROJECT"))
+        named = self._project or (None if self._entity or scope.projects else self._settings.project)
         if named:
             return [named]
         return scope.projects or self._service.projects(entity)
