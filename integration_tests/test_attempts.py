@@ -1,5 +1,8 @@
 """Real jobs that were killed and resumed: each is one run with its true curve, by the tracker's own reader."""
 
+import pickle
+import shutil
+
 import numpy as np
 import pytest
 
@@ -61,3 +64,35 @@ def assert_abandoned(tracker, report, jobs):
             steps, values = zip(*sorted(job["abandoned"][metric]), strict=True)
             assert [step for step, _ in sorted(kept[metric])] == list(steps), metric
             assert np.allclose([value for _, value in sorted(kept[metric])], values, rtol=1e-3), metric
+
+
+def test_the_event_files_of_an_old_folder_make_no_run_once_its_checkpoint_is_deleted(tmp_path):
+    scenario, board = Scenario("branches", tmp_path / "work"), f"tensorboard:{tmp_path / 'board'}"
+    scenario.advance_to(2)
+    [first] = trainer_sync.push(scenario.folder / "outputs", board).runs
+    shutil.rmtree(scenario.folder / "outputs/trunk/checkpoint-20")
+    report = trainer_sync.push(scenario.folder / "outputs", board)
+    assert {(entry.outcome, entry.run_id) for entry in report.runs} == {("unchanged", first.run_id)}
+
+
+def test_a_resume_with_other_arguments_takes_nothing_back(tmp_path):
+    scenario = Scenario("killed_sooner", tmp_path / "work")
+    scenario.advance_to(2)
+    arguments = next(scenario.folder.rglob("training_args.bin"))
+    arguments.write_bytes(pickle.dumps({"output_dir": "output", "max_grad_norm": 0.1}))
+    [run] = trainer_sync.read(scenario.folder / "output")
+    assert (run.history.highest_step, run.abandoned) == (34, ())
+    assert "not_this_run" in [note.kind for note in run.notes]
+
+
+def test_a_job_that_was_pushed_gets_no_twin_when_a_fresh_start_leaves_only_its_event_files(tmp_path):
+    scenario, board = Scenario("fragments", tmp_path / "work"), f"tensorboard:{tmp_path / 'board'}"
+    scenario.advance_to(2)
+    job, sibling = scenario.folder / "outputs/job", scenario.folder / "outputs/sibling"
+    [first] = trainer_sync.push(sibling, board).runs
+    for name in ("trainer_state.json", "checkpoint-80"):
+        (sibling / name).rename(tmp_path / name)
+    shutil.copytree(job, sibling, dirs_exist_ok=True)
+    report = trainer_sync.push(sibling, board)
+    assert [entry.outcome for entry in report.runs] == ["created", "unchanged"]
+    assert report.runs[1].run_id == first.run_id

@@ -446,3 +446,52 @@ class TestLogsOutside:
         assert not any("slurm" in name for name in store.present[0].files)
         assert outcomes(store.push("project/outputs/job")) == ["unchanged"]
         assert outcomes(trainer_sync.remove("project/outputs/job", store.to)) == ["removed"]
+
+    def test_one_that_has_every_attempt_gives_a_finished_run_its_abandoned_points(self):
+        job = Job(evaluate=0).train(kill=38).train(resume=20, seed=1)
+        later(job.write("slurm-1.out"))
+        later(Path(job.save("outputs/job"), "trainer_state.json"))
+        [run] = trainer_sync.read("outputs/job")
+        assert [attempt.history.curve("train/loss")[0].tolist() for attempt in run.abandoned] == [[25, 30, 35]]
+
+    def test_one_that_goes_on_after_a_finished_runs_end_extends_it(self):
+        job = Job(evaluate=0).train()
+        later(Path(job.save("outputs/job"), "trainer_state.json"))
+        job.steps = 100
+        later(job.train(resume=60, kill=77).write("slurm-1.out"))
+        assert self.last_step() == 75
+
+    def test_a_siblings_is_neither_a_runs_curve_nor_its_abandoned_attempt(self):
+        """Their states differ only in digits that no console prints."""
+        self.killed("outputs/a", "slurm-a.out")
+        sibling = Job(evaluate=0).train(kill=33).train(resume=20, kill=58, seed=1)
+        sibling.rows = [row | {"loss": row["loss"] + 1e-9} for row in sibling.rows]
+        later(Path(sibling.save("outputs/b", 40), "checkpoint-40/trainer_state.json"))
+        later(sibling.write("slurm-b.out"))
+        one, other = trainer_sync.read("outputs")
+        assert (one.history.highest_step, one.abandoned, other.history.highest_step) == (20, (), 55)
+        assert [attempt.history.highest_step for attempt in other.abandoned] == [30]
+
+
+class TestLogsInside:
+    def steps(self, run):
+        return [
+            it.curve("train/loss")[0].tolist()[-3:] for it in (run.history, *(each.history for each in run.abandoned))
+        ]
+
+    def test_a_newer_backup_of_the_log_does_not_revive_a_dead_attempt(self):
+        job = Job().train(kill=38)
+        job.save("out", 20)
+        backup = job.write("out/train.bak.log")
+        job.train(resume=20, kill=27, seed=1).write("out/train.log")
+        os.utime(backup, (2e9, 2e9))
+        assert self.steps(*trainer_sync.read("out")) == [[15, 20, 25], [25, 30, 35]]
+
+    def test_an_attempt_that_opens_with_an_evaluation_is_abandoned_with_it(self):
+        job = Job(evaluate=10, eval_on_start=True).train(kill=22)
+        job.writes.clear()
+        later(job.train(resume=20, kill=38, seed=1).write("out/2.log"))
+        job.rows = [row for row in job.rows if row["step"] <= 20][:-1]
+        later(Path(job.train(resume=20, seed=2).save("out", save_steps=20), "trainer_state.json"))
+        [run] = trainer_sync.read("out")
+        assert run.abandoned[0].history.curve("eval/loss")[0].tolist() == [20, 30]

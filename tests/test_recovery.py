@@ -261,7 +261,7 @@ def test_pushes_at_any_moments_with_or_without_the_flag_end_in_one_whole_run(see
 
 @pytest.mark.parametrize("goes_on", [False, True])
 def test_a_finished_runs_large_log_is_read_at_its_end_unless_the_job_went_on(goes_on, monkeypatch):
-    monkeypatch.setattr("trainer_sync.backends.trainer.logs.MOST_OLDER_BYTES", 100)
+    monkeypatch.setattr("trainer_sync.backends.trainer.logs._SMALL_BYTES", 100)
     job = Job(steps=600).train()
     os.utime(Path(job.save("out", 600), "checkpoint-600/trainer_state.json"), (1e9, 1e9))
     if goes_on:

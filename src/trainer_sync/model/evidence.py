@@ -1,7 +1,9 @@
 """Another record of a training than the one that its run was read from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from .attempt import Attempt
 from .history import History
@@ -30,6 +32,7 @@ class Evidence:
     rounded: tuple[Rounding, ...] = ()
     lengths: tuple[int, ...] = ()
     """Each `max_steps` that the training has had, as far as the file says."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
     written_ms: int = 0
     dated: bool = False
     """The history's times are true ones."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..model import Attempt, History, Rounding
 from ..model.attempt import NumberedAttempt
-from .conventions import is_measurement, is_restarted_counter, is_timing
+from .conventions import LOSS, is_measurement, is_restarted_counter, is_timing
 from .lacking import as_runs, points_lacking
 from .overlap import agreement, overlap
 
@@ -20,10 +20,29 @@ def parting_step(ours: History, theirs: History, rounded: Sequence[Rounding]) ->
     return min(steps, default=None)
 
 
-def has_other_timings(ours: History, theirs: History, rounded: Sequence[Rounding]) -> bool:
-    """Of the first evaluation that both have. A resume inherits them, and a fresh start with that seed has its own."""
+def _first_timings_agree(ours: History, theirs: History, rounded: Sequence[Rounding]) -> list[bool]:
+    """For each timing of the first evaluation that both have."""
     names = (name for name in ours.series.keys() & theirs.series.keys() if name.startswith("eval/") and is_timing(name))
-    return not all(agreement(name, ours, theirs, rounded)[1][:1].all() for name in names)
+    return [same for name in names for same in agreement(name, ours, theirs, rounded)[1][:1].tolist()]
+
+
+def has_other_timings(ours: History, theirs: History, rounded: Sequence[Rounding]) -> bool:
+    """A fresh start with the same seed has timings of its own."""
+    return not all(_first_timings_agree(ours, theirs, rounded))
+
+
+def shares_timings(ours: History, theirs: History, rounded: Sequence[Rounding]) -> bool:
+    """A resume inherits the timings of the evaluations before its checkpoint. No other job has them."""
+    agreements = _first_timings_agree(ours, theirs, rounded)
+    return bool(agreements) and all(agreements)
+
+
+def opening_rows(history: History) -> int:
+    """With `eval_on_start`, a resume first evaluates once more at its checkpoint's step, which no state need have."""
+    losses = history.series.get(LOSS)
+    if losses is None or history.steps[0] <= 0 or history.steps[losses.rows[0]] == history.steps[0]:
+        return 0
+    return int((history.steps[: losses.rows[0]] == history.steps[0]).sum())
 
 
 def _is_same(one: Attempt, other: Attempt) -> bool:

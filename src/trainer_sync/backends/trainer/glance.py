@@ -10,6 +10,7 @@ _BYTES = 2**13
 _FIRST_ROW = re.compile(rb'"log_history":\s*\[\s*(\{[^}]*)')
 _STEP = re.compile(rb'"global_step":\s*(\d{1,18})')
 _LENGTH = re.compile(rb'"max_steps":\s*(\d{1,18})')
+_LOSS = re.compile(rb'"loss":\s*(-?\d+\.?\d*(?:e[-+]?\d+)?)\s*[,}]')
 _CLOSING = re.compile(rb'"train_loss":')
 
 
@@ -40,3 +41,11 @@ def saved_at(folder: RunFolder) -> float:
         return max(folder.snapshots, key=_number).state.stat().mtime or 0
     except (OSError, PermanentError):
         return 0
+
+
+def first_loss(folder: RunFolder) -> float | None:
+    try:
+        found = _LOSS.search(max(folder.snapshots, key=_number).state.read_range(0, _BYTES))
+    except (OSError, PermanentError):
+        return None
+    return float(found[1]) if found else None

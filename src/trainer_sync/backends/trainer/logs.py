@@ -11,13 +11,13 @@ from ...model import Evidence, History, Note, Rank, Rounding, Run
 from ...storage import Place
 from ...toolkit.conventions import LOSS, as_trainer_history
 from ...toolkit.lacking import as_not_chosen
-from .nearby import MOST_OLDER_BYTES
 from .other_logs import other_trainings
 
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
 
 _AFTERWARDS_MS = 60_000
+_SMALL_BYTES = 2**22
 
 
 def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
@@ -38,6 +38,7 @@ def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
             history=as_trainer_history(history),
             rounded=(Rounding(int(history.steps.min()), history.highest_step, "float32"),),
             lengths=lengths,
+            arguments=log.json_text("args") or {},
             written_ms=int(history.times_ms[-1]),
             dated=True,
         )
@@ -72,7 +73,7 @@ class FolderLogs:
         for file in self.files:
             with suppress(OSError, PermanentError):
                 size, written = file.stat()
-                if size <= MOST_OLDER_BYTES:
+                if size <= _SMALL_BYTES:
                     files.append(file)
                 elif end := self._end(file, size, run):
                     ends.append(end)

@@ -4,9 +4,9 @@ Such a folder has the logs of many jobs. Their printed losses rule most of them 
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from ...errors import PermanentError
 from ...model import Evidence, Floats, History, Note, Run
 from ...storage import Place
 from ...storage.base import Stat
-from ...toolkit.attempts import has_other_timings, parting_step
+from ...toolkit.attempts import opening_rows
 from ...toolkit.conventions import LOSS
-from ...toolkit.overlap import overlap
 from ..log.names import TABLES, may_be_log, stderr_of, suffix
+from .siblings import Fit, Siblings
 
 _PRINTED_LOSS = re.compile(rb"'loss': '?(-?\d{1,12}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[',}]")
 _BLOCK_BYTES = 2**24
 _TELLING_LOSSES = 3
 _CLOCK_SKEW_SECONDS = 5
-MOST_OLDER_LOGS, MOST_OLDER_BYTES = 32, 2**22
-"""Logs from before the last checkpoint can only have abandoned points, which are not worth a long wait."""
+_MOST_LOGS, _MOST_BYTES = 32, 2**22
+"""Of the logs that can seldom have more than abandoned points, which are not worth a long wait."""
 
 
 def _has_stretch(values: Floats, stretch: Floats) -> bool:
@@ -103,15 +103,17 @@ class NearbyLogs:
                     break
                 yield file, stat
 
-    def _older(self, folders: Iterable[Place], saved_at: float) -> Iterator[tuple[Place, Stat]]:
+    def _around(self, folders: Iterable[Place], saved_at: float) -> Iterator[tuple[Place, Stat]]:
+        """A few logs from just before that time, a few from just after it, and the newest."""
         for folder in folders:
-            count, size = 0, 0
-            for file, stat in self._listing(folder):
-                if (stat.mtime or 0) <= saved_at + _CLOCK_SKEW_SECONDS and size + stat.size <= MOST_OLDER_BYTES:
-                    count, size = count + 1, size + stat.size
-                    yield file, stat
-                if count == MOST_OLDER_LOGS:
-                    break
+            listing = self._listing(folder)
+            at = sum((stat.mtime or 0) > saved_at + _CLOCK_SKEW_SECONDS for _, stat in listing)
+            for logs in (listing[at:], listing[:at][::-1], listing[:at]):
+                size = 0
+                for file, stat in logs[:_MOST_LOGS]:
+                    if size + stat.size <= _MOST_BYTES:
+                        size += stat.size
+                        yield file, stat
 
     def to_watch(self, origin: str, folders: Sequence[Place], saved_at: float) -> list[Place]:
         """The files whose growth may bring an unfinished run further points."""
@@ -124,7 +126,7 @@ class NearbyLogs:
         return [each for file in logs for each in (file, stderr_of(file)) if each]
 
     def candidates(self, run: Run, folders: Sequence[Place]) -> list[Place]:
-        """The logs that print the run's last losses, and older ones that begin with some of its losses."""
+        """The logs that print the run's last losses, and a few others that begin with some of its losses."""
         losses, saved_at = _losses(run.history), (run.written_ms or 0) / 1000
         last = self._last_losses[str(run.origin)] = losses[-_TELLING_LOSSES:]
         found = {}
@@ -133,40 +135,33 @@ class NearbyLogs:
                 printed = self._printed(file, stat)
                 if _has_stretch(printed, last) or _has_stretch(losses, printed[:1]):
                     found[file.resolved] = file
-        for file, stat in self._older(folders, saved_at):
+        for file, stat in self._around(folders, saved_at):
             printed = self._printed(file, stat)
-            is_the_last_attempt = _has_stretch(losses[-len(printed) :], printed)
-            if _has_stretch(losses, printed[:2]) and not is_the_last_attempt:
+            is_just_the_end = _has_stretch(losses[-len(printed) :], printed) and len(run.history.ending_rows)
+            if _has_stretch(losses, printed[:2]) and not is_just_the_end:
                 found[file.resolved] = file
         return list(found.values())
 
 
-def _agreed(history: History, evidence: Evidence) -> int:
-    """How many of a state's results the log repeats, or 0 if it has another."""
-    shared = overlap(history, evidence.history, evidence.rounded)
-    is_other = shared.conflict is not None or has_other_timings(history, evidence.history, evidence.rounded)
-    return 0 if is_other else shared.agreed
-
-
-def of_this_run(
-    found: Iterable[Evidence], run: Run, siblings: Callable[[], Iterable[tuple[str, History]]], notes: list[Note]
-) -> list[Evidence]:
-    """Without those that agree with a sibling folder as well, since jobs with one seed begin alike."""
+def of_this_run(found: Iterable[Evidence], run: Run, siblings: Siblings, notes: list[Note]) -> list[Evidence]:
+    """Those that repeat the run's values, and no sibling's as well. Only one from after its checkpoint may go on."""
     kept = []
     last_step = run.history.curve(LOSS)[0][-1:].tolist()
     for evidence in found:
-        if parting_step(run.history, evidence.history, evidence.rounded) is not None:
-            kept.append(evidence)  # it may be of an abandoned attempt
+        history = evidence.history.between(opening_rows(evidence.history), len(evidence.history))
+        is_newer = evidence.written_ms >= (run.written_ms or 0) - 1000 * _CLOCK_SKEW_SECONDS
+        goes_on = is_newer and np.isin(last_step, history.curve(LOSS)[0]).all()
+        own = replace(evidence, history=history)
+        fit = Fit.of(run.history, own)
+        if not fit.agreed or not (fit.parts or goes_on or evidence.abandoned) or siblings.has_owner(own, fit):
             continue
-        if run.status == "finished" or evidence.written_ms < (run.written_ms or 0) - 1000 * _CLOCK_SKEW_SECONDS:
-            continue
-        agreed = _agreed(run.history, evidence)
-        if not (agreed and np.isin(last_step, evidence.history.curve(LOSS)[0]).all()):
-            continue
-        rival = next((name for name, history in siblings() if _agreed(history, evidence) >= agreed), None)
-        if rival is None:
-            kept.append(evidence)
-        elif evidence.history.highest_step > run.history.highest_step:
+        if rival := siblings.rival(own, fit):
             text = f"{evidence.label} is left out, since it fits {rival} as well. Move it into its run's folder"
-            notes += Note.warning("log_fits_several", text)
+            notes += Note.warning(
+                "log_fits_several", text, fit.parts or history.highest_step > run.history.highest_step
+            )
+        elif fit.parts or goes_on:
+            kept.append(own)
+        else:
+            kept.append(replace(own, history=history.take(history.steps <= run.history.highest_step)))
     return kept

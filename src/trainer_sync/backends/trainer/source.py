@@ -4,13 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from ...contract import Glance, Grows, Item, ListsStore, Resumes, Scope, Source
 from ...model import Entry, Inventory, Note, Run
+from ...model.manifest import FLOAT32
 from ...storage import Place, existing, place
 from ...storage.versions import grown
 from ...toolkit.attempts import parting_step
@@ -27,7 +27,7 @@ from .layout import RunFolder, run_folders
 from .nearby import NearbyLogs, of_this_run
 from .other_jobs import other_jobs
 from .results import checkpoint_scores, final_scores, results_files, with_checkpoint_scores
-from .siblings import siblings_of
+from .siblings import Siblings
 from .sidefiles import combine_params, first_readable, run_name
 
 
@@ -126,11 +126,13 @@ class _Reading:
         ]
 
 
-def _other_job(logs: LogFolder, name: str) -> Run:
+def _other_job(logs: LogFolder, folder: RunFolder, name: str) -> Run:
+    """It may have been pushed while the folder had its state."""
     from ..tensorboard.runs import read_run
 
     run = read_run(logs)
     note = Note.remark("abandoned", f"another job, of which only the event files in {logs.place} are left")
+    run = run.but(rounded=(FLOAT32,), earlier_origins=(folder.place.resolved,))
     return run.but(name=f"{name}@{logs.place.name}", is_aside=True, notes=[*note, *run.notes])
 
 
@@ -179,7 +181,7 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
         folder: RunFolder = item.key
         reading = _Reading.of(folder)
         latest, *earlier = reading.runs(folder, item.name)
-        others = [_other_job(logs, item.name) for logs in reading.other_jobs]
+        others = [_other_job(logs, folder, item.name) for logs in reading.other_jobs]
         latest = self._with_logs_outside(folder.logs.added_to(latest, reading.events.by_file), item)
         return [latest, *earlier, *others]
 
@@ -197,7 +199,7 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
         self._nearby.accepted[home.resolved] = []
         if not files:
             return run
-        notes, siblings = list(run.notes), cache(partial(siblings_of, folder, self._root))
+        notes, siblings = list(run.notes), Siblings(folder, self._root, run)
         found = of_this_run(folder.logs.evidence_outside(list(files.values()), run), run, siblings, notes)
         agreeing = [files[it.label] for it in found if parting_step(run.history, it.history, it.rounded) is None]
         self._nearby.accepted[home.resolved] = agreeing

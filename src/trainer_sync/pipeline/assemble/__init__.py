@@ -42,7 +42,9 @@ class SourceRun:
     @cached_property
     def manifest(self) -> Manifest:
         """What a destination that held just this run would say of it."""
-        former = tuple(digest(earlier.task.item.origin) for earlier in self.task.earlier if not self.whole.id)
+        tasks = [earlier.task for earlier in self.task.earlier if not self.whole.id]
+        tasks += [trace for task in (*tasks, self.task) for trace in task.traces]
+        former = tuple(digest(task.item.origin) for task in tasks if task.item.origin)
         manifest = describe(self.whole, self.keys)
         return manifest.but(follows=self.store, former_origins=former, saved_step=self.chosen.saved_step)
 

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 
-from ...model import Attempt, Evidence, History, Run
-from ...toolkit.attempts import additions, parting_step
-from .evidence import left_at, why_another_job
+import numpy as np
+
+from ...model import Attempt, Evidence, History, Run, listed
+from ...toolkit.attempts import additions, is_among, opening_rows, parting_step
+from .evidence import left_at, other_arguments, shared_points, why_another_job
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Sorted:
 
 def _dated(evidence: Evidence) -> History:
     history = evidence.history
-    return history if evidence.dated else replace(history, times_ms=history.steps * 0 + evidence.written_ms)
+    return history if evidence.dated else replace(history, times_ms=np.full(len(history), evidence.written_ms))
 
 
 def _after(evidence: Evidence, step: int) -> Evidence:
@@ -62,26 +64,61 @@ def _replaced_after(evidence: Evidence, line: list[Evidence], run: Run) -> int |
     return None
 
 
+def _is_known_dead(evidence: Evidence, run: Run) -> bool:
+    """Whether another file shows that a resume has left this one's last rows behind, as it does of a log's backup."""
+    end = _after(evidence, run.history.highest_step)
+    others = (other for other in run.evidence if other.abandoned and other.label != evidence.label)
+    return any(is_among(_as_attempt(end), other.abandoned) and not _why_a_branch(other, run) for other in others)
+
+
+def _why_a_branch(evidence: Evidence, run: Run) -> str | None:
+    """A console does not say that a resume has changed an argument, but the same attempt's event file does."""
+    end = _after(evidence, run.history.highest_step)
+    for other in run.evidence:
+        names = other_arguments(run, other)
+        if names and not shared_points(run, other) and is_among(_as_attempt(end), [_as_attempt(other)]):
+            return f"it was trained with other arguments: {listed(names)}"
+    return None
+
+
+def _as_attempt(evidence: Evidence) -> Attempt:
+    return Attempt(evidence.history, evidence.rounded)
+
+
+def _after_the_state(evidence: Evidence, run: Run) -> Evidence:
+    """Where it opens with one more evaluation at the state's last step, that must not pass for the state's own."""
+    step, saved = evidence.history.steps[0], run.history
+    if not (opening_rows(evidence.history) and len(saved) and step == saved.highest_step):
+        return evidence
+    at_that_step = saved.take(saved.steps == step)
+    at_that_step = replace(at_that_step, times_ms=np.full(len(at_that_step), evidence.history.times_ms[0]))
+    return replace(evidence, history=History.join([at_that_step, evidence.history]))
+
+
 def sort_evidence(run: Run) -> Sorted:
-    found = Sorted()
-    for evidence in _newest_first(run):
-        if not len(evidence.history):
-            found.unreadable.append(evidence)
+    found, compared = Sorted(), list[Evidence]()
+    for whole in _newest_first(run):
+        if not len(whole.history):
+            found.unreadable.append(whole)
             continue
+        evidence = replace(whole, history=whole.history.between(opening_rows(whole.history), len(whole.history)))
         step = left_at(run, evidence)
-        if step is None and (why := why_another_job(run, evidence)):
-            found.refused.append((evidence, why))
+        if step is None and (why := why_another_job(run, evidence) or _why_a_branch(evidence, run)):
+            found.refused.append((whole, why))
             continue
         if step is None:
-            step = _replaced_after(evidence, found.line, run)
-        for age, attempt in enumerate(reversed(evidence.abandoned), 1):
-            written_ms = evidence.written_ms - age
+            step = (
+                run.history.highest_step if _is_known_dead(evidence, run) else _replaced_after(evidence, compared, run)
+            )
+        for age, attempt in enumerate(reversed(whole.abandoned), 1):
+            written_ms = whole.written_ms - age
             found.dead_ends.append(
-                replace(evidence, history=attempt.history, rounded=attempt.rounded, written_ms=written_ms)
+                replace(whole, history=attempt.history, rounded=attempt.rounded, written_ms=written_ms)
             )
         if step is None:
-            found.line.append(evidence)
+            compared.append(evidence)
+            found.line.append(_after_the_state(whole, run))
         else:
-            found.dead_ends.append(_after(evidence, step))
+            found.dead_ends.append(whole if whole.history.steps[0] >= step else _after(whole, step))
     found.line.sort(key=lambda each: (each.rank, -each.history.highest_step))
     return found

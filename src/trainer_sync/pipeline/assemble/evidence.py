@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...model import Evidence, Run
+from ...model import Evidence, Run, listed
+from ...toolkit.arguments import fixed_arguments
 from ...toolkit.attempts import has_other_timings, parting_step
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import counterparts, overlap, same_pace
@@ -39,6 +40,15 @@ def _continues(run: Run, evidence: Evidence) -> bool:
     return bool(run.history.highest_step < theirs[0] <= ours[-1] + spacing)
 
 
+def other_arguments(run: Run, evidence: Evidence) -> list[str]:
+    """Only numbers count, since the Trainer respells all else."""
+    ours, theirs = run.arguments, fixed_arguments(evidence.arguments)
+    numbers = (
+        name for name, value in theirs.items() if all(isinstance(it, int | float) for it in (value, ours.get(name)))
+    )
+    return [name for name in numbers if ours[name] != theirs[name]]
+
+
 def shared_points(run: Run, evidence: Evidence) -> int:
     return overlap(run.history, evidence.history, run.rounded + evidence.rounded).agreed
 
@@ -49,6 +59,8 @@ def why_another_job(run: Run, evidence: Evidence) -> str | None:
     shared = overlap(ours, theirs, run.rounded + evidence.rounded)
     if (step := _extra_step(run, evidence) if shared.conflict is None else shared.conflict) is not None:
         return f"it differs from this run at step {step:,}"
+    if not shared.agreed and (names := other_arguments(run, evidence)):
+        return f"it was trained with other arguments: {listed(names)}"
     if not shared.agreed:
         longer = not (run.lengths and evidence.lengths) or evidence.lengths[-1] >= run.lengths[-1]
         return None if longer and _continues(run, evidence) else "it shares no point with this run"
@@ -93,7 +105,11 @@ def left_at(run: Run, evidence: Evidence) -> int | None:
         return None
     if not overlap(ours, before, rounded).agreed:
         # It was itself a resume, and was killed before it saved. Only its place and its schedule speak for it.
-        return step if evidence.beside and not _has_other_schedule(run, evidence) else None
+        return (
+            step
+            if evidence.beside and not (_has_other_schedule(run, evidence) or other_arguments(run, evidence))
+            else None
+        )
     # A sibling with the same seed parts from the run at any step, and lives to save further checkpoints.
     has_saved_since = _save_steps(run) and _last_save_before(run, theirs.highest_step) > step
     return None if has_saved_since and not evidence.beside else step

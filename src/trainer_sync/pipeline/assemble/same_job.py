@@ -11,7 +11,8 @@ import numpy as np
 from ...model import Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
 from ...model.manifest import FLOAT32
 from ...toolkit.arguments import fixed_arguments
-from ...toolkit.conventions import as_live_mlflow_key, is_measurement, is_timing
+from ...toolkit.attempts import shares_timings
+from ...toolkit.conventions import as_live_mlflow_key, is_measurement
 from ...toolkit.lacking import Points, as_runs, points_lacking
 from ...toolkit.overlap import agreement, overlap
 from ..discover.paths import folders_above, is_within
@@ -140,13 +141,6 @@ def _has_other_speeds(ours: History, theirs: History, rounded: list[Rounding]) -
     return any(len(same) and not same.any() for same in agreements)
 
 
-def _shares_timings(ours: History, theirs: History, rounded: list[Rounding]) -> bool:
-    """A resume inherits the timings of the evaluations before its checkpoint. No other job has them."""
-    names = [name for name in ours.series if name.startswith("eval/") and is_timing(name)]
-    firsts = [same[0] for name in names if len(same := agreement(name, ours, theirs, rounded)[1])]
-    return bool(firsts) and all(firsts)
-
-
 def _is_copy(host: Run, copy: Run) -> bool:
     if not copy.manifest:
         return False
@@ -230,11 +224,12 @@ def fit_of(host: Record, part: Record) -> Fit | None:
         return fit._replace(is_own=True)
     if _is_unsaved_resume(host.run, part.run, theirs):
         return fit._replace(is_own=True)
+    if conflict is not None and shares_timings(ours, theirs, rounded) and not _has_other_settings(host.run, part.run):
+        return fit if _is_killed_attempt(host.run, part.run, theirs, conflict) else None
     if _is_another_job(host, part, theirs, rounded):
         return None
     if conflict is not None:
-        is_ancestor = fit.is_own or (fit.is_near and _shares_timings(ours, theirs, rounded))
-        is_part = is_ancestor and _is_killed_attempt(host.run, part.run, theirs, conflict)
+        is_part = fit.is_own and _is_killed_attempt(host.run, part.run, theirs, conflict)
     elif not agreed:
         is_part = fit.is_own and bool(_output_dir(part.run)) and _is_fresh_attempt(host.run, theirs)
     else:

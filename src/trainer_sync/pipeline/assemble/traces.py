@@ -37,6 +37,7 @@ def as_evidence(record: Run, label: str) -> Evidence:
         history=history,
         rounded=(FLOAT32._replace(first_step=int(history.steps.min(initial=0)), last_step=history.highest_step),),
         lengths=record.lengths,
+        arguments=record.arguments,
         written_ms=int(history.times_ms.max(initial=0)),
         dated=not record.times_estimated,
         beside=True,

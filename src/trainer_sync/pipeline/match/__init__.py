@@ -10,6 +10,7 @@ from ...errors import PermanentError
 from ...model import Attempt, Manifest, Note, Run
 from ...model.run import EARLIER_PARAM_TAG
 from ...model.written import Written
+from ...toolkit.lacking import as_runs, points_lacking
 from ...toolkit.overlap import overlap
 from ..assemble import SourceRun
 from ..assemble.descent import shows_descent
@@ -117,12 +118,15 @@ class Matcher:
         return held.id not in self.ignored and not (held.manifest and held.manifest.superseded)
 
     def _match_one(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        if run.manifest.origin in (manifest.origin, *manifest.former_origins):
+        is_former = run.manifest.origin in manifest.former_origins
+        if run.manifest.origin == manifest.origin or (is_former and run.whole.saved_step is not None):
             return self._own(run, held, manifest)
         if manifest.origin in run.manifest.former_origins:
             return self._own(run, held, manifest)
         if manifest.origin in run.earlier_origins:
             return self._from_its_log(run, held, manifest)
+        if is_former or not set(manifest.former_origins).isdisjoint(run.earlier_origins):
+            return self._from_an_old_folder(run, held, manifest)
         return self._from_elsewhere(run, held, manifest) or self._from_a_relative(run, held, manifest)
 
     def _compare(self, run: SourceRun, held: Held, manifest: Manifest) -> Comparison:
@@ -185,6 +189,16 @@ class Matcher:
         if taken or not overlap(ours.history, stored.history, ours.rounded + stored.rounded).agreed:
             return None
         return self._same_job_or_fork(held, Comparison(run, manifest, compare(ours, stored), stored))
+
+    def _from_an_old_folder(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
+        """What is left of a folder that the job was resumed out of, once its checkpoints have been deleted."""
+        stored, ours = self.read(held), run.under(manifest.options)
+        if len(points_lacking([stored, *as_runs(self.read_table(held))], ours.history, ours.rounded).history):
+            return None
+        dead = points_lacking([stored], ours.history, ours.rounded).history
+        outdated = int(dead.steps.min()) if len(dead) else None
+        notes = remark("resumed_elsewhere", name=held.name)
+        return Match("ahead", held, Diff(), stored, notes, is_followed=False, outdated_from=outdated)
 
     def _fork(self, held: Held, found: Comparison, why: list[Note]) -> Match:
         old = f"{held.name} ({held.id})" if self.catalog.run_id(held) not in (None, held.name) else held.name

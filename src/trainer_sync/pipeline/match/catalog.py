@@ -33,6 +33,8 @@ class Catalog:
             self._ids[f"original {digest(held.source_id)}"][held.id] = None
         if held.manifest:
             self._ids[held.manifest.fingerprint][held.id] = self._ids[held.manifest.origin][held.id] = None
+            for origin in held.manifest.former_origins:
+                self._ids[origin][held.id] = None
         else:
             (self.damaged if held.problem else self.live)[held.id] = held
 
@@ -91,7 +93,12 @@ class Catalog:
                 and (loose or held.manifest.rounded or not held.manifest.last_time_ms)
             ):
                 found.setdefault(held.id, held)
-        found |= {held.id: held for origin in run.earlier_origins for held in self.with_origin(origin)}
+        found |= {held.id: held for origin in run.earlier_origins for held in self._under(origin) if held.manifest}
+        found |= {
+            held.id: held
+            for held in self._under(run.manifest.origin)
+            if held.manifest and run.manifest.origin in held.manifest.former_origins
+        }
         return list(found.values())
 
     def seems_to_hold(self, run: SourceRun) -> bool:
