@@ -290,3 +290,83 @@ def test_points_that_complete_has_added_are_no_sign_of_a_logger(tracker):
     assert tidy(seen(tracker, live).curves) == curves_of(rows(30), "trainer")
     last = max(point.timestamp for point in tracker.client.get_metric_history(live, "loss"))
     assert last == pytest.approx(now * 1000, abs=1000)
+
+
+SCORES = {
+    "eval_results.json": {"eval_loss": 0.125},
+    "test_results.json": {"test_f1 (macro)": 0.75},
+    "predict_results.json": {"predict_bleu": 0.25},
+}
+
+
+@pytest.mark.parametrize("params", [CALLBACK, OWN_LOGGER])
+def test_complete_recognises_every_kind_of_score_that_it_has_added(tracker, params):
+    history = [*rows(20), closing(20)]
+    live = log(tracker, history, params)
+    save("job/checkpoint-10", rows(10), max_steps=40, side={"eval_results.json": {"eval_loss": 0.5}})
+    save("job", history, max_steps=40, side={"config.json": params, **SCORES})
+    reports = [trainer_sync.push("job", tracker.to, live="complete") for _ in range(2)]
+    assert list(map(outcomes, reports)) == [["extended"], ["unchanged"]]
+    assert outcomes(trainer_sync.verify("job", tracker.to, live="complete")) == ["identical"]
+    added = {
+        key: points for key, points in seen(tracker, live).curves.items() if key not in curves_of(history, "trainer")
+    }
+    assert added == {
+        "final/eval_loss": [(20, "0.125")],
+        "test_f1 _macro_": [(20, "0.75")],
+        "predict_bleu": [(20, "0.25")],
+        "checkpoint/eval/loss": [(10, "0.5")],
+    }
+
+
+@pytest.mark.parametrize("live", ["auto", "skip", "complete"])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "history", "is_ours"),
+    [
+        ("B", "A", rows(20), False),
+        (None, "A", rows(20), False),
+        ("job", None, rows(20), True),
+        ("B", "A", timed(rows(20), 0.5), True),
+    ],
+)
+def test_another_run_name_rules_a_live_run_out_unless_timings_prove_it(tracker, ours, theirs, history, is_ours, live):
+    run_id = log(tracker, history, CALLBACK | {"run_name": theirs})
+    report = trainer_sync.push(job(history, params=CALLBACK | {"run_name": ours}), tracker.to, live=live)
+    assert (report.runs[0].run_id == run_id, len(tracker.runs())) == (is_ours, 1 if is_ours else 2)
+
+
+@pytest.mark.parametrize("live", ["auto", "skip", "complete"])
+def test_a_live_run_that_fits_two_jobs_stands_for_neither(tracker, live):
+    run_id = log(tracker, rows(20))
+    for folder, score in (("a", 0.25), ("b", 0.5)):
+        save(folder, rows(20), max_steps=40, side={"config.json": CALLBACK, "test_results.json": {"test_f1": score}})
+    report = trainer_sync.push(["a", "b"], tracker.to, live=live)
+    assert [seen(tracker, it.run_id).curves["test/f1"] for it in report.runs] == [[(20, "0.25")], [(20, "0.5")]]
+    assert tidy(seen(tracker, run_id).curves) == curves_of(rows(20), "trainer")
+    assert trainer_sync.verify(["a", "b"], tracker.to).ok
+
+
+def test_a_live_run_stands_for_the_job_that_has_its_timings_in_however_many_folders(tracker):
+    log(tracker, timed(rows(20), 0.5))
+    folders = [job(rows(20), "a"), job(timed(rows(20), 0.5), "b"), job(timed(rows(15), 0.5), "c")]
+    assert outcomes(trainer_sync.push(folders, tracker.to)) == ["created", "skipped", "skipped"]
+
+
+@pytest.mark.parametrize(("runtime", "is_ours"), [(0.5, True), (0.75, False)])
+def test_what_was_evaluated_after_training_counts_although_it_is_a_run_of_its_own(tracker, runtime, is_ours):
+    scores = {"test_f1": 0.25, "test_runtime": 0.5, "test_samples_per_second": 8.0}
+    history = [*rows(20), closing(20)]
+    log(tracker, history)
+    log(tracker, [{"step": 20, **scores, "test_runtime": runtime}], {})
+    save("job", history, max_steps=40, side={"config.json": CALLBACK, "test_results.json": scores})
+    report = trainer_sync.push("job", tracker.to)
+    assert (outcomes(report), "live_lacks_scores" in kinds(report)) == (["skipped"], not is_ours)
+
+
+def test_a_copy_is_linked_to_the_training_and_to_its_later_evaluations(live):
+    folder = live("multi_eval")  # the callback has dropped its nested metrics
+    to = f"mlflow:sqlite:///{folder / 'mlflow.db'}"
+    logged = sorted(trainer_sync.read(to), key=lambda run: run.start_ms)
+    report = trainer_sync.push(folder / "output", to, project=logged[0].project)
+    made = seen(Mlflow(to.removeprefix("mlflow:")), report.runs[0].run_id)
+    assert (len(logged), made.raw.data.tags[TAG]) == (2, ",".join(run.id.removeprefix("mlflow:") for run in logged))

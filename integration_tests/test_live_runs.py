@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import trainer_sync
@@ -81,7 +82,11 @@ def test_a_whole_live_run_is_not_doubled_and_what_it_lacks_is_not_hidden(output)
         assert (outcomes(report), kinds(report)["live_lacks_scores"]) == (["skipped"], 5)
     assert (snapshot("board/job"), len(TensorBoard("board").runs())) == (before, 1)
     report = trainer_sync.verify(output, "tensorboard:board")
-    assert (outcomes(report), report.ok, report.verdicts[0].missing["scores"]) == (["different"], False, 5)
+    assert (outcomes(report), report.ok, report.verdicts[0].missing["scores"]) == (["identical"], True, 5)
+    assert not report.verdicts[0].everything
+    for options in ({"all": True}, {"live": "complete"}):
+        report = trainer_sync.verify(output, "tensorboard:board", **options)
+        assert (outcomes(report), report.ok) == (["different"], False)
     assert outcomes(push(output, "complete")) == ["extended"]
     report = trainer_sync.verify(output, "tensorboard:board")
     assert (outcomes(report), report.verdicts[0].everything) == (["identical"], False)
@@ -133,3 +138,31 @@ def test_a_hole_is_not_filled_where_the_viewer_would_then_hide_the_rest(output):
     assert "live_holes" in kinds(push(output, "complete"))
     steps = [step for step, _ in TensorBoard("board").runs()[0].curves["train/loss"]]
     assert steps == [step for step, _ in curves_of(log_history(output))["train/loss"] if not 4 < step <= 12]
+
+
+def log_media(folder, image=b"one"):
+    """One more event file, as a script's own writer leaves it."""
+    png = b"\x89PNG\r\n\x1a\n" + image
+    value = {"tag": "sample", "image": {"height": 1, "width": 1, "encoded_image_string": png}}
+    event = Event(step=20, wall_time=1798198749, summary={"value": [value]})
+    with (Path(folder) / "events.out.tfevents.1798198749.host.11852.2").open("wb") as stream:
+        RecordWriter(stream).write(event.SerializeToString())
+
+
+@pytest.mark.parametrize(("image", "outcome"), [(None, "created"), (b"two", "created"), (b"one", "skipped")])
+def test_a_live_run_is_whole_only_with_the_sources_media(output, image, outcome):
+    logged_live(output, "board/job", lambda step: True)
+    log_media(next((output / "runs").iterdir()))
+    if image:
+        log_media("board/job", image)
+    assert trainer_sync.verify(output, "tensorboard:board").ok == (outcome == "skipped")
+    assert ("live_not_carried" in kinds(push(output, "skip"))) == (outcome == "created")
+    report = push(output)
+    assert (outcomes(report), "live_linked" in kinds(report)) == ([outcome], outcome == "created")
+    assert trainer_sync.verify(output, "tensorboard:board").ok
+
+
+def test_the_sources_own_event_files_lack_none_of_its_media(output):
+    log_media(next((output / "runs").iterdir()))
+    to = f"tensorboard:{output / 'runs'}"
+    assert (outcomes(trainer_sync.push(output, to)), trainer_sync.verify(output, to).ok) == (["skipped"], True)

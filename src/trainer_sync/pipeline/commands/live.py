@@ -17,6 +17,8 @@ from ..match.params import compare_params
 from ..notes import from_plugin
 from ..plan import Completion
 from ..plan.live import count, lacking, plan_completion, without_final_values
+from .live_contents import lacking_contents
+from .live_rivals import rival_for
 from .transfer import (
     Transfer,
     contents_of,
@@ -88,18 +90,38 @@ def _live_runs(transfer: Transfer) -> LiveRuns:
     # A listing may lag behind a copy that has just been made.
     if found.agreeing and transfer.destination.look_up(wanted(transfer)) and _our_copy(transfer):
         return LiveRuns()
+    found.agreeing = [live for live in found.agreeing if not _is_contested(transfer, live)]
     return found
+
+
+def _is_contested(transfer: Transfer, live: Live) -> bool:
+    """One live run stands for one job."""
+    if live.overlap.shares_a_timing and not _lacking_points(transfer, live):
+        return False
+    rival = rival_for(transfer, live, needs_proof=_mode(transfer) != "complete")
+    if rival:
+        text = f"the live run {live.held.name} fits {rival} at least as well, so it is not taken for this training"
+        transfer.result.notes += Note.remark("live_contested", text)
+    return rival is not None
 
 
 def _lacking_points(transfer: Transfer, live: Live) -> int:
     return without_final_values(lacking(transfer.run, live.overlap), transfer.run.whole).points
 
 
+def _lacking_kinds(transfer: Transfer, live: Live) -> list[str]:
+    """Of text and media."""
+    return list(dict.fromkeys(entry.kind for entry in lacking_contents(transfer, live)))
+
+
 def _fullest(transfer: Transfer, found: LiveRuns) -> Live | None:
     def lacks(live: Live) -> tuple[int, int]:
         return _lacking_points(transfer, live), count(lacking(transfer.run, live.overlap))
 
-    return min(found.agreeing, key=lacks, default=None)
+    live = min(found.agreeing, key=lacks, default=None)
+    if live is None or _mode(transfer) == "complete":  # that makes one run whole
+        return live
+    return live._replace(overlap=live.overlap.together_with(later.overlap for later in found.evaluations))
 
 
 # Our copy beside the live runs
@@ -156,10 +178,12 @@ def _copy_beside(transfer: Transfer, found: LiveRuns) -> None:
     ids = transfer.destination.live_memory.parts[transfer.run.manifest.key] = [held.id for held in parts]
     _link(transfer, ids)
     names = listed(dict.fromkeys(held.name for held in parts))
-    if len(parts) > 1:
+    if len(parts) - len(found.evaluations) > 1:
         text = f"this training was logged live in {len(parts)} runs ({names}), so this is one whole copy"
     elif fullest and (points := _lacking_points(transfer, fullest)):
-        text = f"the live run {names} lacks {counted(points, 'point')} of this training, so this is a whole copy"
+        text = f"what was logged live ({names}) lacks {counted(points, 'point')}, so this is a whole copy"
+    elif fullest and not _asks_for_assets(transfer) and (kinds := _lacking_kinds(transfer, fullest)):
+        text = f"what was logged live ({names}) lacks the source's {listed(kinds)}, so this is a whole copy"
     else:
         text = f"the live run {names} cannot be given all that was asked for, so this is a whole copy"
     transfer.result.notes += Note.remark("live_linked", f"{text}; its tag {LIVE_TAG} links them")
@@ -238,6 +262,8 @@ def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
     """False if it takes a copy."""
     fullest, source = _fullest(transfer, found), transfer.run.whole
     is_whole = fullest is not None and not _lacking_points(transfer, fullest)
+    if fullest and is_whole and mode == "auto":
+        is_whole = not _lacking_kinds(transfer, fullest)
     has_nothing_to_add = fullest is not None and not count(lacking(transfer.run, fullest.overlap))
     quiet_ms, busy = max(
         ((quiet_from_ms(source, live.run), live.held) for live in found.agreeing + found.starting),
@@ -256,6 +282,10 @@ def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
         _complete(transfer, fullest)
     else:
         _skip(transfer, fullest)
+    if mode != "auto":
+        kinds = _lacking_kinds(transfer, fullest)
+        text = f"the live run lacks the source's {listed(kinds)}; --live copy makes a run that has them"
+        transfer.result.notes += Note.warning("live_not_carried", text, len(kinds))
     return True
 
 
@@ -282,9 +312,6 @@ def _skip(transfer: Transfer, live: Live) -> None:
     result.notes += Note.warning("live_lacks_points", text, points.points)
     text = f"the live run lacks the final values of {listed(final)}; {remedy}"
     result.notes += Note.warning("live_lacks_scores", text, len(final))
-    kinds = list(dict.fromkeys(entry.kind for entry in _not_in_curves(transfer, live)))
-    text = f"the live run may lack the source's {listed(kinds)}; --live copy makes a run that has them"
-    result.notes += Note.warning("live_not_carried", text, len(kinds))
 
 
 def _complete(transfer: Transfer, live: Live) -> None:
@@ -316,21 +343,25 @@ def live_run_instead(transfer: Transfer) -> Live | None:
     return _fullest(transfer, _live_runs(transfer))
 
 
-def _not_in_curves(transfer: Transfer, live: Live) -> list[Entry]:
-    """The text and the assets that a copy would get."""
-    cause = "they are not compared with a live run's"
-    entries = [asset.entry(cause, Fate.NOT_CHECKED) for asset in contents_of(transfer, transfer.kinds).assets]
-    texts = [text.name for text in transfer.run.chosen.texts if text not in live.run.texts]
-    return entries + [Entry("texts", name, cause, texts.count(name), Fate.NOT_CHECKED) for name in dict.fromkeys(texts)]
+def _lacking_numbers(transfer: Transfer, live: Live) -> list[Entry]:
+    """Only `--live complete` sets out to give a live run the final values."""
+    lacks, cause = lacking(transfer.run, live.overlap), f"the live run {live.held.name} lacks them"
+    final = Fate.LOST if _mode(transfer) == "complete" else Fate.NOT_CHOSEN
+    points, entries = without_final_values(lacks, transfer.run.whole), []
+    for metric, series in lacks.history.series.items():
+        lost = len(points.curve(metric)[0])
+        entries.append(Entry("points", metric, cause, lost))
+        entries.append(Entry("points", metric, cause, len(series.rows) - lost, final))
+    for name in lacks.scores:
+        entries.append(Entry("scores", name, DIFFERENT if name in live.overlap.names.held else cause, fate=final))
+    return [entry for entry in entries if entry.count]
 
 
 def minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
     record_match(transfer, live.held, owned=False)
-    run, name, cause = transfer.run, live.held.name, f"the live run {live.held.name} lacks them"
-    lacks = lacking(run, live.overlap)
-    entries = [Entry("points", metric, cause, len(rows)) for metric, (rows, _) in lacks.history.series.items()]
-    entries += [Entry("scores", it, DIFFERENT if it in live.overlap.names.held else cause) for it in lacks.scores]
-    entries += _not_in_curves(transfer, live) + contents_of(transfer, transfer.kinds).not_carried
+    run, name = transfer.run, live.held.name
+    entries = _lacking_numbers(transfer, live) + lacking_contents(transfer, live)
+    entries += contents_of(transfer, transfer.kinds).not_carried
     missing, different = compare_params(run.whole.params, live.run.params)
     cause = "no push writes params to a live run"
     entries += [Entry("params", param, cause, fate=Fate.NOT_CHOSEN) for param in (*missing, *different)]

@@ -1,7 +1,8 @@
 """Whether a run that was logged live is this training, what it lacks, and whether it has ended. No I/O."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,19 @@ class Overlap:
     def contradict(self, steps: Ints) -> None:
         if len(steps):
             self.conflict = int(steps.min() if self.conflict is None else steps.min(initial=self.conflict))
+
+    @property
+    def is_contradicted(self) -> bool:
+        """By a point or by a final score."""
+        return self.conflict is not None or any(name in self.names.held for name in self.scores)
+
+    def together_with(self, others: Iterable["Overlap"]) -> "Overlap":
+        """It lacks only what all of them lack."""
+        absent, scores = self.absent, self.scores
+        for other in others:
+            absent = {name: points & other.absent[name] for name, points in absent.items() if name in other.absent}
+            scores = {name: value for name, value in scores.items() if name in other.scores}
+        return replace(self, absent={name: points for name, points in absent.items() if points.any()}, scores=scores)
 
     @property
     def begins_alike(self) -> bool:
@@ -117,14 +131,38 @@ def _compare_arguments(source: Run, live: Run) -> tuple[bool, bool]:
     return differs, "output_dir" in compared and "output_dir" not in (*lacking, *changed)
 
 
+def _chosen_name(arguments: Mapping[str, Any]) -> str | None:
+    """Where none is given, `run_name` is None, or in older Trainers the `output_dir`."""
+    name = str(arguments["run_name"])
+    return None if name in ("None", str(arguments.get("output_dir"))) else name
+
+
+def _has_another_name(source: Run, live: Run) -> bool:
+    ours = source.arguments or source.params
+    if "run_name" not in ours or "run_name" not in live.params:
+        return False
+    differs = _chosen_name(ours) != _chosen_name(live.params)
+    return differs and is_comparable("run_name", ours["run_name"], live.params["run_name"])
+
+
+def _judge_arguments(source: Run, live: Run, found: Overlap) -> tuple[bool, bool]:
+    """`_compare_arguments`, with the `run_name`. A resume may change that, but only a timing shows that it was one."""
+    differs, has_output_dir = _compare_arguments(source, live)
+    return differs or (_has_another_name(source, live) and not found.shares_a_timing), has_output_dir
+
+
+def has_other_arguments(source: Run, live: Run) -> bool:
+    return _compare_arguments(source, live)[0]
+
+
 def is_another_job(source: Run, live: Run, found: Overlap) -> bool:
     """The live run's params and first records are enough to tell."""
-    return _compare_arguments(source, live)[0] or (found.conflict is not None and not found.begins_alike)
+    return has_other_arguments(source, live) or (found.conflict is not None and not found.begins_alike)
 
 
 def is_this_training(source: Run, live: Run, found: Overlap, *, needs_proof: bool) -> bool:
     """With a fixed seed a sibling has the same values for a long time, so those alone prove little."""
-    differs, has_output_dir = _compare_arguments(source, live)
+    differs, has_output_dir = _judge_arguments(source, live, found)
     if differs or found.conflict is not None or not found.agreed:
         return False
     goes_further = live.history.highest_step > source.history.highest_step
@@ -136,9 +174,37 @@ def is_this_training(source: Run, live: Run, found: Overlap, *, needs_proof: boo
     return is_long and not goes_further and not (needs_proof and found.absent)
 
 
+def is_later_evaluation(source: Run, live: Run, found: Overlap) -> bool:
+    """MLflow's callback ends its run with `train()`, so what a script evaluates afterwards opens another."""
+    steps = live.history.steps
+    if not len(steps) or (steps != source.history.highest_step).any() or found.is_contradicted:
+        return False
+    timed_scores = (name for name, value in source.scores.items() if is_timing(name) and value > 0)
+    is_timed = found.shares_a_timing or any(name not in found.scores for name in timed_scores)
+    return is_timed and not has_other_arguments(source, live)
+
+
+def _is_same_run(source: Run, other: Run, limits: Limits) -> bool:
+    """Two folders may have one job, perhaps at two moments. Without a timing, only the very same content shows it."""
+    sides = overlap(source, other, limits), overlap(other, source, limits)
+    if any(side.is_contradicted for side in sides):
+        return False
+    if sides[0].shares_a_timing:
+        return True
+    return not (_has_another_name(source, other) or any(side.absent or side.scores for side in sides))
+
+
+def fits_as_well(rival: Run, source: Run, live: Live, limits: Limits, *, needs_proof: bool) -> bool:
+    """Whether the live run may just as well be that of another job."""
+    found = overlap(rival, live.run, limits)
+    if live.overlap.shares_a_timing and not found.shares_a_timing:
+        return False
+    return is_this_training(rival, live.run, found, needs_proof=needs_proof) and not _is_same_run(source, rival, limits)
+
+
 def is_abandoned_attempt(source: Run, live: Run, found: Overlap) -> bool:
     """Whether it may be an attempt that was killed, and whose last steps a resume has trained again."""
-    differs, has_output_dir = _compare_arguments(source, live)
+    differs, has_output_dir = _judge_arguments(source, live, found)
     has_ended_well = len(live.history.ending_rows) or live.status == "finished"
     is_vouched_for = has_output_dir or found.shares_a_timing
     return found.conflict is not None and found.begins_alike and is_vouched_for and not (differs or has_ended_well)
@@ -146,7 +212,7 @@ def is_abandoned_attempt(source: Run, live: Run, found: Overlap) -> bool:
 
 def may_become_this_training(source: Run, live: Run, found: Overlap) -> bool:
     """Whether it has this unfinished job's arguments, and the two have no step in common yet."""
-    differs, has_output_dir = _compare_arguments(source, live)
+    differs, has_output_dir = _judge_arguments(source, live, found)
     is_undecided = found.conflict is None and not found.agreed
     return is_undecided and has_output_dir and not differs and source.status in ("running", "incomplete")
 

@@ -77,15 +77,17 @@ def live_names(source: Run, live: Run, limits: Limits) -> LiveNames:
     ours = dict.fromkeys((*source.history.series, *source.scores))
     theirs = live.history.series.keys() | live.scores.keys()
     held = {name: name for name in ours if name in theirs}
-    free, as_keys = theirs - held.keys(), 0
+    free, as_keys, adds_splits = theirs - held.keys(), 0, has_splits_from_reading(live)
     # A name that needs no respelling goes first: `pass_1` is its own, and not that of `pass@1`.
     for name in sorted(ours.keys() - held.keys(), key=lambda name: (respelled(name, limits) != name, name)):
-        spellings = (respelled(name, limits), respelled(trainer_key(name), limits))
+        spellings = [respelled(name, limits), respelled(trainer_key(name), limits)]
+        if adds_splits:  # the key `final/eval_loss` is then read as `train/final/eval_loss`
+            spellings += [str(Metric.from_trainer_key(key)) for key in spellings]
         if other := next((spelling for spelling in spellings if spelling in free), None):
             held[name] = other
             free.remove(other)
             as_keys += other != spellings[0]
     held |= _by_values(source, live.history, held)
     has_splits = sum(Metric.parse(other).split is not None for other in held.values())
-    uses_trainer_keys = source.trainer and (has_splits_from_reading(live) or as_keys > has_splits)
+    uses_trainer_keys = source.trainer and (adds_splits or as_keys > has_splits)
     return LiveNames(held, uses_trainer_keys, limits)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...contract import Held, Limits
 from ...model import Run
@@ -11,6 +11,7 @@ from .live import (
     Live,
     is_abandoned_attempt,
     is_another_job,
+    is_later_evaluation,
     is_this_training,
     may_become_this_training,
     overlap,
@@ -39,6 +40,8 @@ class LiveMemory:
     """By a source run's key, the live runs that are known to be of its job."""
     busy: dict[str, tuple[Held, int]] = field(default_factory=dict)
     """By a source run's key, the live run that is being logged, and the time before which it cannot count as ended."""
+    arguments: dict[str, tuple[Any, list[Run]]] = field(default_factory=dict)
+    """By a source item's origin, its version and its runs with nothing but their arguments."""
 
 
 @dataclass
@@ -51,11 +54,16 @@ class LiveRuns:
     """They end in steps that a resume has trained again."""
     starting: list[Live] = field(default_factory=list)
     """They have the job's arguments, and no step in common with the source yet."""
+    evaluations: list[Live] = field(default_factory=list)
+    """They have only what was evaluated after training."""
 
     @property
     def parts(self) -> list[Held]:
         """In the order in which they began."""
-        parts = sorted(self.agreeing + self.abandoned, key=lambda live: (live.run.start_ms or 0, live.held.id))
+        trainings = self.agreeing + self.abandoned
+        if not trainings:
+            return []
+        parts = sorted(trainings + self.evaluations, key=lambda live: (live.run.start_ms or 0, live.held.id))
         return [live.held for live in parts]
 
 
@@ -121,6 +129,8 @@ class LiveSearch:
                 found.abandoned.append(live)
             elif may_become_this_training(source, live.run, live.overlap):
                 found.starting.append(live)
+            elif is_later_evaluation(source, live.run, live.overlap):
+                found.evaluations.append(live)
         # A fresh start in the same folder drifts away from the earlier job too, so there must be a sign of a resume.
         first_steps = (min(live.overlap.agreed) for live in found.agreeing + found.abandoned)
         if not (source.abandoned or len(set(first_steps)) > 1):

@@ -1,0 +1,33 @@
+"""Whether another job among a command's sources fits a live run too."""
+
+from ...model import Run
+from ..discover import Task
+from ..match.live import Live, fits_as_well, has_other_arguments
+from .transfer import Transfer
+
+
+def _jobs(transfer: Transfer, task: Task) -> list[Run]:
+    """A tracker's run has no live run."""
+    return [run.whole for run in transfer.context.reload(task) or () if not run.whole.id]
+
+
+def _arguments(transfer: Transfer, origin: str, task: Task) -> list[Run]:
+    """They are kept, or each job of a sweep would read all the others."""
+    known = transfer.destination.live_memory.arguments
+    if origin not in known or known[origin][0] != task.item.version:
+        jobs = _jobs(transfer, task)
+        known[origin] = task.item.version, [Run(name="", arguments=it.arguments, params=it.params) for it in jobs]
+    return known[origin][1]
+
+
+def rival_for(transfer: Transfer, live: Live, *, needs_proof: bool) -> str | None:
+    """The label of such a job, whether or not it has had its turn."""
+    source, limits = transfer.run, transfer.exporter.limits
+    for origin, task in transfer.context.items.by_origin.items():
+        if task.item.origin == source.task.item.origin or task.item.id:
+            continue
+        if all(has_other_arguments(job, live.run) for job in _arguments(transfer, origin, task)):
+            continue
+        if any(fits_as_well(job, source.whole, live, limits, needs_proof=needs_proof) for job in _jobs(transfer, task)):
+            return task.item.label
+    return None
