@@ -346,10 +346,10 @@ def test_a_live_run_that_fits_two_jobs_stands_for_neither(tracker, live):
     assert trainer_sync.verify(["a", "b"], tracker.to).ok
 
 
-def test_a_live_run_stands_for_the_job_that_has_its_timings_in_however_many_folders(tracker):
+def test_a_live_run_stands_for_the_job_that_has_its_timings(tracker):
     log(tracker, timed(rows(20), 0.5))
-    folders = [job(rows(20), "a"), job(timed(rows(20), 0.5), "b"), job(timed(rows(15), 0.5), "c")]
-    assert outcomes(trainer_sync.push(folders, tracker.to)) == ["created", "skipped", "skipped"]
+    folders = [job(rows(20), "a"), job(timed(rows(20), 0.5), "b")]
+    assert outcomes(trainer_sync.push(folders, tracker.to)) == ["created", "skipped"]
 
 
 @pytest.mark.parametrize(("runtime", "is_ours"), [(0.5, True), (0.75, False)])

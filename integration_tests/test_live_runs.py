@@ -141,11 +141,11 @@ def test_a_hole_is_not_filled_where_the_viewer_would_then_hide_the_rest(output):
 
 
 def log_media(folder, image=b"one"):
-    """One more event file, as a script's own writer leaves it."""
+    """As a script does with the callback's writer."""
     png = b"\x89PNG\r\n\x1a\n" + image
     value = {"tag": "sample", "image": {"height": 1, "width": 1, "encoded_image_string": png}}
-    event = Event(step=20, wall_time=1798198749, summary={"value": [value]})
-    with (Path(folder) / "events.out.tfevents.1798198749.host.11852.2").open("wb") as stream:
+    event = Event(step=20, wall_time=1798198747, summary={"value": [value]})
+    with min(Path(folder).glob("*tfevents*")).open("ab") as stream:
         RecordWriter(stream).write(event.SerializeToString())
 
 

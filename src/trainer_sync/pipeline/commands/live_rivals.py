@@ -24,7 +24,7 @@ def rival_for(transfer: Transfer, live: Live, *, needs_proof: bool) -> str | Non
     """The label of such a job, whether or not it has had its turn."""
     source, limits = transfer.run, transfer.exporter.limits
     for origin, task in transfer.context.items.by_origin.items():
-        if task.item.origin == source.task.item.origin or task.item.id:
+        if task.item.origin == source.task.item.origin or task.item.id:  # a tracker's runs have ids
             continue
         if all(has_other_arguments(job, live.run) for job in _arguments(transfer, origin, task)):
             continue
