@@ -204,6 +204,17 @@ def test_an_archive_with_the_same_points_takes_back_no_label_and_removes_no_copy
     assert description()["tags"]["stage"] == "published"
 
 
+def test_a_store_that_is_restored_in_its_place_costs_the_copy_no_label():
+    trainer_sync.push(save("out", rows(3)), "parquet:source", tags={"stage": "draft"})
+    shutil.copytree("source", "backup")
+    trainer_sync.push("out", "parquet:source", tags={"stage": "final"})
+    trainer_sync.push("parquet:source", TO)
+    shutil.copytree("backup", "source", dirs_exist_ok=True)
+    trainer_sync.push("parquet:source", TO)
+    tags = description()["tags"]
+    assert (tags["stage"], tags["trainer-sync.earlier.tags.stage"]) == ("draft", "final")
+
+
 def test_a_restored_backup_with_fresh_times_replaces_no_file_and_a_moved_folder_does(notes_file):
     shutil.copytree("out", "backup")
     notes_file.write_text("accuracy 0.93\n")

@@ -72,5 +72,5 @@ def test_a_copy_that_has_a_row_in_pieces_gets_no_twin_and_no_point_twice(destina
     [before] = trainer_sync.read(destination)
     assert outcomes(trainer_sync.push("tensorboard:runs", destination)) in (["unchanged"], ["extended"])
     [after] = trainer_sync.read(destination)
-    assert curves_in(after) == curves_in(before)
+    assert (after.status, curves_in(after)) == ("finished", curves_in(before))
     assert trainer_sync.verify("tensorboard:runs", destination).ok

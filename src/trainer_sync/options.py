@@ -136,7 +136,7 @@ class Options:
         "auto",
         _COMPARE,
         "--live",
-        "If the destination has the training as a live run: copy it only if that run has ended and lacks points "
+        "If the destination has the training as a live run: copy it only if that run has ended and lacks something "
         "(auto), copy it anyway, skip it, or complete that run.",
     )
     replace: bool = _option(False, _PUSH, "--replace", "Write a fresh copy of each run, and then remove our old one.")

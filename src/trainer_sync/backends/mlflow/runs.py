@@ -7,6 +7,7 @@ import numpy as np
 
 from ...model import EPOCH, History, Metric, Note, Run, Series, Status, counted, listed
 from ...toolkit.conventions import as_live_mlflow_key, as_trainer_history
+from ...toolkit.curves import whole_rows
 from ...toolkit.readers import unused_name
 from .store import Content, Header, Points
 from .tags import DESCRIPTION, FIELD_TAGS, IMAGES, MANIFEST, NAME, PARENT, ROOT, TABLES, is_system, manifest_in
@@ -127,7 +128,7 @@ def run_from(content: Content) -> Run:
         description=header.tags.get(DESCRIPTION),
         params=dict(sorted(content.params.items())),
         tags=_tags(header),
-        history=as_trainer_history(history) if trainer else history,
+        history=as_trainer_history(whole_rows(history)) if trainer else history,
         uncarried={} if manifest else dict(+Counter(system=len(system), datasets=content.datasets)),
         manifest=manifest,
         notes=notes,

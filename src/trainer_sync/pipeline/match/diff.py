@@ -128,10 +128,10 @@ def compare(source: Run, held: Run) -> Diff:
         if len(ours.body) > shared:
             diff.behind[name] = int(ours.steps[ours.body[shared]])
             first_unheld = min(first_unheld, int(ours.rows[ours.body[shared]]))
-        if len(further):
+        lacking, spare = _unmatched(name, ours, theirs, np.concatenate([theirs.ending, further]), rounded)
+        if len(further := further[np.isin(further, spare)]):  # not what is an ending here
             diff.ahead[name] = int(theirs.steps[further[0]])
             trained_past |= bool(theirs.steps[further[-1]] > last_step)
-        lacking, spare = _unmatched(name, ours, theirs, np.concatenate([theirs.ending, further]), rounded)
         passed = [at for at in lacking if (shared and at < mine[-1]) or ours.rows[at] < repeated_rows]
         diff.superseded, lacking = diff.superseded + len(passed), [at for at in lacking if at not in passed]
         if lacking or name in diff.behind:
