@@ -146,6 +146,7 @@ def test_an_identity_token_is_exchanged_and_an_upload_carries_no_login(standin, 
 
 @with_exports
 def test_a_run_that_the_service_exports_anew_is_read_anew_and_no_cache_is_left(standin, monkeypatch, tmp_path):
+    sdk.package()  # its import makes temporary folders that last as long as the process
     Path("tmp").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
     run = standin.runs["me/runs/live"] = Run("me", "runs", "live")
