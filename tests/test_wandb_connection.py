@@ -1,4 +1,4 @@
-"""Modes, trust, outages, and who gets a credential. The SDK's resolver is the real one, and the servers are stand-ins."""
+"""Modes, trust, outages, and who gets a credential. The SDK's resolver is the real one."""
 
 import json
 import os
@@ -68,6 +68,13 @@ def test_offline_writes_a_folder_that_the_report_names_and_that_can_be_uploaded(
     monkeypatch.setenv("WANDB_MODE", "online")
     assert outcomes(trainer_sync.push("wandb-offline:.", "wandb")) == ["created"]
     assert [(run.entity, run.project) for run in server.runs.values()] == [("team", "saved")]
+
+
+def test_a_mode_that_the_sdks_command_has_saved_in_wandb_dir_counts(server, monkeypatch):
+    monkeypatch.setenv("WANDB_DIR", "scratch")
+    write_settings("scratch/wandb/settings", mode="offline")
+    assert push().ok
+    assert (len(list(Path("scratch/wandb").glob("offline-run-*"))), server.calls) == (1, [])
 
 
 def test_a_folders_team_and_project_apply_to_a_destination_and_a_source(server):

@@ -18,7 +18,6 @@ _NEED_TRUST = (
     "identity_token_file",
     "http_proxy",
     "https_proxy",
-    "x_proxies",
     "insecure_disable_ssl",
     "x_extra_http_headers",
     "username",
@@ -73,9 +72,20 @@ class Settings:
         self._is_trusted = self._users is self._sdk or is_trusted(
             self._file, self._file.read_text(encoding="utf-8-sig")
         )
+        self._mode_file = sdk_settings.user_file() if self._users.mode == self._sdk.mode else self._file
+        self._obey_switch_in_wandb_dir()
         self.is_offline = bool(self._sdk._offline)
         self.entity: str | None = self._sdk.entity or None
         self.project: str | None = self._sdk.project or None
+
+    def _obey_switch_in_wandb_dir(self) -> None:
+        """With WANDB_DIR, `wandb offline` and `wandb disabled` save the mode there, which the SDK overlooks."""
+        if "WANDB_MODE" in os.environ or _is_off(self._sdk):
+            return
+        file = Path(self._sdk.settings_workspace)
+        if (mode := sdk_settings.saved_mode(file)) in ("offline", "disabled"):
+            self._sdk.mode = mode
+            self._mode_file = file
 
     @property
     def root(self) -> str:
@@ -88,7 +98,7 @@ class Settings:
         mode = self._sdk.mode
         if os.environ.get("WANDB_MODE"):
             return f"WANDB_MODE={mode}"
-        return f"mode = {mode} in {sdk_settings.user_file() if self._users.mode == mode else self._file}"
+        return f"mode = {mode} in {self._mode_file}"
 
     def _untrusted(self, what: str) -> PermanentError:
         return PermanentError(

@@ -55,13 +55,23 @@ def folder_file() -> Path:
     return Path(os.path.relpath(sdk.package().Settings().settings_workspace))
 
 
+def _parsed(file: Path) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser()
+    try:
+        parser.read_string(file.read_text())
+    except (configparser.Error, UnicodeError, OSError):  # its message may quote a key
+        raise PermanentError(f"{file} cannot be read as W&B settings. Mend or delete it.") from None
+    return parser
+
+
+def saved_mode(file: Path) -> str | None:
+    return _parsed(file).get("default", "mode", raw=True, fallback=None) if file.is_file() else None
+
+
 def _read_files(settings: Any, files: list[Path]) -> None:
     """Newer SDKs go on without a file that they cannot use. That would send a private server's runs to the public."""
     for file in files:
-        try:
-            configparser.ConfigParser().read_string(file.read_text())
-        except (configparser.Error, UnicodeError, OSError):  # its message may quote a key
-            raise PermanentError(f"{file} cannot be read as W&B settings. Mend or delete it.") from None
+        _parsed(file)
     with _blaming(f"a setting in {' or '.join(map(str, files))}"):
         if sdk.release() >= (0, 24):
             parsed = _module("sdk.wandb_settings")._parse_system_settings(settings.read_system_settings())
