@@ -30,6 +30,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             with service.lock:
                 service.calls.append(endpoint)
+                service.headers.append(self.headers)
                 status, reply = 200, service.serve(endpoint, body, self.headers)
             service.after(endpoint, body)
         except Refusal as refusal:
@@ -67,6 +68,7 @@ class Service(_Serving, ThreadingHTTPServer):
         self.host = f"http://127.0.0.1:{self.server_port}"
         self.url, self.lacks = self.host + self.prefix, set(lacks)
         self.experiments, self.runs, self.calls, self.lock = {}, {}, [], threading.Lock()
+        self.headers = []
         self.after = lambda endpoint, body: None
         """Called once a request has been applied. It may raise a `Refusal`, or take its time."""
 
@@ -102,6 +104,10 @@ class Service(_Serving, ThreadingHTTPServer):
     def experiments_get_by_name(self, body):
         found = self.experiments.get(body["experiment_name"])
         return {"experiment": self._experiment(found or self.refuse(404, "RESOURCE_DOES_NOT_EXIST", "No experiment"))}
+
+    def experiments_get(self, body):
+        found = [each for each in self.experiments.values() if each["experiment_id"] == body["experiment_id"]]
+        return {"experiment": self._experiment(found[0] if found else self.refuse(404, "NOT_FOUND", "No experiment"))}
 
     def experiments_search(self, _body):
         return {"experiments": list(map(self._experiment, self.experiments.values()))}

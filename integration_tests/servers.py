@@ -47,12 +47,14 @@ def running(command, ready, **options):
 
 
 @contextmanager
-def mlflow_server(folder, workers=1, store=None):
+def mlflow_server(folder, workers=1, store=None, options=(), python=sys.executable):
     port = free_port()
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", str(workers), "--backend-store-uri", store or f"sqlite:///{folder}/mlflow.db"]
+    command = [python, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", str(workers)]
+    command += options
+    if "--artifacts-only" not in options:
+        command += ["--backend-store-uri", store or f"sqlite:///{folder}/mlflow.db"]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    path = {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"}
     url = f"http://127.0.0.1:{port}"
     with running(
         command, lambda: requests.get(f"{url}/health", timeout=5).ok, cwd=folder, env=os.environ | quiet | path
@@ -103,10 +105,10 @@ def mariadb_server():
 
 
 @contextmanager
-def s3_server():
+def s3_server(python=sys.executable):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    command = [python, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with running(command, lambda: requests.get(url, timeout=5).ok):
         yield url
 

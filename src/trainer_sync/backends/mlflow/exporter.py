@@ -33,7 +33,7 @@ from .http import Refused
 from .runs import STATUSES, live_keys, name_of, run_from
 from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
 from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, TALLY, USER, manifest_in, manifest_tags
-from .uri import locate, open_store
+from .uri import experiment_id_in, locate, open_store
 
 # What a listing may count in a database. That takes a few percent of the time of a push which finds nothing to do.
 _COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200
@@ -53,6 +53,7 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         store = self._store = open_store(target, as_source=False)
         self.location, self.folder, self.lock_folder = f"mlflow:{store.location}", store.path, store.lock_folder
         self._experiments: dict[str, Experiment] = {}
+        self._experiment_id = experiment_id_in(store)
         self._begun: str | None = None
         """The run whose write is under way."""
         self._before: dict[str, Header] = {}
@@ -90,8 +91,10 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         return chosen or inherited or self._named_by_environment() or self._store.default_experiment()
 
     def _named_by_environment(self) -> str | None:
-        name, id = os.environ.get("MLFLOW_EXPERIMENT_NAME"), experiment_id()
+        name, id = os.environ.get("MLFLOW_EXPERIMENT_NAME"), self._experiment_id
         if not id:
+            if experiment_id() and not name:
+                self._store.caveats["MLFLOW_EXPERIMENT_ID is for the store of MLFLOW_TRACKING_URI, not this"] = "remark"
             return name
         if name and (named := self._experiment(name)) and named.id != id:
             raise PermanentError(

@@ -13,13 +13,12 @@ from ...model import GROUP_TAG, Entry, Fate, Note, Run, counted, listed
 from .assets import native_forms
 from .assets.base import StoredRun
 from .entities import LOGGED_MODELS, not_listed
-from .environment import experiment_id
 from .experiment_extras import ExperimentExtras, RunExtras
 from .http import Unsupported
 from .runs import name_of, run_from
 from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
-from .uri import is_named_by_environment, open_store
+from .uri import experiment_id_in, open_store
 
 
 class _Key(NamedTuple):
@@ -60,7 +59,7 @@ class MlflowSource(OnStore, Source, ListsStore):
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
         self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
-        self._experiment_id = experiment_id() if experiment_id() and is_named_by_environment(self._store) else None
+        self._experiment_id = experiment_id_in(self._store)
         self._listing: _Listing | None = None
 
     @property

@@ -7,6 +7,7 @@ from urllib.request import url2pathname
 
 from ...errors import TrainerSyncError, UsageError
 from ...storage import place
+from .environment import experiment_id
 from .store import SQLITE_SUFFIXES, Kind, Store
 
 _DATABASE = re.compile(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
@@ -28,14 +29,18 @@ def locate(target: str | None) -> tuple[Kind, str]:
     return "folder" if is_path or _OBJECT_STORE.match(uri) else "server", uri
 
 
-def is_named_by_environment(store: Store) -> bool:
-    """False if MLFLOW_TRACKING_URI names another store. An experiment's id in the environment is then that one's."""
-    if not (named := os.environ.get("MLFLOW_TRACKING_URI")):
-        return True
+def experiment_id_in(store: Store) -> str | None:
+    """MLFLOW_EXPERIMENT_ID, unless MLFLOW_TRACKING_URI names another store, where that id means something else.
+
+    A training script's `mlflow.set_tracking_uri` and `mlflow.set_experiment` set both.
+    """
+    id, named = experiment_id(), os.environ.get("MLFLOW_TRACKING_URI")
+    if not (id and named):
+        return id
     try:
-        return open_store(named, as_source=True).address == store.address
+        return id if open_store(named, as_source=True).address == store.address else None
     except TrainerSyncError:
-        return False
+        return None
 
 
 def open_store(target: str | None, *, as_source: bool) -> Store:
