@@ -149,7 +149,7 @@ class DatabaseStore(DirectStore):
 
     def description(self) -> str:
         user = self._url.username
-        return f"the MLflow database {self.address} as {user}" if user else f"the MLflow database {self.address}"
+        return f"in {self.address}, as {user}" if user else f"in {self.address}"
 
     def _experiments(self, which: Any) -> list[Experiment]:
         columns, tags = EXPERIMENTS.c, EXPERIMENT_TAGS.c

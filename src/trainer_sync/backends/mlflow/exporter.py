@@ -116,9 +116,9 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         if not (store := self._store.description()):
             return None
         name, workspace = self.project(project, None), self._store.workspace
-        inside = f", workspace {workspace}" if workspace and chosen_workspace() else ""
+        inside = f" of the workspace {workspace}" if workspace and chosen_workspace() else ""
         new = "new " if (self.address, name) in _absent else ""
-        return f"{store}{inside}, {new}experiment {name}"
+        return f"the {new}experiment {name}{inside} {store}"
 
     def other_places(self) -> list[Path | None]:
         return self._store.file_roots()

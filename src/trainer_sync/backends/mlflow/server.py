@@ -56,7 +56,7 @@ class ServerStore(Store):
 
     def description(self) -> str:
         user = self._api.connection.user or vars(self).get("_home", "").removeprefix("/Users/")
-        return f"the MLflow server {self.location} as {user}" if user else f"the MLflow server {self.location}"
+        return f"on {self.location}, as {user}" if user else f"on {self.location}"
 
     def check_writable(self) -> None:
         # A server from before workspaces ignores their header, and would show the run to everybody.

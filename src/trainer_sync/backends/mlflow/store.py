@@ -176,7 +176,7 @@ class Store(ABC):
         return []
 
     def description(self) -> str | None:
-        """The server or database, and the account if it is known. It costs no request."""
+        """As in "on SERVER, as ACCOUNT". It costs no request."""
         return None
 
     def experiment_with_id(self, id: str) -> Experiment | None:

@@ -87,7 +87,7 @@ class TrackioExporter(
     def introduction(self, project: str | None) -> str:
         name = self.project(project, None)
         new = "" if self._folder.database(name).exists() else "new "
-        return f"Trackio's folder {self._folder.root}, {new}project {name}"
+        return f"the {new}project {name} in Trackio's folder {self._folder.root}"
 
     def projects(self) -> Iterator[str]:
         for file in () if self._folder.named_file else sorted(self._folder.root.glob("*.db")):
