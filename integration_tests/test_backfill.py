@@ -40,7 +40,7 @@ def assert_same_curves(logged_live, backfilled, folder, keys="namespaced"):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_tensorboard_curves_are_those_of_the_live_run(scenario, live):
     folder, board = live(scenario), TensorBoard("board")
-    trainer_sync.push(folder / "output", board.to, recover=False)
+    trainer_sync.push(folder / "output", board.to)
     shown = all_spelled({n: [(s, np.float32(v)) for s, v in points] for n, points in board.runs()[0].curves.items()})
     assert_same_curves(tidy(TensorBoard.read(folder / "output/runs").curves), shown, folder)
 
@@ -48,7 +48,7 @@ def test_tensorboard_curves_are_those_of_the_live_run(scenario, live):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_mlflow_curves_and_params_are_those_of_the_live_run(scenario, live, new_tracker):
     folder, tracker, logged = live(scenario), new_tracker("sqlite"), {}
-    trainer_sync.push(folder / "output", tracker.to, keys="trainer", recover=False)
+    trainer_sync.push(folder / "output", tracker.to, keys="trainer")
     with closing(sqlite3.connect(folder / "mlflow.db")) as database:
         params = dict(database.execute("SELECT key, value FROM params"))
         for key, step, value, nan in database.execute(
@@ -67,7 +67,7 @@ def test_mlflow_curves_and_params_are_those_of_the_live_run(scenario, live, new_
 def test_wandb_curves_and_closing_values_are_those_of_the_live_run(scenario, live, standin):
     folder = live(scenario)
     WandbOffline(folder).sync(standin)
-    trainer_sync.push(folder / "output", "wandb", recover=False, live="copy")
+    trainer_sync.push(folder / "output", "wandb", live="copy")
     logged, backfilled = Wandb(standin).runs()
     assert_same_curves(logged.curves, backfilled.curves, folder)
     for key in ("train_loss", "train_runtime", "total_flos", "train_samples_per_second", "train_steps_per_second"):

@@ -14,9 +14,9 @@ from trainer_sync.storage.remote import Remote
 def test_a_zip_file_gives_the_same_run_as_its_folder(live):
     folder = live("basic")
     shutil.make_archive("runs", "zip", folder)
-    [plain] = trainer_sync.read(folder / "output", recover=False)
+    [plain] = trainer_sync.read(folder / "output")
     for url in ("zip://::runs.zip", "zip://output::runs.zip"):
-        [run] = trainer_sync.read(url, recover=False)
+        [run] = trainer_sync.read(url)
         assert (run.name, curves_in(run), run.params, run.scores) == (
             "output",
             curves_in(plain),

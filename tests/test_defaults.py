@@ -9,10 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from tensorboard.plugins.text.summary_v2 import text_pb
 
 import trainer_sync
 from tests.support import cli, outcomes, rows, save
-from tests.test_event_assets import contents, image, scalar, write
+from tests.test_event_assets import contents, event, image, scalar, write
 from tests.test_settings import user_file
 from tests.test_settings import write as write_text
 from tests.test_trainer_assets import attempt, shades, state, table
@@ -238,6 +239,35 @@ def test_a_watch_brings_a_new_image_and_a_new_table():
 
     attempt(1, {4: 1.0}, [])
     assert trainer_sync.push(state({4: 1.0}), BOARD, watch=True, stop=Polls(job())).ok
+
+
+def test_a_watch_brings_a_table_that_was_written_before_its_row():
+    def job():
+        table(8, prompt=["a"])
+        yield
+        state({4: 1.0, 8: 2.0})
+        yield
+        assert ("tables", "completions", 8, 0) in contents("board/out")
+
+    assert trainer_sync.push(state({4: 1.0}), BOARD, watch=True, stop=Polls(job())).ok
+
+
+@pytest.mark.parametrize(
+    ("logged", "kind"),
+    [(image(4, png(1), time=10_004), "images"), (event(4, *text_pb("sample", "Paris").value, time=10_004), "text")],
+    ids=["images", "text"],
+)
+def test_what_a_callback_has_logged_with_a_writer_of_its_own_arrives(logged, kind):
+    attempt(1, {4: 1.0}, [])
+    write("out/runs/callback/events.out.tfevents.1", logged)
+    assert sent(trainer_sync.push(state({4: 1.0}), BOARD)) == {kind: 1}
+    assert trainer_sync.verify("out", BOARD).ok
+
+
+def test_a_trackers_run_with_only_labels_arrives(monkeypatch):
+    archive()[0].joinpath("model.bin").unlink()
+    monkeypatch.setattr(ParquetSource, "read", lambda *_: [Run(name="a", id="parquet:a", description="An idea.")])
+    assert outcomes(trainer_sync.push(ARCHIVE, BOARD)) == ["created"]
 
 
 def on_a_terminal(typed, *flags):

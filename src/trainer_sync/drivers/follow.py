@@ -90,6 +90,7 @@ class Following(Batch):
         if (
             self._follows(run.task)
             and transfer.held
+            and not any(note.kind == "media_ahead" for note in transfer.result.notes)
             and (cursor := Cursor.after(transfer.run, transfer.held, transfer.result.points))
         ):
             self._cursors[key] = cursor

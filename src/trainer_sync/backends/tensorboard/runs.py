@@ -49,7 +49,7 @@ def read_run(folder: LogFolder) -> Run:
         text = "its steps go back where another event file begins. If the job was resumed there, --join makes one curve"
         notes += Note.remark("could_join_files", text)
     if folder.has_embeddings:
-        notes += Note.remark("embeddings", "its embeddings for the projector are files, which --files or --all copies")
+        notes += Note.remark("embeddings", "its embeddings for the projector travel as files")
     history = as_trainer_history(history) if trainer else history
     return Run(
         name=chosen_name(arguments) or folder.name,

@@ -1,6 +1,5 @@
 """What a run's own TensorBoard files add to its state: wall times, and the arguments as text."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -16,9 +15,6 @@ from .clock import logged_times
 if TYPE_CHECKING:
     from ..tensorboard.reader import EventLog
 
-_PARAMS = ("args", "model_config")
-"""The Trainer logs these as text."""
-
 
 @dataclass
 class FromEvents:
@@ -28,7 +24,6 @@ class FromEvents:
     start_ms: int | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     model_config: dict[str, Any] = field(default_factory=dict)
-    uncarried: Counter[str] = field(default_factory=Counter)
     logs: list["EventLog"] = field(default_factory=list)
     """Those that have some of the history's records."""
 
@@ -71,7 +66,6 @@ class EventFiles:
         by_reach = sorted(matched, key=lambda pair: int(np.flatnonzero(~np.isnan(pair[0]))[-1]))
         for _, log in by_reach:
             events.logs.append(log)
-            events.uncarried += log.left_behind + Counter(text=sum(tag not in _PARAMS for _, tag, _ in log.texts))
             events.arguments = log.json_text("args") or events.arguments
             events.model_config = log.json_text("model_config") or events.model_config
         return events

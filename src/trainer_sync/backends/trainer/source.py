@@ -1,7 +1,6 @@
 """The `trainer:` source."""
 
 import os
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,7 +78,6 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
         ),
         written_ms=int(newest.written_ms),
         texts=texts,
-        uncarried=events.uncarried + Counter(tables=len(assets.saved_tables(folder)) if main else 0),
         is_aside=not main,
         notes=notes,
     )
@@ -120,8 +118,9 @@ class _Reading:
     def runs(self, folder: RunFolder, name: str) -> list[Run]:
         """Those that have a state."""
         aside = Note.remark("abandoned", "an abandoned attempt or an earlier run, found among the folder's checkpoints")
+        logged = assets.counts(folder, [log for _, log in self.events.by_file])
         return [
-            _assemble(folder, lineage, events, name, aside if at else self.notes, at == 0)
+            _assemble(folder, lineage, events, name, aside if at else self.notes, at == 0).but(uncarried=logged)
             for at, (lineage, events) in enumerate(self.histories)
         ]
 

@@ -64,9 +64,21 @@ def _refusals(run: Run, found: Sorted, recover: bool) -> list[Note]:
     return notes
 
 
+def _without_repeated_evaluation(run: Run, evidence: Evidence) -> History:
+    """Scripts evaluate once more after training. Where that gives the run's last results again, it is no new point."""
+    history = evidence.history
+    wanted = np.ones(len(history), np.bool_)
+    for row in history.ending_rows.tolist():
+        record = history.between(row, row + 1)
+        is_evaluation = any(name.startswith("eval/") for name in record.series)
+        if is_evaluation and not len(points_lacking([run], record, evidence.rounded, is_own_log=True).history):
+            wanted[row] = False
+    return history.take(wanted)
+
+
 def _further(run: Run, have: History, evidence: Evidence) -> History:
     """What the evidence adds to the history so far, without the metrics that a later state would not go on with."""
-    theirs, last = evidence.history, run.history.highest_step if len(run.history) else -1
+    theirs, last = _without_repeated_evaluation(run, evidence), run.history.highest_step if len(run.history) else -1
     wanted: dict[str, Bools] = {}
     used, known = np.zeros(len(theirs), np.bool_), np.zeros(len(theirs), np.bool_)
     for name, (rows, _) in theirs.series.items():

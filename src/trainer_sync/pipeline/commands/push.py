@@ -116,7 +116,8 @@ def is_empty(transfer: Transfer) -> bool:
     run = transfer.run.whole
     if len(run.history) or run.params or run.scores or run.texts or run.has_children or transfer.replaces:
         return False
-    if transfer.options.all and (run.description or run.tags):
+    takes_all = transfer.options.all or ("files" in transfer.kinds and not transfer.options.names_kinds)
+    if takes_all and (run.description or run.tags):
         return False
     return not contents_of(transfer, transfer.kinds).assets
 

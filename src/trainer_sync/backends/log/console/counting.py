@@ -14,7 +14,7 @@ from .printed import Printed
 from .scan import NO_STEP
 
 _MOST_INTERVALS, _MOST_STARTS, _WIDEST_GAP = 64, 4096, 10**6
-_WITH_STATE = "push the log together with the run's folder and --recover"
+_WITH_STATE = "push the log together with the run's folder"
 
 
 class Count(NamedTuple):
