@@ -2,13 +2,14 @@
 
 import json
 import math
+import threading
 
 import pytest
 
 import trainer_sync
-from integration_tests.wandb_store import HISTORY, Run
+from integration_tests.wandb_store import HISTORY, SUMMARY, Run
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save
-from trainer_sync.backends.wandb import lease, runs
+from trainer_sync.backends.wandb import counts, lease, runs
 from trainer_sync.testing.polls import Polls
 
 LONG = 0.9800000190734863
@@ -43,18 +44,20 @@ def test_a_copy_is_whole_for_every_command_while_its_counts_stand_still(standin)
 
 
 def test_a_follower_does_not_take_a_summary_that_lags_for_an_edit(standin):
-    standin.lag |= {"counts": 0, "summary": math.inf}
+    standin.lag |= {"counts": math.inf, "summary": math.inf}
     sent = []
 
     def steps():
-        for last in range(3, 7):
+        for last in range(6, 10):
             save("out", rows(last))
+            del standin.calls[:]
             yield
+            assert all(call["vars"]["minStep"] > 0 for call in standin.calls if call["op"] == "HistoryPage")
             sent.extend(json.loads(run.summary)["train/loss"] for run in standin.runs.values())
 
-    assert trainer_sync.push(save("out", rows(2)), "wandb", watch=True, stop=Polls(steps())).ok
+    assert trainer_sync.push(save("out", rows(5)), "wandb", watch=True, stop=Polls(steps())).ok
     [run] = standin.dump().values()
-    assert (len(run["history"]), sent) == (7, [1 / 5, 1 / 6, 1 / 7, 1 / 8])
+    assert (len(run["history"]), sent) == (10, [1 / 8, 1 / 9, 1 / 10, 1 / 11])
 
 
 def test_rows_that_somebody_has_just_logged_to_a_copy_are_not_overwritten(standin):
@@ -116,3 +119,48 @@ def test_a_copy_that_has_a_nested_key_twice_gets_no_twin(standin, monkeypatch):
         trainer_sync.push("wandb:src", "tensorboard:board")
     assert outcomes(trainer_sync.push("wandb:src", "tensorboard:board")) == ["unchanged"]
     assert [run.scores for run in trainer_sync.read("tensorboard:board")] == [{"val.acc_2": 0.5}]
+
+
+def log_uncounted(standin, run, steps):
+    standin.lag["counts"] = math.inf
+    logged = lines({"_step": step, "loss": at} for at, step in enumerate(steps))
+    standin.take_in(run, HISTORY, len(run.rows()), logged)
+
+
+@pytest.mark.parametrize("steps", [range(3, 9), range(3, 5000), range(10**6, 10**10, 10**7)])
+def test_rows_that_are_not_counted_yet_are_read_once(steps, standin):
+    run = live_run(standin, [{"loss": 1}] * 3)
+    run.state = "running"
+    log_uncounted(standin, run, steps)
+    assert trainer_sync.read("wandb:src")[0].history.curve("loss")[0].tolist() == [0, 1, 2, *steps]
+
+
+def test_the_summary_of_a_run_that_has_just_ended_is_waited_for_or_else_a_loss(standin, monkeypatch):
+    run = live_run(standin, [{"loss": 1}], {"_step": 0, "loss": 1})
+    log_uncounted(standin, run, [1, 2])
+    standin.take_in(run, SUMMARY, 0, [json.dumps({"_step": 2, "loss": 1, "test": 0.5})])
+    with monkeypatch.context() as patch:
+        patch.setattr(counts, "SUMMARY_SECONDS", 0.1)
+        [early] = trainer_sync.read("wandb:src")
+    assert (len(early.history), [note.kind for note in early.notes if note.entry]) == (3, ["summary_lags"])
+    threading.Timer(0.3, standin.dump).start()
+    [whole] = trainer_sync.read("wandb:src")
+    assert (len(whole.history), whole.scores) == (3, {"test": 0.5})
+
+
+def test_values_that_only_the_summary_file_on_the_service_has_arrive(standin):
+    run = live_run(standin, [{"val.acc": 0.5}], {"best": 2})
+    run.files[SUMMARY] = json.dumps({"val": {"acc": 0.25}, "best": 1, "test": 0.875}).encode()
+    assert trainer_sync.read("wandb:src")[0].scores == {"best": 2, "test": 0.875}
+
+
+@pytest.mark.parametrize("onward", ["tensorboard:board", "parquet:archive", "wandb:team/p"])
+def test_a_changed_last_digit_is_no_difference_in_a_copy_nor_in_the_copy_of_that(onward, standin):
+    standin.changes_rows = True
+    trainer_sync.push(save("out/checkpoint-5", with_long_values(5)).parent, "wandb:p")
+    assert outcomes(trainer_sync.push("wandb:p", onward)) == ["created"]
+    for source, copy in (("out", "wandb:p"), ("wandb:p", onward), ("out", onward)):
+        assert outcomes(trainer_sync.verify(source, copy, project="p")) == ["identical"]
+        assert outcomes(trainer_sync.push(source, copy, project="p")) == ["unchanged"]
+    for copy in (onward, "wandb:p"):
+        assert outcomes(trainer_sync.remove("out", copy, project="p")) == ["removed"]

@@ -90,7 +90,7 @@ def complete(service: Service, path: RunPath, seen: Reading, history: History) -
     now = service.header(path)
     if (now.lines, now.node["heartbeatAt"]) != (seen.header.lines, seen.header.node["heartbeatAt"]):
         raise TemporaryError(f"Something is still logging to {path}. Run the same command again when it has ended.")
-    if seen.rows < now.lines:
+    if seen.rows != now.lines:  # with a count that lags, the new rows would replace the last ones
         raise TemporaryError(f"W&B counts {now.lines:,} rows of {path} but returns {seen.rows:,}. Push again later.")
     points, scores = _scores(history, seen.naming)
     points, closing = _closing(points, seen.naming)

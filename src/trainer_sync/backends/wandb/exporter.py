@@ -46,7 +46,8 @@ _missing_projects: set[tuple[str, str | None]] = set()
 """The projects that their last listing did not find, by destination."""
 
 
-def _held(header: Header) -> Held:
+def _held(header: Header, *, is_followed: bool = False) -> Held:
+    """A follower has read its rows back, so to it a lower count is only one that lags."""
     try:
         stored = layout.description_in(config := header.config)
     except PermanentError as error:
@@ -54,7 +55,8 @@ def _held(header: Header) -> Held:
     if stored is None:
         return layout.live(header.id, header.name, as_ms(header.node["createdAt"]), config)
     # `wandb sync` reports success whatever became of the rows, and another count means that somebody else wrote.
-    doubtful = "folders" in stored or layout.row_count(stored) not in (None, header.lines)
+    lines = header.known_lines if is_followed else header.lines
+    doubtful = "folders" in stored or layout.row_count(stored) not in (None, lines)
     return layout.held(header.id, header.name, stored, doubtful=doubtful)
 
 
@@ -164,7 +166,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         header = self._headers.get(run_id) if self._fresh(run_id) else self._ask(str(project), run_id)
-        return _held(header) if header else None
+        return _held(header, is_followed=True) if header else None
 
     def _leases(self) -> dict[str, dict[str, Any]]:
         return {

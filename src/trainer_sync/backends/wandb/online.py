@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from ...model import Note, Status
-from . import details, layout, provenance, sdk
+from . import counts, details, layout, provenance, sdk, summary_file
 from .lease import lease_in
 from .runs import TENSORBOARD_FEATURES, Facts, Rows
 from .service import Header, RunPath, Service
@@ -35,7 +35,7 @@ def _axes(definitions: list[dict[str, Any]]) -> dict[str, str]:
 def _windows(service: Service, path: RunPath, header: Header) -> list[tuple[int, int, int]]:
     """Step ranges to scan, each with its page width. A page spans steps, not rows, so gaps need wide pages."""
     stop = header.next_step
-    if stop <= 5 * (header.lines + _PAGE):
+    if stop <= 5 * (header.known_lines + _PAGE):
         return [(0, stop, _PAGE)]
     sample = sorted({int(row["_step"]) for row in service.sample(path) if "_step" in row})
     stride = max(_PAGE * len(sample) // max(header.lines, 1), 1)
@@ -53,15 +53,14 @@ def _before_gap(rows: Iterable[dict[str, Any]], first: int | None) -> Iterator[d
         yield row
 
 
-def _rows(service: Service, path: RunPath, header: Header, keep_media: bool) -> Rows:
+def _rows(service: Service, path: RunPath, header: Header, uncounted: list[dict[str, Any]], keep_media: bool) -> Rows:
     windows, unconfirmed = _windows(service, path, header), lease_in(header).get("steps", [None])[0]
     pages = ((at, min(at + width, high)) for low, high, width in windows for at in range(low, high, width))
-    rows = Rows(keep_media=keep_media).read(
-        _before_gap((row for page in pages for row in service.rows(path, *page)), unconfirmed)
-    )
-    if rows.count < max(header.lines, min(header.next_step, 1)) and service.has_exports(path):
+    counted = (row for page in pages for row in service.rows(path, *page))
+    rows = Rows(keep_media=keep_media).read(_before_gap(chain(counted, uncounted), unconfirmed))
+    if rows.count - len(uncounted) < max(header.known_lines, min(header.next_step, 1)) and service.has_exports(path):
         exported = sdk.scan_history(path, windows, service.login.as_variables())
-        scanned = Rows(keep_media=keep_media).read(_before_gap(exported, unconfirmed))
+        scanned = Rows(keep_media=keep_media).read(_before_gap(chain(exported, uncounted), unconfirmed))
         return scanned if scanned.count > rows.count else rows
     return rows
 
@@ -78,7 +77,8 @@ def _provenance(header: Header) -> dict[str, str]:
 
 
 def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bool = False) -> tuple[Facts, Rows]:
-    rows, config, node = _rows(service, path, header, keep_media), header.config, header.node
+    header, uncounted, notes = counts.latest(service, path, header)
+    rows, config, node = _rows(service, path, header, uncounted, keep_media), header.config, header.node
     internal = config["_wandb"] if isinstance(config.get("_wandb"), dict) else {}
     facts = Facts(
         id=header.id,
@@ -98,6 +98,7 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         sweep=node["sweepName"],
         job_type=node["jobType"],
         provenance=_provenance(header),
+        notes=notes,
         left_behind=Counter(
             system=sum(not name.startswith("_") for name in header.parsed("systemMetrics")),
             console=int(bool(node["logLineCount"])),
@@ -109,7 +110,11 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         facts.start_ms = int(times.min())
         if facts.status != "running":  # there the end is its last sign of life
             facts.end_ms = int(times.max())
-    if rows.count < header.lines:
-        text = f"W&B counts {header.lines:,} rows but returned {rows.count:,}; push again later"
-        facts.notes += Note.loss("rows_not_returned", text, header.lines - rows.count, of="points")
+    if rows.count < (known := header.known_lines):
+        text = f"the run has {known:,} rows but W&B returned {rows.count:,}; push again later"
+        facts.notes += Note.loss("rows_not_returned", text, known - rows.count, of="points")
+    if (url := header.summary_url) and facts.status != "running" and not layout.description_in(config):
+        where = f"{summary_file.NAME} of {path}"
+        saved = summary_file.parse(lambda: service.request("GET", url).content, where, facts.notes)
+        summary_file.add_missing(facts, rows, saved)
     return facts, rows

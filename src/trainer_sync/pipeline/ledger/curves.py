@@ -37,7 +37,7 @@ def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, may_be_
 
     exact, close = np.zeros(len(steps), np.bool_), np.zeros(len(steps), np.bool_)
     pairs = name, steps[paired], values[paired], others[at[paired]]
-    exact[paired] = agree(*pairs, ours.rounded)
+    exact[paired] = agree(*pairs, [*ours.rounded, *(it for it in theirs.rounded if it.is_last_digit)])
     close[paired] = agree(*pairs, [*ours.rounded, *theirs.rounded])
     is_epoch = name in (ours.history.epoch_key, theirs.history.epoch_key)
     if is_epoch:  # each log prints it to other digits

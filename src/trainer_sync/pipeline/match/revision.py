@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model import Attempt, Bools, History, Manifest, Record, Run, canonical, within
+from ...model import Attempt, Bools, History, Manifest, Record, Run, within
 from ...model.run import TIMES_TAG
 from ...model.written import Written
 from ...toolkit.attempts import has_other_timings, is_among, parting_step
 from ...toolkit.conventions import is_measurement
 from ...toolkit.lacking import as_runs, held_in, points_lacking
-from ...toolkit.overlap import counterparts
+from ...toolkit.overlap import agree, counterparts
 from .diff import Diff, compare
 
 Chosen = dict[str, Bools]
@@ -190,13 +190,14 @@ def _has_better_times(sides: Sides) -> bool:
 def _exact_until(source: Run) -> int | None:
     if source.saved_step is None:
         return None
-    return min([source.saved_step, *(it.first_step - 1 for it in source.rounded)])
+    return min([source.saved_step, *(it.first_step - 1 for it in source.rounded if not it.is_last_digit)])
 
 
 def _first_inexact_step(sides: Sides) -> int | None:
     """Where a checkpoint now has what the copy got from a log: all digits, and the last attempt's timings."""
     source, held, last = sides.source.history.body, sides.held.history.body, _exact_until(sides.source)
-    spans = [it.first_step for it in sides.held.rounded]
+    spans = [it.first_step for it in sides.held.rounded if not it.is_last_digit]
+    last_digits = [it for it in (*sides.source.rounded, *sides.held.rounded) if it.is_last_digit]
     if sides.manifest.saved_step is not None:
         spans.append(sides.manifest.saved_step + 1)
     if not spans or last is None:
@@ -206,7 +207,8 @@ def _first_inexact_step(sides: Sides) -> int | None:
         (steps, values), (own_steps, own_values) = held.curve(name), source.curve(name)
         at = counterparts(steps, own_steps)
         wanted = (at >= 0) & (steps >= min(spans)) & (steps <= last)
-        found += steps[wanted][canonical(values[wanted]) != canonical(own_values[at[wanted]])][:1].tolist()
+        is_exact = agree(name, steps[wanted], values[wanted], own_values[at[wanted]], last_digits)
+        found += steps[wanted][~is_exact][:1].tolist()
     return min(found, default=None)
 
 

@@ -41,6 +41,8 @@ def revised(match: Match) -> Match:
         inexact_from = -(2**63) if revision.exact_until is None else revision.exact_until + 1
         rounded = (
             it._replace(first_step=max(it.first_step, inexact_from), last_step=min(it.last_step, kept.highest_step))
+            if not it.is_last_digit  # those values stay, since they need no correction
+            else it
             for it in manifest.rounded
         )
         manifest = describing(manifest, kept).but(
