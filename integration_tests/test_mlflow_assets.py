@@ -86,9 +86,9 @@ def test_everything_in_the_sample_arrives_and_comes_back_through_an_archive(kind
     assert outcomes(migrate(source, home, trainer_sync.remove)) == ["removed"]
 
 
-def test_a_plain_push_counts_what_it_leaves_and_files_alone_are_still_drawn(store):
+def test_a_push_of_numbers_counts_what_it_leaves_and_files_alone_are_still_drawn(store):
     (source, _), copy = sample(), store("sqlite")
-    said = notes(migrate(source, copy))
+    said = notes(migrate(source, copy, carry="none"))
     assert all(count in said for count in ("datasets (1)", "images (12)", "system (4)", "tables (2)")), said
     assert "mlflow.loggedImages" not in copy.runs()[0].raw.data.tags
     assert migrate(source, copy, files=True).ok
@@ -323,7 +323,7 @@ def test_logged_models_and_datasets_are_carried_and_traces_and_registered_models
         trace.trace_metadata, trace.execution_duration = metadata, 1
         client._tracking_client.store.start_trace(trace)
 
-    said = notes(migrate(source, copy))
+    said = notes(migrate(source, copy, carry="none"))
     assert all(it in said for it in ("datasets (2)", "logged models (1)", "registered models (1)", "traces (1)")), said
     assert migrate(source, copy, all=True).ok
     assert missing(source, copy) == {"logged models": 1, "registered models": 1, "traces": 2}
