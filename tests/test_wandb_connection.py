@@ -232,11 +232,13 @@ import os, sys, requests  # on import, urllib3 binds a socket to look for IPv6
 from trainer_sync.backends.wandb.login import Settings
 
 def watch(event, arguments):
+    if event == "subprocess.Popen" and arguments[1] == ["git", "version"]:  # older SDKs import GitPython
+        return
     writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and arguments[0] != os.devnull
     # The SDK's import makes two empty temporary folders, and removes them at exit.
     writes = (writes or event == "os.mkdir") and not str(arguments[0]).startswith(os.environ["TMPDIR"])
     if writes or event in ("socket.connect", "socket.getaddrinfo", "subprocess.Popen", "builtins.input"):
-        print(event, arguments)
+        print(event, arguments[:2])
 
 sys.addaudithook(watch)
 before = dict(os.environ)
