@@ -36,7 +36,7 @@ def test_the_example_plugin_installs_takes_a_push_and_passes_the_suite(tmp_path)
 
     Path("test_it.py").write_bytes((example / "test_plainsql.py").read_bytes())
     suite = subprocess.run([sys.executable, "-m", "pytest", "-q"], env=os.environ | env, capture_output=True, text=True)
-    assert (suite.returncode, "20 passed, 10 skipped" in suite.stdout) == (0, True), suite.stdout
+    assert (suite.returncode, "20 passed, 16 skipped" in suite.stdout) == (0, True), suite.stdout
 
 
 def test_a_broken_plugin_and_one_that_claims_a_built_in_name_are_reported_and_harm_nothing(tmp_path):

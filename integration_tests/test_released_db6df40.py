@@ -73,7 +73,8 @@ def served(standin):
     state = json.loads(Path("service.json").read_text())
     for path, stored in state["runs"].items():
         standin.runs[path] = HeldRun(*path.split("/"))
-        vars(standin.runs[path]).update(stored, files=decoded(stored["files"]))
+        for name, value in (stored | {"files": decoded(stored["files"])}).items():
+            setattr(standin.runs[path], name, value)
     for number, stored in enumerate(state["artifacts"], start=1):
         artifact = Artifact(number, stored["about"])
         vars(artifact).update(stored)
@@ -200,6 +201,8 @@ def test_a_state_that_does_not_go_on_from_the_stored_one_leaves_that_alone():
 
 def test_unfinished_runs_get_their_further_points_text_files_and_assets(store):
     expected = train_on()
+    if not isinstance(store, trackers.Wandb | trackers.WandbOffline):  # there the console's rounded values stay
+        expected["crashed"] = losses(log_history(JOBS / "crashed"))
     for name in expected:
         assert_outcomes("extended", trainer_sync.push, store, name)
         assert_outcomes("identical", trainer_sync.verify, store, name)

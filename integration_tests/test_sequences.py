@@ -53,7 +53,7 @@ def test_one_run_from_its_first_checkpoint_to_a_second_ending_stays_one_run(trac
 def test_a_resume_from_an_earlier_checkpoint_forks_and_leaves_the_old_run(tracker, live):
     folder = live("resumed")
     crashed, final = log_history(folder / "output_at_crash/checkpoint-20"), log_history(folder / "output")
-    assert pushed(shutil.copytree(folder / "output_at_crash", "out"), tracker) == ["created"]
+    assert pushed(shutil.copytree(folder / "output_at_crash", "out"), tracker, recover=False) == ["created"]
     shutil.rmtree("out")
     report = trainer_sync.push(shutil.copytree(folder / "output", "out"), tracker.to)
     assert outcomes(report) == ["forked"]
@@ -64,10 +64,10 @@ def test_a_resume_from_an_earlier_checkpoint_forks_and_leaves_the_old_run(tracke
 
 def test_a_folder_with_a_stale_checkpoint_gives_both_histories_once(tracker, live):
     folder = live("resumed_stale") / "output"
-    assert pushed(folder / "checkpoint-10", tracker) == ["created"]
+    assert pushed(folder / "checkpoint-10", tracker, recover=False) == ["created"]
     # The job was resumed with another seed, so the first checkpoint's run goes on as the abandoned attempt.
-    assert pushed(folder, tracker) == ["forked", "extended"]
-    assert pushed(folder, tracker) == ["unchanged", "unchanged"]
+    assert pushed(folder, tracker, recover=False) == ["forked", "extended"]
+    assert pushed(folder, tracker, recover=False) == ["unchanged", "unchanged"]
     assert histories(tracker) == expected(log_history(folder / "checkpoint-20"), log_history(folder / "checkpoint-30"))
 
 

@@ -23,6 +23,7 @@ from .pipeline.commands.load import Context
 from .pipeline.discover.locations import Location, Sources
 from .privacy import scrub
 from .settings import for_python
+from .toolkit.waiting import sleep
 
 try:
     from transformers import TrainerCallback
@@ -220,7 +221,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
     def _watch(self, call: TrainCall, source: LiveSource) -> None:
         """Ends the run when `train()` has raised, though a notebook or a script that catches the error lives on."""
         while self._source is source and self._training and call.is_running():
-            time.sleep(_WATCH_SECONDS)
+            sleep(_WATCH_SECONDS)
         with self._hook():
             if self._source is source:
                 self._end_training()

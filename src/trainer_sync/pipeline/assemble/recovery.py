@@ -68,7 +68,9 @@ def _without_repeated_evaluation(run: Run, evidence: Evidence) -> History:
     """Scripts evaluate once more after training. Where that gives the run's last results again, it is no new point."""
     history = evidence.history
     wanted = np.ones(len(history), np.bool_)
-    for row in history.ending_rows.tolist():
+    # W&B keeps the closing row in its summary, so there the evaluation is no ending.
+    is_afterwards = (history.steps == run.history.highest_step) & bool(len(run.history.ending_rows))
+    for row in np.flatnonzero(history.is_ending | is_afterwards).tolist():
         record = history.between(row, row + 1)
         is_evaluation = any(name.startswith("eval/") for name in record.series)
         if is_evaluation and not len(points_lacking([run], record, evidence.rounded, is_own_log=True).history):
