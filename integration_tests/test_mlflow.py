@@ -157,9 +157,8 @@ def test_a_batch_that_the_server_accepts_and_drops_is_a_failure(proxied):
     proxy.meddle = lambda _, __, body: "swallow" if b'"step": 1500}' in body else None
     assert "holds other points than were just sent" in trainer_sync.push(save("out", log), to).runs[0].error
     assert "train/loss: 1,000 missing points, at step 1001" in notes(trainer_sync.verify("out", tracker.to))
-    # Nothing is ever inserted into the middle of a curve.
-    assert outcomes(trainer_sync.push("out", tracker.to)) == ["forked"]
-    assert curves_of(log) in [run.curves for run in tracker.runs()]
+    assert outcomes(trainer_sync.push("out", tracker.to)) == ["extended"]
+    assert [run.curves for run in tracker.runs()] == [curves_of(log)]
 
 
 def test_a_new_run_is_confirmed_by_the_last_page_of_each_metric(proxied):

@@ -122,6 +122,34 @@ def test_a_backup_of_a_dead_attempt_does_not_take_the_living_one_back(store):
     assert outcomes(trainer_sync.verify("out", store.to)) == ["identical"]
 
 
+@pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2], ids=["fresh times", "its own times"])
+def test_nor_does_a_backup_in_another_place(store, copy):
+    history = killed_at_17(store, seconds=1.5)
+    shutil.copytree("out", "backup", copy_function=copy)
+    log("out/log.jsonl", history[:12] + rows(13, first=11, bend=11))
+    store.push("out")
+    assert outcomes(store.push("backup")) == outcomes(store.push("out")) == ["unchanged"]
+    assert store.curves() == [losses(rows(13, bend=11))]
+
+
+@pytest.mark.parametrize("is_appended", [True, False])
+def test_an_attempt_that_repeats_an_abandoned_ones_values_is_the_curve(store, is_appended):
+    checkpoint("out", logged := rows(10))
+    for last, seed in ((13, 1), (12, 2), (12, 3), (14, 1)):
+        attempt = rows(last, first=11, seed=seed)
+        log("out/log.jsonl", logged := (logged if is_appended else rows(10)) + attempt)
+        store.push("out")
+        assert store.curves() == [losses(rows(10) + attempt)]
+
+
+def test_a_point_that_somebody_added_to_a_dead_attempts_curve_moves_with_a_warning():
+    killed_at_17(store := Store(retracts=True))
+    store.present[0].records.append(Record(16, 2 * 10**12, {"eval/loss": 9.0}))
+    checkpoint("out", rows(20, bend=11))
+    assert "added_points_abandoned" in kinds(report := store.push("out"))
+    assert (16, 9.0) in abandoned_in(store.to, report.runs[0])["eval/loss"]
+
+
 def test_a_rerun_that_stops_early_with_a_score_is_a_run_of_its_own(store):
     save("out", rows(40))
     store.push("out")
@@ -186,6 +214,11 @@ def test_points_are_taken_back_under_key_options(store, options):
     assert outcomes(store.push("out", **options)) == ["unchanged"]
 
 
+def test_a_counter_that_restarts_is_called_a_poor_axis():
+    save("out", [row | {"num_tokens": 100 * (row["step"] % 7)} for row in rows(10)])
+    assert "counter_restarts" in [note.kind for note in trainer_sync.read("out", step_key="num_tokens")[0].notes]
+
+
 def test_points_are_taken_back_on_another_axis(store):
     def counted(history):
         return [row | {"seen": 8 * row["step"]} for row in history]
@@ -232,6 +265,19 @@ class TestOldCopy:
         self.resumed(store := Store(retracts=True))
         assert [max(it.step for it in stored.records) for stored in store.runs.values()] == [17, 20]
 
+    @pytest.mark.parametrize("always_stays", [True, False])
+    def test_one_that_somebody_has_tagged_is_named_names_the_present_copy_and_keeps_that(self, always_stays):
+        killed_at_17(store := Store(keeps_superseded=always_stays))
+        (old := store.present[0]).run.tags["review"] = "best"
+        checkpoint("out", rows(20, bend=11))
+        log("out/2.jsonl", rows(25, bend=11, first=11))
+        assert "superseded_has_more" in kinds(store.push("out"))
+        checkpoint("out", rows(20, bend=11) + rows(30, first=21, seed=3))
+        store.push("out")
+        assert old.run.tags["trainer-sync.superseded"] in store.runs
+        before = set(store.runs)
+        assert (outcomes(trainer_sync.remove("out", store.to)), set(store.runs)) == (["kept"], before)
+
     def test_remove_takes_it_too_unless_abandoned_points_would_be_lost(self):
         self.resumed(store := Store(keeps_superseded=True))
         assert outcomes(trainer_sync.remove("out", store.to)) == ["kept"]
@@ -258,6 +304,17 @@ class TestTable:
         del store.present[0].files[TABLE]
         assert outcomes(trainer_sync.verify("out", store.to)) == ["different"]
         assert store.abandoned_steps(store.push("out")) == list(range(11, 18))
+
+    def test_a_comment_in_it_stays_and_keeps_the_copy(self):
+        killed_at_17(store := Store(retracts=True))
+        checkpoint("out", rows(20, bend=11))
+        log("out/2.jsonl", rows(25, bend=11, first=11))
+        store.push("out")
+        store.present[0].files[TABLE] += b"# a bad node\n"
+        assert outcomes(trainer_sync.remove("out", store.to)) == ["kept"]
+        checkpoint("out", rows(20, bend=11) + rows(30, first=21, seed=3))
+        store.push("out")
+        assert (len(store.runs), b"# a bad node\n2,21," in store.present[0].files[TABLE]) == (1, True)
 
     def test_a_mirror_of_the_copy_follows_the_resume(self, store):
         checkpoint("out", rows(10))

@@ -66,6 +66,16 @@ def _parse_attempt(rows: list[list[str]]) -> Attempt:
     return Attempt(History.from_records(Record(*record) for record in records), rounded)
 
 
+def _is_point(row: list[str]) -> bool:
+    return len(row) == len(_HEADER) and row[0].isdecimal()
+
+
+def has_only_points(table: bytes) -> bool:
+    """False if somebody has added a comment or the like, which reading passes over."""
+    rows = csv.reader(io.StringIO(table.decode("utf-8-sig"), newline=""))
+    return all(_is_point(row) for row in list(rows)[1:] if row)
+
+
 def parse_attempts(table: bytes) -> dict[int, Attempt]:
     """By number. Raises ValueError if the table is damaged."""
     try:
@@ -74,5 +84,5 @@ def parse_attempts(table: bytes) -> dict[int, Attempt]:
         raise ValueError(str(error)) from error
     if tuple(header) != _HEADER:
         raise ValueError("it has other columns")
-    rows = sorted(filter(None, rows), key=lambda row: int(row[0]))
+    rows = sorted(filter(_is_point, rows), key=lambda row: int(row[0]))
     return {number: _parse_attempt(list(its_rows)) for number, its_rows in groupby(rows, lambda row: int(row[0]))}

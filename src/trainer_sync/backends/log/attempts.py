@@ -145,7 +145,8 @@ def stitch(attempts: list[Training], notes: list[Note], where: object) -> list[T
                 trainings[-1] = _continued(trainings[-1], attempt, agrees)
                 continue
         trainings.append(attempt)
-    if len(rewinds) > 2 and len(rewinds) > sum(len(np.unique(each.history.steps)) for each in trainings) / 4:
+    # A job that is killed again and again goes back to the same few checkpoints.
+    if len(set(rewinds)) > 2 and len(set(rewinds)) > sum(len(np.unique(each.history.steps)) for each in trainings) / 4:
         raise _mixture(where, rewinds[0])
     trainings = trainings or [Training(History())]
     return [replace(trainings[0], notes=list(dict.fromkeys(notes + trainings[0].notes))), *trainings[1:]]

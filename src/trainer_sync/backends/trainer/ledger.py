@@ -128,7 +128,7 @@ def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
             [*runs, *as_runs(it for run in runs for it in run.abandoned)], log.history, [FLOAT32], is_own_log=True
         )
         if count := points.history.points:
-            cause = "only that event file has them; a push of its folder takes all"
+            cause = "only that event file has them; push it by name to keep them"
             yield Entry("points", f"{file}: {listed(points.history.series)}", cause, count, Fate.NOT_CHOSEN, points)
         # The Trainer masks tokens, and writes objects in its own way.
         arguments = fixed_arguments(log.json_text("args"))
@@ -136,5 +136,5 @@ def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
         known = {name for run in runs for name in run.params}
         names = _lacking(settings, [run.params for run in runs]) + [name for name in log.hparams if name not in known]
         if names:
-            cause = "only that event file has them; a push of its folder takes them"
+            cause = "only that event file has them; push it by name to keep them"
             yield Entry("params", f"{file}: {listed(names)}", cause, len(names), Fate.NOT_CHOSEN)

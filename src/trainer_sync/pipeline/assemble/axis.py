@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import PermanentError
 from ...model import Attempt, Metric, Note, Run, listed
+from ...toolkit.conventions import is_restarted_counter
 from ..notes import not_chosen, warning
 
 _EXACT = 2**53
@@ -66,6 +67,8 @@ def _on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
     notes = not_chosen(notes, of="points")
     why = f"they are lists or text at steps without a {name}"
     notes += not_chosen(warning("off_axis", len(run.texts) - len(texts), why=why), of="texts")
+    if len(back := np.flatnonzero(np.diff(values) < 0)) and is_restarted_counter(name):
+        notes += warning("counter_restarts", metric=name, step=int(history.steps[rows[back[0]]]))
     saved = steps[kept & (history.steps <= run.saved_step)] if run.saved_step is not None else []
     run = run.but(history=replace(history, steps=steps).take(kept), rounded=tuple(rounded), texts=texts)
     return run.but(saved_step=int(max(saved)) if len(saved) else None), notes

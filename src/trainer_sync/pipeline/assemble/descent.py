@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -90,5 +91,5 @@ def with_ancestors(ancestors: Sequence[Run], run: Run) -> Run:
     whole = ancestors[0]
     for child in (*ancestors[1:], run):
         whole = _continued(whole, child)
-    names = [ancestor.name for ancestor in ancestors]
-    return whole.but(notes=whole.notes + remark("resumed_out_of", names=names, last=run.name))
+    *names, last = (PurePath(each.origin or each.name).name for each in (*ancestors, run))
+    return whole.but(notes=whole.notes + remark("resumed_out_of", names=names, last=last))

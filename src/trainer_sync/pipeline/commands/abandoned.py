@@ -34,6 +34,10 @@ def table_to_send(transfer: Transfer, match: Match, contents: Changes) -> Asset 
     attempts = [*transfer.run.chosen.abandoned, *(revision.abandoned if revision else ())]
     if revision and len(revision.points):
         contents.notes += remark("corrected", not revision.abandoned)
+    if revision and copy and copy.manifest:
+        times = revision.points.times_ms
+        added = revision.points.take(times > (copy.manifest.last_time_ms or 0))
+        contents.notes += warning("added_points_abandoned", added.points, names=added.names)
     if not attempts or match.kind == "original" or (copy and copy.id in transfer.catalog.planned):
         return None
     if not can_keep_table(exporter):
@@ -48,6 +52,7 @@ def table_to_send(transfer: Transfer, match: Match, contents: Changes) -> Asset 
         cause = str(unless_temporary(error, exporter.location))
         if revision and revision.abandoned and len(revision.points):
             transfer.is_table_refused = True
+            transfer.result.notes += warning("own_files_unchecked", names=[ABANDONED], cause=cause)
             raise TableRefused(cause) from error
         contents.notes += warning("own_files_unchecked", names=[ABANDONED], cause=cause)
         return None

@@ -25,10 +25,10 @@ from .transfer import (
     contents_of,
     find_match,
     find_present_match,
-    is_from_its_folder,
     locked,
     record_match,
     retrying,
+    superseded_copies,
     write,
 )
 
@@ -71,6 +71,7 @@ def push(transfer: Transfer) -> None:
 def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
     """The run is locked."""
     match = find_present_match(transfer)
+    _refuse_own_damage(transfer, match)
     if not (_needs_fresh_copy(transfer, match) or _set_aside(transfer)):
         work = _plan(transfer, match)
         return work, _apply(transfer, work)
@@ -90,6 +91,16 @@ def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
     return work, held
 
 
+def _refuse_own_damage(transfer: Transfer, match: Match) -> None:
+    """A destination that spoils what it is sent would get a further copy at each attempt."""
+    is_just_written = match.held is not None and match.held.id == transfer.result.run_id
+    if is_just_written and (match.kind == "diverged" or _needs_fresh_copy(transfer, match)):
+        raise PermanentError(
+            f"{transfer.exporter.location} holds other points than were just sent, in {listed(match.diff.conflicts)}. "
+            "`trainer-sync verify` lists them."
+        )
+
+
 def _needs_fresh_copy(transfer: Transfer, match: Match) -> bool:
     exporter, revision = transfer.exporter, match.revision
     if not (revision and revision.is_needed and match.held and match.held.manifest):
@@ -102,14 +113,8 @@ def _needs_fresh_copy(transfer: Transfer, match: Match) -> bool:
 
 def _set_aside(transfer: Transfer) -> list[Held]:
     """The old copies that wait for a fresh one to be whole."""
-    return [
-        held
-        for held in transfer.catalog.candidates(transfer.run)
-        if held.manifest
-        and (held.manifest.superseded, held.manifest.options) == ("pending", transfer.run.keys)
-        and is_from_its_folder(transfer, held)
-        and transfer.run.is_latest
-    ]
+    run, pending = transfer.run, superseded_copies(transfer, "pending")
+    return [held for held in pending if run.is_latest and held.manifest and held.manifest.options == run.keys]
 
 
 def is_empty(transfer: Transfer) -> bool:
@@ -142,11 +147,6 @@ def _plan_if_up_to_date(transfer: Transfer) -> Plan | None:
 def _plan(transfer: Transfer, match: Match) -> Plan:
     """It first reads from the destination what the plan needs: edited labels, and the index of the files."""
     run, exporter = transfer.run, transfer.exporter
-    if match.kind == "diverged" and match.held and match.held.id == transfer.result.run_id:
-        raise PermanentError(
-            f"{exporter.location} holds other points than were just sent, in {listed(match.diff.conflicts)}. "
-            "`trainer-sync verify` lists them."
-        )
     parent = transfer.catalog.parent_of(run, is_new=not match.copy) if exporter.limits.parents else run.whole.parent
     # A label that the source has changed may have been edited in the copy too, which only reading it shows.
     before = match.copy.manifest if match.copy and not match.stored else None

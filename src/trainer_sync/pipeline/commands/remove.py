@@ -29,11 +29,11 @@ from .transfer import (
     Transfer,
     contents_of,
     find_present_match,
-    is_from_its_folder,
     locked,
     match_superseded,
     record_match,
     retrying,
+    superseded_copies,
     wanted,
     write,
 )
@@ -73,28 +73,39 @@ def remove(transfer: Transfer) -> None:
                 transfer.destination.look_up(wanted(transfer))
                 if transfer.catalog.candidates(transfer.run):  # a lock may make the project
                     with locked(transfer):
-                        for match in [*_superseded(transfer), *copies(transfer)]:
-                            _remove_or_keep(transfer, match)
+                        _remove_all(transfer)
     if result.outcome not in ("kept", "removed"):
         result.outcome = "missing"
 
 
-def _remove_or_keep(transfer: Transfer, match: Match) -> None:
+def _remove_all(transfer: Transfer) -> None:
+    """A copy and the old ones that it has superseded go together or not at all."""
+    old = list(_superseded(transfer))
+    checked = [(match, _surplus_if_removable(transfer, match)) for match in (*old, *copies(transfer))]
+    is_any_kept = any(found is None for _, found in checked)
     result = transfer.result
+    for match, found in checked:
+        if found and not (old and is_any_kept):
+            delete(transfer, found)
+            if not is_any_kept and match.held:
+                record_match(transfer, match.held, owned=False)
+                result.outcome, result.url, result.entries = "removed", None, found.entries
+
+
+def _surplus_if_removable(transfer: Transfer, match: Match) -> Surplus | None:
+    """Otherwise it reports the copy as kept."""
     assert match.held
-    if result.outcome != "kept":
+    found = None if is_a_source(transfer, match.held) else surplus_of(transfer, match)
+    if found and not found.keeps(force=transfer.options.force):
+        return found
+    if transfer.result.outcome != "kept":
         record_match(transfer, match.held, owned=False)
-    if is_a_source(transfer, match.held):
-        result.outcome = "kept"
-        result.notes += warning("is_a_source", name=match.held.name)
-        return
-    found = surplus_of(transfer, match)
-    if found.keeps(force=transfer.options.force):
+    if found:
         keep(transfer, found)
-        return
-    delete(transfer, found)
-    if result.outcome != "kept":
-        result.outcome, result.url, result.entries = "removed", None, found.entries
+    else:
+        transfer.result.outcome = "kept"
+        transfer.result.notes += warning("is_a_source", name=match.held.name)
+    return None
 
 
 def refuse_without_ability(transfer: Transfer) -> None:
@@ -120,11 +131,9 @@ def copies(transfer: Transfer) -> Iterator[Match]:
 
 
 def _superseded(transfer: Transfer) -> Iterator[Match]:
-    for held in transfer.catalog.candidates(transfer.run):
-        if held.manifest and held.manifest.superseded and is_from_its_folder(transfer, held):
-            match = match_superseded(transfer, held)
-            if not _is_of_another_project(transfer, match):
-                yield match
+    for held in superseded_copies(transfer, "pending", "kept"):
+        if not _is_of_another_project(transfer, match := match_superseded(transfer, held)):
+            yield match
 
 
 def _is_of_another_project(transfer: Transfer, match: Match) -> bool:

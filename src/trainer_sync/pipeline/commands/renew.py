@@ -19,8 +19,8 @@ from ..plan.relabelling import plan_setting_aside, plan_superseding
 from ..read.copy import CopyContents
 from .abandoned import can_keep_table
 from .inherit import inherit
-from .remove import delete, is_a_source, surplus_of
-from .transfer import Transfer, match_superseded, write
+from .remove import Surplus, delete, is_a_source, surplus_of
+from .transfer import Transfer, match_superseded, superseded_copies, write
 
 
 def set_aside(transfer: Transfer, match: Match) -> Held:
@@ -84,25 +84,36 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
     transfer.replaces = transfer.project, old
 
 
+def _surplus(transfer: Transfer, match: Match, fresh: Held) -> Surplus:
+    """The old copy's ledger minus the fresh one's. Only what that one's table turns out to have is safe."""
+    is_planned = transfer.options.dry_run and can_keep_table(transfer.exporter)
+    kept = transfer.run.chosen.abandoned if is_planned else tuple(_table(transfer, fresh))
+    chosen = transfer.run.chosen.but(abandoned=kept)
+    if _with_times_of(match, chosen):  # so none of the old copy's logged times is lost
+        chosen = chosen.but(tags=chosen.tags | {TIMES_TAG: "logged"})
+    return surplus_of(replace(transfer, run=replace(transfer.run, chosen=chosen)), match)
+
+
+def _supersede(transfer: Transfer, match: Match, fresh: Held) -> Held:
+    assert match.held
+    work = plan_superseding(match, fresh, transfer.project)
+    held = replace(match.held, manifest=work.final_manifest) if transfer.options.dry_run else write(transfer, work)
+    transfer.catalog.add(held)
+    return held
+
+
 def retire(transfer: Transfer, old: Held, fresh: Held) -> None:
     """The fresh copy is whole, and the run is locked."""
     exporter, result = transfer.exporter, transfer.result
     match = match_superseded(transfer, old)
-    if isinstance(exporter, Removes) and not (exporter.limits.keeps_superseded or is_a_source(transfer, old)):
-        # Only what the fresh copy's table turns out to have is safe.
-        is_planned = transfer.options.dry_run and can_keep_table(exporter)
-        kept = transfer.run.chosen.abandoned if is_planned else tuple(_table(transfer, fresh))
-        chosen = transfer.run.chosen.but(abandoned=kept)
-        if _with_times_of(match, chosen):  # so none of the old copy's logged times is lost
-            chosen = chosen.but(tags=chosen.tags | {TIMES_TAG: "logged"})
-        found = surplus_of(replace(transfer, run=replace(transfer.run, chosen=chosen)), match)
-        is_whole = not any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes)
-        if is_whole and not found.left:
-            result.notes += remark("renewed")
-            delete(transfer, found)
-            return
-        result.notes += warning("superseded_has_more", names=list(dict.fromkeys(entry.kind for entry in found.left)))
-    work = plan_superseding(match, fresh, transfer.project)
-    held = replace(old, manifest=work.final_manifest) if transfer.options.dry_run else write(transfer, work)
-    transfer.catalog.add(held)
-    result.notes += remark("renewed") + remark("superseded_stays", name=held.name, id=old.id)
+    found = _surplus(transfer, match, fresh)
+    is_whole = not any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes)
+    may_go = isinstance(exporter, Removes) and not (exporter.limits.keeps_superseded or is_a_source(transfer, old))
+    result.notes += remark("renewed")
+    if may_go and is_whole and not found.left:
+        for older in superseded_copies(transfer, "kept"):  # their tags must not name a run that is gone
+            _supersede(transfer, match_superseded(transfer, older), fresh)
+        delete(transfer, found)
+        return
+    result.notes += warning("superseded_has_more", names=list(dict.fromkeys(entry.kind for entry in found.left)))
+    result.notes += remark("superseded_stays", name=_supersede(transfer, match, fresh).name, id=old.id)

@@ -214,6 +214,15 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
     return find_match(transfer, by_content=by_content)
 
 
+def superseded_copies(transfer: Transfer, *states: str) -> list[Held]:
+    """The run's old copies whose `Manifest.superseded` is one of the states."""
+    return [
+        held
+        for held in transfer.catalog.candidates(transfer.run)
+        if held.manifest and held.manifest.superseded in states and is_from_its_folder(transfer, held)
+    ]
+
+
 def match_superseded(transfer: Transfer, held: Held) -> Match:
     """The source beside an old copy that has made way for a fresh one."""
     return _matcher(transfer, by_content=True).superseded(transfer.run, held)

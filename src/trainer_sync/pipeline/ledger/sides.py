@@ -8,6 +8,7 @@ from pathlib import Path
 from ...contract import Downloads, Exporter, Limits, ListsCopies, ShowsAssets
 from ...errors import PermanentError, brief, unless_temporary
 from ...model import ABANDONED, INDEX, KINDS, Asset, Entry, Fate, Identity, Manifest, Run, sha256
+from ...model.attempt import has_only_points
 from ...storage import is_stray
 from ..apply.uploads import plain_path
 from ..assemble import SourceRun
@@ -47,9 +48,10 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
     )
     parts = {INDEX}
     if stored.manifest and stored.manifest.has_abandoned:
-        with suppress(PermanentError):  # a damaged one counts as a file that somebody has added
+        with suppress(PermanentError):  # a damaged or edited one counts as a file that somebody has added
             ledger.run = stored.but(abandoned=tuple(copy.abandoned[1].values()))
-            parts.add(ABANDONED)
+            if has_only_points(copy.abandoned[0]):
+                parts.add(ABANDONED)
     if not wanted:
         return ledger
     lines = copy.index.values()

@@ -20,7 +20,7 @@ from . import rules
 from .catalog import Catalog
 from .diff import Diff, compare
 from .params import as_text, compare_params
-from .revision import Revision, Sides, has_worse_times, is_shown_abandoned, outdated_from, revise
+from .revision import Revision, Sides, has_worse_times, is_in_table, is_shown_abandoned, outdated_from, revise
 from .rules import Comparison, is_comparable
 
 
@@ -126,7 +126,7 @@ class Matcher:
         if manifest.origin in run.earlier_origins:
             return self._from_its_log(run, held, manifest)
         if is_former or not set(manifest.former_origins).isdisjoint(run.earlier_origins):
-            return self._from_an_old_folder(run, held, manifest)
+            return self._from_one_attempt(run, held, manifest)
         return self._from_elsewhere(run, held, manifest) or self._from_a_relative(run, held, manifest)
 
     def _compare(self, run: SourceRun, held: Held, manifest: Manifest) -> Comparison:
@@ -186,12 +186,15 @@ class Matcher:
         owner = self.owners.get(held.id)
         taken = owner and (owner.task.item.label, owner.position) != (run.task.item.label, run.position)
         stored, ours = self.read(held), run.under(manifest.options)
+        begins_later = len(ours.history) and ours.history.steps[0] > stored.history.steps.min(initial=2**62)
+        if begins_later and run.whole.saved_step is None and (match := self._from_one_attempt(run, held, manifest)):
+            return match
         if taken or not overlap(ours.history, stored.history, ours.rounded + stored.rounded).agreed:
             return None
         return self._same_job_or_fork(held, Comparison(run, manifest, compare(ours, stored), stored))
 
-    def _from_an_old_folder(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        """What is left of a folder that the job was resumed out of, once its checkpoints have been deleted."""
+    def _from_one_attempt(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
+        """One attempt's log or event file, in a folder that has no checkpoint. The copy may have all its points."""
         stored, ours = self.read(held), run.under(manifest.options)
         if len(points_lacking([stored, *as_runs(self.read_table(held))], ours.history, ours.rounded).history):
             return None
@@ -245,8 +248,14 @@ class Matcher:
         found = Comparison(run, manifest, compare(run.under(manifest.options), stored), stored)
         # Where both folders are among the sources, it has been decided from their files that they are two runs.
         is_free = held.id not in self.owners and manifest.origin not in self.folders
+        # A backup of the folder has its `output_dir`. A branch that has not saved yet is only older.
+        outdated = self._outdated(held, found)
+        if outdated and outdated.outdated_from is not None:
+            is_backup = manifest.output_dir is not None and manifest.output_dir == run.manifest.output_dir
+            if is_backup or is_in_table(self._sides(held, found), outdated.outdated_from):
+                return outdated
         if is_free and rules.is_ancestor(found):
-            return self._outdated(held, found) or _agreeing(held, found, remark("resumed_elsewhere", name=held.name))
+            return outdated or _agreeing(held, found, remark("resumed_elsewhere", name=held.name))
         if is_free and rules.is_catching_up(found):
             return _agreeing(held, found, remark("resumed_from_elsewhere", name=held.name))
         revision = self._revision(held, found)

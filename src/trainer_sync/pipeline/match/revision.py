@@ -95,8 +95,17 @@ def outdated_from(sides: Sides) -> int | None:
     step = parting_step(source.history.body, held.history.body, [*source.rounded, *held.rounded])
     if step is None or (source.saved_step is not None and step <= source.saved_step):
         return None
+    if is_shown_abandoned(sides):
+        return None
     is_older = source.saved_step is not None and (source.written_ms or 0) < (sides.manifest.written_ms or 0)
-    return step if is_older or is_among(_tail(source, step), sides.read_table()) else None
+    return step if is_older or is_in_table(sides, step) else None
+
+
+def is_in_table(sides: Sides, step: int) -> bool:
+    """Whether the copy has abandoned all that the source has from this step on. A later attempt may begin alike."""
+    end, table = _tail(sides.source, step), list(sides.read_table())
+    lacking = points_lacking([sides.held, *as_runs(table)], end.history, end.rounded).history
+    return is_among(end, table) and all(map(is_measurement, lacking.series))
 
 
 def is_shown_abandoned(sides: Sides) -> bool:
