@@ -37,7 +37,7 @@ test-oldest: .venv/.test .venv-oldest/.installed
 	.venv-oldest/bin/python -m pytest -m "not heavy" -k "not (TestBuiltIn and server)" $(PYTEST_ARGS) \
 		tests/test_event_files.py tests/test_wandb_*.py \
 		$(patsubst %,integration_tests/test_%.py,backfill carried conformance private_names tensorboard wandb wandb_protocol) \
-		$(patsubst %,integration_tests/test_mlflow%.py,_assets _databases _services _sharing) integration_tests/test_mlflow.py
+		$(patsubst %,integration_tests/test_mlflow%.py,_assets _databases _routing _services _sharing) integration_tests/test_mlflow.py
 	.venv-oldest/bin/python -m pytest -q -m heavy integration_tests/test_mlflow_databases.py -k "that_made and .venv-sqlite"
 
 # A plain install from a git URL, with no extra, does the main job outside the checkout.

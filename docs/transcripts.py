@@ -16,7 +16,8 @@ ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(console|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # A terminal has a progress bar in place of these lines, which is gone when the command ends.
 PROGRESS = re.compile(
-    r"^(\[\d+/\d+\] .*|.* -> .*: [\d,]+ of [\d,]+ \w+|Waiting for .*|Matplotlib is building .*)\n", re.MULTILINE
+    r"^(\[\d+/\d+\] .*|.* -> .*: [\d,]+ of [\d,]+ \w+|Waiting for .*|Writing to .*|Matplotlib is building .*)\n",
+    re.MULTILINE,
 )
 
 

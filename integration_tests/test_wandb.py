@@ -251,3 +251,9 @@ def test_a_history_that_the_service_has_partly_exported_to_parquet_comes_whole(s
     assert curves_in(trainer_sync.read("wandb:me/src/old")[0]) == {
         key: spelled((row["_step"], row[key]) for row in logged if key in row) for key in ("loss", "rare")
     }
+
+
+def test_a_push_names_the_server_the_account_and_a_new_project_before_it_writes(standin):
+    first, second = (cli("push", save("out", rows(steps)), "--to", "wandb:p").stderr for steps in (3, 4))
+    assert first.splitlines()[0] == f"Writing to the new project me/p on {standin.url}, as me."
+    assert second.splitlines()[0] == f"Writing to the project me/p on {standin.url}, as me."

@@ -36,6 +36,9 @@ class _Lines(Observer):
         self._items = items
         self._consent.start_again()
 
+    def about_to_write(self, introduction: str) -> None:
+        self._say(f"Writing to {introduction}.")
+
     def about_to_copy(self, result: Result, size: int) -> None:
         if size >= _LARGE or (size and (self._verbose or (self._items <= _FEW and not self._watching))):
             self._say(_announcement(result, size))
@@ -84,6 +87,9 @@ class _Bars(Observer):
         self._bars.update(self._runs, description="Runs", total=items)
         self._items = items
 
+    def about_to_write(self, introduction: str) -> None:
+        say(f"Writing to {introduction}.")
+
     def about_to_copy(self, result: Result, size: int) -> None:
         if size >= _LARGE or (size and self._items <= _FEW):
             say(_announcement(result, size))
@@ -118,6 +124,7 @@ class _Failures(_Lines):
     def sending(self, result: Result, sent: int, total: int) -> None: ...
     def copying(self, result: Result, copied: int, total: int) -> None: ...
     def waiting(self, reason: str) -> None: ...
+    def about_to_write(self, introduction: str) -> None: ...
 
     def about_to_copy(self, result: Result, size: int) -> None:
         self._consent.check(result, size, nullcontext)

@@ -15,8 +15,7 @@ _OF_WANDB = (Path("wandb", "settings"), Path(".wandb", "settings"))
 
 def _nearest() -> list[Path]:
     of_project = [path for path, is_of_project in files() if is_of_project][:1]
-    folder = Path(os.environ.get("WANDB_DIR") or ".")
-    if found := of_project + [folder / path for path in _OF_WANDB if (folder / path).is_file()]:
+    if found := of_project + [path for path in _OF_WANDB if path.is_file()]:
         return found
     raise UsageError(f"There is no {PROJECT_FILE} here or above, and no wandb/settings. Name the file.")
 

@@ -96,7 +96,7 @@ SENTENCES = {
     "own_files_sent": "sent, since it was missing or out of date: {names}",
     "own_file_refused": "{path} could not be stored, and the next push tries again: {cause}",
     "abandoned_kept": f"{{n:point}} of an abandoned attempt or an earlier evaluation, kept in {ABANDONED}",
-    "added_points_abandoned": f"{{n:point}} that somebody has added after the checkpoint moved to {ABANDONED}: {{names}}",
+    "added_points_abandoned": f"{{n:point}} that somebody added, moved with a dead attempt to {ABANDONED}: {{names}}",
     "counter_restarts": "{metric} goes back after step {step:,}, as after a resume, so it makes a poor axis",
     "abandoned_left": "{n:point} of an abandoned attempt left out, since this destination holds no files",
     "corrected": "some points are written again: with all their digits, at their logged times, or in their order",
