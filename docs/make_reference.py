@@ -20,7 +20,7 @@ INTRODUCTION = """\
 | `log:PATH` | | a console log, JSON lines, a CSV or a model card, or a folder of them |
 | `tensorboard[:DIR]` | one sub-folder a run; default `./tensorboard` | the event files under DIR |
 | `mlflow[:URI]` | default `MLFLOW_TRACKING_URI`, else `sqlite:///mlflow.db` | a server, a database or `mlruns/` |
-| `wandb[:[ENTITY/]PROJECT]` | the service; the next row after `wandb offline`, or with `WANDB_MODE=offline` | also `ENTITY/`, `ENTITY/PROJECT/ID` |
+| `wandb[:[ENTITY/]PROJECT]` | the service; offline, the next row | also `ENTITY/`, `ENTITY/PROJECT/ID` |
 | `wandb-offline[:DIR]` | `DIR/wandb/offline-run-*`; default `WANDB_DIR`, else `.` | `run-*`, `offline-run-*` folders |
 | `parquet:DIR` | an archive | the same |
 | `trackio[:PROJECT]` | a project in `TRACKIO_DIR` or its default, or `trackio:./DIR` | also its inbox files |
