@@ -54,10 +54,10 @@ def test_complete_gives_a_run_that_was_cut_short_its_whole_curve_once(output):
     assert outcomes(trainer_sync.verify(output, "tensorboard:board", live="complete")) == ["identical"]
     [run] = TensorBoard("board").runs()
     whole = {}
-    for file in sorted(output.rglob("*tfevents*")):
-        for event in LegacyEventFileLoader(str(file)).Load():
-            for value in (value for value in event.summary.value if value.HasField("simple_value")):
-                whole.setdefault(value.tag, []).append((event.step, value.simple_value))
+    of_training = min(output.rglob("*tfevents*"))  # the next one only repeats the last evaluation
+    for event in LegacyEventFileLoader(str(of_training)).Load():
+        for value in (value for value in event.summary.value if value.HasField("simple_value")):
+            whole.setdefault(value.tag, []).append((event.step, value.simple_value))
     scores = json.loads((output / "test_results.json").read_text())
     whole |= {key.replace("_", "/", 1): [(20, score)] for key, score in scores.items()}
     assert tidy(float32(run.curves)) == tidy(float32(whole))

@@ -435,6 +435,14 @@ def test_the_experiment_id_chooses_where_runs_go_and_which_are_read(store, reque
     assert "MLFLOW_EXPERIMENT_ID" in trainer_sync.push("by-id", to).runs[0].error
 
 
+def test_the_experiment_id_applies_to_its_server_under_a_login_or_another_name(mlflow_url, monkeypatch):
+    name = os.urandom(4).hex()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_url)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client(mlflow_url).create_experiment(name))
+    to = mlflow_url.replace("127.0.0.1", "bob:pw@localhost")
+    assert trainer_sync.push(save("out", rows(3)), f"mlflow:{to}").runs[0].project == name
+
+
 def test_the_experiment_id_of_another_store_is_not_applied(database, monkeypatch):
     to, id = f"mlflow:{database}", client(database).create_experiment("unrelated")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///another.db")

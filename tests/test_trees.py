@@ -420,3 +420,16 @@ def test_an_evaluation_after_training_has_further_points_only_if_its_results_are
     write("out/runs/now/events.out.tfevents.2", *again)
     assert missing("out", recover=False) == lacking
     assert missing("out") == {}
+
+
+def test_a_plain_push_of_a_tree_carries_the_media_that_only_a_trackers_record_has():
+    from tensorboardX import SummaryWriter
+
+    save("tree/out", rows(10))
+    events("tree/board", rows(10))
+    with SummaryWriter("tree/board") as writer:
+        writer.add_image("sample", np.zeros((3, 4, 4), np.uint8), 5)
+    [entry] = trainer_sync.push("tree", BOARD).runs
+    assert entry.assets["images"]["count"] == 1
+    [entry] = trainer_sync.verify("tree", BOARD).runs
+    assert (entry.outcome, entry.ledger["images"]) == ("identical", {"copied": 1})

@@ -135,3 +135,10 @@ def test_a_server_that_a_folder_names_gets_only_its_own_key_until_the_folder_is_
     assert (Settings().login().server, Settings().login().key, Settings().login().headers) == (SERVER, "h" * 40, ())
     trust()
     assert (Settings().login().server, Settings().login().key) == (SERVER, "v" * 40)
+
+
+def test_trusting_a_folders_settings_prints_no_headers_value():
+    Path("wandb").mkdir()
+    Path("wandb/settings").write_text('[default]\nx_extra_http_headers = {"Cookie": "a=s3cret", "X-Gate":"s3cret"}\n')
+    printed = cli("trust").stdout
+    assert ("s3cret" in printed, '"X-Gate":"***"' in printed) == (False, True)

@@ -21,6 +21,7 @@ from .model import Report
 from .options import Options
 from .pipeline.commands.load import Context
 from .pipeline.discover.locations import Location, Sources
+from .pipeline.report import Observer
 from .privacy import scrub
 from .settings import for_python
 from .toolkit.waiting import sleep
@@ -46,10 +47,15 @@ class CallbackOptions(TypedDict, total=False):
     new: bool
 
 
-def _announce(url: str) -> None:
+def _announce(news: str) -> None:
     """Printed, since logging hides its lesser levels by default. It begins a line, past the Trainer's progress bar."""
     with suppress(OSError, ValueError):  # a closed stream must not end the pushing
-        print(f"\ntrainer-sync: view this run at {url}\n", end="", file=sys.stderr, flush=True)
+        print(f"\ntrainer-sync: {news}\n", end="", file=sys.stderr, flush=True)
+
+
+class _Announcer(Observer):
+    def about_to_write(self, introduction: str) -> None:
+        _announce(f"writing to {introduction}")
 
 
 _unsent: dict[Callable[[], None], int] = {}
@@ -126,6 +132,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         self._forget_training()
         self._said: set[str] = set()
         self._urls: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
         self.report: Report | None = None
         """The latest push's report."""
 
@@ -153,7 +160,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         assert source is not None
         try:
             if self._batch is None or self._batch.context.sources["live"] is not source:
-                context = Context("callback", Sources(None), self._options)
+                context = Context("callback", Sources(None), self._options, _Announcer())
                 context.sources["live"] = source
                 self._batch = Following([Location.of("live", source)], self._openers, context)
             batch = self._batch
@@ -172,7 +179,11 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         for entry in report.runs:
             if entry.url and entry.url not in self._urls:
                 self._urls.add(entry.url)
-                _announce(entry.url)
+                _announce(f"view this run at {entry.url}")
+            for note in entry.note_details:
+                if note.level == "warning" and (entry.destination, note.kind) not in self._warned:
+                    self._warned.add((entry.destination, note.kind))
+                    log.warning("trainer-sync: %s", note.text)
             if entry.error:
                 self._complain(entry.error)
         if report.ok:

@@ -1,6 +1,7 @@
 """`trainer-sync trust`."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def _nearest() -> list[Path]:
     raise UsageError(f"There is no {PROJECT_FILE} here or above, and no wandb/settings. Name the file.")
 
 
+def _without_headers(line: str) -> str:
+    """Any header's value may be a login, whatever its name."""
+    return re.sub(r'(:\s*")(?:[^"\\]|\\.)*"', r'\1***"', line) if "headers" in line.partition("=")[0] else line
+
+
 def change_trust(paths: Sequence[Path], *, revoke: bool) -> None:
     for path in paths or _nearest():
         shown = os.path.relpath(path)
@@ -31,4 +37,4 @@ def change_trust(paths: Sequence[Path], *, revoke: bool) -> None:
         trust.trust(path, content)
         print(printable(f"{shown} is trusted, until this changes:"))
         for line in content.splitlines():
-            print(printable(f"  {line}"))
+            print(printable(f"  {_without_headers(line)}"))

@@ -29,10 +29,10 @@ class Following(Batch):
         return {label for (label, _), cursor in self._cursors.items() if cursor.manifest.history is None}
 
     def _follows(self, task: Task) -> bool:
-        """With these options, or where files are carried, new records alone do not say what to send."""
+        """With these options, or where files or other records are carried, new rows do not say what to send."""
         options = self.context.options
         return options.watch and not (
-            options.dry_run or "files" in task.kinds or options.step_key or options.start_time
+            options.dry_run or "files" in task.kinds or task.records or options.step_key or options.start_time
         )
 
     def run(self, tasks: Sequence[Task], among: Sequence[Task] = ()) -> list[Result]:

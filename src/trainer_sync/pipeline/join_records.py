@@ -24,6 +24,7 @@ from .discover import Task
 from .discover.locations import Sources
 from .discover.paths import folders_above
 from .read import read
+from .read.records import MEDIA
 
 _KEPT_POINTS = 4_000_000
 """Runs stay in memory up to this size in all. The others are read again."""
@@ -135,6 +136,8 @@ class _Findings:
     """For a log of several trainings: those that are parts of other runs."""
     traces: set[str] = field(default_factory=set)
     """The parts that may have points of their run."""
+    records: set[str] = field(default_factory=set)
+    """The parts whose media the run gets."""
     origins: dict[str, list[str]] = field(default_factory=dict)
     notes: dict[str, list[Note]] = field(default_factory=dict)
     entries: dict[str, list[Entry]] = field(default_factory=dict)
@@ -178,6 +181,8 @@ class RecordJoiner:
                 continue
             for part in inherited.get(key, ()):
                 task = task.answering_for(part)
+                if _key(part) in found.records:
+                    task = replace(task.changing_with(part), records=(*task.records, part))
                 if _key(part) in found.traces:
                     task = replace(task.changing_with(part), traces=(*task.traces, part))
             kept.append(
@@ -228,16 +233,35 @@ class RecordJoiner:
             found.notes.setdefault(key, []).extend(_part_notes(task.item.label, points))
             if origin := part.run.origin or part.run.id:
                 found.origins.setdefault(key, []).append(origin)
+            carried = frozenset[str]()
+            if len(runs) == 1 and not (parts[at].run or part.is_printed or part.run.manifest):
+                found.records.add(_key(task))
+                carried = reader.tasks[parts[at].task].kinds & MEDIA
             if self.options.lists_everything:
-                found.entries.setdefault(key, []).extend([*others, *self._entries_of(task, part.run)])
+                found.entries.setdefault(key, []).extend([*others, *self._entries_of(task, part.run, carried)])
+            elif not (part.is_printed or part.run.manifest):
+                found.notes[key] += self._left_in(task, part.run, others)
             if len(own) == len(runs):
                 found.hosts[_key(task)] = key
             else:
                 evidence = Evidence(label=task.item.label, rank=Rank.TABLE, history=part.run.history)
                 found.taken.setdefault(_key(task), []).append(evidence)
 
-    def _entries_of(self, task: Task, run: Run) -> Iterator[Entry]:
-        """A part's files and assets, and what its own source could not read."""
+    def _left_in(self, task: Task, run: Run, others: list[Entry]) -> list[Note]:
+        """What a push says of a part's final scores and files, which it does not carry."""
+        scores = sum(entry.count for entry in others if entry.kind == "scores")
+        try:
+            files = list(self.sources[task.source].files(replace(task.item, run=run), []))
+        except (TrainerSyncError, OSError):  # `verify` names the cause
+            files = []
+        label, advice = task.item.label, "To keep them, push it by name"
+        of_scores = f"{label} has {counted(scores, 'final score')} that the run lacks. {advice}"
+        of_files = f"{label} has files that are not carried: {listed(files, 3)}. {advice}"
+        notes = Note.warning("scores_in_other_record", of_scores, scores)
+        return notes + Note.remark("files_in_other_record", of_files, len(files))
+
+    def _entries_of(self, task: Task, run: Run, carried: frozenset[str]) -> Iterator[Entry]:
+        """A part's files and its assets of other kinds than the `carried`, and what its own source could not read."""
         source, item, notes = self.sources[task.source], replace(task.item, run=run), list(run.notes)
         cause = "only another record of the job has it; push that by name to keep it"
         try:
@@ -245,7 +269,7 @@ class RecordJoiner:
                 yield Entry("files", f"{item.label}: {path}", cause, fate=Fate.NOT_CHOSEN)
             if isinstance(source, HasAssets):
                 inventory = source.assets(item)
-                for asset in inventory.assets:
+                for asset in (asset for asset in inventory.assets if asset.kind not in carried):
                     yield Entry(asset.kind, f"{item.label}: {asset}", cause, fate=Fate.NOT_CHOSEN)
                 for entry in inventory.others:
                     yield replace(entry, name=f"{item.label}: {entry.name}")

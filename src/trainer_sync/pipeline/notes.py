@@ -92,6 +92,8 @@ SENTENCES = {
     "files": "{n:new or changed file}, {size:,} bytes: {names}",
     "assets": "new or changed: {counts}",
     "assets_plain": f"kept as plain files in {ASSETS}/, for want of a native form: {{counts}}",
+    "shown_stale": f"the tracker goes on showing what was first logged as {{names}}. The new content is in {ASSETS}/, "
+    "and --replace --force shows it",
     "assets_altered": f"shown in a simpler form, and kept exactly in {ASSETS}/: {{counts}}",
     "own_files_sent": "sent, since it was missing or out of date: {names}",
     "own_file_refused": "{path} could not be stored, and the next push tries again: {cause}",

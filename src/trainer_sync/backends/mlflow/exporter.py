@@ -94,7 +94,9 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         name, id = os.environ.get("MLFLOW_EXPERIMENT_NAME"), self._experiment_id
         if not id:
             if experiment_id() and not name:
-                self._store.caveats["MLFLOW_EXPERIMENT_ID is for the store of MLFLOW_TRACKING_URI, not this"] = "remark"
+                self._store.caveats["MLFLOW_EXPERIMENT_ID is for the store of MLFLOW_TRACKING_URI, not this"] = (
+                    "warning"
+                )
             return name
         if name and (named := self._experiment(name)) and named.id != id:
             raise PermanentError(

@@ -29,6 +29,11 @@ def locate(target: str | None) -> tuple[Kind, str]:
     return "folder" if is_path or _OBJECT_STORE.match(uri) else "server", uri
 
 
+def _same_place(address: str) -> str:
+    """Without a login, and with one name for this machine."""
+    return re.sub(r"//(?:[^/]*@)?(?:localhost|127\.0\.0\.1|\[::1\])(?=[:/]|$)|//[^/]*@", "//", address).rstrip("/")
+
+
 def experiment_id_in(store: Store) -> str | None:
     """MLFLOW_EXPERIMENT_ID, unless MLFLOW_TRACKING_URI names another store, where that id means something else.
 
@@ -38,7 +43,7 @@ def experiment_id_in(store: Store) -> str | None:
     if not (id and named):
         return id
     try:
-        return id if open_store(named, as_source=True).address == store.address else None
+        return id if _same_place(open_store(named, as_source=True).address) == _same_place(store.address) else None
     except TrainerSyncError:
         return None
 

@@ -106,6 +106,7 @@ def _with_contents(manifest: Manifest, plan: Plan, uploads: Uploads, *, has_inde
 
 def _notes(uploads: Uploads) -> tuple[Note, ...]:
     notes = warning("masked_files", names=uploads.masked)
+    notes += warning("shown_stale", names=uploads.stale)
     notes += held_back_notes({str(asset): cause for asset, cause in uploads.held_back.values()})
     notes += remark("assets_plain", uploads.plain.total(), counts=dict(+uploads.plain))
     notes += remark("assets_altered", uploads.altered.total(), counts=dict(+uploads.altered))

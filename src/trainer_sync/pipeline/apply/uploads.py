@@ -99,6 +99,8 @@ class Uploads:
         self.refused: dict[str, str] = {}
         """The cause for each that has not arrived."""
         self.masked: list[str] = []
+        self.stale: list[str] = []
+        """Those of which the tracker goes on showing an earlier content."""
         self.held_back: dict[Identity, tuple[Asset, str]] = {}
         self.plain, self.altered = Counter[str](), Counter[str]()
         self._unconfirmed: dict[str, int] = {}
@@ -252,6 +254,8 @@ class Uploads:
         if not line.shown and earlier and earlier.shown and earlier.shown in self._native:
             # The tracker goes on showing the earlier content, and the plain file has the present one.
             shown_sha256 = earlier.shown_sha256 or earlier.sha256
+            if shown_sha256 != line.sha256:
+                self.stale.append(str(asset))
             line = line._replace(shown=earlier.shown, shown_sha256=shown_sha256, shown_paths=earlier.shown_paths)
         if line.shown_sha256 or not line.shown:
             self._upload(path := plain_path(asset), fetched.content, folder)

@@ -70,10 +70,12 @@ def _without_repeated_evaluation(run: Run, evidence: Evidence) -> History:
     wanted = np.ones(len(history), np.bool_)
     # W&B keeps the closing row in its summary, so there the evaluation is no ending.
     is_afterwards = (history.steps == run.history.highest_step) & bool(len(run.history.ending_rows))
-    for row in np.flatnonzero(history.is_ending | is_afterwards).tolist():
+    # From the end, since the evaluations before a new one must stay to be paired with the run's.
+    for row in np.flatnonzero(history.is_ending | is_afterwards)[::-1].tolist():
         record = history.between(row, row + 1)
-        is_evaluation = any(name.startswith("eval/") for name in record.series)
-        if is_evaluation and not len(points_lacking([run], record, evidence.rounded, is_own_log=True).history):
+        if any(name.startswith("eval/") for name in record.series):
+            if len(points_lacking([run], record, evidence.rounded, is_own_log=True).history):
+                break
             wanted[row] = False
     return history.take(wanted)
 

@@ -3,8 +3,10 @@
 from ...contract import HasAssets
 from ...model import Entry, Fate, Note
 from ..assemble import SourceRun
+from ..discover import Task
 from ..read.contents import Contents, source_contents
 from ..read.earlier import with_earlier_attempts
+from ..read.records import MEDIA, add_media_of_records
 from .load import Context
 
 
@@ -25,7 +27,12 @@ def run_contents(run: SourceRun, context: Context, kinds: frozenset[str]) -> Con
 
 def may_have_contents(run: SourceRun, kinds: frozenset[str]) -> bool:
     """Reading a training has counted what it has logged. A job that has only event files, and so an id, counts less."""
-    return bool(kinds) and ("files" in kinds or any(run.whole.uncarried.values()) or bool(run.whole.id))
+    return bool(kinds and ("files" in kinds or any(run.whole.uncarried.values()) or run.whole.id or _records(run)))
+
+
+def _records(run: SourceRun) -> list[Task]:
+    tasks = (run.task, *(earlier.task for earlier in reversed(run.task.earlier)))
+    return [record for task in tasks for record in task.records if run.is_latest]
 
 
 def _was_logged(entry: Entry, kinds: frozenset[str]) -> bool:
@@ -41,6 +48,8 @@ def _listed(run: SourceRun, context: Context, kinds: frozenset[str]) -> Contents
         cause = "the source's plugin only counts them"
         contents.others += [Entry(kind, "", cause, count) for kind, count in run.whole.uncarried.items() if count]
     contents.notes += _ahead_of_the_curves(contents, run, kinds)
+    if kinds & MEDIA:
+        add_media_of_records(contents, run.whole, _records(run), context.sources, kinds, masks=masks)
     if task.earlier and run.is_latest:
         return with_earlier_attempts(contents, task, context.sources, kinds, masks=masks)
     return contents

@@ -45,6 +45,8 @@ class Task:
     """The attempts that its run goes on from, the oldest first."""
     traces: tuple["Task", ...] = ()
     """Other records of its run, which may have further points."""
+    records: tuple["Task", ...] = ()
+    """The trackers' records of its run, which may have further media."""
     preference: int | None = None
     """In a tree that may hold one job twice: the rank of its kind. The lowest record of a job is its run."""
     store: str | None = None
