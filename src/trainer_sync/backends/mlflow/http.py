@@ -18,6 +18,7 @@ from ...toolkit.http import (
     Silent,
     Unreachable,
     asked_pause,
+    header_failure,
     page_text,
 )
 from ...toolkit.http import Unanswered as Unanswered
@@ -77,6 +78,10 @@ class Connection(HttpConnection):
         "Name its authority's certificate in MLFLOW_TRACKING_SERVER_CERT_PATH. "
         "If it asks for one of yours, name that in MLFLOW_TRACKING_CLIENT_CERT_PATH."
     )
+    header_advice = (
+        "Check MLFLOW_TRACKING_TOKEN and MLFLOW_WORKSPACE, DATABRICKS_TOKEN or ~/.databrickscfg, "
+        "and any plugin that adds headers."
+    )
 
     def __init__(self, uri: str, timeout: Callable[[], float | None] = lambda: None) -> None:
         self.uri = self._tracking_uri = self._host = uri
@@ -97,6 +102,8 @@ class Connection(HttpConnection):
                 self._login = self._login or sdk.login(self.uri, self._patience())
                 return self._login()
         except Exception as error:
+            if failure := header_failure(error, self.shown, self.header_advice):
+                raise failure from None
             if isinstance(cause := root_cause(error), ConnectionError | TimeoutError):
                 raise TemporaryError(f"The login for {self.shown} does not answer: {brief(cause)}.") from error
             package = _PLUGINS.get(self.uri.partition(":")[0])
@@ -138,10 +145,6 @@ class Connection(HttpConnection):
         from requests.utils import get_environ_proxies, select_proxy
 
         said = f"{self.shown} cannot be used: {self._clean(cause)}."
-        if "WRONG_VERSION_NUMBER" in str(cause) or "record layer failure" in str(cause):
-            return PermanentError(f"{said} It does not speak TLS, so try its address with http://.")
-        if "Could not find" in str(cause) and "TLS" in str(cause):
-            return PermanentError(f"{said} {self.certificate_advice}")
         if isinstance(cause, ImportError):
             return PermanentError(f"{said} Install what MLFLOW_TRACKING_AUTH or MLFLOW_TRACKING_AWS_SIGV4 needs.")
         failure = super()._transport_failure(cause)
@@ -202,7 +205,7 @@ class Connection(HttpConnection):
         verb = "refused the login with" if status == 401 else "answered"
         # MLflow quotes a value that is too long in full, before it gives the reason.
         shown = re.sub(r"(?s)(value '.{20}).+(?=' had length)", r"\1...", words[:100_000])
-        said = f"The MLflow server at {self.shown} {verb} {status} ({scrub(brief(shown or response.reason))})."
+        said = f"The MLflow server at {self.shown} {verb} {status} ({self._clean(shown or response.reason)})."
         if _ABOUT_THE_WORKSPACE.search(words) and not sdk.is_databricks(self.uri):
             return WrongWorkspace(f"{said} MLFLOW_WORKSPACE is {chosen_workspace() or 'not set'}.")
         if status in (401, 403):

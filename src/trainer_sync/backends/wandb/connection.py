@@ -69,9 +69,21 @@ def _words(response: "requests.Response") -> str:
         return page_text(response) or response.reason
 
 
+def _identity_token(file: Path) -> str:
+    try:
+        return file.read_text().strip()
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise PermanentError(
+            f"The identity token in {file} cannot be read ({reason}). "
+            "Check WANDB_IDENTITY_TOKEN_FILE, or identity_token_file in W&B's settings."
+        ) from None
+
+
 class Connection(HttpConnection):
     address_advice = "Check WANDB_BASE_URL and the network."
     certificate_advice = "For a private authority, name its certificate in SSL_CERT_FILE or REQUESTS_CA_BUNDLE."
+    header_advice = "Check WANDB_X_EXTRA_HTTP_HEADERS, WANDB_USERNAME and WANDB_USER_EMAIL, and W&B's settings files."
 
     def __init__(self, timeout: float | None, login: Login) -> None:
         self.timeout, self.login = timeout, login
@@ -241,7 +253,7 @@ class Connection(HttpConnection):
         if not (file := self.login.identity_token_file):
             return "Basic " + base64.b64encode(f"api:{self.login.key}".encode()).decode()
         if time.monotonic() > self._token_expiry:
-            grant = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": file.read_text().strip()}
+            grant = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": _identity_token(file)}
             granted = self.request("POST", "/oidc/token", data=grant).json()
             self._token, self._token_expiry = granted["access_token"], time.monotonic() + granted["expires_in"] / 2
         return f"Bearer {self._token}"
