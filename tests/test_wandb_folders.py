@@ -14,6 +14,7 @@ from tests.support import closing, curves_in, curves_of, outcomes, rows, save, s
 from trainer_sync.backends.wandb import framing, offline_reader
 from trainer_sync.backends.wandb.sdk import record_class
 from trainer_sync.model import INDEX
+from trainer_sync.storage import place
 
 
 def records(logged, *, start=0, features=(), axes=()):
@@ -152,3 +153,40 @@ def test_what_finder_and_explorer_leave_in_a_store_is_no_run_and_no_file_of_one(
     [files] = Path("copy").glob("wandb/*/files")
     assert {file.relative_to(files).as_posix() for file in snapshot(files)} == {"trainer_state.json", INDEX}
     assert [curves_in(run) for run in trainer_sync.read("copy")] == [curves_of(rows(4))]
+
+
+def nested_run(logged):
+    write("offline-run-1", logged)
+    [run] = trainer_sync.read("wandb-offline:.")
+    curves = {name: [part.tolist() for part in run.history.curve(name)] for name in run.history.names}
+    return curves, [note.kind for note in run.notes]
+
+
+def test_a_nested_key_and_its_dotted_form_are_one_curve():
+    logged = [{"val": {"acc": 0.1}}, {"val.acc": 0.2}, {"val": {"acc": 0.3}}]
+    assert nested_run(logged) == ({"val.acc": [[0, 1, 2], [0.1, 0.2, 0.3]]}, [])
+
+
+def test_a_row_with_both_forms_keeps_them_apart_with_a_note():
+    logged = [{"val": {"acc": 0.1}}, {"val.acc": 0.2, "val": {"acc": 0.3}}]
+    assert nested_run(logged) == ({"val.acc": [[1], [0.2]], "val.acc_2": [[0, 1], [0.1, 0.3]]}, ["nested_key_apart"])
+
+
+def entities():
+    return sorted(offline_reader.opening(place(str(file))).entity or "" for file in Path("wandb").glob("*/*.wandb"))
+
+
+def test_offline_another_entity_is_another_place(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    save("out", rows(3))
+    assert outcomes(trainer_sync.push("out", "wandb:wrong/p")) == ["created"]
+    assert outcomes(trainer_sync.verify("out", "wandb:right/p")) == ["missing"]
+    pushed = [outcomes(trainer_sync.push("out", f"wandb:{to}")) for to in ("right/p", "right/p", "p")]
+    assert (pushed, entities()) == ([["created"], ["unchanged"], ["created"]], ["", "right", "wrong"])
+
+
+def test_a_further_folder_keeps_the_runs_entity(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    trainer_sync.push(save("out", rows(3)), "wandb:team/p")
+    assert outcomes(trainer_sync.push(save("out", rows(5)), "wandb-offline:.", project="p")) == ["extended"]
+    assert entities() == ["team", "team"]

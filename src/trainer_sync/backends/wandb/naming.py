@@ -6,20 +6,52 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...model import Floats, History, Ints, Note, listed
+from ...model.history import Series
 from ...toolkit.readers import unused_name
 
 NESTED = "\0"
 """Joins the keys of nested dicts, until it is known which names are free."""
 
 
-def flat_names(keys: Iterable[str], separator: str) -> dict[str, str]:
-    """A name for each nested key."""
-    names, every = {}, dict.fromkeys(keys)
-    taken = {key for key in every if NESTED not in key}
+def _are_one_curve(history: History, keys: Collection[str]) -> bool:
+    if not all(key in history.series for key in keys):
+        return False
+    rows = np.concatenate([history.series[key].rows for key in keys])
+    return len(np.unique(rows)) == len(rows)
+
+
+def flat_names(history: History, other_keys: Iterable[str], separator: str) -> dict[str, str]:
+    """A name for each nested key. Curves that are spelled alike share it, unless a row has both."""
+    names, every = {}, dict.fromkeys((*history.series, *other_keys))
+    keys_by_name = {key: [key] for key in every if NESTED not in key}
     for key in (key for key in every if NESTED in key):
-        names[key] = unused_name(key.replace(NESTED, separator), taken)
-        taken.add(names[key])
+        name = key.replace(NESTED, separator)
+        if name in keys_by_name and not _are_one_curve(history, [key, *keys_by_name[name]]):
+            name = unused_name(name, keys_by_name.keys())
+        names[key] = name
+        keys_by_name.setdefault(name, []).append(key)
     return names
+
+
+def flattened(history: History, names: Mapping[str, str]) -> History:
+    """Under the names of `flat_names`, with the curves that share one joined."""
+    series: dict[str, Series] = {}
+    for key, points in history.series.items():
+        name = names.get(key, key)
+        if name in series:
+            rows = np.concatenate([series[name].rows, points.rows])
+            order = rows.argsort()
+            series[name] = Series(rows[order], np.concatenate([series[name].values, points.values])[order])
+        else:
+            series[name] = points
+    return replace(history.renamed(names), series=series)
+
+
+def kept_apart(names: Mapping[str, str], separator: str) -> list[Note]:
+    pairs = [(key.replace(NESTED, separator), name) for key, name in names.items()]
+    renamed = [f"{wanted} as {name}" for wanted, name in pairs if wanted != name]
+    text = f"a nested key is logged beside another of the same name, so the nested one is read apart: {listed(renamed)}"
+    return Note.remark("nested_key_apart", text, len(renamed))
 
 
 def axis_of(name: str, axes: Mapping[str, str]) -> str | None:

@@ -66,7 +66,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self.view = f"trainer-sync show {quoted(self.location)}"
         self._left_on_service: dict[str, None] = {}
         """The old copies that `wandb sync` had uploaded before a fresh one took their place."""
-        self._index = FolderIndex(root / "wandb")
+        self._index = FolderIndex(root / "wandb", self._takes_entity)
         self._runs = self._index.runs
         self._listed: dict[str, object] = {}
         """The state of a run's `.wandb` files when its entries were listed."""
@@ -86,8 +86,20 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
                 f"the W&B service still has the old run {listed(self._left_on_service)}, which `wandb sync` uploaded "
                 "and cannot mend; sync the new folders, and delete that run there when you no longer need it",
             )
-        text = f"nothing is uploaded yet; to upload: trainer-sync push {quoted(self.location)} --to wandb"
+        text = (
+            f"nothing is uploaded yet{self._other_entities()}; "
+            f"to upload: trainer-sync push {quoted(self.location)} --to wandb"
+        )
         return Note.of("not_uploaded", "warning", text)
+
+    def _takes_entity(self, entity: str | None) -> bool:
+        """Another entity is another place. Without one, this destination is the whole folder."""
+        return not self._entity or self._entity.lower() == (entity or "").lower()
+
+    def _other_entities(self) -> str:
+        """A clause for the note, since a copy among those runs is not this one."""
+        names = sorted(entity or "your default entity" for entity in self._index.other_entities)
+        return f" (the folder also has runs for {listed(names)}, which an upload takes too)" if names else ""
 
     def _is_uploaded(self, run_id: str) -> bool:
         return any(file.local and is_touched(file.local) for file in self._runs[run_id].files)
@@ -191,7 +203,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         stored |= {"folders": len(files) + (not earlier)} | ({LEDGER: staged.ledger} if staged.ledger else {})
         stored["name"] = write.new_name or stored["name"]
         file = staged.folder / "partial"
-        _write_checked(file, records_of(write, stored, self._entity, home.absolute(), earlier))
+        _write_checked(file, records_of(write, stored, write.before.entity or self._entity, home.absolute(), earlier))
         if earlier:
             earlier.take(staged.folder, file, list(staged.files))
             shutil.rmtree(staged.folder, ignore_errors=True)

@@ -1,7 +1,7 @@
 """The runs in an offline destination, kept up to date without reading a folder twice."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,12 +38,16 @@ def _held(run: RunFiles) -> Held:
 
 class _Arrival(NamedTuple):
     project: str | None
+    entity: str | None
     held: Held
 
 
 class FolderIndex:
-    def __init__(self, wandb: Place) -> None:
+    def __init__(self, wandb: Place, takes_entity: Callable[[str | None], bool]) -> None:
         self._wandb = wandb
+        self._takes_entity = takes_entity
+        self.other_entities: set[str | None] = set()
+        """Those for which the listed projects have further runs."""
         self.runs: dict[str, RunFiles] = {}
         self._names: set[str] | None = None
         self._ids: dict[str, list[str]] = {}
@@ -62,9 +66,13 @@ class FolderIndex:
             self._names = self._listed_names()
         for run in find_runs(self._wandb, Scope()):
             facts = run.facts
-            if facts.project == project:
+            if facts.project != project:
+                continue
+            if self._takes_entity(facts.entity):
                 self.runs[facts.id] = RunFiles(Facts(facts.id), run.files)
                 yield _held(run)
+            else:
+                self.other_entities.add(facts.entity)
 
     def held(self, run_id: str) -> Held | None:
         folders = sorted(name for name in self._listed_names() if name.endswith(f"-{run_id}"))
@@ -80,7 +88,7 @@ class FolderIndex:
         if not run.files:
             return None
         facts = opening(run.files[-1])
-        return _Arrival(facts.project, _held(RunFiles(facts, run.files)))
+        return _Arrival(facts.project, facts.entity, _held(RunFiles(facts, run.files)))
 
     def _add_folder(self, name: str) -> None:
         folder = self._wandb / name
@@ -117,7 +125,7 @@ class FolderIndex:
             elif now := self._read(candidate.id):
                 found[candidate.id] = now.held
         for run_id, arrival in self._arrivals.get(wanted.fingerprint, {}).items():
-            if arrival.project != wanted.project or run_id in found:
+            if arrival.project != wanted.project or not self._takes_entity(arrival.entity) or run_id in found:
                 continue
             # Only a run with many folders changes without gaining one.
             now = self._read(run_id) if len(self.runs[run_id].files) >= FIXED_FOLDERS else arrival

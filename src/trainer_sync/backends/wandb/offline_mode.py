@@ -11,6 +11,10 @@ class OfflineModeExporter(OfflineExporter):
         super().__init__(settings.root, entity or settings.entity, project)
         self._settings = settings
 
+    def _takes_entity(self, entity: str | None) -> bool:
+        """As online, no entity means the default one."""
+        return (self._entity or "").lower() == (entity or "").lower()
+
     def project(self, chosen: str | None, inherited: str | None) -> str:
         return layout.project_name(chosen, self._project, inherited, self._settings.project)
 
@@ -24,6 +28,6 @@ class OfflineModeExporter(OfflineExporter):
         return Note.of(
             "not_uploaded",
             "warning",
-            f"nothing is uploaded yet, because of {self._settings.mode_origin}; "
+            f"nothing is uploaded yet, because of {self._settings.mode_origin}{self._other_entities()}; "
             f"to upload: WANDB_MODE=online trainer-sync push {quoted(self.location)} --to wandb",
         )

@@ -86,6 +86,7 @@ def _note_features(facts: Facts, telemetry: Any) -> None:
 def _note_run(facts: Facts, run: Any) -> None:
     _note_features(facts, run.telemetry)
     facts.name, facts.project = run.display_name or facts.name, run.project or facts.project
+    facts.entity = run.entity or facts.entity
     facts.start_ms = facts.start_ms or run.start_time.ToMilliseconds() or None
     facts.labels, facts.description = list(run.tags) or facts.labels, run.notes or facts.description
     facts.group, facts.sweep = run.run_group or facts.group, run.sweep_id or facts.sweep

@@ -13,7 +13,7 @@ from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS, as_trainer_history
 from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, number, unused_name
 from . import layout, summaries
-from .naming import NESTED, Naming, axis_of, flat_names, on_axes, tensorboard_axes
+from .naming import NESTED, Naming, axis_of, flat_names, flattened, kept_apart, on_axes, tensorboard_axes
 from .values import alike
 
 TENSORBOARD_FEATURES = frozenset({29, 34, 35, 49})
@@ -38,6 +38,8 @@ class Facts:
     id: str
     name: str = ""
     project: str | None = None
+    entity: str | None = None
+    """The one that an offline run names, and `wandb sync` uploads it to."""
     status: Status = "incomplete"
     has_exit: bool = False
     """Its last folder records the run's end, and so all that came before."""
@@ -149,7 +151,7 @@ def _without(history: History, *names: str) -> History:
 
 def dotted(history: History) -> History:
     """For rows of ours, which are flat: to W&B, `a.b` and a `b` nested in `a` are one name."""
-    return history.renamed({name: name.replace(NESTED, ".") for name in history.series})
+    return flattened(history, flat_names(history, (), "."))
 
 
 def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
@@ -179,7 +181,7 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
         scores={name: value for name, value in scores.items() if value is not None},
         history=_without(on_axes(history, {"*": axis}, []), axis),
         rounded=facts.rounded,
-        notes=facts.notes + integers_rounded(rows.rounded),
+        notes=facts.notes + integers_rounded(rows.rounded) + kept_apart(flat_names(rows.history, (), "."), "."),
     )
 
 
@@ -204,8 +206,13 @@ def _scores(
 ) -> tuple[dict[str, float], list[tuple[str, Any]]]:
     """The summary's numbers that are not just the end of a curve, and its text."""
     scores, texts, last = {}, [], number(facts.summary.get("_step"))
+    names = flat_names(rows.history, (), "/" if trainer else ".")
+    joined = flattened(rows.history, names)
     for name, value in _summary_values(facts, rows).items():
         score, (steps, curve) = number(value), rows.history.curve(name)
+        # Of a curve with two spellings, the summary may have the end under either.
+        if score is not None and len(curve) and alike(float(joined.curve(names.get(name, name))[1][-1]), score):
+            continue
         if name in rows.other_names and (isinstance(value, dict) or rows.has_text(name, value)):
             continue
         if isinstance(value, dict):
@@ -238,15 +245,17 @@ def _rounded_scores(facts: Facts, rows: Rows, scores: Mapping[str, float]) -> in
 
 def naming_of(facts: Facts, rows: Rows) -> Naming:
     if stored := layout.description_in(facts.config):
-        names = {key: key.replace(NESTED, ".") for key in (*rows.history.series, *rows.other_names)}
+        names = {key: key.replace(NESTED, ".") for key in rows.other_names}
+        names |= flat_names(rows.history, (), ".")
         return Naming.of(rows.history, names, {"*": stored["axis"]})
     # A Trainer declares its axis. Without that, the key is the step of the event files in a folder named `train`.
     synced = facts.from_tensorboard and layout.TRAINER_AXIS not in facts.axes.values()
     trainer = layout.TRAINER_AXIS in rows.history.series and not synced
     scores, texts = ({}, []) if facts.summary_pending else _scores(facts, rows, trainer, Counter())
     # W&B shows a nested key with dots. For a Trainer's dicts, the backfill's slashes keep the two on one chart.
-    keys = (*rows.history.series, *scores, *rows.other_names, *(name for name, _ in texts))
-    history = rows.history.renamed(names := flat_names(keys, "/" if trainer else "."))
+    keys = (*scores, *rows.other_names, *(name for name, _ in texts))
+    names = flat_names(rows.history, keys, "/" if trainer else ".")
+    history = flattened(rows.history, names)
     axes = {"*": layout.TRAINER_AXIS} | facts.axes if trainer else facts.axes
     implied = (
         {name: key for name, key in tensorboard_axes(history).items() if not axis_of(name, axes)} if synced else {}
@@ -271,8 +280,9 @@ def run_from(facts: Facts, rows: Rows) -> Run:
             )
         scores, summary_texts = {}, []
     notes += integers_rounded(rows.rounded + _rounded_scores(facts, rows, scores))
+    notes += kept_apart(names, "/" if trainer else ".")
 
-    history = on_axes(rows.history.renamed(names), naming.axes, notes)
+    history = on_axes(flattened(rows.history, names), naming.axes, notes)
     history = _without(history, *{*naming.axes.values()} - {*facts.axes.values()})
     if trainer:
         history = as_trainer_history(_without(history, layout.TRAINER_AXIS))
@@ -306,7 +316,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
         scores={names.get(name, name): score for name, score in scores.items()},
         history=history,
         rounded=facts.rounded,
-        other_axes={"_step": rows.history.renamed(names)},
+        other_axes={"_step": flattened(rows.history, names)},
         texts=texts,
         uncarried=dict(+left_behind),
         notes=notes,

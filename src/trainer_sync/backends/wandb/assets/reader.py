@@ -12,7 +12,7 @@ from ....errors import PermanentError
 from ....model import UNKNOWN, Asset, Content, Entry, Fate, Inventory, digest, sha256
 from ....model.asset import Kind
 from .. import additions, layout
-from ..naming import NESTED, steps_on
+from ..naming import NESTED, flattened, steps_on
 from ..runs import Facts, Rows, naming_of
 from . import artifacts, media, streams, tables
 from .base import LEDGER, Artifact, Stored
@@ -34,7 +34,7 @@ def _content_key(value: Any) -> str | None:
 def _logged(facts: Facts, rows: Rows) -> Iterator[tuple[str, int | None, int | None, Any]]:
     """The name, step, time and value of all that is no number."""
     naming, summary = naming_of(facts, rows), Rows(keep_media=True)
-    history = rows.history.renamed(naming.names)
+    history = flattened(rows.history, naming.names)
     steps = {axis: [0, *steps_on(history, axis).tolist()] for axis in naming.usable}
     for each in rows.media:
         axis = naming.axis(name := naming.names.get(each.key, each.key))
