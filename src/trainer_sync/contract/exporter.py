@@ -128,6 +128,12 @@ class Exporter(ABC):
         """
         return None
 
+    def owners_project(self, run: Run, project: str | None) -> str | None:
+        """`OWNER/PROJECT`, if the run is meant for another owner than the default one. The other methods then get
+        that as the project, unless the run already has a copy in `project`.
+        """
+        return None
+
     def notes_on(self, run: Run, project: str | None) -> Iterable[Note]:
         """What a push should say of this run here, such as a setting of the tracker that is not followed."""
         return ()

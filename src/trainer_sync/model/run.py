@@ -49,6 +49,8 @@ class Run(BaseModel):
 
     name: str
     project: str | None = None
+    entity: str | None = None
+    """The W&B team or user that a run is meant for, while it is not uploaded yet."""
     project_tags: dict[str, str] = {}
     """The tags of its project, such as an MLflow experiment's description. For `--all`, list them as an asset."""
     id: str | None = None

@@ -17,7 +17,7 @@ from urllib.parse import quote, urlsplit
 
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, brief
 from ...privacy import scrub, scrub_url
-from ...toolkit.http import Silent
+from ...toolkit.http import Silent, header_failure
 from ...toolkit.waiting import TURN_SECONDS, poll, raise_if_stopped, waiting
 from . import sdk
 from .http import ArtifactServer, Connection, ObjectStore, Unsupported
@@ -82,6 +82,8 @@ class _RepositoryArtifacts(Artifacts):
         with waiting(shown):
             if not poll(is_done, timeout, repeat(0.0)):
                 raise Silent(f"{shown} does not answer. Check its endpoint and login, or give a longer --timeout.")
+        if (error := result.exception()) and (failure := header_failure(error, shown, Connection.header_advice)):
+            raise failure from None
         return result.result()
 
     def _below(self, folder: str, deep: bool) -> Iterator[tuple[str, int]]:

@@ -110,19 +110,31 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             default = self._settings.project
         return layout.project_name(chosen, self._project, inherited, default)
 
+    def owners_project(self, run: Run, project: str | None) -> str | None:
+        """As `wandb sync` does, unless the destination or the settings name an entity."""
+        if not run.entity or self._entity or self._settings.entity:
+            return None
+        is_default = run.entity.lower() == (self._service.default_entity() or "").lower()
+        return None if is_default else f"{run.entity}/{project}"
+
+    def _home(self, project: str | None) -> tuple[str, str]:
+        """The entity and the bare name of a project, which may come from `owners_project`."""
+        entity, name = _split(project)
+        return self._service.entity(entity or self._entity), str(name)
+
     def introduction(self, project: str | None) -> str:
         service = self._service
         which = "the new project" if (self.location, project) in _missing_projects else "the project"
         account = service.account().username or "a service account"
-        return f"{which} {service.entity(self._entity)}/{project} on {service.server}, as {account}"
+        return f"{which} {'/'.join(self._home(project))} on {service.server}, as {account}"
 
     def _path(self, run_id: str, project: str | None = None) -> RunPath:
-        return RunPath(self._service.entity(self._entity), project or _projects[self.location, run_id], run_id)
+        return RunPath(*self._home(project or _projects[self.location, run_id]), run_id)
 
     def find(self, project: str | None) -> Iterator[Held]:
         _missing_projects.discard((self.location, project))
         try:
-            for header in self._service.runs(self._service.entity(self._entity), str(project)):
+            for header in self._service.runs(*self._home(project)):
                 _projects[self.location, header.id] = str(project)
                 yield _held(header)
         except NoProject:
@@ -143,7 +155,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         project, self._headers, self._asked, self._ends = str(wanted.project), {}, {}, {}
         known = {held.id for held in wanted.candidates if held.manifest and held.manifest.key == wanted.key}
         known |= self._suspects.get(f"{project}/{wanted.fingerprint}", set())
-        numbered = partial(layout.run_id, project, wanted.key)
+        numbered = partial(layout.run_id, self._home(project)[1], wanted.key)
         self._note_superseded(wanted.candidates)
         ids = (run_id for run_id in map(numbered, count()) if run_id not in self._superseded)
         for run_id in ids:
@@ -233,22 +245,24 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
     def remove(self, run_id: str) -> None:
         path = self._path(run_id)
         heartbeat.stop(self._service.login, path)
-        if header := self._ask(path.project, run_id):
+        project = _projects[self.location, run_id]
+        if header := self._ask(project, run_id):
             self._service.delete(header)
-            wait_until_shown(self._service, "deletions", 1, lambda: not self._ask(path.project, run_id))
+            wait_until_shown(self._service, "deletions", 1, lambda: not self._ask(project, run_id))
         self._deleted.add(run_id)
         self._manifests.pop(run_id, None)
         if self._locked is not None:
             self._locked = [held for held in self._locked if held.id != run_id]
 
-    def _begin(self, path: RunPath, run: Run, manifest: Manifest, expected: Manifest | None) -> None:
+    def _begin(self, project: str, run_id: str, run: Run, manifest: Manifest, expected: Manifest | None) -> None:
         """Take the run, if it is still as the plan expects. Without `expected`, that is: if it does not exist."""
-        run_id = path.name
+        path = self._path(run_id, project)
+        run = run.but(project=path.project)
         for _ in range(10):
-            header = self._headers[run_id] if self._fresh(run_id) else self._ask(path.project, run_id)
+            header = self._headers[run_id] if self._fresh(run_id) else self._ask(project, run_id)
             del self._asked[run_id]
             if not self._is_as_planned(header, expected):
-                self._suspects.setdefault(f"{path.project}/{manifest.fingerprint}", set()).add(run_id)
+                self._suspects.setdefault(f"{project}/{manifest.fingerprint}", set()).add(run_id)
                 raise lease.contended(path)
             start = self._ends.get(run_id) or _end(header)
             self._write = Write(self._service, path, self._holder, run, manifest, header, start)
@@ -267,10 +281,10 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
     def create(self, run: Run, manifest: Manifest) -> str:
         # Forks share a key, and the id of a deleted run cannot be used again.
         for number in count():
-            run_id = layout.run_id(str(run.project), manifest.key, number)
+            run_id = layout.run_id(self._home(run.project)[1], manifest.key, number)
             if run_id not in self._manifests and run_id not in self._deleted | self._superseded:
                 try:
-                    self._begin(self._path(run_id, run.project), run, manifest, None)
+                    self._begin(str(run.project), run_id, run, manifest, None)
                     break
                 except Deleted:
                     self._deleted.add(run_id)
@@ -279,8 +293,8 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         if manifest.writing:
-            path = self._path(run_id)
-            self._begin(path, run, manifest, self._manifests.get(run_id) or _held(self._service.header(path)).manifest)
+            expected = self._manifests.get(run_id) or _held(self._service.header(self._path(run_id))).manifest
+            self._begin(_projects[self.location, run_id], run_id, run, manifest, expected)
         else:
             self._writing.finish(manifest)
             written = Held(run_id, self._writing.name, manifest, f"wandb:{run_id}")
@@ -306,7 +320,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._writing.confirm(sent)
 
     def url(self, project: str | None, run_id: str) -> str:
-        entity = self._service.entity(self._entity)
+        entity, project = self._home(project)
         return f"{self._service.login.app}/{quote(f'{entity}/{project}/runs/{run_id}')}"
 
     def files(self, run_id: str) -> Mapping[str, int]:

@@ -96,6 +96,10 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         """Another entity is another place. Without one, this destination is the whole folder."""
         return not self._entity or self._entity.lower() == (entity or "").lower()
 
+    def _entity_for(self, run: Run) -> str | None:
+        """A run keeps the one that it is meant for, if this destination would find it there."""
+        return run.entity if self._takes_entity(run.entity) else self._entity
+
     def _other_entities(self) -> str:
         """A clause for the note, since a copy among those runs is not this one."""
         names = sorted(entity or "your default entity" for entity in self._index.other_entities)
@@ -165,7 +169,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         # Not derived from the run: `wandb sync` appends to any id that the service knows, and fails on a deleted one.
         run_id = os.urandom(6).hex()
         self._runs[run_id] = RunFiles(Facts(run_id))
-        self._begin(run_id, run, manifest, Facts(run_id), 0, False)
+        self._begin(run_id, run, manifest, Facts(run_id, entity=self._entity_for(run)), 0, False)
         return run_id
 
     def append(self, run_id: str, history: History) -> None:

@@ -173,6 +173,7 @@ def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
         stored,
         name=facts.name or stored["name"],
         project=former if former and layout.project_name(former) == facts.project else facts.project,
+        entity=facts.entity,
         id=f"wandb:{facts.id}",
         tags=tags,
         description=facts.description or None,
@@ -303,6 +304,7 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     return Run(
         name=facts.name or facts.id,
         project=facts.project,
+        entity=facts.entity,
         id=f"wandb:{facts.id}",
         origin=f"wandb:{facts.project}/{facts.id}",
         trainer=trainer,

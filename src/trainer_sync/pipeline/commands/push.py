@@ -152,7 +152,8 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
     before = match.copy.manifest if match.copy and not match.stored else None
     if before and changed_labels(run.chosen.but(parent=parent), before, exporter.limits):
         match = find_match(transfer, by_content=True)
-    former = None if transfer.options.project or run.whole.project == transfer.project else run.whole.project
+    is_its_own = transfer.project in (run.whole.project, f"{run.whole.entity}/{run.whole.project}")
+    former = None if transfer.options.project or is_its_own else run.whole.project
     target = Target(
         exporter.location,
         exporter.limits,

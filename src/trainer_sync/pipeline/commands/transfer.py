@@ -62,7 +62,12 @@ class Transfer:
         project = _project(destination, options, run.whole.project)
         transfer = cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
         if not run.whole.project and (named := exporter.live_project(run.whole)):
-            transfer.project = _live_unless_held(transfer, _project(destination, options, named))
+            live = _project(destination, options, named)
+            reason, way_out = f"its arguments name the project {live}", f"--project {live} --replace moves it"
+            transfer.project = _named_unless_held(transfer, live, reason, way_out)
+        if owners := _ask(destination, options, partial(exporter.owners_project, run.whole, transfer.project)):
+            way_out = "to move it, remove that copy and push again"
+            transfer.project = _named_unless_held(transfer, owners, f"it is meant for {owners}", way_out)
         result.project = transfer.project if exporter.limits.projects else None
         if context.verb in ("push", "callback"):
             result.notes += from_plugin(exporter.notes_on(run.whole, transfer.project))
@@ -85,9 +90,12 @@ class Transfer:
 
 
 def _project(destination: Destination, options: Options, inherited: str | None) -> str | None:
+    return _ask(destination, options, partial(destination.exporter.project, options.project or None, inherited))
+
+
+def _ask(destination: Destination, options: Options, ask: Callable[[], str | None]) -> str | None:
     """The exporter may have to ask its server, as for the name that goes with an id."""
     exporter, down = destination.exporter, destination.down
-    ask = partial(exporter.project, options.project or None, inherited)
     try:
         return retry(ask, exporter.location, options.timeout, down.is_set())
     except TemporaryError:
@@ -95,7 +103,7 @@ def _project(destination: Destination, options: Options, inherited: str | None) 
         raise
 
 
-def _live_unless_held(transfer: Transfer, live: str | None) -> str | None:
+def _named_unless_held(transfer: Transfer, live: str | None, reason: str, way_out: str) -> str | None:
     """A run stays in the usual project if it has a copy there and none in the live one, so that it gets no twin."""
     usual, manifest, chosen = transfer.project, transfer.run.manifest, transfer.destination.projects
     if live == usual:
@@ -105,8 +113,7 @@ def _live_unless_held(transfer: Transfer, live: str | None) -> str | None:
     if chosen[key] == usual and transfer.context.verb in ("push", "callback"):
         transfer.result.notes += Note.remark(
             "project_kept",
-            f"its arguments name the project {live}, but it already has a copy in {usual}, and stays there; "
-            f"--project {live} --replace moves it",
+            f"{reason}, but it already has a copy in {usual}, and stays there; {way_out}",
         )
     return chosen[key]
 
