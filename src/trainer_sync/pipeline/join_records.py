@@ -16,6 +16,7 @@ from ..errors import TrainerSyncError, UsageError, explain
 from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
 from ..options import Options
 from ..toolkit.lacking import Points
+from .assemble.event_runs import stands_for_its_folder
 from .assemble.identity import describe
 from .assemble.recovery import recover
 from .assemble.same_job import Fit, Record, fit_of, only_in, resumed_folder, telling_curves
@@ -38,6 +39,23 @@ _NEAR = 100
 class _At(NamedTuple):
     task: int
     run: int
+
+
+class _Rank(NamedTuple):
+    """Of a job's records, the least is its run."""
+
+    is_copy: bool
+    """A copy yields to its original, of whatever kind: that may have grown since."""
+    distance: int
+    """A state, then the event files that stand in for one, then all else. So a job is one run from its first point."""
+    preference: int
+
+    @classmethod
+    def of(cls, task: Task, run: Run) -> "_Rank":
+        distance = 1 if stands_for_its_folder(run) else 2
+        if task.source.startswith("trainer:"):
+            distance = 0
+        return cls(run.manifest is not None, distance, task.preference or 0)
 
 
 class _Samples:
@@ -198,14 +216,13 @@ class RecordJoiner:
 
     def _compare(self, reader: _Reader) -> _Findings:
         tasks, found, samples = reader.tasks, _Findings(), _Samples()
-        ranks: dict[_At, tuple[bool, int]] = {}
+        ranks: dict[_At, _Rank] = {}
         for number, task in enumerate(tasks):
             runs = reader.runs(number)
             if not any(len(run.history) for run in runs):
                 found.undecided.add(_key(task))
             for position, run in enumerate(runs):
-                # A copy yields to its original, of whatever kind: that may have grown since.
-                ranks[_At(number, position)] = (run.manifest is not None, task.preference or 0)
+                ranks[_At(number, position)] = _Rank.of(task, run)
                 samples.add(_At(number, position), reader.as_record(task, run))
 
         parts: dict[_At, _At] = {}
@@ -296,14 +313,15 @@ class RecordJoiner:
 def _is_trace(part: Record, host: Run) -> bool:
     """Whether a tracker's record may have points that a Trainer's state lacks."""
     is_state = host.saved_step is not None and not (host.manifest or host.id)
-    return is_state and part.run.trainer and not (part.is_printed or part.run.manifest)
+    has_points = len(part.run.history) > 0
+    return is_state and has_points and part.run.trainer and not (part.is_printed or part.run.manifest)
 
 
 def _key(task: Task) -> str:
     return f"{task.source}\n{task.item.label}\n{task.item.id}"
 
 
-def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, tuple[bool, int]]) -> dict[_At, list[_At]]:
+def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, _Rank]) -> dict[_At, list[_At]]:
     """For each run, those of a preferred kind that are most like it."""
     order = {rank: at for at, rank in enumerate(sorted(set(ranks.values())))}
     levels = np.array([order[ranks[at]] for at in samples.runs])

@@ -16,13 +16,14 @@ from ...toolkit.conventions import as_live_mlflow_key, is_measurement
 from ...toolkit.lacking import Points, as_runs, points_lacking
 from ...toolkit.overlap import agreement, overlap
 from ..discover.paths import folders_above, is_within
+from .event_runs import stands_for_its_folder
 from .identity import describe
 
 _EVERYWHERE = (-(2**63), 2**63 - 1)
 _PRINTED = [FLOAT32, Rounding(*_EVERYWHERE, ".4g"), Rounding(*_EVERYWHERE, ".4f")]
 """A script's own log does not say how it has rounded."""
 _SCHEDULE = re.compile(r"(^|/)(epoch|learning_rate|lr|global_step|step|num_input_tokens_seen)(/|$)")
-_LOGGERS_FOLDER = re.compile(r"[/\\](logs?|runs|wandb|mlruns|slurm|tensorboard)$")
+_LOGGERS_FOLDER = re.compile(r"[/\\](logs?|runs|wandb|\.?trackio|mlruns|slurm|tensorboard)$")
 _ABSOLUTE = re.compile(r"/|\w:[/\\]")
 _RUNTIME = "train/train_runtime"
 _STEPS_THAT_CONVINCE = 3
@@ -106,8 +107,12 @@ def _is_own(host: Record, part: Record) -> bool:
     if _is_inside(host, part):
         return True
     folder = _output_dir(part.run)
+    if not folder or folder != _output_dir(host.run):
+        return False
     # The jobs of a sweep may each have an `output` in a working directory of their own.
-    return bool(folder and folder == _output_dir(host.run) and (_ABSOLUTE.match(folder) or _is_near(host, part)))
+    if _ABSOLUTE.match(folder) or _is_near(host, part):
+        return True
+    return bool(host.home and part.path and is_within(part.path, [os.path.normpath(PurePath(host.home, folder))]))
 
 
 def _as_number(value: object) -> float | None:
@@ -215,6 +220,14 @@ def _is_convincing(host: Run, part: Run, theirs: History, fit: Fit) -> bool:
     return fit.is_near or fit.ends_alike or bool(goes_further and host.lengths and part.lengths)
 
 
+def _outgrows_events(host: Run, theirs: History) -> bool:
+    """Whether a record has points that a folder's event files cannot stand for: the only ones, or an earlier job's."""
+    if not (stands_for_its_folder(host) and len(theirs)):
+        return False
+    is_earlier = int(theirs.times_ms.max()) < (host.start_ms or 0)
+    return not len(host.history) or (is_earlier and theirs.highest_step > host.history.highest_step)
+
+
 def fit_of(host: Record, part: Record) -> Fit | None:
     """None unless they are records of one job. Where that is unsure, they are two."""
     ours, (theirs, rounded) = host.run.history, _aligned(host, part)
@@ -226,7 +239,7 @@ def fit_of(host: Record, part: Record) -> Fit | None:
         return fit._replace(is_own=True)
     if conflict is not None and shares_timings(ours, theirs, rounded) and not _has_other_settings(host.run, part.run):
         return fit if _is_killed_attempt(host.run, part.run, theirs, conflict) else None
-    if _is_another_job(host, part, theirs, rounded):
+    if _is_another_job(host, part, theirs, rounded) or _outgrows_events(host.run, theirs):
         return None
     if conflict is not None:
         is_part = fit.is_own and _is_killed_attempt(host.run, part.run, theirs, conflict)

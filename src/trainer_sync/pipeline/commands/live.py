@@ -11,6 +11,7 @@ from ...contract import Completes, Held
 from ...errors import PermanentError, TemporaryError, unless_temporary
 from ...model import Entry, Fate, Note, Run, counted, listed
 from ...model.ledger import DIFFERENT
+from ..assemble.event_runs import is_trainers_events
 from ..match.live import Live, overlap, quiet_from_ms
 from ..match.live_search import LiveRuns, LiveSearch, shortlist
 from ..match.params import compare_params
@@ -34,6 +35,8 @@ from .transfer import (
 LIVE_TAG = "trainer-sync.live_runs"
 """On our copy: the ids of the runs in which the same job was logged live."""
 _MOST_READ_TO_MENTION = 3
+_BUFFERING_MS = 10_000
+"""How long after a job's first point its run may appear. Trackio makes it with the first batch that it writes."""
 
 
 def _now_ms() -> int:
@@ -48,10 +51,17 @@ def _mode(transfer: Transfer) -> str:
     return options.live
 
 
+def _may_have_live_runs(transfer: Transfer) -> bool:
+    """A tracker's run has none, since it is one. A Trainer's event files stand for its job, except where they lie."""
+    run = transfer.run
+    if not run.whole.id:
+        return True
+    return is_trainers_events(run.whole) and transfer.catalog.original(run.manifest.fingerprint) is None
+
+
 def _candidates(transfer: Transfer) -> list[Held]:
-    """A tracker's run has no live run, since it is one."""
     source = transfer.run.whole
-    if source.id or source.has_children:
+    if source.has_children or not _may_have_live_runs(transfer):
         return []
     return shortlist(source, list(transfer.catalog.live.values()), is_bounded=_mode(transfer) in ("auto", "copy"))
 
@@ -148,7 +158,9 @@ def _is_linked(held: Held) -> bool:
 def _follow_linked_copy(transfer: Transfer) -> bool:
     """A copy that has a live run's names keeps them without a flag, even once that run is deleted."""
     run = transfer.run
-    if run.whole.id or transfer.options.new or not any(map(_is_linked, transfer.catalog.candidates(run))):
+    if transfer.options.new or not _may_have_live_runs(transfer):
+        return False
+    if not any(map(_is_linked, transfer.catalog.candidates(run))):
         return False
     copy = _our_copy(transfer)
     if not (copy and copy.manifest and _is_linked(copy)):
@@ -215,12 +227,45 @@ def use_live_run(transfer: Transfer) -> bool:
                     if mode != "copy" or transfer.replaces:
                         _link_later_attempts(transfer)
                 elif mode != "copy":
-                    is_used = _is_awaited(transfer) or _use(transfer, mode)
+                    is_used = _is_awaited(transfer) or _is_about_to_appear(transfer) or _use(transfer, mode)
     if is_used:
+        _disown_options(transfer)
         transfer.result.notes += from_plugin([transfer.exporter.note])
     elif was_down:  # this may have asked the destination nothing, and so is no sign that it is back
         transfer.destination.down.set()
     return is_used
+
+
+def _disown_options(transfer: Transfer) -> None:
+    """Names and tags are only given to a copy, so the report must not show them as applied."""
+    options, result = transfer.options, transfer.result
+    given = {
+        "--name": options.name,
+        "--rename": options.rename,
+        "--tag": options.tags,
+        "--keys": options.has_chosen_keys,
+    }
+    flags = [flag for flag, value in given.items() if value]
+    if options.name:
+        result.name = transfer.run.task.item.name
+    result.notes = [note for note in result.notes if note.kind != "renamed"]
+    text = f"{listed(flags)} had no effect, since the live run stands for this training; --live copy applies them"
+    result.notes += Note.warning("live_options_unused", text, len(flags))
+
+
+def _is_about_to_appear(transfer: Transfer) -> bool:
+    """Whether the event files have a job's first points, which its logger for the destination may still be holding."""
+    source, tracker = transfer.run.whole, transfer.exporter.location.partition(":")[0]
+    if not is_trainers_events(source) or source.status == "finished" or not len(source.history):
+        return False
+    if tracker not in ("trackio", "wandb") or _now_ms() - int(source.history.times_ms.min()) > _BUFFERING_MS:
+        return False
+    if tracker not in str(source.arguments.get("report_to", tracker)) or _our_copy(transfer):
+        return False
+    text = f"it has only just begun, and its live run may not be in {tracker} yet; push again, or use --live copy"
+    transfer.result.outcome, transfer.result.is_waiting = "skipped", True
+    transfer.result.notes += (Note.remark if transfer.options.watch else Note.warning)("live_awaited", text)
+    return True
 
 
 def _is_awaited(transfer: Transfer) -> bool:

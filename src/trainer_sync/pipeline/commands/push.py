@@ -1,10 +1,11 @@
 """`push`: takes an assembled run through match, plan and apply."""
 
+import time
 from dataclasses import replace
 
 from ...contract import Held, Retracts, Wanted
 from ...errors import PermanentError, unless_temporary
-from ...model import TEXTS, Asset, Note, listed
+from ...model import TEXTS, Asset, Note, Run, listed
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
@@ -31,6 +32,8 @@ from .transfer import (
     superseded_copies,
     write,
 )
+
+_LONGEST_WAIT_FOR_A_POINT_S = 86_400
 
 
 def push(transfer: Transfer) -> None:
@@ -117,12 +120,22 @@ def _set_aside(transfer: Transfer) -> list[Held]:
     return [held for held in pending if run.is_latest and held.manifest and held.manifest.options == run.keys]
 
 
+def _awaits_first_point(run: Run) -> bool:
+    """The Trainer's callbacks log its arguments when training begins."""
+    is_record = bool(run.id) and not run.manifest and "output_dir" in run.params
+    is_recent = time.time() - (run.start_ms or 0) / 1000 < _LONGEST_WAIT_FOR_A_POINT_S
+    return is_record and is_recent and run.status in ("running", "incomplete")
+
+
 def is_empty(transfer: Transfer) -> bool:
     run = transfer.run.whole
-    if len(run.history) or run.params or run.scores or run.texts or run.has_children or transfer.replaces:
+    if len(run.history) or run.scores or run.texts or run.has_children or transfer.replaces:
         return False
     takes_all = transfer.options.all or ("files" in transfer.kinds and not transfer.options.names_kinds)
-    if takes_all and (run.description or run.tags):
+    # A run of a job's arguments alone could not be recognised as that job later. `verify` still misses them.
+    if _awaits_first_point(run) and transfer.context.verb != "verify":
+        return True
+    if run.params or (takes_all and (run.description or run.tags)):
         return False
     return not contents_of(transfer, transfer.kinds).assets
 
