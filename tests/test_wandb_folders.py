@@ -185,6 +185,12 @@ def test_offline_another_entity_is_another_place(monkeypatch):
     assert (pushed, entities()) == ([["created"], ["unchanged"], ["created"]], ["", "right", "wrong"])
 
 
+def test_offline_two_entities_in_one_command_both_get_the_run(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert outcomes(trainer_sync.push(save("out", rows(3)), ["wandb:a/p", "wandb:b/p"])) == ["created"] * 2
+    assert entities() == ["a", "b"]
+
+
 def test_a_further_folder_keeps_the_runs_entity(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     trainer_sync.push(save("out", rows(3)), "wandb:team/p")

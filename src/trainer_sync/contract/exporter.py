@@ -118,6 +118,11 @@ class Exporter(ABC):
         """Like `location`, but the same from any working directory."""
         return self.location
 
+    @property
+    def identity(self) -> object:
+        """Two destinations with the same one are one. By default it is the address."""
+        return self.address
+
     def project(self, chosen: str | None, inherited: str | None) -> str | None:
         """The project for a run, given `--project` and the project that it has in its source."""
         return chosen or inherited

@@ -44,7 +44,7 @@ class Batch:
         self._logs = LogJoiner(context.sources, context.options)
         self._folders = FolderJoiner(context.sources, context.options)
         opened = (Destination(opener, context.options.timeout) for opener in to)
-        self.destinations = list({found.exporter.address: found for found in opened}.values())
+        self.destinations = list({found.exporter.identity: found for found in opened}.values())
         exporters = [destination.exporter for destination in self.destinations]
         self._written = written_folders(locations, exporters, context.options)
         self.store_entries: dict[str, dict[Entry, None]] = {}

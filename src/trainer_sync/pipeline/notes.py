@@ -20,7 +20,7 @@ SENTENCES = {
     "left_out": "{n:metric} left out by --include or --exclude: {names}",
     "renamed": "{n:metric} renamed by --rename: {names}",
     "unused": "{flag} {glob} matches no metric of this run",
-    "empty": "it has no history, params, scores or children",
+    "empty": "it has no point yet, and nothing else to carry",
     "recovered": "{n:point} recovered from {file}, up to step {step:,}, {precision}",
     "joined": "{file} is a log of this run, and has no further points",
     "resumed_out_of": "the job was resumed from {names} into {last}, and they make one run",

@@ -78,6 +78,10 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         return f"wandb-offline:{self._root.resolved}"
 
     @property
+    def identity(self) -> object:
+        return self.address, self._entity
+
+    @property
     def note(self) -> Note:  # type: ignore[override]
         if self._left_on_service:
             return Note.of(
