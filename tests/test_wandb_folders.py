@@ -185,10 +185,10 @@ def test_offline_another_entity_is_another_place(monkeypatch):
     assert (pushed, entities()) == ([["created"], ["unchanged"], ["created"]], ["", "right", "wrong"])
 
 
-def test_offline_two_entities_in_one_command_both_get_the_run(monkeypatch):
+def test_offline_two_entities_in_one_command_are_refused_and_neither_is_dropped(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
-    assert outcomes(trainer_sync.push(save("out", rows(3)), ["wandb:a/p", "wandb:b/p"])) == ["created"] * 2
-    assert entities() == ["a", "b"]
+    with pytest.raises(trainer_sync.UsageError, match="shares its folder"):
+        trainer_sync.push(save("out", rows(3)), ["wandb:a/p", "wandb:b/p"])
 
 
 def test_a_further_folder_keeps_the_runs_entity(monkeypatch):
