@@ -96,3 +96,12 @@ def test_a_job_that_was_pushed_gets_no_twin_when_a_fresh_start_leaves_only_its_e
     report = trainer_sync.push(sibling, board)
     assert [entry.outcome for entry in report.runs] == ["created", "unchanged"]
     assert report.runs[1].run_id == first.run_id
+
+
+def test_a_job_whose_only_checkpoint_is_deleted_gets_no_run_for_each_attempt(tmp_path):
+    scenario, board = Scenario("events", tmp_path / "work"), f"tensorboard:{tmp_path / 'board'}"
+    scenario.advance_to(2)
+    [first] = trainer_sync.push(scenario.folder / "output", board).runs
+    shutil.rmtree(scenario.folder / "output/checkpoint-60")
+    report = trainer_sync.push(scenario.folder / "output", board)
+    assert {(entry.outcome, entry.run_id) for entry in report.runs} == {("unchanged", first.run_id)}

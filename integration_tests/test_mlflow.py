@@ -9,6 +9,7 @@ import threading
 from contextlib import closing as closed
 from datetime import datetime
 from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -271,3 +272,12 @@ def test_an_experiments_description_and_tags_travel_with_it_or_are_named(kind, n
         report = trainer_sync.push(source.to, to, project=project, carry="none")
         assert "description and tags stay behind" in notes(report)
         assert trainer_sync.push(source.to, to, project=project).runs[0].assets["artifacts"]["count"] == 1
+
+
+def test_a_credentials_file_that_mlflow_cannot_read_is_named_and_not_quoted(tmp_path):
+    Path(".mlflow").mkdir()
+    Path(".mlflow/credentials").write_text(
+        "[mlflow]\nmlflow_tracking_username = a\nmlflow_tracking_password = x%Tr0ub4dor\n"
+    )
+    said = cli("push", save("out", rows(3)), "--to", "mlflow:http://127.0.0.1:9", env={"HOME": str(tmp_path)}).stderr
+    assert (".mlflow/credentials" in said, "Tr0ub4dor" in said) == (True, False)

@@ -297,6 +297,16 @@ class TestTable:
         report = store.push("out", replace=True, name="again")
         assert (outcomes(report), store.abandoned_steps(report)) == (["replaced"], list(range(11, 18)))
 
+    def test_replace_keeps_the_points_of_a_log_outside_that_has_since_been_overwritten(self, store):
+        job = Job(evaluate=0).train(kill=38)
+        later(Path(job.save("outputs/job", 20), "checkpoint-20/trainer_state.json"))
+        later(job.write("slurm-1.out"))
+        store.push("outputs/job")
+        Path("slurm-1.out").write_text("")
+        job.train(resume=20, seed=1).save("outputs/job")
+        report = store.push("outputs/job", replace=True)
+        assert (outcomes(report), store.abandoned_steps(report)) == (["replaced"], [25, 30, 35])
+
     def test_verify_misses_it_and_a_push_restores_it(self, store):
         killed_at_17(store)
         checkpoint("out", rows(20, bend=11))

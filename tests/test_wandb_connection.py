@@ -270,3 +270,12 @@ def test_only_a_command_for_wandb_imports_its_sdk(arguments):
     result = cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert (result.returncode, "trainer_sync" in imported, "wandb" in imported) == (0, True, False)
+
+
+@pytest.mark.slow
+def test_a_scripts_own_login_outranks_the_variables(server):
+    with StandIn() as other:
+        program = "import sys, trainer_sync, wandb; wandb.login(key='b' * 40, host=sys.argv[1])\n"
+        program += "assert trainer_sync.push(sys.argv[2], 'wandb:p').ok"
+        subprocess.run([sys.executable, "-c", program, other.url, save("out", rows(3))], check=True)
+        assert (len(other.runs), server.calls) == (1, [])

@@ -162,6 +162,11 @@ def nested_run(logged):
     return curves, [note.kind for note in run.notes]
 
 
+def test_a_nested_value_that_the_sdk_has_filled_into_a_row_yields_to_the_flat_one():
+    logged = [{"t": {"step": 10}}, {"t": {"step": 10}, "t.step": 20}, {"t": {"step": 30}}]
+    assert nested_run(logged) == ({"t.step": [[0, 1, 2], [10, 20, 30]]}, [])
+
+
 def test_a_nested_key_and_its_dotted_form_are_one_curve():
     logged = [{"val": {"acc": 0.1}}, {"val.acc": 0.2}, {"val": {"acc": 0.3}}]
     assert nested_run(logged) == ({"val.acc": [[0, 1, 2], [0.1, 0.2, 0.3]]}, [])

@@ -1,6 +1,7 @@
 """Requests to a tracking server, with its failures sorted into temporary and permanent."""
 
 import base64
+import configparser
 import os
 import re
 import time
@@ -106,6 +107,8 @@ class Connection(HttpConnection):
                 raise failure from None
             if isinstance(cause := root_cause(error), ConnectionError | TimeoutError):
                 raise TemporaryError(f"The login for {self.shown} does not answer: {brief(cause)}.") from error
+            if isinstance(error, configparser.Error):  # its text quotes the password
+                raise PermanentError("MLflow cannot read ~/.mlflow/credentials. Mend it; a % is written %%.") from None
             package = _PLUGINS.get(self.uri.partition(":")[0])
             plugin = f", and pip install {package}" if package else ""
             raise PermanentError(

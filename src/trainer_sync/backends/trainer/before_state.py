@@ -77,6 +77,8 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
         return run
     if len(run.history):  # or else the state's exact values would be another job's
         run = run.but(rounded=(Rounding(int(run.history.steps.min()), run.history.highest_step, "float32"),))
+    if events.parent.name in EVENT_FOLDERS:  # the job's checkpoints may have been deleted since it was pushed
+        run = run.but(earlier_origins=(events.parent.parent.resolved,))
     try:
         job, levels = _job_above(events) or (events, 0)
         found = job.listing()

@@ -16,12 +16,18 @@ NESTED = "\0"
 def _are_one_curve(history: History, keys: Collection[str]) -> bool:
     if not all(key in history.series for key in keys):
         return False
-    rows = np.concatenate([history.series[key].rows for key in keys])
-    return len(np.unique(rows)) == len(rows)
+    nested, *others = (history.series[key] for key in keys)
+    for other in others:
+        _, ours, theirs = np.intersect1d(nested.rows, other.rows, return_indices=True)
+        # The SDK fills an axis's last nested value into a row that has only the flat one.
+        is_filled_in = (ours > 0) & (nested.values[ours] == nested.values[ours - 1])
+        if not (is_filled_in | (nested.values[ours] == other.values[theirs])).all():
+            return False
+    return True
 
 
 def flat_names(history: History, other_keys: Iterable[str], separator: str) -> dict[str, str]:
-    """A name for each nested key. Curves that are spelled alike share it, unless a row has both."""
+    """A name for each nested key. Curves that are spelled alike share it, unless a row has two values."""
     names, every = {}, dict.fromkeys((*history.series, *other_keys))
     keys_by_name = {key: [key] for key in every if NESTED not in key}
     for key in (key for key in every if NESTED in key):
@@ -39,9 +45,9 @@ def flattened(history: History, names: Mapping[str, str]) -> History:
     for key, points in history.series.items():
         name = names.get(key, key)
         if name in series:
-            rows = np.concatenate([series[name].rows, points.rows])
-            order = rows.argsort()
-            series[name] = Series(rows[order], np.concatenate([series[name].values, points.values])[order])
+            both = (series[name], points) if NESTED in key else (points, series[name])  # the flat value counts
+            rows, first = np.unique(np.concatenate([it.rows for it in both]), return_index=True)
+            series[name] = Series(rows, np.concatenate([it.values for it in both])[first])
         else:
             series[name] = points
     return replace(history.renamed(names), series=series)

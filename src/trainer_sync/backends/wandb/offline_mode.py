@@ -25,9 +25,10 @@ class OfflineModeExporter(OfflineExporter):
     def note(self) -> Note:  # type: ignore[override]
         if (note := super().note).kind != "not_uploaded":
             return note
+        to = f"wandb:{self._entity}/" if self._entity else "wandb"
         return Note.of(
             "not_uploaded",
             "warning",
             f"nothing is uploaded yet, because of {self._settings.mode_origin}{self._other_entities()}; "
-            f"to upload: WANDB_MODE=online trainer-sync push {quoted(self.location)} --to wandb",
+            f"to upload: WANDB_MODE=online trainer-sync push {quoted(self.location)} --to {quoted(to)}",
         )

@@ -81,6 +81,13 @@ def _read_files(settings: Any, files: list[Path]) -> None:
             settings.update_from_workspace_config_file()
 
 
+def _scripts_login() -> Any:
+    """The process's settings, if a script has logged in with them. `wandb.login()` outranks the variables."""
+    process = _module("sdk.wandb_setup")._singleton
+    settings = getattr(process, "_settings", None)
+    return settings if settings is not None and settings.api_key else None
+
+
 def load(*, with_folder: bool) -> Any:
     """The `Settings` that `wandb.init()` would start from."""
     settings = sdk.package().Settings(settings_system=str(user_file()))
@@ -102,6 +109,8 @@ def load(*, with_folder: bool) -> Any:
     if not settings.sagemaker_disable and sagemaker.is_using_sagemaker():
         with _blaming("a setting of this SageMaker job"):
             sagemaker.set_global_settings(settings)
+    if (login := _scripts_login()) is not None:
+        settings.base_url = login.base_url
     return settings
 
 
@@ -148,6 +157,8 @@ def stored_key(server: str) -> str | None:
 
 
 def credential(settings: Any) -> Credential:
+    if (login := _scripts_login()) is not None:
+        return Credential(login.api_key)
     if sdk.release() < (0, 24):
         if settings.identity_token_file:
             return Credential(identity_token_file=settings.identity_token_file)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...contract import Downloads, Exporter
+from ...contract import Downloads, Exporter, Held
 from ...errors import unless_temporary
 from ...model import ABANDONED, Asset, Attempt
 from ...model.attempt import attempts_table
@@ -17,6 +17,14 @@ from .transfer import Transfer
 
 def can_keep_table(exporter: Exporter) -> bool:
     return exporter.limits.files and isinstance(exporter, Downloads)
+
+
+def table_of(transfer: Transfer, held: Held) -> list[Attempt]:
+    try:
+        return list(CopyContents(transfer.exporter, held.id).abandoned[1].values())
+    except Exception as error:  # the ledger cannot read it either, and so keeps the old copy
+        unless_temporary(error, transfer.exporter.location)
+        return []
 
 
 def _grown_table(attempts: Sequence[Attempt], copy: CopyContents | None) -> tuple[Asset | None, int]:

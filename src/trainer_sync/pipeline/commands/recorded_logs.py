@@ -6,6 +6,10 @@ from .transfer import Transfer, is_from_its_folder
 
 
 def read_recorded_logs(transfer: Transfer) -> None:
+    """It reads the run anew, so only at the start of a command: `--replace` then adds to the run before its push."""
+    if transfer.has_read_recorded_logs:
+        return
+    transfer.has_read_recorded_logs = True
     run, task = transfer.run, transfer.run.task
     if run.whole.id or run.whole.manifest or not (task.source and transfer.options.recover):
         return

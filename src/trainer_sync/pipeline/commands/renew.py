@@ -8,16 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from ...contract import Held, Removes
-from ...errors import unless_temporary
-from ...model import Attempt, History, Run
+from ...model import History, Run
 from ...model.run import EARLIER_PARAM_TAG, TIMES_TAG
 from ..assemble.identity import baseline_rows
 from ..match import Match
 from ..notes import remark, warning
 from ..plan import params
 from ..plan.relabelling import plan_setting_aside, plan_superseding
-from ..read.copy import CopyContents
-from .abandoned import can_keep_table
+from .abandoned import can_keep_table, table_of
 from .inherit import inherit
 from .remove import Surplus, delete, is_a_source, surplus_of
 from .transfer import Transfer, match_superseded, superseded_copies, write
@@ -30,14 +28,6 @@ def set_aside(transfer: Transfer, match: Match) -> Held:
     held = replace(match.held, manifest=work.final_manifest) if transfer.options.dry_run else write(transfer, work)
     transfer.catalog.add(held)
     return held
-
-
-def _table(transfer: Transfer, held: Held) -> list[Attempt]:
-    try:
-        return list(CopyContents(transfer.exporter, held.id).abandoned[1].values())
-    except Exception as error:  # the ledger cannot read it either, and so keeps the old copy
-        unless_temporary(error, transfer.exporter.location)
-        return []
 
 
 def _with_times_of(match: Match, run: Run) -> Run | None:
@@ -75,7 +65,7 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
     inherit(transfer, old, surplus_of(transfer, match))
     run, revision = transfer.run, match.revision
     assert old.manifest
-    attempts = (*_table(transfer, old), *run.chosen.abandoned, *(revision.abandoned if revision else ()))
+    attempts = (*table_of(transfer, old), *run.chosen.abandoned, *(revision.abandoned if revision else ()))
     # Params follow as they would in place.
     changed = params.for_held_copy(run.chosen, old.manifest, match, transfer.exporter.limits, no_mask=False).tags
     tags = run.chosen.tags | {name: value for name, value in changed.items() if name.startswith(EARLIER_PARAM_TAG)}
@@ -87,7 +77,7 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
 def _surplus(transfer: Transfer, match: Match, fresh: Held) -> Surplus:
     """The old copy's ledger minus the fresh one's. Only what that one's table turns out to have is safe."""
     is_planned = transfer.options.dry_run and can_keep_table(transfer.exporter)
-    kept = transfer.run.chosen.abandoned if is_planned else tuple(_table(transfer, fresh))
+    kept = transfer.run.chosen.abandoned if is_planned else tuple(table_of(transfer, fresh))
     chosen = transfer.run.chosen.but(abandoned=kept)
     if _with_times_of(match, chosen):  # so none of the old copy's logged times is lost
         chosen = chosen.but(tags=chosen.tags | {TIMES_TAG: "logged"})

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from ...contract import Held, Removes
 from ...errors import PermanentError
 from ...model import ABANDONED, CHILD_RUNS, OWN_FILES, Entry, listed
+from ..assemble.keys import select
 from ..match import Match, Owner
 from ..notes import warning
 from ..plan.labels import PARENT, was_written
 from ..plan.relabelling import plan_nesting
 from ..read import restore
-from .abandoned import can_keep_table
+from .abandoned import can_keep_table, table_of
 from .inherit import inherit
 from .push import push, push_group, relabel
 from .recorded_logs import read_recorded_logs
@@ -83,7 +84,7 @@ def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer,
         return children
     with locked(old.there):
         if not options.dry_run:  # the push may have taken hours, in which people have gone on using the old copy
-            found = _surplus_now(old)
+            found = _surplus_now(old, transfer)
         if found.keeps(force=options.force):
             keep(transfer, found)
         else:
@@ -92,7 +93,11 @@ def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer,
     return []
 
 
-def _surplus_now(old: _Old) -> Surplus:
+def _surplus_now(old: _Old, transfer: Transfer) -> Surplus:
+    """Abandoned points that the source lacks are safe only if the fresh copy's table turns out to have them."""
+    run = old.there.run
+    kept = (*select(run.whole, run.keys)[0].abandoned, *(table_of(transfer, transfer.held) if transfer.held else ()))
+    old.there.run = changed(run, chosen=run.chosen.but(abandoned=kept))
     for match in copies(old.there):
         if match.held and match.held.id == old.held.id:
             return surplus_of(old.there, match)

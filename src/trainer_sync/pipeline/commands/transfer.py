@@ -53,6 +53,7 @@ class Transfer:
     held_back: list[Asset] = field(default_factory=list)
     """What those plans had, and has turned out to have a secret."""
     is_attempting: bool = False
+    has_read_recorded_logs: bool = False
     is_table_refused: bool = False
     """The copy cannot keep abandoned points, so none may be taken back in place."""
 

@@ -119,7 +119,8 @@ class Target(NamedTuple):
 def plan(source: SourceRun, match: Match, contents: Changes, target: Target, table: Asset | None = None) -> Plan:
     work = _plan(source, revised(match), contents, target)
     if table:
-        work = replace(work, table=table, writes=True, manifest=work.manifest.but(has_abandoned=True))
+        outcome = "extended" if work.held else work.outcome
+        work = replace(work, table=table, writes=True, outcome=outcome, manifest=work.manifest.but(has_abandoned=True))
     if retraction := plan_retraction(match, work.manifest, target.limits):
         work = replace(work, retraction=retraction, writes=True, outcome="extended")
     return work
