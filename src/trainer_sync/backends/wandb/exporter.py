@@ -81,7 +81,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._write: Write | None = None
         self._shelf: Shelf | None = None
         self._locked: list[Held] | None = None
-        self._listed: tuple[str, object] | None = None
+        self._listed_states: dict[str, object] = {}
         """The id and the state of the run whose entries were listed last."""
         # What the last lookup saw, and so what a plan rests on.
         self._headers: dict[str, Header | None] = {}
@@ -232,13 +232,14 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def other_entries(self, run_id: str) -> list[Entry]:
         run = HostedRun(self._service, self._path(run_id))
-        self._listed = run_id, run.state
+        self._listed_states[run_id] = run.state
         return run.other_entries()
 
     def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
         """W&B deletes a run only as a whole, and comparing a copy can take minutes. So it is looked at once more."""
         run = HostedRun(self._service, path := self._path(run_id))
-        if self._listed != (run_id, run.state) or set(filter(layout.is_users_file, run.files)).difference(files):
+        is_as_listed = (run_id, run.state) in self._listed_states.items()
+        if not is_as_listed or set(filter(layout.is_users_file, run.files)).difference(files):
             raise TemporaryError(f"Somebody is changing {path}. Run the same command again.")
         self.remove(run_id)
 
