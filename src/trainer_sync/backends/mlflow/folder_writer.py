@@ -1,8 +1,10 @@
 """Writes an `mlruns/` folder through MLflow's own store, except where a kill would leave that store damaged."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from .entities import Dataset
 from .failures import as_our_errors
 from .metric_files import parse, sizes_in, without
 from .store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
-from .tags import NAME, USER
+from .tags import NAME, USER, manifest_in
 from .tally import Tally, tally_of
 
 
@@ -47,9 +49,21 @@ def _replace(run: Path, file: Path, data: bytes, *, durably: bool = False) -> No
         raise
 
 
+@contextmanager
+def _scratch(parent: Path, key: str) -> Iterator[Path]:
+    """A folder for a store of its own. The caller has the lock for `key`, so what is there already is a kill's."""
+    folder = parent / f"{STAGING}-{key}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class FolderWriter(DirectWriter):
     def __init__(self, root: Path, where: str, folder_of: Callable[[str], Path]) -> None:
-        self._where, self._folder_of, self._types = where, folder_of, sdk.entities()
+        self._root, self._where, self._folder_of, self._types = root, where, folder_of, sdk.entities()
         self._offsets: dict[Path, int] = {}
         """Where the write that is under way began in each metric's file."""
         with as_our_errors(where):
@@ -68,9 +82,16 @@ class FolderWriter(DirectWriter):
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
         entries = [self._types.RunTag(*tag) for tag in tags.items()]
-        with as_our_errors(self._where):
-            run = self._store.create_run(experiment_id, tags.get(USER, ""), start_ms, entries, name)
-        return str(run.info.run_id)
+        experiment, manifest = self._root / experiment_id, manifest_in(tags)
+        assert manifest
+        # MLflow writes the tags last, and a run that a kill leaves without its manifest would never be known as ours.
+        with _scratch(experiment, manifest.fingerprint) as scratch, as_our_errors(self._where):
+            (scratch / experiment_id).mkdir()
+            shutil.copyfile(experiment / "meta.yaml", scratch / experiment_id / "meta.yaml")
+            store = sdk.file_store(scratch.as_uri())
+            run_id = str(store.create_run(experiment_id, tags.get(USER, ""), start_ms, entries, name).info.run_id)
+            (scratch / experiment_id / run_id).rename(experiment / run_id)
+        return run_id
 
     def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None:
         self._offsets = {}  # every write begins and ends here
@@ -89,7 +110,7 @@ class FolderWriter(DirectWriter):
         """MLflow empties this file too before it writes it, and a run without it cannot be read."""
         file = self._folder_of(run_id) / "meta.yaml"
         meta = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        if meta.get("lifecycle_stage") == "deleted":
+        if meta.get("lifecycle_stage") == "deleted" and "lifecycle_stage" not in changes:
             raise PermanentError(f"Run {run_id} in {self._where} was deleted meanwhile. Push again for a new one.")
         _replace(file.parent, file, yaml.safe_dump(meta | changes, allow_unicode=True).encode())
 
@@ -114,8 +135,7 @@ class FolderWriter(DirectWriter):
             self._store.log_inputs(run.id, inputs)
 
     def delete_run(self, run_id: str) -> None:
-        with as_our_errors(self._where):
-            self._store.delete_run(run_id)
+        self._change_meta(run_id, {"lifecycle_stage": "deleted", "deleted_time": time.time_ns() // 10**6})
 
     def append(self, run_id: str, history: History) -> None:
         for key in history.series:
