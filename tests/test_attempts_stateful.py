@@ -278,6 +278,20 @@ def test_each_job_is_one_run_with_its_true_line():
     run_state_machine_as_test(Attempts, settings=settings(max_examples=25, stateful_step_count=12))
 
 
+@pytest.mark.parametrize("retracts", [False, True])
+@pytest.mark.parametrize("steps", [0, 3, 99])
+def test_a_job_stays_one_run_when_the_folder_that_it_was_resumed_into_is_moved(retracts, steps):
+    machine = Attempts()
+    machine.begin(retracts=retracts, once=False, summary=False, exact=False, stays=False)
+    machine.kill_and_resume(which=0, drifts=False, steps=1, into_new_folder=True)
+    machine.push(which=1)
+    machine.move(which=0)
+    machine.train(which=0, steps=steps)
+    machine.push(which=1)
+    assert len(machine.runs()) == 1
+    machine.teardown()
+
+
 @pytest.mark.slow
 def test_the_same_holds_for_longer_sequences():
     examples = int(os.environ.get("ATTEMPT_EXAMPLES", "80"))

@@ -126,7 +126,11 @@ class Matcher:
         if manifest.origin in run.earlier_origins:
             return self._from_its_log(run, held, manifest)
         if is_former or not set(manifest.former_origins).isdisjoint(run.earlier_origins):
-            return self._from_one_attempt(run, held, manifest)
+            if run.whole.saved_step is None:
+                return self._from_one_attempt(run, held, manifest)
+            # The job's first folder is where it was, and its last one has been moved, or is another than before.
+            moved = self._from_elsewhere(run, held, manifest)
+            return moved or self._from_one_attempt(run, held, manifest) or self._from_a_relative(run, held, manifest)
         return self._from_elsewhere(run, held, manifest) or self._from_a_relative(run, held, manifest)
 
     def _compare(self, run: SourceRun, held: Held, manifest: Manifest) -> Comparison:
