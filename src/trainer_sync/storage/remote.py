@@ -1,6 +1,7 @@
 """Files and folders behind an fsspec URL."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,6 +14,7 @@ from ..privacy import scrub_url
 from .base import STAGING, Listing, Place, Stat, staging_name
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
+_HUB_REPOSITORY = re.compile(r"((datasets|spaces|buckets)/)?[^/]+/[^/@]+(@(refs/(pr|convert)/)?[^/]+)?")
 
 
 class Remote(Place):
@@ -30,6 +32,8 @@ class Remote(Place):
 
     @property
     def parent(self) -> Place:
+        if self._pattern[0] == "hf://" and _HUB_REPOSITORY.fullmatch(self._path):
+            return self  # its owner's name is no folder, and the Hub's client refuses to list it
         return Remote(self._fs, self._path.rpartition("/")[0], self._pattern)
 
     @property
