@@ -52,11 +52,11 @@ def test_where_the_losses_keep_no_interval_in_epochs_nothing_is_guessed(consoles
         trainer_sync.read(consoles / f"{name}_no_bars.out", logging_steps=every)
 
 
-def test_a_killed_job_is_recovered_and_then_extended_or_forked_by_its_resume(new_tracker):
+def test_a_killed_job_is_recovered_and_then_extended_by_its_resume_with_or_without_drift(new_tracker):
     trackers = [new_tracker(kind) for kind in ("tensorboard", "sqlite", "tensorboard")]
-    from_events, from_log, for_fork = (tracker.to for tracker in trackers)
+    from_events, from_log, for_drift = (tracker.to for tracker in trackers)
     assert train("crash", "1", "tensorboard").returncode == -9
-    assert "recovered from" in notes(trainer_sync.push("output", [from_events, for_fork], recover=True))
+    assert "recovered from" in notes(trainer_sync.push("output", [from_events, for_drift], recover=True))
     shutil.rmtree("output/runs")
     report = trainer_sync.push(["output", "slurm-1.out"], from_log, recover=True)
     assert "recovered from slurm-1.out, up to step 18" in notes(report)
@@ -72,4 +72,10 @@ def test_a_killed_job_is_recovered_and_then_extended_or_forked_by_its_resume(new
     shutil.rmtree("output")
     shutil.move("at_crash", "output")
     assert train("resume", "2").returncode == 0
-    assert outcomes(trainer_sync.push("output", for_fork)) == ["forked"]
+    (dead,) = trackers[2].runs()
+    assert outcomes(trainer_sync.push("output", for_drift)) == ["extended"]
+    (run,) = trackers[2].runs()
+    true = {row["step"]: row["loss"] for row in log_history("output") if "loss" in row}
+    assert [step for step, _ in run.curves["train/loss"]] == list(true)
+    assert [float(value) for _, value in run.curves["train/loss"]] == pytest.approx(list(true.values()))
+    assert dead.curves["train/loss"][-1] not in run.curves["train/loss"]

@@ -3,6 +3,7 @@
 import pytest
 
 import trainer_sync
+from tests.attempts import abandoned_in
 from tests.consoles import Job
 from tests.support import outcomes
 
@@ -38,10 +39,14 @@ def test_a_crash_recovered_resumed_and_finished_is_one_run_with_no_point_twice(k
 
 
 @pytest.mark.parametrize("kind", ["tensorboard", "sqlite"])
-def test_a_resume_that_logs_other_values_is_a_fork(kind, new_tracker):
+def test_a_resume_that_logs_other_values_replaces_the_dead_attempts_points(kind, new_tracker):
     tracker = new_tracker(kind)
-    crash_and_recover(tracker).train(resume=20, seed=1).save("out")
-    report = trainer_sync.push("out", tracker.to, **tracker.options)
-    assert outcomes(report) == ["forked"]
-    assert "differs from step 25 on" in " ".join(report.runs[0].notes)
-    assert sorted(len(run.curves["train/loss"]) for run in tracker.runs()) == [7, 12]
+    job = crash_and_recover(tracker).train(resume=20, seed=1)
+    job.save("out")
+    assert outcomes(report := trainer_sync.push("out", tracker.to, **tracker.options)) == ["extended"]
+    assert outcomes(trainer_sync.verify("out", tracker.to, **tracker.options)) == ["identical"]
+    (run,) = tracker.runs()
+    true = [row for row in job.rows if "loss" in row]
+    assert [step for step, _ in run.curves["train/loss"]] == [row["step"] for row in true]
+    assert [float(value) for _, value in run.curves["train/loss"]] == pytest.approx([row["loss"] for row in true])
+    assert [step for step, _ in abandoned_in(tracker.to, report.runs[0])["train/loss"]] == [25, 30, 35]

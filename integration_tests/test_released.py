@@ -37,7 +37,9 @@ class Plugin:
 def served(standin):
     for path, stored in json.loads(Path("service.json").read_text()).items():
         run = standin.runs[path] = HeldRun(*path.split("/"))
-        vars(run).update(stored, files={name: text.encode() for name, text in stored["files"].items()})
+        files = {name: text.encode() for name, text in stored["files"].items()}
+        for name, value in (stored | {"files": files}).items():
+            setattr(run, name, value)
     return trackers.Wandb(standin)
 
 

@@ -135,7 +135,7 @@ def recovered_losses(history):
     return exact + rounded + losses(row for row in history if row["step"] > 35)
 
 
-def train_on():
+def train_on(store):
     """Each unfinished job goes on to its end. Returns the losses that the copies should then have."""
     grown = [*log_history(JOBS / "growing"), *rows(30, first=13, seed=2)]
     grown += [{"step": 30, "epoch": 3.0, "sample": "the last reply"}, closing(30)]
@@ -149,7 +149,9 @@ def train_on():
     save(JOBS / "rich", rows(3, seed=3), max_steps=3)
     [entry] = trainer_sync.push(at_its_old_path("rich"), RICH).runs
     attach(Path("sources/rich/_files", entry.run_id), every_kind(3))
-    return {"growing": losses(grown), "crashed": recovered_losses(job.rows), "rich": losses(rows(3, seed=3))}
+    keeps_rounded = isinstance(store, trackers.Wandb | trackers.WandbOffline)  # it cannot take points back
+    crashed = recovered_losses(job.rows) if keeps_rounded else losses(job.rows)
+    return {"growing": losses(grown), "crashed": crashed, "rich": losses(rows(3, seed=3))}
 
 
 def test_each_run_opens_whole_as_a_source(store):
@@ -192,7 +194,7 @@ def test_a_state_that_does_not_go_on_from_the_stored_one_leaves_that_alone():
     stored_state = Path("board/growing/files/trainer_state.json")
     edited = stored_state.read_text().replace("the first reply", "a corrected reply")
     stored_state.write_text(edited)
-    train_on()
+    train_on(trackers.TensorBoard("board"))
     [entry] = trainer_sync.push(source("growing"), "tensorboard:board", files=True).runs
     fsspec.filesystem("memory").store.clear()
     assert "files_both_changed" in [note.kind for note in entry.note_details]
@@ -200,9 +202,7 @@ def test_a_state_that_does_not_go_on_from_the_stored_one_leaves_that_alone():
 
 
 def test_unfinished_runs_get_their_further_points_text_files_and_assets(store):
-    expected = train_on()
-    if not isinstance(store, trackers.Wandb | trackers.WandbOffline):  # there the console's rounded values stay
-        expected["crashed"] = losses(log_history(JOBS / "crashed"))
+    expected = train_on(store)
     for name in expected:
         assert_outcomes("extended", trainer_sync.push, store, name)
         assert_outcomes("identical", trainer_sync.verify, store, name)
@@ -217,7 +217,7 @@ def test_unfinished_runs_get_their_further_points_text_files_and_assets(store):
 
 @pytest.mark.slow
 def test_the_trackers_own_reader_shows_the_old_points_and_then_the_new(store):
-    expected = train_on()
+    expected = train_on(store)
     for name in expected:
         assert_outcomes("extended", trainer_sync.push, store, name)
     for name in ("finished", "longer"):

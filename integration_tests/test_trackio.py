@@ -231,9 +231,10 @@ trackio.finish()
 def test_all_that_trackio_logged_is_carried_or_counted():
     Path("one.png").write_bytes(png(1))
     Trackio("home").sdk(_RICH)
-    report = trainer_sync.push("home", "parquet:archive")
+    report = trainer_sync.push("home", "parquet:archive", carry="none")
     assert all(f"{kind} (1)" in notes(report) for kind in ("images", "tables", "histograms", "system", "alerts"))
-    assert outcomes(trainer_sync.push("home", "parquet:archive", all=True)) == ["extended"]
+    assert outcomes(trainer_sync.push("home", "parquet:archive")) == ["extended"]
+    assert outcomes(trainer_sync.push("home", "parquet:archive", all=True)) == ["unchanged"]
     [index] = Path("archive").rglob("assets.jsonl")
     entries = [json.loads(line) for line in index.read_text().splitlines()]
     found = {(it["name"], it["step"]): (index.parent.parent / it["file"]).read_bytes() for it in entries}

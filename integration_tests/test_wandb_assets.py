@@ -70,7 +70,10 @@ def test_the_sample_arrives_through_the_archive_a_folder_and_wandb_sync(standin)
 def test_a_run_that_the_sdk_has_uploaded_is_read_whole_from_the_service(standin, rich, monkeypatch):
     sync_sample(standin, rich, monkeypatch)
     standin.projects["me/rich"] = {"description": "KL weights"}
-    assert "artifacts (1), audio (3), console (1)" in notes(trainer_sync.push("wandb:rich", "parquet:plain"))
+    numbers_only = trainer_sync.push("wandb:rich", "parquet:plain", carry="none")
+    assert "artifacts (1), audio (3), console (1)" in notes(numbers_only)
+    assert outcomes(trainer_sync.push("wandb:rich", "parquet:plain")) == ["extended"]
+    assert_whole("wandb:rich", "parquet:plain")
     assert outcomes(push("wandb:rich", "wandb:other/copy")) == ["created"]
     assert_has_the_sample(read_with_sdk(standin, "other/copy"))
     assert_whole("wandb:rich", "wandb:other/copy")

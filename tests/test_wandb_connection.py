@@ -276,6 +276,10 @@ def test_only_a_command_for_wandb_imports_its_sdk(arguments):
 def test_a_scripts_own_login_outranks_the_variables(server):
     with StandIn() as other:
         program = "import sys, trainer_sync, wandb; wandb.login(key='b' * 40, host=sys.argv[1])\n"
-        program += "assert trainer_sync.push(sys.argv[2], 'wandb:p').ok"
-        subprocess.run([sys.executable, "-c", program, other.url, save("out", rows(3))], check=True)
-        assert (len(other.runs), server.calls) == (1, [])
+        program += "print(flush=True); input(); assert trainer_sync.push(sys.argv[2], 'wandb:p').ok"
+        command = [sys.executable, "-c", program, other.url, save("out", rows(3))]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as script:
+            script.stdout.readline()
+            server.calls.clear()  # the login of SDK 0.22 itself asks the server that the variable names
+            script.communicate(b"\n")
+        assert (script.returncode, len(other.runs), server.calls) == (0, 1, [])
