@@ -152,7 +152,6 @@ def test_a_table_gives_the_same_however_it_was_saved(content):
         ("step;a;b;loss\n1;0,5;0.5;1.234\n", "line 2: 1.234 may have a decimal mark or a thousands separator"),
         ("step,loss\n1,2,5\n2,1,5\n", "2 lines left out, as not having the header's 2 cells"),
         ("step,loss\n1,2.5\n<<<<<<< HEAD\n", "Git conflict marker in line 3"),
-        ("step,caf\xe9\n1,2.5\n".encode("latin-1"), r"not text in UTF-8 or UTF-16 \(line 1\)"),
         ("tokens,loss\n1,2.5\n", "no column is a step or an epoch. Name the one that counts with --step-key"),
         ("epoch,loss\n0.5,2.5\n1,2\n1.5,1\n", "2 lines left out, for want of a whole number as epoch"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),

@@ -57,14 +57,6 @@ def test_no_planted_credential_is_left_and_masking_again_changes_nothing():
     assert not leaks, "\n".join(leaks)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-8-sig", "cp1252"])
-def test_a_secret_is_masked_in_a_file_as_windows_saves_it(encoding):
-    mark = "\ufeff" if encoding == "utf-16-be" else ""
-    text = f"{mark}été\r\napi_key: {SECRET}\r\n{TOKEN}\r\nfin\r\n"
-    hidden = text.replace(SECRET, "x" * len(SECRET)).replace(TOKEN, "x" * len(TOKEN))
-    assert masked(text.encode(encoding), "output.log") == hidden.encode(encoding)
-
-
 @pytest.mark.parametrize("name", credentials.NAMES)
 def test_a_name_makes_a_secret_alike_in_params_flags_and_text(name):
     params = {

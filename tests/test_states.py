@@ -24,7 +24,7 @@ FORMS = {
     "clean": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16-be": CLEAN.encode("utf-16-be"),
+    "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "minified": json.dumps(json.loads(CLEAN), separators=(",", ":")).encode(),
     "title": f"checkpoint-100/trainer_state.json\n\n{CLEAN}".encode(),

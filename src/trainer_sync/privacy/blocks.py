@@ -1,6 +1,5 @@
 """Searches a stream of any length in bounded memory."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import IO
@@ -20,14 +19,16 @@ _BINARY = re.compile(r"\.(pdf|e?ps|ply|vtk|pkl|pickle|joblib|tar)$", re.IGNORECA
 # A crash leaves zero bytes in a log.
 _TEXT = re.compile(r"\.(jsonl?|md|txt|log|out|err|[ct]sv|ya?ml|toml|ini|cfg|conf|env|sh|py|ipynb)$", re.IGNORECASE)
 PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d\n|ccopy_reg\n|\}q[\0\1]")
-WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+# In UTF-16 and UTF-32, every second or fourth byte of ASCII text is that text. PowerShell appends it to any file.
+_WIDE = {2: re.compile(rb"\0[ -~]\0[ -~]\0[ -~]\0"), 4: re.compile(rb"\0\0\0[ -~]\0\0\0[ -~]\0\0\0")}
+_WIDE_MARK = re.compile(rb"(\xff\xfe|(\0\0)?\xfe\xff)(\0{0,3}[\t\n\r\x1b -~]\0){2}")
 
 
 def is_text(path: str, beginning: bytes) -> bool:
     """By its name or, as for `slurm.o123` and `Dockerfile`, by its beginning."""
     if _BINARY.search(path) or PICKLE.match(beginning) or beginning.startswith(b"%PDF"):
         return False
-    return bool(_TEXT.search(path)) or not _CONTROL.search(beginning)
+    return bool(_TEXT.search(path) or _WIDE_MARK.match(beginning)) or not _CONTROL.search(beginning)
 
 
 def _part_with_text(block: bytes) -> Span:
@@ -45,17 +46,28 @@ def _in_block(block: bytes, kind: Kind, *, is_binary: bool) -> list[Span]:
     return [(first + start, first + end) for start, end in spans]
 
 
+def strides(block: bytes) -> list[tuple[int, int]]:
+    """Each first byte and width with which the block may spell ASCII text."""
+    widths = [width for width, text in _WIDE.items() if b"\0" in block and text.search(block)]
+    return [(first, width) for width in (1, *widths) for first in range(width)]
+
+
+def widened(span: Span, first: int, width: int) -> Span:
+    """Where a span of `block[first::width]` lies in the block."""
+    return first + span[0] * width, first + (span[1] - 1) * width + 1
+
+
 def secrets_of(file: IO[bytes], kind: Kind, *, is_binary: bool) -> Iterator[Span]:
     """The blocks overlap, so that each secret and its name lie whole in one of them."""
     offset, block = 0, file.read(BLOCK + OVERLAP)
-    # In UTF-16, every other byte of ASCII text is that text.
-    width, first = (2, int(block[0] == 0xFE)) if block[:2] in WIDE and not is_binary else (1, 0)
     while block:
         more = file.read(BLOCK)
-        for start, end in _in_block(block[first::width] if width > 1 else block, kind, is_binary=is_binary):
-            # What lies at a block's edge may be cut, and is judged in its neighbour.
-            is_inside = (not offset or start * width >= OVERLAP // 8) and (not more or end * width < len(block))
-            if is_inside or (end - start) * width > OVERLAP // 2:
-                yield offset + start * width, offset + end * width
+        for first, width in [(0, 1)] if is_binary else strides(block):
+            for span in _in_block(block[first::width], kind, is_binary=is_binary):
+                start, end = widened(span, first, width)
+                # What lies at a block's edge may be cut, and is judged in its neighbour.
+                is_inside = (not offset or start >= OVERLAP // 8) and (not more or end + width <= len(block))
+                if is_inside or end - start > OVERLAP // 2:
+                    yield offset + start, offset + end
         offset += max(len(block) - OVERLAP, 0)
         block = more and block[-OVERLAP:] + more

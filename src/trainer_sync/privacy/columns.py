@@ -3,14 +3,18 @@
 import csv
 import json
 import re
+import tempfile
 from collections.abc import Iterator
 from typing import IO
 
+from .blocks import strides, widened
 from .names import Grade, grade_of, looks_random
 from .search import Span, when_used
 
 _BEGINNING = 2**16
 _LARGEST_JSON = 2**28
+_MARK = b"\xef\xbb\xbf\xff\xfe\0"
+"""The bytes of any byte order mark."""
 _JSON_HEADER = when_used(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\]]*\])')
 _JSON_CELL = when_used(rb'"((?:[^"\\]|\\.)*)"')
 
@@ -31,8 +35,8 @@ def _cells(line: bytes, delimiter: str) -> list[str]:
 def _in_rows(file: IO[bytes], first: bytes) -> Iterator[Span]:
     """CSV, TSV or Markdown."""
     delimiter = max(",;\t|", key=lambda mark: first.count(mark.encode()))
-    header = _cells(first.removeprefix(b"\xef\xbb\xbf"), delimiter)
-    is_header = all(re.fullmatch(r"[\w ./()%#-]{0,80}", name) for name in header)
+    header = _cells(first.lstrip(_MARK), delimiter)
+    is_header = all(re.fullmatch(r"[\w ./()%#\x80-\xff-]{0,80}", name) for name in header)
     if not (is_header and (columns := _named([*header]))):
         return
     at = file.seek(len(first))
@@ -60,9 +64,20 @@ def _in_json(file: IO[bytes], header: bytes) -> Iterator[Span]:
         yield from (found.span(1) for found in _JSON_CELL.finditer(data) if found[1] in spelled)
 
 
-def columns_in(file: IO[bytes]) -> Iterator[Span]:
+def _in_table(file: IO[bytes]) -> Iterator[Span]:
     file.seek(0)
     beginning = file.read(_BEGINNING)
     if header := _JSON_HEADER.match(beginning):
         return _in_json(file, header[1])
     return _in_rows(file, beginning[: beginning.find(b"\n") + 1])
+
+
+def columns_in(file: IO[bytes]) -> Iterator[Span]:
+    yield from _in_table(file)
+    file.seek(0)
+    for first, width in strides(file.read(_BEGINNING))[1:]:
+        file.seek(0)
+        with tempfile.TemporaryFile() as narrow:
+            while block := file.read(_BEGINNING):
+                narrow.write(block[first::width])
+            yield from (widened(span, first, width) for span in _in_table(narrow))

@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from .binaries import is_packed, refuse_secrets
-from .blocks import BLOCK, OVERLAP, WIDE, is_text, secrets_of
+from .blocks import BLOCK, OVERLAP, is_text, secrets_of, strides, widened
 from .columns import columns_in
 from .kinds import HeldBack, Kind, is_credentials_file, lists_secrets
 from .names import looks_random
@@ -28,13 +28,16 @@ def _opened(content: Path | bytes) -> IO[bytes]:
 
 def _random_values(file: IO[bytes]) -> Iterator[Span]:
     file.seek(0)
-    words = re.finditer(rb"[\w+/.~-]{16,}=*", file.read(BLOCK))
-    return (word.span() for word in words if looks_random(word[0].decode()))
+    block = file.read(BLOCK)
+    for first, width in strides(block):
+        for word in re.finditer(rb"[\w+/.~-]{16,}=*", block[first::width]):
+            if looks_random(word[0].decode()):
+                yield widened(word.span(), first, width)
 
 
 def _overwrite(reader: IO[bytes], writer: IO[bytes], path: str, kind: Kind, *, has_columns: bool) -> bool:
     """Whether anything has changed."""
-    encoding, has_changed = WIDE.get(reader.read(2), "latin-1"), False
+    has_changed = False
     reader.seek(0)
     searches = [partial(secrets_of, reader, kind, is_binary=False)]
     if has_columns:
@@ -45,8 +48,9 @@ def _overwrite(reader: IO[bytes], writer: IO[bytes], path: str, kind: Kind, *, h
         for start, end in search():
             writer.seek(start)
             secret = writer.read(end - start)
-            filler = (_DIGIT if secret.decode(encoding, "replace").isdecimal() else _LETTER).encode(encoding)
-            if (patch := filler * (len(secret) // len(filler))) != secret:
+            # Zero bytes stay, so UTF-16 stays text.
+            filler = _DIGIT if secret.replace(b"\0", b"").isdigit() else _LETTER
+            if (patch := re.sub(rb"[^\0]", filler.encode(), secret)) != secret:
                 writer.seek(start)
                 writer.write(patch)
                 has_changed = True

@@ -17,6 +17,7 @@ from .. import registry
 from ..errors import UsageError, suggestion
 from ..options import Options, several
 from ..privacy.trust import is_trusted
+from ..storage import as_text
 from .files import PREFIX, PYPROJECT, Spec
 
 ONE_OFF = frozenset({"dry_run", "force", "new", "no_mask", "replace", "run", "start_time", "watch", "yes"})
@@ -64,8 +65,6 @@ def _blaming(where: str) -> Iterator[None]:
         raise UsageError(f"{where}: {first['loc'][0]}: {first['msg']}.") from error
     except (UsageError, SettingsError, tomllib.TOMLDecodeError, OSError) as error:
         raise UsageError(f"{where}: {str(error).rstrip('.')}" + "." * (not str(error).endswith("?"))) from error
-    except UnicodeError as error:
-        raise UsageError(f"{where} is not UTF-8, as TOML must be. Save it again as UTF-8.") from error
 
 
 def _checked(model: BaseModel) -> dict[str, Any]:
@@ -97,7 +96,7 @@ def _from_table(table: Any) -> dict[str, Any]:
 
 
 def _table_in(path: Path) -> Any:
-    table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    table = tomllib.loads(as_text(path.read_bytes()))
     return table.get("tool", {}).get("trainer-sync", {}) if path.name == PYPROJECT else table
 
 
@@ -109,7 +108,7 @@ def _spelled(table: Any) -> str:
 def trusted_content(path: Path, shown: str) -> str:
     """What the user trusts in a file of ours, or in a tracker's."""
     with _blaming(shown):
-        return _spelled(_table_in(path)) if path.suffix == ".toml" else path.read_text(encoding="utf-8-sig")
+        return _spelled(_table_in(path)) if path.suffix == ".toml" else as_text(path.read_bytes())
 
 
 def from_file(path: Path, shown: str, *, of_project: bool) -> tuple[dict[str, Any], bool]:

@@ -7,6 +7,7 @@ from ..errors import UsageError
 from ..privacy import scrub_url
 from .archives import refuse_archive
 from .base import NEVER_RUNS, STAGING, Listing, Place, copy_progress, is_litter, is_stray
+from .encoding import as_text, as_utf8
 from .local import Local
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "STAGING",
     "Listing",
     "Place",
+    "as_text",
+    "as_utf8",
     "copy_progress",
     "existing",
     "is_litter",

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from ..errors import PermanentError
-from ..storage import Place
+from ..storage import Place, as_text
 from .readers import refuse_lfs_pointer
 
 MAX_YAML_BYTES = 2**20
@@ -57,7 +57,7 @@ def read_settings(file: Place) -> dict[str, Any]:
     data = file.read(MAX_YAML_BYTES)
     refuse_lfs_pointer(data, file)
     try:
-        settings = yaml.load(data, _Loader) or {}
+        settings = yaml.load(as_text(data), _Loader) or {}
         _check_size(settings)
     except (OverflowError, RecursionError):
         raise PermanentError(f"{file} is past the limit of {_MAX_VALUES:,} values or {_MAX_DEPTH} levels.") from None

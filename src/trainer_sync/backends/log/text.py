@@ -1,14 +1,12 @@
 """A log's content, plain or gzipped, in pieces of bounded size."""
 
-import codecs
 import gzip
-import json
 import re
 import zlib
 from collections.abc import Iterator
 
 from ...errors import PermanentError
-from ...storage import Place
+from ...storage import Place, as_utf8
 from ...toolkit.readers import refuse_lfs_pointer
 
 MAX_LOG_BYTES = 64 * 2**30
@@ -35,6 +33,8 @@ def _pieces(file: Place, limit: int) -> Iterator[bytes]:
         read, size = gzip.GzipFile(fileobj=raw).read1 if file.name.endswith(".gz") else raw.read, 0
         try:
             while piece := read(_BLOCK):
+                if not size:
+                    refuse_lfs_pointer(piece, file)
                 if (size := size + len(piece)) > limit:
                     raise _too_large(file, limit)
                 yield piece
@@ -44,14 +44,7 @@ def _pieces(file: Place, limit: int) -> Iterator[bytes]:
 
 def pieces(file: Place, limit: int = MAX_LOG_BYTES) -> Iterator[bytes]:
     """The content in UTF-8, cut anywhere."""
-    decoder = None
-    for at, piece in enumerate(_pieces(file, limit)):
-        if at == 0:
-            refuse_lfs_pointer(piece, file)
-            # A truncated log that is still being written begins with NULs, which are no sign of UTF-32.
-            if (encoding := json.detect_encoding(piece)) != "utf-8" and any(piece[:4]):
-                decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        yield decoder.decode(piece).encode() if decoder else piece
+    return as_utf8(_pieces(file, limit))
 
 
 def blocks(file: Place, limit: int = MAX_LOG_BYTES) -> Iterator[bytes]:
@@ -77,4 +70,4 @@ def document(file: Place) -> str:
         return b"".join(blocks(file, MAX_DOCUMENT_BYTES)).decode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise PermanentError(f"{file} is not text in UTF-8 or UTF-16 (line {line}). Save it as UTF-8.") from error
+        raise PermanentError(f"{file} is damaged, or mixes encodings (line {line}). Save it as UTF-8.") from error

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from ...errors import PermanentError, explain
-from ...storage import Place
+from ...storage import Place, as_text
 from ...toolkit.readers import refuse_lfs_pointer
 
 
@@ -16,7 +16,7 @@ def is_run(name: str, folder: Place) -> bool:
 def text_of(file: Place) -> str:
     data = file.read(2**31)
     refuse_lfs_pointer(data, file)
-    return data.decode("utf-8-sig", errors="replace")
+    return as_text(data)
 
 
 def yaml_in(folder: Place) -> dict[str, Any]:

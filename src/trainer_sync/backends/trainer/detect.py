@@ -1,11 +1,10 @@
 """How a Trainer's folder is recognised."""
 
-import json
 import re
 
 from ...contract import Detector
 from ...errors import PermanentError
-from ...storage import Listing, Place
+from ...storage import Listing, Place, as_text
 
 STATE_FILES = ("trainer_state.json", "log_history.json")
 SIDE_FILES = ("training_args.bin", "config.json", "adapter_config.json")
@@ -28,7 +27,7 @@ def _is_state(file: Place) -> bool:
         head = file.read_range(0, _HEAD_BYTES)
     except (OSError, PermanentError):
         return False
-    return bool(_STATE.match(head.decode(json.detect_encoding(head), "ignore")))
+    return bool(_STATE.match(as_text(head)))
 
 
 def loose_states(found: Listing) -> list[Place]:

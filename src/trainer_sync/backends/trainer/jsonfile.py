@@ -1,18 +1,18 @@
 """Reads JSON as the Trainer writes it and as people paste it."""
 
-import json
 import re
 from typing import Any
 
 from pydantic_core import from_json
 
 from ...errors import PermanentError
-from ...storage import Place, refuse_archive
+from ...storage import Place, as_text, refuse_archive
 from ...toolkit.readers import refuse_lfs_pointer
 
 MAX_STATE_BYTES = 2 * 2**30
 MAX_SIDE_FILE_BYTES = 64 * 2**20
 
+_HEAD_BYTES = 2**12
 _JSON_START = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
 _CLEAN_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 _TABLE_RULE = re.compile(r"[|:\- \t]*")
@@ -43,17 +43,14 @@ def read_json(file: Place, limit: int) -> Any:
 
 def parse_json(data: bytes, file: Place) -> Any:
     refuse_lfs_pointer(data, file)
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        refuse_archive(file, data)
-        raise PermanentError(
-            f"{file} is not text in UTF-8 or UTF-16 (byte {error.start}). Save it as UTF-8."
-        ) from error
+    text, head = as_text(data), data[:_HEAD_BYTES]
     del data  # a large state would otherwise be in memory three times
     try:
         return from_json(_unwrapped(text), cache_strings="keys")
     except ValueError as error:
+        refuse_archive(file, head)
+        if b"{\0" in head:
+            raise PermanentError(f"{file} seems to be UTF-16 without a byte order mark. Save it as UTF-8.") from error
         if "EOF while parsing" in str(error):
             state = f"cut off ({error})" if text.strip() else "empty"
             raise PermanentError(f"{file} is {state}. Copy it again, or wait until it is written.") from error

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import PermanentError
 from ...model import Floats, Note, Run
-from ...storage import Place
+from ...storage import Place, as_text
 from ..log.names import TABLES
 
 _GLANCE_BYTES = 2**16
@@ -30,11 +30,11 @@ def _in_table(text: str) -> list[str]:
 
 def _first_losses(file: Place) -> list[str]:
     """As they are written."""
-    text = file.read_range(0, _GLANCE_BYTES).decode(errors="replace")
+    text = as_text(file.read_range(0, _GLANCE_BYTES))
     if file.name.lower().endswith(TABLES):
         found = _in_table(text) if text.strip() else []
     elif not (found := _PRINTED_LOSS.findall(text)) and (size := file.stat().size) > _GLANCE_BYTES:
-        found = _PRINTED_LOSS.findall(file.read_range(size - _GLANCE_BYTES, _GLANCE_BYTES).decode(errors="replace"))
+        found = _PRINTED_LOSS.findall(as_text(file.read_range(size - _GLANCE_BYTES, _GLANCE_BYTES)))
     return list(filter(_DECIMAL.fullmatch, dict.fromkeys(found)))[:_SAMPLES]
 
 

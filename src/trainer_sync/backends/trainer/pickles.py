@@ -1,7 +1,6 @@
 """Reads the data in `training_args.bin` from its pickle's opcodes. Nothing in it is imported, called or unpickled."""
 
 import io
-import json
 import pickletools
 import warnings
 import zipfile
@@ -10,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...errors import PermanentError, brief
-from ...storage import Place
+from ...storage import Place, as_text
 from ...toolkit.readers import refuse_lfs_pointer
 from .jsonfile import parse_json
 
@@ -185,7 +184,7 @@ def read_arguments(file: Place) -> dict[str, Any]:
     data = file.read(MAX_PICKLE_BYTES)
     refuse_lfs_pointer(data, file)
     # Some trainers write `args.to_json_string()` under this name. No pickle begins with a brace.
-    if data[:64].decode(json.detect_encoding(data), "ignore").lstrip().startswith("{"):
+    if as_text(data[:64]).lstrip().startswith("{"):
         return dict(parse_json(data, file))
     try:
         return dict(_arguments_in(data))

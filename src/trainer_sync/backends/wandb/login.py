@@ -10,6 +10,7 @@ from ...errors import PermanentError
 from ...model import listed, quoted
 from ...privacy import scrub, scrub_url
 from ...privacy.trust import is_trusted
+from ...storage import as_text
 from . import sdk_settings
 
 # With these, a stranger's file could read the user's key or files, or have the runs sent to the stranger's account.
@@ -69,9 +70,7 @@ class Settings:
         self._file = sdk_settings.folder_file()
         self._sdk = sdk_settings.load(with_folder=True)
         self._users = sdk_settings.load(with_folder=False) if self._file.is_file() else self._sdk
-        self._is_trusted = self._users is self._sdk or is_trusted(
-            self._file, self._file.read_text(encoding="utf-8-sig")
-        )
+        self._is_trusted = self._users is self._sdk or is_trusted(self._file, as_text(self._file.read_bytes()))
         self._mode_file = sdk_settings.user_file() if self._users.mode == self._sdk.mode else self._file
         self._obey_switch_in_wandb_dir()
         self.is_offline = bool(self._sdk._offline)
