@@ -11,9 +11,11 @@ from ..model import (
     Asset,
     Content,
     Entry,
+    Evaluation,
     Evidence,
     History,
     Inventory,
+    Note,
     Run,
 )
 from .exporter import Held
@@ -233,6 +235,28 @@ class Logs(ABC):
     @abstractmethod
     def evidence(self, item: Item, runs: Sequence[Run]) -> Iterable[Evidence]:
         """Every training in the item. The runs may settle steps that it lacks. It is called for each run folder."""
+
+
+class Scores(NamedTuple):
+    """The benchmark results in one file."""
+
+    evaluations: Sequence[Evaluation]
+    notes: Sequence[Note] = ()
+    is_sure: bool = True
+    """False if the file may be something else. Unless it is named, it then counts only where it joins a run."""
+    as_log: str | None = None
+    """The source that reads the file if it joins no run, as `NAME:TARGET`."""
+
+
+class HasScores(ABC):
+    """For a `Source` whose items are files of benchmark results, which join the runs that other sources have.
+
+    For results that join none, `read` gets an item without a key, and gives a run with an id and no points.
+    """
+
+    @abstractmethod
+    def scores(self, item: Item) -> Scores:
+        """It is called before any run is read."""
 
 
 class HasTimeout:

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from ..contract import Exporter, ListsStore
+from ..contract import Exporter, HasScores, ListsStore
 from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
 from ..pipeline.assemble import SourceRun
@@ -32,6 +32,7 @@ from .threads import Writers
 if TYPE_CHECKING:
     from ..pipeline.join_fragments import FragmentJoiner
     from ..pipeline.join_records import RecordJoiner
+    from ..pipeline.join_scores import ScoreJoiner
 
 log = logging.getLogger("trainer_sync")
 
@@ -70,6 +71,12 @@ class Batch:
 
         return FragmentJoiner(self.context.sources, self.context.options)
 
+    @cached_property
+    def _scores(self) -> "ScoreJoiner":
+        from ..pipeline.join_scores import ScoreJoiner
+
+        return ScoreJoiner(self.context.sources, self.context.options)
+
     def close(self) -> None:
         self.context.sources.close()
         for destination in self.destinations:
@@ -77,13 +84,17 @@ class Batch:
 
     def discover(self) -> list[Task]:
         sources = self.context.sources
-        tasks = discover(self.locations, sources, self.context.options, self._written)
+        tasks, results = list[Task](), list[Task]()
+        for task in discover(self.locations, sources, self.context.options, self._written):
+            (results if task.source and isinstance(sources[task.source], HasScores) else tasks).append(task)
         tasks = self._logs.join(tasks)
         if any(task.preference is not None for task in tasks):
             tasks = self._records.join(tasks)
         tasks = self._folders.join(tasks)
         if self.context.options.join:
             tasks = self._fragments.join(tasks)
+        if results:
+            tasks = self._scores.join(tasks, results)
         for task in tasks:
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
             for other in task.other_locations:

@@ -22,6 +22,7 @@ from .asset import (
     sha256,
 )
 from .attempt import Attempt
+from .evaluation import Evaluation
 from .evidence import Evidence, Rank
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical, within
 from .ledger import CHILD_RUNS, UNKNOWN, Entry, Fate
@@ -52,6 +53,7 @@ __all__ = [
     "Bools",
     "Content",
     "Entry",
+    "Evaluation",
     "Evidence",
     "Fate",
     "Floats",

@@ -113,7 +113,8 @@ class Manifest(BaseModel):
     former_origins: tuple[str, ...] = ()
     """The folders that the job was resumed out of."""
     log_folders: tuple[str, ...] = ()
-    """As in `Run`."""
+    replaced_results: tuple[tuple[str, str], ...] = ()
+    """These two are as in `Run`."""
     lengths: tuple[int, ...] | None = None
     """Each `max_steps` that the training has had, the present one last. None if the first release wrote the run."""
     params: str | None = None

@@ -95,6 +95,8 @@ class Run(BaseModel):
     """Where the history's values are less exact than those that were logged."""
     saved_step: int | None = None
     """The last step that a checkpoint vouches for. Later points are provisional. None if no checkpoint is known."""
+    checkpoints: tuple[int, ...] = ()
+    """The steps of those that its folder still has."""
     resumed_ms: int | None = None
     """When the job's attempts in this folder began, or else the earliest sign of them."""
     written_ms: int | None = None
@@ -109,6 +111,8 @@ class Run(BaseModel):
     """The origins of its logs. One of them may have been pushed alone, before there was a state."""
     log_folders: tuple[str, ...] = ()
     """Where logs of it were found outside its folder, as paths from there."""
+    replaced_results: tuple[tuple[str, str], ...] = ()
+    """The keys of benchmark results that were evaluated again, each with that of the later ones."""
     texts: list[Text] = []
     """`(step, name, value)` for each logged list or text."""
     uncarried: dict[str, int] = {}

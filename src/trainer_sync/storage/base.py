@@ -40,6 +40,11 @@ def is_litter(name: str) -> bool:
     return name.startswith(STAGING) or is_stray(name)
 
 
+def is_stray_folder(name: str) -> bool:
+    """`._NAME` is litter only as a file. lm-eval names a folder `.__out` after the model `./out`."""
+    return is_stray(f"{name}/")
+
+
 def staging_name(content: bytes) -> str:
     """The same for each try, so that the next one knows what a kill has left behind as its own."""
     return f"{STAGING}-{hashlib.sha256(content).hexdigest()[:24]}"
@@ -89,7 +94,9 @@ class Place(ABC):
 
     def listing(self) -> "Listing":
         """The folder's content, without strays."""
-        return Listing(*({name: it for name, it in group.items() if not is_stray(name)} for group in self.entries()))
+        found = self.entries()
+        kept = Listing(*({name: it for name, it in group.items() if not is_stray(name)} for group in found))
+        return kept._replace(folders={name: it for name, it in found.folders.items() if not is_stray_folder(name)})
 
     @abstractmethod
     def open(self) -> IO[bytes]: ...

@@ -24,7 +24,7 @@ def unclaimed(folder: Place, claimed: Collection[str], prefix: str = "") -> Iter
         yield Entry(UNKNOWN, prefix or str(folder), cause, fate=Fate.NOT_CHECKED)
         return
     for name, child in (listing.files | listing.dead_links | listing.special | listing.folders).items():
-        if is_litter(name) or child.resolved in claimed:
+        if is_litter(f"{name}/" if name in listing.folders else name) or child.resolved in claimed:
             continue
         if child.is_link():
             yield Entry(UNKNOWN, prefix + name, "it is a link", key=child)

@@ -16,6 +16,7 @@ from ...toolkit.conventions import is_timing
 from ...toolkit.lacking import as_runs, points_lacking
 from ...toolkit.leftovers import unclaimed
 from ...toolkit.readers import leaves, number
+from ..benchmarks.detect import has_results
 from .events import EventFiles
 from .histories import Lineage
 from .jsonfile import MAX_SIDE_FILE_BYTES
@@ -91,6 +92,8 @@ def in_side_files(folder: RunFolder, runs: Sequence[Run], carried: Collection[st
 
 
 def _fields_left_out(file: Place, runs: Sequence[Run]) -> list[str]:
+    if has_results(file):  # its own source answers for it
+        return []
     content = read_arguments(file) if file.name.endswith(".bin") else json_object(file)
     if file.name.endswith("_results.json"):
         return ["/".join(path) for path, value in leaves((), content) if not _has_result(runs, path, value)]

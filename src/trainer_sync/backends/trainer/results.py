@@ -10,6 +10,7 @@ from ...model import History, Note, Record, Run, Text, counted, listed
 from ...storage import Place
 from ...toolkit.conventions import CLOSING_KEYS, is_timing
 from ...toolkit.readers import leaves, number
+from ..benchmarks.detect import has_results
 from .rows import metric_name
 from .sidefiles import Files, json_object, tolerant
 
@@ -20,7 +21,7 @@ Scores = dict[int, dict[str, float]]
 def results_files(files: Files) -> list[Place]:
     # all_results.json gathers the others, and keeps stale entries, so it goes first and they override it.
     names = sorted(files, key=lambda name: name != "all_results.json")
-    return [files[name] for name in names if name.endswith("_results.json")]
+    return [files[name] for name in names if name.endswith("_results.json") and not has_results(files[name])]
 
 
 def _lacks_split(key: str, history: History) -> bool:

@@ -72,6 +72,7 @@ def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str
             sorted({member.length for member in lineage.members if 0 < member.length < state.length})
         ),
         scores=scores,
+        checkpoints=tuple(step for step, _ in saved),
         lacks_end=lacks_end,
         resumed_ms=int(
             min((*(it.written_ms for it in lineage.members), *filter(None, (it.began_ms for it in events.logs))))

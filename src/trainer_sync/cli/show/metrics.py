@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from ...errors import UsageError, suggestion
 from ...model import Metric, listed
+from ...model.evaluation import BETTER_TAG, STANDARD_ERROR
 from ...toolkit.conventions import is_measurement
 
 Better = Literal["min", "max"]
@@ -30,7 +31,17 @@ class Column(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def better_by_name(name: str) -> Better | None:
+    if name.endswith(STANDARD_ERROR):
+        return None
     return "min" if _LOWER_IS_BETTER.search(name) else "max" if _HIGHER_IS_BETTER.search(name) else None
+
+
+def better_in(tags: Mapping[str, str], name: str) -> Better | None:
+    """As a benchmark's results have said, or else by the name."""
+    said = tags.get(BETTER_TAG + name)
+    if not said and name.count("/") > 1:
+        said = tags.get(BETTER_TAG + name.rpartition("/")[2])
+    return "min" if said == "min" else "max" if said == "max" else better_by_name(name)
 
 
 @lru_cache(maxsize=4096)
@@ -59,7 +70,7 @@ def figures(summary: Summary, wanted: str) -> dict[str, Any] | None:
     if name := resolve(wanted, summary["scores"]):
         value = summary["scores"][name]
         extreme = value if value == value else None
-        return {"name": name, "last": value, "min": extreme, "max": extreme, "better": better_by_name(name)}
+        return {"name": name, "last": value, "min": extreme, "max": extreme, "better": better_in(summary["tags"], name)}
     return None
 
 
@@ -108,7 +119,8 @@ def main_metrics(summaries: Sequence[Summary], sort: str | None, *, every: bool)
     eval_losses = [name for name in evaluated if name.endswith("loss")]
     eval_loss = resolve(EVAL_LOSS[0], known) if 3 * sum(known[name] for name in EVAL_LOSS) >= len(summaries) else None
     eval_loss = eval_loss or next(iter(eval_losses), None)
-    scores = (name for name in (*evaluated, *usual) if better_by_name(name) and "loss" not in name.lower())
+    tags = {name: value for summary in summaries for name, value in summary["tags"].items()}
+    scores = (name for name in (*evaluated, *usual) if better_in(tags, name) and "loss" not in name.lower())
     quality = target if target and target != eval_loss else next(scores, None)
     train_loss = resolve(TRAIN_LOSS[0], known)
     # Without an evaluation, a reward says more than the loss does, and an accuracy on the training data less.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...contract import Item
 from ...model import Floats, Ints, Run
-from .metrics import EVAL_LOSS, TRAIN_LOSS, Better, Summary, better_by_name, resolve
+from .metrics import EVAL_LOSS, TRAIN_LOSS, Better, Summary, better_in, resolve
 
 
 def _extremes(steps: Ints, values: Floats) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def summarize(run: Run, item: Item) -> Summary:
     best = float(tag) if re.fullmatch(r"-?(\d+(\.\d+)?(e[+-]\d+)?|inf|nan)", tag) else None
     target, direction = _target(run, metrics, best)
     for name, figures in metrics.items():
-        better = (name == target and direction) or better_by_name(name)
+        better = (name == target and direction) or better_in(run.tags, name)
         figures |= {"better": better, "best": figures.get(str(better)), "best_step": figures.get(f"{better}_step")}
     if (real := _before_divergence(run)) is not None:
         lowest = _extremes(*real) if len(real[0]) else {}

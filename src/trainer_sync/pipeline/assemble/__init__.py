@@ -18,6 +18,7 @@ from .identity import describe
 from .keys import select
 from .masking import as_json_data, masked
 from .recovery import recover, with_its_ending
+from .scores import by_run, with_scores
 from .templates import filled, has_fields
 
 
@@ -98,13 +99,15 @@ class SourceRun:
 def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
     assembled: list[SourceRun] = []
     latest = max((at for at, run in enumerate(runs) if not run.is_aside), default=None)
+    evaluations = by_run(runs, [each for scored in task.scored for each in scored.evaluations])
     for at, run in enumerate(runs):
         is_named = not options.match or matches(run.name, options.match) or matches(task.item.name, options.match)
         is_first = not any(earlier.is_wanted for earlier in assembled)
         notes = from_plugin([*task.notes, *run.notes] if is_first else run.notes)
         run, recovery = recover(run, options.recover)
         run, notes = with_its_ending(run, notes)
-        notes += recovery + remark("start_time_unused", bool(options.start_time and not run.times_estimated))
+        run, scored = with_scores(run, evaluations.get(at, ()))
+        notes += recovery + scored + remark("start_time_unused", bool(options.start_time and not run.times_estimated))
         notes += remark("texts", len(run.texts), names=list(dict.fromkeys(text.name for text in run.texts)))
         if task.kinds <= {"files"}:  # otherwise the run's inventory says it exactly
             notes += warning("not_carried", sum(run.uncarried.values()), counts=run.uncarried)

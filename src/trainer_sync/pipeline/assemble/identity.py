@@ -113,6 +113,7 @@ def describe(run: Run, keys: KeyOptions) -> Manifest:
         lengths=run.lengths,
         ending=_ending_digest(run),
         log_folders=run.log_folders,
+        replaced_results=run.replaced_results,
         saved_step=run.saved_step,
         written_ms=run.written_ms,
     )

@@ -7,6 +7,7 @@ from ..discover import Task
 from ..read.contents import Contents, source_contents
 from ..read.earlier import with_earlier_attempts
 from ..read.records import MEDIA, add_media_of_records
+from ..read.scored import add_results_files
 from .load import Context
 
 
@@ -50,6 +51,8 @@ def _listed(run: SourceRun, context: Context, kinds: frozenset[str]) -> Contents
     contents.notes += _ahead_of_the_curves(contents, run, kinds)
     if kinds & MEDIA:
         add_media_of_records(contents, run.whole, _records(run), context.sources, kinds, masks=masks)
+    if run.is_latest:
+        add_results_files(contents, run.whole, task, context.sources, kinds, masks=masks)
     if task.earlier and run.is_latest:
         return with_earlier_attempts(contents, task, context.sources, kinds, masks=masks)
     return contents

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from .replaced_results import leave_replaced_results
 from .transfer import Transfer, is_from_its_folder
 
 
@@ -10,6 +11,7 @@ def read_recorded_logs(transfer: Transfer) -> None:
     if transfer.has_read_recorded_logs:
         return
     transfer.has_read_recorded_logs = True
+    leave_replaced_results(transfer)
     run, task = transfer.run, transfer.run.task
     if run.whole.id or run.whole.manifest or not (task.source and transfer.options.recover):
         return

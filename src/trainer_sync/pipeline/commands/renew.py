@@ -59,6 +59,21 @@ def _with_baseline_of(old: Run | None, run: Run) -> Run:
     return run.but(history=history, start_ms=min(run.start_ms or 0, int(history.times_ms[0])))
 
 
+def _with_scores_of(match: Match, run: Run) -> Run:
+    """Those of checkpoints whose results have gone from the source. Unlike the Trainer's rows, they have no epoch."""
+    old = match.revision.kept if match.revision else match.stored
+    if not (old and match.held and match.held.manifest):
+        return run
+    history = old.history
+    is_score = history.is_ending & ~np.isin(history.times_ms, match.held.manifest.score_times_ms)
+    for name in history.series.keys() & {history.epoch_key, "train/train_runtime"}:
+        is_score[history.series[name].rows] = False
+    scores = history.take(is_score)
+    names = (name for name in scores.series if name not in run.scores)
+    gone = scores.pick({name: ~np.isin(scores.curve(name)[0], run.history.curve(name)[0]) for name in names})
+    return run.but(history=run.history.with_endings(gone)) if len(gone) else run
+
+
 def take_over_from(transfer: Transfer, old: Held) -> None:
     """The fresh copy gets the old one's name, its table and what is now abandoned, and all that `--replace` brings."""
     match = match_superseded(transfer, old)
@@ -70,6 +85,7 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
     changed = params.for_held_copy(run.chosen, old.manifest, match, transfer.exporter.limits, no_mask=False).tags
     tags = run.chosen.tags | {name: value for name, value in changed.items() if name.startswith(EARLIER_PARAM_TAG)}
     chosen = _with_baseline_of(match.stored, _with_times_of(match, run.chosen) or run.chosen)
+    chosen = _with_scores_of(match, chosen)
     transfer.run = replace(run, chosen=chosen.but(name=old.name, abandoned=attempts, tags=tags))
     transfer.replaces = transfer.project, old
 

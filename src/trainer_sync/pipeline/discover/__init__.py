@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...contract import Item, Scope
 from ...errors import PermanentError, TrainerSyncError, UsageError
-from ...model import Entry, Evidence, Fate, Note, listed
+from ...model import Entry, Evaluation, Evidence, Fate, Note, listed
 from ...options import Options
 from ..retry import retry
 from .listing import Contents, contents_of, store_entries, unlisted_stores
@@ -25,6 +25,13 @@ class Earlier(NamedTuple):
     task: "Task"
     last_step: int
     """The next attempt went on from here."""
+
+
+class Scored(NamedTuple):
+    """A file of benchmark results, and those in it that are of one item's runs."""
+
+    task: "Task"
+    evaluations: tuple[Evaluation, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +64,7 @@ class Task:
     """The trainings in logs elsewhere that belong to this item's runs, each with its log's origin."""
     taken: tuple[Evidence, ...] = ()
     """The trainings in this log that belong to other items' runs."""
+    scored: tuple[Scored, ...] = ()
     store_entries: tuple[Entry, ...] = ()
     """With `--all`, what the location holds apart from its chosen runs. It goes with one of the location's tasks."""
     other_locations: frozenset[str] = frozenset()
@@ -136,10 +144,11 @@ def _is_chosen(item: Item, options: Options) -> bool:
 def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]:
     shown = contents.location.shown
     tasks, left_out = [], []
-    kinds = list(dict.fromkeys(spec.partition(":")[0] for spec, items in contents.items.items() if items))
+    kinds = list(dict.fromkeys(spec.partition(":")[0] for spec in contents.with_runs))
+    with_runs = set(contents.with_runs)
     stores, may_repeat_runs = contents.stores, contents.may_repeat_runs
     for spec, items in contents.items.items():
-        preference = kinds.index(spec.partition(":")[0]) if items and may_repeat_runs else None
+        preference = kinds.index(spec.partition(":")[0]) if may_repeat_runs and spec in with_runs else None
         place = contents.places.get(spec)
         store = place.resolved if place and place.resolved in stores else None
         address = sources[spec].address

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ... import registry
-from ...contract import Item, ListsStore, Scope
+from ...contract import HasScores, Item, ListsStore, Scope
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError, explain
 from ...model import Entry, Fate, Note
 from ...storage import Place
@@ -33,6 +33,12 @@ class Contents:
     errors: dict[str, TrainerSyncError] = field(default_factory=dict)
     without_projects: list[str] = field(default_factory=list)
     """The sources that `--from-project` leaves out."""
+    with_scores: set[str] = field(default_factory=set)
+    """The sources of benchmark results. Those are no records of a job."""
+
+    @property
+    def with_runs(self) -> list[str]:
+        return [spec for spec, items in self.items.items() if items and spec not in self.with_scores]
 
     @property
     def claimed(self) -> set[str]:
@@ -54,7 +60,7 @@ class Contents:
         if not self.tree:
             return False
         has_both = any(self.tree.files.get(kind) for kind in self.tree.stores)
-        return has_both or sum(bool(items) for items in self.items.values()) > 1
+        return has_both or len(self.with_runs) > 1
 
     def why_empty(self) -> str:
         said = "holds no runs. Check the location."
@@ -88,6 +94,8 @@ def _list(contents: Contents, spec: str, sources: Sources, scope: Scope) -> None
             contents.without_projects.append(spec)
         else:
             contents.items[spec] = list(sources[spec].discover(scope))
+            if isinstance(sources[spec], HasScores):
+                contents.with_scores.add(spec)
     except TemporaryError:
         raise
     except (PermanentError, UsageError) as error:

@@ -225,7 +225,10 @@ def _first_late_step(sides: Sides) -> int | None:
     """Of a point that has come after later ones, as an early checkpoint's score does."""
     steps = [int(sides.source.history.curve(name)[0][absent].min()) for name, absent in sides.diff.absent.items()]
     is_late = steps and min(steps) < sides.held.history.highest_step and not sides.manifest.pending
-    return min(steps) if is_late and sides.source.saved_step is not None else None
+    source = sides.source
+    is_ending = source.history.is_ending
+    are_scores = all(is_ending[source.history.series[name].rows[it]].all() for name, it in sides.diff.absent.items())
+    return min(steps) if is_late and (source.saved_step is not None or (are_scores and not source.id)) else None
 
 
 def _can_improve(sides: Sides) -> bool:

@@ -3,6 +3,7 @@
 import os
 
 from ...model import PROJECT_TAG, Manifest, Rounding, Run
+from ...model.evaluation import REMEMBERED
 from ...model.run import FORKED_AT_TAG, FORKED_FROM_TAG
 from ..match import Match
 
@@ -28,6 +29,10 @@ def saved_step(ours: int | None, before: int | None) -> int | None:
     return max((step for step in (ours, before) if step is not None), default=None)
 
 
+def replaced_results(ours: Manifest | Run, before: Manifest) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys((*before.replaced_results, *ours.replaced_results)))[-REMEMBERED:]
+
+
 def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
     """The destination will hold all of this source, so the source's digests describe it."""
     # A state that has lost its ending says nothing new about the run.
@@ -42,6 +47,7 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
         status=before.status if stays else ours.status,
         former_origins=before.former_origins if match.is_snapshot else former_origins(ours, before, match),
         log_folders=tuple(dict.fromkeys((*before.log_folders, *ours.log_folders))),
+        replaced_results=replaced_results(ours, before),
         saved_step=saved_step(ours.saved_step, before.saved_step),
         written_ms=before.written_ms if match.is_snapshot else ours.written_ms or before.written_ms,
         trainer=ours.trainer or before.trainer,
@@ -58,6 +64,7 @@ def for_older_source(run: Run, before: Manifest, match: Match) -> tuple[Run, Man
     if run.lacks_end and not before.writing:  # the end of the job has deleted its last checkpoint
         status = "finished"
     goal = before.but(status=status, history=None if mixed else before.history)
+    goal = goal.but(replaced_results=replaced_results(run, before))
     return run.but(tags={}, description=None, parent=None), goal
 
 

@@ -1,0 +1,1 @@
+"""Benchmark results: lm-eval's and lighteval's files, and tables of steps and scores."""
