@@ -34,12 +34,20 @@ def lm_eval(output, model, value, *, task="piqa", metric="acc,none", name=None, 
     return _write(folder, content, date, name)
 
 
-def lighteval(output, model, value, key="gsm8k|0", metric="em"):
+def edit(file, **sections):
+    content = json.loads(file.read_text())
+    for name, changed in sections.items():
+        content[name] = content.get(name, {}) | changed if isinstance(changed, dict) else changed
+    file.write_text(json.dumps(content))
+    return file
+
+
+def lighteval(output, model, value, key="gsm8k|0", metric="em", version=0):
     scores = {metric: value, f"{metric}_stderr": 0.125}
     content = {
         "config_general": {"max_samples": None, "start_time": 5123.5, "model_name": model},
         "results": {key: scores, "all": scores},
         "versions": {},
-        "config_tasks": {key: {"metrics": [{"metric_name": metric, "higher_is_better": False}]}},
+        "config_tasks": {key: {"version": version, "metrics": [{"metric_name": metric, "higher_is_better": False}]}},
     }
     return _write(Path(output, "results", model.strip("/")), content, next(clock), None)

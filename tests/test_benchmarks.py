@@ -10,7 +10,7 @@ import pytest
 
 import trainer_sync
 from tests.attempts import abandoned_in
-from tests.benchmarks import lighteval, lm_eval
+from tests.benchmarks import edit, lighteval, lm_eval
 from tests.consoles import Job
 from tests.support import cli, closing, outcomes, rows, save
 from tests.test_attempts import Store
@@ -83,6 +83,7 @@ class TestFindingTheRun:
             {"pretrained": "org/base-7b", "peft": "job/checkpoint-10"},
             "pretrained=org/base-7b,lora_local_path=job/checkpoint-10",
             "pretrained=job,subfolder=checkpoint-10",
+            "load=job,ckpt_step=10",
             "job/checkpoint-10/merged",
             "job\\checkpoint-10",
         ],
@@ -194,8 +195,50 @@ class TestFinalScores:
         [run] = trainer_sync.read("job")
         assert (points(run), run.scores[f"final/{ACC}"], run.scores[f"best/{ACC}"]) == ([(10, 0.25)], 0.5, 0.75)
 
+    def test_a_merged_model_and_one_that_may_be_the_best_do_not_replace_the_last_checkpoints_score(self):
+        job()
+        save("job", [*rows(30), closing(30)], best_model_checkpoint="job/checkpoint-10")
+        for model, value in (("job/checkpoint-30", 0.25), ("job", 0.5), ("job/merged", 0.75)):
+            lm_eval("job/evals", model, value)
+        [run] = trainer_sync.read("job")
+        assert (points(run), run.scores[f"final/{ACC}"], run.scores[f"merged/{ACC}"]) == ([(30, 0.25)], 0.5, 0.75)
+
+    def test_the_score_of_an_ending_that_the_job_went_on_from_is_not_the_new_endings(self):
+        job(ends=True)
+        os.utime(lm_eval("job/evals", "job", 0.5, date=1_700_000_000), (1_700_000_060.25,) * 2)
+        assert found("job") == {"job": None}
+
 
 class TestNames:
+    @pytest.mark.parametrize(
+        ("sections", "ending"),
+        [
+            ({"n-samples": {"piqa": {"original": 80, "effective": 80}}}, ""),
+            ({"n-samples": {"piqa": {"original": 80, "effective": 20}}}, "_20samples"),
+            ({"n-shot": {"piqa": 2}, "chat_template": "x", "fewshot_as_multiturn": True}, "_2shot_chat_multiturn"),
+        ],
+    )
+    def test_chosen_samples_and_shots_as_turns_are_other_quantities(self, sections, ending):
+        file = edit(lm_eval("evals", "org/model", 0.5), **sections)
+        assert found(file, name=ACC + ending) == {"org/model": 0.5}
+
+    @pytest.mark.parametrize(
+        "members", [{"group_subtasks": {"law": ["law_a", "law_b"]}}, {"configs": {"law_a": {}, "law_b": {}}}]
+    )
+    def test_a_group_has_its_tasks_settings_whatever_it_says_itself(self, members):
+        file = lm_eval("evals", "org/model", 0.5, task="law", shots=0, version="N/A")
+        edit(file, **members, **{"n-shot": {"law_a": 0, "law_b": 5}, "versions": {"law_a": 2, "law_b": 2.0}})
+        assert found(file, name="eval/law/acc_0-5shot_v2") == {"org/model": 0.5}
+
+    def test_lighteval_has_a_tasks_version_in_its_config(self):
+        job()
+        lighteval("evals", "job/checkpoint-10", 0.25, "mmlu:law|0")
+        file = lighteval("evals", "job/checkpoint-20", 0.5, "mmlu:law|0", version=1)
+        edit(file, results={"mmlu:_average|0": {"em": 0.5}})
+        [run] = trainer_sync.read(".")
+        assert points(run, "eval/mmlu_law/em") == [(10, 0.25)]
+        assert points(run, "eval/mmlu_law/em_v1") == points(run, "eval/mmlu_average/em_v1") == [(20, 0.5)]
+
     def test_each_setting_makes_a_curve_of_its_own_whatever_else_is_there(self):
         job()
         expected = {}
@@ -331,9 +374,15 @@ class TestAlone:
                 table(f"evals/{size}_{step}.json", json.dumps(content | {"config": config}))
         assert found("evals") == {f"org/lm-{size}": [(0, 0), (512, 0.5)] for size in ("70m", "1b")}
 
-    @pytest.mark.parametrize("model", ["org/Tiny-1.1B-intermediate-step-1431k-3T", "org/lm-step-500", "lm-2000"])
+    @pytest.mark.parametrize(
+        "model", ["org/Tiny-1.1B-intermediate-step-1431k-3T", "org/lm-step-500", "lm-2000", "org/step3", "dpo/iter_2"]
+    )
     def test_a_number_in_a_name_is_no_step(self, model):
         assert found(lm_eval("evals", model, 0.5)) == {model: 0.5}
+
+    def test_the_name_of_a_repository_on_the_hub_is_no_step(self):
+        file = edit(lm_eval("evals", "org/step-500", 0.5), config={"model_sha": "ab12"})
+        assert found(file) == {"org/step-500": 0.5}
 
     def test_two_projects_with_one_path_are_two_runs(self, store):
         for project, value in (("a", 0.25), ("b", 0.5)):
@@ -396,6 +445,21 @@ class TestTables:
         job("tree/job")
         table(path, text)
         assert found("tree") == {"job": [(10, 0.25), (20, 0.5)]}
+
+    @pytest.mark.parametrize(
+        ("text", "names"),
+        [
+            ("step,temperature,mmlu\n10,0,0.25\n10,0.70,0.5\n", ["mmlu_temperature0", "mmlu_temperature0.7"]),
+            ("step,judge,mmlu\n10,small,0.25\n10,large,0.5\n", ["mmlu_small", "mmlu_large"]),
+            ("step,benchmark,task,value\n10,bbh,a,0.25\n10,bbh,b,0.5\n", ["bbh/score_a", "bbh/score_b"]),
+        ],
+    )
+    def test_rows_with_other_settings_are_no_corrections(self, text, names):
+        job()
+        table("job/scores.csv", text)
+        [run] = trainer_sync.read("job")
+        curves = {name: points(run, name) for name in score_names(run)}
+        assert curves == {f"eval/{names[0]}": [(10, 0.25)], f"eval/{names[1]}": [(10, 0.5)]}
 
     def test_beside_several_jobs_it_needs_a_name(self):
         job("a")

@@ -1,11 +1,10 @@
 """How benchmark results are recognised: by their first bytes, whatever they are called."""
 
-import json
 import re
 
 from ...contract import Detector
 from ...errors import PermanentError
-from ...storage import Listing, Place
+from ...storage import Listing, Place, as_text
 from ...storage.base import Stat
 
 TABLES = (".csv", ".tsv")
@@ -28,7 +27,7 @@ _seen: dict[str, tuple[Stat, bool]] = {}
 
 def _begins_like_results(file: Place) -> bool:
     head = file.read_range(0, _HEAD_BYTES)
-    text = head.decode(json.detect_encoding(head), "ignore")
+    text = as_text(head)
     if file.name.lower().endswith(TABLES):
         from .table import Layout
 

@@ -1,7 +1,7 @@
 """The files of lm-evaluation-harness and of lighteval."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from ..trainer.jsonfile import read_json
 
 MAX_BYTES = 256 * 2**20
 _NO_SCORES = ("alias", "name", "sample_len", "sample_count", "samples")
-_MODEL_KEYS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "engine", "model_name")
+_UNSET = (None, "", "-", "N/A", "Yaml")
+_MODEL_KEYS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "engine", "model_name", "load")
 """An adapter or a delta is what was trained, and `pretrained` then only its base."""
 
 
@@ -55,9 +56,9 @@ def _plain(value: object) -> str:
 def settings_in_name(shots: object, version: object, limit: object, *, first_version: int = 1) -> list[str]:
     """They come from one file alone, so that no later file can change a name."""
     settings = []
-    if number(shots):
+    if shots not in _UNSET and number(shots) != 0:
         settings.append(f"{_plain(shots)}shot")
-    if version not in (None, "", "N/A", "Yaml") and number(version) != first_version:
+    if version not in _UNSET and number(version) != first_version:
         settings.append(f"v{_plain(version)}")
     if number(limit):
         settings.append(f"limit{_plain(limit)}")
@@ -84,50 +85,90 @@ def _numbers(metrics: object) -> Iterator[tuple[str, float]]:
             yield "/".join(path), score
 
 
-def _of_group(content: Mapping[str, Any], section: str, task: str) -> object:
-    """Most versions give a group no entry of its own, though its score changes with its tasks' settings."""
-    own, pending, seen, values = _section(content, section), [task], set(), set()
+def _joined(values: Iterable[object]) -> str | None:
+    """A mean over tasks with 0 and with 5 shots has `0-5`."""
+    return "-".join(sorted({_plain(value) for value in values if value not in _UNSET})) or None
+
+
+def _members(content: Mapping[str, Any], name: str) -> list[str]:
+    if "group_subtasks" in content:
+        members = _section(content, "group_subtasks").get(name)
+        return list(map(str, members)) if isinstance(members, list) else []
+    configs = _section(content, "configs")  # before 0.4.2, which has only a task's innermost group
+    if name in configs:
+        return []
+    return [it for it in configs if it.startswith(f"{name}_") or _section(configs, it).get("group") == name]
+
+
+def _tasks_in(content: Mapping[str, Any], name: str) -> list[str]:
+    """A group's tasks at any depth, or the task itself."""
+    pending, seen, tasks = [name], set(), []
     while pending:
         if (name := pending.pop()) in seen:
             continue
         seen.add(name)
-        if own.get(name) is not None:
-            values.add(_plain(own[name]))
-        elif isinstance(members := _section(content, "group_subtasks").get(name), list):
-            pending += map(str, members)
-    return max(values, key=lambda it: number(it) or 0, default=None)
+        if members := _members(content, name):
+            pending += members
+        else:
+            tasks.append(name)
+    return tasks
+
+
+def _subset(content: Mapping[str, Any], tasks: list[str]) -> list[str]:
+    """`--samples` shows only in the counts."""
+    counts = [_section(content, "n-samples", task) for task in tasks]
+    used, total = (sum(number(it.get(key)) or 0 for it in counts) for key in ("effective", "original"))
+    return [f"{_plain(used)}samples"] if 0 < used < total else []
+
+
+def _settings(content: Mapping[str, Any], name: str, *, first_version: int) -> list[str]:
+    """A group's score changes with its tasks' settings. Some releases give every group 0 shots."""
+    config, tasks = _section(content, "config"), _tasks_in(content, name)
+    all_shots, versions = _section(content, "n-shot"), _section(content, "versions")
+    shots = _joined(map(all_shots.get, tasks)) or all_shots.get(name, config.get("num_fewshot"))
+    version = _joined([versions.get(name)]) or _joined(map(versions.get, tasks))
+    settings = settings_in_name(shots, version, config.get("limit"), first_version=first_version)
+    if not config.get("limit"):
+        settings += _subset(content, tasks)
+    if content.get("chat_template") or content.get("chat_template_sha"):
+        settings.append("chat")
+    if content.get("fewshot_as_multiturn") and shots not in _UNSET and number(shots) != 0:
+        settings.append("multiturn")
+    settings += _tag("system", content.get("system_instruction"))
+    return settings + _tag("gen", {key: _plain(it) for key, it in _arguments(config.get("gen_kwargs")).items()})
+
+
+def _lm_eval_model(content: Mapping[str, Any]) -> Results:
+    config = _section(content, "config")
+    arguments = _arguments(config.get("model_args"))
+    key = next((key for key in _MODEL_KEYS if arguments.get(key)), None)
+    # Without arguments the tool makes a name up, unless it was handed a model that knows its path.
+    model = arguments[key] if key else _path_in(config.get("model")) or _path_in(content.get("model_name"))
+    if key == "pretrained" and arguments.get("subfolder"):
+        model = f"{model}/{arguments['subfolder']}"
+    if key == "load" and (step := _plain(arguments.get("ckpt_step"))).isdecimal():  # Megatron
+        model = f"{model}/iter_{step.zfill(7)}"
+    is_adapter = key in _MODEL_KEYS[:3]
+    return Results(
+        model=str(model) if model else None,
+        revision=None if is_adapter else str(arguments.get("revision") or "") or None,
+        has_commit=bool(config.get("peft_sha") or config.get("delta_sha") if is_adapter else config.get("model_sha")),
+    )
 
 
 def _lm_eval(content: Mapping[str, Any]) -> Results:
-    config, tasks = _section(content, "config"), _section(content, "results")
-    arguments = _arguments(config.get("model_args"))
-    key = next((key for key in _MODEL_KEYS if arguments.get(key)), None)
-    model = arguments[key] if key else None
-    if key == "pretrained" and arguments.get("subfolder"):
-        model = f"{model}/{arguments['subfolder']}"
-    is_adapter = key in _MODEL_KEYS[:3]
+    results, tasks = _lm_eval_model(content), _section(content, "results")
     has_filters = any("," in metric for metrics in tasks.values() for metric in _section(metrics))
-    date = number(content.get("date"))
-    results = Results(
-        # Without arguments the tool makes a name up, unless it was handed a model that knows its path.
-        model=str(model or _path_in(config.get("model")) or _path_in(content.get("model_name")) or "") or None,
-        revision=None if is_adapter else str(arguments.get("revision") or "") or None,
-        has_commit=bool(config.get("peft_sha") if is_adapter else config.get("model_sha")),
-        tool="lm-eval" if has_filters else "lm-eval-0.3",
-        date=date if date and 0 < date < LAST_MOMENT else None,
-    )
-    prompting = ["chat"] if content.get("chat_template") or content.get("chat_template_sha") else []
-    prompting += _tag("system", content.get("system_instruction"))
-    prompting += _tag("gen", {name: _plain(value) for name, value in _arguments(config.get("gen_kwargs")).items()})
+    results.tool = "lm-eval" if has_filters else "lm-eval-0.3"
+    if (date := number(content.get("date"))) and 0 < date < LAST_MOMENT:
+        results.date = date
     for task, metrics in tasks.items():
-        shots = _of_group(content, "n-shot", task) if "n-shot" in content else config.get("num_fewshot")
-        version = _section(content, "versions").get(task)
-        settings = settings_in_name(shots, version, config.get("limit"), first_version=int(has_filters))
+        settings = _settings(content, task, first_version=int(has_filters))
         for key, score in _numbers(metrics):
             metric, _, chosen = key.partition(",")
             filters = [] if chosen in ("", "none") else [chosen]
             direction = _section(content, "higher_is_better", task).get(metric)
-            results.add(task, metric, [*filters, *settings, *prompting], score, direction)
+            results.add(task, metric, filters + settings, score, direction)
     return results
 
 
@@ -146,11 +187,27 @@ def _lighteval_directions(content: Mapping[str, Any]) -> dict[str, object]:
     return directions
 
 
+def _lighteval_version(content: Mapping[str, Any], key: str) -> object:
+    """Newer releases leave `versions` empty. Older ones have a task's config without its shots."""
+    config = _section(content, "config_tasks", key) or _section(content, "config_tasks", key.rpartition("|")[0])
+    return _section(content, "versions").get(key, config.get("version"))
+
+
+def _lighteval_tasks(content: Mapping[str, Any], key: str) -> list[str]:
+    """Those that a mean is over, or the task itself."""
+    tasks = [it for it in _section(content, "results") if it != "all" and ":_average" not in it]
+    if key == "all":
+        return tasks
+    group, is_mean, shots = key.partition(":_average")
+    return [it for it in tasks if it.startswith(f"{group}:") and it.endswith(shots)] if is_mean else [key]
+
+
 def _lighteval(content: Mapping[str, Any]) -> Results:
     config, tasks = _section(content, "config_general"), _section(content, "results")
     model = _section(config, "model_config")
+    path = str(config.get("model_name") or model.get("model_name") or "")
     results = Results(
-        model=str(config.get("model_name") or model.get("model_name") or "") or None,
+        model=f"{path}/{model['subfolder']}" if path and model.get("subfolder") else path or None,
         revision=str(model.get("revision") or "") or None,
         has_commit=bool(config.get("model_sha")),
         tool="lighteval",
@@ -163,7 +220,7 @@ def _lighteval(content: Mapping[str, Any]) -> Results:
         # It is `TASK|SHOTS`, in older versions behind `SUITE|`.
         found = re.fullmatch(r"(?:lighteval\|)?(.+?)(?:\|(\d+))?", key, re.DOTALL)
         task, shots = found.groups() if found else (key, None)
-        version = _section(content, "versions").get(key)
+        version = _joined(_lighteval_version(content, it) for it in _lighteval_tasks(content, key))
         settings = settings_in_name(shots, version, config.get("max_samples"), first_version=0)
         if key == "all":  # the mean of whichever tasks were run together
             settings += _tag("of", sorted(tasks))

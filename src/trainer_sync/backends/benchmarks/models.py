@@ -14,6 +14,8 @@ from ..trainer.detect import state_in
 _STEP = r"(?:checkpoint-|ckpt[-_]|(?:global[-_])?step[-_]?|iter[-_])(\d{1,15})"
 # It must be a whole part of a path: `llama-step-1431k` is a name. Ray's `checkpoint_000003` counts saves.
 _CHECKPOINT = re.compile(rf"{_STEP}(?:[-_](?:merged|hf))?")
+_STAGE = re.compile(r"(step|iter|ckpt)[-_]?[1-9](?!\d).*")
+"""A stage of a recipe, a round, a count of saves, or a model's name such as `org/step3`."""
 _REVISION = re.compile(rf"(.*?)[-_]?(?<![a-z]){_STEP}(?:[-_]tokens\w+)?")
 _IN_NAME = re.compile(rf"(?<![a-z]){_STEP}(?![a-z\d])")
 _INSIDE = ("actor", "huggingface", "hf", "hf_model", "merged", "model", "adapter", "adapter_model", "lora_adapter")
@@ -27,14 +29,19 @@ def _parts(path: str) -> list[str]:
     return posixpath.normpath(path.replace("\\", "/")).split("/")
 
 
+def _step_in(folder: str) -> int | None:
+    found = _CHECKPOINT.fullmatch(folder)
+    return int(found[1]) if found and not _STAGE.fullmatch(folder) else None
+
+
 def _split(path: str) -> tuple[str, int | None]:
     """The training's path, and the step of the checkpoint that the path leads to."""
     parts = _parts(path)
     end = len(parts)
     while end > 1 and parts[end - 1] in _INSIDE:
         end -= 1
-    if found := _CHECKPOINT.fullmatch(parts[end - 1]):
-        return "/".join(parts[: end - 1]), int(found[1])
+    if (step := _step_in(parts[end - 1])) is not None:
+        return "/".join(parts[: end - 1]), step
     return "/".join(parts), None
 
 
@@ -78,10 +85,10 @@ def _located(model: Model, file: Place) -> Model:
 def _step_of_place(file: Place) -> int | None:
     """That of the checkpoint which the file lies in, or which it or a folder near it is named after."""
     for folder in list(_above(file))[:5]:
-        if found := _CHECKPOINT.fullmatch(folder.name):
-            return int(found[1])
+        if (step := _step_in(folder.name)) is not None:
+            return step
     found = _IN_NAME.search(file.name)
-    return int(found[1]) if found else None
+    return _step_in(found[0]) if found else None
 
 
 def _without_step(path: str, file: Place) -> Model:
@@ -98,6 +105,8 @@ def _without_step(path: str, file: Place) -> Model:
 def identify(name: str | None, revision: str | None, step: int | None, file: Place, *, has_commit: bool) -> Model:
     """`step` is one that a table gives. What a file names counts before where it lies."""
     path, named_step = _split(name or "")
+    if has_commit and name and name.count("/") < 2:  # all of it is a repository's name
+        path, named_step = name, None
     if revision and (found := _REVISION.fullmatch(revision)):
         # A second stage counts its steps anew.
         return Model(path=f"{path}@{found[1]}" if found[1] else path, step=int(found[2]), is_published=True)
@@ -131,10 +140,16 @@ def home_of(file: Place, name: str | None, model: Model) -> str:
 
 
 def saved_at(model: Model) -> float | None:
-    """When the checkpoint's state was written, if it is still on this machine."""
-    if not model.is_located or model.step is None or "://" in model.folders[-1]:
+    """When the checkpoint's state was written, if it is still on this machine. For a final model, the last one's."""
+    if not model.is_located or "://" in model.folders[-1]:
         return None
+    job = place(model.folders[-1])
     try:
-        return (place(model.folders[-1]) / f"checkpoint-{model.step}" / "trainer_state.json").stat().mtime
+        if model.step is None:
+            folders = [job, *(it for name, it in job.listing().folders.items() if name.startswith("checkpoint-"))]
+        else:
+            folders = [job / f"checkpoint-{model.step}"]
+        states = (state_in(folder.listing()) for folder in folders)
+        return max((state.stat().mtime or 0 for state in states if state), default=None)
     except (OSError, PermanentError):
         return None

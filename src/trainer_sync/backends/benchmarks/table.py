@@ -6,7 +6,7 @@ Unlike a log's, their rows are in any order, and a step that comes again is a co
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...errors import PermanentError
 from ...model import Note, counted, listed
@@ -33,6 +33,10 @@ _ROLES = {
     "direction": r"higher_is_better",
     "remark": r"|epoch|date|time(stamp)?|tokens|n|n_samples|batch_size|notes?|comments?|unnamed:_0",
 }
+_SETTING = re.compile(
+    r"temperature|top_[pk]|k|max_(new_|gen_)?(tokens|toks|length)|(num_)?beams|lang(uage)?|sub(set|ject|task)|category"
+    r"|domain|template|dtype|quantization"
+)
 _BENCHMARK = re.compile(
     r"(?<![a-z])(mmlu|gsm8k|hellaswag|arc[_-](e|c|easy|challenge)|piqa|siqa|winogrande|boolq|lambada|truthfulqa|gpqa"
     r"|humaneval|mbpp|ifeval|bbh|triviaqa|openbookqa|sciq|aime|math_?500|mt[_-]?bench|alpaca_?eval|agieval|squad"
@@ -55,6 +59,8 @@ class Layout:
     roles: dict[str, int]
     scores: list[int]
     """The columns that have no role, so each is a task or a metric."""
+    settings: list[int]
+    """The columns whose cells go into the names, since they make a score another quantity."""
     is_sure: bool
     """It has scores wherever it lies. Any other has only a name that says so, and counts only with a job."""
 
@@ -69,10 +75,12 @@ class Layout:
             return None
         keys = list(map(_key, names))
         roles: dict[str, int] = {}
-        scores = []
+        scores, settings = [], []
         for at, key in enumerate(keys):
             role = next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, key)), None)
-            if role is None:
+            if _SETTING.fullmatch(key) or (role == "task" and role in roles):
+                settings.append(at)
+            elif role is None or (role in ("value", "model") and role in roles):
                 scores.append(at)
             else:
                 roles.setdefault(role, at)
@@ -96,7 +104,7 @@ class Layout:
         has_losses = any("loss" in quantity for quantity in quantities)
         if not (is_sure or has_checkpoints or (is_likely and not has_losses)):
             return None
-        return cls(separator, [name.strip() for name in names], roles, sorted(scores), is_sure)
+        return cls(separator, [name.strip() for name in names], roles, sorted(scores), settings, is_sure)
 
     def cell(self, row: list[str], role: str) -> str:
         return row[self.roles[role]] if role in self.roles else ""
@@ -121,11 +129,33 @@ def _model_in(row: list[str], layout: Layout) -> Results | None:
     return results
 
 
+def _setting(name: str, cell: str, layout: Layout) -> str:
+    value = layout.value(cell)
+    return cell if value is None else f"{_key(name)}{value:.15g}"
+
+
+def _with_text_settings(layout: Layout, rows: list[list[str]]) -> Layout:
+    """Two rows of one step that differ in a column of text are two quantities, and no correction."""
+    rows = [row for row in rows if len(row) == len(layout.names)]
+    texts = [at for at in layout.scores if all(layout.value(row[at]) is None for row in rows)]
+    values = [at for at in (*layout.scores, layout.roles.get("value")) if at is not None]
+    keys = [at for role, at in layout.roles.items() if role not in ("value", "error", "direction", "remark")]
+    first: dict[tuple[str, ...], list[str]] = {}
+    differing = set()
+    for row in rows:
+        if any(layout.value(row[at]) is not None for at in values):
+            other = first.setdefault(tuple(row[at] for at in keys + layout.settings), row)
+            differing |= {at for at in texts if len({row[at].lower(), other[at].lower()} - set(_BLANKS)) > 1}
+    scores = [at for at in layout.scores if at not in differing]
+    return replace(layout, scores=scores, settings=sorted([*layout.settings, *differing]))
+
+
 def _add_scores(results: Results, row: list[str], layout: Layout, texts: set[str]) -> None:
     task, chosen = layout.cell(row, "task"), layout.cell(row, "filter")
     metric, _, in_metric = layout.cell(row, "metric").partition(",")
     settings = [it for it in (chosen or in_metric,) if it not in ("", "none")]
     settings += settings_in_name(*(layout.cell(row, role) for role in ("shots", "version", "limit")))
+    settings += [_setting(layout.names[at], row[at], layout) for at in layout.settings]
     direction = {"true": True, "false": False}.get(layout.cell(row, "direction").lower())
     cells = [(layout.names[at], row[at]) for at in layout.scores]
     if metric and not task and "value" not in layout.roles:  # a row for each metric, a column for each task
@@ -166,6 +196,7 @@ def read(file: Place, notes: list[Note], *, growing: bool) -> tuple[Layout, list
     if rows and not text.endswith(("\n", "\r")) and (growing or _looks_cut(list(rows.values()))):
         left_out.append(rows.popitem()[0])
 
+    layout = _with_text_settings(layout, list(rows.values()))
     found, texts = [], set[str]()
     for at, row in rows.items():
         if layout.names[layout.roles.get("step", 0)] in row and not any(map(layout.value, row)):

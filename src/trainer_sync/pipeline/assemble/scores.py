@@ -4,7 +4,6 @@ The points count as endings: they come in any order, are corrected and go with t
 another run.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -44,9 +43,11 @@ def _prefix(run: Run, evaluation: Evaluation) -> str:
     model = evaluation.model
     if model.step is not None or not len(run.history):
         return ""
-    if model.export and not re.search("final|merged", model.export):
+    if model.export and "final" not in model.export:
         return f"{model.export}/"
-    return "final/" if str(run.params.get("load_best_model_at_end")) == "True" else ""
+    # Without the arguments, a state that names a best checkpoint may have loaded it.
+    may_be_best = run.params.get("load_best_model_at_end", "trainer.best_checkpoint" in run.tags)
+    return "final/" if str(may_be_best) == "True" else ""
 
 
 @dataclass
