@@ -17,6 +17,7 @@ from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted,
 from ..options import Options
 from ..toolkit.lacking import Points
 from .assemble.event_runs import stands_for_its_folder
+from .assemble.filling import filled, is_filled_by_logs
 from .assemble.identity import describe
 from .assemble.recovery import recover
 from .assemble.same_job import Fit, Record, fit_of, only_in, resumed_folder, telling_curves
@@ -154,6 +155,8 @@ class _Findings:
     """For a log of several trainings: those that are parts of other runs."""
     traces: set[str] = field(default_factory=set)
     """The parts that may have points of their run."""
+    fillers: set[str] = field(default_factory=set)
+    """The logs whose params and further curves the run gets."""
     records: set[str] = field(default_factory=set)
     """The parts whose media the run gets."""
     origins: dict[str, list[str]] = field(default_factory=dict)
@@ -203,6 +206,8 @@ class RecordJoiner:
                     task = replace(task.changing_with(part), records=(*task.records, part))
                 if _key(part) in found.traces:
                     task = replace(task.changing_with(part), traces=(*task.traces, part))
+                if _key(part) in found.fillers:
+                    task = replace(task.changing_with(part), fillers=(*task.fillers, part))
             kept.append(
                 replace(
                     task,
@@ -246,6 +251,9 @@ class RecordJoiner:
                 found.traces.add(_key(task))
                 everything = (*host.run.evidence, as_evidence(part.run, task.item.label))
                 host = host._replace(run=recover(host.run.but(evidence=everything), True)[0])
+            elif len(runs) == 1 and not parts[at].run and part.is_printed and is_filled_by_logs(host.run):
+                found.fillers.add(_key(task))
+                host = host._replace(run=filled(host.run, part.run))
             points, others = only_in(host, part, task.item.label)
             found.notes.setdefault(key, []).extend(_part_notes(task.item.label, points))
             if origin := part.run.origin or part.run.id:

@@ -9,6 +9,8 @@ import numpy as np
 from ..model import EPOCH, Bools, History
 
 LOSS = "train/loss"
+LAST_LOGGED_LOSS = "train/last_logged_loss"
+"""What a model card or a notebook shows beside an evaluation. It only repeats points of `LOSS`, at later steps."""
 CLOSING_KEYS = ("train_runtime", "train_loss", "train_samples_per_second", "train_steps_per_second", "total_flos")
 _MEASUREMENT = re.compile(
     r"(?<![a-z])(runtime|times?|timing|elapsed|duration|latency|eta|speed|throughput|mfu|tflops|mem|memory|vram"
@@ -37,6 +39,13 @@ def as_trainer_history(history: History) -> History:
     stretch = np.cumsum(np.diff(history.steps, prepend=history.steps[:1]) != 0)
     last_closing = np.maximum.accumulate(np.where(closing, stretch, -1)) if len(history) else stretch
     return replace(history, epoch_key=EPOCH, ending_rows=np.flatnonzero(last_closing == stretch))
+
+
+def without_repeated_losses(history: History) -> History:
+    """For a record beside one that has each loss at its own step."""
+    if LAST_LOGGED_LOSS not in history.series:
+        return history
+    return history.pick({name: None for name in history.series if name != LAST_LOGGED_LOSS})
 
 
 def as_live_mlflow_key(name: str) -> str:

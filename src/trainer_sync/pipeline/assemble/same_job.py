@@ -12,7 +12,7 @@ from ...model import Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rou
 from ...model.manifest import FLOAT32
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.attempts import shares_timings
-from ...toolkit.conventions import as_live_mlflow_key, is_measurement
+from ...toolkit.conventions import LOSS, as_live_mlflow_key, is_measurement, without_repeated_losses
 from ...toolkit.lacking import Points, as_runs, points_lacking
 from ...toolkit.overlap import agreement, overlap
 from ..discover.paths import folders_above, is_within
@@ -83,10 +83,15 @@ def _renamed(names: Collection[str], known: Collection[str]) -> dict[str, str]:
     return renamed
 
 
+def under_names_of(run: Run, history: History) -> History:
+    return history.renamed(_renamed(history.series, [*run.history.series, *run.scores]))
+
+
 def _aligned(host: Record, part: Record) -> tuple[History, list[Rounding]]:
     """The part's history under the host's names, and how far equal values may differ."""
-    history = part.run.history
-    history = history.renamed(_renamed(history.series, [*host.run.history.series, *host.run.scores]))
+    history = under_names_of(host.run, part.run.history)
+    if LOSS in host.run.history.series:
+        history = without_repeated_losses(history)
     return history, [*host.run.rounded, *part.run.rounded, *(_PRINTED if part.is_printed else [FLOAT32])]
 
 

@@ -7,6 +7,7 @@ from ..discover import Task
 from ..discover.locations import Sources
 from ..read import read
 from .evidence import belongs
+from .filling import filled
 
 
 def is_same(history: History, other: History) -> bool:
@@ -52,4 +53,7 @@ def read_with_evidence(task: Task, sources: Sources, timeout: float | None) -> l
         records = read(sources[trace.source], trace.item, timeout)
         evidence = [as_evidence(record, trace.item.label) for record in records if len(record.history)]
         runs[0] = runs[0].but(evidence=(*runs[0].evidence, *evidence))
+    for filler in task.fillers:
+        for log in read(sources[filler.source], filler.item, timeout)[:1]:
+            runs[0] = filled(runs[0], log)
     return runs

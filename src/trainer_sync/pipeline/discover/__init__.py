@@ -52,6 +52,8 @@ class Task:
     """The attempts that its run goes on from, the oldest first."""
     traces: tuple["Task", ...] = ()
     """Other records of its run, which may have further points."""
+    fillers: tuple["Task", ...] = ()
+    """The logs beside its event files, which may have params and further curves."""
     records: tuple["Task", ...] = ()
     """The trackers' records of its run, which may have further media."""
     preference: int | None = None
