@@ -26,6 +26,7 @@ INTRODUCTION = """\
 | `trackio[:PROJECT]` | a project in `TRACKIO_DIR` or its default, or `trackio:./DIR` | also its inbox files |
 | `neptune:DIR` | | what neptune-exporter wrote |
 | `aim[:DIR]` | | an Aim repository |
+| `dvclive[:DIR]` | | DVCLive's folder, or a tree of them; default `./dvclive` |
 | a name | as the [settings](settings.md) say | the same |
 
 A bare path yields every run in it, of whatever kind, and [each job once](trainer.md#a-tree-of-runs). A destination
