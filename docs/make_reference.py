@@ -24,6 +24,7 @@ INTRODUCTION = """\
 | `wandb-offline[:DIR]` | `DIR/wandb/offline-run-*`; default `WANDB_DIR`, else `.` | `run-*`, `offline-run-*` folders |
 | `parquet:DIR` | an archive | the same |
 | `trackio[:PROJECT]` | a project in `TRACKIO_DIR` or its default, or `trackio:./DIR` | also its inbox files |
+| `benchmarks:PATH` | | results of lm-eval or lighteval, tables of scores |
 | `neptune:DIR` | | what neptune-exporter wrote |
 | `aim[:DIR]` | | an Aim repository |
 | `dvclive[:DIR]` | | DVCLive's folder, or a tree of them; default `./dvclive` |

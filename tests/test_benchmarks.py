@@ -437,6 +437,7 @@ class TestTables:
             "\ufeffCheckpoint;piqa/acc\r\ncheckpoint-20;0,5\r\ncheckpoint-10;0,25\r\n",
             "model,task,metric,value,stderr\njob/checkpoint-10,piqa,acc,0.25,0.1\njob/checkpoint-20,piqa,acc,0.5,N/A",
             'step,task,metric,value,n-shot\n10.0,piqa,"acc,none",0.25,0\n20,piqa,acc,0.5,0\n20,piqa,acc,0.75,5\n',
+            "sep=;\nModel;mine\n\nstep;piqa/acc\n10;0,25\n20;0,5\n",
             "checkpoint,task,acc\n10,piqa,0.25\ncheckpoint,task,acc\n20,piqa,0.5\n",
         ],
     )
@@ -460,6 +461,30 @@ class TestTables:
         [run] = trainer_sync.read("job")
         curves = {name: points(run, name) for name in score_names(run)}
         assert curves == {f"eval/{names[0]}": [(10, 0.25)], f"eval/{names[1]}": [(10, 0.5)]}
+
+    def test_a_table_may_have_a_column_for_each_of_many_subtasks(self):
+        job()
+        names = [f"mmlu_some_subject_{at}/acc" for at in range(400)]
+        table("job/table.csv", ",".join(["checkpoint", *names]) + "\ncheckpoint-10" + ",0.5" * 400 + "\n")
+        assert found("job", name=f"eval/{names[-1]}") == {"job": [(10, 0.5)]}
+
+    def test_a_row_may_be_of_the_best_model_and_a_mean_is_of_none(self, store):
+        job(ends=True)
+        table("job/scores.csv", "checkpoint,mmlu\ncheckpoint-10,0.25\nbest,0.75\nMean,0.5\n")
+        assert found("job", name="eval/mmlu") == {"job": [(10, 0.25)]}
+        assert found("job", name="best/eval/mmlu") == {"job": 0.75}
+        assert "rows_left_out" in kinds(store.push("job"))
+
+    def test_a_step_that_may_have_a_thousands_mark_is_left_out(self, store):
+        job()
+        table("job/scores.csv", "step;mmlu\n10.000;0,25\n")
+        assert "rows_left_out" in kinds(store.push("job"))
+        assert store.curves("eval/mmlu") == [[]]
+
+    def test_a_table_without_rows_so_far_fails_no_push(self, store):
+        job()
+        table("job/scores.csv", "step,mmlu\n")
+        assert outcomes(store.push("job")) == ["created"]
 
     def test_beside_several_jobs_it_needs_a_name(self):
         job("a")

@@ -269,12 +269,12 @@ class ScoreJoiner:
                 self._hand_out(each, hosts, kept, alone)
             elif log := as_logs.get(task.item.origin):
                 kept.append(log.answering_for(task))
-            elif scores.as_log and (scores.is_sure or _is_named(task)):
+            elif scores.as_log and ((scores.is_sure and scores.evaluations) or _is_named(task)):
                 kept.append(self._as_log(task, scores.as_log))
             elif _is_named(task):
                 self._hand_out(each, hosts, kept, alone)
             else:
-                failed.append(task)
+                failed.append(replace(task, notes=(*task.notes, *scores.notes)) if scores.is_sure else task)
         names = _names({origin: task.item.name for origin, task in alone.items()})
         for origin, task in alone.items():
             label = f"{task.location}: {names[origin]}"

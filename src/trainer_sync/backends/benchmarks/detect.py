@@ -11,6 +11,8 @@ TABLES = (".csv", ".tsv")
 DATE = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d(?:\.\d+)?)\.json$")
 """As both tools end a file's name: the local time at which they wrote it."""
 _HEAD_BYTES = 2**12
+_TABLE_HEAD_BYTES = 2**15
+"""A header with a column for each subtask is long."""
 _ONE_OBJECT = re.compile(r'\s*\{\s*"(?!step|log_history|best_|epoch|global_step)')
 """Not a state or a row of a log, which may quote results."""
 _RESULTS = re.compile(r'"results"\s*:\s*\{\s*"[^"]+"\s*:\s*\{')
@@ -26,12 +28,12 @@ _seen: dict[str, tuple[Stat, bool]] = {}
 
 
 def _begins_like_results(file: Place) -> bool:
-    head = file.read_range(0, _HEAD_BYTES)
-    text = as_text(head)
     if file.name.lower().endswith(TABLES):
         from .table import Layout
 
-        return Layout.of(text, file.name) is not None
+        return Layout.of(as_text(file.read_range(0, _TABLE_HEAD_BYTES)), file.name) is not None
+    head = file.read_range(0, _HEAD_BYTES)
+    text = as_text(head)
     if '"config_general"' in text or ('"bootstrap_iters"' in text and '"model_args"' in text):
         return bool(_ONE_OBJECT.match(text))
     if _RESULTS.search(text) and _LM_EVAL_KEYS.search(text):

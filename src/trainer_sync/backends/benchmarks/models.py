@@ -95,8 +95,8 @@ def _without_step(path: str, file: Place) -> Model:
     """A job may itself be called `best`, so the folder above decides."""
     above, _, last = path.rpartition("/")
     whole = _located(Model(path=path), file)
-    if above and _EXPORT.fullmatch(last):
-        export = _located(Model(path=above, export=last), file)
+    if _EXPORT.fullmatch(last):
+        export = _located(Model(path=above, export=last), file) if above else Model(export=last)
         if export.is_located or not whole.is_located:
             return export
     return whole

@@ -7,6 +7,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from ...errors import PermanentError
 from ...model import Note, counted, listed
@@ -45,6 +46,9 @@ _BENCHMARK = re.compile(
 _NAME = re.compile(r"score|eval|benchmark", re.IGNORECASE)
 _OF_TRAINING = re.compile(r"loss|train(ing)?[_/].*|lr|learning_rate|grad_norm|split|phase|mode")
 _OF_SAMPLES = re.compile(r"(\w+_)?(id|idx|index)|sample|seed|fold|prompt|question|prediction|completion|label|target")
+_OF_A_COLUMN = ("total", "sum", "mean", "average", "avg", "max", "min")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+_FIRST_LINES = 200
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none")
 
 
@@ -52,8 +56,29 @@ def _key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
+def _role(key: str) -> str | None:
+    return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, key)), None)
+
+
+def _header_in(lines: list[str]) -> tuple[int, str] | None:
+    """Its index and its separator. A title or Excel's `sep=;` may stand above it."""
+    found = None
+    for at, line in enumerate(lines[:10]):
+        separator = max(",;\t", key=line.count)
+        names = [_key(name.strip('" \n')) for name in line.split(separator)]
+        if len(names) < 2:
+            continue
+        roles = set(map(_role, names))
+        if roles & {"step", "checkpoint"} and (at == 0 or all(number(name) is None for name in names)):
+            return at, separator
+        if "model" in roles:  # or a line such as `Model,llama` above the header
+            found = found or (at, separator)
+    return found
+
+
 @dataclass(frozen=True)
 class Layout:
+    lines_above: int
     separator: str
     names: list[str]
     roles: dict[str, int]
@@ -67,17 +92,19 @@ class Layout:
     @classmethod
     def of(cls, text: str, file_name: str) -> "Layout | None":
         """None for any other table: a training's log, predictions, a data set."""
-        lines = text[:4096].splitlines() or [""]
-        separator = max(",;\t", key=lines[0].count)
+        lines = list(islice(io.StringIO(text, newline=None), _FIRST_LINES))
+        if not (header := _header_in(lines)):
+            return None
+        above, separator = header
         try:
-            names, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            names, *rows = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
         except csv.Error:
             return None
         keys = list(map(_key, names))
         roles: dict[str, int] = {}
         scores, settings = [], []
         for at, key in enumerate(keys):
-            role = next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, key)), None)
+            role = _role(key)
             if _SETTING.fullmatch(key) or (role == "task" and role in roles):
                 settings.append(at)
             elif role is None or (role in ("value", "model") and role in roles):
@@ -104,7 +131,7 @@ class Layout:
         has_losses = any("loss" in quantity for quantity in quantities)
         if not (is_sure or has_checkpoints or (is_likely and not has_losses)):
             return None
-        return cls(separator, [name.strip() for name in names], roles, sorted(scores), settings, is_sure)
+        return cls(above, separator, [name.strip() for name in names], roles, sorted(scores), settings, is_sure)
 
     def cell(self, row: list[str], role: str) -> str:
         return row[self.roles[role]] if role in self.roles else ""
@@ -117,10 +144,16 @@ class Layout:
 def _model_in(row: list[str], layout: Layout) -> Results | None:
     """None if the row's step is no whole number."""
     step, checkpoint, model = (layout.cell(row, role) for role in ("step", "checkpoint", "model"))
+    if not step and (checkpoint or model).lower() in _OF_A_COLUMN:
+        return None
     if checkpoint.isdecimal():
         step, checkpoint = step or checkpoint, ""
     if model and checkpoint and "/" not in checkpoint:
         checkpoint = f"{model}/{checkpoint}"
+    if _GROUPED.fullmatch(step):
+        if layout.separator != ",":  # 10.000 is ten, or ten thousand
+            return None
+        step = step.replace(",", "")
     results = Results(model=checkpoint or model or None)
     if (value := layout.value(step)) is not None and value.is_integer() and 0 <= value < 2**53:
         results.step = int(value)
@@ -184,14 +217,16 @@ def read(file: Place, notes: list[Note], *, growing: bool) -> tuple[Layout, list
     text = document(file)
     if (layout := Layout.of(text, file.name)) is None:
         raise PermanentError(f"{file} is no table of steps and scores.")
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=layout.separator, skipinitialspace=True)
+    lines = islice(io.StringIO(text, newline=None), layout.lines_above, None)
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
     rows = {}
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]) and cells != layout.names:
-                rows[reader.line_num] = cells
+                rows[layout.lines_above + reader.line_num] = cells
     except csv.Error as error:
-        raise PermanentError(f"{file} is not valid CSV near line {reader.line_num}: {error}.") from error
+        at = layout.lines_above + reader.line_num
+        raise PermanentError(f"{file} is not valid CSV near line {at}: {error}.") from error
     left_out = []
     if rows and not text.endswith(("\n", "\r")) and (growing or _looks_cut(list(rows.values()))):
         left_out.append(rows.popitem()[0])
@@ -206,7 +241,9 @@ def read(file: Place, notes: list[Note], *, growing: bool) -> tuple[Layout, list
             found.append(results)
         else:
             left_out.append(at)
-    said = f"{counted(len(left_out), 'line')} of {file} left out, as cut short or without a step: {listed(left_out)}"
+    said = (
+        f"{counted(len(left_out), 'line')} of {file} left out, as cut short or without a sure step: {listed(left_out)}"
+    )
     notes += Note.loss("rows_left_out", said, len(left_out), of="scores")
     said = f"cells of {file} left out, as not numbers: {listed(sorted(texts))}"
     notes += Note.loss("cells_left_out", said, len(texts), of="scores")
