@@ -21,6 +21,8 @@ PROJECT_TAG = "trainer-sync.project"
 OWN_TAGS = "trainer-sync."
 STATUS_TAG = "trainer-sync.status"
 TIMES_TAG = "trainer-sync.times"
+SOURCE_ID_TAG = "trainer-sync.source_id"
+"""The `Run.id` that the run has had in each tracker that it has come from, the latest last, with spaces between."""
 FORKED_FROM_TAG, FORKED_AT_TAG = FORK_TAGS = ("trainer-sync.forked_from", "trainer-sync.forked_at_step")
 SUPERSEDED_TAG = "trainer-sync.superseded"
 """On an old copy: the id of the fresh one."""
@@ -159,6 +161,18 @@ class Run(BaseModel):
                 flat |= inner
                 pending += inner
         return flat
+
+    @property
+    def source_id(self) -> str:
+        """Its id in the last tracker that it has come from, as `tracker:id`. Empty if there was none."""
+        return self.tags.get(SOURCE_ID_TAG, "").rpartition(" ")[2]
+
+    def with_source_id(self) -> "Run":
+        """With its own id as the last in `SOURCE_ID_TAG`, so that an old link can be traced once the source is gone."""
+        id = (self.id or "").replace(" ", "%20")
+        if id in ("", self.source_id):
+            return self
+        return self.but(tags=self.tags | {SOURCE_ID_TAG: f"{self.tags.get(SOURCE_ID_TAG, '')} {id}".lstrip()})
 
     def but(self, **changes: Any) -> "Run":
         """A copy with some fields changed."""

@@ -8,6 +8,9 @@ from ...storage import Place, place
 from .remote_artifacts import RemoteArtifacts
 from .store import Artifacts
 
+SERVED = "mlflow-artifacts:"
+"""Begins a location whose files only the tracking server knows the place of."""
+
 
 class FolderArtifacts(Artifacts):
     def __init__(self, root: Place) -> None:

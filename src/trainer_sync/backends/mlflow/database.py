@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import sqlalchemy as sql
@@ -18,9 +19,10 @@ from ...model import listed
 from ...privacy import scrub_url
 from ...storage import STAGING
 from . import schema
-from .artifacts import artifacts_at, path_at
+from .artifacts import SERVED, artifacts_at, path_at
 from .database_entities import DatabaseEntities
 from .database_ledger import DatabaseLedger
+from .database_locations import Locations
 from .database_writer import DatabaseWriter, rows_by_key
 from .engines import advisory_lock, open_engine
 from .entities import Model
@@ -30,7 +32,6 @@ from .limits import collated
 from .remote_artifacts import RemoteArtifacts
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
 from .store import (
-    SQLITE_SUFFIXES,
     Artifacts,
     Content,
     DirectStore,
@@ -61,10 +62,22 @@ def _fingerprint(manifest: object) -> str:
     return found[1] if (found := _FINGERPRINT.search(str(manifest))) else ""
 
 
+def _without_destination(uri: str) -> tuple[str, str | None]:
+    """The database's own URI, and the value of `artifacts_destination`, which is named after the server's option."""
+    found = re.search(r"([?&])artifacts[_-]destination=([^&]+)(&?)", uri)
+    if not found:
+        return uri, None
+    destination = unquote(found[2]).rstrip("/")
+    if "://" not in destination:
+        destination = str(Path(destination).expanduser().absolute())
+    return uri[: found.start()] + (found[1] if found[3] else "") + uri[found.end() :], destination
+
+
 class DatabaseStore(DirectStore):
     kind = "database"
 
     def __init__(self, uri: str, *, as_source: bool) -> None:
+        uri, self.served_from = _without_destination(uri)
         self.location = self.address = scrub_url(uri)
         try:
             self._url = sql.make_url(uri)
@@ -88,6 +101,7 @@ class DatabaseStore(DirectStore):
             self.address, self.lock_folder = f"sqlite:///{real}", real.parent / f"{STAGING}-locks" / real.name
         else:
             open_engine(self._url, None)  # this opens no connection, and finds a missing driver before any work
+        self._locations = Locations(self.path, self._url.database or "mlflow", is_served=bool(self.served_from))
         self.ledger = DatabaseLedger(self._rows, self._tables, self._columns, self._in_workspace, self.path)
         self.limits = replace(self.limits, changes_params=True)
         if self.dialect in ("mysql", "mssql"):
@@ -276,8 +290,14 @@ class DatabaseStore(DirectStore):
         changed = (id for id in ids if counts[id] != totals[id])
         return {id for id in changed if not is_intact(written[id], dict(map(tuple, self._rows(rows_by_key(id)))))}
 
+    def _unserved(self, uri: str) -> str:
+        """Where the server keeps what it serves at this location, if the user has said so."""
+        if self.served_from and re.match(f"{SERVED}/(?!/)", uri):
+            return self.served_from + uri.removeprefix(SERVED)
+        return uri
+
     def _files_at(self, uri: str, depth: int) -> Artifacts:
-        return artifacts_at(uri, self._remote, self.path and self.path.parent, depth)
+        return artifacts_at(self._unserved(uri), self._remote, self.path and self.path.parent, depth)
 
     def artifacts(self, header: Header) -> Artifacts:
         return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts
@@ -285,8 +305,8 @@ class DatabaseStore(DirectStore):
     def folders(self, header: Header, models: Sequence[Model]) -> list[str]:
         if not self.path:
             return []
-        paths = [path_at(header.artifact_uri, self.path.parent, 4)]
-        paths += [path_at(model.location, self.path.parent, 5) for model in models]
+        paths = [path_at(self._unserved(header.artifact_uri), self.path.parent, 4)]
+        paths += [path_at(self._unserved(model.location), self.path.parent, 5) for model in models]
         return [str(path.resolve()) for path in paths if path]
 
     def file_roots(self) -> list[Path | None]:
@@ -295,7 +315,8 @@ class DatabaseStore(DirectStore):
         roots = []
         for column, depth in ((EXPERIMENTS.c.artifact_location, 2), (RUNS.c.artifact_uri, 4)):
             if self._columns(column.table.name):
-                roots += [path_at(uri, self.path.parent, depth) for (uri,) in self._rows(sql.select(column)) if uri]
+                uris = [self._unserved(uri) for (uri,) in self._rows(sql.select(column)) if uri]
+                roots += [path_at(uri, self.path.parent, depth) for uri in uris]
         return roots
 
     def detect_limits(self) -> None:
@@ -321,19 +342,7 @@ class DatabaseStore(DirectStore):
                 schema.check(self._engine, self.location)
             self._adopt(found := schema.measure(self._engine))
             if create:
-                self._writer = DatabaseWriter(self._engine, self.location, found, self._artifact_root, self._created)
-
-    def _artifact_root(self, connection: sql.Connection) -> Path:
-        """For a new experiment: `mlruns/` as in MLflow, unless that may be another store's, and be deleted with it."""
-        folder = self.path.parent if self.path else Path.cwd()
-        usual = folder / "mlruns"
-        own = folder / f"{Path(self._url.database or 'mlflow').stem}-artifacts"
-        if self.path and any(file.suffix in SQLITE_SUFFIXES and file != self.path for file in folder.iterdir()):
-            return own
-        run_ids = {run.name for run in usual.glob("*/*") if len(run.name) == 32}
-        if run_ids and not run_ids <= set(connection.scalars(sql.select(RUNS.c.run_uuid))):
-            return own
-        return usual
+                self._writer = DatabaseWriter(self._engine, self.location, found, self._locations, self._created)
 
     def check_writable(self) -> None:
         self._check(create=False)

@@ -1,6 +1,5 @@
 """Writes straight into the tables of a checked schema, and leaves them as MLflow's own store would."""
 
-import os
 import sys
 import time
 import uuid
@@ -9,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ from sqlalchemy import Connection, Engine
 from ...errors import PermanentError, brief
 from ...model import History
 from .database_entities import log_datasets
+from .database_locations import Locations, below
 from .database_retraction import retract
 from .entities import Dataset
 from .environment import workspace
@@ -69,11 +68,6 @@ def rows_by_key(run_id: str) -> Any:
     return sql.select(METRICS.c.key, sql.func.count()).where(METRICS.c.run_uuid == run_id).group_by(METRICS.c.key)
 
 
-def _below(location: str, *names: str) -> str:
-    path, mark, query = location.partition("?") if "://" in location else (location, "", "")
-    return "/".join((path.rstrip("/"), *names)) + mark + query
-
-
 def _differs(new: Any, old: Any) -> bool:
     return bool(new["value"] != old["value"])
 
@@ -90,11 +84,11 @@ class DatabaseWriter(DirectWriter):
         engine: Engine,
         where: str,
         schema: Schema,
-        artifact_root: Callable[[Connection], Path],
+        locations: Locations,
         created: Callable[[str, str, dict[str, str]], None],
     ) -> None:
         self._engine, self._where, self._schema, self._created = engine, where, schema, created
-        self._artifact_root = artifact_root
+        self._locations = locations
         self._newest: str | None = None
         """The run whose first write is under way."""
         self._added: dict[str, Counter[str]] = {}
@@ -122,17 +116,13 @@ class DatabaseWriter(DirectWriter):
                 raise PermanentError(f"Run {run_id} in {self._where} was deleted meanwhile. Push again for a new one.")
             yield connection
 
-    def _files(self, connection: Connection) -> str:
-        root = self._artifact_root(connection)
-        return root.as_uri() if os.name == "nt" else str(root)
-
     def _files_of(self, connection: Connection, space: str) -> str:
         if space == "default" or not self._schema.has_workspaces:
-            return self._files(connection)
+            return self._locations.root(connection)
         root = sql.select(_WORKSPACES.c.default_artifact_root).where(_WORKSPACES.c.name == space)
         if (found := connection.execute(root).first()) is None:
             raise PermanentError(f"{self._where} has no workspace '{space}'. Make it there, or unset MLFLOW_WORKSPACE.")
-        return found[0] or _below(self._files(connection), "workspaces", space)
+        return found[0] or below(self._locations.root(connection), "workspaces", space)
 
     def _add_experiment(self, connection: Connection, name: str, space: str, id: int | None = None) -> int:
         now, files = int(time.time() * 1000), self._files_of(connection, space)
@@ -142,7 +132,7 @@ class DatabaseWriter(DirectWriter):
         real = sql.Table("experiments", sql.MetaData(), autoload_with=connection)
         result = connection.execute(real.insert().values(row | ({} if id is None else {"experiment_id": id})))
         id = result.inserted_primary_key[0] if id is None else id  # type: ignore[index]
-        changes: dict[str, Any] = {"artifact_location": _below(files, str(id))}
+        changes: dict[str, Any] = {"artifact_location": below(files, str(id))}
         if connection.dialect.name == "mysql":  # it takes an id of 0 for "the next one"
             changes["experiment_id"] = id
         which = [real.c[column] == row[column] for column in ("name", "workspace") if column in row]
@@ -159,13 +149,15 @@ class DatabaseWriter(DirectWriter):
         with self._transaction() as connection:
             self._put(connection, EXPERIMENT_TAGS, int(experiment_id), _rows(tags))
 
-    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
-        run_id, experiment = uuid.uuid4().hex, EXPERIMENTS.c
+    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
+        experiment = EXPERIMENTS.c
         active = (experiment.experiment_id == int(experiment_id)) & (experiment.lifecycle_stage == "active")
         with self._transaction() as connection:
-            if (found := connection.execute(sql.select(experiment.artifact_location).where(active)).first()) is None:
+            if connection.scalar(sql.select(experiment.name).where(active)) is None:
                 raise PermanentError(f"The experiment {experiment_id} in {self._where} was deleted meanwhile.")
-            location = found[0] or _below(self._files(connection), experiment_id)
+            is_free = old_id is not None and connection.scalar(_STAGE, {"run_id": old_id}) is None
+            run_id = old_id if old_id and is_free else uuid.uuid4().hex
+            location = self._locations.in_experiment(connection, int(experiment_id), run_id, has_old_id=is_free)
             row = {
                 "run_uuid": run_id,
                 "experiment_id": int(experiment_id),
@@ -173,7 +165,7 @@ class DatabaseWriter(DirectWriter):
                 "user_id": tags.get(USER, "")[:256],
                 "status": "RUNNING",
                 "start_time": start_ms,
-                "artifact_uri": _below(location, run_id, "artifacts"),
+                "artifact_uri": location,
                 "lifecycle_stage": "active",
                 "source_type": "UNKNOWN",
             } | dict.fromkeys(("source_name", "source_version", "entry_point_name"), "")

@@ -1,6 +1,7 @@
 """Writes runs to MLflow. The manifest is a tag, so it is there from the call that creates the run."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import quote
 
 from ...contract import (
     Completes,
@@ -24,7 +26,7 @@ from ...contract import (
     Wanted,
 )
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Note, Record, Run, listed, quoted
+from ...model import Asset, Content, Entry, History, Manifest, Note, Record, Run, digest, listed, quoted
 from . import tally
 from .assets import native_forms
 from .assets.base import StoredRun
@@ -40,6 +42,11 @@ _COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200
 _absent: set[tuple[str, str]] = set()
 """The experiments that the last `find` missed, by store and name. Each thread has an exporter of its own, and any of
 them may make the experiment, by taking a lock, before one is asked to introduce it."""
+
+
+def _old_id(run: Run) -> str | None:
+    found = re.fullmatch(r"mlflow:([0-9a-f]{32})", run.source_id)
+    return found[1] if found else None
 
 
 class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes):
@@ -84,7 +91,10 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
 
     @property
     def address(self) -> str:
-        return f"mlflow:{self._store.address}"
+        store = self._store
+        if store.path and store.served_from:  # a local store is opened again by its address
+            return f"mlflow:{store.address}?artifacts_destination={quote(store.served_from)}"
+        return f"mlflow:{store.address}"
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
         inherited = inherited and self._store.experiment_for(inherited)
@@ -162,9 +172,10 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         reach = header.tags.get(REACH, "")
         outdated = bool(manifest and reach.isdecimal() and int(reach) > (manifest.last_time_ms or 0))
         start_ms, output_dir = (None, None) if manifest else (header.start_ms, header.output_dir)
-        return Held(
-            header.id, name_of(header), manifest, f"mlflow:{header.id}", outdated, problem, start_ms, output_dir
-        )
+        source_id: str | None = f"mlflow:{header.id}"
+        if manifest and manifest.fingerprint == digest(source_id):  # it has kept its original's id, and is no original
+            source_id = None
+        return Held(header.id, name_of(header), manifest, source_id, outdated, problem, start_ms, output_dir)
 
     def _check_points(self, headers: Sequence[Header], most_rows: int | None) -> None:
         """Look for lost or doubled points, counting at most so many rows. A server has no cheap way."""
@@ -233,7 +244,7 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         rest = {key: value for key, value in run.tags.items() if key not in first}
         if len(first) + len(rest) <= 18:  # every store takes 20 in this call, and a writer adds two
             first, rest = first | rest, {}
-        run_id = writer.create_run(experiment.id, run.name[:250], run.start_ms or 1, first)
+        run_id = writer.create_run(experiment.id, run.name[:250], run.start_ms or 1, first, _old_id(run))
         # The training arguments go first, in case the server takes only so many params.
         writer.log(run_id, dict(sorted(run.params.items(), key=lambda param: param[0] not in run.arguments)), rest)
         self._begun = run_id

@@ -80,7 +80,7 @@ class FolderWriter(DirectWriter):
             for tag in tags.items():
                 self._store.set_experiment_tag(experiment_id, self._types.ExperimentTag(*tag))
 
-    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
+    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
         entries = [self._types.RunTag(*tag) for tag in tags.items()]
         experiment, manifest = self._root / experiment_id, manifest_in(tags)
         assert manifest

@@ -43,7 +43,10 @@ class RemoteArtifacts:
         if uri.startswith("mlflow-artifacts:") and not self._tracking_uri.startswith(("http:", "https:")):
             if self._server and not urlsplit(uri).netloc:  # a plugin's server, whose address only its login has
                 return _ServedArtifacts(self._server, urlsplit(uri).path, None)
-            raise PermanentError(f"The files at {scrub_url(uri)} are kept by a tracking server. Use the server's URL.")
+            raise PermanentError(
+                f"The files at {scrub_url(uri)} are kept by a tracking server. Use the server's URL, or add its "
+                "--artifacts-destination to the database's, as in sqlite:///mlflow.db?artifacts_destination=mlartifacts"
+            )
         repository = self._repository(uri)
         address, is_served, root = sdk.served_address(repository).partition(f"{_SERVICE}/artifacts")
         if not is_served:

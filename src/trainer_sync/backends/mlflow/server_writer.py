@@ -60,7 +60,7 @@ class ServerWriter(Writer):
             except Refused:
                 self._api.caveats[f"this server refused the experiment's tag {tag['key']}"] = "warning"
 
-    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str:
+    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
         run = {"experiment_id": experiment_id, "run_name": name, "start_time": start_ms}
         if USER in tags:
             run["user_id"] = tags[USER][:256]

@@ -208,7 +208,8 @@ class MlflowSource(OnStore, Source, ListsStore):
         left = Counter(run.uncarried) + key.extras.counts
         if not run.manifest:
             left.update(native_forms.counts(self._store, content.header))
-        return [run.but(uncarried=dict(+left), **key.family)]
+        # Also for a copy, since the models and traces of this store name it by the id that it has here.
+        return [run.with_source_id().but(uncarried=dict(+left), **key.family)]
 
     def assets(self, item: Item) -> Inventory:
         key: _Key = item.key

@@ -115,7 +115,9 @@ class Artifacts(Protocol):
 class Writer(Protocol):
     def create_experiment(self, name: str) -> str: ...
     def tag_experiment(self, experiment_id: str, tags: dict[str, str]) -> None: ...
-    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str]) -> str: ...
+    def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
+        """The run gets `old_id` if that is free, and if this store lets a writer choose."""
+
     def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None: ...
     def set_status(self, run_id: str, status: str, end_ms: int | None) -> None: ...
     def rename(self, run: Header, name: str) -> None: ...
@@ -152,6 +154,8 @@ class Store(ABC):
     ledger: Ledger
     path: Path | None = None
     lock_folder: Path | None = None
+    served_from: str | None = None
+    """For a server's database: where that server keeps the files."""
     limits: Limits = LIMITS
     """As far as they are known. `detect_limits`, `check_writable` and a server's refusal may narrow them."""
     timeout: float | None = None

@@ -113,6 +113,8 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
             notes += warning("not_carried", sum(run.uncarried.values()), counts=run.uncarried)
         if "artifacts" in task.kinds:  # they are then an asset
             run = run.but(project_tags={})
+        if not run.manifest:  # a copy has the id of its original
+            run = run.with_source_id()
         run = as_json_data(_dated(run, options))
         run, secrets = (run, []) if options.no_mask else masked(run)
         if is_wanted := is_named and is_chosen(run, options):  # another run may lack what the templates need

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...errors import brief, unless_temporary
 from ...model import Asset, Entry, Fate, Identity, Run
 from ...model.ledger import DIFFERENT, HELD_BACK, IN_CLEAR, MISSING, OVERMASKED, SAME_FILE
-from ...model.run import STATUS_TAG, TIMES_TAG
+from ...model.run import SOURCE_ID_TAG, STATUS_TAG, TIMES_TAG
 from ...privacy import Kind, hides_more, mask, mask_value
 from ..match.forms import goes_on, is_masked_form, is_original_of, only_grows
 from ..match.params import compare_params, masked_params, params_in_clear
@@ -80,7 +80,7 @@ def _label(kind: str, name: str, ours: str, theirs: str | None) -> Entry:
 
 def _labels_minus(ours: Run, theirs: Run) -> Iterator[Entry]:
     for name, value in ours.tags.items():
-        if name not in (TIMES_TAG, STATUS_TAG):
+        if name not in (TIMES_TAG, STATUS_TAG, SOURCE_ID_TAG):
             yield _label("tags", name, value, theirs.tags.get(name))
     if ours.description:
         yield _label("description", ours.description[:60], ours.description, theirs.description)

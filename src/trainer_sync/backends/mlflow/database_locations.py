@@ -1,0 +1,75 @@
+"""Where a database's new experiments, runs and models keep their files. That is never where their source does."""
+
+import os
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from .artifacts import SERVED, path_at
+from .schema import EXPERIMENTS, RUNS, table
+from .store import SQLITE_SUFFIXES
+
+_MODELS = table("logged_models", "model_id", "artifact_location")
+
+
+def below(location: str, *names: str) -> str:
+    path, mark, query = location.partition("?") if "://" in location else (location, "", "")
+    return "/".join((path.rstrip("/"), *names)) + mark + query
+
+
+def _as_location(folder: Path) -> str:
+    return folder.as_uri() if os.name == "nt" else str(folder)
+
+
+class Locations:
+    def __init__(self, file: Path | None, database: str, *, is_served: bool) -> None:
+        """`file` is that of an SQLite database. With `is_served`, a server passes the files on."""
+        self._file, self._is_served = file, is_served
+        self._folder = file.parent if file else Path.cwd()
+        self._usual = self._folder / "mlruns"
+        self._own = self._folder / f"{Path(database).stem}-artifacts"
+        self._is_shared: bool | None = None
+
+    def _shares_mlruns(self, connection: sql.Connection) -> bool:
+        """Whether `mlruns/` may be another store's, and be deleted with it."""
+        if self._is_shared is None:
+            self._is_shared = self._has_neighbour() or self._has_foreign_folders(connection)
+        return self._is_shared
+
+    def _has_neighbour(self) -> bool:
+        files = self._folder.iterdir() if self._file else ()
+        return any(file.suffix in SQLITE_SUFFIXES and file != self._file for file in files)
+
+    def _has_foreign_folders(self, connection: sql.Connection) -> bool:
+        if not self._usual.is_dir():
+            return False
+        ids = {run.name for run in self._usual.glob("*/*") if len(run.name) == 32}
+        ids |= {model.name for model in self._usual.glob("*/models/m-*")}
+        queries = [sql.select(RUNS.c.run_uuid, RUNS.c.artifact_uri)]
+        if sql.inspect(connection).has_table(_MODELS.name):
+            queries.append(sql.select(_MODELS))
+        for query in queries:
+            # A copy may have its source's id, but it then has its files elsewhere.
+            ids -= {id for id, location in connection.execute(query) if self._own.name not in (location or "")}
+        return bool(ids)
+
+    def root(self, connection: sql.Connection) -> str:
+        """Above new experiments: `mlruns/` as in MLflow, if that is this store's alone."""
+        if self._is_served:
+            return f"{SERVED}/"
+        return _as_location(self._own if self._shares_mlruns(connection) else self._usual)
+
+    def in_experiment(self, connection: sql.Connection, experiment_id: int, *names: str, has_old_id: bool) -> str:
+        """For a new run or model, whose id is the last name. With its source's id, it could get its source's folder."""
+        query = sql.select(EXPERIMENTS.c.artifact_location).where(EXPERIMENTS.c.experiment_id == experiment_id)
+        above = connection.scalar(query) or below(self.root(connection), str(experiment_id))
+        if not has_old_id:
+            return below(above, *names, "artifacts")
+        folder = path_at(above, self._folder)
+        if folder is None:  # two stores may have one bucket, and a listing would not show a run without files
+            return below(above, *names[:-1], f"{names[-1]}-{os.urandom(2).hex()}", "artifacts")
+        if folder.joinpath(*names).exists() or (folder.is_relative_to(self._usual) and self._shares_mlruns(connection)):
+            above = below(_as_location(self._own), str(experiment_id))
+            if self._own.joinpath(str(experiment_id), *names).exists():
+                names = (*names[:-1], f"{names[-1]}-{os.urandom(2).hex()}")
+        return below(above, *names, "artifacts")
