@@ -9,6 +9,7 @@ import pytest
 
 import trainer_sync
 from tests.consoles import Job, put
+from tests.logs import curves, only
 from tests.support import rows, save
 from trainer_sync import TrainerSyncError
 
@@ -33,17 +34,6 @@ CARD = """# A model
 
 - Transformers 4.57.0
 """
-
-
-def curves(run):
-    return {
-        name: list(zip(*(each.tolist() for each in run.history.curve(name)), strict=True)) for name in run.history.names
-    }
-
-
-def only(path, content, **options):
-    (run,) = trainer_sync.read(put(path, content), **options)
-    return run
 
 
 def lines(*objects):
@@ -153,7 +143,7 @@ def test_a_table_gives_the_same_however_it_was_saved(content):
         ("step,loss\n1,2,5\n2,1,5\n", "2 lines left out, as not having the header's 2 cells"),
         ("step,loss\n1,2.5\n<<<<<<< HEAD\n", "Git conflict marker in line 3"),
         ("tokens,loss\n1,2.5\n", "no column is a step or an epoch. Name the one that counts with --step-key"),
-        ("epoch,loss\n0.5,2.5\n1,2\n1.5,1\n", "2 lines left out, for want of a whole number as epoch"),
+        ("step,loss\n0.5,2.5\n1,2\n1.5,1\n", "2 lines left out, for want of a whole number as step"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],
 )

@@ -7,9 +7,9 @@ import pytest
 import trainer_sync
 from integration_tests.trackers import TensorBoard
 from tests.consoles import put
+from tests.logs import curves
 from tests.support import outcomes, spelled
 from tests.test_event_assets import scalar, write
-from tests.test_log_formats import curves
 from trainer_sync.testing.polls import Polls
 
 BOARD = TensorBoard("board")
@@ -71,3 +71,34 @@ def test_a_watch_follows_both_whichever_grows_first():
     events(3)
     table(3)
     assert trainer_sync.push(Path("runs"), BOARD.to, watch=True, stop=Polls(grow())).ok
+
+
+LOSSES = [2.71828, 2.41421, 1.73205, 1.61803]
+
+
+def printed(shift, row="Epoch {at}/4 | Loss: {loss:.2f} | Margin: 0.{at}5\n"):
+    put("runs/train/train.log", "".join(row.format(at=at + shift, loss=loss) for at, loss in enumerate(LOSSES)))
+
+
+@pytest.mark.parametrize("shift", [0, 1, 7])
+@pytest.mark.parametrize("logger", ["events", "table"])
+def test_a_loops_prints_are_no_second_run_whatever_their_names_and_counter(shift, logger):
+    printed(shift)
+    if logger == "events":
+        path = Path("runs/train/events.out.tfevents.1")
+        write(path, *(scalar(step, loss, "objective/loss") for step, loss in enumerate(LOSSES)))
+    else:
+        put("runs/train/log.csv", "step,objective/loss\n" + "".join(f"{at},{it}\n" for at, it in enumerate(LOSSES)))
+    [run] = trainer_sync.read("runs")
+    assert curves(run)["objective/loss"] == [(step, pytest.approx(loss)) for step, loss in enumerate(LOSSES)]
+    # A further curve joins only where it is on the same axis.
+    has_margin = logger == "events" and shift == 0
+    assert set(curves(run)) == ({"objective/loss", "Margin"} if has_margin else {"objective/loss"})
+    [entry] = trainer_sync.push("runs", "parquet:archive").runs
+    assert ("only_in_other_record" in [note.kind for note in entry.note_details]) != has_margin
+
+
+def test_the_prints_of_another_job_are_a_run_of_their_own():
+    printed(0)
+    put("runs/train/log.csv", "step,loss\n" + "".join(f"{at},{it + at / 50}\n" for at, it in enumerate(LOSSES)))
+    assert len(trainer_sync.read("runs")) == 2

@@ -43,6 +43,9 @@ class ReadOptions(TypedDict, total=False):
     recover: bool
     join: bool
     logging_steps: int | None
+    steps_per_epoch: int | None
+    missing_step: Literal["auto", "previous", "next"]
+    pattern: str | Iterable[str]
     timeout: float | None
     jobs: int | None
 
@@ -87,6 +90,9 @@ class RemoveOptions(TypedDict, total=False):
     recover: bool
     join: bool
     logging_steps: int | None
+    steps_per_epoch: int | None
+    missing_step: Literal["auto", "previous", "next"]
+    pattern: str | Iterable[str]
     no_mask: bool
     force: bool
     dry_run: bool

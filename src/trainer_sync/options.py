@@ -44,6 +44,20 @@ def several(value: Any) -> tuple[Any, ...]:
     return (value,) if isinstance(value, str | os.PathLike) or callable(value) else tuple(value or ())
 
 
+def _check_patterns(patterns: Collection[str]) -> None:
+    groups: set[str] = set()
+    for pattern in patterns:
+        try:
+            groups.update(re.compile(pattern).groupindex)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise UsageError(f"--pattern {pattern} is no regular expression: {error}.") from None
+    if patterns and not (groups & {"step", "epoch"} and groups - {"step", "epoch", "total", "split", "name"}):
+        raise UsageError(
+            "--pattern needs a group named step or epoch, and one for a metric, "
+            r"as in 'step (?P<step>\d+) loss (?P<loss>\S+)'."
+        )
+
+
 def _moment(flag: str, text: str) -> datetime:
     units = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
     try:
@@ -105,6 +119,22 @@ class Options:
     join: bool = _option(False, _COMMANDS, "--join", "Make one run of the fragments that a resumed job has left.")
     logging_steps: int | None = _option(
         None, _COMMANDS, "--logging-steps N", "The Trainer's logging_steps, for a console log without progress bars."
+    )
+    steps_per_epoch: int | None = _option(
+        None, _COMMANDS, "--steps-per-epoch N", "The batches of an epoch, for a log that does not show them."
+    )
+    missing_step: Literal["auto", "previous", "next"] = _option(
+        "auto",
+        _COMMANDS,
+        "--missing-step",
+        "A result that is printed without a step gets one only where that is certain (auto), or that of the previous "
+        "row, or that of the next.",
+    )
+    pattern: Collection[str] = _option(
+        (),
+        _COMMANDS,
+        "--pattern REGEX",
+        "Read a log's rows by this regular expression. Its named groups are `step` or `epoch`, and the metrics.",
     )
     files: bool = _option(
         False, _COMPARE, "--files", "Besides the numbers, just the runs' files; never a Trainer's weights."
@@ -180,10 +210,15 @@ class Options:
             raise UsageError(f"--keys is 'namespaced' or 'trainer', not {self.keys!r}.")
         if self.live not in ("auto", "copy", "skip", "complete"):
             raise UsageError(f"--live is 'auto', 'copy', 'skip' or 'complete', not {self.live!r}.")
+        if self.missing_step not in ("auto", "previous", "next"):
+            raise UsageError(f"--missing-step is 'auto', 'previous' or 'next', not {self.missing_step!r}.")
         if self.jobs is not None and self.jobs < 1:
             raise UsageError("--jobs must be 1 or more.")
         if self.logging_steps is not None and not 0 < self.logging_steps < 2**31:
             raise UsageError("--logging-steps must be a number of steps, 1 or more.")
+        if self.steps_per_epoch is not None and not 0 < self.steps_per_epoch < 2**31:
+            raise UsageError("--steps-per-epoch must be a number of steps, 1 or more.")
+        _check_patterns(self.pattern)
         for flag, seconds in (("--interval", self.interval), ("--timeout", self.timeout)):
             if seconds is not None and not 0 < seconds < 1e9:
                 raise UsageError(f"{flag} must be a number of seconds, more than 0.")

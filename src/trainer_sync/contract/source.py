@@ -31,6 +31,8 @@ class Item:
     """False if reading may find a better name than `name`."""
     depth: int = 0
     """How many ancestors it has. Parents are pushed first."""
+    rank: int = 0
+    """Where a tree has one job in several items of a source, the one with the lowest rank is its run."""
     version: Any = None
     """A value that changes when the item does. `--watch` reads an item without one at every poll."""
     combine: "Callable[[Item, Item], Item] | None" = None
@@ -60,7 +62,10 @@ class Scope:
     recover: bool = True
     logging_steps: int | None = None
     step_key: str | None = None
-    """These three are the options of the same names. A source that needs them to read puts them in `Item.key`."""
+    steps_per_epoch: int | None = None
+    missing_step: str = "auto"
+    patterns: tuple[str, ...] = ()
+    """These six are the options of those names. A source that needs them to read puts them in `Item.key`."""
     notes: list[Note] = field(default_factory=list)
 
 

@@ -50,13 +50,14 @@ class _Rank(NamedTuple):
     distance: int
     """A state, then the event files that stand in for one, then all else. So a job is one run from its first point."""
     preference: int
+    within_kind: int
 
     @classmethod
     def of(cls, task: Task, run: Run) -> "_Rank":
         distance = 1 if stands_for_its_folder(run) else 2
         if task.source.startswith("trainer:"):
             distance = 0
-        return cls(run.manifest is not None, distance, task.preference or 0)
+        return cls(run.manifest is not None, distance, task.preference or 0, task.item.rank)
 
 
 class _Samples:
@@ -67,11 +68,14 @@ class _Samples:
         self._points: list[tuple[int, int, float]] = []
         self._by_label: dict[str, list[int]] = {}
         self._by_place: dict[str | None, list[int]] = {}
+        self._scripts_logs: list[int] = []
         self._arrays: list[np.ndarray] = []
 
     def add(self, at: _At, record: Record) -> None:
         number, run = len(self.runs), record.run
         self.runs.append(at)
+        if record.is_printed and not run.trainer:
+            self._scripts_logs.append(number)
         self._by_place.setdefault(record.home, []).append(number)
         for label in _labels(run):
             self._by_label.setdefault(label, []).append(number)
@@ -92,6 +96,10 @@ class _Samples:
             nearest = order[np.minimum(steps[order].searchsorted(their_steps), len(steps) - 1)]
             close = np.isclose(values[nearest], their_values, rtol=1e-3, atol=1e-3, equal_nan=True)
             np.add.at(scores, owners[close & (steps[nearest] == their_steps)], 1)
+            # A script may print another counter than it logs, and fewer digits.
+            ranked = np.sort(values)
+            is_printed = ranked.searchsorted(their_values - 6e-3) < ranked.searchsorted(their_values + 6e-3)
+            np.add.at(scores, owners[is_printed & np.isin(owners, self._scripts_logs)], 0.1)
         for label in _labels(run):
             scores[self._by_label.get(label, [])] += 0.5
         for folder in (*folders_above(host.path), host.path) if host.path else ():

@@ -37,6 +37,8 @@ SENTENCES = {
     "outdated_attempt": "its points from step {step:,} on are of an attempt that the copy has left behind",
     "same_history": "the same history as {other}, so the two are one run",
     "from_elsewhere": "recognised by its content as the run {name}, which was pushed from elsewhere",
+    "read_otherwise": "an earlier push read this log's values under other names or steps, and its copy is corrected",
+    "read_otherwise_in_parts": "an earlier push took parts of this run for runs of their own; you may delete {names}",
     "same_folder": "other runs from the same folder are left as they are: {names}",
     "lookalike": "{names} from another folder has the same curves, but other params, files or final scores, "
     "so this is a run of its own",

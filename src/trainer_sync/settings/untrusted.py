@@ -18,7 +18,21 @@ from .files import Spec
 log = logging.getLogger("trainer_sync")
 
 _HARMLESS = frozenset(
-    {"to", "name", "tags", "keys", "rename", "step_key", "logging_steps", "timeout", "interval", "jobs", "join"}
+    {
+        "to",
+        "name",
+        "tags",
+        "keys",
+        "rename",
+        "step_key",
+        "logging_steps",
+        "steps_per_epoch",
+        "missing_step",
+        "timeout",
+        "interval",
+        "jobs",
+        "join",
+    }
 )
 _CHOOSING = frozenset({"include", "exclude", "match", "where", "status", "since", "from_project"})
 """These send less, unless they replace a choice of the user's own."""

@@ -20,9 +20,18 @@ def _compared(history: History) -> list[str]:
     return [name for name in history.series if name not in (history.epoch_key, "epoch") and not is_measurement(name)]
 
 
+def _is_rising(steps: Ints) -> bool:
+    return bool((steps[1:] > steps[:-1]).all())
+
+
 def cuts(history: History, where: object) -> tuple[History, list[int], Ints]:
     """The history without rows that were written twice running, the rows at which its attempts begin and end, and the
     former number of each row."""
+    distinct = {id(rows): rows for rows, _ in (history.series[name] for name in _compared(history))}
+    if all(
+        _is_rising(history.steps if len(rows) == len(history) else history.steps[rows]) for rows in distinct.values()
+    ):
+        return history, [0, len(history)], np.arange(len(history))
     repeats, news = np.zeros(len(history), np.bool_), np.zeros(len(history), np.bool_)
     for name in _compared(history):
         rows, values = history.series[name]
@@ -43,15 +52,36 @@ def cuts(history: History, where: object) -> tuple[History, list[int], Ints]:
         if before >= starts[-1]:
             starts.append(row)
     if len(starts) > MAX_ATTEMPTS:
-        raise _mixture(where, int(history.steps[starts[1]]))
+        raise mixture(where, int(history.steps[starts[1]]))
     return history, [*starts, len(history)], np.flatnonzero(kept)
 
 
-def _mixture(where: object, step: int) -> PermanentError:
+def mixture(where: object, step: int) -> PermanentError:
     return PermanentError(
         f"{where} has step {step:,} and many others several times with other values, as if several runs or processes "
         "wrote to it. Keep the rows of one run, or name a column that counts them with --step-key."
     )
+
+
+def at_steps(training: Training, per_step: int) -> Training:
+    """From the places of an `Axis`."""
+    if per_step == 1:
+        return training
+
+    def moved(history: History) -> History:
+        return replace(history, steps=history.steps // per_step)
+
+    return replace(
+        training,
+        history=moved(training.history),
+        texts=[text._replace(step=text.step // per_step) for text in training.texts],
+        abandoned=tuple(replace(attempt, history=moved(attempt.history)) for attempt in training.abandoned),
+    )
+
+
+def with_unended_line(training: Training, step: int) -> Training:
+    """The file's last line may yet turn out to have been cut, so its step can be taken back."""
+    return replace(training, saved_step=step - 1)
 
 
 def _distinct(texts: Iterable[Text]) -> list[Text]:
@@ -147,6 +177,6 @@ def stitch(attempts: list[Training], notes: list[Note], where: object) -> list[T
         trainings.append(attempt)
     # A job that is killed again and again goes back to the same few checkpoints.
     if len(set(rewinds)) > 2 and len(set(rewinds)) > sum(len(np.unique(each.history.steps)) for each in trainings) / 4:
-        raise _mixture(where, rewinds[0])
+        raise mixture(where, rewinds[0])
     trainings = trainings or [Training(History())]
     return [replace(trainings[0], notes=list(dict.fromkeys(notes + trainings[0].notes))), *trainings[1:]]

@@ -1,8 +1,12 @@
 """How logs are recognised."""
 
+import re
+
 from ...contract import Detector
 from ...storage import Listing, Place
 from .names import may_be_log
+
+_JSON_LINES = re.compile(rb'[^\n]*\}[\s\0]*\n[\s\0]*\{|\{(?!.*"log_history")[^\n]*\}\s*$')
 
 
 class LogDetector(Detector):
@@ -10,7 +14,8 @@ class LogDetector(Detector):
     last_resort = True
 
     def reads(self, file: Place) -> bool:
-        if file.name.lower().endswith(".json"):  # a state, whose sample would only cost time
+        # A state's sample would only cost time.
+        if file.name.lower().endswith(".json") and not _JSON_LINES.match(file.read_range(0, 2**16)):
             return False
         from .formats import sniff
 

@@ -1,36 +1,41 @@
 """Tells a log's format by its name and by a sample of its content."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ...errors import PermanentError, explain
 from ...model import Note, Rank
 from ...storage import Place
 from ...storage.base import Stat
-from . import card, console, jsonlines, notebook, table, verl
-from .names import TABLES, may_be_log, stderr_of, suffix
-from .text import pieces, uncoloured
-from .training import Hints, Training, are_trainer_keys
+from ...toolkit.readers import leaves, number
+from . import card, console, jsonlines, notebook, printed, table, verl
+from .names import TABLES, is_named_like_log, may_be_log, stderr_of, suffix
+from .presets import GENERAL, Preset, for_table
+from .text import pieces, plain_name, uncoloured
+from .training import WRAPPERS_STEPS, Hints, Training, are_trainer_keys, epoch_name, step_name
+from .vocabulary import are_a_trainings
 
-Format = Literal["jsonlines", "console", "verl", "table", "notebook", "card"]
+Format = Literal["jsonlines", "console", "verl", "table", "notebook", "card", "printed", "pattern", "text"]
+"""`text` is a file that the user has named, and whose sample shows no rows."""
 _GLANCE_BYTES = 2**16
 _SAMPLE_BYTES = 8 * 2**20
-_METRIC = re.compile(
-    r"loss|acc(?:uracy)?(?![a-z])|reward|perplexity|learning_rate|(?<![a-z])(?:lr|ppl)(?![a-z])", re.IGNORECASE
-)
-_NUMBERED = re.compile(r'"([^"\n]{1,80})": ?[-\dN]')
+_MOST_MISSES = 100
+"""A folder with this many other texts and no log among them is a data set."""
 _STATE = re.compile(rb'"log_history"|^[ \t|]*\[[\s|]{0,200}\{[\s|]{0,200}"', re.MULTILINE)
+_DICT_WITH_EPOCH = re.compile(rb"'epoch': ")
 _BY_SUFFIX: dict[str, Format] = {".jsonl": "jsonlines", ".csv": "table", ".tsv": "table"}
-_BY_SUFFIX |= {".log": "console", ".out": "console", ".err": "console"}
 _READERS = {
     "jsonlines": jsonlines.read,
     "verl": verl.read,
     "table": table.read,
     "notebook": notebook.read,
     "card": card.read,
+    "printed": printed.read,
+    "pattern": printed.read_by_patterns,
 }
-_searched: dict[tuple[str, bool], tuple[Stat, tuple[Format, bool] | None]] = {}
+_searched: dict[tuple[str, bool], tuple[Stat, "Log | None"]] = {}
 
 
 class Log(NamedTuple):
@@ -38,6 +43,7 @@ class Log(NamedTuple):
     format: Format
     trainer: bool
     """Whether a Trainer wrote it, as far as a sample shows."""
+    preset: Preset = GENERAL
 
     @property
     def rank(self) -> Rank:
@@ -59,61 +65,140 @@ def _sample(file: Place, size: int, *, with_end: bool) -> bytes:
 
 def sniff(file: Place, *, named: bool) -> Log | None:
     """A watch asks at every poll. A glance settles most logs that grow, and a long search is not repeated in vain."""
-    if not (found := None if suffix(file.name) == ".md" else _format(file, False, _GLANCE_BYTES)):
-        key, stat = (file.resolved, named), file.stat()
-        searched, found = _searched.get(key, (None, None))
-        found = found if searched == stat else _format(file, named, _SAMPLE_BYTES)
-        if stat.size > _GLANCE_BYTES:
-            _searched[key] = stat, found
-    return found and Log(file, *found)
-
-
-def _as_text(sample: bytes, ending: str, named: bool) -> tuple[Format, bool] | None:
-    if card.HEADER.search(sample):
-        return "card", True
-    if ending == ".md" and not named:  # it may well quote a log
-        return None
-    if console.ROW.search(sample := uncoloured(sample)):
-        return "console", True
-    return ("verl", False) if any(b"/" in line[2] for line in verl.LINE.finditer(sample)) else None
-
-
-def _format(file: Place, named: bool, size: int) -> tuple[Format, bool] | None:
-    """A file that was only found must also name a usual metric. One that was named may be a pasted state."""
     ending = suffix(file.name)
-    rows_only = ending in (*TABLES, ".jsonl")
+    if ending != ".md" and (log := _recognise(file, False, _GLANCE_BYTES)) and log.format != "printed":
+        return log
+    # Printed rows count only where no Trainer's follow.
+    key, stat = (file.resolved, named), file.stat()
+    searched, log = _searched.get(key, (None, None))
+    has_only_grown = searched and log and log.format == "printed" and _SAMPLE_BYTES < searched.size <= stat.size
+    if searched != stat and not has_only_grown:
+        log = _recognise(file, named, _SAMPLE_BYTES)
+    if stat.size > _GLANCE_BYTES:
+        _searched[key] = stat, log
+    return log and log._replace(file=file)
+
+
+def _as_console(file: Place, sample: bytes) -> Log | None:
+    if console.ROW.search(sample):
+        return Log(file, "console", True)
+    return Log(file, "verl", False) if any(b"/" in line[2] for line in verl.LINE.finditer(sample)) else None
+
+
+def _is_in_order(counts: list[float | None]) -> bool:
+    """A data set may have a column `step` too."""
+    rises = [later - earlier for earlier, later in pairwise(count for count in counts if count is not None)]
+    falls = sum(rise < 0 for rise in rises)
+    return len(rises) < 20 or 4 * min(falls, sum(rise > 0 for rise in rises)) < len(rises)
+
+
+def _are_samples(rows: list[dict[str, object]], counter: str) -> bool:
+    """A data set's or an evaluation's lines may have a step and a reward too."""
+    counts = [number(row.get(counter)) for row in rows]
+    is_constant = len(rows) >= 10 and len(set(counts)) == 1 and counter != epoch_name([counter])
+    with_prose = sum(any(isinstance(value, str) and len(value.split()) > 8 for value in row.values()) for row in rows)
+    return is_constant or not _is_in_order(counts) or (len(rows) >= 10 and with_prose == len(rows))
+
+
+def _as_json_lines(file: Place, sample: bytes, named: bool) -> Log | None:
+    rows = [{"/".join(path): value for path, value in leaves((), row)} for row in jsonlines.first_rows(sample)]
+    if not (first := next((row for row in rows if step_name(row, None)), None)):
+        return None
+    numbers = {
+        name for row in rows for name, value in row.items() if not isinstance(value, str) and number(value) is not None
+    }
+    preset = for_table(plain_name(file), {name.partition("/")[0] for row in rows for name in row})
+    log = Log(file, "jsonlines", any(key in first for key in WRAPPERS_STEPS) or are_trainer_keys(first), preset)
+    if named or log.trainer or (preset.columns and not preset.wrapper):
+        return log
+    return log if are_a_trainings(list(numbers)) and not _are_samples(rows, step_name(first, None) or "") else None
+
+
+def _as_table(file: Place, sample: bytes, named: bool) -> Log | None:
+    text, is_csv = sample[: 2**20].decode(errors="replace"), suffix(file.name) in TABLES
+    if not (header := table.find_header(text, None)):
+        return None
+    rows = table.first_rows(text, header)
+    whole = [dict(zip(header.names, row, strict=True)) for row in rows if len(row) == len(header.names)]
+    if not is_csv and (2 * len(whole) < len(rows) or not (named or whole)):
+        return None
+    preset = for_table(plain_name(file), header.names)
+    # With a row for each point, the names stand in a column.
+    is_long = any(name.lower() == "value" for name in header.names)
+    names = [*header.names, *(cell for row in rows if is_long for cell in row if len(cell) < 60)]
+    counter = epoch_name(header.names) or header.step
+    is_a_trainings = bool(preset.columns) or are_a_trainings(names)
+    is_clear = is_a_trainings and (is_long or _is_in_order([number(row[counter]) for row in whole]))
+    if is_clear or (named and (is_csv or is_a_trainings)):
+        return Log(file, "table", header.step.lower() != "epoch" and are_trainer_keys(header.names), preset)
+    return None
+
+
+def _recognise(file: Place, named: bool, size: int) -> Log | None:
+    """A file that was only found must clearly be a training's. One that was named may be a pasted state."""
+    ending = suffix(file.name)
+    rows_only = ending in (*TABLES, ".jsonl", ".json")
     sample = _sample(file, min(size, 2**20) if rows_only else size, with_end=not rows_only)
     if ending == ".ipynb":
-        return ("notebook", True) if named or notebook.HEADER.search(sample) else None
-    if row := jsonlines.first_row(sample):
-        names = " ".join(_NUMBERED.findall(sample[: 2**16].decode(errors="replace")))
-        trainer = any(key in row for key in jsonlines.WRAPPERS_STEPS) or are_trainer_keys(row)
-        return ("jsonlines", trainer) if named or _METRIC.search(names) else None
-    if not rows_only and (found := _as_text(sample, ending, named)):
-        return found
-    if _STATE.search(sample) or not (named or ending in TABLES):
+        return Log(file, "notebook", True) if named or notebook.HEADER.search(sample) else None
+    if (log := _as_json_lines(file, sample, named)) or ending == ".json":
+        return log
+    if not rows_only and card.HEADER.search(sample):
+        return Log(file, "card", True)
+    if ending == ".md" and not named:  # it may well quote a log
         return None
-    header = table.find_header(sample[: 2**20].decode(errors="replace"), None)
-    if header and (_METRIC.search(" ".join(header.names)) or (named and ending in TABLES)):
-        return "table", header.step.lower() != "epoch" and are_trainer_keys(header.names)
-    return (_BY_SUFFIX[ending], False) if named and ending in _BY_SUFFIX else None
+    sample = uncoloured(sample)
+    if not rows_only and (log := _as_console(file, sample)):
+        return log
+    if _STATE.search(sample):
+        return None
+    if log := _as_table(file, sample, named):
+        return log
+    if named and _DICT_WITH_EPOCH.search(sample) and b"%|" in sample:  # a Trainer may log other keys than the usual
+        return Log(file, "text", False)
+    is_data = rows_only and not named
+    if not is_data and printed.has_rows(sample, named=named and not rows_only):
+        return Log(file, "printed", False, printed.preset_of(sample))
+    if named and ending in _BY_SUFFIX:
+        return Log(file, _BY_SUFFIX[ending], False)
+    is_text = ending in (".log", ".out", ".err") or not re.match(rb"\s*(\{|\[\s*[{\]]|```|$)|PK|\x80", sample)
+    return Log(file, "text", False) if named and is_text else None
 
 
-def recognised(files: Iterable[Place], notes: list[Note]) -> list[Log]:
+def by_patterns(file: Place, patterns: Sequence[str]) -> Log | None:
+    sample = _sample(file, _SAMPLE_BYTES, with_end=True) if patterns else b""
+    return Log(file, "pattern", False, printed.preset_of(sample)) if printed.has_matches(sample, patterns) else None
+
+
+def recognised(files: Iterable[Place], notes: list[Note], patterns: Sequence[str] = ()) -> list[Log]:
     """Those of a folder's files that are logs."""
-    logs = []
+    logs, misses = list[Log](), 0
     for file in files:
+        is_likely = is_named_like_log(file.name)
+        if not (is_likely or (may_be_log(file.name) and (logs or misses < _MOST_MISSES))):
+            continue
         try:
-            if may_be_log(file.name) and (log := sniff(file, named=False)):
+            if log := by_patterns(file, patterns) or sniff(file, named=False):
                 logs.append(log)
+            misses += not (log or is_likely)
         except (PermanentError, OSError) as error:
-            notes += Note.loss("file_unreadable", f"not searched: {explain(error, str(file))}", of="logs")
+            said = f"not searched: {explain(error, str(file))}"
+            notes += Note.loss("file_unreadable", said, is_likely, of="logs")
     return logs
+
+
+def _as_any_text(file: Place, hints: Hints) -> list[Training]:
+    """As a Trainer's console, or else as printed rows. If neither gives a point, the notes say why."""
+    by_bars = console.Console(file, stderr_of(file)).trainings(hints)
+    if len(by_bars[0].history):
+        return by_bars
+    trainings = printed.read(file, hints)
+    return trainings if len(trainings[0].history) or not by_bars[0].notes else by_bars
 
 
 def opened(log: Log, hints: Hints) -> Callable[[Hints], list[Training]]:
     """Reads the file. What it returns gives at least one training, whose notes say why if it has no points."""
     if log.format == "console":
         return console.Console(log.file, stderr_of(log.file)).trainings
-    trainings = _READERS[log.format](log.file, hints)
+    trainings = _READERS.get(log.format, _as_any_text)(log.file, hints)
     return lambda _: trainings

@@ -2,36 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from pydantic_core import from_json
 
 from ...errors import PermanentError
 from ...model import Note, counted
 from ...storage import Place
-from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, leaves, number
-from .attempts import attempts_in, stitch
+from ...toolkit.readers import integers_rounded, is_rounded, leaves, number
+from .shape import trainings_of
+from .sheet import SheetBuilder
 from .text import blocks, document
-from .training import (
-    NO_TIME,
-    Hints,
-    Rows,
-    Training,
-    are_trainer_keys,
-    clock_ms,
-    lines_left_out,
-    no_axis,
-    step_name,
-    whole,
-)
+from .training import NO_TIME, WRAPPERS_STEPS, Hints, Training, clock_ms, lines_left_out, step_name
 
-WRAPPERS_STEPS = _FACTORY_STEP, _SWIFT_STEP = "current_steps", "global_step/max_steps"
+_FACTORY_STEP, _SWIFT_STEP = WRAPPERS_STEPS
 _FACTORY_KEYS = {"lr": "learning_rate", "accuracy": "rewards/accuracies", "total_tokens": "num_input_tokens_seen"}
 """LLaMA-Factory's names for what the state calls otherwise."""
 _PROGRESS = ("percentage", "elapsed_time", "remaining_time")
-_DATES = ("_timestamp", "timestamp", "wall_time")
 _ARRAY = re.compile(rb"\s*\[\s*(\{[^{}]*\})")
 
 
@@ -65,99 +52,48 @@ def _objects(file: Place, damaged: list[int]) -> Iterator[tuple[int, dict[str, A
                 yield at, row
 
 
-def first_row(head: bytes) -> dict[str, Any] | None:
-    """The first row with a step, if the text is such rows. A state can have a row on a line of its own too."""
+def first_rows(head: bytes) -> list[dict[str, Any]]:
+    """If the text is JSON lines. A state can have a row on a line of its own too."""
     if (array := _ARRAY.match(head)) and any(f'"{key}"'.encode() in array[0] for key in WRAPPERS_STEPS):
-        return _object(array[1])
-    lines = head.lstrip().splitlines()[:50] if head.lstrip().startswith(b"{") else []
+        return list(filter(None, [_object(array[1])]))
+    lines = head[: 2**18].lstrip().splitlines()[:50] if head.lstrip().startswith(b"{") else []
     if not lines or (_object(lines[0]) is None and b'"log_history"' in head):
-        return None
-    rows = (row for line in lines if (row := _object(line)) and "log_history" not in row)
-    return next((row for row in rows if step_name(row, None)), None)
+        return []
+    return [row for line in lines if (row := _object(line)) and "log_history" not in row]
 
 
-def _step(row: dict[str, Any], key: str) -> tuple[int | None, int]:
-    """The step, and `max_steps` or 0."""
-    step, length = row[key], row.pop("total_steps", None) if key == _FACTORY_STEP else None
-    if key == _SWIFT_STEP:
-        step, _, length = str(step).partition("/")
-    return step if type(step) is int and abs(step) < 2**63 else whole(number(step)), whole(number(length)) or 0
-
-
-def _time(row: dict[str, Any]) -> int:
-    for key in _DATES:
-        if 1e9 < (seconds := number(row.get(key)) or 0) < LAST_MOMENT:
-            del row[key]
-            return round(seconds * 1000)
-    return clock_ms(row["elapsed_time"]) if "elapsed_time" in row else NO_TIME
-
-
-def _axis(file: Place, hints: Hints) -> str | None:
-    """One key for the whole file: a row with only an epoch must not land among the steps."""
-    keys: dict[str, None] = {}
-    for at, row in _objects(file, []):
-        keys |= dict.fromkeys(row)
-        if at > 1000 and step_name(keys, hints.step_key):
-            break
-    return step_name(keys, hints.step_key)
+def _as_the_state_has_it(row: dict[str, Any]) -> dict[str, Any]:
+    """A row of LLaMA-Factory's. Its throughput, like its progress, is in no state."""
+    if "total_steps" in row:
+        row[_FACTORY_STEP] = f"{row[_FACTORY_STEP]}/{row.pop('total_steps') or 0}"
+    return {_FACTORY_KEYS.get(name, name): value for name, value in row.items() if name != "throughput"}
 
 
 def read(file: Place, hints: Hints) -> list[Training]:
-    if (key := _axis(file, hints)) is None:
-        return stitch([], no_axis("no row has a step or an epoch. Name the key that counts with --step-key"), file)
-    rows = Rows(file)
-    lengths = {}
+    builder = SheetBuilder(file)
     damaged: list[int] = []
-    stepless = []
     descriptions = rounded = 0
     for at, row in _objects(file, damaged):
         if "log_history" in row:  # ms-swift's closing report
             continue
-        step, length = _step(row, key) if key in row else (None, 0)
-        if step is None:
-            if key in row or any(number(value) is not None for _, value in leaves((), row)):
-                stepless.append(at)
-            else:  # such as ms-swift's line about the model
-                descriptions += 1
-            continue
-        time = _time(row)
-        if key != hints.step_key:
-            del row[key]
-        if key == _FACTORY_STEP:  # its throughput, like its progress, is in no state
-            row = {_FACTORY_KEYS.get(name, name): value for name, value in row.items() if name != "throughput"}
+        elapsed_ms = clock_ms(row["elapsed_time"]) if "elapsed_time" in row else NO_TIME
+        has_progress = "remaining_time" in row or _SWIFT_STEP in row or (_FACTORY_STEP in row and "total_steps" in row)
         values, texts = {}, {}
-        for name, inner in row.items():
+        for name, inner in (_as_the_state_has_it(row) if _FACTORY_STEP in row else row).items():
             if type(inner) is float and name != "percentage":
                 values[name] = inner
-            elif not (name in _PROGRESS and (length or "remaining_time" in row)):
+            elif not (has_progress and name in _PROGRESS):
                 for path, value in leaves((name,), inner):
                     if (point := number(value)) is not None:
                         values["/".join(path)] = point
                         rounded += is_rounded(value, point)
                     elif value is not None:
                         texts["/".join(path)] = value
-        if values.keys() - {"epoch", "num_input_tokens_seen", key}:
-            rows.add(step, values, time)
-        if texts:
-            rows.add_texts(step, texts)
-        if length:
-            lengths[time, step] = length
+        if values or step_name(texts, hints.step_key):
+            builder.add(at, values, texts, elapsed_ms)
+        else:  # such as ms-swift's line about the model
+            descriptions += 1
     notes = lines_left_out(damaged, "in whole or in part, as not valid JSON")
-    notes += lines_left_out(stepless, f"for want of a whole number as {key}")
     said = f"{counted(descriptions, 'line')} without a step or a number left out; --files copies the log"
     notes += Note.remark("not_rows", said, descriptions) + integers_rounded(rounded, is_in_file=True)
-    trainer = key in WRAPPERS_STEPS or (key.lower() != "epoch" and are_trainer_keys(rows.keys))
-    history = rows.trainer_history() if trainer else rows.history()
-    # ms-swift rounds to 8 places.
-    rounds = trainer and key.startswith("global_step")
-    short = [
-        name
-        for name, (_, values) in history.series.items()
-        if rounds and np.allclose(values, values.round(8), 1e-15, 0, True)
-    ]
-    attempts = []
-    whole_log = Training(history, trainer, formats=dict.fromkeys(short, ".8f"))
-    for part in attempts_in(whole_log, file, rows.named_texts(trainer)):
-        length = len(part.history) and lengths.get((int(part.history.times_ms[-1]), part.history.last_step), 0)
-        attempts.append(replace(part, lengths=(length,) if length else ()))
-    return stitch(attempts, notes, file)
+    return trainings_of(builder.sheet(is_json=True), file, hints, notes)

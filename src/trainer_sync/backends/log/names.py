@@ -10,6 +10,9 @@ _CONSOLES = (".log", ".out", ".err")
 _STREAMS = ((".out", ".err"), ("stdout", "stderr"), (".o", ".e"))
 """As SLURM, torchrun and PBS name the two."""
 _USUAL = ("trainer_log", "logging", "running_log", "metrics", "results", "readme", "output", "stdout")
+_USUAL_OF_FRAMEWORKS = ("result", "progress", "scalars")
+_JSON_LOG = re.compile(r"^(result|\d{8}_\d{6})\.json|metrics|scalars|(?<![a-z])logs?(?![a-z])|history|progress|stats")
+_OTHER_TEXT = re.compile(r"\.|vocab|merges|requirements|constraints|licen[cs]e|readme|cmakelists", re.IGNORECASE)
 LOG_FOLDERS = ("log", "logs")
 _NEVER = ("debug.log", "debug-internal.log", "debug-core.log")
 
@@ -21,7 +24,16 @@ def suffix(name: str) -> str:
 
 
 def may_be_log(name: str) -> bool:
-    """Whether a file in a folder is worth a look. Datasets come as text files too."""
+    """Whether a file in a tree is worth a glance."""
+    if is_named_like_log(name):
+        return True
+    if suffix(name) == ".json":
+        return bool(_JSON_LOG.search(name)) and name != "log_history.json"
+    return suffix(name) == ".txt" and not _OTHER_TEXT.match(name)
+
+
+def is_named_like_log(name: str) -> bool:
+    """Data sets come as text files too."""
     if name.startswith(".") or name in _NEVER:
         return False
     texts = suffix(name) == ".txt" and re.search(r"log|out|console|err", name.lower())
@@ -35,14 +47,16 @@ def logs_of_run(found: Listing) -> list[Place]:
     for name in sorted(found.folders.keys() & LOG_FOLDERS):
         with suppress(OSError):
             files += found.folders[name].listing().files.values()
-    return [file for file in files if may_be_log(file.name)]
+    return [file for file in files if is_named_like_log(file.name)]
 
 
 def run_name(file: Place, folders: tuple[str, ...]) -> str:
     """`folders` leads from the searched folder to the file. A name that every such log has says nothing."""
     stem = file.name.removesuffix(".gz")
     stem = stem.rpartition(".")[0] if suffix(stem) and not stem[-1].isdigit() else stem
-    if stem.lower() in _USUAL:
+    if folders[-1:] == ("vis_data",) or (not folders and file.parent.name == "vis_data"):  # MMEngine's
+        return "/".join(folders[:-1]) or file.parent.parent.name or stem
+    if stem.lower() in (*_USUAL, *_USUAL_OF_FRAMEWORKS):
         return "/".join(folders) or file.parent.name or stem
     return "/".join((*folders, stem))
 

@@ -1,6 +1,7 @@
 """Makes runs and evidence of the trainings in a log."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -51,6 +52,11 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
         why = "; ".join(trainings[0].notes) or "it has no row with a metric"
         why = why if log.file.stat().size else "it is empty"
         raise PermanentError(f"{log.file} gives no points: {why}.")
+    names, uses = [], Counter[str | None]()
+    for training in trainings:
+        uses[training.name] += 1
+        own = name if training.name is None else f"{name}/{training.name}"
+        names.append(own if uses[training.name] == 1 else f"{own}@{uses[training.name]}")
     runs, end_ms = list[Run](), _written_ms(log)
     for number, training in reversed(list(enumerate(trainings, 1))):
         history, notes, estimated = training.history, training.notes, not _is_dated(training.history)
@@ -58,13 +64,15 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
             history, basis = _timed(history, end_ms)
             notes = [*notes, *Note.remark("times_estimated", f"wall times are estimates, from {basis}")]
         tags = {"trainer-sync.times": "estimated" if estimated else "logged"}
+        if training.axis:
+            tags["trainer-sync.axis"] = training.axis
         if training.lengths:
             tags["trainer.progress"] = f"{history.highest_step}/{training.lengths[-1]}"
         # Only a Trainer's own log shows whether it came to its end.
-        tells = training.trainer and (training.lengths or log.format in ("console", "jsonlines"))
+        tells = training.trainer and (training.lengths or log.format in ("console", "jsonlines", "text"))
         status: Status = "incomplete" if tells and not training.closed else "finished"
         run = Run(
-            name=name if number == 1 else f"{name}@{number}",
+            name=names[number - 1],
             origin=log.file.resolved,
             trainer=training.trainer,
             status=status,
@@ -78,6 +86,7 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
             texts=training.texts,
             rounded=training.rounded,
             written_ms=end_ms,
+            saved_step=training.saved_step,
             abandoned=tuple(_dated(attempt, int(history.times_ms.min())) for attempt in training.abandoned),
             notes=notes,
         )

@@ -14,11 +14,13 @@ from ...toolkit.lacking import as_not_chosen
 from ...toolkit.leftovers import unclaimed
 from ..trainer.before_state import has_state, may_be_one_job, side_files, with_side_files
 from .files import sizes_of, times_of
-from .formats import Log, opened, recognised, sniff
+from .formats import Log, by_patterns, opened, recognised, sniff
 from .names import LOG_FOLDERS, run_name, stderr_of, stdout_of
+from .params import settings_file
 from .runs import as_evidence, as_runs, evidence_in
-from .table import settings_of
+from .table import find_header
 from .tail import tail
+from .text import blocks
 from .training import Hints, Training
 
 
@@ -40,10 +42,24 @@ class _Key:
         return {file.name: file for file in self.files}
 
 
+def _rank(log: Log) -> int:
+    """MMEngine writes `scalars.json` a second time, under the date."""
+    if log.format == "jsonlines":
+        return int(log.file.name[:8].isdigit())
+    return 2 if log.format == "table" or log.trainer else 3
+
+
 def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scope) -> Item:
-    hints = Hints(scope.logging_steps, scope.step_key, scope.watching)
+    hints = Hints(
+        logging_steps=scope.logging_steps,
+        step_key=scope.step_key,
+        growing=scope.watching,
+        steps_per_epoch=scope.steps_per_epoch,
+        patterns=scope.patterns,
+        missing_step=scope.missing_step,
+    )
     files = [file for each in (log, *lesser) for file in (each.file, stderr_of(each.file)) if file]
-    if settings := settings_of(log.file):
+    if settings := settings_file(log.file, log.preset):
         files.append(settings)
     return Item(
         name=run_name(log.file, folders),
@@ -53,6 +69,7 @@ def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scop
         named=False,
         version=version_of(files) if scope.watching else None,
         paths=tuple(file.resolved for file in files),
+        rank=_rank(log),
     )
 
 
@@ -88,11 +105,18 @@ def _with_the_jobs_own(
 
 def _named(file: Place, scope: Scope) -> Log:
     """The bars in an `.err` belong to the rows in its `.out`."""
-    if (stdout := stdout_of(file)) and (log := sniff(stdout, named=False)):
+    if log := by_patterns(file, scope.patterns):
         return log
-    if log := sniff(file, named=True):
+    if (stdout := stdout_of(file)) and (log := sniff(stdout, named=False)) and log.format == "console":
         return log
-    return Log(file, "table" if scope.step_key else "console", trainer=False)
+    log = sniff(file, named=True) or Log(file, "text", trainer=False)
+    if scope.patterns and log.format in ("printed", "text"):
+        return log._replace(format="pattern")
+    return log._replace(format="table") if log.format == "text" and _has_column(file, scope.step_key) else log
+
+
+def _has_column(file: Place, name: str | None) -> bool:
+    return bool(name and find_header(next(blocks(file), b"").decode(errors="replace"), name))
 
 
 class LogSource(Source, ListsStore, Logs, Grows):
@@ -126,7 +150,7 @@ class LogSource(Source, ListsStore, Logs, Grows):
                 del found.folders[name]
             if parts and parts[-1].startswith("checkpoint-"):  # it has only copies of its run's logs
                 continue
-            logs = recognised(found.files.values(), scope.notes)
+            logs = recognised(found.files.values(), scope.notes, scope.patterns)
             best = min((log.rank for log in logs if log.trainer), default=0)
             lesser = [log for log in logs if log.trainer and log.rank > best]
             items = [_item(log, lesser if log.trainer else (), parts, scope) for log in logs if log not in lesser]

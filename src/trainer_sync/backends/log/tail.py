@@ -1,6 +1,7 @@
 """The end of a growing log, read as a log of its own, so that following it does not cost all that came before."""
 
 import tempfile
+from dataclasses import replace
 
 from ...model import Run
 from ...storage import place
@@ -19,7 +20,7 @@ def tail(log: Log, hints: Hints, size: int, step: int) -> Run | None:
     None unless every one of them is read without a remark. With bars in another file, only counting from the start
     pairs them with the rows.
     """
-    file = log.file
+    file, hints = log.file, replace(hints, is_tail=True)
     if log.format in ("notebook", "card") or file.name.endswith(".gz") or stderr_of(file):
         return None
     with tempfile.TemporaryDirectory() as folder:

@@ -12,10 +12,14 @@ from ...errors import PermanentError
 from ...model import MAX_METRICS, Attempt, History, Metric, Note, Rounding, Run, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
+from .vocabulary import EPOCH_WORDS, STEP_WORDS, rank_of
 
 NO_TIME = -1
-_STEP_NAMES = (
-    *("current_steps", "global_step/max_steps", "train/global_step", "trainer/global_step", "global_step"),
+_BEFORE_STEP = re.compile(r"^(\w+/|train(ing)?[_ ])", re.IGNORECASE)
+WRAPPERS_STEPS = "current_steps", "global_step/max_steps"
+"""Of LLaMA-Factory and ms-swift."""
+USUAL_STEPS = (
+    *(*WRAPPERS_STEPS, "train/global_step", "trainer/global_step", "global_step"),
     *("step", "_step", "steps", "iteration", "iter"),
 )
 
@@ -28,6 +32,11 @@ class Hints:
     step_key: str | None = None
     growing: bool = False
     """A last line without its end may be only half written."""
+    steps_per_epoch: int | None = None
+    patterns: tuple[str, ...] = ()
+    missing_step: str = "auto"
+    is_tail: bool = False
+    """The file is only the end of a log."""
     runs: Sequence[Run] = field(default=(), compare=False)
     """The runs that the log may belong to."""
 
@@ -47,6 +56,12 @@ class Training:
     notes: list[Note] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)
     abandoned: tuple[Attempt, ...] = ()
+    name: str | None = None
+    """Where a table names its runs."""
+    axis: str | None = None
+    """What its steps are, unless they are steps."""
+    saved_step: int | None = None
+    """Later points are from a last line without its end."""
 
     @property
     def rounded(self) -> tuple[Rounding, ...]:
@@ -66,8 +81,6 @@ class Rows:
         self._where, self._keys = where, set[str]()
         self._tables: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
         self._steps, self._times = array("q"), array("q")
-        self.texts: list[tuple[int, Text]] = []
-        """Each with the number of the row that it goes with."""
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -87,16 +100,6 @@ class Rows:
         table[1].fromlist(list(values.values()))
         self._steps.append(step)
         self._times.append(time_ms)
-
-    def add_texts(self, step: int, texts: dict[str, Any]) -> None:
-        """After the numbers of their line, if it has any. Where the step has gone back, they begin the next attempt."""
-        row = len(self) - 1 if len(self) and self._steps[-1] <= step else len(self)
-        self.texts += [(row, Text(step, name, value)) for name, value in texts.items()]
-
-    def named_texts(self, trainer: bool) -> list[tuple[int, Text]]:
-        if not trainer:
-            return self.texts
-        return [(row, text._replace(name=trainer_name(text.name))) for row, text in self.texts]
 
     def history(self, rename: Callable[[str], str] = str) -> History:
         """Once, when all rows are there."""
@@ -125,11 +128,22 @@ def are_trainer_keys(keys: Collection[str]) -> bool:
     return usual or "eval_runtime" in keys or "train_runtime" in keys
 
 
-def step_name(keys: Collection[str], chosen: str | None) -> str | None:
-    """The key that holds the step. Without a true one it is the chosen key, or else the epoch."""
+def epoch_name(keys: Collection[str]) -> str | None:
+    named = [key for key in keys if re.fullmatch(rf"(\w+/)?({EPOCH_WORDS})", key, re.IGNORECASE)]
+    return min(named, key=lambda key: key.lower() != "epoch", default=None)
+
+
+def step_names(keys: Collection[str]) -> list[str]:
+    """The keys that may hold the step, the likeliest first."""
     lowered = {key.lower(): key for key in reversed(list(keys))}
-    found = next((lowered[name] for name in _STEP_NAMES if name in lowered), None)
-    return found or (chosen if chosen in keys else lowered.get("epoch"))
+    ranks = {key: rank_of(_BEFORE_STEP.sub("", key)) for key in keys}
+    others = sorted((key for key in keys if ranks[key] < len(STEP_WORDS)), key=ranks.__getitem__)
+    return list(dict.fromkeys([*(lowered[name] for name in USUAL_STEPS if name in lowered), *others]))
+
+
+def step_name(keys: Collection[str], chosen: str | None) -> str | None:
+    """The key that counts the rows. Without a step it is the chosen key, or else the epoch."""
+    return next(iter(step_names(keys)), None) or (chosen if chosen in keys else epoch_name(keys))
 
 
 def whole(value: float | None) -> int | None:

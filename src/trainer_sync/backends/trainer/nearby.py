@@ -16,7 +16,7 @@ from ...storage import Place
 from ...storage.base import Stat
 from ...toolkit.attempts import opening_rows
 from ...toolkit.conventions import LOSS
-from ..log.names import TABLES, may_be_log, stderr_of, suffix
+from ..log.names import TABLES, is_named_like_log, stderr_of, suffix
 from .siblings import Fit, Siblings
 
 _PRINTED_LOSS = re.compile(rb"'loss': '?(-?\d{1,12}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[',}]")
@@ -82,7 +82,7 @@ class NearbyLogs:
             logs = []
             with suppress(OSError, PermanentError):
                 for name, file in folder.listing().files.items():
-                    if may_be_log(name) and suffix(name) not in (*TABLES, ".jsonl", ".ipynb", ".md"):
+                    if is_named_like_log(name) and suffix(name) not in (*TABLES, ".jsonl", ".ipynb", ".md"):
                         with suppress(OSError):
                             logs.append((file, file.stat()))
             self._listings[key] = sorted(logs, key=lambda log: -(log[1].mtime or 0))

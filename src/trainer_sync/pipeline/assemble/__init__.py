@@ -55,6 +55,10 @@ class SourceRun:
         return [digest(origin) for origin in self.whole.earlier_origins]
 
     @property
+    def is_log(self) -> bool:
+        return self.task.source.startswith("log:")
+
+    @property
     def store(self) -> str | None:
         """An archive or a tracker's backup has its original's origin. This tells them apart."""
         if self.whole.manifest:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...model import History, Run
 from .event_runs import is_trainers_events
-from .same_job import under_names_of
+from .same_job import twins_in, under_names_of
 
 
 def is_filled_by_logs(run: Run) -> bool:
@@ -30,8 +30,10 @@ def filled(run: Run, log: Run) -> Run:
     theirs = under_names_of(run, log.history)
     if log.saved_step is not None:  # later points are from a line that may be cut
         theirs = theirs.take(theirs.steps <= log.saved_step)
-    more = theirs.pick({name: None for name in theirs.series if name not in run.history.series})
-    if not (len(more) and len(run.history)):
+    twins = twins_in(run, log)
+    known_curves = {*run.history.series, *(twins.names if twins else ())}
+    more = theirs.pick({name: None for name in theirs.series if name not in known_curves})
+    if not (len(more) and len(run.history)) or (twins and not twins.has_same_steps):
         return run.but(params=params)
     rounded = tuple(
         each._replace(metric=name) for each in log.rounded for name in more.series if each.metric in (None, name)

@@ -18,6 +18,7 @@ from ...toolkit.overlap import agreement, overlap
 from ..discover.paths import folders_above, is_within
 from .event_runs import stands_for_its_folder
 from .identity import describe
+from .printed_twins import Twins, paired
 
 _EVERYWHERE = (-(2**63), 2**63 - 1)
 _PRINTED = [FLOAT32, Rounding(*_EVERYWHERE, ".4g"), Rounding(*_EVERYWHERE, ".4f")]
@@ -87,8 +88,21 @@ def under_names_of(run: Run, history: History) -> History:
     return history.renamed(_renamed(history.series, [*run.history.series, *run.scores]))
 
 
+def twins_in(run: Run, log: Run) -> Twins | None:
+    """For a script's own log. A Trainer's has the Trainer's names and steps."""
+    if log.trainer:
+        return None
+    return paired(under_names_of(run, log.history), run.history, _results(run.history))
+
+
+def _twins(host: Record, part: Record) -> Twins | None:
+    return twins_in(host.run, part.run) if part.is_printed and _is_near(host, part) else None
+
+
 def _aligned(host: Record, part: Record) -> tuple[History, list[Rounding]]:
     """The part's history under the host's names, and how far equal values may differ."""
+    if twins := _twins(host, part):
+        return twins.history, []
     history = under_names_of(host.run, part.run.history)
     if LOSS in host.run.history.series:
         history = without_repeated_losses(history)
@@ -246,7 +260,9 @@ def fit_of(host: Record, part: Record) -> Fit | None:
         return fit if _is_killed_attempt(host.run, part.run, theirs, conflict) else None
     if _is_another_job(host, part, theirs, rounded) or _outgrows_events(host.run, theirs):
         return None
-    if conflict is not None:
+    if (twins := _twins(host, part)) and not twins.has_same_steps:  # so its steps do not show how far it goes
+        is_part = True
+    elif conflict is not None:
         is_part = fit.is_own and _is_killed_attempt(host.run, part.run, theirs, conflict)
     elif not agreed:
         is_part = fit.is_own and bool(_output_dir(part.run)) and _is_fresh_attempt(host.run, theirs)

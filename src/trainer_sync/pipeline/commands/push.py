@@ -82,7 +82,9 @@ def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
 
     if _needs_fresh_copy(transfer, match):
         renew.set_aside(transfer, match)
-        match = Match("new", notes=[note for note in match.notes if note.kind.startswith(("resumed", "from_"))])
+        match = Match(
+            "new", notes=[note for note in match.notes if note.kind.startswith(("resumed", "from_", "read_otherwise"))]
+        )
     old_copies = _set_aside(transfer)
     for old in old_copies:
         renew.take_over_from(transfer, old)
@@ -117,7 +119,11 @@ def _needs_fresh_copy(transfer: Transfer, match: Match) -> bool:
 def _set_aside(transfer: Transfer) -> list[Held]:
     """The old copies that wait for a fresh one to be whole."""
     run, pending = transfer.run, superseded_copies(transfer, "pending")
-    return [held for held in pending if run.is_latest and held.manifest and held.manifest.options == run.keys]
+    if pending and not run.is_latest:  # it may be the latest run's, if that begins alike
+        others = transfer.context.reload(run.task) or []
+        if not run.is_log or sum(it.manifest.fingerprint == run.manifest.fingerprint for it in others) > 1:
+            return []
+    return [held for held in pending if held.manifest and held.manifest.options == run.keys]
 
 
 def _awaits_first_point(run: Run) -> bool:

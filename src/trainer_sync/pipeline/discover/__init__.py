@@ -127,6 +127,9 @@ def _list(location: Location, sources: Sources, options: Options, skip: frozense
         recover=options.recover,
         logging_steps=options.logging_steps,
         step_key=options.step_key,
+        steps_per_epoch=options.steps_per_epoch,
+        missing_step=options.missing_step,
+        patterns=tuple(options.pattern),
     )
     contents = contents_of(location, sources, scope)
     if not (any(contents.items.values()) or options.watch):

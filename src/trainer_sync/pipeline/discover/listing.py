@@ -60,6 +60,7 @@ class Contents:
         if not self.tree:
             return False
         has_both = any(self.tree.files.get(kind) for kind in self.tree.stores)
+        has_both |= any(len({item.rank for item in items}) > 1 for items in self.items.values())
         return has_both or len(self.with_runs) > 1
 
     def why_empty(self) -> str:

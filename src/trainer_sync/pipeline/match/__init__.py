@@ -20,6 +20,7 @@ from . import rules
 from .catalog import Catalog
 from .diff import Diff, compare
 from .params import as_text, compare_params
+from .rereading import is_other_reading, rewriting
 from .revision import Revision, Sides, has_worse_times, is_in_table, is_shown_abandoned, outdated_from, revise
 from .rules import Comparison, is_comparable
 
@@ -103,15 +104,52 @@ class Matcher:
                 best = best if best and rank <= best[0] else (rank, found)
             elif found and manifest.options == run.keys and (not fork.held or found.diff.agreed >= fork.diff.agreed):
                 fork = found
-        if best is None:
+        readings = self._other_readings(run, but=best[1].held if best else None)
+        if best:
+            match = best[1]
+        elif readings:
+            held, comparison, revision = readings.pop(0)
+            match = _agreeing(held, comparison, remark("read_otherwise"), revision)
+        else:
             return self._unmatched(run, fork)
-        twins = [held.id for held, _ in candidates if best[1].held and _are_duplicates(best[1].held, held)]
-        return replace(best[1], notes=best[1].notes + warning("twins", names=twins))
+        twins = [held.id for held, _ in candidates if match.held and _are_duplicates(match.held, held)]
+        notes = warning("twins", names=twins) + warning(
+            "read_otherwise_in_parts", names=[it[0].name for it in readings]
+        )
+        return replace(match, notes=match.notes + notes)
 
     def superseded(self, run: SourceRun, held: Held) -> Match:
         assert held.manifest
         found = self._compare(run, held, held.manifest)
-        return _agreeing(held, found, revision=self._revision(held, found))
+        return _agreeing(held, found, revision=self._revision(held, found) or self._rewriting(held, found))
+
+    def _other_readings(self, run: SourceRun, but: Held | None) -> list[tuple[Held, Comparison, Revision]]:
+        """The copies from the same log that have its values under other names or at other steps."""
+        if self.new or not run.is_log:
+            return []
+        readings = []
+        for held in sorted(self.catalog.with_origin(run.manifest.origin), key=lambda held: held.name):
+            manifest = held.manifest
+            if not (manifest and manifest.options == run.keys and self._counts(held)) or held.id in self.owners:
+                continue
+            if but and (held.id == but.id or manifest.version >= 3):  # only a release has split a training up
+                continue
+            stored = self.read(held)
+            found = Comparison(run, manifest, compare(run.chosen, stored), stored)
+            if revision := self._rewriting(held, found):
+                readings.append((held, found, revision))
+        return readings
+
+    def _rewriting(self, held: Held, found: Comparison) -> Revision | None:
+        run, manifest = found.run, found.manifest
+        if not (run.is_log and found.stored):
+            return None
+        runs = self.load(run.task) or [run]
+        others = [it.manifest.fingerprint for it in runs if it.manifest.fingerprint != run.manifest.fingerprint]
+        sides = self._sides(held, found)
+        if manifest.fingerprint in others or not is_other_reading(sides, [it.under(manifest.options) for it in runs]):
+            return None
+        return rewriting(sides)
 
     def _counts(self, held: Held) -> bool:
         """Not if it is on its way out, or has made way for a fresh copy."""

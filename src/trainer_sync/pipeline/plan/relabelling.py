@@ -32,13 +32,14 @@ def _as_it_is(match: Match, project: str | None) -> Run:
 
 
 def plan_setting_aside(match: Match, source: Manifest, project: str | None) -> Plan:
-    """Marks a copy for which a fresh one is about to be written. It gets the source's origin, by which it is found."""
+    """Marks a copy for which a fresh one is about to be written. It gets the source's identity, to be found by."""
     assert match.held and match.held.manifest and match.revision
     before = match.held.manifest
     marked = before.but(
         superseded="pending",
         abandoned_from=match.revision.abandoned_from,
         origin=source.origin,
+        fingerprint=source.fingerprint,
         former_origins=former_origins(source, before, match),
         follows=source.follows,
     )

@@ -11,21 +11,23 @@ MAX_ROW_BYTES = 2**20
 _BRACES = re.compile(rb"'[^'\r\n]*'|\"[^\"\r\n]*\"|[{}\r\n]")
 
 
-def _data(node: ast.expr) -> Any:
+def as_data(node: ast.expr) -> Any:
     match node:
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
         case ast.Name(id=name):  # nan and inf
             return name
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            inner = _data(operand)
+            inner = as_data(operand)
             return -inner if isinstance(inner, int | float) else f"-{inner}"
         case ast.Call(func=ast.Name(id="tensor") | ast.Attribute(value=ast.Name(id="np")), args=[first, *_]):
-            return _data(first)
+            return as_data(first)
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
+            return {str(each.arg): as_data(each.value) for each in keywords}
         case ast.Dict(keys=keys, values=values):
-            return {str(key and _data(key)): _data(value) for key, value in zip(keys, values, strict=True)}
+            return {str(key and as_data(key)): as_data(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [_data(item) for item in items]
+            return [as_data(item) for item in items]
     return ast.unparse(node)
 
 
@@ -51,7 +53,7 @@ def parse(text: bytes, start: int) -> tuple[dict[str, Any] | None, int]:
         return ({}, end) if end else (None, start + 1)
     try:
         with warnings.catch_warnings(action="ignore"):
-            row = _data(ast.parse(text[start:end].decode(errors="replace"), mode="eval").body)
+            row = as_data(ast.parse(text[start:end].decode(errors="replace"), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         row = None
     return (row, end) if isinstance(row, dict) else (None, start + 1)

@@ -1,0 +1,212 @@
+"""Makes curves of the rows that have a place. Two quantities never share one, even under one name."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ....errors import PermanentError
+from ....model import MAX_METRICS, Bools, Floats, History, Ints, Series, canonical
+from ....toolkit.conventions import is_measurement
+from ....toolkit.readers import unused_name
+from ..training import NO_TIME
+from ..vocabulary import RESULT, is_evaluation, is_schedule, is_split, split_of
+from .placing import Placed
+
+_MOST_KINDS = 64
+"""With more kinds of rows for one name, only those with the same label count as one quantity."""
+
+
+@dataclass(eq=False)
+class _Part:
+    """One name's points in one kind of rows."""
+
+    placed: Placed
+    rows: Ints
+    places: Floats
+    values: Floats
+
+    def take(self, chosen: Bools) -> "_Part":
+        return self if chosen.all() else _Part(self.placed, self.rows[chosen], self.places[chosen], self.values[chosen])
+
+    @cached_property
+    def form(self) -> str:
+        """An epoch's closing line is no point of the curve by batches."""
+        if self.placed.group.kind.role == "draw":
+            return "bar"
+        return "epoch" if self.placed.steps is None else "step" if self.placed.word is not None else "after"
+
+    def meetings(self, other: "_Part") -> tuple[Bools, Bools]:
+        """Which points have the place of the other's nearest point, and which also have its value."""
+        meets, agrees = np.zeros(len(self.rows), np.bool_), np.zeros(len(self.rows), np.bool_)
+        following = other.rows.searchsorted(self.rows)
+        for at in (np.maximum(following - 1, 0), np.minimum(following, len(other.rows) - 1)):
+            here = other.places[at] == self.places
+            meets |= here
+            agrees |= here & (canonical(other.values[at]) == canonical(self.values))
+        return meets, agrees
+
+    def alternates_with(self, other: "_Part") -> bool:
+        return int(np.count_nonzero(np.diff(other.rows.searchsorted(self.rows)))) > 1 or (
+            len(self.rows) > 1 and int(np.count_nonzero(np.diff(self.rows.searchsorted(other.rows)))) > 1
+        )
+
+
+def _is_another_quantity(part: _Part, other: _Part) -> bool:
+    ours, theirs = part.placed, other.placed
+    short, long = sorted((part, other), key=lambda it: len(it.rows))
+    meets, agrees = short.meetings(long)
+    if agrees.all():  # printed twice
+        return False
+    if {part.form, other.form} - {"step", "after"} and part.form != other.form:
+        return True
+    if (meets & ~agrees).any() or (ours.is_evaluation != theirs.is_evaluation and not agrees.any()):
+        return True
+    return ours.group.kind.label != theirs.group.kind.label and not agrees.any() and short.alternates_with(long)
+
+
+def _quantities(parts: list[_Part]) -> list[list[_Part]]:
+    """The training's first, so that it has the plain name."""
+    quantities: list[list[_Part]] = []
+    if len(parts) > _MOST_KINDS:
+        by_label: dict[object, list[_Part]] = {}
+        for part in parts:
+            by_label.setdefault((part.placed.group.kind.label, part.form, part.placed.is_evaluation), []).append(part)
+        return list(by_label.values())
+    for part in sorted(
+        parts, key=lambda it: (it.placed.is_evaluation, it.form != "step", it.placed.group.kind.role != "row")
+    ):
+        same = next((it for it in quantities if not any(_is_another_quantity(part, other) for other in it)), None)
+        if same is None:
+            quantities.append([part])
+        else:
+            same.append(part)
+    return quantities
+
+
+def _own_words(part: _Part, others: list[_Part]) -> str:
+    words = part.placed.group.kind.label.split()
+    shared = set(words).intersection(*(other.placed.group.kind.label.split() for other in others))
+    following = [*words[1:], ""]
+    return " ".join(
+        it
+        for it, then in zip(words, following, strict=False)
+        if it not in shared or (then.isdigit() and then not in shared)
+    )
+
+
+def _name(name: str, part: _Part, first: _Part, others: list[_Part]) -> str:
+    """With what tells it from the other quantities of that name."""
+    kind, rivals = part.placed.group.kind, [it for it in others if it.form == part.form]
+    if part.form != first.form and not rivals:
+        return f"{part.form}/{name}" if part.form != "after" else name
+    if kind.role.startswith("row after") and part is not first:
+        return f"{kind.role.split()[-1]}/{name}"
+    words = _own_words(part, rivals) if rivals else ""
+    has_key = any(character.isdigit() for character in words)
+    if words and (part is not first or has_key):
+        return f"{words}/{name}"
+    beside = next((it for it in kind.names if it not in first.placed.group.values), None)
+    return f"{name} (with {beside})" if beside and part is not first else name
+
+
+def _without_repeats(part: _Part) -> tuple[_Part, int]:
+    """With how many points had no place of their own.
+
+    A step that is logged again may be a resume. Where that goes on, the rows lack a counter or a word for their split.
+    """
+    same_place = part.places[1:] == part.places[:-1]
+    if not same_place.any():
+        return part, 0
+    part = part.take(np.append(True, ~same_place | (np.diff(canonical(part.values)) != 0)))
+    again = np.append(False, part.places[1:] == part.places[:-1])
+    if part.placed.is_evaluation and again.sum() == 1 and again[-1]:  # a final evaluation, perhaps of the best model
+        return part.take(~again), 1
+    if again.sum() < 2 or (part.form == "step" and (part.places[again] <= 1).all() and again.sum() < 10 < len(again)):
+        return part, 0
+    doubtful = again | np.append(again[1:], False)
+    return part.take(~doubtful), int(doubtful.sum())
+
+
+def _merged(parts: list[_Part], name: str) -> tuple[_Part, int]:
+    part = parts[0]
+    if len(parts) > 1:
+        rows = np.concatenate([it.rows for it in parts])
+        order = np.argsort(rows, kind="stable")
+        places, values = np.concatenate([it.places for it in parts]), np.concatenate([it.values for it in parts])
+        part = _Part(part.placed, rows[order], places[order], values[order])
+    if is_measurement(name):  # each process has its own
+        return part.take(np.append(True, part.places[1:] != part.places[:-1])), 0
+    return _without_repeats(part)
+
+
+@dataclass
+class Curves:
+    history: History = field(default_factory=History)
+    """Its steps are the rows' places."""
+    last_row: int = -1
+    unplaced: Counter[str] = field(default_factory=Counter)
+    crowded: Counter[str] = field(default_factory=Counter)
+    """Like `unplaced`, how many values of each name are left out. These share their place."""
+    progress: int = 0
+
+
+def _is_no_row(each: Placed, is_placed: Bools) -> bool:
+    """Settings and remarks have names with numbers too."""
+    has_result = any((RESULT.search(name) or is_split(name)) and not is_schedule(name) for name in each.group.values)
+    is_alone = len(each.group) == 1 and not (each.group.counts or each.is_evaluation)
+    return not is_placed.any() and (is_alone or not (has_result or (len(each.group) > 2 and each.group.counts)))
+
+
+def _parts_by_name(placed: list[Placed], curves: Curves) -> dict[str, list[_Part]]:
+    by_name: dict[str, list[_Part]] = {}
+    for each in placed:
+        group = each.group
+        is_placed = np.zeros(len(group), np.bool_) if each.places is None else np.abs(each.places) < 2**53
+        if each.is_progress:
+            curves.progress += group.points if each.has_result else 0
+        elif not (is_placed.all() or _is_no_row(each, is_placed)):
+            curves.unplaced.update(dict.fromkeys(group.values, int((~is_placed).sum())))
+        if each.places is None or not is_placed.any():
+            continue
+        group, places = group.take(is_placed), each.places if is_placed.all() else each.places[is_placed]
+        for name, values in group.values.items():
+            if is_evaluation(group.kind.split) and not split_of(name):
+                name = f"{group.kind.split}/{name}"
+            by_name.setdefault(name, []).append(_Part(each, group.rows, places, values))
+    return by_name
+
+
+def curves_of(placed: list[Placed], where: object) -> Curves:
+    curves, named = Curves(), dict[str, _Part]()
+    for name, parts in _parts_by_name(placed, curves).items():
+        quantities = _quantities(parts)
+        firsts = [quantity[0] for quantity in quantities]
+        for quantity in quantities:
+            own = _name(name, quantity[0], firsts[0], [it for it in firsts if it is not quantity[0]])
+            part, crowded = _merged(quantity, name)
+            if crowded:
+                curves.crowded[name] += crowded
+            if len(part.rows):
+                named[unused_name(own, named)] = part
+    if len(named) > MAX_METRICS:
+        raise PermanentError(f"{where} has more than the limit of {MAX_METRICS:,} distinct metrics.")
+    if named:
+        curves.history, curves.last_row = _history(named)
+    return curves
+
+
+def _history(named: dict[str, _Part]) -> tuple[History, int]:
+    """The curves of one kind share their array of rows."""
+    distinct = {id(part.rows): part for part in named.values()}
+    size = max(int(part.rows[-1]) for part in distinct.values()) + 1
+    is_used, places = np.zeros(size, np.bool_), np.zeros(size, np.int64)
+    for part in distinct.values():
+        is_used[part.rows], places[part.rows] = True, part.places
+    rows = {key: part.rows for key, part in distinct.items()}
+    if not is_used.all():
+        numbers, places = np.cumsum(is_used) - 1, places[is_used]
+        rows = {key: numbers[old] for key, old in rows.items()}
+    series = {name: Series(rows[id(part.rows)], part.values) for name, part in named.items()}
+    return History(places, np.full(len(places), NO_TIME), series), size - 1

@@ -1,0 +1,397 @@
+"""The grammar of a printed row: counters, and names with numbers. It reads a line's template, and never its numbers.
+
+In the text that is parsed, the n-th number is the n-th private character of Unicode. So it survives any cut.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Literal, NamedTuple
+
+from ....toolkit.conventions import is_measurement
+from ....toolkit.readers import unused_name
+from ..presets import Preset
+from ..vocabulary import EPOCH_WORDS, RESULT, STEP_WORDS, is_evaluation, is_schedule, is_split, rank_of, split_of
+from .numbers import MARK
+
+MAX_ROW_BYTES = 2**16
+FIRST_SLOT, _MOST_SLOTS = 0xE000, 0x1900
+SLOT = re.compile(r"[\ue000-\uf8ff]")
+EPOCH_WORD, UNNAMED = "epoch", ""
+_MOST_WORDS = 7
+_CUT = "\n"
+"""Stands where something was taken out, so that no name reaches across."""
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """`#` is a number."""
+    return re.compile(pattern.replace("#", SLOT.pattern), re.IGNORECASE)
+
+
+_PREFIX = _compiled(
+    r"#([-/.])#\1#|#:#:#(,#)?|[\w./-]{0,80}\.(py|cc|cpp|lua)\b(\W{1,2}(line\W{1,2})?#)?|\b(pid|ip|line)[=: ]{1,2}#"
+    r"|(?-i:\b(INFO|DEBUG|WARNING|WARN|CRITICAL|NOTICE)\b(:[\w.]{1,60}:)?|^[IW]# )"
+    r"|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun) \w{3} +#|\[#/#(?= #:#)|(?<=\[)[\w./-]{1,80}:#:\w{1,80}(?=\])"
+    r"|(?<![\w.])[\w.]{1,80}:[\w<>]{1,80}:#(?= - )"
+)
+_TQDM = _compiled(
+    r"(#%\|[^|]{0,400}\| *(?P<done>#)/(?P<total>#)|#it) \[#:(?P<tail>[^\[\]]{0,2000}(\[[^\]]*\][^\[\]]*)?)\]?"
+)
+_KERAS = _compiled(
+    r"^\s*(?P<done>#)/(?P<total>#) *(\[[=>. ]{5,80}\]|━{5,80}|(?=- #m?s ))(?P<eta> - ETA: \S+)?( -)?( (?P<seconds>#)s)?"
+    r"(( -)? #\w{1,2}/(step|epoch|sample))*"
+)
+_AFTER_WORD = (
+    r"""["']?(?:\((?P<remark>\w{2,10})\))?[\s:=_-]{0,12}["'\[(\s]{0,12}(?P<count>#)(?![.:]#|%)"""
+    r"""(?:\s{0,8}(?:/|of|out of)\s{0,8}(?P<total>#))?(?:\s*[\])])?"""
+)
+_FRACTION = r"(?P<count>#)\s{0,8}(?:/|of)\s{0,8}(?P<total>#)"
+_BATCH_AFTER_EPOCH = _compiled(
+    rf"[\s,:|-]{{0,6}}(?:[\[(]\s*)?{_FRACTION}\s*(?:\(\s*#%\))?[\])]?(?: batches)?|\s*\[\s*(?P<alone>#)\]"
+)
+_BARE_PAIR = _compiled(r"\[\s*(?P<epoch>#)(?:/#)?\s*(?:,|\]\s*\[)\s*(?P<count>#)(?:/\s*(?P<total>#))?\]")
+_BARE_FRACTION = _compiled(
+    rf"\[\s*{_FRACTION}\s*(?:\(\s*#%\))?\]"
+    r"|(?:^\s*|(?:(?<=train )|(?<=val )|(?<=valid )|(?<=test ))(?=#: ))(?P<first>#)(?:/#)?(?=[:,|]?\s+[a-z])"
+)
+
+_UNITS = r"%|[mnµu]?s|sec(?:ond)?s?|min(?:ute)?s?|m|h|hrs?|hours?|db|[kmgt]i?b|[kmgb]|x"
+_RATE = r"[a-z.]{1,12}/[a-z]{1,12}\b"
+_FIELD = _compiled(
+    r"""(?P<separator>["']?\s{0,40}(?:\bis\b:?|[:=\uff1a]{1,2}|-+>|=>)\s{0,40}"""
+    r"""|(?<=[^\s-])\s{1,40}(?=\S)|(?<=[\w%)]) - (?=#(?:[,\s]|$)))"""
+    r"""(?:(?:tensor|array|np\.[a-z]{1,9}#?|tf\.Tensor)\(\[?|["'\[](?=\s*#["'\]]))?\s*"""
+    r"(?:(?P<number>#(?:(?:,#){1,4}(?!:)|\.e[-+]#)?)|(?<!of )(?P<word>[-+]?(?:nan|inf)(?=m?s\b|\b)))"
+    r"(?:(?P<clock>:#|[hm] ?#[ms](?: ?#s)?)|(?P<ratio>\s?/\s?#)(?:\s?(?:=\s?|\(\s*)(?P<share>#)%?\)?)?)?"
+    rf"(?P<unit>\s?(?:{_RATE}(?!\s*[:=]|\s#)|(?:{_UNITS})(?![a-z_/@]|\s*[:=]|#)))?"
+    r"(?:\s*\(\s*(?P<mean>#)%?\s*\)|\s*(?:±|\+/?-)\s*#%?|, (?:device|grad_fn|dtype|shape)=[^)]{0,200}\))?"
+)
+_IN_NAME = _compiled(r"(?<=[a-z])\s#(?=\s?[:=]\s*#)|(?<=\btop)\s#(?=\s[a-z])|(?<=@)#:#(?=[:=\s]+#)")
+_BEFORE_ITS_NAME = _compiled(rf"(?:^|[|,;\n(])\s*(?P<number>#) ?(?P<name>{_RATE})(?!\s*[:=]|\s#)")
+_DELIMITER = re.compile(r"""[,;|\t\n{}:="'<>*~!?\uff0c]|\s{2,}|\s[-/]+\s|--+|\.\.+|\.\s""")
+_KEY = _compiled(
+    r"(?<![a-z_])((?:local_)?rank|gpu|worker|proc(?:ess)?|node|client|agent|task|fold|seed|trial|run|model|stage|phase"
+    r"|layer|class|default|device)[\s:=_-]{0,3}(#)(?:\s?/\s?#)?(?!\s?[mg]i?b|%|[\w./-])|^\s*(#): (?=\s*\D)"
+)
+"""Says whose row it is."""
+_PROSE = _compiled(
+    r"(?<![a-z_/])(from|to|did|not|was|has|have|will|since|into|than|sav(e|ed|ing)|load(ed|ing)|resum\w+|restor\w+"
+    r"|improv\w+|(in|de)creased|reduc(ing)|stopp(ed|ing)|skipping|checkpoints?|ckpt|namespace)(?![a-z_/])"
+)
+_NOT_THIS_ROW = _compiled(
+    r"(?<![a-z_/])(best|lowest|highest|previous|max|min|last|next|start|warm.?up|num|total|n)\W*$"
+)
+_HEADING_WORDS = frozenset(
+    [
+        "train",
+        "training",
+        "start",
+        "starting",
+        "started",
+        "begin",
+        "beginning",
+        "running",
+        "run",
+        "of",
+        "on",
+        "for",
+        "now",
+        "current",
+    ]
+)
+_CELL = _compiled(r"(#)(?:/#)?(?:%|[a-z]{1,2})?|([-+]?nan|[-+]?inf)")
+_LENGTH = _compiled(r"(epoch|episode|step|iter|iteration|batche)s\W{0,40}#(?!\s*/)|batch\W{0,40}#\s*$")
+"""A setting, where it stands alone."""
+
+
+class Number(NamedTuple):
+    """Which of the line's numbers, from the first to the last. Or else a word such as `nan`."""
+
+    first: int = -1
+    last: int = -1
+    word: float = 0.0
+
+
+class Counter(NamedTuple):
+    word: str
+    slot: int
+    total: int | None = None
+
+
+Role = Literal["row", "draw", "heading", "split", "columns", "cells"]
+
+
+class Layout(NamedTuple):
+    """What the lines of one template are. Its names and its label may have numbers in them."""
+
+    role: Role
+    """`draw` is a progress bar with values. `heading` only announces an epoch, and `split` only an evaluation.
+    `columns` is a table's header, and `cells` a row under it."""
+    label: str = ""
+    """The words before the first value."""
+    split: str = ""
+    counters: tuple[Counter, ...] = ()
+    names: tuple[str, ...] = ()
+    numbers: tuple[Number, ...] = ()
+    unread: int = 0
+    """How many results have no value that is sure."""
+
+
+def _slot(character: str) -> int:
+    return ord(character) - FIRST_SLOT
+
+
+def _counter(word: str, found: re.Match[str], group: str = "count") -> Counter:
+    return Counter(word, _slot(found[group]), _slot(found["total"]) if found["total"] else None)
+
+
+def _without(text: str, found: re.Match[str], instead: str = "") -> str:
+    return f"{text[: found.start()]} {instead}{_CUT}{text[found.end() :]}"
+
+
+@dataclass
+class _Fields:
+    names: list[str] = field(default_factory=list)
+    numbers: list[Number] = field(default_factory=list)
+    leading: str = ""
+    unread: int = 0
+    _section: str = ""
+    """The latest word in the line that may speak for the names after it."""
+    _spreads: bool = False
+
+    def add(self, name: str, number: Number) -> str:
+        self.names.append(unused_name(name, self.names))
+        self.numbers.append(number)
+        return self.names[-1]
+
+    def in_section(self, name: str, before: str) -> str:
+        """In `Train Loss | Acc | Val Loss | Acc`, the second `Acc` is `Val Acc`."""
+        if self.names and 0 < len(words := _words(before)) < 4:
+            self._section, self._spreads = words[-1], True
+        if split_of(name):
+            self._section = next(filter(is_split, _words(name)), self._section)
+            # `val_loss` speaks only for itself, and a line's first word for the whole row.
+            self._spreads = bool(self.names) and self._section in name.split()
+            return name
+        is_scored = self._spreads and is_evaluation(self._section) and not (is_schedule(name) or is_measurement(name))
+        return f"{self._section} {name}" if self._section and (is_scored or name in self.names) else name
+
+
+def _number(text: str) -> Number:
+    return Number(_slot(text[0]), _slot(text[-1]))
+
+
+def _name_in(text: str) -> tuple[str, str]:
+    """The name that ends the text, and what stands before it."""
+    start = max((found.end() for found in _DELIMITER.finditer(text, max(len(text) - 200, 0))), default=0)
+    opened: list[int] = []
+    for at in range(start := max(start, len(text) - 200), len(text)):
+        if text[at] in "([":
+            opened.append(at)
+        elif text[at] in ")]" and (not opened or not text[start : opened.pop()].strip()):
+            start = at + 1  # a bracket at the beginning is a logger's or a tag, and one further on is a unit
+    start = max([start, *(at + 1 for at in opened)])
+    return text[start:].strip(" -/.&+"), text[:start]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", text)
+
+
+def _value(found: re.Match[str]) -> Number | None:
+    if found["clock"] or (found["ratio"] and not found["share"]):
+        return None
+    if found["word"]:
+        return Number(word=float(found["word"]))
+    return _number(found["share"] or found["number"])
+
+
+def _fields(text: str) -> _Fields:
+    rates = list(_BEFORE_ITS_NAME.finditer(text))
+    fields = _named_fields(_BEFORE_ITS_NAME.sub(_CUT, text))
+    for rate in rates if fields.names else ():
+        fields.add(rate["name"], _number(rate["number"]))
+    return fields
+
+
+def _values_in(text: str) -> Iterator[re.Match[str]]:
+    """Not the numbers that are parts of names, as in `Top 1 acc` and `AP .5: 0.3`."""
+    in_names = {found.end() - 1 for found in _IN_NAME.finditer(text)}
+    in_names |= {end - 2 for end in in_names if text[end - 1] == ":"}
+    at = 0
+    while found := _FIELD.search(text, at):
+        if found.start("number") in in_names:
+            at = found.start("number") + 1
+        else:
+            at = found.end()
+            yield found
+
+
+def _named_fields(text: str) -> _Fields:
+    fields, at = _Fields(), 0
+    for found in _values_in(text):
+        name, before = _name_in(text[at : found.start()])
+        at = found.end()
+        if not fields.names:
+            fields.leading += before + _CUT
+        if not _words(name) or len(name.split()) > _MOST_WORDS:
+            continue
+        if _PROSE.search(name) or (fields.names and _PROSE.search(before)):  # a sentence, perhaps glued to the row
+            fields.leading += "" if fields.names else name
+            break
+        is_glued = re.match(r"_|[a-z]{3}", text[at : at + 3], re.IGNORECASE)
+        if (number := _value(found)) is None:
+            fields.unread += bool(RESULT.search(name))
+        elif not is_glued or RESULT.search(name):  # else it is an id
+            name = fields.add(fields.in_section(name, before), number)
+            if found["mean"] and not (found["unit"] or "").strip(" %"):
+                fields.add(f"{name} (avg)", _number(found["mean"]))
+        if is_glued:  # another print goes on in this line
+            break
+    if not fields.names:
+        fields.leading += text[at:]
+    return fields
+
+
+class Grammar:
+    def __init__(self, preset: Preset) -> None:
+        self._preset = preset
+        own = [re.escape(preset.step)] if preset.step else []
+        self._epoch = _compiled(
+            rf"(?<![\w/])(?<!\s--)(?:(?:train|val|cur(?:rent)?)_)?(?P<word>{EPOCH_WORDS}){_AFTER_WORD}"
+        )
+        words = "|".join([*own, *STEP_WORDS])
+        self._step = _compiled(
+            rf"(?<![\w/])(?<!\s--)(?:(?:train|valid|val|cur(?:rent)?)[_/])?(?P<word>{words}){_AFTER_WORD}"
+        )
+
+    def layout(self, template: bytes) -> Layout | None:
+        """None for a line that is no part of a row."""
+        if len(template) > MAX_ROW_BYTES or template.count(MARK) > _MOST_SLOTS:
+            return None
+        slots = count(FIRST_SLOT)
+        text = SLOT.sub(" ", template.decode(errors="replace")).replace("#", " ")
+        text = re.sub(MARK.decode(), lambda _: chr(next(slots)), text)
+        if table := _table_line(text):
+            return table
+        text, bar = _without_bar(text)
+        text = _PREFIX.sub(_CUT, text)
+        if not SLOT.search(text) and "nan" not in text.lower():
+            words = _words(text)
+            is_split_alone = 0 < len(words) < 6 and is_evaluation(text) and not _PROSE.search(text)
+            return Layout("split", split=split_of(text)) if is_split_alone else None
+        keys = [f"{found[1] or 'rank'} {found[2] or found[3]}" for found in _KEY.finditer(text)]
+        rest, counters = self._counters(_KEY.sub(_CUT, text), may_be_bare=not bar)
+        fields = _fields(rest)
+        words = _words(fields.leading)
+        if _PROSE.search(fields.leading) or "best" in map(str.lower, words):
+            return None
+        if not fields.names:
+            return None if bar or _LENGTH.search(text) else _without_values(counters, words, fields.unread)
+        label = " ".join([*keys, *dict.fromkeys(words[-8:])])
+        split = self._split(fields)
+        if bar:
+            counters = [*(it for it in counters if it.word == EPOCH_WORD), *bar]
+        role: Role = "draw" if bar else "row"
+        return Layout(role, label, split, tuple(counters), tuple(fields.names), tuple(fields.numbers), fields.unread)
+
+    def _split(self, fields: _Fields) -> str:
+        """Of the whole row. `Valid acc: 0.8 | loss: 0.9` is an evaluation, but `val_acc` speaks only for itself."""
+        first = fields.names[0].split()
+        if fields.names[0] in self._preset.evaluations:
+            return "eval"
+        return split_of(fields.leading) or (split_of(" ".join(filter(is_split, first))) if len(first) > 1 else "")
+
+    def _counters(self, text: str, *, may_be_bare: bool) -> tuple[str, list[Counter]]:
+        counters: list[Counter] = []
+        if found := _first_counter(self._epoch, text):
+            counters.append(_counter(EPOCH_WORD, found))
+            if batch := _BATCH_AFTER_EPOCH.match(text, found.end()):
+                counters.append(_counter(UNNAMED, batch, "alone" if batch["alone"] else "count"))
+                text = _without(text, batch)
+            text = _without(text, found, found["remark"] or "")
+        while len(counters) < 6 and (found := _first_counter(self._step, text)):
+            counters.append(_counter(found["word"].lower(), found))
+            text = _without(text, found, found["remark"] or "")
+        if not may_be_bare or any(it.word != EPOCH_WORD for it in counters):
+            return text, counters
+        if not counters and (found := _BARE_PAIR.search(text)):
+            return _without(text, found), [Counter(EPOCH_WORD, _slot(found["epoch"])), _counter(UNNAMED, found)]
+        if (found := _BARE_FRACTION.search(text)) and not (counters and found["first"]):
+            counters.append(_counter(UNNAMED, found, "first" if found["first"] else "count"))
+            # timm prints its epoch as `Train: 3 [50/625]`.
+            if len(counters) == 1 and (epoch := _compiled(r"(?<=train):? (#) *$").search(text, 0, found.start())):
+                counters.insert(0, Counter(EPOCH_WORD, _slot(epoch[1])))
+                return text[: epoch.start()] + _CUT + text[found.end() :], counters
+            text = _without(text, found)
+        return text, counters
+
+
+def _first_counter(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """Not `best epoch: 3`, nor `time per iteration: 3`, nor `ms/batch 12`."""
+    for found in pattern.finditer(text):
+        before = text[max(found.start() - 12, 0) : found.start()]
+        is_other = _NOT_THIS_ROW.search(before) or re.search(r"\b(per|of|nan|skipped|every) $", before, re.IGNORECASE)
+        is_time = re.match(r" ?(m?s|sec)\b(?!\s*[:=])", text[found.end() :])
+        if not (is_other or is_time or (found["remark"] and not is_split(found["remark"]))):
+            return found
+    return None
+
+
+def _without_bar(text: str) -> tuple[str, list[Counter]]:
+    """With a bar's counters, if the values are the bar's own. `seconds` tells Keras's last draw from the one before."""
+    if found := _KERAS.match(text):
+        bar = [_counter("bar", found, "done")]
+        bar += [Counter("seconds", _slot(found["seconds"]))] if found["seconds"] else []
+        return "" if found["eta"] else text[found.end() :], bar
+    if not (bars := list(_TQDM.finditer(text))):
+        return text, []
+    found = bars[-1]
+    if SLOT.search(glued := text[found.end() :]):
+        return glued, []
+    if not found["done"]:
+        return "", []
+    title = text[bars[-2].end() if len(bars) > 1 else 0 : found.start()]
+    values = ",".join(found["tail"].split(",")[2:])
+    return f"{title}{_CUT}{values}", [_counter("bar", found, "done")]
+
+
+def _without_values(counters: list[Counter], words: list[str], unread: int) -> Layout | None:
+    if unread:
+        return Layout("row", unread=unread)
+    if len(counters) != 1 or counters[0].word == UNNAMED or len(set(map(str.lower, words)) - _HEADING_WORDS) > 3:
+        return None
+    is_closing = re.search(r"finish|done|complet|\bend|after|took", " ".join(words), re.IGNORECASE)
+    return None if is_closing else Layout("heading", split=split_of(" ".join(words)), counters=tuple(counters))
+
+
+def _table_line(text: str) -> Layout | None:
+    """A header such as `iter  train_loss  tok/s`, or a line of nothing but numbers."""
+    plain = re.sub(r"[|│┃▲▼↑↓→*]", "  ", text).strip()
+    cells = [_CELL.fullmatch(cell) for cell in re.split(r"[\s,]+", plain)[:200]]
+    if len(cells) > 1 and all(cells):
+        found = [cell for cell in cells if cell]
+        numbers = (Number(_slot(it[1]), _slot(it[1])) if it[1] else Number(word=float(it[2])) for it in found)
+        return Layout("cells", numbers=tuple(numbers))
+    if re.search(r"[:=]", plain) or _compiled(r"(^|[\s,\[(/])#").search(plain) or not RESULT.search(plain):
+        return None
+    is_counter = re.match(rf"({EPOCH_WORDS}|{'|'.join(STEP_WORDS)})[\s,]", plain, re.IGNORECASE)
+    is_aligned = len(names := re.split(r"\s{2,}|\t", plain)) > 1 and all(len(name.split()) < 4 for name in names)
+    return Layout("columns", label=plain) if is_counter or is_aligned else None
+
+
+def under_columns(header: str, cells: Layout) -> Layout | None:
+    """A line of numbers as a row of the table with that header."""
+    choices = (re.split(between, header) for between in (r"\s{2,}|\t|\s*,\s*", r"[\s,]+"))
+    if not (names := next((names for names in choices if len(names) == len(cells.numbers)), None)):
+        return None
+    counters, fields = [], _Fields()
+    for name, number in zip(names, cells.numbers, strict=True):
+        if number.first >= 0 and re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE):
+            counters.append(Counter(EPOCH_WORD, number.first))
+        elif number.first >= 0 and rank_of(name) < len(STEP_WORDS):
+            counters.append(Counter(name.lower(), number.first))
+        else:
+            fields.add(name, number)
+    return Layout("row", counters=tuple(counters), names=tuple(fields.names), numbers=tuple(fields.numbers))

@@ -1,0 +1,137 @@
+"""Takes the numbers out of a block of lines, with numpy: a Python call for each would cost more than all the rest.
+
+What is left of a line is its template. A log has few of those, so the grammar is run on each just once.
+"""
+
+import re
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ....model import Floats, Ints
+
+MARK = b"\x01"
+"""Stands for a number in a template."""
+_PLAIN = re.compile(rb"([-+]?)(0*)\.?(0*)(?:[eE]([-+]?)(0{1,3}))?")
+_WIDEST = 32
+_FEW = 48
+_EXACT_DIGITS, _EXACT_POWER = 15, 22
+"""Within these, a float holds the digits and the power of ten exactly, so one operation rounds as `float` does."""
+_POWERS = np.array([float(10**power) for power in range(_EXACT_POWER + 1)])
+
+
+class Numbers:
+    def __init__(self, block: bytes) -> None:
+        """The block's lines all end in a line feed."""
+        self._text = b"\n" + block + b"\n" * _WIDEST
+        data = self._data = np.frombuffer(self._text, np.uint8)
+        inside = _in_numbers(data)
+        edges = inside[1:] != inside[:-1]
+        bounds = np.flatnonzero(edges) + 1
+        self.starts, self.ends = bounds[0::2], bounds[1::2]
+        marked = data * ~inside
+        marked[self.starts] = MARK[0]
+        self.templates = marked[1:-_WIDEST].tobytes().translate(None, b"\0").split(b"\n")[:-1]
+        self._firsts: Ints | None = None
+
+    def firsts(self) -> Ints:
+        """For each line, how many numbers stand before it."""
+        if self._firsts is None:
+            self._firsts = self.starts.searchsorted(np.flatnonzero(self._data == ord("\n"))[: len(self.templates)])
+        return self._firsts
+
+    def text(self, first: int, last: int) -> bytes:
+        """From one number to another."""
+        return self._text[self.starts[first] : self.ends[last]]
+
+    def values(self, chosen: Ints) -> Floats:
+        """NaN for what is no number after all, such as `1.2.3`."""
+        values, starts = np.empty(len(chosen)), self.starts[chosen]
+        lengths = self.ends[chosen] - starts
+        left = np.ones(len(chosen), np.bool_)
+        if len(chosen) > _FEW:
+            for length in np.flatnonzero(np.bincount(np.minimum(lengths, _WIDEST))[:_WIDEST] > _FEW).tolist():
+                at = np.flatnonzero(lengths == length)
+                values[at], left[at] = _of_one_length(sliding_window_view(self._data, length)[starts[at]])
+        at = np.flatnonzero(left)
+        spans = zip(starts[at].tolist(), lengths[at].tolist(), strict=True)
+        values[at] = [_value(self._text[start : start + length]) for start, length in spans]
+        return values
+
+    def joined(self, firsts: Ints, parts: int) -> Floats:
+        """The values of numbers in several parts, such as `6,697`."""
+        pieces = firsts[:, None] + np.arange(parts)
+        lengths = self.ends[pieces] - self.starts[pieces]
+        if (lengths[:, 1:] == 3).all() and (self._data[self.ends[firsts]] == ord(",")).all():
+            values = self.values(pieces.ravel()).reshape(pieces.shape)
+            if (values[:, 0] >= 1).all() and (values[:, 0] < 1000).all() and (values == np.rint(values)).all():
+                return np.asarray(values @ 1000.0 ** np.arange(parts)[::-1])
+        return np.array([_with_commas(self.text(first, first + parts - 1)) for first in firsts.tolist()])
+
+
+def _value(text: bytes) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def _in_numbers(data: np.ndarray) -> np.ndarray:
+    """Which bytes are a number's digits, point, sign or exponent. The first two and last two bytes never are."""
+    digit = (data - ord("0")) < 10
+    point, exponent = data == ord("."), (data | 32) == ord("e")
+    sign = (data == ord("-")) | (data == ord("+"))
+    inside = digit.copy()
+    before, here, after, later = (slice(at, len(data) - 3 + at) for at in range(4))
+    inside[here] |= point[here] & digit[after] & ~point[before]
+    has_power = digit[after] | (sign[after] & digit[later])
+    is_exponent = exponent[here] & digit[before] & has_power
+    inside[here] |= is_exponent
+    # `top-1` and `2024-05-01` have hyphens.
+    follows_word = digit[before] | (((data[before] | 32) - ord("a")) < 26) | sign[before]
+    inside[here] |= sign[here] & inside[after] & ~follows_word
+    inside[after] |= sign[after] & is_exponent
+    return np.asarray(inside)
+
+
+def _of_one_length(texts: np.ndarray) -> tuple[Floats, np.ndarray]:
+    """The values of those that are spelled like many others, and which are left."""
+    values, left = np.empty(len(texts)), np.ones(len(texts), np.bool_)
+    digits = texts - ord("0")
+    spellings = (texts - digits * (digits < 10)).view(f"S{texts.shape[1]}").ravel()
+    untried = left.copy()
+    for _ in range(8):
+        if np.count_nonzero(untried) <= _FEW:
+            break
+        spelling = spellings[untried.argmax()]
+        alike = spellings == spelling
+        untried &= ~alike
+        if parts := _PLAIN.fullmatch(spelling):
+            chosen = slice(None) if alike.all() else alike
+            values[chosen] = _spelled_alike(texts[chosen], digits[chosen], parts)
+            left &= ~alike
+    return values, left
+
+
+def _spelled_alike(texts: np.ndarray, digits: np.ndarray, parts: re.Match[bytes]) -> Floats:
+    columns = [*range(*parts.span(2)), *range(*parts.span(3))]
+    exponent = _whole(digits, [*range(*parts.span(5))]) if parts[5] else np.zeros(1)
+    power = (-exponent if parts[4] == b"-" else exponent).astype(np.int64) - len(parts[3])
+    if len(columns) > _EXACT_DIGITS or np.abs(power).max() > _EXACT_POWER:
+        return texts.view(f"S{texts.shape[1]}").ravel().astype(np.float64)
+    size = _whole(digits, columns) * _POWERS[np.maximum(power, 0)] / _POWERS[np.maximum(-power, 0)]
+    return np.asarray(-size if parts[1] == b"-" else size)
+
+
+def _whole(digits: np.ndarray, columns: list[int]) -> Floats:
+    total = digits[:, columns[0]].astype(np.float64)
+    for column in columns[1:]:
+        total *= 10
+        total += digits[:, column]
+    return total
+
+
+def _with_commas(text: bytes) -> float:
+    """They stand between thousands, or else one is the decimal mark."""
+    is_grouped = re.fullmatch(rb"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text)
+    return _value(text.replace(b",", b"" if is_grouped else b"."))

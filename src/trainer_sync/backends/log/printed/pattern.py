@@ -1,0 +1,118 @@
+"""`--pattern`: the user's regular expressions take the grammar's place."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ....model import quoted
+from ....privacy import scrub
+from ....toolkit.readers import number, unused_name
+from ..vocabulary import RESULT, split_of
+from .grammar import EPOCH_WORD, MAX_ROW_BYTES
+from .kinds import Group, Kind
+from .numbers import MARK, Numbers
+from .scan import is_cut
+
+_COUNTERS = ("step", EPOCH_WORD)
+_SPECIAL = (*_COUNTERS, "total", "split", "name", "value")
+_SHOWN_CHARACTERS = 300
+
+
+class Matches:
+    """Like a `Scan`."""
+
+    def __init__(self, blocks: Iterable[bytes], patterns: Sequence[str], *, growing: bool = False) -> None:
+        self.unread = self.cut_rows = self.stepless_scores = 0
+        self.is_cut = False
+        self.unended_row: int | None = None
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._tables: dict[Kind, tuple[array[int], array[float]]] = {}
+        self._rows = 0
+        earlier: list[str] = []
+        for block in blocks:
+            *lines, unended = block.decode(errors="replace").split("\n")
+            earlier = (earlier + lines)[-1000:]
+            for line in lines:
+                self._read(line)
+            if unended and not growing:
+                self._read_unended(unended, earlier)
+        self.groups = [_group(kind, *table) for kind, table in self._tables.items()]
+
+    def _read_unended(self, line: str, earlier: list[str]) -> None:
+        rows = self._rows
+        if any(pattern.search(line, 0, MAX_ROW_BYTES) for pattern in self._patterns):
+            self.is_cut = is_cut(line.encode(), "\n".join(earlier).encode())
+        if not self.is_cut:
+            self._read(line)
+            self.unended_row = self._rows - 1 if self._rows > rows else None
+
+    def _read(self, line: str) -> None:
+        for pattern in self._patterns:
+            for found in pattern.finditer(line, 0, MAX_ROW_BYTES):
+                self._add({name: text for name, text in found.groupdict().items() if text})
+
+    def _add(self, cells: dict[str, str]) -> None:
+        texts = {name: text for name, text in cells.items() if name not in _SPECIAL}
+        if "value" in cells:
+            texts[cells.get("name", "value").strip()] = cells["value"]
+        values = {name: value for name, text in texts.items() if (value := _number(text)) is not None}
+        counts = {word: _number(cells[word]) for word in (*_COUNTERS, "total") if word in cells}
+        self.unread += len(texts) if None in counts.values() else len(texts) - len(values)
+        if None in counts.values() or not (values or counts):
+            return
+        split = cells.get("split", "").strip()
+        if split and split_of(split) != "train":
+            values = {f"{split}/{name}": value for name, value in values.items()}
+        kind = Kind("row" if values else "heading", "", "", tuple(counts), tuple(values))
+        rows, table = self._tables.setdefault(kind, (array("q"), array("d")))
+        rows.append(self._rows)
+        table.extend([*(count or 0 for count in counts.values()), *values.values()])
+        self._rows += 1
+
+
+def _number(text: str) -> float | None:
+    text = text.strip().removesuffix("%")
+    return number(text.replace(",", "") if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) else text)
+
+
+def _group(kind: Kind, rows: "array[int]", cells: "array[float]") -> Group:
+    columns = list(np.asarray(cells).reshape(len(rows), -1).T.copy())
+    counts = dict(zip(kind.counters, columns, strict=False))
+    totals = {"step": counts.pop("total")} if "total" in counts else {}
+    return Group(
+        kind, np.asarray(rows), counts, totals, dict(zip(kind.names, columns[len(kind.counters) :], strict=True))
+    )
+
+
+def suggestion(sample: bytes) -> str | None:
+    """One of the commonest lines with numbers, and a pattern that reads it. Its step is the number that rises."""
+    numbers = Numbers(sample + b"\n")
+    spaced = [re.sub(rb"\s+", b" ", it).strip() if len(it) < _SHOWN_CHARACTERS else b"" for it in numbers.templates]
+    uses = Counter(template for template in spaced if template.count(MARK) > 1 and b"%|" not in template)
+    if not uses:
+        return None
+    template = max(uses, key=lambda it: (uses[it] > 1 and bool(RESULT.search(it.decode(errors="replace"))), uses[it]))
+    lines = [at for at, other in enumerate(spaced) if other == template]
+    texts, firsts = template.decode(errors="replace").split(MARK.decode()), numbers.firsts()[lines]
+    columns = [numbers.values(firsts + slot) for slot in range(len(texts) - 1)]
+    is_time = [
+        bool(re.fullmatch(r"[-:/T]", texts[at]) or re.fullmatch(r"[-:/T]", texts[at + 1])) for at in range(len(columns))
+    ]
+    counts = [at for at, it in enumerate(columns) if not (it % 1).any() and (np.diff(it) > 0).all() and not is_time[at]]
+    if len(lines) < 2 or not counts:
+        return None
+    pattern, names = "", ["step"]
+    for slot, before in enumerate(texts[:-1]):
+        pattern += r"\s+".join(map(re.escape, before.split(" ")))
+        if slot == counts[0]:
+            pattern += r"(?P<step>\d+)"
+        elif is_time[slot] or (columns[slot] == columns[slot][0]).all():
+            pattern += r"[-+.\de]+"
+        else:
+            names.append(unused_name((re.findall(r"[A-Za-z_]+", before) or ["metric"])[-1], [*names, *_SPECIAL]))
+            pattern += rf"(?P<{names[-1]}>[-+.\deE]+|nan|inf)"
+    line = sample.split(b"\n")[lines[0]].decode(errors="replace").strip()
+    return scrub(f"Its lines look like `{line}`. To read those, start from --pattern {quoted(pattern)}")

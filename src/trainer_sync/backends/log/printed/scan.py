@@ -1,0 +1,244 @@
+"""One pass over a console, which sorts its lines by their layouts and reads their numbers a column at a time."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ....model import Bools, Floats, Ints
+from ..endings import looks_cut
+from ..presets import Preset
+from ..text import uncoloured
+from .glued import row_starts, unglued
+from .grammar import FIRST_SLOT, MAX_ROW_BYTES, SLOT, Grammar, Layout, Number, under_columns
+from .kinds import Group, Kind
+from .numbers import MARK, Numbers
+
+MAX_KINDS = 10_000
+_PART_BYTES = 2**18
+"""So that the arrays of a part stay in the processor's cache."""
+_REMEMBERED_BYTES = 2**24
+_NO_ROW = 0
+_GLUED = 1
+_SPACES = re.compile(rb"\s+")
+_LINE_ENDS = bytes.maketrans(b"\r" + MARK, b"\n ")
+_BOX = re.compile(rb"^(?:\|[^|\n]{1,200}\|[^|\n]{1,200}\|[ \t]*\n+)+(?=-)", re.MULTILINE)
+_WORTH_PARSING = re.compile(
+    rb"[:=|,\s] *(\x01|nan|inf)|\x01[,\s]|val|test|loss|acc|reward|epoch|step|iter|ep\w{0,5}\W?\x01", re.IGNORECASE
+)
+
+
+def _unboxed(box: re.Match[bytes]) -> bytes:
+    """Stable-Baselines3's box as one line. A name without a value heads those below it."""
+    fields, section = [], b""
+    for name, value in re.findall(rb"\| *([^|\n]*?) *\| *([^|\n]*?) *\|", box[0]):
+        if value:
+            fields.append(section + name + b": " + value)
+        else:
+            section = name
+    return b" | ".join(fields) + b"\n"
+
+
+def in_lines(blocks: Iterable[bytes], *, boxed: bool = False) -> Iterator[bytes]:
+    """In whole lines, but for the last. A bar's draws are lines too."""
+    held = b""
+    for block in blocks:
+        block = uncoloured(block)
+        if any(odd in block for odd in (b"\r", b"\b", b"\0", MARK)):
+            block = block.replace(b"\r\n", b"\n").translate(_LINE_ENDS, b"\b\0")
+        if boxed:
+            block = held + block
+            end = block.rfind(b"\n-") + 2 if b"\n-" in block[-(2**16) :] else len(block)
+            block, held = _BOX.sub(_unboxed, block[:end]) + b"\n", block[end:]
+        start = 0
+        while start < len(block):
+            end = block.find(b"\n", start + _PART_BYTES) + 1 or len(block)
+            yield block[start:end]
+            start = end
+
+
+def is_cut(line: bytes, before: bytes) -> bool:
+    """Whether a line without its end has stopped short of those before it that begin alike."""
+    last, earlier = Numbers(line[-MAX_ROW_BYTES:] + b"\n"), Numbers(before[-(2**18) :] + b"\n")
+    template = _SPACES.sub(b"", last.templates[0])
+    beginning, _, rest = template.rpartition(MARK)
+    slot, column, rests = beginning.count(MARK), [], set()
+    for other, first in zip(earlier.templates, earlier.firsts().tolist(), strict=True):
+        if MARK in template and (other := _SPACES.sub(b"", other[:MAX_ROW_BYTES])).startswith(beginning + MARK):
+            column.append(earlier.text(first + slot, first + slot).decode())
+            rests.add(other[len(beginning) + 1 :])
+    if rests and rest not in rests and any(other.startswith(rest) for other in rests):
+        return True
+    if MARK not in template or line[-1:].isspace() or not re.fullmatch(rb"\.?([eE][-+]?)?", rest):
+        return False
+    return looks_cut((last.text(slot, slot) + rest).decode(), column) and not (rest and rest in rests)
+
+
+class _Layouts(dict[bytes, int]):
+    """Gives a template the number of its layout."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self._grammar, self._bytes = grammar, 0
+        self.by_number: list[Layout | None] = [None, None]
+        self._numbers: dict[Layout | None, int] = {None: _NO_ROW}
+
+    def number_of(self, layout: Layout | None) -> int:
+        if layout not in self._numbers:
+            self._numbers[layout] = len(self.by_number)
+            self.by_number.append(layout)
+        return self._numbers[layout]
+
+    def __missing__(self, template: bytes) -> int:
+        self._bytes += len(template) + 100
+        if self._bytes > _REMEMBERED_BYTES:
+            self.clear()
+            self._bytes = 0
+        is_worth = _WORTH_PARSING.search(template, 0, 2000)
+        if is_worth and len(row_starts(template[:MAX_ROW_BYTES].replace(MARK, b"0"))) > 1:
+            self[template] = _GLUED
+        else:
+            self[template] = self.number_of(self._grammar.layout(template) if is_worth else None)
+        return self[template]
+
+
+class Scan:
+    def __init__(self, blocks: Iterable[bytes], preset: Preset, *, growing: bool = False) -> None:
+        self.unread = 0
+        """Results whose number is not sure."""
+        self.cut_rows = 0
+        """Those into which the next row was printed."""
+        self.stepless_scores = 0
+        """The lines that the preset names so."""
+        self.is_cut = False
+        """The last line was left out."""
+        self.unended_row: int | None = None
+        """The last line, if it was read although it has no end."""
+        self._layouts = _Layouts(Grammar(preset))
+        self._pieces: dict[Kind, list[Group]] = {}
+        self._rows = 0
+        self._header: str | None = None
+        before = b""
+        for part in in_lines(blocks, boxed=preset.boxed):
+            whole, _, unended = (part[:-1], b"", b"") if part.endswith(b"\n") else part.rpartition(b"\n")
+            if preset.stepless_scores:
+                self.stepless_scores += len(re.findall(preset.stepless_scores.encode(), whole))
+            self._read(part if not unended else whole + b"\n")
+            before = whole if len(whole) > 2**12 else before[-(2**16) :] + b"\n" + whole
+            if unended and not growing:
+                self._read_unended(unended, before)
+        self.groups = [Group.join(pieces) for pieces in self._pieces.values()]
+        self.groups.sort(key=lambda group: int(group.rows[0]))
+
+    def _read_unended(self, line: bytes, before: bytes) -> None:
+        rows = self._rows
+        if self._layouts[Numbers(line + b"\n").templates[0]] != _NO_ROW:
+            self.is_cut = is_cut(line, before)
+        if not self.is_cut:
+            self._read(line + b"\n")
+            self.unended_row = self._rows - 1 if self._rows > rows else None
+
+    def _unglued(self, block: bytes, is_glued: Bools) -> bytes:
+        lines = block.split(b"\n")
+        for at in np.flatnonzero(is_glued).tolist():
+            rows, cut = unglued(lines[at])
+            lines[at] = b"\n".join(rows)
+            self.cut_rows += cut
+        return b"\n".join(lines)
+
+    def _read(self, block: bytes, *, is_unglued: bool = False) -> None:
+        numbers = Numbers(block)
+        templates = numbers.templates
+        layouts = np.fromiter(map(self._layouts.__getitem__, templates), np.int32, len(templates))
+        if not layouts.any():
+            return
+        if (is_glued := layouts == _GLUED).any() and not is_unglued:
+            for part in in_lines([self._unglued(block, is_glued)]):
+                self._read(part, is_unglued=True)
+            return
+        self.cut_rows += int(is_glued.sum())
+        layouts = self._with_tables(layouts, numbers)
+        lines = np.flatnonzero(layouts)
+        layouts, firsts, rows = layouts[lines], numbers.firsts()[lines], self._rows + np.arange(len(lines))
+        self._rows += len(lines)
+        order = np.argsort(layouts, kind="stable")
+        for chosen in np.split(order, np.flatnonzero(np.diff(layouts[order])) + 1) if len(order) else ():
+            if layout := self._layouts.by_number[layouts[chosen[0]]]:
+                self._add(layout, numbers, firsts[chosen], rows[chosen])
+
+    def _with_tables(self, layouts: np.ndarray, numbers: Numbers) -> np.ndarray:
+        """Each line of numbers gets the layout of the header above it."""
+        by_number = self._layouts.by_number
+        present = np.flatnonzero(np.bincount(layouts)).tolist()
+        of_tables = [at for at in present if (it := by_number[at]) and it.role in ("columns", "cells")]
+        known: dict[tuple[str | None, int], int] = {}
+        for line in np.flatnonzero(np.isin(layouts, of_tables)).tolist() if of_tables else ():
+            layout = by_number[number := layouts[line]]
+            assert layout
+            if layout.role == "columns":
+                self._header, layouts[line] = _filled(layout.label, numbers, int(numbers.firsts()[line])), _NO_ROW
+                continue
+            if (self._header, number) not in known:
+                row = under_columns(self._header, layout) if self._header else None
+                known[self._header, number] = self._layouts.number_of(row)
+            layouts[line] = known[self._header, number]
+        return layouts
+
+    def _add(self, layout: Layout, numbers: Numbers, firsts: Ints, rows: Ints) -> None:
+        """`firsts` has each line's first number. Lines are of another kind where a name has another number in it."""
+        self.unread += layout.unread * len(rows) if layout.counters else 0
+        holes = [ord(hole) - FIRST_SLOT for hole in SLOT.findall("".join((layout.label, *layout.names)))]
+        alike = [np.arange(len(rows))]
+        if holes:
+            fillings = np.nan_to_num(np.stack([numbers.values(firsts + hole) for hole in holes], axis=1))
+            if (fillings != fillings[0]).any():
+                numbering = np.unique(fillings, axis=0, return_inverse=True)[1].ravel()
+                order = np.argsort(numbering, kind="stable")
+                alike = np.split(order, np.flatnonzero(np.diff(numbering[order])) + 1)
+        for chosen in alike:
+            self._add_kind(layout, numbers, firsts[chosen], rows[chosen])
+
+    def _add_kind(self, layout: Layout, numbers: Numbers, firsts: Ints, rows: Ints) -> None:
+        label, *names = (_filled(text, numbers, int(firsts[0])) for text in (layout.label, *layout.names))
+        counts = {it.word: numbers.values(firsts + it.slot) for it in reversed(layout.counters)}
+        totals = {
+            it.word: numbers.values(firsts + it.total) for it in reversed(layout.counters) if it.total is not None
+        }
+        values, is_whole = dict[str, Floats](), np.ones(len(rows), np.bool_)
+        for name, number in zip(names, layout.numbers, strict=True):
+            column = _column(number, numbers, firsts)
+            is_number = np.ones(len(rows), np.bool_) if number.first < 0 else ~np.isnan(column)
+            if is_number.any():  # else it is a version or an address
+                values[_distinct(name, values)] = column
+                is_whole &= is_number
+        kind = Kind(layout.role, label, layout.split, tuple(sorted(counts)), tuple(values))
+        group = Group(kind, rows, counts, totals, values)
+        if layout.role == "draw":
+            group = group.take(is_whole & (counts["bar"] == totals["bar"]))
+        else:
+            self.unread += int((~is_whole).sum()) * len(values)
+            group = group.take(is_whole)
+        if kind not in self._pieces and len(self._pieces) >= MAX_KINDS * (1 if counts else 0.5):
+            self.unread += group.points if counts else 0
+        elif len(group):
+            self._pieces.setdefault(kind, []).append(group)
+
+
+def _distinct(name: str, taken: dict[str, Floats]) -> str:
+    """`loss_0` may stand twice in a line, which its template does not show."""
+    return name if name not in taken else _distinct(f"{name}_2", taken)
+
+
+def _filled(text: str, numbers: Numbers, first: int) -> str:
+    def number(hole: re.Match[str]) -> str:
+        at = first + ord(hole[0]) - FIRST_SLOT
+        return numbers.text(at, at).decode()
+
+    return SLOT.sub(number, text)
+
+
+def _column(number: Number, numbers: Numbers, firsts: Ints) -> Floats:
+    if number.first < 0:
+        return np.full(len(firsts), number.word)
+    if number.first == number.last:
+        return numbers.values(firsts + number.first)
+    return numbers.joined(firsts + number.first, number.last - number.first + 1)

@@ -1,0 +1,104 @@
+"""The columns that count a table's rows and date them."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ....model import Floats, Ints, Series, canonical
+from ....toolkit.conventions import is_measurement
+from ....toolkit.readers import LAST_MOMENT, unused_name
+from ..axis import filled
+from ..presets import Preset
+from ..sheet import Sheet
+from ..training import (
+    USUAL_STEPS,
+    epoch_name,
+    step_names,
+)
+from ..vocabulary import counts_batches
+
+_DATES = ("wall time", "wall_time", "_timestamp", "timestamp")
+
+_FRACTION = re.compile(r"\s*(\d{1,18}) ?/ ?(\d{1,18})\s*")
+
+
+class Columns(NamedTuple):
+    """Those that count the rows."""
+
+    step: str | None
+    epoch: str | None
+    total: str | None = None
+
+
+def _with_fractions(sheet: Sheet, name: str | None, total: str | None) -> Sheet:
+    """A counter may be written `5/30`."""
+    cells = sheet.texts.get(name or "", {})
+    found = {line: parts for line, cell in cells.items() if (parts := _FRACTION.fullmatch(str(cell)))}
+    if not (name and found):
+        return sheet
+    rows = np.flatnonzero(np.isin(sheet.lines, list(found)))
+    counts, totals = (np.array([float(found[line][at]) for line in sheet.lines[rows].tolist()]) for at in (1, 2))
+    series = dict(sheet.numbers.series)
+    series[name] = Series.merge([Series(rows, counts), *filter(None, [series.get(name)])])
+    if total:
+        series[total] = Series(rows, totals)
+    return sheet.with_series(series)
+
+
+def with_counters(sheet: Sheet, preset: Preset, step_key: str | None) -> tuple[Sheet, Columns]:
+    columns = sheet.columns
+    epoch, steps = epoch_name(columns), step_names(columns)
+    step = preset.step if preset.step in columns else next(iter(steps), None)
+    if step and step != preset.step and step.lower() not in USUAL_STEPS:
+        # A count of something else, unless it is needed to tell an epoch's rows apart.
+        is_needed = not epoch or (np.diff(sheet.column(epoch)) == 0).any() or counts_batches(step)
+        step = step if is_needed and step_key not in columns else None
+    step = step or (step_key if step_key in columns and step_key != epoch else None)
+    total = unused_name("total", columns)
+    sheet = _with_fractions(_with_fractions(sheet, step, total), epoch, None)
+    return sheet, Columns(step if step in sheet.numbers.series or not epoch else None, epoch, total)
+
+
+def with_times(sheet: Sheet, preset: Preset) -> Sheet:
+    times = sheet.numbers.times_ms.copy()
+    for name in (name for name in sheet.numbers.series if name.lower() in _DATES):
+        seconds = sheet.column(name)
+        seconds = np.where(seconds > LAST_MOMENT, seconds / 1000, seconds)  # MLflow has milliseconds
+        is_date = (seconds > 1e9) & (seconds < LAST_MOMENT)
+        if is_date.sum() == len(sheet.numbers.series[name].rows):
+            times[is_date] = np.rint(seconds[is_date] * 1000)
+            return replace(sheet, numbers=replace(sheet.numbers, times_ms=times)).without([name])
+    seconds = sheet.column(preset.clock)
+    is_time = (seconds >= 0) & (seconds < LAST_MOMENT)
+    times[is_time] = np.rint(seconds[is_time] * 1000)
+    return replace(sheet, numbers=replace(sheet.numbers, times_ms=times))
+
+
+def order_of(sheet: Sheet, columns: Columns) -> Floats:
+    steps, epochs = sheet.column(columns.step), sheet.column(columns.epoch)
+    if columns.step is None:
+        return epochs
+    steps = np.where(np.isnan(steps) | (steps == -1), 2.0**32 - 1, steps) if columns.epoch else steps
+    return steps if columns.epoch is None or (epochs % 1 > 0).any() else np.nan_to_num(filled(epochs)) * 2.0**32 + steps
+
+
+def results_of(sheet: Sheet, columns: Columns) -> list[Series]:
+    return [it for name, it in sheet.numbers.series.items() if name not in columns and not is_measurement(name)]
+
+
+def count_repeats(sheet: Sheet, columns: Columns, which: "Ints | None" = None) -> int:
+    """How many points have the step of an earlier one with another value, in their column and under their label."""
+    order, count = canonical(order_of(sheet, columns)), 0
+    labels = np.zeros(len(sheet), np.int64) if which is None else which
+    for rows, values in results_of(sheet, columns):
+        if len(np.unique(order[rows])) < len(rows):
+            by_place = np.lexsort((values, order[rows], labels[rows]))
+            is_again = (np.diff(order[rows][by_place]) == 0) & (np.diff(labels[rows][by_place]) == 0)
+            count += int((is_again & (np.diff(canonical(values)[by_place]) != 0)).sum())
+    return count
+
+
+def alternate(which: Ints) -> bool:
+    return int(np.count_nonzero(np.diff(which))) >= len(np.unique(which))

@@ -1,0 +1,95 @@
+"""A table's cells, from CSV or JSON lines, before anything is decided about them."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...model import Bools, Floats, History, Ints, Series
+from ...toolkit.readers import unused_name
+from .training import NO_TIME, Rows
+
+
+@dataclass(frozen=True)
+class Sheet:
+    numbers: History
+    """A record for each row, even one without a number. Its step is its line."""
+    texts: dict[str, dict[int, Any]]
+    """The other cells, by column and line."""
+    is_json: bool = False
+    unended_line: int | None = None
+    name: str | None = None
+    """Of its run, if the table says."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def lines(self) -> Ints:
+        return self.numbers.steps
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys((*self.numbers.series, *self.texts)))
+
+    def column(self, name: str | None) -> Floats:
+        """NaN where it has no number."""
+        column = np.full(len(self), np.nan)
+        if series := self.numbers.series.get(name or ""):
+            column[series.rows] = series.values
+        return column
+
+    def labels(self, name: str) -> tuple[list[str], Ints]:
+        """A column's distinct cells as text, in their order, and which one each row has."""
+        texts, numbers = self.texts.get(name, {}), self.column(name).tolist()
+        known: dict[str, int] = {}
+        cells = (
+            str(texts[line]) if line in texts else "" if value != value else f"{value:.15g}"
+            for line, value in zip(self.lines.tolist(), numbers, strict=True)
+        )
+        which = np.array([known.setdefault(cell, len(known)) for cell in cells], np.int64)
+        return list(known), which
+
+    def take(self, chosen: Bools) -> "Sheet":
+        lines = self.lines[chosen].tolist()
+        texts = {name: {line: cells[line] for line in lines if line in cells} for name, cells in self.texts.items()}
+        return replace(self, numbers=self.numbers.take(chosen), texts={name: it for name, it in texts.items() if it})
+
+    def reordered(self, order: Ints) -> "Sheet":
+        return replace(self, numbers=self.numbers.reordered(order))
+
+    def with_series(self, series: dict[str, Series]) -> "Sheet":
+        return replace(self, numbers=replace(self.numbers, series=series))
+
+    def without(self, names: Collection[str | None]) -> "Sheet":
+        series = {name: it for name, it in self.numbers.series.items() if name not in names}
+        return replace(
+            self.with_series(series), texts={name: it for name, it in self.texts.items() if name not in names}
+        )
+
+    def renamed(self, rename: Callable[[str], str]) -> "Sheet":
+        names: dict[str, str] = {}
+        for name in self.columns:
+            names[name] = name if rename(name) == name else unused_name(rename(name), {*self.columns, *names.values()})
+        return replace(
+            self, numbers=self.numbers.renamed(names), texts={names[name]: it for name, it in self.texts.items()}
+        )
+
+
+class SheetBuilder:
+    def __init__(self, where: object) -> None:
+        self._rows, self._last_line = Rows(where), 0
+        self._texts: dict[str, dict[int, Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, line: int, values: dict[str, float], texts: dict[str, Any], elapsed_ms: int = NO_TIME) -> None:
+        self._rows.add(line, values, elapsed_ms)
+        self._last_line = line
+        for name, text in texts.items():
+            self._texts.setdefault(name, {})[line] = text
+
+    def sheet(self, *, is_json: bool = False, is_unended: bool = False) -> Sheet:
+        return Sheet(self._rows.history(), self._texts, is_json, self._last_line if is_unended else None)

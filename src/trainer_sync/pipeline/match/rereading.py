@@ -1,0 +1,67 @@
+"""A copy of a log that is now read otherwise: by a later release, with other options, or since it has grown.
+
+Its names and steps may all differ, so only its values show that it came from these rows. No I/O.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ...model import Attempt, Floats, History, Run
+from ...toolkit.lacking import points_lacking
+from .diff import compare
+from .params import compare_params
+from .revision import Revision, Sides
+
+_VALUES_THAT_CONVINCE = 2
+_DATES_BEGIN = 1e9
+
+
+def _telling_values(histories: Iterable[History]) -> Floats:
+    """Not counters, dates and settings, which two jobs may share, and which one reading takes for curves."""
+    curves = [series.values for history in histories for series in history.series.values()]
+    varying = [values for values in curves if len(values) == 1 or (values != values[0]).any()]
+    values = np.unique(np.concatenate([np.empty(0), *varying]))
+    values = values[np.abs(values) < _DATES_BEGIN]
+    return np.asarray(values[values % 1 != 0])
+
+
+def _written(sides: Sides) -> History:
+    """Without what somebody has added to the copy."""
+    history = sides.held.history
+    return history.take(history.times_ms <= (sides.manifest.last_time_ms or 0))
+
+
+def is_other_reading(sides: Sides, runs_of_log: Sequence[Run]) -> bool:
+    """Whether the log has all of the copy's values, and this run of it many of them."""
+    if compare_params(sides.source.params, sides.held.params)[1]:
+        return False
+    manifest, written = sides.manifest, _written(sides)
+    held, own = _telling_values([written]), _telling_values([sides.source.history])
+    attempts = [attempt.history for run in runs_of_log for attempt in run.abandoned]
+    in_log = [
+        it.values for history in (*attempts, *(run.history for run in runs_of_log)) for it in history.series.values()
+    ]
+    strays = held[~np.isin(held, np.concatenate([np.empty(0), *in_log]))]
+    # The file's last number may have been cut. Before version 3 no copy said so.
+    last_row = _telling_values([written.between(max(len(written) - 1, 0), len(written))])
+    is_in_last_row = (manifest.version < 3 or manifest.superseded) and np.isin(strays, last_row).all()
+    may_be_cut = bool(manifest.saved_step is not None or is_in_last_row)
+    if len(strays) > int(may_be_cut):
+        return False
+    shared = int(np.isin(held, own).sum())
+    is_enough = shared >= _VALUES_THAT_CONVINCE and 2 * shared >= min(len(held), len(own))
+    return is_enough or manifest.is_retracting
+
+
+def rewriting(sides: Sides) -> Revision | None:
+    """Takes back all that we wrote. What the source does not send again is kept in the run's table."""
+    source, held = sides.source, sides.held
+    points = _written(sides)
+    kept = held.but(history=held.history.take(held.history.times_ms > (sides.manifest.last_time_ms or 0)))
+    diff = compare(source, kept)
+    if diff.conflicts:
+        return None
+    misread = points_lacking([source], points, held.rounded).history
+    abandoned = (Attempt(misread, held.rounded),) if len(misread) else ()
+    return Revision(points, abandoned, kept, source, diff, is_needed=True)
