@@ -78,14 +78,14 @@ def test_each_training_of_a_log_joins_its_own_folder(samples):
     assert [untimed(points_in(run)) for run in runs] == truth_of(samples / "two_trainings")
 
 
-def test_a_real_notebook_gives_its_evaluations_and_not_its_stale_losses(samples):
+def test_a_real_notebook_gives_its_evaluations_and_keeps_its_older_losses_apart(samples):
     (run,) = trainer_sync.read(samples / "notebook/train.ipynb")
-    assert run.history.names == ["eval/loss", "eval/accuracy"]
+    assert run.history.names == ["eval/loss", "eval/accuracy", "train/last_logged_loss"]
     assert [column.tolist() for column in run.history.curve("eval/loss")] == [
         [25, 50, 60],
         [0.639632, 0.507114, 0.479599],
     ]
-    assert run.notes[0].startswith("3 values of Training Loss left out: each was logged at an earlier step")
+    assert run.history.curve("train/last_logged_loss")[1].tolist() == [0.637652, 0.556115, 0.433445]
 
 
 @pytest.mark.parametrize("name", ["job.out", "job.err", "job.*"])

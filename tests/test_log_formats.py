@@ -15,25 +15,6 @@ from trainer_sync import TrainerSyncError
 
 TABLE = "step,loss,val_acc\n1,2.5,\n1,,0.125\n1000,1250.75,0.5\n"
 CURVES = {"loss": [(1, 2.5), (1000, 1250.75)], "val_acc": [(1, 0.125), (1000, 0.5)]}
-CARD = """# A model
-
-### Training hyperparameters
-
-- learning_rate: 3e-05
-- seed: 7
-- lr_scheduler_type: cosine
-
-### Training results
-
-| Training Loss | Epoch | Step | Validation Loss | Gen Len |
-|:-------------:|:-----:|:----:|:---------------:|:-------:|
-| No log        | 1.0   | 30   | 1.25            | 12.5    |
-| 1.1           | 2.0   | 60   | 0.7512          | 14.0    |
-
-### Framework versions
-
-- Transformers 4.57.0
-"""
 
 
 def lines(*objects):
@@ -203,25 +184,6 @@ def test_verl_s_lines_are_read_behind_ray_s_prefix_and_a_cut_field_is_dropped():
         "actor/lr(1e-3)": [(2, 1e-5)],
     }
     assert run.notes[0] == "the last field of 1 line is left out, since the line may be cut short"
-
-
-def test_a_model_card_gives_its_evaluations_and_settings_but_no_training_loss():
-    run = only("model/README.md", CARD)
-    assert curves(run) == {
-        "train/epoch": [(30, 1), (60, 2)],
-        "eval/loss": [(30, 1.25), (60, 0.7512)],
-        "eval/gen_len": [(30, 12.5), (60, 14)],
-    }
-    assert run.params == {"learning_rate": 3e-05, "seed": 7, "lr_scheduler_type": "cosine"}
-
-
-def test_a_notebook_s_losses_count_where_there_was_no_evaluation():
-    losses = [("Step", "Training Loss"), (10, 0.5), (20, 0.25)]
-    by_epoch = [("Epoch", "Training Loss", "Validation Loss"), (0, "No log", 0.75)]
-    run = only("train.ipynb", notebook([("Step", "Training Loss")], losses, by_epoch, [("a", "b"), (1, 2)]))
-    assert curves(run) == {"train/loss": [(10, 0.5), (20, 0.25)]}
-    assert "its table has epochs and no steps. --step-key epoch makes the epoch the x axis" in run.notes[0]
-    assert curves(only("other.ipynb", notebook(by_epoch), step_key="epoch"))["eval/loss"] == [(0, 0.75)]
 
 
 def unrelated_files(folder):

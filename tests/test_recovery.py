@@ -1,5 +1,6 @@
 """`--recover`, and the logs that join a run."""
 
+import gzip
 import os
 import random
 import shutil
@@ -272,3 +273,18 @@ def test_a_finished_runs_large_log_is_read_at_its_end_unless_the_job_went_on(goe
     job.write("out/train.log")
     [run] = trainer_sync.read("out")
     assert (run.history.highest_step, len(run.history.ending_rows)) == (650 if goes_on else 600, 1)
+
+
+@pytest.mark.parametrize("name", ["debug.log", "logs/debug.log", "screenlog.0", "typescript"])
+def test_a_console_is_recovered_under_the_name_that_its_tool_gives_it(name):
+    crashed().write(f"out/{name}")
+    push("out")
+    assert steps() == [[5, 10, 15, 20, 25, 30, 35]]
+
+
+@pytest.mark.parametrize("name", ["finetune_log.txt", "console", "job.o12", "notes.md", "run.txt.gz"])
+@pytest.mark.parametrize("first", ["Loading the model", "[INFO] Loading", "[2026-01-01 10:00:00] start", "{'seed': 1}"])
+def test_a_console_without_rows_is_not_taken_for_bad_json(name, first):
+    text = f"{first}\n\r  0%|          | 0/255 [00:00<?, ?it/s]\nRuntimeError: out of memory\n".encode()
+    with pytest.raises(TrainerSyncError, match="gives no points"):
+        trainer_sync.read(put(name, gzip.compress(text) if name.endswith(".gz") else text))

@@ -8,7 +8,7 @@ from typing import Any
 from ...storage import Place
 from ...toolkit.readers import number
 from .attempts import stitch
-from .results import is_results, training_of
+from .results import Logging, Table, is_results, training_of
 from .text import document
 from .training import Hints, Training
 
@@ -32,10 +32,11 @@ def _params(lines: list[str]) -> dict[str, Any]:
 
 def read(file: Place, hints: Hints) -> list[Training]:
     lines = [text for line in document(file).splitlines() if (text := line.strip())]
-    tables = []
+    tables, logging = [], Logging.set_in("\n".join(lines))  # axolotl's cards quote its settings
     for at, line in enumerate(lines):
         if "|" in line and is_results(names := _cells(line)):
             body = takewhile(lambda line: "|" in line and not is_results(_cells(line)), lines[at + 1 :])
             cells = [_cells(line) for line in body if line.strip("|:- \t")]
-            tables.append(replace(training_of(names, cells, ".4f", hints, file), params=_params(lines)))
+            training = training_of(Table(names, cells, ".4f", logging), hints, file)
+            tables.append(replace(training, params=_params(lines)))
     return stitch(tables, [], file)

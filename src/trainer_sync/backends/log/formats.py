@@ -30,7 +30,6 @@ _READERS = {
     "jsonlines": jsonlines.read,
     "verl": verl.read,
     "table": table.read,
-    "notebook": notebook.read,
     "card": card.read,
     "printed": printed.read,
     "pattern": printed.read_by_patterns,
@@ -66,7 +65,7 @@ def _sample(file: Place, size: int, *, with_end: bool) -> bytes:
 def sniff(file: Place, *, named: bool) -> Log | None:
     """A watch asks at every poll. A glance settles most logs that grow, and a long search is not repeated in vain."""
     ending = suffix(file.name)
-    if ending != ".md" and (log := _recognise(file, False, _GLANCE_BYTES)) and log.format != "printed":
+    if ending not in (".md", ".ipynb") and (log := _recognise(file, False, _GLANCE_BYTES)) and log.format != "printed":
         return log
     # Printed rows count only where no Trainer's follow.
     key, stat = (file.resolved, named), file.stat()
@@ -83,6 +82,14 @@ def _as_console(file: Place, sample: bytes) -> Log | None:
     if console.ROW.search(sample):
         return Log(file, "console", True)
     return Log(file, "verl", False) if any(b"/" in line[2] for line in verl.LINE.finditer(sample)) else None
+
+
+def _as_notebook(file: Place, sample: bytes, named: bool) -> Log | None:
+    if notebook.HEADER.search(sample):
+        return Log(file, "notebook", True)
+    consoles = notebook.consoles(file) if b'"stream"' in sample else ()
+    logs = [log for printed in consoles if (log := sniff(printed, named=False))]
+    return Log(file, "notebook", any(log.trainer for log in logs)) if logs or named else None
 
 
 def _is_in_order(counts: list[float | None]) -> bool:
@@ -140,7 +147,7 @@ def _recognise(file: Place, named: bool, size: int) -> Log | None:
     rows_only = ending in (*TABLES, ".jsonl", ".json")
     sample = _sample(file, min(size, 2**20) if rows_only else size, with_end=not rows_only)
     if ending == ".ipynb":
-        return Log(file, "notebook", True) if named or notebook.HEADER.search(sample) else None
+        return _as_notebook(file, sample, named)
     if (log := _as_json_lines(file, sample, named)) or ending == ".json":
         return log
     if not rows_only and card.HEADER.search(sample):
@@ -161,11 +168,15 @@ def _recognise(file: Place, named: bool, size: int) -> Log | None:
         return Log(file, "printed", False, printed.preset_of(sample))
     if named and ending in _BY_SUFFIX:
         return Log(file, _BY_SUFFIX[ending], False)
-    is_text = ending in (".log", ".out", ".err") or not re.match(rb"\s*(\{|\[\s*[{\]]|```|$)|PK|\x80", sample)
+    is_console = ending in (".log", ".out", ".err") or b"%|" in sample
+    is_text = is_console or not re.match(rb"\s*(\{(?!')|\[\s*[{\]]|```|$)|PK|\x80", sample)
     return Log(file, "text", False) if named and is_text else None
 
 
 def by_patterns(file: Place, patterns: Sequence[str]) -> Log | None:
+    if patterns and suffix(file.name) == ".ipynb":
+        has_matches = any(by_patterns(printed, patterns) for printed in notebook.consoles(file))
+        return Log(file, "notebook", False) if has_matches else None
     sample = _sample(file, _SAMPLE_BYTES, with_end=True) if patterns else b""
     return Log(file, "pattern", False, printed.preset_of(sample)) if printed.has_matches(sample, patterns) else None
 
@@ -196,9 +207,17 @@ def _as_any_text(file: Place, hints: Hints) -> list[Training]:
     return trainings if len(trainings[0].history) or not by_bars[0].notes else by_bars
 
 
+def _as_cell(printed: Place, hints: Hints, named: bool) -> list[Training]:
+    log = by_patterns(printed, hints.patterns) or sniff(printed, named=named)
+    return opened(log, hints)(hints) if log else []
+
+
 def opened(log: Log, hints: Hints) -> Callable[[Hints], list[Training]]:
     """Reads the file. What it returns gives at least one training, whose notes say why if it has no points."""
     if log.format == "console":
         return console.Console(log.file, stderr_of(log.file)).trainings
-    trainings = _READERS.get(log.format, _as_any_text)(log.file, hints)
+    if log.format == "notebook":
+        trainings = notebook.read(log.file, hints, _as_cell)
+    else:
+        trainings = _READERS.get(log.format, _as_any_text)(log.file, hints)
     return lambda _: trainings

@@ -14,7 +14,8 @@ _USUAL_OF_FRAMEWORKS = ("result", "progress", "scalars")
 _JSON_LOG = re.compile(r"^(result|\d{8}_\d{6})\.json|metrics|scalars|(?<![a-z])logs?(?![a-z])|history|progress|stats")
 _OTHER_TEXT = re.compile(r"\.|vocab|merges|requirements|constraints|licen[cs]e|readme|cmakelists", re.IGNORECASE)
 LOG_FOLDERS = ("log", "logs")
-_NEVER = ("debug.log", "debug-internal.log", "debug-core.log")
+_NEVER = ("debug-internal.log", "debug-core.log")
+"""W&B's. Its `debug.log` has no rows, and axolotl's is a copy of the console."""
 
 
 def suffix(name: str) -> str:
@@ -37,7 +38,7 @@ def is_named_like_log(name: str) -> bool:
     if name.startswith(".") or name in _NEVER:
         return False
     texts = suffix(name) == ".txt" and re.search(r"log|out|console|err", name.lower())
-    jobs = re.search(r"\.[oe]\d+(\.gz)?$|^std(out|err)$", name)
+    jobs = re.search(r"\.[oe]\d+(\.gz)?$|^std(out|err)$|^screenlog\.\d+$|^typescript$", name)
     return suffix(name) in (*TABLES, *_CONSOLES, ".jsonl", ".ipynb") or name == "README.md" or bool(texts or jobs)
 
 

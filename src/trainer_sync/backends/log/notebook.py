@@ -1,41 +1,214 @@
-"""The tables that a Trainer has shown in a saved notebook."""
+"""A saved notebook: the tables that a Trainer has shown in it, and what its cells have printed."""
 
 import html
+import math
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
 
+import numpy as np
 from pydantic_core import from_json
 
 from ...errors import PermanentError
-from ...storage import Place
+from ...model import History, Note, Run, counted
+from ...storage import Place, place
+from ...toolkit.conventions import LOSS, as_trainer_history, without_repeated_losses
+from ...toolkit.lacking import points_lacking
+from ...toolkit.overlap import overlap
 from .attempts import stitch
-from .results import is_results, training_of
+from .results import TRAINING_LOSS, Logging, Table, is_results, training_of
 from .text import document
 from .training import Hints, Training
 
-HEADER = re.compile(rb"Training Loss(<|\\u003c)/th")
+HEADER = re.compile(rb"(?s)(Step|Epoch)(<|\\u003c)/th.{0,80}Training Loss(<|\\u003c)/th")
+ReadConsole = Callable[[Place, Hints, bool], list[Training]]
+"""Gives nothing for a text that is not clearly a training's, unless it is told to give the benefit of the doubt."""
+_BAR = re.compile(r"<progress value='(\d{1,18})' max='(\d{1,18})'")
+_BARS_EPOCH = re.compile(r", Epoch (\d{1,9}(?:\.\d\d)?)/([1-9]\d{0,18})\]")
+_DIGIT = re.compile(r"\d")
+_EVALUATION = re.compile(r"(?m)^[^{\n]*\{'eval_.*")
 
 
-def _pages(file: Place) -> Iterator[str]:
+class _Cell(NamedTuple):
+    code: str
+    pages: list[str]
+    """Its outputs in HTML."""
+    printed: str
+
+
+class _Bar(NamedTuple):
+    """As in `[38/45 00:20, Epoch 2.47/3]`."""
+
+    step: int
+    length: int
+    epoch: str
+    epochs: int
+
+
+def _cells(file: Place) -> list[_Cell]:
+    cells = []
     try:
         for cell in from_json(document(file))["cells"]:
-            for output in cell.get("outputs", ()):
-                yield "".join(output.get("data", {}).get("text/html", ""))
+            outputs = cell.get("outputs", ())
+            code = "".join(cell.get("source", "")) if cell.get("cell_type") == "code" else ""
+            pages = ["".join(output.get("data", {}).get("text/html", "")) for output in outputs]
+            printed = "".join("".join(output.get("text", "")) for output in outputs)
+            cells.append(_Cell(code, pages, printed))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise PermanentError(f"{file} is not a whole notebook: {error}. Save it again from Jupyter.") from error
+    return cells
 
 
-def read(file: Place, hints: Hints) -> list[Training]:
-    tables = []
-    for page in _pages(file):
-        for table in page.split("<table")[1:]:
-            lines = [
-                [html.unescape(cell).strip() for cell in re.findall(r"<t[hd]>([^<]*)", line)]
-                for line in table.split("<tr")[1:]
-            ]
-            if lines and is_results(lines[0]):
-                length = re.search(r"<progress value='\d+' max='(\d{1,18})'", page)
-                training = training_of(lines[0], lines[1:], ".6f", hints, file)
-                tables.append(replace(training, lengths=(int(length[1]),) if length else ()))
-    return stitch(tables, [], file)
+def _bar_in(text: str) -> _Bar | None:
+    if not ((bar := _BAR.search(text)) and (label := _BARS_EPOCH.search(text))):
+        return None
+    return _Bar(int(bar[1]), int(bar[2]), label[1], int(label[2]))
+
+
+def _steps_per_epoch(epochs: list[int], bar: _Bar | None, given: int | None) -> int | None:
+    """`max_steps` may cut the last epoch short, so a bar's length over its number of epochs is not sure by itself."""
+    even = bar.length // bar.epochs if bar and bar.length % bar.epochs == 0 else None
+    if bar and bar.step == bar.length and bar.epoch == str(bar.epochs):
+        return even
+    # Where gradient accumulation does not divide an epoch, older Trainers end the first one at 0.99 and call it 0.
+    if epochs != list(range(1, len(epochs) + 1)):
+        return None
+    if bar and "." in bar.epoch and (epoch := float(bar.epoch)):  # it is still running, and one step ahead of its epoch
+        least, most = math.ceil((bar.step - 1) / (epoch + 0.005)), math.floor((bar.step - 1) / (epoch - 0.005))
+        return least if least == most else given
+    has_stopped_early = bar and even and bar.step == float(bar.epoch) * even
+    return even if has_stopped_early else given
+
+
+def _ends_within_an_epoch(bar: _Bar, last_epoch: int, per_epoch: int | None) -> bool:
+    """Such an epoch is rounded down, so the last evaluation takes the line of the one before."""
+    if bar.epoch != str(last_epoch) or last_epoch == bar.epochs:
+        return False
+    return bar.step == bar.length or bool(per_epoch and bar.step > last_epoch * per_epoch + 1)
+
+
+def _with_steps(table: Table, bar: _Bar | None, hints: Hints) -> Table:
+    """As it is, unless each line's step is sure."""
+    if table.has_steps or (hints.step_key or "").lower() in ("epoch", "train/epoch"):
+        return table
+    epochs, steps, cut = table.counts(), dict[int, int](), None
+    per_epoch = _steps_per_epoch(epochs, bar, hints.steps_per_epoch)
+    if bar and epochs and _ends_within_an_epoch(bar, epochs[-1], per_epoch):
+        cut = epochs.pop()
+        steps[cut] = bar.step
+    if epochs and not (per_epoch and 0 <= min(epochs) <= max(epochs) * per_epoch <= (bar.step if bar else 2**62)):
+        return table
+    steps |= {epoch: epoch * (per_epoch or 0) for epoch in epochs}
+    return replace(table, steps_of_epochs=steps, cut_epoch=cut)
+
+
+def _in_page(page: str, logging: Logging, hints: Hints, file: Place) -> Iterator[Training]:
+    for above, text in zip(parts := page.split("<table"), parts[1:], strict=False):
+        lines = [
+            [html.unescape(cell).strip() for cell in re.findall(r"<t[hd]>([^<]*)", line)]
+            for line in text.split("<tr")[1:]
+        ]
+        if not (lines and is_results(lines[0])):
+            continue
+        if lines[0][0] == TRAINING_LOSS:  # `evaluate()` outside a training
+            why = "since the notebook does not show of which checkpoint and data `evaluate()` made it"
+            said = f"{counted(len(lines) - 1, 'evaluation')} left out, {why}"
+            yield Training(History(), notes=Note.loss("evaluations_left_out", said, len(lines) - 1, of="points"))
+            continue
+        table = _with_steps(Table(lines[0], lines[1:], ".6f", logging), _bar_in(above), hints)
+        bar = _BAR.search(above)
+        yield replace(training_of(table, hints, file), lengths=(int(bar[2]),) if bar and table.has_steps else ())
+
+
+@contextmanager
+def _as_file(printed: str) -> Iterator[Place]:
+    with tempfile.TemporaryDirectory() as folder:
+        console = place(folder) / "cell.log"
+        console.write(printed.removesuffix("\n").encode(errors="replace") + b"\n")
+        yield console
+
+
+def _fits_its_speed(training: Training) -> bool:
+    """Whether it has as many steps as its closing row implies."""
+    runtime, speed = (training.history.curve(f"train/train_{name}")[1] for name in ("runtime", "steps_per_second"))
+    if not (len(runtime) and len(speed)):
+        return True
+    slack = runtime[-1] * (0.0005 + speed[-1] * 0.0011) + 1
+    return bool(abs(runtime[-1] * speed[-1] - training.history.highest_step) <= slack)
+
+
+def _in_streams(printed: str, logging: Logging, hints: Hints, read_console: ReadConsole, where: str) -> list[Training]:
+    if not _DIGIT.search(printed):
+        return []
+    with _as_file(printed) as console:
+        try:
+            if logging.steps:
+                trainings = read_console(console, replace(hints, logging_steps=logging.steps), False)
+                # A cell can be edited after it has run.
+                if all(len(training.history) and _fits_its_speed(training) for training in trainings):
+                    return trainings
+            return read_console(console, hints, False)
+        except PermanentError as error:
+            said = f"left out: {str(error).replace(str(console), where)}"
+            return [Training(History(), notes=Note.loss("rows_left_out", said, of="points"))]
+
+
+def _with_printed(table: Training, printed: Training) -> Training:
+    """A callback may print the rows as well, and then has more of them."""
+    ours = without_repeated_losses(table.history) if LOSS in printed.history.series else table.history
+    more = points_lacking([Run(name="", history=ours)], printed.history, table.rounded + printed.rounded).history
+    both = History.join([ours, more])
+    history = as_trainer_history(both.reordered(np.lexsort((both.is_ending, both.steps))))
+    notes = [note for note in table.notes if ours is table.history or note.kind != "last_logged_loss"]
+    return replace(table, history=history, formats=table.formats | printed.formats, notes=notes + printed.notes)
+
+
+def _once(tables: list[Training], printed: list[Training]) -> list[Training]:
+    """The trainings of one cell."""
+    tables, others = list(tables), []
+    for training in printed:
+        for at, table in enumerate(tables):
+            shared = overlap(table.history, training.history, table.rounded + training.rounded)
+            if shared.agreed and shared.conflict is None:
+                tables[at] = _with_printed(table, training)
+                break
+        else:
+            others.append(training)
+    return tables + others
+
+
+def _joined(found: list[Training], file: Place) -> list[Training]:
+    """A Trainer may be resumed in a later cell. Of other loops that is not sure, so each cell's is a run."""
+    trainings: list[Training] = []
+    with_points = [each for each in found if len(each.history)]
+    for can_resume, group in groupby(with_points, lambda each: each.trainer and not each.axis):
+        attempts = list(group)
+        trainings += stitch(attempts, [], file) if can_resume else attempts
+    first, *others = trainings or [Training(History())]
+    notes = [note for each in found if not len(each.history) for note in each.notes]
+    return [replace(first, notes=list(dict.fromkeys(notes + first.notes))), *others]
+
+
+def consoles(file: Place) -> Iterator[Place]:
+    """What each cell has printed that may show a training. Such a file lasts until the next is asked for."""
+    for cell in _cells(file):
+        if _DIGIT.search(printed := _EVALUATION.sub("", cell.printed)):
+            with _as_file(printed) as console:
+                yield console
+
+
+def read(file: Place, hints: Hints, read_console: ReadConsole) -> list[Training]:
+    cells, hints = _cells(file), replace(hints, growing=False)
+    logging = Logging.set_in("\n".join(cell.code for cell in cells))
+    found: list[Training] = []
+    for number, cell in enumerate(cells, 1):
+        tables = [table for page in cell.pages for table in _in_page(page, logging, hints, file)]
+        found += _once(tables, _in_streams(cell.printed, logging, hints, read_console, f"cell {number} of {file}"))
+    if not found:  # so the user has named it
+        with _as_file("\n".join(cell.printed for cell in cells)) as console:
+            found = read_console(console, hints, True)
+    return _joined(found, file)

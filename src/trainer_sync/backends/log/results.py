@@ -1,56 +1,148 @@
-"""The table of results that a Trainer writes into a model card, and shows in a notebook."""
+"""The table of results that a Trainer writes into a model card, and shows in a notebook.
 
-from collections.abc import Sequence
+With evaluation on it has a line for each evaluation, whose "Training Loss" is the last loss that was logged until then.
+"""
 
-from ...model import History, Note, counted
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...model import Note, counted
+from ...toolkit.conventions import LAST_LOGGED_LOSS
 from ...toolkit.readers import number
 from .training import Hints, Rows, Training, whole
 
-_STALE = "Training Loss"
+TRAINING_LOSS = "Training Loss"
 _KEYS = {"Validation Loss": "eval_loss", "Epoch": "epoch", "Input Tokens Seen": "num_input_tokens_seen"}
+_COMMENT = re.compile(r"#.*")
+_SETTING = re.compile(r"""\blogging_(steps|strategy)\b["'\]]*[ \t]*[=:][ \t]*([^,)}\n]*)""")
+_ARGUMENTS = re.compile(r"(?:TrainingArguments|(?:SFT|DPO|GRPO|KTO|ORPO|CPO|Reward)Config)\(")
+
+
+class Logging(NamedTuple):
+    """When the Trainer logged its loss, if that is known."""
+
+    steps: int | None = None
+    is_by_epoch: bool = False
+
+    @classmethod
+    def set_in(cls, text: str) -> "Logging":
+        """In Python or YAML. Unless all its trainings plainly have one setting, there is no telling whose is which."""
+        text = _COMMENT.sub("", text)
+        settings = [(name, value.strip("\"' \t\r")) for name, value in _SETTING.findall(text)]
+        steps = [value for name, value in settings if name == "steps"]
+        strategies = [value for name, value in settings if name == "strategy"]
+        trainings = len(_ARGUMENTS.findall(text))
+        if set(strategies) == {"epoch"} and len(strategies) >= trainings:
+            return cls(is_by_epoch=True)
+        is_one_interval = len(set(steps)) == 1 and len(steps) >= trainings and set(strategies) <= {"steps"}
+        return cls(int(steps[0])) if is_one_interval and re.fullmatch(r"[1-9]\d{0,11}", steps[0]) else cls()
+
+
+class _Line(NamedTuple):
+    step: int
+    loss: float | None
+    others: dict[str, float]
 
 
 def is_results(names: Sequence[str]) -> bool:
-    return _STALE in names and ("Step" in names or "Epoch" in names)
+    return TRAINING_LOSS in names and ("Step" in names or "Epoch" in names)
 
 
-def training_of(
-    names: Sequence[str], lines: Sequence[Sequence[str]], form: str, hints: Hints, where: object
-) -> Training:
-    """`form` is how the table prints its numbers."""
-    axis = "Step" if "Step" in names else "Epoch"
-    if axis == "Epoch" and (hints.step_key or "").lower() not in ("epoch", "train/epoch"):
-        why = "since its table has epochs and no steps. --step-key epoch makes the epoch the x axis"
-        return Training(
-            History(),
-            notes=Note.loss(
-                "evaluations_left_out", f"{counted(len(lines), 'evaluation')} left out, {why}", len(lines), of="points"
-            ),
-        )
-    # With evaluation on there is a line for each evaluation, and it repeats the last loss that was logged before.
-    evaluated = len(names) > 2
-    keys = {name: _KEYS.get(name, "eval_" + name.lower().replace(" ", "_")) for name in names if name != "Step"}
-    keys[_STALE] = "loss"
-    rows, stale, broken = Rows(where), 0, 0
+@dataclass
+class Table:
+    names: Sequence[str]
+    lines: Sequence[Sequence[str]]
+    form: str
+    """How it prints its numbers."""
+    logging: Logging
+    steps_of_epochs: dict[int, int] = field(default_factory=dict)
+    """For a table without steps: where each of its epochs has ended, if that is sure."""
+    cut_epoch: int | None = None
+    """The epoch of a line that lies somewhere in the next one."""
+
+    @property
+    def counter(self) -> str:
+        return "Step" if "Step" in self.names else "Epoch"
+
+    @property
+    def has_steps(self) -> bool:
+        return self.counter == "Step" or bool(self.steps_of_epochs)
+
+    def counts(self) -> list[int]:
+        """The step or epoch of each whole line."""
+        return [count for count, _ in self._numbers()]
+
+    def _numbers(self) -> list[tuple[int, dict[str, float]]]:
+        lines = []
+        for cells in (cells for cells in self.lines if len(cells) == len(self.names)):
+            named = zip(self.names, map(number, cells), strict=True)
+            numbers = {name: value for name, value in named if value is not None}
+            if (count := whole(numbers.get(self.counter))) is not None:
+                lines.append((count, numbers))
+        return lines
+
+    def placed(self) -> list[_Line]:
+        lines = []
+        for count, numbers in self._numbers():
+            loss = numbers.pop(TRAINING_LOSS, None)
+            if count == self.cut_epoch:
+                del numbers["Epoch"]
+            others = {_key(name): value for name, value in numbers.items() if name != "Step"}
+            lines.append(_Line(self.steps_of_epochs.get(count, count), loss, others))
+        return lines
+
+
+def _key(name: str) -> str:
+    return _KEYS.get(name, "eval_" + name.lower().replace(" ", "_"))
+
+
+def _fits(lines: list[_Line], interval: int) -> bool:
+    """A cell can be edited after it has run. There is a loss from the first interval on, and one for each interval."""
+    if any(line.loss is None and line.step >= interval for line in lines):
+        return False
+    if len({repr(line.loss) for line in lines if 1 <= line.step < interval}) > 1:
+        return False
+    return not any(
+        before.step // interval == after.step // interval > 0 and repr(before.loss) != repr(after.loss)
+        for before, after in pairwise(lines)
+    )
+
+
+def _logs_at(table: Table, lines: list[_Line], hints: Hints) -> Callable[[int], bool]:
+    """Whether the Trainer has surely logged a loss at a line's own step."""
+    if len(table.names) == 2:  # without evaluation, a line is a logged loss
+        return lambda _: True
+    if table.logging.is_by_epoch:
+        is_each_logged = table.counter == "Epoch" and all(line.loss is not None for line in lines if line.step)
+        return lambda _: is_each_logged
+    interval = table.logging.steps or hints.logging_steps
+    if not (interval and _fits(lines, interval) and (table.has_steps or interval == 1)):
+        return lambda _: False
+    return lambda step: step % interval == 0
+
+
+def training_of(table: Table, hints: Hints, where: object) -> Training:
+    lines, rows = table.placed(), Rows(where)
+    is_logged_at, older, previous = _logs_at(table, lines, hints), 0, None
     for line in lines:
-        numbers = {name: value for name, cell in zip(names, line, strict=False) if (value := number(cell)) is not None}
-        if len(line) != len(names) or (step := whole(numbers.get(axis))) is None:
-            broken += 1
-            continue
-        stale += evaluated and numbers.pop(_STALE, None) is not None
-        if values := {keys[name]: value for name, value in numbers.items() if name != "Step"}:
-            rows.add(step, values)
-    notes = Note.loss(
-        "losses_without_step",
-        f"{counted(stale, 'value')} of Training Loss left out: each was logged at an earlier step, which the table "
-        "does not give. The run's state or console log has them",
-        stale,
-        of="points",
-    )
-    notes += Note.loss(
-        "rows_left_out",
-        f"{counted(broken, 'line')} of the table left out, for want of a step or a cell",
-        broken,
-        of="points",
-    )
-    return Training(rows.trainer_history(), True, formats={None: form}, notes=notes)
+        # A run is known by its first record, which was an evaluation in the copies that have no Training Loss.
+        if line.others:
+            rows.add(line.step, line.others)
+        # Each of several evaluation sets has a line.
+        if line.loss is not None and (line.step, repr(line.loss)) != previous:
+            is_own = is_logged_at(line.step)
+            rows.add(line.step, {"loss" if is_own else LAST_LOGGED_LOSS.removeprefix("train/"): line.loss})
+            older += not is_own
+        previous = line.step, repr(line.loss)
+
+    said = f"Training Loss is stored as {LAST_LOGGED_LOSS} at {counted(older, 'evaluation')}, since it may have been "
+    notes = Note.remark("last_logged_loss", said + "logged at an earlier step", older)
+    broken = len(table.lines) - len(lines)
+    said = f"{counted(broken, 'line')} of the table left out, for want of a step or a cell"
+    notes += Note.loss("rows_left_out", said, broken, of="points")
+    axis = None if table.has_steps else "epoch"
+    notes += Note.remark("epoch_axis", "the x axis is the epoch, since the table has no step", bool(axis and lines))
+    return Training(rows.trainer_history(), True, formats={None: table.form}, notes=notes, axis=axis)

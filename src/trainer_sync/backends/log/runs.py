@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import PermanentError
 from ...model import Attempt, Evidence, History, Note, Run, Status
+from ...toolkit.conventions import without_repeated_losses
 from ...toolkit.readers import unreadable
 from .formats import Log, opened
 from .training import NO_TIME, Hints, Training
@@ -101,7 +102,7 @@ def as_evidence(log: Log, trainings: list[Training]) -> list[Evidence]:
         Evidence(
             label=str(log.file),
             rank=log.rank,
-            history=training.history,
+            history=without_repeated_losses(training.history),
             rounded=training.rounded,
             lengths=training.lengths,
             written_ms=written_ms + at,  # of two trainings in a file, the second is the newer
