@@ -116,9 +116,10 @@ def _as_json_lines(file: Place, sample: bytes, named: bool) -> Log | None:
     }
     preset = for_table(plain_name(file), {name.partition("/")[0] for row in rows for name in row})
     log = Log(file, "jsonlines", any(key in first for key in WRAPPERS_STEPS) or are_trainer_keys(first), preset)
-    if named or log.trainer or (preset.columns and not preset.wrapper):
+    if named or (preset.columns and not preset.wrapper):
         return log
-    return log if are_a_trainings(list(numbers)) and not _are_samples(rows, step_name(first, None) or "") else None
+    is_data = not log.trainer and _are_samples(rows, step_name(first, None) or "")
+    return log if are_a_trainings(list(numbers)) and not is_data else None
 
 
 def _as_table(file: Place, sample: bytes, named: bool) -> Log | None:
