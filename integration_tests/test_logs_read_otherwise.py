@@ -92,3 +92,13 @@ def test_another_job_in_the_same_file_leaves_the_copy_alone():
     again = put("train.log", "step 1 xent 2.5\nstep 2 xent 2.25\nstep 3 xent 1.5\n")
     assert outcomes(trainer_sync.push(again, "parquet:archive")) == ["created"]
     assert {"loss": LOSS} in [curves(run) for run in trainer_sync.read("parquet:archive")]
+
+
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [("[rank1] step 1 loss 2.25\n", "[rank0] step 1 loss 2.5\n"), ("step 1 loss 2.1", "25 lr 0.5\nstep 2 loss 1.5\n")],
+)
+def test_a_log_that_is_pushed_at_its_first_row_gets_no_twin(first, rest):
+    trainer_sync.push(put("train.log", first), "parquet:archive")
+    assert outcomes(trainer_sync.push(put("train.log", first + rest), "parquet:archive")) == ["extended"]
+    assert [curves(run) for run in trainer_sync.read("parquet:archive")] == [curves(trainer_sync.read("train.log")[0])]

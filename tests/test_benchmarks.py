@@ -216,6 +216,7 @@ class TestNames:
             ({"n-samples": {"piqa": {"original": 80, "effective": 80}}}, ""),
             ({"n-samples": {"piqa": {"original": 80, "effective": 20}}}, "_20samples"),
             ({"n-shot": {"piqa": 2}, "chat_template": "x", "fewshot_as_multiturn": True}, "_2shot_chat_multiturn"),
+            ({"config": {"model_args": "pretrained=org/model,load_in_4bit=True"}}, "_4bit"),
         ],
     )
     def test_chosen_samples_and_shots_as_turns_are_other_quantities(self, sections, ending):
@@ -256,6 +257,12 @@ class TestNames:
             expected[ACC + ending] = [(10, at / 8)]
             [run] = trainer_sync.read("job")
             assert {name: points(run, name) for name in score_names(run) if "stderr" not in name} == expected
+
+    def test_each_seed_of_an_evaluation_is_a_curve(self):
+        job()
+        table("job/scores.csv", "step,seed,mmlu\n10,0,0.25\n10,1,0.5\n")
+        [run] = trainer_sync.read("job")
+        assert [points(run, f"eval/mmlu_seed{seed}") for seed in (0, 1)] == [[(10, 0.25)], [(10, 0.5)]]
 
     def test_a_group_has_the_shots_of_its_tasks(self):
         file = lm_eval("evals", "org/model", 0.5, task="mmlu_law", shots=5)

@@ -244,6 +244,113 @@ def test_rows_in_one_line_are_parted_and_one_that_may_be_cut_is_a_loss(text, ste
     assert losses(run).get("rows_left_out", 0) == lost
 
 
+@pytest.mark.parametrize(
+    "row", ["step {:,} | loss {}", "step={:,} loss={}", "Iter {:_}/10_000: loss {}", "{:,} loss {}"]
+)
+def test_a_counter_may_have_its_thousands_set_apart(row):
+    points = [(500, 2.75), (1000, 2.5), (1500, 2.25), (1_000_000, 2.125)]
+    assert curves(only("train.log", "".join(row.format(*point) + "\n" for point in points))) == {"loss": points}
+
+
+def test_a_rounded_counter_is_no_step():
+    run = only("train.log", "step 500 loss 2.75\nstep 900 loss 2.5\nstep 1k loss 2.25\nstep 2k loss 2.125\n")
+    assert (curves(run), losses(run)) == ({"loss": [(500, 2.75), (900, 2.5)]}, {"values_without_step": 4})
+
+
+def test_a_unit_that_changes_becomes_the_curves_first():
+    text = "step 1 loss 2.5 tokens 900K time 950ms gain 0.5\nstep 2 loss 2.25 tokens 1.5M time 1.25s gain \u22120.5\n"
+    found = {name: [value for _, value in points] for name, points in curves(only("train.log", text)).items()}
+    assert found == {"loss": [2.5, 2.25], "tokens": [900, 1500], "time": [950, 1250], "gain": [0.5, -0.5]}
+
+
+def test_two_numbers_with_a_slash_are_two_curves_and_one_in_a_sentence_is_none():
+    row = "Epoch {0} D(G(z)): 0.5 / 0.25\nAccuracy of the network on the 500 test images: 4{0}.5%\n"
+    found = curves(only("train.log", row.format(1) + row.format(2)))
+    assert {name: points[1][1] for name, points in found.items()} == {
+        "D(G(z)) (1)": 0.5,
+        "D(G(z)) (2)": 0.25,
+        "Accuracy of the network on the 500 test images": 42.5,
+    }
+
+
+@pytest.mark.parametrize(
+    ("row", "name"),
+    [
+        ("[{s}]\ttrain-logloss:{v}\teval-logloss:9.5", "train-logloss"),
+        ("[{s}]\ttraining's l2: {v}\tvalid_1's l2: 9.5", "training l2"),
+        ("global_step={s}, episodic_return=[{v}]", "episodic_return"),
+    ],
+)
+def test_boosting_rounds_and_returns_are_rows(row, name):
+    assert curves(only("train.log", console(row, None)))[name] == TRAINING
+
+
+@pytest.mark.parametrize(("training", "testing"), [("/25", "/8"), ("", "")])
+def test_an_evaluations_batches_that_look_like_the_trainings_are_no_resume(training, testing):
+    batches = f"Validating...\nEpoch {{e}} [4{testing}] loss 9.5\nEpoch {{e}} [8{testing}] loss 9.25"
+    run = only("train.log", by_batches(f"Epoch {{e}} [{{b}}{training}] loss {{v}}", batches), steps_per_epoch=25)
+    assert curves(run)["loss"] == [(10, 1.15), (20, 1.25), (35, 2.15), (45, 2.25), (60, 3.15), (70, 3.25)]
+    assert list(losses(run).values()) == [6]
+
+
+@pytest.mark.parametrize("after", ["", "step 50 loss 1.5\n"])
+@pytest.mark.parametrize(("value", "lost"), [(2.25, {}), (2.5, {"rows_left_out": 1})])
+def test_one_row_that_goes_back_is_no_resume(after, value, lost):
+    run = only("train.log", console("step {s} loss {v}", None) + f"Best checkpoint:\nstep 20 loss {value}\n{after}")
+    assert (curves(run)["loss"][:4], run.abandoned, losses(run)) == (TRAINING, (), lost)
+
+
+def test_two_jobs_in_one_file_are_refused():
+    steps = [10, 20, 30, 10, 40, 20, 50, 30, 60]
+    with pytest.raises(TrainerSyncError, match="several runs"):
+        only("train.log", "".join(f"step {step} loss 2.{at}5\n" for at, step in enumerate(steps)))
+
+
+def test_an_episodes_length_is_no_step():
+    text = "".join(f"Episode {at}\tstep: {n}\treward: {n}.5\n" for at, n in enumerate([12, 30, 19, 25, 44, 50], 1))
+    assert [step for step, _ in curves(only("train.log", text))["reward"]] == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "cut", ["lr 1.3", "lr 1.3e-04 loss 2.slurmstepd: error: *** JOB 12 ON n1 ***", "lr 1.3e-04 loss 2.1Killed"]
+)
+def test_a_row_that_a_kill_has_cut_is_a_loss_although_its_line_ends(cut):
+    run = only("train.log", f"step 1 lr 1.5e-04 loss 2.500\nstep 2 lr 1.4e-04 loss 2.250\nstep 3 {cut}\n")
+    assert curves(run) == {"lr": [(1, 1.5e-4), (2, 1.4e-4)], "loss": [(1, 2.5), (2, 2.25)]}
+    assert losses(run) == {"rows_left_out": 1}
+
+
+def test_a_whole_row_with_a_message_glued_to_it_is_read():
+    text = "step 1 loss 2.500\nstep 2 loss 2.250\nstep 3 loss 2.125Saving state, iter: 3\n"
+    assert curves(only("train.log", text)) == {"loss": [(1, 2.5), (2, 2.25), (3, 2.125)]}
+
+
+def test_a_very_long_line_costs_only_itself_and_is_counted_if_it_begins_as_a_row():
+    dump = "[0.5, 0.25] " * 100_000
+    run = only("train.log", f"step 1 loss 2.5\nsample: {dump}\nstep 2 loss 2.25 logits {dump}\nstep 3 loss 2.125\n")
+    assert (curves(run), losses(run)) == ({"loss": [(1, 2.5), (3, 2.125)]}, {"rows_left_out": 1})
+
+
+def test_two_fields_need_no_space_between_them():
+    found = curves(only("train.log", "step 1 loss: 2.5Accuracy: 0.25\nstep 2 loss: 2.25Accuracy: 0.5\n"))
+    assert found == {"loss": [(1, 2.5), (2, 2.25)], "Accuracy": [(1, 0.25), (2, 0.5)]}
+
+
+def test_kerass_evaluation_after_the_training_is_counted_as_left_out():
+    text = "".join(f"Epoch {epoch}/2\n9/9 - 3s - loss: 0.{epoch}5\n" for epoch in (1, 2)) + "4/4 - 1s - loss: 0.9\n"
+    run = only("fit.log", text)
+    assert (curves(run), losses(run)) == ({"loss": [(1, 0.15), (2, 0.25)]}, {"values_without_step": 1})
+
+
+def test_a_password_among_a_logs_settings_is_masked():
+    put("a/train.log", "  db_password ......... hunter2pass\n" + console(*FORMS["Megatron"][::2]))
+    put("b/metrics.jsonl", '{"step": 1, "loss": 2.5, "config": {"password": "hunter2pass"}}\n')
+    assert trainer_sync.push(["a", "b"], "tensorboard:board", all=True).ok
+    files = [path for path in Path("board").rglob("*") if path.is_file()]
+    assert {"train.log", "metrics.jsonl"} <= {path.name for path in files}
+    assert [path for path in files if b"hunter2pass" in path.read_bytes()] == []
+
+
 def test_a_command_line_is_no_row():
     text = console(*FORMS["MLX-LM"][::2]) + "python lora.py --iters 40  85.5s user 39.5s system 22% cpu\n"
     assert "system" not in curves(only("train.log", text))
@@ -281,6 +388,7 @@ def test_a_pattern_without_a_counter_and_a_metric_is_refused(pattern):
 
 
 LOOK_ALIKES = {
+    "test.log": "Test: [{n}/100] Loss 0.1{n} Acc@1 71.5\n",
     "bench.log": "Iteration {n}: 59{n}.7 us/op\n",
     "solver.log": "Time = {n}\nSolving for p, Final residual = 7.{n}e-06, No Iterations {n}\n",
     "ping.out": "step {n}: 4 packets transmitted, {n}% packet loss, time 30{n}ms\n",

@@ -34,6 +34,17 @@ def test_a_split_column_parts_the_curves(read, column):
     assert (curves(run), run.abandoned) == ({"loss": LOSS, "val/loss": SCORE}, ())
 
 
+@pytest.mark.parametrize(("column", "training", "other"), [("train", "True", "False"), ("is_eval", "0", "1")])
+def test_a_flag_parts_the_curves_too(read, column, training, other):
+    (run,) = read(f"step,{column},loss\n1,{training},2.5\n2,{training},2.25\n3,{other},3.5\n4,{training},2.125\n")
+    assert curves(run) == {"loss": [(1, 2.5), (2, 2.25), (4, 2.125)], "eval/loss": [(3, 3.5)]}
+
+
+def test_one_row_that_goes_back_between_the_others_is_no_resume(read):
+    (run,) = read("step,loss\n1,2.5\n2,2.25\n3,2.125\n2,9.5\n4,2.0625\n")
+    assert (curves(run), losses(run)) == ({"loss": [*LOSS, (4, 2.0625)]}, {"rows_left_out": 1})
+
+
 def test_a_row_for_each_point_names_its_curve(read):
     points = [("loss", *point) for point in LOSS] + [("val_loss", *point) for point in SCORE]
     for order in (points, sorted(points, key=lambda point: point[1])):

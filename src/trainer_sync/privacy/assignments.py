@@ -34,6 +34,7 @@ _FORMS = {
     "element": ">",
     "encoded": r"\x82\x01(?s:.)|\x12(?s:.)\x1a(?s:.)",  # W&B's and TensorBoard's records
     "argument": rf"{_QUOTE},{_LINES}|\r?\n{_SPACE}- +",
+    "dotted": r" \.{4,} ",  # Megatron's arguments
     "cell": rf"`?{_SPACE}(?:[,|\t]|\xe2\x94[\x82\x83]|\.\.+){_SPACE}",
     "spaced": r"(?: is:?| to)?[ \t]+(?:\\\r?\n\s*)?",
 }

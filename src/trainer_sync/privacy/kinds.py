@@ -54,6 +54,7 @@ _DATA_WORD = _words(
     "data|datasets?|corpus|preds?|predictions?|generated|generations?|completions?|samples?|answers?|responses?"
     "|rollouts?|translations?|hypotheses|prompts|annotations?|submissions?"
 )
+_JSON_LOG = when_used(r"(?:metrics|history|scalars|progress|logging|logs).*\.jsonl$")
 _SPLIT = when_used(r"(?:train|training|val|valid|validation|dev|test|eval)(?:[_-]\d.*|[_-]?set)?\.")
 
 
@@ -88,7 +89,7 @@ def kind_of_file(path: str) -> Kind:
     if (_DATA_WORD.search(path.lower()) or _SPLIT.match(name)) and not _KEYS_WORD.search(name):
         return Kind.DATA
     # The keys and values of JSON are quoted, as in code, and the prose inside its strings is not.
-    return Kind.CODE if name.endswith(".json") else Kind.TEXT
+    return Kind.CODE if name.endswith(".json") or _JSON_LOG.search(name) else Kind.TEXT
 
 
 def kind_of_logged(name: str) -> Kind:

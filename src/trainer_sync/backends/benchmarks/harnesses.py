@@ -15,6 +15,7 @@ from ..trainer.jsonfile import read_json
 MAX_BYTES = 256 * 2**20
 _NO_SCORES = ("alias", "name", "sample_len", "sample_count", "samples")
 _UNSET = (None, "", "-", "N/A", "Yaml")
+_QUANTIZATIONS = {"load_in_4bit": "4bit", "load_in_8bit": "8bit", "autogptq": "gptq", "gptqmodel": "gptq"}
 _MODEL_KEYS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "engine", "model_name", "load")
 """An adapter or a delta is what was trained, and `pretrained` then only its base."""
 
@@ -121,6 +122,12 @@ def _subset(content: Mapping[str, Any], tasks: list[str]) -> list[str]:
     return [f"{_plain(used)}samples"] if 0 < used < total else []
 
 
+def _quantization(arguments: Mapping[str, Any]) -> list[str]:
+    given = {key: str(value) for key, value in arguments.items() if str(value).lower() not in ("none", "false", "")}
+    words = [word for key, word in _QUANTIZATIONS.items() if key in given]
+    return [*words, *([given["quantization"]] if "quantization" in given else [])]
+
+
 def _settings(content: Mapping[str, Any], name: str, *, first_version: int) -> list[str]:
     """A group's score changes with its tasks' settings. Some releases give every group 0 shots."""
     config, tasks = _section(content, "config"), _tasks_in(content, name)
@@ -134,7 +141,7 @@ def _settings(content: Mapping[str, Any], name: str, *, first_version: int) -> l
         settings.append("chat")
     if content.get("fewshot_as_multiturn") and shots not in _UNSET and number(shots) != 0:
         settings.append("multiturn")
-    settings += _tag("system", content.get("system_instruction"))
+    settings += _quantization(_arguments(config.get("model_args"))) + _tag("system", content.get("system_instruction"))
     return settings + _tag("gen", {key: _plain(it) for key, it in _arguments(config.get("gen_kwargs")).items()})
 
 
@@ -213,7 +220,8 @@ def _lighteval(content: Mapping[str, Any]) -> Results:
         tool="lighteval",
     )
     generation = _section(model, "generation_parameters") or _section(config, "generation_parameters")
-    prompting = _tag("system", model.get("system_prompt"))
+    prompting = [dtype] if (dtype := model.get("dtype")) in ("4bit", "8bit") else []
+    prompting += _tag("system", model.get("system_prompt"))
     prompting += _tag("gen", {name: _plain(value) for name, value in generation.items() if value})
     directions = _lighteval_directions(content)
     for key, metrics in tasks.items():

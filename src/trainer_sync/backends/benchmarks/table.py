@@ -36,7 +36,7 @@ _ROLES = {
 }
 _SETTING = re.compile(
     r"temperature|top_[pk]|k|max_(new_|gen_)?(tokens|toks|length)|(num_)?beams|lang(uage)?|sub(set|ject|task)|category"
-    r"|domain|template|dtype|quantization"
+    r"|domain|template|dtype|quantization|seed"
 )
 _BENCHMARK = re.compile(
     r"(?<![a-z])(mmlu|gsm8k|hellaswag|arc[_-](e|c|easy|challenge)|piqa|siqa|winogrande|boolq|lambada|truthfulqa|gpqa"
@@ -45,7 +45,7 @@ _BENCHMARK = re.compile(
 )
 _NAME = re.compile(r"score|eval|benchmark", re.IGNORECASE)
 _OF_TRAINING = re.compile(r"loss|train(ing)?[_/].*|lr|learning_rate|grad_norm|split|phase|mode")
-_OF_SAMPLES = re.compile(r"(\w+_)?(id|idx|index)|sample|seed|fold|prompt|question|prediction|completion|label|target")
+_OF_SAMPLES = re.compile(r"(\w+_)?(id|idx|index)|sample|fold|prompt|question|prediction|completion|label|target")
 _OF_A_COLUMN = ("total", "sum", "mean", "average", "avg", "max", "min")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _FIRST_LINES = 200
@@ -128,6 +128,8 @@ class Layout:
             return None
         is_sure = any(map(_BENCHMARK.search, quantities)) or roles.keys() >= {"task", "metric", "value"}
         is_likely = has_checkpoints or "task" in roles or _NAME.search(file_name)
+        if "seed" in keys and not is_sure:  # the logs of a sweep
+            return None
         has_losses = any("loss" in quantity for quantity in quantities)
         if not (is_sure or has_checkpoints or (is_likely and not has_losses)):
             return None

@@ -114,6 +114,8 @@ def _by_epoch(epochs: Floats) -> Axis:
 def _restarts(steps: Floats, epochs: Floats, counters: Counters, first_epoch: int | None) -> bool:
     """A resume goes back in both counters. Only a batch goes back while its epoch goes on."""
     is_new = np.diff(epochs) > 0
+    if is_new.any() and (np.diff(epochs) != 0).all():  # one row an epoch, whose count may be an episode's length
+        return bool((np.diff(steps)[is_new] <= 0).any())
     if is_new.any():
         return bool(2 * (np.diff(steps)[is_new] <= 0).sum() >= is_new.sum())
     if epochs[0] == first_epoch:  # it makes no difference yet, unless the epoch's length is known

@@ -23,7 +23,7 @@ _GLANCE_BYTES = 2**16
 _SAMPLE_BYTES = 8 * 2**20
 _MOST_MISSES = 100
 """A folder with this many other texts and no log among them is a data set."""
-_STATE = re.compile(rb'"log_history"|^[ \t|]*\[[\s|]{0,200}\{[\s|]{0,200}"', re.MULTILINE)
+_LIST_OF_ROWS = re.compile(rb'^[ \t|]*\[[\s|]{0,200}\{[\s|]{0,200}"', re.MULTILINE)
 _DICT_WITH_EPOCH = re.compile(rb"'epoch': ")
 _BY_SUFFIX: dict[str, Format] = {".jsonl": "jsonlines", ".csv": "table", ".tsv": "table"}
 _READERS = {
@@ -158,7 +158,7 @@ def _recognise(file: Place, named: bool, size: int) -> Log | None:
     sample = uncoloured(sample)
     if not rows_only and (log := _as_console(file, sample)):
         return log
-    if _STATE.search(sample):
+    if b'"log_history"' in sample or _LIST_OF_ROWS.search(sample, 0, _GLANCE_BYTES):  # a pasted state
         return None
     if log := _as_table(file, sample, named):
         return log

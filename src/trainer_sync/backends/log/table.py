@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ...errors import PermanentError
-from ...model import Note, counted
+from ...model import MAX_METRICS, Note, counted
 from ...storage import Place
 from ...toolkit.readers import integers_rounded, is_rounded, number, unused_name
 from .attempts import stitch
@@ -39,14 +39,14 @@ def find_header(text: str, step_key: str | None) -> Header | None:
     """The first line that names a step among other columns. A title may stand above it."""
     for at, line in enumerate(islice(io.StringIO(text[: 2**22], newline=None), 50), 1):
         found = []
-        for separator in ",;\t|":
+        for separator in (separator for separator in ",;\t|" if 0 < line.count(separator) <= 2 * MAX_METRICS):
             try:
                 names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
             except csv.Error:
                 continue
             if names[:1] == [""] and {"loss", "val_loss"} <= set(names) and not step_name(names, step_key):
                 names[0] = "epoch"  # Keras's history as pandas saves it
-            if sum(map(bool, names)) > 1 and (step := step_name(names, step_key)):
+            if sum(map(bool, names)) > 1 and (step := step_name(dict.fromkeys(names), step_key)):
                 found.append(Header(at, separator, names, step))
         if found:
             return max(found, key=lambda header: len(header.names))

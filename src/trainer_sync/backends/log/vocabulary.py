@@ -18,9 +18,10 @@ STEP_WORDS = (
     r"(?:mini-?)?batch(?:es)?(?:[_ ]?(?:num|no|id|idx|index))?",
 )
 """The first counts the whole training. Where a row has several, the earlier is its step."""
+_ANY_STEP = re.compile("|".join(f"({words})" for words in STEP_WORDS), re.IGNORECASE)
 RESULT = re.compile(
     r"loss(?!less|y|ar)|reward|perplexity|accuracy|learning.rate|(?<![a-z])(?:acc|lr|ppl|xent|nll|bpb|bpc|bpd|elbo"
-    r"|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]|prec@|ep_rew)(?![a-z])",
+    r"|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]|prec@|ep_rew|episod(?:e|ic)_return)(?![a-z])",
     re.IGNORECASE,
 )
 """A name that only a training has."""
@@ -60,8 +61,8 @@ def are_a_trainings(names: list[str]) -> bool:
 
 def rank_of(word: str) -> int:
     """How well a counter's word speaks for the step: 0 is best."""
-    ranks = (at for at, words in enumerate(STEP_WORDS) if re.fullmatch(words, word, re.IGNORECASE))
-    return next(ranks, len(STEP_WORDS))
+    found = _ANY_STEP.fullmatch(word)
+    return found.lastindex - 1 if found and found.lastindex else len(STEP_WORDS)
 
 
 def is_global(word: str) -> bool:

@@ -50,8 +50,11 @@ def is_other_reading(sides: Sides, runs_of_log: Sequence[Run]) -> bool:
     if len(strays) > int(may_be_cut):
         return False
     shared = int(np.isin(held, own).sum())
-    is_enough = shared >= _VALUES_THAT_CONVINCE and 2 * shared >= min(len(held), len(own))
-    return is_enough or manifest.is_retracting
+    is_enough = shared >= min(_VALUES_THAT_CONVINCE, max(len(held), 1)) and 2 * shared >= min(len(held), len(own))
+    is_half_a_row = (
+        len(written) == 1 and manifest.saved_step is not None and written.steps[0] in sides.source.history.steps
+    )
+    return is_enough or is_half_a_row or manifest.is_retracting
 
 
 def rewriting(sides: Sides) -> Revision | None:

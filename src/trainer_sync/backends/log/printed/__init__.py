@@ -15,20 +15,21 @@ from ..attempts import at_steps, trainings_in, with_unended_line
 from ..endings import last_line_left_out
 from ..params import params_beside, printed_params
 from ..presets import Preset, for_console
+from ..strays import without_strays
 from ..text import blocks, uncoloured
 from ..training import Hints, Training, no_axis
-from ..vocabulary import are_a_trainings
+from ..vocabulary import are_a_trainings, counts_batches
 from .curves import Curves, curves_of
 from .grammar import EPOCH_WORD
 from .pattern import Matches, suggestion
-from .placing import place
+from .placing import Placed, place
 from .scan import Scan, in_lines
 
 _WINDOW_BYTES = 2**15
 _HEAD_BYTES = 8 * 2**20
 _SIGNS = [re.compile(word + rb"\w{0,12}\W{1,6}\d") for word in (rb"oss", rb"OSS", rb"ew", rb"trl")]
 """Each begins with plain letters, which makes a search through megabytes quick."""
-_POINTS_THAT_CONVINCE = 2
+_POINTS_THAT_CONVINCE = 3
 
 
 def _windows(sample: bytes) -> list[bytes]:
@@ -52,6 +53,15 @@ def preset_of(sample: bytes) -> Preset:
     return for_console(uncoloured(b"\n".join(_windows(sample))).decode(errors="replace"))
 
 
+def _may_be_a_trainings(each: Placed) -> bool:
+    """Not a build's steps, nor the batches of a job that only evaluates."""
+    has_fractions = any((np.nan_to_num(values, nan=0.5) % 1).any() for values in each.group.values.values())
+    is_only_tested = (
+        each.is_evaluation and each.epochs is None and each.totals is not None and counts_batches(each.word or "")
+    )
+    return (has_fractions or len(each.group) > 5) and not is_only_tested
+
+
 def has_rows(sample: bytes, *, named: bool) -> bool:
     """A file that was only found must clearly be a training's."""
     preset = preset_of(sample)
@@ -62,6 +72,7 @@ def has_rows(sample: bytes, *, named: bool) -> bool:
             return True
         names = [name for each in counting for name in each.group.values]
         results = [each for each in counting if preset.name or are_a_trainings(list(each.group.values))]
+        results = [each for each in results if preset.name or _may_be_a_trainings(each)]
         counts = [column for each in results for column in (each.steps, each.epochs) if column is not None]
         rises = sum(int((np.diff(column) > 0).sum()) - int((np.diff(column) < 0).sum()) for column in counts)
         is_enough = sum(len(each.group) for each in results) >= _POINTS_THAT_CONVINCE and rises > 0
@@ -95,7 +106,7 @@ def _losses(scan: Scan | Matches, curves: Curves) -> list[Note]:
         "--pattern can name a counter or a split"
     )
     stepless = "left out, since the console has no step for them. Push the job's folder instead"
-    unread = "left out as not one number, such as `0.5/0.6`. --pattern can read them"
+    unread = "left out as no number, such as `1.2.3`. --pattern can read them"
     return [
         *lost("values_without_step", curves.unplaced.total(), "value", unplaced),
         *lost("values_without_step", curves.crowded.total(), "value", crowded),
@@ -104,9 +115,7 @@ def _losses(scan: Scan | Matches, curves: Curves) -> list[Note]:
         *lost(
             "values_of_batches", curves.progress, "value", "left out, since their counter is not the training's step"
         ),
-        *lost(
-            "rows_left_out", scan.cut_rows, "row", "left out as perhaps cut short, since the next is in the same line"
-        ),
+        *lost("rows_left_out", scan.cut_rows, "row", "left out, since other output has run into them"),
         *(last_line_left_out() if scan.is_cut else []),
     ]
 
@@ -144,7 +153,8 @@ def _trainings(scan: Scan | Matches, file: Place, head: bytes, preset: Preset, h
         if preset.setting_line
         else params_beside(file, preset, notes)
     )
-    whole = Training(curves.history, params=params, notes=axis.notes + notes, axis=axis.name)
+    history, strays = without_strays(curves.history, file, at_end=True)
+    whole = Training(history, params=params, notes=axis.notes + notes + strays, axis=axis.name)
     trainings = [at_steps(training, axis.per_step) for training in trainings_in(whole, file)]
     if axis.is_epoch and hints.step_key == EPOCH_WORD:
         trainings = [replace(it, history=_with_epochs(it.history)) for it in trainings]

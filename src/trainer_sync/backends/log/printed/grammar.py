@@ -20,6 +20,7 @@ FIRST_SLOT, _MOST_SLOTS = 0xE000, 0x1900
 SLOT = re.compile(r"[\ue000-\uf8ff]")
 EPOCH_WORD, UNNAMED = "epoch", ""
 _MOST_WORDS = 7
+_MOST_REPEATS = 32
 _CUT = "\n"
 """Stands where something was taken out, so that no name reaches across."""
 
@@ -42,18 +43,22 @@ _KERAS = _compiled(
     r"^\s*(?P<done>#)/(?P<total>#) *(\[[=>. ]{5,80}\]|━{5,80}|(?=- #m?s ))(?P<eta> - ETA: \S+)?( -)?( (?P<seconds>#)s)?"
     r"(( -)? #\w{1,2}/(step|epoch|sample))*"
 )
+_WHOLE = r"#(?:[,_]#){0,4}"
+"""Perhaps with its thousands set apart."""
 _AFTER_WORD = (
-    r"""["']?(?:\((?P<remark>\w{2,10})\))?[\s:=_-]{0,12}["'\[(\s]{0,12}(?P<count>#)(?![.:]#|%)"""
-    r"""(?:\s{0,8}(?:/|of|out of)\s{0,8}(?P<total>#))?(?:\s*[\])])?"""
+    r"""["']?(?:\((?P<remark>\w{2,10})\))?[\s:=_-]{0,12}["'\[(\s]{0,12}"""
+    rf"""(?P<count>{_WHOLE})(?![.:,_]#|%|[km]\b)"""
+    rf"""(?:\s{{0,8}}(?:/|of|out of)\s{{0,8}}(?P<total>{_WHOLE}))?(?:\s*[\])])?"""
 )
-_FRACTION = r"(?P<count>#)\s{0,8}(?:/|of)\s{0,8}(?P<total>#)"
+_FRACTION = rf"(?P<count>{_WHOLE})\s{{0,8}}(?:/|of)\s{{0,8}}(?P<total>{_WHOLE})"
 _BATCH_AFTER_EPOCH = _compiled(
     rf"[\s,:|-]{{0,6}}(?:[\[(]\s*)?{_FRACTION}\s*(?:\(\s*#%\))?[\])]?(?: batches)?|\s*\[\s*(?P<alone>#)\]"
 )
 _BARE_PAIR = _compiled(r"\[\s*(?P<epoch>#)(?:/#)?\s*(?:,|\]\s*\[)\s*(?P<count>#)(?:/\s*(?P<total>#))?\]")
 _BARE_FRACTION = _compiled(
     rf"\[\s*{_FRACTION}\s*(?:\(\s*#%\))?\]"
-    r"|(?:^\s*|(?:(?<=train )|(?<=val )|(?<=valid )|(?<=test ))(?=#: ))(?P<first>#)(?:/#)?(?=[:,|]?\s+[a-z])"
+    r"|(?:^\s*|(?:(?<=train )|(?<=val )|(?<=valid )|(?<=test ))(?=#: )|^\[(?=#\]\t))"
+    rf"(?P<first>{_WHOLE})(?:/{_WHOLE})?\]?(?=[:,|]?\s+[a-z])"
 )
 
 _UNITS = r"%|[mnµu]?s|sec(?:ond)?s?|min(?:ute)?s?|m|h|hrs?|hours?|db|[kmgt]i?b|[kmgb]|x"
@@ -61,13 +66,19 @@ _RATE = r"[a-z.]{1,12}/[a-z]{1,12}\b"
 _FIELD = _compiled(
     r"""(?P<separator>["']?\s{0,40}(?:\bis\b:?|[:=\uff1a]{1,2}|-+>|=>)\s{0,40}"""
     r"""|(?<=[^\s-])\s{1,40}(?=\S)|(?<=[\w%)]) - (?=#(?:[,\s]|$)))"""
-    r"""(?:(?:tensor|array|np\.[a-z]{1,9}#?|tf\.Tensor)\(\[?|["'\[](?=\s*#["'\]]))?\s*"""
+    r"""(?:(?:tensor|array|np\.[a-z]{1,9}#?|tf\.Tensor)\(\[?|["'\[](?=\s*#\.?["'\]]))?\s*"""
     r"(?:(?P<number>#(?:(?:,#){1,4}(?!:)|\.e[-+]#)?)|(?<!of )(?P<word>[-+]?(?:nan|inf)(?=m?s\b|\b)))"
-    r"(?:(?P<clock>:#|[hm] ?#[ms](?: ?#s)?)|(?P<ratio>\s?/\s?#)(?:\s?(?:=\s?|\(\s*)(?P<share>#)%?\)?)?)?"
+    r"(?:(?P<clock>:#|[hm] ?#[ms](?: ?#s)?)|(?P<ratio>(?:\s?/\s?#){1,5})(?:\s?(?:=\s?|\(\s*)(?P<share>#)%?\)?)?)?"
     rf"(?P<unit>\s?(?:{_RATE}(?!\s*[:=]|\s#)|(?:{_UNITS})(?![a-z_/@]|\s*[:=]|#)))?"
     r"(?:\s*\(\s*(?P<mean>#)%?\s*\)|\s*(?:±|\+/?-)\s*#%?|, (?:device|grad_fn|dtype|shape)=[^)]{0,200}\))?"
 )
-_IN_NAME = _compiled(r"(?<=[a-z])\s#(?=\s?[:=]\s*#)|(?<=\btop)\s#(?=\s[a-z])|(?<=@)#:#(?=[:=\s]+#)")
+_IN_NAME = _compiled(
+    r"(?<=[a-z])\s#(?=\s?[:=]\s*#)|(?<=\btop)\s#(?=\s[a-z])|(?<=@)#:#(?=[:=\s]+#)"
+    r"|(?:(?<=\bthe)|(?<=\bon)|(?<=\bover))\s#(?=(?:\s[a-z]+){1,3}\s?[:=])"
+)
+_GLUED = _compiled(r"_|\.?[a-z]{3}")
+_MESSAGE = _compiled(r"(?<=#)(?-i:\.?[A-Z][a-z]{3,}|\.?slurmstepd)")
+_UNFINISHED = re.compile(r"\b(the|on|of|at|for|with|by|in|over|after)$")
 _BEFORE_ITS_NAME = _compiled(rf"(?:^|[|,;\n(])\s*(?P<number>#) ?(?P<name>{_RATE})(?!\s*[:=]|\s#)")
 _DELIMITER = re.compile(r"""[,;|\t\n{}:="'<>*~!?\uff0c]|\s{2,}|\s[-/]+\s|--+|\.\.+|\.\s""")
 _KEY = _compiled(
@@ -100,7 +111,7 @@ _HEADING_WORDS = frozenset(
         "current",
     ]
 )
-_CELL = _compiled(r"(#)(?:/#)?(?:%|[a-z]{1,2})?|([-+]?nan|[-+]?inf)")
+_CELL = _compiled(r"(#)(?:/#)?(%|[a-z]{1,2})?|([-+]?nan|[-+]?inf)")
 _LENGTH = _compiled(r"(epoch|episode|step|iter|iteration|batche)s\W{0,40}#(?!\s*/)|batch\W{0,40}#\s*$")
 """A setting, where it stands alone."""
 
@@ -111,12 +122,13 @@ class Number(NamedTuple):
     first: int = -1
     last: int = -1
     word: float = 0.0
+    unit: str = ""
 
 
 class Counter(NamedTuple):
     word: str
-    slot: int
-    total: int | None = None
+    number: Number
+    total: Number | None = None
 
 
 Role = Literal["row", "draw", "heading", "split", "columns", "cells"]
@@ -134,8 +146,8 @@ class Layout(NamedTuple):
     counters: tuple[Counter, ...] = ()
     names: tuple[str, ...] = ()
     numbers: tuple[Number, ...] = ()
-    unread: int = 0
-    """How many results have no value that is sure."""
+    is_glued: bool = False
+    """Other text follows its last number at once, which may therefore be cut."""
 
 
 def _slot(character: str) -> int:
@@ -143,7 +155,7 @@ def _slot(character: str) -> int:
 
 
 def _counter(word: str, found: re.Match[str], group: str = "count") -> Counter:
-    return Counter(word, _slot(found[group]), _slot(found["total"]) if found["total"] else None)
+    return Counter(word, _number(found[group]), _number(found["total"]) if found["total"] else None)
 
 
 def _without(text: str, found: re.Match[str], instead: str = "") -> str:
@@ -155,7 +167,7 @@ class _Fields:
     names: list[str] = field(default_factory=list)
     numbers: list[Number] = field(default_factory=list)
     leading: str = ""
-    unread: int = 0
+    is_glued: bool = False
     _section: str = ""
     """The latest word in the line that may speak for the names after it."""
     _spreads: bool = False
@@ -178,8 +190,8 @@ class _Fields:
         return f"{self._section} {name}" if self._section and (is_scored or name in self.names) else name
 
 
-def _number(text: str) -> Number:
-    return Number(_slot(text[0]), _slot(text[-1]))
+def _number(text: str, unit: str = "") -> Number:
+    return Number(_slot(text[0]), _slot(text[-1]), unit=unit.strip())
 
 
 def _name_in(text: str) -> tuple[str, str]:
@@ -199,12 +211,16 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", text)
 
 
-def _value(found: re.Match[str]) -> Number | None:
-    if found["clock"] or (found["ratio"] and not found["share"]):
-        return None
+def _values(name: str, found: re.Match[str]) -> dict[str, Number]:
     if found["word"]:
-        return Number(word=float(found["word"]))
-    return _number(found["share"] or found["number"])
+        return {name: Number(word=float(found["word"]))}
+    if found["ratio"] and not found["share"]:
+        parts = (found["number"], *SLOT.findall(found["ratio"]))
+        return {f"{name} ({at})": _number(part) for at, part in enumerate(parts, 1)}
+    values = {name: _number(found["share"] or found["number"], found["unit"] or "")}
+    if found["mean"] and not (found["unit"] or "").strip(" %"):
+        values[f"{name} (avg)"] = _number(found["mean"])
+    return values
 
 
 def _fields(text: str) -> _Fields:
@@ -228,6 +244,20 @@ def _values_in(text: str) -> Iterator[re.Match[str]]:
             yield found
 
 
+def _is_result_at(text: str, at: int) -> bool:
+    """A format string may lack the space between two fields."""
+    field = _compiled(r"[a-z][a-z_ ]{1,30}[:=]\s*#").match(text, at)
+    return bool(field and RESULT.search(field[0]))
+
+
+def _without_message(text: str) -> str:
+    """Of one that is glued to a row only the first word stays, so that its numbers are not taken for counters."""
+    for found in _MESSAGE.finditer(text):
+        if RESULT.search(text, 0, found.start()) and not _is_result_at(text, found.start()):
+            return text[: found.end()]
+    return text
+
+
 def _named_fields(text: str) -> _Fields:
     fields, at = _Fields(), 0
     for found in _values_in(text):
@@ -235,18 +265,23 @@ def _named_fields(text: str) -> _Fields:
         at = found.end()
         if not fields.names:
             fields.leading += before + _CUT
-        if not _words(name) or len(name.split()) > _MOST_WORDS:
+        most_words = _MOST_WORDS if found["separator"].isspace() else _MOST_WORDS + 3
+        if (
+            not _words(name)
+            or len(name.split()) > most_words
+            or (found["separator"].isspace() and _UNFINISHED.search(name))
+        ):
             continue
         if _PROSE.search(name) or (fields.names and _PROSE.search(before)):  # a sentence, perhaps glued to the row
             fields.leading += "" if fields.names else name
             break
-        is_glued = re.match(r"_|[a-z]{3}", text[at : at + 3], re.IGNORECASE)
-        if (number := _value(found)) is None:
-            fields.unread += bool(RESULT.search(name))
-        elif not is_glued or RESULT.search(name):  # else it is an id
-            name = fields.add(fields.in_section(name, before), number)
-            if found["mean"] and not (found["unit"] or "").strip(" %"):
-                fields.add(f"{name} (avg)", _number(found["mean"]))
+        if name in fields.names and f"{name}_{_MOST_REPEATS}" in fields.names:  # generated text
+            return _Fields()
+        is_glued = _GLUED.match(text, at) and not _is_result_at(text, at)
+        if not found["clock"] and (not is_glued or RESULT.search(name)):  # else it is a duration or an id
+            for own_name, number in _values(fields.in_section(name, before), found).items():
+                fields.add(own_name, number)
+            fields.is_glued = bool(is_glued)
         if is_glued:  # another print goes on in this line
             break
     if not fields.names:
@@ -271,12 +306,12 @@ class Grammar:
         if len(template) > MAX_ROW_BYTES or template.count(MARK) > _MOST_SLOTS:
             return None
         slots = count(FIRST_SLOT)
-        text = SLOT.sub(" ", template.decode(errors="replace")).replace("#", " ")
+        text = SLOT.sub(" ", template.decode(errors="replace")).replace("#", " ").replace("'s ", " ")
         text = re.sub(MARK.decode(), lambda _: chr(next(slots)), text)
         if table := _table_line(text):
             return table
         text, bar = _without_bar(text)
-        text = _PREFIX.sub(_CUT, text)
+        text = _PREFIX.sub(_CUT, _without_message(text))
         if not SLOT.search(text) and "nan" not in text.lower():
             words = _words(text)
             is_split_alone = 0 < len(words) < 6 and is_evaluation(text) and not _PROSE.search(text)
@@ -288,13 +323,13 @@ class Grammar:
         if _PROSE.search(fields.leading) or "best" in map(str.lower, words):
             return None
         if not fields.names:
-            return None if bar or _LENGTH.search(text) else _without_values(counters, words, fields.unread)
+            return None if bar or _LENGTH.search(text) else _without_values(counters, words)
         label = " ".join([*keys, *dict.fromkeys(words[-8:])])
         split = self._split(fields)
         if bar:
             counters = [*(it for it in counters if it.word == EPOCH_WORD), *bar]
         role: Role = "draw" if bar else "row"
-        return Layout(role, label, split, tuple(counters), tuple(fields.names), tuple(fields.numbers), fields.unread)
+        return Layout(role, label, split, tuple(counters), tuple(fields.names), tuple(fields.numbers), fields.is_glued)
 
     def _split(self, fields: _Fields) -> str:
         """Of the whole row. `Valid acc: 0.8 | loss: 0.9` is an evaluation, but `val_acc` speaks only for itself."""
@@ -317,12 +352,12 @@ class Grammar:
         if not may_be_bare or any(it.word != EPOCH_WORD for it in counters):
             return text, counters
         if not counters and (found := _BARE_PAIR.search(text)):
-            return _without(text, found), [Counter(EPOCH_WORD, _slot(found["epoch"])), _counter(UNNAMED, found)]
+            return _without(text, found), [Counter(EPOCH_WORD, _number(found["epoch"])), _counter(UNNAMED, found)]
         if (found := _BARE_FRACTION.search(text)) and not (counters and found["first"]):
             counters.append(_counter(UNNAMED, found, "first" if found["first"] else "count"))
             # timm prints its epoch as `Train: 3 [50/625]`.
             if len(counters) == 1 and (epoch := _compiled(r"(?<=train):? (#) *$").search(text, 0, found.start())):
-                counters.insert(0, Counter(EPOCH_WORD, _slot(epoch[1])))
+                counters.insert(0, Counter(EPOCH_WORD, _number(epoch[1])))
                 return text[: epoch.start()] + _CUT + text[found.end() :], counters
             text = _without(text, found)
         return text, counters
@@ -343,7 +378,7 @@ def _without_bar(text: str) -> tuple[str, list[Counter]]:
     """With a bar's counters, if the values are the bar's own. `seconds` tells Keras's last draw from the one before."""
     if found := _KERAS.match(text):
         bar = [_counter("bar", found, "done")]
-        bar += [Counter("seconds", _slot(found["seconds"]))] if found["seconds"] else []
+        bar += [Counter("seconds", _number(found["seconds"]))] if found["seconds"] else []
         return "" if found["eta"] else text[found.end() :], bar
     if not (bars := list(_TQDM.finditer(text))):
         return text, []
@@ -357,9 +392,7 @@ def _without_bar(text: str) -> tuple[str, list[Counter]]:
     return f"{title}{_CUT}{values}", [_counter("bar", found, "done")]
 
 
-def _without_values(counters: list[Counter], words: list[str], unread: int) -> Layout | None:
-    if unread:
-        return Layout("row", unread=unread)
+def _without_values(counters: list[Counter], words: list[str]) -> Layout | None:
     if len(counters) != 1 or counters[0].word == UNNAMED or len(set(map(str.lower, words)) - _HEADING_WORDS) > 3:
         return None
     is_closing = re.search(r"finish|done|complet|\bend|after|took", " ".join(words), re.IGNORECASE)
@@ -372,7 +405,7 @@ def _table_line(text: str) -> Layout | None:
     cells = [_CELL.fullmatch(cell) for cell in re.split(r"[\s,]+", plain)[:200]]
     if len(cells) > 1 and all(cells):
         found = [cell for cell in cells if cell]
-        numbers = (Number(_slot(it[1]), _slot(it[1])) if it[1] else Number(word=float(it[2])) for it in found)
+        numbers = (_number(it[1], it[2] or "") if it[1] else Number(word=float(it[3])) for it in found)
         return Layout("cells", numbers=tuple(numbers))
     if re.search(r"[:=]", plain) or _compiled(r"(^|[\s,\[(/])#").search(plain) or not RESULT.search(plain):
         return None
@@ -388,10 +421,12 @@ def under_columns(header: str, cells: Layout) -> Layout | None:
         return None
     counters, fields = [], _Fields()
     for name, number in zip(names, cells.numbers, strict=True):
-        if number.first >= 0 and re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE):
-            counters.append(Counter(EPOCH_WORD, number.first))
+        if number.unit and (re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE) or rank_of(name) < len(STEP_WORDS)):
+            fields.add(name, number)  # such as `4.7k`, which is rounded
+        elif number.first >= 0 and re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE):
+            counters.append(Counter(EPOCH_WORD, number))
         elif number.first >= 0 and rank_of(name) < len(STEP_WORDS):
-            counters.append(Counter(name.lower(), number.first))
+            counters.append(Counter(name.lower(), number))
         else:
             fields.add(name, number)
     return Layout("row", counters=tuple(counters), names=tuple(fields.names), numbers=tuple(fields.numbers))

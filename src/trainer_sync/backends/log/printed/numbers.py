@@ -33,6 +33,7 @@ class Numbers:
         marked[self.starts] = MARK[0]
         self.templates = marked[1:-_WIDEST].tobytes().translate(None, b"\0").split(b"\n")[:-1]
         self._firsts: Ints | None = None
+        self._windows = sliding_window_view(data, _WIDEST)
 
     def firsts(self) -> Ints:
         """For each line, how many numbers stand before it."""
@@ -49,10 +50,10 @@ class Numbers:
         values, starts = np.empty(len(chosen)), self.starts[chosen]
         lengths = self.ends[chosen] - starts
         left = np.ones(len(chosen), np.bool_)
-        if len(chosen) > _FEW:
-            for length in np.flatnonzero(np.bincount(np.minimum(lengths, _WIDEST))[:_WIDEST] > _FEW).tolist():
-                at = np.flatnonzero(lengths == length)
-                values[at], left[at] = _of_one_length(sliding_window_view(self._data, length)[starts[at]])
+        counts = np.bincount(np.minimum(lengths, _WIDEST))[:_WIDEST] if len(chosen) > _FEW else np.empty(0)
+        for length in np.flatnonzero(counts > _FEW).tolist():
+            alike = slice(None) if counts[length] == len(chosen) else np.flatnonzero(lengths == length)
+            values[alike], left[alike] = _of_one_length(self._windows[starts[alike], :length])
         at = np.flatnonzero(left)
         spans = zip(starts[at].tolist(), lengths[at].tolist(), strict=True)
         values[at] = [_value(self._text[start : start + length]) for start, length in spans]
@@ -98,7 +99,11 @@ def _of_one_length(texts: np.ndarray) -> tuple[Floats, np.ndarray]:
     """The values of those that are spelled like many others, and which are left."""
     values, left = np.empty(len(texts)), np.ones(len(texts), np.bool_)
     digits = texts - ord("0")
-    spellings = (texts - digits * (digits < 10)).view(f"S{texts.shape[1]}").ravel()
+    zeroed = texts - digits * (digits < 10)
+    first = zeroed[0].tobytes()
+    if zeroed.tobytes() == first * len(texts) and (parts := _PLAIN.fullmatch(first)):  # the usual case
+        return _spelled_alike(texts, digits, parts), ~left
+    spellings = zeroed.view(f"S{texts.shape[1]}").ravel()
     untried = left.copy()
     for _ in range(8):
         if np.count_nonzero(untried) <= _FEW:
@@ -119,7 +124,10 @@ def _spelled_alike(texts: np.ndarray, digits: np.ndarray, parts: re.Match[bytes]
     power = (-exponent if parts[4] == b"-" else exponent).astype(np.int64) - len(parts[3])
     if len(columns) > _EXACT_DIGITS or np.abs(power).max() > _EXACT_POWER:
         return texts.view(f"S{texts.shape[1]}").ravel().astype(np.float64)
-    size = _whole(digits, columns) * _POWERS[np.maximum(power, 0)] / _POWERS[np.maximum(-power, 0)]
+    size = _whole(digits, columns)
+    if parts[5]:
+        size *= _POWERS[np.maximum(power, 0)]
+    size /= _POWERS[np.maximum(-power, 0)]
     return np.asarray(-size if parts[1] == b"-" else size)
 
 
@@ -133,5 +141,5 @@ def _whole(digits: np.ndarray, columns: list[int]) -> Floats:
 
 def _with_commas(text: bytes) -> float:
     """They stand between thousands, or else one is the decimal mark."""
-    is_grouped = re.fullmatch(rb"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text)
-    return _value(text.replace(b",", b"" if is_grouped else b"."))
+    is_grouped = re.fullmatch(rb"[-+]?[1-9]\d{0,2}([,_]\d{3})+(\.\d+)?", text)
+    return _value(text.translate(None, b",_") if is_grouped else text.replace(b",", b".").replace(b"_", b" "))

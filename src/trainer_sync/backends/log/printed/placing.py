@@ -1,6 +1,8 @@
 """Finds each printed row's step and epoch: its own, or those of the lines around it where that leaves no doubt."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,10 @@ from ....toolkit.conventions import is_measurement
 from ..axis import Axis, Counters, axis_of
 from ..presets import Preset
 from ..training import Hints
-from ..vocabulary import RESULT, counts_batches, is_evaluation, is_global, is_split, rank_of, split_of
+from ..vocabulary import RESULT, counts_batches, is_evaluation, is_global, is_split, rank_of
 from .grammar import EPOCH_WORD, UNNAMED
 from .kinds import Group
+from .splits import with_splits
 
 _FAR = 2.0**32
 
@@ -92,70 +95,45 @@ def _own_counters(group: Group, preset: Preset) -> Placed:
     return Placed(group, word, steps, group.counts.get(EPOCH_WORD), totals)
 
 
-def _after_split_lines(groups: list[Group]) -> list[Group]:
-    """A line such as `Validation:` speaks for the rows without a counter that follow it at once.
+class _Draw(NamedTuple):
+    row: int
+    epoch: float
+    total: float
+    is_last: bool
 
-    A row with a counter may be the training's next, so there it only helps to tell two kinds apart.
-    """
-    splits = {split: np.empty(0, np.int64) for split in ("eval", "test")}
-    for group in groups:
-        if group.kind.role in ("split", "heading") and group.kind.split in splits:
-            splits[group.kind.split] = np.append(splits[group.kind.split], group.rows)
-    rest = [group for group in groups if group.kind.role != "split"]
-    stepless = [group.rows for group in rest if group.values and not group.counts]
-    for split, rows in splits.items():
-        if not len(rows):
-            continue
-        reach = following = rows + 1
-        for _ in range(8 if stepless else 0):
-            following = following[np.isin(following, np.concatenate(stepless))] + 1
-            reach = np.append(reach, following)
-        parted = []
-        for group in rest:
-            follows = np.isin(group.rows, rows + 1 if group.counts else reach)
-            has_own = group.kind.split or any(map(split_of, group.values))
-            if group.kind.role != "row" or has_own or not follows.any() or (group.counts and follows.all()):
-                parted.append(group)
-                continue
-            kind = group.kind._replace(role=f"row after {split}") if group.counts else group.kind._replace(split=split)
-            parted += [group.take(~follows), replace(group.take(follows), kind=kind)]
-        rest = [group for group in parted if len(group)]
-    return rest
+
+def _draws_of(each: Placed, headings: _Line) -> Iterator[_Draw]:
+    group = each.group
+    epochs = headings.sections(group.rows)[0] if each.epochs is None else each.epochs
+    is_last = np.zeros(len(group), np.bool_)
+    if "seconds" in group.counts:  # Keras's
+        is_last = (group.counts["seconds"] > 0) | any(name.startswith("val_") for name in group.values)
+    return map(_Draw, group.rows.tolist(), epochs.tolist(), group.totals["bar"].tolist(), is_last.tolist())
 
 
 def _last_draws(draws: list[Placed], headings: _Line) -> list[Placed]:
-    """One draw of each full bar is its epoch's value. A later bar in the epoch is another one, such as `evaluate`'s."""
+    """One draw of each full bar is its epoch's value. Another bar in the epoch, such as `evaluate`'s, has no place."""
     by_title: dict[tuple[str, bool], list[Placed]] = {}
     for each in draws:
         by_title.setdefault((each.group.kind.label, each.epochs is None), []).append(each)
     kept = []
     for same in by_title.values():
-        found: list[tuple[int, float, float, bool, int]] = []
-        for number, each in enumerate(same):
-            group = each.group
-            sections = headings.sections(group.rows)[0] if each.epochs is None else each.epochs
-            seconds = group.counts.get("seconds", np.zeros(len(group)))
-            is_last = (seconds > 0) | any(name.startswith("val_") for name in group.values)
-            is_last &= "seconds" in group.counts
-            found += zip(
-                group.rows.tolist(),
-                sections.tolist(),
-                group.totals["bar"].tolist(),
-                is_last.tolist(),
-                [number] * len(group),
-                strict=True,
-            )
-        chosen: list[tuple[int, float, float, bool, int]] = []
-        for draw in sorted(found):
-            if not chosen or chosen[-1][1] != draw[1]:
-                chosen.append(draw)
-            elif chosen[-1][2] == draw[2] and not chosen[-1][3]:
-                chosen[-1] = draw
+        firsts: list[_Draw] = []
+        others: dict[tuple[float, float], _Draw] = {}
+        for draw in sorted(draw for each in same for draw in _draws_of(each, headings)):
+            if not firsts or firsts[-1].epoch != draw.epoch:
+                firsts.append(draw)
+            elif firsts[-1].total != draw.total:
+                others[draw.epoch, draw.total] = draw
+            elif not firsts[-1].is_last:
+                firsts[-1] = draw
         for each in same:
-            group = each.group.take(np.isin(each.group.rows, [draw[0] for draw in chosen]))
+            group = each.group.take(np.isin(each.group.rows, [draw.row for draw in firsts]))
             if len(group) and (each.epochs is not None or len(headings)):
                 epochs = headings.before(group.rows) if each.epochs is None else group.counts[EPOCH_WORD]
                 kept.append(Placed(group, None, epochs=epochs))
+            if len(group := each.group.take(np.isin(each.group.rows, [draw.row for draw in others.values()]))):
+                kept.append(Placed(group, None))
     return kept
 
 
@@ -304,7 +282,7 @@ def _line_of(placed: list[Placed], counter: str) -> _Line:
 
 def place(groups: list[Group], preset: Preset, hints: Hints) -> tuple[list[Placed], Axis]:
     """The kinds of rows that have values. `places` is None or NaN where a row has no sure one."""
-    placed = [_own_counters(group, preset) for group in _after_split_lines(groups)]
+    placed = [_own_counters(group, preset) for group in with_splits(groups)]
     titles = [each for each in placed if each.group.kind.role == "heading"]
     headings, step_headings = _line_of(titles, "epochs"), _line_of(titles, "steps")
     if len(headings) > 1 and headings.values[0] > headings.values[1] + 1 and headings.values[1] <= 1:  # a setting

@@ -13,10 +13,12 @@ from .glued import row_starts, unglued
 from .grammar import FIRST_SLOT, MAX_ROW_BYTES, SLOT, Grammar, Layout, Number, under_columns
 from .kinds import Group, Kind
 from .numbers import MARK, Numbers
+from .units import factor
 
 MAX_KINDS = 10_000
 _PART_BYTES = 2**18
 """So that the arrays of a part stay in the processor's cache."""
+_BEGINNING_BYTES = 2**10
 _REMEMBERED_BYTES = 2**24
 _NO_ROW = 0
 _GLUED = 1
@@ -44,6 +46,8 @@ def in_lines(blocks: Iterable[bytes], *, boxed: bool = False) -> Iterator[bytes]
     held = b""
     for block in blocks:
         block = uncoloured(block)
+        if not block.isascii():
+            block = block.replace("\u2212".encode(), b"-")
         if any(odd in block for odd in (b"\r", b"\b", b"\0", MARK)):
             block = block.replace(b"\r\n", b"\n").translate(_LINE_ENDS, b"\b\0")
         if boxed:
@@ -94,11 +98,19 @@ class _Layouts(dict[bytes, int]):
             self.clear()
             self._bytes = 0
         is_worth = _WORTH_PARSING.search(template, 0, 2000)
-        if is_worth and len(row_starts(template[:MAX_ROW_BYTES].replace(MARK, b"0"))) > 1:
+        if not is_worth:
+            self[template] = _NO_ROW
+        elif len(row_starts(template[:MAX_ROW_BYTES].replace(MARK, b"0"))) > 1:
             self[template] = _GLUED
+        elif len(template) > MAX_ROW_BYTES:
+            self[template] = _GLUED if self.begins_like_a_row(template) else _NO_ROW
         else:
-            self[template] = self.number_of(self._grammar.layout(template) if is_worth else None)
+            self[template] = self.number_of(self._grammar.layout(template))
         return self[template]
+
+    def begins_like_a_row(self, template: bytes) -> bool:
+        layout = self.by_number[self[template[:_BEGINNING_BYTES]]]
+        return bool(layout and layout.counters and layout.names) or self[template[:_BEGINNING_BYTES]] == _GLUED
 
 
 class Scan:
@@ -106,7 +118,7 @@ class Scan:
         self.unread = 0
         """Results whose number is not sure."""
         self.cut_rows = 0
-        """Those into which the next row was printed."""
+        """Those that other output has cut short, or has made too long."""
         self.stepless_scores = 0
         """The lines that the preset names so."""
         self.is_cut = False
@@ -115,10 +127,14 @@ class Scan:
         """The last line, if it was read although it has no end."""
         self._layouts = _Layouts(Grammar(preset))
         self._pieces: dict[Kind, list[Group]] = {}
+        self._first_units: dict[tuple[str, str], str] = {}
+        self._samples: dict[tuple[str, ...], list[str]] = {}
+        """How a row's last value was printed, by the row's names. With an empty name after them, the row went on."""
         self._rows = 0
         self._header: str | None = None
         before = b""
         for part in in_lines(blocks, boxed=preset.boxed):
+            part = self._without_long_text(part)
             whole, _, unended = (part[:-1], b"", b"") if part.endswith(b"\n") else part.rpartition(b"\n")
             if preset.stepless_scores:
                 self.stepless_scores += len(re.findall(preset.stepless_scores.encode(), whole))
@@ -128,6 +144,14 @@ class Scan:
                 self._read_unended(unended, before)
         self.groups = [Group.join(pieces) for pieces in self._pieces.values()]
         self.groups.sort(key=lambda group: int(group.rows[0]))
+
+    def _without_long_text(self, part: bytes) -> bytes:
+        """Only a part's last line can be very long. Its numbers would cost time, unless it has rows."""
+        start = part.rfind(b"\n", 0, _PART_BYTES + 1) + 1
+        if len(part) - start <= 2 * _PART_BYTES:
+            return part
+        beginning = Numbers(part[start : start + _BEGINNING_BYTES] + b"\n").templates[0]
+        return part if self._layouts.begins_like_a_row(beginning) else part[:start] + b"\n"
 
     def _read_unended(self, line: bytes, before: bytes) -> None:
         rows = self._rows
@@ -183,9 +207,31 @@ class Scan:
             layouts[line] = known[self._header, number]
         return layouts
 
+    def _whole_rows(self, layout: Layout, numbers: Numbers, firsts: Ints) -> Bools:
+        """A kill may cut a row, which the scheduler's message or the restart's output then ends."""
+
+        def texts(number: Number, lines: Ints) -> list[str]:
+            return [numbers.text(at + number.first, at + number.last).decode() for at in lines.tolist()]
+
+        names, is_whole = layout.names, np.ones(len(firsts), np.bool_)
+        is_suspect = layout.is_glued or (len(firsts) == 1 and (*names, "") in self._samples)
+        column = self._samples.get((*names, "")) or self._samples.get(names)
+        if is_suspect and column and layout.numbers[-1].first >= 0:
+            return np.array([not looks_cut(text, column) for text in texts(layout.numbers[-1], firsts)])
+        if not layout.is_glued and names not in self._samples and len(firsts) > 1 and len(self._samples) < MAX_KINDS:
+            for count, number in enumerate(layout.numbers[:64], 1):
+                if number.first >= 0:
+                    self._samples[names if count == len(names) else (*names[:count], "")] = texts(number, firsts[-20:])
+        return is_whole
+
     def _add(self, layout: Layout, numbers: Numbers, firsts: Ints, rows: Ints) -> None:
         """`firsts` has each line's first number. Lines are of another kind where a name has another number in it."""
-        self.unread += layout.unread * len(rows) if layout.counters else 0
+        if layout.role == "row" and layout.counters:
+            is_whole = self._whole_rows(layout, numbers, firsts)
+            self.cut_rows += int((~is_whole).sum())
+            if not len(rows := rows[is_whole]):
+                return
+            firsts = firsts[is_whole]
         holes = [ord(hole) - FIRST_SLOT for hole in SLOT.findall("".join((layout.label, *layout.names)))]
         alike = [np.arange(len(rows))]
         if holes:
@@ -199,13 +245,14 @@ class Scan:
 
     def _add_kind(self, layout: Layout, numbers: Numbers, firsts: Ints, rows: Ints) -> None:
         label, *names = (_filled(text, numbers, int(firsts[0])) for text in (layout.label, *layout.names))
-        counts = {it.word: numbers.values(firsts + it.slot) for it in reversed(layout.counters)}
-        totals = {
-            it.word: numbers.values(firsts + it.total) for it in reversed(layout.counters) if it.total is not None
-        }
+        counters = layout.counters[::-1]
+        counts = {it.word: _column(it.number, numbers, firsts) for it in counters}
+        totals = {it.word: _column(it.total, numbers, firsts) for it in counters if it.total}
         values, is_whole = dict[str, Floats](), np.ones(len(rows), np.bool_)
         for name, number in zip(names, layout.numbers, strict=True):
             column = _column(number, numbers, firsts)
+            if (first_unit := self._first_units.setdefault((label, name), number.unit)) != number.unit:
+                column = column * factor(number.unit, first_unit)
             is_number = np.ones(len(rows), np.bool_) if number.first < 0 else ~np.isnan(column)
             if is_number.any():  # else it is a version or an address
                 values[_distinct(name, values)] = column

@@ -11,6 +11,7 @@ from ....toolkit.readers import unused_name
 from ..attempts import at_steps, attempts_in, mixture, stitch, with_unended_line
 from ..axis import Axis, filled
 from ..sheet import Sheet
+from ..strays import stray_rows, without_strays
 from ..training import (
     WRAPPERS_STEPS,
     Hints,
@@ -107,7 +108,12 @@ def trainings_on(
     if not sheet.is_json and (~is_placed).sum() > is_kept.sum():  # the few that fit would do so by chance
         return stitch([], notes + no_axis("mend the table, or name the column that counts with --step-key"), file)
 
-    history = rows = replace(sheet.numbers, steps=places).take(is_kept)
+    history = replace(sheet.numbers, steps=places).take(is_kept)
+    if not is_export and counter not in WRAPPERS_STEPS and (is_stray := stray_rows(history, at_end=False)).any():
+        history, strays = without_strays(history, file, at_end=False)
+        is_kept[np.flatnonzero(is_kept)[is_stray]] = False
+        notes += strays
+    rows = history
     texts = _texts(sheet, places, is_placed, is_kept)
     if has_labels and columns.epoch and columns.epoch in history.series:
         history = _with_one_epoch_a_step(history, columns.epoch)

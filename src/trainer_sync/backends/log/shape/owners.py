@@ -146,6 +146,22 @@ def _spread(sheet: Sheet, labels: list[str], which: Ints, columns: Columns, only
     return sheet.with_series(series)
 
 
+def _with_split_words(sheet: Sheet) -> Sheet:
+    """A column such as `is_train` has true and false for the splits."""
+    for name in sheet.columns:
+        flag = re.fullmatch(r"(?:is_?)?([a-z]+)", name, re.IGNORECASE)
+        if not (flag and is_split(flag[1])):
+            continue
+        labels, which = sheet.labels(name)
+        if sorted(label.lower() for label in labels) in (["0", "1"], ["false", "true"]):
+            otherwise = "eval" if split_of(flag[1]) == "train" else "train"
+            words = [flag[1].lower() if label.lower() in ("1", "true") else otherwise for label in labels]
+            cells = dict(zip(sheet.lines.tolist(), (words[at] for at in which.tolist()), strict=True))
+            sheet = sheet.without([name])
+            return replace(sheet, texts=sheet.texts | {unused_name("split", sheet.columns): cells})
+    return sheet
+
+
 class Labelled(NamedTuple):
     sheet: Sheet
     """With a column for each curve."""
@@ -161,6 +177,7 @@ def labelled(sheet: Sheet, columns: Columns, names: list[str], preset: Preset) -
     if names:  # an export's id of its run is no text of each point
         ids = [name for name in sheet.texts if _RUNS.fullmatch(name) and len(sheet.labels(name)[0]) == 1]
         sheet = sheet.without(ids)
+    sheet = _with_split_words(sheet)
     used = _prefixes(sheet, columns, names)
     splits, split_of_row = _joined_labels(sheet, used, used)
     labels, label_of_row = _joined_labels(sheet, used + names, used)

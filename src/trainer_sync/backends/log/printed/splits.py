@@ -1,0 +1,82 @@
+"""Parts the rows of one kind into the training's and an evaluation's, where they do not say so themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....model import Bools
+from ..vocabulary import is_evaluation, split_of
+from .grammar import EPOCH_WORD
+from .kinds import Group
+
+
+def _after_split_lines(groups: list[Group]) -> list[Group]:
+    """A line such as `Validation:` speaks for the rows without a counter that follow it at once.
+
+    A row with a counter may be the training's next, so there it only helps to tell two kinds apart.
+    """
+    splits = {split: np.empty(0, np.int64) for split in ("eval", "test")}
+    for group in groups:
+        if group.kind.role in ("split", "heading") and group.kind.split in splits:
+            splits[group.kind.split] = np.append(splits[group.kind.split], group.rows)
+    rest = [group for group in groups if group.kind.role != "split"]
+    stepless = [group.rows for group in rest if group.values and not group.counts]
+    for split, rows in splits.items():
+        if not len(rows):
+            continue
+        reach = following = rows + 1
+        for _ in range(8 if stepless else 0):
+            following = following[np.isin(following, np.concatenate(stepless))] + 1
+            reach = np.append(reach, following)
+        parted = []
+        for group in rest:
+            follows = np.isin(group.rows, rows + 1 if group.counts else reach)
+            has_own = group.kind.split or any(map(split_of, group.values))
+            if group.kind.role != "row" or has_own or not follows.any() or (group.counts and follows.all()):
+                parted.append(group)
+                continue
+            kind = group.kind._replace(role=f"row after {split}") if group.counts else group.kind._replace(split=split)
+            parted += [group.take(~follows), replace(group.take(follows), kind=kind)]
+        rest = [group for group in parted if len(group)]
+    return rest
+
+
+def _evaluation_batches(group: Group, after_split_line: Bools) -> Bools:
+    """Which rows are an evaluation's, although they are printed as the training's are. They count anew."""
+    words = [word for word in group.counts if word != EPOCH_WORD]
+    if len(words) != 1 or len(group) < 2 or group.kind.split:
+        return np.zeros(len(group), np.bool_)
+    steps, totals, epochs = group.counts[words[0]], group.totals.get(words[0]), group.counts.get(EPOCH_WORD)
+    if totals is not None and (totals != totals[0]).any():
+        is_other = (totals != totals[0]) & ~np.isnan(totals)
+        starts = np.flatnonzero(is_other[1:] & ~is_other[:-1]) + 1
+        starts = starts[steps[starts] <= steps[starts - 1]]
+        is_in_epoch = epochs is None or bool((epochs[starts] == epochs[starts - 1]).all())
+        signs = (
+            int(after_split_line[starts].all()) + int(epochs is not None) + int(len(starts) > 1) + int(not is_other[-1])
+        )
+        return np.asarray(is_other & (is_in_epoch and len(starts) > 0 and signs > 1))
+    is_batch = np.zeros(len(group), np.bool_)
+    if totals is None and epochs is not None and after_split_line.any():
+        starts = np.flatnonzero(after_split_line[1:] & (steps[1:] <= steps[:-1]) & (epochs[1:] == epochs[:-1])) + 1
+        ends = np.append(np.flatnonzero(np.diff(epochs)) + 1, len(group))
+        for start in starts.tolist() if len(starts) > 1 else ():
+            is_batch[start : ends[ends.searchsorted(start, "right")]] = True
+    return is_batch
+
+
+def _with_evaluation_batches_apart(groups: list[Group]) -> list[Group]:
+    split_lines = [it.rows for it in groups if it.kind.role in ("split", "heading") and is_evaluation(it.kind.split)]
+    following = np.concatenate([np.empty(0, np.int64), *split_lines]) + 1
+    parted = []
+    for group in groups:
+        is_batch = _evaluation_batches(group, np.isin(group.rows, following)) if group.kind.role == "row" else None
+        if is_batch is None or not is_batch.any():
+            parted.append(group)
+        else:
+            parted += [group.take(~is_batch), replace(group.take(is_batch), kind=group.kind._replace(split="eval"))]
+    return parted
+
+
+def with_splits(groups: list[Group]) -> list[Group]:
+    return _after_split_lines(_with_evaluation_batches_apart(groups))
