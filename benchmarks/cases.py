@@ -25,6 +25,7 @@ from benchmarks.harness import (
     ours,
     scaled,
 )
+from benchmarks.printed import look_alikes, printed_rows
 from benchmarks.rivals import as_if_logged, export_import, wandb_to_mlflow
 from benchmarks.scaling import scaling, scaling_files
 from benchmarks.secrets import secrets
@@ -197,6 +198,8 @@ CASES = {
         many,
         show,
         console,
+        printed_rows,
+        look_alikes,
         migration,
         export_import,
         wandb_to_mlflow,
