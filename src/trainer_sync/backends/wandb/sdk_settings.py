@@ -153,6 +153,8 @@ def stored_key(server: str) -> str | None:
         with _blaming(f"the netrc entry for {scrub(address)}"):
             if named and (key := _read_netrc(address)) in named:
                 return str(key)
+    if sdk.release() < (0, 23, 1):  # its `wandb login` saves the key under host:port, but it looks only under the host
+        return passwords.get(urlsplit(server).netloc)
     return None
 
 
