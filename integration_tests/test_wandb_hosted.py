@@ -16,7 +16,7 @@ import pytest
 
 import trainer_sync
 from tests.support import awkward, closing, curves_of, outcomes, rows, save, tidy, unsigned
-from trainer_sync.backends.wandb.exporter import WandbExporter
+from trainer_sync.backends.wandb.write import Write
 
 TARGET, KEY, URL = (os.environ.get(f"TRAINER_SYNC_TEST_WANDB{part}") for part in ("", "_KEY", "_URL"))
 READ = "print(json.dumps([run.state, run.config, list(run.scan_history())]))"
@@ -40,13 +40,13 @@ def target(request, monkeypatch):
     else:
         pytest.skip("set TRAINER_SYNC_TEST_WANDB and TRAINER_SYNC_TEST_WANDB_KEY to try a real service")
     # An id is noted before its run is made, so that a push which fails half-way is cleaned up too.
-    made, begin = set(), WandbExporter._begin
+    made, begin = set(), Write.__init__
 
-    def noting(self, path, *rest):
+    def noting(self, service, path, *rest):
         made.add(str(path))
-        begin(self, path, *rest)
+        begin(self, service, path, *rest)
 
-    monkeypatch.setattr(WandbExporter, "_begin", noting)
+    monkeypatch.setattr(Write, "__init__", noting)
     yield target
     results = {path: with_the_sdk(path, "run.delete()") for path in made}
     assert [path for path, it in results.items() if it.returncode and "find run" not in it.stderr] == []
