@@ -252,6 +252,11 @@ def test_a_counter_may_have_its_thousands_set_apart(row):
     assert curves(only("train.log", "".join(row.format(*point) + "\n" for point in points))) == {"loss": points}
 
 
+def test_a_damaged_counter_costs_only_its_row():
+    run = only("train.log", console("step {s} loss {v}", None) + "step 1e999 loss 1.5\n")
+    assert (curves(run), losses(run)) == ({"loss": TRAINING}, {"values_without_step": 1})
+
+
 def test_a_rounded_counter_is_no_step():
     run = only("train.log", "step 500 loss 2.75\nstep 900 loss 2.5\nstep 1k loss 2.25\nstep 2k loss 2.125\n")
     assert (curves(run), losses(run)) == ({"loss": [(500, 2.75), (900, 2.5)]}, {"values_without_step": 4})

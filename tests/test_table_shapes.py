@@ -109,6 +109,21 @@ def test_kerass_history_as_pandas_saves_it_counts_epochs():
     assert (curves(run)["val_loss"], run.tags["trainer-sync.axis"]) == ([(0, 3.5), (1, 3.25)], "epoch")
 
 
+def test_a_list_of_rows_is_read_as_their_lines_are():
+    rows = [{"epoch": step, "loss": value} for step, value in LOSS]
+    put("tree/history.json", json.dumps(rows, indent=2))
+    assert [curves(run) for path in ("tree", "tree/history.json") for run in trainer_sync.read(path)] == [
+        {"loss": LOSS}
+    ] * 2
+
+
+def test_a_split_may_be_spelled_in_several_ways_and_a_total_is_no_point():
+    run = only("log.csv", "step,split,loss\n1,Train,2.5\n2,train,2.25\n2,VAL,3.25\n3,\x1b[1mtrain\x1b[0m,2.125\n")
+    assert curves(run) == {"loss": LOSS, "val/loss": SCORE[1:2]}
+    run = only("long.csv", "key,step,value\nloss,1,2.5\nloss,2,2.25\n,3,4.75\n")
+    assert (curves(run), losses(run)) == ({"loss": LOSS[:2]}, {"rows_left_out": 1})
+
+
 def test_numbers_may_be_tensors_and_percentages():
     run = only("log.csv", "step,loss,acc\n1,\"tensor(2.5000, device='cuda:0')\",3.5%\n2,tensor(2.25),3.25 %\n")
     assert curves(run) == {"loss": LOSS[:2], "acc": SCORE[:2]}

@@ -151,7 +151,7 @@ def _length_between(steps: Floats, epochs: Floats, first_epoch: int | None, pres
     if preset.logs_within_epochs and len(firsts) and steps[0] <= (np.diff(steps[:2]) if len(steps) > 1 else steps[0]):
         lengths = set((steps[firsts] - steps[0]) / (epochs[firsts] - epochs[0]))
         return int(lengths.pop()) if len(lengths) == 1 else None
-    if first_epoch is None or not len(firsts):
+    if first_epoch is None or not len(firsts) or epochs.min() < first_epoch:
         return None
     done = epochs - first_epoch
     # Steps that are all multiples of an interval count from 1, unless there is a step 0.

@@ -6,7 +6,7 @@ from ...contract import Detector
 from ...storage import Listing, Place
 from .names import may_be_log
 
-_JSON_LINES = re.compile(rb'[^\n]*\}[\s\0]*\n[\s\0]*\{|\{(?!.*"log_history")[^\n]*\}\s*$')
+_JSON_LINES = re.compile(rb'[^\n]*\}[\s\0]*\n[\s\0]*\{|\{(?!.*"log_history")[^\n]*\}\s*$|\s*\[\s*\{(?![^}]*"step")')
 
 
 class LogDetector(Detector):

@@ -54,7 +54,7 @@ def _objects(file: Place, damaged: list[int]) -> Iterator[tuple[int, dict[str, A
 
 def first_rows(head: bytes) -> list[dict[str, Any]]:
     """If the text is JSON lines. A state can have a row on a line of its own too."""
-    if (array := _ARRAY.match(head)) and any(f'"{key}"'.encode() in array[0] for key in WRAPPERS_STEPS):
+    if (array := _ARRAY.match(head)) and b'"step"' not in array[0]:  # else it is a Trainer's `log_history`
         return list(filter(None, [_object(array[1])]))
     lines = head[: 2**18].lstrip().splitlines()[:50] if head.lstrip().startswith(b"{") else []
     if not lines or (_object(lines[0]) is None and b'"log_history"' in head):

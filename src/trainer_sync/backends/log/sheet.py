@@ -1,14 +1,25 @@
 """A table's cells, from CSV or JSON lines, before anything is decided about them."""
 
+import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...model import Bools, Floats, History, Ints, Series
 from ...toolkit.readers import unused_name
+from .text import uncoloured
 from .training import NO_TIME, Rows
+from .vocabulary import is_split
+
+
+@lru_cache(maxsize=1024)
+def _label(text: str) -> str:
+    """`Train` and `train` are one split."""
+    text = unicodedata.normalize("NFKC", uncoloured(text.encode(errors="replace")).decode()).strip("\0 ")
+    return text.lower() if is_split(text) else text
 
 
 @dataclass(frozen=True)
@@ -34,10 +45,10 @@ class Sheet:
         return list(dict.fromkeys((*self.numbers.series, *self.texts)))
 
     def column(self, name: str | None) -> Floats:
-        """NaN where it has no number."""
+        """NaN where it has no finite number."""
         column = np.full(len(self), np.nan)
         if series := self.numbers.series.get(name or ""):
-            column[series.rows] = series.values
+            column[series.rows] = np.where(np.isinf(series.values), np.nan, series.values)
         return column
 
     def labels(self, name: str) -> tuple[list[str], Ints]:
@@ -45,7 +56,7 @@ class Sheet:
         texts, numbers = self.texts.get(name, {}), self.column(name).tolist()
         known: dict[str, int] = {}
         cells = (
-            str(texts[line]) if line in texts else "" if value != value else f"{value:.15g}"
+            _label(str(texts[line])) if line in texts else "" if value != value else f"{value:.15g}"
             for line, value in zip(self.lines.tolist(), numbers, strict=True)
         )
         which = np.array([known.setdefault(cell, len(known)) for cell in cells], np.int64)

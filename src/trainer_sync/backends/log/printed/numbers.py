@@ -70,6 +70,11 @@ class Numbers:
         return np.array([_with_commas(self.text(first, first + parts - 1)) for first in firsts.tolist()])
 
 
+def finite(counts: Floats) -> Floats:
+    counts[np.isinf(counts)] = np.nan
+    return counts
+
+
 def _value(text: bytes) -> float:
     try:
         return float(text)

@@ -13,7 +13,7 @@ from ....toolkit.readers import number, unused_name
 from ..vocabulary import RESULT, split_of
 from .grammar import EPOCH_WORD, MAX_ROW_BYTES
 from .kinds import Group, Kind
-from .numbers import MARK, Numbers
+from .numbers import MARK, Numbers, finite
 from .scan import is_cut
 
 _COUNTERS = ("step", EPOCH_WORD)
@@ -80,7 +80,7 @@ def _number(text: str) -> float | None:
 
 def _group(kind: Kind, rows: "array[int]", cells: "array[float]") -> Group:
     columns = list(np.asarray(cells).reshape(len(rows), -1).T.copy())
-    counts = dict(zip(kind.counters, columns, strict=False))
+    counts = {word: finite(column) for word, column in zip(kind.counters, columns, strict=False)}
     totals = {"step": counts.pop("total")} if "total" in counts else {}
     return Group(
         kind, np.asarray(rows), counts, totals, dict(zip(kind.names, columns[len(kind.counters) :], strict=True))
@@ -97,7 +97,7 @@ def suggestion(sample: bytes) -> str | None:
     template = max(uses, key=lambda it: (uses[it] > 1 and bool(RESULT.search(it.decode(errors="replace"))), uses[it]))
     lines = [at for at, other in enumerate(spaced) if other == template]
     texts, firsts = template.decode(errors="replace").split(MARK.decode()), numbers.firsts()[lines]
-    columns = [numbers.values(firsts + slot) for slot in range(len(texts) - 1)]
+    columns = [finite(numbers.values(firsts + slot)) for slot in range(len(texts) - 1)]
     is_time = [
         bool(re.fullmatch(r"[-:/T]", texts[at]) or re.fullmatch(r"[-:/T]", texts[at + 1])) for at in range(len(columns))
     ]

@@ -74,10 +74,17 @@ class _Line:
         return starts.searchsorted(rows), len(starts)
 
 
+def _whole(counts: Floats) -> Floats:
+    is_whole = (counts == np.rint(counts)) & (counts >= 0)
+    return counts if is_whole.all() else np.where(is_whole, counts, np.nan)
+
+
 def _own_counters(group: Group, preset: Preset) -> Placed:
     """Any further counter is a curve."""
-    words = [word for word in group.counts if word not in (EPOCH_WORD, "bar", "seconds")]
-    words = [word for word in words if (group.counts[word] % 1 == 0).all() and group.counts[word].min() >= 0]
+    whole = {
+        word: _whole(counts) for word, counts in group.counts.items() if word not in (EPOCH_WORD, "bar", "seconds")
+    }
+    words = [word for word, counts in whole.items() if 4 * np.isnan(counts).sum() < len(counts)]
 
     def preference(word: str) -> tuple[bool, bool, int]:
         is_constant = len(group) > 1 and group.counts[word].min() == group.counts[word].max()
@@ -91,7 +98,7 @@ def _own_counters(group: Group, preset: Preset) -> Placed:
         group = replace(
             group, values=group.values | {it: counts for it, counts in others.items() if it not in group.values}
         )
-    steps, totals = (group.counts[word], group.totals.get(word)) if word is not None else (None, None)
+    steps, totals = (whole[word], group.totals.get(word)) if word is not None else (None, None)
     return Placed(group, word, steps, group.counts.get(EPOCH_WORD), totals)
 
 

@@ -12,7 +12,7 @@ from ..text import uncoloured
 from .glued import row_starts, unglued
 from .grammar import FIRST_SLOT, MAX_ROW_BYTES, SLOT, Grammar, Layout, Number, under_columns
 from .kinds import Group, Kind
-from .numbers import MARK, Numbers
+from .numbers import MARK, Numbers, finite
 from .units import factor
 
 MAX_KINDS = 10_000
@@ -47,7 +47,7 @@ def in_lines(blocks: Iterable[bytes], *, boxed: bool = False) -> Iterator[bytes]
     for block in blocks:
         block = uncoloured(block)
         if not block.isascii():
-            block = block.replace("\u2212".encode(), b"-")
+            block = block.replace("\u2212".encode(), b"-").replace("\u00a0".encode(), b" ")
         if any(odd in block for odd in (b"\r", b"\b", b"\0", MARK)):
             block = block.replace(b"\r\n", b"\n").translate(_LINE_ENDS, b"\b\0")
         if boxed:
@@ -246,8 +246,8 @@ class Scan:
     def _add_kind(self, layout: Layout, numbers: Numbers, firsts: Ints, rows: Ints) -> None:
         label, *names = (_filled(text, numbers, int(firsts[0])) for text in (layout.label, *layout.names))
         counters = layout.counters[::-1]
-        counts = {it.word: _column(it.number, numbers, firsts) for it in counters}
-        totals = {it.word: _column(it.total, numbers, firsts) for it in counters if it.total}
+        counts = {it.word: finite(_column(it.number, numbers, firsts)) for it in counters}
+        totals = {it.word: finite(_column(it.total, numbers, firsts)) for it in counters if it.total}
         values, is_whole = dict[str, Floats](), np.ones(len(rows), np.bool_)
         for name, number in zip(names, layout.numbers, strict=True):
             column = _column(number, numbers, firsts)

@@ -14,6 +14,7 @@ from ..text import plain_name
 from ..training import (
     Hints,
     Training,
+    lines_left_out,
     no_axis,
 )
 from .columns import Columns, alternate, order_of, with_counters, with_times
@@ -47,6 +48,10 @@ def trainings_of(sheet: Sheet, file: Place, hints: Hints, notes: list[Note]) -> 
         why = no_axis("no row has a step or an epoch. Name the key that counts with --step-key") if len(sheet) else []
         return stitch([], notes + why, file)
     names = name_columns(sheet, columns)
+    if names:
+        has_name = np.isin(sheet.lines, [line for name in names for line in sheet.texts[name]])
+        notes = notes + lines_left_out(sheet.lines[~has_name].tolist(), "as naming no metric")
+        sheet = sheet if has_name.all() else sheet.take(has_name)
     trainings = []
     for part in chart_runs(sheet):
         for run in runs_in(part, columns, names):

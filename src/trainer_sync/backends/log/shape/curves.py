@@ -70,7 +70,7 @@ def _unplaced(sheet: Sheet, columns: Columns, axis: Axis, is_placed: Bools) -> l
 def _with_one_epoch_a_step(history: History, name: str) -> History:
     """Several rows of the table have made each record."""
     steps, epochs = history.curve(name)
-    is_new = np.append(True, (np.diff(steps) != 0) | (np.diff(epochs) != 0))
+    is_new = np.append(True, (steps[1:] != steps[:-1]) | (epochs[1:] != epochs[:-1]))
     return history.pick(dict.fromkeys(history.series) | {name: is_new})
 
 
