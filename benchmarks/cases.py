@@ -29,6 +29,7 @@ from benchmarks.printed import look_alikes, printed_rows
 from benchmarks.rivals import as_if_logged, export_import, wandb_to_mlflow
 from benchmarks.scaling import scaling, scaling_files
 from benchmarks.secrets import secrets
+from benchmarks.stores import whole_store
 from integration_tests import servers
 
 
@@ -202,6 +203,7 @@ CASES = {
         look_alikes,
         migration,
         export_import,
+        whole_store,
         wandb_to_mlflow,
         assets,
         secrets,

@@ -17,7 +17,7 @@ PUBLIC = {
     "Run": "name project id status start_ms end_ms times_estimated description group params tags scores history texts "
     "notes metrics flat_params",
     "History": "from_records curve names points",
-    "Report": "version dry_run runs verdicts ok",
+    "Report": "version dry_run runs entities verdicts ok",
 }
 
 
@@ -87,6 +87,6 @@ for name, declared in (Options.of("push") | Options.of("verify")).items():
     print(f"| `{name}` | `{cell(annotations[name])}` | {verbs} | {cell(declared.help)} |")
 
 print("\n## Classes")
-for kind in [*filter(inspect.isclass, public), report.NoteDetail, report.Verdict]:
+for kind in [*filter(inspect.isclass, public), report.EntityReport, report.NoteDetail, report.Verdict]:
     if kind is not callback.SyncCallback:
         print_class(kind)

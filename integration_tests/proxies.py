@@ -32,7 +32,7 @@ class _Relay(BaseHTTPRequestHandler):
             fault = proxy.meddle(*proxy.seen[-1])
         status, content = (200 if fault == "swallow" else fault), b"{}"
         if fault in (None, "lose the reply"):
-            headers = {"Content-Type": self.headers.get("Content-Type", "")}
+            headers = {name: self.headers.get(name, "") for name in ("Content-Type", "x-mlflow-experiment-id")}
             reply = requests.request(self.command, proxy.upstream + self.path, data=body, headers=headers, timeout=60)
             status, content = reply.status_code, proxy.rewrite(endpoint, reply.content)
             with proxy.lock:
@@ -46,7 +46,7 @@ class _Relay(BaseHTTPRequestHandler):
                 self.end_headers()
                 self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = relay
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
     def log_message(self, *_):
         pass

@@ -239,7 +239,7 @@ def test_a_source_whose_artifact_root_is_gone_is_never_called_identical(store):
 
 @opens_the_sample
 def test_an_image_that_the_source_has_lost_and_an_experiment_without_runs_are_counted(store):
-    (source, _), copy = sample(), store("sqlite")
+    (source, _), copy = sample(), store("mlruns")
     next(Path("rich").glob("mlruns/*/*/artifacts/images/*.png")).unlink()
     source.client.create_experiment("plans", tags={"mlflow.note.content": "What to try next."})
     assert {"not_carried", "absent"} <= note_kinds(trainer_sync.push(source.to, copy.to, all=True))
@@ -300,7 +300,7 @@ def test_an_experiments_own_value_is_never_overwritten(store):
 def test_logged_models_and_datasets_are_carried_and_traces_and_registered_models_counted(kind, store):
     from mlflow import entities
 
-    copy, source = store("sqlite"), store(kind)
+    copy, source = store("mlruns"), store(kind)
     client, source.experiment = source.client, f"with-{Path.cwd().name}"
     if not hasattr(client, "create_logged_model"):
         pytest.skip("before MLflow 3, a model is among its run's files")

@@ -566,8 +566,7 @@ def missing(source, destination, **options):
 @needs_mlflow_3
 @pytest.mark.parametrize("kind", ["sqlite", "mlruns", "server"])
 def test_a_logged_model_that_arrives_only_as_files_keeps_the_source_until_that_is_accepted(kind, team):
-    source, copy = team(kind), team("sqlite")
-    copy.new_experiment("copies")
+    source, copy = team(kind), team("mlruns")
     run_id, route = source.run(), {"from_project": source.name, "project": "copies"}
     assert missing(source.to, copy.to, **route) == {}
     model = source.client.create_logged_model(source.experiment, "policy", run_id).model_id
@@ -576,7 +575,7 @@ def test_a_logged_model_that_arrives_only_as_files_keeps_the_source_until_that_i
     source.client.finalize_logged_model(model, "READY")
     source.client.log_outputs(run_id, [entities.LoggedModelOutput(model, 0)])
     assert missing(source.to, copy.to, **route) == {"logged models": 1}
-    assert [file.read_text() for file in Path("files/copies").rglob("MLmodel")] == ["flavors: {}"]
+    assert [file.read_text() for file in Path(copy.uri).glob("*/*/*/trainer-sync/**/MLmodel")] == ["flavors: {}"]
     assert trainer_sync.verify(source.to, copy.to, all=True, accept=["logged models"], **route).ok
 
 
@@ -650,7 +649,7 @@ def test_a_groups_parent_outlives_its_runs_and_what_people_hung_on_it_is_an_entr
     assert (fresh.outcome, store.client.get_run(fresh.run_id).data.tags["mlflow.parentRunId"]) == ("replaced", parent)
     assert outcomes(trainer_sync.remove(source, store.to, project=store.name)) == ["removed"]
     assert store.client.get_run(parent).to_dictionary() == before
-    left = missing(store.to, "parquet:archive", from_project=store.name)
+    left = missing(store.to, "tensorboard:board", from_project=store.name)
     assert left == {"logged models": 1, "registered models": 1, "traces": 1}
 
 

@@ -128,10 +128,10 @@ def execute(
         if options.scheduler:
             from .drivers.cluster import run_on_cluster
 
-            report = batch.report(run_on_cluster(batch, options.scheduler))
+            report = batch.report(batch.transfer(partial(run_on_cluster, batch, options.scheduler)))
         else:
-            report = batch.report(batch.run(batch.discover()))
-    if not report.runs and not report.interrupted:
+            report = batch.report(batch.transfer(batch.run))
+    if not (report.runs or report.entities or report.interrupted):
         raise UsageError(batch.passed_over.why(options))
     return report
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..model import Report, RunReport, counted, listed
 from .notes import grouped_notes, shape
 from .text import cells, columns, printable, say_error, wrapped
-from .totals import asset_lines
+from .totals import asset_lines, entity_lines
 
 _MOST_RUNS = 10
 _MOST_ERRORS = 10
@@ -86,6 +86,7 @@ def _lines(report: Report, settings: Sequence[str], *, quiet: bool, verbose: boo
         if destination in report.views and any(entry.run_id for entry in entries):
             command, _, comment = report.views[destination].partition("  # ")
             yield from _joined("  View with:", command, comment and f"# {comment}")
+    yield from entity_lines(report)
     for level, title in () if verbose else (("warning", "Warnings"), ("remark", "Remarks"))[: 1 if quiet else 2]:
         if notes := list(grouped_notes(report.runs, level)):
             yield f"\n{title}"
@@ -112,6 +113,10 @@ def _errors(report: Report, verbose: bool) -> Iterator[str]:
             yield f"The same kind of error in {counted(len(more), 'other run')}: {listed(more, 3)}."
     if not verbose and len(causes) > _MOST_ERRORS:
         yield f"And {counted(len(causes) - _MOST_ERRORS, 'more error')}, which --verbose lists."
+    for kind in report.entities:
+        # Where the destination is at fault, the runs' errors have said it.
+        errors = [error for error in kind.errors if not any(error.endswith(known) for known in names)]
+        yield from (f"Error in {kind.kind}: {error}" for error in errors[: None if verbose else _MOST_ERRORS])
 
 
 def print_report(

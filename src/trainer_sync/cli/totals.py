@@ -3,12 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ..model import Report, Verdict, counted
+from ..model import EXPERIMENTS, Report, Verdict, counted
 from .text import printable, table, wrapped
 
 
 def _indented(text: str) -> Iterator[str]:
     return (f"  {line}" for line in text.splitlines())
+
+
+def entity_lines(report: Report) -> Iterator[str]:
+    """A push of runs alone makes experiments too, which is no news."""
+    for destination in dict.fromkeys(entry.destination for entry in report.entities):
+        entries = [entry for entry in report.entities if entry.destination == destination]
+        if all(entry.kind == EXPERIMENTS and not entry.notes for entry in entries):
+            continue
+        yield "\n" + wrapped(f"Besides runs, in {destination}", rest="    ")
+        for entry in entries:
+            outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in entry.outcomes.items())
+            yield f"  {entry.kind}: {outcomes}" + (f" ({counted(entry.bytes, 'byte')} of files)" if entry.bytes else "")
+            for note in entry.note_details:
+                yield wrapped(note.text, f"    {note.level + ':':<9}")
 
 
 def asset_lines(report: Report) -> Iterator[str]:

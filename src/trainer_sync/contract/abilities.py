@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from ..model import (
     Asset,
+    Change,
     Content,
+    Entity,
     Entry,
     Evaluation,
     Evidence,
     History,
     Inventory,
+    Mark,
     Note,
     Run,
 )
@@ -94,6 +97,60 @@ class ListsStore(HasAssets):
 
         `claimed` has the resolved files and folders that runs and other stores answer for. It may be slow.
         """
+
+
+class HasEntities(ABC):
+    """For a `ListsStore` whose experiments, models and the like can travel as what they are.
+
+    It goes on listing them as entries, of the same kinds, for the destinations that have no place for them.
+    """
+
+    @abstractmethod
+    def entity_kinds(self) -> Sequence[str]:
+        """Those of which `entities` gives all, each after the kinds that it needs. It is asked for each run."""
+
+    @abstractmethod
+    def known_as(self, item: Item) -> tuple[str, str | None]:
+        """The id and the project by which the entities know the item's run. It is cheap, since no run is read."""
+
+    @abstractmethod
+    def entities(self, kind: str, scope: Scope) -> Iterable[Entity]:
+        """In the order in which to make them. There may be millions, so read them as they are asked for."""
+
+
+class HoldsEntities(ABC):
+    """For an `Exporter` with a place for what belongs to no run.
+
+    A write is `put_entities`, any `upload_to_entity`s, perhaps a second `put_entities`, and `mark_entities`. The engine
+    holds a lock, and reads all back. The process may die at any moment, and each entity must then be absent, or be
+    found with its mark. The entities of one call are of one kind.
+    """
+
+    relinks: bool = True
+    """False for an archive, in which entities go on naming runs and each other by their ids in the source."""
+
+    @abstractmethod
+    def holds(self, kind: str) -> bool:
+        """It is asked for each run, and creates nothing."""
+
+    def can_keep_id(self, project: Entity) -> bool:
+        """Whether a project that is made now gets its id in the source. It is then made before any run."""
+        return False
+
+    @abstractmethod
+    def find_entities(self, wanted: Sequence[Entity]) -> Sequence[Entity | None]:
+        """For each, the one with its `origin` as it is now, or else one that takes its place, as by having its name."""
+
+    @abstractmethod
+    def put_entities(self, changes: Sequence[Change]) -> None:
+        """Store the marks first. A field that this store cannot take is left out, and the engine reports that."""
+
+    @abstractmethod
+    def upload_to_entity(self, held: Entity, path: str, local: Path) -> None: ...
+
+    @abstractmethod
+    def mark_entities(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
+        """Replace the marks of these held ones."""
 
 
 class ListsCopies(ABC):

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from ..contract import Exporter, HasScores, ListsStore
+from ..contract import Exporter, HasEntities, HasScores, ListsStore
 from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
+from ..model.run import OWN_TAGS
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
 from ..pipeline.commands.curves_first import CurvesFirst
@@ -20,10 +22,12 @@ from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join_folders import FolderJoiner
 from ..pipeline.join_logs import LogJoiner
+from ..pipeline.read.entities import ids_in
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
 from ..pipeline.report.verdicts import verdict
+from .entities import Entities
 from .fragment_hint import FragmentHint
 from .pool import load_in_pool, worker_count
 from .stores import copies_inside, written_folders
@@ -50,6 +54,7 @@ class Batch:
         self._written = written_folders(locations, exporters, context.options)
         self.store_entries: dict[str, dict[Entry, None]] = {}
         """For each location, what it holds apart from its chosen runs."""
+        self.entities = Entities(self.destinations, context)
         self._curves_first = CurvesFirst()
         self._asked_for: dict[str, str] = {}
         self._shares_runs: dict[str, set[str]] = {}
@@ -84,8 +89,11 @@ class Batch:
 
     def discover(self) -> list[Task]:
         sources = self.context.sources
+        listed = discover(self.locations, sources, self.context.options, self._written)
+        runless = self.entities.take_runless(listed)
         tasks, results = list[Task](), list[Task]()
-        for task in discover(self.locations, sources, self.context.options, self._written):
+        for task in (task for task in listed if not any(task is it for it in runless)):
+            task = replace(task, source="", store_entries=()) if task.error else task
             (results if task.source and isinstance(sources[task.source], HasScores) else tasks).append(task)
         tasks = self._logs.join(tasks)
         if any(task.preference is not None for task in tasks):
@@ -95,7 +103,8 @@ class Batch:
             tasks = self._fragments.join(tasks)
         if results:
             tasks = self._scores.join(tasks, results)
-        for task in tasks:
+        self.entities.add_stores(tasks)
+        for task in (*tasks, *runless):
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
             for other in task.other_locations:
                 self._shares_runs.setdefault(other, set()).add(task.location)
@@ -188,10 +197,26 @@ class Batch:
             rows.append(row)
         return rows
 
-    @staticmethod
-    def _result(run: SourceRun, task: Task, where: str) -> Result:
-        running = run.whole.status == "running"
-        return Result(run.whole.name, task.item.label, where, list(run.notes), task.location, running=running)
+    def _result(self, run: SourceRun, task: Task, where: str) -> Result:
+        whole = run.whole
+        result = Result(whole.name, task.item.label, where, list(run.notes), task.location)
+        result.running = whole.status == "running"
+        if isinstance(self.context.sources[task.source], HasEntities):
+            tags = [value for name, value in whole.tags.items() if not name.startswith(OWN_TAGS)]
+            result.linked_ids = ids_in([whole.params, tags, whole.description])
+        return result
+
+    def transfer(self, run_all: Callable[[list[Task]], list[Result]]) -> list[Result]:
+        """The whole command: the projects, the runs, and then all else, which may link to them."""
+        tasks, results = self.discover(), list[Result]()
+        try:
+            self.entities.before_runs()
+            results = run_all(tasks)
+            if not self.interrupted:
+                self.entities.after_runs(results)
+        except KeyboardInterrupt:
+            self.interrupted = True
+        return results
 
     def carry_out(self, transfer: Transfer, *, is_last: bool) -> None:
         """The command, for one run. `is_last` says that all other runs of its folder have arrived."""
@@ -246,19 +271,21 @@ class Batch:
         routes: dict[tuple[str, str], list[Result]] = {}
         for result in results:
             routes.setdefault((result.location, result.destination), []).append(result)
-        for (location, _), its_results in routes.items():
-            notes = absent(self.store_entries.get(location, ()))
+        for (location, destination), its_results in routes.items():
+            notes = absent(self.entities.unmoved(self.store_entries.get(location, ()), destination))
             its_results[0].notes += [note.prefixed(f"in {location}, of no run: ") for note in notes]
         exporters = [destination.exporter for destination in self.destinations]
         gives_verdicts = self._gives_verdicts and not self.interrupted
+        entities = self.entities.reports()
         return Report(
+            entities=entities,
             dry_run=self.context.options.dry_run,
             runs=[result.entry() for result in results],
             verdicts=list(self._verdicts(routes, exporters)) if gives_verdicts else [],
             views={exporter.location: exporter.view for exporter in exporters if exporter.view},
             removing=self.context.verb == "remove",
             interrupted=self.interrupted,
-            nothing_read=not any(result.was_read for result in results),
+            nothing_read=not (entities or any(result.was_read for result in results)),
         )
 
     def _verdicts(self, routes: dict[tuple[str, str], list[Result]], exporters: list[Exporter]) -> Iterator[Verdict]:
@@ -268,6 +295,8 @@ class Batch:
             for exporter in exporters:
                 results = [result for name in names for result in routes.get((name, exporter.location), [])]
                 entries = [entry for name in names for entry in self.store_entries.get(name, ())]
+                entries = self.entities.unmoved(entries, exporter.location)
+                entries += [entry for name in names for entry in self.entities.entries(name, exporter.location)]
                 entries += copies_inside(location, exporter)
                 for result in results:
                     entries += result.entries

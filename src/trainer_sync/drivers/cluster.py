@@ -138,11 +138,11 @@ def _connect(scheduler: str) -> Any:
     return client
 
 
-def run_on_cluster(batch: Batch, scheduler: str) -> list[Result]:
+def run_on_cluster(batch: Batch, scheduler: str, tasks: list[Task]) -> list[Result]:
     context, exporters = batch.context, [destination.exporter for destination in batch.destinations]
     for exporter in (exporter for exporter in exporters if exporter.unshareable):
         raise UsageError(f"{exporter.location} cannot be used with --scheduler: {exporter.unshareable}.")
-    tasks, options = batch.discover(), replace(context.options, jobs=1, stop=None)
+    options = replace(context.options, jobs=1, stop=None)
     results = batch.run([task for task in tasks if task.error])
     # The workers have working directories of their own.
     found = [(task, context.sources[task.source]) for task in tasks if not task.error]

@@ -22,6 +22,7 @@ from .asset import (
     sha256,
 )
 from .attempt import Attempt
+from .entity import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark, Need
 from .evaluation import Evaluation
 from .evidence import Evidence, Rank
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical, within
@@ -29,7 +30,7 @@ from .ledger import CHILD_RUNS, UNKNOWN, Entry, Fate
 from .manifest import KeyOptions, Manifest, Rounding, Status, Stretch, digest
 from .metric import EPOCH, Metric
 from .note import Note
-from .report import NoteDetail, Outcome, Report, RunReport, Verdict
+from .report import EntityReport, NoteDetail, Outcome, Report, RunReport, Verdict
 from .run import GROUP_TAG, PROJECT_TAG, Run, Text, texts_file
 from .words import counted, listed, quoted
 
@@ -38,8 +39,10 @@ __all__ = [
     "ASSETS",
     "CHILD_RUNS",
     "EPOCH",
+    "EXPERIMENTS",
     "GROUP_TAG",
     "INDEX",
+    "IN_PROJECT",
     "KINDS",
     "MAX_METRICS",
     "OWN_FILES",
@@ -51,7 +54,10 @@ __all__ = [
     "Asset",
     "Attempt",
     "Bools",
+    "Change",
     "Content",
+    "Entity",
+    "EntityReport",
     "Entry",
     "Evaluation",
     "Evidence",
@@ -65,7 +71,9 @@ __all__ = [
     "Inventory",
     "KeyOptions",
     "Manifest",
+    "Mark",
     "Metric",
+    "Need",
     "Note",
     "NoteDetail",
     "Outcome",

@@ -66,6 +66,8 @@ class Asset:
     """The run's files that it consists of. They are then not copied as files too."""
     fetch: Callable[[Path], Content]
     """Given an empty folder that is removed afterwards, returns the content or a local file that has it."""
+    part_of: str | None = None
+    """The kind of the entity that it belongs to. Where that travels as what it is, the run goes without this asset."""
     sha256: str | None = None
     """What its hash must be, if its store remembers that."""
     mask: Callable[[Content, Path], tuple[Content, bool]] | None = None

@@ -42,6 +42,8 @@ class Entry:
     fate: Fate = Fate.LOST
     key: Any = field(default=None, compare=False)
     """Whatever the backend needs to find it again."""
+    store: str = ""
+    """Set by the engine for what belongs to no run: the source that has listed it."""
 
     @property
     def is_copied(self) -> bool:

@@ -67,6 +67,28 @@ class RunReport(BaseModel):
     checked`. After `remove`, the same of the copy."""
 
 
+class EntityReport(BaseModel):
+    """What happened in one destination to a source's experiments, models or traces: to all of one kind."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    kind: str
+    source: str
+    destination: str
+    outcomes: dict[str, int] = {}
+    """How many have each outcome. The words are those for runs."""
+    bytes: int = 0
+    """Of the files that this command sent, or would send."""
+    new_ids: dict[str, str] = {}
+    """For each that could not keep its id, the one that it has in the destination."""
+    notes: list[str] = []
+    note_details: list[NoteDetail] = []
+    errors: list[str] = []
+    """The first 100."""
+    ledger: dict[str, dict[str, int]] = {}
+    """As for a run."""
+
+
 class Verdict(BaseModel):
     """What `verify` says of one source in one destination."""
 
@@ -98,6 +120,8 @@ class Report(BaseModel):
     dry_run: bool = False
     runs: list[RunReport] = []
     """An entry for each run and destination."""
+    entities: list[EntityReport] = []
+    """An entry for each source, destination and kind of what belongs to no run."""
     verdicts: list[Verdict] = []
     """After `verify`, one for each source and destination, unless `--carry` or `--files` has narrowed it."""
     views: dict[str, str] = Field(default={}, exclude=True)
@@ -108,10 +132,11 @@ class Report(BaseModel):
 
     @property
     def ok(self) -> bool:
-        """Whether no run failed, was kept, differs or is missing, and no verdict has failed.
+        """Whether no run or entity failed, was kept, differs or is missing, and no verdict has failed.
 
         For `remove`, a missing run is no failure.
         """
         bad = ("failed", "kept") if self.removing else ("failed", "kept", "different", "missing")
         has_losses = any(verdict.failed for verdict in self.verdicts)
+        has_losses |= any(outcome in bad for entry in self.entities for outcome in entry.outcomes)
         return not (self.interrupted or has_losses or any(run.outcome in bad for run in self.runs))

@@ -21,6 +21,9 @@ class Written:
     def __init__(self, stored: str | None) -> None:
         self._values: dict[int, int] = dict(_PAIR.iter_unpack(b64decode(stored or "")))
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def knows(self, name: str) -> bool:
         return _hash(name) in self._values
 

@@ -109,6 +109,14 @@ SENTENCES = {
     "superseded_has_more": "the old copy has what the fresh one lacks, and stays as a superseded one: {names}",
     "relabelled": "only its status, tags, description or parent are updated",
     "closed": "the run {name} from the same folder was left running, and is now marked incomplete",
+    # entities
+    "fields_masked": "{what}: a secret is masked in {names}",
+    "fields_edited": "{what}: {n:field} edited in the copy, which stays: {names}",
+    "fields_both_changed": "{what}: {n:field} changed in both the source and the copy, so the copy's stays: {names}",
+    "fields_dropped": "{what}: {n:field} deleted in the source, and kept in the copy: {names}",
+    "fields_not_taken": "{what}: {n:field} not taken by the destination: {names}",
+    "new_ids": "{what}: {n:,} with a new id, which --json lists",
+    "stale_links": "its params or tags name a run or a model by its id in the source, and that has another here",
     # remove and --replace
     "surplus": "the copy has {what} that the source lacks{why}, which only --force removes: {names}",
     "surplus_lost": "with the copy go {what} that the source lacks{why}: {names}",

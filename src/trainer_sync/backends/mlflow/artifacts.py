@@ -46,6 +46,11 @@ class FolderArtifacts(Artifacts):
         (self._root / path).copy_from(local)
 
 
+def below(location: str, *names: str) -> str:
+    path, mark, query = location.partition("?") if "://" in location else (location, "", "")
+    return "/".join((path.rstrip("/"), *names)) + mark + query
+
+
 def is_remote(uri: str) -> bool:
     return "://" in uri and not uri.startswith("file:")
 

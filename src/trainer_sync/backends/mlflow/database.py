@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -44,6 +44,11 @@ from .store import (
 )
 from .tags import FIELD_TAGS, MANIFEST
 from .tally import Tally, is_intact
+
+if TYPE_CHECKING:
+    from .moving.database_holder import DatabaseHolder
+    from .moving.database_reader import DatabaseReader
+    from .moving.database_tables import Tables
 
 _RUN_COLUMNS = (
     "run_uuid",
@@ -90,6 +95,7 @@ class DatabaseStore(DirectStore):
         self._fingerprints: dict[str, dict[str, str]] = {}
         """By experiment, that of each run that has been seen; empty for others' runs."""
         self._writer: DirectWriter | None = None
+        self._reflected: Tables | None = None
         self.entities = DatabaseEntities(self._rows, self._tables, self._files_at, self._in_workspace)
         self._remote = RemoteArtifacts(uri, lambda: self.timeout)
         self.dialect = self._url.get_backend_name()
@@ -301,6 +307,26 @@ class DatabaseStore(DirectStore):
 
     def artifacts(self, header: Header) -> Artifacts:
         return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts
+
+    def _entity_tables(self) -> "Tables | None":
+        """None until there is a schema. One that is still being made has no experiment yet."""
+        from .moving.database_tables import Tables
+
+        if not self._reflected and self._columns("experiments") and self._rows(sql.select(EXPERIMENTS.c.name).limit(1)):
+            self._reflected = Tables(self._engine, self.location, filters_workspace=bool(self.workspace))
+        return self._reflected
+
+    @cached_property
+    def entity_reader(self) -> "DatabaseReader":
+        from .moving.database_reader import DatabaseReader
+
+        return DatabaseReader(self, self._entity_tables, self._files_at)
+
+    @cached_property
+    def entity_holder(self) -> "DatabaseHolder":
+        from .moving.database_holder import DatabaseHolder
+
+        return DatabaseHolder(self, self.entity_reader, self._entity_tables, self._locations)
 
     def folders(self, header: Header, models: Sequence[Model]) -> list[str]:
         if not self.path:

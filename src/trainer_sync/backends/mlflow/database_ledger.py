@@ -13,6 +13,7 @@ from ...toolkit.leftovers import unclaimed
 from .artifacts import path_at
 from .entities import (
     LOGGED_MODELS,
+    NO_PLACE,
     NOT_CARRIED,
     REGISTERED_MODELS,
     SOURCE_RUN,
@@ -48,6 +49,39 @@ _LISTED = {
     TRACES: "trace_info trace_tags trace_request_metadata trace_metrics spans span_metrics assessments",
     REGISTERED_MODELS: "registered_models registered_model_tags registered_model_aliases model_versions "
     "model_version_tags",
+}
+# Those of these tables and of the evaluation datasets' that are carried, or that are derived when they are written.
+_MOVED = {
+    "logged_models": "model_id experiment_id name artifact_location creation_timestamp_ms last_updated_timestamp_ms "
+    "status lifecycle_stage model_type source_run_id status_message",
+    "logged_model_params": "model_id experiment_id param_key param_value",
+    "logged_model_tags": "model_id experiment_id tag_key tag_value",
+    "logged_model_metrics": "model_id metric_name metric_timestamp_ms metric_step metric_value experiment_id run_id "
+    "dataset_uuid dataset_name dataset_digest",
+    "registered_models": "name creation_time last_updated_time description workspace",
+    "registered_model_tags": "name key value workspace",
+    "registered_model_aliases": "name alias version workspace",
+    "model_versions": "name version creation_time last_updated_time description user_id current_stage source run_id "
+    "status status_message run_link storage_location workspace",
+    "model_version_tags": "name version key value workspace",
+    "trace_info": "request_id experiment_id timestamp_ms execution_time_ms status client_request_id request_preview "
+    "response_preview db_payload_generation trace_name session_id input_tokens output_tokens total_tokens "
+    "cache_read_input_tokens cache_creation_input_tokens cache_creation_input_tokens_above_1hr input_cost output_cost "
+    "total_cost",
+    "trace_tags": "request_id key value",
+    "trace_request_metadata": "request_id key value",
+    "trace_metrics": "request_id key value",
+    "spans": "trace_id experiment_id span_id parent_span_id name type status start_time_unix_nano end_time_unix_nano "
+    "duration_ns content input_cost output_cost total_cost model_name model_provider dimension_attributes",
+    "span_metrics": "trace_id span_id key value",
+    "assessments": "assessment_id trace_id name assessment_type value error created_timestamp last_updated_timestamp "
+    "source_type source_id run_id span_id rationale overrides valid assessment_metadata experiment_id "
+    "trace_timestamp_ms aggregate_value is_numeric_value",
+    "evaluation_datasets": "dataset_id name schema profile digest created_time last_update_time created_by "
+    "last_updated_by workspace",
+    "evaluation_dataset_tags": "dataset_id key value",
+    "evaluation_dataset_records": "dataset_record_id dataset_id inputs outputs expectations tags source source_id "
+    "source_type created_time last_update_time created_by last_updated_by input_hash",
 }
 # The server's own state, and sums that it works out from the traces.
 _IGNORED = (
@@ -112,7 +146,7 @@ class DatabaseLedger:
     def _unknown_columns(self, name: str) -> list[Any]:
         if not self._has(name):
             return []
-        return [column for column in self._table(name).c if column.name not in _READ[name].split()]
+        return [column for column in self._table(name).c if column.name not in (_READ | _MOVED)[name].split()]
 
     def _filled_columns(self, name: str, which: Callable[[Any], Any]) -> Iterator[Entry]:
         """`which` makes the condition on the rows from the table's columns."""
@@ -190,6 +224,8 @@ class DatabaseLedger:
         ids = [experiment.id for experiment in experiments]
         for name in ("experiments", "experiment_tags", "datasets"):
             yield from self._filled_columns(name, lambda columns: _as_text(columns.experiment_id).in_(ids))
+        for name in _MOVED:
+            yield from self._filled_columns(name, lambda _: sql.true())
         for name in self._names():
             if name not in _READ and name not in _SKIPPED and _KINDS.get(name) not in _LISTED:
                 yield from self._other_table(name, ids, whole_store)
@@ -216,7 +252,7 @@ class DatabaseLedger:
             if kind == UNKNOWN:
                 yield unknown(f"the table {name}", count)
             else:
-                yield Entry(kind, f"the table {name}", NOT_CARRIED, count)
+                yield Entry(kind, f"the table {name}", NO_PLACE if name in _MOVED else NOT_CARRIED, count)
 
     def _in_experiments(self, source: Any, ids: list[str], *, is_known: bool) -> Any:
         """The condition for a row to belong to these experiments. In an unknown table, one that does not say may."""

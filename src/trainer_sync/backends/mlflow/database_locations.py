@@ -1,20 +1,17 @@
 """Where a database's new experiments, runs and models keep their files. That is never where their source does."""
 
 import os
+import re
 from pathlib import Path
 
 import sqlalchemy as sql
 
-from .artifacts import SERVED, path_at
+from ...errors import PermanentError
+from .artifacts import SERVED, below, path_at
 from .schema import EXPERIMENTS, RUNS, table
 from .store import SQLITE_SUFFIXES
 
 _MODELS = table("logged_models", "model_id", "artifact_location")
-
-
-def below(location: str, *names: str) -> str:
-    path, mark, query = location.partition("?") if "://" in location else (location, "", "")
-    return "/".join((path.rstrip("/"), *names)) + mark + query
 
 
 def _as_location(folder: Path) -> str:
@@ -61,6 +58,8 @@ class Locations:
 
     def in_experiment(self, connection: sql.Connection, experiment_id: int, *names: str, has_old_id: bool) -> str:
         """For a new run or model, whose id is the last name. With its source's id, it could get its source's folder."""
+        if not re.fullmatch(r"\w[\w.-]*", names[-1]):
+            raise PermanentError(f"The id {names[-1]!r} cannot be the name of a folder.")
         query = sql.select(EXPERIMENTS.c.artifact_location).where(EXPERIMENTS.c.experiment_id == experiment_id)
         above = connection.scalar(query) or below(self.root(connection), str(experiment_id))
         if not has_old_id:

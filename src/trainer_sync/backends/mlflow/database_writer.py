@@ -16,8 +16,9 @@ from sqlalchemy import Connection, Engine
 
 from ...errors import PermanentError, brief
 from ...model import History
+from .artifacts import below
 from .database_entities import log_datasets
-from .database_locations import Locations, below
+from .database_locations import Locations
 from .database_retraction import retract
 from .entities import Dataset
 from .environment import workspace
@@ -38,6 +39,11 @@ _POSTGRESQL = sql.text(
 _MYSQL = sql.text(
     "INSERT INTO metrics (run_uuid, `key`, value, timestamp, step, is_nan) "
     "VALUES (:run_uuid, :key, :value, :timestamp, :step, :is_nan) ON DUPLICATE KEY UPDATE step = step"
+)
+# Or the next experiment that anybody makes would be given an id that is taken.
+_PASS_EXPERIMENT_ID = sql.text(
+    "SELECT setval(pg_get_serial_sequence('experiments', 'experiment_id'), "
+    "GREATEST(:id, nextval(pg_get_serial_sequence('experiments', 'experiment_id')) - 1))"
 )
 _STAGE = sql.select(RUNS.c.lifecycle_stage).where(RUNS.c.run_uuid == sql.bindparam("run_id"))
 _WORKSPACES = table("workspaces", "name", "default_artifact_root")
@@ -66,6 +72,18 @@ def _insert(connection: Connection, run_id: str, key: str, columns: dict[str, li
 
 def rows_by_key(run_id: str) -> Any:
     return sql.select(METRICS.c.key, sql.func.count()).where(METRICS.c.run_uuid == run_id).group_by(METRICS.c.key)
+
+
+def is_keepable(experiment_id: str) -> bool:
+    """A folder's ids have 18 digits, and a database's must leave room for further ones in 32 bits."""
+    return experiment_id.isdecimal() and 0 < int(experiment_id) < 10**9
+
+
+def free_experiment_id(connection: Connection, old_id: str | None) -> int | None:
+    if not (old_id and is_keepable(old_id)) or connection.dialect.name == "mssql":
+        return None
+    is_taken = connection.scalar(sql.select(EXPERIMENTS.c.name).where(EXPERIMENTS.c.experiment_id == int(old_id)))
+    return None if is_taken else int(old_id)
 
 
 def _differs(new: Any, old: Any) -> bool:
@@ -139,9 +157,12 @@ class DatabaseWriter(DirectWriter):
         connection.execute(real.update().where(*which).values(changes))
         return id
 
-    def create_experiment(self, name: str) -> str:
+    def create_experiment(self, name: str, old_id: str | None = None) -> str:
         with self._transaction() as connection:
-            id = self._add_experiment(connection, name, workspace())
+            kept = free_experiment_id(connection, old_id)
+            id = self._add_experiment(connection, name, workspace(), kept)
+            if kept and connection.dialect.name == "postgresql":
+                connection.execute(_PASS_EXPERIMENT_ID, {"id": kept})
             self._put(connection, EXPERIMENT_TAGS, id, _rows(dict([EXPERIMENT_KIND])))
         return str(id)
 

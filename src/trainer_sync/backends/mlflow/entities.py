@@ -16,8 +16,9 @@ SOURCE_RUN = "mlflow.sourceRun"
 IS_PROMPT = "mlflow.prompt.is_prompt"
 """A prompt is a registered model with this tag."""
 LOGGED_MODELS, REGISTERED_MODELS, PROMPTS, TRACES = "logged models", "registered models", "prompts", "traces"
-DATASET_LINKS = "dataset links"
+DATASET_LINKS, EVALUATION_DATASETS = "dataset links", "evaluation datasets"
 NOT_CARRIED = "no push carries them"
+NO_PLACE = "only another MLflow's database or server, or an archive, takes them"
 
 
 class Dataset(NamedTuple):
@@ -46,7 +47,7 @@ class Model(NamedTuple):
 
     @property
     def entry(self) -> Entry:
-        return Entry(LOGGED_MODELS, f"{self.name} ({self.id})", "no push makes a logged model", key=self.id)
+        return Entry(LOGGED_MODELS, f"{self.name} ({self.id})", NO_PLACE, key=self.id)
 
 
 class Version(NamedTuple):
@@ -63,7 +64,7 @@ class Version(NamedTuple):
 
     @property
     def entry(self) -> Entry:
-        return Entry(REGISTERED_MODELS, f"{self.name}, version {self.number}", NOT_CARRIED)
+        return Entry(REGISTERED_MODELS, f"{self.name}, version {self.number}", NO_PLACE)
 
 
 def child_run(run_id: str, name: str) -> Entry:
@@ -72,7 +73,7 @@ def child_run(run_id: str, name: str) -> Entry:
 
 def model_link(model_id: str) -> Entry:
     """The run has used that model, made it, or logged a point for it."""
-    return Entry(LOGGED_MODELS, f"the link to the model {model_id}", "no push makes a logged model", key=model_id)
+    return Entry(LOGGED_MODELS, f"the link to the model {model_id}", NO_PLACE, key=model_id)
 
 
 def dataset_link(metric: str) -> Entry:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...model import Entry
 from .entities import (
     LOGGED_MODELS,
-    NOT_CARRIED,
+    NO_PLACE,
     PROMPTS,
     REGISTERED_MODELS,
     TRACES,
@@ -31,7 +31,7 @@ class RunExtras(NamedTuple):
     def entries(self) -> list[Entry]:
         entries = [model.entry for model in self.models] + [version.entry for version in self.versions]
         if self.traces:
-            entries.append(Entry(TRACES, "its traces", NOT_CARRIED, self.traces))
+            entries.append(Entry(TRACES, "its traces", NO_PLACE, self.traces))
         return entries
 
 
@@ -78,7 +78,7 @@ class ExperimentExtras:
         for models in self._models.values():
             yield from (model.entry for model in models)
         if self._traces:
-            yield Entry(TRACES, "traces of no run", NOT_CARRIED, self._traces.total())
+            yield Entry(TRACES, "traces of no run", NO_PLACE, self._traces.total())
 
     def rest_of_registry(self) -> Iterator[Entry]:
         """The registry is the store's, and not an experiment's."""
@@ -92,4 +92,4 @@ class ExperimentExtras:
             yield from (version.entry for version in versions if kinds.get(version.name) != PROMPTS)
         for name, kind in kinds.items():
             if kind == PROMPTS or name not in self._names_with_versions:
-                yield Entry(kind, name, NOT_CARRIED)
+                yield Entry(kind, name, NO_PLACE)

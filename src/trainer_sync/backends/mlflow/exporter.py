@@ -16,6 +16,7 @@ from ...contract import (
     Exporter,
     Follows,
     Held,
+    HoldsEntities,
     Limits,
     ListsCopies,
     Locking,
@@ -26,12 +27,28 @@ from ...contract import (
     Wanted,
 )
 from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Note, Record, Run, digest, listed, quoted
+from ...model import (
+    Asset,
+    Change,
+    Content,
+    Entity,
+    Entry,
+    History,
+    Manifest,
+    Mark,
+    Note,
+    Record,
+    Run,
+    digest,
+    listed,
+    quoted,
+)
 from . import tally
 from .assets import native_forms
 from .assets.base import StoredRun
 from .environment import chosen_workspace, experiment_id
 from .http import Refused
+from .moving.base import Holder
 from .runs import STATUSES, live_keys, name_of, run_from
 from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
 from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, TALLY, USER, manifest_in, manifest_tags
@@ -49,7 +66,9 @@ def _old_id(run: Run) -> str | None:
     return found[1] if found else None
 
 
-class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes):
+class MlflowExporter(
+    OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes, HoldsEntities
+):
     """For a database or a folder, calling this class gives a `DirectExporter`."""
 
     def __new__(cls, target: str | None) -> "MlflowExporter":
@@ -349,6 +368,29 @@ class MlflowExporter(OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, 
         for part in history.chunks(self.limits.batch_points):
             writer.append(run_id, part)
         writer.has_exactly(run_id, history)  # this waits for a server that lags, and the engine then reads the run
+
+    @property
+    def _holder(self) -> Holder:
+        assert self._store.entity_holder
+        return self._store.entity_holder
+
+    def holds(self, kind: str) -> bool:
+        return self._store.entity_holder is not None and self._holder.holds(kind)
+
+    def can_keep_id(self, project: Entity) -> bool:
+        return self._holder.can_keep_id(project)
+
+    def find_entities(self, wanted: Sequence[Entity]) -> list[Entity | None]:
+        return self._holder.find(wanted)
+
+    def put_entities(self, changes: Sequence[Change]) -> None:
+        self._holder.put(changes)
+
+    def upload_to_entity(self, held: Entity, path: str, local: Path) -> None:
+        self._holder.upload(held, path, local)
+
+    def mark_entities(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
+        self._holder.mark(marks)
 
     def close(self) -> None:
         self._store.close()

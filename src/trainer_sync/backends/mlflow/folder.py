@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from ...errors import PermanentError, UsageError
@@ -16,6 +17,7 @@ from .folder_ledger import FolderLedger
 from .folder_writer import FolderWriter
 from .limits import FOLDER_LIMITS
 from .metric_files import parse, sizes_in
+from .moving.folder_reader import FolderReader
 from .remote_artifacts import RemoteArtifacts
 from .store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
 from .tags import FIELD_TAGS, MANIFEST, manifest_in
@@ -164,6 +166,10 @@ class FolderStore(DirectStore):
         if self.path is None:
             return set()
         return {id for id, tally in written.items() if not is_intact(tally, sizes_in(f"{self._folder_of(id)}/metrics"))}
+
+    @cached_property
+    def entity_reader(self) -> FolderReader:
+        return FolderReader(self, self._root, self._remote)
 
     def artifacts(self, header: Header) -> Artifacts:
         return artifacts_in(self._runs[header.id], header.artifact_uri, self._remote)

@@ -71,7 +71,7 @@ class FolderWriter(DirectWriter):
             if [entry.name for entry in root.iterdir()] == [".trash"]:  # made for the locks
                 sdk.create_default_experiment(self._store)
 
-    def create_experiment(self, name: str) -> str:
+    def create_experiment(self, name: str, old_id: str | None = None) -> str:
         with as_our_errors(self._where):
             return str(self._store.create_experiment(name, None, [self._types.ExperimentTag(*EXPERIMENT_KIND)]))
 

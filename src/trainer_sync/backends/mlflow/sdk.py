@@ -4,6 +4,7 @@ import inspect
 import json
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -156,6 +157,12 @@ def version() -> str:
     return str(__version__)
 
 
+def release(version: str) -> tuple[int, ...]:
+    """Its first two numbers, to compare. Empty for a text that is no version."""
+    found = re.match(r"(\d+)\.(\d+)", version)
+    return (int(found[1]), int(found[2])) if found else ()
+
+
 def _knows_workspaces() -> bool:
     from mlflow import environment_variables
 
@@ -166,7 +173,7 @@ def request(credentials: Any, method: str, endpoint: str, **options: Any) -> Any
     """One HTTP request with MLflow's authentication, and without its four minutes of retries."""
     from mlflow.utils.rest_utils import http_request
 
-    headers = dict(getattr(credentials, "headers", None) or {})
+    headers = dict(getattr(credentials, "headers", None) or {}) | options.get("extra_headers", {})
     if not _knows_workspaces() and (workspace := chosen_workspace()):  # an older client would write to the default one
         headers["X-MLFLOW-WORKSPACE"] = workspace
     options["extra_headers"] = headers or None

@@ -15,6 +15,8 @@ from .environment import DEFAULT_WORKSPACE, chosen_workspace, workspace
 from .http import Refused, Unsupported
 from .leases import ExperimentLeases
 from .limits import AZURE, DATABRICKS, GITLAB, MLFLOW, collated
+from .moving.server_holder import ServerHolder
+from .moving.server_reader import ServerReader
 from .remote_artifacts import RemoteArtifacts
 from .rest import Api, entries, experiment_from, header_from, overlapped, points_from
 from .server_entities import ServerEntities, datasets_of
@@ -167,6 +169,14 @@ class ServerStore(Store):
 
     def artifacts(self, header: Header) -> Artifacts:
         return artifacts_at(header.artifact_uri, self._remote)
+
+    @cached_property
+    def entity_reader(self) -> ServerReader:
+        return ServerReader(self, self._api, partial(artifacts_at, remote=self._remote))
+
+    @cached_property
+    def entity_holder(self) -> ServerHolder:
+        return ServerHolder(self, self.entity_reader, self._api)
 
     def lock(self, experiment: Callable[[], Experiment], fingerprint: str, holder: str) -> Lock:
         found = experiment()

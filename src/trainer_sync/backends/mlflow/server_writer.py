@@ -32,7 +32,7 @@ def _pairs(entries: dict[str, str]) -> list[dict[str, str]]:
     return [{"key": key, "value": value} for key, value in entries.items()]
 
 
-def _spelled(value: float) -> float | str:
+def spelled(value: float) -> float | str:
     # A bare NaN gets a 200 from the server, which then stores 0.0 and drops the rest of the batch. Not every service
     # takes "Infinity", and MLflow's databases make the largest number of it anyway.
     if math.isfinite(value):
@@ -49,7 +49,7 @@ class ServerWriter(Writer):
     def _post(self, endpoint: str, **body: Any) -> dict[str, Any]:
         return self._api.call("POST", endpoint, **body)
 
-    def create_experiment(self, name: str) -> str:
+    def create_experiment(self, name: str, old_id: str | None = None) -> str:
         tags = _pairs(dict([EXPERIMENT_KIND]))
         return str(self._post("experiments/create", name=self._full_name(name), tags=tags)["experiment_id"])
 
@@ -145,7 +145,7 @@ class ServerWriter(Writer):
         def send(names: list[str]) -> None:
             for batch in metric_batches({name: metrics[name] for name in names}, most):
                 points = [
-                    {"key": key, "value": _spelled(value), "timestamp": time, "step": step}
+                    {"key": key, "value": spelled(value), "timestamp": time, "step": step}
                     for key, value, time, step in batch
                 ]
                 try:

@@ -1,20 +1,21 @@
 """The `mlflow:` source."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...contract import Inventory, Item, ListsStore, Scope, Source
+from ...contract import HasEntities, Inventory, Item, ListsStore, Scope, Source
 from ...errors import UsageError
-from ...model import GROUP_TAG, Entry, Fate, Note, Run, counted, listed
+from ...model import GROUP_TAG, Entity, Entry, Fate, Note, Run, counted, listed
 from .assets import native_forms
 from .assets.base import StoredRun
 from .entities import LOGGED_MODELS, not_listed
 from .experiment_extras import ExperimentExtras, RunExtras
 from .http import Unsupported
+from .moving.listing import EntityListing
 from .runs import name_of, run_from
 from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
@@ -37,6 +38,9 @@ class _Listing:
     extras: ExperimentExtras
     items: list[Item] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    run_ids: dict[str, list[str]] = field(default_factory=dict)
+    """Those of the items, by experiment id."""
+    entities: EntityListing | None = None
     without_runs: list[Experiment] = field(default_factory=list)
     bare_groups: list[Header] = field(default_factory=list)
     """The parents that a push made for groups, and that are not read as runs."""
@@ -55,7 +59,7 @@ def _family(header: Header, headers: Mapping[str, Header], parents: set[str | No
     return family
 
 
-class MlflowSource(OnStore, Source, ListsStore):
+class MlflowSource(OnStore, Source, ListsStore, HasEntities):
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
         self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
@@ -172,6 +176,7 @@ class MlflowSource(OnStore, Source, ListsStore):
             )
             items.append(item)
         listing.items += items
+        listing.run_ids[experiment.id] = [item.key.run_id for item in items]
         if not items:
             listing.without_runs.append(experiment)
 
@@ -233,11 +238,31 @@ class MlflowSource(OnStore, Source, ListsStore):
                 return [Entry("parent links", name_of(parent), "the run's parent is in another experiment")]
         return []
 
+    def _listed(self, scope: Scope) -> _Listing:
+        """The same listing as the runs', so that each model and trace is either a run's or is of none."""
+        if self._listing is None or self._listing.projects != scope.projects:
+            self._listing = self._list(scope)
+        return self._listing
+
+    def entity_kinds(self) -> Sequence[str]:
+        return self._store.entity_reader.kinds() if self._store.entity_reader else ()
+
+    def known_as(self, item: Item) -> tuple[str, str | None]:
+        key: _Key = item.key
+        return key.run_id, key.family["project"]
+
+    def entities(self, kind: str, scope: Scope) -> Iterator[Entity]:
+        listing, reader = self._listed(scope), self._store.entity_reader
+        assert reader
+        if listing.entities is None:
+            is_whole = not (scope.projects or self._only_id(scope))
+            listing.entities = EntityListing(
+                self._store, reader, listing.experiments, listing.run_ids, is_whole=is_whole
+            )
+        return listing.entities.entities(kind)
+
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
-        # The same listing as the runs', so that each model and trace is either a run's or is listed here.
-        listing = self._listing
-        if listing is None or listing.projects != scope.projects:
-            listing = self._list(scope)
+        listing = self._listed(scope)
         yield from listing.extras.of_no_run()
         is_whole = not (scope.projects or self._only_id(scope))
         if is_whole:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from ...model.note import Level
 from .entities import Dataset, Entities, Ledger, Model
 from .limits import LIMITS
 from .tally import Tally
+
+if TYPE_CHECKING:
+    from .moving.base import Holder, Reader
 
 # Without this tag, MLflow 3 opens an experiment in its view for LLM traces.
 EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")
@@ -113,7 +116,9 @@ class Artifacts(Protocol):
 
 
 class Writer(Protocol):
-    def create_experiment(self, name: str) -> str: ...
+    def create_experiment(self, name: str, old_id: str | None = None) -> str:
+        """It gets `old_id` if that is free, and if this store lets a writer choose."""
+
     def tag_experiment(self, experiment_id: str, tags: dict[str, str]) -> None: ...
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
         """The run gets `old_id` if that is free, and if this store lets a writer choose."""
@@ -228,6 +233,14 @@ class Store(ABC):
     def file_roots(self) -> list[Path | None]:
         """For a local store: where its experiments and runs keep their files. None stands for a server or a cloud."""
         return [None]
+
+    @property
+    def entity_reader(self) -> "Reader | None":
+        return None
+
+    @property
+    def entity_holder(self) -> "Holder | None":
+        return None
 
     def default_experiment(self) -> str:
         return "Default"

@@ -5,13 +5,16 @@ import re
 from ...contract import Detector
 from ...storage import Listing, Place
 
-ARCHIVE_RUNS = "_runs"
+ARCHIVE_RUNS, ENTITIES = "_runs", "_entities"
 _ARCHIVED_RUN = re.compile(r"[0-9a-f]{16}\.json")
+_KIND = re.compile(r"\d{2}-[a-z-]+")
 
 
 class ParquetDetector(Detector):
     priority, searches_trees = 20, False
 
     def is_store(self, folder: Place, listing: Listing) -> bool:
+        if (entities := listing.folders.get(ENTITIES)) and any(map(_KIND.fullmatch, entities.listing().folders)):
+            return True
         runs = listing.folders.get(ARCHIVE_RUNS)
         return runs is not None and any(map(_ARCHIVED_RUN.fullmatch, runs.listing().files))

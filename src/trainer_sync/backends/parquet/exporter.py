@@ -2,20 +2,23 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...contract import Downloads, Exporter, Held, Limits, ListsCopies, Removes, Retracts
+from ...contract import Downloads, Exporter, Held, HoldsEntities, Limits, ListsCopies, Removes, Retracts
 from ...errors import TemporaryError, UsageError
-from ...model import UNKNOWN, Entry, History, Manifest, Run, quoted
+from ...model import UNKNOWN, Change, Entity, Entry, History, Manifest, Mark, Run, quoted
 from ...storage import Place, refuse_read_only
 from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
 from .archive import FILES, POINTS, Archive, content_of, count_among, is_cut_off, is_part, part_hash, recorded_parts
 from .detect import ARCHIVE_RUNS
+from .entities import EntityArchive
 
 
-class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, Exporter):
+class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, HoldsEntities, Exporter):
+    relinks = False
     limits = Limits(one_epoch_a_step=True, changes_params=True, files=True, batch_points=1_000_000)
 
     def __init__(self, target: str | None) -> None:
@@ -23,6 +26,7 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
             raise UsageError("parquet needs a folder, as in --to parquet:archive.")
         refuse_read_only(target)
         self._archive = Archive(target)
+        self._entities = EntityArchive(self._archive.root)
         super().__init__(self._archive.root)
         self.location, self.folder = self._archive.location, self._archive.root.local
         self.view = f"trainer-sync show {quoted(self.location)}"
@@ -145,6 +149,23 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
     def projects(self) -> set[str | None]:
         found = (description.held(self._archive.description(id), id, bool)[1] for id in self._archive.run_ids())
         return {stored["project"] for stored in found if stored}
+
+    def holds(self, kind: str) -> bool:
+        return re.fullmatch("[a-z ]+", kind) is not None
+
+    def find_entities(self, wanted: Sequence[Entity]) -> list[Entity | None]:
+        return [self._entities.find(entity) for entity in wanted]
+
+    def put_entities(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            self._entities.put(change.entity, change.held)
+
+    def upload_to_entity(self, held: Entity, path: str, local: Path) -> None:
+        self._entities.upload(held, path, local)
+
+    def mark_entities(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
+        for held, mark in marks:
+            self._entities.mark(held, mark)
 
     def files(self, run_id: str) -> Mapping[str, int]:
         return self._files(run_id).sizes()

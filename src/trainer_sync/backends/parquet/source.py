@@ -1,23 +1,27 @@
 """The `parquet:` source."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...contract import Item, ListsStore, Scope, Source
+from ...contract import HasEntities, Item, ListsStore, Scope, Source
 from ...errors import PermanentError, UsageError
-from ...model import Entry, Fate, Inventory, Note, Run, counted, digest, listed
+from ...model import Entity, Entry, Fate, Inventory, Note, Run, counted, digest, listed
 from ...storage import existing
 from ...toolkit import description, unclaimed
 from .archive import FILES, POINTS, Archive
-from .detect import ARCHIVE_RUNS
+from .detect import ARCHIVE_RUNS, ENTITIES
+from .entities import EntityArchive
 
 
-class ParquetSource(ListsStore, Source):
+class ParquetSource(ListsStore, HasEntities, Source):
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("parquet needs a folder, as in parquet:archive.")
         self._target, self._archive = target, Archive(target)
+        self._entities = EntityArchive(self._archive.root)
         self.location, self.folder = self._archive.location, self._archive.root.local
 
     @property
@@ -74,7 +78,28 @@ class ParquetSource(ListsStore, Source):
             _, stored = description.held(archive.description(run_id), run_id, bool)
             if stored and stored["project"] not in scope.projects:
                 yield Entry("runs", stored["name"], "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
-        yield from unclaimed(archive.root, {*claimed, *of_runs})
+        yield from self._entities.entries()
+        yield from unclaimed(archive.root, {*claimed, *of_runs, (archive.root / ENTITIES).resolved})
+
+    @cached_property
+    def _kinds(self) -> list[str]:
+        return list(self._entities.folders())
+
+    def entity_kinds(self) -> Sequence[str]:
+        return self._kinds
+
+    def known_as(self, item: Item) -> tuple[str, str | None]:
+        _, stored = description.held(self._archive.description(item.key), item.key, bool)
+        run = Run(name=item.name, tags=stored.get("tags", {}))
+        return run.source_id.partition(":")[2], stored.get("project")
+
+    def entities(self, kind: str, scope: Scope) -> Iterator[Entity]:
+        for entity in self._entities.entities(kind):
+            chosen = tuple(name for name in entity.projects if name in scope.projects)
+            if not scope.projects or entity.problem:
+                yield entity
+            elif chosen or (entity.needs and not entity.projects):  # the engine sees whether those are chosen
+                yield replace(entity, projects=chosen)
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         return (self._archive.files(item.key) / path).fetch(folder)

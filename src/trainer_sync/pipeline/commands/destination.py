@@ -58,6 +58,9 @@ class Destination:
                 self.exporter.check()
                 self._checked.set()
 
+    def is_new_to(self, project: str | None) -> bool:
+        return project not in self._introduced
+
     def introduction(self, project: str | None) -> str | None:
         """Only the first time that it is asked, in all the polls of a watch."""
         with self._guard:

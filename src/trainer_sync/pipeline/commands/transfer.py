@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from ...contract import Exporter, Held, Retracts, Wanted
 from ...errors import OutdatedError, PermanentError, TemporaryError, unless_temporary
-from ...model import Asset, Attempt, Note, Run
+from ...model import Asset, Attempt, Fate, Note, Run
 from ...model.ledger import DIFFERENT
 from ...options import Options
 from ...privacy import scrub
@@ -28,6 +28,7 @@ from ..report import Result
 from ..retry import attempts, retry
 from .carrying import run_contents
 from .destination import Destination
+from .entities import moves
 from .load import Context
 
 
@@ -281,7 +282,17 @@ def _stored(transfer: Transfer, held: Held) -> Run:
 
 def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
     """The source run's files and assets of these kinds, and what else it holds."""
-    return run_contents(transfer.run, transfer.context, kinds)
+    contents, task, context = run_contents(transfer.run, transfer.context, kinds), transfer.run.task, transfer.context
+    if not task.source or context.verb == "remove":
+        return contents
+
+    @cache
+    def goes_apart(kind: str) -> bool:
+        return moves(kind, context.sources[task.source], transfer.exporter, context.options, task.kinds)
+
+    contents.assets = [asset for asset in contents.assets if not (asset.part_of and goes_apart(asset.part_of))]
+    contents.others = [it for it in contents.others if it.fate is Fate.NOT_CHECKED or not goes_apart(it.kind)]
+    return contents
 
 
 def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run: bool = False) -> Held:

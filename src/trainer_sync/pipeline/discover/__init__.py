@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ...contract import Item, Scope
+from ...contract import HasEntities, Item, Scope
 from ...errors import PermanentError, TrainerSyncError, UsageError
 from ...model import Entry, Evaluation, Evidence, Fate, Note, listed
 from ...options import Options
@@ -106,6 +106,7 @@ def discover(locations: Sequence[Location], sources: Sources, options: Options, 
             failures.append(
                 Task("", Item(name=location.shown, label=location.shown), error=error, location=location.shown)
             )
+    failures += [_without_runs(it, sources, options) for it in found if not (any(it.items.values()) or options.watch)]
     tasks = _by_folder([task for contents in found for task in _tasks(contents, sources, options)])
     ids = {task.item.id for task in tasks}
     if (unknown := [id for id in options.run if id not in ids]) and not (failures or options.watch):
@@ -132,9 +133,25 @@ def _list(location: Location, sources: Sources, options: Options, skip: frozense
         patterns=tuple(options.pattern),
     )
     contents = contents_of(location, sources, scope)
-    if not (any(contents.items.values()) or options.watch):
+    has_entities = [isinstance(sources[spec], HasEntities) for spec in contents.items] == [True]
+    if not (any(contents.items.values()) or options.watch or has_entities):
         raise PermanentError(contents.why_empty())
     return contents
+
+
+def _without_runs(contents: Contents, sources: Sources, options: Options) -> Task:
+    """Stands for a store that may have entities to carry all the same. If so, the driver takes it out."""
+    [spec], shown = contents.items, contents.location.shown
+    return Task(
+        spec,
+        Item(name=shown, label=shown),
+        error=PermanentError(contents.why_empty()),
+        location=shown,
+        kinds=options.kinds_for(is_tracker=sources[spec].is_tracker),
+        store_entries=(*store_entries(contents, sources), *(note.entry for note in contents.scope.notes if note.entry))
+        if options.lists_everything
+        else (),
+    )
 
 
 def _is_chosen(item: Item, options: Options) -> bool:

@@ -133,7 +133,7 @@ def store_entries(contents: Contents, sources: Sources) -> list[Entry]:
     """All that the location holds apart from its runs, each thing once."""
     entries: dict[object, Entry] = {}
     for spec, entry in _every_entry(contents, sources):
-        entries.setdefault(_path_of(entry) or (spec, entry), entry)
+        entries.setdefault(_path_of(entry) or (spec, entry), replace(entry, store=spec))
     return list(entries.values())
 
 

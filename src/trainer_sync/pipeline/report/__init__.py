@@ -19,6 +19,11 @@ def _detail(text: str, note: Note) -> NoteDetail:
     )
 
 
+def note_details(notes: list[Note]) -> list[NoteDetail]:
+    """Each sentence once, and without secrets."""
+    return [_detail(*pair) for pair in {scrub(json_safe(note), Kind.TEXT): note for note in notes}.items()]
+
+
 @dataclass
 class Result:
     """What has happened so far to one run in one destination."""
@@ -39,6 +44,8 @@ class Result:
     entries: list[Entry] = field(default_factory=list)
     """The difference of two ledgers, after `verify`, `remove` or `--replace`."""
     ledger: dict[str, dict[str, int]] = field(default_factory=dict)
+    linked_ids: set[str] = field(default_factory=set)
+    """The ids of the runs and models that its params and tags name."""
     was_read: bool = True
     running: bool = False
     """It was pushed as a run that is still being followed."""
@@ -55,14 +62,14 @@ class Result:
         if self.outcome == "failed" and error is None:
             progress = f" after {self.sent:,} points" if self.sent else ""
             error = f"Interrupted{progress}. Run the same command again to finish."
-        notes = {scrub(json_safe(note), Kind.TEXT): note for note in self.notes}
+        details = note_details(self.notes)
         plain = {name: value for name, value in vars(self).items() if name in RunReport.model_fields}
         plain |= {
             name: plain[name] and scrub(plain[name], Kind.TEXT)
             for name in ("name", "source", "project", "run_id", "url")
         }
-        words = {"notes": list(notes), "error": error and scrub(error)}
-        return RunReport(**json_safe(plain | words), note_details=[_detail(*pair) for pair in notes.items()])
+        words = {"notes": [detail.text for detail in details], "error": error and scrub(error)}
+        return RunReport(**json_safe(plain | words), note_details=details)
 
 
 class Observer:

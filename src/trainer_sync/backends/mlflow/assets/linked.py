@@ -10,7 +10,7 @@ from typing import Any
 from ....errors import PermanentError, TemporaryError
 from ....model import Asset, Content, Entry, as_bytes, as_json, digest, listed
 from ....privacy import mask
-from ..entities import Dataset, Model, not_listed
+from ..entities import LOGGED_MODELS, Dataset, Model, not_listed
 from ..limits import EXPERIMENT_TAG_LENGTH
 from ..tags import DESCRIPTION, carried_experiment_tags
 from .base import Fitted, StoredRun
@@ -78,7 +78,8 @@ def add_datasets(run: StoredRun, additions: Sequence[Fitted]) -> None:
 def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iterator[Asset]:
     for model in logged:
         metadata = {"model_id": model.id, "model_type": model.type, "params": model.params, "tags": model.tags}
-        yield (whole := _described("model", model.name, model.id, metadata, model.tags.get(DESCRIPTION)))
+        whole = _described("model", model.name, model.id, metadata, model.tags.get(DESCRIPTION))
+        yield replace(whole, part_of=LOGGED_MODELS)
         whose = f"the files of the logged model {model.name}"
         try:
             files = run.store.entities.model_files(model)
@@ -93,7 +94,8 @@ def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iter
         for path, size in sizes.items():
             name = f"{whole.name}/{path}"
             version = digest([size, times[path]] if path in times else size)
-            yield Asset(kind="artifacts", name=name, size=size, version=version, fetch=partial(files.download, path))
+            fetch = partial(files.download, path)
+            yield Asset(kind="artifacts", name=name, size=size, version=version, fetch=fetch, part_of=LOGGED_MODELS)
 
 
 def _project_tags(content: Content) -> dict[str, str]:

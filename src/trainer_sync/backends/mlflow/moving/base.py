@@ -1,0 +1,147 @@
+"""What a kind of store does for its entities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ....errors import PermanentError
+from ....model import EXPERIMENTS, Change, Entity, Mark
+from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ..store import Artifacts, Experiment, Store
+from ..tags import carried_experiment_tags
+
+KINDS = (EXPERIMENTS, LOGGED_MODELS, REGISTERED_MODELS, PROMPTS, TRACES, EVALUATION_DATASETS)
+"""Each after those that it needs."""
+
+
+def experiment_entity(experiment: Experiment, *, with_tags: bool = True) -> Entity:
+    tags = carried_experiment_tags(experiment.tags) if with_tags else {}
+    return Entity(
+        kind=EXPERIMENTS,
+        id=experiment.id,
+        name=experiment.name,
+        identity=experiment.name,
+        fields={f"tags/{key}": value for key, value in tags.items()},
+        projects=(experiment.name,),
+        position=int(experiment.id) if experiment.id.isdecimal() else 0,
+    )
+
+
+class Reader(ABC):
+    """Deleted ones are left out. A store that is too old for a kind has none of it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._names: dict[str, str | None] = {}
+
+    def project_named(self, experiment_id: object) -> str | None:
+        """None for an experiment that is deleted, or of another workspace."""
+        if str(experiment_id) not in self._names:
+            self._names[str(experiment_id)] = None
+            self._names |= {it.id: None if it.deleted else it.name for it in self._store.experiments()}
+        return self._names[str(experiment_id)]
+
+    @abstractmethod
+    def kinds(self) -> Sequence[str]:
+        """Those that it gives whole."""
+
+    @abstractmethod
+    def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
+        """With their links to these runs, at least."""
+
+    @abstractmethod
+    def registry(self, name: str | None = None) -> list[Entity]:
+        """The registered models and the prompts, or the one of this name."""
+
+    @abstractmethod
+    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterable[Entity]:
+        """With their links to these runs of the experiment, at least."""
+
+    @abstractmethod
+    def datasets(self, origins: Collection[str] | None = None) -> Iterable[Entity]: ...
+
+    @abstractmethod
+    def files_at(self, location: str, depth: int) -> Artifacts:
+        """`depth` counts the parts of the path from `mlruns` on."""
+
+    def version_location(self, registered: Entity, number: int) -> str:
+        """Where its files lie, also if their owner is deleted."""
+        return str(registered.key.locations[number])
+
+
+class Holder(ABC):
+    """A store as a destination."""
+
+    def __init__(self, store: Store, reader: Reader) -> None:
+        self._store, self._reader = store, reader
+
+    @abstractmethod
+    def holds(self, kind: str) -> bool: ...
+
+    def can_keep_id(self, experiment: Entity) -> bool:
+        return False
+
+    @abstractmethod
+    def _find_traces(self, wanted: Sequence[Entity]) -> Iterable[Entity]: ...
+
+    @abstractmethod
+    def _put(self, kind: str, changes: Sequence[Change]) -> None: ...
+
+    @abstractmethod
+    def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None: ...
+
+    def _experiment(self, name: str) -> Experiment | None:
+        if (found := self._store.experiment(name)) and found.deleted:
+            raise PermanentError(
+                f"The experiment '{name}' in {self._store.location} is deleted, and keeps its name. "
+                "Restore it with `mlflow experiments restore`, or choose another with --project."
+            )
+        return found
+
+    def _experiment_ids(self, changes: Sequence[Change]) -> dict[str, str]:
+        """Of their projects, which are made if need be."""
+        ids = {}
+        for name in dict.fromkeys(name for change in changes for name in change.entity.projects):
+            found = self._experiment(name)
+            ids[name] = found.id if found else self._store.writer().create_experiment(name)
+        return ids
+
+    def find(self, wanted: Sequence[Entity]) -> list[Entity | None]:
+        kind = wanted[0].kind
+        if kind == EXPERIMENTS:
+            return [self._find_experiment(entity) for entity in wanted]
+        if kind in (REGISTERED_MODELS, PROMPTS):
+            return [next(iter(self._reader.registry(entity.name)), None) for entity in wanted]
+        if kind == TRACES:
+            by_id = {held.id: held for held in self._find_traces(wanted)}
+            return [by_id.get(entity.id) for entity in wanted]
+        origins = {entity.origin for entity in wanted}
+        found = self._find_models(wanted) if kind == LOGGED_MODELS else self._reader.datasets(origins)
+        by_origin = {held.origin: held for held in found if held.origin in origins}
+        return [by_origin.get(entity.origin) for entity in wanted]
+
+    def _find_experiment(self, wanted: Entity) -> Entity | None:
+        if not (found := self._experiment(wanted.projects[0])):
+            return None
+        return replace(experiment_entity(found), identity=wanted.identity, projects=wanted.projects)
+
+    def _find_models(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
+        for name in dict.fromkeys(entity.projects[0] for entity in wanted):
+            here = [entity for entity in wanted if entity.projects[0] == name]
+            run_ids = {id for entity in here for role in ("inputs/", "outputs/") for id in entity.under(role)}
+            if experiment := self._experiment(name):
+                yield from self._reader.models([experiment], run_ids)
+
+    def put(self, changes: Sequence[Change]) -> None:
+        if (kind := changes[0].entity.kind) != EXPERIMENTS:
+            self._put(kind, changes)
+            return
+        writer = self._store.writer()
+        for change in changes:
+            entity, held = change.entity, change.held
+            experiment_id = held.id if held else writer.create_experiment(entity.projects[0], entity.id)
+            writer.tag_experiment(experiment_id, change.under("tags/"))
+
+    def upload(self, held: Entity, path: str, local: Path) -> None:
+        held.key().upload(path, local)

@@ -1,0 +1,168 @@
+"""Reads a database's entities."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sql
+
+from ....model import Entity
+from ..artifacts import path_at
+from ..store import Artifacts, Experiment, Store
+from . import forms
+from .base import KINDS, Reader
+from .database_tables import PROMOTED, SESSION, TRACE_NAME, WRAPPED, Tables
+from .forms import Row
+
+_TRACES_AT_ONCE = 100
+_ROLES = {"MODEL_OUTPUT": "outputs", "MODEL_INPUT": "inputs"}
+_LINKS = {"run": "runs", "prompt_version": "prompts"}
+
+
+def _pairs(rows: Iterable[Row], prefix: str = "") -> dict[str, str]:
+    return {row[f"{prefix}key"]: row[f"{prefix}value"] or "" for row in rows}
+
+
+def _in_columns(row: Row) -> dict[str, str]:
+    """A trace's metadata that newer schemas have moved there."""
+    metadata = {SESSION: row["session_id"]} if row.get("session_id") is not None else {}
+    for key, columns in PROMOTED.items():
+        if amounts := {name: row[name] for name in columns if row.get(name) is not None}:
+            metadata[key] = json.dumps(amounts, default=float)
+    return metadata
+
+
+class DatabaseReader(Reader):
+    def __init__(
+        self, store: Store, tables: Callable[[], Tables | None], files_at: Callable[[str, int], Artifacts]
+    ) -> None:
+        """`tables` gives None until the database has a schema."""
+        super().__init__(store)
+        self._tables, self._files_at = tables, files_at
+
+    def kinds(self) -> Sequence[str]:
+        return KINDS
+
+    def files_at(self, location: str, depth: int) -> Artifacts:
+        return self._files_at(location, depth)
+
+    def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
+        return [model for experiment in experiments for model in self._models(experiment)]
+
+    def _models(self, experiment: Experiment) -> list[Entity]:
+        if not (tables := self._tables()):
+            return []
+        with tables.reading() as connection:
+            rows = tables.rows(connection, "logged_models", experiment_id=int(experiment.id))
+            models = {row["model_id"]: row for row in rows if row["lifecycle_stage"] != "deleted"}
+            params, tags, points = (
+                tables.rows_by(connection, f"logged_model_{part}", "model_id", models)
+                for part in ("params", "tags", "metrics")
+            )
+            links = tables.rows_by(connection, "inputs", "destination_id", models)
+        return [
+            forms.logged_model(
+                row,
+                experiment.name,
+                _pairs(params[id], "param_"),
+                _pairs(tags[id], "tag_"),
+                points[id],
+                [
+                    forms.Link(_ROLES[link["destination_type"]], link["source_id"], link["step"] or 0)
+                    for link in links[id]
+                    if link["destination_type"] in _ROLES
+                ],
+                partial(self.files_at, row["artifact_location"], 5),
+            )
+            for id, row in models.items()
+        ]
+
+    def registry(self, name: str | None = None) -> list[Entity]:
+        if not (tables := self._tables()):
+            return []
+        which = {} if name is None else {"name": name}
+        parts = defaultdict[tuple[Any, ...], list[Row]](list)
+        with tables.reading() as connection:
+            models = tables.rows(connection, "registered_models", **which)
+            for table in ("registered_model_tags", "registered_model_aliases", "model_versions"):
+                for row in tables.rows(connection, table, **which):
+                    parts[table, row["name"]].append(row)
+            for row in tables.rows(connection, "model_version_tags", **which):
+                parts[row["version"], row["name"]].append(row)
+        return [
+            forms.registered_model(
+                row,
+                _pairs(parts["registered_model_tags", row["name"]]),
+                {alias["alias"]: alias["version"] for alias in parts["registered_model_aliases", row["name"]]},
+                [(it, _pairs(parts[it["version"], row["name"]])) for it in parts["model_versions", row["name"]]],
+                self.project_named,
+            )
+            for row in models
+        ]
+
+    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterator[Entity]:
+        tables, last = self._tables(), ""
+        while tables and "trace_info" in tables.names:
+            with tables.reading() as connection:
+                info = tables.get(connection, "trace_info").c
+                # `+ 0` keeps the planner on the primary key, rather than sorting the experiment for each page.
+                query = sql.select(info.request_id).where(info.experiment_id + 0 == int(experiment.id))
+                query = query.where(info.request_id > last).order_by(info.request_id).limit(_TRACES_AT_ONCE)
+                ids = list(connection.scalars(query))
+            if not ids:
+                return
+            yield from self.traces_with(ids)
+            last = ids[-1]
+
+    def traces_with(self, ids: Sequence[str]) -> list[Entity]:
+        if not (tables := self._tables()):
+            return []
+        with tables.reading() as connection:
+            infos = tables.rows_by(connection, "trace_info", "request_id", ids)
+            tags, metadata, spans, assessments, links = (
+                tables.rows_by(connection, table, column, infos)
+                for table, column in (
+                    ("trace_tags", "request_id"),
+                    ("trace_request_metadata", "request_id"),
+                    ("spans", "trace_id"),
+                    ("assessments", "trace_id"),
+                    ("entity_associations", "source_id"),
+                )
+            )
+        found = []
+        for id, [row] in infos.items():
+            its_tags = _pairs(tags[id]) | ({TRACE_NAME: row["trace_name"]} if row.get("trace_name") is not None else {})
+            entity = forms.trace(
+                row,
+                self.project_named(row["experiment_id"]) or "",
+                its_tags,
+                _pairs(metadata[id]) | _in_columns(row),
+                [{**span, "content": json.loads(span["content"])} for span in spans[id] if span["content"]],
+                assessments[id],
+                [
+                    f"{_LINKS.get(it['destination_type'], it['destination_type'])}/{it['destination_id']}"
+                    for it in links[id]
+                ],
+                partial(self.files_at, depth=5),
+                is_listing_cheap=path_at(its_tags.get(forms.TRACE_LOCATION, "")) is not None,
+            )
+            found.append(entity)
+        return found
+
+    def datasets(self, origins: Collection[str] | None = None) -> Iterator[Entity]:
+        if not (tables := self._tables()):
+            return
+        with tables.reading() as connection:
+            rows = {row["dataset_id"]: row for row in tables.rows(connection, "evaluation_datasets")}
+            tags = tables.rows_by(connection, "evaluation_dataset_tags", "dataset_id", rows)
+            links = tables.rows_by(connection, "entity_associations", "source_id", rows)
+        for id, row in rows.items():
+            if origins is not None and forms.dataset_origin(id, _pairs(tags[id])) not in origins:
+                continue
+            with tables.reading() as connection:
+                records = tables.rows(connection, "evaluation_dataset_records", dataset_id=id)
+            records = [{**record, "outputs": (record.get("outputs") or {}).get(WRAPPED)} for record in records]
+            projects = (self.project_named(it["destination_id"]) for it in links[id])
+            yield forms.evaluation_dataset(row, filter(None, projects), _pairs(tags[id]), records)

@@ -1,0 +1,352 @@
+"""The one form that each kind has as an `Entity`, whichever store it was read from.
+
+Each function takes rows as a database has them, so a server's and a folder's readers speak that language too.
+"""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ....model import Asset, Entity, Mark, Metric, Need, digest
+from ..entities import EVALUATION_DATASETS, IS_PROMPT, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, TRACES
+from ..store import Artifacts
+
+Row = Mapping[str, Any]
+Tags = Mapping[str, str]
+MARK = "mlflow.trainer-sync.mark"
+"""The tag with an entity's mark. MLflow's pages hide a tag that begins so."""
+LAST_VERSION, PLACEHOLDER = f"{MARK}.last_version", f"{MARK}.placeholder"
+MODEL_VERSIONS = "mlflow.modelVersions"
+"""A logged model's tag, which follows from the registry."""
+PROMPT_TEXT, PROMPT_EXPERIMENTS, PROMPT_SOURCE = "mlflow.prompt.text", "_mlflow_experiment_ids", "dummy-source"
+DELETED = "Deleted_Internal"
+TRACE_LOCATION, SPANS_LOCATION, IN_DATABASE = "mlflow.artifactLocation", "mlflow.trace.spansLocation", "TRACKING_STORE"
+TOKEN_USAGE, COST = "mlflow.trace.tokenUsage", "mlflow.trace.cost"
+STATUSES = ("UNSPECIFIED", "PENDING", "READY", "FAILED")
+"""Of a logged model, by their numbers in a database."""
+_ARCHIVED = "ARCHIVE_REPO"
+# A copy that has kept its id may have a suffix.
+_OWNED = re.compile(r"(.*/((?:m-)?[0-9a-f]{32})(?:-[0-9a-f]{4})?/artifacts)(?:/([^?]*))?(\?.*)?")
+
+
+def parsed(text: Any) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError):
+        return text
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """One store has an empty text where another has nothing."""
+    return {name: value for name, value in values.items() if value not in (None, "")}
+
+
+def _under(prefix: str, values: Mapping[str, Any], without: Iterable[str] = ()) -> dict[str, Any]:
+    hidden = set(without)
+    kept = sorted(key for key in values if key not in hidden and not key.startswith(MARK))
+    return {f"{prefix}/{key}": "" if values[key] is None else values[key] for key in kept}
+
+
+def _some(row: Row, names: str) -> dict[str, Any]:
+    return _given({name: row.get(name) for name in names.split()})
+
+
+def files_in(artifacts: Callable[[], Artifacts]) -> list[Asset]:
+    files = artifacts()
+    times = files.times()
+    return [
+        Asset(
+            kind="files", name=path, size=size, version=f"{size} {times.get(path)}", fetch=partial(files.download, path)
+        )
+        for path, size in sorted(files.sizes().items())
+    ]
+
+
+class Link(NamedTuple):
+    """A run has made a model, or used it."""
+
+    role: str
+    """`outputs` or `inputs`."""
+    run_id: str
+    step: int
+
+
+def split_name(key: str) -> str:
+    """The copy of a Trainer's run has `eval/loss` for `eval_loss`, and a server links only a point that a run has."""
+    return key if "/" in key else str(Metric.from_trainer_key(key))
+
+
+def _point(row: Row) -> list[Any]:
+    value = row["metric_value"]
+    number = None if value is None or value != value else float(value)
+    return [row["metric_step"], number, row.get("dataset_name") or None, row.get("dataset_digest") or None]
+
+
+def logged_model(
+    row: Row,
+    project: str,
+    params: Tags,
+    tags: Tags,
+    points: Iterable[Row],
+    links: Iterable[Link],
+    artifacts: Callable[[], Artifacts],
+) -> Entity:
+    run_id = row.get("source_run_id") or None
+    about = {"name": row["name"], "type": row.get("model_type"), "run": run_id, "status": STATUSES[row["status"]]}
+    fields = _given(about | {"status message": row.get("status_message")})
+    fields |= _under("tags", tags, [MODEL_VERSIONS]) | _under("params", params)
+    needs = [Need(run_id)] if run_id else []
+    for link in sorted(links):
+        fields[f"{link.role}/{link.run_id}"] = link.step
+        needs.append(Need(link.run_id, f"{link.role}/{link.run_id}"))
+    stamps: dict[str, list[Any]] = {}
+    for point in sorted(points, key=lambda point: (point["metric_step"], repr(_point(point)))):
+        path = f"points/{point['run_id']}/{split_name(point['metric_name'])}"
+        if path not in fields:
+            needs.append(Need(point["run_id"], path))
+        if _point(point) not in fields.setdefault(path, []):  # a server would take the two for one
+            fields[path].append(_point(point))
+            stamps.setdefault(path, []).append([point["metric_name"], point["metric_timestamp_ms"]])
+    return Entity(
+        kind=LOGGED_MODELS,
+        id=row["model_id"],
+        name=f"{row['name']} ({row['model_id']})",
+        identity=row["model_id"],
+        fields=fields,
+        details=_some(row, "name creation_timestamp_ms last_updated_timestamp_ms") | {"stamps": stamps},
+        projects=(project,),
+        run=run_id,
+        needs=needs,
+        is_linked=True,
+        position=row.get("creation_timestamp_ms") or 0,
+        files=partial(files_in, artifacts),
+        expects_files=about["status"] == "READY",
+        linking_files=("MLmodel",),
+        mark=Mark.loads(tags.get(MARK)),
+        key=artifacts,
+    )
+
+
+def model_points(model: Entity, path: str) -> list[dict[str, Any]]:
+    """The rows of one of its fields `points/RUN/KEY`."""
+    names = ("metric_step", "metric_value", "dataset_name", "dataset_digest", "metric_name", "metric_timestamp_ms")
+    pairs = zip(model.fields[path], model.details["stamps"][path], strict=True)
+    return [dict(zip(names, [*point, *stamp], strict=True), run_id=path.split("/")[1]) for point, stamp in pairs]
+
+
+def owner_of(location: str) -> tuple[str, str, str] | None:
+    """For a place among a run's or a logged model's files: that one's id, its own location, and the path below."""
+    if found := re.fullmatch(r"(?:models:/(m-[0-9a-f]{32})|runs:/([0-9a-f]{32}))(?:/(.*))?", location):
+        return found[1] or found[2], "", (found[3] or "").strip("/")
+    if found := _OWNED.fullmatch(location):
+        return found[2], found[1] + (found[4] or ""), (found[3] or "").strip("/")
+    return None
+
+
+def _content(version: Row, tags: Tags) -> dict[str, Any]:
+    """What a version is, in words that do not depend on where a store keeps its files."""
+    if tags.get(IS_PROMPT) == "true":
+        return {"template": tags.get(PROMPT_TEXT, "")}
+    location = version.get("storage_location") or version.get("source") or ""
+    if owner := owner_of(location):
+        return {"owner": owner[0], "path": owner[2]}
+    return {"uri": location}
+
+
+def registered_model(
+    row: Row,
+    tags: Tags,
+    aliases: Mapping[str, Any],
+    versions: Sequence[tuple[Row, Tags]],
+    project_named: Callable[[str], str | None],
+) -> Entity:
+    """`versions` may have deleted ones, whose numbers are never given again."""
+    numbers = {int(version["version"]): (version, its_tags) for version, its_tags in versions}
+    highest = max([*numbers, int(tags.get(LAST_VERSION) or 0)])
+    placeholders = sorted(number for number, (_, its_tags) in numbers.items() if PLACEHOLDER in its_tags)
+    live = {
+        number: numbers[number]
+        for number in sorted(numbers)
+        if number not in placeholders and numbers[number][0].get("current_stage") != DELETED
+    }
+    fields = _under("aliases", {alias: int(number) for alias, number in aliases.items()})
+    fields |= _some(row, "description") | _under("tags", tags, [PROMPT_EXPERIMENTS])
+    details = _some(row, "creation_time last_updated_time")
+    for number, (version, its_tags) in reversed(live.items()):
+        path = f"versions/{number}"
+        fields[path] = _content(version, its_tags)
+        about = _some(version, "description run_id run_link") | {"stage": version.get("current_stage") or "None"}
+        fields |= _under(path, about) | _under(f"{path}/tags", its_tags, [PROMPT_TEXT])
+        details[path] = _some(version, "creation_time last_updated_time user_id status status_message")
+    fields |= {f"numbers/{number}": True for number in range(highest, 0, -1)}
+    projects = (project_named(id) for id in tags.get(PROMPT_EXPERIMENTS, "").split(",") if id)
+    locations = {number: it.get("storage_location") or it.get("source") or "" for number, (it, _) in live.items()}
+    return Entity(
+        kind=PROMPTS if tags.get(IS_PROMPT) == "true" else REGISTERED_MODELS,
+        id=row["name"],
+        name=row["name"],
+        # Another team's model of this name was made at another time.
+        identity=digest([row["name"], row.get("creation_time")]),
+        fields=fields,
+        details=details,
+        projects=tuple(filter(None, projects)),
+        essential=[f"versions/{number}" for number in live],
+        mark=Mark.loads(tags.get(MARK)),
+        key=Registered(highest, placeholders, locations, tags.get(PROMPT_EXPERIMENTS, "")),
+    )
+
+
+class Registered(NamedTuple):
+    """The key of a registered model or a prompt."""
+
+    highest: int
+    """Of the numbers that are known to be used up."""
+    placeholders: list[int]
+    locations: dict[int, str]
+    """Of its versions' files."""
+    experiment_ids: str
+
+
+def version_numbers(entity: Entity) -> list[int]:
+    return sorted(int(rest) for rest in entity.under("versions/") if rest.isdecimal())
+
+
+def version_tags(entity: Entity, number: int) -> dict[str, str]:
+    template = entity.fields[f"versions/{number}"].get("template")
+    return entity.under(f"versions/{number}/tags/") | ({} if template is None else {PROMPT_TEXT: template})
+
+
+def with_experiments(held: Entity | None, ids: Iterable[str]) -> str:
+    """The value of `PROMPT_EXPERIMENTS`."""
+    known = held.key.experiment_ids.split(",") if held else []
+    return f",{','.join(dict.fromkeys(filter(None, [*known, *ids])))},"
+
+
+def _span(content: Row, parent_id: str | None) -> dict[str, Any]:
+    """From `Span.to_dict`, whose attributes are JSON text."""
+    status = content.get("status") or {}
+    code = status.get("code") or "UNSET"
+    return {name: value for name, value in content.items() if name != "span_id"} | {
+        "parent_span_id": parent_id or None,
+        "kind": content.get("kind") or "SPAN_KIND_INTERNAL",
+        "status": {"code": f"STATUS_CODE_{code.removeprefix('STATUS_CODE_')}", "message": status.get("message") or ""},
+        "attributes": {name: parsed(value) for name, value in (content.get("attributes") or {}).items()},
+        "events": [event | {"attributes": event.get("attributes") or {}} for event in content.get("events") or ()],
+        "links": [link | {"attributes": link.get("attributes") or None} for link in content.get("links") or ()],
+    }
+
+
+def as_base64(hex_id: str) -> str:
+    return base64.b64encode(bytes.fromhex(hex_id)).decode()
+
+
+def span_content(span_id: str, span: Row) -> dict[str, Any]:
+    """The inverse of `_span`."""
+    return dict(span) | {
+        "span_id": as_base64(span_id),
+        "parent_span_id": span["parent_span_id"] and as_base64(span["parent_span_id"]),
+        "attributes": {name: json.dumps(value, ensure_ascii=False) for name, value in span["attributes"].items()},
+    }
+
+
+def _assessment(row: Row) -> dict[str, Any]:
+    about = _some(row, "name assessment_type source_type source_id span_id rationale overrides")
+    error, metadata = (parsed(row.get(name)) or {} for name in ("error", "assessment_metadata"))
+    return about | {
+        "value": parsed(row["value"]),
+        "valid": bool(row["valid"]),
+        "error": _given(error),
+        "metadata": {name: str(value) for name, value in metadata.items()},
+    }
+
+
+def trace(
+    row: Row,
+    project: str,
+    tags: Tags,
+    metadata: Tags,
+    spans: Iterable[Row],
+    assessments: Iterable[Row],
+    links: Iterable[str],
+    files_at: Callable[[str], Artifacts],
+    *,
+    is_listing_cheap: bool,
+) -> Entity:
+    """`links` are `runs/ID` and `prompts/NAME/VERSION`. A span's `content` is a dict."""
+    run_id = metadata.get(SOURCE_RUN)
+    fields: dict[str, Any] = {
+        "info": _some(row, "timestamp_ms execution_time_ms status client_request_id"),
+        "previews": _some(row, "request_preview response_preview"),
+    }
+    fields |= _under("tags", tags, [TRACE_LOCATION, SPANS_LOCATION])
+    fields |= _under(
+        "metadata", {key: parsed(it) if key in (TOKEN_USAGE, COST) else it for key, it in metadata.items()}
+    )
+    fields |= {link: True for link in sorted(links) if link != f"runs/{run_id}"}
+    details = {}
+    for found in sorted(assessments, key=lambda found: (found["created_timestamp"], found["assessment_id"])):
+        path = f"assessments/{found['assessment_id']}"
+        fields[path], details[path] = (
+            _assessment(found),
+            _some(found, "created_timestamp last_updated_timestamp run_id"),
+        )
+    contents = {f"spans/{span['span_id']}": _span(span["content"], span["parent_span_id"]) for span in spans}
+    artifacts = partial(files_at, tags.get(TRACE_LOCATION, ""))
+    has_rows = tags.get(SPANS_LOCATION) == IN_DATABASE
+    may_have_files = is_listing_cheap or not has_rows or "mlflow-attachment:" in json.dumps(contents)
+    return Entity(
+        kind=TRACES,
+        id=row["request_id"],
+        name=row["request_id"],
+        identity=row["request_id"],
+        fields=fields | dict(sorted(contents.items())),
+        details=details,
+        projects=(project,) if project else (),
+        run=run_id,
+        needs=[Need(path.removeprefix("runs/"), path) for path in fields if path.startswith("runs/")],
+        files=partial(files_in, artifacts) if may_have_files and TRACE_LOCATION in tags else tuple,
+        expects_files=not has_rows and SPANS_LOCATION in tags,
+        problem="its spans are in a server's trace archive" if tags.get(SPANS_LOCATION) == _ARCHIVED else None,
+        mark=Mark.loads(tags.get(MARK)),
+        key=artifacts,
+    )
+
+
+def as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    """Of a trace's metadata."""
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
+
+
+def input_hash(inputs: Any) -> str:
+    """MLflow's, by which records merge."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+
+def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: Iterable[Row]) -> Entity:
+    """A record's `outputs` are as a client gets them."""
+    fields = {"name": row["name"]} | _under("tags", tags)
+    details = _some(row, "schema profile digest created_time last_update_time created_by last_updated_by")
+    for record in records:
+        path = f"records/{record['input_hash'][:16]}"
+        fields[path] = {name: record.get(name) or {} for name in ("inputs", "expectations", "tags", "source")}
+        fields[path]["outputs"] = record.get("outputs")
+        details[path] = _some(record, "dataset_record_id created_time last_update_time created_by last_updated_by")
+    return Entity(
+        kind=EVALUATION_DATASETS,
+        id=row["dataset_id"],
+        name=row["name"],
+        identity=row["dataset_id"],
+        fields=fields,
+        details=details,
+        projects=tuple(sorted(projects)),
+        mark=Mark.loads(tags.get(MARK)),
+    )
+
+
+def dataset_origin(dataset_id: str, tags: Tags) -> str:
+    """Known without reading its records."""
+    return evaluation_dataset({"dataset_id": dataset_id, "name": ""}, (), tags, ()).origin

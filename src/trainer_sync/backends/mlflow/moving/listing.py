@@ -1,0 +1,166 @@
+"""A source's entities. What is deleted does not travel, so this settles what becomes of the links to it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
+
+from ....model import EXPERIMENTS, Entity, Entry, Need, sha256
+from ..artifacts import is_remote
+from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, TRACES
+from ..store import Experiment, NotFound, Store
+from . import forms
+from .base import KINDS, Reader, experiment_entity
+
+_RUN_DEPTH, _MODEL_DEPTH = 4, 5
+
+
+class EntityListing:
+    def __init__(
+        self,
+        store: Store,
+        reader: Reader,
+        experiments: Sequence[Experiment],
+        run_ids: Mapping[str, Sequence[str]],
+        *,
+        is_whole: bool,
+    ) -> None:
+        """`run_ids` has the runs that are read, by the ids of these experiments."""
+        self._store, self._reader, self._experiments = store, reader, experiments
+        self._run_ids, self._is_whole = run_ids, is_whole
+        self._runs = set(chain.from_iterable(run_ids.values()))
+
+    def entities(self, kind: str) -> Iterator[Entity]:
+        return (replace(entity, rank=KINDS.index(kind)) for entity in self._entities(kind))
+
+    def _entities(self, kind: str) -> Iterator[Entity]:
+        if kind == EXPERIMENTS:
+            yield from self._experiment_entities()
+        elif kind == LOGGED_MODELS:
+            yield from self._models.values()
+            yield from self._registry[1].values()
+        elif kind == TRACES:
+            for experiment in self._experiments:
+                traces = self._reader.traces(experiment, self._run_ids.get(experiment.id, ()))
+                yield from map(self._without_deleted_runs, traces)
+        elif kind == EVALUATION_DATASETS:
+            datasets = map(self._in_scope, self._reader.datasets())
+            yield from (dataset for dataset in datasets if self._is_whole or dataset.projects)
+        else:
+            yield from (entity for entity in self._registry[0] if entity.kind == kind)
+
+    def _experiment_entities(self) -> Iterator[Entity]:
+        for experiment in sorted(self._experiments, key=lambda it: (len(it.id), it.id)):
+            # The tags of one that has runs travel with each of those, and do not depend on it taking them.
+            entity = experiment_entity(experiment, with_tags=not self._run_ids.get(experiment.id))
+            if (experiment.id, experiment.name) != ("0", "Default") or entity.fields:  # every store has that one
+                yield entity
+
+    def _in_scope(self, entity: Entity) -> Entity:
+        names = {experiment.name for experiment in self._experiments}
+        return replace(entity, projects=tuple(name for name in entity.projects if name in names))
+
+    def _is_gone(self, run_id: str) -> bool:
+        if run_id in self._runs or self._is_whole:
+            return run_id not in self._runs
+        try:
+            return self._store.header(run_id).deleted
+        except NotFound:
+            return True
+
+    def _without_deleted_runs(self, entity: Entity) -> Entity:
+        gone = [need for need in entity.needs if self._is_gone(need.id)]
+        if not gone:
+            return entity
+        paths = {need.field for need in gone if need.field}
+        points = sum(len(entity.fields[path]) for path in paths if path.startswith("points/"))
+        lost = [Entry("model metrics", entity.name, "a deleted run has logged them", points)] if points else []
+        return replace(
+            entity,
+            fields={path: value for path, value in entity.fields.items() if path not in paths},
+            needs=[need for need in entity.needs if need not in gone],
+            others=[*entity.others, *lost],
+        )
+
+    @cached_property
+    def _models(self) -> dict[str, Entity]:
+        """The oldest first, since `runs:/RUN/NAME` is the newest of that name."""
+        found = sorted(self._reader.models(self._experiments, self._runs), key=lambda model: model.position)
+        return {model.id: self._without_deleted_runs(model) for model in found}
+
+    @cached_property
+    def _registry(self) -> tuple[list[Entity], dict[str, Entity]]:
+        """Its entities, and a logged model for the files of each version that no run or model takes along."""
+        entities, keepers = [], dict[str, Entity]()
+        for entity in map(self._in_scope, self._reader.registry()):
+            if self._is_whole or entity.projects or self._has_chosen_version(entity):
+                entities.append(self._with_owners(entity, keepers))
+        return entities, keepers
+
+    def _has_chosen_version(self, entity: Entity) -> bool:
+        ids = (it.get("owner") if isinstance(it, dict) else it for it in entity.under("versions/").values())
+        return any(id in self._runs or id in self._models for id in ids)
+
+    def _with_owners(self, entity: Entity, keepers: dict[str, Entity]) -> Entity:
+        fields, needs = dict(entity.fields), []
+        for number in forms.version_numbers(entity):
+            content = fields[f"versions/{number}"]
+            if self._needs_keeper(content):
+                keeper, path = self._keeper(entity, number)
+                keepers.setdefault(keeper.id, keeper)
+                content = fields[f"versions/{number}"] = {"owner": keeper.id, "path": path}
+            if "owner" in content:
+                needs.append(Need(content["owner"]))
+        return replace(entity, fields=fields, needs=needs)
+
+    def _needs_keeper(self, content: Mapping[str, str]) -> bool:
+        """A version outlives its run and its logged model. Files of neither that lie in a bucket stay there."""
+        if "uri" in content:
+            return not is_remote(content["uri"]) or content["uri"].startswith("mlflow-artifacts:")
+        owner = content.get("owner")
+        if owner is None or owner in self._models:
+            return False
+        return self._is_whole if owner.startswith("m-") else self._is_gone(owner)
+
+    def _keeper(self, entity: Entity, number: int) -> tuple[Entity, str]:
+        """The logged model, and the version's path in it."""
+        location = self._reader.version_location(entity, number)
+        owner, root, path = forms.owner_of(location) or ("", location, "")
+        model_id, depth = owner, _MODEL_DEPTH
+        if not owner.startswith("m-"):
+            root = root or self._location_of_run(owner)
+            model_id = f"m-{sha256(f'{owner or location}/{path}'.encode())[:32]}"
+            if path:
+                depth += path.count("/")
+                root, path = root and f"{root}/{path}", ""
+            else:
+                depth = _RUN_DEPTH
+        run_id = entity.fields.get(f"versions/{number}/run_id")
+        # MLflow refuses these characters in the name of a logged model.
+        name = f"{entity.name}-version-{number}".translate(str.maketrans("/:.%\"'", "______"))
+        keeper = Entity(
+            kind=LOGGED_MODELS,
+            id=model_id,
+            name=f"{name} ({model_id})",
+            identity=model_id,
+            fields={"status": "READY"} | ({"run": run_id} if run_id else {}),
+            details={"name": name},
+            projects=(self._project_at(root),),
+            needs=[Need(run_id)] if run_id in self._runs else (),
+            is_linked=True,
+            files=partial(forms.files_in, partial(self._reader.files_at, root, depth)) if root else tuple,
+            expects_files=True,
+        )
+        return keeper, path
+
+    def _location_of_run(self, run_id: str) -> str:
+        try:
+            return self._store.header(run_id).artifact_uri
+        except NotFound:
+            return ""
+
+    def _project_at(self, location: str) -> str:
+        """MLflow names an experiment's folder by its id."""
+        names = {experiment.id: experiment.name for experiment in self._experiments}
+        found = (names[part] for part in reversed(location.split("/")) if part in names)
+        return next(found, "Default")

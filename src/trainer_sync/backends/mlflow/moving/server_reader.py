@@ -1,0 +1,235 @@
+"""Reads a server's entities."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+from ....errors import PermanentError
+from ....model import Entity
+from .. import sdk
+from ..entities import IS_PROMPT, TRACES
+from ..http import Refused
+from ..limits import MLFLOW
+from ..rest import V3, Api, entries, overlapped
+from ..store import Artifacts, Experiment, NotFound, Store
+from . import forms, wire
+from .base import KINDS, Reader
+from .forms import Row
+
+_PROMPTS = f"tags.`{IS_PROMPT}` = 'true'"
+"""A search hides prompts unless it is asked for them."""
+_TRACES_A_REQUEST = 50  # their ids are in the URL, of which gunicorn takes 4,094 bytes
+_RECORDS_A_PAGE = 1000
+
+
+def quoted(text: str) -> str:
+    """A filter has no escapes."""
+    return f'"{text}"' if "'" in text else f"'{text}'"
+
+
+def _model_row(info: Row) -> dict[str, Any]:
+    status = info.get("status", "").removeprefix("LOGGED_MODEL_").removeprefix("UPLOAD_")
+    times = {name: int(info.get(name) or 0) for name in ("creation_timestamp_ms", "last_updated_timestamp_ms")}
+    return {"name": "", **info, **times, "status": forms.STATUSES.index(status) if status in forms.STATUSES else 0}
+
+
+def _point_row(point: Row) -> dict[str, Any]:
+    return {
+        **point,
+        "metric_name": point["key"],
+        "metric_step": int(point.get("step") or 0),
+        "metric_timestamp_ms": int(point.get("timestamp") or 0),
+        "metric_value": float(point.get("value", "nan")),
+    }
+
+
+def _with_times(found: Row) -> dict[str, Any]:
+    names = {"creation_time": "creation_timestamp", "last_updated_time": "last_updated_timestamp"}
+    return dict(found) | {ours: int(found[theirs]) for ours, theirs in names.items() if theirs in found}
+
+
+class ServerReader(Reader):
+    def __init__(self, store: Store, api: Api, files_at: Callable[[str], Artifacts]) -> None:
+        super().__init__(store)
+        self._api, self._files_at = api, files_at
+
+    @cached_property
+    def release(self) -> tuple[int, ...]:
+        """Empty for a server that does not say, and for a service that only speaks MLflow's API."""
+        if not self._api.service.name.startswith(MLFLOW.name):
+            return ()
+        try:
+            return sdk.release(self._api.connection.send("GET", "/version").text)
+        except PermanentError:
+            return ()
+
+    def kinds(self) -> Sequence[str]:
+        if not self.release:
+            return ()
+        return [kind for kind in KINDS if kind != TRACES or self.release >= (3, 6)]  # it then gives their spans
+
+    def files_at(self, location: str, depth: int) -> Artifacts:
+        return self._files_at(location)
+
+    def _links(self, run_id: str) -> list[tuple[str, forms.Link]]:
+        """A listing of runs omits the models that they have used."""
+        try:
+            run = self._api.run(run_id)
+        except NotFound:
+            return []
+        return [
+            (link["model_id"], forms.Link(role, run_id, int(link.get("step") or 0)))
+            for role in ("inputs", "outputs")
+            for link in (run.get(role) or {}).get(f"model_{role}", ())
+        ]
+
+    def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
+        search = partial(self._api.optional, "POST", "logged-models/search", "models")
+        found = [(it.name, model) for it in experiments for model in search(experiment_ids=[it.id])]
+        links = defaultdict[str, list[forms.Link]](list)
+        for of_a_run in overlapped(self._links, list(run_ids)) if found else ():
+            for model_id, link in of_a_run:
+                links[model_id].append(link)
+        return [
+            forms.logged_model(
+                _model_row(model["info"]),
+                project,
+                entries(model.get("data") or {}, "params"),
+                entries(model["info"], "tags"),
+                map(_point_row, (model.get("data") or {}).get("metrics", ())),
+                links[model["info"]["model_id"]],
+                partial(self._files_at, model["info"].get("artifact_uri", "")),
+            )
+            for project, model in found
+        ]
+
+    def _search(self, noun: str, *conditions: str) -> Iterator[dict[str, Any]]:
+        query = {"filter": " AND ".join(conditions)} if conditions else {}
+        return self._api.optional("GET", f"{noun}/search", noun.replace("-", "_"), max_results=1000, **query)
+
+    def registry(self, name: str | None = None) -> list[Entity]:
+        if name is None:
+            models = [*self._search("registered-models"), *self._search("registered-models", _PROMPTS)]
+            versions = [*self._search("model-versions"), *self._search("model-versions", _PROMPTS)]
+        else:
+            try:
+                models = [self._api.call("GET", "registered-models/get", name=name)["registered_model"]]
+            except NotFound:
+                return []
+            hidden = [_PROMPTS] if entries(models[0], "tags").get(IS_PROMPT) == "true" else []
+            versions = list(self._search("model-versions", f"name = {quoted(name)}", *hidden))
+        by_name = defaultdict[str, list[tuple[Row, forms.Tags]]](list)
+        for version in versions:
+            row = _with_times(version)
+            if row.get("source", "").startswith("models:/") and not forms.owner_of(row["source"]):
+                row["storage_location"] = self._download_uri(row["name"], row["version"])  # a copy of another version
+            by_name[row["name"]].append((row, entries(version, "tags")))
+        return [
+            forms.registered_model(
+                _with_times(model),
+                entries(model, "tags"),
+                {alias["alias"]: alias["version"] for alias in model.get("aliases", ())},
+                by_name[model["name"]],
+                self.project_named,
+            )
+            for model in {model["name"]: model for model in models}.values()
+        ]
+
+    def _download_uri(self, name: str, number: object) -> str:
+        found = self._api.call("GET", "model-versions/get-download-uri", name=name, version=str(number))
+        return str(found["artifact_uri"])
+
+    def version_location(self, registered: Entity, number: int) -> str:
+        return self._download_uri(registered.name, number)
+
+    def _infos(self, experiment_id: str, *conditions: str) -> Iterator[dict[str, Any]]:
+        """The oldest first. A page token is an offset, so a trace that comes meanwhile then shifts none."""
+        place = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": experiment_id}}
+        query = {"locations": [place], "max_results": 500, "order_by": ["timestamp_ms ASC"]}
+        return self._api.pages("POST", f"{V3}traces/search", "traces", filter=" AND ".join(conditions), **query)
+
+    def linked(self, experiment_id: str, links: Iterable[str], *conditions: str) -> dict[str, list[str]]:
+        """For each trace, which of these links it has. They show in no trace, only in a search."""
+
+        def search(link: str) -> list[str]:
+            kind, _, target = link.partition("/")
+            condition = f"{'run_id' if kind == 'runs' else 'prompt'} = {quoted(target)}"
+            try:
+                return [info["trace_id"] for info in self._infos(experiment_id, condition, *conditions)]
+            except Refused:  # it is from before such links
+                if kind == "runs":
+                    raise
+                return []
+
+        found, links = defaultdict[str, list[str]](list), list(links)
+        for link, ids in zip(links, overlapped(search, links), strict=True):
+            for id in ids:
+                found[id].append(link)
+        return found
+
+    @cached_property
+    def _prompt_links(self) -> list[str]:
+        return [f"prompts/{it['name']}/{it['version']}" for it in self._search("model-versions", _PROMPTS)]
+
+    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterator[Entity]:
+        infos, links = self._infos(experiment.id), None
+        while some := list(islice(infos, 4 * _TRACES_A_REQUEST)):
+            if links is None:
+                links = self.linked(experiment.id, [*(f"runs/{id}" for id in run_ids), *self._prompt_links])
+            yield from self.with_spans(some, links)
+
+    def _spans(self, ids: list[str]) -> dict[str, list[Row]]:
+        traces = self._api.call("GET", f"{V3}traces/batchGet", trace_ids=ids).get("traces", ())
+        found = {trace["trace_info"]["trace_id"]: trace.get("spans", []) for trace in traces}
+        for id in (id for id in ids if id not in found):  # that call leaves out a trace which lacks some of its spans
+            found[id] = self._api.call("GET", f"{V3}traces/get", trace_id=id, allow_partial="true")["trace"].get(
+                "spans", []
+            )
+        return found
+
+    def with_spans(self, infos: Sequence[Row], links: dict[str, list[str]]) -> list[Entity]:
+        ids = [it["trace_id"] for it in infos if it.get("tags", {}).get(forms.SPANS_LOCATION) == forms.IN_DATABASE]
+        spans: dict[str, list[Row]] = {}
+        for some in overlapped(
+            self._spans, [ids[at : at + _TRACES_A_REQUEST] for at in range(0, len(ids), _TRACES_A_REQUEST)]
+        ):
+            spans |= some
+        return [
+            forms.trace(
+                wire.info_row(info),
+                self.project_named(wire.experiment_id_in(info)) or "",
+                info.get("tags", {}),
+                info.get("trace_metadata", {}),
+                map(wire.span_row, spans.get(info["trace_id"], ())),
+                map(wire.assessment_row, info.get("assessments", ())),
+                links.get(info["trace_id"], ()),
+                self._files_at,
+                is_listing_cheap=False,
+            )
+            for info in infos
+        ]
+
+    def _records(self, dataset_id: str) -> Iterator[Row]:
+        query: dict[str, Any] = {"max_results": _RECORDS_A_PAGE}
+        while True:
+            page = self._api.call("GET", f"{V3}datasets/{dataset_id}/records", **query)
+            for record in json.loads(page.get("records") or "[]"):
+                yield record | {"input_hash": forms.input_hash(record["inputs"])}
+            if not page.get("next_page_token"):
+                return
+            query["page_token"] = page["next_page_token"]
+
+    def datasets(self, origins: Collection[str] | None = None) -> Iterator[Entity]:
+        if self._api.connection.server_info().get("store_type") == "FileStore":
+            return
+        for found in list(self._api.optional("POST", f"{V3}datasets/search", "datasets", max_results=1000)):
+            id, tags = found["dataset_id"], json.loads(found.get("tags") or "{}")
+            if origins is None or forms.dataset_origin(id, tags) in origins:
+                ids = self._api.call("GET", f"{V3}datasets/{id}/experiment-ids").get("experiment_ids", ())
+                times = {name: int(found[name]) for name in ("created_time", "last_update_time") if name in found}
+                yield forms.evaluation_dataset(
+                    found | times, filter(None, map(self.project_named, ids)), tags, self._records(id)
+                )

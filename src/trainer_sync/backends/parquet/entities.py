@@ -1,0 +1,151 @@
+"""What belongs to no run, in an archive: one JSON file for each entity, and beside it a folder with its files."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ...errors import PermanentError
+from ...model import Asset, Entity, Entry, Fate, Mark, Need, digest, sha256
+from ...storage import Place
+from ...toolkit import unclaimed, writable
+from .archive import content_of
+from .detect import ENTITIES
+
+VERSION = 1
+_PLAIN = ("kind", "id", "name", "identity", "fields", "details", "run", "is_linked", "expects_files")
+_LISTS = ("projects", "essential", "linking_files")
+_FOLDER = re.compile(r"(\d{2})-([a-z-]+)")
+_DESCRIPTION = re.compile(r"([0-9a-f]{24})\.json")
+
+
+class EntityArchive:
+    def __init__(self, root: Place) -> None:
+        self._root = root
+        self._uploaded: dict[str, dict[str, str]] = {}
+        """By origin, the hashes of the files that no description has yet."""
+
+    def folders(self) -> dict[str, list[str]]:
+        """By kind, each after those that it needs."""
+        found: dict[str, list[str]] = {}
+        for name in sorted((self._root / ENTITIES).listing().folders):
+            if match := _FOLDER.fullmatch(name):
+                found.setdefault(match[2].replace("-", " "), []).append(f"{ENTITIES}/{name}")
+        return found
+
+    @staticmethod
+    def path_of(entity: Entity) -> str:
+        return f"{ENTITIES}/{entity.rank:02}-{entity.kind.replace(' ', '-')}/{entity.origin}"
+
+    def paths(self, kind: str) -> list[str]:
+        return [
+            f"{folder}/{match[1]}"
+            for folder in self.folders().get(kind, ())
+            for name in (self._root / folder).listing().files
+            if (match := _DESCRIPTION.fullmatch(name))
+        ]
+
+    def _stored(self, path: str) -> dict[str, Any]:
+        file = self._root / f"{path}.json"
+        try:
+            stored: dict[str, Any] = json.loads(content_of(file))
+            if stored["version"] > VERSION:
+                raise PermanentError(f"{file} was written by a newer trainer-sync. Upgrade to read it.")
+            is_whole = stored.pop("digest") == digest(stored)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            is_whole = False
+        if not is_whole:
+            raise PermanentError(f"{file} is damaged, or has been edited. Delete it, and push its source again.")
+        return stored
+
+    def _store(self, path: str, stored: dict[str, Any]) -> None:
+        writable(self._root, f"{path}.json").write(json.dumps(stored | {"digest": digest(stored)}).encode())
+
+    def _files(self, path: str, hashes: dict[str, str]) -> list[Asset]:
+        folder = self._root / path
+        sizes, times = (folder.sizes(), folder.times()) if folder.is_dir() else ({}, {})
+        return [
+            Asset(
+                kind="files",
+                name=name,
+                size=size,
+                version=f"{size} {times.get(name)}",
+                fetch=(folder / name).fetch,
+                sha256=hashes.get(name),
+            )
+            for name, size in sorted(sizes.items())
+        ]
+
+    def read(self, path: str) -> Entity:
+        stored = self._stored(path)
+        given: dict[str, Any] = {name: stored[name] for name in _PLAIN} | {name: tuple(stored[name]) for name in _LISTS}
+        return Entity(
+            **given,
+            rank=int(path.split("/")[1][:2]),
+            position=stored["position"],
+            needs=[Need(*need) for need in stored["needs"]],
+            files=partial(self._files, path, stored["files"]),
+            mark=Mark.loads(stored["mark"]),
+            key=stored["files"],
+        )
+
+    def find(self, wanted: Entity) -> Entity | None:
+        path = self.path_of(wanted)
+        return self.read(path) if (self._root / f"{path}.json").is_file() else None
+
+    def entities(self, kind: str) -> Iterator[Entity]:
+        """A damaged one says so, and does not keep the others back. Only their order is kept in memory."""
+        positions = {}
+        for path in self.paths(kind):
+            try:
+                positions[path] = self._stored(path)["position"]
+            except PermanentError as error:
+                yield Entity(kind=kind, id=path, name=path, identity=path, fields={}, problem=str(error))
+        yield from (self._with_losses(self.read(path)) for path in sorted(positions, key=positions.__getitem__))
+
+    @staticmethod
+    def _with_losses(entity: Entity) -> Entity:
+        others = []
+        if lost := entity.key.keys() - {file.name for file in entity.files()} if entity.key else ():
+            others += [Entry("files", f"{entity.name}: {name}", "it is gone from the archive") for name in sorted(lost)]
+        if entity.mark and entity.mark.writing:
+            others.append(Entry("files", entity.name, "the push that wrote it was interrupted", fate=Fate.NOT_CHECKED))
+        return replace(entity, others=others)
+
+    def put(self, entity: Entity, held: Entity | None) -> None:
+        assert entity.mark
+        stored = {name: getattr(entity, name) for name in (*_PLAIN, *_LISTS, "position")}
+        stored["details"] = {**(held.details if held else {}), **entity.details}
+        stored["needs"] = list(dict.fromkeys([*(held.needs if held else ()), *entity.needs]))
+        stored["essential"] = list(dict.fromkeys([*(held.essential if held else ()), *entity.essential]))
+        stored |= {"version": VERSION, "mark": entity.mark.dumps(), "files": held.key if held else {}}
+        self._store(self.path_of(entity), stored)
+
+    def upload(self, held: Entity, path: str, local: Path) -> None:
+        writable(self._root, f"{self.path_of(held)}/{path}").copy_from(local)
+        self._uploaded.setdefault(held.origin, {})[path] = sha256(local)
+
+    def mark(self, held: Entity, mark: Mark) -> None:
+        path = self.path_of(held)
+        stored = self._stored(path)
+        hashes = stored["files"] | self._uploaded.pop(held.origin, {})
+        for file in held.files() if held.mark and held.mark.writing else ():
+            if file.name not in hashes:  # of a write that was killed
+                with TemporaryDirectory() as folder:
+                    hashes[file.name] = sha256(file.fetch(Path(folder)))
+        self._store(path, stored | {"mark": mark.dumps(), "files": hashes})
+
+    def entries(self) -> Iterator[Entry]:
+        """For a destination that has no place for them, and whatever else lies among them."""
+        known = set()
+        for kind in self.folders():
+            paths = self.paths(kind)
+            known |= {(self._root / f"{path}{suffix}").resolved for path in paths for suffix in ("", ".json")}
+            if paths:
+                yield Entry(kind, f"{ENTITIES}/", "the destination has no place for them", len(paths))
+        if (self._root / ENTITIES).is_dir():
+            yield from unclaimed(self._root / ENTITIES, known, f"{ENTITIES}/")

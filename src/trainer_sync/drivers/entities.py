@@ -1,0 +1,164 @@
+"""Takes what the sources hold apart from their runs to each destination that has a place for it."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ..contract import HasEntities, HoldsEntities, Item, Scope
+from ..errors import TrainerSyncError
+from ..model import EXPERIMENTS, EntityReport, Entry, Fate
+from ..pipeline.commands.destination import Destination
+from ..pipeline.commands.entities import Route, chooses_runs, moves, transfer_entities
+from ..pipeline.commands.load import Context
+from ..pipeline.discover import Task
+from ..pipeline.notes import warning
+from ..pipeline.report import Result
+from ..pipeline.report.entities import EntityResult
+from ..pipeline.retry import retry
+
+log = logging.getLogger("trainer_sync")
+
+
+class _Store(NamedTuple):
+    spec: str
+    location: str
+    carried: frozenset[str]
+    items: dict[str, Item]
+    """Its runs, by label."""
+
+
+class Entities:
+    def __init__(self, destinations: Sequence[Destination], context: Context) -> None:
+        self._destinations = [it for it in destinations if isinstance(it.exporter, HoldsEntities)]
+        self._context = context
+        self._stores: dict[str, _Store] = {}
+        self._results: dict[tuple[str, str, str], EntityResult] = {}
+        """By source, destination and kind."""
+
+    def _source(self, spec: str) -> HasEntities | None:
+        is_wanted = spec and self._destinations and self._context.verb in ("push", "verify")
+        source = self._context.sources[spec] if is_wanted else None
+        return source if isinstance(source, HasEntities) else None
+
+    @property
+    def _scope(self) -> Scope:
+        return Scope(projects=tuple(self._context.options.from_project))
+
+    def _kinds(self, store: _Store, destination: Destination) -> list[str]:
+        source, options = self._context.sources[store.spec], self._context.options
+        assert isinstance(source, HasEntities)
+        if options.watch or "artifacts" not in store.carried:
+            return []
+        return [it for it in source.entity_kinds() if moves(it, source, destination.exporter, options, store.carried)]
+
+    def add_stores(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if self._source(task.source):
+                store = self._stores.setdefault(task.source, _Store(task.source, task.location, task.kinds, {}))
+                store.items[task.item.label] = task.item
+
+    def take_runless(self, tasks: Sequence[Task]) -> list[Task]:
+        """The tasks of stores without runs that are no error, since something else of them can go somewhere."""
+        runless = [task for task in tasks if task.error and self._has_any(task)]
+        self.add_stores(runless)
+        return runless
+
+    def _has_any(self, task: Task) -> bool:
+        if not (source := self._source(task.source)) or chooses_runs(self._context.options):
+            return False
+        store = _Store(task.source, task.location, task.kinds, {})
+        kinds = {kind for destination in self._destinations for kind in self._kinds(store, destination)}
+        return any(next(iter(source.entities(kind, self._scope)), None) for kind in kinds - {EXPERIMENTS})
+
+    def before_runs(self) -> None:
+        """A project keeps its id only if no run has made it first. Whatever fails here is tried again afterwards."""
+        if self._context.verb != "push" or self._context.options.dry_run:
+            return
+        for store in self._stores.values():
+            for destination in self._destinations:
+                if self._context.options.scheduler and destination.exporter.unshareable:
+                    continue  # the command is about to be refused
+                try:
+                    self._make_projects(store, Route(destination, self._context, is_brief=True))
+                except Exception as error:
+                    log.debug("The experiments of %s failed", store.location, exc_info=error)
+
+    def _make_projects(self, store: _Store, route: Route) -> None:
+        source = self._source(store.spec)
+        if source and EXPERIMENTS in self._kinds(store, route.destination):
+            projects = filter(route.exporter.can_keep_id, source.entities(EXPERIMENTS, self._scope))
+            transfer_entities(route, projects, self._result(store, route.destination, EXPERIMENTS))
+
+    def after_runs(self, results: Sequence[Result]) -> None:
+        if not results and chooses_runs(self._context.options):  # the command ends by saying that none is chosen
+            return
+        for store in self._stores.values():
+            for destination in self._destinations:
+                where = destination.exporter.location
+                its_runs = [it for it in results if it.destination == where and it.source in store.items]
+                try:
+                    ask = partial(self._kinds, store, destination)
+                    kinds = retry(ask, where, self._context.options.timeout, destination.down.is_set())
+                except TrainerSyncError as error:
+                    self._fail(self._result(store, destination, EXPERIMENTS), error)
+                    continue
+                if not kinds:
+                    continue
+                route = self._route(store, destination, its_runs)
+                for kind in kinds:
+                    self._transfer(store, route, kind)
+                for result in its_runs:
+                    result.notes += warning("stale_links", route.links.changed_among(result.linked_ids))
+
+    def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> Route:
+        route, source = Route(destination, self._context), self._source(store.spec)
+        assert source
+        for run in runs:
+            old_id, project = source.known_as(store.items[run.source])
+            if project and run.project:
+                route.projects.setdefault(project, run.project)
+            if run.run_id or run.outcome == "created":  # in a dry run, that has no id
+                route.links.add(old_id, run.run_id if run.run_id and route.exporter.relinks else old_id)
+            elif run.outcome == "failed":
+                route.links.add_failure(old_id, f"the run {run.name}")
+        return route
+
+    def _result(self, store: _Store, destination: Destination, kind: str) -> EntityResult:
+        where = destination.exporter.location
+        return self._results.setdefault((store.spec, where, kind), EntityResult(kind, store.location, where))
+
+    def _transfer(self, store: _Store, route: Route, kind: str) -> None:
+        source, result = self._source(store.spec), self._result(store, route.destination, kind)
+        assert source
+
+        def transfer() -> None:
+            result.begin_again()
+            transfer_entities(route, source.entities(kind, self._scope), result)
+
+        try:
+            route.retry(transfer)
+        except TrainerSyncError as error:
+            self._fail(result, error)
+
+    def _fail(self, result: EntityResult, error: TrainerSyncError) -> None:
+        log.debug("The %s of %s failed", result.kind, result.location, exc_info=error)
+        result.fail(str(error))
+        if self._context.verb == "verify":
+            result.add([Entry(result.kind, result.location, fate=Fate.NOT_CHECKED)])
+
+    def unmoved(self, entries: Iterable[Entry], destination: str) -> list[Entry]:
+        """Of what the sources have listed as belonging to no run, that which has no fate of its own here."""
+        return [
+            entry
+            for entry in entries
+            if entry.fate is Fate.NOT_CHECKED or (entry.store, destination, entry.kind) not in self._results
+        ]
+
+    def entries(self, location: str, destination: str) -> list[Entry]:
+        results = (it for it in self._results.values() if (it.location, it.destination) == (location, destination))
+        return [entry for result in results for entry in result.entries]
+
+    def reports(self) -> list[EntityReport]:
+        has_ledger = self._context.verb == "verify"
+        return [result.entry(has_ledger=has_ledger) for result in self._results.values() if +result.outcomes]

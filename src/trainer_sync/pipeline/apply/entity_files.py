@@ -1,0 +1,101 @@
+"""Compares an entity's files with its copy's, and sends those that the copy should get."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...errors import PermanentError
+from ...model import Asset, Content, Entity, Entry, Fate, digest, sha256
+from ...model.ledger import DIFFERENT, HELD_BACK, MISSING, SAME_FILE
+from ...model.written import Written
+from ..read.contents import Fetched, fetch, is_safe
+from ..read.scratch import two_scratch_folders
+
+_FILE = "\0file/"
+"""Before a path, so that files and fields can share one memory."""
+
+
+@dataclass
+class Sent:
+    hashes: dict[str, str] = field(default_factory=dict)
+    """To remember."""
+    entries: list[Entry] = field(default_factory=list)
+    """What has not been sent as it is."""
+    count: int = 0
+    bytes: int = 0
+
+
+def listing_digest(files: Sequence[Asset]) -> str | None:
+    return digest(sorted((file.name, file.version) for file in files)) if files else None
+
+
+def unsettled(files: Sequence[Asset], held: Entity | None) -> list[Asset]:
+    """Those that the copy lacks, or all of them if the source's listing has changed."""
+    if not (files and held and held.mark) or held.mark.files != listing_digest(files):
+        return list(files)
+    present = {file.name for file in held.files()}
+    return [file for file in files if file.name not in present]
+
+
+def _is_same(ours: Fetched, theirs: Fetched) -> bool:
+    """A copy that `--no-mask` has made keeps its secret."""
+    return theirs.sha256 == ours.sha256 or (ours.original is not None and theirs.sha256 == sha256(ours.original))
+
+
+def _entry(entity: Entity, file: Asset, ours: Fetched, theirs: Fetched | None) -> Entry:
+    name = f"{entity.name}: {file.name}"
+    if theirs and ours.file and theirs.file and ours.file.resolve() == theirs.file.resolve():
+        return Entry(entity.kind, name, SAME_FILE)
+    if not ours.is_as_written:
+        return Entry("changed files", name, "it is not what a push once stored in the source")
+    if theirs and _is_same(ours, theirs):
+        return Entry(entity.kind, name, fate=Fate.MASKED if ours.is_masked else Fate.COPIED)
+    if ours.held_back:
+        return Entry(HELD_BACK, name, ours.held_back)
+    return Entry(entity.kind, name, DIFFERENT if theirs else MISSING)
+
+
+def _pairs(files: Sequence[Asset], held: Entity) -> Iterator[tuple[Asset, Fetched, Fetched | None]]:
+    copies = {file.name: file for file in held.files()} if files else {}
+    with two_scratch_folders() as scratch:
+        for file in files:
+            if not is_safe(file.name):
+                raise PermanentError(f"The path {file.name} leads outside {held.name}.")
+            ours = fetch(file, scratch[0].empty())
+            yield file, ours, fetch(copies[file.name], scratch[1].empty()) if file.name in copies else None
+
+
+def files_minus(entity: Entity, files: Sequence[Asset], held: Entity) -> list[Entry]:
+    """An entry for each file that the copy does not have as it is."""
+    entries = (_entry(entity, *found) for found in _pairs(files, held))
+    return [entry for entry in entries if entry.fate is not Fate.COPIED]
+
+
+def _as_file(content: Content, folder: Path) -> Path:
+    if isinstance(content, Path):
+        return content
+    (folder / "file").write_bytes(content)
+    return folder / "file"
+
+
+def send_files(entity: Entity, files: Sequence[Asset], held: Entity, upload: Callable[[str, Path], None]) -> Sent:
+    assert held.mark
+    sent, written = Sent(), Written(held.mark.written)
+    with two_scratch_folders() as scratch:
+        for file, ours, theirs in _pairs(files, held):
+            entry, path = _entry(entity, file, ours, theirs), _FILE + file.name
+            # One that we do not remember is of a write that was killed, and may be cut short.
+            is_ours = not theirs or written.has(path, theirs.sha256) or (held.mark.writing and not written.knows(path))
+            if not (theirs or ours.is_as_written):  # it is the only version
+                upload(file.name, _as_file(ours.content, scratch[0].empty()))
+            elif entry.cause in (MISSING, DIFFERENT) and is_ours:
+                upload(file.name, _as_file(ours.content, scratch[0].empty()))
+                sent.count += 1
+                sent.bytes += ours.size
+                entry = Entry(entity.kind, entry.name, fate=Fate.MASKED if ours.is_masked else Fate.COPIED)
+                sent.hashes[path] = ours.sha256
+            elif entry.is_copied and theirs:
+                sent.hashes[path] = theirs.sha256
+            if entry.fate is not Fate.COPIED:
+                sent.entries.append(entry)
+    return sent

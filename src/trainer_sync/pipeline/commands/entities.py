@@ -1,0 +1,360 @@
+"""`push` and `verify` for what a store holds apart from its runs. Entities stream through in chunks of one kind."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+from ...contract import Exporter, HasEntities, HoldsEntities, Source, Wanted
+from ...errors import PermanentError, TemporaryError, TrainerSyncError, explain
+from ...model import EXPERIMENTS, Asset, Entity, Entry, Fate, Mark, digest, listed
+from ...model.ledger import DIFFERENT, MISSING
+from ...options import Options
+from ...privacy import scrub
+from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
+from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
+from ..plan.entities import Difference, change, compare, final_mark, remembering
+from ..read.entities import Links, outgoing_files
+from ..report import Result
+from ..report.entities import EntityResult
+from ..report.verdicts import is_failure
+from ..retry import retry
+from .destination import Destination
+from .load import Context
+
+_CHUNK = 200
+_LOCK = digest("entities")
+
+
+def chooses_runs(options: Options) -> bool:
+    return bool(options.match or options.run or options.is_choosing)
+
+
+def moves(kind: str, source: Source, exporter: Exporter, options: Options, carried: frozenset[str]) -> bool:
+    """Whether entities of this kind go there as what they are. Otherwise the ledger has them as the source lists them.
+
+    `carried` has the kinds of assets that the options carry from this source.
+    """
+    if not (isinstance(source, HasEntities) and isinstance(exporter, HoldsEntities)):
+        return False
+    if options.watch or "artifacts" not in carried or exporter.address.partition("?")[0] == source.address:
+        return False
+    if kind == EXPERIMENTS and (options.project or chooses_runs(options)):
+        return False
+    return kind in source.entity_kinds() and exporter.holds(kind)
+
+
+@dataclass
+class Route:
+    """One source and one destination."""
+
+    destination: Destination
+    context: Context
+    links: Links = field(default_factory=Links)
+    projects: dict[str, str] = field(default_factory=dict)
+    """Where the runs of each of the source's projects have gone."""
+    is_brief: bool = False
+    """Nothing is tried twice."""
+
+    @property
+    def exporter(self) -> HoldsEntities:
+        assert isinstance(self.destination.exporter, HoldsEntities)
+        return self.destination.exporter
+
+    @property
+    def masks(self) -> bool:
+        return not self.context.options.no_mask
+
+    def retry(self, step: Callable[[], None]) -> None:
+        is_down = self.is_brief or self.destination.down.is_set()
+        retry(step, self.destination.exporter.location, self.context.options.timeout, is_down)
+
+
+@dataclass
+class _Pair:
+    """A source's entity, and its copy as last read."""
+
+    entity: Entity
+    files: list[Asset] | None = None
+    masked: dict[str, object] = field(default_factory=dict)
+    held: Entity | None = None
+    difference: Difference = field(default_factory=Difference)
+    unsettled: list[Asset] = field(default_factory=list)
+    first: tuple[Entity | None] | None = None
+    """The copy before this command's first write to it."""
+    sent: Sent = field(default_factory=Sent)
+
+    @property
+    def refusal(self) -> str | None:
+        entity, held = self.entity, self.held
+        if held and held.origin != entity.origin:
+            return f"has another {held.name}, which is left as it is. Rename one of the two."
+        if taken := [path for path in self.difference.both_changed if path in entity.essential]:
+            return f"has other {listed(taken)} of {entity.name}, so that is left as it is."
+        return None
+
+    @property
+    def is_writable(self) -> bool:
+        """An original is never written to. A project is shared by all who push to it."""
+        return not self.refusal and (not self.held or bool(self.held.mark) or self.entity.kind == EXPERIMENTS)
+
+    @property
+    def needs_write(self) -> bool:
+        mark = self.held and self.held.mark
+        has_news = bool(mark and (mark.writing or remembering(mark, self.difference.agreed) != mark))
+        return self.is_writable and bool(not self.held or self.difference.send or self.unsettled or has_news)
+
+
+def transfer_entities(route: Route, entities: Iterable[Entity], result: EntityResult) -> None:
+    command = _verify if route.context.verb == "verify" else _push
+    chosen = _chosen(route, entities, result)
+    while chunk := [_Pair(entity) for entity in islice(chosen, _CHUNK)]:
+        raise_if_stopped()
+        _one_by_one_on_failure(route, command, chunk, result)
+        shutdown.progressed.set()
+
+
+def _one_by_one_on_failure(
+    route: Route, command: Callable[[Route, list[_Pair], EntityResult], None], chunk: list[_Pair], result: EntityResult
+) -> None:
+    def attempt() -> None:
+        with waiting(f"{result.destination}, which has had {max(result.outcomes.total(), 0):,} {result.kind}"):
+            command(route, chunk, result)
+
+    try:
+        route.retry(attempt)
+    except TemporaryError:
+        if not route.is_brief:
+            route.destination.down.set()
+        raise
+    except TrainerSyncError as error:
+        if len(chunk) == 1:
+            _fail(route, chunk[0].entity, f"{chunk[0].entity.name}: {error}", result)
+            return
+        for pair in chunk:
+            _one_by_one_on_failure(route, command, [pair], result)
+
+
+def _fail(route: Route, entity: Entity, error: str, result: EntityResult) -> None:
+    result.fail(error)
+    if route.context.verb == "verify":
+        result.add([Entry(entity.kind, entity.name, fate=Fate.NOT_CHECKED)])
+    if entity.is_linked:
+        route.links.add_failure(entity.id, entity.name)
+
+
+def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> Iterator[Entity]:
+    """Those that can go, each as the destination is to have it. The result gets all that is left out."""
+    options, links = route.context.options, route.links
+    is_partial = chooses_runs(options) or bool(options.from_project)
+    fate = Fate.NOT_CHOSEN if is_partial else Fate.LOST
+    for entity in entities:
+        absent = [need for need in entity.needs if need.id not in links.arrived]
+        if chooses_runs(options) and entity.run not in links.arrived:
+            _leave(route, Entry(entity.kind, entity.name, "the options do not choose its run", fate=fate), result)
+        elif entity.problem:
+            _leave(route, Entry(entity.kind, entity.name, entity.problem), result)
+        elif route.context.verb != "verify" and (awaited := links.awaited_by(entity)):
+            _fail(route, entity, f"{entity.name} waits for {awaited}, which has failed.", result)
+        elif any(need.field is None for need in absent):
+            _leave(route, Entry(entity.kind, entity.name, "a run or a model that it needs is not", fate=fate), result)
+        else:
+            paths = {need.field for need in absent}
+            result.add(Entry("links", f"{entity.name}: {path}", "that run is not", fate=fate) for path in paths)
+            result.add(entity.others)
+            yield _for_destination(route, replace(entity, fields=_without(entity, paths)))
+
+
+def _without(entity: Entity, paths: set[str | None]) -> dict[str, object]:
+    return {path: value for path, value in entity.fields.items() if path not in paths}
+
+
+def _leave(route: Route, entry: Entry, result: EntityResult) -> None:
+    is_missing = route.context.verb == "verify" and is_failure(entry, route.context.options, frozenset({entry.kind}))
+    result.outcomes["missing" if is_missing else "skipped"] += 1
+    result.add([entry])
+
+
+def _for_destination(route: Route, entity: Entity) -> Entity:
+    exporter, chosen = route.destination.exporter, route.context.options.project or None
+    projects = (route.projects.get(name) or exporter.project(chosen, name) or name for name in entity.projects)
+    return replace(route.links.applied_to(entity), projects=tuple(dict.fromkeys(projects)))
+
+
+def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
+    found = route.exporter.find_entities([pair.entity for pair in chunk]) if chunk else []
+    for pair, held in zip(chunk, found, strict=True):
+        entity = pair.entity
+        pair.held, pair.difference = held, compare(entity, held, pair.masked if route.masks else None)
+        if pair.files is None:
+            pair.files = outgoing_files(entity, route.links.in_text, masks=route.masks)
+        if held and entity.is_linked and held.origin == entity.origin:
+            route.links.add(entity.id, held.id if route.exporter.relinks else entity.id)
+
+
+def _plan(route: Route, chunk: Sequence[_Pair]) -> list[_Pair]:
+    """Those that need a write."""
+    _look_up(route, chunk)
+    for pair in chunk:
+        pair.unsettled = unsettled(pair.files or [], pair.held) if pair.is_writable else []
+    return [pair for pair in chunk if pair.needs_write]
+
+
+def _push(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
+    """A retry is a new push. Nothing is reported until the whole chunk has gone well."""
+    if work := _plan(route, chunk):
+        route.destination.check()
+    if work and not route.context.options.dry_run:
+        _announce(route, work, result)
+        with _locked(route, work[0].entity):
+            _write(route, _plan(route, work))
+    for pair in chunk:
+        _report_push(route, pair, result)
+
+
+def _announce(route: Route, work: list[_Pair], result: EntityResult) -> None:
+    destination, observer = route.destination, route.context.observer
+    for project in dict.fromkeys(name for pair in work for name in pair.entity.projects):
+        if destination.is_new_to(project):
+            destination.catalog(project)
+            if introduction := destination.introduction(project):
+                observer.about_to_write(scrub(introduction))
+    if size := sum(file.size for pair in work for file in pair.unsettled):
+        name = f"{result.kind} from {work[0].entity.id} on"
+        observer.about_to_copy(Result(name, result.location, result.destination), size)
+
+
+def _locked(route: Route, entity: Entity) -> AbstractContextManager[None]:
+    if entity.kind == EXPERIMENTS:  # a lock in the store may need the project to be there
+        return route.destination.locks.lock("project")
+    project = next(iter(entity.projects or route.projects.values()), None)  # a server keeps the lock in one
+    return route.destination.locked(Wanted(project=project, fingerprint=_LOCK, key=_LOCK, candidates=()))
+
+
+def _put(route: Route, work: Sequence[_Pair]) -> None:
+    if not work:
+        return
+    route.destination.check_leases()
+    route.context.has_written = True
+    route.exporter.put_entities([change(it.entity, it.held, it.difference, masks=route.masks) for it in work])
+    _look_up(route, work)
+    if lost := [pair.entity.name for pair in work if pair.held is None]:
+        raise TemporaryError(f"{route.destination.exporter.location} does not return {listed(lost)}. Push again.")
+
+
+def _write(route: Route, work: list[_Pair]) -> None:
+    """The mark says `writing` from the first call until the last."""
+    were_untouched = [pair.difference.is_untouched for pair in work]
+    for pair in work:
+        pair.first = pair.first or (pair.held,)
+    _put(route, [pair for pair in work if not pair.held])
+    for pair in work:
+        if pair.held and pair.unsettled:
+            _send_files(route, pair, pair.held)
+    # A new one may take some fields only now, as a model its status once it has its files.
+    _put(route, [pair for pair in work if pair.difference.send])
+    marks = []
+    for pair, was_untouched in zip(work, were_untouched, strict=True):
+        if pair.held and pair.held.mark:
+            marks.append((pair.held, _final_mark(pair, pair.held, pair.held.mark, was_untouched=was_untouched)))
+    route.destination.check_leases()
+    route.exporter.mark_entities([(held, mark) for held, mark in marks if mark != held.mark])
+
+
+def _send_files(route: Route, pair: _Pair, held: Entity) -> None:
+    def upload(path: str, local: Path) -> None:
+        raise_if_stopped()
+        route.destination.check_leases()
+        route.context.has_written = True
+        route.exporter.upload_to_entity(held, path, local)
+        sizes[path] = local.stat().st_size
+
+    sizes: dict[str, int] = {}
+    pair.sent = send_files(pair.entity, pair.unsettled, held, upload)
+    if sizes and not sizes.items() <= {file.name: file.size for file in held.files()}.items():
+        raise TemporaryError(f"{route.destination.exporter.location} does not list the files of {held.name} as sent.")
+
+
+def _final_mark(pair: _Pair, held: Entity, mark: Mark, *, was_untouched: bool) -> Mark:
+    mark = final_mark(mark, held, pair.difference, was_untouched=was_untouched)
+    return remembering(mark, pair.sent.hashes)._replace(files=listing_digest(pair.files or []))
+
+
+def _outcome(pair: _Pair, *, is_dry_run: bool) -> str:
+    if is_dry_run and pair.needs_write:
+        return "created" if not pair.held else "extended" if pair.difference.send or pair.unsettled else "unchanged"
+    if not pair.first:
+        return "unchanged"
+    [first] = pair.first
+    if first is None:
+        return "created"
+    was_writing = first.mark is not None and first.mark.writing and not pair.difference.send
+    has_changed = pair.held is not None and digest(first.values) != digest(pair.held.values)
+    return "extended" if has_changed or was_writing or pair.sent.count else "unchanged"
+
+
+def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
+    entity, held, difference = pair.entity, pair.held, pair.difference
+    is_dry_run = route.context.options.dry_run
+    if pair.refusal:
+        _fail(route, entity, f"{result.destination} {pair.refusal}", result)
+        return
+    result.outcomes[_outcome(pair, is_dry_run=is_dry_run)] += 1
+    result.bytes += sum(file.size for file in pair.unsettled) if is_dry_run else pair.sent.bytes
+    if not held and entity.is_linked:
+        route.links.add(entity.id, entity.id)
+    _note_id(route, pair, result)
+    result.add([*pair.sent.entries, *_missing_folder(pair)])
+    result.mention("fields_masked", entity.name, difference.masked if pair.first or is_dry_run else [])
+    result.mention("fields_edited", entity.name, difference.edited)
+    result.mention("fields_both_changed", entity.name, difference.both_changed)
+    result.mention("fields_dropped", entity.name, difference.dropped)
+    if not (is_dry_run and pair.is_writable):
+        result.mention("fields_not_taken", entity.name, list(difference.send))
+
+
+def _note_id(route: Route, pair: _Pair, result: EntityResult) -> None:
+    entity, held = pair.entity, pair.held
+    if held and held.id != entity.id and route.exporter.relinks and entity.kind != EXPERIMENTS:
+        result.new_ids[entity.id] = held.id
+
+
+def _missing_folder(pair: _Pair) -> list[Entry]:
+    if pair.entity.expects_files and not pair.files:
+        return [Entry("files", pair.entity.name, "its folder in the source is missing or empty")]
+    return []
+
+
+def _minus_copy(pair: _Pair) -> list[Entry]:
+    """One entry for the entity, and any for files of it that count as another kind."""
+    entity, held, difference = pair.entity, pair.held, pair.difference
+    if held is None:
+        return [Entry(entity.kind, entity.name, MISSING)]
+    if held.origin != entity.origin:
+        return [Entry(entity.kind, entity.name, "another has its name there")]
+    try:
+        files = files_minus(entity, pair.files or [], held)
+    except OSError as error:
+        raise PermanentError(str(explain(error, entity.name))) from error
+    others = [entry for entry in files if entry.kind != entity.kind] + _missing_folder(pair)
+    lacking = difference.lacking + [
+        it.name.removeprefix(f"{entity.name}: ") for it in files if it.kind == entity.kind and not it.is_copied
+    ]
+    if lacking:
+        return [Entry(entity.kind, f"{entity.name} ({listed(lacking, 3)})", DIFFERENT), *others]
+    is_masked = bool(difference.masked) or any(entry.fate is Fate.MASKED for entry in files)
+    return [Entry(entity.kind, entity.name, fate=Fate.MASKED if is_masked else Fate.COPIED), *others]
+
+
+def _verify(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
+    _look_up(route, chunk)
+    carried = frozenset({result.kind, "files"})
+    for pair, entries in [(pair, _minus_copy(pair)) for pair in chunk]:
+        fails = any(is_failure(entry, route.context.options, carried) for entry in entries)
+        if pair.held:
+            result.outcomes["different" if fails else "identical"] += 1
+        else:
+            result.outcomes["missing" if fails else "skipped"] += 1
+        _note_id(route, pair, result)
+        result.add(entries)

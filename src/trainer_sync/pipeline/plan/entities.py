@@ -1,0 +1,105 @@
+"""Which fields of an entity a push writes. Its mark remembers what we last wrote: three sides."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...model import IN_PROJECT, Change, Entity, Mark, as_json, digest
+from ...model.written import Written
+from ...privacy import Kind, mask_value
+
+# The mark is kept in a tag, which may have only 5,000 characters.
+_MOST_REMEMBERED = 400
+
+
+@dataclass
+class Difference:
+    """A source's entity beside its copy."""
+
+    agreed: dict[str, Any] = field(default_factory=dict)
+    send: dict[str, Any] = field(default_factory=dict)
+    masked: list[str] = field(default_factory=list)
+    """Of those two, the fields that had a secret."""
+    edited: list[str] = field(default_factory=list)
+    """Changed in the copy alone."""
+    both_changed: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    """We wrote them, and the source no longer has them. They stay."""
+    is_untouched: bool = False
+    """Nobody but us has changed the copy."""
+
+    @property
+    def lacking(self) -> list[str]:
+        return [*self.send, *self.edited, *self.both_changed]
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return bool(one == other) or as_json(one) == as_json(other)  # NaN equals nothing
+
+
+def _masked(path: str, value: Any) -> Any:
+    if isinstance(value, str):
+        return mask_value(path.rpartition("/")[2], value)
+    return mask_value("", value, Kind.DATA)
+
+
+def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) -> Difference:
+    """`masked` is filled with the fields that had to be searched for secrets, for next time. With None, none is."""
+    ours, theirs = entity.values, held.values if held else {}
+    mark = held and held.mark
+    written = Written(mark.written if mark else None)
+    found = Difference(is_untouched=held is None or bool(mark and mark.whole == digest(theirs)))
+    for path, clear in ours.items():
+        # A copy that `--no-mask` has made keeps its secret.
+        is_held = path in theirs and _is_same(clear, theirs[path])
+        value = clear
+        if masked is not None and not is_held:
+            value = masked[path] = masked[path] if path in masked else _masked(path, clear)
+        if value is not clear and not _is_same(value, clear):
+            found.masked.append(path)
+        if is_held or (path in theirs and _is_same(value, theirs[path])):
+            found.agreed[path] = value
+        elif found.is_untouched:
+            found.send[path] = value
+        elif written.has(path, value):
+            found.edited.append(path)
+        elif written.knows(path):
+            if path in theirs and written.has(path, theirs[path]):
+                found.send[path] = value
+            else:
+                found.both_changed.append(path)
+        elif path not in theirs or (mark and mark.writing and path not in entity.essential):
+            found.send[path] = value  # a write that was killed may have left a store's default
+        else:
+            found.both_changed.append(path)
+    found.dropped = [path for path in theirs if path not in ours and written.knows(path)]
+    return found
+
+
+def change(entity: Entity, held: Entity | None, difference: Difference, *, masks: bool) -> Change:
+    values = {**(held.values if held else {}), **difference.send}
+    mark = (held and held.mark) or Mark(entity.origin, entity.id)
+    # Or a push after a kill would take them for what this write has left unfinished.
+    mark = remembering(mark, dict.fromkeys(difference.both_changed, "\0somebody else's"))
+    goal = replace(
+        entity,
+        fields={path: value for path, value in values.items() if not path.startswith(IN_PROJECT)},
+        projects=tuple(path.removeprefix(IN_PROJECT) for path in values if path.startswith(IN_PROJECT)),
+        details=mask_value("", dict(entity.details), Kind.DATA) if masks else entity.details,
+        mark=mark._replace(writing=True),
+    )
+    return Change(goal, held, frozenset(difference.send))
+
+
+def remembering(mark: Mark, values: dict[str, Any]) -> Mark:
+    """The first fields of an entity are the ones that there is always room for."""
+    written = Written(mark.written)
+    new = [path for path in values if not written.knows(path)]
+    unfit = set(new[max(_MOST_REMEMBERED - len(written), 0) :])
+    return mark._replace(written=written.updated({path: it for path, it in values.items() if path not in unfit}))
+
+
+def final_mark(mark: Mark, held: Entity, difference: Difference, *, was_untouched: bool) -> Mark:
+    """`held` and `difference` are as read back after the write."""
+    values = held.values
+    is_all_ours = was_untouched or (not difference.lacking and values.keys() == difference.agreed.keys())
+    return remembering(mark, difference.agreed)._replace(writing=False, whole=digest(values) if is_all_ours else None)
