@@ -57,6 +57,11 @@ class TensorBoard:
         shutil.rmtree(run.raw)
 
 
+class _NoCache(dict):
+    def __setitem__(self, key, value):
+        pass
+
+
 class Mlflow:
     def __init__(self, uri, experiment="Default"):
         self.uri, self.experiment, self.to, self.options = uri, experiment, f"mlflow:{uri}", {"project": experiment}
@@ -64,7 +69,10 @@ class Mlflow:
     @property
     def client(self):
         from mlflow import MlflowClient
+        from mlflow.tracking._tracking_service import utils
 
+        # MLflow's clients share one cache of artifact stores, by run id alone, and a copy may have its source's id.
+        utils._artifact_repos_cache = _NoCache()
         return MlflowClient(self.uri)
 
     def runs(self):
