@@ -12,6 +12,7 @@ import trainer_sync
 from tests.consoles import put
 from tests.logs import curves
 from tests.support import ROOT, outcomes
+from trainer_sync.testing.polls import Polls
 
 STORES = ["tensorboard:board", "parquet:archive", "trackio:./trackio", "wandb-offline:offline", "mlflow:mlflow.db"]
 KINDS = ["tensorboard", "parquet", "trackio", "sqlite", "mlruns", "wandb-offline", "server", "wandb"]
@@ -101,4 +102,17 @@ def test_another_job_in_the_same_file_leaves_the_copy_alone():
 def test_a_log_that_is_pushed_at_its_first_row_gets_no_twin(first, rest):
     trainer_sync.push(put("train.log", first), "parquet:archive")
     assert outcomes(trainer_sync.push(put("train.log", first + rest), "parquet:archive")) == ["extended"]
+    assert [curves(run) for run in trainer_sync.read("parquet:archive")] == [curves(trainer_sync.read("train.log")[0])]
+
+
+def test_a_watched_log_whose_counter_turns_out_to_restart_stays_one_run():
+    rows = [f"(epoch: {epoch}, iters: {at}, time: 0.5) loss: {epoch}.{at}5\n" for epoch in (1, 2) for at in (100, 200)]
+    put("train.log", rows[0])
+
+    def grow():
+        for count in range(2, len(rows) + 1):
+            put("train.log", "".join(rows[:count]))
+            yield
+
+    assert trainer_sync.push("train.log", "parquet:archive", watch=True, stop=Polls(grow())).ok
     assert [curves(run) for run in trainer_sync.read("parquet:archive")] == [curves(trainer_sync.read("train.log")[0])]

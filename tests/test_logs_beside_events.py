@@ -102,3 +102,9 @@ def test_the_prints_of_another_job_are_a_run_of_their_own():
     printed(0)
     put("runs/train/log.csv", "step,loss\n" + "".join(f"{at},{it + at / 50}\n" for at, it in enumerate(LOSSES)))
     assert len(trainer_sync.read("runs")) == 2
+
+
+def test_logs_whose_names_differ_only_in_their_endings_are_told_apart_by_those():
+    printed(0)
+    put("runs/train/train.csv", "step,loss\n1,9.5\n2,9.25\n")
+    assert sorted(run.name for run in trainer_sync.read("runs")) == ["train/train", "train/train.log"]

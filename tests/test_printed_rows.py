@@ -336,6 +336,72 @@ def test_a_very_long_line_costs_only_itself_and_is_counted_if_it_begins_as_a_row
     assert (curves(run), losses(run)) == ({"loss": [(1, 2.5), (3, 2.125)]}, {"rows_left_out": 1})
 
 
+@pytest.mark.parametrize("key", ["Fold {}", "Run: {}", "Global Round : {}", "(train pid={})"])
+def test_each_fold_round_or_process_has_whole_curves_of_its_own(key):
+    text = "".join(f"{key.format(own)} | Epoch {at}, Loss: {own}.{at}\n" for own in (1, 2) for at in range(1, 6))
+    runs = trainer_sync.read(put("train.log", text))
+    found = [points for run in runs for name, points in curves(run).items() if name.endswith("Loss")]
+    assert found == [[(at, float(f"{own}.{at}")) for at in range(1, 6)] for own in (1, 2)]
+    assert [losses(run) for run in runs] == [{}] * len(runs)
+
+
+def test_a_summary_before_the_next_training_is_no_resume():
+    rows = [(100, 0.5), (200, 0.375), (300, 0.4), (241, 0.25), (100, 0.75), (200, 0.625)]
+    first, second = trainer_sync.read(put("train.log", "".join(f"[{s}]\tvalid_0's l2: {v}\n" for s, v in rows)))
+    assert [*curves(first).values(), *curves(second).values()] == [rows[:3], rows[4:]]
+
+
+def test_episodes_that_have_more_than_their_steps_are_the_axis():
+    text = "".join(f"Episode {at}, Steps: {n}, Reward: {n}.5\n" for at, n in [(0, 21), (100, 45), (200, 120)])
+    assert [step for step, _ in curves(only("train.log", text))["Reward"]] == [0, 100, 200]
+
+
+def test_durations_and_rates_keep_one_unit():
+    text = "step 1 loss 2.5 time 58s speed 2.0it/s\nstep 2 loss 2.25 time 1m 2s speed 4.0s/it\n"
+    found = curves(only("train.log", text))
+    assert (found["time"], found["speed"]) == ([(1, 58), (2, 62)], [(1, 2), (2, 0.25)])
+
+
+def test_lists_of_results_and_cocos_summary_are_curves():
+    coco = " Average Precision  (AP) @[ IoU=0.50:0.95 | area=   all | maxDets=100 ] = 0.{0}25\n"
+    row = "epoch: {0}, loss: 1.{0}, dice: [np.float32(0.{0}), np.float32(0.5)], lr:(2.000e-04,)\n" + coco
+    found = curves(only("train.log", "".join(row.format(epoch) for epoch in (1, 2, 3))))
+    expected = {
+        "loss": 1.2,
+        "dice (1)": 0.2,
+        "dice (2)": 0.5,
+        "lr": 2e-4,
+        "AP@IoU_0.50_0.95_area_all_maxDets_100": 0.225,
+    }
+    assert {name: dict(points)[2] for name, points in found.items()} == expected
+
+
+@pytest.mark.parametrize("line", ["Epoch loaded: 2 - test loss: 9.5", "Best epoch: 3, val_acc: 73, test_acc: 66.5"])
+def test_a_test_score_in_a_sentence_is_counted_as_left_out(line):
+    run = only("train.log", console("step {s} loss {v}", None) + line + "\n")
+    assert (curves(run), losses(run)) == ({"loss": TRAINING}, {"values_without_step": 1})
+
+
+def test_with_accumulation_the_counter_that_tells_the_rows_apart_is_the_step():
+    text = (
+        "".join(f"iter {at} step {at // 4}: loss 2.{at + 10}\n" for at in range(1, 9)) + "iter 8 step 2: val loss 3.5\n"
+    )
+    found = curves(only("train.log", text))
+    assert ([step for step, _ in found["loss"]], found["val loss"]) == ([*range(1, 9)], [(8, 3.5)])
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "name"),
+    [
+        ("", "{s} [D loss: {v}, acc.: 50.00%] [G loss: 9.5]", "D loss"),
+        ("epoch     train_loss  valid_loss  time\n", "{s}        {v}    9.5    00:05", "train_loss"),
+        ("", "---------\n|  AverageEpRet |  {v} |\n| TotalEnvInteracts |  {s} |\n---------", "AverageEpRet"),
+    ],
+)
+def test_a_gans_fastais_and_spinning_ups_rows(head, row, name):
+    assert curves(only("train.log", head + console(row, None)))[name] == TRAINING
+
+
 def test_two_fields_need_no_space_between_them():
     found = curves(only("train.log", "step 1 loss: 2.5Accuracy: 0.25\nstep 2 loss: 2.25Accuracy: 0.5\n"))
     assert found == {"loss": [(1, 2.5), (2, 2.25)], "Accuracy": [(1, 0.25), (2, 0.5)]}
@@ -349,8 +415,12 @@ def test_kerass_evaluation_after_the_training_is_counted_as_left_out():
 
 def test_a_password_among_a_logs_settings_is_masked():
     put("a/train.log", "  db_password ......... hunter2pass\n" + console(*FORMS["Megatron"][::2]))
-    put("b/metrics.jsonl", '{"step": 1, "loss": 2.5, "config": {"password": "hunter2pass"}}\n')
-    assert trainer_sync.push(["a", "b"], "tensorboard:board", all=True).ok
+    put("b/metrics.jsonl", '{"step": 1, "loss": 2.5, "password": "hunter2pass"}\n')
+    put(
+        "c/train.log",
+        "\u251c\u2500\u2500 password\n\u2502   \u2514\u2500\u2500 hunter2pass\n" + console("step {s} loss {v}", None),
+    )
+    assert trainer_sync.push(["a", "b", "c"], "tensorboard:board", all=True).ok
     files = [path for path in Path("board").rglob("*") if path.is_file()]
     assert {"train.log", "metrics.jsonl"} <= {path.name for path in files}
     assert [path for path in files if b"hunter2pass" in path.read_bytes()] == []
@@ -394,6 +464,7 @@ def test_a_pattern_without_a_counter_and_a_metric_is_refused(pattern):
 
 LOOK_ALIKES = {
     "test.log": "Test: [{n}/100] Loss 0.1{n} Acc@1 71.5\n",
+    "build.log": "Step {n}/12 : ENV LR=0.{n}\n",
     "bench.log": "Iteration {n}: 59{n}.7 us/op\n",
     "solver.log": "Time = {n}\nSolving for p, Final residual = 7.{n}e-06, No Iterations {n}\n",
     "ping.out": "step {n}: 4 packets transmitted, {n}% packet loss, time 30{n}ms\n",

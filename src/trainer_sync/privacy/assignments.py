@@ -35,6 +35,7 @@ _FORMS = {
     "encoded": r"\x82\x01(?s:.)|\x12(?s:.)\x1a(?s:.)",  # W&B's and TensorBoard's records
     "argument": rf"{_QUOTE},{_LINES}|\r?\n{_SPACE}- +",
     "dotted": r" \.{4,} ",  # Megatron's arguments
+    "branch": r" *\r?\n(?:\xe2\x94\x82| )+\xe2\x94\x94(?:\xe2\x94\x80)+ ",  # Rich's tree of a config
     "cell": rf"`?{_SPACE}(?:[,|\t]|\xe2\x94[\x82\x83]|\.\.+){_SPACE}",
     "spaced": r"(?: is:?| to)?[ \t]+(?:\\\r?\n\s*)?",
 }

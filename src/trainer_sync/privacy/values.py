@@ -93,7 +93,7 @@ def shows_a_secret(name: str, value: Any) -> bool:
 
 def mask_logged(name: str, value: Any) -> Any:
     """A logged text or list is data, unless its name says that it is a credential or the script's settings."""
-    if _is_secret(name, value, max(Kind.TEXT, kind_of_logged(name))):
+    if _is_secret(name, value, Kind.SETTINGS):
         return f"<{scrub_name(name).upper()}>"
     return mask_value("", value, kind_of_logged(name))
 

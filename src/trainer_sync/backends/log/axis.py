@@ -115,7 +115,7 @@ def _restarts(steps: Floats, epochs: Floats, counters: Counters, first_epoch: in
     """A resume goes back in both counters. Only a batch goes back while its epoch goes on."""
     is_new = np.diff(epochs) > 0
     if is_new.any() and (np.diff(epochs) != 0).all():  # one row an epoch, whose count may be an episode's length
-        return bool((np.diff(steps)[is_new] <= 0).any())
+        return bool((np.diff(steps) < np.diff(epochs))[is_new].any())
     if is_new.any():
         return bool(2 * (np.diff(steps)[is_new] <= 0).sum() >= is_new.sum())
     if epochs[0] == first_epoch:  # it makes no difference yet, unless the epoch's length is known

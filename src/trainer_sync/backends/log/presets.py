@@ -91,6 +91,7 @@ PRESETS = (
         boxed=True,
         clock="time/time_elapsed",
     ),
+    Preset("Spinning Up", printed=r"^\| +TotalEnvInteracts +\|", step="totalenvinteracts", boxed=True),
     Preset(
         "Ray Tune",
         columns=("training_iteration", "time_total_s"),

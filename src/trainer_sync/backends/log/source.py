@@ -73,6 +73,17 @@ def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scop
     )
 
 
+def _named_apart(items: list[Item], folders: tuple[str, ...]) -> list[Item]:
+    """Of `train.csv` and `train.log`, the better is `train`."""
+    first: dict[str, Item] = {}
+    for item in sorted(items, key=lambda item: (item.rank, item.label)):
+        first.setdefault(item.name, item)
+    return [
+        item if first[item.name] is item else replace(item, name="/".join((*folders, item.key.log.file.name)))
+        for item in items
+    ]
+
+
 def _is_a_jobs_output(log: Log) -> bool:
     return log.trainer and log.format in ("console", "jsonlines")
 
@@ -154,7 +165,7 @@ class LogSource(Source, ListsStore, Logs, Grows):
             best = min((log.rank for log in logs if log.trainer), default=0)
             lesser = [log for log in logs if log.trainer and log.rank > best]
             items = [_item(log, lesser if log.trainer else (), parts, scope) for log in logs if log not in lesser]
-            yield from _with_the_jobs_own(items, parts, folder, found, scope)
+            yield from _with_the_jobs_own(_named_apart(items, parts), parts, folder, found, scope)
 
     def _opened(self, item: Item) -> Callable[[Hints], list[Training]]:
         version, trainings = self._read.get(item.label, (None, None))

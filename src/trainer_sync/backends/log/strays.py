@@ -19,7 +19,7 @@ def _repeats_an_earlier_row(history: History, row: int) -> bool:
 
 
 def stray_rows(history: History, *, at_end: bool) -> Bools:
-    """Those after which a curve goes on from where it was. `at_end`: or after which it ends."""
+    """Those after which the log goes on from where it was, or starts anew. `at_end`: or after which it ends."""
     is_stray = np.zeros(len(history), np.bool_)
     distinct = {id(rows): rows for name, (rows, _) in history.series.items() if name != "epoch"}
     for rows in distinct.values():
@@ -29,10 +29,8 @@ def stray_rows(history: History, *, at_end: bool) -> Bools:
             # In a resume, the other curves go back too.
             following = history.steps[row : row + 64]
             following = following[following != steps[at]]
-            is_back_alone = history.steps[row - 1] > steps[at] and (
-                following[0] > steps[at - 1] if len(following) else at_end
-            )
-            is_stray[row] |= is_back_alone
+            goes_on_here = steps[at] < following[0] <= steps[at - 1] if len(following) else not at_end
+            is_stray[row] |= history.steps[row - 1] > steps[at] and not goes_on_here
     return is_stray
 
 

@@ -21,7 +21,7 @@ STEP_WORDS = (
 _ANY_STEP = re.compile("|".join(f"({words})" for words in STEP_WORDS), re.IGNORECASE)
 RESULT = re.compile(
     r"loss(?!less|y|ar)|reward|perplexity|accuracy|learning.rate|(?<![a-z])(?:acc|lr|ppl|xent|nll|bpb|bpc|bpd|elbo"
-    r"|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]|prec@|ep_rew|episod(?:e|ic)_return)(?![a-z])",
+    r"|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]|prec@|(?-i:m?AP|AR(?=@))|ep_rew|episod(?:e|ic)_return)(?![a-z])",
     re.IGNORECASE,
 )
 """A name that only a training has."""

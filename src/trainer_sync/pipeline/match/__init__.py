@@ -130,7 +130,9 @@ class Matcher:
         readings = []
         for held in sorted(self.catalog.with_origin(run.manifest.origin), key=lambda held: held.name):
             manifest = held.manifest
-            if not (manifest and manifest.options == run.keys and self._counts(held)) or held.id in self.owners:
+            if not (manifest and manifest.options == run.keys and self._counts(held)):
+                continue
+            if (owner := self.owners.get(held.id)) and owner.position != run.position:
                 continue
             if but and (held.id == but.id or manifest.version >= 3):  # only a release has split a training up
                 continue

@@ -17,6 +17,10 @@ _VALUES_THAT_CONVINCE = 2
 _DATES_BEGIN = 1e9
 
 
+def _all_values(histories: Iterable[History]) -> Floats:
+    return np.concatenate([np.empty(0), *(it.values for history in histories for it in history.series.values())])
+
+
 def _telling_values(histories: Iterable[History]) -> Floats:
     """Not counters, dates and settings, which two jobs may share, and which one reading takes for curves."""
     curves = [series.values for history in histories for series in history.series.values()]
@@ -39,17 +43,14 @@ def is_other_reading(sides: Sides, runs_of_log: Sequence[Run]) -> bool:
     manifest, written = sides.manifest, _written(sides)
     held, own = _telling_values([written]), _telling_values([sides.source.history])
     attempts = [attempt.history for run in runs_of_log for attempt in run.abandoned]
-    in_log = [
-        it.values for history in (*attempts, *(run.history for run in runs_of_log)) for it in history.series.values()
-    ]
-    strays = held[~np.isin(held, np.concatenate([np.empty(0), *in_log]))]
+    strays = held[~np.isin(held, _all_values([*attempts, *(run.history for run in runs_of_log)]))]
     # The file's last number may have been cut. Before version 3 no copy said so.
     last_row = _telling_values([written.between(max(len(written) - 1, 0), len(written))])
     is_in_last_row = (manifest.version < 3 or manifest.superseded) and np.isin(strays, last_row).all()
     may_be_cut = bool(manifest.saved_step is not None or is_in_last_row)
     if len(strays) > int(may_be_cut):
         return False
-    shared = int(np.isin(held, own).sum())
+    shared = int(np.isin(held, _all_values([sides.source.history])).sum())
     is_enough = shared >= min(_VALUES_THAT_CONVINCE, max(len(held), 1)) and 2 * shared >= min(len(held), len(own))
     is_half_a_row = (
         len(written) == 1 and manifest.saved_step is not None and written.steps[0] in sides.source.history.steps

@@ -31,7 +31,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 _PREFIX = _compiled(
-    r"#([-/.])#\1#|#:#:#(,#)?|[\w./-]{0,80}\.(py|cc|cpp|lua)\b(\W{1,2}(line\W{1,2})?#)?|\b(pid|ip|line)[=: ]{1,2}#"
+    r"#([-/.])#\1#|#:#:#(,#)?|[\w./-]{0,80}\.(py|cc|cpp|lua)\b(\W{1,2}(line\W{1,2})?#)?|\b(ip|line)[=: ]{1,2}#"
     r"|(?-i:\b(INFO|DEBUG|WARNING|WARN|CRITICAL|NOTICE)\b(:[\w.]{1,60}:)?|^[IW]# )"
     r"|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun) \w{3} +#|\[#/#(?= #:#)|(?<=\[)[\w./-]{1,80}:#:\w{1,80}(?=\])"
     r"|(?<![\w.])[\w.]{1,80}:[\w<>]{1,80}:#(?= - )"
@@ -58,7 +58,7 @@ _BARE_PAIR = _compiled(r"\[\s*(?P<epoch>#)(?:/#)?\s*(?:,|\]\s*\[)\s*(?P<count>#)
 _BARE_FRACTION = _compiled(
     rf"\[\s*{_FRACTION}\s*(?:\(\s*#%\))?\]"
     r"|(?:^\s*|(?:(?<=train )|(?<=val )|(?<=valid )|(?<=test ))(?=#: )|^\[(?=#\]\t))"
-    rf"(?P<first>{_WHOLE})(?:/{_WHOLE})?\]?(?=[:,|]?\s+[a-z])"
+    rf"(?P<first>{_WHOLE})(?:/{_WHOLE})?\]?(?=[:,|]?\s+\[?[a-z])"
 )
 
 _UNITS = r"%|[mnµu]?s|sec(?:ond)?s?|min(?:ute)?s?|m|h|hrs?|hours?|db|[kmgt]i?b|[kmgb]|x"
@@ -68,7 +68,7 @@ _FIELD = _compiled(
     r"""|(?<=[^\s-])\s{1,40}(?=\S)|(?<=[\w%)]) - (?=#(?:[,\s]|$)))"""
     r"""(?:(?:tensor|array|np\.[a-z]{1,9}#?|tf\.Tensor)\(\[?|["'\[](?=\s*#\.?["'\]]))?\s*"""
     r"(?:(?P<number>#(?:(?:,#){1,4}(?!:)|\.e[-+]#)?)|(?<!of )(?P<word>[-+]?(?:nan|inf)(?=m?s\b|\b)))"
-    r"(?:(?P<clock>:#|[hm] ?#[ms](?: ?#s)?)|(?P<ratio>(?:\s?/\s?#){1,5})(?:\s?(?:=\s?|\(\s*)(?P<share>#)%?\)?)?)?"
+    r"(?:(?P<clock>:#|[hm] ?#[ms](?: ?#s)?)|(?P<ratio>(?:\s?/\s?#){1,255})(?:\s?(?:=\s?|\(\s*)(?P<share>#)%?\)?)?)?"
     rf"(?P<unit>\s?(?:{_RATE}(?!\s*[:=]|\s#)|(?:{_UNITS})(?![a-z_/@]|\s*[:=]|#)))?"
     r"(?:\s*\(\s*(?P<mean>#)%?\s*\)|\s*(?:±|\+/?-)\s*#%?|, (?:device|grad_fn|dtype|shape)=[^)]{0,200}\))?"
 )
@@ -79,16 +79,23 @@ _IN_NAME = _compiled(
 _GLUED = _compiled(r"_|\.?[a-z]{3}")
 _MESSAGE = _compiled(r"(?<=#)(?-i:\.?[A-Z][a-z]{3,}|\.?slurmstepd)")
 _UNFINISHED = re.compile(r"\b(the|on|of|at|for|with|by|in|over|after)$")
+_LIST = _compiled(
+    r"(?<!\w)(?P<name>[a-z]\w{0,40})(?:\s?[:=]\s?[\[(]|\s\[)(?P<items>(?:\s{0,8}(?:np\.float#\(#\)|#),?){1,256})\s?[\])]"
+)
+_WITH_CONDITIONS = _compiled(r"Average \w+ +\((?P<name>A[PR])\) @\[(?P<conditions>[^\]]{1,80})\] =")
 _BEFORE_ITS_NAME = _compiled(rf"(?:^|[|,;\n(])\s*(?P<number>#) ?(?P<name>{_RATE})(?!\s*[:=]|\s#)")
 _DELIMITER = re.compile(r"""[,;|\t\n{}:="'<>*~!?\uff0c]|\s{2,}|\s[-/]+\s|--+|\.\.+|\.\s""")
 _KEY = _compiled(
-    r"(?<![a-z_])((?:local_)?rank|gpu|worker|proc(?:ess)?|node|client|agent|task|fold|seed|trial|run|model|stage|phase"
+    r"(?<![a-z_])((?:local_)?rank|gpu|worker|proc(?:ess)?|pid|node|client|agent|task|fold|seed|trial|run|model|stage|phase"
     r"|layer|class|default|device)[\s:=_-]{0,3}(#)(?:\s?/\s?#)?(?!\s?[mg]i?b|%|[\w./-])|^\s*(#): (?=\s*\D)"
 )
 """Says whose row it is."""
+_OUTER_ROUND = _compiled(r"(?:global )?\bround[\s:=]{0,3}(#)(?:/#)?(?=.{1,40}\bepoch\W{1,4}#)")
+_BEST = _compiled(r"\W*best epoch")
+_TEST_SCORE = _compiled(r"(?P<name>\btest[ _][\w@ ]{1,30}?)\s*[:=]\s*(?P<number>#)")
 _PROSE = _compiled(
     r"(?<![a-z_/])(from|to|did|not|was|has|have|will|since|into|than|sav(e|ed|ing)|load(ed|ing)|resum\w+|restor\w+"
-    r"|improv\w+|(in|de)creased|reduc(ing)|stopp(ed|ing)|skipping|checkpoints?|ckpt|namespace)(?![a-z_/])"
+    r"|improv\w+|(in|de)creased|reduc(ing)|stopp(ed|ing)|skipping|checkpoints?|ckpt|namespace|(?-i:ENV|ARG))(?![a-z_/])"
 )
 _NOT_THIS_ROW = _compiled(
     r"(?<![a-z_/])(best|lowest|highest|previous|max|min|last|next|start|warm.?up|num|total|n)\W*$"
@@ -111,7 +118,7 @@ _HEADING_WORDS = frozenset(
         "current",
     ]
 )
-_CELL = _compiled(r"(#)(?:/#)?(%|[a-z]{1,2})?|([-+]?nan|[-+]?inf)")
+_CELL = _compiled(r"(#)(?:/#)?(%|[a-z]{1,2})?|([-+]?nan|[-+]?inf)|(#(?::#){1,2})")
 _LENGTH = _compiled(r"(epoch|episode|step|iter|iteration|batche)s\W{0,40}#(?!\s*/)|batch\W{0,40}#\s*$")
 """A setting, where it stands alone."""
 
@@ -123,6 +130,7 @@ class Number(NamedTuple):
     last: int = -1
     word: float = 0.0
     unit: str = ""
+    """Or several, as in `m s`."""
 
 
 class Counter(NamedTuple):
@@ -131,7 +139,7 @@ class Counter(NamedTuple):
     total: Number | None = None
 
 
-Role = Literal["row", "draw", "heading", "split", "columns", "cells"]
+Role = Literal["row", "draw", "heading", "split", "columns", "cells", "remark"]
 
 
 class Layout(NamedTuple):
@@ -139,7 +147,7 @@ class Layout(NamedTuple):
 
     role: Role
     """`draw` is a progress bar with values. `heading` only announces an epoch, and `split` only an evaluation.
-    `columns` is a table's header, and `cells` a row under it."""
+    `columns` is a table's header, and `cells` a row under it. A `remark`'s values have no place."""
     label: str = ""
     """The words before the first value."""
     split: str = ""
@@ -214,6 +222,9 @@ def _words(text: str) -> list[str]:
 def _values(name: str, found: re.Match[str]) -> dict[str, Number]:
     if found["word"]:
         return {name: Number(word=float(found["word"]))}
+    if found["clock"]:
+        units = " ".join(re.findall("[hms]", found["clock"].lower()))
+        return {name: _number(found["number"] + found["clock"].rstrip("msMS"), units)} if units else {}
     if found["ratio"] and not found["share"]:
         parts = (found["number"], *SLOT.findall(found["ratio"]))
         return {f"{name} ({at})": _number(part) for at, part in enumerate(parts, 1)}
@@ -223,7 +234,20 @@ def _values(name: str, found: re.Match[str]) -> dict[str, Number]:
     return values
 
 
+def _as_fields(found: re.Match[str]) -> str:
+    """A list of results, such as one for each class, is read as `a/b/c` is."""
+    if not RESULT.search(found["name"]):
+        return found[0]
+    return f"{found['name']}: {'/'.join(SLOT.findall(_compiled(r'float#').sub('', found['items'])))}"
+
+
+def _as_one_name(found: re.Match[str]) -> str:
+    """COCO's `Average Precision  (AP) @[ IoU=0.50 | area=all ] = 0.3`."""
+    return f"{found['name']}@{re.sub(r'[ =|:]+', '_', found['conditions'].strip())}:"
+
+
 def _fields(text: str) -> _Fields:
+    text = _WITH_CONDITIONS.sub(_as_one_name, _LIST.sub(_as_fields, text))
     rates = list(_BEFORE_ITS_NAME.finditer(text))
     fields = _named_fields(_BEFORE_ITS_NAME.sub(_CUT, text))
     for rate in rates if fields.names else ():
@@ -278,7 +302,7 @@ def _named_fields(text: str) -> _Fields:
         if name in fields.names and f"{name}_{_MOST_REPEATS}" in fields.names:  # generated text
             return _Fields()
         is_glued = _GLUED.match(text, at) and not _is_result_at(text, at)
-        if not found["clock"] and (not is_glued or RESULT.search(name)):  # else it is a duration or an id
+        if not is_glued or RESULT.search(name):  # else it is an id
             for own_name, number in _values(fields.in_section(name, before), found).items():
                 fields.add(own_name, number)
             fields.is_glued = bool(is_glued)
@@ -317,11 +341,13 @@ class Grammar:
             is_split_alone = 0 < len(words) < 6 and is_evaluation(text) and not _PROSE.search(text)
             return Layout("split", split=split_of(text)) if is_split_alone else None
         keys = [f"{found[1] or 'rank'} {found[2] or found[3]}" for found in _KEY.finditer(text)]
-        rest, counters = self._counters(_KEY.sub(_CUT, text), may_be_bare=not bar)
+        keys += [f"round {found[1]}" for found in _OUTER_ROUND.finditer(text)]
+        text = _OUTER_ROUND.sub(_CUT, _KEY.sub(_CUT, text))
+        rest, counters = self._counters(text, may_be_bare=not bar)
         fields = _fields(rest)
         words = _words(fields.leading)
-        if _PROSE.search(fields.leading) or "best" in map(str.lower, words):
-            return None
+        if _PROSE.search(fields.leading) or "best" in map(str.lower, words) or (not counters and _BEST.match(text)):
+            return _test_scores(text)
         if not fields.names:
             return None if bar or _LENGTH.search(text) else _without_values(counters, words)
         label = " ".join([*keys, *dict.fromkeys(words[-8:])])
@@ -392,11 +418,23 @@ def _without_bar(text: str) -> tuple[str, list[Counter]]:
     return f"{title}{_CUT}{values}", [_counter("bar", found, "done")]
 
 
+def _test_scores(sentence: str) -> Layout | None:
+    """Its other numbers only repeat those of rows."""
+    scores = {it["name"]: _number(it["number"]) for it in _TEST_SCORE.finditer(sentence) if RESULT.search(it["name"])}
+    return Layout("remark", names=tuple(scores), numbers=tuple(scores.values())) if scores else None
+
+
 def _without_values(counters: list[Counter], words: list[str]) -> Layout | None:
     if len(counters) != 1 or counters[0].word == UNNAMED or len(set(map(str.lower, words)) - _HEADING_WORDS) > 3:
         return None
     is_closing = re.search(r"finish|done|complet|\bend|after|took", " ".join(words), re.IGNORECASE)
     return None if is_closing else Layout("heading", split=split_of(" ".join(words)), counters=tuple(counters))
+
+
+def _cell(found: re.Match[str]) -> Number:
+    if clock := found[4]:
+        return _number(clock, "m s" if clock.count(":") == 1 else "h m s")
+    return _number(found[1], found[2] or "") if found[1] else Number(word=float(found[3]))
 
 
 def _table_line(text: str) -> Layout | None:
@@ -405,7 +443,7 @@ def _table_line(text: str) -> Layout | None:
     cells = [_CELL.fullmatch(cell) for cell in re.split(r"[\s,]+", plain)[:200]]
     if len(cells) > 1 and all(cells):
         found = [cell for cell in cells if cell]
-        numbers = (_number(it[1], it[2] or "") if it[1] else Number(word=float(it[3])) for it in found)
+        numbers = map(_cell, found)
         return Layout("cells", numbers=tuple(numbers))
     if re.search(r"[:=]", plain) or _compiled(r"(^|[\s,\[(/])#").search(plain) or not RESULT.search(plain):
         return None

@@ -79,7 +79,7 @@ def _whole(counts: Floats) -> Floats:
     return counts if is_whole.all() else np.where(is_whole, counts, np.nan)
 
 
-def _own_counters(group: Group, preset: Preset) -> Placed:
+def _own_counters(group: Group, preferred: str | None) -> Placed:
     """Any further counter is a curve."""
     whole = {
         word: _whole(counts) for word, counts in group.counts.items() if word not in (EPOCH_WORD, "bar", "seconds")
@@ -87,8 +87,9 @@ def _own_counters(group: Group, preset: Preset) -> Placed:
     words = [word for word, counts in whole.items() if 4 * np.isnan(counts).sum() < len(counts)]
 
     def preference(word: str) -> tuple[bool, bool, int]:
-        is_constant = len(group) > 1 and group.counts[word].min() == group.counts[word].max()
-        return word != preset.step, is_constant, rank_of(word)
+        # With gradient accumulation, several rows may have one step, and each its own iteration.
+        repeats = 4 * int((np.diff(group.counts[word]) == 0).sum()) > len(group)
+        return word != preferred, repeats, rank_of(word)
 
     word = min(words, key=preference, default=None)
     others = {
@@ -212,7 +213,9 @@ def _check_epochs(by_epoch: list[Placed], main: list[Placed]) -> None:
     longest = max(by_epoch, key=lambda each: (each.has_result, len(each.group)), default=None)
     line = _line_of(main, "epochs") or _line_of([longest] if longest else [], "epochs")
     for each in by_epoch:
-        if each.epochs is not None and (each is not longest or len(each.group) == 1):
+        is_same_print = longest and len(longest.group) > 1 and each.group.kind.names == longest.group.kind.names
+        has_own_count = each.epochs is not None and len(each.group) > 2 and (np.diff(each.epochs) > 0).mean() > 0.5
+        if each.epochs is not None and not (is_same_print or has_own_count):  # as another fold's rows have
             before, after = line.before(each.group.rows), line.after(each.group.rows)
             is_early, is_late = each.epochs < before - 1, each.epochs > after + 1
             is_sure = ~(is_early | is_late) | ((after < before) & ~(is_early & is_late))
@@ -289,7 +292,10 @@ def _line_of(placed: list[Placed], counter: str) -> _Line:
 
 def place(groups: list[Group], preset: Preset, hints: Hints) -> tuple[list[Placed], Axis]:
     """The kinds of rows that have values. `places` is None or NaN where a row has no sure one."""
-    placed = [_own_counters(group, preset) for group in with_splits(groups)]
+    groups = with_splits(groups)
+    longest = max(groups, key=lambda group: group.points if group.counts else 0, default=None)
+    preferred = preset.step or (_own_counters(longest, None).word if longest and len(longest.counts) > 1 else None)
+    placed = [_own_counters(group, preferred) for group in groups]
     titles = [each for each in placed if each.group.kind.role == "heading"]
     headings, step_headings = _line_of(titles, "epochs"), _line_of(titles, "steps")
     if len(headings) > 1 and headings.values[0] > headings.values[1] + 1 and headings.values[1] <= 1:  # a setting
@@ -297,6 +303,7 @@ def place(groups: list[Group], preset: Preset, hints: Hints) -> tuple[list[Place
     draws = _last_draws([each for each in placed if each.group.kind.role == "draw"], headings)
     placed = [each for each in placed if each.group.values and each.group.kind.role != "draw"]
     stepless = [each for each in placed if each.steps is None and each.epochs is None]
+    stepless = [each for each in stepless if each.group.kind.role != "remark"]
     by_epoch = [each for each in placed if each.steps is None and each.epochs is not None]
 
     main = _main(placed, preset)

@@ -13,7 +13,7 @@ from .glued import row_starts, unglued
 from .grammar import FIRST_SLOT, MAX_ROW_BYTES, SLOT, Grammar, Layout, Number, under_columns
 from .kinds import Group, Kind
 from .numbers import MARK, Numbers, finite
-from .units import factor
+from .units import converted, in_seconds
 
 MAX_KINDS = 10_000
 _PART_BYTES = 2**18
@@ -251,8 +251,9 @@ class Scan:
         values, is_whole = dict[str, Floats](), np.ones(len(rows), np.bool_)
         for name, number in zip(names, layout.numbers, strict=True):
             column = _column(number, numbers, firsts)
-            if (first_unit := self._first_units.setdefault((label, name), number.unit)) != number.unit:
-                column = column * factor(number.unit, first_unit)
+            unit = "s" if " " in number.unit else number.unit
+            if (first_unit := self._first_units.setdefault((label, name), unit)) != unit:
+                column = converted(column, unit, first_unit)
             is_number = np.ones(len(rows), np.bool_) if number.first < 0 else ~np.isnan(column)
             if is_number.any():  # else it is a version or an address
                 values[_distinct(name, values)] = column
@@ -286,6 +287,8 @@ def _filled(text: str, numbers: Numbers, first: int) -> str:
 def _column(number: Number, numbers: Numbers, firsts: Ints) -> Floats:
     if number.first < 0:
         return np.full(len(firsts), number.word)
+    if len(units := number.unit.split()) > 1:
+        return in_seconds([numbers.values(firsts + number.last - back) for back in reversed(range(len(units)))], units)
     if number.first == number.last:
         return numbers.values(firsts + number.first)
     return numbers.joined(firsts + number.first, number.last - number.first + 1)
