@@ -17,6 +17,7 @@ import trainer_sync
 from integration_tests import servers
 from integration_tests.planted.store import execute
 from integration_tests.proxies import Proxy
+from integration_tests.test_dashboards import keep, page  # noqa: F401
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
 
 pytestmark = [
@@ -265,13 +266,64 @@ def test_a_teams_code_goes_on_working_on_a_server_that_another_team_uses_and_can
     check_team_can_work(onward)
 
 
-def test_a_teams_code_goes_on_working_when_its_folder_becomes_a_database(tmp_path, database):
+def test_a_teams_code_goes_on_working_when_its_folder_moves(tmp_path, database, server):
     source, new = f"mlflow:{build(tmp_path, 'mlruns')}/mlruns", database()
     pushed(source, new)
     Path("team/mlruns/models/churn/version-3/review.txt").write_text("Looks good.")
     assert trainer_sync.verify(source, new, all=True).verdicts[0].missing == {"unknown": 1, "dataset links": 4}
+    pushed(source, server)
     shutil.rmtree("team")
     check_team_can_work(new, is_from_a_folder=True)
+    check_team_can_work(server, is_from_a_folder=True)
+
+
+def test_a_trace_keeps_all_its_parts_on_the_way_through_a_server(database, server, monkeypatch):
+    from mlflow.tracing.attachments import Attachment
+
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_TRACE_LOGGING", "false")
+    source, onward = database("old"), database()
+    values = {"count": 2**60, "share": 1.0, "ok": False, "none": None, "digits": "20", "nested": {"é": [[], {}, "{}"]}}
+    with using(source) as client:
+        mlflow.tracing.reset()
+        with pytest.raises(ZeroDivisionError), mlflow.start_span("answer", attributes=values) as span:
+            span.set_inputs({"picture": Attachment(content_type="image/png", content_bytes=b"pixels")})
+            mlflow.update_current_trace(metadata={"mlflow.trace.session": "chat-1"}, client_request_id="request-1")
+            raise ZeroDivisionError
+        mlflow.tracing.reset()
+        mlflow.log_feedback(
+            trace_id=span.trace_id, name="judge", error=TimeoutError("No answer."), metadata={"try": "2"}
+        )
+        mlflow.log_expectation(trace_id=span.trace_id, name="facts", value={"count": 3}, span_id=span.span_id)
+        run = client.create_run(client.create_experiment("evaluations")).info.run_id
+        client.link_traces_to_run([span.trace_id], run)
+
+    def seen(uri):
+        with using(uri) as client:
+            [trace] = client.search_traces(locations=["0"], filter_string="metadata.`mlflow.trace.session` = 'chat-1'")
+        [root], info = trace.data.spans, trace.info
+        assessments = sorted((it.to_dictionary() for it in info.assessments), key=lambda it: it["assessment_name"])
+        return repr(sorted(root.attributes.items())), root.events, root.status, info.client_request_id, assessments
+
+    for one, other in ((source, server), (server, onward)):
+        pushed(one, other)
+        assert is_everything(one, other)
+        assert seen(other) == seen(source)
+    assert [file.read_bytes() for file in Path("new").rglob("attachments/*")] == [b"pixels"]
+    [run] = execute(Path("new/mlflow.db"), "SELECT run_uuid FROM runs")
+    assert execute(Path("new/mlflow.db"), "SELECT destination_id FROM entity_associations") == [run]
+
+
+@pytest.mark.heavy
+def test_mlflows_pages_show_the_versions_and_their_aliases(old, server, page):  # noqa: F811
+    from playwright.sync_api import expect
+
+    pushed(OLD, server)
+    page.goto(f"{server.removeprefix('mlflow:')}/#/models/churn")
+    for text in ("Version 1", "Version 3", "Version 4", "champion", "Scores customers each night."):
+        expect(page.get_by_text(text).first).to_be_visible(timeout=120_000)
+    expect(page.get_by_text("Version 2")).to_have_count(0)
+    expect(page.get_by_text("trainer-sync")).to_have_count(0)
+    keep(page, "mlflow-registry")
 
 
 def test_the_copy_follows_the_source_and_keeps_what_the_team_has_changed_in_it(old, new):
@@ -420,6 +472,14 @@ def test_a_destination_without_a_place_for_them_says_so_also_of_an_archive(old):
     for source, board in ((OLD, "tensorboard:one"), ("parquet:archive", "tensorboard:two")):
         pushed(source, board)
         assert trainer_sync.verify(source, board, all=True).verdicts[0].missing.keys() == COUNTS.keys()
+    assert [len(list(Path(board).rglob("*.py"))) for board in ("one", "two")] == [3, 3]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "archive"])
+def test_a_run_that_a_model_or_a_trace_hangs_on_is_not_removed(old, database, kind):
+    pushed(OLD, new := database() if kind == "sqlite" else "parquet:archive")
+    removed = [run.name for run in trainer_sync.remove(OLD, new).runs if run.outcome == "removed"]
+    assert removed == (["prepare"] if kind == "sqlite" else ["prepare", "search"])
 
 
 def test_damage_in_an_archive_is_named_and_the_rest_arrives(old, database):

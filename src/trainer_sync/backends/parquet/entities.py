@@ -2,21 +2,24 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...errors import PermanentError
-from ...model import Asset, Entity, Entry, Fate, Mark, Need, digest, sha256
+from ...model import Asset, Entity, Entry, Fate, Mark, Need, as_json, digest, sha256
 from ...storage import Place
 from ...toolkit import unclaimed, writable
 from .archive import content_of
 from .detect import ENTITIES
 
 VERSION = 1
+_MODELS = "logged models"
 _PLAIN = ("kind", "id", "name", "identity", "fields", "details", "run", "is_linked", "expects_files")
 _LISTS = ("projects", "essential", "linking_files")
 _FOLDER = re.compile(r"(\d{2})-([a-z-]+)")
@@ -138,6 +141,43 @@ class EntityArchive:
                 with TemporaryDirectory() as folder:
                     hashes[file.name] = sha256(file.fetch(Path(folder)))
         self._store(path, stored | {"mark": mark.dumps(), "files": hashes})
+
+    def _index(self, kind: str, runs: Callable[[dict[str, Any]], Iterable[str]]) -> dict[str, list[str]]:
+        """The paths of a kind's entities, by the ids that `runs` finds in each."""
+        found = defaultdict[str, list[str]](list)
+        for path in self.paths(kind):
+            with suppress(PermanentError):  # `entities` reports it
+                for run_id in runs(self._stored(path)):
+                    found[run_id].append(path)
+        return found
+
+    @cached_property
+    def _models(self) -> dict[str, list[str]]:
+        return self._index(_MODELS, lambda stored: [stored["run"]])
+
+    @cached_property
+    def _dependants(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            kind: self._index(kind, lambda it: {it["run"], *(id for id, _ in it["needs"])}) for kind in self.folders()
+        }
+
+    def hanging_on(self, run_id: str) -> list[Entry]:
+        """What could not be restored whole without the run that has this id in its source."""
+        counts = {kind: len(index.get(run_id, ())) for kind, index in self._dependants.items()}
+        return [Entry(kind, f"{ENTITIES}/", "they name this run", count) for kind, count in counts.items() if count]
+
+    def assets_of(self, run_id: str) -> Iterator[Asset]:
+        """A run's logged models, for a destination that can hold them only as its artifacts."""
+        for model in map(self.read, self._models.get(run_id, ())):
+            name = f"{model.details['name']}:{model.id}"
+            metadata = {"model_id": model.id, "model_type": model.fields.get("type")}
+            metadata |= {"params": model.under("params/"), "tags": model.under("tags/")}
+            about = as_json(
+                {"type": "model", "description": None, "metadata": metadata, "aliases": [], "references": {}}
+            )
+            described = Asset.of(about, kind="artifacts", name=name, details={"form": "model"}, sha256=sha256(about))
+            files = (replace(file, kind="artifacts", name=f"{name}/{file.name}") for file in model.files())
+            yield from (replace(asset, part_of=_MODELS) for asset in (described, *files))
 
     def entries(self) -> Iterator[Entry]:
         """For a destination that has no place for them, and whatever else lies among them."""

@@ -128,6 +128,8 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         entries = [*self._points(run_id).entries(is_part), *self._files(run_id).entries()]
         if self._archive.description(run_id).is_link():
             entries.append(Entry(UNKNOWN, f"{ARCHIVE_RUNS}/{run_id}.json", "it is a link"))
+        tags = description.read(self._archive.description(run_id)).get("tags", {})
+        entries += self._entities.hanging_on(Run(name=run_id, tags=tags).source_id.partition(":")[2])
         return entries + self._archive.additions(run_id)
 
     def remove(self, run_id: str) -> None:

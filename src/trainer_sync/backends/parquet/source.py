@@ -66,7 +66,8 @@ class ParquetSource(ListsStore, HasEntities, Source):
     def assets(self, item: Item) -> Inventory:
         parts = {part.resolved for part in self._archive.parts(item.key).values()}
         strays = unclaimed(self._archive.root / POINTS / item.key, parts, f"{POINTS}/{item.key}/")
-        return Inventory(others=[*strays, *self._archive.additions(item.key)])
+        models = list(self._entities.assets_of(self.known_as(item)[0])) if self._kinds else []
+        return Inventory(models, others=[*strays, *self._archive.additions(item.key)])
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         archive, of_runs = self._archive, set[str]()

@@ -55,8 +55,8 @@ class Reader(ABC):
         """The registered models and the prompts, or the one of this name."""
 
     @abstractmethod
-    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterable[Entity]:
-        """With their links to these runs of the experiment, at least."""
+    def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterable[Entity]:
+        """With their links to these runs, at least."""
 
     @abstractmethod
     def datasets(self, origins: Collection[str] | None = None) -> Iterable[Entity]: ...

@@ -102,7 +102,10 @@ class DatabaseReader(Reader):
             for row in models
         ]
 
-    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterator[Entity]:
+    def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterator[Entity]:
+        return (trace for experiment in experiments for trace in self._traces(experiment))
+
+    def _traces(self, experiment: Experiment) -> Iterator[Entity]:
         tables, last = self._tables(), ""
         while tables and "trace_info" in tables.names:
             with tables.reading() as connection:

@@ -147,7 +147,10 @@ class FolderReader(Reader):
         )
         return replace(entity, others=others + _rest(folder, about, _REGISTERED_KEYS, parts))
 
-    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterator[Entity]:
+    def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterator[Entity]:
+        return (trace for experiment in experiments for trace in self._traces(experiment))
+
+    def _traces(self, experiment: Experiment) -> Iterator[Entity]:
         for name, folder in _folders(self._root / experiment.id / "traces").items():
             if about := _yaml(folder / _TRACE_INFO):
                 yield self._trace(folder, about, experiment.name)

@@ -40,9 +40,7 @@ class EntityListing:
             yield from self._models.values()
             yield from self._registry[1].values()
         elif kind == TRACES:
-            for experiment in self._experiments:
-                traces = self._reader.traces(experiment, self._run_ids.get(experiment.id, ()))
-                yield from map(self._without_deleted_runs, traces)
+            yield from map(self._without_deleted_runs, self._reader.traces(self._experiments, self._runs))
         elif kind == EVALUATION_DATASETS:
             datasets = map(self._in_scope, self._reader.datasets())
             yield from (dataset for dataset in datasets if self._is_whole or dataset.projects)

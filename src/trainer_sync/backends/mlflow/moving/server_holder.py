@@ -98,10 +98,10 @@ class ServerHolder(Holder):
         found = self._api.call("POST", f"{V3}traces/batchGetInfos", trace_ids=[entity.id for entity in wanted])
         infos, links = found.get("trace_infos", []), dict[str, list[str]]()
         targets = {path for entity in wanted for path in entity.fields if path.startswith(("runs/", "prompts/"))}
-        for experiment_id in {wire.experiment_id_in(info) for info in infos} if targets else ():
+        if infos and targets:
             times = [wire.milliseconds(info.get("request_time")) for info in infos]
             window = f"timestamp_ms >= {min(times)}", f"timestamp_ms <= {max(times)}"
-            links |= self._reader.linked(experiment_id, targets, *window)
+            links = self._reader.linked(list({wire.experiment_id_in(info) for info in infos}), targets, *window)
         by_id = {entity.id: entity for entity in wanted}
         return [_without_added_attributes(held, by_id[held.id]) for held in self._reader.with_spans(infos, links)]
 

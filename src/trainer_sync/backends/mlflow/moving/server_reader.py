@@ -22,6 +22,7 @@ from .forms import Row
 _PROMPTS = f"tags.`{IS_PROMPT}` = 'true'"
 """A search hides prompts unless it is asked for them."""
 _TRACES_A_REQUEST = 50  # their ids are in the URL, of which gunicorn takes 4,094 bytes
+_EXPERIMENTS_A_SEARCH = 100
 _RECORDS_A_PAGE = 1000
 
 
@@ -145,20 +146,22 @@ class ServerReader(Reader):
     def version_location(self, registered: Entity, number: int) -> str:
         return self._download_uri(registered.name, number)
 
-    def _infos(self, experiment_id: str, *conditions: str) -> Iterator[dict[str, Any]]:
+    def _infos(self, experiment_ids: Sequence[str], *conditions: str) -> Iterator[dict[str, Any]]:
         """The oldest first. A page token is an offset, so a trace that comes meanwhile then shifts none."""
-        place = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": experiment_id}}
-        query = {"locations": [place], "max_results": 500, "order_by": ["timestamp_ms ASC"]}
-        return self._api.pages("POST", f"{V3}traces/search", "traces", filter=" AND ".join(conditions), **query)
+        places = [{"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": id}} for id in experiment_ids]
+        query = {"filter": " AND ".join(conditions), "max_results": 500, "order_by": ["timestamp_ms ASC"]}
+        for start in range(0, len(places), _EXPERIMENTS_A_SEARCH):
+            some = places[start : start + _EXPERIMENTS_A_SEARCH]
+            yield from self._api.pages("POST", f"{V3}traces/search", "traces", locations=some, **query)
 
-    def linked(self, experiment_id: str, links: Iterable[str], *conditions: str) -> dict[str, list[str]]:
+    def linked(self, experiment_ids: Sequence[str], links: Iterable[str], *conditions: str) -> dict[str, list[str]]:
         """For each trace, which of these links it has. They show in no trace, only in a search."""
 
         def search(link: str) -> list[str]:
             kind, _, target = link.partition("/")
             condition = f"{'run_id' if kind == 'runs' else 'prompt'} = {quoted(target)}"
             try:
-                return [info["trace_id"] for info in self._infos(experiment_id, condition, *conditions)]
+                return [info["trace_id"] for info in self._infos(experiment_ids, condition, *conditions)]
             except Refused:  # it is from before such links
                 if kind == "runs":
                     raise
@@ -174,11 +177,12 @@ class ServerReader(Reader):
     def _prompt_links(self) -> list[str]:
         return [f"prompts/{it['name']}/{it['version']}" for it in self._search("model-versions", _PROMPTS)]
 
-    def traces(self, experiment: Experiment, run_ids: Collection[str]) -> Iterator[Entity]:
-        infos, links = self._infos(experiment.id), None
+    def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterator[Entity]:
+        ids = [experiment.id for experiment in experiments]
+        infos, links = self._infos(ids), None
         while some := list(islice(infos, 4 * _TRACES_A_REQUEST)):
             if links is None:
-                links = self.linked(experiment.id, [*(f"runs/{id}" for id in run_ids), *self._prompt_links])
+                links = self.linked(ids, [*(f"runs/{id}" for id in run_ids), *self._prompt_links])
             yield from self.with_spans(some, links)
 
     def _spans(self, ids: list[str]) -> dict[str, list[Row]]:
