@@ -27,6 +27,7 @@ pytestmark = [
 ]
 OLD = "mlflow:sqlite:///old/mlflow.db"
 HF_TOKEN = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3o"
+SERVERS = ("postgres", "mysql")
 COUNTS = {"experiments": 3, "logged models": 4, "registered models": 1, "prompts": 1, "traces": 3}
 COUNTS |= {"evaluation datasets": 1}
 
@@ -210,14 +211,11 @@ def ids_in(client):
     return experiments, runs, {model.model_id: model.creation_timestamp for model in models}
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "archive", pytest.param("postgres", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("kind", ["sqlite", "archive", *(pytest.param(it, marks=pytest.mark.heavy) for it in SERVERS)])
 def test_a_teams_code_goes_on_working_in_a_new_database_with_the_same_ids(old, database, request, kind):
-    ids, source = ids_in(old), OLD
-    new = (
-        f"mlflow:{servers.new_database(request.getfixturevalue('postgres_url'), 'moved')}"
-        if kind == "postgres"
-        else database()
-    )
+    ids, source, new = ids_in(old), OLD, database()
+    if kind in SERVERS:
+        new = f"mlflow:{servers.new_database(request.getfixturevalue(f'{kind}_url'), 'moved')}"
     if kind == "archive":
         pushed(OLD, source := "parquet:archive")
         assert outcomes(pushed(OLD, source)) == all_of("unchanged")

@@ -22,12 +22,22 @@ PROMOTED = {TOKEN_USAGE: TOKENS, COST: COSTS}
 WRAPPED = "mlflow_wrapped"
 """The key under which a record's outputs are stored."""
 _IDS_A_QUERY = 500
+_JSON_COLUMNS = ("inputs", "outputs", "expectations", "tags", "source")
+
+
+def _as_mlflow_declares(inspector: Any, table: sql.Table, column: Any) -> None:
+    """MariaDB calls a JSON column a text, and its floats would be read as decimals of ten digits."""
+    if table.name == "evaluation_dataset_records" and column["name"] in _JSON_COLUMNS:
+        column["type"] = sql.JSON()
+    elif isinstance(column["type"], sql.Float):
+        column["type"] = sql.Double()
 
 
 class Tables:
     def __init__(self, engine: sql.Engine, where: str, *, filters_workspace: bool) -> None:
         self._engine, self._where, self._filters_workspace = engine, where, filters_workspace
         self._metadata = sql.MetaData()
+        sql.event.listen(self._metadata, "column_reflect", _as_mlflow_declares)
         with self.reading() as connection:
             self.names = set(sql.inspect(connection).get_table_names())
 
