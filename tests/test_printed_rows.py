@@ -317,7 +317,13 @@ def test_an_episodes_length_is_no_step():
 
 
 @pytest.mark.parametrize(
-    "cut", ["lr 1.3", "lr 1.3e-04 loss 2.slurmstepd: error: *** JOB 12 ON n1 ***", "lr 1.3e-04 loss 2.1Killed"]
+    "cut",
+    [
+        "lr 1.3",
+        "lr 1.3e-04 loss 2.slurmstepd: error: *** JOB 12 ON n1 ***",
+        "lr 1.3e-04 loss 2.1Killed",
+        "lr 1.3e-04 loss 2.1[rank0]: Traceback",
+    ],
 )
 def test_a_row_that_a_kill_has_cut_is_a_loss_although_its_line_ends(cut):
     run = only("train.log", f"step 1 lr 1.5e-04 loss 2.500\nstep 2 lr 1.4e-04 loss 2.250\nstep 3 {cut}\n")
@@ -338,7 +344,9 @@ def test_a_very_long_line_costs_only_itself_and_is_counted_if_it_begins_as_a_row
 
 @pytest.mark.parametrize("key", ["Fold {}", "Run: {}", "Global Round : {}", "(train pid={})"])
 def test_each_fold_round_or_process_has_whole_curves_of_its_own(key):
-    text = "".join(f"{key.format(own)} | Epoch {at}, Loss: {own}.{at}\n" for own in (1, 2) for at in range(1, 6))
+    text = "".join(
+        f"{key.format(own)} | Epoch {at}, Loss: {own}.{at}, lr 0.5\n" for own in (1, 2) for at in range(1, 6)
+    )
     runs = trainer_sync.read(put("train.log", text))
     found = [points for run in runs for name, points in curves(run).items() if name.endswith("Loss")]
     assert found == [[(at, float(f"{own}.{at}")) for at in range(1, 6)] for own in (1, 2)]
@@ -400,6 +408,41 @@ def test_with_accumulation_the_counter_that_tells_the_rows_apart_is_the_step():
 )
 def test_a_gans_fastais_and_spinning_ups_rows(head, row, name):
     assert curves(only("train.log", head + console(row, None)))[name] == TRAINING
+
+
+def test_a_second_fit_that_repeats_an_epoch_is_a_resume():
+    text = "".join(f"Epoch {epoch}/5\n9/9 - 3s - loss: 0.{at}5\n" for at, epoch in enumerate([1, 2, 3, 3, 4]))
+    run = only("fit.log", text)
+    assert (curves(run)["loss"][2], curves(run.abandoned[0])) == ((3, 0.35), {"loss": [(3, 0.25)]})
+
+
+def test_the_running_means_of_an_evaluations_last_batch_are_its_scores():
+    batches = "Test: [ 0/9] Acc@1: 9.5 ( 9.5)\nTest: [ 9/9] Acc@1: 8.5 ({v})"
+    found = curves(only("train.log", by_batches("Epoch: [{e}][{b}/25] Loss {v}", batches)))
+    assert (found["test/Acc@1 (avg)"], "test/Acc@1" in found) == ([(25, 0.15), (50, 0.25), (75, 0.35)], False)
+
+
+def test_mmengines_scores_by_iterations_can_be_placed():
+    head = "03/04 05:06:07 - mmengine - INFO - "
+    text = console(head + "Iter(train) [{s}/40]  loss: {v}", head + "Iter(val) [5/5]  mIoU: {v}")
+    assert curves(only("train.log", text, missing_step="previous"))["eval/mIoU"] == EVALUATION
+
+
+def test_numbered_evaluation_sets_are_two_curves():
+    rows = "step {s} | valid on 'valid' subset | loss {v}\nstep {s} | valid on 'valid1' subset | loss 9.{s}"
+    found = curves(only("train.log", console("step {s} | loss {v}", rows)))
+    assert sorted(found.values()) == sorted([TRAINING, EVALUATION, [(20, 9.2), (40, 9.4)]])
+
+
+def test_a_length_of_an_epoch_that_the_counter_passes_is_refused():
+    with pytest.raises(TrainerSyncError, match="counts to 20"):
+        only("train.log", by_batches("Epoch: [{e}][{b}] Loss {v}"), steps_per_epoch=15)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_episodes_steps_are_no_axis_although_they_rise(count):
+    text = "".join(f"Episode {at} | steps {at * at + 11} | reward {at}.5\n" for at in range(1, count + 1))
+    assert [step for step, _ in curves(only("train.log", text))["reward"]] == [*range(1, count + 1)]
 
 
 def test_two_fields_need_no_space_between_them():

@@ -124,6 +124,19 @@ def test_a_split_may_be_spelled_in_several_ways_and_a_total_is_no_point():
     assert (curves(run), losses(run)) == ({"loss": LOSS[:2]}, {"rows_left_out": 1})
 
 
+@pytest.mark.parametrize(
+    "header", ["step,loss,eval_step,val_loss", "train_step,loss,val_step,val_loss", "step,loss,step,val_loss"]
+)
+def test_an_evaluation_beside_the_training_may_have_steps_of_its_own(header):
+    run = only("log.csv", f"{header}\n1,2.5,2,3.25\n2,2.25,3,3.125\n3,2.125,,\n")
+    assert curves(run) == {"loss": LOSS, "val_loss": SCORE[1:]}
+
+
+def test_a_second_training_may_log_less_often(read):
+    first, second = read("step,loss\n1,2.5\n2,2.25\n3,2.125\n2,5.5\n4,5.25\n6,5.125\n")
+    assert (curves(first), curves(second)) == ({"loss": LOSS}, {"loss": [(2, 5.5), (4, 5.25), (6, 5.125)]})
+
+
 def test_numbers_may_be_tensors_and_percentages():
     run = only("log.csv", "step,loss,acc\n1,\"tensor(2.5000, device='cuda:0')\",3.5%\n2,tensor(2.25),3.25 %\n")
     assert curves(run) == {"loss": LOSS[:2], "acc": SCORE[:2]}
@@ -156,6 +169,8 @@ def test_mmengines_evaluation_lies_at_the_end_of_the_epoch_that_it_calls_its_ste
     put("work/20310304_050607/vis_data/config.py", "import os\nseed = 3\noptim = dict(lr=0.01)\n")
     for name in ("scalars.json", "20310304_050607.json"):
         put(f"work/20310304_050607/vis_data/{name}", "".join(json.dumps(row) + "\n" for row in rows))
+    so_far = only("scalars.json", "".join(json.dumps(row) + "\n" for row in rows[:3]))
+    assert "eval/coco/AP (M)" not in curves(so_far)  # nothing shows yet how long an epoch is
     (run,) = trainer_sync.read("work")
     assert curves(run)["eval/coco/AP (M)"] == [(6, 0.25), (12, 0.5)]
     assert ({value for _, value in curves(run)["time"]}, run.params) == ({0.5}, {"seed": 3, "optim": {"lr": 0.01}})

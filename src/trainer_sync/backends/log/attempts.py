@@ -12,6 +12,7 @@ from ...toolkit.attempts import parting_step
 from ...toolkit.conventions import LOSS, is_measurement
 from ...toolkit.overlap import overlap, same_pace
 from .training import Training
+from .vocabulary import RESULT, is_schedule
 
 MAX_ATTEMPTS = 1000
 
@@ -110,6 +111,12 @@ def _begins_afresh(history: History) -> bool:
     return len(steps) > 1 and bool(steps[0] <= steps[1] - steps[0])
 
 
+def _share_a_result(earlier: Training, later: Training) -> bool:
+    """Any two trainings may agree in their learning rates and counters."""
+    results = [name for name in later.history.series if RESULT.search(name) and not is_schedule(name)]
+    return not results or any(name in earlier.history.series for name in results)
+
+
 def _resumes(earlier: Training, later: Training, agrees: bool) -> bool:
     ours, theirs = earlier.history, later.history
     known = earlier.lengths and later.lengths
@@ -140,7 +147,8 @@ def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
     ours, theirs, notes = earlier.history, later.history, earlier.notes + later.notes
     texts = _distinct(earlier.texts + later.texts)
     is_replay = agrees and parting_step(ours, theirs, earlier.rounded + later.rounded) is None
-    if is_replay and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
+    has_nothing_new = later.trainer or theirs.series.keys() <= ours.series.keys()
+    if is_replay and has_nothing_new and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
         return replace(earlier, notes=notes, texts=texts)
     is_kept = _until(ours, theirs)
     kept, abandoned = ours.take(is_kept), earlier.abandoned
@@ -167,7 +175,7 @@ def stitch(attempts: list[Training], notes: list[Note], where: object) -> list[T
             continue
         if trainings:
             shared = overlap(trainings[-1].history, attempt.history, trainings[-1].rounded + attempt.rounded)
-            agrees = shared.agreed > 0 and shared.conflict is None
+            agrees = shared.agreed > 0 and shared.conflict is None and _share_a_result(trainings[-1], attempt)
             if shared.conflict is not None and len(set(attempt.history.steps[:99].tolist())) < 2:
                 rewinds.append(shared.conflict)
             if _resumes(trainings[-1], attempt, agrees):

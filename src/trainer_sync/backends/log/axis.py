@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...errors import PermanentError
 from ...model import Bools, Floats, Ints, Note
 from .presets import Preset
 
@@ -24,6 +25,8 @@ class Counters(NamedTuple):
     """Equal for rows from one `print`."""
     counts_batches: bool = False
     """The counter's name or place says that it starts again in each epoch."""
+    may_be_length: bool = False
+    """As in `Episode 3, steps 120`."""
 
 
 @dataclass
@@ -80,6 +83,10 @@ def axis_of(counters: Counters, preset: Preset, steps_per_epoch: int | None) -> 
         length = steps_per_epoch or _length_between(steps[has_both], epochs[has_both], first_epoch, preset)
         return Axis(np.where(is_counted, steps, _ends(counters, length, first_epoch)))
 
+    if steps_per_epoch and (most := np.nanmax(steps)) > steps_per_epoch:
+        raise PermanentError(
+            f"--steps-per-epoch is {steps_per_epoch:,}, but the log counts to {most:,.0f} in an epoch."
+        )
     in_epoch = np.where(is_counted, filled(np.where(has_both, epochs, np.nan)), np.nan)
     counters = counters._replace(epochs=np.where(is_counted, in_epoch, epochs))
     lengths = _lengths(counters, is_counted) if steps_per_epoch is None else np.full(len(steps), float(steps_per_epoch))
@@ -114,6 +121,8 @@ def _by_epoch(epochs: Floats) -> Axis:
 def _restarts(steps: Floats, epochs: Floats, counters: Counters, first_epoch: int | None) -> bool:
     """A resume goes back in both counters. Only a batch goes back while its epoch goes on."""
     is_new = np.diff(epochs) > 0
+    if counters.may_be_length and (np.diff(epochs) != 0).all():
+        return True
     if is_new.any() and (np.diff(epochs) != 0).all():  # one row an epoch, whose count may be an episode's length
         return bool((np.diff(steps) < np.diff(epochs))[is_new].any())
     if is_new.any():

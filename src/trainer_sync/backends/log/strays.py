@@ -30,7 +30,9 @@ def stray_rows(history: History, *, at_end: bool) -> Bools:
             following = history.steps[row : row + 64]
             following = following[following != steps[at]]
             goes_on_here = steps[at] < following[0] <= steps[at - 1] if len(following) else not at_end
-            is_stray[row] |= history.steps[row - 1] > steps[at] and not goes_on_here
+            gaps = np.diff(steps[at : at + 3])
+            has_own_interval = len(gaps) == 2 and gaps[0] == gaps[1] > 0  # another training, which logs less often
+            is_stray[row] |= history.steps[row - 1] > steps[at] and not (goes_on_here or has_own_interval)
     return is_stray
 
 

@@ -23,6 +23,8 @@ def tail(log: Log, hints: Hints, size: int, step: int) -> Run | None:
     file, hints = log.file, replace(hints, is_tail=True)
     if log.format in ("notebook", "card") or file.name.endswith(".gz") or stderr_of(file):
         return None
+    if hints.steps_per_epoch or log.preset.evaluations_lack:  # these steps are counted from the first epoch
+        return None
     with tempfile.TemporaryDirectory() as folder:
         part = log._replace(file=place(folder) / file.name)
         header = b"".join(file.read_range(0, 2**16).splitlines(keepends=True)[:1]) if log.format == "table" else b""

@@ -38,11 +38,13 @@ class _Part:
         return "epoch" if self.placed.steps is None else "step" if self.placed.word is not None else "after"
 
     def meetings(self, other: "_Part") -> tuple[Bools, Bools]:
-        """Which points have the place of the other's nearest point, and which also have its value."""
+        """Which points have the place of the other's point next to them, and which also have its value."""
         meets, agrees = np.zeros(len(self.rows), np.bool_), np.zeros(len(self.rows), np.bool_)
         following = other.rows.searchsorted(self.rows)
-        for at in (np.maximum(following - 1, 0), np.minimum(following, len(other.rows) - 1)):
-            here = other.places[at] == self.places
+        is_first, is_last = np.diff(following, prepend=-1) != 0, np.diff(following, append=-1) != 0
+        neighbours = (np.maximum(following - 1, 0), is_first), (np.minimum(following, len(other.rows) - 1), is_last)
+        for at, is_next_to_it in neighbours:
+            here = is_next_to_it & (other.places[at] == self.places)
             meets |= here
             agrees |= here & (canonical(other.values[at]) == canonical(self.values))
         return meets, agrees

@@ -90,6 +90,7 @@ _KEY = _compiled(
     r"|layer|class|default|device)[\s:=_-]{0,3}(#)(?:\s?/\s?#)?(?!\s?[mg]i?b|%|[\w./-])|^\s*(#): (?=\s*\D)"
 )
 """Says whose row it is."""
+_NUMBERED_SPLIT = _compiled(r"\b(?:valid|val|dev|test|eval)_?#")
 _OUTER_ROUND = _compiled(r"(?:global )?\bround[\s:=]{0,3}(#)(?:/#)?(?=.{1,40}\bepoch\W{1,4}#)")
 _BEST = _compiled(r"\W*best epoch")
 _TEST_SCORE = _compiled(r"(?P<name>\btest[ _][\w@ ]{1,30}?)\s*[:=]\s*(?P<number>#)")
@@ -305,7 +306,7 @@ def _named_fields(text: str) -> _Fields:
         if not is_glued or RESULT.search(name):  # else it is an id
             for own_name, number in _values(fields.in_section(name, before), found).items():
                 fields.add(own_name, number)
-            fields.is_glued = bool(is_glued)
+            fields.is_glued = bool(is_glued) or text.startswith(("[", ".["), at)
         if is_glued:  # another print goes on in this line
             break
     if not fields.names:
@@ -350,6 +351,7 @@ class Grammar:
             return _test_scores(text)
         if not fields.names:
             return None if bar or _LENGTH.search(text) else _without_values(counters, words)
+        keys += _NUMBERED_SPLIT.findall(fields.leading)
         label = " ".join([*keys, *dict.fromkeys(words[-8:])])
         split = self._split(fields)
         if bar:

@@ -108,15 +108,19 @@ class _Draw(NamedTuple):
     epoch: float
     total: float
     is_last: bool
+    heading: int
 
 
 def _draws_of(each: Placed, headings: _Line) -> Iterator[_Draw]:
     group = each.group
     epochs = headings.sections(group.rows)[0] if each.epochs is None else each.epochs
+    under = headings.rows.searchsorted(group.rows)
     is_last = np.zeros(len(group), np.bool_)
     if "seconds" in group.counts:  # Keras's
         is_last = (group.counts["seconds"] > 0) | any(name.startswith("val_") for name in group.values)
-    return map(_Draw, group.rows.tolist(), epochs.tolist(), group.totals["bar"].tolist(), is_last.tolist())
+    return map(
+        _Draw, group.rows.tolist(), epochs.tolist(), group.totals["bar"].tolist(), is_last.tolist(), under.tolist()
+    )
 
 
 def _last_draws(draws: list[Placed], headings: _Line) -> list[Placed]:
@@ -129,7 +133,8 @@ def _last_draws(draws: list[Placed], headings: _Line) -> list[Placed]:
         firsts: list[_Draw] = []
         others: dict[tuple[float, float], _Draw] = {}
         for draw in sorted(draw for each in same for draw in _draws_of(each, headings)):
-            if not firsts or firsts[-1].epoch != draw.epoch:
+            # A second `fit` may begin with the first one's last epoch.
+            if not firsts or firsts[-1].epoch != draw.epoch or firsts[-1].heading < draw.heading:
                 firsts.append(draw)
             elif firsts[-1].total != draw.total:
                 others[draw.epoch, draw.total] = draw
@@ -292,7 +297,7 @@ def _line_of(placed: list[Placed], counter: str) -> _Line:
 
 def place(groups: list[Group], preset: Preset, hints: Hints) -> tuple[list[Placed], Axis]:
     """The kinds of rows that have values. `places` is None or NaN where a row has no sure one."""
-    groups = with_splits(groups)
+    groups = with_splits(groups, preset)
     longest = max(groups, key=lambda group: group.points if group.counts else 0, default=None)
     preferred = preset.step or (_own_counters(longest, None).word if longest and len(longest.counts) > 1 else None)
     placed = [_own_counters(group, preferred) for group in groups]
@@ -321,7 +326,7 @@ def place(groups: list[Group], preset: Preset, hints: Hints) -> tuple[list[Place
         epochs = openings.joined(_line_of(by_epoch, "epochs"))
         for each in stepless:
             if hints.missing_step != "auto" and each.has_result and (len(each.group) > 1 or each.is_evaluation):
-                _place_as_told(each, steps, _line_of(main if main else by_epoch, "epochs"), hints.missing_step)
+                _place_as_told(each, steps, _line_of(main, "epochs") if main else epochs, hints.missing_step)
             else:
                 _place_stepless(each, steps, epochs, openings, step_headings)
     axis = _on_axis(placed, main, preset, hints.steps_per_epoch)
@@ -350,7 +355,11 @@ def _on_axis(placed: list[Placed], main: list[Placed], preset: Preset, steps_per
         for column, own in ((steps, each.steps), (epochs, each.epochs), (totals, each.totals)):
             if own is not None:
                 column[each.group.rows] = own
-    axis = axis_of(Counters(steps, epochs, totals, kinds, counts_batches(word)), preset, steps_per_epoch)
+    axis = axis_of(
+        Counters(steps, epochs, totals, kinds, counts_batches(word), may_be_length=word == "steps"),
+        preset,
+        steps_per_epoch,
+    )
     for each in placed:
         each.places = axis.places[each.group.rows]
     return axis

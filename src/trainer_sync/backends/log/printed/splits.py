@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....model import Bools
+from ..presets import Preset
 from ..vocabulary import is_evaluation, split_of
 from .grammar import EPOCH_WORD
 from .kinds import Group
@@ -78,5 +79,30 @@ def _with_evaluation_batches_apart(groups: list[Group]) -> list[Group]:
     return parted
 
 
-def with_splits(groups: list[Group]) -> list[Group]:
-    return _after_split_lines(_with_evaluation_batches_apart(groups))
+def _scores_of(group: Group, preset: Preset) -> Group | None:
+    """An evaluation's last batch has its scores, or the running means that are its scores. Their counter is no step."""
+    words = [word for word in group.totals if word != EPOCH_WORD]
+    if len(words) != 1 or group.kind.role != "row" or not is_evaluation(group.kind.split):
+        return None
+    last = group.take(group.counts[words[0]] == group.totals[words[0]])
+    values = {name: column for name, column in last.values.items() if name.endswith(" (avg)")}
+    if preset.scores_end_evaluation and EPOCH_WORD not in group.counts and len(last) == len(group):
+        values = last.values
+    if not (len(last) and values):
+        return None
+    counts = {word: column for word, column in last.counts.items() if word == EPOCH_WORD}
+    return Group(group.kind._replace(counters=tuple(counts), names=tuple(values)), last.rows, counts, {}, values)
+
+
+def _with_scores_apart(groups: list[Group], preset: Preset) -> list[Group]:
+    parted = []
+    for group in groups:
+        if scores := _scores_of(group, preset):
+            parted += [group.take(~np.isin(group.rows, scores.rows)), scores]
+        else:
+            parted.append(group)
+    return [group for group in parted if len(group)]
+
+
+def with_splits(groups: list[Group], preset: Preset) -> list[Group]:
+    return _after_split_lines(_with_scores_apart(_with_evaluation_batches_apart(groups), preset))

@@ -17,7 +17,7 @@ from ..training import (
     lines_left_out,
     no_axis,
 )
-from .columns import Columns, alternate, order_of, with_counters, with_times
+from .columns import Columns, alternate, order_of, with_counters, with_second_table_below, with_times
 from .curves import trainings_on
 from .owners import chart_runs, labelled, name_columns, runs_in
 from .placing import in_order, table_axis
@@ -32,7 +32,7 @@ def _of_one_run(
     is_export = bool(names) and bool(not alternate(labels) or sheet.numbers.times_ms.min() > 1e12)
     if is_export:
         sheet = sheet.reordered(np.lexsort((order_of(sheet, columns), sheet.numbers.times_ms)))
-    else:
+    elif not preset.evaluations_lack:  # else its evaluations' steps may be epochs
         sheet = in_order(sheet, columns, labels)
     axis = table_axis(sheet, columns, evaluations[lines.searchsorted(sheet.lines)], preset, hints)
     return trainings_on(sheet, columns, axis, hints, file, has_labels=has_labels, is_export=is_export)
@@ -47,6 +47,7 @@ def trainings_of(sheet: Sheet, file: Place, hints: Hints, notes: list[Note]) -> 
     if not (columns.step or columns.epoch):
         why = no_axis("no row has a step or an epoch. Name the key that counts with --step-key") if len(sheet) else []
         return stitch([], notes + why, file)
+    sheet = with_second_table_below(sheet, columns)
     names = name_columns(sheet, columns)
     if names:
         has_name = np.isin(sheet.lines, [line for name in names for line in sheet.texts[name]])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....model import Floats, Ints, Series, canonical
+from ....model import Floats, History, Ints, Series, canonical
 from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import LAST_MOMENT, unused_name
 from ..axis import filled
@@ -17,7 +17,7 @@ from ..training import (
     epoch_name,
     step_names,
 )
-from ..vocabulary import counts_batches
+from ..vocabulary import STEP_WORDS, counts_batches, is_evaluation, rank_of
 
 _DATES = ("wall time", "wall_time", "_timestamp", "timestamp")
 
@@ -59,6 +59,26 @@ def with_counters(sheet: Sheet, preset: Preset, step_key: str | None) -> tuple[S
     total = unused_name("total", columns)
     sheet = _with_fractions(_with_fractions(sheet, step, total), epoch, None)
     return sheet, Columns(step if step in sheet.numbers.series or not epoch else None, epoch, total)
+
+
+def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
+    """People put an evaluation's steps and values beside the training's, in the first rows."""
+    names, steps = list(sheet.numbers.series), sheet.column(columns.step)
+    for counter in names if columns.step else ():
+        is_repeated = counter == f"{columns.step}_2"
+        if not (is_repeated or (is_evaluation(counter) and rank_of(re.split("[_/ ]", counter)[-1]) < len(STEP_WORDS))):
+            continue
+        rows, own_steps = sheet.numbers.series[counter]
+        is_ahead = ~(own_steps < steps[rows]) if not is_repeated else np.True_
+        if counter == columns.step or rows[-1] >= len(rows) or not is_ahead.all() or (own_steps == steps[rows]).all():
+            continue
+        moved = names[names.index(counter) :] if is_repeated else [it for it in names if is_evaluation(it)]
+        above, below = sheet.without(moved), sheet.numbers.pick(dict.fromkeys(moved))
+        below = below.renamed({name: name for name in moved} | {counter: columns.step or ""})
+        return replace(
+            above, numbers=History.join([above.numbers, replace(below, steps=below.steps + sheet.lines[-1])])
+        )
+    return sheet
 
 
 def with_times(sheet: Sheet, preset: Preset) -> Sheet:
