@@ -480,6 +480,15 @@ def test_a_run_that_a_model_or_a_trace_hangs_on_is_not_removed(old, database, ki
     assert removed == (["prepare"] if kind == "sqlite" else ["prepare", "search"])
 
 
+def test_a_trace_whose_file_of_spans_is_gone_and_a_column_that_nobody_knows_keep_the_source(old):
+    [(trace,), *_] = execute(Path("old/mlflow.db"), "SELECT request_id FROM trace_info")
+    execute(Path("old/mlflow.db"), "DELETE FROM spans WHERE trace_id = ?", trace)
+    execute(Path("old/mlflow.db"), "DELETE FROM trace_tags WHERE request_id = ? AND key LIKE '%spansLocation'", trace)
+    execute(Path("old/mlflow.db"), "ALTER TABLE registered_model_aliases ADD COLUMN approver TEXT DEFAULT 'user-c'")
+    pushed(OLD, "parquet:archive")
+    assert trainer_sync.verify(OLD, "parquet:archive").verdicts[0].missing == {"files": 1, "unknown": 3}
+
+
 def test_damage_in_an_archive_is_named_and_the_rest_arrives(old, database):
     pushed(OLD, "parquet:archive")
     trace = next(Path("archive/_entities").glob("*traces/*.json"))

@@ -309,7 +309,7 @@ def trace(
         run=run_id,
         needs=[Need(path.removeprefix("runs/"), path) for path in fields if path.startswith("runs/")],
         files=partial(files_in, artifacts) if may_have_files and TRACE_LOCATION in tags else tuple,
-        expects_files=not has_rows and SPANS_LOCATION in tags,
+        expects_files=not has_rows,
         problem="its spans are in a server's trace archive" if tags.get(SPANS_LOCATION) == _ARCHIVED else None,
         mark=Mark.loads(tags.get(MARK)),
         key=artifacts,
