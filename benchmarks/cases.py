@@ -25,6 +25,7 @@ from benchmarks.harness import (
     ours,
     scaled,
 )
+from benchmarks.mirror import unchanged_folders, unchanged_server
 from benchmarks.printed import look_alikes, printed_rows
 from benchmarks.rivals import as_if_logged, export_import, wandb_to_mlflow
 from benchmarks.scaling import scaling, scaling_files
@@ -216,5 +217,7 @@ CASES = {
         watch_state,
         taking_back,
         idle_logs,
+        unchanged_folders,
+        unchanged_server,
     )
 }

@@ -17,7 +17,7 @@ PUBLIC = {
     "Run": "name project id status start_ms end_ms times_estimated description group params tags scores history texts "
     "notes metrics flat_params",
     "History": "from_records curve names points",
-    "Report": "version dry_run runs entities verdicts ok",
+    "Report": "version trainer_sync time dry_run totals runs entities verdicts ok",
 }
 
 

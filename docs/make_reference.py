@@ -56,13 +56,14 @@ row has its epoch. A note about a whole source goes with its first run.
 | --- | --- |
 | `push` | `created`, `extended`, `unchanged`, `forked`, `skipped` (empty, or [logged live](live.md)), `failed` |
 | `push --replace` | also `replaced` and `kept` |
+| `check` | `identical`, `different`, `failed` |
 | `remove` | `removed`, `missing` (which is no failure here), `kept`, `failed` |
 | `verify` | `identical`, `different` (the notes say where), `missing`, `skipped`, `failed` |
 """
 
 print(INTRODUCTION, end="")
 described: set[str] = set()
-for words in ([], ["push"], ["verify"], ["remove"], ["show"], ["trust"], ["plugins"]):
+for words in ([], ["push"], ["verify"], ["check"], ["remove"], ["show"], ["trust"], ["plugins"]):
     command = [sys.executable, "-m", "trainer_sync", *words, "--help"]
     text = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"COLUMNS": "118"})
     head, *entries = re.split(r"^(?=  -)", text.stdout, flags=re.MULTILINE)

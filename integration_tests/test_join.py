@@ -13,6 +13,7 @@ import trainer_sync
 from tests.attempts import Scenario
 from tests.support import outcomes
 from trainer_sync import registry
+from trainer_sync.backends.mlflow.tags import MANIFEST
 
 SOURCES = ["mlflow:sqlite:///job/mlflow.db", "wandb-offline:job/wandb", "tensorboard:job/outputs"]
 RESULTS = ("train/loss", "train/grad_norm", "train/learning_rate", "eval/loss")
@@ -88,15 +89,20 @@ def test_a_push_with_the_flag_after_one_without_it_makes_the_first_copy_whole(so
     assert [results(run.curves) for run in tracker.runs()] == [results(truth["job"]["curves"]), *before[1:]]
 
 
+def _labels(run):
+    """Without the manifest, to which a push may add a stamp."""
+    return {name: value for name, value in run.raw.data.tags.items() if not name.startswith(MANIFEST)}
+
+
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_push_without_the_flag_leaves_a_joined_copy_as_it_is(source, new_tracker):
     Scenario("fragments", "job").advance_to(3)
     tracker = new_tracker("sqlite")
     trainer_sync.push(source, tracker.to, join=True, **tracker.options)
-    before = [(run.curves, run.raw.data.tags, run.raw.info.status) for run in tracker.runs()]
+    before = [(run.curves, _labels(run), run.raw.info.status) for run in tracker.runs()]
     report = trainer_sync.push(source, tracker.to, **tracker.options)
     assert sorted(outcomes(report)) == ["created", "created", "unchanged", "unchanged"]
-    assert [(run.curves, run.raw.data.tags, run.raw.info.status) for run in tracker.runs()[:2]] == before
+    assert [(run.curves, _labels(run), run.raw.info.status) for run in tracker.runs()[:2]] == before
 
 
 @pytest.mark.parametrize("kind", ["trackio", "wandb"])

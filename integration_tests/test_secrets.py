@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import random
+import re
 import shutil
 import sqlite3
 import tarfile
@@ -125,9 +126,12 @@ def test_no_mask_makes_a_faithful_copy_of_a_masked_one_and_a_plain_push_leaves_t
     assert token.encode() in everything_written()
     assert trainer_sync.verify(SOURCE, store, all=True, no_mask=True).verdicts[0].everything
 
-    faithful = snapshot("archive")
+    def without_stamps():
+        return {path: re.sub(rb'"stamp": (null|\{.*?\}\})', b"", it) for path, it in snapshot("archive").items()}
+
+    faithful = without_stamps()
     assert outcomes(trainer_sync.push(SOURCE, store, all=True)) == ["unchanged"]
-    assert snapshot("archive") == faithful
+    assert without_stamps() == faithful
     report = trainer_sync.verify(SOURCE, store, all=True)
     assert (report.ok, "in_clear" in [note.kind for note in report.runs[0].note_details]) == (True, True)
     assert outcomes(trainer_sync.remove(SOURCE, store)) == ["removed"]

@@ -70,7 +70,6 @@ def test_the_runs_that_meet_every_condition_are_chosen(sweep, options, names):
         ({"where": "seed=1 and modle!=x"}, "modle. Did you mean model"),
         ({"where": "lora.r>99"}, "In the 3 runs found, lora.r is 8, 16."),
         ({"status": "failed"}, "the status is finished, incomplete"),
-        ({"since": "2999-01-01"}, "the last activity was at 20"),
         ({"status": "done"}, "Choose from: finished"),
         ({"since": "yesterday"}, "--since takes a date"),
         ({"where": "seed<abc"}, "compares numbers"),

@@ -301,7 +301,7 @@ def test_a_push_asks_once_when_its_runs_add_up_to_much(typed, flags, questions, 
 def test_a_routine_remark_needs_verbose_or_json():
     push = "push", save("out", rows(3)), "--to", BOARD
     [note] = json.loads(cli(*push, "--json").stdout)["runs"][0]["note_details"]
-    for command in (push, ("show", "out")):
+    for command in ((*push, "--reread"), ("show", "out")):
         words = note["text"][:20]
         assert (words in cli(*command).stdout, words in cli(*command, "--verbose").stdout) == (False, True)
 

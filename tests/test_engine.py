@@ -204,8 +204,9 @@ def test_a_new_tag_is_applied_once_to_an_unchanged_run(tracker):
     assert tracker.only.run.tags["team"] == "a"
     del tracker.calls[:]
     tracker.push("out", tags={"team": "a"})
-    tracker.push("out")
-    assert tracker.calls == ["find", "find"]
+    assert tracker.calls == ["find"]
+    assert outcomes(tracker.push("out")) == ["unchanged"]
+    assert tracker.only.run.tags["team"] == "a"
 
 
 def test_a_dry_run_predicts_the_push_and_writes_nothing(tracker):

@@ -63,7 +63,8 @@ def test_a_state_that_grows_is_extended_without_listing_the_project(tracker, opt
     assert [curves_in(run) for run in held(tracker)] == [curves_in(run) for run in held(alone)]
     assert held(tracker)[0].history.points == held(alone)[0].history.points
     tracker.calls.clear()
-    assert (outcomes(trainer_sync.push("out", tracker.exporter, **options)), tracker.calls) == (["unchanged"], ["find"])
+    assert outcomes(trainer_sync.push("out", tracker.exporter, **options)) == ["unchanged"]
+    assert tracker.calls == ["find", "update", "read", "update"]  # the copy gets its stamp
 
 
 @pytest.mark.parametrize(

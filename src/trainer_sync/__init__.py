@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .api import push, read, remove, verify
+    from .api import check, push, read, remove, verify
     from .callback import SyncCallback
     from .errors import TrainerSyncError, UsageError
     from .model import History, Metric, Record, Report, Run, RunReport
@@ -24,6 +24,7 @@ __all__ = [
     "SyncCallback",
     "TrainerSyncError",
     "UsageError",
+    "check",
     "push",
     "read",
     "remove",
@@ -32,6 +33,7 @@ __all__ = [
 
 # Loaded on first use, so that `--help` is quick and transformers stays optional.
 _HOMES = {
+    "check": "api",
     "push": "api",
     "read": "api",
     "remove": "api",

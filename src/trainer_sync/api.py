@@ -68,6 +68,7 @@ class VerifyOptions(_CompareOptions, total=False):
 class PushOptions(_CompareOptions, total=False):
     tags: Mapping[str, str]
     new: bool
+    reread: bool
     replace: bool
     force: bool
     start_time: datetime | None
@@ -131,7 +132,7 @@ def execute(
             report = batch.report(batch.transfer(partial(run_on_cluster, batch, options.scheduler)))
         else:
             report = batch.report(batch.transfer(batch.run))
-    if not (report.runs or report.entities or report.interrupted):
+    if not (report.runs or report.entities or report.interrupted or batch.passed_over.is_quiet(options)):
         raise UsageError(batch.passed_over.why(options))
     return report
 
@@ -158,6 +159,15 @@ def verify(source: Sources, to: Destinations | None = None, **options: Unpack[Ve
 def remove(source: Sources, to: Destinations | None = None, **options: Unpack[RemoveOptions]) -> Report:
     """Remove our copies of these runs, without asking. A copy that holds anything its source lacks is `kept`."""
     return _uninterrupted(execute(*for_python("remove", source, to, options)[:3], "remove"))
+
+
+def check(archive: Location) -> Report:
+    """Compare a Parquet archive with its own hashes. Each run is `identical`, `different` or `failed`."""
+    from .drivers.checking import check_archive
+
+    source = f"parquet:{os.fspath(archive).removeprefix('parquet:')}"
+    with closing(Batch(*_prepared(source, None, Options(all=True, no_mask=True), Observer(), "read"))) as batch:
+        return check_archive(batch)
 
 
 class Found(NamedTuple):

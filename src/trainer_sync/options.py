@@ -169,6 +169,9 @@ class Options:
         "If the destination has the training as a live run: copy it only if that run has ended and lacks something "
         "(auto), copy it anyway, skip it, or complete that run.",
     )
+    reread: bool = _option(
+        False, _PUSH, "--reread", "Read every run again, although its stamp says that it is unchanged."
+    )
     replace: bool = _option(False, _PUSH, "--replace", "Write a fresh copy of each run, and then remove our old one.")
     force: bool = _option(False, _UNDO, "--force", "Remove a copy although it holds something that its source lacks.")
     start_time: datetime | None = _option(
@@ -296,6 +299,11 @@ class Options:
     def lists_everything(self) -> bool:
         """Whether to list what belongs to no run, and what only another record of a job has. A verdict needs that."""
         return self.all or (self.is_verifying and not self.names_kinds)
+
+    @property
+    def uses_stamps(self) -> bool:
+        """For a push. A watch has its own means to see a change, and `--join` has read all runs anyway."""
+        return not (self.watch or self.replace or self.join) and self.live in ("auto", "copy")
 
     @cached_property
     def key_options(self) -> "KeyOptions":

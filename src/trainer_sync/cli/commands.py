@@ -167,6 +167,23 @@ def verify(
 
 
 @app.command()
+def check(
+    archive: Annotated[str, typer.Argument(help="Its folder or URL, with or without parquet: in front.")],
+    verbose: a.Verbose = False,
+    as_json: a.Json = False,
+    debug: a.Debug = False,
+) -> None:
+    """Compare a Parquet archive with its own hashes. It needs no source."""
+    with _reporting_errors(debug):
+        from ..api import check as check_archive
+        from .report import exit_status, print_report
+
+        report = check_archive(archive)
+        print_report(report, as_json=as_json, verbose=verbose)
+        raise typer.Exit(exit_status(report))
+
+
+@app.command()
 @a.with_options("read")
 def show(
     source: a.Sources,

@@ -20,6 +20,7 @@ _ROUTINE = frozenset(
         "results_timings",
         "splits_added",
         "times_estimated",
+        "not_read",
         # Nothing is lost, and there is nothing to decide.
         "assets_altered",
         "assets_plain",

@@ -40,6 +40,7 @@ from .abilities import (
     HasAssets,
     HasEntities,
     HasScores,
+    HasStamps,
     HasTimeout,
     HoldsEntities,
     ListsCopies,
@@ -52,6 +53,7 @@ from .abilities import (
     Retracts,
     Scores,
     ShowsAssets,
+    SourceStamp,
     Wanted,
 )
 from .exporter import Exporter, Held, Limits
@@ -80,6 +82,7 @@ __all__ = [
     "HasAssets",
     "HasEntities",
     "HasScores",
+    "HasStamps",
     "HasTimeout",
     "Held",
     "History",
@@ -109,6 +112,7 @@ __all__ = [
     "ShowsAssets",
     "Source",
     "SourceNote",
+    "SourceStamp",
     "TemporaryError",
     "Text",
     "UsageError",

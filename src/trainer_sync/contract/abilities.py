@@ -1,7 +1,7 @@
 """Optional abilities. An exporter or a source gains one by also deriving from its class."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -265,6 +265,24 @@ class Grows(ABC):
         """The item's latest run, with the records that it has gained since it was `before`, and all those at `step`.
 
         Only the history, status, texts and tags count. None, if anything else may have changed, has it read whole.
+        """
+
+
+class SourceStamp(NamedTuple):
+    state: object
+    """Plain data, whose `repr` is the same in any process. Only a hash of it is stored."""
+    unsure_files: Mapping[str, int] = {}
+    """The sizes of those among `Source.files` that may change and keep their size. Small ones are read again."""
+
+
+class HasStamps(ABC):
+    """For a `Source` that can tell cheaply that an item is as it was. A later push then does not read it."""
+
+    @abstractmethod
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        """It changes with all that `read` gives, and with the files and assets of these kinds. None if it might not.
+
+        It is called before `read`. `toolkit.stamp_of` gives that of some files.
         """
 
 

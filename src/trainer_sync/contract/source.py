@@ -27,6 +27,8 @@ class Item:
     """What `--run` selects."""
     origin: str | None = None
     """The `Run.origin` of its runs. If that is a path, its last parts tell equal names apart."""
+    project: str | None = None
+    """The `Run.project` of its runs, if the listing tells. Its copy's stamp is looked for there."""
     named: bool = True
     """False if reading may find a better name than `name`."""
     depth: int = 0
@@ -57,6 +59,8 @@ class Scope:
     """The destinations' folders, resolved."""
     watching: bool = False
     """Whether `Item.version` is wanted."""
+    stamping: bool = False
+    """Whether `HasStamps.stamp` will be asked."""
     assets: bool = False
     """Whether assets are carried, so that `Item.version` must change with them too."""
     recover: bool = True
@@ -78,6 +82,8 @@ class Source(ABC):
     """The local file or folder that is read, if any."""
     has_projects: bool = True
     """False if `Scope.projects` means nothing to it. `--from-project` is then refused."""
+    has_lasting_ids: bool = False
+    """No two runs of any stores have the same `Item.id`, so a run is known in a project that has been renamed."""
     is_tracker: bool = True
     """False for a training's folder or log, whose own files a plain push leaves where they are."""
 

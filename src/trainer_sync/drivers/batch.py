@@ -4,9 +4,11 @@ import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from .. import __version__
 from ..contract import Exporter, HasEntities, HasScores, ListsStore
 from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
@@ -14,19 +16,24 @@ from ..model.run import OWN_TAGS
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
 from ..pipeline.commands.curves_first import CurvesFirst
+from ..pipeline.commands.deleted import name_deleted_runs
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.load import Context, Loaded, SourceItems, load
 from ..pipeline.commands.push import close_abandoned, push
+from ..pipeline.commands.renamed_projects import find_renamed_projects
 from ..pipeline.commands.transfer import Transfer
+from ..pipeline.commands.unchanged import claim, is_chosen, unchanged_copy, unchanged_result
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join_folders import FolderJoiner
 from ..pipeline.join_logs import LogJoiner
 from ..pipeline.read.entities import ids_in
+from ..pipeline.read.stamps import command_stamp, stamped
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
 from ..pipeline.report.passed_over import PassedOver
 from ..pipeline.report.verdicts import verdict
+from ..toolkit.waiting import raise_if_stopped
 from .entities import Entities
 from .fragment_hint import FragmentHint
 from .pool import load_in_pool, worker_count
@@ -127,6 +134,42 @@ class Batch:
                     self._hint.add(loaded)
                 yield loaded
 
+    def _load_changed(self, tasks: Sequence[Task]) -> Generator[Loaded]:
+        """`load`, but a push does not read what the stamps show to be unchanged."""
+        if self.context.verb != "push" or not self.context.options.uses_stamps:
+            yield from self.load(tasks)
+            return
+        command = command_stamp(self.context.options)
+        looked_at = [self._by_stamp(task, command) for task in tasks]
+        with closing(self.load([each.task for each in looked_at if not each.unchanged])) as items:
+            for each in looked_at:
+                yield each if each.unchanged else next(items)
+
+    def _by_stamp(self, task: Task, command: str) -> Loaded:
+        raise_if_stopped()
+        task, copies = stamped(task, self.context.sources, command), []
+        for destination in self.destinations:
+            if not (held := unchanged_copy(task, destination, self.context)):
+                return Loaded(task)
+            copies.append(held)
+        for destination, held in zip(self.destinations, copies, strict=True):
+            claim(task, held, destination)
+        return Loaded(task, unchanged=copies)
+
+    def _results_of_unchanged(self, loaded: Loaded) -> list[list[Result]]:
+        options, manifest = self.context.options, loaded.unchanged[0].manifest
+        assert manifest
+        if manifest.stamp and manifest.stamp.may_be_fragment:
+            self._hint.add_unread(partial(load, loaded.task, self.context.sources, options))
+        if not is_chosen(manifest, options):
+            self.passed_over.add_unread(manifest, loaded.task.item.label)
+            return [[] for _ in self.destinations]
+        rows = []
+        for destination, held in zip(self.destinations, loaded.unchanged, strict=True):
+            rows.append([result := unchanged_result(loaded.task, held, destination, options)])
+            self.context.observer.settled(result)
+        return rows
+
     def count_unchosen(self, loaded: Loaded) -> None:
         """An item that cannot be read and whose name does not match has neither runs nor an error."""
         if not self._gives_verdicts:
@@ -152,7 +195,9 @@ class Batch:
             destination.reset()
         writers = [Writers(found, context, min(most, found.exporter.limits.writers)) for found in self.destinations]
         try:
-            with closing(self.load(tasks)) as items:
+            for destination in self.destinations:
+                find_renamed_projects([*among, *tasks], destination, context.sources, context.options)
+            with closing(self._load_changed(tasks)) as items:
                 for loaded in items:
                     if loaded.task.item.depth != depth:  # one generation at a time
                         for writer in writers:
@@ -174,6 +219,9 @@ class Batch:
                 writer.close()
         if context.verb == "remove":
             self._settle_shared_copies(results)
+        elif self.locations and not self.interrupted:  # a cluster's worker has only some of the runs
+            for destination in self.destinations:
+                name_deleted_runs(results, destination, context)
         return results
 
     def _settle_shared_copies(self, results: Sequence[Result]) -> None:
@@ -186,6 +234,8 @@ class Batch:
 
     def results_for(self, loaded: Loaded) -> list[list[Result]]:
         """For each destination, a result for each of the item's runs, or one that says why it cannot be read."""
+        if loaded.unchanged:
+            return self._results_of_unchanged(loaded)
         item, rows = loaded.task.item, []
         for where in (destination.exporter.location for destination in self.destinations):
             row = [self._result(run, loaded.task, where) for run in loaded.runs]
@@ -246,7 +296,12 @@ class Batch:
         for run, result in zip(loaded.runs, results, strict=True):
             is_last = run is loaded.runs[-1] and not (loaded.passed_over or any(each.error for each in results))
             try:
-                self.carry_out(Transfer.of(run, destination, context, result), is_last=is_last)
+                result.source_id, result.fingerprint = loaded.task.item.id, run.manifest.fingerprint
+                transfer = Transfer.of(run, destination, context, result)
+                if len(loaded.runs) == 1 and not loaded.passed_over:
+                    transfer.stamped_run = run
+                    transfer.may_be_fragment = self._hint.has(loaded.task.item.label)
+                self.carry_out(transfer, is_last=is_last)
             except Exception as error:
                 self._note_writes(context)
                 self._fail(result, error)
@@ -277,15 +332,18 @@ class Batch:
         exporters = [destination.exporter for destination in self.destinations]
         gives_verdicts = self._gives_verdicts and not self.interrupted
         entities = self.entities.reports()
+        is_quiet = not results and self.passed_over.is_quiet(self.context.options)
         return Report(
             entities=entities,
+            trainer_sync=__version__,
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
             dry_run=self.context.options.dry_run,
             runs=[result.entry() for result in results],
             verdicts=list(self._verdicts(routes, exporters)) if gives_verdicts else [],
             views={exporter.location: exporter.view for exporter in exporters if exporter.view},
             removing=self.context.verb == "remove",
             interrupted=self.interrupted,
-            nothing_read=not (entities or any(result.was_read for result in results)),
+            nothing_read=not (is_quiet or entities or any(result.was_read for result in results)),
         )
 
     def _verdicts(self, routes: dict[tuple[str, str], list[Result]], exporters: list[Exporter]) -> Iterator[Verdict]:

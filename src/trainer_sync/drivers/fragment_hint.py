@@ -1,6 +1,6 @@
 """Without `--join`: says which runs it would make one, from a summary of each that is made as it is loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..model import Note, counted, listed
 from ..pipeline.assemble.jobs import Fragment, Job, has_ended, jobs_among
@@ -16,6 +16,11 @@ class FragmentHint:
         self._sources = sources
         self._fragments: dict[str, Fragment] = {}
         """By the item's label, so that a watch keeps only the latest."""
+        self._unread: list[Callable[[], Loaded]] = []
+        self._has_resumed_run = False
+
+    def has(self, label: str) -> bool:
+        return label in self._fragments
 
     def add(self, loaded: Loaded) -> None:
         task = loaded.task
@@ -25,9 +30,17 @@ class FragmentHint:
         # Most runs are whole, and going through their params would cost more than all the rest of this.
         if not (has_ended(run, records_endings=source.has_projects) and begins_afresh(run)):
             self._fragments[task.item.label] = summarised(run, task, source)
+            self._has_resumed_run |= not begins_afresh(run)
+
+    def add_unread(self, load: Callable[[], Loaded]) -> None:
+        """For one that its stamp has spared. It is read only if another run shows that a job was resumed."""
+        self._unread.append(load)
 
     def tell(self, results: Sequence[Result]) -> None:
         """The note goes to each job's first fragment."""
+        if self._has_resumed_run or any(note.kind == "goes_further" for it in results for note in it.notes):
+            for load in self._unread:
+                self.add(load())
         units = (Job(fragment, [label]) for label, fragment in self._fragments.items())
         jobs = {job.keys[0]: job for job in jobs_among(units) if len(job.keys) > 1}
         for result in results:

@@ -27,7 +27,7 @@ from .evaluation import Evaluation
 from .evidence import Evidence, Rank
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical, within
 from .ledger import CHILD_RUNS, UNKNOWN, Entry, Fate
-from .manifest import KeyOptions, Manifest, Rounding, Status, Stretch, digest
+from .manifest import KeyOptions, Manifest, Rounding, Stamp, Status, Stretch, digest
 from .metric import EPOCH, Metric
 from .note import Note
 from .report import EntityReport, NoteDetail, Outcome, Report, RunReport, Verdict
@@ -84,6 +84,7 @@ __all__ = [
     "Run",
     "RunReport",
     "Series",
+    "Stamp",
     "Status",
     "Stretch",
     "Text",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from .ledger import Entry, Fate
+from .manifest import digest
 
 Kind = Literal["files", "images", "audio", "video", "tables", "histograms", "text", "system", "console", "artifacts"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -171,3 +172,11 @@ def parse_index(content: Content) -> Index:
         }
         entries.append(IndexLine(**fields | lists))
     return {entry.identity: entry for entry in entries}
+
+
+def index_digests(index: Index) -> dict[str, str]:
+    """For each kind of file and asset, of all their names and hashes."""
+    hashes: dict[str, list[tuple[str, str]]] = {}
+    for line in index.values():
+        hashes.setdefault(line.kind, []).append((f"{line.name} {line.step} {line.position}", line.sha256))
+    return {kind: digest(sorted(pairs)) for kind, pairs in hashes.items()}

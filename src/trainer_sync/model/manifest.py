@@ -83,6 +83,20 @@ class Stretch(NamedTuple):
     checksum: int
 
 
+class Stamp(BaseModel):
+    """The source as it was when a push last read it, and what a push that does not read it must know."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    source: str
+    """A hash of the source's stamp, the options and our version."""
+    points: int
+    active_ms: int
+    parent: str | None = None
+    not_carried: dict[str, int] = {}
+    may_be_fragment: bool = False
+
+
 class Manifest(BaseModel):
     """A run's identity and what the destination holds of it. To a plugin it is opaque: store `dumps()` whole."""
 
@@ -160,6 +174,12 @@ class Manifest(BaseModel):
     """Stored name to original name, for each metric whose name had to change."""
     kept_params: tuple[str, ...] = ()
     """Params whose new value in the source has not replaced the one here."""
+    has_source_name: bool = False
+    """It was named as its run is in the source tracker, and so follows a rename there."""
+    listed_id: str | None = None
+    """A hash of the run's lasting id in its source, if the copy went to the project of that source's name."""
+    stamp: Stamp | None = None
+    """Any write that does not bring one takes it away."""
 
     @property
     def key(self) -> str:
@@ -169,6 +189,12 @@ class Manifest(BaseModel):
     @property
     def is_newer(self) -> bool:
         return self.version > VERSION
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """For a report."""
+        hashes = {"points": self.history, "ending": self.ending, "params": self.params, "texts": self.texts}
+        return {kind: hashed for kind, hashed in hashes.items() if hashed}
 
     def contents(self) -> dict[str, Any]:
         """The fields that describe a source run, whichever destination holds it."""

@@ -1,8 +1,9 @@
 """What `push` and `verify` return, and print with `--json`."""
 
+from collections import Counter
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 Outcome = Literal[
     "created",
@@ -47,6 +48,8 @@ class RunReport(BaseModel):
     destination: str
     project: str | None = None
     """The project or experiment in the destination, if it has such."""
+    source_id: str | None = None
+    """The run's id in its tracker, as `--run` takes it."""
     run_id: str | None = None
     """The run's id in the destination."""
     url: str | None = None
@@ -65,6 +68,9 @@ class RunReport(BaseModel):
     ledger: dict[str, dict[str, int]] = {}
     """After `verify`, for each kind in the source, how many are `copied`, `masked`, `not chosen`, `lost` or `not
     checked`. After `remove`, the same of the copy."""
+    digests: dict[str, str] = {}
+    """The hashes that the copy has stored: of its `points`, `ending`, `params` and `texts`, and after `verify` of each
+    kind of its files and assets."""
 
 
 class EntityReport(BaseModel):
@@ -117,6 +123,10 @@ class Report(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     version: int = 1
+    trainer_sync: str = ""
+    """The version of the program."""
+    time: str = ""
+    """When the command ended, in ISO 8601 and UTC."""
     dry_run: bool = False
     runs: list[RunReport] = []
     """An entry for each run and destination."""
@@ -130,6 +140,14 @@ class Report(BaseModel):
     removing: bool = Field(default=False, exclude=True)
     nothing_read: bool = Field(default=False, exclude=True)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def totals(self) -> dict[str, int]:
+        """The number of `runs`, that of each outcome, and the sums of `points` and `sent`."""
+        sums = {"points": sum(run.points for run in self.runs), "sent": sum(run.sent for run in self.runs)}
+        return {"runs": len(self.runs), **Counter(run.outcome for run in self.runs), **sums}
+
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
         """Whether no run or entity failed, was kept, differs or is missing, and no verdict has failed.

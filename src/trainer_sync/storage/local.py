@@ -28,6 +28,10 @@ class Local(Place):
         return Path(self._whole)
 
     @property
+    def whole(self) -> str:
+        return self._whole
+
+    @property
     def name(self) -> str:
         return os.path.basename(os.path.normpath(self._whole))  # noqa: PTH119, as making a Path costs more
 

@@ -13,6 +13,7 @@ from .leftovers import sql_name, unclaimed, unclaimed_tables
 from .readers import integers_rounded, is_rounded, number, unused_name
 from .retraction import names_by_time
 from .sqlite import open_sqlite, read_sqlite
+from .stamps import stamp_of, stamp_of_folder
 from .waiting import backoff, holding, poll, sleep, waiting
 
 __all__ = [
@@ -54,6 +55,8 @@ __all__ = [
     "sha256",
     "sleep",
     "sql_name",
+    "stamp_of",
+    "stamp_of_folder",
     "step_scale",
     "unclaimed",
     "unclaimed_tables",

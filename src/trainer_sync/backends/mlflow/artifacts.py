@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from ...storage import Place, place
+from ...toolkit.stamps import stamp_of_folder
 from .remote_artifacts import RemoteArtifacts
 from .store import Artifacts
 
@@ -23,6 +24,9 @@ class FolderArtifacts(Artifacts):
 
     def times(self) -> dict[str, float]:
         return self._root.times()
+
+    def stamp(self) -> object | None:
+        return stamp_of_folder(self._root)
 
     def is_out_of_reach(self) -> bool:
         """A run without files has no folder either. But if not even the place of `mlruns` exists, nobody can tell."""

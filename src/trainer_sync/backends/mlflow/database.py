@@ -305,6 +305,16 @@ class DatabaseStore(DirectStore):
     def _files_at(self, uri: str, depth: int) -> Artifacts:
         return artifacts_at(self._unserved(uri), self._remote, self.path and self.path.parent, depth)
 
+    def stamp(self, header: Header) -> object:
+        """MLflow only ever adds points, so their count would do. The extremes also show most edits by hand."""
+        metric = METRICS.c
+        columns = (metric.step, metric.timestamp, metric.value)
+        extremes = [extreme(column) for column in columns for extreme in (sql.func.min, sql.func.max)]
+        points = sql.select(metric.key, sql.func.count(), *extremes).where(metric.run_uuid == header.id)
+        params = sql.select(PARAMS.c.key, PARAMS.c.value).where(PARAMS.c.run_uuid == header.id)
+        rows = [sorted(map(tuple, self._rows(query))) for query in (points.group_by(metric.key), params)]
+        return [rows, self.entities.datasets(header.id)]
+
     def artifacts(self, header: Header) -> Artifacts:
         return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts
 

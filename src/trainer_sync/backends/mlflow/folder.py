@@ -9,6 +9,7 @@ from pathlib import Path
 from ...errors import PermanentError, UsageError
 from ...model import Note, counted
 from ...storage import Place, existing, place
+from ...toolkit.stamps import stamp_of_folder
 from . import sdk
 from .artifacts import artifacts_in, path_at
 from .folder_entities import FolderEntities
@@ -170,6 +171,11 @@ class FolderStore(DirectStore):
     @cached_property
     def entity_reader(self) -> FolderReader:
         return FolderReader(self, self._root, self._remote)
+
+    def stamp(self, header: Header) -> object | None:
+        folder = self._place_of(header.id)
+        stamps = [stamp_of_folder(folder / name) for name in ("params", "metrics", "inputs")]
+        return None if None in stamps else stamps
 
     def artifacts(self, header: Header) -> Artifacts:
         return artifacts_in(self._runs[header.id], header.artifact_uri, self._remote)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from ...contract import Limits
 from ...errors import PermanentError, TemporaryError
+from ...model import digest
 from .artifacts import artifacts_at
 from .environment import DEFAULT_WORKSPACE, chosen_workspace, workspace
 from .http import Refused, Unsupported
@@ -134,7 +135,9 @@ class ServerStore(Store):
             headers[header.id] = header
             if watching:
                 data = run.get("data", {})
-                header.logged = hash((len(data.get("params", ())), frozenset(map(repr, data.get("metrics", ())))))
+                listed = [*data.get("params", ()), *data.get("metrics", ()), run.get("inputs"), run.get("outputs")]
+                header.logged = digest(sorted(map(repr, listed)))
+                header.last_point_ms = max((int(it.get("timestamp", 0)) for it in data.get("metrics", ())), default=0)
         return list(headers.values())
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> list[Header]:
@@ -166,6 +169,9 @@ class ServerStore(Store):
 
     def points(self, run_id: str, key: str) -> Points:
         return self._api.history(run_id, key)
+
+    def stamp(self, header: Header) -> object | None:
+        return header.logged or None
 
     def artifacts(self, header: Header) -> Artifacts:
         return artifacts_at(header.artifact_uri, self._remote)

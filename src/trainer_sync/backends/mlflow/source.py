@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...contract import HasEntities, Inventory, Item, ListsStore, Scope, Source
+from ...contract import HasEntities, HasStamps, Inventory, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import UsageError
 from ...model import GROUP_TAG, Entity, Entry, Fate, Note, Run, counted, listed
 from .assets import native_forms
@@ -17,6 +17,7 @@ from .experiment_extras import ExperimentExtras, RunExtras
 from .http import Unsupported
 from .moving.listing import EntityListing
 from .runs import name_of, run_from
+from .stamps import run_stamp
 from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
 from .uri import experiment_id_in, open_store
@@ -26,6 +27,8 @@ class _Key(NamedTuple):
     run_id: str
     extras: RunExtras
     family: dict[str, Any]
+    header: Header
+    """As listed."""
 
 
 @dataclass
@@ -59,7 +62,9 @@ def _family(header: Header, headers: Mapping[str, Header], parents: set[str | No
     return family
 
 
-class MlflowSource(OnStore, Source, ListsStore, HasEntities):
+class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
+    has_lasting_ids = True
+
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
         self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
@@ -114,12 +119,14 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities):
         active = [experiment for experiment in experiments if not experiment.deleted]
         listing = _Listing(scope.projects, active, ExperimentExtras(self._store.entities, active))
         listing.notes += self._notes_on_scope(scope, experiments)
-        deleted, damaged = 0, []
+        deleted, damaged = list[str](), list[str]()
+        # A server's listing has all that it can tell cheaply. The other stores are asked for each run's stamp.
+        in_full = scope.watching or (scope.stamping and self._store.kind == "server")
         for experiment in experiments:
             headers = {}
-            for header in self._store.runs(experiment, watching=scope.watching):
+            for header in self._store.runs(experiment, watching=in_full):
                 if header.deleted or experiment.deleted:
-                    deleted += 1
+                    deleted.append(name_of(header))
                     listing.extras.leave(header.id)
                 elif header.problem and not header.status:
                     # With no meta.yaml, nothing says whether a run was deleted, or how it ended.
@@ -128,8 +135,8 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities):
                     headers[header.id] = header
             if not experiment.deleted:
                 self._add_items(listing, experiment, headers, scope)
-        text = f"{counted(deleted, 'deleted run')} of {self.location} left out"
-        listing.notes += Note.remark("deleted_runs", text, deleted)
+        text = f"{counted(len(deleted), 'deleted run')} of {self.location} left out: {listed(deleted)}"
+        listing.notes += Note.remark("deleted_runs", text, len(deleted))
         text = f"{counted(len(damaged), 'run')} without a whole meta.yaml left out: {listed(damaged)}"
         listing.notes += Note.loss("damaged_runs", text, len(damaged), of="runs")
         return listing
@@ -168,7 +175,8 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities):
             item = Item(
                 name=name_of(header),
                 label=f"{self.location}#{header.id}",
-                key=_Key(header.id, extras, family),
+                key=_Key(header.id, extras, family, header),
+                project=experiment.name,
                 id=header.id,
                 depth=family["depth"],
                 version=self._version(header, extras, scope),
@@ -205,6 +213,10 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities):
                 return None
             state += [(model.id, model.is_ready) for model in extras.models]
         return hash(tuple(state))
+
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        key: _Key = item.key
+        return run_stamp(self._store, key.header, key.extras, key.family, has_assets=bool(kinds))
 
     def read(self, item: Item) -> Iterable[Run]:
         key: _Key = item.key

@@ -61,8 +61,10 @@ class Header:
     tags: dict[str, str] = field(default_factory=dict)
     fields: dict[str, str | None] = field(default_factory=dict)
     """Those of `FIELD_TAGS` that the store has."""
-    logged: int = 0
+    logged: int | str = 0
     """In a listing for a watch: a hash that changes when the run gets a param, a metric or a further point."""
+    last_point_ms: int = 0
+    """In such a listing of a server."""
     problem: str | None = None
     """Why the run cannot be read, and the way out. The other fields then hold what could be made out."""
     output_dir: str | None = None
@@ -222,6 +224,10 @@ class Store(ABC):
     @abstractmethod
     def points(self, run_id: str, key: str) -> Points:
         """Of one metric that the run has."""
+
+    @abstractmethod
+    def stamp(self, header: Header) -> object | None:
+        """Plain data that changes with the run's params, points and datasets. None if nothing can show that."""
 
     @abstractmethod
     def artifacts(self, header: Header) -> Artifacts: ...

@@ -6,17 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...contract import HasEntities, Item, ListsStore, Scope, Source
+from ...contract import HasEntities, HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError, UsageError
 from ...model import Entity, Entry, Fate, Inventory, Note, Run, counted, digest, listed
 from ...storage import existing
-from ...toolkit import description, unclaimed
+from ...toolkit import description, stamp_of, stamp_of_folder, unclaimed
 from .archive import FILES, POINTS, Archive
 from .detect import ARCHIVE_RUNS, ENTITIES
 from .entities import EntityArchive
 
 
-class ParquetSource(ListsStore, HasEntities, Source):
+class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("parquet needs a folder, as in parquet:archive.")
@@ -45,7 +45,13 @@ class ParquetSource(ListsStore, HasEntities, Source):
             if not scope.projects or stored["project"] in scope.projects:
                 version = self._version(run_id, stored, scope) if scope.watching else None
                 yield Item(
-                    name=stored["name"], label=label, key=run_id, id=run_id, depth=stored["depth"], version=version
+                    name=stored["name"],
+                    label=label,
+                    key=run_id,
+                    id=run_id,
+                    project=stored["project"],
+                    depth=stored["depth"],
+                    version=version,
                 )
 
     def _version(self, run_id: str, stored: dict[str, Any], scope: Scope) -> str:
@@ -53,6 +59,12 @@ class ParquetSource(ListsStore, HasEntities, Source):
             return digest(stored)
         files = self._archive.files(run_id)
         return digest([stored, files.sizes(), files.times()])
+
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        archive = self._archive
+        folders = (archive.root / POINTS / item.key, archive.files(item.key))
+        state = [stamp_of([archive.description(item.key)]), *map(stamp_of_folder, folders)]
+        return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
         return [self._archive.read(item.key).but(id=f"parquet:{item.key}")]

@@ -66,8 +66,9 @@ def _held(run_id: str, folder: LogFolder) -> Held:
     sizes = {file.name: file.stat().size for _, file in folder.files}
     held = description.held(folder.marker, run_id, lambda stored: stored.get("event_files") == sizes)[0]
     # TensorBoard shows the folder's name, so whoever renames the folder renames the run.
-    is_as_made = re.fullmatch(re.escape(_safe_name(held.name)) + "(-[0-9a-f]{6})?", folder.place.name)
-    return held if is_as_made or held.problem else replace(held, name=folder.place.name)
+    name = folder.place.name
+    is_as_made = _safe_name(held.name) in (name, re.sub(r"-[0-9a-f]{6}\Z", "", name))
+    return held if is_as_made or held.problem else replace(held, name=name)
 
 
 class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retracts, Completes, Exporter):

@@ -3,24 +3,26 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ...contract import Item, ListsStore, Scope, Source
+from ...contract import HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError
 from ...model import Entry, Inventory, Note, Run
 from ...storage import Place, existing, place
-from ...toolkit import description, unclaimed
-from ..trainer.before_state import as_its_folders_run
+from ...toolkit import description, stamp_of, unclaimed
+from ..trainer.before_state import as_its_folders_run, files_of_the_job
 from .copies import MARKER_KEYS
 from .folders import LogFolder, log_folders
 from .run_files import run_files
 from .runs import read_assets, read_run, split
 
 
-def _depth(folder: LogFolder) -> int:
+def _described(folder: LogFolder) -> dict[str, Any]:
+    """What a copy of ours says of itself."""
     try:
-        return int(description.read(folder.marker)["depth"]) if folder.marker else 0
+        return description.read(folder.marker) if folder.marker else {}
     except (PermanentError, OSError):  # reading the run reports it
-        return 0
+        return {}
 
 
 def _version(folder: LogFolder, scope: Scope) -> int:
@@ -36,7 +38,7 @@ def _files(folder: LogFolder, skip: Collection[str]) -> dict[str, Place]:
     return (folder.place / "files").files() if folder.marker else run_files(folder, skip).files
 
 
-class TensorBoardSource(ListsStore, Source):
+class TensorBoardSource(ListsStore, HasStamps, Source):
     has_projects = False
 
     def __init__(self, target: str | None) -> None:
@@ -51,6 +53,7 @@ class TensorBoardSource(ListsStore, Source):
     def discover(self, scope: Scope) -> Iterator[Item]:
         for folder in log_folders(existing(self._target), scope):
             origin = folder.place.resolved
+            described = _described(folder)
             yield Item(
                 name=folder.name,
                 label=str(folder.place),
@@ -58,10 +61,18 @@ class TensorBoardSource(ListsStore, Source):
                 id=folder.name,
                 origin=origin,
                 named=False,
-                depth=_depth(folder),
+                project=described.get("project"),
+                depth=int(described.get("depth", 0)),
                 version=_version(folder, scope) if scope.watching else None,
                 paths=(folder.files[0][1].resolved if folder.is_one_file else origin,),
             )
+
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        folder: LogFolder = item.key
+        files = _files(folder, item.skip) if kinds or folder.marker else {}
+        read = [*folder.logs, *filter(None, [folder.settings]), *files_of_the_job(folder.place)]
+        stamp = stamp_of([*read, *files.values()])
+        return None if stamp is None else SourceStamp([list(files), stamp])
 
     def read(self, item: Item) -> Iterable[Run]:
         folder: LogFolder = item.key

@@ -12,6 +12,7 @@ from ...toolkit import brief, digest, read_sqlite, sql_name
 
 T = TypeVar("T")
 NOT_CARRIED = "no push carries them"
+_LINKS_AND_LEFTOVERS = ("run_artifact_links", "external_run_artifact_links", "alerts", "traces")
 _OUTPUTS = """
 SELECT name, version, type, description, metadata, manifest,
     (SELECT json_group_array(alias) FROM artifact_aliases WHERE artifact_version_id = versions.id)
@@ -154,6 +155,14 @@ class Database:
     def first_rows(self, run_id: str) -> list[Row]:
         """The row by which the run is known, if it has any."""
         return self._rows("metrics", "step", run_id, 1)
+
+    def stamp(self, run_id: str) -> object:
+        """Trackio adds rows and deletes them, and changes only their run's name."""
+        totals = "count(*), total(id), total(length(metrics)), max(timestamp)"
+        rows = [self._select(table, totals, run_id) for table in ("metrics", "system_metrics")]
+        counts = [self.count(run_id, table) for table in _LINKS_AND_LEFTOVERS]
+        artifacts = self._execute(_OUTPUTS, [run_id]).fetchall() if self.count(run_id, "run_artifact_links") else []
+        return [self.name(run_id), self._select("configs", "config", run_id), rows, counts, artifacts]
 
     def logs(self, run_id: str) -> Logs:
         links = self.count(run_id, "run_artifact_links")

@@ -9,6 +9,7 @@ from ...contract import (
     UNKNOWN,
     Entry,
     Fate,
+    HasStamps,
     Inventory,
     Item,
     ListsStore,
@@ -17,9 +18,10 @@ from ...contract import (
     Run,
     Scope,
     Source,
+    SourceStamp,
     UsageError,
 )
-from ...toolkit import listed, place, unclaimed
+from ...toolkit import listed, place, stamp_of, stamp_of_folder, unclaimed
 from . import inbox, ledger
 from .assets import inventory
 from .database import Database, Logs
@@ -43,7 +45,7 @@ class _Listed(NamedTuple):
     fragments: dict[Path, None]
 
 
-class TrackioSource(ListsStore, Source):
+class TrackioSource(ListsStore, HasStamps, Source):
     def __init__(self, target: str | None) -> None:
         # A bare path arrives here as it was typed, and may look like a project's name.
         is_folder = target and "://" not in target and Path(target).is_dir() and holds_runs(place(target).listing())
@@ -89,7 +91,7 @@ class TrackioSource(ListsStore, Source):
             if scope.watching and scope.assets:
                 version += self._version_of_assets(RunFolder(self._folder.root, project, run_id), name)
             paths = (*of_project, *(place(fragment).resolved for fragment in fragments))
-            yield Item(name=name, label=label, key=key, id=run_id, version=version, paths=paths)
+            yield Item(name=name, label=label, key=key, id=run_id, project=project, version=version, paths=paths)
 
     def _database_files(self, project: str) -> list[Path]:
         """With Trackio's lock, and SQLite's side files, whose rows are read with the database's."""
@@ -110,6 +112,16 @@ class TrackioSource(ListsStore, Source):
         consoles = [chunk.stat().st_size for chunks in run.consoles(name).values() for chunk in chunks]
         rows = Database.read(run.database, counts) if run.database.exists() else []
         return (*rows, *consoles, *run.files.sizes().items(), *run.files.times().values())
+
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        if not isinstance(item.key, _Key) or item.key.fragments:
+            return None
+        run = self._run(item)
+        state = [Database.read(run.database, lambda database: database.stamp(run.run_id))]
+        if kinds:
+            consoles = [place(chunk) for chunks in run.consoles(item.name).values() for chunk in chunks]
+            state += [stamp_of(consoles), stamp_of_folder(run.files)]
+        return None if None in state else SourceStamp(state)
 
     def _logs(self, item: Item) -> Logs:
         if isinstance(item.key, Exception):

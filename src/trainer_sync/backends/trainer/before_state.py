@@ -70,6 +70,13 @@ def _job_above(events: Place) -> tuple[Place, int] | None:
     return None
 
 
+def files_of_the_job(events: Place) -> list[Place]:
+    """Those that `as_its_folders_run` may read."""
+    job, _ = _job_above(events) or (events, 0)
+    found = job.listing()
+    return [] if has_state(found) else list(side_files(found).values())
+
+
 def as_its_folders_run(run: Run, events: Place) -> Run:
     """For a run that was read from the event files in this folder."""
     output_dir = run.arguments.get("output_dir")

@@ -51,11 +51,16 @@ def _closing_results(folder: RunFolder, state: State) -> list[Place]:
     return [folder.files["train_results.json"]] if "train_runtime" in results and not is_earlier else []
 
 
+def saved_weights(folder: RunFolder) -> list[Place]:
+    """Those at the folder's top, where the Trainer has saved its arguments with them."""
+    if "training_args.bin" not in folder.files:
+        return []
+    return [file for name, file in folder.place.listing().files.items() if _MODEL.fullmatch(name)]
+
+
 def _saved_model(folder: RunFolder, state: State, arguments: dict[str, Any]) -> list[Place]:
     """A script may save it on an error too, so it counts only where no later checkpoint is to be expected."""
-    if "training_args.bin" not in folder.files or not _leaves_no_later_checkpoint(state, arguments):
-        return []
-    weights = [file for name, file in folder.place.listing().files.items() if _MODEL.fullmatch(name)]
+    weights = saved_weights(folder) if _leaves_no_later_checkpoint(state, arguments) else []
     return [*weights, folder.files["training_args.bin"]] if weights else []
 
 

@@ -43,6 +43,12 @@ def saved_at(folder: RunFolder) -> float:
         return 0
 
 
+def unfinished_since(folder: RunFolder) -> float | None:
+    """`saved_at`, unless the job has ended."""
+    glance = glance_at(folder)
+    return None if glance and glance.has_ended else saved_at(folder)
+
+
 def first_loss(folder: RunFolder) -> float | None:
     try:
         found = _LOSS.search(max(folder.snapshots, key=_number).state.read_range(0, _BYTES))

@@ -1,6 +1,6 @@
 """Finds run folders, and the small files that belong to each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -71,6 +71,16 @@ class RunFolder:
             is_at_top = str(files.get(file.name)) == str(file)
             offered[file.name if is_at_top else f"{file.parent.name}/{file.name}"] = file
         return offered
+
+    def read_files(self) -> list[Place]:
+        """Those that its runs are read from."""
+        saved = (file for snapshot in self.snapshots for file in (snapshot.state, *snapshot.files.values()))
+        return [*self.files.values(), *saved, *self.event_files, *self.logs.files]
+
+    def all_files(self, skip: Collection[str]) -> list[Place]:
+        if not self.place.is_dir():
+            return []
+        return [file for _, _, found in self.place.walk(skip, pruned=()) for file in found.files.values()]
 
     def version(self, assets: Iterable[Place] = ()) -> object:
         groups = [self.files, *({"": snapshot.state} | snapshot.files for snapshot in self.snapshots)]

@@ -4,7 +4,7 @@ Such a folder has the logs of many jobs. Their printed losses rule most of them 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -69,12 +69,14 @@ class NearbyLogs:
     def __init__(self) -> None:
         self._listings: dict[str, list[tuple[Place, Stat]]] = {}
         self._scans: dict[str, tuple[Stat | None, _Scan]] = {}
+        self._has_small_console: dict[str, bool] = {}
         self._last_losses: dict[str, Floats] = {}
         self.accepted: dict[str, list[Place]] = {}
         """By the origin of each run that has been read."""
 
     def forget_listings(self) -> None:
         self._listings.clear()
+        self._has_small_console.clear()
 
     def _listing(self, folder: Place) -> list[tuple[Place, Stat]]:
         """Its consoles, the newest first."""
@@ -114,6 +116,19 @@ class NearbyLogs:
                     if size + stat.size <= _MOST_BYTES:
                         size += stat.size
                         yield file, stat
+
+    def may_have_consoles(self, folders: Sequence[Place], unfinished_since: Callable[[], float | None]) -> bool:
+        """False if `candidates` would give none, whatever the run's losses are."""
+        for folder in folders:
+            if (key := str(folder)) not in self._has_small_console:
+                small = ((file, stat) for file, stat in self._listing(folder) if stat.size <= _MOST_BYTES)
+                self._has_small_console[key] = any(len(self._printed(file, stat)) for file, stat in small)
+            if self._has_small_console[key]:
+                return True
+        has_large_logs = any(stat.size > _MOST_BYTES for folder in folders for _, stat in self._listing(folder))
+        if not has_large_logs or (saved_at := unfinished_since()) is None:
+            return False
+        return any(len(self._printed(file, stat)) for file, stat in self._newer(folders, saved_at))
 
     def to_watch(self, origin: str, folders: Sequence[Place], saved_at: float) -> list[Place]:
         """The files whose growth may bring an unfinished run further points."""

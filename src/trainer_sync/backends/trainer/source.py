@@ -7,20 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from ...contract import Glance, Grows, Item, ListsStore, Resumes, Scope, Source
+from ...contract import Glance, Grows, HasStamps, Item, ListsStore, Resumes, Scope, Source, SourceStamp
 from ...model import Entry, Inventory, Note, Run
 from ...model.manifest import FLOAT32
 from ...storage import Place, existing, place
 from ...storage.versions import grown
 from ...toolkit.attempts import parting_step
 from ...toolkit.lacking import as_not_chosen
+from ...toolkit.stamps import stamp_of
 from ..log.files import sizes_of, times_of
 from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
 from .checkpoints import run_of
-from .ending import ends_later
+from .ending import ends_later, saved_weights
 from .events import EventFiles, FromEvents
-from .glance import glance_at, saved_at
+from .glance import glance_at, saved_at, unfinished_since
 from .histories import Lineage, lineages_in
 from .layout import RunFolder, run_folders
 from .nearby import NearbyLogs, of_this_run
@@ -144,7 +145,7 @@ def _changing_assets(folder: RunFolder) -> list[Place]:
     return [*folder.offered().values(), *folder.event_files, *assets.saved_tables(folder).values()]
 
 
-class TrainerSource(ListsStore, Grows, Resumes, Source):
+class TrainerSource(ListsStore, Grows, Resumes, HasStamps, Source):
     has_projects = False
     is_tracker = False
 
@@ -160,10 +161,14 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
 
     def discover(self, scope: Scope) -> Iterator[Item]:
         self._nearby.forget_listings()
-        for folder in run_folders(root := existing(self._target), scope):
-            above = (folder.place if folder.named_directly else root).parent
-            folder.logs = folder.logs.under(scope, _distinct([place("."), above], but=folder.place))
+        root = existing(self._target)
+        around_root = {it.resolved: it for it in (place("."), root.parent)}
+        for folder in run_folders(root, scope):
             origin, version = folder.place.resolved, None
+            nearby = tuple(it for resolved, it in around_root.items() if resolved != origin)
+            if folder.named_directly:
+                nearby = _distinct([place("."), folder.place.parent], but=folder.place)
+            folder.logs = folder.logs.under(scope, nearby)
             if scope.watching:
                 version = folder.version([*(_changing_assets(folder) if scope.assets else ()), *self._to_watch(folder)])
             yield Item(
@@ -184,6 +189,18 @@ class TrainerSource(ListsStore, Grows, Resumes, Source):
         others = [_other_job(logs, folder, item.name) for logs in reading.other_jobs]
         latest = self._with_logs_outside(folder.logs.added_to(latest, reading.events.by_file), item)
         return [latest, *earlier, *others]
+
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        """There is none beside other consoles, since only the run's losses tell whether one of them is its own."""
+        folder: RunFolder = item.key
+        if self._nearby.may_have_consoles(folder.logs.nearby, lambda: unfinished_since(folder)):
+            return None
+        files = [*folder.read_files(), *assets.saved_tables(folder).values(), *saved_weights(folder)]
+        if "files" in kinds:  # all else is then carried or counted
+            files += folder.all_files(item.skip)
+        stamp = stamp_of(files)
+        parts = [folder.is_whole, [snapshot.checkpoint for snapshot in folder.snapshots]]
+        return None if stamp is None else SourceStamp([parts, stamp])
 
     def _to_watch(self, folder: RunFolder) -> list[Place]:
         if not folder.logs.nearby or not (glance := glance_at(folder)) or glance.has_ended:

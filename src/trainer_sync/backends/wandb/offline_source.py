@@ -5,18 +5,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ...contract import Item, ListsStore, Scope, Source
+from ...contract import HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError
 from ...model import Entry, Fate, Inventory, Note, Run, sha256
 from ...storage import existing, place
+from ...toolkit.stamps import stamp_of, stamp_of_folder
 from . import layout
 from .assets.folders import FolderRun, Records
-from .offline_files import run_paths, strays_beside_runs, strays_of
+from .offline_files import has_own_folder, run_paths, strays_beside_runs, strays_of
 from .offline_reader import RunFiles, find_runs
 from .runs import Facts
 
 
-class OfflineSource(Source, ListsStore):
+class OfflineSource(Source, ListsStore, HasStamps):
     def __init__(self, target: str | None) -> None:
         self._target = target or os.environ.get("WANDB_DIR") or "."
         root = place(self._target)
@@ -40,11 +41,18 @@ class OfflineSource(Source, ListsStore):
                 label=str(run.files[0].parent),
                 key=RunFiles(Facts(facts.id), run.files),
                 id=facts.id,
+                project=facts.project,
                 named=False,
                 depth=depth,
                 version=hash(run.stats()) if scope.watching else None,
                 paths=run_paths(run),
             )
+
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        run: RunFiles = item.key
+        folders = [it.parent if has_own_folder(it, run.facts.id) else it.parent / "files" for it in run.files]
+        state = [stamp_of(run.files), *map(stamp_of_folder, folders)]
+        return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
         run: RunFiles = item.key

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-from ...contract import HasTimeout, Item, ListsStore, Scope, Source
+from ...contract import HasStamps, HasTimeout, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError, UsageError
 from ...model import Entry, Inventory, Note, Run, digest, sha256
 from . import details, layout
@@ -17,9 +18,17 @@ from .runs import run_from
 from .service import Header, RunPath, Service
 
 _CHANGING = ("state", "historyLineCount", "heartbeatAt", "summaryMetrics", "config", "tags")
+_SETTLED = timedelta(days=1)
+"""The service lists a run as ended before it returns all of its rows and files."""
 
 
-class WandbSource(Source, ListsStore, HasTimeout):
+def _has_settled(header: Header) -> bool:
+    if header.node["state"] not in ("finished", "failed", "crashed", "killed") or not header.node["heartbeatAt"]:
+        return False
+    return datetime.now(UTC) - datetime.fromisoformat(header.node["heartbeatAt"]).replace(tzinfo=UTC) > _SETTLED
+
+
+class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
     asked_for = ASKED_FOR
 
     def __init__(self, target: str | None) -> None:
@@ -30,6 +39,8 @@ class WandbSource(Source, ListsStore, HasTimeout):
         self.location = f"wandb:{target}" if target else "wandb"
         self._descriptions: dict[tuple[str, str], str | None] = {}
         self._listed: tuple[RunPath, HostedRun] | None = None
+        self._settled: dict[RunPath, str] = {}
+        """A hash of what the listing has said of each run that has long ended."""
 
     @cached_property
     def _settings(self) -> Settings:
@@ -45,7 +56,12 @@ class WandbSource(Source, ListsStore, HasTimeout):
             depth = layout.depth_in(header.config)
         state = [header.node[name] for name in _CHANGING]
         version = digest(state) if scope.watching else None
-        return Item(name=header.name, label=f"wandb:{path}", key=path, id=header.id, depth=depth, version=version)
+        if scope.stamping and _has_settled(header):
+            self._settled[path] = digest(header.node)
+        label = f"wandb:{path}"
+        return Item(
+            name=header.name, label=label, key=path, id=header.id, project=path.project, depth=depth, version=version
+        )
 
     def _projects(self, entity: str, scope: Scope) -> Iterable[str]:
         named = self._project or (None if self._entity or scope.projects else self._settings.project)
@@ -68,14 +84,25 @@ class WandbSource(Source, ListsStore, HasTimeout):
         facts.summary_pending = facts.status == "running"
         return [run_from(facts, rows)]
 
+    def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
+        if item.key not in self._settled:
+            return None
+        if not kinds:
+            return SourceStamp(self._settled[item.key])
+        files = HostedRun(self._service, item.key).stamp()
+        return files._replace(state=[self._settled[item.key], files.state, self._description(item.key)])
+
     def assets(self, item: Item) -> Inventory:
-        home = (item.key.entity, item.key.project)
+        return HostedRun(self._service, item.key).inventory(self._description(item.key))
+
+    def _description(self, path: RunPath) -> str | None:
+        home = (path.entity, path.project)
         if home not in self._descriptions:
             try:
                 self._descriptions[home] = Project(self._service, *home).description()
             except PermanentError:  # `store_entries` records that
                 self._descriptions[home] = None
-        return HostedRun(self._service, item.key).inventory(self._descriptions[home])
+        return self._descriptions[home]
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         if self._id:  # the rest of its project is no part of this source

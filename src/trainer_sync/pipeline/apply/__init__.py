@@ -82,6 +82,8 @@ def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
         was_interrupted = bool(plan.held and plan.held.manifest and plan.held.manifest.writing)
         uploads.send(assets, after_a_kill=was_interrupted)
         manifest = _with_contents(manifest, plan, uploads, has_index=isinstance(exporter, Downloads))
+    if uploads.refused or uploads.held_back or uploads.stale:
+        manifest = manifest.but(stamp=None)
     progress(run_id, sent, copied)
     name = (plan.held or plan.run).name
     if plan.new_name and isinstance(exporter, Renames):

@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 
 from ...contract import Exporter, HasTimeout, Locking, Wanted
-from ...errors import TemporaryError, TrainerSyncError
+from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError
 from ..apply.locks import LockFiles
 from ..match import Owner
 from ..match.catalog import Catalog
@@ -26,6 +26,8 @@ class Destination:
         """It outlasts a poll."""
         self.projects: dict[tuple[str, str, str | None], str | None] = {}
         """Where runs with a live project go, by origin, fingerprint and that project. It too outlasts a poll."""
+        self.renamed: dict[tuple[str, str | None], str | None] = {}
+        """By a source's address and project: the project of another name that has its copies, if one has."""
         self._introduced: set[str | None] = set()
         self.reset()
 
@@ -82,6 +84,15 @@ class Destination:
             if isinstance(catalog := self._catalogs[project], TrainerSyncError):
                 raise catalog.with_traceback(None)
             return catalog
+
+    def catalog_if_open(self, project: str | None) -> Catalog | None:
+        """Of a project that may be another team's, and closed to us."""
+        with self._guard:
+            if project not in self._catalogs:
+                with suppress(PermanentError, UsageError):
+                    retry(lambda: self._list(project), self.exporter.location, self._timeout, self.down.is_set())
+            catalog = self._catalogs.get(project)
+            return catalog if isinstance(catalog, Catalog) else None
 
     def _list(self, project: str | None) -> None:
         with self._listing():

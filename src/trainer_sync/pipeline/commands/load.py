@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ...contract import Item, Resumes
+from ...contract import Held, Item, Resumes
 from ...errors import TrainerSyncError, explain
 from ...model import Run, digest
 from ...options import Options, Verb
@@ -26,6 +26,8 @@ class Loaded:
     error: TrainerSyncError | None = None
     passed_over: list[SourceRun] = field(default_factory=list)
     """Those that the options do not choose. They still own their copies."""
+    unchanged: list[Held] = field(default_factory=list)
+    """If the task was not read, thanks to its stamp: its copy in each destination."""
 
 
 def _job(task: Task, sources: Sources, options: Options) -> list[Run]:

@@ -3,9 +3,9 @@
 import time
 from dataclasses import replace
 
-from ...contract import Held, Retracts, Wanted
+from ...contract import Held, Renames, Retracts, Wanted
 from ...errors import PermanentError, unless_temporary
-from ...model import TEXTS, Asset, Note, Run, listed
+from ...model import TEXTS, Asset, Note, Run, digest, listed
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
@@ -15,12 +15,14 @@ from ..plan.fitting import own_files
 from ..plan.labels import changed_labels
 from ..plan.points import count_points
 from ..plan.relabelling import plan_closing
+from ..plan.renaming import with_its_name
 from ..read.copy import CopyContents
 from ..report import Result
 from ..report.entries import left_behind
 from .abandoned import can_keep_table, table_to_send
 from .live import mention_live_run, use_live_run
 from .recorded_logs import read_recorded_logs
+from .stamping import with_stamp
 from .transfer import (
     Transfer,
     contents_of,
@@ -191,6 +193,17 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
         work.manifest = work.manifest.but(
             replaces=(project, old.id), generation=generation, former_origins=tuple(dict.fromkeys(origins))
         )
+    return with_stamp(transfer, match, _through_renames(transfer, match, work))
+
+
+def _through_renames(transfer: Transfer, match: Match, work: Plan) -> Plan:
+    task, exporter = transfer.run.task, transfer.exporter
+    if not (task.source and task.item.id) or match.kind == "original":
+        return work
+    if transfer.context.sources[task.source].has_lasting_ids and not transfer.options.project:
+        work = replace(work, manifest=work.manifest.but(listed_id=digest(task.item.id)))
+    if task.item.named and not (transfer.options.name or task.earlier):
+        return with_its_name(work, match, exporter.limits, can_rename=isinstance(exporter, Renames))
     return work
 
 

@@ -15,6 +15,7 @@ from ...toolkit.lacking import as_runs
 from ...toolkit.waiting import waiting
 from ..apply import TableRefused, apply
 from ..assemble import SourceRun
+from ..discover import Task
 from ..ledger.sides import source_ledger
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
@@ -53,6 +54,9 @@ class Transfer:
     """A plan for each attempt that has begun to write."""
     held_back: list[Asset] = field(default_factory=list)
     """What those plans had, and has turned out to have a secret."""
+    stamped_run: SourceRun | None = None
+    """The run as it was read after its task's stamp was taken, if it is that task's only one."""
+    may_be_fragment: bool = False
     is_attempting: bool = False
     has_read_recorded_logs: bool = False
     is_table_refused: bool = False
@@ -61,10 +65,13 @@ class Transfer:
     @classmethod
     def of(cls, run: SourceRun, destination: Destination, context: Context, result: Result) -> "Transfer":
         exporter, options = destination.exporter, context.options
-        project = _project(destination, options, run.whole.project)
+        project = project_for(destination, options, run.whole.project)
         transfer = cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
+        if former := destination.renamed.get((run.task.address, run.task.item.project)):
+            reason = f"the other copies of its project are in {former}"
+            transfer.project = _named_unless_held(transfer, former, reason, f"--project {former} --replace moves it")
         if not run.whole.project and (named := exporter.live_project(run.whole)):
-            live = _project(destination, options, named)
+            live = project_for(destination, options, named)
             reason, way_out = f"its arguments name the project {live}", f"--project {live} --replace moves it"
             transfer.project = _named_unless_held(transfer, live, reason, way_out)
         if owners := _ask(destination, options, partial(exporter.owners_project, run.whole, transfer.project)):
@@ -91,8 +98,14 @@ class Transfer:
         return replace(self, project=project, ignored=set())
 
 
-def _project(destination: Destination, options: Options, inherited: str | None) -> str | None:
+def project_for(destination: Destination, options: Options, inherited: str | None) -> str | None:
     return _ask(destination, options, partial(destination.exporter.project, options.project or None, inherited))
+
+
+def listed_project(task: Task, destination: Destination, options: Options) -> str | None:
+    """Where the task's runs go, as far as that can be told without reading them."""
+    former = destination.renamed.get((task.address, task.item.project))
+    return former or project_for(destination, options, task.item.project)
 
 
 def _ask(destination: Destination, options: Options, ask: Callable[[], str | None]) -> str | None:
@@ -350,6 +363,7 @@ def record_match(transfer: Transfer, held: Held, *, owned: bool) -> None:
         transfer.held = held
         transfer.destination.owners.setdefault(held.id, Owner.of(transfer.run))
     result.run_id = transfer.catalog.run_id(held)
+    result.digests |= held.manifest.digests if held.manifest else {}
     result.url = result.run_id and transfer.exporter.url(transfer.project, result.run_id)
     if held.manifest and held.manifest.origin == transfer.run.manifest.origin and held.name != result.name:
         names_runs = transfer.options.name or transfer.context.verb not in ("verify", "remove")

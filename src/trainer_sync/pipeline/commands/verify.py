@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from ...contract import Scope
+from ...contract import Limits, Scope
 from ...errors import TrainerSyncError, brief, unless_temporary
 from ...model import KINDS, Entry, Fate, KeyOptions, Manifest, Note, Run
+from ...model.asset import index_digests
 from ...model.ledger import MISSING, OVERMASKED
 from ...model.written import Written
 from ...toolkit.lacking import Points, points_lacking
@@ -15,7 +16,7 @@ from ..ledger.sides import copy_ledger, may_be_retimed, source_ledger
 from ..match import Match
 from ..match.contents import with_a_place
 from ..notes import remark
-from ..plan.labels import DESCRIPTION, NAME, is_derived, was_written
+from ..plan.labels import DESCRIPTION, NAME, is_derived, labels_of, was_written
 from ..plan.points import count_points, forced_changes
 from ..read.contents import Contents, source_contents
 from ..read.copy import CopyContents
@@ -155,17 +156,29 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
 
     result.points = count_points(run, limits)
     if manifest:
+        result.notes += remark(
+            "tags_deleted", names=_deleted_tags(run, stored, manifest, limits) if match.is_followed else []
+        )
         result.notes += remark("other_options", keys != source.keys, flags=keys.as_flags())
         result.notes += [note.prefixed("forced by the tracker: ") for note in forced_changes(run, limits)]
         result.notes += stored.notes + [
             it for it in match.notes if match.copy and (it.kind != "retimed" or ours.may_be_retimed)
         ]
     record_match(transfer, match.held, owned=bool(match.copy))
+    if manifest and manifest.stamp and any(is_failure(entry, transfer.options, transfer.kinds) for entry in entries):
+        result.notes += remark("stamped")
     return entries
 
 
+def _deleted_tags(run: Run, stored: Run, manifest: Manifest, limits: Limits) -> list[str]:
+    """Those that a push has brought from the source, which no longer has them."""
+    brought = (name for name, value in stored.tags.items() if was_written(manifest, name, value))
+    present = {*manifest.given_tags, *labels_of(run, limits)}
+    return [name for name in brought if name not in present and not is_derived(name, run)]
+
+
 def _lacks_name(copy_name: str, manifest: Manifest, name: str) -> bool:
-    """A push never renames a copy, so a name that somebody has since given the source is only there."""
+    """Not every destination can rename a copy, and then a name that somebody has given the source is only there."""
     is_known = Written(manifest.written_labels).knows(NAME)
     return is_known and name not in copy_name and not was_written(manifest, NAME, name)
 
@@ -177,7 +190,10 @@ def _unchecked(ours: Ledger, cause: str) -> None:
 
 def _ledger_of_copy(transfer: Transfer, run_id: str, stored: Run, ours: Ledger) -> Ledger:
     try:
-        return copy_ledger(stored, CopyContents(transfer.exporter, run_id), {kind for kind, *_ in ours.assets})
+        copy = CopyContents(transfer.exporter, run_id)
+        ledger = copy_ledger(stored, copy, {kind for kind, *_ in ours.assets})
+        transfer.result.digests |= index_digests(copy.index) if ours.assets else {}
+        return ledger
     except Exception as error:
         _unchecked(ours, f"the copy's files cannot be listed: {brief(unless_temporary(error, run_id))}")
         return Ledger(stored)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ...contract import HasEntities, Item, Scope
+from ...contract import HasEntities, Item, Scope, SourceStamp
 from ...errors import PermanentError, TrainerSyncError, UsageError
 from ...model import Entry, Evaluation, Evidence, Fate, Note, listed
 from ...options import Options
@@ -71,6 +71,8 @@ class Task:
     """With `--all`, what the location holds apart from its chosen runs. It goes with one of the location's tasks."""
     other_locations: frozenset[str] = frozenset()
     """Further SOURCEs that have it, or a part of it."""
+    stamp: SourceStamp | None = None
+    """In a push, with a hash for its state."""
 
     def answering_for(self, other: "Task") -> "Task":
         """With what the listing has attached to a task that is dropped."""
@@ -124,6 +126,7 @@ def _list(location: Location, sources: Sources, options: Options, skip: frozense
         projects=tuple(options.from_project),
         skip=skip,
         watching=options.watch,
+        stamping=options.uses_stamps,
         assets=bool(options.kinds_for(is_tracker=False)),
         recover=options.recover,
         logging_steps=options.logging_steps,

@@ -33,6 +33,8 @@ class Catalog:
             self._ids[f"original {digest(held.source_id)}"][held.id] = None
         if held.manifest:
             self._ids[held.manifest.fingerprint][held.id] = self._ids[held.manifest.origin][held.id] = None
+            if held.manifest.stamp:
+                self._ids[held.manifest.stamp.source][held.id] = None
             for origin in held.manifest.former_origins:
                 self._ids[origin][held.id] = None
         else:
@@ -61,6 +63,11 @@ class Catalog:
         return None if held.id.startswith(_PLANNED_ID) else held.id
 
     @property
+    def copies(self) -> dict[str, Manifest]:
+        """The runs that trainer-sync made, by id."""
+        return {held.id: held.manifest for held in list(self._runs.values()) if held.manifest}
+
+    @property
     def empty(self) -> bool:
         return not self._runs
 
@@ -76,6 +83,12 @@ class Catalog:
 
     def with_origin(self, origin: str) -> list[Held]:
         return [held for held in self._under(origin) if held.manifest and held.manifest.origin == origin]
+
+    def with_stamp(self, stamp: str) -> Held | None:
+        """None if several have it."""
+        stamped = ((held, held.manifest.stamp) for held in self._under(stamp) if held.manifest)
+        found = [held for held, its in stamped if its and its.source == stamp]
+        return found[0] if len(found) == 1 else None
 
     def candidates(self, run: SourceRun) -> list[Held]:
         """The runs that this one could be."""
@@ -119,9 +132,14 @@ class Catalog:
 
     def parent_of(self, run: SourceRun, *, is_new: bool) -> str | None:
         """The id that the run's parent has here."""
-        parent = run.whole.parent
-        fingerprints = (
-            [digest(parent), parent] if parent else [run.group.manifest.fingerprint] if run.group and is_new else []
-        )
+        if run.whole.parent:
+            return self.id_of_parent(run.whole.parent)
+        return self._first_with([run.group.manifest.fingerprint]) if run.group and is_new else None
+
+    def id_of_parent(self, parent: str) -> str | None:
+        """`parent` is as in `Run`."""
+        return self._first_with([digest(parent), parent])
+
+    def _first_with(self, fingerprints: list[str]) -> str | None:
         found = (held for each in fingerprints for held in (self.original(each), *self.with_fingerprint(each)))
         return next((held.id for held in found if held), None)

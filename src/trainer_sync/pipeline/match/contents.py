@@ -143,6 +143,14 @@ def _is_in_doubt(line: IndexLine, copy: CopyContents) -> bool:
     return bool(line.pending or (line.file and copy.files[line.file] < line.size))
 
 
+def has_lost_files(copy: CopyContents) -> bool:
+    """Whether one that its index lists is gone or in doubt."""
+    for line in copy.index.values():
+        if not all(path in copy.files for path in line.paths) or _is_in_doubt(line, copy):
+            return True
+    return False
+
+
 def _is_unchanged(asset: Asset, line: IndexLine, copy: CopyContents) -> bool:
     if _is_in_doubt(line, copy):
         return False

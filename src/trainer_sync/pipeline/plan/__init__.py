@@ -11,7 +11,7 @@ import numpy as np
 
 from ...contract import Held, Limits
 from ...errors import PermanentError
-from ...model import Asset, Entry, History, Manifest, Note, Outcome, Run
+from ...model import Asset, Entry, History, Manifest, Note, Outcome, Run, Stamp
 from ...model.manifest import VERSION
 from ..assemble import SourceRun
 from ..match import Match
@@ -50,6 +50,8 @@ class Plan:
     table: Asset | None = None
     """Of the abandoned points. It arrives before any is taken back."""
     new_name: str | None = None
+    stamp: Stamp | None = None
+    """The copy gets it once all has arrived."""
 
     @property
     def points(self) -> int:
@@ -84,7 +86,7 @@ class Plan:
         """As it is after the write. An earlier write's planned times are kept only for rows beyond this source."""
         rows = self.skipped + len(self.run.history)
         pending = tuple(stretch for stretch in self.manifest.pending if stretch.knots[-1][0] > rows)
-        return self.manifest.but(writing=False, pending=pending, **self.when_written)
+        return self.manifest.but(writing=False, pending=pending, stamp=self.stamp, **self.when_written)
 
 
 class Completion(NamedTuple):

@@ -46,6 +46,9 @@ class Result:
     ledger: dict[str, dict[str, int]] = field(default_factory=dict)
     linked_ids: set[str] = field(default_factory=set)
     """The ids of the runs and models that its params and tags name."""
+    source_id: str | None = None
+    digests: dict[str, str] = field(default_factory=dict)
+    fingerprint: str | None = None
     was_read: bool = True
     running: bool = False
     """It was pushed as a run that is still being followed."""
@@ -66,7 +69,7 @@ class Result:
         plain = {name: value for name, value in vars(self).items() if name in RunReport.model_fields}
         plain |= {
             name: plain[name] and scrub(plain[name], Kind.TEXT)
-            for name in ("name", "source", "project", "run_id", "url")
+            for name in ("name", "source", "project", "source_id", "run_id", "url")
         }
         words = {"notes": [detail.text for detail in details], "error": error and scrub(error)}
         return RunReport(**json_safe(plain | words), note_details=details)

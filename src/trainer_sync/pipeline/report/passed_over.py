@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ...errors import suggestion
-from ...model import Run, counted, listed
+from ...model import Manifest, Run, counted, listed
 from ...options import Options
 from ..assemble.filters import Condition, last_activity_ms, params_and_tags
 
@@ -29,6 +29,16 @@ class PassedOver:
         self.keys.update(known)
         for key in (it.key for it in self.wanted if it.key in known):
             self.values.setdefault(key, {})[str(known[key])] = None
+
+    def add_unread(self, copy: Manifest, label: str) -> None:
+        assert copy.stamp
+        self.labels.add((label, 0))
+        self.statuses.add(copy.status)
+        self.last_ms = max(self.last_ms, copy.stamp.active_ms)
+
+    def is_quiet(self, options: Options) -> bool:
+        """Whether there are runs, and `--since` may be all that has left them out. That is no mistake."""
+        return bool(options.since and self.labels) and all(it.key in self.keys for it in self.wanted)
 
     def why(self, options: Options) -> str:
         """For a command that has chosen no run at all."""

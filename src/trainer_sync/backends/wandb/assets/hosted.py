@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from ....contract import SourceStamp
 from ....errors import PermanentError
 from ....model import UNKNOWN, Asset, Content, Entry, Fate, Inventory, sha256
 from ....toolkit.readers import number
@@ -60,6 +61,17 @@ class HostedRun(Stored):
         """Changes with whatever people do to the run, but for its artifacts, which outlive it."""
         files = {name: (size, self.md5(name)) for name, size in self.files.items()}
         return files, [self._header.node[field] for field in _EDITABLE]
+
+    def stamp(self) -> SourceStamp:
+        """Of its files and artifacts. A version's members never change."""
+        files = sorted((name, size, self.md5(name)) for name, size in self.files.items())
+        linked = [
+            (field, home, it.name, it.version, it.description, it.metadata, it.aliases, it.links)
+            for field in ("outputArtifacts", "inputArtifacts")
+            for home, it in queries.artifacts_of(self._service, self._path, field)
+        ]
+        unsure = {name: size for name, size, md5 in files if not md5 and layout.is_users_file(name)}
+        return SourceStamp([files, linked], unsure)
 
     def _content(self, path: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:

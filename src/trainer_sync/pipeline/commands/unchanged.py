@@ -1,0 +1,128 @@
+"""Whether a push would find nothing to do for a task, told from the stamps of both sides alone."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from ...contract import Held
+from ...model import OWN_FILES, Index, Manifest, Stamp
+from ...options import Options
+from ..discover import Task, matches
+from ..match import Owner
+from ..match.catalog import Catalog
+from ..match.contents import REREAD_BYTES, has_lost_files
+from ..notes import from_plugin, remark, warning
+from ..plan.labels import PARENT, was_written
+from ..read.contents import fetch, file_at
+from ..read.copy import CopyContents
+from ..report import Result
+from .destination import Destination
+from .load import Context
+from .transfer import listed_project
+
+log = logging.getLogger("trainer_sync")
+
+
+def unchanged_copy(task: Task, destination: Destination, context: Context) -> Held | None:
+    """The copy that was made of the task as it is now, and is still whole. On any doubt the run is read."""
+    options = context.options
+    is_named = not options.match or matches(task.item.name, options.match)
+    if task.stamp is None or options.reread or options.where or not is_named:
+        return None
+    try:
+        catalog = destination.catalog(listed_project(task, destination, options))
+        held = catalog.with_stamp(str(task.stamp.state))
+        if held and _is_settled(held, catalog, destination) and _has_its_files(held, task, destination, context):
+            return held
+    except Exception:  # the push meets it again, and reports it
+        log.debug("The stamp of %s cannot be checked", task.item.label, exc_info=True)
+    return None
+
+
+def _is_settled(held: Held, catalog: Catalog, destination: Destination) -> bool:
+    manifest = held.manifest
+    assert manifest and manifest.stamp
+    if held.doubtful or not manifest.history or manifest.is_newer or held.id in destination.owners:
+        return False
+    if manifest.log_folders or manifest.has_abandoned:  # only the run can tell whether those logs and that table fit
+        return False
+    for other in catalog.with_origin(manifest.origin):
+        assert other.manifest
+        is_twin = other.id != held.id and other.manifest.history == manifest.history
+        if is_twin or _is_unfinished(other.manifest):
+            return False
+    if manifest.stamp.parent and destination.exporter.limits.parents:
+        parent = catalog.id_of_parent(manifest.stamp.parent)
+        return parent is not None and was_written(manifest, PARENT, parent)
+    return True
+
+
+def _is_unfinished(copy: Manifest) -> bool:
+    return copy.writing or copy.status == "running" or copy.superseded == "pending"
+
+
+def _has_its_files(held: Held, task: Task, destination: Destination, context: Context) -> bool:
+    manifest = held.manifest
+    assert manifest
+    if not (manifest.assets or manifest.texts or manifest.has_uncut):
+        return not (task.stamp and task.stamp.unsure_files)
+    copy = CopyContents(destination.exporter, held.id)
+    indexed = sum(line.file not in OWN_FILES for line in copy.index.values())
+    if not copy.index or indexed < sum(manifest.assets.values()) or has_lost_files(copy):
+        return False
+    return _have_their_contents(task, copy.index, context)
+
+
+def _have_their_contents(task: Task, index: Index, context: Context) -> bool:
+    """The small files of which the source's listing cannot show a change."""
+    assert task.stamp
+    for path, size in task.stamp.unsure_files.items():
+        line = index.get(("files", path, None, 0))
+        if line is None or size > REREAD_BYTES:
+            continue
+        file = file_at(context.sources[task.source], task.item, path, masks=not context.options.no_mask)
+        with tempfile.TemporaryDirectory() as folder:
+            if fetch(file, Path(folder)).sha256 != line.sha256:
+                return False
+    return True
+
+
+def is_chosen(manifest: Manifest, options: Options) -> bool:
+    """By `--status` and `--since`."""
+    assert manifest.stamp
+    if options.status and manifest.status not in options.statuses:
+        return False
+    return not options.since or manifest.stamp.active_ms >= options.since.timestamp() * 1000
+
+
+def _stamped(held: Held) -> tuple[Manifest, Stamp]:
+    assert held.manifest and held.manifest.stamp
+    return held.manifest, held.manifest.stamp
+
+
+def claim(task: Task, held: Held, destination: Destination) -> None:
+    """No other run of the command may take the copy."""
+    destination.owners[held.id] = Owner(task, 0, _stamped(held)[0])
+
+
+def unchanged_result(task: Task, held: Held, destination: Destination, options: Options) -> Result:
+    exporter = destination.exporter
+    manifest, stamp = _stamped(held)
+    project = listed_project(task, destination, options)
+    notes = from_plugin([*task.notes, exporter.note]) + remark("not_read")
+    notes += warning("not_carried", sum(stamp.not_carried.values()), counts=stamp.not_carried)
+    return Result(
+        held.name,
+        task.item.label,
+        exporter.location,
+        notes,
+        task.location,
+        project=project if exporter.limits.projects else None,
+        run_id=held.id,
+        url=exporter.url(project, held.id),
+        outcome="unchanged",
+        points=stamp.points,
+        source_id=task.item.id,
+        fingerprint=manifest.fingerprint,
+        digests=manifest.digests,
+    )

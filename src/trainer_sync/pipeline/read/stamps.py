@@ -1,0 +1,59 @@
+"""The stamp of a task: a hash of all that decides what a push of it sends. It reads no history."""
+
+import hashlib
+import logging
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+
+from ...contract import HasStamps, SourceStamp
+from ...options import Options
+from ..discover import Task
+from ..discover.locations import Sources
+
+log = logging.getLogger("trainer_sync")
+
+_CHOOSING = ("from_project", "match", "run", "where", "status", "since")
+_OF_THE_COMMAND = ("new", "reread", "dry_run", "interval", "stop", "timeout", "jobs", "scheduler", "has_chosen_keys")
+_IN_THE_KINDS = ("files", "carry")
+_OF_THE_LISTING = ("source", "item", "notes", "location", "address", "kinds", "stamp")
+_OF_THE_TREE = ("preference", "store", "store_entries", "other_locations")
+
+
+@cache
+def _our_version() -> list[tuple[str, int]]:
+    """Not its number, which all installs from Git between two releases share."""
+    package = Path(__file__).parents[2]
+    return sorted((file.relative_to(package).as_posix(), file.stat().st_size) for file in package.rglob("*.py"))
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+def command_stamp(options: Options) -> str:
+    """An option counts unless it is known not to change a copy."""
+    idle = (*_CHOOSING, *_OF_THE_COMMAND, *_IN_THE_KINDS)
+    return _hash([_our_version(), [getattr(options, it.name) for it in fields(options) if it.name not in idle]])
+
+
+def _is_one_item(task: Task) -> bool:
+    """Not a run that is put together from several: with earlier attempts, other records, logs or benchmark results."""
+    return not any(getattr(task, it.name) for it in fields(task) if it.name not in (*_OF_THE_LISTING, *_OF_THE_TREE))
+
+
+def stamped(task: Task, sources: Sources, command: str) -> Task:
+    """With its stamp, if it has one. That must be taken before the run is read, so that it is never the newer."""
+    if not (task.source and _is_one_item(task) and isinstance(source := sources[task.source], HasStamps)):
+        return task
+    item = task.item
+    try:
+        stamp = source.stamp(item, task.kinds)
+    except Exception:  # reading the run names the cause
+        log.debug("%s has no stamp", item.label, exc_info=True)
+        return task
+    if stamp is None:
+        return task
+    where = item.origin or (task.address, item.id)
+    state = _hash([command, where, item.project, sorted(task.kinds), sorted(item.skip), stamp.state])
+    return replace(task, stamp=SourceStamp(state, stamp.unsure_files))
