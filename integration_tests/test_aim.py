@@ -19,7 +19,8 @@ def test_a_run_has_its_experiment_description_tags_and_nested_params():
     folder = sample("aim")
     for path in (folder, folder / ".aim", folder / ".aim/run_metadata.sqlite", f"aim:{folder}"):
         [run] = trainer_sync.read(path, from_project="scratch")
-        assert (run.name, run.description, run.tags) == ("by-hand", "A plain loop.", {"baseline": ""})
+        assert (run.name, run.description) == ("by-hand", "A plain loop.")
+        assert run.tags == {"baseline": "", "trainer-sync.source_id": run.id}
         assert run.params == {"hparams": {"lr": 0.01, "optimizer": {"name": "sgd", "momentum": 0.9}}}
 
 

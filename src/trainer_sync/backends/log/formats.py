@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ...errors import PermanentError, explain
 from ...model import Note, Rank
-from ...storage import Place
+from ...storage import Place, refuse_archive
 from ...storage.base import Stat
 from ...toolkit.readers import leaves, number
 from . import card, console, jsonlines, notebook, printed, table, verl
@@ -201,6 +201,8 @@ def recognised(files: Iterable[Place], notes: list[Note], patterns: Sequence[str
 
 def _as_any_text(file: Place, hints: Hints) -> list[Training]:
     """As a Trainer's console, or else as printed rows. If neither gives a point, the notes say why."""
+    if not file.name.endswith(".gz"):
+        refuse_archive(file)
     by_bars = console.Console(file, stderr_of(file)).trainings(hints)
     if len(by_bars[0].history):
         return by_bars

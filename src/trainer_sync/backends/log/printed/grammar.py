@@ -91,6 +91,8 @@ _KEY = _compiled(
 )
 """Says whose row it is."""
 _NUMBERED_SPLIT = _compiled(r"\b(?:valid|val|dev|test|eval)_?#")
+_TRAINERS_ROW = re.compile(r"\{'(?!.*step': )[^{}]{0,4000}learning_rate': [^{}]{0,4000}'epoch': ")
+"""Its step is in the bar beside it, so it is the other reader's."""
 _OUTER_ROUND = _compiled(r"(?:global )?\bround[\s:=]{0,3}(#)(?:/#)?(?=.{1,40}\bepoch\W{1,4}#)")
 _BEST = _compiled(r"\W*best epoch")
 _TEST_SCORE = _compiled(r"(?P<name>\btest[ _][\w@ ]{1,30}?)\s*[:=]\s*(?P<number>#)")
@@ -333,6 +335,8 @@ class Grammar:
         slots = count(FIRST_SLOT)
         text = SLOT.sub(" ", template.decode(errors="replace")).replace("#", " ").replace("'s ", " ")
         text = re.sub(MARK.decode(), lambda _: chr(next(slots)), text)
+        if _TRAINERS_ROW.search(text):
+            return None
         if table := _table_line(text):
             return table
         text, bar = _without_bar(text)
