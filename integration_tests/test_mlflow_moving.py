@@ -472,6 +472,11 @@ def test_a_destination_without_a_place_for_them_says_so_also_of_an_archive(old):
         assert trainer_sync.verify(source, board, all=True).verdicts[0].missing.keys() == COUNTS.keys()
     assert [len(list(Path(board).rglob("*.py"))) for board in ("one", "two")] == [3, 3]
 
+    run = runs_by_name(old)["prepare"].info
+    old.create_logged_model(run.experiment_id, "encoder", run.run_id)
+    pushed(OLD, "parquet:archive")
+    assert [it.name for it in pushed("parquet:archive", "tensorboard:two").runs if it.assets] == ["prepare"]
+
 
 @pytest.mark.parametrize("kind", ["sqlite", "archive"])
 def test_a_run_that_a_model_or_a_trace_hangs_on_is_not_removed(old, database, kind):

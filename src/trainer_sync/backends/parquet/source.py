@@ -64,6 +64,9 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         archive = self._archive
         folders = (archive.root / POINTS / item.key, archive.files(item.key))
         state = [stamp_of([archive.description(item.key)]), *map(stamp_of_folder, folders)]
+        if "artifacts" in kinds and self._kinds:  # a logged model may have come since, and travels with its run
+            models = self._entities.assets_of(self.known_as(item)[0])
+            state.append([(asset.name, asset.version) for asset in models])
         return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
