@@ -109,6 +109,8 @@ class Run(BaseModel):
     """The same points at the steps of a tracker's own counter, by the name that `--step-key` selects it with."""
     evidence: tuple[InstanceOf[Evidence], ...] = ()
     """Logs and event files that may have further points of the run."""
+    stands_for_folder: bool = False
+    """It was read from the only event files of a job that has no state yet."""
     earlier_origins: tuple[str, ...] = ()
     """The origins of its logs. One of them may have been pushed alone, before there was a state."""
     log_folders: tuple[str, ...] = ()

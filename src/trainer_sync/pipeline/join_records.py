@@ -16,7 +16,6 @@ from ..errors import TrainerSyncError, UsageError, explain
 from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
 from ..options import Options
 from ..toolkit.lacking import Points
-from .assemble.event_runs import stands_for_its_folder
 from .assemble.filling import filled, is_filled_by_logs
 from .assemble.identity import describe
 from .assemble.recovery import recover
@@ -54,7 +53,7 @@ class _Rank(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, run: Run) -> "_Rank":
-        distance = 1 if stands_for_its_folder(run) else 2
+        distance = 1 if run.stands_for_folder else 2
         if task.source.startswith("trainer:"):
             distance = 0
         return cls(run.manifest is not None, distance, task.preference or 0, task.item.rank)

@@ -96,5 +96,5 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
         return run
     if levels and not chosen_name(run.arguments):
         run = run.but(name="/".join(run.name.split("/")[:-levels]) or job.name)
-    run = run.but(earlier_origins=(job.resolved,), tags=run.tags | {TIMES_TAG: "logged"})
+    run = run.but(stands_for_folder=True, earlier_origins=(job.resolved,), tags=run.tags | {TIMES_TAG: "logged"})
     return with_side_files(run, side_files(found))

@@ -16,7 +16,6 @@ from ...toolkit.conventions import LOSS, as_live_mlflow_key, is_measurement, wit
 from ...toolkit.lacking import Points, as_runs, points_lacking
 from ...toolkit.overlap import agreement, overlap
 from ..discover.paths import folders_above, is_within
-from .event_runs import stands_for_its_folder
 from .identity import describe
 from .printed_twins import Twins, paired
 
@@ -241,7 +240,7 @@ def _is_convincing(host: Run, part: Run, theirs: History, fit: Fit) -> bool:
 
 def _outgrows_events(host: Run, theirs: History) -> bool:
     """Whether a record has points that a folder's event files cannot stand for: the only ones, or an earlier job's."""
-    if not (stands_for_its_folder(host) and len(theirs)):
+    if not (host.stands_for_folder and len(theirs)):
         return False
     is_earlier = int(theirs.times_ms.max()) < (host.start_ms or 0)
     return not len(host.history) or (is_earlier and theirs.highest_step > host.history.highest_step)
