@@ -53,8 +53,10 @@ def old_run(client, experiment="churn", name="train", **tags):
 
 
 @pytest.mark.parametrize("kind", DESTINATIONS)
-def test_an_unchanged_folder_is_not_read_and_has_the_same_report(kind, new_tracker):
+def test_an_unchanged_folder_is_not_read_and_has_the_same_report(kind, new_tracker, request):
     tracker = new_tracker(kind)
+    if kind == "wandb":  # a copy is read for as long as its count of rows lags
+        request.getfixturevalue("standin").lag |= {"rows": 0, "counts": 0}
     save("job", [*rows(10), closing(10)])
     first, second = (trainer_sync.push("job", tracker.to).runs[0] for _ in range(2))
     assert [note.kind for note in second.note_details if note.kind == "not_read"] == ["not_read"]
