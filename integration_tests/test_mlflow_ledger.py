@@ -80,6 +80,15 @@ def ledger(uri, *projects):
     return found
 
 
+def store_ledger(uri):
+    """Without asking for each run's entries, of which a shared server has many."""
+    source, scope = MlflowSource(uri), Scope(assets=True)
+    list(source.discover(scope))
+    entries = list(source.store_entries(scope, ()))
+    source.close()
+    return entries
+
+
 def kinds(entries):
     counts = Counter()
     for entry in entries:
@@ -152,7 +161,7 @@ def test_the_registry_and_experiments_without_runs_count_only_for_the_whole_stor
     store.client.register_prompt(f"{store.name}-greeting", "Answer {{question}}")
     store.new_experiment(f"{store.name}-plans")
     store.client.delete_experiment(store.new_experiment(f"{store.name}-abandoned"))
-    listed = {(entry.kind, entry.name) for entry in ledger(store.uri)[None] if store.name in entry.name}
+    listed = {(entry.kind, entry.name) for entry in store_ledger(store.uri) if store.name in entry.name}
     assert listed == {
         ("registered models", f"{store.name}-empty"),
         ("prompts", f"{store.name}-greeting"),
