@@ -68,6 +68,7 @@ def test_a_copy_that_has_a_row_in_pieces_gets_no_twin_and_no_point_twice(destina
     write("runs/a", logged(PLAIN, paused))
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(reader, "whole_rows", lambda history: history)
+        earlier_release.setattr("trainer_sync.pipeline.read.stamps._our_version", list)
         trainer_sync.push("tensorboard:runs", destination)
     [before] = trainer_sync.read(destination)
     assert outcomes(trainer_sync.push("tensorboard:runs", destination)) in (["unchanged"], ["extended"])
