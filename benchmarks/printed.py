@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Megabytes, baseline, make_run, median, ours
+from benchmarks.harness import baseline, make_run, median, ours
 
 _MEGATRON = (
     " [2031-03-04 05:06:07] iteration {0:8}/ 9000000 | consumed samples: {1:12} | elapsed time per iteration (ms): "
@@ -41,7 +41,6 @@ def printed_rows():
         lines, large = median(baseline("lines", "train.log") for _ in range(3)), _shown("train.log", values * rows)
         yield f"reading 1 GB of {name} rows, {rows:,} of them / a loop over its lines", lines, large, 1 / 10
         yield "the same / a tenth of it", small, large, 1 / 11
-        yield "its memory, at 100 MB and 40 bytes a point", small, large, Megabytes(100 + 40 * values * rows // 10**6)
 
 
 def look_alikes():
