@@ -445,6 +445,10 @@ def test_an_episodes_steps_are_no_axis_although_they_rise(count):
     assert [step for step, _ in curves(only("train.log", text))["reward"]] == [*range(1, count + 1)]
 
 
+def test_a_password_of_digits_is_no_curve():
+    assert curves(only("train.log", console("step {s} | loss {v} | db_password=48291736", None))) == {"loss": TRAINING}
+
+
 def test_two_fields_need_no_space_between_them():
     found = curves(only("train.log", "step 1 loss: 2.5Accuracy: 0.25\nstep 2 loss: 2.25Accuracy: 0.5\n"))
     assert found == {"loss": [(1, 2.5), (2, 2.25)], "Accuracy": [(1, 0.25), (2, 0.5)]}

@@ -78,6 +78,7 @@ _IN_NAME = _compiled(
 )
 _GLUED = _compiled(r"_|\.?[a-z]{3}")
 _MESSAGE = _compiled(r"(?<=#)(?-i:\.?[A-Z][a-z]{3,}|\.?slurmstepd)")
+_CREDENTIAL = _compiled(r"(?:password|passwd|api_?key)$")
 _UNFINISHED = re.compile(r"\b(the|on|of|at|for|with|by|in|over|after)$")
 _LIST = _compiled(
     r"(?<!\w)(?P<name>[a-z]\w{0,40})(?:\s?[:=]\s?[\[(]|\s\[)(?P<items>(?:\s{0,8}(?:np\.float#\(#\)|#),?){1,256})\s?[\])]"
@@ -298,6 +299,8 @@ def _named_fields(text: str) -> _Fields:
             or len(name.split()) > most_words
             or (found["separator"].isspace() and _UNFINISHED.search(name))
         ):
+            continue
+        if _CREDENTIAL.search(name):
             continue
         if _PROSE.search(name) or (fields.names and _PROSE.search(before)):  # a sentence, perhaps glued to the row
             fields.leading += "" if fields.names else name
