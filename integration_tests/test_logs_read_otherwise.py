@@ -1,8 +1,5 @@
 """A log that is read otherwise than when it was pushed corrects its copy, and gets no twin."""
 
-import sqlite3
-import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import fsspec
@@ -11,7 +8,7 @@ import pytest
 import trainer_sync
 from tests.consoles import put
 from tests.logs import curves
-from tests.support import ROOT, outcomes
+from tests.support import outcomes, unpack_released
 from trainer_sync.testing.polls import Polls
 
 STORES = ["tensorboard:board", "parquet:archive", "trackio:./trackio", "wandb-offline:offline", "mlflow:mlflow.db"]
@@ -28,12 +25,7 @@ TRUE_CURVES = {
 
 @pytest.fixture
 def released():
-    with tarfile.open(ROOT / "tests/data/released/misread.tar.xz") as archive:
-        archive.extractall(filter="data")
-    with closing(sqlite3.connect("mlflow.db", isolation_level=None)) as connection:
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            query = f"UPDATE {table} SET {column} = replace({column}, '/tmp/released-stores', ?)"
-            connection.execute(query, [str(Path.cwd())])
+    unpack_released("misread")
     for file in Path("logs").iterdir():
         fsspec.filesystem("memory").pipe(f"/logs/{file.name}", file.read_bytes())
 

@@ -6,9 +6,6 @@ import pickle
 import random
 import re
 import shutil
-import sqlite3
-import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import fsspec
@@ -17,7 +14,7 @@ import pytest
 
 import trainer_sync
 from tests.credentials import DIGEST, TOKENS
-from tests.support import ROOT, cli, outcomes, rows, save, snapshot
+from tests.support import cli, outcomes, rows, save, snapshot, unpack_released
 from tests.test_privacy import zipped
 from trainer_sync.model import Asset, as_json
 from trainer_sync.testing.assets import attach, png
@@ -207,19 +204,10 @@ def test_the_terminal_and_a_traceback_show_no_token(arguments):
     assert (done.returncode, TOKEN[-16:] in done.stdout + done.stderr) == (1, False)
 
 
-def unpack_overmasked():
-    with tarfile.open(ROOT / "tests/data/released/overmasked.tar.xz") as archive:
-        archive.extractall(filter="data")
-    with closing(sqlite3.connect("mlflow.db", isolation_level=None)) as connection:
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            query = f"UPDATE {table} SET {column} = replace({column}, '/tmp/released-stores', ?)"
-            connection.execute(query, [str(Path.cwd())])
-
-
 @pytest.mark.parametrize("store", STORES)
 @pytest.mark.parametrize("has_moved", [False, True])
 def test_what_an_earlier_release_masked_too_eagerly_is_mended_in_the_same_run(store, has_moved):
-    unpack_overmasked()
+    unpack_released("overmasked")
     for file in Path("job").iterdir():
         fsspec.filesystem("memory").pipe(f"/jobs/job/{file.name}", file.read_bytes())
     job = "job" if has_moved else "memory://jobs/job"
@@ -238,7 +226,7 @@ def test_what_an_earlier_release_masked_too_eagerly_is_mended_in_the_same_run(st
 
 @pytest.mark.parametrize("store", STORES)
 def test_text_and_a_console_that_an_earlier_release_masked_are_mended(store):
-    unpack_overmasked()
+    unpack_released("overmasked")
     assert outcomes(trainer_sync.remove("parquet:rich", store, dry_run=True)) == ["removed"]
     assert outcomes(trainer_sync.verify("parquet:rich", store, all=True)) == ["different"]
     assert outcomes(trainer_sync.push("parquet:rich", store, all=True)) == ["extended"]

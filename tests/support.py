@@ -1,10 +1,13 @@
 """Builders of Trainer folders, and ways to run the command."""
 
+import contextlib
 import json
 import math
 import os
+import sqlite3
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import trainer_sync
@@ -117,3 +120,13 @@ def snapshot(folder):
 def unsigned(curves):
     """MLflow and W&B store -0.0 as 0.0."""
     return {name: [(step, "0.0" if v == "-0.0" else v) for step, v in points] for name, points in curves.items()}
+
+
+def unpack_released(name):
+    """Stores that a release made, into the working directory. MLflow's database has absolute locations."""
+    with tarfile.open(ROOT / f"tests/data/released/{name}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    with contextlib.closing(sqlite3.connect("mlflow.db", isolation_level=None)) as connection:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            query = f"UPDATE {table} SET {column} = replace({column}, '/tmp/released-stores', ?)"
+            connection.execute(query, [str(Path.cwd())])

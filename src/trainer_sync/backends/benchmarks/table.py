@@ -76,6 +76,21 @@ def _header_in(lines: list[str]) -> tuple[int, str] | None:
     return found
 
 
+def _columns_by_use(keys: list[str]) -> tuple[dict[str, int], list[int], list[int]]:
+    """Those with a role, those with scores, and those with settings."""
+    roles: dict[str, int] = {}
+    scores, settings = [], []
+    for at, key in enumerate(keys):
+        role = _role(key)
+        if _SETTING.fullmatch(key) or (role == "task" and role in roles):
+            settings.append(at)
+        elif role is None or (role in ("value", "model") and role in roles):
+            scores.append(at)
+        else:
+            roles.setdefault(role, at)
+    return roles, scores, settings
+
+
 @dataclass(frozen=True)
 class Layout:
     lines_above: int
@@ -101,16 +116,7 @@ class Layout:
         except csv.Error:
             return None
         keys = list(map(_key, names))
-        roles: dict[str, int] = {}
-        scores, settings = [], []
-        for at, key in enumerate(keys):
-            role = _role(key)
-            if _SETTING.fullmatch(key) or (role == "task" and role in roles):
-                settings.append(at)
-            elif role is None or (role in ("value", "model") and role in roles):
-                scores.append(at)
-            else:
-                roles.setdefault(role, at)
+        roles, scores, settings = _columns_by_use(keys)
 
         def cells(*wanted: str) -> list[str]:
             columns = [roles[role] for role in wanted if role in roles]

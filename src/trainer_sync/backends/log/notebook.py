@@ -20,6 +20,7 @@ from ...toolkit.conventions import LOSS, as_trainer_history, without_repeated_lo
 from ...toolkit.lacking import points_lacking
 from ...toolkit.overlap import overlap
 from .attempts import stitch
+from .console.known import speed_slack
 from .results import TRAINING_LOSS, Logging, Table, is_results, training_of
 from .text import document
 from .training import Hints, Training
@@ -137,7 +138,7 @@ def _fits_its_speed(training: Training) -> bool:
     runtime, speed = (training.history.curve(f"train/train_{name}")[1] for name in ("runtime", "steps_per_second"))
     if not (len(runtime) and len(speed)):
         return True
-    slack = runtime[-1] * (0.0005 + speed[-1] * 0.0011) + 1
+    slack = speed_slack(runtime[-1], speed[-1]) + 1
     return bool(abs(runtime[-1] * speed[-1] - training.history.highest_step) <= slack)
 
 

@@ -42,10 +42,10 @@ def params_beside(log: Place, preset: Preset, notes: list[Note]) -> dict[str, An
     return {}
 
 
-def printed_params(head: str, preset: Preset) -> dict[str, Any]:
+def printed_params(head: str, setting_line: str) -> dict[str, Any]:
     """A resume prints them again. The first ones count, as they are those of the first points."""
     params: dict[str, Any] = {}
-    for name, text in re.findall(preset.setting_line, head, re.MULTILINE) if preset.setting_line else ():
+    for name, text in re.findall(setting_line, head, re.MULTILINE):
         value = text = text.strip()
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
             if len(text) < 1000 and re.match(r"[-\d\[(]|True$|False$|None$", text):

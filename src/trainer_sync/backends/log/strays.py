@@ -36,8 +36,7 @@ def stray_rows(history: History, *, at_end: bool) -> Bools:
     return is_stray
 
 
-def without_strays(history: History, where: object, *, at_end: bool) -> tuple[History, list[Note]]:
-    is_stray = stray_rows(history, at_end=at_end)
+def without_strays(history: History, is_stray: Bools, where: object) -> tuple[History, list[Note]]:
     if not is_stray.any():
         return history, []
     rows = np.flatnonzero(is_stray).tolist()

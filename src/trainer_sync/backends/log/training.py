@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import PermanentError
-from ...model import MAX_METRICS, Attempt, History, Metric, Note, Rounding, Run, Series, Text, counted, listed
+from ...model import MAX_METRICS, Attempt, History, Ints, Metric, Note, Rounding, Run, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
 from .vocabulary import EPOCH_WORDS, STEP_WORDS, rank_of
@@ -168,3 +168,11 @@ def lines_left_out(numbers: Sequence[int], why: str) -> list[Note]:
 
 def no_axis(text: str) -> list[Note]:
     return Note.loss("no_step", text, of="points")
+
+
+def equal_places(labels: np.ndarray) -> list[Ints]:
+    """For each distinct label, where it stands."""
+    if not len(labels):
+        return []
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)

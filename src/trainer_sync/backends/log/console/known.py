@@ -82,12 +82,17 @@ def from_state(rows: Printed, run: Run) -> Known | None:
     )
 
 
+def speed_slack(runtime: float, speed: float) -> float:
+    """By how many steps a closing row's runtime times its speed may miss, since both are printed rounded."""
+    return runtime * (0.0005 + speed * 0.0011)
+
+
 def with_bars(known: Known, rows: Printed, bar: Bar | None, draws: list[Draw]) -> Known:
     """A bar that does not pair with the rows can still show where they end."""
     if rows.end:
         # Any loop can draw a bar, but only the training's has as many steps as the closing row's speed implies.
         runtime, speed = (rows.column(f"train/train_{name}")[rows.end - 1] for name in ("runtime", "steps_per_second"))
-        slack = runtime * (0.0005 + speed * 0.0011)
+        slack = speed_slack(runtime, speed)
         ends = {total for _, step, total in draws if step == total and abs(runtime * speed - total) <= slack}
         if bar and bar.wipes.step[0] < bar.wipes.step[-1] == bar.total and runtime * speed <= bar.total + slack:
             ends = {bar.total}

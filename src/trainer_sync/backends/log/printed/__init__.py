@@ -15,7 +15,7 @@ from ..attempts import at_steps, trainings_in, with_unended_line
 from ..endings import last_line_left_out
 from ..params import params_beside, printed_params
 from ..presets import Preset, for_console
-from ..strays import without_strays
+from ..strays import stray_rows, without_strays
 from ..text import blocks, uncoloured
 from ..training import Hints, Training, no_axis
 from ..vocabulary import are_a_trainings, counts_batches
@@ -148,19 +148,18 @@ def _trainings(scan: Scan | Matches, file: Place, head: bytes, preset: Preset, h
         return [Training(curves.history, notes=notes + ([] if hints.growing else _advice(scan, head)))]
     if hints.is_tail and any(each.word is None for each in placed):  # such rows take the whole log to place
         return [Training(History())]
-    params = (
-        printed_params(head.decode(errors="replace"), preset)
-        if preset.setting_line
-        else params_beside(file, preset, notes)
-    )
-    history, strays = without_strays(curves.history, file, at_end=True)
+    if preset.setting_line:
+        params = printed_params(head.decode(errors="replace"), preset.setting_line)
+    else:
+        params = params_beside(file, preset, notes)
+    history, strays = without_strays(curves.history, stray_rows(curves.history, at_end=True), file)
     whole = Training(history, params=params, notes=axis.notes + notes + strays, axis=axis.name)
     trainings = [at_steps(training, axis.per_step) for training in trainings_in(whole, file)]
     if axis.is_epoch and hints.step_key == EPOCH_WORD:
         trainings = [replace(it, history=_with_epochs(it.history)) for it in trainings]
     if scan.unended_row == curves.last_row:
         trainings[-1] = with_unended_line(trainings[-1], trainings[-1].history.last_step)
-    return [replace(training, params=params) for training in trainings]
+    return trainings
 
 
 def _with_epochs(history: History) -> History:

@@ -254,8 +254,9 @@ def _fields(text: str) -> _Fields:
     text = _WITH_CONDITIONS.sub(_as_one_name, _LIST.sub(_as_fields, text))
     rates = list(_BEFORE_ITS_NAME.finditer(text))
     fields = _named_fields(_BEFORE_ITS_NAME.sub(_CUT, text))
-    for rate in rates if fields.names else ():
-        fields.add(rate["name"], _number(rate["number"]))
+    if fields.names:
+        for rate in rates:
+            fields.add(rate["name"], _number(rate["number"]))
     return fields
 
 

@@ -9,6 +9,7 @@ from ....model import Bools, Floats, Ints
 from ..endings import looks_cut
 from ..presets import Preset
 from ..text import uncoloured
+from ..training import equal_places
 from .glued import row_starts, unglued
 from .grammar import FIRST_SLOT, MAX_ROW_BYTES, SLOT, Grammar, Layout, Number, under_columns
 from .kinds import Group, Kind
@@ -184,8 +185,7 @@ class Scan:
         lines = np.flatnonzero(layouts)
         layouts, firsts, rows = layouts[lines], numbers.firsts()[lines], self._rows + np.arange(len(lines))
         self._rows += len(lines)
-        order = np.argsort(layouts, kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(layouts[order])) + 1) if len(order) else ():
+        for chosen in equal_places(layouts):
             if layout := self._layouts.by_number[layouts[chosen[0]]]:
                 self._add(layout, numbers, firsts[chosen], rows[chosen])
 
@@ -194,8 +194,10 @@ class Scan:
         by_number = self._layouts.by_number
         present = np.flatnonzero(np.bincount(layouts)).tolist()
         of_tables = [at for at in present if (it := by_number[at]) and it.role in ("columns", "cells")]
+        if not of_tables:
+            return layouts
         known: dict[tuple[str | None, int], int] = {}
-        for line in np.flatnonzero(np.isin(layouts, of_tables)).tolist() if of_tables else ():
+        for line in np.flatnonzero(np.isin(layouts, of_tables)).tolist():
             layout = by_number[number := layouts[line]]
             assert layout
             if layout.role == "columns":
@@ -233,13 +235,11 @@ class Scan:
                 return
             firsts = firsts[is_whole]
         holes = [ord(hole) - FIRST_SLOT for hole in SLOT.findall("".join((layout.label, *layout.names)))]
-        alike = [np.arange(len(rows))]
+        alike: list[Ints] = [np.arange(len(rows))]
         if holes:
             fillings = np.nan_to_num(np.stack([numbers.values(firsts + hole) for hole in holes], axis=1))
             if (fillings != fillings[0]).any():
-                numbering = np.unique(fillings, axis=0, return_inverse=True)[1].ravel()
-                order = np.argsort(numbering, kind="stable")
-                alike = np.split(order, np.flatnonzero(np.diff(numbering[order])) + 1)
+                alike = equal_places(np.unique(fillings, axis=0, return_inverse=True)[1].ravel())
         for chosen in alike:
             self._add_kind(layout, numbers, firsts[chosen], rows[chosen])
 

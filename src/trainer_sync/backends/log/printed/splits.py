@@ -61,8 +61,9 @@ def _evaluation_batches(group: Group, after_split_line: Bools) -> Bools:
     if totals is None and epochs is not None and after_split_line.any():
         starts = np.flatnonzero(after_split_line[1:] & (steps[1:] <= steps[:-1]) & (epochs[1:] == epochs[:-1])) + 1
         ends = np.append(np.flatnonzero(np.diff(epochs)) + 1, len(group))
-        for start in starts.tolist() if len(starts) > 1 else ():
-            is_batch[start : ends[ends.searchsorted(start, "right")]] = True
+        if len(starts) > 1:
+            for start in starts.tolist():
+                is_batch[start : ends[ends.searchsorted(start, "right")]] = True
     return is_batch
 
 

@@ -63,8 +63,10 @@ def with_counters(sheet: Sheet, preset: Preset, step_key: str | None) -> tuple[S
 
 def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
     """People put an evaluation's steps and values beside the training's, in the first rows."""
+    if not columns.step:
+        return sheet
     names, steps = list(sheet.numbers.series), sheet.column(columns.step)
-    for counter in names if columns.step else ():
+    for counter in names:
         is_repeated = counter == f"{columns.step}_2"
         if not (is_repeated or (is_evaluation(counter) and rank_of(re.split("[_/ ]", counter)[-1]) < len(STEP_WORDS))):
             continue
@@ -74,7 +76,7 @@ def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
             continue
         moved = names[names.index(counter) :] if is_repeated else [it for it in names if is_evaluation(it)]
         above, below = sheet.without(moved), sheet.numbers.pick(dict.fromkeys(moved))
-        below = below.renamed({name: name for name in moved} | {counter: columns.step or ""})
+        below = below.renamed({name: name for name in moved} | {counter: columns.step})
         return replace(
             above, numbers=History.join([above.numbers, replace(below, steps=below.steps + sheet.lines[-1])])
         )

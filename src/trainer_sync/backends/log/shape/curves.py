@@ -26,10 +26,12 @@ from .columns import Columns
 
 def _texts(sheet: Sheet, places: Ints, is_placed: Bools, is_kept: Bools) -> list[tuple[int, Text]]:
     """Each with its row's number. One without a row of its own begins the next attempt if its step has gone back."""
+    if not sheet.texts:
+        return []
     found = []
     rows, reached = np.cumsum(is_kept) - 1, filled(np.where(is_kept, places, np.nan))
     rows += ~(reached <= places)
-    for at in np.flatnonzero(is_placed).tolist() if sheet.texts else ():
+    for at in np.flatnonzero(is_placed).tolist():
         line, row, step = int(sheet.lines[at]), int(rows[at]), int(places[at])
         found += [(row, Text(step, name, cells[line])) for name, cells in sheet.texts.items() if line in cells]
     return found
@@ -110,7 +112,7 @@ def trainings_on(
 
     history = replace(sheet.numbers, steps=places).take(is_kept)
     if not is_export and counter not in WRAPPERS_STEPS and (is_stray := stray_rows(history, at_end=False)).any():
-        history, strays = without_strays(history, file, at_end=False)
+        history, strays = without_strays(history, is_stray, file)
         is_kept[np.flatnonzero(is_kept)[is_stray]] = False
         notes += strays
     rows = history

@@ -13,6 +13,7 @@ from ....toolkit.readers import unused_name
 from ..attempts import MAX_ATTEMPTS
 from ..presets import Preset
 from ..sheet import Sheet
+from ..training import equal_places
 from ..vocabulary import is_evaluation, is_split, split_of
 from .columns import Columns, alternate, count_repeats, order_of
 
@@ -73,7 +74,10 @@ def runs_in(sheet: Sheet, columns: Columns, names: list[str]) -> Iterator[Sheet]
     candidates += [name for name in sheet.texts if name not in candidates and not _SPLITS.fullmatch(name)]
     candidates = [name for name in candidates if name not in names and name not in columns]
     order, known = order_of(sheet, columns), _joined_labels(sheet, names)[1]
-    for name in candidates if candidates and count_repeats(sheet, columns, known) else ():
+    if not (candidates and count_repeats(sheet, columns, known)):
+        yield sheet
+        return
+    for name in candidates:
         labels, whose = sheet.labels(name)
         is_named = bool(_RUNS.fullmatch(name))
         is_few = 1 < len(labels) <= min(MAX_ATTEMPTS, len(sheet) if is_named else len(sheet) // 2)
@@ -133,8 +137,7 @@ def _spread(sheet: Sheet, labels: list[str], which: Ints, columns: Columns, only
         if name in columns:
             series[name] = Series(rows, values)
             continue
-        order = np.argsort(which[rows], kind="stable")
-        for at in np.split(order, np.flatnonzero(np.diff(which[rows][order])) + 1):
+        for at in equal_places(which[rows]):
             label = labels[which[rows[at[0]]]]
             own = label if name == only and label else f"{label}/{name}".removeprefix("/")
             is_counter = own in columns  # a dump of a Trainer's events has the tag `epoch`

@@ -53,10 +53,11 @@ def table_axis(sheet: Sheet, columns: Columns, evaluations: Ints, preset: Preset
     steps[(steps == -1) & ~np.isnan(epochs)] = np.nan  # sentence-transformers' end of an epoch
     # An evaluation's row may count its own batches.
     training = np.where(evaluations == 0, steps, np.nan)
-    for kind in np.unique(evaluations[evaluations > 0]).tolist() if not np.isnan(training).all() else ():
-        rows = evaluations == kind
-        is_behind = steps[rows] < filled(training)[rows]
-        if 2 * is_behind.sum() > rows.sum() and not np.isnan(epochs[rows]).any():
-            steps[rows] = np.nan
+    if not np.isnan(training).all():
+        for kind in np.unique(evaluations[evaluations > 0]).tolist():
+            rows = evaluations == kind
+            is_behind = steps[rows] < filled(training)[rows]
+            if 2 * is_behind.sum() > rows.sum() and not np.isnan(epochs[rows]).any():
+                steps[rows] = np.nan
     counters = Counters(steps, epochs, sheet.column(columns.total), evaluations, bool(step) and counts_batches(step))
     return axis_of(counters, preset, hints.steps_per_epoch)
