@@ -449,6 +449,14 @@ def test_a_password_of_digits_is_no_curve():
     assert curves(only("train.log", console("step {s} | loss {v} | db_password=48291736", None))) == {"loss": TRAINING}
 
 
+def test_a_row_after_an_evaluations_heading_is_the_trainings_only_if_it_keeps_its_interval():
+    text = "step 10 loss 2.75\nstep 20 loss 2.25\nEvaluating...\n{}step 30 loss 1.875\nstep 40 loss 1.625\n"
+    assert curves(only("train.log", text.format("step 21 loss 3.5\n"))) == {"loss": TRAINING, "eval/loss": [(21, 3.5)]}
+    assert curves(only("train.log", text.format(""))) == {"loss": TRAINING}
+    every_other = "".join(f"step {s} loss 2.{s}5\n" + "Evaluating...\n" * (s % 2) for s in range(1, 8))
+    assert list(curves(only("train.log", every_other))) == ["loss"]
+
+
 def test_two_fields_need_no_space_between_them():
     found = curves(only("train.log", "step 1 loss: 2.5Accuracy: 0.25\nstep 2 loss: 2.25Accuracy: 0.5\n"))
     assert found == {"loss": [(1, 2.5), (2, 2.25)], "Accuracy": [(1, 0.25), (2, 0.5)]}

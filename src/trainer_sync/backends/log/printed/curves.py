@@ -55,6 +55,18 @@ class _Part:
         )
 
 
+def _interrupts(part: _Part, training: _Part) -> bool:
+    """Whether rows that follow a line such as `Evaluating...` stand between the training's evenly spaced ones."""
+    if not part.placed.group.kind.role.startswith("row after") or len(training.rows) < 3:
+        return False
+    gaps = np.diff(training.places)
+    if (gaps != gaps[0]).any():
+        return False
+    is_between = (part.places > training.places[0]) & (part.places < training.places[-1])
+    all_gaps = np.diff(np.union1d(training.places, part.places[is_between]))
+    return bool((all_gaps != all_gaps[0]).any()) if len(all_gaps) else False
+
+
 def _is_another_quantity(part: _Part, other: _Part) -> bool:
     ours, theirs = part.placed, other.placed
     short, long = sorted((part, other), key=lambda it: len(it.rows))
@@ -62,6 +74,8 @@ def _is_another_quantity(part: _Part, other: _Part) -> bool:
     if agrees.all():  # printed twice
         return False
     if {part.form, other.form} - {"step", "after"} and part.form != other.form:
+        return True
+    if _interrupts(part, other) or _interrupts(other, part):
         return True
     if (meets & ~agrees).any() or (ours.is_evaluation != theirs.is_evaluation and not agrees.any()):
         return True
