@@ -307,6 +307,7 @@ def test_a_running_tensorboard_forgets_what_is_taken_back_even_a_whole_curve(fas
                 shows_steps_up_to(server, 12, curves_of(rows(12)))
 
 
+@pytest.mark.heavy
 def test_tbparse_reads_the_scalars_of_a_copy_whose_curve_has_gone_and_come_again():
     import tbparse
 
