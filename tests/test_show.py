@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import trainer_sync
 from tests.support import rows, save
 from trainer_sync.cli.commands import app
-from trainer_sync.cli.show.charts import Curves, smoothed
+from trainer_sync.compare.curves import Curves, smoothed
 
 NASTY = ["=cmd()", "a|b", "@SUM(1)", "-2+3", "x;=1", "_a_ *b* [c](d) <i> `e` &amp; $f$ \\", "模型"]
 

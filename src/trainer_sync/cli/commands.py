@@ -205,8 +205,8 @@ def show(
 ) -> None:
     """Compare runs in a table, look at one, or draw curves."""
     with _reporting_errors(debug):
+        from ..compare.curves import Curves
         from .show import View, show_runs
-        from .show.charts import Curves
 
         request = a.request("read", source, None, given, no_settings=no_settings)
         axis_label = x is a.Axis.step and request.options.get("step_key")

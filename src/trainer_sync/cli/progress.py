@@ -7,9 +7,9 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from ..pipeline.report import Observer, Result
-from ..privacy import scrub
+from ..privacy import printable, scrub
 from .consent import Consent
-from .text import byte_size, printable, say
+from .text import byte_size, say
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..model import Report, RunReport, counted, listed
+from ..privacy import printable
 from .notes import grouped_notes, shape
-from .text import cells, columns, printable, say_error, wrapped
+from .text import cells, columns, say_error, wrapped
 from .totals import asset_lines, entity_lines
 
 _MOST_RUNS = 10

@@ -5,19 +5,13 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
-from ..privacy import Kind, scrub
+from ..privacy import printable
 
 # What must stay on one line to be pasted: a quotation, a command to the end of its clause, a flag with its value.
 _WHOLE = re.compile(
     r"""(?:`[^`]*`|(?<!\w)'[^']*'(?!\w)|"[^"]*"|(?:trainer-sync (?:push|verify|show|remove)|pip install|wandb sync) """
     r""".*?(?=[;,] |\w\. (?!-)|$)|--[\w-]+ (?=[A-Z'"]|\S*[=:*/\d])|\S)+"""
 )
-
-
-def printable(text: object) -> str:
-    if (plain := scrub(str(text), Kind.TEXT)).isprintable():
-        return plain
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in plain)
 
 
 def columns() -> int:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..model import EXPERIMENTS, Report, Verdict, counted
-from .text import printable, table, wrapped
+from ..privacy import printable
+from .text import table, wrapped
 
 
 def _indented(text: str) -> Iterator[str]:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import UsageError
-from ..privacy import trust
+from ..privacy import printable, trust
 from ..settings.files import PROJECT_FILE, files
 from ..settings.schema import trusted_content
-from .text import printable
 
 _OF_WANDB = (Path("wandb", "settings"), Path(".wandb", "settings"))
 

@@ -2,7 +2,7 @@
 
 from .environment import reread_credentials
 from .kinds import HeldBack, Kind
-from .text import scrub, scrub_name, scrub_url
+from .text import printable, scrub, scrub_name, scrub_url
 from .values import hides_more, mask, mask_logged, mask_value, same_but_for_masks, shows_a_secret
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "mask",
     "mask_logged",
     "mask_value",
+    "printable",
     "reread_credentials",
     "same_but_for_masks",
     "scrub",

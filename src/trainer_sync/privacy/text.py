@@ -102,3 +102,10 @@ def scrub_url(url: str) -> str:
     bare = _replaced(url, lambda data: merged(url_logins(data, 0, len(data))), lambda _: MASK.encode())
     address, mark, query = bare.partition("?")
     return address + scrub(mark + query)
+
+
+def printable(text: object) -> str:
+    """Masked, and with control codes spelled out."""
+    if (plain := scrub(str(text), Kind.TEXT)).isprintable():
+        return plain
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in plain)

@@ -7,6 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ...api import read_each
+from ...compare import figure, tables
+from ...compare.board import Board, Row, leaderboard
+from ...compare.curves import Curves
+from ...compare.metrics import unknown
+from ...compare.summary import strict_json
 from ...errors import UsageError, explain
 from ...model import Run, RunReport, counted, listed
 from ...pipeline.report import Result
@@ -14,11 +19,7 @@ from ...privacy import Kind, scrub
 from ...storage import place
 from ..notes import grouped_notes
 from ..text import say, say_error, wrapped
-from . import charts, figure, tables, terminal
-from .board import Board, Row, leaderboard
-from .charts import Curves
-from .metrics import unknown
-from .summary import strict_json
+from . import charts, terminal
 
 _TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown}
 _PICTURES = (".png", ".svg")

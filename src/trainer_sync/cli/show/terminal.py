@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ...compare.board import Board
+from ...compare.tables import number
 from ...model import Run, counted, listed
+from ...privacy import printable
 from ..notes import is_routine
-from ..text import cells, columns, printable, table, wrapped
-from .board import Board
+from ..text import cells, columns, table, wrapped
 from .charts import sparkline
 
 _MOST_PARAMS = 6
@@ -18,10 +20,6 @@ class _Group(NamedTuple):
 
     lines: list[str]
     width: int
-
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.5g}"
 
 
 def _param(value: Any) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from ...errors import UsageError, suggestion
-from ...model import Metric, listed
-from ...model.evaluation import BETTER_TAG, STANDARD_ERROR
-from ...toolkit.conventions import is_measurement
+from ..errors import UsageError, suggestion
+from ..model import Metric, listed
+from ..model.evaluation import BETTER_TAG, STANDARD_ERROR
+from ..toolkit.conventions import is_measurement
 
 Better = Literal["min", "max"]
 Summary = dict[str, Any]

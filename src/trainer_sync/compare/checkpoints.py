@@ -3,9 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
-from ...backends.trainer.state import State
-from ...errors import TrainerSyncError
-from ...storage import Place
+from ..backends.trainer.state import State
+from ..errors import TrainerSyncError
+from ..storage import Place
 
 _WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|distcp)$")
 _NOT_WEIGHTS = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state")

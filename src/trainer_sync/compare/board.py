@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...contract import Item
-from ...errors import UsageError
-from ...model import Run
-from ...model.values import comparable
-from ...storage import Place, place
-from ...toolkit.arguments import fixed_arguments
-from .charts import Line
+from ..contract import Item
+from ..errors import UsageError
+from ..model import Run
+from ..model.values import comparable
+from ..storage import Place, place
+from ..toolkit.arguments import fixed_arguments
 from .checkpoints import Checkpoint, checkpoint_at
+from .curves import Line
 from .metrics import Column, Summary, figures, main_metrics
 from .summary import summarize
 

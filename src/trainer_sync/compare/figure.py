@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import missing_extra
-from ...model import counted
-from ..text import printable
+from ..errors import missing_extra
+from ..model import counted
+from ..privacy import printable
 from .board import Board, Row
-from .charts import Curves
+from .curves import Curves
 
 _COLOURS = (
     "#0072b2",

@@ -5,10 +5,13 @@ import io
 import re
 from typing import Any
 
-from ...model.values import comparable
-from ..text import printable
+from ..model.values import comparable
+from ..privacy import printable
 from .board import Board
-from .terminal import number
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.5g}"
 
 
 def _grid(board: Board, *, for_reading: bool) -> list[list[Any]]:

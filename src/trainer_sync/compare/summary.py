@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...contract import Item
-from ...model import Floats, Ints, Run
+from ..contract import Item
+from ..model import Floats, Ints, Run
 from .metrics import EVAL_LOSS, TRAIN_LOSS, Better, Summary, better_in, resolve
 
 
