@@ -11,4 +11,6 @@ class TestBuiltIn(ExporterConformance):
         ]
     )
     def destination(self, request, new_tracker):
+        if request.param == "wandb":  # a copy is read for as long as its count of rows lags
+            request.getfixturevalue("standin").lag["counts"] = 0
         return new_tracker(request.param, shared=True).to

@@ -22,6 +22,13 @@ ARCHIVE = "parquet:archive"
 DESTINATIONS = ["tensorboard", "sqlite", "mlruns", "wandb", "wandb-offline", "parquet", "trackio"]
 
 
+@pytest.fixture
+def standin(standin):
+    """A run is read for as long as its counts lag, so whether a stamp spares that would be a race."""
+    standin.lag = dict.fromkeys(standin.lag, 0)
+    return standin
+
+
 def kinds(report):
     return [note.kind for entry in report.runs for note in entry.note_details]
 
@@ -53,10 +60,8 @@ def old_run(client, experiment="churn", name="train", **tags):
 
 
 @pytest.mark.parametrize("kind", DESTINATIONS)
-def test_an_unchanged_folder_is_not_read_and_has_the_same_report(kind, new_tracker, request):
+def test_an_unchanged_folder_is_not_read_and_has_the_same_report(kind, new_tracker):
     tracker = new_tracker(kind)
-    if kind == "wandb":  # a copy is read for as long as its count of rows lags
-        request.getfixturevalue("standin").lag |= {"rows": 0, "counts": 0}
     save("job", [*rows(10), closing(10)])
     first, second = (trainer_sync.push("job", tracker.to).runs[0] for _ in range(2))
     assert [note.kind for note in second.note_details if note.kind == "not_read"] == ["not_read"]
