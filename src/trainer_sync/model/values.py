@@ -1,12 +1,39 @@
 """Params, as they are compared and stored."""
 
+import ast
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from math import isfinite
 from typing import Any
 
 LAST_DIGITS = 1e-15
 """The relative error of a number that has passed through W&B's config or summary."""
+_WORDS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_FLOAT = re.compile(
+    r"-?(?![1-9][0-9]*\.[1-9]0$)(0|[1-9][0-9]*)\.[0-9]+"  # but 3.10 is a version
+    r"|-?[0-9]+(\.[0-9]*)?[eE][-+][0-9]{1,3}|-?[1-9](\.[0-9]+)?[eE][0-9]{1,2}"  # and 123e456 is a hash
+    r"|nan|-?inf"
+)
+
+
+def typed(value: Any) -> Any:
+    """The number, boolean, None, list or dict of which a tracker has made this text. Other text, such as 007, stays."""
+    if not isinstance(value, str):
+        return value
+    if value in _WORDS:
+        return _WORDS[value]
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    if _FLOAT.fullmatch(value):
+        return float(value)
+    if value.startswith(("[", "{")) and "\\" not in value:  # Python warns of an odd escape
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            parsed = ast.literal_eval(value)
+            if isinstance(parsed, list | dict) and str(parsed) == value:
+                return parsed
+    return value
 
 
 def comparable(value: Any) -> int | float | str:
