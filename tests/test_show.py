@@ -174,7 +174,8 @@ def test_a_picture_without_matplotlib_names_the_extra(monkeypatch):
 def test_smoothing_starts_at_the_first_value_and_thinning_keeps_a_spike():
     assert smoothed(np.array([4.0, 1.0, 1.0]), 0.5).tolist() == pytest.approx([4, 2, 10 / 7])
     history = [{"step": step, "loss": 99.0 if step == 4321 else 1 / step} for step in range(1, 9001)]
-    [line] = Curves(("loss",), "step", 0, False, "step").lines(trainer_sync.read(save("out", history))[0])
+    curves = Curves(("loss",), "step", 0, False, "step")
+    [line] = map(curves.line, curves.of(trainer_sync.read(save("out", history))[0]))
     assert (len(line.y) <= 2002, line.x[line.y.argmax()], line.x[0], line.x[-1]) == (True, 4321, 1, 9000)
 
 

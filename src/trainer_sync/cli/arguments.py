@@ -45,6 +45,14 @@ Sort = Annotated[
     ),
 ]
 Top = Annotated[int | None, Option(metavar="N", min=1, help="Only the N best runs.")]
+Over = Annotated[
+    Many,
+    Option(metavar="PARAM", help="Take runs together that differ only in this, such as seed: mean and deviation."),
+]
+Columns = Annotated[
+    Many,
+    Option(metavar="NAMES", help="The table's columns, such as learning_rate,eval/f1:best,loss:last."),
+]
 Out = Annotated[
     Many, Option(metavar="FILE", help="Write the table as .csv or .md, or the curves as .png or .svg. May be repeated.")
 ]

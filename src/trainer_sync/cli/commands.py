@@ -189,6 +189,8 @@ def show(
     source: a.Sources,
     sort: a.Sort = None,
     top: a.Top = None,
+    over: a.Over = None,
+    columns: a.Columns = None,
     out: a.Out = None,
     plot: Annotated[a.Many, Option(metavar="METRIC", help="Draw this metric, or those that a glob matches.")] = None,
     x: Annotated[a.Axis, Option("--x", help="The x axis of the curves.")] = a.Axis.step,
@@ -205,13 +207,15 @@ def show(
 ) -> None:
     """Compare runs in a table, look at one, or draw curves."""
     with _reporting_errors(debug):
+        from ..compare.board import Ranking, names_in_list
         from ..compare.curves import Curves
         from .show import View, show_runs
 
         request = a.request("read", source, None, given, no_settings=no_settings)
         axis_label = x is a.Axis.step and request.options.get("step_key")
         curves = Curves(tuple(plot or ()), x.value, smooth, log_y, axis_label or x.value)
-        view = View(curves, sort, top, [Path(name).expanduser() for name in out or ()], verbose, as_json)
+        ranking = Ranking(sort, top, names_in_list(over), names_in_list(columns), bool(request.options.get("include")))
+        view = View(curves, ranking, [Path(name).expanduser() for name in out or ()], verbose, as_json)
         raise typer.Exit(show_runs(request.sources, request.options, view, request.origins))
 
 

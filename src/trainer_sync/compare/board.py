@@ -1,57 +1,35 @@
-"""The leaderboard as data: the runs in order, the params that differ, and the main metrics."""
+"""The leaderboard as data: the runs or settings in order, the params that differ, and the main metrics."""
 
-import re
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..contract import Item
 from ..errors import UsageError
-from ..model import Run
-from ..model.values import comparable
-from ..storage import Place, place
-from ..toolkit.arguments import fixed_arguments
-from .checkpoints import Checkpoint, checkpoint_at
-from .curves import Line
+from .checkpoints import checkpoint_at
+from .columns import Choice, chosen_columns
 from .metrics import Column, Summary, figures, main_metrics
-from .summary import summarize
-
-# These differ between any two runs, and explain nothing.
-_LABELS = frozenset({"output_dir", "logging_dir", "run_name", "trial_name", "hub_model_id", "resume_from_checkpoint"})
-_USUALLY_TUNED = re.compile(
-    r"(^|[./])(learning_rate|lr|_?name_or_path|model(_name.*)?|r|lora_(r|rank|alpha)|(per_device_train_)?batch_size"
-    r"|weight_decay|warmup.*|num_train_epochs|gradient_accumulation_steps|lr_scheduler_type|optim|beta|seed)$"
-)
+from .over import mean_cell, named_params, settings, telling_params
+from .rows import Cell, Row, differing
 
 
-class Cell(NamedTuple):
-    last: float | None = None
-    best: float | None = None
-    step: int | None = None
+def names_in_list(typed: str | Iterable[str] | None) -> list[str]:
+    """An option may be repeated, or have commas."""
+    parts = [typed] if isinstance(typed, str) else typed or ()
+    return [name.strip() for part in parts for name in part.split(",") if name.strip()]
 
 
-@dataclass
-class Row:
-    """What is kept of a run once its history is gone."""
+@dataclass(frozen=True)
+class Ranking:
+    """What the table is asked to show."""
 
-    summary: Summary
-    params: dict[str, Any]
-    folder: Place | None
-    lines: list[Line]
-    cells: list[Cell] = field(default_factory=list)
-    checkpoint: Checkpoint | None = None
-    """That of the leading metric's best step."""
-
-    @classmethod
-    def of(cls, run: Run, item: Item, lines: list[Line]) -> "Row":
-        folder = place(run.origin) if run.trainer and run.origin and not (run.id or run.manifest) else None
-        return cls(summarize(run, item), run.but(trainer=False).flat_params, folder, lines)
-
-    @property
-    def where(self) -> str:
-        return str(self.summary["id"] or self.summary["source"])
+    sort: str | None = None
+    top: int | None = None
+    over: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    every_metric: bool = False
 
 
 @dataclass
@@ -60,22 +38,39 @@ class Board:
     metrics: list[Column]
     params: list[str]
     total: int
-    """How many runs there were before `--top`."""
+    """How many rows there were before `--top`."""
+    over: list[str] = field(default_factory=list)
+    """The params that vary within a row. If there are any, the rows are settings."""
+    columns: list[Choice] = field(default_factory=list)
+    """Those that the user has chosen, if any."""
 
     @cached_property
     def namesakes(self) -> set[str]:
-        return {name for name, uses in Counter(row.summary["name"] for row in self.rows).items() if uses > 1}
+        return {name for name, uses in Counter(row.name for row in self.rows).items() if uses > 1}
 
     @cached_property
     def has_checkpoints(self) -> bool:
         return any(row.checkpoint for row in self.rows)
 
+    @cached_property
+    def needs_names(self) -> bool:
+        """The params tell settings apart, unless two have the same."""
+        looks = {str([row.params.get(name) for name in self.params]) for row in self.rows}
+        return not (self.over and self.params) or len(looks) < len(self.rows)
+
+    @property
+    def noun(self) -> str:
+        return "setting" if self.over else "run"
+
+    @property
+    def runs(self) -> list[Row]:
+        return [run for row in self.rows for run in row.members or [row]]
+
     def label(self, row: Row) -> str:
-        name: str = row.summary["name"]
-        return f"{name} ({row.where})" if name in self.namesakes else name
+        return f"{row.name} ({row.where})" if row.name in self.namesakes else row.name
 
     def best_of(self, row: Row) -> dict[str, Any] | None:
-        """The leading metric, for the JSON."""
+        """A run's leading metric, for the JSON."""
         if not row.cells or row.cells[0].best is None:
             return None
         exists, path = row.checkpoint or (None, None)
@@ -89,38 +84,47 @@ def _cell(summary: Summary, column: Column) -> Cell:
     return Cell(found.get("last"), found.get(str(best)), found.get(f"{best}_step"))
 
 
-def differing(rows: Sequence[Row]) -> list[str]:
-    """The likeliest causes first. A param that some runs lack says little, since they may lack the file."""
-    texts: dict[str, set[str]] = {}
-    holders = Counter(name for row in rows for name in row.params)
+def _ranked(rows: list[Row], column: Column) -> list[Row]:
+    def place(row: Row) -> tuple[bool, float]:
+        best = row.cells[0].best
+        if best is None or math.isnan(best):
+            return True, 0
+        return False, -best if column.better == "max" else best
+
+    return sorted(rows, key=place)
+
+
+def _find_checkpoint(row: Row, metric: str) -> None:
+    cell = row.cells[0]
+    if row.folder and cell.best is not None and cell.step is not None:
+        row.checkpoint = checkpoint_at(row.folder, cell.step, metric, cell.best)
+
+
+def _settings(runs: list[Row], over: list[str], metrics: list[Column]) -> list[Row]:
+    rows = settings(runs, over)
     for row in rows:
-        for name, value in row.params.items():
-            texts.setdefault(name, set()).add(str(value))
-    varied = {name for name, seen in texts.items() if len(seen) > 1 and len(set(map(comparable, seen))) > 1}
-    # An adapter's rank, which the full fine-tunes beside it lack, is a difference all the same.
-    varied |= {name for name in texts if holders[name] < len(rows) and re.fullmatch(r"peft_config\.\w+\.r", name)}
-    varied -= {"train_batch_size"} if "per_device_train_batch_size" in varied else set()
-    names = [name for name in texts if name in varied and name not in _LABELS]
-    fixed = fixed_arguments(dict.fromkeys(names))
-
-    def rank(name: str) -> tuple[bool, ...]:
-        rare = 2 * holders[name] < len(rows) and not name.endswith(".r")
-        return name not in ("learning_rate", "lr"), rare, not _USUALLY_TUNED.search(name), name not in fixed
-
-    return sorted(names, key=rank)
+        for at, column in enumerate(metrics):
+            row.cells.append(mean_cell([run.cells[at] for run in row.members], has_best=bool(column.better)))
+    return rows
 
 
-def leaderboard(rows: list[Row], sort: str | None, top: int | None, *, every_metric: bool) -> Board:
-    columns = main_metrics([row.summary for row in rows], sort, every=every_metric)
-    for row in rows:
-        row.cells = [_cell(row.summary, column) for column in columns]
-    if top and not (columns and columns[0].better):
+def leaderboard(runs: list[Row], ranking: Ranking) -> Board:
+    metrics = main_metrics([run.summary for run in runs], ranking.sort, every=ranking.every_metric)
+    columns, metrics = chosen_columns(ranking.columns, runs, metrics)
+    if ranking.over and any(it.part == "step" or it == Choice("fixed", "checkpoint") for it in columns):
+        raise UsageError("--columns: a setting has no best step and no checkpoint, since each of its runs has its own.")
+    can_rank = bool(metrics and metrics[0].better)
+    if ranking.top and not can_rank:
         raise UsageError("--top needs a metric to rank by. Add --sort METRIC.")
-    if sort or top:
-        sign = -1 if columns[0].better == "max" else 1
-        rows = sorted(rows, key=lambda row: (row.cells[0].best is None, sign * (row.cells[0].best or 0)))
-    for row in rows[:top] if columns else ():
-        _, best, step = row.cells[0]
-        if row.folder and best is not None and step is not None:
-            row.checkpoint = checkpoint_at(row.folder, step, columns[0].name, best)
-    return Board(rows[:top], columns, differing(rows[:top]), len(rows))
+    for run in runs:
+        run.cells = [_cell(run.summary, column) for column in metrics]
+    over = named_params(ranking.over, runs)
+    rows = _settings(runs, over, metrics) if over else runs
+    if can_rank and (ranking.sort or ranking.top or over):
+        rows = _ranked(rows, metrics[0])
+    shown = rows[: ranking.top]
+    if metrics:
+        for row in shown:
+            _find_checkpoint(row, metrics[0].name)
+    params = telling_params(rows) if over else differing(shown)
+    return Board(shown, metrics, params, len(rows), over, columns)

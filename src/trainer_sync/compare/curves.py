@@ -6,24 +6,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model import Floats, Metric, Run
+from ..model import Floats, Ints, Metric, Run
 from ..pipeline.discover import matches
 from .metrics import EVAL_LOSS, TRAIN_LOSS, resolve, split_sort
 
 _PLOT_POINTS = 2000
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
+    """Every point of one metric: of a run, or the mean of a setting's runs."""
+
     metric: str
     wanted: tuple[str, ...]
     """The values of `--plot` that chose it."""
+    steps: Ints
+    x: Floats
+    """The step or the epoch. NaN where that is not known."""
+    values: Floats
+    std: "Floats | None" = None
+    runs: "Ints | None" = None
+    """How many logged each step."""
+
+
+class Line(NamedTuple):
+    """A curve as it is drawn."""
+
+    metric: str
+    wanted: tuple[str, ...]
     x: Floats
     y: Floats
     raw: tuple[Floats, Floats] | None
     """As logged, if the line is smoothed."""
     hidden: int
     band: tuple[Floats, Floats] | None = None
-    """Of a mean over runs: one standard deviation below and above it."""
+    """Of a mean over runs: one standard deviation below and above it. NaN where only one run has a point."""
 
 
 def smoothed(values: Floats, weight: float) -> Floats:
@@ -33,15 +49,14 @@ def smoothed(values: Floats, weight: float) -> Floats:
     return means
 
 
-def _thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Each stretch keeps its extremes, so that a spike still shows."""
+def _telling(y: Floats) -> Ints:
+    """Which points to draw. Each stretch keeps its extremes, so that a spike still shows."""
     if len(y) <= _PLOT_POINTS:
-        return x, y
+        return np.arange(len(y))
     size = -(-len(y) // (_PLOT_POINTS // 2))
     stretches = np.pad(y, (0, -len(y) % size), mode="edge").reshape(-1, size)
     starts = np.arange(len(stretches)) * size
-    kept = np.unique(np.concatenate([starts + stretches.argmin(1), starts + stretches.argmax(1), [0, len(y) - 1]]))
-    return x[kept], y[kept]
+    return np.unique(np.concatenate([starts + stretches.argmin(1), starts + stretches.argmax(1), [0, len(y) - 1]]))
 
 
 class Curves(NamedTuple):
@@ -62,7 +77,7 @@ class Curves(NamedTuple):
         globs = (wanted, str(Metric.from_trainer_key(wanted)) if wanted.startswith(("eval_", "test_")) else wanted)
         return [name for name in names if matches(name, globs)] or list(filter(None, [resolve(wanted, names)]))
 
-    def lines(self, run: Run) -> list[Line]:
+    def of(self, run: Run) -> list[Curve]:
         chosen: dict[str, list[str]] = {}
         for wanted in self.plot:
             for name in self.chooses(wanted, run.history.series):
@@ -71,11 +86,11 @@ class Curves(NamedTuple):
         panels = {
             found: names[0] for names in (TRAIN_LOSS, EVAL_LOSS) if (found := resolve(names[0], run.history.series))
         }
-        found_lines = (self._line(run, name, panels.get(name, name), wanted) for name, wanted in chosen.items())
-        return [line for line in found_lines if line]
+        curves = (self._curve(run, name, panels.get(name, name), wanted) for name, wanted in chosen.items())
+        return [curve for curve in curves if curve]
 
-    def _line(self, run: Run, name: str, panel: str, wanted: list[str]) -> Line | None:
-        steps, y = run.history.curve(name)
+    def _curve(self, run: Run, name: str, panel: str, wanted: list[str]) -> Curve | None:
+        steps, values = run.history.curve(name)
         x = steps.astype(np.float64)
         if self.axis == "epoch":
             epoch_steps, epochs = run.history.curve(run.history.epoch_key or "epoch")
@@ -83,8 +98,21 @@ class Curves(NamedTuple):
                 return None
             order = np.argsort(epoch_steps, kind="stable")
             x = np.interp(x, epoch_steps[order], epochs[order], left=np.nan, right=np.nan)
-        shown = np.isfinite(x) & (np.abs(y) < 1e300) & ((y > 0) | (not self.log_y))
-        x, y = x[shown], y[shown]
-        raw = _thinned(x, y)
-        drawn = _thinned(x, smoothed(y, self.smooth)) if self.smooth else raw
-        return Line(panel, tuple(wanted), *drawn, raw if self.smooth else None, int((~shown).sum()))
+        return Curve(panel, tuple(wanted), steps, x, values)
+
+    def line(self, curve: Curve) -> Line:
+        shown = np.isfinite(curve.x) & (np.abs(curve.values) < 1e300) & ((curve.values > 0) | (not self.log_y))
+        x, y = curve.x[shown], curve.values[shown]
+        raw = None
+        if self.smooth:
+            kept = _telling(y)
+            raw = x[kept], y[kept]
+            y = smoothed(y, self.smooth)
+        kept = _telling(y)
+        band = None
+        if curve.std is not None:
+            std = curve.std[shown]
+            if self.smooth:
+                std[np.isfinite(std)] = smoothed(std[np.isfinite(std)], self.smooth)
+            band = (y - std)[kept], (y + std)[kept]
+        return Line(curve.metric, curve.wanted, x[kept], y[kept], raw, int((~shown).sum()), band)

@@ -10,8 +10,9 @@ import numpy as np
 from ..errors import missing_extra
 from ..model import counted
 from ..privacy import printable
-from .board import Board, Row
+from .board import Board
 from .curves import Curves
+from .rows import Row
 
 _COLOURS = (
     "#0072b2",

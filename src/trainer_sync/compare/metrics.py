@@ -81,7 +81,7 @@ def unknown(wanted: str, summaries: Sequence[Summary]) -> UsageError:
     return UsageError(f"No run has the metric {wanted}.{hint}")
 
 
-def _column(wanted: str, summaries: Sequence[Summary]) -> Column | None:
+def column_of(wanted: str, summaries: Sequence[Summary]) -> Column | None:
     """Under the name, and with the direction, that most runs give it."""
     found = [each for summary in summaries if (each := figures(summary, wanted))]
     if not found:
@@ -100,7 +100,7 @@ def split_sort(sort: str) -> Column:
 
 def _sorted_by(sort: str, summaries: Sequence[Summary]) -> Column:
     wanted, better = split_sort(sort)
-    if (column := _column(wanted, summaries)) is None:
+    if (column := column_of(wanted, summaries)) is None:
         raise unknown(wanted, summaries)
     if not (better or column.better):
         raise UsageError(f"Nothing says which {column.name} is best. Use --sort {wanted}:min or --sort {wanted}:max.")
@@ -127,7 +127,7 @@ def main_metrics(summaries: Sequence[Summary], sort: str | None, *, every: bool)
     last = [quality, train_loss] if quality in evaluated or "reward" in str(quality) else [train_loss, quality]
     wanted = [name for name in (target, eval_loss, *last) if name] + (list(known) if every else [])
     columns = [_sorted_by(sort, summaries)] if sort else []
-    for column in filter(None, (_column(name, summaries) for name in wanted or results[:2])):
+    for column in filter(None, (column_of(name, summaries) for name in wanted or results[:2])):
         if all(column.name != other.name for other in columns):
             columns.append(column)
     return columns

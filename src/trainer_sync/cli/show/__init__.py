@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...api import read_each
 from ...compare import figure, tables
-from ...compare.board import Board, Row, leaderboard
+from ...compare.board import Board, Ranking
+from ...compare.comparison import Reading, board_notes, board_of, check_plotted, read_rows, run_warnings
 from ...compare.curves import Curves
-from ...compare.metrics import unknown
+from ...compare.rows import Row
 from ...compare.summary import strict_json
 from ...errors import UsageError, explain
-from ...model import Run, RunReport, counted, listed
-from ...pipeline.report import Result
+from ...model import Run, counted, listed
 from ...privacy import Kind, scrub
 from ...storage import place
 from ..notes import grouped_notes
@@ -24,23 +24,12 @@ from . import charts, terminal
 _TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown}
 _PICTURES = (".png", ".svg")
 _MOST_PANELS = 24
-# Other notes are about what a push would do.
-_AFFECT_THE_FIGURES = (
-    "file_unreadable",
-    "file_cut_off",
-    "further",
-    "later_points",
-    "rows_left_out",
-    "store_unreadable",
-    "only_in_other_record",
-)
 
 
 @dataclass(frozen=True)
 class View:
     curves: Curves
-    sort: str | None
-    top: int | None
+    ranking: Ranking
     out: Sequence[Path]
     verbose: bool
     as_json: bool
@@ -72,51 +61,22 @@ class View:
             raise UsageError("--x, --smooth and --log-y are for curves. Add --plot METRIC, or --out with .png or .svg.")
         if curves.plot and self.as_json and not self.pictures:
             raise UsageError("--json prints no curves. Leave out --plot, or add --out with .png or .svg.")
+        has_table = any(path not in self.pictures for path in self.out) or not (self.out or curves.plot or self.as_json)
+        if self.ranking.columns and not has_table:
+            raise UsageError("--columns is for a table, in the terminal or in --out. --json and --plot print none.")
         if self.verbose and (self.as_json or self.out or curves.plot):
             raise UsageError("--verbose is for the table in the terminal, which --json, --out and --plot replace.")
 
 
-@dataclass
-class _Reading:
-    """Only the first run stays in memory."""
-
-    first: Run | None = None
-    rows: list[Row] = field(default_factory=list)
-    failures: list[dict[str, str]] = field(default_factory=list)
-    other_records: list[str] = field(default_factory=list)
-    """Where else these runs are recorded."""
+def _notes(found: Reading, board: Board) -> Iterator[str]:
+    if len(found.rows) > 1:
+        yield from grouped_notes(list(run_warnings(board)), "warning", always_named=True)
+    yield from board_notes(found, board)
 
 
-def _read(sources: Sequence[Any], options: Mapping[str, Any], view: View) -> _Reading:
-    found, curves = _Reading(), view.curves.or_main(view.sort) if view.pictures else view.curves
-    for item, run in read_each(sources, options):
-        if isinstance(run, Exception):
-            found.failures.append({"name": item.name, "source": item.label, "error": scrub(str(run))})
-            continue
-        found.other_records += [note.facts["record"] for note in run.notes if note.kind == "other_record"]
-        found.first = found.first or run
-        found.rows.append(Row.of(run, item, curves.lines(run)))
-    return found
-
-
-def _notes(found: _Reading, board: Board) -> Iterator[str]:
-    entries: list[RunReport] = []
-    for summary in (row.summary for row in board.rows if row.summary["notes"] and len(found.rows) > 1):
-        notes = list(summary["notes"])
-        entries.append(entry := Result(summary["name"], summary["source"], "", notes).entry())
-        entry.note_details = [note for note in entry.note_details if note.kind in _AFFECT_THE_FIGURES]
-    yield from grouped_notes(entries, "warning", always_named=True)
-    if (records := found.other_records) and len(found.rows) > 1:
-        yield f"{counted(len(records), 'other record')} of these runs left out: {listed(records)}"
-
-
-def _check_curves(board: Board, view: View, every: list[Row]) -> None:
+def _check_curves(found: Reading, board: Board, view: View) -> None:
+    check_plotted(found, view.curves)
     lines = [line for row in board.rows for line in row.lines]
-    for wanted in view.curves.plot:
-        if not any(wanted in line.wanted for row in every for line in row.lines):
-            if any(view.curves.chooses(wanted, [it["name"] for it in row.summary["metrics"]]) for row in every):
-                raise UsageError(f"No run with {wanted} has an epoch. Plot it against the step.")
-            raise unknown(wanted, [row.summary | {"scores": {}} for row in every])
     if view.pictures and not lines:
         raise UsageError("These runs have no such curve to draw. Name a metric with --plot, or try --x step.")
     if view.pictures and (panels := len({line.metric for line in lines})) > _MOST_PANELS:
@@ -134,19 +94,32 @@ def _write(board: Board, view: View) -> None:
         say(f"Wrote {path}")
 
 
+def _setting(board: Board, row: Row) -> dict[str, Any]:
+    metrics = [
+        {"name": metric.name, "runs": cell.runs}
+        | {"last_mean": cell.last, "last_std": cell.last_std, "best_mean": cell.best, "best_std": cell.best_std}
+        for metric, cell in zip(board.metrics, row.cells, strict=True)
+    ]
+    runs = [{"name": run.name, "source": run.summary["source"], "id": run.summary["id"]} for run in row.members]
+    params = {name: row.params[name] for name in board.params if name in row.params}
+    return {"name": row.name, "params": params, "progress": row.summary["progress"], "runs": runs, "metrics": metrics}
+
+
 def _as_json(board: Board | None, failures: list[dict[str, str]]) -> str:
-    runs = [row.summary | {"best": board.best_of(row)} for row in board.rows] if board else []
-    head = (
+    runs = [row.summary | {"best": board.best_of(row)} for row in board.runs] if board else []
+    head: dict[str, Any] = (
         {"main_metrics": [column._asdict() for column in board.metrics], "differing_params": board.params}
         if board
         else {}
     )
+    if board and board.over:
+        head |= {"over": board.over, "settings": strict_json([_setting(board, row) for row in board.rows])}
     # Paths and notes may have a token too.
     return scrub(json.dumps({"version": 1, **head, "runs": strict_json(runs + failures)}, indent=2), Kind.DATA)
 
 
 def _in_terminal(first: Run, board: Board, view: View) -> str:
-    if board.total == 1 and not view.sort:
+    if board.total == 1 and not (view.ranking.sort or board.over or board.columns):
         return terminal.details(first, board, verbose=view.verbose)
     return terminal.overview(board, verbose=view.verbose)
 
@@ -154,7 +127,8 @@ def _in_terminal(first: Run, board: Board, view: View) -> str:
 def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, settings: Sequence[str]) -> int:
     """Print, and return the exit status."""
     view.check(sources)
-    found = _read(sources, options, view)
+    curves = view.curves.or_main(view.ranking.sort) if view.pictures else view.curves
+    found = read_rows(read_each(sources, options), view.ranking, curves)
     for failure in found.failures:
         say_error(f"Error: {failure['error']}")
     if found.first is None and not found.failures:
@@ -163,9 +137,9 @@ def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, se
         if view.as_json:
             print(_as_json(None, found.failures))
         return 2
-    board = leaderboard(found.rows, view.sort, view.top, every_metric=bool(options.get("include")))
+    board = board_of(found, view.ranking, curves)
     if view.pictures or not view.as_json:
-        _check_curves(board, view, found.rows)
+        _check_curves(found, board, view)
     _write(board, view)
     if view.as_json:
         print(_as_json(board, found.failures))
@@ -176,7 +150,9 @@ def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, se
     notes = [wrapped(note, "- ") for note in _notes(found, board)]
     if (view.curves.plot or view.pictures) and (bare := [row.summary["name"] for row in board.rows if not row.lines]):
         lacking = "the metric or an epoch" if view.curves.axis == "epoch" else "the metric"
-        notes.append(wrapped(f"{counted(len(bare), 'run')} not drawn, for lack of {lacking}: {listed(bare)}", "- "))
+        notes.append(
+            wrapped(f"{counted(len(bare), board.noun)} not drawn, for lack of {lacking}: {listed(bare)}", "- ")
+        )
     if settings and options.keys() - {"jobs"}:
         notes.append(wrapped(f"Settings from {' and '.join(settings)}", rest="    "))
     if notes and not view.as_json:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...compare.board import Board
-from ...compare.tables import number
+from ...compare.tables import grid, metric_parts, number
 from ...model import Run, counted, listed
 from ...privacy import printable
 from ..notes import is_routine
-from ..text import cells, columns, table, wrapped
+from ..text import can_draw, cells, columns, table, wrapped
 from .charts import sparkline
 
 _MOST_PARAMS = 6
@@ -33,18 +33,27 @@ def _group(title: str, header: list[str], rows: list[list[Any]]) -> _Group:
     return _Group([line + " " * (width - cells(line)) for line in lines], width)
 
 
+def _dashed(line: Iterable[Any]) -> list[Any]:
+    sign = "±" if can_draw() else "+-"
+    return ["-" if cell in (None, "") else str(cell).replace(" ± ", f" {sign} ") for cell in line]
+
+
 def _metric(board: Board, at: int) -> _Group:
-    column, header = board.metrics[at], ["last", "best", "step"]
-    found = [row.cells[at] for row in board.rows]
-    rows = [[number(last), number(best), "-" if step is None else step] for last, best, step in found]
-    if column.better is None:
-        return _group(column.name, header[:1], [row[:1] for row in rows])
+    parts = metric_parts(board, at, for_reading=True)
     if at == 0 and board.has_checkpoints:
-        header.append("checkpoint")
-        rows = [
-            [*row, it.checkpoint.exists if it.checkpoint else "-"] for row, it in zip(rows, board.rows, strict=True)
-        ]
-    return _group(column.name, header, rows)
+        parts["checkpoint"] = [row.checkpoint and row.checkpoint.exists for row in board.rows]
+    header = ["step" if part == "best step" else part for part in parts]
+    return _group(board.metrics[at].name, header, [_dashed(line) for line in zip(*parts.values(), strict=True)])
+
+
+def _state(board: Board) -> _Group:
+    header = ["status", "progress"]
+    lines = [[row.summary[name] for name in header] for row in board.rows]
+    if board.over:
+        return _group(
+            "", ["runs", *header], [[len(it.members), *line] for it, line in zip(board.rows, lines, strict=True)]
+        )
+    return _group("", header, lines)
 
 
 def _fits(groups: list[_Group]) -> bool:
@@ -62,9 +71,14 @@ def _packed(blocks: list[list[_Group]], key: _Group, groups: list[_Group]) -> li
 
 def overview(board: Board, *, verbose: bool) -> str:
     """One table if the terminal is wide enough, and otherwise a few, one below the other."""
+    if board.columns:
+        header, *lines = grid(board, for_reading=True)
+        return "\n\n".join([table(header, map(_dashed, lines)), *_footer(board, len(board.params))])
     rows, shown = board.rows, board.params[: None if verbose else _MOST_PARAMS]
-    names = _group("", ["name"], [[row.summary["name"]] for row in rows])
-    state = _group("", ["status", "progress"], [[row.summary["status"], row.summary["progress"]] for row in rows])
+    names = _group("", ["setting" if board.over else "name"], [[row.name] for row in rows])
+    state = _state(board)
+    if not board.needs_names:
+        names = _group("", ["#"], [[at] for at in range(1, len(rows) + 1)])
     metrics = [_metric(board, at) for at in range(len(board.metrics))]
     params = [_group("", [name], [[_param(row.params.get(name, "-"))] for row in rows]) for name in shown]
     where = [_group("", ["where"], [[row.where] for row in rows])] if board.namesakes else []
@@ -99,7 +113,7 @@ def _text(blocks: list[list[_Group]], footer: Iterable[str]) -> str:
 
 def _footer(board: Board, shown: int) -> Iterator[str]:
     if len(board.rows) < board.total:
-        yield f"The best {len(board.rows):,} of {counted(board.total, 'run')}."
+        yield f"The best {len(board.rows):,} of {counted(board.total, board.noun)}."
     if hidden := board.params[shown:]:
         yield wrapped(f"Other params that differ: {listed(hidden, 3)}. --verbose and --out have them all.", rest="  ")
 
@@ -109,7 +123,7 @@ def details(run: Run, board: Board, *, verbose: bool) -> str:
     summary = row.summary
     head = [printable(f"{run.name}: {run.status}, step {summary['progress']}, {counted(len(run.params), 'param')}")]
     if row.cells and row.cells[0].step is not None:
-        _, best, step = row.cells[0]
+        best, step = row.cells[0].best, row.cells[0].step
         kept = {"yes": ", whose checkpoint exists", "no": ", which has no checkpoint"}
         said = kept.get(row.checkpoint.exists, ", whose checkpoint has no weights") if row.checkpoint else ""
         head.append(wrapped(f"best {board.metrics[0].name}: {number(best)} at step {step}{said}", rest="  "))
