@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 import trainer_sync
 from tests.support import rows, save
 from trainer_sync.cli.commands import app
-from trainer_sync.compare.curves import Curves, smoothed
+from trainer_sync.compare.curves import Curves
+from trainer_sync.compare.traces import smoothed
 
 NASTY = ["=cmd()", "a|b", "@SUM(1)", "-2+3", "x;=1", "_a_ *b* [c](d) <i> `e` &amp; $f$ \\", "模型"]
 

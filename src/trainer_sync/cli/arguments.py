@@ -54,7 +54,11 @@ Columns = Annotated[
     Option(metavar="NAMES", help="The table's columns, such as learning_rate,eval/f1:best,loss:last."),
 ]
 Out = Annotated[
-    Many, Option(metavar="FILE", help="Write the table as .csv or .md, or the curves as .png or .svg. May be repeated.")
+    Many,
+    Option(
+        metavar="FILE",
+        help="Write the table (.csv, .md, .tex), the curves (.png, .svg, .pdf) or both (.html). Repeatable.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only the outcomes, warnings and errors.")]

@@ -43,6 +43,8 @@ class Board:
     """The params that vary within a row. If there are any, the rows are settings."""
     columns: list[Choice] = field(default_factory=list)
     """Those that the user has chosen, if any."""
+    below_top: list[Row] = field(default_factory=list)
+    """The rows that `--top` has cut."""
 
     @cached_property
     def namesakes(self) -> set[str]:
@@ -127,4 +129,4 @@ def leaderboard(runs: list[Row], ranking: Ranking) -> Board:
         for row in shown:
             _find_checkpoint(row, metrics[0].name)
     params = telling_params(rows) if over else differing(shown)
-    return Board(shown, metrics, params, len(rows), over, columns)
+    return Board(shown, metrics, params, len(rows), over, columns, below_top=rows[len(shown) :])

@@ -1,14 +1,14 @@
 """The curves that `--plot` chooses, ready to be drawn."""
 
-from collections.abc import Collection
-from itertools import accumulate
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..model import Floats, Ints, Metric, Run
 from ..pipeline.discover import matches
-from .metrics import EVAL_LOSS, TRAIN_LOSS, resolve, split_sort
+from .metrics import EVAL_LOSS, TRAIN_LOSS, resolve
+from .traces import Trace, smoothed
 
 _PLOT_POINTS = 2000
 
@@ -40,13 +40,15 @@ class Line(NamedTuple):
     hidden: int
     band: tuple[Floats, Floats] | None = None
     """Of a mean over runs: one standard deviation below and above it. NaN where only one run has a point."""
+    trace: Trace | None = None
+    """The same curve for the page, whose reader chooses the smoothing and the scale."""
 
 
-def smoothed(values: Floats, weight: float) -> Floats:
-    """TensorBoard's moving average, which is corrected for its start at zero."""
-    sums = accumulate(values.tolist(), lambda mean, value: weight * mean + (1 - weight) * value, initial=0.0)
-    means: Floats = np.fromiter(sums, np.float64)[1:] / (1 - weight ** np.arange(1, len(values) + 1))
-    return means
+def lines_of(metrics: Sequence[str], lines: Sequence[Line]) -> list[Line]:
+    """Those of one row's lines that these names mean, in the names' order."""
+    by_metric = {line.metric: line for line in lines}
+    found = dict.fromkeys(resolve(metric, by_metric) for metric in metrics)
+    return [by_metric[metric] for metric in found if metric]
 
 
 def _telling(y: Floats) -> Ints:
@@ -67,10 +69,16 @@ class Curves(NamedTuple):
     smooth: float
     log_y: bool
     axis_label: str
+    for_page: bool = False
 
-    def or_main(self, sort: str | None) -> "Curves":
-        main = (*([split_sort(sort).name] if sort else []), TRAIN_LOSS[0], EVAL_LOSS[0])
-        return self._replace(plot=self.plot or main)
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """The smoothings that the page offers."""
+        return tuple(sorted({0, 0.6, 0.9, 0.99, self.smooth}))
+
+    def for_files(self, *, page: bool) -> "Curves":
+        """A picture's default needs every metric too: which one ranks the runs is known when all have been read."""
+        return self._replace(plot=self.plot or ("*",), for_page=page)
 
     @staticmethod
     def chooses(wanted: str, names: Collection[str]) -> list[str]:
@@ -115,4 +123,5 @@ class Curves(NamedTuple):
             if self.smooth:
                 std[np.isfinite(std)] = smoothed(std[np.isfinite(std)], self.smooth)
             band = (y - std)[kept], (y + std)[kept]
-        return Line(curve.metric, curve.wanted, x[kept], y[kept], raw, int((~shown).sum()), band)
+        trace = Trace.of(curve.x, curve.values, curve.std, self.weights) if self.for_page else None
+        return Line(curve.metric, curve.wanted, x[kept], y[kept], raw, int((~shown).sum()), band, trace)

@@ -11,24 +11,16 @@ from ..errors import missing_extra
 from ..model import counted
 from ..privacy import printable
 from .board import Board
-from .curves import Curves
-from .rows import Row
+from .colours import PALETTE, colours
+from .curves import Curves, Line, lines_of
+from .metrics import EVAL_LOSS, TRAIN_LOSS
 
-_COLOURS = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#d55e00",
-    "#cc79a7",
-    "#56b4e9",
-    "#222222",
-    "#8c564b",
-    "#7b3fbf",
-    "#a6a300",
-)
 _GREY = "#c4c4c4"
+# Without a date, the same runs give the same file.
+_METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _STYLE = {
     "text.parse_math": False,  # a name may hold a dollar sign
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "trainer-sync",
     "font.size": 9.5,
@@ -49,7 +41,7 @@ def require() -> Any:
     try:
         import matplotlib
     except ImportError as error:
-        raise missing_extra("--out with .png or .svg", "plot") from error
+        raise missing_extra("--out with .png, .svg or .pdf", "plot") from error
     return matplotlib
 
 
@@ -58,24 +50,33 @@ def _short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
-def _panel(axes: Any, metric: str, rows: list[Row], curves: Curves) -> None:
+def drawn(board: Board, curves: Curves) -> list[list[Line]]:
+    """Each row's lines in a picture. Without `--plot` these are the metric that ranks the runs, and the losses."""
+    main = [*(column.name for column in board.metrics[:1]), TRAIN_LOSS[0], EVAL_LOSS[0]]
+    return [row.lines if curves.plot else lines_of(main, row.lines) for row in board.rows]
+
+
+def _draw(axes: Any, lines: list[tuple[Line, str]], curves: Curves) -> None:
+    sparse = not curves.smooth and all(len(line.y) <= 25 for line, _ in lines)
+    for at, (line, colour) in enumerate(lines):
+        coloured = colour != _GREY
+        if line.band and coloured:
+            axes.fill_between(line.x, *line.band, color=colour, alpha=0.16, linewidth=0, zorder=1.5)
+        if line.raw and coloured:
+            axes.plot(*line.raw, color=colour, linewidth=0.8, alpha=0.25, zorder=2)
+        marker = "o" if (sparse and coloured) or len(line.y) == 1 else None  # one point alone makes no line
+        width = 1.5 if coloured else 0.7
+        layer = 3 - at / 100 if coloured else 1
+        axes.plot(line.x, line.y, color=colour, linewidth=width, marker=marker, markersize=3, zorder=layer)
+
+
+def _panel(axes: Any, metric: str, lines: list[tuple[Line, str]], curves: Curves) -> None:
     from matplotlib import ticker
 
-    hidden = 0
-    sparse = not curves.smooth and all(len(it.y) <= 25 for row in rows for it in row.lines if it.metric == metric)
-    for at, row in enumerate(rows):
-        coloured = at < len(_COLOURS)
-        colour, layer = (_COLOURS[at], 3 - at / 100) if coloured else (_GREY, 1)
-        for line in (line for line in row.lines if line.metric == metric):
-            hidden += line.hidden
-            if line.raw and coloured:
-                axes.plot(*line.raw, color=colour, linewidth=0.8, alpha=0.25, zorder=2)
-            marker = "o" if (sparse and coloured) or len(line.y) == 1 else None  # one point alone makes no line
-            width = 1.5 if coloured else 0.7
-            axes.plot(line.x, line.y, color=colour, linewidth=width, marker=marker, markersize=3, zorder=layer)
+    _draw(axes, lines, curves)
     axes.set_title(_short(metric, 48))
     axes.set_xlabel(curves.axis_label)
-    if hidden:
+    if hidden := sum(line.hidden for line, _ in lines):
         note = f"{counted(hidden, 'point')} not drawn"
         axes.set_title(note, loc="right", fontsize=8, color="#666666")
     if curves.axis == "step":
@@ -97,12 +98,17 @@ def picture(board: Board, curves: Curves, kind: str) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
-    rows = [row for row in board.rows if row.lines]
-    metrics = list(dict.fromkeys(line.metric for row in rows for line in row.lines))
+    chosen = drawn(board, curves)
+    rows = [row for row, lines in zip(board.rows, chosen, strict=True) if lines]
+    inks = colours(board, rows)[: len(PALETTE)] + [_GREY] * (len(rows) - len(PALETTE))
+    metrics: dict[str, list[tuple[Line, str]]] = {}
+    for lines, colour in zip(filter(None, chosen), inks, strict=True):
+        for line in lines:
+            metrics.setdefault(line.metric, []).append((line, colour))
     across = min(len(metrics), 2 if len(metrics) == 4 else 3)
     down = math.ceil(len(metrics) / across)
     width, height = (6.8, 3.9) if across == 1 else (4.4, 3.2)
-    labels = [_short(label, 60) for label in map(board.label, rows[: len(_COLOURS)])]
+    labels = [_short(label, 60) for label in map(board.label, rows[: len(PALETTE)])]
     if len(rows) > len(labels):
         labels.append(counted(len(rows) - len(labels), "other run"))
     legend_columns = max(1, min(len(labels), int(width * across / (0.085 * max(map(len, labels)) + 0.6))))
@@ -112,8 +118,8 @@ def picture(board: Board, curves: Curves, kind: str) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(width * across, height * down + legend_height), layout="constrained")
         for at, metric in enumerate(metrics, 1):
-            _panel(figure.add_subplot(down, across, at), metric, rows, curves)
-        handles = [Line2D([], [], color=colour, linewidth=2) for colour in (*_COLOURS, _GREY)[: len(labels)]]
+            _panel(figure.add_subplot(down, across, at), metric, metrics[metric], curves)
+        handles = [Line2D([], [], color=colour, linewidth=2) for colour in inks[: len(labels)]]
         title = f"smoothed with weight {curves.smooth:g}; the faint lines are as logged" if curves.smooth else None
         legend = figure.legend(
             handles,
@@ -126,5 +132,5 @@ def picture(board: Board, curves: Curves, kind: str) -> bytes:
         for text, label in zip(legend.get_texts(), labels, strict=True):  # it would drop one that begins with `_`
             text.set_text(label)
         content = io.BytesIO()
-        figure.savefig(content, format=kind, dpi=200, metadata={"Date": None} if kind == "svg" else None)
+        figure.savefig(content, format=kind, dpi=200, metadata=_METADATA.get(kind))
     return content.getvalue()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...api import read_each
-from ...compare import figure, tables
+from ...compare import figure, latex, page, tables
 from ...compare.board import Board, Ranking
 from ...compare.comparison import Reading, board_notes, board_of, check_plotted, read_rows, run_warnings
 from ...compare.curves import Curves
@@ -21,8 +21,9 @@ from ..notes import grouped_notes
 from ..text import say, say_error, wrapped
 from . import charts, terminal
 
-_TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown}
-_PICTURES = (".png", ".svg")
+_TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown, ".tex": latex.as_latex}
+_PICTURES = (".png", ".svg", ".pdf")
+_PAGE = ".html"
 _MOST_PANELS = 24
 
 
@@ -38,11 +39,22 @@ class View:
     def pictures(self) -> list[Path]:
         return [path for path in self.out if path.suffix.lower() in _PICTURES]
 
+    @property
+    def has_page(self) -> bool:
+        return any(path.suffix.lower() == _PAGE for path in self.out)
+
+    @property
+    def writes_curves(self) -> bool:
+        return bool(self.pictures) or self.has_page
+
     def check(self, sources: Sequence[Any]) -> None:
         """Before the reading, which may take minutes."""
         for path in self.out:
-            if path.suffix.lower() not in (*_TABLES, *_PICTURES):
-                raise UsageError(f"--out {path}: the name must end in .csv or .md for the table, or .png or .svg.")
+            if path.suffix.lower() not in (*_TABLES, *_PICTURES, _PAGE):
+                raise UsageError(
+                    f"--out {path}: the name must end in .csv, .md or .tex for the table, .png, .svg or .pdf for the "
+                    "curves, or .html for both."
+                )
             if not path.parent.is_dir():
                 raise UsageError(f"--out {path}: there is no folder {path.parent}. Make it first.")
             if path.resolve() in {
@@ -52,15 +64,19 @@ class View:
         self._check_combination()
         if self.pictures:
             figure.require()
+        if self.has_page:
+            page.require()
         if not 0 <= self.curves.smooth < 1:
             raise UsageError("--smooth is a weight from 0 to below 1, as in TensorBoard. Try 0.9.")
 
     def _check_combination(self) -> None:
         curves = self.curves
-        if not (curves.plot or self.pictures) and (curves.smooth or curves.log_y or curves.axis != "step"):
-            raise UsageError("--x, --smooth and --log-y are for curves. Add --plot METRIC, or --out with .png or .svg.")
-        if curves.plot and self.as_json and not self.pictures:
-            raise UsageError("--json prints no curves. Leave out --plot, or add --out with .png or .svg.")
+        if not (curves.plot or self.writes_curves) and (curves.smooth or curves.log_y or curves.axis != "step"):
+            raise UsageError(
+                "--x, --smooth and --log-y are for curves. Add --plot METRIC, or --out with .png or .html."
+            )
+        if curves.plot and self.as_json and not self.writes_curves:
+            raise UsageError("--json prints no curves. Leave out --plot, or add --out with .png or .html.")
         has_table = any(path not in self.pictures for path in self.out) or not (self.out or curves.plot or self.as_json)
         if self.ranking.columns and not has_table:
             raise UsageError("--columns is for a table, in the terminal or in --out. --json and --plot print none.")
@@ -76,17 +92,33 @@ def _notes(found: Reading, board: Board) -> Iterator[str]:
 
 def _check_curves(found: Reading, board: Board, view: View) -> None:
     check_plotted(found, view.curves)
-    lines = [line for row in board.rows for line in row.lines]
+    lines = [line for lines in figure.drawn(board, view.curves) for line in lines]
     if view.pictures and not lines:
         raise UsageError("These runs have no such curve to draw. Name a metric with --plot, or try --x step.")
     if view.pictures and (panels := len({line.metric for line in lines})) > _MOST_PANELS:
         raise UsageError(f"--plot chooses {panels:,} metrics, and a picture holds {_MOST_PANELS}. Narrow the glob.")
 
 
+def _content(kind: str, board: Board, curves: Curves) -> bytes:
+    if kind in _TABLES:
+        return _TABLES[kind](board)
+    return page.page(board, curves) if kind == _PAGE else figure.picture(board, curves, kind[1:])
+
+
+def _not_drawn(board: Board, view: View) -> Iterator[str]:
+    if view.has_page:
+        yield from page.left_out(board)
+    if not (view.curves.plot or view.pictures):
+        return
+    chosen = zip(board.rows, figure.drawn(board, view.curves), strict=True)
+    if bare := [row.name for row, lines in chosen if not lines]:
+        lacking = "the metric or an epoch" if view.curves.axis == "epoch" else "the metric"
+        yield f"{counted(len(bare), board.noun)} not drawn, for lack of {lacking}: {listed(bare)}"
+
+
 def _write(board: Board, view: View) -> None:
     for path in view.out:
-        kind = path.suffix.lower()
-        content = _TABLES[kind](board) if kind in _TABLES else figure.picture(board, view.curves, kind[1:])
+        content = _content(path.suffix.lower(), board, view.curves)
         try:
             place(path).write(content)
         except OSError as error:
@@ -127,7 +159,7 @@ def _in_terminal(first: Run, board: Board, view: View) -> str:
 def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, settings: Sequence[str]) -> int:
     """Print, and return the exit status."""
     view.check(sources)
-    curves = view.curves.or_main(view.ranking.sort) if view.pictures else view.curves
+    curves = view.curves.for_files(page=view.has_page) if view.writes_curves else view.curves
     found = read_rows(read_each(sources, options), view.ranking, curves)
     for failure in found.failures:
         say_error(f"Error: {failure['error']}")
@@ -138,21 +170,16 @@ def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, se
             print(_as_json(None, found.failures))
         return 2
     board = board_of(found, view.ranking, curves)
-    if view.pictures or not view.as_json:
+    if view.writes_curves or not view.as_json:
         _check_curves(found, board, view)
     _write(board, view)
     if view.as_json:
         print(_as_json(board, found.failures))
-    elif view.curves.plot and not view.pictures:
+    elif view.curves.plot and not view.writes_curves:
         print(charts.plot([(board.label(row), line) for row in board.rows for line in row.lines], view.curves))
     elif not view.out:
         print(_in_terminal(found.first, board, view))
-    notes = [wrapped(note, "- ") for note in _notes(found, board)]
-    if (view.curves.plot or view.pictures) and (bare := [row.summary["name"] for row in board.rows if not row.lines]):
-        lacking = "the metric or an epoch" if view.curves.axis == "epoch" else "the metric"
-        notes.append(
-            wrapped(f"{counted(len(bare), board.noun)} not drawn, for lack of {lacking}: {listed(bare)}", "- ")
-        )
+    notes = [wrapped(note, "- ") for note in (*_notes(found, board), *_not_drawn(board, view))]
     if settings and options.keys() - {"jobs"}:
         notes.append(wrapped(f"Settings from {' and '.join(settings)}", rest="    "))
     if notes and not view.as_json:
