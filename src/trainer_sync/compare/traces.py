@@ -55,7 +55,7 @@ class Trace(NamedTuple):
     """How many points have no x."""
 
     @classmethod
-    def of(cls, x: Floats, y: Floats, std: Floats | None, weights: tuple[float, ...]) -> "Trace":
+    def of(cls, x: Floats, y: Floats, std: "Floats | None", weights: tuple[float, ...]) -> "Trace":
         placed = np.isfinite(x)
         finite = np.abs(y) < 1e300
         gaps = x[placed & ~finite]
