@@ -1,4 +1,4 @@
-"""Trains the four tiny runs of examples/sweep. Needs torch, transformers and accelerate. Run it in examples/."""
+"""Trains the tiny runs of sweep/ and seeds/. Needs torch, transformers and accelerate. Run it in examples/."""
 
 from contextlib import suppress
 
@@ -24,8 +24,8 @@ class Mortal(Trainer):
         return super().training_step(*arguments, **more)
 
 
-for name, rate, decay in (("slow", 5e-4, 0.0), ("base", 3e-3, 0.0), ("fast", 2e-2, 0.0), ("crashed", 8e-3, 0.1)):
-    set_seed(0)
+def train(folder, rate, decay=0.0, **more):
+    set_seed(more.get("seed", 0))
     config = BertConfig(
         vocab_size=16,
         hidden_size=8,
@@ -35,7 +35,7 @@ for name, rate, decay in (("slow", 5e-4, 0.0), ("base", 3e-3, 0.0), ("fast", 2e-
         max_position_embeddings=8,
     )
     arguments = TrainingArguments(
-        f"sweep/{name}",
+        folder,
         max_steps=200,
         learning_rate=rate,
         weight_decay=decay,
@@ -43,12 +43,10 @@ for name, rate, decay in (("slow", 5e-4, 0.0), ("base", 3e-3, 0.0), ("fast", 2e-
         logging_steps=5,
         eval_strategy="steps",
         eval_steps=20,
-        save_steps=20,
-        save_total_limit=1,
-        save_only_model=True,
         use_cpu=True,
         disable_tqdm=True,
         report_to=[],
+        **more,
     )
     model = BertForSequenceClassification(config)
     trainer = Mortal(
@@ -57,3 +55,13 @@ for name, rate, decay in (("slow", 5e-4, 0.0), ("base", 3e-3, 0.0), ("fast", 2e-
     with suppress(MemoryError):
         trainer.train()
         trainer.save_state()
+    return trainer
+
+
+for name, rate, decay in (("slow", 5e-4, 0.0), ("base", 3e-3, 0.0), ("fast", 2e-2, 0.0), ("crashed", 8e-3, 0.1)):
+    train(f"sweep/{name}", rate, decay, save_steps=20, save_total_limit=1, save_only_model=True)
+
+for rate in (5e-4, 3e-3, 2e-2):
+    for seed in (1, 2, 3):
+        folder = f"seeds/lr{rate}-seed{seed}"
+        torch.save(train(folder, rate, seed=seed, save_strategy="no").args, f"{folder}/training_args.bin")

@@ -113,6 +113,9 @@ def _settings(runs: list[Row], over: list[str], metrics: list[Column]) -> list[R
 def leaderboard(runs: list[Row], ranking: Ranking) -> Board:
     metrics = main_metrics([run.summary for run in runs], ranking.sort, every=ranking.every_metric)
     columns, metrics = chosen_columns(ranking.columns, runs, metrics)
+    if not ranking.sort:  # the rows are not ranked by a metric that is out of sight
+        in_sight = {choice.name for choice in columns if choice.kind == "metric"}
+        metrics.sort(key=lambda metric: not (metric.name in in_sight and metric.better))
     if ranking.over and any(it.part == "step" or it == Choice("fixed", "checkpoint") for it in columns):
         raise UsageError("--columns: a setting has no best step and no checkpoint, since each of its runs has its own.")
     can_rank = bool(metrics and metrics[0].better)

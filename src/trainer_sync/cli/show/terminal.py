@@ -1,6 +1,7 @@
 """The leaderboard, and one run's details, as text."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...compare.board import Board
@@ -77,7 +78,9 @@ def overview(board: Board, *, verbose: bool) -> str:
     rows, shown = board.rows, board.params[: None if verbose else _MOST_PARAMS]
     names = _group("", ["setting" if board.over else "name"], [[row.name] for row in rows])
     state = _state(board)
-    if not board.needs_names:
+    if board.over and names.width <= _LONG_NAME:  # a setting's name has its params
+        board, shown = replace(board, params=[]), []
+    elif not board.needs_names:
         names = _group("", ["#"], [[at] for at in range(1, len(rows) + 1)])
     metrics = [_metric(board, at) for at in range(len(board.metrics))]
     params = [_group("", [name], [[_param(row.params.get(name, "-"))] for row in rows]) for name in shown]
