@@ -247,6 +247,98 @@ def test_a_renamed_experiment_is_not_copied_again(kind, new_tracker):
     assert outcomes(trainer_sync.verify(source.to, tracker.to)) == ["identical"] * 2
 
 
+def test_experiments_that_swap_their_names_get_no_twins(new_tracker):
+    source = new_tracker("sqlite")
+    for name in "ab":
+        old_run(source.client, name, name)
+    trainer_sync.push(source.to, ARCHIVE)
+    ids = [source.client.get_experiment_by_name(name).experiment_id for name in "ab"]
+    for experiment_id, name in ((ids[0], "aside"), (ids[1], "a"), (ids[0], "b")):
+        source.client.rename_experiment(experiment_id, name)
+    old_run(source.client, "a", "after b")
+    trainer_sync.push(source.to, ARCHIVE)
+    assert sorted((run.name, run.project) for run in trainer_sync.read(ARCHIVE)) == [
+        ("a", "a"),
+        ("after b", "b"),
+        ("b", "b"),
+    ]
+
+
+def test_a_trackio_run_is_followed_into_a_renamed_project():
+    trainer_sync.push(save("job", rows(5)), "trackio:./source", project="old")
+    assert push("trackio:./source") == "created"
+    Path("source/old.db").rename("source/new.db")
+    assert push("trackio:./source") == "unchanged"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tensorboard", "wandb-offline"])
+def test_a_point_that_is_dated_between_earlier_ones_joins_the_copy(kind, new_tracker):
+    source, tracker = new_tracker("sqlite"), new_tracker(kind)
+    run_id = old_run(source.client)
+    pushed(source.to, tracker.to)
+    source.client.log_metric(run_id, "loss", 0.75, LONG_AGO + 3, 3)
+    assert push(source.to, tracker.to) == "extended"
+    assert copied(tracker.to).history.curve("loss")[0].tolist() == [1, 3, 5]
+
+
+def test_a_tracked_run_that_has_lost_its_beginning_gets_no_twin(new_tracker):
+    source = new_tracker("sqlite")
+    old_run(source.client)
+    pushed(source.to)
+    with closed(sqlite3.connect(source.to.partition(":///")[2])) as database, database:
+        database.execute("DELETE FROM metrics WHERE step = 1")
+    assert push(source.to) == "unchanged"
+    assert copied().history.curve("loss")[0].tolist() == [1, 5]
+
+
+def test_a_deleted_folder_and_a_deleted_experiment_are_named(new_tracker):
+    def named(report):
+        return [
+            note.facts["names"] for it in report.runs for note in it.note_details if note.kind == "deleted_in_source"
+        ]
+
+    save("tree/a", rows(5))
+    save("tree/b", rows(6, seed=1))
+    assert named(trainer_sync.push("tree", ARCHIVE)) == []
+    shutil.rmtree("tree/b")
+    assert named(trainer_sync.push("tree", ARCHIVE)) == [["b"]]
+    source = new_tracker("sqlite")
+    old_run(source.client)
+    gone = source.client.get_run(old_run(source.client, "other", "gone"))
+    trainer_sync.push(source.to, ARCHIVE)
+    source.client.delete_experiment(gone.info.experiment_id)
+    assert named(trainer_sync.verify(source.to, ARCHIVE, all=True)) == [["gone"]]
+
+
+def test_reread_mends_damage_that_no_listing_shows(new_tracker):
+    tracker = new_tracker("sqlite")
+    save("job", rows(200), side={"config.json": {"layers": 12}})
+    targets = [ARCHIVE, "tensorboard:board", tracker.to]
+    trainer_sync.push("job", targets)
+    for file in (*Path("archive").glob("points/*/*.parquet"), *Path("board").rglob("events.*")):
+        _flip_a_byte(file)
+    with closed(sqlite3.connect(tracker.to.partition(":///")[2])) as database, database:
+        database.execute("DELETE FROM params")
+    assert outcomes(trainer_sync.verify("job", targets)) == ["different"] * 3
+    assert trainer_sync.push("job", targets, reread=True).ok
+    assert outcomes(trainer_sync.verify("job", targets)) == ["identical"] * 3
+
+
+def test_a_copy_that_has_lost_its_description_gets_no_twin():
+    pushed(save("job", rows(5)))
+    next(Path("archive/_runs").iterdir()).unlink()
+    assert (trainer_sync.push("job", ARCHIVE).ok, len(list(Path("archive/points").iterdir()))) == (False, 1)
+
+
+def test_an_offline_copy_whose_newest_file_is_cut_at_its_top_gets_no_twin():
+    trainer_sync.push(save("job", rows(5)), "wandb-offline:copy")
+    trainer_sync.push(save("job", rows(9)), "wandb-offline:copy")
+    newest = max(Path("copy").rglob("*.wandb"))
+    newest.write_bytes(newest.read_bytes()[:100])
+    assert push("job", "wandb-offline:copy") == "extended"
+    assert curves_in(copied("wandb-offline:copy")) == curves_of(rows(9))
+
+
 def test_a_copy_in_a_chosen_project_is_no_sign_of_a_rename(new_tracker):
     source = new_tracker("sqlite")
     old_run(source.client)
@@ -299,6 +391,10 @@ def _flip_a_byte(file):
     file.write_bytes(content)
 
 
+def _drop_the_params(file):
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"params": {}}))
+
+
 def _edit_a_param(file):
     file.write_text(file.read_text().replace('"layers": 12', '"layers": 13'))
 
@@ -314,6 +410,7 @@ def _edit_a_param(file):
         ("_files/*/trainer-sync/texts.jsonl", _flip_a_byte),
         ("_files/*/trainer-sync/texts.jsonl", Path.unlink),
         ("_runs/*.json", _edit_a_param),
+        ("_runs/*.json", _drop_the_params),
         ("_runs/*.json", Path.unlink),
     ],
 )

@@ -170,7 +170,7 @@ class Options:
         "(auto), copy it anyway, skip it, or complete that run.",
     )
     reread: bool = _option(
-        False, _PUSH, "--reread", "Read every run again, although its stamp says that it is unchanged."
+        False, _PUSH, "--reread", "Read every run and its copy again, although their stamps are unchanged."
     )
     replace: bool = _option(False, _PUSH, "--replace", "Write a fresh copy of each run, and then remove our old one.")
     force: bool = _option(False, _UNDO, "--force", "Remove a copy although it holds something that its source lacks.")

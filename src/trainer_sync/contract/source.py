@@ -25,6 +25,8 @@ class Item:
     """Whatever `Source.read` needs. It is pickled."""
     id: str | None = None
     """What `--run` selects."""
+    lasting_id: str | None = None
+    """One that no other run of any store has. By it a run is known after a move, or a rename of its project."""
     origin: str | None = None
     """The `Run.origin` of its runs. If that is a path, its last parts tell equal names apart."""
     project: str | None = None
@@ -82,8 +84,6 @@ class Source(ABC):
     """The local file or folder that is read, if any."""
     has_projects: bool = True
     """False if `Scope.projects` means nothing to it. `--from-project` is then refused."""
-    has_lasting_ids: bool = False
-    """No two runs of any stores have the same `Item.id`, so a run is known in a project that has been renamed."""
     is_tracker: bool = True
     """False for a training's folder or log, whose own files a plain push leaves where they are."""
 

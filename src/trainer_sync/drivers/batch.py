@@ -196,7 +196,7 @@ class Batch:
         writers = [Writers(found, context, min(most, found.exporter.limits.writers)) for found in self.destinations]
         try:
             for destination in self.destinations:
-                find_renamed_projects([*among, *tasks], destination, context.sources, context.options)
+                find_renamed_projects([*among, *tasks], destination, context.options)
             with closing(self._load_changed(tasks)) as items:
                 for loaded in items:
                     if loaded.task.item.depth != depth:  # one generation at a time

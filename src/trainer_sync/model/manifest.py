@@ -178,6 +178,8 @@ class Manifest(BaseModel):
     """It was named as its run is in the source tracker, and so follows a rename there."""
     listed_id: str | None = None
     """A hash of the run's lasting id in its source, if the copy went to the project of that source's name."""
+    listed_in: str | None = None
+    """A hash of the address of the tree in which its folder was found, by which a deleted folder is noticed."""
     stamp: Stamp | None = None
     """Any write that does not bring one takes it away."""
 

@@ -12,7 +12,8 @@ from .copies import NOT_OURS
 
 _FIXED = ("name", "project", "start_ms", "times_estimated", "description", "group", "parent", "depth", "has_children")
 _MERGED = ("params", "tags")
-_KEYS = frozenset({"version", "status", "end_ms", "manifest", *_FIXED, *_MERGED})
+RUN_FIELDS = (*_FIXED, *_MERGED, "status", "end_ms")
+_KEYS = frozenset({"version", "manifest", *RUN_FIELDS})
 VERSION = 1
 
 
@@ -69,5 +70,5 @@ def manifest_in(stored: dict[str, Any]) -> Manifest | None:
 
 
 def described_run(stored: dict[str, Any], **rest: Any) -> Run:
-    fields = {name: stored[name] for name in (*_FIXED, *_MERGED, "status", "end_ms") if name in stored}
+    fields = {name: stored[name] for name in RUN_FIELDS if name in stored}
     return Run(**fields | rest, manifest=manifest_in(stored))

@@ -63,8 +63,6 @@ def _family(header: Header, headers: Mapping[str, Header], parents: set[str | No
 
 
 class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
-    has_lasting_ids = True
-
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
         self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
@@ -178,6 +176,7 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
                 key=_Key(header.id, extras, family, header),
                 project=experiment.name,
                 id=header.id,
+                lasting_id=header.id,
                 depth=family["depth"],
                 version=self._version(header, extras, scope),
                 paths=tuple(self._store.folders(header, extras.models)),

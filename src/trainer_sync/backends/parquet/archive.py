@@ -1,15 +1,15 @@
 """The archive's layout and its table of points."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from ...errors import PermanentError, brief, missing_extra
-from ...model import UNKNOWN, Bools, Entry, History, Ints, Manifest, Metric, Note, Run, Series, sha256
+from ...model import UNKNOWN, Bools, Entry, History, Ints, Manifest, Metric, Note, Run, Series, digest, listed, sha256
 from ...storage import STAGING, Place, place
 from ...toolkit import NOT_OURS, description, writable
 from .detect import ARCHIVE_RUNS
@@ -17,7 +17,7 @@ from .detect import ARCHIVE_RUNS
 POINTS, FILES = "points", "_files"
 _PART = re.compile(r"[0-9]{6,}\.parquet")
 _COLUMNS = ("run_id", "run_name", "project", "metric", "split", "step", "time", "value")
-_DESCRIPTION_KEYS = ("run_id", "parts", "part_sizes", "part_hashes")
+_DESCRIPTION_KEYS = ("run_id", "parts", "part_sizes", "part_hashes", "field_hashes")
 _SMALL_PART_BYTES = 2**18
 _JOURNAL = f"{STAGING}-retraction"
 """The points that are being taken back. They count as gone from the moment that it appears."""
@@ -46,6 +46,16 @@ def recorded_parts(stored: dict[str, Any]) -> dict[str, tuple[int, str]]:
     """The size and hash of each part. Earlier releases recorded only the names."""
     columns = (stored.get(key, ()) for key in ("parts", "part_sizes", "part_hashes"))
     return {name: (size, hashed) for name, size, hashed in zip(*columns, strict=False)}
+
+
+def field_hashes(stored: dict[str, Any]) -> dict[str, str]:
+    return {name: digest(stored.get(name)) for name in description.RUN_FIELDS}
+
+
+def edited_fields(stored: dict[str, Any]) -> dict[str, str]:
+    """Those that are not as they were written, each with its hash of then. Earlier releases recorded none."""
+    now = field_hashes(stored)
+    return {name: hashed for name, hashed in stored.get("field_hashes", {}).items() if now.get(name) != hashed}
 
 
 @contextmanager
@@ -221,6 +231,25 @@ class Archive:
         parts = self.parts(run_id)
         return [name for name in stored.get("parts", ()) if name in parts and is_cut_off(parts[name], sizes.get(name))]
 
+    def unreadable_parts(self, run_id: str, stored: dict[str, Any]) -> list[str]:
+        """Those that are cut off, and those that have changed and no longer open. This reads every part."""
+        parts, found = self.parts(run_id), self.cut_parts(run_id, stored)
+        for name, (_, hashed) in recorded_parts(stored).items():
+            if name in parts and name not in found and part_hash(content_of(parts[name])) != hashed:
+                try:
+                    _points_in(parts[name])
+                except PermanentError:
+                    found.append(name)
+        return found
+
+    def owner_of_parts(self, run_id: str) -> tuple[str, str | None] | None:
+        """The name and the project of a run that has lost its description."""
+        for part in self.parts(run_id).values():
+            with suppress(PermanentError, FileNotFoundError), _reader(part) as reader:
+                for row in reader.read(["run_name", "project"], use_threads=False).slice(0, 1).to_pylist():
+                    return row["run_name"], row["project"]
+        return None
+
     def read_parts(self, parts: list[Place], without: History | None = None) -> History:
         tables = [_points_in(part) for part in parts]
         if without is not None:
@@ -228,10 +257,9 @@ class Archive:
         tables = [table for table in tables if len(table)]
         return _history_of(_arrow().concat_tables(tables)) if tables else History()
 
-    def read(self, run_id: str, *, skips_cut_parts: bool = False) -> Run:
+    def read(self, run_id: str, without_parts: Collection[str] = ()) -> Run:
         stored, parts = description.read(self.description(run_id)), self.parts(run_id)
-        for name in self.cut_parts(run_id, stored) if skips_cut_parts else ():
-            del parts[name]
+        parts = {name: part for name, part in parts.items() if name not in without_parts}
         if self.journal(run_id).is_file():  # the description is behind the parts until it goes
             history = self.read_parts(list(parts.values()), self.read_parts([self.journal(run_id)]))
             return description.described_run(stored, history=history)
@@ -248,14 +276,18 @@ class Archive:
             if name in parts and part_hash(content_of(parts[name])) != hashed:
                 text = f"{POINTS}/{run_id}/{name} has changed since it was written, so points may be missing or wrong"
                 notes += Note.loss("part_changed", text, of="points")
+        if edited := edited_fields(stored):
+            notes += Note.remark("edited", f"{ARCHIVE_RUNS}/{run_id}.json has been edited, in {listed(edited)}")
         return description.described_run(stored, history=self.read_parts(list(parts.values())), notes=notes)
 
     def additions(self, run_id: str) -> list[Entry]:
         """What others have put into the run's own files: keys in its description, and columns in its parts."""
         stored = description.read(self.description(run_id))
         entries = description.unknown_keys(stored, f"{ARCHIVE_RUNS}/{run_id}.json", _DESCRIPTION_KEYS)
-        cut = self.cut_parts(run_id, stored)
+        unreadable = self.unreadable_parts(run_id, stored)
         for name, part in self.parts(run_id).items():
-            for column in () if name in cut else _added_columns(part):
+            if name in unreadable:
+                continue
+            for column in _added_columns(part):
                 entries.append(Entry(UNKNOWN, f"the column {column} in {POINTS}/{run_id}/{name}", NOT_OURS))
         return entries

@@ -12,7 +12,19 @@ from ...errors import TemporaryError, UsageError
 from ...model import UNKNOWN, Change, Entity, Entry, History, Manifest, Mark, Run, quoted
 from ...storage import Place, refuse_read_only
 from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
-from .archive import FILES, POINTS, Archive, content_of, count_among, is_cut_off, is_part, part_hash, recorded_parts
+from .archive import (
+    FILES,
+    POINTS,
+    Archive,
+    content_of,
+    count_among,
+    edited_fields,
+    field_hashes,
+    is_cut_off,
+    is_part,
+    part_hash,
+    recorded_parts,
+)
 from .detect import ARCHIVE_RUNS
 from .entities import EntityArchive
 
@@ -32,13 +44,25 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         self.view = f"trainer-sync show {quoted(self.location)}"
         self._added: dict[str, tuple[Place, str]] = {}
         """The parts of this write, with their hashes."""
+        self._unreadable: dict[str, list[str]] = {}
+        """By run, the parts that its last reading has passed over."""
 
     @property
     def address(self) -> str:
         return self._archive.address
 
     def find(self, project: str | None) -> Iterator[Held]:
-        return (held for run_id in self._archive.run_ids() if (held := self.held(run_id, project)))
+        with_data = self._archive.ids_with_data()  # first, since a push writes the description before the data
+        run_ids = list(self._archive.run_ids())
+        yield from (held for run_id in run_ids if (held := self.held(run_id, project)))
+        for run_id in sorted(with_data.difference(run_ids)):
+            owner = self._archive.owner_of_parts(run_id)
+            if owner and owner[1] == project:  # a new copy beside these points would double them
+                problem = (
+                    f"{self._archive.description(run_id)} is gone. Restore it, or delete {POINTS}/{run_id} and "
+                    f"{FILES}/{run_id} there, and push again."
+                )
+                yield Held(run_id, owner[0], None, problem=problem)
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         def has_its_parts(stored: dict[str, Any]) -> bool:
@@ -58,13 +82,16 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         return held if stored.get("project", project) == project else None
 
     def read(self, run_id: str) -> Run:
-        return self._archive.read(run_id, skips_cut_parts=True)
+        stored = description.read(self._archive.description(run_id))
+        self._unreadable[run_id] = self._archive.unreadable_parts(run_id, stored)
+        return self._archive.read(run_id, self._unreadable[run_id])
 
     def create(self, run: Run, manifest: Manifest) -> str:
         run_id = os.urandom(8).hex()
         self._added = {}
         self.announce(run_id, manifest)
-        self._describe(run_id, description.describe(run, manifest))
+        described = description.describe(run, manifest)
+        self._describe(run_id, described | {"field_hashes": field_hashes(described)})
         return run_id
 
     def _describe(self, run_id: str, stored: dict[str, Any]) -> None:
@@ -96,10 +123,16 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         stored = description.read(self._archive.description(run_id))
         if manifest.writing:
             # Such a part has no row that can be read, and keeps readers from opening the archive at all.
-            self._points(run_id).remove(self._archive.cut_parts(run_id, stored))
+            unreadable = self._archive.cut_parts(run_id, stored)
+            if self._unreadable.pop(run_id, None):
+                unreadable = self._archive.unreadable_parts(run_id, stored)
+            self._points(run_id).remove(unreadable)
             if (journal := self._archive.journal(run_id)).is_file():  # of a write that was killed
                 stored = self._finish_retraction(run_id, stored, self._archive.read_parts([journal]))
-        self._describe(run_id, description.describe(run, manifest, stored))
+        described = description.describe(run, manifest, stored)
+        # An edit stays known as one, unless this write overwrites it.
+        edited = {name: it for name, it in edited_fields(stored).items() if name not in ("status", "end_ms")}
+        self._describe(run_id, described | {"field_hashes": field_hashes(described) | edited})
 
     def retract(self, run_id: str, points: History) -> None:
         if len(points):

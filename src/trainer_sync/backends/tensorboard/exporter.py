@@ -93,6 +93,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         """File, offset, length and checksum of what this write has added, and has not yet read back."""
         self._run_id, self._scalars, self._labels, self._torn = "", list[str](), "", False
         self._listed: AssetWriter | None = None
+        self._corrupt: set[str] = set()
+        """Runs in which a reading has met a bad record. Nobody would read what is appended behind it."""
 
     @property
     def address(self) -> str:
@@ -121,6 +123,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
 
     def read(self, run_id: str) -> Run:
         run = read_run(self._folder(run_id))
+        if any(note.kind == "file_cut_off" for note in run.notes):
+            self._corrupt.add(run_id)
         times = run.history.times_ms
         if (np.diff(times) < 0).any():  # a record has been taken back from among others, and has come again
             return run.but(history=run.history.reordered(np.argsort(times, kind="stable")))
@@ -145,7 +149,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         self._written, self._records = [], 0
         # A running TensorBoard follows the newest file. After a torn write that file stays as it is, and a new one
         # that sorts later takes over: both loaders get past a cut-off tail, and neither survives a rewrite.
-        whole = bool(sizes) and sizes == stored["event_files"]
+        whole = bool(sizes) and sizes == stored["event_files"] and run_id not in self._corrupt
+        self._corrupt.discard(run_id)
         own = list(filter(is_numbered_file, sizes))
         self._stamp = start
         self._count = 1 + max(map(file_number, own), default=-1)

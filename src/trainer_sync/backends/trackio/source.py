@@ -43,6 +43,7 @@ class _Listed(NamedTuple):
     name: str
     rows: int
     fragments: dict[Path, None]
+    source_id: str | None = None
 
 
 class TrackioSource(ListsStore, HasStamps, Source):
@@ -80,18 +81,27 @@ class TrackioSource(ListsStore, HasStamps, Source):
         try:
             for header in Database.read(file, Database.headers) if file.exists() else ():
                 fragments = runs[header.id].fragments if header.id in runs else {}
-                runs[header.id] = _Listed(header.name, header.rows, fragments)
+                runs[header.id] = _Listed(header.name, header.rows, fragments, header.source_id)
         except (PermanentError, PermissionError) as error:
             yield Item(name=file.name, label=str(file), key=error)
             return
         of_project = self._paths(project)
-        for run_id, (name, rows, fragments) in runs.items():
+        for run_id, (name, rows, fragments, source_id) in runs.items():
             key, label = _Key(project, run_id, tuple(fragments)), f"trackio:{file}#{run_id}"
             version: tuple[object, ...] = (name, rows, len(fragments))
             if scope.watching and scope.assets:
                 version += self._version_of_assets(RunFolder(self._folder.root, project, run_id), name)
             paths = (*of_project, *(place(fragment).resolved for fragment in fragments))
-            yield Item(name=name, label=label, key=key, id=run_id, project=project, version=version, paths=paths)
+            yield Item(
+                name=name,
+                label=label,
+                key=key,
+                id=run_id,
+                lasting_id=source_id,
+                project=project,
+                version=version,
+                paths=paths,
+            )
 
     def _database_files(self, project: str) -> list[Path]:
         """With Trackio's lock, and SQLite's side files, whose rows are read with the database's."""

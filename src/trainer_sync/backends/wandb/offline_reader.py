@@ -317,4 +317,6 @@ def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:
         projects = [*dict.fromkeys(facts.project for facts, _ in openings if facts.project)] or [""]
         for project in projects:
             own = [pair for pair in openings if (pair[0].project or projects[0]) == project]
-            yield RunFiles(own[-1][0], [file for _, file in own])
+            # A file that is cut off within its first record names no project.
+            newest = next((facts for facts, _ in reversed(own) if facts.project), own[-1][0])
+            yield RunFiles(newest, [file for _, file in own])

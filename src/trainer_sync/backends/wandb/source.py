@@ -60,7 +60,15 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
             self._settled[path] = digest(header.node)
         label = f"wandb:{path}"
         return Item(
-            name=header.name, label=label, key=path, id=header.id, project=path.project, depth=depth, version=version
+            name=header.name,
+            label=label,
+            key=path,
+            id=header.id,
+            # People choose ids, and use one in several projects.
+            lasting_id=f"{header.id} {header.node['createdAt']}",
+            project=path.project,
+            depth=depth,
+            version=version,
         )
 
     def _projects(self, entity: str, scope: Scope) -> Iterable[str]:

@@ -75,6 +75,7 @@ def check(run: SourceRun, context: Context, result: Result) -> None:
     if stored is None:
         raise PermanentError(f"{run.task.item.label} has no manifest, and so no hashes.")
     entries = [*_points(run, stored), *_labels(run, stored), *_contents(run, context)]
+    entries += [Entry("labels", run.whole.name, str(note)) for note in run.notes if note.kind == "edited"]
     result.notes = absent(entries) + [note for note in result.notes if note.entry and note.entry.fate is Fate.LOST]
     result.entries = [*entries, *(entry for entry in run.losses if entry.fate is not Fate.NOT_CHOSEN)]
     result.outcome = "identical" if all(entry.is_copied for entry in result.entries) else "different"

@@ -7,7 +7,9 @@ from copy import copy
 
 from ...contract import Exporter, HasTimeout, Locking, Wanted
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError
+from ...model import digest
 from ..apply.locks import LockFiles
+from ..discover import Task
 from ..match import Owner
 from ..match.catalog import Catalog
 from ..match.live_search import LiveMemory
@@ -28,6 +30,8 @@ class Destination:
         """Where runs with a live project go, by origin, fingerprint and that project. It too outlasts a poll."""
         self.renamed: dict[tuple[str, str | None], str | None] = {}
         """By a source's address and project: the project of another name that has its copies, if one has."""
+        self.moved: dict[str, str] = {}
+        """By the hash of a run's lasting id: the project that has its copy, if that is not the usual one."""
         self._introduced: set[str | None] = set()
         self.reset()
 
@@ -59,6 +63,11 @@ class Destination:
             if not self._checked.is_set():
                 self.exporter.check()
                 self._checked.set()
+
+    def former_project(self, task: Task) -> str | None:
+        """Where the task's copy or those of its project are, if that is no longer the project's name."""
+        moved = task.item.lasting_id and self.moved.get(digest(task.item.lasting_id))
+        return moved or self.renamed.get((task.address, task.item.project))
 
     def is_new_to(self, project: str | None) -> bool:
         return project not in self._introduced

@@ -74,6 +74,10 @@ class SourceItems:
         """Each with the address of its source."""
         return {(self._sources[task.source].address, task.item.id) for task in self._tasks if task.source}
 
+    @property
+    def has_projects(self) -> bool:
+        return any(task.item.lasting_id for task in self._tasks)
+
     @cached_property
     def folders(self) -> set[Path]:
         """The paths that they lie at or below."""

@@ -198,11 +198,13 @@ def _plan(transfer: Transfer, match: Match) -> Plan:
 
 def _through_renames(transfer: Transfer, match: Match, work: Plan) -> Plan:
     task, exporter = transfer.run.task, transfer.exporter
-    if not (task.source and task.item.id) or match.kind == "original":
+    if not task.source or match.kind == "original":
         return work
-    if transfer.context.sources[task.source].has_lasting_ids and not transfer.options.project:
-        work = replace(work, manifest=work.manifest.but(listed_id=digest(task.item.id)))
-    if task.item.named and not (transfer.options.name or task.earlier):
+    if task.item.lasting_id and not transfer.options.project:
+        work = replace(work, manifest=work.manifest.but(listed_id=digest(task.item.lasting_id)))
+    if task.item.origin and match.is_followed:
+        work = replace(work, manifest=work.manifest.but(listed_in=digest(task.address)))
+    if task.item.id and task.item.named and not (transfer.options.name or task.earlier):
         return with_its_name(work, match, exporter.limits, can_rename=isinstance(exporter, Renames))
     return work
 

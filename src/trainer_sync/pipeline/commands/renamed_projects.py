@@ -1,45 +1,56 @@
-"""A project that was renamed, in the source or in the destination, keeps its copies together where they are."""
+"""Copies stay where they are when a project is renamed, on either side, or when a run moves to another."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from ...contract import Removes
 from ...errors import TrainerSyncError
 from ...model import digest
 from ...options import Options
 from ..discover import Task
-from ..discover.locations import Sources
+from ..match.catalog import Catalog
 from .destination import Destination
 from .transfer import project_for
 
 
-def find_renamed_projects(tasks: Sequence[Task], destination: Destination, sources: Sources, options: Options) -> None:
-    """Fills `destination.renamed`."""
+def find_renamed_projects(tasks: Sequence[Task], destination: Destination, options: Options) -> None:
+    """Fills `destination.renamed` and `destination.moved`."""
     exporter = destination.exporter
     if options.project or not (exporter.limits.projects and isinstance(exporter, Removes)):
         return
+    uses = Counter(task.item.lasting_id for task in tasks)
     ids: dict[tuple[str, str | None], set[str]] = {}
     for task in tasks:
-        key = task.address, task.item.project
-        if task.source and sources[task.source].has_lasting_ids and task.item.id and key not in destination.renamed:
-            ids.setdefault(key, set()).add(digest(task.item.id))
-    projects: list[str | None] | None = None
+        key, lasting_id = (task.address, task.item.project), task.item.lasting_id
+        # A store may hold two copies of one run, and then each keeps to its own project.
+        if lasting_id and uses[lasting_id] == 1 and key not in destination.renamed:
+            ids.setdefault(key, set()).add(digest(lasting_id))
+    try:
+        usual = {key: project_for(destination, options, key[1]) for key in ids}
+        here = {project: _ids_in(destination.catalog(project)) for project in usual.values()}
+        # Listing every project is costly, so it takes a sign that most copies are elsewhere.
+        if any(2 * len(ids[key] & here[usual[key]]) < len(ids[key]) for key in ids):
+            for project in exporter.projects():
+                if project not in here and (catalog := destination.catalog_if_open(project)):
+                    here[project] = _ids_in(catalog)
+    except TrainerSyncError:  # each run meets it again, and reports it
+        return
     for key, its_ids in ids.items():
-        try:
-            usual = project_for(destination, options, key[1])
-            destination.renamed[key] = None
-            # Listing every project is costly, so it takes a sign that most copies are elsewhere.
-            if 2 * len(destination.catalog(usual).copies) < len(its_ids):
-                projects = list(exporter.projects()) if projects is None else projects
-                destination.renamed[key] = _home(its_ids, usual, projects, destination)
-        except TrainerSyncError:  # each run meets it again, and reports it
-            destination.renamed.pop(key, None)
+        elsewhere = {
+            listed_id: project
+            for project, held in here.items()
+            for listed_id in (its_ids & held) - here[usual[key]]
+            if project is not None
+        }
+        destination.moved |= elsewhere
+        homes = Counter(elsewhere.values())
+        home = max(homes, key=homes.__getitem__, default=None)
+        # New runs join the others, unless that project is still the home of runs that have stayed in it.
+        is_left = home is not None and not any(usual[it] == home and ids[it] & here[home] for it in ids)
+        is_renamed = is_left and len(elsewhere) > len(its_ids & here[usual[key]])
+        destination.renamed[key] = home if is_renamed else None
 
 
-def _home(ids: set[str], usual: str | None, projects: Iterable[str | None], destination: Destination) -> str | None:
-    """Another project that has copies of these runs. One that `--project` has chosen does not count."""
-    for project in projects:
-        if project == usual or not (catalog := destination.catalog_if_open(project)):
-            continue
-        if any(manifest.listed_id in ids for manifest in catalog.copies.values()):
-            return project
-    return None
+def _ids_in(catalog: Catalog) -> set[str]:
+    """A copy in a project that `--project` has chosen has none."""
+    return {manifest.listed_id for manifest in catalog.copies.values() if manifest.listed_id}

@@ -67,7 +67,7 @@ class Transfer:
         exporter, options = destination.exporter, context.options
         project = project_for(destination, options, run.whole.project)
         transfer = cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
-        if former := destination.renamed.get((run.task.address, run.task.item.project)):
+        if former := destination.former_project(run.task):
             reason = f"the other copies of its project are in {former}"
             transfer.project = _named_unless_held(transfer, former, reason, f"--project {former} --replace moves it")
         if not run.whole.project and (named := exporter.live_project(run.whole)):
@@ -104,8 +104,7 @@ def project_for(destination: Destination, options: Options, inherited: str | Non
 
 def listed_project(task: Task, destination: Destination, options: Options) -> str | None:
     """Where the task's runs go, as far as that can be told without reading them."""
-    former = destination.renamed.get((task.address, task.item.project))
-    return former or project_for(destination, options, task.item.project)
+    return destination.former_project(task) or project_for(destination, options, task.item.project)
 
 
 def _ask(destination: Destination, options: Options, ask: Callable[[], str | None]) -> str | None:
@@ -206,7 +205,7 @@ def _matcher(transfer: Transfer, *, by_content: bool) -> Matcher:
         context.reload,
         context.items.by_origin,
         transfer.options.new,
-        not by_content,
+        not (by_content or transfer.options.reread),
         transfer.ignored,
         partial(_have_other_files, transfer) if transfer.kinds else None,
         partial(_abandoned, transfer),

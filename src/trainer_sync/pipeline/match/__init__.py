@@ -196,7 +196,7 @@ class Matcher:
         return revise(
             self._sides(held, found),
             has_new_scores=_is_followed(run, manifest) and run.manifest.ending != manifest.ending,
-            is_damaged=bool(found.diff.conflicts and manifest.history and rules.begins_with(run, manifest)),
+            is_damaged=bool(found.diff.conflicts and manifest.history and _is_surely_its_copy(run, manifest)),
             improves=self.improves,
         )
 
@@ -210,6 +210,8 @@ class Matcher:
         """For a run whose origin says that it may be this job."""
         if outdated := self._outdated(held, found):
             return outdated
+        if _has_lost_its_beginning(found):
+            return Match("ahead", held, Diff(), found.stored, remark("goes_further"), is_followed=False)
         revision = self._revision(held, found)
         if why := rules.why_another_job(found.after(revision)):
             return self._fork(held, found, why)
@@ -401,6 +403,21 @@ def _agreeing(
     said += remark("superseded", diff.superseded) + remark("retimed", sum(diff.retimed.values()), names=[*diff.retimed])
     kind: Literal["ahead", "behind", "same"] = "ahead" if is_ahead else "behind" if diff.behind else "same"
     return Match(kind, held, found.diff, found.stored, (notes or []) + said, _is_followed(run, manifest), revision)
+
+
+def _is_surely_its_copy(run: SourceRun, held: Manifest) -> bool:
+    """By the digests, or by a tracker's id. A tracker's run may gain a point between its earlier ones."""
+    has_its_id = bool(run.task.item.lasting_id) and not run.whole.manifest and held.origin == run.manifest.origin
+    return has_its_id or rules.begins_with(run, held)
+
+
+def _has_lost_its_beginning(found: Comparison) -> bool:
+    """Whether a tracker's run is now just the end of its copy, as when the folder of a first attempt is deleted."""
+    ours = found.run.under(found.manifest.options)
+    if not (ours.id and found.stored and found.diff.conflicts and len(ours.history)):
+        return False
+    begins_later = ours.history.steps[0] > found.stored.history.steps.min()
+    return bool(begins_later) and not len(points_lacking([found.stored], ours.history, ours.rounded).history)
 
 
 def _is_followed(run: SourceRun, held: Manifest) -> bool:

@@ -312,7 +312,7 @@ def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bo
     """None if the copy needs no revision, or if none makes it a beginning of the source.
 
     `has_new_scores`: the source that the copy follows has changed its ending, so a difference is nobody's edit.
-    `is_damaged`: the source begins with all that we wrote, so a conflict is the copy's fault.
+    `is_damaged`: this is surely the source's copy, so a conflict may be a hole in it.
     `improves`: taking points back is cheap, so it is also done for exact values and logged times.
     """
     first_dead_step, dead = _dead_attempt(sides)
