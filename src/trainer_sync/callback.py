@@ -76,7 +76,8 @@ class _Follower:
     """A thread that pushes when there is news, at most once an interval, and tries again after a failure."""
 
     def __init__(self, push: Callable[[], bool], interval: float) -> None:
-        self._push, self._interval = push, interval
+        self._push = push
+        self._interval = interval
         self._changed = threading.Condition()
         self._asked = self._tried = 0
         self._urgent = self._alive = False
@@ -96,8 +97,11 @@ class _Follower:
     def _follow(self) -> None:
         while True:
             with self._changed:
-                goal, last, self._urgent = self._asked, self._urgent, False
-            began, worked = time.monotonic(), self._push()
+                goal = self._asked
+                last = self._urgent
+                self._urgent = False
+            began = time.monotonic()
+            worked = self._push()
             with self._changed:
                 self._tried = goal
                 self._changed.notify_all()
@@ -128,7 +132,8 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         self._openers = exporter_openers(request.to)
         for opener in self._openers:  # a mistyped destination should fail now, not after a day of training
             opener()
-        self._interval, self._timeout = interval, timeout
+        self._interval = interval
+        self._timeout = timeout
         self._forget_training()
         self._said: set[str] = set()
         self._urls: set[str] = set()
@@ -156,7 +161,8 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
             )
 
     def _push(self) -> bool:
-        source, training = self._source, self._training
+        source = self._source
+        training = self._training
         assert source is not None
         try:
             if self._batch is None or self._batch.context.sources["live"] is not source:
@@ -242,10 +248,12 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         source = LiveSource(args.output_dir)
         source.describe(args, model)
         if self._baseline and self._baseline.location == source.location and not getattr(state, "trial_params", None):
-            source.baseline, source.is_resumed = self._baseline, state.global_step > 0
+            source.baseline = self._baseline
+            source.is_resumed = state.global_step > 0
         else:
             self._push_baseline_alone()
-        self._source, self._state = source, state
+        self._source = source
+        self._state = state
         return source
 
     def _hear(self, state: Any, *, logs: Any = None, is_saved: bool = False) -> None:
@@ -260,7 +268,8 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         if state is not self._baseline_state:
             self._push_baseline_alone()
         if not self._baseline:
-            self._baseline, self._baseline_state = LiveSource(args.output_dir), state
+            self._baseline = LiveSource(args.output_dir)
+            self._baseline_state = state
             self._baseline.describe(args, model)
         self._baseline.observe(state, logs=logs)
         self._register_exit()

@@ -188,7 +188,8 @@ class Exporter(ABC):
             steps, stored = held.curve(name)
             if len(steps):
                 new = held.times_ms[held.series[name].rows] >= sent.times_ms[rows[0]]
-                steps, stored = steps[new], stored[new]
+                steps = steps[new]
+                stored = stored[new]
             if not (np.array_equal(steps, sent.steps[rows]) and np.array_equal(canonical(stored), canonical(values))):
                 raise TemporaryError(
                     f"{self.location} accepted {len(rows):,} points of {name} but returns {len(steps):,}, "

@@ -84,7 +84,8 @@ class _Name:
         head = _HEAD.match(data[max(at - 101, 0) : at][::-1])
         tail = _TAIL.match(data, at)
         assert head and tail
-        self.end, begin = tail.end(), at - head.end()
+        self.end = tail.end()
+        begin = at - head.end()
         if re.match(rb"\\[nt]", data[max(begin - 1, 0) : begin + 1]):  # an escape
             begin += 1
         phrase = data[begin : self.end].decode()
@@ -120,7 +121,8 @@ class _Assignment(NamedTuple):
     @property
     def closes_a_string(self) -> bool:
         """As in `print("HF_TOKEN:", token)`, where the quote behind the name opens no value."""
-        data, start = self.value.string, self.value.start()
+        data = self.value.string
+        start = self.value.start()
         line_start = data.rfind(b"\n", max(start - _LONGEST_LINE, 0), start) + 1
         quote = re.match(rb"""\\*["']""", self.value[0])
         if not quote or start - line_start > _LONGEST_LINE:
@@ -129,7 +131,8 @@ class _Assignment(NamedTuple):
         return quotes.count(quote[0]) % 2 == 1
 
     def span(self) -> Span:
-        (start, end), data = self.value.span(self.value.lastgroup or ""), self.value.string
+        (start, end) = self.value.span(self.value.lastgroup or "")
+        data = self.value.string
         if not self.is_bare:
             return start, end
         is_one_argument = self.name.is_flag and self.gap == b"=" and self.name.before.endswith(b'"')
@@ -156,7 +159,8 @@ class _Assignment(NamedTuple):
 
     def is_certain(self, kind: Kind) -> bool:
         """Whether this syntax makes the value the name's for sure, so that it need not look random."""
-        name, is_bare = self.name, self.is_bare
+        name = self.name
+        is_bare = self.is_bare
         if (
             self.form in ("cell", "encoded", "html")
             or self.value.lastgroup == "ticked"

@@ -49,7 +49,8 @@ class _Inflated(io.RawIOBase):
     """A bare zlib stream, as joblib writes it."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._stream = file, zlib.decompressobj()
+        self._file = file
+        self._stream = zlib.decompressobj()
 
     def read(self, size: int = -1) -> bytes:
         data = b""

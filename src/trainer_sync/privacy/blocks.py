@@ -59,7 +59,8 @@ def widened(span: Span, first: int, width: int) -> Span:
 
 def secrets_of(file: IO[bytes], kind: Kind, *, is_binary: bool) -> Iterator[Span]:
     """The blocks overlap, so that each secret and its name lie whole in one of them."""
-    offset, block = 0, file.read(BLOCK + OVERLAP)
+    offset = 0
+    block = file.read(BLOCK + OVERLAP)
     while block:
         more = file.read(BLOCK)
         for first, width in [(0, 1)] if is_binary else strides(block):

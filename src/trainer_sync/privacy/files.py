@@ -19,7 +19,8 @@ from .names import looks_random
 from .search import Span
 
 # Stars would not parse as a bare value in YAML, nor letters in place of a number in JSON.
-_LETTER, _DIGIT = "x", "9"
+_LETTER = "x"
+_DIGIT = "9"
 
 
 def _opened(content: Path | bytes) -> IO[bytes]:
@@ -83,7 +84,8 @@ def is_overwritten(masked: Path | bytes, clear: Path | bytes) -> bool:
     fillers = np.frombuffer((_LETTER + _DIGIT).encode(), np.uint8)
     with _opened(masked) as one, _opened(clear) as other:
         while block := one.read(BLOCK):
-            ours, theirs = np.frombuffer(block, np.uint8), np.frombuffer(other.read(len(block)), np.uint8)
+            ours = np.frombuffer(block, np.uint8)
+            theirs = np.frombuffer(other.read(len(block)), np.uint8)
             if len(ours) != len(theirs) or not np.isin(ours[ours != theirs], fillers).all():
                 return False
     return True

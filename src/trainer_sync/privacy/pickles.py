@@ -34,7 +34,8 @@ def has_named_secret(file: IO[bytes], kind: Kind) -> bool:
     file.seek(0)
     if kind is Kind.DATA or len(data := file.read(LARGEST + 1)) > LARGEST:
         return False
-    name, outer = None, deque[str](maxlen=_NEARBY)
+    name = None
+    outer = deque[str](maxlen=_NEARBY)
     for value in _pushed(data):
         if name is None or not isinstance(value, str) or value.startswith("--"):
             outer.extend([name] if name else [])

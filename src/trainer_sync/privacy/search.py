@@ -33,7 +33,8 @@ def _compiled(pattern: str) -> Any:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # each byte is a character, whatever the real encoding is
     options.never_capture = options.longest_match = True
-    options.max_mem, options.log_errors = 2**26, False
+    options.max_mem = 2**26
+    options.log_errors = False
     return re2.compile(pattern.encode(), options)
 
 

@@ -55,7 +55,8 @@ _NOT_FOR_DATA = frozenset(
         "slack-webhook-url",
     }
 )
-_CONTEXT_BEFORE, _DELIMITER_AFTER = "{0,50}?", r"""(?:[\x60'"\s;]|\\[nr]|$"""
+_CONTEXT_BEFORE = "{0,50}?"
+_DELIMITER_AFTER = r"""(?:[\x60'"\s;]|\\[nr]|$"""
 _SHORT = 4096
 _LONG_WORD = when_used(rb"[\w-]{16,}")
 _ID = when_used(rb"[0-9a-f-]+")
@@ -105,7 +106,8 @@ def _is_token(data: bytes, start: int, end: int, *, is_binary: bool) -> bool:
 
 
 def tokens_in(data: bytes, *, is_binary: bool) -> Iterator[Span]:
-    pattern, at = all_shapes() if _may_hold_a_token(data) else _OURS, 0
+    pattern = all_shapes() if _may_hold_a_token(data) else _OURS
+    at = 0
     while found := next_match(pattern, data, at):
         if _is_token(data, *found, is_binary=is_binary):
             yield found

@@ -37,7 +37,8 @@ def random_words(data: bytes, name_start: int, start: int, *, has_commas: bool) 
     """From `start`, which is just behind the sign. With `has_commas`, several names get their values together."""
     block_end = _block_end(data, name_start, start)
     for word in _words(data, start, block_end, has_commas=has_commas):
-        before, after = data[max(word.start() - 8, 0) : word.start()], data[word.end() : word.end() + 3]
+        before = data[max(word.start() - 8, 0) : word.start()]
+        after = data[word.end() : word.end() + 3]
         is_a_value = re.search(rb"""(?:["']|:-)\Z""", before) or (block_end and before.endswith((b" ", b"[")))
         if is_a_value and not re.match(rb"""\\?["']?:""", after) and looks_random(word[0].decode("latin-1")):
             yield word.span()

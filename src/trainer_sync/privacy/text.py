@@ -15,7 +15,8 @@ from .search import Span, merged, next_match
 from .shapes import all_shapes, tokens_in
 
 MASK = "***"
-_SHORT, _MARGIN = 400, 2048
+_SHORT = 400
+_MARGIN = 2048
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]|\\u001b\[[\d;]*[mK]")
 _MAY_HOLD_A_SECRET = re.compile(
     rf"(?i:{HINT}|_pat|_sk|wandb|echo |bearer )|[@\x1b]|://| -[-A-Za-z]|[A-Za-z0-9]{{12}}|[A-Z].*\d.*[A-Z]|[\w-]{{32}}"
@@ -43,7 +44,9 @@ def _suspect_parts(data: bytes, kind: Kind) -> list[Span]:
     if len(data) < 16 * _MARGIN:
         return [(0, len(data))]
     patterns = [all_shapes(), LOGIN_PLACES] if kind is Kind.DATA else [all_shapes(), LOGIN_PLACES, NAMED_PLACES]
-    pattern, parts, at = "|".join(patterns), [], 0
+    pattern = "|".join(patterns)
+    parts = []
+    at = 0
     while found := next_match(pattern, data, at):
         parts.append((max(found[0] - _MARGIN, 0), found[1] + 2 * _MARGIN))
         at = found[1]
@@ -52,7 +55,8 @@ def _suspect_parts(data: bytes, kind: Kind) -> list[Span]:
 
 def _among_colours(spans: list[Span], data: bytes) -> list[Span]:
     """Where the spans of a text without its colour codes lie in that text."""
-    places, shifts = [0], [0]
+    places = [0]
+    shifts = [0]
     for code in _COLOUR.finditer(data):
         places.append(code.start() - shifts[-1])
         shifts.append(shifts[-1] + len(code[0]))
@@ -64,7 +68,8 @@ def _among_colours(spans: list[Span], data: bytes) -> list[Span]:
 
 def _replaced(text: str, find: Callable[[bytes], list[Span]], mask: Callable[[bytes], bytes]) -> str:
     data = text.encode(errors="surrogatepass")
-    parts, at = [], 0
+    parts = []
+    at = 0
     for start, end in find(data):
         parts += [data[at:start], mask(data[start:end])]
         at = end

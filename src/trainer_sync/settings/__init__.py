@@ -78,7 +78,8 @@ class _Stored:
 
     @classmethod
     def load(cls, sources: Sequence[Any]) -> "_Stored":
-        stored, paths = cls(), _readable(sources)
+        stored = cls()
+        paths = _readable(sources)
         if not (paths or any(name.upper().startswith(PREFIX) for name in os.environ)):
             return stored
         from .schema import from_file, from_variables
@@ -174,7 +175,8 @@ def complete(
 
 def for_python(verb: Verb, sources: Any, to: Any, given: Mapping[str, Any]) -> Request:
     """A program that spells its destinations out gets no settings, and so does the same on any machine."""
-    sources, named = list(several(sources)), list(several(to))
+    sources = list(several(sources))
+    named = list(several(to))
     if to is not None and not any(map(_is_name, named)):
         refuse_idle(verb, given, given)
         return Request(sources, named, dict(given), [])

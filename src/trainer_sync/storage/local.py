@@ -18,7 +18,8 @@ class Local(Place):
     def __init__(self, shown: str, whole: str) -> None:
         self._listed_as_link: bool | None = None
         # The absolute form keeps its meaning in a worker with another working directory.
-        self._shown, self._whole = shown, whole
+        self._shown = shown
+        self._whole = whole
 
     def __str__(self) -> str:
         return self._shown

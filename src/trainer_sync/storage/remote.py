@@ -21,7 +21,10 @@ class Remote(Place):
     local = None
 
     def __init__(self, filesystem: Any, path: str, pattern: tuple[str, str], info: Any = None) -> None:
-        self._fs, self._path, self._pattern, self._info = filesystem, path, pattern, info
+        self._fs = filesystem
+        self._path = path
+        self._pattern = pattern
+        self._info = info
 
     def __str__(self) -> str:
         return scrub_url(self._path.join(self._pattern))
@@ -74,7 +77,8 @@ class Remote(Place):
             return found
         for info in sorted(entries, key=lambda info: str(info["name"])):
             path = info["name"].rstrip("/")
-            child, is_folder = Remote(self._fs, path, self._pattern, info), info["type"] == "directory"
+            child = Remote(self._fs, path, self._pattern, info)
+            is_folder = info["type"] == "directory"
             if path != self._path and not (is_folder and child.name.startswith(STAGING)):
                 (found.folders if is_folder else found.files)[child.name] = child
         return found

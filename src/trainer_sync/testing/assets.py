@@ -28,7 +28,8 @@ def wav(level: int) -> bytes:
 
 def every_kind(last_step: int) -> list[Asset]:
     """What a run has logged up to a step. Some names and cells are those that trackers stumble over."""
-    steps, start = range(1, last_step + 1), 1_700_000_000_000
+    steps = range(1, last_step + 1)
+    start = 1_700_000_000_000
     assets = []
     for step in steps:
         picture = {"_type": "image", "format": "png", "base64": base64.b64encode(png(step)).decode()}

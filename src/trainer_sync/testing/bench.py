@@ -61,7 +61,8 @@ def points_of(run: Run, name: str) -> Points:
 class Bench:
     def __init__(self, destination: str | Callable[[], Exporter], folder: Path) -> None:
         self.opener = partial(registry.open_exporter, destination) if isinstance(destination, str) else destination
-        self.destination, self.folder = destination, folder
+        self.destination = destination
+        self.folder = folder
 
     def needs(self, *abilities: type) -> None:
         with closing(self.opener()) as exporter:
@@ -200,7 +201,8 @@ def content_of(store: Path | None) -> dict[Path, bytes | None]:
 
 def interrupt(exporter: Exporter, method: str, nth: int, error: BaseException) -> None:
     """Let the nth call of a method take effect, and then raise."""
-    original, calls = getattr(exporter, method), [0]
+    original = getattr(exporter, method)
+    calls = [0]
     exporter.limits = replace(exporter.limits, batch_points=12)
 
     def interrupted(*arguments: Any) -> Any:

@@ -136,7 +136,8 @@ class ExporterConformance:
         bench.save(rows_up_to(6))
 
         def lose_a_write(exporter: Exporter) -> None:
-            original, lost = exporter.append, list[History]()
+            original = exporter.append
+            lost = list[History]()
 
             def append(run_id: str, history: History) -> None:
                 if not lost:
@@ -194,7 +195,8 @@ class ExporterConformance:
         assert (entry.error, sum(size["count"] for size in entry.assets.values())) == (None, grown)
         _assert_whole(source, bench.opener)
         if isinstance(bench.destination, str) and bench.destination.partition(":")[0] in registry.names("source"):
-            [run_id], back = bench.held(), f"tensorboard:{bench.folder.parent / 'back'}"
+            [run_id] = bench.held()
+            back = f"tensorboard:{bench.folder.parent / 'back'}"
             assert _outcomes(push(bench.destination, back, all=True, **bench.only(run_id))) == [("created", None)]
             _assert_whole(source, back)
 

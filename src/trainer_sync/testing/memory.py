@@ -140,7 +140,8 @@ class RetractingExporter(Renames, Retracts, MemoryExporter):
 
     def retract(self, run_id: str, points: History) -> None:
         with self.tracker._call("retract"):
-            held, gone = self.tracker.runs[run_id], {(name, it.time_ms) for it in points for name in it.values}
+            held = self.tracker.runs[run_id]
+            gone = {(name, it.time_ms) for it in points for name in it.values}
             records = (
                 it._replace(values={name: value for name, value in it.values.items() if (name, it.time_ms) not in gone})
                 for it in held.records

@@ -62,7 +62,8 @@ def is_among(attempt: Attempt, others: Iterable[Attempt]) -> bool:
 
 def additions(known: Mapping[int, Attempt], attempts: Iterable[Attempt]) -> list[NumberedAttempt]:
     """What the attempts have beyond the known ones, each under the number that it has there, or else the next."""
-    held, added = list(known.items()), []
+    held = list(known.items())
+    added = []
     for attempt in attempts:
         alike = [pair for pair in held if _is_same(attempt, pair[1]) or not len(_only_in(attempt, [pair[1]]))]
         number = alike[0][0] if alike else max((number for number, _ in held), default=0) + 1

@@ -39,7 +39,8 @@ def _rows(curves: Mapping[str, Curve]) -> History:
         [(name, curve)] = curves.items()
         return History(curve.steps, curve.times_ms, {name: Series(np.arange(len(curve.steps)), curve.values)})
     steps = np.unique(np.concatenate([curve.steps for curve in curves.values()]))
-    times, series = np.full(len(steps), np.iinfo(np.int64).max), {}
+    times = np.full(len(steps), np.iinfo(np.int64).max)
+    series = {}
     for name, curve in curves.items():
         series[name] = Series(rows := steps.searchsorted(curve.steps), curve.values)
         times[rows] = np.minimum(times[rows], curve.times_ms)

@@ -23,7 +23,8 @@ def held_in(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[
     held = np.zeros(len(steps), np.bool_)
     own_steps, own_values = run.history.curve(name)
     order = np.argsort(own_steps, kind="stable")
-    first, end = own_steps[order].searchsorted(steps), own_steps[order].searchsorted(steps, "right")
+    first = own_steps[order].searchsorted(steps)
+    end = own_steps[order].searchsorted(steps, "right")
     if name == EPOCH:  # a step has one, to however many digits
         held |= end > first
     for offset in range(int((end - first).max(initial=0))):  # a step may have several values

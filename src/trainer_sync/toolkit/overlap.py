@@ -31,8 +31,10 @@ def counterparts(steps: Ints, others: Ints) -> Ints:
     shared = min(len(steps), len(others))
     if shared and np.array_equal(steps[:shared], others[:shared]):  # the usual case: one only goes on from the other
         return np.append(np.arange(shared), np.full(len(steps) - shared, -1))
-    order, other_order = np.argsort(steps, kind="stable"), np.argsort(others, kind="stable")
-    ours, theirs = steps[order], others[other_order]
+    order = np.argsort(steps, kind="stable")
+    other_order = np.argsort(others, kind="stable")
+    ours = steps[order]
+    theirs = others[other_order]
     at = theirs.searchsorted(ours) + np.arange(len(ours)) - ours.searchsorted(ours)
     there = at < theirs.searchsorted(ours, side="right")
     found = np.full(len(steps), -1)
@@ -56,7 +58,8 @@ class Overlap(NamedTuple):
 
 
 def overlap(ours: History, theirs: History, rounded: Sequence[Rounding]) -> Overlap:
-    agreed, conflicts = 0, []
+    agreed = 0
+    conflicts = []
     for name in ours.series.keys() & theirs.series.keys():
         if is_measurement(name):
             continue

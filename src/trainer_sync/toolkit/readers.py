@@ -74,7 +74,8 @@ def integers_rounded(count: int, *, is_in_file: bool = False) -> list[Note]:
 
 def unused_name(name: str, taken: Collection[str]) -> str:
     """Keeps two source keys from sharing a curve."""
-    number, free = 1, name
+    number = 1
+    free = name
     while free in taken:
         number += 1
         free = f"{name}_{number}"

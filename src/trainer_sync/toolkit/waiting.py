@@ -19,7 +19,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 log = logging.getLogger("trainer_sync.waiting")
-FIRST_SECONDS, AGAIN_SECONDS = 8.0, 30.0
+FIRST_SECONDS = 8.0
+AGAIN_SECONDS = 30.0
 TURN_SECONDS = 0.1
 """A wait that is deaf to interruptions is cut into turns of this length."""
 GRACE_SECONDS = 0.4
@@ -192,7 +193,8 @@ def _speak() -> None:
 def waiting(what: str | Callable[[], str]) -> Iterator[None]:
     """If the block takes long, says "Waiting for WHAT". Give a function for a text that shows progress."""
     global _speaker
-    thread, now = threading.get_ident(), time.monotonic()
+    thread = threading.get_ident()
+    now = time.monotonic()
     with _guard:
         waits = _waits.setdefault(thread, [])
         waits.append(_Wait(what, now, now + FIRST_SECONDS))

@@ -11,7 +11,9 @@ from .readers import refuse_lfs_pointer
 
 MAX_YAML_BYTES = 2**20
 # An alias repeats a value, so a few lines can stand for billions.
-_MAX_VALUES, _MAX_CHARACTERS, _MAX_DEPTH = 200_000, 16 * MAX_YAML_BYTES, 32
+_MAX_VALUES = 200_000
+_MAX_CHARACTERS = 16 * MAX_YAML_BYTES
+_MAX_DEPTH = 32
 
 
 class _Loader(yaml.SafeLoader):

@@ -52,7 +52,8 @@ def _objects(reading: Reading, blobs: _Blobs, measured: bool) -> Iterator[Asset]
         fields: dict[str, Any] = dict(zip(("kind", "name", "step"), key, strict=True)) | {"size": 0}
         with suppress(PermanentError):  # fetching it says so
             fields["size"] = len(blobs.content(rich)) if measured else 0
-        fetch, time = partial(blobs.content, rich), rich.time_ms
+        fetch = partial(blobs.content, rich)
+        time = rich.time_ms
         yield Asset(**fields, position=seen[key] - 1, time_ms=time, details=details, version=str(time), fetch=fetch)
 
 

@@ -7,7 +7,8 @@ METADATA = "run_metadata.sqlite"
 
 
 class AimDetector(Detector):
-    priority, searches_trees = 28, False
+    priority = 28
+    searches_trees = False
 
     def reads(self, file: Place) -> bool:
         return file.name == METADATA

@@ -43,15 +43,21 @@ def _params(attrs: dict[Part, Any], trainer: bool) -> dict[str, Any]:
 
 class Reading:
     def __init__(self, run_hash: str, meta: dict[Part, Any], series: Tree | None, label: str) -> None:
-        self._hash, self._meta, self._series, self._label = run_hash, meta, series, label
+        self._hash = run_hash
+        self._meta = meta
+        self._series = series
+        self._label = label
         self._attrs = meta.get("attrs", {})
         hparams = self._attrs.get("hparams")
         self.trainer = isinstance(hparams, dict) and {"output_dir", "per_device_train_batch_size"} <= hparams.keys()
         self._traces = {
             (context, name): it for context, of in meta.get("traces", {}).items() for name, it in of.items()
         }
-        self.notes, self.texts, self.rich = list[Note](), list[Text](), list[Rich]()
-        self.curves, self.system = dict[str, Curve](), dict[str, Curve]()
+        self.notes = list[Note]()
+        self.texts = list[Text]()
+        self.rich = list[Rich]()
+        self.curves = dict[str, Curve]()
+        self.system = dict[str, Curve]()
         self.has_system_params = "__system_params" in self._attrs
         self.series_paths: list[tuple[Part, ...]] = []
         """All that is read of the tree of series."""
@@ -72,7 +78,8 @@ class Reading:
 
     def _points(self, trace: Trace, numeric: bool) -> Iterator[tuple[int, int, Any, Any]]:
         """Step, time, epoch and value. Numbers are keyed by a hash of their step, and all else by the step itself."""
-        info, series = self._traces[trace], self._series
+        info = self._traces[trace]
+        series = self._series
         hashed = info.get("version", 1) == 2
         if info.get("version", 1) not in (1, 2):
             raise PermanentError(f"{self._label}: {trace[1]} has an unknown version. Upgrade trainer-sync to read it.")
@@ -94,7 +101,8 @@ class Reading:
         self.notes += Note.loss("torn_points", text, torn, of="points" if self._meta.get("end_time") else UNKNOWN)
 
     def _add(self, trace: Trace, name: str) -> None:
-        info, numeric = self._traces[trace], self._is_numeric(trace)
+        info = self._traces[trace]
+        numeric = self._is_numeric(trace)
         points = sorted(self._points(trace, numeric), key=lambda point: point[0])
         self._labels.update((step, epoch) for step, _, epoch, _ in points if epoch is not None)
         # RocksDB passes over a damaged end of its log without a word.
@@ -140,7 +148,8 @@ class Reading:
         return sum(step not in shown or abs(shown[step] - epoch) > 0.005 for step, epoch in self._labels)
 
     def run(self, described: Run) -> Run:
-        history, end = from_curves(self._with_epochs(), trainer=self.trainer), self._meta.get("end_time")
+        history = from_curves(self._with_epochs(), trainer=self.trainer)
+        end = self._meta.get("end_time")
         # The callback closes the run when training crashes, too.
         ended = end and (len(history.ending_rows) or not self.trainer)
         return described.but(

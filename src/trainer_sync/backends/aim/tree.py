@@ -17,7 +17,15 @@ TYPE = "\0type"
 """The key under which an object such as an image has its type's name."""
 _END = b"\xfe"
 _PART = re.compile(rb"\xfe(.{8})\xfe|([^\xfe]*)\xfe", re.DOTALL)
-_NONE, _BOOL, _INT, _FLOAT, _TEXT, _BYTES, _LIST, _DICT, _OBJECT = 0, 1, 2, 3, 4, 5, 6, 7, 15
+_NONE = 0
+_BOOL = 1
+_INT = 2
+_FLOAT = 3
+_TEXT = 4
+_BYTES = 5
+_LIST = 6
+_DICT = 7
+_OBJECT = 15
 
 
 def _key(path: tuple[Part, ...]) -> bytes:
@@ -38,7 +46,8 @@ class _List(dict[Part, Any]):
 
 def decode(value: bytes) -> Any:
     """None for a blob, which has no value under its own key."""
-    kind, data = value[0] if value else _NONE, value[1:]
+    kind = value[0] if value else _NONE
+    data = value[1:]
     if kind in (_INT, _FLOAT):
         return struct.unpack("<q" if kind == _INT else "<d", data)[0]
     if kind in (_TEXT, _OBJECT):
@@ -58,10 +67,12 @@ def _with_lists(node: Any) -> Any:
 
 class Tree:
     def __init__(self, database: Any, folder: Path) -> None:
-        self._database, self._folder = database, folder
+        self._database = database
+        self._folder = folder
 
     def _below(self, path: tuple[Part, ...]) -> Iterator[tuple[bytes, bytes]]:
-        prefix, cursor = _key(path), self._database.iter()
+        prefix = _key(path)
+        cursor = self._database.iter()
         cursor.seek(prefix)
         while cursor.valid() and (key := cursor.key()).startswith(prefix):
             yield key[len(prefix) :], cursor.value()
@@ -136,7 +147,8 @@ def opened(folder: Path) -> Iterator[Tree]:
                         Path(scratch, file.name).symlink_to(file.resolve())
                     except OSError:  # Windows lets few users make links
                         shutil.copyfile(file, Path(scratch, file.name))
-            options, access = rocksdict.Options(raw_mode=True), rocksdict.AccessType.read_only()
+            options = rocksdict.Options(raw_mode=True)
+            access = rocksdict.AccessType.read_only()
             database = rocksdict.Rdict(scratch, options, access_type=access)
         try:
             yield Tree(database, folder)

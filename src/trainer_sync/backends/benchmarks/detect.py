@@ -47,7 +47,8 @@ def has_results(file: Place) -> bool:
     if not file.name.lower().endswith((".json", *TABLES)):
         return False
     try:
-        key, stat = str(file.local or file.resolved), file.stat()
+        key = str(file.local or file.resolved)
+        stat = file.stat()
         if key not in _seen or _seen[key][0] != stat:
             _seen[key] = stat, _begins_like_results(file)
     except (OSError, PermanentError):

@@ -103,7 +103,9 @@ def _members(content: Mapping[str, Any], name: str) -> list[str]:
 
 def _tasks_in(content: Mapping[str, Any], name: str) -> list[str]:
     """A group's tasks at any depth, or the task itself."""
-    pending, seen, tasks = [name], set(), []
+    pending = [name]
+    seen = set()
+    tasks = []
     while pending:
         if (name := pending.pop()) in seen:
             continue
@@ -130,8 +132,10 @@ def _quantization(arguments: Mapping[str, Any]) -> list[str]:
 
 def _settings(content: Mapping[str, Any], name: str, *, first_version: int) -> list[str]:
     """A group's score changes with its tasks' settings. Some releases give every group 0 shots."""
-    config, tasks = _section(content, "config"), _tasks_in(content, name)
-    all_shots, versions = _section(content, "n-shot"), _section(content, "versions")
+    config = _section(content, "config")
+    tasks = _tasks_in(content, name)
+    all_shots = _section(content, "n-shot")
+    versions = _section(content, "versions")
     shots = _joined(map(all_shots.get, tasks)) or all_shots.get(name, config.get("num_fewshot"))
     version = _joined([versions.get(name)]) or _joined(map(versions.get, tasks))
     settings = settings_in_name(shots, version, config.get("limit"), first_version=first_version)
@@ -164,7 +168,8 @@ def _lm_eval_model(content: Mapping[str, Any]) -> Results:
 
 
 def _lm_eval(content: Mapping[str, Any]) -> Results:
-    results, tasks = _lm_eval_model(content), _section(content, "results")
+    results = _lm_eval_model(content)
+    tasks = _section(content, "results")
     has_filters = any("," in metric for metrics in tasks.values() for metric in _section(metrics))
     results.tool = "lm-eval" if has_filters else "lm-eval-0.3"
     if (date := number(content.get("date"))) and 0 < date < LAST_MOMENT:
@@ -210,7 +215,8 @@ def _lighteval_tasks(content: Mapping[str, Any], key: str) -> list[str]:
 
 
 def _lighteval(content: Mapping[str, Any]) -> Results:
-    config, tasks = _section(content, "config_general"), _section(content, "results")
+    config = _section(content, "config_general")
+    tasks = _section(content, "results")
     model = _section(config, "model_config")
     path = str(config.get("model_name") or model.get("model_name") or "")
     results = Results(

@@ -106,7 +106,8 @@ def identify(name: str | None, revision: str | None, step: int | None, file: Pla
     """`step` is one that a table gives. What a file names counts before where it lies."""
     path, named_step = _split(name or "")
     if has_commit and name and name.count("/") < 2:  # all of it is a repository's name
-        path, named_step = name, None
+        path = name
+        named_step = None
     if revision and (found := _REVISION.fullmatch(revision)):
         # A second stage counts its steps anew.
         return Model(path=f"{path}@{found[1]}" if found[1] else path, step=int(found[2]), is_published=True)
@@ -118,7 +119,8 @@ def identify(name: str | None, revision: str | None, step: int | None, file: Pla
     if step is not None:
         return Model(step=step) if path in ("", ".") else _located(Model(path=path, step=step), file)
 
-    last, step = path.rpartition("/")[2], _step_of_place(file)
+    last = path.rpartition("/")[2]
+    step = _step_of_place(file)
     model = Model() if path == "." else _without_step(path, file)
     is_nameless = _NAMELESS.fullmatch(last) and not model.is_located
     if step is not None and (is_nameless or re.search(rf"\D0*{step}$", last)):

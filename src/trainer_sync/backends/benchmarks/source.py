@@ -114,14 +114,19 @@ class BenchmarkSource(Source, ListsStore, HasScores):
 
     def scores(self, item: Item) -> Scores:
         key: _Key = item.key
-        file, notes = key.file, list[Note]()
-        as_log, is_sure = None, True
+        file = key.file
+        notes = list[Note]()
+        as_log = None
+        is_sure = True
         if key.is_table:
             layout, rows = table.read(file, notes, growing=key.growing)
-            as_log, is_sure = f"log:{file}" if "step" in layout.roles else None, layout.is_sure
+            as_log = f"log:{file}" if "step" in layout.roles else None
+            is_sure = layout.is_sure
         else:
             rows = [harnesses.read(file)]
-        written, known, evaluations = file.stat().mtime or 0, dict[object, Model](), []
+        written = file.stat().mtime or 0
+        known = dict[object, Model]()
+        evaluations = []
         for at, it in enumerate(rows):
             if (named := (it.model, it.step)) not in known:
                 known[named] = models.identify(it.model, it.revision, it.step, file, has_commit=it.has_commit)

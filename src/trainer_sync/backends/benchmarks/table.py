@@ -79,7 +79,8 @@ def _header_in(lines: list[str]) -> tuple[int, str] | None:
 def _columns_by_use(keys: list[str]) -> tuple[dict[str, int], list[int], list[int]]:
     """Those with a role, those with scores, and those with settings."""
     roles: dict[str, int] = {}
-    scores, settings = [], []
+    scores = []
+    settings = []
     for at, key in enumerate(keys):
         role = _role(key)
         if _SETTING.fullmatch(key) or (role == "task" and role in roles):
@@ -155,7 +156,8 @@ def _model_in(row: list[str], layout: Layout) -> Results | None:
     if not step and (checkpoint or model).lower() in _OF_A_COLUMN:
         return None
     if checkpoint.isdecimal():
-        step, checkpoint = step or checkpoint, ""
+        step = step or checkpoint
+        checkpoint = ""
     if model and checkpoint and "/" not in checkpoint:
         checkpoint = f"{model}/{checkpoint}"
     if _GROUPED.fullmatch(step):
@@ -192,7 +194,8 @@ def _with_text_settings(layout: Layout, rows: list[list[str]]) -> Layout:
 
 
 def _add_scores(results: Results, row: list[str], layout: Layout, texts: set[str]) -> None:
-    task, chosen = layout.cell(row, "task"), layout.cell(row, "filter")
+    task = layout.cell(row, "task")
+    chosen = layout.cell(row, "filter")
     metric, _, in_metric = layout.cell(row, "metric").partition(",")
     settings = [it for it in (chosen or in_metric,) if it not in ("", "none")]
     settings += settings_in_name(*(layout.cell(row, role) for role in ("shots", "version", "limit")))
@@ -240,7 +243,8 @@ def read(file: Place, notes: list[Note], *, growing: bool) -> tuple[Layout, list
         left_out.append(rows.popitem()[0])
 
     layout = _with_text_settings(layout, list(rows.values()))
-    found, texts = [], set[str]()
+    found = []
+    texts = set[str]()
     for at, row in rows.items():
         if layout.names[layout.roles.get("step", 0)] in row and not any(map(layout.value, row)):
             raise PermanentError(f"{file} has another header in line {at}. Split it there.")

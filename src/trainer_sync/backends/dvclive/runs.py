@@ -80,7 +80,8 @@ def _tables(records: dict[str, Place], summary: dict[str, Any], folder: Folder, 
 
 def _with_summary(run: Run, summary: dict[str, Any], tables: dict[str, Table]) -> Run:
     """With the values that no table has: those of `plot=False`, and of `live.summary`."""
-    scores, texts = {}, list(run.texts)
+    scores = {}
+    texts = list(run.texts)
     for path, value in summary.items():
         table = tables.get(path, Table(path))
         name = trainer_name(path) if run.trainer else path
@@ -137,7 +138,8 @@ def _as_trainers(run: Run, folder: Folder, last_whole_call: int) -> Run | None:
 
 
 def _dated(run: Run, written_ms: int) -> Run:
-    history, notes = run.history, run.notes
+    history = run.history
+    notes = run.notes
     is_estimated = not len(history) or bool((history.times_ms == NO_TIME).any())
     if is_estimated:
         history = replace(history, times_ms=np.maximum(written_ms + 1 + np.arange(-len(history), 0), 0))

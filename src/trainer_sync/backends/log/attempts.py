@@ -33,11 +33,13 @@ def cuts(history: History, where: object) -> tuple[History, list[int], Ints]:
         _is_rising(history.steps if len(rows) == len(history) else history.steps[rows]) for rows in distinct.values()
     ):
         return history, [0, len(history)], np.arange(len(history))
-    repeats, news = np.zeros(len(history), np.bool_), np.zeros(len(history), np.bool_)
+    repeats = np.zeros(len(history), np.bool_)
+    news = np.zeros(len(history), np.bool_)
     for name in _compared(history):
         rows, values = history.series[name]
         again = np.append(False, (np.diff(history.steps[rows]) == 0) & (np.diff(canonical(values)) == 0))
-        repeats[rows[again]], news[rows[~again]] = True, True
+        repeats[rows[again]] = True
+        news[rows[~again]] = True
     # An evaluation after the closing row can repeat the last one, and a state has both.
     kept = news | ~repeats | (history.is_ending & (np.cumsum(history.is_ending) == 2))
     history = history.take(kept)
@@ -118,7 +120,8 @@ def _share_a_result(earlier: Training, later: Training) -> bool:
 
 
 def _resumes(earlier: Training, later: Training, agrees: bool) -> bool:
-    ours, theirs = earlier.history, later.history
+    ours = earlier.history
+    theirs = later.history
     known = earlier.lengths and later.lengths
     growth = later.lengths[-1] - earlier.lengths[-1] if known else 0
     first = int(theirs.steps[0])
@@ -144,14 +147,17 @@ def _until(history: History, later: History) -> Bools:
 
 
 def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
-    ours, theirs, notes = earlier.history, later.history, earlier.notes + later.notes
+    ours = earlier.history
+    theirs = later.history
+    notes = earlier.notes + later.notes
     texts = _distinct(earlier.texts + later.texts)
     is_replay = agrees and parting_step(ours, theirs, earlier.rounded + later.rounded) is None
     has_nothing_new = later.trainer or theirs.series.keys() <= ours.series.keys()
     if is_replay and has_nothing_new and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
         return replace(earlier, notes=notes, texts=texts)
     is_kept = _until(ours, theirs)
-    kept, abandoned = ours.take(is_kept), earlier.abandoned
+    kept = ours.take(is_kept)
+    abandoned = earlier.abandoned
     if not (is_replay or is_kept.all()):
         abandoned += (Attempt(ours.take(~is_kept), earlier.rounded),)
     return replace(

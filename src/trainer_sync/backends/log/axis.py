@@ -67,7 +67,8 @@ def filled(values: Floats, *, backwards: bool = False) -> Floats:
 
 
 def axis_of(counters: Counters, preset: Preset, steps_per_epoch: int | None) -> Axis:
-    steps, epochs = counters.steps, counters.epochs
+    steps = counters.steps
+    epochs = counters.epochs
     is_counted = ~np.isnan(steps)
     if not is_counted.any():
         return _by_epoch(epochs)
@@ -136,7 +137,8 @@ def _lengths(counters: Counters, is_counted: Bools) -> "Floats | None":
     """For each row, the batches of an epoch in its training. The last batch that is printed need not be the last."""
     steps, epochs, totals = (column[is_counted] for column in (counters.steps, counters.epochs, counters.totals))
     rises = np.diff(epochs)
-    lasts, gaps = steps[:-1][rises > 0], np.diff(steps)[rises == 0]
+    lasts = steps[:-1][rises > 0]
+    gaps = np.diff(steps)[rises == 0]
     if np.isnan(totals).all():
         # Where every batch is printed, the last one is. Two equal epochs show that none was cut short.
         if not len(gaps) or (gaps != 1).any() or len(set(lasts.tolist())) != 1 or steps.max() > lasts[0]:
@@ -177,8 +179,10 @@ def _ended_epochs(counters: Counters) -> Floats:
     """For a row with an epoch alone: the one that ended there, as the counted rows number it. NaN in mid-epoch."""
     is_counted = ~np.isnan(counters.steps)
     counted = np.where(is_counted, counters.epochs, np.nan)
-    before, after = filled(counted), filled(counted, backwards=True)
-    reached, following = filled(counters.steps), filled(counters.steps, backwards=True)
+    before = filled(counted)
+    after = filled(counted, backwards=True)
+    reached = filled(counters.steps)
+    following = filled(counters.steps, backwards=True)
     is_within = (after == before) & (following > reached)
     ended = np.full(len(is_counted), np.nan)
     for kind in np.unique(counters.kinds[~is_counted]).tolist():

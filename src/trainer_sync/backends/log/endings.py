@@ -21,7 +21,8 @@ def looks_cut(cell: str, column: Sequence[str]) -> bool:
         return False
     if earlier[-1][3] or last[3]:
         return len(last[4] or "") < len(earlier[-1][4] or "") and (bool(last[3]) or float(last[1] or 0) >= 1)
-    places, own = [len(parts[2] or "") for parts in earlier], len(last[2] or "")
+    places = [len(parts[2] or "") for parts in earlier]
+    own = len(last[2] or "")
     if not own:
         return min(places) > 0 or len(last[1]) < min(len(parts[1]) for parts in earlier) or earlier[-1][0].endswith("%")
     is_fixed = len(set(places)) == 1 and (len(places) > 1 or places[0] > 3)

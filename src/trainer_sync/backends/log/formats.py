@@ -68,7 +68,8 @@ def sniff(file: Place, *, named: bool) -> Log | None:
     if ending not in (".md", ".ipynb") and (log := _recognise(file, False, _GLANCE_BYTES)) and log.format != "printed":
         return log
     # Printed rows count only where no Trainer's follow.
-    key, stat = (file.resolved, named), file.stat()
+    key = (file.resolved, named)
+    stat = file.stat()
     searched, log = _searched.get(key, (None, None))
     has_only_grown = searched and log and log.format == "printed" and _SAMPLE_BYTES < searched.size <= stat.size
     if searched != stat and not has_only_grown:
@@ -123,7 +124,8 @@ def _as_json_lines(file: Place, sample: bytes, named: bool) -> Log | None:
 
 
 def _as_table(file: Place, sample: bytes, named: bool) -> Log | None:
-    text, is_csv = sample[: 2**20].decode(errors="replace"), suffix(file.name) in TABLES
+    text = sample[: 2**20].decode(errors="replace")
+    is_csv = suffix(file.name) in TABLES
     if not (header := table.find_header(text, None)):
         return None
     rows = table.first_rows(text, header)
@@ -184,7 +186,8 @@ def by_patterns(file: Place, patterns: Sequence[str]) -> Log | None:
 
 def recognised(files: Iterable[Place], notes: list[Note], patterns: Sequence[str] = ()) -> list[Log]:
     """Those of a folder's files that are logs."""
-    logs, misses = list[Log](), 0
+    logs = list[Log]()
+    misses = 0
     for file in files:
         is_likely = is_named_like_log(file.name)
         if not (is_likely or (may_be_log(file.name) and (logs or misses < _MOST_MISSES))):

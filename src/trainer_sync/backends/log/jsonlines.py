@@ -78,7 +78,8 @@ def read(file: Place, hints: Hints) -> list[Training]:
             continue
         elapsed_ms = clock_ms(row["elapsed_time"]) if "elapsed_time" in row else NO_TIME
         has_progress = "remaining_time" in row or _SWIFT_STEP in row or (_FACTORY_STEP in row and "total_steps" in row)
-        values, texts = {}, {}
+        values = {}
+        texts = {}
         for name, inner in (_as_the_state_has_it(row) if _FACTORY_STEP in row else row).items():
             if type(inner) is float and name != "percentage":
                 values[name] = inner

@@ -79,7 +79,8 @@ def _steps_per_epoch(epochs: list[int], bar: _Bar | None, given: int | None) -> 
     if epochs != list(range(1, len(epochs) + 1)):
         return None
     if bar and "." in bar.epoch and (epoch := float(bar.epoch)):  # it is still running, and one step ahead of its epoch
-        least, most = math.ceil((bar.step - 1) / (epoch + 0.005)), math.floor((bar.step - 1) / (epoch - 0.005))
+        least = math.ceil((bar.step - 1) / (epoch + 0.005))
+        most = math.floor((bar.step - 1) / (epoch - 0.005))
         return least if least == most else given
     has_stopped_early = bar and even and bar.step == float(bar.epoch) * even
     return even if has_stopped_early else given
@@ -96,7 +97,9 @@ def _with_steps(table: Table, bar: _Bar | None, hints: Hints) -> Table:
     """As it is, unless each line's step is sure."""
     if table.has_steps or (hints.step_key or "").lower() in ("epoch", "train/epoch"):
         return table
-    epochs, steps, cut = table.counts(), dict[int, int](), None
+    epochs = table.counts()
+    steps = dict[int, int]()
+    cut = None
     per_epoch = _steps_per_epoch(epochs, bar, hints.steps_per_epoch)
     if bar and epochs and _ends_within_an_epoch(bar, epochs[-1], per_epoch):
         cut = epochs.pop()
@@ -170,7 +173,8 @@ def _with_printed(table: Training, printed: Training) -> Training:
 
 def _once(tables: list[Training], printed: list[Training]) -> list[Training]:
     """The trainings of one cell."""
-    tables, others = list(tables), []
+    tables = list(tables)
+    others = []
     for training in printed:
         for at, table in enumerate(tables):
             shared = overlap(table.history, training.history, table.rounded + training.rounded)
@@ -203,7 +207,8 @@ def consoles(file: Place) -> Iterator[Place]:
 
 
 def read(file: Place, hints: Hints, read_console: ReadConsole) -> list[Training]:
-    cells, hints = _cells(file), replace(hints, growing=False)
+    cells = _cells(file)
+    hints = replace(hints, growing=False)
     logging = Logging.set_in("\n".join(cell.code for cell in cells))
     found: list[Training] = []
     for number, cell in enumerate(cells, 1):

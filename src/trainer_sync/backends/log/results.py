@@ -125,8 +125,11 @@ def _logs_at(table: Table, lines: list[_Line], hints: Hints) -> Callable[[int], 
 
 
 def training_of(table: Table, hints: Hints, where: object) -> Training:
-    lines, rows = table.placed(), Rows(where)
-    is_logged_at, older, previous = _logs_at(table, lines, hints), 0, None
+    lines = table.placed()
+    rows = Rows(where)
+    is_logged_at = _logs_at(table, lines, hints)
+    older = 0
+    previous = None
     for line in lines:
         # A run is known by its first record, which was an evaluation in the copies that have no Training Loss.
         if line.others:

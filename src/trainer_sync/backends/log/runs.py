@@ -30,15 +30,14 @@ def _is_dated(history: History) -> bool:
 def _timed(history: History, end_ms: int) -> tuple[History, str]:
     """With wall times that end when the file was last written, and what they rest on."""
     known = np.flatnonzero((history.times_ms != NO_TIME) & (history.times_ms < _DATES_BEGIN_MS))
-    since, basis = np.arange(len(history)), "the file's time alone: they keep the order, and say nothing of durations"
+    since = np.arange(len(history))
+    basis = "the file's time alone: they keep the order, and say nothing of durations"
     if len(known) and history.times_ms[known].any():
         elapsed = history.times_ms[known]
         rises = np.diff(elapsed, prepend=0)
         total = np.cumsum(np.where(rises < 0, elapsed, rises))  # each attempt's clock starts at 0
-        since, basis = (
-            np.interp(since, known, total).astype(np.int64) + since,
-            "the log's own clock and the file's time",
-        )
+        since = np.interp(since, known, total).astype(np.int64) + since
+        basis = "the log's own clock and the file's time"
     return replace(history, times_ms=np.maximum(end_ms - since[-1], 0) + since), basis
 
 
@@ -53,14 +52,18 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
         why = "; ".join(trainings[0].notes) or "it has no row with a metric"
         why = why if log.file.stat().size else "it is empty"
         raise PermanentError(f"{log.file} gives no points: {why}.")
-    names, uses = [], Counter[str | None]()
+    names = []
+    uses = Counter[str | None]()
     for training in trainings:
         uses[training.name] += 1
         own = name if training.name is None else f"{name}/{training.name}"
         names.append(own if uses[training.name] == 1 else f"{own}@{uses[training.name]}")
-    runs, end_ms = list[Run](), _written_ms(log)
+    runs = list[Run]()
+    end_ms = _written_ms(log)
     for number, training in reversed(list(enumerate(trainings, 1))):
-        history, notes, estimated = training.history, training.notes, not _is_dated(training.history)
+        history = training.history
+        notes = training.notes
+        estimated = not _is_dated(training.history)
         if estimated:
             history, basis = _timed(history, end_ms)
             notes = [*notes, *Note.remark("times_estimated", f"wall times are estimates, from {basis}")]

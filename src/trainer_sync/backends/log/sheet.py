@@ -53,7 +53,8 @@ class Sheet:
 
     def labels(self, name: str) -> tuple[list[str], Ints]:
         """A column's distinct cells as text, in their order, and which one each row has."""
-        texts, numbers = self.texts.get(name, {}), self.column(name).tolist()
+        texts = self.texts.get(name, {})
+        numbers = self.column(name).tolist()
         known: dict[str, int] = {}
         cells = (
             _label(str(texts[line])) if line in texts else "" if value != value else f"{value:.15g}"
@@ -90,7 +91,8 @@ class Sheet:
 
 class SheetBuilder:
     def __init__(self, where: object) -> None:
-        self._rows, self._last_line = Rows(where), 0
+        self._rows = Rows(where)
+        self._last_line = 0
         self._texts: dict[str, dict[int, Any]] = {}
 
     def __len__(self) -> int:

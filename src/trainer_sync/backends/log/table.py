@@ -74,7 +74,8 @@ def _lines(text: str, header: Header, file: Place) -> Iterator[tuple[int, list[s
     names = _names(header.names)
     try:
         for row in reader:
-            cells, at = [cell.strip() for cell in row], header.line + reader.line_num
+            cells = [cell.strip() for cell in row]
+            at = header.line + reader.line_num
             if cells and cells[0].startswith(("<<<<<<< ", ">>>>>>> ")):
                 raise PermanentError(f"{file} has a Git conflict marker in line {at}. Resolve the conflict.")
             if cells and cells[0].startswith("\ufeff"):  # files that were joined
@@ -105,7 +106,8 @@ def _decimal_marks(text: str, header: Header, file: Place) -> dict[str, str]:
 
     A spreadsheet may convert some columns and leave the rest as text, so one file can have both.
     """
-    votes, doubts = defaultdict[str, Counter[str]](Counter), dict[str, tuple[int, str]]()
+    votes = defaultdict[str, Counter[str]](Counter)
+    doubts = dict[str, tuple[int, str]]()
     has_commas = "," in text if header.separator != "," else bool(re.search(r'\d,\d[^"\n]{0,40}"', text))
     for at, names, cells in _lines(text, header, file):
         for column, cell in zip(names, cells, strict=False):
@@ -129,7 +131,8 @@ def _decimal_marks(text: str, header: Header, file: Place) -> dict[str, str]:
 
 def _without_cut_line(text: str, header: Header, file: Place) -> str:
     """For a text without a last line end."""
-    whole, last = text[: max(text.rfind("\n"), text.rfind("\r")) + 1], None
+    whole = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
+    last = None
     if whole.count("\n") + whole.count("\r") < header.line:  # the header itself
         return text
     columns: dict[str, list[str]] = {}
@@ -147,22 +150,26 @@ def _without_cut_line(text: str, header: Header, file: Place) -> str:
 
 
 def read(file: Place, hints: Hints) -> list[Training]:
-    text, notes = document(file), list[Note]()
+    text = document(file)
+    notes = list[Note]()
     if hints.growing:
         text = text[: text.rfind("\n") + 1]
     if (header := find_header(text, hints.step_key)) is None:
         return stitch([], no_axis("no column is a step or an epoch. Name the one that counts with --step-key"), file)
     if text[-1] not in "\r\n" and text.rpartition("\n")[2].strip(" \t,;|"):
-        length, text = len(text), _without_cut_line(text, header, file)
+        length = len(text)
+        text = _without_cut_line(text, header, file)
         notes += last_line_left_out() if len(text) < length else []
-    marks, builder = _decimal_marks(text, header, file), SheetBuilder(file)
+    marks = _decimal_marks(text, header, file)
+    builder = SheetBuilder(file)
     misshapen = []
     nameless = rounded = 0
     for at, names, cells in _lines(text, header, file):
         if any(cells[len(names) :]) or any(names[len(cells) :]):
             misshapen.append(at)
             continue
-        values, texts = {}, {}
+        values = {}
+        texts = {}
         for name, cell in zip(names, cells, strict=False):
             if name and cell and (value := _value(cell, marks[name])) is not None:
                 values[name] = value

@@ -20,7 +20,8 @@ def tail(log: Log, hints: Hints, size: int, step: int) -> Run | None:
     None unless every one of them is read without a remark. With bars in another file, only counting from the start
     pairs them with the rows.
     """
-    file, hints = log.file, replace(hints, is_tail=True)
+    file = log.file
+    hints = replace(hints, is_tail=True)
     if log.format in ("notebook", "card") or file.name.endswith(".gz") or stderr_of(file):
         return None
     if hints.steps_per_epoch or log.preset.evaluations_lack:  # these steps are counted from the first epoch

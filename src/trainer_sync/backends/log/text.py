@@ -30,7 +30,8 @@ def _pieces(file: Place, limit: int) -> Iterator[bytes]:
         raise _too_large(file, limit)
     with file.open() as raw:
         # `read1` hands over all that precedes a cut, which `read` would lose.
-        read, size = gzip.GzipFile(fileobj=raw).read1 if file.name.endswith(".gz") else raw.read, 0
+        read = gzip.GzipFile(fileobj=raw).read1 if file.name.endswith(".gz") else raw.read
+        size = 0
         try:
             while piece := read(_BLOCK):
                 if not size:

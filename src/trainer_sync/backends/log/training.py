@@ -65,7 +65,8 @@ class Training:
 
     @property
     def rounded(self) -> tuple[Rounding, ...]:
-        first, last = int(self.history.steps.min(initial=2**62)), self.history.highest_step
+        first = int(self.history.steps.min(initial=2**62))
+        last = self.history.highest_step
         return tuple(Rounding(first, last, form, metric) for metric, form in self.formats.items() if first <= last)
 
     @property
@@ -78,9 +79,11 @@ class Rows:
     """Gathers rows compactly: those with the same keys share one table."""
 
     def __init__(self, where: object) -> None:
-        self._where, self._keys = where, set[str]()
+        self._where = where
+        self._keys = set[str]()
         self._tables: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
-        self._steps, self._times = array("q"), array("q")
+        self._steps = array("q")
+        self._times = array("q")
 
     def __len__(self) -> int:
         return len(self._steps)

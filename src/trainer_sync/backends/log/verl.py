@@ -18,7 +18,9 @@ _WANDB_CUT = range(4000, 4097)
 
 
 def read(file: Place, hints: Hints) -> list[Training]:
-    rows, cut, places = Rows(file), 0, Counter[int]()
+    rows = Rows(file)
+    cut = 0
+    places = Counter[int]()
     for raw in blocks(file):
         block = uncoloured(raw) if b"step:" in raw else b""
         for line in LINE.finditer(block):
@@ -30,7 +32,8 @@ def read(file: Place, hints: Hints) -> list[Training]:
             if unended and hints.growing:
                 continue
             if unended or len(line[0]) in _WANDB_CUT:
-                fields, cut = fields[:-1], cut + 1
+                fields = fields[:-1]
+                cut = cut + 1
             values = {}
             for key, _, text in (field.rpartition(":") for field in fields):
                 if key and (found := _VALUE.match(text)) and (value := number(found[1])) is not None:

@@ -25,7 +25,8 @@ class Holdings:
     """`folder` is the project's, below the export's `files`."""
 
     def __init__(self, reading: Reading, folder: Place) -> None:
-        self._reading, self._folder = reading, folder
+        self._reading = reading
+        self._folder = folder
         self.files: dict[str, Place] = {}
         self.inventory = Inventory()
         self.media: list[Place] = []
@@ -45,7 +46,8 @@ class Holdings:
         self.inventory.others.append(Entry(kind, name, cause))
 
     def _rows(self, attribute: Attribute, column: str) -> Iterator[tuple[int, int | None, Any]]:
-        steps, times = self._reading.steps(attribute).tolist(), attribute.times_ms.tolist()
+        steps = self._reading.steps(attribute).tolist()
+        times = attribute.times_ms.tolist()
         rows = zip(steps, (time or None for time in times), attribute.table[column].to_pylist(), strict=True)
         return iter(sorted((row for row in rows if row[2]), key=lambda row: row[0]))
 
@@ -66,7 +68,9 @@ class Holdings:
             self._lose("artifact contents", attribute.path, "the export has only the list of its files")
         for step, time, value in self._rows(attribute, "file_value"):
             path = PurePosixPath(str(value["path"]).replace("\\", "/"))
-            file, ending, name = self._folder / str(path), path.suffix[1:].lower(), attribute.path
+            file = self._folder / str(path)
+            ending = path.suffix[1:].lower()
+            name = attribute.path
             if path.is_absolute() or ".." in path.parts or ":" in str(path)[:2]:
                 self._lose("files", name, f"its path {value['path']} leads outside the export")
             elif attribute.type == "file_series" and ending in _KINDS:

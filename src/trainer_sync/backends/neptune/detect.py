@@ -20,7 +20,8 @@ def has_projects(listing: Listing) -> bool:
 
 
 class NeptuneDetector(Detector):
-    priority, searches_trees = 25, False
+    priority = 25
+    searches_trees = False
 
     def reads(self, file: Place) -> bool:
         return bool(PART.fullmatch(file.name))

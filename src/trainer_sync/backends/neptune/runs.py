@@ -39,7 +39,8 @@ class Reading:
     """The names and steps of one run."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.notes = table, list[Note]()
+        self.table = table
+        self.notes = list[Note]()
         marks = (match[1] or "" for path in table.values if (match := _TRAINER_MARK.fullmatch(path)))
         self.namespace = next(marks, None)
         """Where the Trainer's callback logged, if it did."""
@@ -81,10 +82,14 @@ class Reading:
         return tags | ({"neptune.step_scale": str(self.scale)} if self.scale > 1 else {})
 
     def run(self) -> Run:
-        table, values, trainer = self.table, self.table.values, self.namespace is not None
-        curves, texts = {}, list[Text]()
+        table = self.table
+        values = self.table.values
+        trainer = self.namespace is not None
+        curves = {}
+        texts = list[Text]()
         for each in (each for each in table.attributes if not MACHINE.fullmatch(each.path)):
-            name, steps = self.name(each.path), self.steps(each)
+            name = self.name(each.path)
+            steps = self.steps(each)
             if each.type == "float_series":  # the export has null for NaN
                 curves[name] = Curve(steps, self.times(each), each.table["float_value"].fill_null(np.nan).to_numpy())
             elif each.type == "string_series":

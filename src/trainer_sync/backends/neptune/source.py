@@ -56,7 +56,8 @@ class NeptuneSource(ListsStore, Source):
             raise UsageError("neptune needs the folder that neptune-exporter wrote, as in neptune:exports.")
         if find_spec("pyarrow") is None:
             raise missing_extra("A Neptune export", "neptune")
-        self._target, self._root = target, place(target)
+        self._target = target
+        self._root = place(target)
         self.location, self.folder = f"neptune:{self._root}", self._root.local
         self._last: tuple[str, Holdings] | None = None
 
@@ -65,7 +66,8 @@ class NeptuneSource(ListsStore, Source):
         return f"neptune:{self._root.resolved}"
 
     def discover(self, scope: Scope) -> Iterator[Item]:
-        root, known = existing(self._target), set[str]()
+        root = existing(self._target)
+        known = set[str]()
         if root.is_dir() and (root / "model_data").is_dir():
             text = f"{root / 'model_data'} left out: it holds registered models, not runs"
             scope.notes += Note.loss("models_left_out", text, of="models")
@@ -95,7 +97,8 @@ class NeptuneSource(ListsStore, Source):
         if trashed := len(found) - len(kept):
             text = f"{counted(trashed, 'trashed run')} of {found[0][1].project} left out"
             scope.notes += Note.loss("trashed_runs", text, trashed, of="deleted runs", fate=Fate.NOT_CHOSEN)
-        tables, failed = {table.run_id: table for _, table in kept}, export.failed_downloads(place(project.resolved))
+        tables = {table.run_id: table for _, table in kept}
+        failed = export.failed_downloads(place(project.resolved))
         parents = {table.values.get(_PARENT) for table in tables.values()}
         for parts, table in kept:
             family = _family(table, tables, parents)

@@ -46,7 +46,8 @@ def _native_content(asset: Asset, data: bytes) -> bytes | None:
     if asset.kind == "histograms":
         return as_json({"buckets": [[float(a), float(b), float(n)] for a, b, n in json.loads(data)["buckets"]]})
     curve = json.loads(data)
-    times, values = list(map(int, curve["times_ms"])), list(map(float, curve["values"]))
+    times = list(map(int, curve["times_ms"]))
+    values = list(map(float, curve["values"]))
     is_whole = len(times) == len(values) > 0 and 0 < min(times) <= max(times) < 10**14 and asset.step is None
     return as_json({"times_ms": times, "values": values}) if is_whole else None
 
@@ -71,7 +72,8 @@ def _value(first: Asset, contents: list[bytes], captions: list[str]) -> bytes:
     content = json.loads(contents[0])
     if first.kind == "histograms":
         return encoding.histogram_value(tag, np.array(content["buckets"], "<f8").reshape(-1, 3))
-    rows, literal = [content["columns"], *content["data"]], not first.details.get("markdown")
+    rows = [content["columns"], *content["data"]]
+    literal = not first.details.get("markdown")
     cells = [(fenced(cell) if literal else cell).encode(errors="replace") for row in rows for cell in row]
     return encoding.strings_value(tag, "text", [len(rows), len(rows[0])], cells)
 
@@ -87,7 +89,8 @@ class AssetWriter:
     """The assets in one run's event files, and those on their way there."""
 
     def __init__(self, assets: Iterable[Asset], scalars: Iterable[str], start_ms: int) -> None:
-        self._held, self._start_ms = {asset.identity: asset for asset in assets}, start_ms
+        self._held = {asset.identity: asset for asset in assets}
+        self._start_ms = start_ms
         # A tag has one plugin. A value of another kind under it would hide the first kind's, even a scalar's points.
         self._owners: dict[str, object] = dict.fromkeys((*scalars, *encoding.RESERVED_TAGS))
         self._last_steps: dict[str, int] = {}
@@ -140,15 +143,18 @@ class AssetWriter:
             yield self._step_record([members[position] for position in sorted(members)])
 
     def _step_record(self, members: list[tuple[Asset, bytes]]) -> bytes:
-        first, step = members[0][0], members[0][0].step or 0
+        first = members[0][0]
+        step = members[0][0].step or 0
         captions = [str(asset.details.get("caption") or "").encode(errors="replace").decode() for asset, _ in members]
-        time_ms, records = first.time_ms or self._start_ms, b""
+        time_ms = first.time_ms or self._start_ms
+        records = b""
         mark: dict[str, Any] = {"step": first.step}
         if first.kind == "tables":
             mark["literal"] = not first.details.get("markdown")
         if any(captions):
             # A tag's own description is that of its first value. The captions go first, so that no kill loses them.
-            mark["captions"], tag = captions, f"{first.name}/captions/text_summary"
+            mark["captions"] = captions
+            tag = f"{first.name}/captions/text_summary"
             lines = [f"sample {at + 1}:\n\n{fenced(caption)}" for at, caption in enumerate(captions) if caption]
             if self._owners.setdefault(tag, "captions") == "captions":
                 shown = encoding.strings_value(tag, "text", [], ["\n\n".join(lines)])
@@ -161,7 +167,8 @@ class AssetWriter:
             parsed = json.loads(as_bytes(content))
             return list(zip(parsed["times_ms"], parsed["values"], strict=True))
 
-        held, new = self._held.get(curve.identity), samples(data)
+        held = self._held.get(curve.identity)
+        new = samples(data)
         old = samples(held.fetch(scratch)) if held else []
         # Compared as text, since NaN equals nothing. A curve that has not just grown begins again.
         start = len(old) if repr(new[: len(old)]) == repr(old) else 0

@@ -49,7 +49,8 @@ def additions(stored: dict[str, Any], files: Iterable[Place], prefix: str) -> li
     entries = description.unknown_keys(stored, prefix + PUSHED_MARKER, MARKER_KEYS)
     own = OwnRecords()
     for file in files:
-        name, size = prefix + file.name, file.stat().size
+        name = prefix + file.name
+        size = file.stat().size
         gaps: list[range] = []
         added = 0
         with file.open() as stream:

@@ -91,7 +91,8 @@ def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
         links += [(before, name) for before in found]
     order = np.argsort(shape, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(shape[order])) + 1):
-        link, names = int(shape[rows[0]]), []
+        link = int(shape[rows[0]])
+        names = []
         while link > 10:
             link, name = links[link]
             names.append(name)

@@ -91,7 +91,10 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         self._stamp = self._count = self._records = 0
         self._written: list[tuple[Place, int, int, int]] = []
         """File, offset, length and checksum of what this write has added, and has not yet read back."""
-        self._run_id, self._scalars, self._labels, self._torn = "", list[str](), "", False
+        self._run_id = ""
+        self._scalars = list[str]()
+        self._labels = ""
+        self._torn = False
         self._listed: AssetWriter | None = None
         self._corrupt: set[str] = set()
         """Runs in which a reading has met a bad record. Nobody would read what is appended behind it."""
@@ -132,7 +135,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
 
     def create(self, run: Run, manifest: Manifest) -> str:
         stored: dict[str, Any] = description.describe(run, manifest) | {"event_files": {}}
-        name, suffix = _safe_name(run.name), manifest.fingerprint + manifest.origin
+        name = _safe_name(run.name)
+        suffix = manifest.fingerprint + manifest.origin
         run_id = name
         while True:
             self.announce(run_id, manifest)
@@ -144,9 +148,11 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         return run_id
 
     def _begin(self, run_id: str, run: Run, manifest: Manifest, stored: dict[str, Any]) -> None:
-        folder, start = self._root / run_id, stored["start_ms"] or 0
+        folder = self._root / run_id
+        start = stored["start_ms"] or 0
         sizes = self._clear_superseded(run_id)
-        self._written, self._records = [], 0
+        self._written = []
+        self._records = 0
         # A running TensorBoard follows the newest file. After a torn write that file stays as it is, and a new one
         # that sorts later takes over: both loaders get past a cut-off tail, and neither survives a rewrite.
         whole = bool(sizes) and sizes == stored["event_files"] and run_id not in self._corrupt
@@ -159,8 +165,11 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
             last = folder / max(own)
             if not last.is_link() and (folder.local or sizes[last.name] < _SMALL_OBJECT_BYTES):
                 self._file = last
-        self._run_id, self._listed, self._torn = run_id, None, False
-        self._scalars, self._labels = [*run.history.series, *run.scores], stored.get("labels", "") if whole else ""
+        self._run_id = run_id
+        self._listed = None
+        self._torn = False
+        self._scalars = [*run.history.series, *run.scores]
+        self._labels = stored.get("labels", "") if whole else ""
         opening = b""
         if run.trainer and not whole:
             opening += encoding.layout_record(manifest.trainer_keys, start)
@@ -176,7 +185,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
     def _add(self, run_id: str, records: bytes) -> None:
         if not records:
             return
-        file, offset = self._file, 0
+        file = self._file
+        offset = 0
         if file is None:
             file = self._next_file(run_id)
             records = encoding.version_record(self._stamp) + records
@@ -212,14 +222,16 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         _put(file, pieces)
         length = checksum = 0
         for piece in pieces:
-            length, checksum = length + len(piece), crc32c(checksum, piece)
+            length = length + len(piece)
+            checksum = crc32c(checksum, piece)
         self._written = [(file, 0, length, checksum)]
         try:
             self._read_back()
         except TemporaryError:
             file.remove()
             raise
-        self._file, self._listed = None, None
+        self._file = None
+        self._listed = None
         stored = self._stored(run_id) | {"event_files": self._clear_superseded(run_id), "labels": self._labels}
         writable(self._root, f"{run_id}/{PUSHED_MARKER}").write(json.dumps(stored).encode())
 
@@ -242,7 +254,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         self._read_back()
 
     def _read_back(self) -> None:
-        written, self._written = self._written, []
+        written = self._written
+        self._written = []
         for file, offset, length, checksum in written:
             if crc32c(0, file.read_range(offset, length)) != checksum:
                 raise TemporaryError(f"{file} does not hold what was just written. Check the disk, and push again.")
@@ -312,7 +325,8 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         self.remove_listed(run_id, self.files(run_id), ())
 
     def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
-        folder, marker = CopyFolder(self._root, run_id), f"{run_id}/{PUSHED_MARKER}"
+        folder = CopyFolder(self._root, run_id)
+        marker = f"{run_id}/{PUSHED_MARKER}"
         if folder.place.is_link() and any(entry.key == run_id for entry in others):
             remove_entries(self._root, others)
             return

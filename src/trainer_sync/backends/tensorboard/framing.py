@@ -15,7 +15,8 @@ from ...toolkit.readers import Damaged
 _HEAD = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 # Reads begin small, so that a file with many damaged places is not read many times over.
-_FIRST_BLOCK, _BLOCK = 2**14, 2**22
+_FIRST_BLOCK = 2**14
+_BLOCK = 2**22
 MAX_RECORD_BYTES = 2**30
 _CUT_OFF = "a record that is cut off,"
 # How a record begins: the upper half of its length, that length's checksum, and the tag of the event's wall time.
@@ -59,7 +60,9 @@ class DamagedAt(Damaged):
 
 def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
     """Each record's payload, up to the first damage. `size` keeps a false length from being allocated."""
-    data, at, passed = b"", 0, file.seek(start)
+    data = b""
+    at = 0
+    passed = file.seek(start)
     lengths: dict[bytes, int] = {}
     while passed + at < size:
         head = data[at : at + 12]
@@ -90,7 +93,9 @@ def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
 
 def record_bounds(data: bytes) -> Ints:
     """Where each record before the first damage begins, and where the last ends. It is faster than `payloads`."""
-    bounds, crcs, at = [0], [], 0
+    bounds = [0]
+    crcs = []
+    at = 0
     sizes: dict[bytes, int] = {}
     while len(head := data[at : at + 12]) == 12:
         if (size := sizes.get(head)) is None:

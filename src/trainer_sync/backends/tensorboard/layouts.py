@@ -15,7 +15,8 @@ class Layout:
     """The bytes that all records with the same metrics and the same size of step have in common."""
 
     def __init__(self, tags: Sequence[str], step_size: int) -> None:
-        self.tags, self._step_size = tuple(tags), step_size
+        self.tags = tuple(tags)
+        self._step_size = step_size
         step = b"\x10" + b"\x80" * (step_size - 1) + b"\0" if step_size else b""
         body, ends = scalar_body(tags)
         self._head_size = 9 + len(step)
@@ -25,7 +26,8 @@ class Layout:
         mask[1:9] = mask[self._shown] = mask[-8 * len(tags) :] = 0
         mask[10 : self._head_size] = 0x80
         self.size = len(blank)
-        self._mask, self._blank = int.from_bytes(mask.tobytes(), "little"), int.from_bytes(blank, "little")
+        self._mask = int.from_bytes(mask.tobytes(), "little")
+        self._blank = int.from_bytes(blank, "little")
 
     def fits(self, record: bytes) -> bool:
         """For a record of its size."""
@@ -37,14 +39,16 @@ class Layout:
         steps = np.zeros(len(matrix), np.uint64)
         for at in range(self._step_size):
             steps |= (matrix[:, 10 + at] & 0x7F).astype(np.uint64) << np.uint64(7 * at)
-        shown, exact = matrix.take(self._shown, axis=1), matrix[:, -8 * len(self.tags) :]
+        shown = matrix.take(self._shown, axis=1)
+        exact = matrix[:, -8 * len(self.tags) :]
         return steps.view(np.int64), shown.tobytes(), exact.tobytes()
 
     def without(self, record: bytes, names: Collection[str]) -> bytes:
         """The record with only its other metrics, of which it must have one."""
         kept = [at for at, tag in enumerate(self.tags) if tag not in names]
         blank, ends = scalar_body([self.tags[at] for at in kept])
-        body, exact = bytearray(blank[: -8 * len(kept)]), record[-8 * len(self.tags) :]
+        body = bytearray(blank[: -8 * len(kept)])
+        exact = record[-8 * len(self.tags) :]
         for at, end in zip(kept, ends, strict=True):
             start = self._shown[4 * at]
             body[end - 4 : end] = record[start : start + 4]

@@ -49,22 +49,28 @@ class AssetLog(EventReader):
 
     def __init__(self, file: Place) -> None:
         super().__init__()
-        self.file, self.is_ours = file, is_our_event_file(file.name)
+        self.file = file
+        self.is_ours = is_our_event_file(file.name)
         self.assets: list[tuple[int, Asset]] = []
         """Each with the number of restart markers before it."""
         self.samples: list[tuple[str, int, int, float]] = []
         """Of the system curves that trainer-sync wrote: name, number, time and value."""
         self.left_behind = Counter[str]()
-        self._records, self._offset, self._record = _Records(file), 0, b""
+        self._records = _Records(file)
+        self._offset = 0
+        self._record = b""
         self._captions: dict[str, str] = {}
         self.read_file(file, past_damage=not self.is_ours)
         self._record = b""
 
     def records(self, stream: IO[bytes], size: int, gaps: list[range] | None) -> Iterator[bytes]:
-        start, own = 0, OwnRecords()
+        start = 0
+        own = OwnRecords()
         for record in super().records(stream, size, gaps):
             start = max(start, gaps[-1].stop) if gaps else start
-            self._offset, self._record, start = start + 12, record, start + 16 + len(record)
+            self._offset = start + 12
+            self._record = record
+            start = start + 16 + len(record)
             if not self.is_ours or record.endswith(ASSET_MARK) or not own.has(record):
                 yield record
 
@@ -90,7 +96,8 @@ class AssetLog(EventReader):
             self.left("unknown fields of values")
 
     def marked(self, event: Any, time: int, mark: bytes) -> None:
-        value, said = event.summary.value[0], json.loads(mark)
+        value = event.summary.value[0]
+        said = json.loads(mark)
         if value.HasField("simple_value"):
             self.samples.append((value.tag.removeprefix(SYSTEM), event.step, time, exact_value(event)))
         else:
@@ -102,7 +109,8 @@ class AssetLog(EventReader):
     def _list(self, value: Any, at: int, plugin: str, step: int | None, time: int, said: dict[str, Any]) -> None:
         if description := value.metadata.summary_description:  # TF1 writes it only with a tag's first value
             self._captions[value.tag] = description
-        literal, captions = said.get("literal", False), said.get("captions")
+        literal = said.get("literal", False)
+        captions = said.get("captions")
         found = parts(value, plugin, self._captions.get(value.tag, ""), literal=literal)
         if found is None:
             return self.left(plugin if plugin not in ("images", "audio", "histograms", "text") else f"unknown {plugin}")

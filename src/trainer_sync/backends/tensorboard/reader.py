@@ -28,7 +28,8 @@ _NUMBER_TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int
 _HALF = 19
 _FAILURE = 2
 _PARAM_TEXTS = ("args", "model_config")
-_DOUBLE, _FLOAT = struct.Struct("<d").unpack_from, struct.Struct("<f").unpack_from
+_DOUBLE = struct.Struct("<d").unpack_from
+_FLOAT = struct.Struct("<f").unpack_from
 _OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
 # add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
 _SAME_MOMENT_MS = 10
@@ -111,7 +112,8 @@ def _hparam(value: Any) -> Any:
 
 def _has_details(record: Any) -> bool:
     """Whether an hparams record says more than its values, and which columns the table has."""
-    start, experiment = record.session_start_info, record.experiment
+    start = record.session_start_info
+    experiment = record.experiment
     is_named = start.group_name and not re.fullmatch("[0-9a-f]{64}", start.group_name)  # by default, the values' hash
     has_failed = record.session_end_info.status == _FAILURE
     columns = (*experiment.hparam_infos, *experiment.metric_infos)
@@ -126,7 +128,8 @@ def _unknown_field(event: Any, number: int) -> bytes:
 
 def exact_value(event: Any) -> float:
     """Of an event with one scalar. If another tool has edited the file, what TensorBoard shows is what counts."""
-    shown, packed = float(event.summary.value[0].simple_value), _unknown_field(event, EXACT_FIELD)
+    shown = float(event.summary.value[0].simple_value)
+    packed = _unknown_field(event, EXACT_FIELD)
     exact = float(_DOUBLE(packed)[0]) if len(packed) == 8 else shown
     with np.errstate(over="ignore"):
         return exact if float(np.float32(exact)) == shown else shown
@@ -137,7 +140,8 @@ class EventReader:
 
     def __init__(self) -> None:
         self.log = EventLog()
-        self._steps, self._times = array("q"), array("q")
+        self._steps = array("q")
+        self._times = array("q")
         self._columns: dict[str, tuple[array[int], array[float]]] = {}
         self._blocks: dict[tuple[str, ...], tuple[array[int], array[float], array[float]]] = {}
         """Our own records by their tags: the rows, the values as shown, and the exact values."""
@@ -149,7 +153,8 @@ class EventReader:
         self._joinable = False
 
     def read_file(self, file: Place, *, past_damage: bool) -> EventLog:
-        size, gaps = file.stat().size, list[range]()
+        size = file.stat().size
+        gaps = list[range]()
         with file.open() as stream:
             refuse_lfs_pointer(stream.read(32), file)
             try:
@@ -190,7 +195,9 @@ class EventReader:
         # protobuf reads the first of each step and of each tag, and the others are recognised by their bytes.
         tags: dict[bytes, str] = {}
         known: set[str] = set()
-        step, step_bytes, start = 0, b"", 9
+        step = 0
+        step_bytes = b""
+        start = 9
         for record in records:
             tag = tags.get(record[start:-4]) if record[9:start] == step_bytes and len(record) < 512 else None
             if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
@@ -205,7 +212,8 @@ class EventReader:
             self._layouts.learn(record, event)
             self.event(event, record.endswith(ASSET_MARK))
             if len(values := event.summary.value) == 1:
-                step, step_bytes = event.step, step_field(event.step)
+                step = event.step
+                step_bytes = step_field(event.step)
                 start = 9 + len(step_bytes)
                 if (tag := values[0].tag) not in known:
                     known.add(tag)
@@ -278,7 +286,8 @@ class EventReader:
         ):
             self._steps.append(step)
             self._times.append(time)
-            self._joinable, row = True, row + 1
+            self._joinable = True
+            row = row + 1
         column[0].append(row)
         column[1].append(number)
 
@@ -301,7 +310,8 @@ class EventReader:
 
     def _other(self, value: Any, at: int, step: int, time: int) -> float | None:
         """A tensor that is a scalar. Whatever else the value is, it is kept as text or params, or passed on."""
-        kind, tag = value.WhichOneof("value"), value.tag
+        kind = value.WhichOneof("value")
+        tag = value.tag
         if named := value.metadata.plugin_data.plugin_name:  # TF1 names the plugin only with a tag's first value
             self._plugins[tag] = named
         plugin = self._plugins.get(tag) or _OLD_KINDS.get(kind, "tensors")

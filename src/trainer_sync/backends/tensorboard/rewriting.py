@@ -38,14 +38,16 @@ class _Filter:
     """Gets a copy's records in order, and says what stays of each."""
 
     def __init__(self, points: History) -> None:
-        self.times_ms, self._names = points.times_ms, names_by_time(points)
+        self.times_ms = points.times_ms
+        self._names = names_by_time(points)
         self.unseen = set(self._names)
         """The times at which nothing has been taken out."""
         self.erased_from = {name: int(points.curve(name)[0].min()) for name in points.names}
         self.first_steps: dict[str, int] = {}
         """Of the points that stay."""
         self.lowest_step = min([0, *self.erased_from.values()])
-        self._layouts, self._noted = Layouts(), set[tuple[Layout, frozenset[str] | None]]()
+        self._layouts = Layouts()
+        self._noted = set[tuple[Layout, frozenset[str] | None]]()
 
     def kept(self, record: bytes) -> bytes | None:
         """The record itself if all of it stays. Raises `DecodeError` for one that is no event."""
@@ -64,7 +66,8 @@ class _Filter:
         if layout := layout_of(record, event):
             self._layouts.learn(record, event)
             return self._kept_scalars(record, layout)
-        time, values = _time_ms(event.wall_time), event.summary.value
+        time = _time_ms(event.wall_time)
+        values = event.summary.value
         named = [it for it in values if it.tag in self._names.get(time, ()) and it.HasField("simple_value")]
         for value in named:
             values.remove(value)
@@ -88,7 +91,9 @@ class _Filter:
 
 def _to_look_at(data: bytes, bounds: Ints, times_ms: Ints) -> Ints:
     """Which records. The others are scalars of ours at other times, like an earlier one that is looked at."""
-    starts, ends, sizes = bounds[:-1] + 12, bounds[1:] - 4, np.diff(bounds)
+    starts = bounds[:-1] + 12
+    ends = bounds[1:] - 4
+    sizes = np.diff(bounds)
     with np.errstate(all="ignore"):
         times = np.rint(bytes_at(data, starts + 1, 8).view("<f8")[:, 0] * 1000)
     is_wanted = np.ones(len(starts), np.bool_)
@@ -121,7 +126,8 @@ def _pieces(file: Place, records: _Filter, own: OwnRecords) -> Iterator[bytes]:
         data = stream.read()
     bounds = record_bounds(data)
     wanted = _to_look_at(data, bounds, records.times_ms)
-    copied, readable = 0, int(bounds[-1])
+    copied = 0
+    readable = int(bounds[-1])
     for start, end in zip(bounds[wanted].tolist(), bounds[wanted + 1].tolist(), strict=True):
         try:
             kept = records.kept(record := data[start + 12 : end - 4])
@@ -145,7 +151,8 @@ def rewritten(
         if any(not names.get(it.time_ms, frozenset()).isdisjoint(it.values) for it in read_event_file(file).history):
             raise _not_ours(file)
     opening = [version_record(start_ms)]
-    records, ours = _Filter(points), OwnRecords()
+    records = _Filter(points)
+    ours = OwnRecords()
     ours.has(opening[0][12:-4])  # it learns the run's start from this one
     pieces = [piece for file in own for piece in _pieces(file, records, ours) if piece]
     if records.unseen:

@@ -104,7 +104,8 @@ def split(folder: LogFolder) -> list[LogFolder]:
 def read_assets(folder: LogFolder) -> Inventory:
     from .listing import assets_of, read_logs
 
-    found, files = Inventory(), [*current_files(folder), *(("", file) for file in folder.below)]
+    found = Inventory()
+    files = [*current_files(folder), *(("", file) for file in folder.below)]
     for prefix in dict.fromkeys(prefix for prefix, _ in files):
         logs = read_logs((file for own, file in files if own == prefix), found)
         assets = assets_of(logs, others=found.others)

@@ -44,7 +44,8 @@ class TensorBoardSource(ListsStore, HasStamps, Source):
     def __init__(self, target: str | None) -> None:
         self._target = target or "tensorboard"
         root = place(self._target)
-        self.location, self.folder = f"tensorboard:{root}", root.local
+        self.location = f"tensorboard:{root}"
+        self.folder = root.local
 
     @property
     def address(self) -> str:

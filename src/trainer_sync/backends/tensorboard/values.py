@@ -77,7 +77,8 @@ def _table(tensor: Any, width: int, literal: bool) -> bytes:
 
 def parts(value: Any, plugin: str, caption: str = "", *, literal: bool = False) -> list[Part] | None:
     """None for a value that is none of these. A `literal` table's cells were `fenced`."""
-    field, tensor = value.WhichOneof("value"), value.tensor
+    field = value.WhichOneof("value")
+    tensor = value.tensor
     if field == "image":
         return [_media("images", value.image.encoded_image_string, caption)]
     if field == "audio":

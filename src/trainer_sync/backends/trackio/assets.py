@@ -66,7 +66,8 @@ def _artifact(artifact: Artifact, folder: RunFolder) -> Iterator[Asset]:
     def fetch(sha256: str, _: Path) -> Path:
         return _present(folder.blob(sha256))
 
-    name, entries = f"{artifact.name}:v{artifact.version}", json.loads(artifact.manifest)
+    name = f"{artifact.name}:v{artifact.version}"
+    entries = json.loads(artifact.manifest)
     about = {
         "type": artifact.type,
         "description": artifact.description,
@@ -76,13 +77,15 @@ def _artifact(artifact: Artifact, folder: RunFolder) -> Iterator[Asset]:
     about["references"] = {entry["path"]: entry["ref"] for entry in entries if entry.get("ref")}
     yield Asset.of(as_json(about), kind="artifacts", name=name, details={"form": "artifact"})
     for entry in (entry for entry in entries if not entry.get("ref")):
-        path, sha256 = f"{name}/{entry['path']}", entry["digest"]
+        path = f"{name}/{entry['path']}"
+        sha256 = entry["digest"]
         yield Asset(kind="artifacts", name=path, size=entry["size"], version=sha256, fetch=partial(fetch, sha256))
 
 
 def inventory(logs: Logs, logged: Logged, folder: RunFolder) -> Inventory:
     left_behind = Counter[str]()
-    assets, seen = [], Counter[tuple[str, str, int]]()
+    assets = []
+    seen = Counter[tuple[str, str, int]]()
     for rich in logged.rich:
         if kind := KINDS.get(str(rich.value["_type"])):
             position = rich.value.get("position", seen[kind, rich.name, rich.step])

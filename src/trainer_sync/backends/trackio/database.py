@@ -88,7 +88,8 @@ def parse(text: bytes | str | None, where: str) -> dict[str, Any]:
 class Database:
     def __init__(self, connection: sqlite3.Connection, file: Path) -> None:
         self.connection = connection
-        self._execute, self._file = connection.execute, file
+        self._execute = connection.execute
+        self._file = file
         self.columns = cache(self._columns)
         self.metrics = self.columns("metrics")
         self.version: int = self._execute("PRAGMA user_version").fetchone()[0]
@@ -170,5 +171,6 @@ class Database:
         counts = {table: self.count(run_id, table) for table in ("alerts", "traces")}
         counts["artifact links"] = links - len(artifacts) + self.count(run_id, "external_run_artifact_links")
         others = [Entry(kind, kind, NOT_CARRIED, count) for kind, count in counts.items() if count]
-        rows, system = self._rows("metrics", "step", run_id), self._rows("system_metrics", "0", run_id)
+        rows = self._rows("metrics", "step", run_id)
+        system = self._rows("system_metrics", "0", run_id)
         return Logs(self.name(run_id), self.config(run_id), rows, system, artifacts, others)

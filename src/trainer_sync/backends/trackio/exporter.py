@@ -59,7 +59,8 @@ class TrackioExporter(
 
     def __init__(self, target: str | None) -> None:
         self._folder = folder = Folder(target)
-        self.location, self.folder = folder.location, folder.path if folder.named_file else folder.root
+        self.location = folder.location
+        self.folder = folder.path if folder.named_file else folder.root
         super().__init__(place(folder.root))
         if folder.named_file and (name := writable_name(folder.path.stem)) != folder.path.stem:
             raise UsageError(f"Trackio cannot open a project in {folder.path.name}. Call the file {name}.db.")
@@ -202,9 +203,11 @@ class TrackioExporter(
 
     def _insert(self, run: RunFolder, history: History, on_axis: bool) -> None:
         values = [encoded({**record.values, AXIS: record.step} if on_axis else record.values) for record in history]
-        times, ids = timestamps(history.times_ms), log_ids(len(history))
+        times = timestamps(history.times_ms)
+        ids = log_ids(len(history))
         with self._transaction(run) as (connection, database):
-            name, steps = self._opened(database, run)[0], history.steps.tolist()
+            name = self._opened(database, run)[0]
+            steps = history.steps.tolist()
             if connection.execute("DELETE FROM metrics WHERE log_id = ?", [run.run_id]).rowcount:
                 self._tallies.pop(f"{run.project}/{run.run_id}", None)
             if on_axis:  # as in a live run, the step column counts rows; an asset's may be that of one taken back
@@ -239,7 +242,8 @@ class TrackioExporter(
 
     def confirm(self, run_id: str, sent: History) -> None:
         """A record is one row, with a time of its own."""
-        run, times = self._run(run_id), timestamps(sent.times_ms)
+        run = self._run(run_id)
+        times = timestamps(sent.times_ms)
 
         def held(connection: sqlite3.Connection) -> set[str]:
             query = "SELECT timestamp FROM metrics WHERE run_id = ?1 AND timestamp >= ?2 AND log_id IS NOT ?1"
@@ -253,7 +257,8 @@ class TrackioExporter(
         with self._transaction(held) as (connection, database):
             _, config, stored = self._opened(database, held)
             rows = database.tally(held.run_id, self._tallies.get(run_id, Tally())).rows
-            counts, before = [rows, held.media_files()], stored.get("counts")
+            counts = [rows, held.media_files()]
+            before = stored.get("counts")
             # Once something else has changed the run, its manifest alone never proves what it holds.
             ours = before == counts or (before and stored["manifest"]["writing"])
             text = _config(config, stored, run, manifest, counts if ours else None)

@@ -37,7 +37,9 @@ class Folder:
     """A target is a project of the default folder, or a path: a folder, or one project's `.db` file."""
 
     def __init__(self, target: str | None) -> None:
-        self.root, self.project, self.named_file = default_root(), target, False
+        self.root = default_root()
+        self.project = target
+        self.named_file = False
         if target and re.search(r"[/\\]|\.db$|^(\.\.?|~)$", target):
             if (path := place(target).local) is None:
                 raise UsageError("Trackio's databases must be on a disk. Copy the folder there, and name the copy.")
@@ -128,7 +130,8 @@ class RunFolder(NamedTuple):
 
     def consoles(self, run_name: str) -> dict[str, list[Path]]:
         """Each stream's chunks. Where ours have the stream in their name, Trackio's own have a date."""
-        pattern, streams = self.console(run_name, "*"), dict[str, list[Path]]()
+        pattern = self.console(run_name, "*")
+        streams = dict[str, list[Path]]()
         for chunk in sorted(pattern.parent.glob(pattern.name.replace("-0000.", "-*."))):
             stream = chunk.name.split("-")[1]
             streams.setdefault(stream if stream in STREAMS else "output", []).append(chunk)

@@ -56,7 +56,8 @@ class Addition:
 
     def __init__(self, assets: Sequence[tuple[Asset, Content]], folder: RunFolder, run_name: str) -> None:
         self._folder = folder
-        self._values, self._curves = list[tuple[Asset, dict[str, Any]]](), dict[str, list[tuple[int, float]]]()
+        self._values = list[tuple[Asset, dict[str, Any]]]()
+        self._curves = dict[str, list[tuple[int, float]]]()
         for asset, content in assets:
             if asset.kind == "console":
                 _write(folder.writable(folder.console(run_name, asset.name)), content)
@@ -68,7 +69,8 @@ class Addition:
 
     def _store(self, content: Content, ending: str) -> str:
         """Equal content shares a file, unless somebody has edited that."""
-        stem, numbers = sha256(content)[:32], count(2)
+        stem = sha256(content)[:32]
+        numbers = count(2)
         file = self._folder.media / f"{stem}.{ending}"
         while file.is_file() and file.stat().st_size and not self._folder.is_own_media(file.name):
             file = self._folder.media / f"{stem}-{next(numbers)}.{ending}"
@@ -93,7 +95,8 @@ class Addition:
             connection.execute("DELETE FROM metrics WHERE log_id = ?", [log_id := digest([run_id, asset.identity])])
             connection.execute(INSERT_ROW, (run_id, name, time, row if on_axis else step, values, log_id))
         for metric, samples in self._curves.items():
-            prefix, times = digest([run_id, metric]), timestamps([time for time, _ in samples])
+            prefix = digest([run_id, metric])
+            times = timestamps([time for time, _ in samples])
             connection.execute("DELETE FROM system_metrics WHERE log_id BETWEEN ?1 AND ?1 || 'g'", [prefix])
             rows = enumerate(zip(times, (encoded({metric: value}) for _, value in samples), strict=True))
             connection.executemany(_INSERT_SAMPLE, ((run_id, name, *row, f"{prefix}{at:08x}") for at, row in rows))

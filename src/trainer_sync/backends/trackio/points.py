@@ -27,7 +27,8 @@ def _times_ms(texts: Iterable[str]) -> list[int]:
 def plain_history(database: Database, run_id: str, on_axis: bool) -> History | None:
     """The run's points, if it has only assets of ours and rows of numbers. It keeps no row in memory."""
     query = f"SELECT timestamp, step, metrics, {IS_ASSET} FROM metrics WHERE run_id = ? ORDER BY timestamp, id"
-    texts, steps = list[str](), array("q")
+    texts = list[str]()
+    steps = array("q")
     blocks: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
     try:
         for timestamp, step, text, is_asset in database.connection.execute(query, [run_id]):
@@ -57,10 +58,12 @@ class Retraction:
     """The changes to a run's rows that take some points out of them."""
 
     def __init__(self, database: Database, run: RunFolder, points: History, on_axis: bool) -> None:
-        self._deleted, self._changed = list[tuple[int]](), list[tuple[bytes, int]]()
+        self._deleted = list[tuple[int]]()
+        self._changed = list[tuple[bytes, int]]()
         self._batches = set[str]()
         names = names_by_time(points)
-        unseen, where = set(names), f"A row of the run {run.run_id} in {run.database}"
+        unseen = set(names)
+        where = f"A row of the run {run.run_id} in {run.database}"
         rows = self._candidates(database, run, points)
         for (row_id, _, text, log_id, is_annotated), time in zip(rows, _times_ms(row[1] for row in rows), strict=True):
             if time not in names:

@@ -53,7 +53,9 @@ def description_in(config: Mapping[str, Any], where: object) -> dict[str, Any] |
 
 
 def times_of(rows: list[Row], notes: list[Note]) -> list[int]:
-    times, local, untimed = list[int](), False, 0
+    times = list[int]()
+    local = False
+    untimed = 0
     for row in rows:
         try:
             moment = datetime.fromisoformat(row.timestamp)
@@ -104,7 +106,9 @@ class Logged:
     def __init__(self, logs: Logs, where: str) -> None:
         self.stored = description_in(logs.config, where)
         self.on_axis = self.stored["on_axis"] if self.stored else any(AXIS in row.values for row in logs.rows)
-        self.notes, self.texts, self.rich = list[Note](), list[Text](), list[Rich]()
+        self.notes = list[Note]()
+        self.texts = list[Text]()
+        self.rich = list[Rich]()
         self.times = times_of(logs.rows, self.notes)
         self._steps = _steps(logs.rows, self.on_axis, where, self.notes)
         self.history = History.from_records(self._records(logs.rows))
@@ -119,7 +123,8 @@ class Logged:
             for path, value in _leaves(rest, ()):
                 if len(path) > 1 and path not in nested:
                     taken.add(nested.setdefault(path, unused_name("/".join(path), taken)))
-                name, items = nested.get(path, path[0]), value if isinstance(value, list) else [value]
+                name = nested.get(path, path[0])
+                items = value if isinstance(value, list) else [value]
                 if items and all(map(_is_rich, items)):
                     self.rich += (Rich(name, step, time, item) for item in items)
                 elif (point := number(value)) is None:
@@ -149,7 +154,9 @@ def lost_rows(logs: Logs, logged: Logged) -> list[Note]:
 
 
 def run_from(logs: Logs, logged: Logged, project: str) -> Run:
-    config, first, name = logs.config, logs.rows[0], logs.name or "run"
+    config = logs.config
+    first = logs.rows[0]
+    name = logs.name or "run"
     params = {key: value for key, value in config.items() if key not in OWN_KEYS}
     params |= {unused_name(param, params): config[key] for key, param in _PROVENANCE.items() if key in config}
     found: dict[str, Any] = {"name": name, "texts": logged.texts, "notes": logged.notes}

@@ -140,7 +140,8 @@ class TrackioSource(ListsStore, HasStamps, Source):
         # The inbox is read first: whatever the dashboard takes out of it meanwhile is then in the database.
         entries = (entry for fragment in fragments for entry in inbox.entries(fragment))
         waiting = [entry for entry in entries if (entry["project"], entry["run_id"]) == (project, run_id)]
-        file, logs = self._folder.database(project), Logs(None, {}, [], [], [], [])
+        file = self._folder.database(project)
+        logs = Logs(None, {}, [], [], [], [])
         if file.exists():
             logs = Database.read(file, lambda database: database.logs(run_id))
         return inbox.imported(logs, waiting)
@@ -158,7 +159,8 @@ class TrackioSource(ListsStore, HasStamps, Source):
         return RunFolder(self._folder.root, *item.key[:2])
 
     def assets(self, item: Item) -> Inventory:
-        logs, run = self._logs(item), self._run(item)
+        logs = self._logs(item)
+        run = self._run(item)
         found = inventory(logs, Logged(logs, item.label), run)
         if logs.config and not logs.rows:
             found.others.append(Entry("params", item.name, "Trackio lists no run without a row", len(logs.config)))
@@ -168,7 +170,8 @@ class TrackioSource(ListsStore, HasStamps, Source):
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         root = self._folder.root
-        named, chosen = self._folder.project, {*scope.projects, *map(file_name, scope.projects)}
+        named = self._folder.project
+        chosen = {*scope.projects, *map(file_name, scope.projects)}
         accounted = inbox.fragments(root)
         run_ids: dict[str, set[str]] = {named: set()} if named else {file.stem: set() for file in root.glob("*.db")}
         for item in self.discover(Scope()):

@@ -15,7 +15,8 @@ from ...contract import PermanentError, TemporaryError
 from ...toolkit import brief, holding, open_sqlite, waiting
 from .database import Database
 
-_VERSION, _WAIT_SECONDS = 2, 30
+_VERSION = 2
+_WAIT_SECONDS = 30
 # Trackio adds its other tables and indexes when it first opens the file.
 _SCHEMA = (
     "CREATE TABLE metrics (id INTEGER PRIMARY KEY AUTOINCREMENT, run_id TEXT NOT NULL, timestamp TEXT NOT NULL,"

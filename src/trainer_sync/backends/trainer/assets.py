@@ -62,7 +62,8 @@ def _tables(folder: RunFolder, steps: set[int], found: Inventory) -> None:
             found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHECKED))
         else:
             size, changed = file.stat()
-            version, fetch = f"{size}-{changed}", partial(_table, file)
+            version = f"{size}-{changed}"
+            fetch = partial(_table, file)
             found.assets.append(Asset(kind="tables", name=_TABLES, step=step, size=size, version=version, fetch=fetch))
 
 
@@ -90,7 +91,8 @@ class _Attempts:
         return self._logs.index(log) if log in self._logs else max(bisect_right(self._began, asset.time_ms or 0) - 1, 0)
 
     def belongs(self, log: "AssetLog", asset: Asset) -> bool:
-        at, attempt = bisect_left(self._steps, asset.step or 0), self._attempt(log, asset)
+        at = bisect_left(self._steps, asset.step or 0)
+        attempt = self._attempt(log, asset)
         is_ours = at < len(self._steps) and attempt == self._writers[at]
         if 0 < at < len(self._steps) and not is_ours and self._writers[at] >= 0:
             # A run was resumed between two records, so the values before its checkpoint are the former attempt's.

@@ -20,7 +20,9 @@ def row_blocks(file: IO[bytes], fields: dict[str, Any]) -> Iterator[list[Any]]:
     data = file.read(BLOCK_BYTES)
     if not (found := _HISTORY.search(data)):
         raise ValueError("no history near the beginning")
-    head, opening, data = data[: found.end()], found[1], data[found.end() :]
+    head = data[: found.end()]
+    opening = found[1]
+    data = data[found.end() :]
     while more := file.read(max(BLOCK_BYTES, len(data))):
         data += more
         cut = data.rfind(opening)

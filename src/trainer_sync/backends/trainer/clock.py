@@ -91,20 +91,24 @@ def from_events(history: History, times: Floats, start_ms: int | None, notes: li
 
 def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float, notes: list[Note]) -> Clock:
     """`saves` has each checkpoint's record count and file time; `end_ms` is the file time of the state."""
-    steps, evaluating = _progress(history), _evaluation_ms(history)
+    steps = _progress(history)
+    evaluating = _evaluation_ms(history)
     rows, seconds = history.series.get("train/train_runtime", (np.empty(0, np.int64), np.empty(0)))
     sane = (seconds > 0) & (seconds < 1e9)
-    rows, elapsed = rows[sane], seconds[sane] * 1000
+    rows = rows[sane]
+    elapsed = seconds[sane] * 1000
     runtime = float(elapsed[-1] - evaluating[rows[-1]]) if len(rows) else 0
 
     # One mark a step: a checkpoint is saved after every record of its step.
     marks = {steps[count - 1]: time - evaluating[count - 1] for count, time in sorted(saves) if count}
-    marked_steps, marked = np.array(list(marks)), np.array(list(marks.values()))
+    marked_steps = np.array(list(marks))
+    marked = np.array(list(marks.values()))
     rates = np.diff(marked) / np.diff(marked_steps)
     # Copying or cloning a folder resets its file times, which then lie too close together.
     true_saves = len(rates) and rates.min() > 0 and marked[-1] - marked[0] > 1000
     if true_saves and np.median(rates) * (steps[-1] - min(steps[0], 0)) > runtime / 5:
-        basis, rate = "checkpoint times and eval_runtime", float(np.median(rates))
+        basis = "checkpoint times and eval_runtime"
+        rate = float(np.median(rates))
         times = _through(steps, marked_steps, marked, rate) + evaluating
         start = times[0] - evaluating[0] - rate * max(steps[0], 0)
     else:

@@ -37,7 +37,8 @@ def _is_of_the_same_job(folder: RunFolder, lineage: Lineage) -> bool:
 
 def _leaves_no_later_checkpoint(state: State, arguments: dict[str, Any]) -> bool:
     is_best = str(state.fields.get("best_model_checkpoint")).endswith(f"checkpoint-{state.step}")
-    strategy, interval = arguments.get("save_strategy"), number(state.fields.get("save_steps")) or 0
+    strategy = arguments.get("save_strategy")
+    interval = number(state.fields.get("save_steps")) or 0
     if strategy == "best" or (is_best and arguments.get("save_total_limit") == 1):
         return True
     return strategy == "steps" and 0 < state.length < state.step + interval
@@ -46,7 +47,8 @@ def _leaves_no_later_checkpoint(state: State, arguments: dict[str, Any]) -> bool
 def _closing_results(folder: RunFolder, state: State) -> list[Place]:
     """`train()` returns these, so only a job that has ended can have written them."""
     results = first_readable("train_results.json", [folder.files], [])
-    epoch, reached = number(results.get("epoch")), number(state.fields.get("epoch"))
+    epoch = number(results.get("epoch"))
+    reached = number(state.fields.get("epoch"))
     is_earlier = epoch is not None and reached is not None and epoch < reached - 0.01
     return [folder.files["train_results.json"]] if "train_runtime" in results and not is_earlier else []
 

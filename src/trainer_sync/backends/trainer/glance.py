@@ -23,13 +23,15 @@ def glance_at(folder: RunFolder) -> Glance | None:
     """By the last checkpoint if there is one, since a root state may be of an ending that training has passed."""
     state = max(folder.snapshots, key=_number).state
     try:
-        head, stat = state.read_range(0, _BYTES), state.stat()
+        head = state.read_range(0, _BYTES)
+        stat = state.stat()
         tail = state.read_range(max(stat.size - _BYTES, 0), _BYTES) if len(head) == _BYTES else head
     except (OSError, PermanentError):  # reading it whole will name the cause
         return None
     if not (first_row := _FIRST_ROW.search(head)):
         return None
-    step, length = _STEP.search(head + tail), _LENGTH.search(head + tail)
+    step = _STEP.search(head + tail)
+    length = _LENGTH.search(head + tail)
     has_reached_its_length = bool(step and length and 0 < int(length[1]) <= int(step[1]))
     has_ended = has_reached_its_length or bool(_CLOSING.search(tail))
     return Glance(b"".join(first_row[1].split()).hex(), has_ended, (stat, [it.checkpoint for it in folder.snapshots]))

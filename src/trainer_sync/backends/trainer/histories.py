@@ -59,7 +59,8 @@ def _begins_with(long: History, short: History) -> bool:
 
 def _adopt_ending(lineage: Lineage, root: State) -> None:
     """A finished run is training on from a checkpoint. Its old ending goes where it was logged."""
-    history, ending = lineage.state.history, root.history.take(root.history.is_ending)
+    history = lineage.state.history
+    ending = root.history.take(root.history.is_ending)
     if len(ending) and not len(history.ending_rows):
         cut = len(root.history.body)
         parts = [history.between(0, cut), ending, history.between(cut, len(history))]
@@ -67,7 +68,8 @@ def _adopt_ending(lineage: Lineage, root: State) -> None:
 
 
 def _place(state: State, member: SavedState, lineages: list[Lineage]) -> None:
-    body, is_root = state.history.body, member.snapshot.checkpoint is None
+    body = state.history.body
+    is_root = member.snapshot.checkpoint is None
     # A checkpoint from before a fork belongs to each branch.
     related = [
         lineage

@@ -43,7 +43,8 @@ def read_json(file: Place, limit: int) -> Any:
 
 def parse_json(data: bytes, file: Place) -> Any:
     refuse_lfs_pointer(data, file)
-    text, head = as_text(data), data[:_HEAD_BYTES]
+    text = as_text(data)
+    head = data[:_HEAD_BYTES]
     del data  # a large state would otherwise be in memory three times
     try:
         return from_json(_unwrapped(text), cache_strings="keys")

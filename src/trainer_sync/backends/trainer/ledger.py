@@ -46,7 +46,8 @@ def in_states(folder: RunFolder, lineages: Sequence[Lineage], carried: Collectio
     """The newest state of a history has the rows of the older ones."""
     for lineage in lineages:
         for member in lineage.members:
-            file, state = member.snapshot.state, lineage.state
+            file = member.snapshot.state
+            state = lineage.state
             fields = state.unread_fields if member is lineage.members[0] else state.fields_only_in(member.fields)
             if fields and file.resolved not in carried:
                 yield Entry("state fields", f"{file}: {listed(fields)}", _NOT_COPIED, len(fields), Fate.NOT_CHOSEN)

@@ -83,12 +83,15 @@ class _Rows:
         self.times.append(time_ms)
         self.untimed += time_ms != time_ms
         if (step := _step_of(row, self._step)) != self._step:
-            self._step, self._at_step = step, []
+            self._step = step
+            self._at_step = []
         self._at_step.append((row, repr(self.rows[-1])))
 
     def hear(self, state: Any, logs: Row | None) -> None:
         """The row in `log_history` is preferred to `logs`, which the callbacks before this one may have changed."""
-        unheard, step, logged = self._unheard(state.log_history or []), state.global_step, None
+        unheard = self._unheard(state.log_history or [])
+        step = state.global_step
+        logged = None
         if logs is not None and unheard and _step_of(unheard[-1], step) == step:
             logged = unheard.pop()
         elif logs and not (logs is self._announced and step == self._step):
@@ -128,7 +131,8 @@ class LiveSource(Source, Grows):
         self._began_ms = int(time.time() * 1000)
         self._heard = _Rows()
         self._moment = _Moment({}, 0)
-        self.has_logged, self._descriptions = False, 0
+        self.has_logged = False
+        self._descriptions = 0
         self._arguments: dict[str, Any] = {}
         self._model: dict[str, Any] = {}
         self._adapter: dict[str, Any] = {}
@@ -141,14 +145,16 @@ class LiveSource(Source, Grows):
         return self._moment.rows > 0
 
     def describe(self, args: Any, model: Any) -> None:
-        self._arguments, self._model = _plain(args.to_dict()), _model_config(model)
+        self._arguments = _plain(args.to_dict())
+        self._model = _model_config(model)
         adapter = getattr(model, "peft_config", {}).get("default")
         self._adapter = _plain(adapter.to_dict()) if adapter else {}
         self._descriptions += 1
 
     def observe(self, state: Any, *, logs: Row | None = None, is_saved: bool = False) -> None:
         """`logs` were logged just now. `is_saved`: no resume will go back before the state's step."""
-        heard, before = self._heard, self._moment
+        heard = self._heard
+        before = self._moment
         heard.hear(state, logs)
         self.has_logged |= logs is not None
         self._moment = _Moment(

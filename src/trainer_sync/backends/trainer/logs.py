@@ -25,12 +25,15 @@ def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
     for file, log in sorted(
         (pair for pair in files if len(pair[1].history)), key=lambda pair: pair[1].history.times_ms[0]
     ):
-        history, label, length = log.history, str(file), (log.json_text("args") or {}).get("max_steps")
+        history = log.history
+        label = str(file)
+        length = (log.json_text("args") or {}).get("max_steps")
         lengths: tuple[int, ...] = (length,) if isinstance(length, int) and length > 0 else ()
         # evaluate() after train() opens another file, which has neither arguments nor losses.
         if found and length is None and LOSS not in history.series and history.steps[0] == found[-1].history.last_step:
             before = found.pop()
-            history, lengths = History.join([before.history, history]), before.lengths
+            history = History.join([before.history, history])
+            lengths = before.lengths
             label = before.label if len(before.history.ending_rows) == 0 else label
         evidence = Evidence(
             label=label,
@@ -87,7 +90,8 @@ class FolderLogs:
         end = self.tail(str(file), size, step, ())
         if not end or end.history.highest_step != step:
             return None
-        history, written_ms = end.history, end.written_ms or 0
+        history = end.history
+        written_ms = end.written_ms or 0
         return Evidence(label=str(file), rank=Rank.CONSOLE, history=history, rounded=end.rounded, written_ms=written_ms)
 
     def tail(self, name: str, size: int, step: int, outside: Sequence[Place]) -> Run | None:
@@ -101,7 +105,8 @@ class FolderLogs:
         return tail(log, Hints(self.logging_steps, growing=True), size, step) if log and log.trainer else None
 
     def added_to(self, run: Run, event_files: Sequence[tuple[Place, "EventLog"]]) -> Run:
-        found, notes = _from_events(event_files), list(run.notes)
+        found = _from_events(event_files)
+        notes = list(run.notes)
         if files := self._worth_reading(run, found):
             from ..log.formats import recognised
             from ..log.runs import evidence_in

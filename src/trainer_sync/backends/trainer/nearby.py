@@ -53,7 +53,8 @@ class _Scan:
     def catch_up(self, file: Place, size: int) -> None:
         first_bytes = file.read_range(0, 256)
         if size < self.size or not first_bytes.startswith(self.first_bytes):  # a requeued job writes its log anew
-            self.size, self.losses = 0, np.empty(0)
+            self.size = 0
+            self.losses = np.empty(0)
         self.first_bytes = first_bytes
         while self.size < size and (block := file.read_range(self.size, _BLOCK_BYTES)):
             whole_lines = block[: block.rfind(b"\n") + 1] or (block if len(block) == _BLOCK_BYTES else b"")
@@ -142,7 +143,8 @@ class NearbyLogs:
 
     def candidates(self, run: Run, folders: Sequence[Place]) -> list[Place]:
         """The logs that print the run's last losses, and a few others that begin with some of its losses."""
-        losses, saved_at = _losses(run.history), (run.written_ms or 0) / 1000
+        losses = _losses(run.history)
+        saved_at = (run.written_ms or 0) / 1000
         last = self._last_losses[str(run.origin)] = losses[-_TELLING_LOSSES:]
         found = {}
         if run.status != "finished":

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 def _is_a_training(theirs: History, ours: History) -> bool:
     """Not if it may be a resume, an evaluation afterwards, or what a callback has logged with a writer of its own."""
-    steps, own_steps = theirs.curve(LOSS)[0], ours.curve(LOSS)[0]
+    steps = theirs.curve(LOSS)[0]
+    own_steps = ours.curve(LOSS)[0]
     if not len(steps):
         return any(name.rpartition("/")[2] in ("loss", "epoch_loss") for name in theirs.series) and not (
             theirs.series.keys() & ours.series.keys()

@@ -143,7 +143,8 @@ class _Plain:
     def _content(call: _Call) -> Any:
         if isinstance(call.state, dict):
             return {key: inner for key, inner in call.state.items() if not key.startswith("_")}
-        maker, arguments = call.maker.name if isinstance(call.maker, _Name) else "", call.arguments
+        maker = call.maker.name if isinstance(call.maker, _Name) else ""
+        arguments = call.arguments
         if maker.endswith("Path") and all(isinstance(part, str) for part in arguments):
             if sum(map(len, arguments)) <= MAX_PICKLE_BYTES:
                 return "/".join(arguments).replace("//", "/")

@@ -56,9 +56,13 @@ def _read(files: Files, history: History, notes: list[Note]) -> dict[str, Any]:
 
 
 def final_scores(files: Files, history: History, notes: list[Note]) -> tuple[dict[str, float], list[Text]]:
-    scores, texts, timings, disagreeing = {}, [], 0, []
+    scores = {}
+    texts = []
+    timings = 0
+    disagreeing = []
     for name, value in _read(files, history, notes).items():
-        score, curve = number(value), history.curve(name)[1]
+        score = number(value)
+        curve = history.curve(name)[1]
         if score is None:
             texts.append(Text(history.last_step, name, value))
         elif not len(curve):
@@ -92,7 +96,8 @@ def checkpoint_scores(
     texts: dict[tuple[int, str], Text] = {}
     for step, files in sorted(checkpoints, key=lambda checkpoint: checkpoint[0]):
         for name, value in _read(files, history, notes).items():
-            score, (steps, curve) = number(value), history.curve(name)
+            score = number(value)
+            (steps, curve) = history.curve(name)
             if score is None:
                 texts[step, name] = Text(step, name, value)
             elif not (len(curve) or name.removeprefix("train/") in CLOSING_KEYS):
@@ -117,7 +122,9 @@ def with_checkpoint_scores(run: Run, scores: Scores) -> Run:
     if final := {name: value for name, value in run.scores.items() if name in names}:
         last = max(history.highest_step, *scores)
         scores = scores | {last: scores.get(last, {}) | final}
-    parts, start, reached = [], 0, np.maximum.accumulate(history.steps)
+    parts = []
+    start = 0
+    reached = np.maximum.accumulate(history.steps)
     for step, values in sorted(scores.items()):
         # A run is recognised by its first record, so that stays first.
         stop = max(int(reached.searchsorted(step, "right")), min(len(history), 1))

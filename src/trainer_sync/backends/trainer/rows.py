@@ -30,10 +30,12 @@ def _steps(given: list[Any], where: object, notes: list[Note]) -> Ints:
     if all(step is None for step in given):
         notes += Note.remark("rows_numbered", "no row has a step, so the rows are numbered from 0")
         return np.arange(len(given))
-    steps, lacking = [0], 0
+    steps = [0]
+    lacking = 0
     for at, step in enumerate(given):
         if step is None:
-            step, lacking = steps[-1], lacking + 1
+            step = steps[-1]
+            lacking = lacking + 1
         elif not isinstance(step, int) and (spelled := number(step)) is not None and spelled.is_integer():
             step = int(spelled)
         if not isinstance(step, int) or not -(2**63) <= step < 2**63:

@@ -27,7 +27,8 @@ class Fit(NamedTuple):
 
     @classmethod
     def of(cls, state: History, evidence: Evidence) -> "Fit":
-        step, log = parting_step(state, evidence.history, evidence.rounded), evidence.history
+        step = parting_step(state, evidence.history, evidence.rounded)
+        log = evidence.history
         shared = log if step is None else log.take(log.steps < step)
         is_other = has_other_timings(state, shared, evidence.rounded)
         return cls(0 if is_other else overlap(state, shared, evidence.rounded).agreed, step is not None)
@@ -44,10 +45,13 @@ class Siblings:
     """Those beside the run's folder, and those in the tree that it was found in. They are read when first needed."""
 
     def __init__(self, folder: RunFolder, root: Place, run: Run) -> None:
-        self._folder, self._root, self._run = folder, root, run
+        self._folder = folder
+        self._root = root
+        self._run = run
 
     def _folders(self) -> Iterator[RunFolder]:
-        home, root = self._folder.place, self._root
+        home = self._folder.place
+        root = self._root
         for child in home.parent.listing().folders.values():
             with suppress(OSError, PermanentError):
                 if sibling := run_in(child):
@@ -64,7 +68,9 @@ class Siblings:
 
     @cached_property
     def _alike(self) -> list[_Sibling]:
-        ours, seen, found = first_loss(self._folder), {self._folder.place.resolved}, []
+        ours = first_loss(self._folder)
+        seen = {self._folder.place.resolved}
+        found = []
         for other in self._folders():
             if other.place.resolved in seen:
                 continue

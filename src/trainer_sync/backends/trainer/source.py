@@ -32,7 +32,8 @@ from .sidefiles import combine_params, first_readable, run_name
 
 
 def _assemble(folder: RunFolder, lineage: Lineage, events: FromEvents, name: str, notes: list[Note], main: bool) -> Run:
-    state, newest = lineage.state, lineage.members[0]
+    state = lineage.state
+    newest = lineage.members[0]
     history = state.history
     notes = [*notes, *state.notes, *(events.notes if folder.logs.recover else as_not_chosen(events.notes))]
 
@@ -164,7 +165,8 @@ class TrainerSource(ListsStore, Grows, Resumes, HasStamps, Source):
         root = existing(self._target)
         around_root = {it.resolved: it for it in (place("."), root.parent)}
         for folder in run_folders(root, scope):
-            origin, version = folder.place.resolved, None
+            origin = folder.place.resolved
+            version = None
             nearby = tuple(it for resolved, it in around_root.items() if resolved != origin)
             if folder.named_directly:
                 nearby = _distinct([place("."), folder.place.parent], but=folder.place)
@@ -216,7 +218,8 @@ class TrainerSource(ListsStore, Grows, Resumes, HasStamps, Source):
         self._nearby.accepted[home.resolved] = []
         if not files:
             return run
-        notes, siblings = list(run.notes), Siblings(folder, self._root, run)
+        notes = list(run.notes)
+        siblings = Siblings(folder, self._root, run)
         found = of_this_run(folder.logs.evidence_outside(list(files.values()), run), run, siblings, notes)
         agreeing = [files[it.label] for it in found if parting_step(run.history, it.history, it.rounded) is None]
         self._nearby.accepted[home.resolved] = agreeing

@@ -52,7 +52,8 @@ class State:
     @classmethod
     def read(cls, file: Place) -> "State":
         if file.name.endswith(".json") and 4 * blocks.BLOCK_BYTES < (before := file.stat()).size <= MAX_STATE_BYTES:
-            fields, notes = dict[str, Any](), list[Note]()
+            fields = dict[str, Any]()
+            notes = list[Note]()
             # A paste or any damage is for the reader of whole files, which knows what to do and to say.
             with suppress(ValueError, PermanentError), file.open() as stream:
                 history, texts = history_from(blocks.row_blocks(stream, fields), file, notes)
@@ -85,7 +86,8 @@ class State:
     @property
     def tags(self) -> dict[str, str]:
         """What changes as training goes on. A tracker's params cannot be changed, and its tags can."""
-        goal, checkpoint = self.length, self.fields.get("best_model_checkpoint")
+        goal = self.length
+        checkpoint = self.fields.get("best_model_checkpoint")
         tags = {
             "progress": f"{self.step}/{goal}" if goal else self.step,
             "best_metric": self.fields.get("best_metric"),

@@ -33,7 +33,9 @@ def _nest(row: dict[str, Any], key: str, value: float) -> None:
 
 
 def _rows(history: History, seen: Reading, path: RunPath) -> list[dict[str, Any]]:
-    naming, rows, step = seen.naming, list[dict[str, Any]](), seen.header.next_step
+    naming = seen.naming
+    rows = list[dict[str, Any]]()
+    step = seen.header.next_step
     keys = {name: key for key, name in naming.names.items()}
     axes = {name: naming.axis(name) for name in history.series}
     for record in history:
@@ -95,7 +97,8 @@ def complete(service: Service, path: RunPath, seen: Reading, history: History) -
     points, scores = _scores(history, seen.naming)
     points, closing = _closing(points, seen.naming)
     closing |= scores
-    rows, code = _rows(points, seen, path), _EXIT_CODES.get(now.node["state"])
+    rows = _rows(points, seen, path)
+    code = _EXIT_CODES.get(now.node["state"])
     ending = {} if code is None else {"complete": True, "exitcode": code}
     size = max(_POST_POINTS // max(len(points.series), 1), 1)
     for at in range(0, len(rows), size):

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from .session import Session
 
 FIRST_PAUSE = 0.25
-_TRIES, _OUTAGE_TRIES = 3, 45
+_TRIES = 3
+_OUTAGE_TRIES = 45
 _GIVEN_UP_SECONDS = 60
 _LIMITED_SECONDS = 900
 _PASSING = re.compile(r"(?i)deadline exceeded|time[d ]*out|try again|bad connection|deadlock|internal (server )?error")
@@ -86,9 +87,11 @@ class Connection(HttpConnection):
     header_advice = "Check WANDB_X_EXTRA_HTTP_HEADERS, WANDB_USERNAME and WANDB_USER_EMAIL, and W&B's settings files."
 
     def __init__(self, timeout: float | None, login: Login) -> None:
-        self.timeout, self.login = timeout, login
+        self.timeout = timeout
+        self.login = login
         self.server = scrub(self.login.server)
-        self._token, self._token_expiry = "", 0.0
+        self._token = ""
+        self._token_expiry = 0.0
         if self.login.proxies:
             self.address_advice = "Check WANDB_BASE_URL, WANDB_HTTP_PROXY, WANDB_HTTPS_PROXY and the network."
 
@@ -158,7 +161,8 @@ class Connection(HttpConnection):
         return TemporaryError(f"{outage.cause}. Run the same command again later, or wait longer with --timeout.")
 
     def _within_rate_limit(self, method: str, url: str, urgent: bool, content: dict[str, Any]) -> "requests.Response":
-        faults, limited = 0, 0.0
+        faults = 0
+        limited = 0.0
         while not (response := self._send_or_outage(method, url, content)).ok:
             failure = self._failure(response.status_code, _words(response))
             if response.status_code == 429 and limited < (self.timeout or _LIMITED_SECONDS):
@@ -255,7 +259,8 @@ class Connection(HttpConnection):
         if time.monotonic() > self._token_expiry:
             grant = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": _identity_token(file)}
             granted = self.request("POST", "/oidc/token", data=grant).json()
-            self._token, self._token_expiry = granted["access_token"], time.monotonic() + granted["expires_in"] / 2
+            self._token = granted["access_token"]
+            self._token_expiry = time.monotonic() + granted["expires_in"] / 2
         return f"Bearer {self._token}"
 
     def _clean(self, words: object) -> str:

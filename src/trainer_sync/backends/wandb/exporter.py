@@ -152,7 +152,10 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def _look_up(self, wanted: Wanted) -> list[Held]:
         """Asks by id for the runs of this folder, listed or not. A run from elsewhere is checked if it is written."""
-        project, self._headers, self._asked, self._ends = str(wanted.project), {}, {}, {}
+        project = str(wanted.project)
+        self._headers = {}
+        self._asked = {}
+        self._ends = {}
         known = {held.id for held in wanted.candidates if held.manifest and held.manifest.key == wanted.key}
         known |= self._suspects.get(f"{project}/{wanted.fingerprint}", set())
         numbered = partial(layout.run_id, self._home(project)[1], wanted.key)
@@ -202,19 +205,23 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
                 self._await_rows(run_id, self._accepted.get(run_id) or lease.awaited_steps(each))
             yield None
         finally:
-            self._locked, self._live, self._manifests = None, {}, {}
+            self._locked = None
+            self._live = {}
+            self._manifests = {}
 
     def _await_rows(self, run_id: str, steps: range) -> None:
         """Rows that an unfinished write had accepted are waited for, or they would be taken for missing."""
         self._accepted.pop(run_id, None)
         if steps:
-            path, self._asked = self._path(run_id), {}
+            path = self._path(run_id)
+            self._asked = {}
             wait_until_shown(
                 self._service, "rows", len(steps), lambda: self._service.header(path).next_step - steps.start
             )
 
     def read(self, run_id: str) -> Run:
-        path, is_locked = self._path(run_id), self._locked is not None
+        path = self._path(run_id)
+        is_locked = self._locked is not None
         header = (is_locked and self._fresh(run_id) and self._headers[run_id]) or self._service.header(path)
         facts, rows = read_rows(self._service, path, header)
         if is_locked:
@@ -299,7 +306,8 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         else:
             self._writing.finish(manifest)
             written = Held(run_id, self._writing.name, manifest, f"wandb:{run_id}")
-            self._write, self._ends = None, {}
+            self._write = None
+            self._ends = {}
             if self._locked is None:
                 self._manifests = {}
             else:  # a fresh copy may follow under the same lock, and must know which ids are taken
@@ -352,7 +360,8 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def close(self) -> None:
         if write := self._write:
-            self._write, self._accepted[write.path.name] = None, write.accepted
+            self._write = None
+            self._accepted[write.path.name] = write.accepted
             write.abandon()
         if "_service" in vars(self):
             self._service.close()

@@ -11,7 +11,10 @@ from ...toolkit.readers import Damaged
 HEADER = b":W&B\xe1\xbe"
 _BLOCK = 32768
 _CHUNK = struct.Struct("<IHB")
-_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_WHOLE = 1
+_FIRST = 2
+_MIDDLE = 3
+_LAST = 4
 _SEEDS = [zlib.crc32(bytes([kind])) for kind in range(256)]
 
 
@@ -23,7 +26,9 @@ def framed(records: Iterable[bytes]) -> Iterator[bytes]:
     yield HEADER + b"\0"
     used = len(HEADER) + 1
     for record in records:
-        start, first, last = 0, True, False
+        start = 0
+        first = True
+        last = False
         while not last:
             if _BLOCK - used < _CHUNK.size:
                 yield bytes(_BLOCK - used)
@@ -32,14 +37,17 @@ def framed(records: Iterable[bytes]) -> Iterator[bytes]:
             last = start + len(piece) == len(record)
             kind = (_WHOLE if last else _FIRST) if first else (_LAST if last else _MIDDLE)
             yield _CHUNK.pack(zlib.crc32(piece, _SEEDS[kind]), len(piece), kind) + piece
-            used, start, first = used + _CHUNK.size + len(piece), start + len(piece), False
+            used = used + _CHUNK.size + len(piece)
+            start = start + len(piece)
+            first = False
 
 
 def last_bytes(file: IO[bytes], count: int) -> bytes:
     """The end of a file of ours, without the header of a chunk that begins a block there."""
     size = file.seek(0, os.SEEK_END)
     start = file.seek(max(size - count - _CHUNK.size, 0))
-    end, edge = file.read(), -start % _BLOCK
+    end = file.read()
+    edge = -start % _BLOCK
     return (end[:edge] + end[edge + _CHUNK.size :])[-count:]
 
 
@@ -67,7 +75,8 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
     fits_both = head[_BLOCK + 4 :] == bytes([0, 0, _FIRST])
     passed = start if _fills_block(head[start:]) and (fits_both or not _fills_block(head[:_BLOCK], start)) else 0
     file.seek(passed)
-    block, at = file.read(_BLOCK), start - passed
+    block = file.read(_BLOCK)
+    at = start - passed
     pieces: list[bytes] = []
     while block:
         while at < len(block) and _BLOCK - at >= _CHUNK.size:

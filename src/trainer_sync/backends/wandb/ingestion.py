@@ -13,7 +13,8 @@ from .runs import Rows, dotted
 from .service import Service
 
 PATIENCE_SECONDS = 600.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 10.0
 _delays: dict[tuple[str, str], float] = {}
 """How long each server last took, for each kind of thing. Asking sooner would only use up the rate limit."""
 

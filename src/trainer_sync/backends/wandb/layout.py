@@ -17,7 +17,8 @@ from .values import at_risk, restored
 
 CONFIG_KEY = "trainer_sync"
 JOB_TYPE_TAG = "wandb.job_type"
-TRAINER_AXIS, PLAIN_AXIS = "train/global_step", "trainer_sync/step"
+TRAINER_AXIS = "train/global_step"
+PLAIN_AXIS = "trainer_sync/step"
 BOOKKEEPING = ("_step", "_timestamp", "_runtime", "_wandb")
 """The keys that W&B adds to a row or a summary."""
 _OWN_FILES = re.compile(r"config\.yaml|wandb-(summary\.json|metadata\.json|history\.jsonl|events\.jsonl)|artifact/.*")
@@ -74,7 +75,8 @@ def describe(run: Run, manifest: Manifest, config: Mapping[str, Any], summary: M
     before = description_in(config)
     stored = description.describe(run.but(params={}), manifest, before)
     stored.setdefault("axis", TRAINER_AXIS if run.trainer else PLAIN_AXIS)
-    scores, params = stored.get("scores", ()), exact_config(config, before) | run.params
+    scores = stored.get("scores", ())
+    params = exact_config(config, before) | run.params
     held = {name: value for name, value in exact_summary(summary, stored).items() if name in scores}
     return stored | {
         "scores": sorted({*scores, *run.scores}),
@@ -209,7 +211,8 @@ def labels(stored: dict[str, Any], before: dict[str, Any] | None, present: list[
 
 
 def rows(history: History, stored: dict[str, Any], first_step: int) -> Iterator[dict[str, float]]:
-    axis, start = stored["axis"], stored["start_ms"] or 0
+    axis = stored["axis"]
+    start = stored["start_ms"] or 0
     for step, record in enumerate(history, first_step):
         runtime = max(record.time_ms - start, 0) / 1000
         yield {
@@ -229,7 +232,8 @@ class MediaRow(NamedTuple):
 
 
 def media_rows(logged: Iterable[MediaRow], stored: dict[str, Any], first_step: int) -> list[dict[str, Any]]:
-    axis, start = stored["axis"], stored["start_ms"] or 0
+    axis = stored["axis"]
+    start = stored["start_ms"] or 0
     return [
         {
             row.name: row.value,
@@ -272,7 +276,8 @@ def _curve_ends(history: History, before: Mapping[str, Any]) -> dict[str, Any]:
     A follower brings only the last point of a curve's past. So `peak_steps` has that step for each curve that has
     since gone back.
     """
-    values, peaks = dict(before.get("last_values", {})), dict(before.get("peak_steps", {}))
+    values = dict(before.get("last_values", {}))
+    peaks = dict(before.get("peak_steps", {}))
     for name, (rows, curve) in history.series.items():
         steps = history.steps[rows]
         highest = int(steps.max())

@@ -124,7 +124,8 @@ class Settings:
         # The folder may have come with a clone, so the server that it names gets nothing that was meant for another.
         is_strangers = not self._is_trusted and settings.base_url != self._users.base_url
         if is_strangers:
-            key, token_file = sdk_settings.stored_key(settings.base_url), None
+            key = sdk_settings.stored_key(settings.base_url)
+            token_file = None
             if not key:
                 raise self._untrusted(f"names the server {scrub_url(settings.base_url)}, for which no key is stored")
         else:

@@ -28,7 +28,8 @@ def _are_one_curve(history: History, keys: Collection[str]) -> bool:
 
 def flat_names(history: History, other_keys: Iterable[str], separator: str) -> dict[str, str]:
     """A name for each nested key. Curves that are spelled alike share it, unless a row has two values."""
-    names, every = {}, dict.fromkeys((*history.series, *other_keys))
+    names = {}
+    every = dict.fromkeys((*history.series, *other_keys))
     keys_by_name = {key: [key] for key in every if NESTED not in key}
     for key in (key for key in every if NESTED in key):
         name = key.replace(NESTED, separator)

@@ -29,7 +29,8 @@ from .runs import Facts
 
 def _end(held: RunFiles) -> tuple[Facts, int, bool]:
     """What a further write repeats, its first step, and whether the top of the newest file was enough to tell."""
-    facts, summary = opening(held.files[-1]), leading_summary(held.files[-1])
+    facts = opening(held.files[-1])
+    summary = leading_summary(held.files[-1])
     stored = layout.description_in(facts.config)
     if stored and summary is not None and (count := layout.row_count(stored)) is not None and is_whole(held, stored):
         facts.summary = summary
@@ -58,7 +59,9 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         root = place(target or os.environ.get("WANDB_DIR") or ".")
         if root.local is None:
             raise UsageError(f"`wandb sync` needs a local folder, not {root}. For an object store, use parquet:URL.")
-        self._root, self._entity, self._project = root, entity or os.environ.get("WANDB_ENTITY"), project
+        self._root = root
+        self._entity = entity or os.environ.get("WANDB_ENTITY")
+        self._project = project
         self._wandb = self.folder = root.local / "wandb"
         # Hidden, and without a `.wandb` file, so neither `wandb sync` nor `wandb/*` in a shell finds it.
         self.lock_folder = self._wandb / f"{STAGING}-locks"
@@ -202,8 +205,11 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
             self._left_on_service[run_id] = None
 
     def _finish(self, write: FolderWrite, manifest: Manifest) -> None:
-        files, staged, name = self._runs[write.run_id].files, write.staged, f"run-{write.run_id}.wandb"
-        newest, points = files[-1].local if files else None, sum(part.points for part in write.parts)
+        files = self._runs[write.run_id].files
+        staged = write.staged
+        name = f"run-{write.run_id}.wandb"
+        newest = files[-1].local if files else None
+        points = sum(part.points for part in write.parts)
         earlier = open_folder(newest, len(files), points) if newest and write.may_grow else None
         home = earlier.file.parent if earlier else self._wandb / folder_name(write.run_id, newest)
         stored = layout.describe(write.run, manifest, write.before.config, write.before.summary)

@@ -21,7 +21,9 @@ FIXED_FOLDERS = 8
 """A run that is pushed now and then has no need to change a folder, which somebody may have copied."""
 _OPEN_FOR = timedelta(hours=1)
 # Growing copies the file, so its size is tied to that of the write: a few hundred such writes fill it.
-_BYTES_A_POINT, _LEAST_BYTES, _MOST_BYTES = 20_000, 2**17, 2**24
+_BYTES_A_POINT = 20_000
+_LEAST_BYTES = 2**17
+_MOST_BYTES = 2**24
 _HISTORY = b"\x12"
 """How a serialized record begins if it is a row."""
 _MADE_ANEW = Counter(run=1, summary=2, metric=2, files=1, exit=1)
@@ -65,7 +67,8 @@ class OpenFolder:
         Before it come the files that its rows name. After it come those that a push would take for proof, the index
         last, so that the next push sends whatever a kill has kept back.
         """
-        folder, media = self.file.parent, {path for path in paths if path.startswith("media/")}
+        folder = self.file.parent
+        media = {path for path in paths if path.startswith("media/")}
         for blob in list(staged.glob("artifacts/*")):
             _move(f"artifacts/{blob.name}", staged, folder)
         for path in media:
@@ -79,7 +82,8 @@ class OpenFolder:
 
 def open_folder(newest: Path, folders: int, points: int) -> OpenFolder | None:
     """The newest of a run's folders, if it can take a write of so many points."""
-    began, most = _began(newest), min(max(points * _BYTES_A_POINT, _LEAST_BYTES), _MOST_BYTES)
+    began = _began(newest)
+    most = min(max(points * _BYTES_A_POINT, _LEAST_BYTES), _MOST_BYTES)
     if folders < FIXED_FOLDERS or not began or datetime.now() > began + _OPEN_FOR or newest.stat().st_size > most:
         return None
     if is_touched(newest) or not sdk.announces_sync():

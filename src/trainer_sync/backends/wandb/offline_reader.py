@@ -194,9 +194,11 @@ class RunFiles:
 
     def _joined(self, facts: Facts, so_far: Rows, sessions: _Sessions) -> Iterator[dict[str, Any]]:
         """The rows of all files. Offline, a resumed run counts from 0 again; here it counts on, as it would online."""
-        seen, shifts = set[tuple[str, str]](), dict[tuple[str, str], int]()
+        seen = set[tuple[str, str]]()
+        shifts = dict[tuple[str, str], int]()
         for at, file in enumerate(self.files):
-            before, shift = frozenset(seen), None
+            before = frozenset(seen)
+            shift = None
             if at:
                 sessions.earlier.append(deepcopy(_settings(facts)))
             row: dict[str, Any] = {}

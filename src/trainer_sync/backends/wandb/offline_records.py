@@ -64,7 +64,9 @@ def records_of(
     write: FolderWrite, stored: dict[str, Any], entity: str | None, home: Path, earlier: OpenFolder | None
 ) -> Iterator[bytes]:
     """`home` is the folder that the file will be in, and `earlier` what that holds already."""
-    make, axis, history = record_class(), stored["axis"], History.join(write.parts)
+    make = record_class()
+    axis = stored["axis"]
+    history = History.join(write.parts)
     step = write.first_step + len(history)
     media = layout.media_rows(write.staged.rows, stored, step)
     last = next(layout.rows(history.between(max(len(history) - 1, 0), len(history)), stored, step - 1), {})

@@ -21,7 +21,8 @@ class OfflineSource(Source, ListsStore, HasStamps):
     def __init__(self, target: str | None) -> None:
         self._target = target or os.environ.get("WANDB_DIR") or "."
         root = place(self._target)
-        self.location, self._resolved = f"wandb-offline:{root}", root.resolved
+        self.location = f"wandb-offline:{root}"
+        self._resolved = root.resolved
         self._last: Records | None = None
 
     @property

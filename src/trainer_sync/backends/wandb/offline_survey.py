@@ -14,7 +14,8 @@ from ...toolkit.readers import Damaged
 from .offline_fields import kept_part, unknown_fields
 from .offline_reader import RunFiles, records
 
-STDERR, STDOUT = 0, 1
+STDERR = 0
+STDOUT = 1
 _SDKS_FILE = 1
 """The type, in a `files` record, of a file that the SDK has made itself."""
 

@@ -13,7 +13,8 @@ from .runs import TENSORBOARD_FEATURES, Facts, Rows
 from .service import Header, RunPath, Service
 
 _STATUSES: dict[str, Status] = {"finished": "finished", "failed": "failed", "running": "running", "pending": "running"}
-_PAGE, _WIDEST_PAGE = 1000, 2**31 - 1
+_PAGE = 1000
+_WIDEST_PAGE = 2**31 - 1
 
 
 def as_ms(text: str | None) -> int | None:
@@ -54,7 +55,8 @@ def _before_gap(rows: Iterable[dict[str, Any]], first: int | None) -> Iterator[d
 
 
 def _rows(service: Service, path: RunPath, header: Header, uncounted: list[dict[str, Any]], keep_media: bool) -> Rows:
-    windows, unconfirmed = _windows(service, path, header), lease_in(header).get("steps", [None])[0]
+    windows = _windows(service, path, header)
+    unconfirmed = lease_in(header).get("steps", [None])[0]
     pages = ((at, min(at + width, high)) for low, high, width in windows for at in range(low, high, width))
     counted = (row for page in pages for row in service.rows(path, *page))
     rows = Rows(keep_media=keep_media).read(_before_gap(chain(counted, uncounted), unconfirmed))
@@ -78,7 +80,9 @@ def _provenance(header: Header) -> dict[str, str]:
 
 def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bool = False) -> tuple[Facts, Rows]:
     header, uncounted, notes = counts.latest(service, path, header)
-    rows, config, node = _rows(service, path, header, uncounted, keep_media), header.config, header.node
+    rows = _rows(service, path, header, uncounted, keep_media)
+    config = header.config
+    node = header.node
     internal = config["_wandb"] if isinstance(config.get("_wandb"), dict) else {}
     facts = Facts(
         id=header.id,

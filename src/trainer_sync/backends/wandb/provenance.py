@@ -5,8 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-USER, COMMIT, REMOTE = "wandb.user", "wandb.git.commit", "wandb.git.remote"
-PROGRAM, COMMAND = "wandb.program", "wandb.command"
+USER = "wandb.user"
+COMMIT = "wandb.git.commit"
+REMOTE = "wandb.git.remote"
+PROGRAM = "wandb.program"
+COMMAND = "wandb.command"
 TAGS = frozenset({USER, COMMIT, REMOTE, PROGRAM, COMMAND})
 _ARGUMENT = re.compile(r"(--[\w.-]+=)?(.*)", re.DOTALL)
 

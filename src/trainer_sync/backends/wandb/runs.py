@@ -70,7 +70,8 @@ class Facts:
 
 
 def _count(media: Mapping[str, Any]) -> Counter[str]:
-    type, count = str(media["_type"]), media.get("count")
+    type = str(media["_type"])
+    count = media.get("count")
     return Counter({_KINDS.get(type.removesuffix("-file"), "other media"): count if isinstance(count, int) else 1})
 
 
@@ -89,7 +90,8 @@ class Rows:
     """Collects history rows under W&B's own `_step`, since the axes may be declared after them."""
 
     def __init__(self, *, keep_media: bool = False) -> None:
-        self.history, self._keeps_media = History(), keep_media
+        self.history = History()
+        self._keeps_media = keep_media
         self.media: list[Media] = []
         self.texts: list[tuple[int, str, Any]] = []
         self.left_behind: Counter[str] = Counter()
@@ -109,10 +111,12 @@ class Rows:
     def _records(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
         time = records = 0
         for row in rows:
-            step, moment = row.get("_step"), number(row.get("_timestamp"))
+            step = row.get("_step")
+            moment = number(row.get("_timestamp"))
             step = int(step) if isinstance(step, int | float) and 0 <= step < 2**63 else self.next_step
             time = round(moment * 1000) if moment is not None and 0 <= moment < LAST_MOMENT else time
-            values, others = {}, []
+            values = {}
+            others = []
             for name, value in self.leaves(row):
                 # An integer step stays exact as far as float64 reaches, which is far enough.
                 if (point := value if type(value) is float else number(value)) is None:
@@ -156,7 +160,8 @@ def dotted(history: History) -> History:
 
 def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
     axis = stored["axis"]
-    summary, config = layout.exact_summary(facts.summary, stored), layout.exact_config(facts.config, stored)
+    summary = layout.exact_summary(facts.summary, stored)
+    config = layout.exact_config(facts.config, stored)
     scores = {name: number(summary.get(name)) for name in stored["scores"]}
     history = dotted(rows.history)
     if not summaries.may_lead_rows(stored):
@@ -206,11 +211,14 @@ def _scores(
     facts: Facts, rows: Rows, trainer: bool, left_behind: Counter[str]
 ) -> tuple[dict[str, float], list[tuple[str, Any]]]:
     """The summary's numbers that are not just the end of a curve, and its text."""
-    scores, texts, last = {}, [], number(facts.summary.get("_step"))
+    scores = {}
+    texts = []
+    last = number(facts.summary.get("_step"))
     names = flat_names(rows.history, (), "/" if trainer else ".")
     joined = flattened(rows.history, names)
     for name, value in _summary_values(facts, rows).items():
-        score, (steps, curve) = number(value), rows.history.curve(name)
+        score = number(value)
+        (steps, curve) = rows.history.curve(name)
         # Of a curve with two spellings, the summary may have the end under either.
         if score is not None and len(curve) and alike(float(joined.curve(names.get(name, name))[1][-1]), score):
             continue
@@ -267,8 +275,12 @@ def naming_of(facts: Facts, rows: Rows) -> Naming:
 def run_from(facts: Facts, rows: Rows) -> Run:
     if stored := layout.description_in(facts.config):
         return _ours(facts, rows, stored)
-    notes, naming, left_behind = list(facts.notes), naming_of(facts, rows), facts.left_behind + rows.left_behind
-    names, trainer, synced = naming.names, naming.trainer, naming.synced
+    notes = list(facts.notes)
+    naming = naming_of(facts, rows)
+    left_behind = facts.left_behind + rows.left_behind
+    names = naming.names
+    trainer = naming.trainer
+    synced = naming.synced
     scores, summary_texts = _scores(facts, rows, trainer, left_behind)
     if facts.summary_pending:
         if waiting := len(scores) + len(summary_texts):
@@ -279,7 +291,8 @@ def run_from(facts: Facts, rows: Rows) -> Run:
                 of="scores",
                 fate=Fate.NOT_CHOSEN,
             )
-        scores, summary_texts = {}, []
+        scores = {}
+        summary_texts = []
     notes += integers_rounded(rows.rounded + _rounded_scores(facts, rows, scores))
     notes += kept_apart(names, "/" if trainer else ".")
 

@@ -67,7 +67,8 @@ class Session(requests.Session):
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         """After a redirect. `requests` would add the new host's netrc entry, or `default`."""
-        before, after = str(response.request.url), str(prepared_request.url)
+        before = str(response.request.url)
+        after = str(prepared_request.url)
         if not self.should_strip_auth(before, after):  # type: ignore[no-untyped-call]
             return
         if response.request.method == "POST":  # its body has a run's data, or an identity token

@@ -40,7 +40,8 @@ def alike(ours: Any, theirs: Any) -> bool:
         return isinstance(inner, dict) and all(alike(ours.get(key), inner.get(key)) for key in {*ours, *inner})
     if isinstance(ours, list | tuple):
         return isinstance(theirs, list) and len(ours) == len(theirs) and all(map(alike, ours, theirs))
-    mine, other = number(ours), number(theirs)
+    mine = number(ours)
+    other = number(theirs)
     if mine is None or isinstance(ours, str):
         return bool(ours == theirs)
     if other is None:

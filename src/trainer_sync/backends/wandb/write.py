@@ -23,7 +23,9 @@ from .runs import Rows
 from .service import Header, RunPath, Service
 from .values import alike, strict
 
-_PAGE_ROWS, _WIDE_PAGE_ROWS, _WIDE_PAGE_POINTS = 1000, 10_000, 200_000
+_PAGE_ROWS = 1000
+_WIDE_PAGE_ROWS = 10_000
+_WIDE_PAGE_POINTS = 200_000
 _POST_BYTES = 4 * 2**20
 _NAMING_FIELDS = {
     "tags": "tags",
@@ -53,8 +55,13 @@ class Write:
         before: Header | None,
         start: Position,
     ) -> None:
-        self.service, self.path, self.run = service, path, run
-        self._holder, self._start, self._header, self._rows = holder, start, before, 0
+        self.service = service
+        self.path = path
+        self.run = run
+        self._holder = holder
+        self._start = start
+        self._header = before
+        self._rows = 0
         config = before.config if before else {}
         held = layout.description_in(config)
         self.stored = layout.describe(run, manifest, config, before.summary if before else {})
@@ -101,7 +108,8 @@ class Write:
 
     def begin(self) -> None:
         """Take the run. Raises `OutdatedError` once a rival has shown itself, for the run to be looked at again."""
-        run, before = self.run, self._header
+        run = self.run
+        before = self._header
         if before:
             self._refuse_uncounted_rows(before)
         self._naming: dict[str, Any] = {"tags": self._labels, "notes": run.description}
@@ -283,7 +291,8 @@ class Write:
             self._upload_waiting()
 
     def _upload_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, {}
+        waiting = self._waiting
+        self._waiting = {}
         try:
             self.upload(waiting)
         except PermanentError as error:
@@ -298,7 +307,9 @@ class Write:
     def files(self) -> dict[str, int]:
         """The run's files, once the service has heard of the new ones from its object store."""
         self._upload_waiting()
-        new, self._uploaded, held = self._uploaded, {}, dict[str, int]()
+        new = self._uploaded
+        self._uploaded = {}
+        held = dict[str, int]()
         if not new:
             return self.service.files(self.path)
 

@@ -40,13 +40,17 @@ class Console:
     """Reading the files is the costly part, and is done once. The steps depend on the hints."""
 
     def __init__(self, file: Place, stderr: Place | None) -> None:
-        self._file, scan = file, Scan(file)
+        self._file = file
+        scan = Scan(file)
         bars = Scan(stderr) if stderr and not len(scan.wipes.at) else scan
-        self._same_file, self._bars, self._draws = bars is scan, bars_in(bars), scan.draws
+        self._same_file = bars is scan
+        self._bars = bars_in(bars)
+        self._draws = scan.draws
         history = scan.rows.history(trainer_name)
         logged = np.isin(history.times_ms, scan.logged)
         if (Printed(history, None).is_loss & ~logged).any():  # the logger only repeats the Trainer
-            history, logged = history.take(~logged), logged[:0]
+            history = history.take(~logged)
+            logged = logged[:0]
         self._formats = _formats(history, scan.short, bool(logged.any()))
         self._rows = without_settings(Printed(history, self._formats.get(None) or self._formats.get(EPOCH)))
         self._texts = scan.texts
@@ -54,7 +58,9 @@ class Console:
         self._notes = Note.loss("rows_left_out", said, scan.damaged, of="points")
 
     def trainings(self, hints: Hints) -> list[Training]:
-        rows, bars, printed_steps = self._rows, self._bars, self._rows.history.steps
+        rows = self._rows
+        bars = self._bars
+        printed_steps = self._rows.history.steps
         if rows.is_loss.any() and (printed_steps[rows.is_loss] >= 0).all():  # as by ms-swift
             whole = self._training(rows, printed_steps, "since they print no step")
             texts = self._texts_in(rows, printed_steps)
@@ -63,7 +69,8 @@ class Console:
         groups = attempts_in(rows if bars else without_echoes(rows), starts, has_bars=bool(bars or self._draws))
         if len(groups) > MAX_ATTEMPTS:
             raise PermanentError(f"{self._file} starts over more often than the limit of {MAX_ATTEMPTS:,} times.")
-        attempts, earlier = [], Known()
+        attempts = []
+        earlier = Known()
         for group, claimed in zip(groups, claims(groups, bars, self._same_file), strict=True):
             attempt, earlier = self._attempt(group, claimed, earlier, hints)
             attempts.append(attempt)
@@ -71,7 +78,8 @@ class Console:
 
     def _attempt(self, rows: Printed, claimed: list[Claim], earlier: Known, hints: Hints) -> tuple[Training, Known]:
         if paired := from_bars(rows, claimed, self._same_file):
-            steps, first = paired.steps, int((paired.steps >= 0).argmax())
+            steps = paired.steps
+            first = int((paired.steps >= 0).argmax())
             if first:  # an evaluation at the start of a resume
                 steps[:first] = fill_in(rows, steps, int(steps[first]), Known())[:first]
             why = "since the log has no progress bar for them. If the job is still running, push again"
@@ -85,7 +93,8 @@ class Console:
     def _training(
         self, rows: Printed, steps: Ints, why: str, length: int | None = None, times: "Ints | None" = None
     ) -> Training:
-        whole, notes = ~np.isnan(rows.epochs), []
+        whole = ~np.isnan(rows.epochs)
+        notes = []
         usual = rows.is_usual | ~rows.is_usual.any()
         if lost := int((whole & usual & (steps < 0)).sum()):
             notes += Note.loss("rows_left_out", f"{counted(lost, 'row')} left out, {why}", lost, of="points")

@@ -13,7 +13,9 @@ from .known import Known
 from .printed import Printed
 from .scan import NO_STEP
 
-_MOST_INTERVALS, _MOST_STARTS, _WIDEST_GAP = 64, 4096, 10**6
+_MOST_INTERVALS = 64
+_MOST_STARTS = 4096
+_WIDEST_GAP = 10**6
 _WITH_STATE = "push the log together with the run's folder"
 
 
@@ -27,17 +29,22 @@ class Count(NamedTuple):
 def _rate(marks: Marks) -> tuple[float, float]:
     """Bounds on the share of an epoch that a step takes."""
     at = marks.steps.argmax()
-    step, epoch, error = int(marks.steps[at]), float(marks.epochs[at]), float(marks.errors[at])
+    step = int(marks.steps[at])
+    epoch = float(marks.epochs[at])
+    error = float(marks.errors[at])
     return max(epoch - error, 0) / (step + 1), (epoch + error) / max(step, 1)
 
 
 def _intervals(rows: Printed, last_step: int) -> range:
     """What `logging_steps` can be, given the closing row's step. The first loss may be `logging_first_step`'s."""
-    epochs, errors = rows.epochs[rows.is_loss], rows.errors[rows.is_loss]
+    epochs = rows.epochs[rows.is_loss]
+    errors = rows.errors[rows.is_loss]
     least, most = _rate(Marks(np.array([last_step]), rows.epochs[[rows.end - 1]], rows.errors[[rows.end - 1]]))
     if len(epochs) < 3 or not least > 0:
         return range(0)
-    span, error, gaps = epochs[-1] - epochs[1], errors[-1] + errors[1], len(epochs) - 2
+    span = epochs[-1] - epochs[1]
+    error = errors[-1] + errors[1]
+    gaps = len(epochs) - 2
     found = range(max(int((span - error) / most / gaps) - 1, 1), int((span + error) / least / gaps) + 3)
     return found if len(found) <= _MOST_INTERVALS else range(0)
 
@@ -45,7 +52,8 @@ def _intervals(rows: Printed, last_step: int) -> range:
 def _starts(rows: Printed, every: int, known: Known) -> range | None:
     """How many losses may have been logged before the first row, as before a resume. None if there is no telling."""
     losses = np.flatnonzero(rows.is_loss)
-    epochs, errors = rows.epochs[losses], rows.errors[losses]
+    epochs = rows.epochs[losses]
+    errors = rows.errors[losses]
     if known.anchors or known.last_step:
         row, step = max(known.anchors.items()) if known.anchors else (losses[-1], known.last_step or 0)
         start = step // every - int(losses.searchsorted(row)) - 1
@@ -53,11 +61,15 @@ def _starts(rows: Printed, every: int, known: Known) -> range | None:
     if known.marks:
         least, most = _rate(known.marks)
     else:
-        span, error, steps = epochs[-1] - epochs[0], errors[-1] + errors[0], (len(losses) - 1) * every
-        least, most = (span - error) / (steps + 1), (span + error) / max(steps - every, 0.01)
+        span = epochs[-1] - epochs[0]
+        error = errors[-1] + errors[0]
+        steps = (len(losses) - 1) * every
+        least = (span - error) / (steps + 1)
+        most = (span + error) / max(steps - every, 0.01)
     if not least > 0:
         return None
-    first, last = (epochs[0] - errors[0]) / most / every, (epochs[0] + errors[0]) / least / every
+    first = (epochs[0] - errors[0]) / most / every
+    last = (epochs[0] + errors[0]) / least / every
     return range(max(int(first) - 2, 0), int(last) + 1) if last - first < _MOST_STARTS else None
 
 
@@ -87,7 +99,8 @@ def _ways(rows: Printed, intervals: Sequence[int], known: Known) -> list[tuple[I
     if len(found) > 1:
         return None
     for steps, every in found:
-        losses, epochs = steps[rows.is_loss], rows.epochs[rows.is_loss]
+        losses = steps[rows.is_loss]
+        epochs = rows.epochs[rows.is_loss]
         # Too few rows for the last step may mean a late start, or rows lost on the way. Only the epochs can tell.
         late = known.last_step and not known.anchors and losses[0] > every
         if late and rows.errors[rows.is_loss].max() * 4 > (epochs[-1] - epochs[0]) / len(losses):
@@ -131,7 +144,8 @@ def _until_damage(rows: Printed, end: int, known: Known, earlier: Known, given: 
 
 def count(rows: Printed, known: Known, earlier: Known, given: int | None) -> Count:
     """`earlier` is from the attempt before, and `given` is `--logging-steps`."""
-    nowhere, damaged = np.full(len(rows), NO_STEP), np.isnan(rows.epochs)
+    nowhere = np.full(len(rows), NO_STEP)
+    damaged = np.isnan(rows.epochs)
     if damaged.any() and rows.is_loss[damaged.argmax() :].any():
         return _until_damage(rows, int(damaged.argmax()), known, earlier, given)
     if not rows.is_loss.any():
@@ -141,7 +155,8 @@ def count(rows: Printed, known: Known, earlier: Known, given: int | None) -> Cou
     for intervals in ([known.logging_steps or 0], derived, [given or earlier.logging_steps or 0]):
         if not any(intervals):
             continue
-        used, found = known, _ways(rows, intervals, known)
+        used = known
+        found = _ways(rows, intervals, known)
         if found is None and earlier.marks and not known.marks:  # a resume keeps the pace of the attempt before
             used = replace(earlier, last_step=known.last_step, reached=known.reached)
             found = _ways(rows, intervals, used) or None

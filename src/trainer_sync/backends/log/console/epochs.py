@@ -7,7 +7,8 @@ import numpy as np
 
 from ....model import Bools, Floats, Ints
 
-_MOST_MODELS, _CHUNK = 512, 2**14
+_MOST_MODELS = 512
+_CHUNK = 2**14
 _UNEVENNESS = 0.03
 
 
@@ -24,7 +25,8 @@ class Marks(NamedTuple):
     def plus(self, other: "Marks | None") -> "Marks":
         if other is None:
             return self
-        steps, epochs = np.append(self.steps, other.steps), np.append(self.epochs, other.epochs)
+        steps = np.append(self.steps, other.steps)
+        epochs = np.append(self.epochs, other.epochs)
         return Marks(steps, epochs, np.append(self.errors, other.errors))
 
 
@@ -46,11 +48,13 @@ class Pace(NamedTuple):
 
 
 def _fit(marks: Marks, per_epoch: int) -> list[Pace]:
-    least, most = 1 / per_epoch if per_epoch else 0, 1 / (per_epoch - 1) if per_epoch > 1 else 1
+    least = 1 / per_epoch if per_epoch else 0
+    most = 1 / (per_epoch - 1) if per_epoch > 1 else 1
     for start in range(0, len(marks.steps), _CHUNK):  # most paces fail early, and a long log needs little memory
         steps, epochs, errors = (column[start : start + _CHUNK] for column in marks)
         done, rest = np.divmod(steps, per_epoch) if per_epoch else (np.zeros_like(steps), steps)
-        part, within = epochs - done, rest > 0
+        part = epochs - done
+        within = rest > 0
         least = ((part - errors)[within] / rest[within]).max(initial=least)
         most = ((part + errors)[within] / rest[within]).min(initial=most)
         if least > most or (np.abs(part) > errors)[~within].any():
@@ -86,7 +90,8 @@ def _is_uneven(marks: Marks) -> bool:
     steps, epochs, errors = marks
     if epochs.max(initial=0) <= 1 or steps.max() == 0:
         return False
-    expected, rises = np.diff(steps) * epochs.max() / steps.max(), np.diff(epochs)
+    expected = np.diff(steps) * epochs.max() / steps.max()
+    rises = np.diff(epochs)
     slack = errors[1:] + errors[:-1] + expected * _UNEVENNESS + np.diff(np.floor(epochs)) * epochs.max() / steps.max()
     first = abs(epochs[0] - steps[0] * epochs.max() / steps.max()) <= errors[0] + epochs[0] * _UNEVENNESS
     return bool(first and (np.abs(rises - expected) <= slack).all() and fits(marks.take(epochs < 1)))

@@ -51,7 +51,8 @@ def _setting(run: Run, name: str) -> int | None:
 
 def _eval_steps(run: Run, state: Printed) -> int | None:
     """A state holds the number whatever its strategy was. The last evaluation may be the one at the end."""
-    every, steps = _setting(run, "eval_steps"), run.history.steps[~state.is_loss & ~run.history.is_ending]
+    every = _setting(run, "eval_steps")
+    steps = run.history.steps[~state.is_loss & ~run.history.is_ending]
     if every and len(steps) > 1:
         return None if (steps[:-1] % every).any() else every
     return every if run.params.get("eval_strategy", run.params.get("evaluation_strategy")) == "steps" else None
@@ -59,7 +60,8 @@ def _eval_steps(run: Run, state: Printed) -> int | None:
 
 def from_state(rows: Printed, run: Run) -> Known | None:
     """None unless the run has some of these very rows."""
-    state, anchors = Printed(run.history, None), {}
+    state = Printed(run.history, None)
+    anchors = {}
     names = [name for name in _TELLING if name in run.history.series and name in rows.history.series]
     theirs = _signatures(state, names)
     for signature, row in _signatures(rows, names).items():
@@ -68,7 +70,8 @@ def from_state(rows: Printed, run: Run) -> Known | None:
             anchors[row] = int(run.history.steps[at])
     if not anchors:
         return None
-    (steps, epochs), losses = run.history.curve(EPOCH), run.history.curve(LOSS)[0]
+    (steps, epochs) = run.history.curve(EPOCH)
+    losses = run.history.curve(LOSS)[0]
     # A state holds `logging_steps` even where it logs by epoch, so its rows say more.
     gaps = np.diff(losses[losses > 1], prepend=0)
     return Known(

@@ -50,7 +50,8 @@ def bars_in(scan: Scan) -> list[Bar]:
         if at < len(began) and wipes.total[at] == start.total and (orphan or start.at not in redraws):
             began[at] = start.at
     if not wipes.total.all():
-        began, wipes = began[wipes.total > 0], wipes.take(wipes.total > 0)
+        began = began[wipes.total > 0]
+        wipes = wipes.take(wipes.total > 0)
     new = (began[1:] >= 0) | (np.diff(wipes.step) < 0) | (np.diff(wipes.total) != 0)
     cuts = [0, *(np.flatnonzero(new) + 1).tolist(), len(began)]
     return [
@@ -158,11 +159,14 @@ def _is_orderly(rows: Printed, beside: Ints, bar: Bar) -> bool:
 def _is_sure(rows: Printed, found: Ints, claim: Claim) -> bool:
     """Other code can call `tqdm.write` too, which wipes without a row, and a kill loses the rows in the buffer."""
     bar = claim.bar
-    steps, none_spare = _steps(rows, bar.wipes, found), bool(found.max() == len(bar.wipes.at) - 1)
-    marks, losses = rows.marks(steps), steps[rows.is_loss & (found >= 0)]
+    steps = _steps(rows, bar.wipes, found)
+    none_spare = bool(found.max() == len(bar.wipes.at) - 1)
+    marks = rows.marks(steps)
+    losses = steps[rows.is_loss & (found >= 0)]
     if (np.diff(losses) <= 0).any() or (losses < 0).any() or not is_plausible(marks, bar.total):
         return False
-    regular, sharp = _is_regular(rows, steps, bar), _is_sharp(marks)
+    regular = _is_regular(rows, steps, bar)
+    sharp = _is_sharp(marks)
     if rows.end and found[-1] >= 0:
         return none_spare and (regular or sharp)
     if claim.guessed or not regular:
@@ -174,7 +178,8 @@ def _is_sure(rows: Printed, found: Ints, claim: Claim) -> bool:
 
 def _pair(rows: Printed, claim: Claim, same_file: bool) -> "Ints | None":
     """For each row up to the closing one, the index of its wipe or -1. None unless the pairing is beyond doubt."""
-    rows, bar = rows.between(0, rows.end or len(rows)), claim.bar
+    rows = rows.between(0, rows.end or len(rows))
+    bar = claim.bar
     if (beside := _beside(rows, bar.wipes) if same_file else None) is not None and _is_orderly(rows, beside, bar):
         return beside
     answers = [found for found in _in_order(rows, bar.wipes) if bar.whole and _is_sure(rows, found, claim)]

@@ -99,8 +99,11 @@ def two_places(epochs: Floats) -> bool:
 def without_echoes(rows: Printed) -> Printed:
     """Without bars each node prints every row, and its buffer decides when."""
     seen: set[int] = set()
-    kept, echoes, last = np.zeros(len(rows), np.bool_), list[int](), 0
-    identities, epochs = rows.identities(), rows.epochs.tolist()
+    kept = np.zeros(len(rows), np.bool_)
+    echoes = list[int]()
+    last = 0
+    identities = rows.identities()
+    epochs = rows.epochs.tolist()
     for row, identity in enumerate(identities):
         if identity in seen and epochs[row] == epochs[row]:
             if echoes and (epochs[row] < epochs[echoes[-1]] or rows.is_closing[echoes[-1]]):
@@ -120,7 +123,8 @@ def without_echoes(rows: Printed) -> Printed:
                 ]
             ] = True
         seen.add(identity)
-        kept[row], echoes = True, []
+        kept[row] = True
+        echoes = []
         last = row if rows.is_usual[row] else last
     return rows.take(kept)
 
@@ -135,10 +139,12 @@ def without_settings(rows: Printed) -> Printed:
 def _leaps(rows: Printed) -> list[int]:
     """Where the epoch skips some losses: a kill lost them in the buffer, and the resume went on after them."""
     losses = np.flatnonzero(rows.is_loss)
-    epochs, gaps = rows.epochs[losses], np.diff(rows.epochs[losses])
+    epochs = rows.epochs[losses]
+    gaps = np.diff(rows.epochs[losses])
     if len(gaps) < 3:
         return []
-    usual, slack = np.median(gaps), 2 * rows.errors[losses[1:]]
+    usual = np.median(gaps)
+    slack = 2 * rows.errors[losses[1:]]
     # A dataset without a length leaps to the next whole epoch when it runs out.
     leaps = (gaps > 1.5 * usual + 2 * slack) & (epochs[1:] % 1 > usual + slack) & (usual > 0)
     return list(losses[1:][leaps]) if leaps.sum() <= _MOST_LEAPS else []
@@ -147,7 +153,8 @@ def _leaps(rows: Printed) -> list[int]:
 def attempts_in(rows: Printed, bar_starts: list[int], *, has_bars: bool) -> list[Printed]:
     """An attempt ends at a new bar, where the epoch falls, and with the evaluations that follow its closing row."""
     leading = np.flatnonzero((rows.is_usual if rows.is_usual.any() else True) & ~np.isnan(rows.epochs))
-    epochs, closing = rows.epochs[leading], rows.is_closing[leading]
+    epochs = rows.epochs[leading]
+    closing = rows.is_closing[leading]
     begins = np.append(False, np.diff(epochs) < -2 * rows.errors[leading][1:])
     for at in np.flatnonzero(closing).tolist():
         goes_on = rows.is_loss[leading[at + 1 :]] | (np.abs(epochs[at + 1 :] - epochs[at]) > 0.005 + epochs[at] / 1000)

@@ -65,13 +65,15 @@ def _normal(block: bytes) -> bytes:
 
 def _windows(file: Place) -> Iterator[tuple[int, bytes, int]]:
     """An offset, text from there, and how much of it to search. The rest is for looking ahead, and comes again."""
-    offset, text = 0, b"\r"
+    offset = 0
+    text = b"\r"
     for block in blocks(file):
         text += _normal(block)
         end = max(len(text) - _LOOKAHEAD, 0)
         if (limit := max(text.rfind(b"\r", 0, end), text.rfind(b"\n", max(end - _LOOKAHEAD, 0), end))) > 0:
             yield offset, text, limit
-            offset, text = offset + limit, text[limit:]
+            offset = offset + limit
+            text = text[limit:]
     yield offset, text, len(text)
 
 
@@ -102,19 +104,22 @@ class Scan:
         self.wipes = Wipes(*np.asarray(self._wipes[:0] if stripped else self._wipes).reshape(-1, 5).T)
 
     def _find_wipes(self, offset: int, text: bytes, limit: int) -> None:
-        at, wiped = 0, self._wiped
+        at = 0
+        wiped = self._wiped
         while True:
             if wiped is None:
                 if not (wipe := _WIPE.search(text, at)) or (span := wipe.span())[0] >= limit:
                     break
-                wiped, at = offset + span[0], span[1]
+                wiped = offset + span[0]
+                at = span[1]
             if not (draw := _DRAW.search(text, at)) or (span := draw.span())[0] >= limit:
                 break
             if not self._nests and text.find(b"\r    ", at, span[0]) >= 0 and _WIPE.search(text, at, span[0] + 1):
                 self._wipes_twice = True
             step, total, clock = draw.groups()
             self._wipes.fromlist([wiped, offset + span[0], int(step), int(total), int(clock.replace(b":", b""))])
-            wiped, at = None, span[1]
+            wiped = None
+            at = span[1]
         self._wiped = wiped
 
     def _find_starts(self, offset: int, text: bytes, limit: int) -> None:

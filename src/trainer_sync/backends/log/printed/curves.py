@@ -39,9 +39,11 @@ class _Part:
 
     def meetings(self, other: "_Part") -> tuple[Bools, Bools]:
         """Which points have the place of the other's point next to them, and which also have its value."""
-        meets, agrees = np.zeros(len(self.rows), np.bool_), np.zeros(len(self.rows), np.bool_)
+        meets = np.zeros(len(self.rows), np.bool_)
+        agrees = np.zeros(len(self.rows), np.bool_)
         following = other.rows.searchsorted(self.rows)
-        is_first, is_last = np.diff(following, prepend=-1) != 0, np.diff(following, append=-1) != 0
+        is_first = np.diff(following, prepend=-1) != 0
+        is_last = np.diff(following, append=-1) != 0
         neighbours = (np.maximum(following - 1, 0), is_first), (np.minimum(following, len(other.rows) - 1), is_last)
         for at, is_next_to_it in neighbours:
             here = is_next_to_it & (other.places[at] == self.places)
@@ -68,7 +70,8 @@ def _interrupts(part: _Part, training: _Part) -> bool:
 
 
 def _is_another_quantity(part: _Part, other: _Part) -> bool:
-    ours, theirs = part.placed, other.placed
+    ours = part.placed
+    theirs = other.placed
     short, long = sorted((part, other), key=lambda it: len(it.rows))
     meets, agrees = short.meetings(long)
     if agrees.all():  # printed twice
@@ -114,7 +117,8 @@ def _own_words(part: _Part, others: list[_Part]) -> str:
 
 def _name(name: str, part: _Part, first: _Part, others: list[_Part]) -> str:
     """With what tells it from the other quantities of that name."""
-    kind, rivals = part.placed.group.kind, [it for it in others if it.form == part.form]
+    kind = part.placed.group.kind
+    rivals = [it for it in others if it.form == part.form]
     if part.form != first.form and not rivals:
         return f"{part.form}/{name}" if part.form != "after" else name
     if kind.role.startswith("row after") and part is not first:
@@ -150,7 +154,8 @@ def _merged(parts: list[_Part], name: str) -> tuple[_Part, int]:
     if len(parts) > 1:
         rows = np.concatenate([it.rows for it in parts])
         order = np.argsort(rows, kind="stable")
-        places, values = np.concatenate([it.places for it in parts]), np.concatenate([it.values for it in parts])
+        places = np.concatenate([it.places for it in parts])
+        values = np.concatenate([it.values for it in parts])
         part = _Part(part.placed, rows[order], places[order], values[order])
     if is_measurement(name):  # each process has its own
         return part.take(np.append(True, part.places[1:] != part.places[:-1])), 0
@@ -186,7 +191,8 @@ def _parts_by_name(placed: list[Placed], curves: Curves) -> dict[str, list[_Part
             curves.unplaced.update(dict.fromkeys(group.values, int((~is_placed).sum())))
         if each.places is None or not is_placed.any():
             continue
-        group, places = group.take(is_placed), each.places if is_placed.all() else each.places[is_placed]
+        group = group.take(is_placed)
+        places = each.places if is_placed.all() else each.places[is_placed]
         for name, values in group.values.items():
             if is_evaluation(group.kind.split) and not split_of(name):
                 name = f"{group.kind.split}/{name}"
@@ -195,7 +201,8 @@ def _parts_by_name(placed: list[Placed], curves: Curves) -> dict[str, list[_Part
 
 
 def curves_of(placed: list[Placed], where: object) -> Curves:
-    curves, named = Curves(), dict[str, _Part]()
+    curves = Curves()
+    named = dict[str, _Part]()
     for name, parts in _parts_by_name(placed, curves).items():
         quantities = _quantities(parts)
         firsts = [quantity[0] for quantity in quantities]
@@ -217,12 +224,14 @@ def _history(named: dict[str, _Part]) -> tuple[History, int]:
     """The curves of one kind share their array of rows."""
     distinct = {id(part.rows): part for part in named.values()}
     size = max(int(part.rows[-1]) for part in distinct.values()) + 1
-    is_used, places = np.zeros(size, np.bool_), np.zeros(size, np.int64)
+    is_used = np.zeros(size, np.bool_)
+    places = np.zeros(size, np.int64)
     for part in distinct.values():
         is_used[part.rows], places[part.rows] = True, part.places
     rows = {key: part.rows for key, part in distinct.items()}
     if not is_used.all():
-        numbers, places = np.cumsum(is_used) - 1, places[is_used]
+        numbers = np.cumsum(is_used) - 1
+        places = places[is_used]
         rows = {key: numbers[old] for key, old in rows.items()}
     series = {name: Series(rows[id(part.rows)], part.values) for name, part in named.items()}
     return History(places, np.full(len(places), NO_TIME), series), size - 1

@@ -20,14 +20,13 @@ def row_starts(line: bytes) -> list[int]:
     """Where each row's counter begins. The later ones repeat the first one's word, and go on as it does."""
     if not (first := _COUNTER.search(line, 0, 2000)) or b"%|" in line:
         return []
-    starts, name = [first.start()], None
+    starts = [first.start()]
+    name = None
     for found in re.compile(first[1] + rb"[\s:=\[]{0,12}\d").finditer(line, first.end()):
         if name is None:
             name = _first_name(line[first.end() : found.start()])
-        before, own = (
-            line[max(found.start() - 16, 0) : found.start()],
-            _first_name(line[found.end() : found.end() + 80]),
-        )
+        before = line[max(found.start() - 16, 0) : found.start()]
+        own = _first_name(line[found.end() : found.end() + 80])
         is_in_number = bool(re.search(rb"\d\.?$", before))
         if own and (is_in_number or (own.startswith(name) and not _ANOTHER_ROWS.search(before))):
             starts.append(found.start())

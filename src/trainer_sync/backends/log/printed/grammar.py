@@ -16,9 +16,11 @@ from ..vocabulary import EPOCH_WORDS, RESULT, STEP_WORDS, is_evaluation, is_sche
 from .numbers import MARK
 
 MAX_ROW_BYTES = 2**16
-FIRST_SLOT, _MOST_SLOTS = 0xE000, 0x1900
+FIRST_SLOT = 0xE000
+_MOST_SLOTS = 0x1900
 SLOT = re.compile(r"[\ue000-\uf8ff]")
-EPOCH_WORD, UNNAMED = "epoch", ""
+EPOCH_WORD = "epoch"
+UNNAMED = ""
 _MOST_WORDS = 7
 _MOST_REPEATS = 32
 _CUT = "\n"
@@ -192,7 +194,8 @@ class _Fields:
     def in_section(self, name: str, before: str) -> str:
         """In `Train Loss | Acc | Val Loss | Acc`, the second `Acc` is `Val Acc`."""
         if self.names and 0 < len(words := _words(before)) < 4:
-            self._section, self._spreads = words[-1], True
+            self._section = words[-1]
+            self._spreads = True
         if split_of(name):
             self._section = next(filter(is_split, _words(name)), self._section)
             # `val_loss` speaks only for itself, and a line's first word for the whole row.
@@ -288,7 +291,8 @@ def _without_message(text: str) -> str:
 
 
 def _named_fields(text: str) -> _Fields:
-    fields, at = _Fields(), 0
+    fields = _Fields()
+    at = 0
     for found in _values_in(text):
         name, before = _name_in(text[at : found.start()])
         at = found.end()
@@ -467,7 +471,8 @@ def under_columns(header: str, cells: Layout) -> Layout | None:
     choices = (re.split(between, header) for between in (r"\s{2,}|\t|\s*,\s*", r"[\s,]+"))
     if not (names := next((names for names in choices if len(names) == len(cells.numbers)), None)):
         return None
-    counters, fields = [], _Fields()
+    counters = []
+    fields = _Fields()
     for name, number in zip(names, cells.numbers, strict=True):
         if number.unit and (re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE) or rank_of(name) < len(STEP_WORDS)):
             fields.add(name, number)  # such as `4.7k`, which is rounded

@@ -28,7 +28,8 @@ class Numbers:
         inside = _in_numbers(data)
         edges = inside[1:] != inside[:-1]
         bounds = np.flatnonzero(edges) + 1
-        self.starts, self.ends = bounds[0::2], bounds[1::2]
+        self.starts = bounds[0::2]
+        self.ends = bounds[1::2]
         marked = data * ~inside
         marked[self.starts] = MARK[0]
         self.templates = marked[1:-_WIDEST].tobytes().translate(None, b"\0").split(b"\n")[:-1]
@@ -47,7 +48,8 @@ class Numbers:
 
     def values(self, chosen: Ints) -> Floats:
         """NaN for what is no number after all, such as `1.2.3`."""
-        values, starts = np.empty(len(chosen)), self.starts[chosen]
+        values = np.empty(len(chosen))
+        starts = self.starts[chosen]
         lengths = self.ends[chosen] - starts
         left = np.ones(len(chosen), np.bool_)
         counts = np.bincount(np.minimum(lengths, _WIDEST))[:_WIDEST] if len(chosen) > _FEW else np.empty(0)
@@ -85,7 +87,8 @@ def _value(text: bytes) -> float:
 def _in_numbers(data: np.ndarray) -> np.ndarray:
     """Which bytes are a number's digits, point, sign or exponent. The first two and last two bytes never are."""
     digit = (data - ord("0")) < 10
-    point, exponent = data == ord("."), (data | 32) == ord("e")
+    point = data == ord(".")
+    exponent = (data | 32) == ord("e")
     sign = (data == ord("-")) | (data == ord("+"))
     inside = digit.copy()
     before, here, after, later = (slice(at, len(data) - 3 + at) for at in range(4))
@@ -102,7 +105,8 @@ def _in_numbers(data: np.ndarray) -> np.ndarray:
 
 def _of_one_length(texts: np.ndarray) -> tuple[Floats, np.ndarray]:
     """The values of those that are spelled like many others, and which are left."""
-    values, left = np.empty(len(texts)), np.ones(len(texts), np.bool_)
+    values = np.empty(len(texts))
+    left = np.ones(len(texts), np.bool_)
     digits = texts - ord("0")
     zeroed = texts - digits * (digits < 10)
     first = zeroed[0].tobytes()

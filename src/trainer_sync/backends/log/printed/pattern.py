@@ -96,7 +96,8 @@ def suggestion(sample: bytes) -> str | None:
         return None
     template = max(uses, key=lambda it: (uses[it] > 1 and bool(RESULT.search(it.decode(errors="replace"))), uses[it]))
     lines = [at for at, other in enumerate(spaced) if other == template]
-    texts, firsts = template.decode(errors="replace").split(MARK.decode()), numbers.firsts()[lines]
+    texts = template.decode(errors="replace").split(MARK.decode())
+    firsts = numbers.firsts()[lines]
     columns = [finite(numbers.values(firsts + slot)) for slot in range(len(texts) - 1)]
     is_time = [
         bool(re.fullmatch(r"[-:/T]", texts[at]) or re.fullmatch(r"[-:/T]", texts[at + 1])) for at in range(len(columns))
@@ -104,7 +105,8 @@ def suggestion(sample: bytes) -> str | None:
     counts = [at for at, it in enumerate(columns) if not (it % 1).any() and (np.diff(it) > 0).all() and not is_time[at]]
     if len(lines) < 2 or not counts:
         return None
-    pattern, names = "", ["step"]
+    pattern = ""
+    names = ["step"]
     for slot, before in enumerate(texts[:-1]):
         pattern += r"\s+".join(map(re.escape, before.split(" ")))
         if slot == counts[0]:

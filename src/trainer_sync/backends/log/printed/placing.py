@@ -49,7 +49,8 @@ class _Line:
         if len(parts) > 1:
             rows, values = map(np.concatenate, zip(*parts, strict=True))
             order = np.argsort(rows, kind="stable")
-            self.rows, self.values = rows[order], values[order]
+            self.rows = rows[order]
+            self.values = values[order]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -189,9 +190,12 @@ def _order(each: Placed, epochs: "Floats | None") -> Floats:
 def _check_counter(each: Placed, main: list[Placed], preset: Preset) -> None:
     """A counter is the training's only if it lies between the steps that were printed before and after it."""
     assert each.steps is not None
-    rows, with_epochs = each.group.rows, each.epochs is not None and all(it.epochs is not None for it in main)
+    rows = each.group.rows
+    with_epochs = each.epochs is not None and all(it.epochs is not None for it in main)
     line = _Line([(it.group.rows, _order(it, it.epochs if with_epochs else None)) for it in main])
-    own, before, after = _order(each, each.epochs if with_epochs else None), line.before(rows), line.after(rows)
+    own = _order(each, each.epochs if with_epochs else None)
+    before = line.before(rows)
+    after = line.after(rows)
     fits = ~(own < before - 1) & ~(own > after + 1)
     fits |= (after <= before) & ((own >= before - 1) | (own <= after + 1))  # the counter goes back here
     is_rising = bool((np.diff(own) > 0).all())
@@ -221,8 +225,10 @@ def _check_epochs(by_epoch: list[Placed], main: list[Placed]) -> None:
         is_same_print = longest and len(longest.group) > 1 and each.group.kind.names == longest.group.kind.names
         has_own_count = each.epochs is not None and len(each.group) > 2 and (np.diff(each.epochs) > 0).mean() > 0.5
         if each.epochs is not None and not (is_same_print or has_own_count):  # as another fold's rows have
-            before, after = line.before(each.group.rows), line.after(each.group.rows)
-            is_early, is_late = each.epochs < before - 1, each.epochs > after + 1
+            before = line.before(each.group.rows)
+            after = line.after(each.group.rows)
+            is_early = each.epochs < before - 1
+            is_late = each.epochs > after + 1
             is_sure = ~(is_early | is_late) | ((after < before) & ~(is_early & is_late))
             each.epochs = np.where(is_sure, each.epochs, np.nan)
 
@@ -245,7 +251,8 @@ def _follows_each(sections: Ints, count: int, line: _Line) -> bool:
 
 def _at_multiples(rows: Ints, steps: _Line) -> "Floats | None":
     """Where every step is printed, and an evaluation comes at every n-th: before that step's row, or after it."""
-    before, after = steps.before(rows), steps.after(rows)
+    before = steps.before(rows)
+    after = steps.after(rows)
     if len(rows) < 3 or ((after - before) > 1).any():
         return None
     period = after[1] - after[0] if np.isnan(before[0]) else before[1] - before[0]
@@ -302,7 +309,8 @@ def place(groups: list[Group], preset: Preset, hints: Hints) -> tuple[list[Place
     preferred = preset.step or (_own_counters(longest, None).word if longest and len(longest.counts) > 1 else None)
     placed = [_own_counters(group, preferred) for group in groups]
     titles = [each for each in placed if each.group.kind.role == "heading"]
-    headings, step_headings = _line_of(titles, "epochs"), _line_of(titles, "steps")
+    headings = _line_of(titles, "epochs")
+    step_headings = _line_of(titles, "steps")
     if len(headings) > 1 and headings.values[0] > headings.values[1] + 1 and headings.values[1] <= 1:  # a setting
         headings = _Line([(headings.rows[1:], headings.values[1:])])
     draws = _last_draws([each for each in placed if each.group.kind.role == "draw"], headings)

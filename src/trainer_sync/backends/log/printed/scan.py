@@ -33,7 +33,8 @@ _WORTH_PARSING = re.compile(
 
 def _unboxed(box: re.Match[bytes]) -> bytes:
     """Stable-Baselines3's box as one line. A name without a value heads those below it."""
-    fields, section = [], b""
+    fields = []
+    section = b""
     for name, value in re.findall(rb"\| *([^|\n]*?) *\| *([^|\n]*?) *\|", box[0]):
         if value:
             fields.append(section + name + b": " + value)
@@ -64,10 +65,13 @@ def in_lines(blocks: Iterable[bytes], *, boxed: bool = False) -> Iterator[bytes]
 
 def is_cut(line: bytes, before: bytes) -> bool:
     """Whether a line without its end has stopped short of those before it that begin alike."""
-    last, earlier = Numbers(line[-MAX_ROW_BYTES:] + b"\n"), Numbers(before[-(2**18) :] + b"\n")
+    last = Numbers(line[-MAX_ROW_BYTES:] + b"\n")
+    earlier = Numbers(before[-(2**18) :] + b"\n")
     template = _SPACES.sub(b"", last.templates[0])
     beginning, _, rest = template.rpartition(MARK)
-    slot, column, rests = beginning.count(MARK), [], set()
+    slot = beginning.count(MARK)
+    column = []
+    rests = set()
     for other, first in zip(earlier.templates, earlier.firsts().tolist(), strict=True):
         if MARK in template and (other := _SPACES.sub(b"", other[:MAX_ROW_BYTES])).startswith(beginning + MARK):
             column.append(earlier.text(first + slot, first + slot).decode())
@@ -83,7 +87,8 @@ class _Layouts(dict[bytes, int]):
     """Gives a template the number of its layout."""
 
     def __init__(self, grammar: Grammar) -> None:
-        self._grammar, self._bytes = grammar, 0
+        self._grammar = grammar
+        self._bytes = 0
         self.by_number: list[Layout | None] = [None, None]
         self._numbers: dict[Layout | None, int] = {None: _NO_ROW}
 
@@ -183,7 +188,9 @@ class Scan:
         self.cut_rows += int(is_glued.sum())
         layouts = self._with_tables(layouts, numbers)
         lines = np.flatnonzero(layouts)
-        layouts, firsts, rows = layouts[lines], numbers.firsts()[lines], self._rows + np.arange(len(lines))
+        layouts = layouts[lines]
+        firsts = numbers.firsts()[lines]
+        rows = self._rows + np.arange(len(lines))
         self._rows += len(lines)
         for chosen in equal_places(layouts):
             if layout := self._layouts.by_number[layouts[chosen[0]]]:
@@ -201,7 +208,8 @@ class Scan:
             layout = by_number[number := layouts[line]]
             assert layout
             if layout.role == "columns":
-                self._header, layouts[line] = _filled(layout.label, numbers, int(numbers.firsts()[line])), _NO_ROW
+                self._header = _filled(layout.label, numbers, int(numbers.firsts()[line]))
+                layouts[line] = _NO_ROW
                 continue
             if (self._header, number) not in known:
                 row = under_columns(self._header, layout) if self._header else None
@@ -215,7 +223,8 @@ class Scan:
         def texts(number: Number, lines: Ints) -> list[str]:
             return [numbers.text(at + number.first, at + number.last).decode() for at in lines.tolist()]
 
-        names, is_whole = layout.names, np.ones(len(firsts), np.bool_)
+        names = layout.names
+        is_whole = np.ones(len(firsts), np.bool_)
         is_suspect = layout.is_glued or (len(firsts) == 1 and (*names, "") in self._samples)
         column = self._samples.get((*names, "")) or self._samples.get(names)
         if is_suspect and column and layout.numbers[-1].first >= 0:
@@ -248,7 +257,8 @@ class Scan:
         counters = layout.counters[::-1]
         counts = {it.word: finite(_column(it.number, numbers, firsts)) for it in counters}
         totals = {it.word: finite(_column(it.total, numbers, firsts)) for it in counters if it.total}
-        values, is_whole = dict[str, Floats](), np.ones(len(rows), np.bool_)
+        values = dict[str, Floats]()
+        is_whole = np.ones(len(rows), np.bool_)
         for name, number in zip(names, layout.numbers, strict=True):
             column = _column(number, numbers, firsts)
             unit = "s" if " " in number.unit else number.unit

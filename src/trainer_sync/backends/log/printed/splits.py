@@ -47,7 +47,9 @@ def _evaluation_batches(group: Group, after_split_line: Bools) -> Bools:
     words = [word for word in group.counts if word != EPOCH_WORD]
     if len(words) != 1 or len(group) < 2 or group.kind.split:
         return np.zeros(len(group), np.bool_)
-    steps, totals, epochs = group.counts[words[0]], group.totals.get(words[0]), group.counts.get(EPOCH_WORD)
+    steps = group.counts[words[0]]
+    totals = group.totals.get(words[0])
+    epochs = group.counts.get(EPOCH_WORD)
     if totals is not None and (totals != totals[0]).any():
         is_other = (totals != totals[0]) & ~np.isnan(totals)
         starts = np.flatnonzero(is_other[1:] & ~is_other[:-1]) + 1

@@ -49,7 +49,8 @@ def _with_fractions(sheet: Sheet, name: str | None, total: str | None) -> Sheet:
 
 def with_counters(sheet: Sheet, preset: Preset, step_key: str | None) -> tuple[Sheet, Columns]:
     columns = sheet.columns
-    epoch, steps = epoch_name(columns), step_names(columns)
+    epoch = epoch_name(columns)
+    steps = step_names(columns)
     step = preset.step if preset.step in columns else next(iter(steps), None)
     if step and step != preset.step and step.lower() not in USUAL_STEPS:
         # A count of something else, unless it is needed to tell an epoch's rows apart.
@@ -65,7 +66,8 @@ def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
     """People put an evaluation's steps and values beside the training's, in the first rows."""
     if not columns.step:
         return sheet
-    names, steps = list(sheet.numbers.series), sheet.column(columns.step)
+    names = list(sheet.numbers.series)
+    steps = sheet.column(columns.step)
     for counter in names:
         is_repeated = counter == f"{columns.step}_2"
         if not (is_repeated or (is_evaluation(counter) and rank_of(re.split("[_/ ]", counter)[-1]) < len(STEP_WORDS))):
@@ -75,7 +77,8 @@ def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
         if counter == columns.step or rows[-1] >= len(rows) or not is_ahead.all() or (own_steps == steps[rows]).all():
             continue
         moved = names[names.index(counter) :] if is_repeated else [it for it in names if is_evaluation(it)]
-        above, below = sheet.without(moved), sheet.numbers.pick(dict.fromkeys(moved))
+        above = sheet.without(moved)
+        below = sheet.numbers.pick(dict.fromkeys(moved))
         below = below.renamed({name: name for name in moved} | {counter: columns.step})
         return replace(
             above, numbers=History.join([above.numbers, replace(below, steps=below.steps + sheet.lines[-1])])
@@ -99,7 +102,8 @@ def with_times(sheet: Sheet, preset: Preset) -> Sheet:
 
 
 def order_of(sheet: Sheet, columns: Columns) -> Floats:
-    steps, epochs = sheet.column(columns.step), sheet.column(columns.epoch)
+    steps = sheet.column(columns.step)
+    epochs = sheet.column(columns.epoch)
     if columns.step is None:
         return epochs
     steps = np.where(np.isnan(steps) | (steps == -1), 2.0**32 - 1, steps) if columns.epoch else steps
@@ -112,7 +116,8 @@ def results_of(sheet: Sheet, columns: Columns) -> list[Series]:
 
 def count_repeats(sheet: Sheet, columns: Columns, which: "Ints | None" = None) -> int:
     """How many points have the step of an earlier one with another value, in their column and under their label."""
-    order, count = canonical(order_of(sheet, columns)), 0
+    order = canonical(order_of(sheet, columns))
+    count = 0
     labels = np.zeros(len(sheet), np.int64) if which is None else which
     for rows, values in results_of(sheet, columns):
         if len(np.unique(order[rows])) < len(rows):

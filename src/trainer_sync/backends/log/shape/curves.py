@@ -29,10 +29,13 @@ def _texts(sheet: Sheet, places: Ints, is_placed: Bools, is_kept: Bools) -> list
     if not sheet.texts:
         return []
     found = []
-    rows, reached = np.cumsum(is_kept) - 1, filled(np.where(is_kept, places, np.nan))
+    rows = np.cumsum(is_kept) - 1
+    reached = filled(np.where(is_kept, places, np.nan))
     rows += ~(reached <= places)
     for at in np.flatnonzero(is_placed).tolist():
-        line, row, step = int(sheet.lines[at]), int(rows[at]), int(places[at])
+        line = int(sheet.lines[at])
+        row = int(rows[at])
+        step = int(places[at])
         found += [(row, Text(step, name, cells[line])) for name, cells in sheet.texts.items() if line in cells]
     return found
 

@@ -73,7 +73,8 @@ def runs_in(sheet: Sheet, columns: Columns, names: list[str]) -> Iterator[Sheet]
     candidates = [name for name in sheet.columns if _RUNS.fullmatch(name)]
     candidates += [name for name in sheet.texts if name not in candidates and not _SPLITS.fullmatch(name)]
     candidates = [name for name in candidates if name not in names and name not in columns]
-    order, known = order_of(sheet, columns), _joined_labels(sheet, names)[1]
+    order = order_of(sheet, columns)
+    known = _joined_labels(sheet, names)[1]
     if not (candidates and count_repeats(sheet, columns, known)):
         yield sheet
         return
@@ -99,7 +100,8 @@ def _joined_labels(sheet: Sheet, names: list[str], prefixes: Collection[str] = (
 
     In the columns that are only `prefixes`, the training needs no word, and a number needs its column's name.
     """
-    labels, which = [""], np.zeros(len(sheet), np.int64)
+    labels = [""]
+    which = np.zeros(len(sheet), np.int64)
     for name in names:
         own, whose = sheet.labels(name)
         if name in prefixes:

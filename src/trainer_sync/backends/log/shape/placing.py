@@ -41,7 +41,8 @@ def _steps_that_are_epochs(steps: Floats, epochs: Floats, is_evaluation_row: Boo
 
 
 def table_axis(sheet: Sheet, columns: Columns, evaluations: Ints, preset: Preset, hints: Hints) -> Axis:
-    steps, epochs = sheet.column(columns.step), sheet.column(columns.epoch)
+    steps = sheet.column(columns.step)
+    epochs = sheet.column(columns.epoch)
     if preset.evaluations_lack:
         is_epoch = _steps_that_are_epochs(steps, epochs, np.isnan(sheet.column(preset.evaluations_lack)))
         epochs = np.where(is_epoch, steps, epochs)

@@ -20,7 +20,8 @@ from ..values import strict
 from .base import Artifact, Fitted, Member, Stored, size_of
 from .multipart import LARGEST_FILE
 
-BY_CLIENT, BY_SERVER = "wandb-client-artifact", "wandb-artifact"
+BY_CLIENT = "wandb-client-artifact"
+BY_SERVER = "wandb-artifact"
 _ADDRESS = re.compile(rf"({BY_CLIENT}://[^/:]+(?::latest)?|{BY_SERVER}://(?:[0-9a-f]{{2}})+)/(.+)", re.DOTALL)
 _HOPS = 5
 
@@ -66,7 +67,8 @@ def described(name: str, artifact: Artifact, form: str) -> Asset:
 
 def used(address: str, artifact: Artifact, known: Sequence[Asset]) -> list[Asset]:
     """An artifact that the run only read, as a reference."""
-    name, uri = address.rpartition("/")[2], f"{BY_SERVER}:///{address}"
+    name = address.rpartition("/")[2]
+    uri = f"{BY_SERVER}:///{address}"
     reference = replace(artifact, aliases=(), members=lambda: {name: Member(uri, 0, ref=uri)})
     return [] if any(asset.name == name for asset in known) else [described(name, reference, "dataset")]
 
@@ -86,7 +88,8 @@ def collection(name: str) -> str:
 
 def parsed(name: str, content: Content) -> Artifact:
     """With its references, and without its files."""
-    about, members = json.loads(as_bytes(content)), {}
+    about = json.loads(as_bytes(content))
+    members = {}
     for path, it in about["references"].items():
         if isinstance(it, str):
             members[path] = Member(it, 0, ref=it)

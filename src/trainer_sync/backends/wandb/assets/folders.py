@@ -41,7 +41,8 @@ def _hex(digest: str) -> str:
 
 def _copies(file: Place, entry: Any) -> Iterator[Place]:
     """Where an artifact's file may be. The SDK keeps it outside the run's folder, and moves it once it is uploaded."""
-    name, folder = entry.local_path.replace("\\", "/").rpartition("/")[2], file.parent
+    name = entry.local_path.replace("\\", "/").rpartition("/")[2]
+    folder = file.parent
     if name.strip("."):
         yield folder / "artifacts" / name
         yield folder.parent.parent / "artifacts" / "staging" / name
@@ -49,7 +50,8 @@ def _copies(file: Place, entry: Any) -> Iterator[Place]:
         data, cached = (os.environ.get(f"WANDB_{which}_DIR") for which in ("DATA", "CACHE"))
         yield place(Path("/", entry.local_path))
         yield place(Path(data or "~/.local/share/wandb", "artifacts", "staging", name).expanduser())
-        hex, caches = _hex(entry.digest), ("~/.cache/wandb", "~/Library/Caches/wandb")
+        hex = _hex(entry.digest)
+        caches = ("~/.cache/wandb", "~/Library/Caches/wandb")
         for root in [cached] if cached else caches:
             yield place(Path(root, "artifacts", "obj", "md5", hex[:2], hex[2:]).expanduser())
 
@@ -152,7 +154,8 @@ class FolderRun(Stored):
     @cached_property
     def _artifacts(self) -> list[Artifact]:
         """Numbered as a new project would: one that equals its predecessor is the same version."""
-        found, digests = [], dict[str, list[str]]()
+        found = []
+        digests = dict[str, list[str]]()
         for file, record in self._records.survey.artifacts:
             known = digests.setdefault(record.name, [])
             if known[-1:] != [record.digest]:
@@ -266,7 +269,10 @@ class StagedFolder(Target):
     """The folder of one write, before it has its `.wandb` file and its name."""
 
     def __init__(self, run_id: str, folder: Path, last_step: int, ledger: dict[str, Any]) -> None:
-        self.run_id, self.folder, self.last_step, self.ledger = run_id, folder, last_step, ledger
+        self.run_id = run_id
+        self.folder = folder
+        self.last_step = last_step
+        self.ledger = ledger
         self.files: dict[str, int] = {}
         self.rows: list[MediaRow] = []
         self._artifacts: dict[str, Artifact] = {}

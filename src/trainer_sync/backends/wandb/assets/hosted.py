@@ -35,7 +35,9 @@ _MD5 = re.compile(r"[A-Za-z0-9+/]{22}==|[0-9a-f]{32}")
 
 class HostedRun(Stored):
     def __init__(self, service: Service, path: RunPath) -> None:
-        self._service, self._path, self._found = service, path, dict[tuple[str, str], Artifact | None]()
+        self._service = service
+        self._path = path
+        self._found = dict[tuple[str, str], Artifact | None]()
         self._nodes = {node["name"]: node for node in service.file_nodes(path)}
         self.files = {name: int(node["sizeBytes"] or 0) for name, node in self._nodes.items()}
 
@@ -201,7 +203,9 @@ class HostedRun(Stored):
 
 class HostedTarget(Target):
     def __init__(self, write: Write) -> None:
-        self._write, self.run_id, self.last_step = write, write.path.name, write.run.history.last_step
+        self._write = write
+        self.run_id = write.path.name
+        self.last_step = write.run.history.last_step
         self.ledger = write.stored.setdefault(LEDGER, {})
 
     def save_ledger(self) -> None:
@@ -223,7 +227,8 @@ class HostedTarget(Target):
         """They go to the line that the ledger gives, so a repeat after a kill replaces lines with themselves."""
         if not lines:
             return
-        write, counts = self._write, self.ledger.setdefault("lines", {})
+        write = self._write
+        counts = self.ledger.setdefault("lines", {})
 
         def held() -> int:
             write.keep_lease()

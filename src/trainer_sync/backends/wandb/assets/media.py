@@ -29,7 +29,8 @@ SINGLE: dict[str, Kind] = {
 _TYPES = {"images": "image-file", "audio": "audio-file", "video": "video-file", "text": "html-file"}
 _FOLDERS = {"images": "images", "audio": "audio", "video": "videos", "text": "html", "tables": "table"}
 _LISTS = ("audio", "videos", "html")
-_MOST_BUCKETS, _LONGEST_TEXT = 512, 100_000
+_MOST_BUCKETS = 512
+_LONGEST_TEXT = 100_000
 
 
 def singles(value: Mapping[str, Any], left_out: Counter[str]) -> Iterator[tuple[Kind, Mapping[str, Any]]]:
@@ -65,7 +66,8 @@ def promised_hash(value: Mapping[str, Any]) -> str:
 
 def histogram(value: Mapping[str, Any]) -> bytes:
     try:
-        edges, counts = value.get("bins"), value["values"]
+        edges = value.get("bins")
+        counts = value["values"]
         if edges is None:  # how the service gives even buckets back
             packed = value["packedBins"]
             edges = [packed["min"] + at * packed["size"] for at in range(len(counts) + 1)]
@@ -77,7 +79,8 @@ def histogram(value: Mapping[str, Any]) -> bytes:
 
 def _as_histogram(content: Content) -> dict[str, Any] | None:
     """W&B's buckets touch each other, and there are 512 at most."""
-    edges, counts = list[float](), list[float]()
+    edges = list[float]()
+    counts = list[float]()
     try:
         for left, right, count in (map(float, bucket) for bucket in json.loads(as_bytes(content))["buckets"]):
             if not edges or left > edges[-1]:
@@ -102,7 +105,8 @@ def dimensions(content: Content) -> dict[str, int]:
     else:
         with content.open("rb") as file:
             head = file.read(2**17)
-    size, at = None, 2
+    size = None
+    at = 2
     if head.startswith(b"\x89PNG") and len(head) >= 24:
         size = struct.unpack_from(">II", head, 16)
     elif head.startswith(b"GIF8") and len(head) >= 10:
@@ -141,7 +145,8 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
 
 
 def _single(asset: Asset, content: Content) -> dict[str, Any]:
-    [path], caption = asset.paths, asset.details.get("caption")
+    [path] = asset.paths
+    caption = asset.details.get("caption")
     value = {"_type": _TYPES[asset.kind], "path": path, "sha256": sha256(content), "size": size_of(content)}
     if asset.kind == "images":
         value |= {"format": path.rpartition(".")[2], **dimensions(content)}

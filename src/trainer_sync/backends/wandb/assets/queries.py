@@ -53,11 +53,14 @@ _FILES_A_QUERY = 100
 
 def _member(service: Service, node: Mapping[str, Any], layout: Mapping[str, Any], path: str, entry: Any) -> Member:
     def fetch(folder: Path) -> Path:
-        sequence, hex = node["artifactSequence"], base64.b64decode(entry["digest"]).hex()
-        entity, project = sequence["project"]["entity"]["name"], sequence["project"]["name"]
+        sequence = node["artifactSequence"]
+        hex = base64.b64decode(entry["digest"]).hex()
+        entity = sequence["project"]["entity"]["name"]
+        project = sequence["project"]["name"]
         parts = ["artifacts", entity, hex]
         if layout.get("storageLayout") == "V2":
-            region, birth = layout.get("storageRegion") or "default", entry.get("birthArtifactID") or ""
+            region = layout.get("storageRegion") or "default"
+            birth = entry.get("birthArtifactID") or ""
             parts = ["artifactsV2", region, entity, project, sequence["name"], birth, hex, path.rpartition("/")[2]]
         local = service.save("".join(f"/{quote(part, safe='')}" for part in parts), folder)
         if not member.is_content(local):
@@ -179,7 +182,8 @@ def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease
         rest = {"name": "wandb_manifest.json", "manifestType": "FULL", "digest": digest, "includeUpload": bool(digest)}
         return service.query(_NEW_MANIFEST, run | ids | rest)["createArtifactManifest"]["artifactManifest"]
 
-    members, shared = artifact.members(), {"artifactID": made["id"], "artifactManifestID": manifest("")["id"]}
+    members = artifact.members()
+    shared = {"artifactID": made["id"], "artifactManifestID": manifest("")["id"]}
     contents: dict[str, dict[str, Any]] = {
         name: {"digest": it.digest, "size": it.size} | ({"ref": it.ref, "extra": it.extra} if it.ref else {})
         for name, it in members.items()

@@ -33,7 +33,8 @@ def _content_key(value: Any) -> str | None:
 
 def _logged(facts: Facts, rows: Rows) -> Iterator[tuple[str, int | None, int | None, Any]]:
     """The name, step, time and value of all that is no number."""
-    naming, summary = naming_of(facts, rows), Rows(keep_media=True)
+    naming = naming_of(facts, rows)
+    summary = Rows(keep_media=True)
     history = flattened(rows.history, naming.names)
     steps = {axis: [0, *steps_on(history, axis).tolist()] for axis in naming.usable}
     for each in rows.media:
@@ -66,19 +67,22 @@ def _asset(run: Stored, kind: Kind, value: Mapping[str, Any], *, is_copy: bool, 
         size = 60 * len(counts) if isinstance(counts := value.get("values"), list) else 0
         version = digest([value.get(key) for key in ("bins", "packedBins", "values")])
         return Asset(kind=kind, **where, size=size, version=version, fetch=lambda _: media.histogram(value))
-    path, hash = value.get("path"), media.promised_hash(value)
+    path = value.get("path")
+    hash = media.promised_hash(value)
     paths = (path,) if isinstance(path, str) else ()
     size = max(run.files.get(str(path), 0), 0)
     if kind == "tables":
         version = digest([hash, value.get("nrows"), value.get("artifact_path")])
         whole = partial(tables.fetch, run, value, both=is_copy)
         return Asset(kind=kind, **where, size=size, version=version, paths=paths, fetch=whole)
-    fetch, details = partial(_file, run, value, checked=not is_copy), media.details_of(value)
+    fetch = partial(_file, run, value, checked=not is_copy)
+    details = media.details_of(value)
     return Asset(kind=kind, **where, details=details, size=size, version=hash or str(size), paths=paths, fetch=fetch)
 
 
 def _in_rows(run: Stored, facts: Facts, rows: Rows, *, is_copy: bool) -> Inventory:
-    found, counts = {}, Counter[tuple[Kind, str, int | None]]()
+    found = {}
+    counts = Counter[tuple[Kind, str, int | None]]()
     left_out: dict[str, Counter[str]] = {}
     for name, step, time_ms, value in _logged(facts, rows):
         where: dict[str, Any] = {"name": name, "step": step, "time_ms": time_ms or None}

@@ -30,7 +30,8 @@ _FROM_MLFLOW = (
     ("network_receive_megabytes", "network.recv", 10**6),
 )
 _NAMING = {"naming": "wandb"}
-_KEPT_LINES, _LONGEST_LINE = 100_000, 60_000
+_KEPT_LINES = 100_000
+_LONGEST_LINE = 60_000
 
 
 def curves(samples: Iterable[tuple[int, str, Any]]) -> Iterator[Asset]:
@@ -47,7 +48,8 @@ def curves(samples: Iterable[tuple[int, str, Any]]) -> Iterator[Asset]:
 
 def listed(run: Stored, ledger: Mapping[str, Any]) -> Iterator[Asset]:
     for path, (kind, name, _) in ledger.get("streams", {}).items():
-        size, is_system = run.files.get(path, 0), kind == "system"
+        size = run.files.get(path, 0)
+        is_system = kind == "system"
         # The SDK's upload, or the service, renders the console once more.
         rendered = ["output.log"] * (not is_system and "output.log" in run.files)
         yield Asset(
@@ -100,8 +102,10 @@ def add(target: Target, additions: Sequence[Fitted]) -> None:
 
     The file comes last: the engine takes an asset whose file is there for done.
     """
-    known, sent = target.ledger.setdefault("streams", {}), {}
-    samples, lines = dict[int, dict[str, float]](), list[tuple[bool, str]]()
+    known = target.ledger.setdefault("streams", {})
+    sent = {}
+    samples = dict[int, dict[str, float]]()
+    lines = list[tuple[bool, str]]()
     for asset, content in additions:
         done = known.get(path := asset.paths[0], [-1])[-1]
         if asset.kind == "system":

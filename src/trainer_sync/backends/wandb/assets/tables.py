@@ -58,7 +58,8 @@ def _arrays(column_type: Any) -> Mapping[str, str] | None:
 
 def _whole(text: bytes, read: Callable[[str], bytes]) -> bytes:
     table = _parsed(text)
-    data, types = _inlined(table["data"], read), (table.get("column_types") or {}).get("params", {}).get("type_map", {})
+    data = _inlined(table["data"], read)
+    types = (table.get("column_types") or {}).get("params", {}).get("type_map", {})
     for at, column in enumerate(table["columns"]):
         if stored := _arrays(types.get(str(column))):
             cells = np.load(io.BytesIO(read(stored["path"])), allow_pickle=False)[stored["key"]]
@@ -96,7 +97,8 @@ def fetch(run: Stored, value: Mapping[str, Any], folder: Path, *, both: bool) ->
                 raise
             lost = str(error)
     table = _from_run_file(run, value, folder)
-    rows, count = table["data"], value.get("nrows")
+    rows = table["data"]
+    count = value.get("nrows")
     if value["_type"] == "table-file" and isinstance(count, int) and count > len(rows):
         raise PermanentError(f"The run file has only {len(rows):,} of its {count:,} rows. {lost}")
     for column, cells in zip(table["columns"], zip(*rows, strict=False), strict=False):
@@ -126,7 +128,8 @@ def _column_type(cells: list[Any]) -> dict[str, Any]:
 
 
 def _packed(content: Content) -> Packed:
-    table, files = _parsed(as_bytes(content)), dict[str, bytes]()
+    table = _parsed(as_bytes(content))
+    files = dict[str, bytes]()
 
     def filed(cell: Any) -> Any:
         if isinstance(cell, list):
@@ -144,7 +147,8 @@ def _packed(content: Content) -> Packed:
     def word(cell: Any) -> Any:
         return str(cell["_type"]).title() if isinstance(cell, dict) and {"_type", "base64"} <= cell.keys() else cell
 
-    columns, data = table["columns"], filed(table["data"])
+    columns = table["columns"]
+    data = filed(table["data"])
     if len({*map(str, columns)}) < len(columns) or any(len(row) != len(columns) for row in data):
         raise ValueError("W&B tells columns apart by their names")
     types = {str(column): _column_type([row[at] for row in data]) for at, column in enumerate(columns)}
@@ -167,7 +171,8 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
 
 def stored_forms(run_id: str, asset: Asset, content: Content) -> tuple[dict[str, Any], bytes, Artifact]:
     """The row's value, the run file and the artifact."""
-    packed, parts = _packed(content), asset.name.split("/")
+    packed = _packed(content)
+    parts = asset.name.split("/")
     entry = "/".join(safe(part) or "_" for part in parts[-4:]) + ".table.json"
     members = {path: Member.of(data) for path, data in (packed.cell_files | {entry: packed.full}).items()}
     name = f"run-{safe(run_id, 40)}-{safe(asset.name, 60)}-{digest(asset.name)[:6]}"

@@ -24,7 +24,8 @@ class Shelf:
 
     def __init__(self, run: Stored, facts: Facts, rows: Rows) -> None:
         found = inventory(run, facts, rows, is_copy=True)
-        self._run, self._held = run, {asset.identity: asset for asset in found.assets}
+        self._run = run
+        self._held = {asset.identity: asset for asset in found.assets}
         self._artifacts = {asset.name for asset in found.assets if asset.kind == "artifacts"}
         self._aliases: dict[str, Sequence[str]] = {}
 
@@ -73,9 +74,11 @@ class Shelf:
 
     def _add_rows(self, target: Target, additions: Sequence[Fitted]) -> None:
         """The rows come last, so none points at something that is not there."""
-        files, rows = dict[str, Content](), list[MediaRow]()
+        files = dict[str, Content]()
+        rows = list[MediaRow]()
         for _, each in groupby(additions, lambda each: (each[0].identity[:3], media.is_inline(each[0]))):
-            group, values = list(each), list[Any]()
+            group = list(each)
+            values = list[Any]()
             first = group[0][0]
             if first.kind == "tables":
                 for asset, content in group:
