@@ -15,7 +15,7 @@ VERBS = {"push": "push", "verify": "verify", "remove": "remove", "read": "read",
 # The other members of these two serve the engine and plugins.
 PUBLIC = {
     "Run": "name project id status start_ms end_ms times_estimated description group params tags scores history texts "
-    "notes metrics flat_params",
+    "notes curve metrics flat_params but",
     "History": "from_records curve names points",
     "Report": "version trainer_sync time dry_run totals runs entities verdicts ok",
 }
@@ -29,7 +29,14 @@ def cell(text):
     return " ".join(str(text or "").split()).replace("|", "\\|")
 
 
-def signature(node, name):
+def signature(node, name, verb=None):
+    """The verb's options have a table of their own."""
+    options = Options.of(verb) if verb else {}
+    keywords = [it for it in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if it[0].arg not in options]
+    if len(keywords) < len(node.args.kwonlyargs):
+        node.args.kwonlyargs = [keyword for keyword, _ in keywords]
+        node.args.kw_defaults = [default for _, default in keywords]
+        node.args.kwarg = ast.arg("options")
     for argument in ast.walk(node.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
@@ -69,18 +76,20 @@ print("\n## Functions")
 public = [getattr(trainer_sync, name) for name in trainer_sync.__all__]
 for function in filter(inspect.isfunction, public):
     node = tree(function)
-    print(f"\n### {node.name}\n\n`{signature(node, node.name)} -> {ast.unparse(node.returns)}`\n")
+    shown = signature(node, node.name, node.name if node.name in VERBS else "read")
+    returned = ast.unparse(node.returns).strip("'")
+    print(f"\n### {node.name}\n\n`{shown} -> {returned}`\n")
     print(inspect.getdoc(function))
-print(f"\n### SyncCallback\n\n`{signature(tree(callback.SyncCallback.__init__), 'SyncCallback')}`\n")
+print(f"\n### SyncCallback\n\n`{signature(tree(callback.SyncCallback.__init__), 'SyncCallback', 'callback')}`\n")
 print(inspect.getdoc(callback.SyncCallback))
 
-print("\n## Options\n\nEach means what its [flag](commands.md) means.\n")
+print("\n## Options\n\nEach is a keyword, and means what its [flag](commands.md) means. None leaves it to the settings")
+print("and the default. `frame` has those of `read`.\n")
 print("| Keyword | Type | Of | |\n| --- | --- | --- | --- |")
 annotations = {
-    node.target.id: ast.unparse(node.annotation)
-    for kind in (api.ReadOptions, api._CompareOptions, api.VerifyOptions, api.PushOptions)
-    for node in tree(kind).body
-    if isinstance(node, ast.AnnAssign)
+    argument.arg: ast.unparse(argument.annotation).replace("Names", "str | Iterable[str]").removesuffix(" | None")
+    for function in (api.push, api.verify)
+    for argument in tree(function).args.kwonlyargs
 }
 for name, declared in (Options.of("push") | Options.of("verify")).items():
     verbs = ", ".join(shown for verb, shown in VERBS.items() if verb in declared.verbs)

@@ -1,5 +1,6 @@
 """The command as a user meets it."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import COMMAND, awkward, cli, rows, save, snapshot
 from trainer_sync import __version__, api
-from trainer_sync.callback import CallbackOptions
+from trainer_sync.callback import SyncCallback
 from trainer_sync.options import Options
 
 SDKS = {"mlflow", "wandb", "tensorboard", "sqlalchemy", "pyarrow", "fsspec", "torch", "transformers"}
@@ -173,14 +174,15 @@ def test_a_missing_extra_names_the_install_command(module, arguments, extra):
 
 
 @pytest.mark.parametrize(
-    ("verb", "keywords"),
+    ("verb", "function", "own"),
     [
-        ("read", api.ReadOptions),
-        ("verify", api.VerifyOptions),
-        ("push", api.PushOptions),
-        ("remove", api.RemoveOptions),
-        ("callback", CallbackOptions),
+        ("read", api.read, set()),
+        ("read", api.frame, {"params", "wide"}),
+        ("verify", api.verify, set()),
+        ("push", api.push, set()),
+        ("remove", api.remove, set()),
+        ("callback", SyncCallback, {"interval", "timeout"}),
     ],
 )
-def test_type_checkers_are_told_of_exactly_the_declared_options(verb, keywords):
-    assert keywords.__annotations__.keys() == Options.of(verb).keys()
+def test_a_function_has_a_real_keyword_for_each_declared_option(verb, function, own):
+    assert inspect.signature(function).parameters.keys() - {"source", "to"} == Options.of(verb).keys() | own

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .api import check, push, read, remove, verify
+    from .api import check, frame, push, read, remove, verify
     from .callback import SyncCallback
     from .errors import TrainerSyncError, UsageError
     from .model import History, Metric, Record, Report, Run, RunReport
@@ -25,6 +25,7 @@ __all__ = [
     "TrainerSyncError",
     "UsageError",
     "check",
+    "frame",
     "push",
     "read",
     "remove",
@@ -34,6 +35,7 @@ __all__ = [
 # Loaded on first use, so that `--help` is quick and transformers stays optional.
 _HOMES = {
     "check": "api",
+    "frame": "api",
     "push": "api",
     "read": "api",
     "remove": "api",
@@ -42,6 +44,11 @@ _HOMES = {
     "TrainerSyncError": "errors",
     "UsageError": "errors",
 }
+
+
+def __dir__() -> list[str]:
+    """For `help()` and completion."""
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> Any:

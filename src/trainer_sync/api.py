@@ -2,101 +2,44 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from . import registry
 from .contract import Exporter, Item
 from .drivers.batch import Batch
 from .errors import UsageError
+from .memory import sealed, sources_in
 from .model import Report, Run
+from .model.run import Runs
 from .options import Options, Verb, several
 from .pipeline.commands.load import Context
 from .pipeline.discover import locations
+from .pipeline.discover.memory import MemorySource
 from .pipeline.report import Observer
 from .privacy import reread_credentials
 from .settings import for_python
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from transformers import TrainerState
+
 Location: TypeAlias = str | os.PathLike[str]
-Sources: TypeAlias = Location | Iterable[Location]
+LogHistory: TypeAlias = Sequence[Mapping[str, Any]]
+Source: TypeAlias = "Location | Run | LogHistory | Mapping[str, Any] | TrainerState"
+Sources: TypeAlias = "Source | Iterable[Source]"
+Names: TypeAlias = str | Iterable[str]
 Destination: TypeAlias = str | Callable[[], Exporter]
 Destinations: TypeAlias = Destination | Iterable[Destination]
 
 
-class ReadOptions(TypedDict, total=False):
-    """These are for type checkers, which cannot derive keywords from `Options`. A test keeps them in step."""
-
-    from_project: str | Iterable[str]
-    match: str | Iterable[str]
-    run: str | Iterable[str]
-    where: str | Iterable[str]
-    status: str | Iterable[str]
-    since: datetime | str | None
-    name: str | None
-    include: str | Iterable[str]
-    exclude: str | Iterable[str]
-    rename: Mapping[str, str]
-    step_key: str | None
-    recover: bool
-    join: bool
-    logging_steps: int | None
-    steps_per_epoch: int | None
-    missing_step: Literal["auto", "previous", "next"]
-    pattern: str | Iterable[str]
-    timeout: float | None
-    jobs: int | None
-
-
-class _CompareOptions(ReadOptions, total=False):
-    project: str | None
-    keys: Literal["namespaced", "trainer"]
-    files: bool
-    carry: str | Iterable[str]
-    all: bool
-    no_mask: bool
-    live: Literal["auto", "copy", "skip", "complete"]
-    scheduler: str | None
-
-
-class VerifyOptions(_CompareOptions, total=False):
-    accept: str | Iterable[str]
-
-
-class PushOptions(_CompareOptions, total=False):
-    tags: Mapping[str, str]
-    new: bool
-    reread: bool
-    replace: bool
-    force: bool
-    start_time: datetime | None
-    dry_run: bool
-    watch: bool
-    interval: float
-    stop: threading.Event | None
-
-
-class RemoveOptions(TypedDict, total=False):
-    project: str | None
-    from_project: str | Iterable[str]
-    match: str | Iterable[str]
-    run: str | Iterable[str]
-    where: str | Iterable[str]
-    status: str | Iterable[str]
-    since: datetime | str | None
-    timeout: float | None
-    jobs: int | None
-    recover: bool
-    join: bool
-    logging_steps: int | None
-    steps_per_epoch: int | None
-    missing_step: Literal["auto", "previous", "next"]
-    pattern: str | Iterable[str]
-    no_mask: bool
-    force: bool
-    dry_run: bool
+def chosen_options(verb: Verb, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a public function's arguments that the caller has set. The rest are left to the settings."""
+    unset = dict.fromkeys(Options.of(verb)) | {"jobs": 1}
+    return {name: arguments[name] for name in Options.of(verb) if arguments[name] is not unset[name]}
 
 
 def exporter_openers(to: Destinations) -> list[Callable[[], Exporter]]:
@@ -137,28 +80,131 @@ def execute(
     return report
 
 
-def _uninterrupted(report: Report) -> Report:
+def _command(verb: Verb, arguments: Mapping[str, Any]) -> Report:
+    sources = sources_in(arguments["source"], verb)
+    request = for_python(verb, sources, arguments["to"], chosen_options(verb, arguments))
+    if request.options.get("watch") and any(isinstance(source, MemorySource) for source in sources):
+        raise UsageError("What is in memory cannot be watched. Push it again when it has grown, or use SyncCallback.")
+    report = execute(request.sources, request.to, request.options, verb)
     if report.interrupted:
         raise KeyboardInterrupt
     return report
 
 
-def push(source: Sources, to: Destinations | None = None, **options: Unpack[PushOptions]) -> Report:
+def push(
+    source: Sources,
+    to: Destinations | None = None,
+    *,
+    project: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    keys: Literal["namespaced", "trainer"] | None = None,
+    rename: Mapping[str, str] | None = None,
+    from_project: Names | None = None,
+    match: Names | None = None,
+    run: Names | None = None,
+    where: Names | None = None,
+    status: Names | None = None,
+    since: datetime | str | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    step_key: str | None = None,
+    recover: bool | None = None,
+    join: bool | None = None,
+    logging_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    missing_step: Literal["auto", "previous", "next"] | None = None,
+    pattern: Names | None = None,
+    files: bool | None = None,
+    carry: Names | None = None,
+    all: bool | None = None,
+    no_mask: bool | None = None,
+    new: bool | None = None,
+    live: Literal["auto", "copy", "skip", "complete"] | None = None,
+    reread: bool | None = None,
+    replace: bool | None = None,
+    force: bool | None = None,
+    start_time: datetime | str | None = None,
+    watch: bool | None = None,
+    interval: float | None = None,
+    stop: threading.Event | None = None,
+    timeout: float | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+    dry_run: bool | None = None,
+) -> Report:
     """Copy whatever the destinations lack. Without `to`, the settings say where.
+
+    `source` is one or a list of: a location, a `Run`, a `log_history`, a Trainer's state. Each keyword means what its
+    flag means. One that is None is left to the settings, and else has the command's default.
 
     A run that fails is an entry in the report, so check `report.ok`. Bad usage raises `UsageError`.
     """
-    return _uninterrupted(execute(*for_python("push", source, to, options)[:3], "push"))
+    return _command("push", locals())
 
 
-def verify(source: Sources, to: Destinations | None = None, **options: Unpack[VerifyOptions]) -> Report:
+def verify(
+    source: Sources,
+    to: Destinations | None = None,
+    *,
+    project: str | None = None,
+    name: str | None = None,
+    keys: Literal["namespaced", "trainer"] | None = None,
+    rename: Mapping[str, str] | None = None,
+    from_project: Names | None = None,
+    match: Names | None = None,
+    run: Names | None = None,
+    where: Names | None = None,
+    status: Names | None = None,
+    since: datetime | str | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    step_key: str | None = None,
+    recover: bool | None = None,
+    join: bool | None = None,
+    logging_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    missing_step: Literal["auto", "previous", "next"] | None = None,
+    pattern: Names | None = None,
+    files: bool | None = None,
+    carry: Names | None = None,
+    all: bool | None = None,
+    accept: Names | None = None,
+    no_mask: bool | None = None,
+    live: Literal["auto", "copy", "skip", "complete"] | None = None,
+    timeout: float | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+) -> Report:
     """Read the destinations back, compare all that the same push carries, and say whether the source may go."""
-    return _uninterrupted(execute(*for_python("verify", source, to, options)[:3], "verify"))
+    return _command("verify", locals())
 
 
-def remove(source: Sources, to: Destinations | None = None, **options: Unpack[RemoveOptions]) -> Report:
+def remove(
+    source: Sources,
+    to: Destinations | None = None,
+    *,
+    project: str | None = None,
+    from_project: Names | None = None,
+    match: Names | None = None,
+    run: Names | None = None,
+    where: Names | None = None,
+    status: Names | None = None,
+    since: datetime | str | None = None,
+    recover: bool | None = None,
+    join: bool | None = None,
+    logging_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    missing_step: Literal["auto", "previous", "next"] | None = None,
+    pattern: Names | None = None,
+    no_mask: bool | None = None,
+    force: bool | None = None,
+    timeout: float | None = None,
+    jobs: int | None = 1,
+    dry_run: bool | None = None,
+) -> Report:
     """Remove our copies of these runs, without asking. A copy that holds anything its source lacks is `kept`."""
-    return _uninterrupted(execute(*for_python("remove", source, to, options)[:3], "remove"))
+    return _command("remove", locals())
 
 
 def check(archive: Location) -> Report:
@@ -178,7 +224,7 @@ class Found(NamedTuple):
 def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
     """Each chosen run, or the error in its place."""
     nothing = True
-    batch = Batch(*_prepared(source, None, Options.given("read", given), Observer(), "read"))
+    batch = Batch(*_prepared(sources_in(source, "read"), None, Options.given("read", given), Observer(), "read"))
     with closing(batch), closing(batch.load(batch.discover())) as items:
         for loaded in items:
             if loaded.runs or loaded.error:
@@ -193,11 +239,74 @@ def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
         raise UsageError(batch.passed_over.why(batch.context.options))
 
 
-def read(source: Sources, **options: Unpack[ReadOptions]) -> list[Run]:
-    """The normalized runs, all in memory. Raises `TrainerSyncError` if one of them cannot be read."""
-    runs = []
-    for _, result in read_each(source, options):
+def _readable(source: Sources, given: Mapping[str, Any]) -> Iterator[tuple[Item, Run]]:
+    for item, result in read_each(source, given):
         if isinstance(result, Exception):
             raise result
-        runs.append(result)
-    return runs
+        yield item, result
+
+
+def read(
+    source: Sources,
+    *,
+    name: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    from_project: Names | None = None,
+    match: Names | None = None,
+    run: Names | None = None,
+    where: Names | None = None,
+    status: Names | None = None,
+    since: datetime | str | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    step_key: str | None = None,
+    recover: bool | None = None,
+    join: bool | None = None,
+    logging_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    missing_step: Literal["auto", "previous", "next"] | None = None,
+    pattern: Names | None = None,
+    timeout: float | None = None,
+    jobs: int | None = 1,
+) -> list[Run]:
+    """The normalized runs, all in memory. Raises `TrainerSyncError` if one of them cannot be read."""
+    given = chosen_options("read", locals())
+    is_whole = not (include or exclude or rename or step_key)
+    return Runs(sealed(run) if is_whole else run.but(seal=None) for _, run in _readable(source, given))
+
+
+def frame(
+    source: Sources,
+    *,
+    params: bool | Names = False,
+    wide: bool = False,
+    name: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    from_project: Names | None = None,
+    match: Names | None = None,
+    run: Names | None = None,
+    where: Names | None = None,
+    status: Names | None = None,
+    since: datetime | str | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    step_key: str | None = None,
+    recover: bool | None = None,
+    join: bool | None = None,
+    logging_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    missing_step: Literal["auto", "previous", "next"] | None = None,
+    pattern: Names | None = None,
+    timeout: float | None = None,
+    jobs: int | None = 1,
+) -> "DataFrame":
+    """Every point as a pandas DataFrame, with the columns `run`, `metric`, `step`, `epoch`, `time` and `value`.
+
+    `params` adds a column for each param, or for those that it names. `wide` gives a row for each step and a column
+    for each metric. An epoch or a time that was not logged is missing, and so is a final score's step.
+    """
+    given = chosen_options("read", locals())
+    from .compare.frame import frame_of, require_pandas
+
+    require_pandas()
+    return frame_of(_readable(source, given), params=params if params is True else several(params), wide=wide)

@@ -7,12 +7,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal
 
-from .api import Destinations, exporter_openers
+from .api import Destinations, Names, chosen_options, exporter_openers
 from .backends.trainer.live import LiveSource
 from .backends.trainer.stack import TrainCall, only_evaluates
 from .drivers.follow import Following
@@ -33,18 +33,6 @@ except ImportError:
 
 log = logging.getLogger("trainer_sync")
 _WATCH_SECONDS = 0.5
-
-
-class CallbackOptions(TypedDict, total=False):
-    project: str | None
-    name: str | None
-    tags: Mapping[str, str]
-    keys: Literal["namespaced", "trainer"]
-    include: str | Iterable[str]
-    exclude: str | Iterable[str]
-    rename: Mapping[str, str]
-    step_key: str | None
-    new: bool
 
 
 def _announce(news: str) -> None:
@@ -125,9 +113,17 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         *,
         interval: float = 10,
         timeout: float = 300,
-        **options: Unpack[CallbackOptions],
+        project: str | None = None,
+        name: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        keys: Literal["namespaced", "trainer"] | None = None,
+        rename: Mapping[str, str] | None = None,
+        include: Names | None = None,
+        exclude: Names | None = None,
+        step_key: str | None = None,
+        new: bool | None = None,
     ) -> None:
-        request = for_python("callback", (), to, options)
+        request = for_python("callback", (), to, chosen_options("callback", locals()))
         self._options = Options.given("callback", request.options)
         self._openers = exporter_openers(request.to)
         for opener in self._openers:  # a mistyped destination should fail now, not after a day of training

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model import Floats, Ints, Metric, Run
+from ..model.metric import EVAL_LOSS, TRAIN_LOSS, resolve
 from ..pipeline.discover import matches
-from .metrics import EVAL_LOSS, TRAIN_LOSS, resolve
 from .traces import Trace, smoothed
 
 _PLOT_POINTS = 2000

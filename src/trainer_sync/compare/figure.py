@@ -9,11 +9,11 @@ import numpy as np
 
 from ..errors import missing_extra
 from ..model import counted
+from ..model.metric import EVAL_LOSS, TRAIN_LOSS
 from ..privacy import printable
 from .board import Board
 from .colours import PALETTE, colours
 from .curves import Curves, Line, lines_of
-from .metrics import EVAL_LOSS, TRAIN_LOSS
 
 _GREY = "#c4c4c4"
 # Without a date, the same runs give the same file.

@@ -2,20 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from ..errors import UsageError, suggestion
 from ..model import Metric, listed
 from ..model.evaluation import BETTER_TAG, STANDARD_ERROR
+from ..model.metric import EVAL_LOSS, TRAIN_LOSS, resolve
 from ..toolkit.conventions import is_measurement
 
 Better = Literal["min", "max"]
 Summary = dict[str, Any]
 
-TRAIN_LOSS = ("train/loss", "loss", "train_loss", "train/epoch_loss", "train/train_loss")
-EVAL_LOSS = ("eval/loss", "eval_loss", "val_loss", "val/loss", "eval/epoch_loss")
 _LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|(^|[/_])(ppl|wer|cer|mse|rmse|mae|nll|runtime)$", re.IGNORECASE)
 _HIGHER_IS_BETTER = re.compile(
     r"acc(?!um|ept)|f1|precision|recall|bleu|rouge|meteor|auc|exact_match|pearson|spearman|matthews|ndcg|mrr|pass[@_]\d"
@@ -42,19 +41,6 @@ def better_in(tags: Mapping[str, str], name: str) -> Better | None:
     if not said and name.count("/") > 1:
         said = tags.get(BETTER_TAG + name.rpartition("/")[2])
     return "min" if said == "min" else "max" if said == "max" else better_by_name(name)
-
-
-@lru_cache(maxsize=4096)
-def _spellings(wanted: str) -> tuple[str, ...]:
-    """`eval_loss` and `accuracy` work too, as people know them from the state. Frameworks name the losses their way."""
-    namespaced = str(Metric.from_trainer_key(wanted))
-    # A bare `accuracy` is the evaluation's, as in metric_for_best_model, but a bare `loss` is the training's.
-    own = [wanted, *([] if wanted == "loss" else [f"eval/{wanted}"]), namespaced, Metric.parse(wanted).trainer_key]
-    return (*own, *next((names for names in (TRAIN_LOSS, EVAL_LOSS) if wanted in names), ()))
-
-
-def resolve(wanted: str, names: Collection[str]) -> str | None:
-    return next((name for name in _spellings(wanted) if name in names), None)
 
 
 def names_in(summary: Summary) -> list[str]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..contract import Item
 from ..model import Floats, Ints, Run
-from .metrics import EVAL_LOSS, TRAIN_LOSS, Better, Summary, better_in, resolve
+from ..model.metric import EVAL_LOSS, TRAIN_LOSS, resolve
+from .metrics import Better, Summary, better_in
 
 
 def _extremes(steps: Ints, values: Floats) -> dict[str, Any]:

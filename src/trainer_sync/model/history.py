@@ -121,6 +121,24 @@ class History:
         return self.steps[rows], values
 
     @property
+    def epoch_name(self) -> str:
+        return self.epoch_key or "epoch"
+
+    def epochs(self) -> Floats:
+        """For each record, the epoch that was logged at its step, or NaN. Some trackers keep it only once a step."""
+        epochs = np.full(len(self), np.nan)
+        if self.epoch_name not in self.series:
+            return epochs
+        rows, values = self.series[self.epoch_name]
+        stretch = np.cumsum(np.diff(self.steps, prepend=self.steps[:1]) != 0)
+        latest = rows.searchsorted(np.arange(len(self)), "right") - 1
+        # The latest that was logged at this step, else the first that is to come.
+        for at in (np.minimum(latest + 1, len(rows) - 1), np.maximum(latest, 0)):
+            is_there = stretch[rows[at]] == stretch
+            epochs[is_there] = values[at[is_there]]
+        return epochs
+
+    @property
     def last_step(self) -> int:
         return int(self.steps[-1]) if len(self) else 0
 

@@ -1,8 +1,12 @@
-"""The Trainer's rule for names, in both directions."""
+"""The Trainer's rule for names, in both directions, and what a name that a user types means."""
 
+from collections.abc import Collection
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 EPOCH = "train/epoch"
+TRAIN_LOSS = ("train/loss", "loss", "train_loss", "train/epoch_loss", "train/train_loss")
+EVAL_LOSS = ("eval/loss", "eval_loss", "val_loss", "val/loss", "eval/epoch_loss")
 
 
 class Metric(NamedTuple):
@@ -34,3 +38,16 @@ class Metric(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.split}/{self.name}" if self.split else self.name
+
+
+@lru_cache(maxsize=4096)
+def _spellings(wanted: str) -> tuple[str, ...]:
+    """`eval_loss` and `accuracy` work too, as people know them from the state. Frameworks name the losses their way."""
+    namespaced = str(Metric.from_trainer_key(wanted))
+    # A bare `accuracy` is the evaluation's, as in metric_for_best_model, but a bare `loss` is the training's.
+    own = [wanted, *([] if wanted == "loss" else [f"eval/{wanted}"]), namespaced, Metric.parse(wanted).trainer_key]
+    return (*own, *next((names for names in (TRAIN_LOSS, EVAL_LOSS) if wanted in names), ()))
+
+
+def resolve(wanted: str, names: Collection[str]) -> str | None:
+    return next((name for name in _spellings(wanted) if name in names), None)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
+from ..errors import UsageError, suggestion
 from .attempt import Attempt
 from .evidence import Evidence
-from .history import History
+from .history import Floats, History, Ints
 from .manifest import Manifest, Rounding, Status
-from .metric import Metric
+from .metric import Metric, resolve
 from .note import Note
+from .words import counted, listed
 
 GROUP_TAG = "trainer-sync.group"
 """Marks a parent run that only stands for a group."""
@@ -30,6 +32,19 @@ EARLIER_PARAM_TAG = "trainer-sync.earlier."
 """Before a param's name, `tags.NAME` or `description`: the values that it has had."""
 NEW_PARAM_TAG = "trainer-sync.param."
 """Before a param's name: its present value, in a tracker that cannot change a param."""
+
+LABELS: tuple[str, ...] = (
+    "name",
+    "project",
+    "trainer",
+    "status",
+    "start_ms",
+    "end_ms",
+    "times_estimated",
+    "description",
+    "group",
+)
+LABELS += ("depth", "has_children", "params", "tags", "earlier_lengths")
 
 
 class Text(NamedTuple):
@@ -125,6 +140,37 @@ class Run(BaseModel):
     """Set if trainer-sync wrote the run."""
     notes: list[InstanceOf[Note]] = []
     """Whatever was renamed, estimated or left behind in reading, for the report."""
+    seal: str | None = None
+    """Set by `read`: a hash by which a push tells whether a program has changed the run since."""
+
+    def __repr__(self) -> str:
+        sizes = [counted(len(self.history.series), "metric"), counted(self.history.points, "point")]
+        return f"<Run {self.name!r}: {self.status} at step {self.history.highest_step}, {', '.join(sizes)}>"
+
+    __str__ = __repr__
+
+    def curve(self, name: str) -> tuple[Ints, Floats]:
+        """A metric's steps and values, by any name that `show` takes: `eval/loss`, `eval_loss`, `accuracy`.
+
+        An unknown name raises `UsageError`, with the nearest ones.
+        """
+        names = self.history.names
+        if found := resolve(name, names):
+            return self.history.curve(found)
+        if found := resolve(name, self.scores):
+            raise UsageError(f"{found} of {self.name} is a final score, without a curve. It is in `scores`.")
+        hint = suggestion(name, names) or f" It has {listed(names, 20) or 'none'}."
+        raise UsageError(f"{self.name} has no metric {name}.{hint}")
+
+    @property
+    def has_logged_times(self) -> bool:
+        """Whether no record's time is an estimate. Where some are, nothing says which."""
+        return not self.times_estimated and self.tags.get(TIMES_TAG, "logged") == "logged"
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The fields that describe it, without its points and without any by which a copy of it is recognised."""
+        return {name: getattr(self, name) for name in LABELS} | {"earlier_lengths": self.lengths[:-1]}
 
     @property
     def ends_here(self) -> bool:
@@ -179,3 +225,11 @@ class Run(BaseModel):
     def but(self, **changes: Any) -> "Run":
         """A copy with some fields changed."""
         return self.model_copy(update=changes)
+
+
+class Runs(list[Run]):
+    """A list that prints only its first runs."""
+
+    def __repr__(self) -> str:
+        more = [f"... and {len(self) - 10:,} more"] if len(self) > 10 else []
+        return "[" + ",\n ".join([*map(repr, self[:10]), *more]) + "]"

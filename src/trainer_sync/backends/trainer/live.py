@@ -1,7 +1,7 @@
 """A Trainer in this process as a source. It gives the run that the Trainer's folder will give later."""
 
 import time
-from collections.abc import Iterable, Reversible
+from collections.abc import Iterable, Mapping, Reversible
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...contract import Grows, Item, Scope, Source
-from ...model import Attempt, History, Run, digest
+from ...errors import PermanentError
+from ...model import Attempt, History, Note, Run, digest
 from ...storage import Place, place
 from . import clock
 from .sidefiles import combine_params, run_name
@@ -20,7 +21,7 @@ Row = dict[str, Any]
 
 def _plain(value: Any) -> Any:
     """A copy as JSON would hold it, safe from the training thread."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(key): _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple | set):
         return [_plain(inner) for inner in (sorted(value, key=str) if isinstance(value, set) else value)]
@@ -29,6 +30,21 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # a tensor or a numpy number
         return _plain(value.tolist())
     return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def run_of_state(given: Any) -> Run:
+    """A `log_history` or a state, as a dict or as the Trainer's object, that a program has handed over."""
+    state = State.parse(
+        _plain(vars(given) if hasattr(given, "log_history") and not isinstance(given, Mapping) else given),
+        "What is given",
+    )
+    if not len(state.history):
+        raise PermanentError("The log_history has no row with a number. Push it once something is logged.")
+    times = clock.estimate(state.history, [], time.time() * 1000, [])
+    run = state.as_run(run_name({}, state.settings, "run"), place("."), times)
+    notes = run.notes + Note.remark("times_estimated", "wall times are estimates, which end now")
+    # No checkpoint is known, so none of a copy's points can be taken for those of a dead attempt.
+    return run.but(params=combine_params(state.settings, {}, {}, {}), saved_step=None, notes=notes)
 
 
 def _model_config(model: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from ...contract import Removes
 from ...errors import TrainerSyncError
 from ...model import digest
 from ...options import Options
+from ..discover.memory import MEMORY
 from ..match.catalog import Catalog
 from ..notes import remark
 from ..report import Result
@@ -24,7 +25,7 @@ def name_deleted_runs(results: Sequence[Result], destination: Destination, conte
     results = [result for result in results if result.destination == destination.exporter.location]
     if not (results and _takes_every_run(context.options)) or any(it.outcome == "failed" for it in results):
         return
-    stores = {digest(address) for address, _ in context.items.ids}
+    stores = {digest(address) for address, _ in context.items.ids if address != MEMORY}
     present = {owner.manifest.fingerprint for owner in destination.owners.values()}
     present |= {result.fingerprint for result in results if result.fingerprint}
     names = []

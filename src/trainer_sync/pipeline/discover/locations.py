@@ -10,6 +10,7 @@ from ...contract import HasTimeout, Source
 from ...errors import UsageError
 from ...privacy import scrub
 from ...storage import Place, existing, place
+from .memory import MEMORY, MemorySource
 
 
 class Sources(dict[str, Source]):
@@ -19,7 +20,7 @@ class Sources(dict[str, Source]):
         self._timeout = timeout
 
     def __missing__(self, spec: str) -> Source:
-        source = self[spec] = registry.open_source(spec)
+        source = self[spec] = MemorySource() if spec == MEMORY else registry.open_source(spec)
         if isinstance(source, HasTimeout):
             source.timeout = self._timeout
         return source
@@ -64,8 +65,11 @@ def _with_kind(typed: str) -> str:
     return typed
 
 
-def locate(typed: str | os.PathLike[str], sources: Sources) -> Location:
+def locate(typed: str | os.PathLike[str] | MemorySource, sources: Sources) -> Location:
     """A `Path` is always a path. In a string, a plugin's name wins: the folder `wandb` is `./wandb`."""
+    if isinstance(typed, MemorySource):
+        sources[MEMORY] = typed
+        return Location.of(MEMORY, typed)
     if isinstance(typed, str):
         typed = _with_kind(typed)
         name, colon, rest = typed.partition(":")
