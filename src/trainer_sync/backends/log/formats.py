@@ -10,9 +10,10 @@ from ...model import Note, Rank
 from ...storage import Place, refuse_archive
 from ...storage.base import Stat
 from ...toolkit.readers import leaves, number
-from . import card, console, jsonlines, notebook, printed, table, verl
+from . import console, notebook, printed, results_table, verl
 from .names import TABLES, is_named_like_log, may_be_log, stderr_of, suffix
 from .presets import GENERAL, Preset, for_table
+from .tables import csv_file, jsonlines
 from .text import pieces, plain_name, uncoloured
 from .training import WRAPPERS_STEPS, Hints, Training, are_trainer_keys, epoch_name, step_name
 from .vocabulary import are_a_trainings
@@ -29,8 +30,8 @@ _BY_SUFFIX: dict[str, Format] = {".jsonl": "jsonlines", ".csv": "table", ".tsv":
 _READERS = {
     "jsonlines": jsonlines.read,
     "verl": verl.read,
-    "table": table.read,
-    "card": card.read,
+    "table": csv_file.read,
+    "card": results_table.read_card,
     "printed": printed.read,
     "pattern": printed.read_by_patterns,
 }
@@ -126,9 +127,9 @@ def _as_json_lines(file: Place, sample: bytes, named: bool) -> Log | None:
 def _as_table(file: Place, sample: bytes, named: bool) -> Log | None:
     text = sample[: 2**20].decode(errors="replace")
     is_csv = suffix(file.name) in TABLES
-    if not (header := table.find_header(text, None)):
+    if not (header := csv_file.find_header(text, None)):
         return None
-    rows = table.first_rows(text, header)
+    rows = csv_file.first_rows(text, header)
     whole = [dict(zip(header.names, row, strict=True)) for row in rows if len(row) == len(header.names)]
     if not is_csv and (2 * len(whole) < len(rows) or not (named or whole)):
         return None
@@ -153,7 +154,7 @@ def _recognise(file: Place, named: bool, size: int) -> Log | None:
         return _as_notebook(file, sample, named)
     if (log := _as_json_lines(file, sample, named)) or ending == ".json":
         return log
-    if not rows_only and card.HEADER.search(sample):
+    if not rows_only and results_table.CARD_HEADER.search(sample):
         return Log(file, "card", True)
     if ending == ".md" and not named:  # it may well quote a log
         return None

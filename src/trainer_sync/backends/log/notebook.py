@@ -20,8 +20,8 @@ from ...toolkit.conventions import LOSS, as_trainer_history, without_repeated_lo
 from ...toolkit.lacking import points_lacking
 from ...toolkit.overlap import overlap
 from .attempts import stitch
-from .console.known import speed_slack
-from .results import TRAINING_LOSS, Logging, Table, is_results, training_of
+from .console.step_hints import speed_slack
+from .results_table import TRAINING_LOSS, Logging, Table, is_results, training_of
 from .text import document
 from .training import Hints, Training
 

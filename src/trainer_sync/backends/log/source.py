@@ -18,7 +18,7 @@ from .formats import Log, by_patterns, opened, recognised, sniff
 from .names import LOG_FOLDERS, run_name, stderr_of, stdout_of
 from .params import settings_file
 from .runs import as_evidence, as_runs, evidence_in
-from .table import find_header
+from .tables.csv_file import find_header
 from .tail import tail
 from .text import blocks
 from .training import Hints, Training

@@ -12,10 +12,10 @@ from ....toolkit.conventions import LOSS, as_trainer_history
 from ..attempts import MAX_ATTEMPTS, stitch, trainings_in
 from ..training import NO_TIME, Hints, Training, trainer_name
 from .counting import count, fill_in
-from .known import Known, from_state, with_bars
-from .pairing import Claim, bars_in, claims, from_bars
-from .printed import Printed, attempts_in, two_places, without_echoes, without_settings
+from .rows import Printed, attempts_in, two_places, without_echoes, without_settings
 from .scan import Scan
+from .step_hints import Known, from_state, with_bars
+from .tqdm_steps import Claim, bars_in, claims, from_bars
 
 ROW = re.compile(
     rb"\{'(?:(?:loss|eps)': [^{}\r\n]{0,4000}'(?:learning_rate|lr)|[^{}\r\n]{0,4000}(?:eval\w*|train)_runtime)': "

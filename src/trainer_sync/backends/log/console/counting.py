@@ -9,9 +9,9 @@ import numpy as np
 
 from ....model import Ints, counted
 from .epochs import Marks, fits, paces
-from .known import Known
-from .printed import Printed
+from .rows import Printed
 from .scan import NO_STEP
+from .step_hints import Known
 
 _MOST_INTERVALS = 64
 _MOST_STARTS = 4096

@@ -11,19 +11,17 @@ import numpy as np
 
 from ....model import History, Note, Series, counted, listed
 from ....storage import Place
-from ..attempts import at_steps, trainings_in, with_unended_line
-from ..endings import last_line_left_out
+from ..attempts import at_steps, stray_rows, trainings_in, with_unended_line, without_strays
 from ..params import params_beside, printed_params
 from ..presets import Preset, for_console
-from ..strays import stray_rows, without_strays
-from ..text import blocks, uncoloured
+from ..text import blocks, last_line_left_out, uncoloured
 from ..training import Hints, Training, no_axis
 from ..vocabulary import are_a_trainings, counts_batches
 from .curves import Curves, curves_of
 from .grammar import EPOCH_WORD
 from .pattern import Matches, suggestion
-from .placing import Placed, place
 from .scan import Scan, in_lines
+from .steps import Placed, place
 
 _WINDOW_BYTES = 2**15
 _HEAD_BYTES = 8 * 2**20

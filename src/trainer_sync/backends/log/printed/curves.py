@@ -12,7 +12,7 @@ from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import unused_name
 from ..training import NO_TIME
 from ..vocabulary import RESULT, is_evaluation, is_schedule, is_split, split_of
-from .placing import Placed
+from .steps import Placed
 
 _MOST_KINDS = 64
 """With more kinds of rows for one name, only those with the same label count as one quantity."""

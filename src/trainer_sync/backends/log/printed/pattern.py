@@ -12,7 +12,7 @@ from ....privacy import scrub
 from ....toolkit.readers import number, unused_name
 from ..vocabulary import RESULT, split_of
 from .grammar import EPOCH_WORD, MAX_ROW_BYTES
-from .kinds import Group, Kind
+from .groups import Group, Kind
 from .numbers import MARK, Numbers, finite
 from .scan import is_cut
 

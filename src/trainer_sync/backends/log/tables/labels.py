@@ -12,10 +12,10 @@ from ....model import MAX_METRICS, Ints, Series
 from ....toolkit.readers import unused_name
 from ..attempts import MAX_ATTEMPTS
 from ..presets import Preset
-from ..sheet import Sheet
 from ..training import equal_places
 from ..vocabulary import is_evaluation, is_split, split_of
 from .columns import Columns, alternate, count_repeats, order_of
+from .sheet import Sheet
 
 _NAMES = ("task", "benchmark", "key", "tag", "metric", "metric_name", "variable", "name")
 

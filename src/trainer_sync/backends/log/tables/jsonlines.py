@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ...errors import PermanentError
-from ...model import Note, counted
-from ...storage import Place
-from ...toolkit.readers import integers_rounded, is_rounded, leaves, number
+from ....errors import PermanentError
+from ....model import Note, counted
+from ....storage import Place
+from ....toolkit.readers import integers_rounded, is_rounded, leaves, number
+from ..text import blocks, document
+from ..training import NO_TIME, WRAPPERS_STEPS, Hints, Training, clock_ms, lines_left_out, step_name
 from .shape import trainings_of
 from .sheet import SheetBuilder
-from .text import blocks, document
-from .training import NO_TIME, WRAPPERS_STEPS, Hints, Training, clock_ms, lines_left_out, step_name
 
 _FACTORY_STEP, _SWIFT_STEP = WRAPPERS_STEPS
 _FACTORY_KEYS = {"lr": "learning_rate", "accuracy": "rewards/accuracies", "total_tokens": "num_input_tokens_seen"}

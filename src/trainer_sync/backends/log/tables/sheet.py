@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...model import Bools, Floats, History, Ints, Series
-from ...toolkit.readers import unused_name
-from .text import uncoloured
-from .training import NO_TIME, Rows
-from .vocabulary import is_split
+from ....model import Bools, Floats, History, Ints, Series
+from ....toolkit.readers import unused_name
+from ..text import uncoloured
+from ..training import NO_TIME, Rows
+from ..vocabulary import is_split
 
 
 @lru_cache(maxsize=1024)

@@ -8,10 +8,8 @@ from ....model import Bools, Floats, History, Ints, Note, Text, canonical
 from ....storage import Place
 from ....toolkit.conventions import as_trainer_history, is_measurement
 from ....toolkit.readers import unused_name
-from ..attempts import at_steps, attempts_in, mixture, stitch, with_unended_line
+from ..attempts import at_steps, attempts_in, mixture, stitch, stray_rows, with_unended_line, without_strays
 from ..axis import Axis, filled
-from ..sheet import Sheet
-from ..strays import stray_rows, without_strays
 from ..training import (
     WRAPPERS_STEPS,
     Hints,
@@ -22,6 +20,7 @@ from ..training import (
     trainer_name,
 )
 from .columns import Columns
+from .sheet import Sheet
 
 
 def _texts(sheet: Sheet, places: Ints, is_placed: Bools, is_kept: Bools) -> list[tuple[int, Text]]:

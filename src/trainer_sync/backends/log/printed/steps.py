@@ -13,8 +13,7 @@ from ..presets import Preset
 from ..training import Hints
 from ..vocabulary import RESULT, counts_batches, is_evaluation, is_global, is_split, rank_of
 from .grammar import EPOCH_WORD, UNNAMED
-from .kinds import Group
-from .splits import with_splits
+from .groups import Group, with_splits
 
 _FAR = 2.0**32
 

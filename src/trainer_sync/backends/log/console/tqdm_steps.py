@@ -9,7 +9,7 @@ import numpy as np
 
 from ....model import Ints
 from .epochs import Marks, fits, is_plausible
-from .printed import Printed
+from .rows import Printed
 from .scan import NO_STEP, Scan, Wipes
 
 _MOST_CHAINED = 32

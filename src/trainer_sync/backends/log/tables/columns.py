@@ -11,13 +11,13 @@ from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import LAST_MOMENT, unused_name
 from ..axis import filled
 from ..presets import Preset
-from ..sheet import Sheet
 from ..training import (
     USUAL_STEPS,
     epoch_name,
     step_names,
 )
 from ..vocabulary import STEP_WORDS, counts_batches, is_evaluation, rank_of
+from .sheet import Sheet
 
 _DATES = ("wall time", "wall_time", "_timestamp", "timestamp")
 

@@ -10,16 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from ...errors import PermanentError
-from ...model import MAX_METRICS, Note, counted
-from ...storage import Place
-from ...toolkit.readers import integers_rounded, is_rounded, number, unused_name
-from .attempts import stitch
-from .endings import last_line_left_out, looks_cut
+from ....errors import PermanentError
+from ....model import MAX_METRICS, Note, counted
+from ....storage import Place
+from ....toolkit.readers import integers_rounded, is_rounded, number, unused_name
+from ..attempts import stitch
+from ..text import document, last_line_left_out, looks_cut
+from ..training import Hints, Training, lines_left_out, no_axis, step_name
 from .shape import trainings_of
 from .sheet import SheetBuilder
-from .text import document
-from .training import Hints, Training, lines_left_out, no_axis, step_name
 
 _WRAPPED = re.compile(r"(?:tensor|array|np\.\w+|tf\.Tensor)\(\[?([^,\])]+)\]?(?:,[^\[]*=.*)?\)|(.+?) ?%")
 _BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "null", "none"})

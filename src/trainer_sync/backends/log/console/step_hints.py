@@ -9,9 +9,9 @@ from ....model import EPOCH, Run
 from ....toolkit.conventions import LOSS
 from ..training import whole
 from .epochs import Marks
-from .pairing import Bar
-from .printed import Printed, epoch_errors, two_places
+from .rows import Printed, epoch_errors, two_places
 from .scan import Draw
+from .tqdm_steps import Bar
 
 _TELLING = (LOSS, "train/grad_norm", "train/learning_rate")
 

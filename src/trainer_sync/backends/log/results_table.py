@@ -5,13 +5,16 @@ With evaluation on it has a line for each evaluation, whose "Training Loss" is t
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, takewhile
+from typing import Any, NamedTuple
 
 from ...model import Note, counted
+from ...storage import Place
 from ...toolkit.conventions import LAST_LOGGED_LOSS
 from ...toolkit.readers import number
+from .attempts import stitch
+from .text import document
 from .training import Hints, Rows, Training, whole
 
 TRAINING_LOSS = "Training Loss"
@@ -19,6 +22,7 @@ _KEYS = {"Validation Loss": "eval_loss", "Epoch": "epoch", "Input Tokens Seen": 
 _COMMENT = re.compile(r"#.*")
 _SETTING = re.compile(r"""\blogging_(steps|strategy)\b["'\]]*[ \t]*[=:][ \t]*([^,)}\n]*)""")
 _ARGUMENTS = re.compile(r"(?:TrainingArguments|(?:SFT|DPO|GRPO|KTO|ORPO|CPO|Reward)Config)\(")
+CARD_HEADER = re.compile(rb"Training Loss[ \t]*\|[^\r\n]{0,80}Step")
 
 
 class Logging(NamedTuple):
@@ -149,3 +153,30 @@ def training_of(table: Table, hints: Hints, where: object) -> Training:
     axis = None if table.has_steps else "epoch"
     notes += Note.remark("epoch_axis", "the x axis is the epoch, since the table has no step", bool(axis and lines))
     return Training(rows.trainer_history(), True, formats={None: table.form}, notes=notes, axis=axis)
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.strip().strip("|").split("|")]
+
+
+def _params(lines: list[str]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    start = next((at for at, line in enumerate(lines) if line.endswith("# Training hyperparameters")), len(lines))
+    for line in takewhile(lambda line: not line.startswith("#"), lines[start + 1 :]):
+        if found := re.fullmatch(r"[-*] (\w+): (.*)", line):
+            name, text = found.groups()
+            value = number(text)
+            params[name] = int(text) if re.fullmatch(r"-?\d{1,18}", text) else text if value is None else value
+    return params
+
+
+def read_card(file: Place, hints: Hints) -> list[Training]:
+    lines = [text for line in document(file).splitlines() if (text := line.strip())]
+    tables, logging = [], Logging.set_in("\n".join(lines))  # axolotl's cards quote its settings
+    for at, line in enumerate(lines):
+        if "|" in line and is_results(names := _cells(line)):
+            body = takewhile(lambda line: "|" in line and not is_results(_cells(line)), lines[at + 1 :])
+            cells = [_cells(line) for line in body if line.strip("|:- \t")]
+            training = training_of(Table(names, cells, ".4f", logging), hints, file)
+            tables.append(replace(training, params=_params(lines)))
+    return stitch(tables, [], file)
