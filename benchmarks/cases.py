@@ -26,6 +26,7 @@ from benchmarks.harness import (
     scaled,
 )
 from benchmarks.mirror import unchanged_folders, unchanged_server
+from benchmarks.page import page
 from benchmarks.printed import look_alikes, printed_rows
 from benchmarks.rivals import as_if_logged, export_import, wandb_to_mlflow
 from benchmarks.scaling import scaling, scaling_files
@@ -199,6 +200,7 @@ CASES = {
         trackio,
         many,
         show,
+        page,
         console,
         printed_rows,
         look_alikes,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import missing_extra
-from ..model import counted
+from ..model import counted, listed
 from ..model.metric import EVAL_LOSS, TRAIN_LOSS
 from ..privacy import printable
 from .board import Board
@@ -92,6 +92,15 @@ def _panel(axes: Any, metric: str, lines: list[tuple[Line, str]], curves: Curves
         axes.yaxis.set_minor_formatter(plain if high < 10 * low else ticker.NullFormatter())
 
 
+def _captions(board: Board, curves: Curves) -> list[str]:
+    captions = []
+    if board.over:
+        captions.append(f"mean ± standard deviation over {_short(listed(board.over), 40)}")
+    if curves.smooth:
+        captions.append(f"smoothed with weight {curves.smooth:g}; the faint lines are as logged")
+    return captions
+
+
 def picture(board: Board, curves: Curves, kind: str) -> bytes:
     matplotlib = require()
     from matplotlib import style
@@ -110,9 +119,10 @@ def picture(board: Board, curves: Curves, kind: str) -> bytes:
     width, height = (6.8, 3.9) if across == 1 else (4.4, 3.2)
     labels = [_short(label, 60) for label in map(board.label, rows[: len(PALETTE)])]
     if len(rows) > len(labels):
-        labels.append(counted(len(rows) - len(labels), "other run"))
+        labels.append(counted(len(rows) - len(labels), f"other {board.noun}"))
     legend_columns = max(1, min(len(labels), int(width * across / (0.085 * max(map(len, labels)) + 0.6))))
-    legend_height = 0.22 * (math.ceil(len(labels) / legend_columns) + bool(curves.smooth))
+    captions = _captions(board, curves)
+    legend_height = 0.22 * (math.ceil(len(labels) / legend_columns) + len(captions))
 
     with style.context("default"), matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -120,13 +130,12 @@ def picture(board: Board, curves: Curves, kind: str) -> bytes:
         for at, metric in enumerate(metrics, 1):
             _panel(figure.add_subplot(down, across, at), metric, metrics[metric], curves)
         handles = [Line2D([], [], color=colour, linewidth=2) for colour in inks[: len(labels)]]
-        title = f"smoothed with weight {curves.smooth:g}; the faint lines are as logged" if curves.smooth else None
         legend = figure.legend(
             handles,
             ["run"] * len(labels),
             loc="outside lower center",
             ncols=legend_columns,
-            title=title,
+            title="\n".join(captions),
             title_fontsize=8,
         )
         for text, label in zip(legend.get_texts(), labels, strict=True):  # it would drop one that begins with `_`

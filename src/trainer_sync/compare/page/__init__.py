@@ -4,7 +4,8 @@ import base64
 import json
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -19,7 +20,9 @@ from ...privacy import printable
 from ...toolkit.conventions import is_measurement
 from ..board import Board
 from ..colours import PALETTE, colours
+from ..comparison import run_warnings
 from ..curves import Curves, lines_of
+from ..over import lead_note, setting_notes
 from ..tables import grid
 from ..traces import Trace
 
@@ -42,10 +45,12 @@ def require() -> Traversable:
 
 
 def _metrics(board: Board) -> list[str]:
-    """The table's first, and last those that say how fast or how far a run went."""
+    """The table's first, then those that most rows have as a curve, and last how fast and how far they went."""
     main = [line.metric for it in board.metrics for row in board.rows for line in lines_of([it.name], row.lines)]
-    every = dict.fromkeys(line.metric for row in board.rows for line in row.lines)
-    rest = sorted(every, key=lambda name: (Metric.parse(name).name == "epoch", is_measurement(name)))
+    curves: Counter[str] = Counter()
+    for row in board.rows:
+        curves.update({line.metric: int(len(line.x) + line.hidden > 1) for line in row.lines})
+    rest = sorted(curves, key=lambda name: (Metric.parse(name).name == "epoch", is_measurement(name), -curves[name]))
     return list(dict.fromkeys([*main, *rest]))
 
 
@@ -122,16 +127,26 @@ def left_out(board: Board) -> list[str]:
     ]
 
 
-def _notes(board: Board) -> list[str]:
-    notes = left_out(board)
+def _notes(board: Board) -> Iterator[str]:
+    """Who is sent the page has not seen what the command printed."""
+    if board.over:
+        yield "A cell or a band is the mean ± the sample standard deviation of a setting's runs."
+        metrics = [column.name for column in board.metrics]
+        yield from setting_notes(board.rows, board.over, metrics)
+        if metrics:
+            yield from lead_note(board.rows, metrics[0])
+    for run in run_warnings(board):
+        yield from (f"{run.name}: {note.text}" for note in run.note_details if note.level == "warning")
+    yield from left_out(board)
     if bare := [board.label(row) for row in board.rows if not row.lines]:
-        notes.append(f"No curve to draw for {listed(bare)}.")
-    return notes
+        yield f"No curve to draw for {listed(bare)}."
 
 
 def _title(board: Board) -> str:
-    whole = counted(board.total, "run")
-    return f"The best {len(board.rows):,} of {whole}" if board.below_top else whole
+    title = counted(board.total, board.noun)
+    if board.below_top:
+        title = f"The best {len(board.rows):,} of {title}"
+    return f"{title}, over {listed(board.over)}" if board.over else title
 
 
 def page(board: Board, curves: Curves) -> bytes:
@@ -139,6 +154,7 @@ def page(board: Board, curves: Curves) -> bytes:
     runs = zip(board.rows, colours(board, board.rows), strict=True)
     report = {
         "runs": [{"label": printable(board.label(row)), "colour": colour} for row, colour in runs],
+        "noun": board.noun,
         "distinct": len(PALETTE),
         "axis": printable(curves.axis_label),
         "weights": curves.weights,
@@ -148,7 +164,7 @@ def page(board: Board, curves: Curves) -> bytes:
     }
     own = files(__name__)
     text = Template((own / "page.html").read_text("utf-8")).substitute(
-        title=escape(_title(board)),
+        title=escape(printable(_title(board))),
         notes="".join(f"<p>{escape(printable(note))}</p>" for note in _notes(board)),
         table=_table(board),
         # Only `<` can end a script element.

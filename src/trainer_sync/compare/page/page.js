@@ -93,7 +93,7 @@ function choose(isShown) {
     }
     for (const part of [run.row, run.entry]) part.classList.toggle("off", !run.isShown);
   }
-  document.getElementById("count").textContent = `${shown.length} of ${runs.length} shown`;
+  document.getElementById("count").textContent = `${shown.length} of ${runs.length}`;
   for (const chart of charts) chart.refresh();
 }
 
@@ -121,6 +121,13 @@ function columns(items, getters) {
   return Object.fromEntries(Object.entries(getters).map(([name, get]) => [name, items.map(get)]));
 }
 
+/** The outline of one deviation around a mean. A log scale has no place for a lower edge of 0 or less. */
+function band({ run, x, y, deviations }, isLog) {
+  const edge = (sign) => y.map((mean, at) => mean + sign * (deviations[at] || 0));
+  const low = edge(-1).map((value, at) => (isLog && value <= 0 ? y[at] : value));
+  return { run, x: [...x, ...[...x].reverse()], y: [...low, ...edge(1).reverse()] };
+}
+
 function tooltip(line, at) {
   const run = runs[line.run];
   const level = smoothing.selectedIndex;
@@ -131,6 +138,13 @@ function tooltip(line, at) {
   const mark = element("span", { style: `color: ${run.colour}` }, "● ");
   const place = ` at ${report.axis} ${spelled(line.x[at], Number.isInteger(line.x[at]) ? 16 : 6)}${smooth}`;
   return element("div", { className: "value" }, mark, `${run.label}: `, element("b", {}, text), place);
+}
+
+/** Bokeh's own would write 0.0002 as 2.000e-4. */
+class PlainTicks extends Bokeh.TickFormatter {
+  doFormat(ticks) {
+    return ticks.map((tick) => spelled(tick, 12));
+  }
 }
 
 class Chart {
@@ -172,10 +186,10 @@ class Chart {
       const lines = this.shown.filter((line) => line[key]);
       if (!lines.length) return;
       const count = lines.reduce((sum, line) => sum + line[key], 0);
-      const names = lines.length > 3 ? counted(lines.length, "run") : lines.map((it) => runs[it.run].label).join(", ");
+      const names = lines.length > 3 ? counted(lines.length, report.noun) : lines.map((it) => runs[it.run].label).join(", ");
       notes.push(element("p", { className: "warning" }, `${counted(count, "value")} ${what}: ${names}`));
     };
-    warn("notFinite", "NaN or infinite, marked × at the top");
+    warn("notFinite", "NaN or infinite (×)");
     warn("unplaced", `with no ${report.axis}, not drawn`);
     if (this.log.checked) warn("notPositive", "of 0 or less, not on a log scale");
     const stretch = Math.max(...this.shown.map((line) => line.stretch));
@@ -188,66 +202,69 @@ class Chart {
   async draw() {
     this.isStale = false;
     await (this.unpacked ??= unpack(this.packed, this.lines));
-    if (this.isLog === this.log.checked) {
-      for (const [name, data] of Object.entries(this.data())) this.sources[name].data = data;
-    } else {
-      // A figure's scale is fixed when it is made.
-      this.isLog = this.log.checked;
+    const data = this.data();
+    const isEmpty = !data.curves.x.length;
+    // A figure's scale is fixed when it is made, and it finds no range without a point.
+    if (isEmpty || this.isLog !== this.log.checked) {
       this.view?.remove();
-      this.figure = this.makeFigure();
+      this.view = null;
+    }
+    this.target.classList.toggle("empty", isEmpty);
+    if (this.view) {
+      for (const name in data) this.sources[name].data = data[name];
+    } else if (!isEmpty) {
+      this.isLog = this.log.checked;
+      this.figure = this.makeFigure(data);
       this.view = await Bokeh.Plotting.show(this.figure, this.target);
     }
-    await this.view.ready;
+    if (this.view) {
+      // The values of all runs at the pointer's step, as long as they fit.
+      this.hover.mode = data.curves.x.length <= report.distinct ? "vline" : "mouse";
+      await this.view.ready;
+    }
     this.card.ariaBusy = String(this.isStale);
   }
 
+  /** The shown lines at one smoothing, with the points that the scale has room for. The first is last, so on top. */
+  paths(level) {
+    const paths = this.shown.reverse().map((line) => {
+      const [values, deviations] = line.values[level];
+      const kept = Array.from(values.keys()).filter((at) => !this.log.checked || values[at] > 0);
+      const pick = (array) => array && kept.map((at) => array[at]);
+      return { line, run: runs[line.run], kept, x: pick(line.x), y: pick(values), deviations: pick(deviations) };
+    });
+    return paths.filter((path) => path.kept.length);
+  }
+
+  /** The columns of each of Bokeh's sources. */
   data() {
     const level = smoothing.selectedIndex;
-    // The first run is drawn last, and so on top.
-    const lines = this.shown.reverse();
-    const leading = lines.filter((line) => runs[line.run].isLeading);
-    const onScale = (values) => (this.isLog ? values.map((value) => (value > 0 ? value : NaN)) : values);
-    const colour = (line) => runs[line.run].colour;
-    const outline = (there, back) => Float64Array.from([...there, ...back.slice().reverse()]);
-    // One point alone makes no line.
-    const isSparse = (line) => line.points === 1 || (line.points <= 25 && runs[line.run].isLeading);
-    const dots = lines.filter(isSparse).flatMap((line) => Array.from(line.x, (x, at) => ({ line, x, at })));
-    const gaps = lines.flatMap((line) => line.gaps.map((x) => ({ line, x })));
+    const paths = this.paths(level);
+    const leading = paths.filter((path) => path.run.isLeading);
+    const basics = { x: (it) => it.x, y: (it) => it.y, colour: (it) => it.run.colour };
+    const dots = (some) => some.flatMap((path) => path.x.map((x, at) => ({ ...path, x, y: path.y[at] })));
+    const gaps = this.shown.flatMap((line) => line.gaps.map((x) => ({ run: runs[line.run], x })));
+    const lone = paths.filter((path) => path.x.length === 1);
+    this.pointable = { curves: paths, lone };
     return {
-      bands: columns(leading.filter((line) => line.parts > 1), {
-        x: (line) => outline(line.x, line.x),
-        y: (line) => {
-          const [mean, deviation] = line.values[level];
-          const edge = (sign) => mean.map((value, at) => value + sign * (deviation[at] || 0));
-          // A log scale has no place for a lower edge of 0 or less.
-          const low = edge(-1).map((value, at) => (this.isLog && value <= 0 ? mean[at] : value));
-          return onScale(outline(low, edge(1)));
-        },
-        colour,
-      }),
-      logged: columns(level ? leading : [], { x: (line) => line.x, y: (line) => onScale(line.values[0][0]), colour }),
-      curves: columns(lines, {
-        x: (line) => line.x,
-        y: (line) => onScale(line.values[level][0]),
-        colour,
-        alpha: (line) => (runs[line.run].isLeading ? 1 : 0.3),
+      bands: columns(leading.filter((path) => path.deviations).map((path) => band(path, this.log.checked)), basics),
+      // Among many runs, a faint line would pass for another run.
+      logged: columns(level && leading.length === paths.length ? this.paths(0) : [], basics),
+      curves: columns(paths, {
+        ...basics,
+        alpha: (path) => (path.run.isLeading ? 1 : 0.4),
         // Browsers draw lines of one pixel several times as fast.
-        width: (line) => (runs[line.run].isLeading && line.stretch === 1 ? 1.6 : 1),
-        dash: (line) => (runs[line.run].isDashed ? "dashed" : "solid"),
-        line: (line) => this.lines.indexOf(line),
+        width: (path) => (path.run.isLeading && path.line.stretch === 1 ? 1.6 : 1),
+        dash: (path) => (path.run.isDashed ? "dashed" : "solid"),
       }),
-      dots: columns(dots, {
-        x: (dot) => dot.x,
-        y: (dot) => onScale([dot.line.values[level][0][dot.at]])[0],
-        colour: (dot) => colour(dot.line),
-        line: (dot) => this.lines.indexOf(dot.line),
-        at: (dot) => dot.at,
-      }),
-      gaps: columns(gaps, { x: (gap) => gap.x, colour: (gap) => colour(gap.line) }),
+      dots: columns(dots(paths.every((path) => path.x.length <= 25) ? leading : []), basics),
+      // One point alone makes no line.
+      lone: columns(dots(lone), basics),
+      gaps: columns(gaps, { x: basics.x, colour: basics.colour }),
     };
   }
 
-  makeFigure() {
+  makeFigure(data) {
     const figure = Bokeh.Plotting.figure({
       sizing_mode: "stretch_both",
       tools: "box_zoom,pan,wheel_zoom,reset,save",
@@ -262,33 +279,35 @@ class Chart {
     for (const grid of [...figure.xgrid, ...figure.ygrid]) grid.grid_line_color = "#eceef1";
     for (const axis of [...figure.xaxis, ...figure.yaxis]) {
       axis.setv({ axis_line_color: "#cfd5dc", major_tick_line_color: null, minor_tick_line_color: null });
-      axis.major_label_text_color = "#59636e";
+      axis.setv({ major_label_text_color: "#59636e", formatter: new PlainTicks() });
     }
-    for (const axis of figure.xaxis) axis.formatter = new Bokeh.BasicTickFormatter({ power_limit_high: 7 });
-    this.addGlyphs(figure);
+    this.addGlyphs(figure, data);
     return figure;
   }
 
-  addGlyphs(figure) {
-    const entries = Object.entries(this.data()).map(([name, data]) => [name, new Bokeh.ColumnDataSource({ data })]);
-    const { bands, logged, curves, dots, gaps } = (this.sources = Object.fromEntries(entries));
+  addGlyphs(figure, data) {
+    const entries = Object.keys(data).map((name) => [name, new Bokeh.ColumnDataSource({ name, data: data[name] })]);
+    const { bands, logged, curves, dots, lone, gaps } = (this.sources = Object.fromEntries(entries));
     const [x, y, color] = [{ field: "x" }, { field: "y" }, { field: "colour" }];
     const style = { line_alpha: { field: "alpha" }, line_width: { field: "width" }, line_dash: { field: "dash" } };
     figure.patches({ source: bands, xs: x, ys: y, fill_color: color, fill_alpha: 0.16, line_color: null });
     figure.multi_line({ source: logged, xs: x, ys: y, line_color: color, line_alpha: 0.2 });
     const drawnCurves = figure.multi_line({ source: curves, xs: x, ys: y, line_color: color, ...style });
-    const drawnDots = figure.scatter({ source: dots, x, y, color, size: 5 });
+    figure.scatter({ source: dots, x, y, color, size: 4 });
+    const drawnLone = figure.scatter({ source: lone, x, y, color, size: 7 });
     figure.scatter({ source: gaps, x, y: 0.97, y_range_name: "edge", color, marker: "x", size: 8, line_width: 2 });
-    const hover = (renderer, mode, pointOf) => {
-      const tooltips = (source, hit) => tooltip(this.lines[source.data.line[hit.index]], pointOf(source, hit));
-      return new Bokeh.HoverTool({ renderers: [renderer], mode, line_policy: "nearest", tooltips, visible: false });
+    const tooltips = (source, hit) => {
+      const path = this.pointable[source.name][hit.index];
+      return tooltip(path.line, path.kept[hit.segment_index ?? 0]);
     };
-    figure.add_tools(hover(drawnCurves, "mouse", (_, hit) => hit.segment_index));
-    figure.add_tools(hover(drawnDots, "mouse", (source, hit) => source.data.at[hit.index]));
+    const renderers = [drawnCurves, drawnLone];
+    this.hover = new Bokeh.HoverTool({ renderers, tooltips, line_policy: "nearest", visible: false });
+    figure.add_tools(this.hover);
     this.target.ondblclick = () => figure.reset.emit();
   }
 }
 
+Bokeh.set_log_level("warn");
 for (const weight of report.weights) smoothing.add(new Option(weight || "none", weight, false, weight === report.smooth));
 runs.forEach((run, at) => setUpRun(run, tableBody.rows[at]));
 document.querySelectorAll("th").forEach(setUpColumn);
