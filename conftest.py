@@ -43,8 +43,8 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / ".user" / name))
     reread_credentials()
     monkeypatch.setattr("trainer_sync.pipeline.retry.FIRST_WAIT", 0.001)
-    monkeypatch.setattr("trainer_sync.backends.wandb.connection.FIRST_PAUSE", 0.001)
-    monkeypatch.setattr("trainer_sync.backends.wandb.lease.PAUSE_SECONDS", 0.3)
+    monkeypatch.setattr("trainer_sync.backends.wandb.service.connection.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("trainer_sync.backends.wandb.service.lease.PAUSE_SECONDS", 0.3)
     monkeypatch.setattr("trainer_sync.backends.mlflow.confirming.USUAL_LAG_SECONDS", 0)
 
 

@@ -12,7 +12,8 @@ import trainer_sync
 from integration_tests.trackers import Wandb, WandbOffline, _in_sdk
 from integration_tests.wandb_standin import Run as HeldRun
 from tests.support import cli, closing, curves_in, curves_of, notes, outcomes, rows, save, spelled
-from trainer_sync.backends.wandb import offline_growth, sdk
+from trainer_sync.backends.wandb import sdk
+from trainer_sync.backends.wandb.offline import growth
 
 pytestmark = pytest.mark.slow
 
@@ -114,7 +115,7 @@ def test_pushes_before_during_and_after_wandb_sync_upload_each_row_once(standin,
         push(7, 8)
         return route(*request)
 
-    monkeypatch.setattr(offline_growth, "FIXED_FOLDERS", 1)
+    monkeypatch.setattr(growth, "FIXED_FOLDERS", 1)
     push(1, 2, 6)
     route, standin.route = standin.route, at_first_request
     sync()

@@ -16,7 +16,7 @@ import pytest
 
 import trainer_sync
 from tests.support import awkward, closing, curves_of, outcomes, rows, save, tidy, unsigned
-from trainer_sync.backends.wandb.write import Write
+from trainer_sync.backends.wandb.service.write import Write
 
 TARGET, KEY, URL = (os.environ.get(f"TRAINER_SYNC_TEST_WANDB{part}") for part in ("", "_KEY", "_URL"))
 READ = "print(json.dumps([run.state, run.config, list(run.scan_history())]))"

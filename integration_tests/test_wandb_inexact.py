@@ -9,7 +9,8 @@ import pytest
 import trainer_sync
 from integration_tests.wandb_store import HISTORY, SUMMARY, Run
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save
-from trainer_sync.backends.wandb import counts, lease, runs
+from trainer_sync.backends.wandb import runs
+from trainer_sync.backends.wandb.service import ingestion, lease
 from trainer_sync.testing.polls import Polls
 
 LONG = 0.9800000190734863
@@ -140,7 +141,7 @@ def test_the_summary_of_a_run_that_has_just_ended_is_waited_for_or_else_a_loss(s
     log_uncounted(standin, run, [1, 2])
     standin.take_in(run, SUMMARY, 0, [json.dumps({"_step": 2, "loss": 1, "test": 0.5})])
     with monkeypatch.context() as patch:
-        patch.setattr(counts, "SUMMARY_SECONDS", 0.1)
+        patch.setattr(ingestion, "SUMMARY_SECONDS", 0.1)
         [early] = trainer_sync.read("wandb:src")
     assert (len(early.history), [note.kind for note in early.notes if note.entry]) == (3, ["summary_lags"])
     threading.Timer(0.3, standin.dump).start()

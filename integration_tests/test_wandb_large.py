@@ -8,7 +8,7 @@ import pytest
 import trainer_sync
 from integration_tests.trackers import Wandb, WandbOffline
 from tests.support import outcomes, rows, save
-from trainer_sync.backends.wandb.assets import multipart
+from trainer_sync.backends.wandb.service import multipart
 from trainer_sync.model import Asset, as_json
 from trainer_sync.testing.assets import attach
 

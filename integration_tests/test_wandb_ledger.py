@@ -11,7 +11,7 @@ from integration_tests.trackers import Wandb, _in_sdk
 from integration_tests.wandb_store import CONSOLE, EVENTS, HISTORY, Run
 from tests.support import closing, outcomes, rows, save, snapshot
 from trainer_sync.backends.wandb.exporter import WandbExporter
-from trainer_sync.backends.wandb.write import Write
+from trainer_sync.backends.wandb.service.write import Write
 from trainer_sync.errors import TemporaryError
 
 ARCHIVE = "parquet:archive"

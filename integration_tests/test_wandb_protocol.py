@@ -13,8 +13,8 @@ import trainer_sync
 from integration_tests.trackers import Wandb
 from integration_tests.wandb_store import HISTORY, Run
 from tests.support import outcomes, rows, save
-from trainer_sync.backends.wandb import project, sdk, service
-from trainer_sync.backends.wandb.assets import queries
+from trainer_sync.backends.wandb import sdk
+from trainer_sync.backends.wandb.service import asset_queries, client, project
 from trainer_sync.testing.assets import attach, every_kind
 
 pytestmark = pytest.mark.slow
@@ -98,7 +98,12 @@ def test_every_field_argument_and_post_of_ours_is_one_that_the_sdk_sends(standin
     their_inputs = inputs(standin)
     del standin.calls[:]
     assert trainer_sync.push(save("out", rows(1)), "wandb:p", files=True).ok
-    values = (*vars(service).values(), *vars(queries).values(), *vars(project).values(), *queries._LISTED.values())
+    values = (
+        *vars(client).values(),
+        *vars(asset_queries).values(),
+        *vars(project).values(),
+        *asset_queries._LISTED.values(),
+    )
     texts = [text for text in values if isinstance(text, str) and text.startswith(("query", "mutation"))]
     ours = vocabulary([*texts, *(call["query"] for call in standin.calls if "query" in call)])
     assert len(ours) > 60

@@ -18,7 +18,7 @@ from integration_tests.trackers import Wandb, WandbOffline
 from integration_tests.wandb_store import HISTORY, Run, drifted
 from tests.support import COMMAND, cli, closing, curves_in, curves_of, notes, outcomes, rows, save
 from trainer_sync.backends.trainer.source import TrainerSource
-from trainer_sync.backends.wandb import connection, heartbeat, lease
+from trainer_sync.backends.wandb.service import connection, heartbeat, lease
 from trainer_sync.contract import History, Record
 from trainer_sync.model import INDEX
 from trainer_sync.testing.polls import Polls

@@ -13,7 +13,7 @@ from integration_tests.wandb_standin import Handler
 from integration_tests.wandb_store import HISTORY
 from tests.support import curves_of, outcomes, rows, save, spelled
 from trainer_sync.backends.trainer.source import TrainerSource
-from trainer_sync.backends.wandb import lease
+from trainer_sync.backends.wandb.service import lease
 
 here = threading.local()
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import trainer_sync
 from tests.support import ROOT, curves_in
-from trainer_sync.backends.wandb import framing
+from trainer_sync.backends.wandb.offline import framing
 
 [REAL] = (ROOT / "tests/data/live/diverged/wandb").rglob("*.wandb")
 DATA = REAL.read_bytes()

@@ -10,10 +10,10 @@ import pytest
 
 import trainer_sync
 from tests.support import curves_in, curves_of, outcomes, rows, save, snapshot
-from trainer_sync.backends.wandb import offline_reader
-from trainer_sync.backends.wandb.framing import framed, payloads
+from trainer_sync.backends.wandb.offline import reader
+from trainer_sync.backends.wandb.offline.framing import framed, payloads
+from trainer_sync.backends.wandb.offline.growth import folder_name
 from trainer_sync.backends.wandb.offline_exporter import OfflineExporter
-from trainer_sync.backends.wandb.offline_growth import folder_name
 from trainer_sync.backends.wandb.offline_source import OfflineSource
 from trainer_sync.backends.wandb.sdk import record_class
 from trainer_sync.contract import Scope, Wanted
@@ -331,8 +331,8 @@ def test_a_lookup_opens_only_the_folders_that_have_come_since_the_listing(monkey
     old = list(exporter.find("huggingface"))
     [entry] = trainer_sync.push(save("out", rows(1)), COPY).runs
     [new] = [held for held in OfflineExporter("copy").find("huggingface") if held.id == entry.run_id]
-    opened, records = set(), offline_reader.records
-    monkeypatch.setattr(offline_reader, "records", lambda file: opened.add(file.name) or records(file))
+    opened, records = set(), reader.records
+    monkeypatch.setattr(reader, "records", lambda file: opened.add(file.name) or records(file))
     wanted = Wanted(project="huggingface", fingerprint=new.manifest.fingerprint, key=new.manifest.key, candidates=[])
     assert [held.id for held in exporter.lookup(wanted)] == [new.id]
     assert (len(old), opened) == (5, {f"run-{new.id}.wandb"})

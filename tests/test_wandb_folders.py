@@ -11,7 +11,7 @@ import pytest
 
 import trainer_sync
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save, snapshot
-from trainer_sync.backends.wandb import framing, offline_reader
+from trainer_sync.backends.wandb.offline import framing, reader
 from trainer_sync.backends.wandb.sdk import record_class
 from trainer_sync.model import INDEX
 from trainer_sync.storage import place
@@ -110,12 +110,12 @@ def test_a_further_folder_is_written_without_reading_a_row_and_has_the_whole_sum
     scores = {"test_results.json": {"test_f1": 0.25}}
     trainer_sync.push(save("out", rows(5), side=scores), "wandb-offline")
     with monkeypatch.context() as patch:
-        patch.setattr(offline_reader, "_rows", lambda *_: pytest.fail("rows were read"))
+        patch.setattr(reader, "_rows", lambda *_: pytest.fail("rows were read"))
         assert outcomes(trainer_sync.push(save("out", rows(7), side=scores), "wandb-offline")) == ["extended"]
     trainer_sync.push(save("out", [*rows(7), closing(7)], side=scores), "wandb-offline")
-    [files] = offline_reader.find_runs(trainer_sync.toolkit.place("wandb"), trainer_sync.contract.Scope())
+    [files] = reader.find_runs(trainer_sync.toolkit.place("wandb"), trainer_sync.contract.Scope())
     assert files.read_rows()[1].history.steps.tolist() == list(range(9))
-    summary = offline_reader.RunFiles(files.facts, files.files[1:2]).read_rows()[0].summary
+    summary = reader.RunFiles(files.facts, files.files[1:2]).read_rows()[0].summary
     assert (summary["test/f1"], summary["eval/loss"], summary["train/loss"]) == (0.25, 2 / 7, 1 / 9)
     assert curves_in(files.read()) == curves_of([*rows(7), closing(7)])
 
@@ -178,7 +178,7 @@ def test_a_row_with_both_forms_keeps_them_apart_with_a_note():
 
 
 def entities():
-    return sorted(offline_reader.opening(place(str(file))).entity or "" for file in Path("wandb").glob("*/*.wandb"))
+    return sorted(reader.opening(place(str(file))).entity or "" for file in Path("wandb").glob("*/*.wandb"))
 
 
 def test_offline_another_entity_is_another_place(monkeypatch):

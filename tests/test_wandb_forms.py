@@ -10,7 +10,7 @@ import pytest
 import trainer_sync
 from tests.support import ROOT, notes, outcomes, rows, save
 from trainer_sync.backends.wandb.assets import media
-from trainer_sync.backends.wandb.framing import framed, payloads
+from trainer_sync.backends.wandb.offline.framing import framed, payloads
 from trainer_sync.backends.wandb.sdk import record_class
 from trainer_sync.model import Asset, as_json
 from trainer_sync.testing.assets import attach, png

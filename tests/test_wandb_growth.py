@@ -9,8 +9,9 @@ import pytest
 
 import trainer_sync
 from tests.support import curves_in, curves_of, notes, outcomes, rows, save
-from trainer_sync.backends.wandb import offline_growth, offline_reader, sdk
-from trainer_sync.backends.wandb.framing import payloads
+from trainer_sync.backends.wandb import sdk
+from trainer_sync.backends.wandb.offline import growth, reader
+from trainer_sync.backends.wandb.offline.framing import payloads
 from trainer_sync.backends.wandb.offline_exporter import OfflineExporter
 from trainer_sync.model import History, Manifest, Record, Run
 from trainer_sync.testing.assets import attach, every_kind
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.skipif(not sdk.announces_sync(), reason="with this SDK 
 @pytest.fixture
 def eager(monkeypatch):
     """A run's very first folder grows."""
-    monkeypatch.setattr(offline_growth, "FIXED_FOLDERS", 1)
+    monkeypatch.setattr(growth, "FIXED_FOLDERS", 1)
 
 
 def files():
@@ -48,7 +49,7 @@ def assert_holds(last):
 @pytest.mark.parametrize(("writes", "most"), [(40, 8), pytest.param(24 * 60, 12, marks=pytest.mark.slow)])
 def test_a_day_of_following_leaves_few_folders_and_reads_no_row(writes, most, monkeypatch):
     with monkeypatch.context() as patch, closing(OfflineExporter(".")) as exporter:
-        patch.setattr(offline_reader, "_rows", lambda *_: pytest.fail("rows were read"))
+        patch.setattr(reader, "_rows", lambda *_: pytest.fail("rows were read"))
         for step in range(writes):
             values = {"loss": step / 7} | ({} if step else {"once": 2.0})
             new = History.from_records([Record(step, 1000 * step + 1, values)])
@@ -82,9 +83,9 @@ def test_a_folder_that_wandb_sync_has_touched_is_never_rewritten(mark, eager):
 
 def test_a_sync_that_begins_during_a_write_sends_that_write_to_a_new_folder(eager, monkeypatch):
     push(1)
-    [file], take = files(), offline_growth.OpenFolder.take
+    [file], take = files(), growth.OpenFolder.take
     before = file.read_bytes()
-    monkeypatch.setattr(offline_growth.OpenFolder, "take", lambda *it: (Path(f"{file}.syncstate").touch(), take(*it)))
+    monkeypatch.setattr(growth.OpenFolder, "take", lambda *it: (Path(f"{file}.syncstate").touch(), take(*it)))
     push(2)
     assert (len(files()), file.read_bytes()) == (2, before)
     assert_holds(2)

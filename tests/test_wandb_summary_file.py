@@ -7,7 +7,7 @@ import pytest
 
 import trainer_sync
 from tests.support import outcomes
-from trainer_sync.backends.wandb import framing
+from trainer_sync.backends.wandb.offline import framing
 from trainer_sync.backends.wandb.sdk import record_class
 
 SOURCE = "wandb-offline:wandb"

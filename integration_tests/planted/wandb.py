@@ -6,7 +6,7 @@ import math
 from integration_tests.planted.marks import marks_in
 from integration_tests.planted.store import START, STEPS, OnDisk, WithFiles, write
 from integration_tests.wandb_store import CONSOLE, ENTITY, EVENTS, HISTORY, Run
-from trainer_sync.backends.wandb import framing
+from trainer_sync.backends.wandb.offline import framing
 
 PROJECT = "huggingface"
 

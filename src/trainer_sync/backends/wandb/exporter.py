@@ -27,18 +27,19 @@ from ...contract import (
 )
 from ...errors import PermanentError, TemporaryError, UsageError
 from ...model import Asset, Content, Entry, History, Manifest, Run
-from . import heartbeat, layout, lease
+from . import layout
 from .assets.base import Fitted
-from .assets.hosted import HostedRun, HostedTarget
 from .assets.writer import Shelf
-from .completion import Reading, complete
-from .connection import Delayed, Deleted
-from .ingestion import wait_until_shown
 from .login import Settings
-from .online import as_ms, read_rows
 from .runs import naming_of, run_from
-from .service import Header, NoProject, RunPath, Service
-from .write import Position, Write
+from .service import heartbeat, lease
+from .service.assets import HostedRun, HostedTarget
+from .service.client import Header, NoProject, RunPath, Service
+from .service.completion import Reading, complete
+from .service.connection import Delayed, Deleted
+from .service.ingestion import wait_until_shown
+from .service.reader import as_ms, read_rows
+from .service.write import Position, Write
 
 _projects: dict[tuple[str, str], str] = {}
 """Each run's project, by destination and id, for all threads: one lists, and others write."""
@@ -70,7 +71,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             return super().__new__(cls)
         if not settings.is_offline:
             return super().__new__(cls)
-        from .offline_mode import OfflineModeExporter
+        from .offline.mode import OfflineModeExporter
 
         return OfflineModeExporter(settings, *_split(target))
 

@@ -16,14 +16,14 @@ from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed
 from ...storage import STAGING, place
 from . import additions, layout
 from .assets.base import LEDGER, Fitted
-from .assets.folders import FolderRun, Records, StagedFolder
 from .assets.writer import Shelf
-from .framing import framed
-from .offline_growth import folder_name, is_touched, open_folder
-from .offline_index import FolderIndex, is_whole
-from .offline_reader import RunFiles, find_runs, leading_summary, opening
-from .offline_records import FolderWrite, records_of
-from .offline_removal import foreign_files, remove_folders
+from .offline.assets import FolderRun, Records, StagedFolder
+from .offline.files import foreign_files, remove_folders
+from .offline.framing import framed
+from .offline.growth import folder_name, is_touched, open_folder
+from .offline.index import FolderIndex, is_whole
+from .offline.reader import RunFiles, find_runs, leading_summary, opening
+from .offline.write import FolderWrite, records_of
 from .runs import Facts
 
 

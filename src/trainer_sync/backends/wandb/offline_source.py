@@ -11,9 +11,9 @@ from ...model import Entry, Fate, Inventory, Note, Run, sha256
 from ...storage import existing, place
 from ...toolkit.stamps import stamp_of, stamp_of_folder
 from . import layout
-from .assets.folders import FolderRun, Records
-from .offline_files import has_own_folder, run_paths, strays_beside_runs, strays_of
-from .offline_reader import RunFiles, find_runs
+from .offline.assets import FolderRun, Records
+from .offline.files import has_own_folder, run_paths, strays_beside_runs, strays_of
+from .offline.reader import RunFiles, find_runs
 from .runs import Facts
 
 

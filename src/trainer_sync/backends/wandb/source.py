@@ -10,12 +10,12 @@ from ...contract import HasStamps, HasTimeout, Item, ListsStore, Scope, Source, 
 from ...errors import PermanentError, UsageError
 from ...model import Entry, Inventory, Note, Run, digest, sha256
 from . import details, layout
-from .assets.hosted import HostedRun
 from .login import Settings
-from .online import read_rows
-from .project import ASKED_FOR, Project
 from .runs import run_from
-from .service import Header, RunPath, Service
+from .service.assets import HostedRun
+from .service.client import Header, RunPath, Service
+from .service.project import ASKED_FOR, Project
+from .service.reader import read_rows
 
 _CHANGING = ("state", "historyLineCount", "heartbeatAt", "summaryMetrics", "config", "tags")
 _SETTLED = timedelta(days=1)

@@ -18,12 +18,12 @@ from ....model import Asset, Content, as_bytes, as_json
 from ..layout import is_users_artifact
 from ..values import strict
 from .base import Artifact, Fitted, Member, Stored, size_of
-from .multipart import LARGEST_FILE
 
 BY_CLIENT = "wandb-client-artifact"
 BY_SERVER = "wandb-artifact"
 _ADDRESS = re.compile(rf"({BY_CLIENT}://[^/:]+(?::latest)?|{BY_SERVER}://(?:[0-9a-f]{{2}})+)/(.+)", re.DOTALL)
 _HOPS = 5
+_LARGEST_FILE = 5 * 2**40
 
 
 def addressed(run: Stored, address: str) -> tuple[Artifact, str]:
@@ -121,7 +121,7 @@ def fit_description(asset: Asset, content: Content) -> Fitted | None:
 def fits_file(path: str, content: Content) -> bool:
     """W&B's own download writes to this path."""
     parts = re.split(r"[/\\]", path)
-    return not ({"", ".", ".."} & {*parts} or re.search(r"[:\\\0]", path)) and size_of(content) <= LARGEST_FILE
+    return not ({"", ".", ".."} & {*parts} or re.search(r"[:\\\0]", path)) and size_of(content) <= _LARGEST_FILE
 
 
 def identified(run_id: str, artifact: Artifact) -> Artifact:

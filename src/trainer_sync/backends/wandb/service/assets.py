@@ -16,16 +16,17 @@ from ....errors import PermanentError
 from ....model import UNKNOWN, Asset, Content, Entry, Fate, Inventory, sha256
 from ....toolkit.readers import number
 from .. import additions, details, layout
-from ..ingestion import wait_until_shown
+from ..assets import artifacts, streams
+from ..assets.base import LEDGER, Artifact, Stored, Target
+from ..assets.reader import inventory
 from ..layout import MediaRow
 from ..naming import NESTED
-from ..online import read_rows
 from ..runs import Facts, Rows
-from ..service import Header, RunPath, Service
-from ..write import Write
-from . import artifacts, queries, streams
-from .base import LEDGER, Artifact, Stored, Target
-from .reader import inventory
+from . import asset_queries
+from .client import Header, RunPath, Service
+from .ingestion import wait_until_shown
+from .reader import read_rows
+from .write import Write
 
 _COUNTS = {"wandb-events.jsonl": "eventsLineCount", "output.log": "logLineCount"}
 _STREAM_KINDS = {"wandb-events.jsonl": "system", "output.log": "console"}
@@ -45,13 +46,17 @@ class HostedRun(Stored):
         return self._service.save(self._nodes[path]["url"], folder)
 
     def logged(self) -> Sequence[Artifact]:
-        return [artifact for _, artifact in queries.artifacts_of(self._service, self._path, "outputArtifacts")]
+        return [artifact for _, artifact in asset_queries.artifacts_of(self._service, self._path, "outputArtifacts")]
 
     def artifact(self, scheme: str, id: str) -> Artifact | None:
         if (scheme, id) not in self._found:
             is_client = scheme == artifacts.BY_CLIENT
-            known = queries.server_id(self._service, id) if is_client else base64.b64encode(bytes.fromhex(id)).decode()
-            self._found[scheme, id] = queries.artifact_by_id(self._service, known) if known else None
+            known = (
+                asset_queries.server_id(self._service, id)
+                if is_client
+                else base64.b64encode(bytes.fromhex(id)).decode()
+            )
+            self._found[scheme, id] = asset_queries.artifact_by_id(self._service, known) if known else None
         return self._found[scheme, id]
 
     @cached_property
@@ -70,7 +75,7 @@ class HostedRun(Stored):
         linked = [
             (field, home, it.name, it.version, it.description, it.metadata, it.aliases, it.links)
             for field in ("outputArtifacts", "inputArtifacts")
-            for home, it in queries.artifacts_of(self._service, self._path, field)
+            for home, it in asset_queries.artifacts_of(self._service, self._path, field)
         ]
         unsure = {name: size for name, size, md5 in files if not md5 and layout.is_users_file(name)}
         return SourceStamp([files, linked], unsure)
@@ -106,7 +111,7 @@ class HostedRun(Stored):
 
     def _system(self, header: Header) -> Inventory:
         count = header.node["eventsLineCount"] or 0
-        rows = queries.events(self._service, self._path, count) if count else []
+        rows = asset_queries.events(self._service, self._path, count) if count else []
         readings = []
         unusable = Counter[str]()
         for row in rows:
@@ -132,7 +137,7 @@ class HostedRun(Stored):
             fetch = partial(self.download, "output.log")
             yield Asset(**where, size=size, version=str(size), paths=("output.log",), fetch=fetch)
         elif count := header.node["logLineCount"]:
-            fetch = partial(queries.console, self._service, self._path)
+            fetch = partial(asset_queries.console, self._service, self._path)
             yield Asset(**where, size=80 * count, version=f"{count} lines", fetch=fetch)
 
     def _added_to_copy(self, header: Header, stored: Mapping[str, Any]) -> Iterator[Entry]:
@@ -155,7 +160,7 @@ class HostedRun(Stored):
     def _used(self, found: Inventory) -> list[tuple[str, Artifact]]:
         """The artifacts that the run has read, each with its address."""
         try:
-            used = list(queries.artifacts_of(self._service, self._path, "inputArtifacts"))
+            used = list(asset_queries.artifacts_of(self._service, self._path, "inputArtifacts"))
         except PermanentError as error:
             cause = f"they cannot be listed: {error}"
             found.others.append(Entry("artifacts", "the artifacts that the run used", cause, fate=Fate.NOT_CHECKED))
@@ -217,7 +222,7 @@ class HostedTarget(Target):
             self._write.files()
 
     def put_artifact(self, artifact: Artifact) -> None:
-        queries.log_artifact(self._write.service, self._write.path, artifact, self._write.keep_lease)
+        asset_queries.log_artifact(self._write.service, self._write.path, artifact, self._write.keep_lease)
 
     def put_rows(self, rows: Sequence[MediaRow]) -> None:
         if rows:

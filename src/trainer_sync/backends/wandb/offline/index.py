@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...contract import Held, Scope, Wanted
-from ...errors import PermanentError
-from ...storage import STAGING, Place
-from . import layout
+from ....contract import Held, Scope, Wanted
+from ....errors import PermanentError
+from ....storage import STAGING, Place
+from .. import layout
+from ..runs import Facts
 from .framing import last_bytes
-from .offline_growth import FIXED_FOLDERS
-from .offline_reader import RunFiles, find_runs, newest_description, opening
-from .runs import Facts
+from .growth import FIXED_FOLDERS
+from .reader import RunFiles, find_runs, newest_description, opening
 
 
 def is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:

@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...errors import PermanentError, TemporaryError, TrainerSyncError
-from ...model import Content
-from ...privacy import scrub
-from ...toolkit import backoff, sleep, waiting
-from ...toolkit.http import (
+from ....errors import PermanentError, TemporaryError, TrainerSyncError
+from ....model import Content
+from ....privacy import scrub
+from ....toolkit import backoff, sleep, waiting
+from ....toolkit.http import (
     ANSWER_SECONDS,
     FIRST_ANSWER_SECONDS,
     OUTAGE_SECONDS,
@@ -25,7 +25,7 @@ from ...toolkit.http import (
     asked_pause,
     page_text,
 )
-from .login import Login
+from ..login import Login
 
 if TYPE_CHECKING:
     import requests

@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import quote
 
 from ....errors import PermanentError, TemporaryError
-from ..service import PAGE, RunPath, Service, about_run, header_lines
+from ..assets.base import Artifact, Member, checksum
 from . import multipart
-from .base import Artifact, Member, checksum
+from .client import PAGE, RunPath, Service, about_run, header_lines
 
 _ARTIFACT = """id state versionIndex description metadata artifactType { name }
     aliases { alias artifactCollection { name } } artifactSequence { name project { name entity { name } } }"""

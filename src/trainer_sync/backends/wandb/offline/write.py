@@ -8,13 +8,13 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from ...model import History, Run
-from . import layout, summaries
-from .assets.folders import StagedFolder
-from .offline_growth import OpenFolder
-from .runs import Facts
-from .sdk import record_class
-from .values import strict
+from ....model import History, Run
+from .. import layout, summaries
+from ..runs import Facts
+from ..sdk import record_class
+from ..values import strict
+from .assets import StagedFolder
+from .growth import OpenFolder
 
 
 @dataclass

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ...errors import PermanentError
-from ...model import Entry, Fate
-from . import layout
-from .assets import queries
-from .service import PAGE, RunPath, Service
+from ....errors import PermanentError
+from ....model import Entry, Fate
+from .. import layout
+from . import asset_queries
+from .client import PAGE, RunPath, Service
 
 ASKED_FOR = "runs with their files and artifacts, and each project's description, reports, sweeps and artifacts"
 _NOT_CARRIED = "no push carries them"
@@ -106,7 +106,7 @@ class Project:
         for path in self._runs():
             if not versions:
                 return
-            for logged in queries.logged_ids(self._service, path):
+            for logged in asset_queries.logged_ids(self._service, path):
                 versions.pop(logged, None)
         for name in versions.values():
             yield Entry("artifacts of no run", name, "artifacts travel with the run that logged them")

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from itertools import chain, pairwise
 from typing import Any
 
-from ...model import Note, Status
-from . import counts, details, layout, provenance, sdk, summary_file
+from ....model import Note, Status
+from .. import details, layout, provenance, sdk, summary_file
+from ..runs import TENSORBOARD_FEATURES, Facts, Rows
+from . import ingestion
+from .client import Header, RunPath, Service
 from .lease import lease_in
-from .runs import TENSORBOARD_FEATURES, Facts, Rows
-from .service import Header, RunPath, Service
 
 _STATUSES: dict[str, Status] = {"finished": "finished", "failed": "failed", "running": "running", "pending": "running"}
 _PAGE = 1000
@@ -79,7 +80,7 @@ def _provenance(header: Header) -> dict[str, str]:
 
 
 def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bool = False) -> tuple[Facts, Rows]:
-    header, uncounted, notes = counts.latest(service, path, header)
+    header, uncounted, notes = ingestion.latest(service, path, header)
     rows = _rows(service, path, header, uncounted, keep_media)
     config = header.config
     node = header.node

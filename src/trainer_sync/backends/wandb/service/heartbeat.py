@@ -5,8 +5,8 @@ import threading
 from contextlib import closing, suppress
 from typing import Any
 
-from .login import Login
-from .service import RunPath, Service
+from ..login import Login
+from .client import RunPath, Service
 
 SECONDS = 30.0
 _TIMEOUT = 10

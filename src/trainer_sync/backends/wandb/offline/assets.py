@@ -19,15 +19,15 @@ from ....storage import Place, place
 from ....toolkit.readers import number
 from .. import details, layout
 from ..additions import ADDED
+from ..assets import artifacts, streams
+from ..assets.base import LEDGER, Artifact, Member, Stored, Target
+from ..assets.reader import inventory
 from ..layout import MediaRow
-from ..offline_files import hidden_files
-from ..offline_reader import RunFiles, newest_description
-from ..offline_survey import STDERR, STDOUT, Survey, output_in, walk
 from ..runs import Facts, Rows
 from ..sdk import record_class
-from . import artifacts, streams
-from .base import LEDGER, Artifact, Member, Stored, Target
-from .reader import inventory
+from .files import hidden_files
+from .other_records import STDERR, STDOUT, Survey, output_in, walk
+from .reader import RunFiles, newest_description
 
 _POLICY = {
     "storage_policy": "wandb-storage-policy-v1",

@@ -13,15 +13,15 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 
-from ...contract import Scope
-from ...errors import PermanentError
-from ...model import UNKNOWN, Fate, Note, Run, Status, listed
-from ...storage import Place
-from ...toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
-from . import layout, provenance, summaries, summary_file
+from ....contract import Scope
+from ....errors import PermanentError
+from ....model import UNKNOWN, Fate, Note, Run, Status, listed
+from ....storage import Place
+from ....toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
+from .. import layout, provenance, summaries, summary_file
+from ..runs import TENSORBOARD_FEATURES, Facts, Rows, run_from
+from ..sdk import record_class
 from .framing import HEADER, CutOff, payloads
-from .runs import TENSORBOARD_FEATURES, Facts, Rows, run_from
-from .sdk import record_class
 
 _EXITS: dict[int, Status] = {0: "finished", 255: "incomplete"}
 _TYPED = ("number", "integer", "boolean", "text")

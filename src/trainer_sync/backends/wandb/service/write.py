@@ -12,16 +12,17 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import OutdatedError, PermanentError, TemporaryError, TrainerSyncError
-from ...model import INDEX, Content, History, Manifest, Run
-from ...toolkit import leases
-from ...toolkit.waiting import sleep
-from . import counts, heartbeat, layout, lease, summaries
+from ....errors import OutdatedError, PermanentError, TemporaryError, TrainerSyncError
+from ....model import INDEX, Content, History, Manifest, Run
+from ....toolkit import leases
+from ....toolkit.waiting import sleep
+from .. import layout, summaries
+from ..runs import Rows
+from ..values import alike, strict
+from . import heartbeat, ingestion, lease
+from .client import Header, RunPath, Service
 from .connection import Delayed
 from .ingestion import NotShown, is_echo, wait_until_shown
-from .runs import Rows
-from .service import Header, RunPath, Service
-from .values import alike, strict
 
 _PAGE_ROWS = 1000
 _WIDE_PAGE_ROWS = 10_000
@@ -128,7 +129,7 @@ class Write:
         heartbeat.start(self.service.login, self.path)
 
     def _has_rows_from(self, step: int) -> bool:
-        return next(counts.rows_from(self.service, self.path, step), None) is not None
+        return next(ingestion.rows_from(self.service, self.path, step), None) is not None
 
     def _refuse_uncounted_rows(self, before: Header) -> None:
         """Somebody who has resumed the run with the SDK may have logged to the lines that this write would take."""

@@ -3,13 +3,13 @@
 import json
 from typing import Any, NamedTuple
 
-from ...errors import PermanentError, TemporaryError
-from ...model import History
-from ...toolkit.conventions import CLOSING_KEYS
+from ....errors import PermanentError, TemporaryError
+from ....model import History
+from ....toolkit.conventions import CLOSING_KEYS
+from ..naming import NESTED, Naming
+from ..values import strict
+from .client import Header, RunPath, Service
 from .ingestion import wait_until_shown
-from .naming import NESTED, Naming
-from .service import Header, RunPath, Service
-from .values import strict
 
 _POST_POINTS = 20_000
 # Any post makes a run `running`. No exit code means `crashed`: the service says so again once it hears no more.

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from ...errors import TemporaryError
-from ...model import INDEX
-from ...toolkit.readers import Damaged
-from . import sdk
+from ....errors import TemporaryError
+from ....model import INDEX
+from ....toolkit.readers import Damaged
+from .. import sdk
 from .framing import payloads
 
 _STAMP = "%Y%m%d_%H%M%S"

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from ...toolkit.readers import Damaged
+from ....toolkit.readers import Damaged
 
 HEADER = b":W&B\xe1\xbe"
 _BLOCK = 32768

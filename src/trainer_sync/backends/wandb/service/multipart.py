@@ -11,12 +11,11 @@ from typing import Any
 
 from ....errors import PermanentError, TemporaryError
 from ....model import Content
-from ..service import Service, header_lines
-from .base import size_of
+from ..assets.base import size_of
+from .client import Service, header_lines
 
 FROM_BYTES = 2 * 2**30
 PART_BYTES = 100 * 2**20
-LARGEST_FILE = 5 * 2**40
 _MOST_PARTS = 10_000
 _BLOCK = 4096
 _COMPLETE = """mutation CompleteMultipartUploadArtifact($completeMultipartAction: CompleteMultipartAction!,

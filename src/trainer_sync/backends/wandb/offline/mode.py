@@ -1,9 +1,9 @@
 """`--to wandb` while W&B is set to be offline."""
 
-from ...model import Note, quoted
-from . import layout
-from .login import Settings
-from .offline_exporter import OfflineExporter
+from ....model import Note, quoted
+from .. import layout
+from ..login import Settings
+from ..offline_exporter import OfflineExporter
 
 
 class OfflineModeExporter(OfflineExporter):

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from ...errors import PermanentError
-from ...model import INDEX, Content
-from . import layout
+from ....errors import PermanentError
+from ....model import INDEX, Content
+from .. import layout
 from .connection import Connection
 
 _FIELDS = """id name displayName state config summaryMetrics systemMetrics tags notes group sweepName jobType

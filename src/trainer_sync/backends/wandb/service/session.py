@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
 
-from ...errors import PermanentError
-from ...privacy import scrub
-from .login import Login
+from ....errors import PermanentError
+from ....privacy import scrub
+from ..login import Login
 
 LOGIN_HEADERS = ("authorization", "proxy-authorization", "cookie")
 """These are for the W&B server alone, even as extra headers."""

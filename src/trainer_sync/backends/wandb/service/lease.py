@@ -13,10 +13,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ...errors import OutdatedError
-from ...toolkit import backoff, leases, poll, sleep, waiting
-from . import layout
-from .service import Header
+from ....errors import OutdatedError
+from ....toolkit import backoff, leases, poll, sleep, waiting
+from .. import layout
+from .client import Header
 
 FRESH_SECONDS = 1.0
 """How old a reading may be for a lease to be written on the strength of it."""
