@@ -15,7 +15,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 import trainer_sync
 from tests.support import awkward, curves_in, curves_of, rows, save
 from trainer_sync import Metric, TrainerSyncError
-from trainer_sync.backends.trainer import blocks, state
+from trainer_sync.backends.trainer import log_history, state
 from trainer_sync.testing import MemoryTracker
 
 CLEAN = json.dumps({"max_steps": 200, "note": "a | b", "log_history": awkward()}, indent=2)
@@ -49,7 +49,7 @@ def test_every_saved_or_pasted_form_gives_the_same_points(form):
 
 def outcome_of(text, block_bytes):
     Path("trainer_state.json").write_text(text)
-    with mock.patch.object(blocks, "BLOCK_BYTES", block_bytes):
+    with mock.patch.object(log_history, "BLOCK_BYTES", block_bytes):
         try:
             [run] = trainer_sync.read("trainer_state.json")
         except TrainerSyncError as error:
@@ -92,13 +92,13 @@ def test_damage_has_the_same_effect_on_a_large_state(at, length, patch):
 
 
 def test_a_state_that_is_rewritten_between_two_blocks_is_read_again(monkeypatch):
-    row_blocks, newer = blocks.row_blocks, rows(300, seed=1)
+    row_blocks, newer = log_history.row_blocks, rows(300, seed=1)
 
     def overtaken(*arguments):
         yield from row_blocks(*arguments)
         save(".", newer)
 
-    monkeypatch.setattr(blocks, "row_blocks", overtaken)
+    monkeypatch.setattr(log_history, "row_blocks", overtaken)
     assert outcome_of(CLEAN, 128)[0] == curves_of(newer)
 
 

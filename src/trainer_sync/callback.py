@@ -13,8 +13,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from .api import Destinations, Names, chosen_options, exporter_openers
-from .backends.trainer.live import LiveSource
-from .backends.trainer.stack import TrainCall, only_evaluates
+from .backends.trainer.live import LiveSource, TrainCall, only_evaluates
 from .drivers.follow import Following
 from .errors import explain
 from .model import Report

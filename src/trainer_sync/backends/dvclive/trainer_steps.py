@@ -12,8 +12,8 @@ from ...errors import PermanentError
 from ...model import EPOCH, Floats, History, Metric, Record
 from ...storage import Place, place
 from ...toolkit.conventions import LOSS
-from ..trainer.histories import lineages_in
 from ..trainer.layout import run_in
+from ..trainer.lineages import lineages_in
 
 _TOLERANCE = 1e-4
 _MOST_NEIGHBOURS = 50

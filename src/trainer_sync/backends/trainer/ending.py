@@ -13,8 +13,8 @@ from ...model import Note
 from ...storage import Place
 from ...toolkit.arguments import without_paths
 from ...toolkit.readers import number
-from .histories import Lineage
 from .layout import RunFolder
+from .lineages import Lineage
 from .sidefiles import first_readable
 from .state import State
 

@@ -17,10 +17,10 @@ from ...toolkit.lacking import as_runs, points_lacking
 from ...toolkit.leftovers import unclaimed
 from ...toolkit.readers import leaves, number
 from ..benchmarks.detect import has_results
-from .events import EventFiles
-from .histories import Lineage
+from .event_files import EventFiles
 from .jsonfile import MAX_SIDE_FILE_BYTES
 from .layout import RunFolder
+from .lineages import Lineage
 from .pickles import read_arguments
 from .sidefiles import json_object
 from .state import State

@@ -1,9 +1,12 @@
 """A Trainer in this process as a source. It gives the run that the Trainer's folder will give later."""
 
+import sys
+import threading
 import time
-from collections.abc import Iterable, Mapping, Reversible
+from collections.abc import Iterable, Iterator, Mapping, Reversible
 from dataclasses import dataclass, replace
 from enum import Enum
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -232,3 +235,37 @@ class LiveSource(Source, Grows):
             resumed_ms=self._began_ms,
             written_ms=moment.written_ms,
         )
+
+
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _calling_method(name: str) -> FrameType | None:
+    methods = (frame for frame in _frames(sys._getframe()) if frame.f_code.co_varnames[:1] == ("self",))
+    return next((frame for frame in methods if frame.f_code.co_name == name), None)
+
+
+@dataclass(frozen=True)
+class TrainCall:
+    """A call of a Trainer's `train`. It holds no frame, which would keep the model's memory after an error."""
+
+    thread: int
+    code: CodeType
+
+    @classmethod
+    def current(cls) -> "TrainCall | None":
+        frame = _calling_method("train")
+        return cls(threading.get_ident(), frame.f_code) if frame else None
+
+    def is_running(self) -> bool:
+        """Any thread may ask."""
+        return any(frame.f_code is self.code for frame in _frames(sys._current_frames().get(self.thread)))
+
+
+def only_evaluates() -> bool:
+    """Whether the Trainer that is logging has nothing to train on."""
+    frame = _calling_method("log")
+    return frame is not None and getattr(frame.f_locals["self"], "train_dataset", True) is None

@@ -11,7 +11,7 @@ from ...storage import Place
 from ...toolkit.conventions import CLOSING_KEYS, is_timing
 from ...toolkit.readers import leaves, number
 from ..benchmarks.detect import has_results
-from .rows import metric_name
+from .log_history import metric_name
 from .sidefiles import Files, json_object, tolerant
 
 Scores = dict[int, dict[str, float]]

@@ -18,16 +18,13 @@ from ...toolkit.stamps import stamp_of
 from ..log.files import sizes_of, times_of
 from ..tensorboard.folders import LogFolder
 from . import assets, clock, ledger
-from .checkpoints import run_of
 from .ending import ends_later, saved_weights
-from .events import EventFiles, FromEvents
+from .event_files import EventFiles, FromEvents, other_jobs
 from .glance import glance_at, saved_at, unfinished_since
-from .histories import Lineage, lineages_in
-from .layout import RunFolder, run_folders
-from .nearby import NearbyLogs, of_this_run
-from .other_jobs import other_jobs
+from .layout import RunFolder, run_folders, run_of
+from .lineages import Lineage, lineages_in
+from .outside_logs import NearbyLogs, Siblings, of_this_run
 from .results import checkpoint_scores, final_scores, results_files, with_checkpoint_scores
-from .siblings import Siblings
 from .sidefiles import combine_params, first_readable, run_name
 
 

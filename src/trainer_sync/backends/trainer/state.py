@@ -10,10 +10,9 @@ from ...model import History, Note, Run, Status, Text
 from ...model.run import TIMES_TAG
 from ...storage import Place
 from ...toolkit.arguments import STATE_SETTINGS
-from . import blocks
+from . import log_history
 from .clock import Clock
 from .jsonfile import MAX_STATE_BYTES, read_json
-from .rows import history_from
 
 _TAGGED = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
 # What a resume needs, which process wrote the file, and what the history or `trial_params` says too.
@@ -46,17 +45,20 @@ class State:
         if not isinstance(data, dict) or not isinstance(data.get("log_history"), list):
             raise PermanentError(f"{where} is not a Trainer state: it has no log_history. Name a trainer_state.json.")
         notes: list[Note] = []
-        history, texts = history_from([data["log_history"]], where, notes)
+        history, texts = log_history.history_from([data["log_history"]], where, notes)
         return cls({name: value for name, value in data.items() if name != "log_history"}, history, texts, notes)
 
     @classmethod
     def read(cls, file: Place) -> "State":
-        if file.name.endswith(".json") and 4 * blocks.BLOCK_BYTES < (before := file.stat()).size <= MAX_STATE_BYTES:
+        if (
+            file.name.endswith(".json")
+            and 4 * log_history.BLOCK_BYTES < (before := file.stat()).size <= MAX_STATE_BYTES
+        ):
             fields = dict[str, Any]()
             notes = list[Note]()
             # A paste or any damage is for the reader of whole files, which knows what to do and to say.
             with suppress(ValueError, PermanentError), file.open() as stream:
-                history, texts = history_from(blocks.row_blocks(stream, fields), file, notes)
+                history, texts = log_history.history_from(log_history.row_blocks(stream, fields), file, notes)
                 if file.stat() == before:  # the Trainer writes in place, and the blocks must be of one version
                     return cls(fields, history, texts, notes)
         return cls.parse(read_json(file, MAX_STATE_BYTES), file)
