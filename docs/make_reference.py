@@ -28,6 +28,7 @@ INTRODUCTION = """\
 | `neptune:DIR` | | what neptune-exporter wrote |
 | `aim[:DIR]` | | an Aim repository |
 | `dvclive[:DIR]` | | DVCLive's folder, or a tree of them; default `./dvclive` |
+| `points:FILE` | | the table of `show --points` |
 | a name | as the [settings](settings.md) say | the same |
 
 A bare path yields every run in it, of whatever kind, and [each job once](trainer.md#a-tree-of-runs). A destination

@@ -196,6 +196,7 @@ def show(
     x: Annotated[a.Axis, Option("--x", help="The x axis of the curves.")] = a.Axis.step,
     smooth: Annotated[float, Option(metavar="WEIGHT", help="Smooth the curves as TensorBoard does. Try 0.9.")] = 0,
     log_y: Annotated[bool, Option("--log-y", help="Draw the values on a logarithmic scale.")] = False,
+    points: Annotated[bool, Option("--points", help="Write every point to --out, a .csv or .parquet.")] = False,
     *,
     verbose: Annotated[
         bool, Option("--verbose", "-v", help="List every param that differs, or every note of one run.")
@@ -210,13 +211,16 @@ def show(
         from ..compare.board import Ranking, names_in_list
         from ..compare.curves import Curves
         from .show import View, show_runs
+        from .show.points import write_points
 
         request = a.request("read", source, None, given, no_settings=no_settings)
         axis_label = x is a.Axis.step and request.options.get("step_key")
         curves = Curves(tuple(plot or ()), x.value, smooth, log_y, axis_label or x.value)
         ranking = Ranking(sort, top, names_in_list(over), names_in_list(columns), bool(request.options.get("include")))
         view = View(curves, ranking, [Path(name).expanduser() for name in out or ()], verbose, as_json)
-        raise typer.Exit(show_runs(request.sources, request.options, view, request.origins))
+        raise typer.Exit(
+            (write_points if points else show_runs)(request.sources, request.options, view, request.origins)
+        )
 
 
 @app.command()

@@ -15,7 +15,7 @@ from .over import lead_note, mean_curves, seed_hint, setting_notes
 from .rows import Row
 
 # Other notes are about what a push would do.
-_AFFECT_THE_FIGURES = (
+AFFECT_THE_FIGURES = (
     "file_unreadable",
     "file_cut_off",
     "further",
@@ -79,7 +79,7 @@ def run_warnings(board: Board) -> Iterator[RunReport]:
     for run in board.runs:
         if notes := list(run.summary["notes"]):
             entry = Result(run.name, run.summary["source"], "", notes).entry()
-            entry.note_details = [note for note in entry.note_details if note.kind in _AFFECT_THE_FIGURES]
+            entry.note_details = [note for note in entry.note_details if note.kind in AFFECT_THE_FIGURES]
             yield entry
 
 

@@ -10,6 +10,7 @@ from ...model import Note, Rank
 from ...storage import Place, refuse_archive
 from ...storage.base import Stat
 from ...toolkit.readers import leaves, number
+from ..points.detect import is_header as is_table_of_points
 from . import console, notebook, printed, results_table, verl
 from .names import TABLES, is_named_like_log, may_be_log, stderr_of, suffix
 from .presets import GENERAL, Preset, for_table
@@ -152,6 +153,8 @@ def _recognise(file: Place, named: bool, size: int) -> Log | None:
     sample = _sample(file, min(size, 2**20) if rows_only else size, with_end=not rows_only)
     if ending == ".ipynb":
         return _as_notebook(file, sample, named)
+    if not named and is_table_of_points(sample[:1024].partition(b"\n")[0]):  # it only repeats other runs
+        return None
     if (log := _as_json_lines(file, sample, named)) or ending == ".json":
         return log
     if not rows_only and results_table.CARD_HEADER.search(sample):

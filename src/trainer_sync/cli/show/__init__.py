@@ -27,6 +27,13 @@ _PAGE = ".html"
 _MOST_PANELS = 24
 
 
+def check_place(path: Path, sources: Sequence[Any]) -> None:
+    if not path.parent.is_dir():
+        raise UsageError(f"--out {path}: there is no folder {path.parent}. Make it first.")
+    if path.resolve() in {Path(it).resolve() for source in sources for it in (source, source.partition(":")[2])}:
+        raise UsageError(f"--out {path} is a source too. Choose another name.")
+
+
 @dataclass(frozen=True)
 class View:
     curves: Curves
@@ -53,14 +60,9 @@ class View:
             if path.suffix.lower() not in (*_TABLES, *_PICTURES, _PAGE):
                 raise UsageError(
                     f"--out {path}: the name must end in .csv, .md or .tex for the table, .png, .svg or .pdf for the "
-                    "curves, or .html for both."
+                    "curves, or .html for both. With --points it ends in .csv or .parquet."
                 )
-            if not path.parent.is_dir():
-                raise UsageError(f"--out {path}: there is no folder {path.parent}. Make it first.")
-            if path.resolve() in {
-                Path(it).resolve() for source in sources for it in (source, source.partition(":")[2])
-            }:
-                raise UsageError(f"--out {path} is a source too. Choose another name.")
+            check_place(path, sources)
         self._check_combination()
         if self.pictures:
             figure.require()

@@ -1,0 +1,1 @@
+"""The table that `show --points` writes. docs/formats.md describes it."""

@@ -1,0 +1,32 @@
+"""How a table of points is recognised: by two of its columns."""
+
+from ...contract import Detector
+from ...storage import Place
+from ...storage.encoding import as_text
+
+COLUMNS = ("run", "metric", "step", "epoch", "time", "value", "record", "estimated_time", "trainer_sync")
+_GLANCE_BYTES = 4096
+
+
+def is_header(text: bytes) -> bool:
+    return b"estimated_time" in text and b"trainer_sync" in text
+
+
+def _schema_of(file: Place) -> bytes:
+    """A Parquet file ends with its footer's length, and the footer begins with the columns."""
+    end = file.stat().size - 8
+    length = int.from_bytes(file.read_range(end, 4), "little") if end > 0 else 0
+    return file.read_range(end - length, _GLANCE_BYTES) if 0 < length < end else b""
+
+
+class PointsDetector(Detector):
+    """Only a file that is named counts. In a tree it would double the runs that it was made from."""
+
+    priority, searches_trees = 10, False
+
+    def reads(self, file: Place) -> bool:
+        if file.name.lower().endswith(".parquet"):
+            return is_header(_schema_of(file))
+        if file.name.lower().endswith(".csv"):
+            return is_header(as_text(file.read_range(0, _GLANCE_BYTES)).partition("\n")[0].encode())
+        return False

@@ -1,0 +1,124 @@
+"""Writes runs as rows, one run at a time."""
+
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from ...errors import missing_extra
+from ...model import Bools, Floats, Ints, Run
+from .cells import as_cell
+from .description import describe
+from .detect import COLUMNS
+
+_POINTS_AT_ONCE = 200_000
+
+
+class _Records(NamedTuple):
+    numbers: Ints
+    steps: Ints
+    epochs: Floats
+    times_ms: Ints
+    is_logged: Bools
+
+
+class _Rows(NamedTuple):
+    """Some points of one run. Without `records` they are its final scores."""
+
+    label: str
+    names: list[str]
+    metrics: Ints
+    values: Floats
+    records: _Records | None = None
+    places: "Ints | None" = None
+    """For each point, which of `records` it is in."""
+    description: str | None = None
+
+
+def require_arrow() -> None:
+    if find_spec("pyarrow") is None:
+        raise missing_extra("A Parquet file", "parquet")
+
+
+def _rows_of(run: Run, label: str) -> Iterator[_Rows]:
+    epochs, start = run.history.epochs(), 0
+    for part in run.history.chunks(_POINTS_AT_ONCE):
+        numbers = np.arange(start, start := start + len(part))
+        is_logged = (part.times_ms > 0) & run.has_logged_times
+        records = _Records(numbers, part.steps, epochs[numbers], part.times_ms, is_logged)
+        places, values = map(np.concatenate, zip(*part.series.values(), strict=True))
+        metrics = np.repeat(np.arange(len(part.series)), [len(rows) for rows, _ in part.series.values()])
+        order = np.argsort(places, kind="stable")
+        yield _Rows(label, part.names, metrics[order], values[order], records, places[order])
+    if run.scores:
+        yield _Rows(label, list(run.scores), np.arange(len(run.scores)), np.array([*run.scores.values()], np.float64))
+    elif not run.history.series:  # it still needs a row
+        yield _Rows(label, [], np.empty(0, np.int64), np.empty(0))
+
+
+def _all_rows(runs: Iterable[Run]) -> Iterator[_Rows]:
+    labels: set[str] = set()
+    for run in runs:
+        label, number = run.name, 1
+        while label in labels:
+            number += 1
+            label = f"{run.name} #{number}"
+        labels.add(label)
+        for at, rows in enumerate(_rows_of(run, label)):
+            yield rows if at else rows._replace(description=describe(run, label))
+
+
+def _cells_around_the_value(records: _Records) -> tuple[list[str], list[str]]:
+    before, after = [], []
+    moments = np.datetime_as_string(records.times_ms.astype("datetime64[ms]"), timezone="UTC")
+    columns = (records.numbers, records.steps, records.epochs, moments, records.is_logged)
+    for number, step, epoch, moment, is_logged in zip(*(column.tolist() for column in columns), strict=True):
+        before.append(f"{step},{epoch if epoch == epoch else ''},{moment if is_logged else ''}")
+        after.append(f"{number},{'' if is_logged else moment}")
+    return before, after
+
+
+def write_csv(runs: Iterable[Run], file: IO[bytes]) -> None:
+    # Without the mark, Excel reads UTF-8 in the local code page.
+    file.write(f"{','.join(COLUMNS)}\n".encode("utf-8-sig"))
+    for rows in _all_rows(runs):
+        run, names = as_cell(rows.label), [as_cell(name) for name in rows.names]
+        before, after = _cells_around_the_value(rows.records) if rows.records else ([",,"], [","])
+        places = np.zeros_like(rows.metrics) if rows.places is None else rows.places
+        points = zip(rows.metrics.tolist(), places.tolist(), rows.values.tolist(), strict=True)
+        lines = [f"{run},{names[metric]},{before[at]},{value!r},{after[at]}," for metric, at, value in points]
+        lines = lines or [run + "," * (len(COLUMNS) - 1)]
+        lines[0] += as_cell(rows.description or "")
+        file.write("\n".join([*lines, ""]).encode(errors="surrogatepass"))
+
+
+def _arrow_columns(rows: _Rows) -> dict[str, Any]:
+    """Those that are not null throughout."""
+    import pyarrow as arrow
+
+    size = len(rows.values) or 1
+    columns = {"run": arrow.repeat(rows.label, size)}
+    columns["trainer_sync"] = arrow.array([rows.description, None], "string").take(np.minimum(np.arange(size), 1))
+    if rows.names:
+        columns |= {"metric": arrow.array(rows.names).take(rows.metrics), "value": rows.values}
+    if rows.records:
+        numbers, steps, epochs, times, is_logged = _Records._make(column[rows.places] for column in rows.records)
+        columns |= {"record": numbers, "step": steps, "epoch": arrow.array(epochs, mask=np.isnan(epochs))}
+        columns |= {"time": arrow.array(times, mask=~is_logged), "estimated_time": arrow.array(times, mask=is_logged)}
+    return columns
+
+
+def write_parquet(runs: Iterable[Run], file: IO[bytes]) -> None:
+    import pyarrow as arrow
+    import pyarrow.parquet as parquet
+
+    moment = arrow.timestamp("ms", "UTC")
+    types = ("string", "string", "int64", "float64", moment, "float64", "int64", moment, "string")
+    schema = arrow.schema(zip(COLUMNS, types, strict=True))
+    # A dictionary would take 0.0 and -0.0 for one value.
+    with parquet.ParquetWriter(file, schema, compression="zstd", use_dictionary=["run", "metric"]) as writer:
+        for rows in _all_rows(runs):
+            columns = _arrow_columns(rows)
+            nulls = arrow.nulls(len(columns["run"]))
+            writer.write_table(arrow.table({name: columns.get(name, nulls) for name in COLUMNS}).cast(schema))
