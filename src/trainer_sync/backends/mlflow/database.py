@@ -78,6 +78,18 @@ def _without_destination(uri: str) -> tuple[str, str | None]:
     return uri[: found.start()] + (found[1] if found[3] else "") + uri[found.end() :], destination
 
 
+def _by_key(rows: Sequence[Any]) -> Iterator[tuple[str, Points]]:
+    layout = [("key", object), ("step", np.int64), ("time", np.int64), ("value", np.float64), ("nan", np.bool_)]
+    read = np.fromiter(map(tuple, rows), layout, len(rows))
+    steps, times, values = read["step"], read["time"], np.where(read["nan"], np.nan, read["value"])
+    keys = read["key"].tolist()
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    codes = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    for key, at in zip(numbers, groups, strict=True):
+        yield key.decode(errors="replace") if isinstance(key, bytes) else key, Points(steps[at], times[at], values[at])
+
+
 class DatabaseStore(DirectStore):
     kind = "database"
 
@@ -258,21 +270,15 @@ class DatabaseStore(DirectStore):
 
     def _metrics(self, which: Any) -> dict[str, Points]:
         metric = METRICS.c
-        query = sql.select(metric.key, metric.step, metric.timestamp, metric.value, self._nan_flag)
-        layout = [("key", object), ("step", np.int64), ("time", np.int64), ("value", np.float64), ("nan", np.bool_)]
+        # SQLite's text would be decoded by a call of ours for each row.
+        key = sql.cast(metric.key, sql.LargeBinary) if self.dialect == "sqlite" else metric.key
+        query = sql.select(key, metric.step, metric.timestamp, metric.value, self._nan_flag)
         parts: dict[str, list[Points]] = {}
         with as_our_errors(self.location), self._engine.connect() as connection:
             cursor = connection.execute(query.where(which)).cursor
-            while rows := cursor.fetchmany(100_000):
-                read = np.array(list(map(tuple, rows)), layout)
-                read["value"][read["nan"]] = np.nan
-                numbers: dict[str, int] = {}
-                codes = np.array([numbers.setdefault(key, len(numbers)) for key in read["key"]])
-                groups = np.split(read[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
-                for key, group in zip(numbers, groups, strict=True):
-                    parts.setdefault(key, []).append(
-                        Points(*(group[name].copy() for name in ("step", "time", "value")))
-                    )
+            while rows := cursor.fetchmany(20_000):
+                for name, points in _by_key(rows):
+                    parts.setdefault(name, []).append(points)
         return {key: Points(*map(np.concatenate, zip(*pieces, strict=True))) for key, pieces in parts.items()}
 
     def content(self, run_id: str) -> Content:
