@@ -62,19 +62,40 @@ row has its epoch. A note about a whole source goes with its first run.
 | `verify` | `identical`, `different` (the notes say where), `missing`, `skipped`, `failed` |
 """
 
-print(INTRODUCTION, end="")
-described: set[str] = set()
-for words in ([], ["push"], ["verify"], ["check"], ["remove"], ["show"], ["trust"], ["plugins"]):
+
+def help_of(*words):
     command = [sys.executable, "-m", "trainer_sync", *words, "--help"]
     text = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"COLUMNS": "118"})
-    head, *entries = re.split(r"^(?=  -)", text.stdout, flags=re.MULTILINE)
-    options = {" ".join(entry.split()): entry for entry in entries}
-    own = "".join(entry for plain, entry in options.items() if plain not in described or words == ["plugins"])
-    shared = [re.findall(r"--[\w-]+", plain)[0] for plain in options if plain in described and words != ["plugins"]]
-    shown = head + own if own else head.partition("\nArguments:")[0]
-    print(f"\n## {' '.join(['trainer-sync', *words])}\n\n```text\n{shown}```")
-    if shared:
-        sentence = f"As for `push`, it takes {', '.join(f'`{flag}`' for flag in shared)}."
+    return text.stdout
+
+
+def options_in(section):
+    """The title of a section of the help, and each option's lines."""
+    return re.split(r"^(?=  -)", section.rstrip("\n") + "\n", flags=re.MULTILINE)
+
+
+def print_command(name, described):
+    """Options that are already described are only named."""
+    sections = []
+    shared_flags = []
+    for section in help_of(name).split("\n\n"):
+        title, *options = options_in(section)
+        own = [option for option in options if option not in described]
+        shared_flags += [re.findall(r"--[\w-]+", option)[0] for option in options if option in described]
+        if own or not (options or title in described):
+            sections.append(title + "".join(own))
+        if title.startswith("Arguments:"):
+            described.add(title)
+        if name == "push":
+            described.update(options)
+    print(f"\n## trainer-sync {name}\n\n```text\n" + "\n".join(sections) + "```")
+    if shared_flags:
+        sentence = f"As for `push`, it takes {', '.join(f'`{flag}`' for flag in shared_flags)}."
         print("\n" + textwrap.fill(sentence, 120, break_on_hyphens=False))
-    if words == ["push"]:
-        described = set(options)
+
+
+print(INTRODUCTION, end="")
+print(f"\n## trainer-sync\n\n```text\n{help_of()}```")
+described = set()
+for name in ("push", "verify", "check", "remove", "show", "trust", "plugins"):
+    print_command(name, described)

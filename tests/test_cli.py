@@ -3,15 +3,21 @@
 import inspect
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from tests.support import COMMAND, awkward, cli, rows, save, snapshot
 from trainer_sync import __version__, api
 from trainer_sync.callback import SyncCallback
+from trainer_sync.cli.commands import app
+from trainer_sync.cli.help import EXAMPLES, OPTION_GROUPS, PROGRAM
 from trainer_sync.options import Options
 
 SDKS = {"mlflow", "wandb", "tensorboard", "sqlalchemy", "pyarrow", "fsspec", "torch", "transformers"}
@@ -26,6 +32,30 @@ def test_help_and_a_push_to_tensorboard_import_no_sdk():
     assert "typer" in imported("--help")
     assert not (imported("--help") | imported("push", "--help")) & (SDKS | {"numpy"})
     assert not imported("push", save("out", rows(2)), "--to", "tensorboard") & SDKS
+
+
+def test_the_examples_in_the_help_use_real_commands_and_flags():
+    commands = typer.main.get_command(app).commands
+    assert EXAMPLES.keys() == {PROGRAM, *commands}
+    for examples in EXAMPLES.values():
+        for name, *arguments in map(shlex.split, examples.values()):
+            commands[name].make_context(name, arguments)  # raises on an unknown flag or a bad value
+
+
+def test_the_help_fits_80_columns_and_lists_each_command_and_option_once():
+    def page(*words):
+        text = CliRunner().invoke(app, [*words, "--help"], prog_name=PROGRAM, terminal_width=78).stdout
+        assert max(map(len, text.splitlines())) <= 80
+        return text
+
+    commands = typer.main.get_command(app).commands
+    assert sorted(re.findall(r"(?m)^  (\w+)  ", page())) == sorted(commands)
+    listed = {name: re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", page(name)) for name in commands}
+    for name, command in commands.items():
+        flags = [param.opts[0] for param in command.params if param.param_type_name == "option"]
+        assert sorted(listed[name]) == sorted([*flags, "--help"])
+    assert listed["push"][0] == "--to"
+    assert set(" ".join(OPTION_GROUPS.values()).split()) <= set(listed["push"])
 
 
 def test_version_and_completion():
@@ -71,7 +101,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("push out --to tensorboard --match nothing", "No run matches"),
         ("push out", "Missing option '--to'"),
         ("show mlflow:sqlite:///typo.db", "no such file"),
-        ("show out --out table.xlsx", "must end in .csv or .md"),
+        ("show out --out table.xlsx", "must end in .csv"),
         ("show out --plot nope", "No run has the metric nope. out has train/epoch"),
     ],
 )

@@ -6,7 +6,7 @@ The public names are those below, and those of `contract`, `toolkit` and `testin
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 if TYPE_CHECKING:
     from .api import check, frame, push, read, remove, verify

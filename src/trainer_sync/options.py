@@ -77,115 +77,171 @@ class Options:
         None,
         (*_DESTINATION, "remove"),
         "--project --experiment NAME",
-        "The project in the destination. Default: the source's, else the tracker's own default.",
+        "The project, or MLflow experiment, in the destination. Default: the source's, else the tracker's own default.",
     )
     name: str | None = _option(
         None,
         _ALL,
         "--name TEMPLATE",
-        "Names for new runs, from {name}, {path}, {project}, {params[KEY]} and {tags[KEY]}.",
+        "Name each new run by this template, which may use {name}, {path}, {project}, {params[KEY]} and {tags[KEY]}.",
     )
     tags: Mapping[str, str] = _option(
-        {}, _WRITE, "--tag K=V", "A tag for every run. Its value may be a template, as for --name."
+        {}, _WRITE, "--tag K=V", "Give every run this tag. The value may be a template, as for --name. Repeatable."
     )
     keys: Literal["namespaced", "trainer"] = _option(
-        "namespaced", _DESTINATION, "--keys", "namespaced: train/loss, eval/loss. trainer: loss, eval_loss."
+        "namespaced",
+        _DESTINATION,
+        "--keys",
+        "How a Trainer's metrics are named: train/loss and eval/loss (namespaced), or loss and eval_loss (trainer).",
     )
     rename: Mapping[str, str] = _option(
-        {}, _ALL, "--rename OLD=NEW", "Rename a metric. A * carries over: 'eval/*=val/*'."
+        {}, _ALL, "--rename OLD=NEW", "Rename a metric, or several with a *: 'eval/*=val/*'. Repeatable."
     )
     from_project: Collection[str] = _option(
-        (), _COMMANDS, "--from-project NAME", "Only this project or experiment of the source."
+        (), _COMMANDS, "--from-project NAME", "Only the runs of this project or experiment in the source."
     )
-    match: Collection[str] = _option((), _COMMANDS, "--match GLOB", "Only runs with such a name or path.")
-    run: Collection[str] = _option((), _COMMANDS, "--run ID", "Only the tracker's run with this id.")
+    match: Collection[str] = _option(
+        (), _COMMANDS, "--match GLOB", "Only runs whose name or path matches, as in 'sft-*'."
+    )
+    run: Collection[str] = _option((), _COMMANDS, "--run ID", "Only the run that has this id in the source tracker.")
     where: Collection[str] = _option(
-        (), _COMMANDS, "--where CONDITION", "Only runs with such a param or tag: 'learning_rate<1e-4'."
+        (),
+        _COMMANDS,
+        "--where CONDITION",
+        "Only runs whose params or tags meet a condition, as in 'learning_rate<1e-4'.",
     )
     status: Collection[str] = _option(
-        (), _COMMANDS, "--status STATUS", "Only runs that are finished, incomplete, running or failed."
+        (), _COMMANDS, "--status STATUS", "Only runs with this status: finished, incomplete, running or failed."
     )
     since: datetime | None = _option(
-        None, _COMMANDS, "--since TIME", "Only runs that were active since a date, or within an age such as 3d."
+        None,
+        _COMMANDS,
+        "--since TIME",
+        "Only runs that were active since a date (2025-03-01) or within a time (12h, 3d, 2w).",
     )
-    include: Collection[str] = _option((), _ALL, "--include GLOB", "Only such metrics, and the epoch.")
-    exclude: Collection[str] = _option((), _ALL, "--exclude GLOB", "Leave such metrics out.")
+    include: Collection[str] = _option(
+        (), _ALL, "--include GLOB", "Only the metrics that match, as in 'eval/*', and the epoch. Repeatable."
+    )
+    exclude: Collection[str] = _option((), _ALL, "--exclude GLOB", "Leave out the metrics that match. Repeatable.")
     step_key: str | None = _option(
-        None, _ALL, "--step-key KEY", "The metric or column that is the x axis, such as the tokens seen."
+        None, _ALL, "--step-key KEY", "Use this metric or column as the step, such as the number of tokens seen."
     )
     recover: bool = _option(
-        True, _COMMANDS, "--recover/--no-recover", "Add the points that only the run's logs and event files have."
+        True,
+        _COMMANDS,
+        "--recover/--no-recover",
+        "Fill gaps in a run's history from its console logs and TensorBoard files.",
     )
-    join: bool = _option(False, _COMMANDS, "--join", "Make one run of the fragments that a resumed job has left.")
+    join: bool = _option(
+        False,
+        _COMMANDS,
+        "--join",
+        "Where a job started a new run each time that it was resumed, join those runs into one.",
+    )
     logging_steps: int | None = _option(
-        None, _COMMANDS, "--logging-steps N", "The Trainer's logging_steps, for a console log without progress bars."
+        None,
+        _COMMANDS,
+        "--logging-steps N",
+        "The Trainer's logging_steps. It gives the steps of a console log that has no progress bars.",
     )
     steps_per_epoch: int | None = _option(
-        None, _COMMANDS, "--steps-per-epoch N", "The batches of an epoch, for a log that does not show them."
+        None,
+        _COMMANDS,
+        "--steps-per-epoch N",
+        "The number of batches in an epoch, for a log that counts epochs and does not show that number.",
     )
     missing_step: Literal["auto", "previous", "next"] = _option(
         "auto",
         _COMMANDS,
         "--missing-step",
-        "A result that is printed without a step gets one only where that is certain (auto), or that of the previous "
-        "row, or that of the next.",
+        "The step of a result that a log prints without one: that of the previous row, that of the next, or one only "
+        "where it is certain (auto).",
     )
     pattern: Collection[str] = _option(
         (),
         _COMMANDS,
         "--pattern REGEX",
-        "Read a log's rows by this regular expression. Its named groups are `step` or `epoch`, and the metrics.",
+        "Read a log's lines with this regular expression. It needs a group named step or epoch, and a named group for"
+        " each metric.",
     )
     files: bool = _option(
-        False, _COMPARE, "--files", "Besides the numbers, just the runs' files; never a Trainer's weights."
+        False,
+        _COMPARE,
+        "--files",
+        "Besides metrics and params, only the runs' files. A Trainer's weights are never copied.",
     )
     carry: Collection[str] = _option(
         (),
         _COMPARE,
         "--carry KINDS",
-        "Besides the numbers, just these: files, images, audio, video, tables, histograms, text, system, console, "
-        "artifacts, or none. Default: all that was logged.",
+        "Besides metrics and params, only these kinds of data, with commas between: files, images, audio, video, "
+        "tables, histograms, text, system, console, artifacts, or none. Default: all that was logged.",
     )
     all: bool = _option(
         False,
         _COMPARE,
         "--all",
-        "A training folder's own files too, without weights. With verify: fail if anything is lacking.",
+        "Also the files in a training's folder, except weights. With verify: fail if the destination lacks anything.",
     )
     accept: Collection[str] = _option(
-        (), ("verify",), "--accept KINDS", "A loss of these kinds, such as traces, is listed and is no failure."
+        (),
+        ("verify",),
+        "--accept KINDS",
+        "Do not fail if the destination lacks data of these kinds, such as traces. It is still listed.",
     )
     no_mask: bool = _option(
         False,
         (*_COMPARE, "remove"),
         "--no-mask",
-        "Copy secrets as they are, and hold no file back: a faithful backup.",
+        "Do not mask tokens and passwords, or skip files that hold them. For a private backup.",
     )
-    new: bool = _option(False, _WRITE, "--new", "Make a new run although one exists under other key options.")
+    new: bool = _option(
+        False,
+        _WRITE,
+        "--new",
+        "Make a second copy of a run that was pushed with other --keys, --rename, --include, --exclude or --step-key.",
+    )
     live: Literal["auto", "copy", "skip", "complete"] = _option(
         "auto",
         _COMPARE,
         "--live",
-        "If the destination has the training as a live run: copy it only if that run has ended and lacks something "
-        "(auto), copy it anyway, skip it, or complete that run.",
+        "What to do if the training itself already logged to the destination: make a copy anyway, skip the run, or "
+        "complete the logged run. With auto, a copy is made only if the logged run has ended and lacks something.",
     )
     reread: bool = _option(
-        False, _PUSH, "--reread", "Read every run and its copy again, although their stamps are unchanged."
+        False,
+        _PUSH,
+        "--reread",
+        "Read every run and its copy again, even if neither seems to have changed since the last push.",
     )
-    replace: bool = _option(False, _PUSH, "--replace", "Write a fresh copy of each run, and then remove our old one.")
-    force: bool = _option(False, _UNDO, "--force", "Remove a copy although it holds something that its source lacks.")
+    replace: bool = _option(
+        False, _PUSH, "--replace", "Write a fresh copy of each run, and then remove the copy that an earlier push made."
+    )
+    force: bool = _option(
+        False,
+        _UNDO,
+        "--force",
+        "Remove a copy even if it has data that the source lacks. In a push, this needs --replace.",
+    )
     start_time: datetime | None = _option(
-        None, _PUSH, "--start-time TIME", "When a run began, in ISO 8601, if its files do not say."
+        None, _PUSH, "--start-time TIME", "When the run began, as in 2025-03-01T14:30:00Z, if its files do not say."
     )
     watch: bool = _option(False, _PUSH, "--watch", "Keep pushing as the sources grow, until interrupted.")
-    interval: float = _option(30, _PUSH, "--interval SECONDS", "The time between polls of --watch.")
+    interval: float = _option(30, _PUSH, "--interval SECONDS", "How often --watch looks for new data.")
     stop: threading.Event | None = _option(None, _PUSH, None, "Ends a watch, after one last poll.")
     timeout: float | None = _option(
         None, _COMMANDS, "--timeout SECONDS", "How long to wait for a server, or for another push of the same run."
     )
-    jobs: int | None = _option(1, _COMMANDS, "--jobs N", "Local workers. Default: as the machine and the work warrant.")
-    scheduler: str | None = _option(None, _COMPARE, "--scheduler ADDRESS", "Work on this Dask cluster.")
-    dry_run: bool = _option(False, _UNDO, "--dry-run", "Compare and report; create and change nothing.")
+    jobs: int | None = _option(
+        1,
+        _COMMANDS,
+        "--jobs N",
+        "How many workers to use. Default: chosen by the number of cores and the amount of work.",
+    )
+    scheduler: str | None = _option(
+        None, _COMPARE, "--scheduler ADDRESS", "Spread the work over the Dask cluster at this address."
+    )
+    dry_run: bool = _option(False, _UNDO, "--dry-run", "Report what would happen, and change nothing.")
     is_verifying: bool = _option(False, (), None, "Set by the command.")
     has_chosen_keys: bool = _option(False, (), None, "Set by the command.")
 

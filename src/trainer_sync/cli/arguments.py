@@ -20,20 +20,25 @@ class Axis(StrEnum):
     epoch = "epoch"
 
 
-Many = list[str] | None
+Repeated = list[str] | None
 _DEFAULTS = {"jobs": None}  # only a program of our own may start a pool unasked
 
 Sources = Annotated[
     list[str],
-    Argument(metavar="SOURCE", help="A state file, a run folder, a tree, a URL, or NAME:TARGET as for --to."),
+    Argument(
+        metavar="SOURCE...",
+        help="A trainer_state.json, a log, a run's folder, a folder of runs, a URL, or a tracker such as "
+        "mlflow:URI or wandb:ENTITY/PROJECT.",
+    ),
 ]
 To = Annotated[
-    Many,
+    Repeated,
     Option(
         "--to",
         metavar="DEST",
-        help="tensorboard[:DIR], mlflow[:URI], wandb[:[ENTITY/]PROJECT], wandb-offline[:DIR], parquet:DIR, "
-        "trackio[:PROJECT], a plugin, or a name from the settings. May be repeated. Default: the settings' `to`.",
+        help="The destination: tensorboard[:DIR], mlflow[:URI], wandb[:[ENTITY/]PROJECT], wandb-offline[:DIR], "
+        "parquet:DIR, trackio[:PROJECT], a plugin, or a name from trainer-sync.toml. Repeatable. "
+        "Default: `to` in that file.",
     ),
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before removing, or before copying over 10 GB.")]
@@ -41,20 +46,23 @@ Sort = Annotated[
     str | None,
     Option(
         metavar="METRIC[:min|:max]",
-        help="The run with the best value first. Add which is best if its name does not say.",
+        help="Sort by this metric, the best run first. Add :min or :max if its name does not say which is better.",
     ),
 ]
 Top = Annotated[int | None, Option(metavar="N", min=1, help="Only the N best runs.")]
 Over = Annotated[
-    Many,
-    Option(metavar="PARAM", help="Take runs together that differ only in this, such as seed: mean and deviation."),
+    Repeated,
+    Option(
+        metavar="PARAM",
+        help="Group runs that differ only in this param, such as seed, and show their mean and deviation.",
+    ),
 ]
 Columns = Annotated[
-    Many,
+    Repeated,
     Option(metavar="NAMES", help="The table's columns, such as learning_rate,eval/f1:best,loss:last."),
 ]
 Out = Annotated[
-    Many,
+    Repeated,
     Option(
         metavar="FILE",
         help="Write the table (.csv, .md, .tex), the curves (.png, .svg, .pdf) or both (.html). Repeatable.",
@@ -67,13 +75,15 @@ NoSettings = Annotated[bool, Option("--no-settings", help="Ignore settings files
 Debug = Annotated[bool, Option("--debug", help="Print the traceback of each error.")]
 
 
-def _spelled(name: str, spelling: str, help: str) -> inspect.Parameter:
+def _parameter(name: str, spelling: str, help: str) -> inspect.Parameter:
+    """A field of `Options` as a parameter that Typer understands."""
     flags = [word for word in spelling.split() if word.startswith("--")]
     metavar = next((word for word in spelling.split() if word not in flags), None)
     kind: Any = Options.__annotations__[name]
     default = (vars(Options()) | _DEFAULTS)[name]
     if get_origin(kind) in (Collection, Mapping):
-        kind, default = Many, None
+        kind = Repeated
+        default = None
     elif get_origin(kind) is Literal:
         kind = cast(Any, StrEnum)(name, get_args(kind))
     elif datetime in get_args(kind):
@@ -86,26 +96,35 @@ def with_options(verb: Verb) -> Callable[[Callable[..., None]], Callable[..., No
     """Gives a command the verb's options, before its keyword-only arguments. `**given` gets those that are typed."""
 
     def extend(command: Callable[..., None]) -> Callable[..., None]:
-        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        shared = [_spelled(name, it.spelling, it.help) for name, it in Options.of(verb).items() if it.spelling]
-        context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
+        declared = Options.of(verb)
+        parameters = [
+            _parameter(name, option.spelling, option.help) for name, option in declared.items() if option.spelling
+        ]
+        for parameter in inspect.signature(command).parameters.values():
+            if parameter.kind != parameter.VAR_KEYWORD:
+                parameters.append(parameter)
+        parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context))
+        parameters.sort(key=lambda parameter: parameter.kind)
 
-        def with_typed(context: Context, **values: Any) -> None:
-            # A flag that repeats its default still has to win over the settings.
-            typed = {name for name in values if getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"}
-            command(**{name: it for name, it in values.items() if name in typed or name not in Options.of(verb)})
+        def run(context: Context, **values: Any) -> None:
+            # A flag that repeats its default still has to win over the settings, so the value cannot decide.
+            for name in declared.keys() & values.keys():
+                if getattr(context.get_parameter_source(name), "name", "") == "DEFAULT":
+                    del values[name]
+            command(**values)
 
-        with_typed.__name__, with_typed.__doc__ = command.__name__, command.__doc__
-        parameters = sorted([*shared, *own, context], key=lambda each: each.kind)
-        with_typed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        return with_typed
+        run.__name__ = command.__name__
+        run.__doc__ = command.__doc__
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return run
 
     return extend
 
 
 def parsed(verb: Verb, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options as the Python API takes them."""
-    values, declared = dict(given), Options.of(verb)
+    values = dict(given)
+    declared = Options.of(verb)
     for name, value in given.items():
         kind: type = Options.__annotations__[name]
         flag = (declared[name].spelling or "").split()[0]
@@ -116,19 +135,19 @@ def parsed(verb: Verb, given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def request(verb: Verb, source: list[str], to: Many, given: Mapping[str, Any], *, no_settings: bool) -> "Request":
+def request(verb: Verb, source: list[str], to: Repeated, given: Mapping[str, Any], *, no_settings: bool) -> "Request":
     """The sources, destinations and options of a command: what was typed, and what the settings add."""
     from ..settings import complete
 
-    found = complete(verb, source, to or (), parsed(verb, given), use_settings=not no_settings)
-    return found._replace(options=_DEFAULTS | found.options)
+    completed = complete(verb, source, to or (), parsed(verb, given), use_settings=not no_settings)
+    return completed._replace(options=_DEFAULTS | completed.options)
 
 
 def _pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
-    found = {}
+    pairs = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not name or not equals:
             raise UsageError(f"{flag} takes NAME=VALUE, and '{text}' is not of that form.")
-        found[name] = value
-    return found
+        pairs[name] = value
+    return pairs

@@ -16,12 +16,14 @@ from ..errors import TrainerSyncError, UsageError, explain
 from ..options import Verb
 from ..privacy import scrub
 from . import arguments as a
+from .help import Command, Program
 from .text import say, say_error
 
 if TYPE_CHECKING:
     from ..settings import Request
 
 app = typer.Typer(
+    cls=Program,
     help="Copy training runs into MLflow, W&B, TensorBoard and Trackio, and move them between trackers.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -43,7 +45,7 @@ def _options(
     pass
 
 
-class _Terminal(logging.Handler):
+class _LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         for line in scrub(self.format(record)).splitlines():
             say(line)
@@ -52,7 +54,8 @@ class _Terminal(logging.Handler):
 @contextmanager
 def _reporting_errors(debug: bool) -> Iterator[None]:
     log = logging.getLogger("trainer_sync")
-    log.handlers, log.propagate = [_Terminal()], False
+    log.handlers = [_LogToStderr()]
+    log.propagate = False
     log.setLevel(logging.DEBUG if debug else logging.WARNING)
     try:
         yield
@@ -62,14 +65,15 @@ def _reporting_errors(debug: bool) -> Iterator[None]:
     except (typer.Exit, typer.Abort, BrokenPipeError):
         raise
     except Exception as error:
-        for line in scrub(traceback.format_exc()).splitlines() if debug else ():
-            say(line)
+        if debug:
+            for line in scrub(traceback.format_exc()).splitlines():
+                say(line)
         say_error(f"Error: {scrub(str(explain(error, 'trainer-sync')))}")
         raise typer.Exit(2 if isinstance(error, TrainerSyncError) else 1) from None
 
 
 def _confirm(request: "Request", verb: Verb) -> None:
-    """List what would go, and ask."""
+    """Lists the copies that would be removed, and exits unless the user agrees."""
     from ..api import execute
     from .report import print_report
 
@@ -103,7 +107,7 @@ def _transfer(request: "Request", verb: Verb, *, as_json: bool, quiet: bool, ver
     raise typer.Exit(exit_status(report))
 
 
-@app.command()
+@app.command(cls=Command)
 @a.with_options("push")
 def push(
     source: a.Sources,
@@ -117,7 +121,10 @@ def push(
     debug: a.Debug = False,
     **given: Any,
 ) -> None:
-    """Copy whatever the destination lacks."""
+    """Copy runs to a tracker or an archive.
+
+    Only what the destination lacks is sent, so it is safe to run again.
+    """
     with _reporting_errors(debug):
         request = a.request("push", source, to, given, no_settings=no_settings)
         if request.options.get("replace") and not yes:
@@ -125,7 +132,7 @@ def push(
         _transfer(request, "push", as_json=as_json, quiet=quiet, verbose=verbose, yes=yes)
 
 
-@app.command()
+@app.command(cls=Command)
 @a.with_options("remove")
 def remove(
     source: a.Sources,
@@ -139,7 +146,10 @@ def remove(
     debug: a.Debug = False,
     **given: Any,
 ) -> None:
-    """Remove our copies of these runs from the destination."""
+    """Remove the copies that `push` made of these runs.
+
+    It asks first, and keeps any copy that has data which the source lacks.
+    """
     with _reporting_errors(debug):
         request = a.request("remove", source, to, given, no_settings=no_settings)
         if not yes:
@@ -147,7 +157,7 @@ def remove(
         _transfer(request, "remove", as_json=as_json, quiet=quiet, verbose=verbose)
 
 
-@app.command()
+@app.command(cls=Command)
 @a.with_options("verify")
 def verify(
     source: a.Sources,
@@ -160,20 +170,29 @@ def verify(
     debug: a.Debug = False,
     **given: Any,
 ) -> None:
-    """Compare all that the same push carries, and say whether the source may be deleted."""
+    """Compare runs with their copies, and say whether the source may be deleted.
+
+    Give it the same source and options as the push.
+    """
     with _reporting_errors(debug):
         request = a.request("verify", source, to, given, no_settings=no_settings)
         _transfer(request, "verify", as_json=as_json, quiet=quiet, verbose=verbose)
 
 
-@app.command()
+@app.command(cls=Command)
 def check(
-    archive: Annotated[str, typer.Argument(help="Its folder or URL, with or without parquet: in front.")],
+    archive: Annotated[
+        str,
+        typer.Argument(metavar="ARCHIVE", help="The folder or URL of the archive, with or without parquet: in front."),
+    ],
     verbose: a.Verbose = False,
     as_json: a.Json = False,
     debug: a.Debug = False,
 ) -> None:
-    """Compare a Parquet archive with its own hashes. It needs no source."""
+    """Check a Parquet archive for damage.
+
+    The archive is compared with its own hashes, so no source is needed.
+    """
     with _reporting_errors(debug):
         from ..api import check as check_archive
         from .report import exit_status, print_report
@@ -183,7 +202,7 @@ def check(
         raise typer.Exit(exit_status(report))
 
 
-@app.command()
+@app.command(cls=Command)
 @a.with_options("read")
 def show(
     source: a.Sources,
@@ -192,7 +211,9 @@ def show(
     over: a.Over = None,
     columns: a.Columns = None,
     out: a.Out = None,
-    plot: Annotated[a.Many, Option(metavar="METRIC", help="Draw this metric, or those that a glob matches.")] = None,
+    plot: Annotated[
+        a.Repeated, Option(metavar="METRIC", help="Draw this metric, or those that a glob matches.")
+    ] = None,
     x: Annotated[a.Axis, Option("--x", help="The x axis of the curves.")] = a.Axis.step,
     smooth: Annotated[float, Option(metavar="WEIGHT", help="Smooth the curves as TensorBoard does. Try 0.9.")] = 0,
     log_y: Annotated[bool, Option("--log-y", help="Draw the values on a logarithmic scale.")] = False,
@@ -223,32 +244,42 @@ def show(
         )
 
 
-@app.command()
+@app.command(cls=Command)
 def trust(
     file: Annotated[
-        list[Path] | None, typer.Argument(help="Default: the nearest project's settings, and wandb/settings.")
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="A settings file. Default: the nearest trainer-sync.toml or "
+            "pyproject.toml with settings, and wandb/settings.",
+        ),
     ] = None,
-    revoke: Annotated[bool, Option("--revoke", help="Stop trusting it.")] = False,
+    revoke: Annotated[bool, Option("--revoke", help="Stop trusting the file.")] = False,
     debug: a.Debug = False,
 ) -> None:
-    """Let a project's settings name servers and send files, until they change."""
+    """Allow a project's settings file to name servers and send files.
+
+    A file that came with a repository could send your runs anywhere, so read it first. Once it changes, it has to be
+    trusted again.
+    """
     with _reporting_errors(debug):
         from .trust import change_trust
 
         change_trust(file or (), revoke=revoke)
 
 
-@app.command()
+@app.command(cls=Command)
 def plugins(as_json: a.Json = False) -> None:
-    """List the installed sources and exporters."""
+    """List the installed sources and destinations."""
     import json
 
     from .. import registry
     from .text import table
 
     with redirect_stdout(sys.stderr):
-        found = list(registry.plugins())
+        installed = list(registry.plugins())
     if as_json:
-        print(json.dumps({"version": 1, "plugins": [plugin._asdict() for plugin in found]}, indent=2))
+        print(json.dumps({"version": 1, "plugins": [plugin._asdict() for plugin in installed]}, indent=2))
     else:
-        print(table(("kind", "name", "package", "status"), [(*plugin[:3], plugin.problem or "ok") for plugin in found]))
+        rows = [(plugin.kind, plugin.name, plugin.package, plugin.problem or "ok") for plugin in installed]
+        print(table(("kind", "name", "package", "status"), rows))
