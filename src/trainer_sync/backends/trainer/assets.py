@@ -27,20 +27,20 @@ _TABLE = re.compile(r"completions_(\d{1,18})\.parquet")
 
 
 def saved_tables(folder: RunFolder) -> dict[int, Place]:
-    """By step."""
+    """TRL's files of completions, by step."""
     files = (folder.place / _TABLES).listing().files if (folder.place / _TABLES).is_dir() else {}
-    return {int(found[1]): file for name, file in files.items() if (found := _TABLE.fullmatch(name))}
+    return {int(match[1]): file for name, file in files.items() if (match := _TABLE.fullmatch(name))}
 
 
 def counts(folder: RunFolder, logs: Iterable["EventLog"]) -> Counter[str]:
     """For `Run.uncarried`. A plain push lists no assets where this is empty, so a file without scalars counts too."""
-    found = Counter(tables=len(saved_tables(folder)))
+    total = Counter(tables=len(saved_tables(folder)))
     for log in logs:
-        found += log.left_behind + Counter(text=len(list(log.plain_texts())))
-    return +found
+        total += log.left_behind + Counter(text=len(list(log.plain_texts())))
+    return +total
 
 
-def _table(file: Place, _: Path) -> bytes:
+def _table_as_json(file: Place, _: Path) -> bytes:
     import pyarrow.parquet
 
     with file.open() as stream:
@@ -52,23 +52,28 @@ def _table(file: Place, _: Path) -> bytes:
     return as_json({"columns": table.column_names, "data": json.loads(json.dumps(rows, default=str))})
 
 
-def _tables(folder: RunFolder, steps: set[int], found: Inventory) -> None:
+def _add_tables(folder: RunFolder, steps: set[int], inventory: Inventory) -> None:
     for step, file in saved_tables(folder).items():
         if step not in steps:
             cause = "the run has no record at its step"
-            found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHOSEN, key=step))
+            inventory.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHOSEN, key=step))
         elif find_spec("pyarrow") is None:
             cause = str(missing_extra("reading it", "parquet"))
-            found.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHECKED))
+            inventory.others.append(Entry("tables", str(file), cause, fate=Fate.NOT_CHECKED))
         else:
-            size, changed = file.stat()
-            version = f"{size}-{changed}"
-            fetch = partial(_table, file)
-            found.assets.append(Asset(kind="tables", name=_TABLES, step=step, size=size, version=version, fetch=fetch))
+            size, mtime = file.stat()
+            version = f"{size}-{mtime}"
+            fetch = partial(_table_as_json, file)
+            inventory.assets.append(
+                Asset(kind="tables", name=_TABLES, step=step, size=size, version=version, fetch=fetch)
+            )
 
 
 class _Attempts:
-    """`runs/` can also hold other attempts and runs. A value is ours if its attempt logged the records near it."""
+    """Tells which assets belong to a history: those whose attempt logged the records near them.
+
+    `runs/` can also hold other attempts and runs. An attempt is an index into `_logs`, and -1 stands for none.
+    """
 
     def __init__(self, logs: list["AssetLog"], history: History) -> None:
         # The other files are those of evaluate(), and of a callback with a writer of its own.
@@ -85,7 +90,7 @@ class _Attempts:
         by_step |= zip(history.steps[writer >= 0].tolist(), writer[writer >= 0].tolist(), strict=True)
         self._steps = sorted(by_step)
         self._writers = [by_step[step] for step in self._steps]
-        self._logged = {(self._attempt(log, it), it.identity[:3]) for log in logs for _, it in log.assets}
+        self._logged = {(self._attempt(log, asset), asset.identity[:3]) for log in logs for _, asset in log.assets}
 
     def _attempt(self, log: "AssetLog", asset: Asset) -> int:
         return self._logs.index(log) if log in self._logs else max(bisect_right(self._began, asset.time_ms or 0) - 1, 0)
@@ -102,31 +107,32 @@ class _Attempts:
 
 
 def inventory(folder: RunFolder, event_files: list[Place], history: History, others: list[History] | None) -> Inventory:
-    """`others` has the folder's other histories, if this is the latest. What none of them takes is then listed,
-    with its last step as the key.
+    """The assets of one history, and entries for what the folder has besides.
 
-    TRL overwrites a step's table, so the tables are the latest history's.
+    `others` has the folder's other histories if this is the latest, and is None otherwise. Only the latest gets the
+    entries, each with its last step as the key, and the tables, since TRL overwrites a step's table.
     """
-    found = Inventory()
+    contents = Inventory()
     if others is not None:
-        _tables(folder, set(history.steps.tolist()), found)
+        _add_tables(folder, set(history.steps.tolist()), contents)
     if not event_files:
-        return found
+        return contents
     from ..tensorboard.listing import assets_of, read_logs
 
     unread = Inventory()
     logs = read_logs(event_files, unread)
-    tables = {asset.identity for asset in found.assets}
-    found.assets += [it for it in assets_of(logs, _Attempts(logs, history).belongs) if it.identity not in tables]
+    logged = assets_of(logs, _Attempts(logs, history).belongs)
+    tables = {asset.identity for asset in contents.assets}
+    contents.assets += [asset for asset in logged if asset.identity not in tables]
     if others is not None:
         # Reading the run has recorded the points that damage costs.
-        found.others += [entry for entry in unread.others if entry.kind != "points"]
-        attempts = [_Attempts(logs, each) for each in (history, *others)]
-        left = assets_of(logs, lambda log, asset: not any(each.belongs(log, asset) for each in attempts))
+        contents.others += [entry for entry in unread.others if entry.kind != "points"]
+        attempts = [_Attempts(logs, run_history) for run_history in (history, *others)]
+        unclaimed = assets_of(logs, lambda log, asset: not any(owner.belongs(log, asset) for owner in attempts))
         cause = "another attempt logged them, or they lie past the state's last step"
         steps: dict[tuple[str, str], list[int]] = {}
-        for asset in left:
+        for asset in unclaimed:
             steps.setdefault((asset.kind, asset.name), []).append(asset.step or 0)
-        for (kind, name), some in steps.items():
-            found.others.append(Entry(kind, name, cause, len(some), Fate.NOT_CHOSEN, key=max(some)))
-    return found
+        for (kind, name), asset_steps in steps.items():
+            contents.others.append(Entry(kind, name, cause, len(asset_steps), Fate.NOT_CHOSEN, key=max(asset_steps)))
+    return contents

@@ -17,20 +17,21 @@ _SETUP_MS = 60_000
 """A script may save its settings this long before training begins."""
 
 
-def has_state(found: Listing) -> bool:
-    checkpoints = (folder for name, folder in found.folders.items() if name.startswith("checkpoint-"))
+def has_state(listing: Listing) -> bool:
+    """Whether the folder or one of its checkpoints has a state. True if that cannot be told."""
+    checkpoints = (folder for name, folder in listing.folders.items() if name.startswith("checkpoint-"))
     with suppress(OSError):
-        return any(map(state_in, (found, *(folder.listing() for folder in checkpoints))))
+        return any(map(state_in, (listing, *(folder.listing() for folder in checkpoints))))
     return True
 
 
-def may_be_one_job(found: Listing) -> bool:
+def may_be_one_job(listing: Listing) -> bool:
     """A folder with other sub-folders is rather where jobs are started."""
-    return all(name in _SUB_FOLDERS or name.startswith(("checkpoint-", ".")) for name in found.folders)
+    return all(name in _SUB_FOLDERS or name.startswith(("checkpoint-", ".")) for name in listing.folders)
 
 
-def side_files(found: Listing) -> dict[str, Place]:
-    return {name: found.files[name] for name in SIDE_FILES if name in found.files}
+def side_files(listing: Listing) -> dict[str, Place]:
+    return {name: listing.files[name] for name in SIDE_FILES if name in listing.files}
 
 
 def _written_since(files: Files, since_ms: int) -> Files:
@@ -43,13 +44,16 @@ def _written_since(files: Files, since_ms: int) -> Files:
 
 
 def with_side_files(run: Run, files: Files) -> Run:
-    """The Trainer writes them at the end, so those from before a job that is still running are an earlier job's."""
+    """The run, with the params and the name in these side files.
+
+    The Trainer writes them at the end, so those from before a job that is still running are an earlier job's.
+    """
     if run.status != "finished":
         files = _written_since(files, (run.start_ms or 0) - _SETUP_MS)
     notes = list(run.notes)
     arguments, model, adapter = (first_readable(name, [files], notes) for name in SIDE_FILES)
-    length = arguments.get("max_steps")
-    if isinstance(length, int) and length > 0 and run.lengths and length not in run.lengths:
+    max_steps = arguments.get("max_steps")
+    if isinstance(max_steps, int) and max_steps > 0 and run.lengths and max_steps not in run.lengths:
         return run
     # What the run's own record says is of this job for certain.
     arguments |= run.arguments
@@ -71,14 +75,14 @@ def _job_above(events: Place) -> tuple[Place, int] | None:
 
 
 def files_of_the_job(events: Place) -> list[Place]:
-    """Those that `as_its_folders_run` may read."""
+    """The side files that `as_its_folders_run` may read."""
     job, _ = _job_above(events) or (events, 0)
-    found = job.listing()
-    return [] if has_state(found) else list(side_files(found).values())
+    listing = job.listing()
+    return [] if has_state(listing) else list(side_files(listing).values())
 
 
 def as_its_folders_run(run: Run, events: Place) -> Run:
-    """For a run that was read from the event files in this folder."""
+    """A run that was read from the event files in `events`, as the Trainer's folder above them would give it."""
     output_dir = run.arguments.get("output_dir")
     if run.manifest or not isinstance(output_dir, str):
         return run
@@ -88,13 +92,13 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
         run = run.but(earlier_origins=(events.parent.parent.resolved,))
     try:
         job, levels = _job_above(events) or (events, 0)
-        found = job.listing()
+        listing = job.listing()
     except OSError:
         return run
-    is_its_own = re.split(r"[/\\]", output_dir.rstrip("/\\"))[-1] == job.name or "training_args.bin" in found.files
-    if not is_its_own or has_state(found):
+    is_its_own = re.split(r"[/\\]", output_dir.rstrip("/\\"))[-1] == job.name or "training_args.bin" in listing.files
+    if not is_its_own or has_state(listing):
         return run
     if levels and not chosen_name(run.arguments):
         run = run.but(name="/".join(run.name.split("/")[:-levels]) or job.name)
     run = run.but(stands_for_folder=True, earlier_origins=(job.resolved,), tags=run.tags | {TIMES_TAG: "logged"})
-    return with_side_files(run, side_files(found))
+    return with_side_files(run, side_files(listing))

@@ -35,17 +35,17 @@ def logged_times(history: History, events: History) -> Floats:
     times = np.full(len(history), np.nan)
     contradicted = np.zeros(len(history), np.bool_)
     for name in (history.series.keys() & events.series.keys()) - {history.epoch_key}:
-        ours, logged = _point_numbers(history, events, name)
-        at = counterparts(ours, logged)
+        in_history, in_events = _point_numbers(history, events, name)
+        partners = counterparts(in_history, in_events)
         # A point that repeats takes its times in turn, and the last one again if this file has fewer.
-        if (unpaired := at < 0).any():
-            last = {number: index for index, number in enumerate(logged.tolist())}
-            at[unpaired] = [last.get(number, -1) for number in ours[unpaired].tolist()]
-        found = np.full(len(ours), np.nan)
-        found[at >= 0] = events.times_ms[events.series[name].rows[at[at >= 0]]]
+        if (unpaired := partners < 0).any():
+            last = {number: index for index, number in enumerate(in_events.tolist())}
+            partners[unpaired] = [last.get(number, -1) for number in in_history[unpaired].tolist()]
+        point_times = np.full(len(in_history), np.nan)
+        point_times[partners >= 0] = events.times_ms[events.series[name].rows[partners[partners >= 0]]]
         rows = history.series[name].rows
-        contradicted[rows[np.isnan(found)]] = True
-        times[rows] = np.fmax(times[rows], found)
+        contradicted[rows[np.isnan(point_times)]] = True
+        times[rows] = np.fmax(times[rows], point_times)
     times[contradicted] = np.nan
     return times
 
@@ -59,10 +59,10 @@ def _evaluation_ms(history: History) -> Floats:
     return np.cumsum(spent)
 
 
-def _through(steps: Floats, known_steps: Floats, known: Floats, rate: float) -> Floats:
+def _interpolate(steps: Floats, known_steps: Floats, known_times: Floats, rate: float) -> Floats:
     """Interpolate, and go on at `rate` beyond the known points."""
     outside = np.minimum(steps - known_steps[0], 0) + np.maximum(steps - known_steps[-1], 0)
-    return np.asarray(np.interp(steps, known_steps, known) + outside * rate)
+    return np.asarray(np.interp(steps, known_steps, known_times) + outside * rate)
 
 
 def _clock(start: float, times: Floats, basis: Basis) -> Clock:
@@ -71,58 +71,62 @@ def _clock(start: float, times: Floats, basis: Basis) -> Clock:
 
 
 def _progress(history: History) -> Floats:
+    """For each record, the highest step so far."""
     return np.maximum.accumulate(history.steps).astype(np.float64)
 
 
 def from_events(history: History, times: Floats, start_ms: int | None, notes: list[Note]) -> Clock:
-    """`times` has at least one known time."""
-    known = ~np.isnan(times)
-    if not known.all():
+    """The logged `times`, with estimates where one is NaN. At least one must be a number."""
+    is_logged = ~np.isnan(times)
+    if not is_logged.all():
         steps = _progress(history) + np.arange(len(history)) / (len(history) * 1000)
-        rates = np.diff(times[known]) / np.maximum(np.diff(steps[known]), 1)
+        rates = np.diff(times[is_logged]) / np.maximum(np.diff(steps[is_logged]), 1)
         rate = max(float(np.median(rates)), 0) if len(rates) else 0
-        times = _through(steps, steps[known], times[known], rate)
+        times = _interpolate(steps, steps[is_logged], times[is_logged], rate)
         notes += Note.remark(
             "times_estimated",
-            f"the times of {counted(int((~known).sum()), 'record')} that the event files lack are estimates",
+            f"the times of {counted(int((~is_logged).sum()), 'record')} that the event files lack are estimates",
         )
-    return _clock(times[0] if start_ms is None else start_ms, times, "logged" if known.all() else "mixed")
+    return _clock(times[0] if start_ms is None else start_ms, times, "logged" if is_logged.all() else "mixed")
 
 
 def estimate(history: History, saves: Sequence[tuple[int, float]], end_ms: float, notes: list[Note]) -> Clock:
-    """`saves` has each checkpoint's record count and file time; `end_ms` is the file time of the state."""
+    """Times from the pace of the checkpoints, or else from the logged runtimes.
+
+    `saves` has each checkpoint's record count and file time; `end_ms` is the file time of the state.
+    """
     steps = _progress(history)
     evaluating = _evaluation_ms(history)
     rows, seconds = history.series.get("train/train_runtime", (np.empty(0, np.int64), np.empty(0)))
-    sane = (seconds > 0) & (seconds < 1e9)
-    rows = rows[sane]
-    elapsed = seconds[sane] * 1000
+    is_plausible = (seconds > 0) & (seconds < 1e9)
+    rows = rows[is_plausible]
+    elapsed = seconds[is_plausible] * 1000
     runtime = float(elapsed[-1] - evaluating[rows[-1]]) if len(rows) else 0
 
-    # One mark a step: a checkpoint is saved after every record of its step.
-    marks = {steps[count - 1]: time - evaluating[count - 1] for count, time in sorted(saves) if count}
-    marked_steps = np.array(list(marks))
-    marked = np.array(list(marks.values()))
-    rates = np.diff(marked) / np.diff(marked_steps)
+    # One time a step: a checkpoint is saved after every record of its step.
+    time_by_step = {steps[count - 1]: time - evaluating[count - 1] for count, time in sorted(saves) if count}
+    save_steps = np.array(list(time_by_step))
+    save_times = np.array(list(time_by_step.values()))
+    rates = np.diff(save_times) / np.diff(save_steps)
     # Copying or cloning a folder resets its file times, which then lie too close together.
-    true_saves = len(rates) and rates.min() > 0 and marked[-1] - marked[0] > 1000
-    if true_saves and np.median(rates) * (steps[-1] - min(steps[0], 0)) > runtime / 5:
+    are_true_times = len(rates) and rates.min() > 0 and save_times[-1] - save_times[0] > 1000
+    if are_true_times and np.median(rates) * (steps[-1] - min(steps[0], 0)) > runtime / 5:
         basis = "checkpoint times and eval_runtime"
         rate = float(np.median(rates))
-        times = _through(steps, marked_steps, marked, rate) + evaluating
+        times = _interpolate(steps, save_steps, save_times, rate) + evaluating
         start = times[0] - evaluating[0] - rate * max(steps[0], 0)
     else:
         if len(rows) > 2 and (np.diff(elapsed) >= 0).all():
             basis = "each row's train_runtime and the file's time"
-            since = np.interp(steps, steps[rows], elapsed - evaluating[rows]) + evaluating
-            since[rows] = elapsed
+            since_start = np.interp(steps, steps[rows], elapsed - evaluating[rows]) + evaluating
+            since_start[rows] = elapsed
         elif runtime > 0:
             basis = "train_runtime, eval_runtime and the file's time"
-            since = runtime * np.clip(steps / max(steps[rows[-1]], 1), 0, None) + evaluating
+            since_start = runtime * np.clip(steps / max(steps[rows[-1]], 1), 0, None) + evaluating
         else:
             basis = "the file's time alone: they keep the order, and say nothing of durations"
-            since = np.arange(len(history)) + evaluating
-        start = end_ms - since[-1]
-        times = start + since
+            since_start = np.arange(len(history)) + evaluating
+        start = end_ms - since_start[-1]
+        times = start + since_start
     notes += Note.remark("times_estimated", f"wall times are estimates, from {basis}")
     return _clock(start, times, "estimated")

@@ -15,11 +15,13 @@ _MOST_MISSES = 100
 """A folder with this many other files and no state so far is a data set."""
 
 
-def state_in(found: Listing) -> Place | None:
-    """A link that leads nowhere counts, so that its run is reported and not passed over."""
-    return next(
-        (files[name] for files in (found.files, found.dead_links) for name in STATE_FILES if name in files), None
-    )
+def state_in(listing: Listing) -> Place | None:
+    """The folder's state file. A link that leads nowhere counts, so that its run is reported and not passed over."""
+    for files in (listing.files, listing.dead_links):
+        for name in STATE_FILES:
+            if name in files:
+                return files[name]
+    return None
 
 
 def _is_state(file: Place) -> bool:
@@ -30,13 +32,15 @@ def _is_state(file: Place) -> bool:
     return bool(_STATE.match(as_text(head)))
 
 
-def loose_states(found: Listing) -> list[Place]:
+def loose_states(listing: Listing) -> list[Place]:
     """States that were saved under other names. In a folder that a Trainer wrote, such a file is one of its run's."""
-    if any(name in found.files for name in SIDE_FILES) or any(name.startswith("checkpoint") for name in found.folders):
+    if any(name in listing.files for name in SIDE_FILES) or any(
+        name.startswith("checkpoint") for name in listing.folders
+    ):
         return []
     states: list[Place] = []
     misses = 0
-    for name, file in found.files.items():
+    for name, file in listing.files.items():
         if name in (*STATE_FILES, "README.md") or not name.lower().endswith((".json", ".txt", ".md")):
             continue
         if (states or misses < _MOST_MISSES or "state" in name) and _is_state(file):

@@ -1,4 +1,7 @@
-"""What a run's own TensorBoard files add to its state: wall times, and the arguments as text."""
+"""What the TensorBoard files in a run's folder add to its state: wall times, the arguments, and other jobs.
+
+A script that is run again leaves its event files beside those of the job whose state the folder has now.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class FromEvents:
+    """What the event files say about one history."""
+
     times: Floats
     """NaN for a record that no event file has."""
     notes: list[Note]
@@ -29,10 +34,16 @@ class FromEvents:
     arguments: dict[str, Any] = field(default_factory=dict)
     model_config: dict[str, Any] = field(default_factory=dict)
     logs: list["EventLog"] = field(default_factory=list)
-    """Those that have some of the history's records."""
+    """The files that have some of the history's records."""
+
+    @property
+    def has_times(self) -> bool:
+        return not np.isnan(self.times).all()
 
 
 class EventFiles:
+    """All of a folder's event files, each read once."""
+
     def __init__(self, files: list[Place]) -> None:
         self._notes: list[Note] = []
         self._logs: list[EventLog] = []
@@ -43,20 +54,22 @@ class EventFiles:
 
         for file in files:
             try:
-                self._logs.append(read_event_file(file))
-                self._notes += self._logs[-1].notes
-                self.by_file.append((file, self._logs[-1]))
+                log = read_event_file(file)
             except (PermanentError, OSError) as error:
                 self._notes += unreadable(file, error)
+                continue
+            self._logs.append(log)
+            self._notes += log.notes
+            self.by_file.append((file, log))
         self._logs.sort(key=lambda log: log.began_ms or 0)
 
     def drop(self, files: Collection[str]) -> None:
-        """For the files of another job."""
+        """Forget these files, which are another job's."""
         dropped = [log for file, log in self.by_file if str(file) in files]
         self.by_file = [(file, log) for file, log in self.by_file if str(file) not in files]
         self._logs = [log for log in self._logs if log not in dropped]
 
-    def about(self, history: History) -> FromEvents:
+    def matching(self, history: History) -> FromEvents:
         """`runs/` can also hold other attempts and other runs, so a file counts only where its values match."""
         events = FromEvents(np.full(len(history), np.nan), self._notes[:3])
         matched = [(logged_times(history, log.history), log) for log in self._logs]
@@ -64,9 +77,9 @@ class EventFiles:
         # Where attempts logged the same values, the one that has the most of this history wins.
         for times, log in sorted(matched, key=lambda pair: int((~np.isnan(pair[0])).sum())):
             events.times = np.where(np.isnan(times), events.times, times)
-            events.start_ms = log.start_ms if not np.isnan(times[0]) else events.start_ms
-        if not matched:
-            return events
+            if not np.isnan(times[0]):
+                events.start_ms = log.start_ms
+        # The file that goes furthest has the arguments of the last resume.
         by_reach = sorted(matched, key=lambda pair: int(np.flatnonzero(~np.isnan(pair[0]))[-1]))
         for _, log in by_reach:
             events.logs.append(log)
@@ -75,14 +88,13 @@ class EventFiles:
         return events
 
 
-def _is_a_training(theirs: History, ours: History) -> bool:
-    """Not if it may be a resume, an evaluation afterwards, or what a callback has logged with a writer of its own."""
+def _is_another_training(theirs: History, ours: History) -> bool:
+    """False for what may be a resume, an evaluation afterwards, or a callback's own writer."""
     steps = theirs.curve(LOSS)[0]
     own_steps = ours.curve(LOSS)[0]
     if not len(steps):
-        return any(name.rpartition("/")[2] in ("loss", "epoch_loss") for name in theirs.series) and not (
-            theirs.series.keys() & ours.series.keys()
-        )
+        has_a_loss = any(name.rpartition("/")[2] in ("loss", "epoch_loss") for name in theirs.series)
+        return has_a_loss and theirs.series.keys().isdisjoint(ours.series)
     if not len(own_steps):
         return False
     begins_afresh = steps[0] <= own_steps[0] or (len(steps) > 1 and steps[0] <= steps[1] - steps[0])
@@ -94,15 +106,15 @@ def other_jobs(
 ) -> list[LogFolder]:
     """The folders of event files that hold a training, and no record of any of the folder's states."""
     unmatched = {str(file): log for file, log in events.by_file if log not in matched}
-    trainings = {file for file, log in unmatched.items() if _is_a_training(log.history, history)}
+    trainings = {file for file, log in unmatched.items() if _is_another_training(log.history, history)}
     if not (trainings and folder.is_whole):
         return []
-    found = []
+    jobs = []
     for name in EVENT_FOLDERS:
         if not (folder.place / name).is_dir():
             continue
-        for logs in log_folders(folder.place / name, Scope()):
-            files = {str(file) for _, file in logs.files}
+        for job in log_folders(folder.place / name, Scope()):
+            files = {str(file) for _, file in job.files}
             if files & trainings and files <= unmatched.keys():
-                found.append(logs)
-    return found
+                jobs.append(job)
+    return jobs

@@ -4,24 +4,25 @@ import re
 
 from ...contract import Glance
 from ...errors import PermanentError
-from .layout import RunFolder, Snapshot
+from ...storage import Place
+from .layout import RunFolder
 
 _BYTES = 2**13
 _FIRST_ROW = re.compile(rb'"log_history":\s*\[\s*(\{[^}]*)')
 _STEP = re.compile(rb'"global_step":\s*(\d{1,18})')
-_LENGTH = re.compile(rb'"max_steps":\s*(\d{1,18})')
+_MAX_STEPS = re.compile(rb'"max_steps":\s*(\d{1,18})')
 _LOSS = re.compile(rb'"loss":\s*(-?\d+\.?\d*(?:e[-+]?\d+)?)\s*[,}]')
 _CLOSING = re.compile(rb'"train_loss":')
 
 
-def _number(snapshot: Snapshot) -> int:
-    number = (snapshot.checkpoint or "").rpartition("-")[2]
-    return int(number) if number.isdecimal() else -1
+def _last_state(folder: RunFolder) -> Place:
+    """The state of the checkpoint with the highest number."""
+    return max(folder.snapshots, key=lambda snapshot: -1 if snapshot.number is None else snapshot.number).state
 
 
 def glance_at(folder: RunFolder) -> Glance | None:
     """By the last checkpoint if there is one, since a root state may be of an ending that training has passed."""
-    state = max(folder.snapshots, key=_number).state
+    state = _last_state(folder)
     try:
         head = state.read_range(0, _BYTES)
         stat = state.stat()
@@ -31,16 +32,18 @@ def glance_at(folder: RunFolder) -> Glance | None:
     if not (first_row := _FIRST_ROW.search(head)):
         return None
     step = _STEP.search(head + tail)
-    length = _LENGTH.search(head + tail)
-    has_reached_its_length = bool(step and length and 0 < int(length[1]) <= int(step[1]))
-    has_ended = has_reached_its_length or bool(_CLOSING.search(tail))
-    return Glance(b"".join(first_row[1].split()).hex(), has_ended, (stat, [it.checkpoint for it in folder.snapshots]))
+    max_steps = _MAX_STEPS.search(head + tail)
+    has_reached_max_steps = bool(step and max_steps and 0 < int(max_steps[1]) <= int(step[1]))
+    has_ended = has_reached_max_steps or bool(_CLOSING.search(tail))
+    return Glance(
+        b"".join(first_row[1].split()).hex(), has_ended, (stat, [snapshot.checkpoint for snapshot in folder.snapshots])
+    )
 
 
 def saved_at(folder: RunFolder) -> float:
     """When the last checkpoint was written, in seconds."""
     try:
-        return max(folder.snapshots, key=_number).state.stat().mtime or 0
+        return _last_state(folder).stat().mtime or 0
     except (OSError, PermanentError):
         return 0
 
@@ -53,7 +56,7 @@ def unfinished_since(folder: RunFolder) -> float | None:
 
 def first_loss(folder: RunFolder) -> float | None:
     try:
-        found = _LOSS.search(max(folder.snapshots, key=_number).state.read_range(0, _BYTES))
+        match = _LOSS.search(_last_state(folder).read_range(0, _BYTES))
     except (OSError, PermanentError):
         return None
-    return float(found[1]) if found else None
+    return float(match[1]) if match else None

@@ -1,4 +1,7 @@
-"""Finds run folders, and the small files that belong to each."""
+"""Finds run folders, tells their checkpoints from runs of their own, and lists the small files of each.
+
+Start at `run_folders`.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -40,8 +43,15 @@ class Snapshot:
     state: Place
     files: dict[str, Place]
     checkpoint: str | None = None
+    """The checkpoint's path below the run's folder. None for the root state, which lies at the folder's top."""
 
-    def offered(self) -> dict[str, Place]:
+    @property
+    def number(self) -> int | None:
+        """The N of `checkpoint-N`."""
+        digits = (self.checkpoint or "").rpartition("-")[2]
+        return int(digits) if digits.isdecimal() else None
+
+    def files_to_copy(self) -> dict[str, Place]:
         """What `--files` copies of a checkpoint that has its run's newest state. Each one repeats the tokenizer."""
         files = {self.state.name: self.state}
         with suppress(FileNotFoundError):  # the Trainer has just rotated it out
@@ -53,16 +63,20 @@ class Snapshot:
 
 @dataclass
 class RunFolder:
+    """The files of one `output_dir`, listed but not yet read."""
+
     place: Place
     """The run's folder, or its file if that is a loose one."""
     name: str
     snapshots: list[Snapshot]
     files: dict[str, Place] = field(default_factory=dict)
+    """The side files at the folder's top, by name."""
     event_files: list[Place] = field(default_factory=list)
     logs: FolderLogs = field(default_factory=FolderLogs)
     named_directly: bool = False
+    """The user named a state file or a checkpoint, and so wants only that state."""
     is_whole: bool = False
-    """It was found in a tree, and so the other jobs in its `runs/` are wanted too."""
+    """The folder was found by searching, and so the other jobs in its `runs/` are wanted too."""
     newest: list[Snapshot] | None = None
     """Once the states have been read: the newest of each history."""
 
@@ -72,54 +86,57 @@ class RunFolder:
         whole = replace(self, snapshots=list(snapshots.values()), files=other.files | self.files)
         return replace(whole, named_directly=False, is_whole=self.is_whole or other.is_whole)
 
-    def offered(self) -> dict[str, Place]:
+    def files_to_copy(self) -> dict[str, Place]:
         """What `--files` copies: the reports and pictures at the folder's top and its logs, or a loose state."""
         if not self.place.is_dir():
             return {self.place.name: self.place}
         files = self.place.listing().files
-        offered = {name: file for name, file in files.items() if name.endswith(_TEXT_FILES + _PICTURES)}
+        to_copy = {name: file for name, file in files.items() if name.endswith(_TEXT_FILES + _PICTURES)}
         for file in self.logs.files:
             is_at_top = str(files.get(file.name)) == str(file)
-            offered[file.name if is_at_top else f"{file.parent.name}/{file.name}"] = file
-        return offered
+            to_copy[file.name if is_at_top else f"{file.parent.name}/{file.name}"] = file
+        return to_copy
 
     def read_files(self) -> list[Place]:
-        """Those that its runs are read from."""
+        """All the files that the folder's runs are read from."""
         saved = (file for snapshot in self.snapshots for file in (snapshot.state, *snapshot.files.values()))
         return [*self.files.values(), *saved, *self.event_files, *self.logs.files]
 
     def all_files(self, skip: Collection[str]) -> list[Place]:
         if not self.place.is_dir():
             return []
-        return [file for _, _, found in self.place.walk(skip, pruned=()) for file in found.files.values()]
+        return [file for _, _, listing in self.place.walk(skip, pruned=()) for file in listing.files.values()]
 
-    def version(self, assets: Iterable[Place] = ()) -> object:
-        groups = [self.files, *({"": snapshot.state} | snapshot.files for snapshot in self.snapshots)]
+    def version(self, further_files: Iterable[Place] = ()) -> object:
+        """A value that changes when a watch has to read the folder again."""
+        files = list(self.files.values())
+        for snapshot in self.snapshots:
+            files += [snapshot.state, *snapshot.files.values()]
         if self.logs.recover:  # these grow at every step, and otherwise bring no new point
-            groups += ({"": file} for file in (*self.event_files, *self.logs.files))
-        files = {str(file): file for files in groups for file in files.values()}
-        return version_of((files | {str(file): file for file in assets}).values())
+            files += [*self.event_files, *self.logs.files]
+        files += further_files
+        return version_of({str(file): file for file in files}.values())
 
 
-def _side_files(found: Listing) -> dict[str, Place]:
-    files = found.files | found.dead_links
+def _side_files(listing: Listing) -> dict[str, Place]:
+    files = listing.files | listing.dead_links
     return {name: file for name, file in files.items() if name in SIDE_FILES or name.endswith("_results.json")}
 
 
-def _snapshot(found: Listing, checkpoint: str | None) -> Snapshot | None:
-    state = state_in(found)
-    return Snapshot(state, _side_files(found), checkpoint) if state else None
+def _snapshot(listing: Listing, checkpoint: str | None) -> Snapshot | None:
+    state = state_in(listing)
+    return Snapshot(state, _side_files(listing), checkpoint) if state else None
 
 
-def _is_run(found: Listing) -> bool:
-    return state_in(found) is not None or any(name.startswith("checkpoint-") for name in found.folders)
+def _is_run(listing: Listing) -> bool:
+    return state_in(listing) is not None or any(name.startswith("checkpoint-") for name in listing.folders)
 
 
-def _event_files(found: Listing) -> list[Place]:
-    files = [file for name, file in found.files.items() if is_event_file(name)]
-    for name in sorted(found.folders.keys() & EVENT_FOLDERS):
+def _event_files(listing: Listing) -> list[Place]:
+    files = [file for name, file in listing.files.items() if is_event_file(name)]
+    for name in sorted(listing.folders.keys() & EVENT_FOLDERS):
         try:
-            for _, _, below in found.folders[name].walk(notes=[]):
+            for _, _, below in listing.folders[name].walk(notes=[]):
                 if PUSHED_MARKER in below.files or _is_run(below):
                     below.folders.clear()
                 else:
@@ -129,14 +146,14 @@ def _event_files(found: Listing) -> list[Place]:
     return files
 
 
-def _run_folder(place: Place, name: str, found: Listing, snapshots: list[Snapshot]) -> RunFolder:
+def _run_folder(place: Place, name: str, listing: Listing, snapshots: list[Snapshot]) -> RunFolder:
     return RunFolder(
-        place, name or "run", snapshots, _side_files(found), _event_files(found), FolderLogs(logs_of_run(found))
+        place, name or "run", snapshots, _side_files(listing), _event_files(listing), FolderLogs(logs_of_run(listing))
     )
 
 
 def _snapshots(checkpoints: Iterable[tuple[str, Listing]]) -> list[Snapshot]:
-    return [snapshot for name, found in checkpoints if (snapshot := _snapshot(found, name))]
+    return [snapshot for name, listing in checkpoints if (snapshot := _snapshot(listing, name))]
 
 
 def _part_of_run(checkpoint: Place) -> RunFolder | None:
@@ -150,11 +167,13 @@ def _part_of_run(checkpoint: Place) -> RunFolder | None:
 
 
 def _loose(state: Place, folders: tuple[str, ...]) -> RunFolder:
+    """The run of a state file that was saved under another name."""
     name = "/".join((*folders, state.name.rpartition(".")[0] or state.name))
     return RunFolder(state, name, [Snapshot(state, {})])
 
 
 def _named_directly(root: Place) -> RunFolder | None:
+    """The run of a state file or a checkpoint. None if `root` is any other folder."""
     if root.is_dir():
         return _part_of_run(root)
     if root.name not in STATE_FILES:
@@ -162,20 +181,21 @@ def _named_directly(root: Place) -> RunFolder | None:
     if run := _part_of_run(root.parent):
         run.snapshots[0].state = root
         return run
-    found = root.parent.listing()
-    return _run_folder(root.parent, root.parent.name, found, [Snapshot(root, _side_files(found))])
+    listing = root.parent.listing()
+    return _run_folder(root.parent, root.parent.name, listing, [Snapshot(root, _side_files(listing))])
 
 
 def run_in(folder: Place) -> RunFolder | None:
     """The run of just this folder, if it has one. Nothing below it is searched."""
-    found = folder.listing()
-    snapshots = [state] if (state := _snapshot(found, None)) else []
-    for child in found.folders.values():
+    listing = folder.listing()
+    snapshots = [state] if (state := _snapshot(listing, None)) else []
+    for child in listing.folders.values():
         snapshots += _snapshots(checkpoints_in(child))
     return RunFolder(folder, folder.name, snapshots) if snapshots else None
 
 
 def run_folders(root: Place, scope: Scope) -> Iterator[RunFolder]:
+    """The runs that a location names: that of one state or checkpoint, or all those in a tree."""
     if direct := _named_directly(root):
         direct.named_directly = True
         yield direct
@@ -187,79 +207,82 @@ def _runs_in_checkpoints(
     checkpoints: list[tuple[str, Listing]], above: tuple[str, ...], scope: Scope
 ) -> Iterator[RunFolder]:
     """A job that starts from a checkpoint may keep its output there."""
-    for checkpoint, found in checkpoints:
-        for name, child in found.folders.items():
+    for checkpoint, listing in checkpoints:
+        for name, child in listing.folders.items():
             if not (child.is_link() or Path(child.resolved) in scope.skip):
                 yield from _runs_below(child, (*above, checkpoint, name), scope)
 
 
 def _runs_below(root: Place, above: tuple[str, ...], scope: Scope) -> Iterator[RunFolder]:
-    for below, folder, found in root.walk(scope.skip, scope.notes):
+    for below, folder, listing in root.walk(scope.skip, scope.notes):
         parts = (*above, *below)
         path = "/".join(parts) or folder.name
-        if is_store(folder, found):
-            found.folders.clear()
+        if is_store(folder, listing):
+            listing.folders.clear()
         else:
-            yield from (_loose(state, parts) for state in loose_states(found))
+            yield from (_loose(state, parts) for state in loose_states(listing))
         # A link to a checkpoint has the origin of that checkpoint's run, with which it is then combined.
         if parts and folder.is_link() and (linked := _part_of_run(folder)):
-            found.folders.clear()
+            listing.folders.clear()
             linked.name = path
             yield linked
             continue
-        snapshots = [state] if (state := _snapshot(found, None)) else []
-        for name, child in list(found.folders.items()):
+        snapshots = [state] if (state := _snapshot(listing, None)) else []
+        for name, child in list(listing.folders.items()):
             try:
                 checkpoints = list(checkpoints_in(child))
             except OSError as error:
                 scope.notes += Note.loss(
                     "file_unreadable", f"{child} was not searched: {error.strerror or error}", of="points"
                 )
-                del found.folders[name]
+                del listing.folders[name]
                 continue
             snapshots += _snapshots(checkpoints)
             yield from _runs_in_checkpoints(checkpoints, parts, scope)
             if checkpoints or name.startswith("tmp-checkpoint-"):
-                del found.folders[name]
+                del listing.folders[name]
         if snapshots:
-            run = _run_folder(folder, path, found, snapshots)
+            run = _run_folder(folder, path, listing, snapshots)
             run.is_whole = True
             yield run
 
 
-def _has_checkpoints(found: Listing) -> bool:
-    return any(_CHECKPOINT.fullmatch(name) or _RAY.fullmatch(name) for name in found.folders)
+def _has_checkpoints(listing: Listing) -> bool:
+    return any(_CHECKPOINT.fullmatch(name) or _RAY.fullmatch(name) for name in listing.folders)
 
 
 def _is_copy(folder: Place) -> bool:
-    """A job that is merely called `best` has checkpoints of its own, or none beside it."""
+    """Whether the folder is a copy of a checkpoint.
+
+    A job that is merely called `best` has checkpoints of its own, or none beside it.
+    """
     if not _COPY.fullmatch(folder.name) or folder.is_link() or not _has_checkpoints(folder.parent.listing()):
         return False
-    found = folder.listing()
-    return state_in(found) is not None and not _has_checkpoints(found)
+    listing = folder.listing()
+    return state_in(listing) is not None and not _has_checkpoints(listing)
 
 
 def checkpoints_in(folder: Place) -> Iterator[tuple[str, Listing]]:
-    """What a sub-folder of a run holds of that run's checkpoints, by their paths below the run."""
+    """The checkpoints that a sub-folder of a run is or wraps, each with its path below the run."""
     if _CHECKPOINT.fullmatch(folder.name) or _is_copy(folder):
         yield folder.name, folder.listing()
     elif _RAY.fullmatch(folder.name):
-        found = folder.listing()
-        inner = [(name, child.listing()) for name, child in found.folders.items() if _INSIDE_RAY.fullmatch(name)]
+        listing = folder.listing()
+        inner = [(name, child.listing()) for name, child in listing.folders.items() if _INSIDE_RAY.fullmatch(name)]
         # A job that was given such a name as its `output_dir` has its final state beside its checkpoints.
-        if not state_in(found):
-            yield from ((f"{folder.name}/{name}", listing) for name, listing in inner)
+        if not state_in(listing):
+            yield from ((f"{folder.name}/{name}", inner_listing) for name, inner_listing in inner)
         elif not inner:
-            yield folder.name, found
+            yield folder.name, listing
 
 
 def run_of(folder: Place) -> tuple[Place, list[tuple[str, Listing]]] | None:
     """If the folder is a checkpoint, or a link to one: its run's folder, and what `checkpoints_in` gives for it."""
     if folder.is_link() and not _CHECKPOINT.fullmatch(folder.name):
         folder = place(folder.resolved)
-    above = folder.parent
-    wrapped = dict(checkpoints_in(above)) if _RAY.fullmatch(above.name) else {}
-    if (path := f"{above.name}/{folder.name}") in wrapped:
-        return above.parent, [(path, wrapped[path])]
-    found = list(checkpoints_in(folder))
-    return (above, found) if found else None
+    parent = folder.parent
+    wrapped = dict(checkpoints_in(parent)) if _RAY.fullmatch(parent.name) else {}
+    if (path := f"{parent.name}/{folder.name}") in wrapped:
+        return parent.parent, [(path, wrapped[path])]
+    checkpoints = list(checkpoints_in(folder))
+    return (parent, checkpoints) if checkpoints else None

@@ -27,9 +27,11 @@ from .state import State
 
 _WEIGHTS = re.compile(r"(?<!training_args)\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
 _NOT_COPIED = "the run lacks a part of it, and no push copies the file"
+_ONLY_IN_EVENT_FILE = "only that event file has them; push it by name to keep them"
 
 
 def stray_files(folder: Place, claimed: Collection[str]) -> Iterator[Entry]:
+    """Entries for the files below the folder that are not `claimed`."""
     inside = folder.resolved
     for entry in unclaimed(folder, claimed):
         file = entry.key
@@ -43,12 +45,12 @@ def stray_files(folder: Place, claimed: Collection[str]) -> Iterator[Entry]:
 
 
 def in_states(folder: RunFolder, lineages: Sequence[Lineage], carried: Collection[str]) -> Iterator[Entry]:
-    """The newest state of a history has the rows of the older ones."""
+    """Entries for what only the state files have. The newest state of a history has the rows of the older ones."""
     for lineage in lineages:
         for member in lineage.members:
             file = member.snapshot.state
             state = lineage.state
-            fields = state.unread_fields if member is lineage.members[0] else state.fields_only_in(member.fields)
+            fields = state.unread_fields if member is lineage.newest else state.fields_only_in(member.fields)
             if fields and file.resolved not in carried:
                 yield Entry("state fields", f"{file}: {listed(fields)}", _NOT_COPIED, len(fields), Fate.NOT_CHOSEN)
         yield from _older_texts(lineage, carried)
@@ -59,7 +61,7 @@ def in_states(folder: RunFolder, lineages: Sequence[Lineage], carried: Collectio
 
 
 def _older_texts(lineage: Lineage, carried: Collection[str]) -> Iterator[Entry]:
-    """States are sorted into histories by their numbers alone."""
+    """Entries for texts that only an older state has, since states are sorted into histories by numbers alone."""
     seen = set(map(repr, lineage.state.texts))
     for member in lineage.members[1:]:
         if member.has_texts and (file := member.snapshot.state).resolved not in carried:
@@ -69,15 +71,15 @@ def _older_texts(lineage: Lineage, carried: Collection[str]) -> Iterator[Entry]:
                 yield Entry("texts", f"{file}: {listed(names)}", _NOT_COPIED, len(texts), Fate.NOT_CHOSEN)
 
 
-def side_files(folder: RunFolder) -> list[Place]:
+def _side_files(folder: RunFolder) -> list[Place]:
     groups = [folder.files, *(snapshot.files for snapshot in folder.snapshots)]
     return list({str(file): file for files in groups for file in files.values()}.values())
 
 
 def in_side_files(folder: RunFolder, runs: Sequence[Run], carried: Collection[str]) -> Iterator[Entry]:
-    """Each checkpoint has its own copies, so each content is looked at once."""
+    """Entries for the settings and scores that no run has. Each checkpoint has copies, which are looked at once."""
     seen: set[bytes] = set()
-    for file in sorted(side_files(folder), key=lambda file: file.resolved not in carried):
+    for file in sorted(_side_files(folder), key=lambda file: file.resolved not in carried):
         is_carried = file.resolved in carried
         try:
             content = file.read(MAX_SIDE_FILE_BYTES)
@@ -99,14 +101,16 @@ def _fields_left_out(file: Place, runs: Sequence[Run]) -> list[str]:
     if file.name.endswith("_results.json"):
         return ["/".join(path) for path, value in leaves((), content) if not _has_result(runs, path, value)]
     if file.name == "adapter_config.json":
-        return _lacking(content, [run.params.get("peft_config", {}).get("default", {}) for run in runs])
-    return _lacking(content, [run.params for run in runs])
+        return _settings_missing_from(content, [run.params.get("peft_config", {}).get("default", {}) for run in runs])
+    return _settings_missing_from(content, [run.params for run in runs])
 
 
-def _lacking(settings: dict[str, Any], held: Sequence[dict[str, Any]]) -> list[str]:
-    # They are compared as text, in which NaN equals NaN.
+def _settings_missing_from(settings: dict[str, Any], params_of_runs: Sequence[dict[str, Any]]) -> list[str]:
+    # Values are compared as text, in which NaN equals NaN.
     return [
-        name for name, value in settings.items() if not any(name in it and repr(it[name]) == repr(value) for it in held)
+        name
+        for name, value in settings.items()
+        if not any(name in params and repr(params[name]) == repr(value) for params in params_of_runs)
     ]
 
 
@@ -126,19 +130,21 @@ def _has_result(runs: Sequence[Run], path: tuple[str, ...], value: Any) -> bool:
 
 
 def in_event_files(events: EventFiles, runs: Sequence[Run]) -> Iterator[Entry]:
-    """The model's config in them is passed over: it is `config.json` with the library's defaults."""
+    """Entries for the points and params that only an event file has.
+
+    The model's config is passed over: it is `config.json` with the library's defaults.
+    """
     for file, log in events.by_file:
-        points = points_lacking(
-            [*runs, *as_runs(it for run in runs for it in run.abandoned)], log.history, [FLOAT32], is_own_log=True
-        )
+        abandoned = as_runs(attempt for run in runs for attempt in run.abandoned)
+        points = points_lacking([*runs, *abandoned], log.history, [FLOAT32], is_own_log=True)
         if count := points.history.points:
-            cause = "only that event file has them; push it by name to keep them"
-            yield Entry("points", f"{file}: {listed(points.history.series)}", cause, count, Fate.NOT_CHOSEN, points)
+            name = f"{file}: {listed(points.history.series)}"
+            yield Entry("points", name, _ONLY_IN_EVENT_FILE, count, Fate.NOT_CHOSEN, points)
         # The Trainer masks tokens, and writes objects in its own way.
         arguments = fixed_arguments(log.json_text("args"))
         settings = {name: value for name, value in arguments.items() if isinstance(value, int | float)}
-        known = {name for run in runs for name in run.params}
-        names = _lacking(settings, [run.params for run in runs]) + [name for name in log.hparams if name not in known]
+        param_names = {name for run in runs for name in run.params}
+        names = _settings_missing_from(settings, [run.params for run in runs])
+        names += [name for name in log.hparams if name not in param_names]
         if names:
-            cause = "only that event file has them; push it by name to keep them"
-            yield Entry("params", f"{file}: {listed(names)}", cause, len(names), Fate.NOT_CHOSEN)
+            yield Entry("params", f"{file}: {listed(names)}", _ONLY_IN_EVENT_FILE, len(names), Fate.NOT_CHOSEN)

@@ -1,5 +1,10 @@
-"""A Trainer in this process as a source. It gives the run that the Trainer's folder will give later."""
+"""A Trainer in this process as a source. It gives the run that the Trainer's folder will give later.
 
+`TrainCall` and `only_evaluates` tell what a callback can learn only from the call stack: no hook is called when
+`train()` raises.
+"""
+
+import math
 import sys
 import threading
 import time
@@ -65,6 +70,8 @@ def _model_config(model: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Moment:
+    """The Trainer's state at one call of the callback, which another thread may read while training goes on."""
+
     fields: dict[str, Any]
     rows: int
     descriptions: int = 0
@@ -76,7 +83,7 @@ class _Moment:
 
 
 class _Rows:
-    """Every row that the callback has heard of, and when. The script may trim or replace `log_history`."""
+    """Every row that the callback has seen, and when. The script may trim or replace `log_history`."""
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
@@ -88,34 +95,36 @@ class _Rows:
         """The rows at the latest step: each as the script has it, and as text, by which a copy of it is known."""
         self._announced: object = None
 
-    def _unheard(self, log_history: Reversible[Any]) -> list[Any]:
-        unheard = []
+    def _new_rows(self, log_history: Reversible[Any]) -> list[Any]:
+        new_rows = []
         for row in reversed(log_history):
             text = repr(_plain(row)) if self._at_step else None
-            if _step_of(row, self._step) < self._step or any(row is it or text == its for it, its in self._at_step):
+            is_older = _step_of(row, self._step) < self._step
+            if is_older or any(row is seen or text == seen_text for seen, seen_text in self._at_step):
                 break
-            unheard.append(row)
-        return unheard[::-1]
+            new_rows.append(row)
+        return new_rows[::-1]
 
     def _add(self, row: Any, time_ms: float) -> None:
         self.rows.append(_plain(row))
         self.times.append(time_ms)
-        self.untimed += time_ms != time_ms
+        if math.isnan(time_ms):
+            self.untimed += 1
         if (step := _step_of(row, self._step)) != self._step:
             self._step = step
             self._at_step = []
         self._at_step.append((row, repr(self.rows[-1])))
 
-    def hear(self, state: Any, logs: Row | None) -> None:
+    def update(self, state: Any, logs: Row | None) -> None:
         """The row in `log_history` is preferred to `logs`, which the callbacks before this one may have changed."""
-        unheard = self._unheard(state.log_history or [])
+        new_rows = self._new_rows(state.log_history or [])
         step = state.global_step
         logged = None
-        if logs is not None and unheard and _step_of(unheard[-1], step) == step:
-            logged = unheard.pop()
+        if logs is not None and new_rows and _step_of(new_rows[-1], step) == step:
+            logged = new_rows.pop()
         elif logs and not (logs is self._announced and step == self._step):
             logged = {**logs, "step": step}
-        for row in unheard:
+        for row in new_rows:
             self._add(row, np.nan)
         if logged is not None:
             self._add(logged, time.time() * 1000)
@@ -148,7 +157,7 @@ class LiveSource(Source, Grows):
         self._folder = place(target or ".")
         self.location = str(self._folder)
         self._began_ms = int(time.time() * 1000)
-        self._heard = _Rows()
+        self._logged = _Rows()
         self._moment = _Moment({}, 0)
         self.has_logged = False
         self._descriptions = 0
@@ -172,17 +181,17 @@ class LiveSource(Source, Grows):
 
     def observe(self, state: Any, *, logs: Row | None = None, is_saved: bool = False) -> None:
         """`logs` were logged just now. `is_saved`: no resume will go back before the state's step."""
-        heard = self._heard
+        logged_rows = self._logged
         before = self._moment
-        heard.hear(state, logs)
+        logged_rows.update(state, logs)
         self.has_logged |= logs is not None
         self._moment = _Moment(
             fields=_plain({name: value for name, value in vars(state).items() if name != "log_history"}),
-            rows=len(heard.rows),
+            rows=len(logged_rows.rows),
             descriptions=self._descriptions,
             saved_step=state.global_step if is_saved else before.saved_step,
-            written_ms=int(time.time() * 1000) if len(heard.rows) > before.rows else before.written_ms,
-            is_timed=not heard.untimed,
+            written_ms=int(time.time() * 1000) if len(logged_rows.rows) > before.rows else before.written_ms,
+            is_timed=not logged_rows.untimed,
         )
 
     def discover(self, scope: Scope) -> Iterable[Item]:
@@ -211,21 +220,21 @@ class LiveSource(Source, Grows):
 
     def tail(self, item: Item, before: Item, step: int) -> Run | None:
         first: int = before.key.rows
-        while first and _step_of(self._heard.rows[first - 1], step) >= step:
+        while first and _step_of(self._logged.rows[first - 1], step) >= step:
             first -= 1
         run = self._run_from(first, item.key, item.name)
         return run if run and item.key.descriptions == before.key.descriptions and not run.notes else None
 
     def _run_from(self, first: int, moment: _Moment, name: str) -> Run | None:
-        state = State.parse(moment.fields | {"log_history": self._heard.rows[first : moment.rows]}, self.location)
+        state = State.parse(moment.fields | {"log_history": self._logged.rows[first : moment.rows]}, self.location)
         history = state.history
         if not len(history):
             return None
-        known = np.array(self._heard.times[first : moment.rows])[history.times_ms]
-        if np.isnan(known).all():
+        logged_ms = np.array(self._logged.times[first : moment.rows])[history.times_ms]
+        if np.isnan(logged_ms).all():
             times = clock.estimate(history, [], self._began_ms, state.notes)
         else:
-            times = clock.from_events(history, known, self._began_ms, [])
+            times = clock.from_events(history, logged_ms, self._began_ms, [])
             times = times._replace(basis="logged" if moment.is_timed else "mixed")
         run = state.as_run(run_name(self._arguments, state.settings, name), self._run_folder(moment), times)
         return run.but(

@@ -1,10 +1,12 @@
-"""Turns `log_history` into arrays."""
+"""Turns a state's `log_history` into the arrays of a `History`. Start at `history_from`.
+
+A large state is parsed a block of rows at a time. Parsed whole, it takes three times its size in memory.
+"""
 
 import os
 import re
 import struct
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, repeat
 from typing import IO, Any
@@ -20,7 +22,7 @@ from ...toolkit.readers import integers_rounded, is_rounded, leaves, number, unu
 BLOCK_BYTES = 2**18
 _HISTORY = re.compile(rb'"log_history"\s*:\s*\[(?=(\s*\{))')
 
-_EXACT = 2**53
+_EXACT_INTEGERS_BELOW = 2**53
 KeyPath = tuple[str, ...]
 
 
@@ -31,14 +33,14 @@ def row_blocks(file: IO[bytes], fields: dict[str, Any]) -> Iterator[list[Any]]:
     of a row is a list of whole rows only if it ends where a row does.
     """
     data = file.read(BLOCK_BYTES)
-    if not (found := _HISTORY.search(data)):
+    if not (match := _HISTORY.search(data)):
         raise ValueError("no history near the beginning")
-    head = data[: found.end()]
-    opening = found[1]
-    data = data[found.end() :]
+    head = data[: match.end()]
+    row_opening = match[1]
+    data = data[match.end() :]
     while more := file.read(max(BLOCK_BYTES, len(data))):
         data += more
-        cut = data.rfind(opening)
+        cut = data.rfind(row_opening)
         try:
             # Nested as deeply as in the state, for the parser's limit. An empty row stands in for the next one.
             (rows,) = from_json(b"".join((b"[[", memoryview(data)[:cut], b"{}]]")), cache_strings="keys")
@@ -57,10 +59,12 @@ def row_blocks(file: IO[bytes], fields: dict[str, Any]) -> Iterator[list[Any]]:
 
 
 def metric_name(path: KeyPath) -> str:
+    """The metric's name for a row's key, as in `eval/loss` for `eval_loss`. A nested dict gives a longer path."""
     return str(Metric.from_trainer_key("/".join(path)))
 
 
 def _steps(given: list[Any], where: object, notes: list[Note]) -> Ints:
+    """The rows' steps as an array. Nearly always they are all integers, and convert in one call."""
     try:
         return np.asarray(array("q", given))
     except (TypeError, OverflowError):
@@ -69,33 +73,39 @@ def _steps(given: list[Any], where: object, notes: list[Note]) -> Ints:
         notes += Note.remark("rows_numbered", "no row has a step, so the rows are numbered from 0")
         return np.arange(len(given))
     steps = [0]
-    lacking = 0
+    without_step = 0
     for at, step in enumerate(given):
         if step is None:
             step = steps[-1]
-            lacking = lacking + 1
-        elif not isinstance(step, int) and (spelled := number(step)) is not None and spelled.is_integer():
-            step = int(spelled)
+            without_step += 1
+        elif not isinstance(step, int) and (as_number := number(step)) is not None and as_number.is_integer():
+            step = int(as_number)
         if not isinstance(step, int) or not -(2**63) <= step < 2**63:
             raise PermanentError(
                 f"{where}: row {at + 1} has the step {step!r:.40}, and trackers take only whole 64-bit steps. "
                 "Correct or remove that row in a copy of the file."
             )
         steps.append(step)
-    if lacking:
+    if without_step:
         notes += Note.remark(
-            "rows_without_step", f"{counted(lacking, 'row')} without a step, put at the step of the row before", lacking
+            "rows_without_step",
+            f"{counted(without_step, 'row')} without a step, put at the step of the row before",
+            without_step,
         )
     return np.array(steps[1:], np.int64)
 
 
 class _Columns:
+    """Gathers rows into a column for each key."""
+
     def __init__(self, where: object) -> None:
         self._where = where
         self.steps: list[Any] = []
         self.parts: dict[KeyPath, list[Series]] = {}
         self.texts: list[tuple[int, str, Any]] = []
-        self.remarks: Counter[str] = Counter()
+        """The values that are no numbers: row number, metric and value."""
+        self.nulls = 0
+        self.rounded_integers = 0
 
     def add(self, path: KeyPath, rows: Ints, values: Floats) -> None:
         self.parts.setdefault(path, []).append(Series(rows, values))
@@ -111,46 +121,50 @@ class _Columns:
             raise PermanentError(
                 f"{self._where} is not a Trainer state: row {at + 1} of its history is not an object."
             ) from None
-        shapes: dict[tuple[str, ...], tuple[list[int], list[dict[str, Any]]]] = {}
+        by_keys: dict[tuple[str, ...], tuple[list[int], list[dict[str, Any]]]] = {}
+        start = first
         for keys, stretch in groupby(rows, tuple):
-            members, alike = shapes.setdefault(keys, ([], []))
+            row_numbers, alike = by_keys.setdefault(keys, ([], []))
             alike += stretch
-            members += range(first, first := first + len(alike) - len(members))
-        for keys, (members, alike) in shapes.items():
-            self._add_alike(keys, np.array(members, np.int64), alike)
+            stop = start + len(alike) - len(row_numbers)
+            row_numbers += range(start, stop)
+            start = stop
+        for keys, (row_numbers, alike) in by_keys.items():
+            self._add_alike(keys, np.array(row_numbers, np.int64), alike)
 
     def _add_alike(self, keys: tuple[str, ...], rows: Ints, alike: list[dict[str, Any]]) -> None:
         """Add rows that have the same keys. Nearly always they hold only numbers, and convert in one call."""
         try:
-            numbers = struct.pack(f"{len(rows) * len(keys)}d", *chain.from_iterable(map(dict.values, alike)))
+            packed = struct.pack(f"{len(rows) * len(keys)}d", *chain.from_iterable(map(dict.values, alike)))
         except (struct.error, OverflowError):
-            numbers = b""
-        table = np.frombuffer(numbers).reshape(len(rows), -1)
-        large = np.fmax.reduce(np.abs(table)) >= _EXACT
+            packed = b""
+        table = np.frombuffer(packed).reshape(len(rows), -1)
+        may_be_rounded = np.fmax.reduce(np.abs(table)) >= _EXACT_INTEGERS_BELOW
         for at, key in enumerate(keys):
             if key == "step":
                 continue
-            if not numbers or large[at]:
+            if not packed or may_be_rounded[at]:
                 self._add_mixed(key, rows, [row[key] for row in alike])
             else:
                 self.add((key,), rows, table[:, at].copy())
 
     def _add_mixed(self, key: str, rows: Ints, values: list[Any]) -> None:
-        found: dict[KeyPath, tuple[list[int], list[float]]] = {}
-        for row, whole in zip(rows.tolist(), values, strict=True):
-            for path, value in leaves((key,), whole):
+        """Add one key's values one by one, since some may be dicts, text, nulls or very large integers."""
+        columns: dict[KeyPath, tuple[list[int], list[float]]] = {}
+        for row, cell in zip(rows.tolist(), values, strict=True):
+            for path, value in leaves((key,), cell):
                 point = value if type(value) is float else number(value)
                 if value is None:
-                    self.remarks["null value"] += 1
+                    self.nulls += 1
                 elif point is None:
                     self.texts.append((row, metric_name(path), value))
                 else:
-                    self.remarks["large integer"] += is_rounded(value, point)
-                    column = found.setdefault(path, ([], []))
-                    column[0].append(row)
-                    column[1].append(point)
-        for path, (at, points) in found.items():
-            self.add(path, np.array(at, np.int64), np.array(points, np.float64))
+                    self.rounded_integers += is_rounded(value, point)
+                    row_numbers, points = columns.setdefault(path, ([], []))
+                    row_numbers.append(row)
+                    points.append(point)
+        for path, (row_numbers, points) in columns.items():
+            self.add(path, np.array(row_numbers, np.int64), np.array(points, np.float64))
 
 
 def history_from(blocks: Iterable[Sequence[Any]], where: object, notes: list[Note]) -> tuple[History, list[Text]]:
@@ -175,9 +189,9 @@ def history_from(blocks: Iterable[Sequence[Any]], where: object, notes: list[Not
             f"{counted(len(clashes), 'key')} renamed, since a flattened dict has the name: {listed(clashes)}",
             len(clashes),
         )
-    if count := columns.remarks["null value"]:
-        notes += Note.remark("nulls", f"{counted(count, 'null value')} left out", count)
-    notes += integers_rounded(columns.remarks["large integer"], is_in_file=True)
+    if columns.nulls:
+        notes += Note.remark("nulls", f"{counted(columns.nulls, 'null value')} left out", columns.nulls)
+    notes += integers_rounded(columns.rounded_integers, is_in_file=True)
     history = History(steps, np.arange(len(steps)), series).pick(dict.fromkeys(series))
     texts = [Text(int(steps[row]), *text) for row, *text in sorted(columns.texts, key=lambda entry: entry[0])]
     return as_trainer_history(history), texts

@@ -1,4 +1,7 @@
-"""What else in a run's folder may have points that its state lacks: event files and logs."""
+"""What else in a run's folder may have points that its state lacks: event files and logs.
+
+A log of another training is noticed by its ends alone, since a push must stay quick.
+"""
 
 import csv
 import re
@@ -31,17 +34,22 @@ _AXIS = re.compile(r"step|epoch|iter", re.IGNORECASE)
 
 
 def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
-    found: list[Evidence] = []
-    for file, log in sorted(
-        (pair for pair in files if len(pair[1].history)), key=lambda pair: pair[1].history.times_ms[0]
-    ):
+    """The event files as evidence, the oldest first."""
+    all_evidence: list[Evidence] = []
+    with_points = [(file, log) for file, log in files if len(log.history)]
+    for file, log in sorted(with_points, key=lambda pair: pair[1].history.times_ms[0]):
         history = log.history
         label = str(file)
-        length = (log.json_text("args") or {}).get("max_steps")
-        lengths: tuple[int, ...] = (length,) if isinstance(length, int) and length > 0 else ()
+        max_steps = (log.json_text("args") or {}).get("max_steps")
+        lengths: tuple[int, ...] = (max_steps,) if isinstance(max_steps, int) and max_steps > 0 else ()
         # evaluate() after train() opens another file, which has neither arguments nor losses.
-        if found and length is None and LOSS not in history.series and history.steps[0] == found[-1].history.last_step:
-            before = found.pop()
+        if (
+            all_evidence
+            and max_steps is None
+            and LOSS not in history.series
+            and history.steps[0] == all_evidence[-1].history.last_step
+        ):
+            before = all_evidence.pop()
             history = History.join([before.history, history])
             lengths = before.lengths
             label = before.label if len(before.history.ending_rows) == 0 else label
@@ -55,8 +63,8 @@ def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:
             written_ms=int(history.times_ms[-1]),
             dated=True,
         )
-        found.append(evidence)
-    return found
+        all_evidence.append(evidence)
+    return all_evidence
 
 
 @dataclass
@@ -70,7 +78,7 @@ class FolderLogs:
     nearby: tuple[Place, ...] = ()
     """The other folders in which its console may lie."""
 
-    def under(self, scope: Scope, nearby: tuple[Place, ...]) -> "FolderLogs":
+    def with_options(self, scope: Scope, nearby: tuple[Place, ...]) -> "FolderLogs":
         return FolderLogs(
             self.files, scope.recover, scope.logging_steps, scope.watching, nearby if scope.recover else ()
         )
@@ -88,13 +96,13 @@ class FolderLogs:
                 size, written = file.stat()
                 if size <= _SMALL_BYTES:
                     files.append(file)
-                elif end := self._end(file, size, run):
+                elif end := self._last_rows(file, size, run):
                     ends.append(end)
                 elif (written or 0) * 1000 > (run.written_ms or 0) + _AFTERWARDS_MS:  # it may have been resumed
                     files.append(file)
         return files
 
-    def _end(self, file: Place, size: int, run: Run) -> Evidence | None:
+    def _last_rows(self, file: Place, size: int, run: Run) -> Evidence | None:
         """None unless the log ends at the run's last step."""
         step = run.history.highest_step
         end = self.tail(str(file), size, step, ())
@@ -105,7 +113,7 @@ class FolderLogs:
         return Evidence(label=str(file), rank=Rank.CONSOLE, history=history, rounded=end.rounded, written_ms=written_ms)
 
     def tail(self, name: str, size: int, step: int, outside: Sequence[Place]) -> Run | None:
-        """That of the named file, if it is one of the logs, and these are being recovered."""
+        """The new rows of the named file. None unless it is this run's console, and logs are being recovered."""
         from ..log.formats import sniff
         from ..log.tail import tail
         from ..log.training import Hints
@@ -115,22 +123,25 @@ class FolderLogs:
         return tail(log, Hints(self.logging_steps, growing=True), size, step) if log and log.trainer else None
 
     def added_to(self, run: Run, event_files: Sequence[tuple[Place, "EventLog"]]) -> Run:
-        found = _from_events(event_files)
+        """The run, with the folder's event files and logs as its evidence."""
+        evidence = _from_events(event_files)
         notes = list(run.notes)
-        if files := self._worth_reading(run, found):
+        if files := self._worth_reading(run, evidence):
             from ..log.formats import recognised
             from ..log.runs import evidence_in
             from ..log.training import Hints
 
             hints = Hints(self.logging_steps, growing=self.growing, runs=[run])
             unreadable: list[Note] = []
-            found += evidence_in(recognised(files, unreadable if self.recover else []), hints, self.recover, unreadable)
+            evidence += evidence_in(
+                recognised(files, unreadable if self.recover else []), hints, self.recover, unreadable
+            )
             notes += unreadable if self.recover else as_not_chosen(unreadable)
-        read = {each.label for each in found}
-        notes += other_trainings([file for file in self.files if str(file) not in read], run)
+        labels = {log.label for log in evidence}
+        notes += other_trainings([file for file in self.files if str(file) not in labels], run)
         folders = {str(file.parent): file.parent for file, _ in event_files}
         return run.but(
-            evidence=tuple(replace(each, beside=True) for each in found),
+            evidence=tuple(replace(log, beside=True) for log in evidence),
             earlier_origins=tuple(place.resolved for place in (*self.files, *folders.values())),
             notes=notes,
         )
@@ -141,11 +152,11 @@ class FolderLogs:
         from ..log.training import Hints
 
         hints = Hints(self.logging_steps, growing=self.growing, runs=[run])
-        found = evidence_in(recognised(files, []), hints, True, [])
-        return [replace(each, is_found_outside=True) for each in found if len(each.history)]
+        evidence = evidence_in(recognised(files, []), hints, True, [])
+        return [replace(log, is_found_outside=True) for log in evidence if len(log.history)]
 
 
-def _in_table(text: str) -> list[str]:
+def _losses_in_table(text: str) -> list[str]:
     lines = text.splitlines()[:100]
     header, *rows = csv.reader(lines, delimiter=max(",\t;", key=lines[0].count))
     columns = [at for at, name in enumerate(header) if "loss" in name.lower()]
@@ -155,13 +166,15 @@ def _in_table(text: str) -> list[str]:
 
 
 def _first_losses(file: Place) -> list[str]:
-    """As they are written."""
+    """A few of the file's losses, as they are written."""
     text = as_text(file.read_range(0, _GLANCE_BYTES))
     if file.name.lower().endswith(TABLES):
-        found = _in_table(text) if text.strip() else []
-    elif not (found := _LOSS_IN_TEXT.findall(text)) and (size := file.stat().size) > _GLANCE_BYTES:
-        found = _LOSS_IN_TEXT.findall(as_text(file.read_range(size - _GLANCE_BYTES, _GLANCE_BYTES)))
-    return list(filter(_DECIMAL.fullmatch, dict.fromkeys(found)))[:_SAMPLES]
+        losses = _losses_in_table(text) if text.strip() else []
+    else:
+        losses = _LOSS_IN_TEXT.findall(text)
+        if not losses and (size := file.stat().size) > _GLANCE_BYTES:
+            losses = _LOSS_IN_TEXT.findall(as_text(file.read_range(size - _GLANCE_BYTES, _GLANCE_BYTES)))
+    return list(filter(_DECIMAL.fullmatch, dict.fromkeys(losses)))[:_SAMPLES]
 
 
 def _is_among(written: str, losses: Floats) -> bool:
@@ -173,8 +186,10 @@ def _is_among(written: str, losses: Floats) -> bool:
 def other_trainings(files: Iterable[Place], run: Run) -> list[Note]:
     """A warning for each of these logs whose losses are mostly not the run's."""
     curves = [series.values for name, series in run.history.series.items() if "loss" in name]
+    if not curves:
+        return []
     notes: list[Note] = []
-    for file in files if curves else ():
+    for file in files:
         # The console of a job that has not ended may be that of its resume.
         is_unsure = run.status != "finished" and not file.name.lower().endswith((*TABLES, ".jsonl"))
         if is_unsure or file.name.lower().endswith((".md", ".gz")):
@@ -182,7 +197,7 @@ def other_trainings(files: Iterable[Place], run: Run) -> list[Note]:
         with suppress(OSError, PermanentError, csv.Error):  # a push with --files reports it
             written = _first_losses(file)
             losses = np.concatenate([*curves, list(run.scores.values())])
-            if len(written) > 1 and 2 * sum(_is_among(each, losses) for each in written) < len(written):
+            if len(written) > 1 and 2 * sum(_is_among(loss, losses) for loss in written) < len(written):
                 text = f"{file} is left out, since its losses are not this run's. To keep it as a run, push it alone"
                 notes.append(Note.of("not_this_run", "warning", text, facts={"file": str(file)}))
     return notes

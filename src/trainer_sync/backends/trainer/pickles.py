@@ -22,6 +22,7 @@ _MAX_CHARACTERS = 4 * MAX_PICKLE_BYTES
 _NEVER_LOGGED = ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config", "fsdp_plugin_args", "mixed_precision")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE", "BYTE")
+_OBJECT_OPCODES = ("GLOBAL", "STACK_GLOBAL", "REDUCE", "NEWOBJ", "NEWOBJ_EX", "BUILD", "BINPERSID")
 
 
 @dataclass(eq=False)
@@ -41,6 +42,8 @@ class _Call:
 
 
 class _Machine:
+    """Follows a pickle's opcodes, and builds only plain data: lists, dicts, `_Name`s and `_Call`s."""
+
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self.marks: list[int] = []
@@ -80,40 +83,69 @@ class _Machine:
         return self.stack.pop()
 
     def _step(self, op: str, argument: Any) -> None:
-        push = self.stack.append
         if op.endswith("PUT") or op == "MEMOIZE":
             self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
         elif op.endswith("GET"):
-            push(self.memo[argument])
+            self.stack.append(self.memo[argument])
         elif op in _CONSTANTS:
-            push(_CONSTANTS[op])
+            self.stack.append(_CONSTANTS[op])
         elif any(word in op for word in _LITERALS):
-            push(argument)
+            self.stack.append(argument)
         elif op == "MARK":
             self.marks.append(len(self.stack))
-        elif op.startswith("EMPTY_"):
-            push({} if op == "EMPTY_DICT" else [])
-        elif op in ("LIST", "TUPLE", "FROZENSET", "TUPLE1", "TUPLE2", "TUPLE3"):
-            push(self._take(int(op[-1]) if op[-1].isdigit() else None))
-        elif op == "DICT":
-            values = self._take()
-            push({})
-            self._fill(values, pairs=True)
-        elif op in ("APPEND", "APPENDS", "ADDITEMS", "SETITEM", "SETITEMS"):
-            self._fill(self._take({"APPEND": 1, "SETITEM": 2}.get(op)), pairs=op.startswith("SET"))
-        elif op in ("GLOBAL", "STACK_GLOBAL"):
-            push(_Name(self._key(argument or self._take(2)[1]).split()[-1]))
-        elif op in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
-            push(_Call(*self._take(3 if op == "NEWOBJ_EX" else 2)[:2]))
-        elif op == "BUILD":
-            state = self.stack.pop()
-            self.stack[-1].state = state
-        elif op == "BINPERSID":  # a tensor's storage
-            self.stack[-1] = _Name("tensor")
-        elif op in ("POP", "POP_MARK"):
-            self._take(1 if op == "POP" else None)
+        elif op == "POP":
+            self._take(1)
+        elif op == "POP_MARK":
+            self._take()
+        elif op in _OBJECT_OPCODES:
+            self._object_step(op, argument)
         elif op not in ("PROTO", "FRAME"):
-            raise ValueError(f"it uses the opcode {op}")
+            self._container_step(op)
+
+    def _object_step(self, op: str, argument: Any) -> None:
+        """Note what the pickle would have imported or called."""
+        match op:
+            case "GLOBAL" | "STACK_GLOBAL":
+                # The argument of GLOBAL is "module name". STACK_GLOBAL has the two on the stack.
+                name = argument or self._take(2)[1]
+                self.stack.append(_Name(self._key(name).split()[-1]))
+            case "REDUCE" | "NEWOBJ":
+                maker, arguments = self._take(2)
+                self.stack.append(_Call(maker, arguments))
+            case "NEWOBJ_EX":
+                maker, arguments, _keywords = self._take(3)
+                self.stack.append(_Call(maker, arguments))
+            case "BUILD":
+                state = self.stack.pop()
+                self.stack[-1].state = state
+            case "BINPERSID":  # a tensor's storage
+                self.stack[-1] = _Name("tensor")
+
+    def _container_step(self, op: str) -> None:
+        """Tuples and sets become lists."""
+        match op:
+            case "EMPTY_DICT":
+                self.stack.append({})
+            case "EMPTY_LIST" | "EMPTY_TUPLE" | "EMPTY_SET":
+                self.stack.append([])
+            case "LIST" | "TUPLE" | "FROZENSET":
+                self.stack.append(self._take())
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                self.stack.append(self._take(int(op[-1])))
+            case "DICT":
+                values = self._take()
+                self.stack.append({})
+                self._fill(values, pairs=True)
+            case "APPEND":
+                self._fill(self._take(1), pairs=False)
+            case "APPENDS" | "ADDITEMS":
+                self._fill(self._take(), pairs=False)
+            case "SETITEM":
+                self._fill(self._take(2), pairs=True)
+            case "SETITEMS":
+                self._fill(self._take(), pairs=True)
+            case _:
+                raise ValueError(f"it uses the opcode {op}")
 
 
 class _Plain:
@@ -168,14 +200,16 @@ def _pickle_in(data: bytes) -> tuple[io.BytesIO, int]:
 
 @lru_cache(maxsize=2)
 def _arguments_in(data: bytes) -> dict[str, Any]:
-    """Each of a run's checkpoints has the same file."""
+    """Cached, since each of a run's checkpoints has the same file."""
     with warnings.catch_warnings(action="ignore"):  # a damaged string can warn of its escapes
         stream, position = _pickle_in(data)
-        found = [_Machine().run(stream) for _ in range(position + 1)][-1]
-    if isinstance(found, _Call) and isinstance(found.state, dict):
+        for _ in range(position):
+            _Machine().run(stream)
+        pickled = _Machine().run(stream)
+    if isinstance(pickled, _Call) and isinstance(pickled.state, dict):
         for name in _NEVER_LOGGED:
-            found.state.pop(name, None)
-    arguments = _Plain()(found)
+            pickled.state.pop(name, None)
+    arguments = _Plain()(pickled)
     if not isinstance(arguments, dict):
         raise ValueError("it holds no training arguments")
     return arguments

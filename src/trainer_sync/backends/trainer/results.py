@@ -12,7 +12,7 @@ from ...toolkit.conventions import CLOSING_KEYS, is_timing
 from ...toolkit.readers import leaves, number
 from ..benchmarks.detect import has_results
 from .log_history import metric_name
-from .sidefiles import Files, json_object, tolerant
+from .sidefiles import Files, json_object, read_or_note
 
 Scores = dict[int, dict[str, float]]
 """By step."""
@@ -28,12 +28,13 @@ def _lacks_split(key: str, history: History) -> bool:
     return not key.startswith(("eval_", "test_")) and metric_name((key,)) not in history.series
 
 
-def _read(files: Files, history: History, notes: list[Note]) -> dict[str, Any]:
+def _read_results(files: Files, history: History, notes: list[Note]) -> dict[str, Any]:
+    """The values in one folder's results files, by metric."""
     results: dict[str, Any] = {}
     overridden = []
     for file in results_files(files):
         split = file.name.removesuffix("_results.json")
-        for key, whole in (tolerant(json_object, file, notes) or {}).items():
+        for key, whole in (read_or_note(json_object, file, notes) or {}).items():
             if key in ("epoch", "step"):
                 continue
             if key.startswith("predict_"):
@@ -43,10 +44,12 @@ def _read(files: Files, history: History, notes: list[Note]) -> dict[str, Any]:
                 results.pop(metric_name((key,)), None)
                 key = f"{'eval' if split == 'eval' else 'test'}_{key}"
             for path, value in leaves((key,), whole):
+                if value is None:
+                    continue
                 name = metric_name(path)
-                if value is not None and str(results.get(name, value)) != str(value) and not is_timing(name):
+                if str(results.get(name, value)) != str(value) and not is_timing(name):
                     overridden.append(f"{name} is {value} in {file.name}, not {results[name]}")
-                results |= {} if value is None else {name: value}
+                results[name] = value
     if overridden:
         notes += Note.remark(
             "results_disagree",
@@ -56,18 +59,19 @@ def _read(files: Files, history: History, notes: list[Note]) -> dict[str, Any]:
 
 
 def final_scores(files: Files, history: History, notes: list[Note]) -> tuple[dict[str, float], list[Text]]:
+    """The results that the history does not end with: numbers as scores, and anything else as text."""
     scores = {}
     texts = []
     timings = 0
     disagreeing = []
-    for name, value in _read(files, history, notes).items():
+    for name, value in _read_results(files, history, notes).items():
         score = number(value)
-        curve = history.curve(name)[1]
+        _, curve = history.curve(name)
         if score is None:
             texts.append(Text(history.last_step, name, value))
         elif not len(curve):
             scores[name] = score
-        elif score == curve[-1] or (score != score and curve[-1] != curve[-1]):
+        elif score == curve[-1] or (np.isnan(score) and np.isnan(curve[-1])):
             continue
         elif is_timing(name):
             timings += 1
@@ -95,16 +99,16 @@ def checkpoint_scores(
     scores: Scores = {}
     texts: dict[tuple[int, str], Text] = {}
     for step, files in sorted(checkpoints, key=lambda checkpoint: checkpoint[0]):
-        for name, value in _read(files, history, notes).items():
+        for name, value in _read_results(files, history, notes).items():
             score = number(value)
-            (steps, curve) = history.curve(name)
+            steps, curve = history.curve(name)
             if score is None:
                 texts[step, name] = Text(step, name, value)
             elif not (len(curve) or name.removeprefix("train/") in CLOSING_KEYS):
                 scores.setdefault(step, {})[name] = score
             elif not (is_timing(name) or np.isclose(curve[steps == step], score, 0, 0, equal_nan=True).any()):
                 scores.setdefault(step, {})[f"checkpoint/{name}"] = score
-    if names := list(dict.fromkeys(name for found in scores.values() for name in found)):
+    if names := list(dict.fromkeys(name for at_step in scores.values() for name in at_step)):
         notes += Note.remark(
             "checkpoint_results",
             f"the results files in {counted(len(scores), 'checkpoint')} give points of {listed(names)}",
@@ -113,11 +117,14 @@ def checkpoint_scores(
 
 
 def with_checkpoint_scores(run: Run, scores: Scores) -> Run:
-    """They count as endings: they come in any order and go with their checkpoints, and neither makes another run."""
+    """The run, with a record for each checkpoint's scores.
+
+    The records count as endings: scores come in any order and go with their checkpoints, and neither makes another run.
+    """
     history = run.history
     if not scores:
         return run
-    names = {name for found in scores.values() for name in found}
+    names = {name for at_step in scores.values() for name in at_step}
     # A final score of the same metric is its curve's last point.
     if final := {name: value for name, value in run.scores.items() if name in names}:
         last = max(history.highest_step, *scores)

@@ -22,7 +22,8 @@ def json_object(file: Place) -> dict[str, Any]:
     return content
 
 
-def tolerant(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list[Note]) -> dict[str, Any] | None:
+def read_or_note(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list[Note]) -> dict[str, Any] | None:
+    """The file's content, or None and a note if the file cannot be read."""
     try:
         return reader(file)
     except (PermanentError, OSError) as error:
@@ -31,24 +32,30 @@ def tolerant(reader: Callable[[Place], dict[str, Any]], file: Place, notes: list
 
 
 def first_readable(name: str, folders: Sequence[Files], notes: list[Note]) -> dict[str, Any]:
-    """The content of the first whole file of that name. Only the first damaged one is noted."""
+    """The content of the first whole file of that name, or an empty dict. Only the first damaged one is noted."""
     reader = read_arguments if name.endswith(".bin") else json_object
     problems: list[Note] = []
-    contents = (tolerant(reader, files[name], problems) for files in folders if name in files)
-    content = next((found for found in contents if found is not None), {})
+    content = None
+    for files in folders:
+        if name in files and (content := read_or_note(reader, files[name], problems)) is not None:
+            break
     notes += problems[:1]
-    return content
+    return content or {}
 
 
 def combine_params(
     settings: dict[str, Any], model: dict[str, Any], adapter: dict[str, Any], arguments: dict[str, Any]
 ) -> dict[str, Any]:
     """As the live callbacks do it: the arguments go over the model's config."""
-    adapter = {name: in_one_order(name, value) for name, value in adapter.items()}
-    return settings | model | ({"peft_config": {"default": adapter}} if adapter else {}) | arguments
+    params = settings | model
+    if adapter:
+        params["peft_config"] = {"default": {name: in_one_order(name, value) for name, value in adapter.items()}}
+    return params | arguments
 
 
 def run_name(arguments: dict[str, Any], settings: dict[str, Any], folder: str) -> str:
-    """The trials of a search all have the same `run_name`, so theirs is followed by their folder's."""
+    """The `run_name` that the user chose, or else the folder's name."""
     chosen = chosen_name(arguments)
-    return f"{chosen}/{folder.rpartition('/')[2]}" if chosen and settings.get("trial_params") else chosen or folder
+    if chosen and settings.get("trial_params"):  # the trials of a search all have the same one
+        return f"{chosen}/{folder.rpartition('/')[2]}"
+    return chosen or folder

@@ -26,7 +26,8 @@ _BOOKKEEPING = (
 _TOTALS = ("total_flos", "num_input_tokens_seen")
 
 
-def _whole(value: Any) -> int:
+def _as_count(value: Any) -> int:
+    """The value as a whole number, or 0 if it is no usable one."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**63 else 0
 
 
@@ -35,11 +36,13 @@ class State:
     fields: dict[str, Any]
     """The state without its `log_history`."""
     history: History
+    """Its `times_ms` are row numbers, until `as_run` puts wall times in their place."""
     texts: list[Text]
     notes: list[Note]
 
     @classmethod
     def parse(cls, data: Any, where: object) -> "State":
+        """From a state's parsed JSON, or from a bare `log_history`. `where` names the state in messages."""
         if isinstance(data, list) and any(isinstance(row, dict) and ("step" in row or "epoch" in row) for row in data):
             data = {"log_history": data}
         if not isinstance(data, dict) or not isinstance(data.get("log_history"), list):
@@ -50,36 +53,41 @@ class State:
 
     @classmethod
     def read(cls, file: Place) -> "State":
-        if (
-            file.name.endswith(".json")
-            and 4 * log_history.BLOCK_BYTES < (before := file.stat()).size <= MAX_STATE_BYTES
-        ):
-            fields = dict[str, Any]()
-            notes = list[Note]()
-            # A paste or any damage is for the reader of whole files, which knows what to do and to say.
-            with suppress(ValueError, PermanentError), file.open() as stream:
-                history, texts = log_history.history_from(log_history.row_blocks(stream, fields), file, notes)
-                if file.stat() == before:  # the Trainer writes in place, and the blocks must be of one version
-                    return cls(fields, history, texts, notes)
+        if file.name.endswith(".json") and (state := cls._read_in_blocks(file)):
+            return state
         return cls.parse(read_json(file, MAX_STATE_BYTES), file)
+
+    @classmethod
+    def _read_in_blocks(cls, file: Place) -> "State | None":
+        """Saves memory. None for a small file, and for a paste or any damage, which `read_json` can explain."""
+        before = file.stat()
+        if not 4 * log_history.BLOCK_BYTES < before.size <= MAX_STATE_BYTES:
+            return None
+        fields: dict[str, Any] = {}
+        notes: list[Note] = []
+        with suppress(ValueError, PermanentError), file.open() as stream:
+            history, texts = log_history.history_from(log_history.row_blocks(stream, fields), file, notes)
+            if file.stat() == before:  # the Trainer writes in place, and the blocks must be of one version
+                return cls(fields, history, texts, notes)
+        return None
 
     @property
     def step(self) -> int:
-        return _whole(self.fields.get("global_step")) or self.history.last_step
+        return _as_count(self.fields.get("global_step")) or self.history.last_step
 
     @property
-    def length(self) -> int:
-        """`max_steps`, or 0 if the state does not say."""
-        return _whole(self.fields.get("max_steps"))
+    def max_steps(self) -> int:
+        """0 if the state does not say."""
+        return _as_count(self.fields.get("max_steps"))
 
     @property
     def status(self) -> Status:
-        control: Any = self.fields
+        should_stop: Any = self.fields
         for name in ("stateful_callbacks", "TrainerControl", "args", "should_training_stop"):
-            control = control.get(name) if isinstance(control, dict) else None
-        closed = len(self.history) and self.history.is_ending[-1] and self.history.last_step >= self.step
-        reached = 0 < self.length <= self.step
-        return "finished" if closed or reached or control is True else "incomplete"
+            should_stop = should_stop.get(name) if isinstance(should_stop, dict) else None
+        has_closing_row = len(self.history) and self.history.is_ending[-1] and self.history.last_step >= self.step
+        has_reached_max_steps = 0 < self.max_steps <= self.step
+        return "finished" if has_closing_row or has_reached_max_steps or should_stop is True else "incomplete"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -88,10 +96,10 @@ class State:
     @property
     def tags(self) -> dict[str, str]:
         """What changes as training goes on. A tracker's params cannot be changed, and its tags can."""
-        goal = self.length
+        max_steps = self.max_steps
         checkpoint = self.fields.get("best_model_checkpoint")
         tags = {
-            "progress": f"{self.step}/{goal}" if goal else self.step,
+            "progress": f"{self.step}/{max_steps}" if max_steps else self.step,
             "best_metric": self.fields.get("best_metric"),
             "best_step": self.fields.get("best_global_step"),
             "best_checkpoint": checkpoint and re.split(r"[/\\]", str(checkpoint).rstrip("/\\"))[-1],
@@ -100,19 +108,22 @@ class State:
 
     @property
     def unread_fields(self) -> list[str]:
-        """Those with a value that the run does not have."""
+        """The names of the fields that have a value which the run does not get."""
         unread = []
         for name, value in self.fields.items():
             is_read = name in (*STATE_SETTINGS, *_TAGGED, *_BOOKKEEPING)
-            if value and not is_read and self.history.curve(f"train/{name}")[1][-1:].tolist() != [value]:
+            if not value or is_read:
+                continue
+            _, logged = self.history.curve(f"train/{name}")
+            if logged[-1:].tolist() != [value]:
                 unread.append(name)
         return unread
 
     def fields_only_in(self, earlier: dict[str, Any]) -> list[str]:
-        """Of an earlier state's fields. The Trainer's own only go on, but nobody knows that of the others."""
-        known = (*STATE_SETTINGS, *_TAGGED, *_BOOKKEEPING, *_TOTALS)
-        others = {name: value for name, value in earlier.items() if value and name not in known}
-        return [name for name, value in others.items() if repr(value) != repr(self.fields.get(name))]
+        """The fields of an earlier state whose values this state lacks. The Trainer's own are merely out of date."""
+        standard = (*STATE_SETTINGS, *_TAGGED, *_BOOKKEEPING, *_TOTALS)
+        custom = {name: value for name, value in earlier.items() if value and name not in standard}
+        return [name for name, value in custom.items() if repr(value) != repr(self.fields.get(name))]
 
     def as_run(self, name: str, folder: Place, clock: Clock) -> Run:
         """The run as far as the state alone tells."""
