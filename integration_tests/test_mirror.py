@@ -324,6 +324,39 @@ def test_reread_mends_damage_that_no_listing_shows(new_tracker):
     assert outcomes(trainer_sync.verify("job", targets)) == ["identical"] * 3
 
 
+def test_reread_leaves_an_edited_value_and_makes_no_twin(new_tracker):
+    tracker = new_tracker("sqlite")
+    pushed(save("job", rows(5)), tracker.to)
+    with closed(sqlite3.connect(tracker.to.partition(":///")[2])) as database, database:
+        database.execute("UPDATE metrics SET value = 42 WHERE step = 3 AND key = 'train/loss'")
+    report = trainer_sync.push("job", tracker.to, reread=True)
+    assert (outcomes(report), "copy_edited" in kinds(report)) == (["unchanged"], True)
+
+
+def test_points_that_a_copy_has_lost_come_back_with_their_times(new_tracker):
+    source = new_tracker("sqlite")
+    old_run(source.client)
+    pushed(source.to)
+    next(Path("archive").glob("points/*/*.parquet")).unlink()
+    assert push(source.to) == "extended"
+    assert copied().history.times_ms.tolist() == [LONG_AGO + 1, LONG_AGO + 5]
+
+
+def test_a_folder_that_is_renamed_in_its_tree_is_followed():
+    pushed(save("tree/old", rows(3), max_steps=9).parent)
+    Path("tree/old").rename("tree/new")
+    assert [push("tree") for _ in range(3)] == ["unchanged", "unchanged", "not read"]
+    save("tree/new", rows(5), max_steps=9)
+    assert push("tree") == "extended"
+
+
+def test_check_does_not_blame_a_whole_run_for_anothers_lost_description():
+    for seed in (0, 1):
+        trainer_sync.push(save(f"job{seed}", rows(3, seed=seed)), ARCHIVE)
+    next(Path("archive/_runs").iterdir()).unlink()
+    assert outcomes(trainer_sync.check("archive")) == ["identical", "different"]
+
+
 def test_a_copy_that_has_lost_its_description_gets_no_twin():
     pushed(save("job", rows(5)))
     next(Path("archive/_runs").iterdir()).unlink()

@@ -309,6 +309,12 @@ class Options:
         return any(re.sub("[-_]", " ", word).strip().lower() == kind for word in named)
 
     @property
+    def takes_every_run(self) -> bool:
+        """Whether a run that the command does not come across is gone from the source."""
+        is_merging = self.from_project and self.project
+        return not (self.match or self.run or self.is_choosing or self.join or self.watch or is_merging)
+
+    @property
     def is_choosing(self) -> bool:
         """Whether it takes reading a run to know if it is chosen."""
         return bool(self.where or self.status or self.since)

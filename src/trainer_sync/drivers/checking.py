@@ -19,11 +19,24 @@ def check_archive(batch: Batch) -> Report:
     entities = list(_entities(tasks[0], batch))
     with closing(batch.load([task for task in tasks if not _has_only_entities(task, entities)])) as items:
         results = [_checked(loaded, batch) for loaded in items]
+    results += _lost_runs(tasks[0])
     batch.store_entries.clear()  # what somebody has put beside the runs is no damage
     report = batch.report(results)
     report.entities = entities
     report.nothing_read &= not entities
     return report
+
+
+def _lost_runs(task: Task) -> list[Result]:
+    """The listing's note of runs without a description comes with the first run, which is not to blame."""
+    notes = [note for note in task.notes if note.kind == "damaged_runs"]
+    if not notes or task.error:
+        return []
+    lost = Result("(no description)", task.location, task.location, notes, task.location)
+    lost.outcome = "different"
+    lost.entries = [note.entry for note in notes if note.entry]
+    lost.count_entries()
+    return [lost]
 
 
 def _entities(task: Task, batch: Batch) -> Iterator[EntityReport]:
@@ -43,7 +56,7 @@ def _checked(loaded: Loaded, batch: Batch) -> Result:
         if loaded.error:
             raise loaded.error
         [run] = loaded.runs
-        result.notes = list(run.notes)
+        result.notes = [note for note in run.notes if note not in task.notes]
         check(run, batch.context, result)
     except Exception as error:
         result.error = str(explain(error, task.item.label))

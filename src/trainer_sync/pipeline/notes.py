@@ -54,7 +54,9 @@ SENTENCES = {
     "run_renamed": "the source has renamed it from {old}, and so has the copy",
     "deleted_in_source": "the source no longer has {n:run}, whose copies stay: {names}",
     "tags_deleted": "the source no longer has {n:tag}, which the copy keeps: {names}",
-    "stamped": "if a push does not mend this, its stamp hides the change: use push --reread",
+    "stamped": "if a plain push does not mend this, push --reread adds what is missing, and push --replace --force "
+    "also undoes what was changed in the copy",
+    "copy_edited": "the copy's values were changed from step {step:,} on, and stay; --replace --force restores them",
     "not_read": "its stamp is unchanged, so it was not read again; --reread does that",
     "name_kept": "it keeps the name that it was first pushed with, and is not renamed to {wanted}",
     "stray_file": "{n:file} of a file manager's own left behind: {names}",

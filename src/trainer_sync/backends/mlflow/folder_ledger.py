@@ -16,7 +16,8 @@ _RUN_KEYS = (
     "run_id run_uuid run_name name experiment_id user_id status start_time end_time artifact_uri lifecycle_stage "
     "deleted_time source_type source_name source_version entry_point_name"
 )
-_EXPERIMENT_KEYS = "experiment_id name artifact_location lifecycle_stage creation_time last_update_time workspace"
+# A rename repeats an experiment's tags there, and MLflow goes on reading them from their own files.
+_EXPERIMENT_KEYS = "experiment_id name artifact_location lifecycle_stage creation_time last_update_time workspace tags"
 _LINK_KEYS = "source_type source_id destination_type destination_id tags step"
 _DATASET_KEYS = "name digest source_type source schema profile"
 _META = "meta.yaml"

@@ -77,7 +77,11 @@ def check(run: SourceRun, context: Context, result: Result) -> None:
     entries = [*_points(run, stored), *_labels(run, stored), *_contents(run, context)]
     entries += [Entry("labels", run.whole.name, str(note)) for note in run.notes if note.kind == "edited"]
     result.notes = absent(entries) + [note for note in result.notes if note.entry and note.entry.fate is Fate.LOST]
-    result.entries = [*entries, *(entry for entry in run.losses if entry.fate is not Fate.NOT_CHOSEN)]
+    of_the_listing = [note.entry for note in run.task.notes]
+    result.entries = [
+        *entries,
+        *(entry for entry in run.losses if entry.fate is not Fate.NOT_CHOSEN and entry not in of_the_listing),
+    ]
     result.outcome = "identical" if all(entry.is_copied for entry in result.entries) else "different"
     result.run_id, result.project = run.task.item.id, run.whole.project
     result.points = run.whole.history.points

@@ -6,7 +6,6 @@ from contextlib import suppress
 from ...contract import Removes
 from ...errors import TrainerSyncError
 from ...model import digest
-from ...options import Options
 from ..discover.memory import MEMORY
 from ..match.catalog import Catalog
 from ..notes import remark
@@ -15,15 +14,10 @@ from .destination import Destination
 from .load import Context
 
 
-def _takes_every_run(options: Options) -> bool:
-    is_merging = options.from_project and options.project
-    return not (options.match or options.run or options.is_choosing or options.join or options.watch or is_merging)
-
-
 def name_deleted_runs(results: Sequence[Result], destination: Destination, context: Context) -> None:
     """The note goes to the first result. A run that has failed owns no copy, and may well be there."""
     results = [result for result in results if result.destination == destination.exporter.location]
-    if not (results and _takes_every_run(context.options)) or any(it.outcome == "failed" for it in results):
+    if not (results and context.options.takes_every_run) or any(it.outcome == "failed" for it in results):
         return
     stores = {digest(address) for address, _ in context.items.ids if address != MEMORY}
     present = {owner.manifest.fingerprint for owner in destination.owners.values()}

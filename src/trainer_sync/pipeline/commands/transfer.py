@@ -205,17 +205,18 @@ def _matcher(transfer: Transfer, *, by_content: bool) -> Matcher:
         context.reload,
         context.items.by_origin,
         transfer.options.new,
-        not (by_content or transfer.options.reread),
+        not by_content,
         transfer.ignored,
         partial(_have_other_files, transfer) if transfer.kinds else None,
         partial(_abandoned, transfer),
         context.verb in ("push", "callback") and isinstance(transfer.exporter, Retracts),
+        transfer.options.takes_every_run,
     )
 
 
 def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
     """Without `by_content`, a manifest may prove what its run holds, and no history is read."""
-    matcher = _matcher(transfer, by_content=by_content)
+    matcher = _matcher(transfer, by_content=by_content or transfer.options.reread)
     try:
         match = matcher.match(transfer.run)
     except Exception:
@@ -224,6 +225,11 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
         if not transfer.destination.look_up(listed) or all(transfer.catalog.get(it.id) for it in listed.candidates):
             raise
         match = matcher.match(transfer.run)
+    if transfer.options.reread and not by_content and match.kind == "diverged" and match.diff.conflicts:
+        by_manifest = _matcher(transfer, by_content=False).match(transfer.run)
+        if by_manifest.copy:  # so it is the copy that has changed
+            edit = warning("copy_edited", step=min(match.diff.conflicts.values()))
+            match = replace(by_manifest, notes=by_manifest.notes + edit)
     if match.outdated_from is None:
         return match
     assert match.held and match.stored

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ...contract import Held
 from ...errors import PermanentError
-from ...model import Attempt, Manifest, Note, Run
+from ...model import Attempt, Manifest, Note, Run, digest
 from ...model.run import EARLIER_PARAM_TAG
 from ...model.written import Written
 from ...toolkit.lacking import as_runs, points_lacking
@@ -84,6 +84,8 @@ class Matcher:
     read_table: Callable[[Held], Iterable[Attempt]] = lambda _: ()
     improves: bool = False
     """The destination takes points back in place, so exact values and logged times are worth it too."""
+    sees_every_folder: bool = False
+    """No option chooses among the runs, so a folder that `folders` lacks is gone."""
 
     def match(self, run: SourceRun) -> Match:
         if original := self._original(run):
@@ -275,7 +277,13 @@ class Matcher:
             return None
         if owner and owner.manifest.history == run.manifest.history:
             return _agreeing(held, found, remark("same_history", other=owner.task.item.label), revision)
-        return _agreeing(held, found, warning("from_elsewhere", name=held.name), revision)
+        match = _agreeing(held, found, warning("from_elsewhere", name=held.name), revision)
+        return replace(match, is_followed=True) if not owner and self._was_renamed(run, manifest) else match
+
+    def _was_renamed(self, run: SourceRun, manifest: Manifest) -> bool:
+        """Whether the copy's own folder has gone from the tree that this run lies in. A backup leaves that there."""
+        is_same_tree = manifest.listed_in == digest(run.task.address)
+        return self.sees_every_folder and is_same_tree and manifest.origin not in self.folders
 
     def _has_moved(self, held: Held, found: Comparison) -> bool:
         """Whether the job's folder was moved between two attempts. One that is still among the sources has not."""

@@ -24,7 +24,7 @@ from .manifest import for_held_run, for_new_run, for_older_source, merged_roundi
 from .names import metric_names, plain_names, wanted_name
 from .points import forced_changes, to_send
 from .retraction import Retraction, plan_retraction, revised
-from .times import NOTICEABLE_MS, in_order, schedule
+from .times import NOTICEABLE_MS, in_order, schedule, without_lost_times
 
 
 @dataclass
@@ -214,6 +214,7 @@ def _with_outcome(work: Plan, before: Manifest) -> Plan:
     # Otherwise every later push would read the copy again to find this out.
     has_learnt = work.contents.rewrites_index or work.when_written["written_labels"] != (before.written_labels or "")
     has_learnt |= (work.manifest.saved_step, work.manifest.former_origins) != (before.saved_step, before.former_origins)
+    has_learnt |= work.manifest.origin != before.origin
     notes = work.notes + remark("relabelled", relabels) + remark("own_files_sent", names=own_files)
     return replace(work, outcome="unchanged", writes=relabels or bool(own_files) or has_learnt, notes=notes)
 
@@ -239,6 +240,9 @@ def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limi
     """Adds the records and scores that the destination lacks, with their times."""
     run, stored, goal = work.run, match.stored if before else None, work.manifest
     new, scores = to_send(run, match.diff if before else None, limits)
+    if before and stored and match.diff.behind and not match.revision:
+        before = without_lost_times(before, stored.history)
+        goal = goal.but(score_times_ms=before.score_times_ms)
     rows, own = new.times_ms, in_order(run.history.times_ms)
     # One more row is for the scores, where they are stored as a record.
     times = np.append(own, own[-1] + 1 if len(own) else run.end_ms or run.start_ms or 0)

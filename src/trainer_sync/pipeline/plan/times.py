@@ -109,3 +109,15 @@ def schedule(
         ending_times_ms=(*before.ending_times_ms, *((int(times[part[0]]), int(times[part[-1]])) for part in parts)),
         last_time_ms=int(times[-1]),
     )
+
+
+def without_lost_times(before: Manifest, held: History) -> Manifest:
+    """If a copy has lost its last records, their times are free again, and the mended ones get their own."""
+    last = int(held.times_ms.max(initial=-1))
+    if before.writing or before.pending or before.last_time_ms is None or last >= before.last_time_ms:
+        return before
+    return before.but(
+        last_time_ms=last if len(held) else None,
+        ending_times_ms=tuple((first, min(end, last)) for first, end in before.ending_times_ms if first <= last),
+        score_times_ms=tuple(time for time in before.score_times_ms if time <= last),
+    )
