@@ -140,10 +140,14 @@ function tooltip(line, at) {
   return element("div", { className: "value" }, mark, `${run.label}: `, element("b", {}, text), place);
 }
 
-/** Bokeh's own would write 0.0002 as 2.000e-4. */
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 12 });
+
+/** Bokeh's own would write 0.0002 as 2.000e-4, and 200K as 2.000e+5. */
 class PlainTicks extends Bokeh.TickFormatter {
   doFormat(ticks) {
-    return ticks.map((tick) => spelled(tick, 12));
+    const largest = Math.max(...ticks.map(Math.abs));
+    const isShortened = largest >= 1e5 && largest < 1e15 && ticks.every(Number.isInteger);
+    return ticks.map((tick) => (isShortened ? compact.format(tick) : spelled(tick, 12)));
   }
 }
 
