@@ -52,7 +52,7 @@ def test_a_new_run_and_an_extension_take_six_queries_each_with_the_login_and_the
     scores = {"test_results.json": {"test_f1": 0.5}}
     for history, side in ((rows(20), {}), ([*rows(3000), closing(3000)], scores)):
         del standin.calls[:]
-        monkeypatch.setattr(connection, "_entities", {})  # as in a new process
+        monkeypatch.setattr(connection, "_accounts", {})  # as in a new process
         assert trainer_sync.push(save("out", history, side=side), "wandb").ok
         assert standin.queries == ["GetDefaultEntity", "Runs", "Run", "UpsertBucket", "HistoryPage", "UpsertBucket"]
 
@@ -274,7 +274,7 @@ def test_a_silent_server_is_called_silent_asked_again_and_given_up_on(monkeypatc
 
 def test_a_followed_run_shows_as_running_through_a_long_silence_and_ends_with_the_watch(standin, monkeypatch):
     monkeypatch.setattr(heartbeat, "SECONDS", 0.05)
-    monkeypatch.setattr(heartbeat, "_beater", None)  # an earlier test's thread is in its long sleep
+    monkeypatch.setattr(heartbeat, "_thread", None)  # an earlier test's thread is in its long sleep
     standin.crashes_after, states = 0.5, []
 
     def steps():

@@ -26,7 +26,7 @@ KEY = "0" * 40
 
 @pytest.fixture(autouse=True)
 def as_in_a_new_process(monkeypatch):
-    monkeypatch.setattr(connection, "_entities", {})
+    monkeypatch.setattr(connection, "_accounts", {})
     monkeypatch.setattr(connection, "_given_up", {})
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     Path(".user").mkdir()

@@ -115,7 +115,7 @@ def test_a_further_folder_is_written_without_reading_a_row_and_has_the_whole_sum
     trainer_sync.push(save("out", [*rows(7), closing(7)], side=scores), "wandb-offline")
     [files] = reader.find_runs(trainer_sync.toolkit.place("wandb"), trainer_sync.contract.Scope())
     assert files.read_rows()[1].history.steps.tolist() == list(range(9))
-    summary = reader.RunFiles(files.facts, files.files[1:2]).read_rows()[0].summary
+    summary = reader.RunFiles(files.info, files.files[1:2]).read_rows()[0].summary
     assert (summary["test/f1"], summary["eval/loss"], summary["train/loss"]) == (0.25, 2 / 7, 1 / 9)
     assert curves_in(files.read()) == curves_of([*rows(7), closing(7)])
 
@@ -178,7 +178,7 @@ def test_a_row_with_both_forms_keeps_them_apart_with_a_note():
 
 
 def entities():
-    return sorted(reader.opening(place(str(file))).entity or "" for file in Path("wandb").glob("*/*.wandb"))
+    return sorted(reader.read_head(place(str(file))).entity or "" for file in Path("wandb").glob("*/*.wandb"))
 
 
 def test_offline_another_entity_is_another_place(monkeypatch):

@@ -8,31 +8,31 @@ from ...model import Entry, Fate
 from ...toolkit.readers import number
 from . import summaries
 from .naming import NESTED
-from .runs import Facts, Rows, dotted
+from .runs import Rows, RunInfo, dotted
 
 ADDED = "somebody has added it to the copy"
 
 
-def in_rows_and_summary(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Iterator[Entry]:
+def in_rows_and_summary(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> Iterator[Entry]:
     # A string in a row is an asset. We keep lists in a file, so none in a row is ours.
     lists = Counter(name for _, name, value in rows.texts if not isinstance(value, str))
     for name, count in lists.items():
         yield Entry("texts", name.replace(NESTED, "."), ADDED, count)
-    for name, value in summaries.additions(facts.summary, stored, dotted(rows.history)).items():
+    for name, value in summaries.additions(info.summary, stored, dotted(rows.history)).items():
         if number(value) is None:
             if not rows.has_text(name, value):
                 yield Entry("texts", f"{name} in the summary", ADDED)
         elif summaries.may_lead_rows(stored):
             yield Entry("scores", name, "a write was cut short; push again first", fate=Fate.NOT_CHECKED)
-    internal = facts.config.get("_wandb")
+    internal = info.config.get("_wandb")
     if isinstance(internal, dict):
         for name in internal.get("visualize") or ():
             yield Entry("custom charts", str(name), ADDED)
-    if facts.sweep:
-        yield Entry("sweeps", facts.sweep, "somebody has made the copy one of its runs")
+    if info.sweep:
+        yield Entry("sweeps", info.sweep, "somebody has made the copy one of its runs")
 
 
-def regrouping(facts: Facts, stored: dict[str, Any]) -> Iterator[Entry]:
+def changed_group(info: RunInfo, stored: dict[str, Any]) -> Iterator[Entry]:
     """The group travels when the copy is a source, but the engine does not compare it before a removal."""
-    if facts.group and facts.group != (stored["group"] or "")[:128]:
-        yield Entry("labels", f"the group {facts.group}", "somebody has moved the copy there")
+    if info.group and info.group != (stored["group"] or "")[:128]:
+        yield Entry("labels", f"the group {info.group}", "somebody has moved the copy there")

@@ -19,7 +19,7 @@ _SDK_BOOKKEEPING = ("t", "cli_version", "start_time")
 """In the config's `_wandb`: the SDK's telemetry and version, and the start, which the run has itself."""
 
 
-def folder_beside(paths: Collection[str]) -> str:
+def unused_folder(paths: Collection[str]) -> str:
     return unused_name(FOLDER, {path.partition("/")[0] for path in paths})
 
 

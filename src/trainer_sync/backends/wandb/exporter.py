@@ -29,13 +29,13 @@ from ...errors import PermanentError, TemporaryError, UsageError
 from ...model import Asset, Content, Entry, History, Manifest, Run
 from . import layout
 from .assets.base import Fitted
-from .assets.writer import Shelf
+from .assets.writer import AssetWriter
 from .login import Settings
 from .runs import naming_of, run_from
 from .service import heartbeat, lease
 from .service.assets import HostedRun, HostedTarget
 from .service.client import Header, NoProject, RunPath, Service
-from .service.completion import Reading, complete
+from .service.completion import LiveRun, complete
 from .service.connection import Delayed, Deleted
 from .service.ingestion import wait_until_shown
 from .service.reader import as_ms, read_rows
@@ -56,9 +56,9 @@ def _held(header: Header, *, is_followed: bool = False) -> Held:
     if stored is None:
         return layout.live(header.id, header.name, as_ms(header.node["createdAt"]), config)
     # `wandb sync` reports success whatever became of the rows, and another count means that somebody else wrote.
-    lines = header.known_lines if is_followed else header.lines
-    doubtful = "folders" in stored or layout.row_count(stored) not in (None, lines)
-    return layout.held(header.id, header.name, stored, doubtful=doubtful)
+    lines = header.expected_lines if is_followed else header.lines
+    needs_reading = "folders" in stored or layout.row_count(stored) not in (None, lines)
+    return layout.held(header.id, header.name, stored, doubtful=needs_reading)
 
 
 class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes, HasTimeout):
@@ -80,20 +80,20 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self.location = f"wandb:{target}" if target else "wandb"
         self._holder = os.urandom(6).hex()
         self._write: Write | None = None
-        self._shelf: Shelf | None = None
+        self._asset_writer: AssetWriter | None = None
         self._locked: list[Held] | None = None
         self._listed_states: dict[str, object] = {}
         """The id and the state of the run whose entries were listed last."""
         # What the last lookup saw, and so what a plan rests on.
         self._headers: dict[str, Header | None] = {}
-        self._asked: dict[str, float] = {}
+        self._fetched_at: dict[str, float] = {}
         self._manifests: dict[str, Manifest | None] = {}
-        self._ends: dict[str, Position] = {}
-        self._live: dict[str, Reading] = {}
+        self._next_positions: dict[str, Position] = {}
+        self._live: dict[str, LiveRun] = {}
         self._superseded: set[str] = set()
         """The old copies that stay. No push writes to them again, so a job's preemptions need not cost queries."""
         # What failed writes have learnt, for the next try.
-        self._suspects: dict[str, set[str]] = {}
+        self._contended_ids: dict[str, set[str]] = {}
         self._deleted: set[str] = set()
         self._accepted: dict[str, range] = {}
 
@@ -118,7 +118,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         is_default = run.entity.lower() == (self._service.default_entity() or "").lower()
         return None if is_default else f"{run.entity}/{project}"
 
-    def _home(self, project: str | None) -> tuple[str, str]:
+    def _entity_and_project(self, project: str | None) -> tuple[str, str]:
         """The entity and the bare name of a project, which may come from `owners_project`."""
         entity, name = _split(project)
         return self._service.entity(entity or self._entity), str(name)
@@ -127,52 +127,52 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         service = self._service
         which = "the new project" if (self.location, project) in _missing_projects else "the project"
         account = service.account().username or "a service account"
-        return f"{which} {'/'.join(self._home(project))} on {service.server}, as {account}"
+        return f"{which} {'/'.join(self._entity_and_project(project))} on {service.server}, as {account}"
 
     def _path(self, run_id: str, project: str | None = None) -> RunPath:
-        return RunPath(*self._home(project or _projects[self.location, run_id]), run_id)
+        return RunPath(*self._entity_and_project(project or _projects[self.location, run_id]), run_id)
 
     def find(self, project: str | None) -> Iterator[Held]:
         _missing_projects.discard((self.location, project))
         try:
-            for header in self._service.runs(*self._home(project)):
+            for header in self._service.runs(*self._entity_and_project(project)):
                 _projects[self.location, header.id] = str(project)
                 yield _held(header)
         except NoProject:
             _missing_projects.add((self.location, project))
 
-    def _ask(self, project: str, run_id: str, other: str | None = None) -> Header | None:
-        found = self._service.headers(self._path(run_id, project), other or run_id)
-        _projects.update({(self.location, name): project for name, header in found.items() if header})
-        self._headers |= found
-        self._asked |= dict.fromkeys(found, time.monotonic())
-        return found[run_id]
+    def _fetch_headers(self, project: str, run_id: str, other: str | None = None) -> Header | None:
+        headers = self._service.headers(self._path(run_id, project), other or run_id)
+        _projects.update({(self.location, name): project for name, header in headers.items() if header})
+        self._headers |= headers
+        self._fetched_at |= dict.fromkeys(headers, time.monotonic())
+        return headers[run_id]
 
-    def _fresh(self, run_id: str) -> bool:
-        return time.monotonic() < self._asked.get(run_id, -math.inf) + lease.FRESH_SECONDS
+    def _is_fresh(self, run_id: str) -> bool:
+        return time.monotonic() < self._fetched_at.get(run_id, -math.inf) + lease.FRESH_SECONDS
 
     def _look_up(self, wanted: Wanted) -> list[Held]:
         """Asks by id for the runs of this folder, listed or not. A run from elsewhere is checked if it is written."""
         project = str(wanted.project)
         self._headers = {}
-        self._asked = {}
-        self._ends = {}
-        known = {held.id for held in wanted.candidates if held.manifest and held.manifest.key == wanted.key}
-        known |= self._suspects.get(f"{project}/{wanted.fingerprint}", set())
-        numbered = partial(layout.run_id, self._home(project)[1], wanted.key)
+        self._fetched_at = {}
+        self._next_positions = {}
+        own_ids = {held.id for held in wanted.candidates if held.manifest and held.manifest.key == wanted.key}
+        own_ids |= self._contended_ids.get(f"{project}/{wanted.fingerprint}", set())
+        numbered = partial(layout.run_id, self._entity_and_project(project)[1], wanted.key)
         self._note_superseded(wanted.candidates)
         ids = (run_id for run_id in map(numbered, count()) if run_id not in self._superseded)
         for run_id in ids:
-            self._ask(project, run_id, following := next(ids))
-            if not (self._headers.get(following) or following in known or following in self._deleted):
+            self._fetch_headers(project, run_id, next_id := next(ids))
+            if not (self._headers.get(next_id) or next_id in own_ids or next_id in self._deleted):
                 break
-        for run_id in sorted(known - self._headers.keys() - self._superseded):
-            self._ask(project, run_id)
-        found = [held for held in wanted.candidates if held.id not in self._headers]
-        found += [_held(header) for header in self._headers.values() if header]
-        self._manifests = {held.id: held.manifest for held in found}
-        self._note_superseded(found)
-        return found
+        for run_id in sorted(own_ids - self._headers.keys() - self._superseded):
+            self._fetch_headers(project, run_id)
+        runs = [held for held in wanted.candidates if held.id not in self._headers]
+        runs += [_held(header) for header in self._headers.values() if header]
+        self._manifests = {held.id: held.manifest for held in runs}
+        self._note_superseded(runs)
+        return runs
 
     def _note_superseded(self, runs: Iterable[Held]) -> None:
         self._superseded.update(held.id for held in runs if held.manifest and held.manifest.superseded == "kept")
@@ -181,7 +181,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         return self._look_up(wanted) if self._locked is None else self._locked
 
     def held(self, run_id: str, project: str | None) -> Held | None:
-        header = self._headers.get(run_id) if self._fresh(run_id) else self._ask(str(project), run_id)
+        header = self._headers.get(run_id) if self._is_fresh(run_id) else self._fetch_headers(str(project), run_id)
         return _held(header, is_followed=True) if header else None
 
     def _leases(self) -> dict[str, dict[str, Any]]:
@@ -196,14 +196,14 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
         def is_free() -> bool:
             self._locked = self._look_up(wanted)
-            return not any(lease.is_anothers(each, holder) for each in self._leases().values())
+            return not any(lease.is_held_by_other(run_lease, holder) for run_lease in self._leases().values())
 
         try:
             name = f"this run in {self.location}"
             if not (is_free() or lease.wait_for_rival(name, self.timeout, is_free)):
                 raise lease.contended(name)
-            for run_id, each in self._leases().items():
-                self._await_rows(run_id, self._accepted.get(run_id) or lease.awaited_steps(each))
+            for run_id, run_lease in self._leases().items():
+                self._await_rows(run_id, self._accepted.get(run_id) or lease.awaited_steps(run_lease))
             yield None
         finally:
             self._locked = None
@@ -215,7 +215,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._accepted.pop(run_id, None)
         if steps:
             path = self._path(run_id)
-            self._asked = {}
+            self._fetched_at = {}
             wait_until_shown(
                 self._service, "rows", len(steps), lambda: self._service.header(path).next_step - steps.start
             )
@@ -223,13 +223,13 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
     def read(self, run_id: str) -> Run:
         path = self._path(run_id)
         is_locked = self._locked is not None
-        header = (is_locked and self._fresh(run_id) and self._headers[run_id]) or self._service.header(path)
-        facts, rows = read_rows(self._service, path, header)
+        header = (is_locked and self._is_fresh(run_id) and self._headers[run_id]) or self._service.header(path)
+        info, rows = read_rows(self._service, path, header)
         if is_locked:
-            self._ends[run_id] = Position(rows.count, rows.next_step)
-        run = run_from(facts, rows)
+            self._next_positions[run_id] = Position(rows.count, rows.next_step)
+        run = run_from(info, rows)
         if is_locked and run.manifest is None:
-            self._live[run_id] = Reading(header, rows.count, facts.start_ms or 0, naming_of(facts, rows))
+            self._live[run_id] = LiveRun(header, rows.count, info.start_ms or 0, naming_of(info, rows))
         return run
 
     def complete(self, run_id: str, history: History) -> None:
@@ -255,9 +255,9 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         path = self._path(run_id)
         heartbeat.stop(self._service.login, path)
         project = _projects[self.location, run_id]
-        if header := self._ask(project, run_id):
+        if header := self._fetch_headers(project, run_id):
             self._service.delete(header)
-            wait_until_shown(self._service, "deletions", 1, lambda: not self._ask(project, run_id))
+            wait_until_shown(self._service, "deletions", 1, lambda: not self._fetch_headers(project, run_id))
         self._deleted.add(run_id)
         self._manifests.pop(run_id, None)
         if self._locked is not None:
@@ -268,12 +268,12 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         path = self._path(run_id, project)
         run = run.but(project=path.project)
         for _ in range(10):
-            header = self._headers[run_id] if self._fresh(run_id) else self._ask(project, run_id)
-            del self._asked[run_id]
+            header = self._headers[run_id] if self._is_fresh(run_id) else self._fetch_headers(project, run_id)
+            del self._fetched_at[run_id]
             if not self._is_as_planned(header, expected):
-                self._suspects.setdefault(f"{project}/{manifest.fingerprint}", set()).add(run_id)
+                self._contended_ids.setdefault(f"{project}/{manifest.fingerprint}", set()).add(run_id)
                 raise lease.contended(path)
-            start = self._ends.get(run_id) or _end(header)
+            start = self._next_positions.get(run_id) or _next_position(header)
             self._write = Write(self._service, path, self._holder, run, manifest, header, start)
             with suppress(Delayed):
                 return self._write.begin()
@@ -283,14 +283,14 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         if header is None or expected is None:
             return not (header or expected)
         now = _held(header).manifest
-        return bool(now and now.dumps() == expected.dumps()) and not lease.is_anothers(
+        return bool(now and now.dumps() == expected.dumps()) and not lease.is_held_by_other(
             lease.lease_in(header), self._holder
         )
 
     def create(self, run: Run, manifest: Manifest) -> str:
         # Forks share a key, and the id of a deleted run cannot be used again.
         for number in count():
-            run_id = layout.run_id(self._home(run.project)[1], manifest.key, number)
+            run_id = layout.run_id(self._entity_and_project(run.project)[1], manifest.key, number)
             if run_id not in self._manifests and run_id not in self._deleted | self._superseded:
                 try:
                     self._begin(str(run.project), run_id, run, manifest, None)
@@ -308,7 +308,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             self._writing.finish(manifest)
             written = Held(run_id, self._writing.name, manifest, f"wandb:{run_id}")
             self._write = None
-            self._ends = {}
+            self._next_positions = {}
             if self._locked is None:
                 self._manifests = {}
             else:  # a fresh copy may follow under the same lock, and must know which ids are taken
@@ -330,7 +330,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._writing.confirm(sent)
 
     def url(self, project: str | None, run_id: str) -> str:
-        entity, project = self._home(project)
+        entity, project = self._entity_and_project(project)
         return f"{self._service.login.app}/{quote(f'{entity}/{project}/runs/{run_id}')}"
 
     def files(self, run_id: str) -> Mapping[str, int]:
@@ -345,19 +345,19 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def assets(self, run_id: str) -> list[Asset]:
         path = self._path(run_id)
-        facts, rows = read_rows(self._service, path, self._service.header(path), keep_media=True)
+        info, rows = read_rows(self._service, path, self._service.header(path), keep_media=True)
         if write := self._write:  # the late rows of a write that was killed are about to be overwritten
-            rows.media = [each for each in rows.media if each.step < write.accepted.stop]
-        self._shelf = Shelf(HostedRun(self._service, path), facts, rows)
-        return self._shelf.assets()
+            rows.media = [media for media in rows.media if media.step < write.accepted.stop]
+        self._asset_writer = AssetWriter(HostedRun(self._service, path), info, rows)
+        return self._asset_writer.assets()
 
     def fit(self, asset: Asset, content: Content) -> Fitted | None:
-        assert self._shelf is not None
-        return self._shelf.fit(asset, content)
+        assert self._asset_writer is not None
+        return self._asset_writer.fit(asset, content)
 
     def add(self, run_id: str, assets: Sequence[Fitted]) -> None:
-        assert self._shelf is not None
-        self._shelf.add(HostedTarget(self._writing), assets)
+        assert self._asset_writer is not None
+        self._asset_writer.add(HostedTarget(self._writing), assets)
 
     def close(self) -> None:
         if write := self._write:
@@ -368,7 +368,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             self._service.close()
 
 
-def _end(header: Header | None) -> Position:
+def _next_position(header: Header | None) -> Position:
     """Where the next row goes. The description's count is the surer one, since the service's may lag."""
     if header is None:
         return Position(0, 0)

@@ -13,7 +13,7 @@ from ...model.run import STATUS_TAG, SUPERSEDED_TAG
 from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS
 from . import provenance
-from .values import at_risk, restored
+from .values import may_be_altered, restored
 
 CONFIG_KEY = "trainer_sync"
 JOB_TYPE_TAG = "wandb.job_type"
@@ -82,7 +82,7 @@ def describe(run: Run, manifest: Manifest, config: Mapping[str, Any], summary: M
         "scores": sorted({*scores, *run.scores}),
         "final_values": held | stored.get("final_values", {}) | final_values(run),
         **_curve_ends(run.history, stored),
-        "exact_params": {name: value for name, value in params.items() if name != "_wandb" and at_risk(value)},
+        "exact_params": {name: value for name, value in params.items() if name != "_wandb" and may_be_altered(value)},
     }
 
 
@@ -94,8 +94,12 @@ def finished(stored: dict[str, Any], manifest: Manifest, rows: int) -> dict[str,
 
 def row_count(stored: dict[str, Any]) -> int | None:
     """None unless it is up to date: the first release adds rows, and keeps the count as it was."""
-    count, *then = stored.get("rows") or [None]
-    return count if stored and then == [stored["manifest"].get(name) for name in ("last_time_ms", "ending")] else None
+    count, *counted_at = stored.get("rows") or [None]
+    return (
+        count
+        if stored and counted_at == [stored["manifest"].get(name) for name in ("last_time_ms", "ending")]
+        else None
+    )
 
 
 def as_config(stored: dict[str, Any]) -> dict[str, str]:
@@ -155,7 +159,9 @@ def exact_config(config: Mapping[str, Any], stored: dict[str, Any] | None) -> di
 def exact_summary(summary: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     """A score that the summary lacks stays missing, unless its name is one that W&B keeps for itself."""
     flat = flat_summary(summary)
-    copies = {name: it for name, it in stored.get("final_values", {}).items() if name in flat or name.startswith("_")}
+    copies = {
+        name: value for name, value in stored.get("final_values", {}).items() if name in flat or name.startswith("_")
+    }
     return restored(flat, copies)
 
 

@@ -69,9 +69,9 @@ class Settings:
     def __init__(self) -> None:
         self._file = sdk_settings.folder_file()
         self._sdk = sdk_settings.load(with_folder=True)
-        self._users = sdk_settings.load(with_folder=False) if self._file.is_file() else self._sdk
-        self._is_trusted = self._users is self._sdk or is_trusted(self._file, as_text(self._file.read_bytes()))
-        self._mode_file = sdk_settings.user_file() if self._users.mode == self._sdk.mode else self._file
+        self._without_folder = sdk_settings.load(with_folder=False) if self._file.is_file() else self._sdk
+        self._is_trusted = self._without_folder is self._sdk or is_trusted(self._file, as_text(self._file.read_bytes()))
+        self._mode_file = sdk_settings.user_file() if self._without_folder.mode == self._sdk.mode else self._file
         self._obey_switch_in_wandb_dir()
         self.is_offline = bool(self._sdk._offline)
         self.entity: str | None = self._sdk.entity or None
@@ -89,7 +89,7 @@ class Settings:
     @property
     def root(self) -> str:
         """Where the SDK would make its `wandb` folder."""
-        root = str((self._sdk if self._is_trusted else self._users).root_dir)
+        root = str((self._sdk if self._is_trusted else self._without_folder).root_dir)
         return "." if root in ("", str(Path.cwd())) else root
 
     @property
@@ -106,8 +106,10 @@ class Settings:
         )
 
     def _check_folder(self) -> None:
-        changed = [name for name in _NEED_TRUST if getattr(self._sdk, name, None) != getattr(self._users, name, None)]
-        if _is_off(self._users):
+        changed = [
+            name for name in _NEED_TRUST if getattr(self._sdk, name, None) != getattr(self._without_folder, name, None)
+        ]
+        if _is_off(self._without_folder):
             changed.append("mode")
         if changed:
             raise self._untrusted(f"sets {listed(changed)}")
@@ -122,8 +124,8 @@ class Settings:
         if not self._is_trusted:
             self._check_folder()
         # The folder may have come with a clone, so the server that it names gets nothing that was meant for another.
-        is_strangers = not self._is_trusted and settings.base_url != self._users.base_url
-        if is_strangers:
+        is_untrusted_server = not self._is_trusted and settings.base_url != self._without_folder.base_url
+        if is_untrusted_server:
             key = sdk_settings.stored_key(settings.base_url)
             token_file = None
             if not key:
@@ -141,12 +143,12 @@ class Settings:
             entity=self.entity,
             key=key,
             identity_token_file=Path(token_file).expanduser().absolute() if token_file else None,
-            verifies=is_strangers or not settings.insecure_disable_ssl,
-            headers=() if is_strangers else _given(settings.x_extra_http_headers or {}),
-            attribution=_given({"X-WANDB-USERNAME": settings.username, "X-WANDB-USER-EMAIL": settings.email}),
-            proxies=_given({"http": settings.http_proxy, "https": settings.https_proxy}),
+            verifies=is_untrusted_server or not settings.insecure_disable_ssl,
+            headers=() if is_untrusted_server else _non_empty(settings.x_extra_http_headers or {}),
+            attribution=_non_empty({"X-WANDB-USERNAME": settings.username, "X-WANDB-USER-EMAIL": settings.email}),
+            proxies=_non_empty({"http": settings.http_proxy, "https": settings.https_proxy}),
         )
 
 
-def _given(values: dict[str, str | None]) -> Pairs:
+def _non_empty(values: dict[str, str | None]) -> Pairs:
     return tuple((name, value) for name, value in values.items() if value)

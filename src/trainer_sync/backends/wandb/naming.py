@@ -18,10 +18,10 @@ def _are_one_curve(history: History, keys: Collection[str]) -> bool:
         return False
     nested, *others = (history.series[key] for key in keys)
     for other in others:
-        _, ours, theirs = np.intersect1d(nested.rows, other.rows, return_indices=True)
+        _, nested_at, other_at = np.intersect1d(nested.rows, other.rows, return_indices=True)
         # The SDK fills an axis's last nested value into a row that has only the flat one.
-        is_filled_in = (ours > 0) & (nested.values[ours] == nested.values[ours - 1])
-        if not (is_filled_in | (nested.values[ours] == other.values[theirs])).all():
+        is_filled_in = (nested_at > 0) & (nested.values[nested_at] == nested.values[nested_at - 1])
+        if not (is_filled_in | (nested.values[nested_at] == other.values[other_at])).all():
             return False
     return True
 
@@ -47,14 +47,14 @@ def flattened(history: History, names: Mapping[str, str]) -> History:
         name = names.get(key, key)
         if name in series:
             both = (series[name], points) if NESTED in key else (points, series[name])  # the flat value counts
-            rows, first = np.unique(np.concatenate([it.rows for it in both]), return_index=True)
-            series[name] = Series(rows, np.concatenate([it.values for it in both])[first])
+            rows, first = np.unique(np.concatenate([curve.rows for curve in both]), return_index=True)
+            series[name] = Series(rows, np.concatenate([curve.values for curve in both])[first])
         else:
             series[name] = points
     return replace(history.renamed(names), series=series)
 
 
-def kept_apart(names: Mapping[str, str], separator: str) -> list[Note]:
+def name_clash_notes(names: Mapping[str, str], separator: str) -> list[Note]:
     pairs = [(key.replace(NESTED, separator), name) for key, name in names.items()]
     renamed = [f"{wanted} as {name}" for wanted, name in pairs if wanted != name]
     text = f"a nested key is logged beside another of the same name, so the nested one is read apart: {listed(renamed)}"
@@ -103,12 +103,12 @@ def tensorboard_axes(history: History) -> dict[str, str]:
     axes = {}
     for name, (rows, _) in history.series.items():
         # Its first row decides, so that the axis stays as the run grows.
-        beside = (
+        candidates = (
             key
             for key in keys
             if name.startswith(key.removesuffix("global_step")) and rows[0] in history.series[key].rows
         )
-        if axis := next(beside, None):
+        if axis := next(candidates, None):
             axes[name] = axis
     return axes
 

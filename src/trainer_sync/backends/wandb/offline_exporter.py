@@ -16,27 +16,27 @@ from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed
 from ...storage import STAGING, place
 from . import additions, layout
 from .assets.base import LEDGER, Fitted
-from .assets.writer import Shelf
+from .assets.writer import AssetWriter
 from .offline.assets import FolderRun, Records, StagedFolder
 from .offline.files import foreign_files, remove_folders
 from .offline.framing import framed
-from .offline.growth import folder_name, is_touched, open_folder
+from .offline.growth import folder_name, has_sync_begun, open_folder
 from .offline.index import FolderIndex, is_whole
-from .offline.reader import RunFiles, find_runs, leading_summary, opening
+from .offline.reader import RunFiles, find_runs, leading_summary, read_head
 from .offline.write import FolderWrite, records_of
-from .runs import Facts
+from .runs import RunInfo
 
 
-def _end(held: RunFiles) -> tuple[Facts, int, bool]:
+def _state_before_write(held: RunFiles) -> tuple[RunInfo, int, bool]:
     """What a further write repeats, its first step, and whether the top of the newest file was enough to tell."""
-    facts = opening(held.files[-1])
+    info = read_head(held.files[-1])
     summary = leading_summary(held.files[-1])
-    stored = layout.description_in(facts.config)
+    stored = layout.description_in(info.config)
     if stored and summary is not None and (count := layout.row_count(stored)) is not None and is_whole(held, stored):
-        facts.summary = summary
-        return facts, count, True
-    facts, rows = held.read_rows()
-    return facts, rows.next_step, False
+        info.summary = summary
+        return info, count, True
+    info, rows = held.read_rows()
+    return info, rows.next_step, False
 
 
 def _write_checked(file: Path, records: Iterable[bytes]) -> None:
@@ -74,7 +74,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self._listed: dict[str, object] = {}
         """The state of a run's `.wandb` files when its entries were listed."""
         self._write: FolderWrite | None = None
-        self._shelf: Shelf | None = None
+        self._asset_writer: AssetWriter | None = None
 
     @property
     def address(self) -> str:
@@ -113,7 +113,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         return f" (the folder also has runs for {listed(names)}, which an upload takes too)" if names else ""
 
     def _is_uploaded(self, run_id: str) -> bool:
-        return any(file.local and is_touched(file.local) for file in self._runs[run_id].files)
+        return any(file.local and has_sync_begun(file.local) for file in self._runs[run_id].files)
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
         return layout.project_name(chosen, self._project, inherited)
@@ -131,22 +131,22 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         return self._runs[run_id].read()
 
     def projects(self) -> list[str | None]:
-        return [*dict.fromkeys(run.facts.project for run in find_runs(self._root / "wandb", Scope()))]
+        return [*dict.fromkeys(run.info.project for run in find_runs(self._root / "wandb", Scope()))]
 
     def other_entries(self, run_id: str) -> list[Entry]:
         run = self._runs[run_id]
         records = Records(run)
         self._listed[run_id] = records.state
-        facts = records.rows[0]
-        entries = [*FolderRun(records).inventory().others, *foreign_files(run, records.survey.saved)]
-        entries += [note.entry for note in facts.notes if note.entry and note.entry.kind == "points"]
+        info = records.rows[0]
+        entries = [*FolderRun(records).inventory().others, *foreign_files(run, records.other_records.saved)]
+        entries += [note.entry for note in info.notes if note.entry and note.entry.kind == "points"]
         if stored := records.description:
-            entries += additions.regrouping(facts, stored)
+            entries += additions.changed_group(info, stored)
             # It then stays, and gets a folder whose upload renames and tags the run on the service.
             if stored["manifest"].get("superseded") == "pending" and self._is_uploaded(run_id):
                 entries.append(Entry("uploads", f"the run {run_id} on the service", "`wandb sync` has uploaded it"))
-        if facts.name != (opening(run.files[-1]).name or (stored or {}).get("name")):  # all that `find` reads
-            entries.append(Entry("labels", f"the name {facts.name}", "somebody has renamed the copy"))
+        if info.name != (read_head(run.files[-1]).name or (stored or {}).get("name")):  # all that `find` reads
+            entries.append(Entry("labels", f"the name {info.name}", "somebody has renamed the copy"))
         return entries
 
     def remove(self, run_id: str) -> None:
@@ -162,7 +162,9 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         remove_folders(run, files, others, self._wandb)
         run.files = []
 
-    def _begin(self, run_id: str, run: Run, manifest: Manifest, before: Facts, first_step: int, may_grow: bool) -> None:
+    def _begin(
+        self, run_id: str, run: Run, manifest: Manifest, before: RunInfo, first_step: int, may_grow: bool
+    ) -> None:
         # Named by the fingerprint, whose lock is held, so that the next try clears what a kill has left.
         staged = self._wandb / f"{STAGING}-{manifest.fingerprint}"
         shutil.rmtree(staged, ignore_errors=True)
@@ -175,8 +177,8 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
     def create(self, run: Run, manifest: Manifest) -> str:
         # Not derived from the run: `wandb sync` appends to any id that the service knows, and fails on a deleted one.
         run_id = os.urandom(6).hex()
-        self._runs[run_id] = RunFiles(Facts(run_id))
-        self._begin(run_id, run, manifest, Facts(run_id, entity=self._entity_for(run)), 0, False)
+        self._runs[run_id] = RunFiles(RunInfo(run_id))
+        self._begin(run_id, run, manifest, RunInfo(run_id, entity=self._entity_for(run)), 0, False)
         return run_id
 
     def append(self, run_id: str, history: History) -> None:
@@ -191,7 +193,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         if manifest.writing:
-            self._begin(run_id, run, manifest, *_end(self._runs[run_id]))
+            self._begin(run_id, run, manifest, *_state_before_write(self._runs[run_id]))
         else:
             assert self._write is not None
             self._finish(self._write, manifest)
@@ -238,16 +240,16 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
 
     def assets(self, run_id: str) -> list[Asset]:
         records = Records(self._runs[run_id])
-        self._shelf = Shelf(FolderRun(records), *records.rows)
-        return self._shelf.assets()
+        self._asset_writer = AssetWriter(FolderRun(records), *records.rows)
+        return self._asset_writer.assets()
 
     def fit(self, asset: Asset, content: Content) -> Fitted | None:
-        assert self._shelf is not None
-        return self._shelf.fit(asset, content)
+        assert self._asset_writer is not None
+        return self._asset_writer.fit(asset, content)
 
     def add(self, run_id: str, assets: Sequence[Fitted]) -> None:
-        assert self._shelf is not None and self._write is not None
-        self._shelf.add(self._write.staged, assets)
+        assert self._asset_writer is not None and self._write is not None
+        self._asset_writer.add(self._write.staged, assets)
 
     def close(self) -> None:
         if self._write:

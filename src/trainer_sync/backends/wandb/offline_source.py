@@ -12,9 +12,9 @@ from ...storage import existing, place
 from ...toolkit.stamps import stamp_of, stamp_of_folder
 from . import layout
 from .offline.assets import FolderRun, Records
-from .offline.files import has_own_folder, run_paths, strays_beside_runs, strays_of
+from .offline.files import has_own_folder, run_paths, strays_of, strays_outside_runs
 from .offline.reader import RunFiles, find_runs
-from .runs import Facts
+from .runs import RunInfo
 
 
 class OfflineSource(Source, ListsStore, HasStamps):
@@ -31,18 +31,18 @@ class OfflineSource(Source, ListsStore, HasStamps):
 
     def discover(self, scope: Scope) -> Iterator[Item]:
         for run in find_runs(existing(self._target), scope):
-            facts = run.facts
-            if scope.projects and facts.project not in scope.projects:
+            info = run.info
+            if scope.projects and info.project not in scope.projects:
                 continue
             depth = 0
             with suppress(PermanentError):  # reading the run reports it
-                depth = layout.depth_in(facts.config)
+                depth = layout.depth_in(info.config)
             yield Item(
-                name=facts.name or facts.id,
+                name=info.name or info.id,
                 label=str(run.files[0].parent),
-                key=RunFiles(Facts(facts.id), run.files),
-                id=facts.id,
-                project=facts.project,
+                key=RunFiles(RunInfo(info.id), run.files),
+                id=info.id,
+                project=info.project,
                 named=False,
                 depth=depth,
                 version=hash(run.stats()) if scope.watching else None,
@@ -51,7 +51,7 @@ class OfflineSource(Source, ListsStore, HasStamps):
 
     def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
         run: RunFiles = item.key
-        folders = [it.parent if has_own_folder(it, run.facts.id) else it.parent / "files" for it in run.files]
+        folders = [file.parent if has_own_folder(file, run.info.id) else file.parent / "files" for file in run.files]
         state = [stamp_of(run.files), *map(stamp_of_folder, folders)]
         return None if None in state else SourceStamp(state)
 
@@ -68,29 +68,29 @@ class OfflineSource(Source, ListsStore, HasStamps):
 
     def assets(self, item: Item) -> Inventory:
         run = FolderRun(self._records(item))
-        found = run.inventory()
-        found.others += run.files_left_behind(found.assets)
-        found.others += strays_of(item.key, item.skip | run.artifact_files())
-        return found
+        inventory = run.inventory()
+        inventory.others += run.files_left_behind(inventory.assets)
+        inventory.others += strays_of(item.key, item.skip | run.artifact_files())
+        return inventory
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         root = existing(self._target)
         if root.is_file():
             return
-        known = {*claimed, *map(str, scope.skip)}
+        accounted_for = {*claimed, *map(str, scope.skip)}
         runs = list(find_runs(root, Scope(skip=scope.skip)))
         for run in runs:
-            known.update(run_paths(run))
-            if scope.projects and run.facts.project not in scope.projects:
+            accounted_for.update(run_paths(run))
+            if scope.projects and run.info.project not in scope.projects:
                 cause = "--from-project leaves its project out"
                 yield Entry("runs", str(run.files[0].parent), cause, fate=Fate.NOT_CHOSEN)
-        strays = list(strays_beside_runs(root, known))
+        strays = list(strays_outside_runs(root, accounted_for))
         # The SDK keeps an artifact's files outside the run's folder, and only the records say which those are.
         if any("artifacts/" in entry.name for entry in strays):
             for run in runs:
                 with suppress(PermanentError):  # reading the run reports it
-                    known |= FolderRun(Records(run)).artifact_files()
-            strays = list(strays_beside_runs(root, known))
+                    accounted_for |= FolderRun(Records(run)).artifact_files()
+            strays = list(strays_outside_runs(root, accounted_for))
         yield from strays
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:

@@ -13,8 +13,8 @@ from ...toolkit import description
 from ...toolkit.conventions import CLOSING_KEYS, as_trainer_history
 from ...toolkit.readers import LAST_MOMENT, integers_rounded, is_rounded, number, unused_name
 from . import layout, summaries
-from .naming import NESTED, Naming, axis_of, flat_names, flattened, kept_apart, on_axes, tensorboard_axes
-from .values import alike
+from .naming import NESTED, Naming, axis_of, flat_names, flattened, name_clash_notes, on_axes, tensorboard_axes
+from .values import is_same_value
 
 TENSORBOARD_FEATURES = frozenset({29, 34, 35, 49})
 """In the SDK's telemetry: tensorboard_log, tensorboard_patch, tensorboard_sync and sync_tfevents."""
@@ -32,7 +32,7 @@ _KINDS = {
 
 
 @dataclass
-class Facts:
+class RunInfo:
     """A W&B run without its rows."""
 
     id: str
@@ -139,7 +139,9 @@ class Rows:
     def has_text(self, name: str, value: Any) -> bool:
         """Whether a row has this list or string. `name` may have dots for nesting."""
         name = name.replace(NESTED, ".")
-        return any(key.replace(NESTED, ".") == name and alike(text, value) for _, key, text in reversed(self.texts))
+        return any(
+            key.replace(NESTED, ".") == name and is_same_value(text, value) for _, key, text in reversed(self.texts)
+        )
 
     def keys_by_dotted_name(self) -> dict[str, str]:
         return {key.replace(NESTED, "."): key for key in (*sorted(self.other_names), *self.history.series)}
@@ -158,42 +160,42 @@ def dotted(history: History) -> History:
     return flattened(history, flat_names(history, (), "."))
 
 
-def _ours(facts: Facts, rows: Rows, stored: dict[str, Any]) -> Run:
+def _run_from_copy(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> Run:
     axis = stored["axis"]
-    summary = layout.exact_summary(facts.summary, stored)
-    config = layout.exact_config(facts.config, stored)
+    summary = layout.exact_summary(info.summary, stored)
+    config = layout.exact_config(info.config, stored)
     scores = {name: number(summary.get(name)) for name in stored["scores"]}
     history = dotted(rows.history)
     if not summaries.may_lead_rows(stored):
-        for name, value in summaries.additions(facts.summary, stored, history).items():
+        for name, value in summaries.additions(info.summary, stored, history).items():
             if (score := number(value)) is not None:
                 wanted = f"final/{name}" if name in history.series else name
                 scores[unused_name(wanted, scores.keys() | history.series.keys())] = score
-    tags = layout.tags_now(stored, facts.labels)
-    if facts.job_type:
-        is_ours = facts.job_type == layout.job_type(stored["tags"])
-        tags[layout.JOB_TYPE_TAG] = stored["tags"][layout.JOB_TYPE_TAG] if is_ours else facts.job_type
+    tags = layout.tags_now(stored, info.labels)
+    if info.job_type:
+        is_ours = info.job_type == layout.job_type(stored["tags"])
+        tags[layout.JOB_TYPE_TAG] = stored["tags"][layout.JOB_TYPE_TAG] if is_ours else info.job_type
     former = tags.pop(PROJECT_TAG, None)
     return description.described_run(
         stored,
-        name=facts.name or stored["name"],
-        project=former if former and layout.project_name(former) == facts.project else facts.project,
-        entity=facts.entity,
-        id=f"wandb:{facts.id}",
+        name=info.name or stored["name"],
+        project=former if former and layout.project_name(former) == info.project else info.project,
+        entity=info.entity,
+        id=f"wandb:{info.id}",
         tags=tags,
-        description=facts.description or None,
-        group=stored["group"] if (stored["group"] or "")[:128] == (facts.group or "") else facts.group or None,
+        description=info.description or None,
+        group=stored["group"] if (stored["group"] or "")[:128] == (info.group or "") else info.group or None,
         params={name: value for name, value in config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
         scores={name: value for name, value in scores.items() if value is not None},
         history=_without(on_axes(history, {"*": axis}, []), axis),
-        rounded=facts.rounded,
-        notes=facts.notes + integers_rounded(rows.rounded) + kept_apart(flat_names(rows.history, (), "."), "."),
+        rounded=info.rounded,
+        notes=info.notes + integers_rounded(rows.rounded) + name_clash_notes(flat_names(rows.history, (), "."), "."),
     )
 
 
-def _summary_values(facts: Facts, rows: Rows) -> dict[str, Any]:
+def _summary_values(info: RunInfo, rows: Rows) -> dict[str, Any]:
     """Under the keys of the rows. The service joins a row's nested keys with dots, and leaves the summary's nested."""
-    leaves = dict(rows.leaves(facts.summary))
+    leaves = dict(rows.leaves(info.summary))
     keys = {key: key for key in leaves if NESTED not in key} | rows.keys_by_dotted_name()
     values = {}
     for key, value in leaves.items():
@@ -202,25 +204,25 @@ def _summary_values(facts: Facts, rows: Rows) -> dict[str, Any]:
             values[key] = value
         elif other not in leaves:
             values[other] = value
-        elif not alike(leaves[other], value):
+        elif not is_same_value(leaves[other], value):
             values[key] = value
     return values
 
 
 def _scores(
-    facts: Facts, rows: Rows, trainer: bool, left_behind: Counter[str]
+    info: RunInfo, rows: Rows, trainer: bool, left_behind: Counter[str]
 ) -> tuple[dict[str, float], list[tuple[str, Any]]]:
     """The summary's numbers that are not just the end of a curve, and its text."""
     scores = {}
     texts = []
-    last = number(facts.summary.get("_step"))
+    last = number(info.summary.get("_step"))
     names = flat_names(rows.history, (), "/" if trainer else ".")
     joined = flattened(rows.history, names)
-    for name, value in _summary_values(facts, rows).items():
+    for name, value in _summary_values(info, rows).items():
         score = number(value)
         (steps, curve) = rows.history.curve(name)
         # Of a curve with two spellings, the summary may have the end under either.
-        if score is not None and len(curve) and alike(float(joined.curve(names.get(name, name))[1][-1]), score):
+        if score is not None and len(curve) and is_same_value(float(joined.curve(names.get(name, name))[1][-1]), score):
             continue
         if name in rows.other_names and (isinstance(value, dict) or rows.has_text(name, value)):
             continue
@@ -230,21 +232,21 @@ def _scores(
             texts.append((name, value))
         elif not len(curve):
             scores[f"train/{name}" if trainer and name in CLOSING_KEYS else name] = score
-        elif name.replace(NESTED, ".") in facts.summary_leads:
-            if not alike(float(curve[-1]), score):
+        elif name.replace(NESTED, ".") in info.summary_leads:
+            if not is_same_value(float(curve[-1]), score):
                 scores[f"final/{name}"] = score
         # The summary of a run that did not end well lags behind its rows, or leads them. It travels in the details.
-        elif facts.status == "finished" and not alike(float(curve[-1]), score):
+        elif info.status == "finished" and not is_same_value(float(curve[-1]), score):
             # Completing a live run leaves its summary at the row where it was cut short.
             earlier = curve[: steps.searchsorted(last, "right")] if last is not None else curve
-            if not (len(earlier) and alike(float(earlier[-1]), score)):
+            if not (len(earlier) and is_same_value(float(earlier[-1]), score)):
                 scores[f"final/{name}"] = score
     return {name: score for name, score in scores.items() if name not in rows.history.series}, texts
 
 
-def _rounded_scores(facts: Facts, rows: Rows, scores: Mapping[str, float]) -> int:
+def _rounded_scores(info: RunInfo, rows: Rows, scores: Mapping[str, float]) -> int:
     """The rest of the summary repeats rows, which have their own count."""
-    summary = ((name, value, number(value)) for name, value in _summary_values(facts, rows).items())
+    summary = ((name, value, number(value)) for name, value in _summary_values(info, rows).items())
     return sum(
         is_rounded(value, point)
         for name, value, point in summary
@@ -252,37 +254,37 @@ def _rounded_scores(facts: Facts, rows: Rows, scores: Mapping[str, float]) -> in
     )
 
 
-def naming_of(facts: Facts, rows: Rows) -> Naming:
-    if stored := layout.description_in(facts.config):
+def naming_of(info: RunInfo, rows: Rows) -> Naming:
+    if stored := layout.description_in(info.config):
         names = {key: key.replace(NESTED, ".") for key in rows.other_names}
         names |= flat_names(rows.history, (), ".")
         return Naming.of(rows.history, names, {"*": stored["axis"]})
     # A Trainer declares its axis. Without that, the key is the step of the event files in a folder named `train`.
-    synced = facts.from_tensorboard and layout.TRAINER_AXIS not in facts.axes.values()
+    synced = info.from_tensorboard and layout.TRAINER_AXIS not in info.axes.values()
     trainer = layout.TRAINER_AXIS in rows.history.series and not synced
-    scores, texts = ({}, []) if facts.summary_pending else _scores(facts, rows, trainer, Counter())
+    scores, texts = ({}, []) if info.summary_pending else _scores(info, rows, trainer, Counter())
     # W&B shows a nested key with dots. For a Trainer's dicts, the backfill's slashes keep the two on one chart.
     keys = (*scores, *rows.other_names, *(name for name, _ in texts))
     names = flat_names(rows.history, keys, "/" if trainer else ".")
     history = flattened(rows.history, names)
-    axes = {"*": layout.TRAINER_AXIS} | facts.axes if trainer else facts.axes
+    axes = {"*": layout.TRAINER_AXIS} | info.axes if trainer else info.axes
     implied = (
         {name: key for name, key in tensorboard_axes(history).items() if not axis_of(name, axes)} if synced else {}
     )
     return Naming.of(history, names, implied | axes, trainer=trainer, synced=synced)
 
 
-def run_from(facts: Facts, rows: Rows) -> Run:
-    if stored := layout.description_in(facts.config):
-        return _ours(facts, rows, stored)
-    notes = list(facts.notes)
-    naming = naming_of(facts, rows)
-    left_behind = facts.left_behind + rows.left_behind
+def run_from(info: RunInfo, rows: Rows) -> Run:
+    if stored := layout.description_in(info.config):
+        return _run_from_copy(info, rows, stored)
+    notes = list(info.notes)
+    naming = naming_of(info, rows)
+    left_behind = info.left_behind + rows.left_behind
     names = naming.names
     trainer = naming.trainer
     synced = naming.synced
-    scores, summary_texts = _scores(facts, rows, trainer, left_behind)
-    if facts.summary_pending:
+    scores, summary_texts = _scores(info, rows, trainer, left_behind)
+    if info.summary_pending:
         if waiting := len(scores) + len(summary_texts):
             notes += Note.loss(
                 "summary_waits",
@@ -293,11 +295,11 @@ def run_from(facts: Facts, rows: Rows) -> Run:
             )
         scores = {}
         summary_texts = []
-    notes += integers_rounded(rows.rounded + _rounded_scores(facts, rows, scores))
-    notes += kept_apart(names, "/" if trainer else ".")
+    notes += integers_rounded(rows.rounded + _rounded_scores(info, rows, scores))
+    notes += name_clash_notes(names, "/" if trainer else ".")
 
     history = on_axes(flattened(rows.history, names), naming.axes, notes)
-    history = _without(history, *{*naming.axes.values()} - {*facts.axes.values()})
+    history = _without(history, *{*naming.axes.values()} - {*info.axes.values()})
     if trainer:
         history = as_trainer_history(_without(history, layout.TRAINER_AXIS))
     by_row = rows.history.series.get("global_step" if synced else layout.TRAINER_AXIS)
@@ -305,32 +307,32 @@ def run_from(facts: Facts, rows: Rows) -> Run:
     texts = [Text(int(steps.get(step, step)), names.get(name, name), value) for step, name, value in rows.texts]
     texts += [Text(history.last_step, names.get(name, name), value) for name, value in summary_texts]
 
-    tags = dict.fromkeys(facts.labels, "") | facts.provenance
+    tags = dict.fromkeys(info.labels, "") | info.provenance
     tags |= {
-        name: value for name, value in (("wandb.sweep", facts.sweep), (layout.JOB_TYPE_TAG, facts.job_type)) if value
+        name: value for name, value in (("wandb.sweep", info.sweep), (layout.JOB_TYPE_TAG, info.job_type)) if value
     }
     if untimed := int((history.times_ms == 0).sum()):
-        history = replace(history, times_ms=np.maximum(history.times_ms, facts.start_ms or 0))
+        history = replace(history, times_ms=np.maximum(history.times_ms, info.start_ms or 0))
         notes += Note.remark(
             "rows_without_time", f"{counted(untimed, 'row')} without a time, put at the start of the run", untimed
         )
     return Run(
-        name=facts.name or facts.id,
-        project=facts.project,
-        entity=facts.entity,
-        id=f"wandb:{facts.id}",
-        origin=f"wandb:{facts.project}/{facts.id}",
+        name=info.name or info.id,
+        project=info.project,
+        entity=info.entity,
+        id=f"wandb:{info.id}",
+        origin=f"wandb:{info.project}/{info.id}",
         trainer=trainer,
-        status=facts.status,
-        start_ms=facts.start_ms,
-        end_ms=facts.end_ms,
-        description=facts.description or None,
-        group=facts.group or (facts.sweep and f"sweep-{facts.sweep}") or None,
-        params={name: value for name, value in facts.config.items() if name not in ("_wandb", "wandb_version")},
+        status=info.status,
+        start_ms=info.start_ms,
+        end_ms=info.end_ms,
+        description=info.description or None,
+        group=info.group or (info.sweep and f"sweep-{info.sweep}") or None,
+        params={name: value for name, value in info.config.items() if name not in ("_wandb", "wandb_version")},
         tags=tags,
         scores={names.get(name, name): score for name, score in scores.items()},
         history=history,
-        rounded=facts.rounded,
+        rounded=info.rounded,
         other_axes={"_step": flattened(rows.history, names)},
         texts=texts,
         uncarried=dict(+left_behind),

@@ -31,7 +31,7 @@ def _module(name: str) -> Any:
 
 
 @contextmanager
-def _blaming(culprit: object) -> Iterator[None]:
+def _reporting_refusal(culprit: object) -> Iterator[None]:
     from pydantic import ValidationError
 
     try:
@@ -72,7 +72,7 @@ def _read_files(settings: Any, files: list[Path]) -> None:
     """Newer SDKs go on without a file that they cannot use. That would send a private server's runs to the public."""
     for file in files:
         _parsed(file)
-    with _blaming(f"a setting in {' or '.join(map(str, files))}"):
+    with _reporting_refusal(f"a setting in {' or '.join(map(str, files))}"):
         if sdk.release() >= (0, 24):
             parsed = _module("sdk.wandb_settings")._parse_system_settings(settings.read_system_settings())
             settings.update_from_settings(parsed)
@@ -103,11 +103,11 @@ def load(*, with_folder: bool) -> Any:
     for name, value in dict(os.environ).items():
         if name == "WANDB_PROJECT":
             value = layout.project_name(value) if value else value
-        with _blaming(name):
+        with _reporting_refusal(name):
             settings.update_from_env_vars({name: value})
     sagemaker = _module("integration.sagemaker")
     if not settings.sagemaker_disable and sagemaker.is_using_sagemaker():
-        with _blaming("a setting of this SageMaker job"):
+        with _reporting_refusal("a setting of this SageMaker job"):
             sagemaker.set_global_settings(settings)
     if (login := _scripts_login()) is not None:
         settings.base_url = login.base_url
@@ -150,7 +150,7 @@ def stored_key(server: str) -> str | None:
     for address in addresses:
         parts = urlsplit(address)
         named = [passwords[host] for host in (parts.netloc, parts.hostname) if host in passwords]
-        with _blaming(f"the netrc entry for {scrub(address)}"):
+        with _reporting_refusal(f"the netrc entry for {scrub(address)}"):
             if named and (key := _read_netrc(address)) in named:
                 return str(key)
     if sdk.release() < (0, 23, 1):  # its `wandb login` saves the key under host:port, but it looks only under the host
@@ -166,7 +166,7 @@ def credential(settings: Any) -> Credential:
             return Credential(identity_token_file=settings.identity_token_file)
         return Credential(settings.api_key or stored_key(settings.base_url))
     if os.environ.get("WANDB_API_KEY"):
-        with _blaming("WANDB_API_KEY"):
+        with _reporting_refusal("WANDB_API_KEY"):
             host = _module("sdk.lib.wbauth").HostUrl(settings.base_url)
             return Credential(_module("sdk.lib.wbauth.authenticate")._try_env_auth(host=host).auth.api_key)
     # For a token, that function would load the settings of the whole process.

@@ -88,9 +88,9 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
 
     def read(self, item: Item) -> Iterable[Run]:
         self._service.default_entity()  # in a worker process, this is the first contact
-        facts, rows = read_rows(self._service, item.key, self._service.header(item.key, artifacts=True))
-        facts.summary_pending = facts.status == "running"
-        return [run_from(facts, rows)]
+        info, rows = read_rows(self._service, item.key, self._service.header(item.key, artifacts=True))
+        info.summary_pending = info.status == "running"
+        return [run_from(info, rows)]
 
     def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
         if item.key not in self._settled:
@@ -131,11 +131,17 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         run = self._list(item.key)
-        return {path: len(it) if isinstance(it, bytes) else run.files[it] for path, it in run.offered.items()}
+        return {
+            path: len(content) if isinstance(content, bytes) else run.files[content]
+            for path, content in run.offered.items()
+        }
 
     def stamps(self, item: Item) -> Mapping[str, str]:
         run = self._last_listed(item.key)
-        stamps = {path: sha256(it) if isinstance(it, bytes) else run.md5(it) for path, it in run.offered.items()}
+        stamps = {
+            path: sha256(content) if isinstance(content, bytes) else run.md5(content)
+            for path, content in run.offered.items()
+        }
         return {path: stamp for path, stamp in stamps.items() if stamp}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:

@@ -10,7 +10,7 @@ from ...model.values import LAST_DIGITS
 from ...toolkit.conventions import CLOSING_KEYS
 from ...toolkit.readers import number
 from . import layout
-from .values import alike
+from .values import is_same_value
 
 
 def _is_on_curve(history: History, name: str, value: Any) -> bool:
@@ -23,7 +23,7 @@ def _is_on_curve(history: History, name: str, value: Any) -> bool:
 
 def _was_written(stored: Mapping[str, Any], name: str, value: Any) -> bool:
     memories = (stored.get("last_values", {}), stored.get("final_values", {}))
-    return any(name in memory and alike(memory[name], value) for memory in memories)
+    return any(name in memory and is_same_value(memory[name], value) for memory in memories)
 
 
 def step_of(summary: Mapping[str, Any]) -> float:
@@ -54,8 +54,8 @@ def edits_for_follower(summary: Mapping[str, Any], before: dict[str, Any] | None
     edited = edits(summary, before, run)
     if before is None or step_of(summary) >= before.get("summary_step", -1):
         return edited
-    known = before.get("edited", ())
-    return {name: value for name, value in edited.items() if name in known or name not in run.history.series}
+    edited_before = before.get("edited", ())
+    return {name: value for name, value in edited.items() if name in edited_before or name not in run.history.series}
 
 
 def additions(summary: Mapping[str, Any], stored: dict[str, Any], history: History) -> dict[str, Any]:
@@ -71,7 +71,9 @@ def additions(summary: Mapping[str, Any], stored: dict[str, Any], history: Histo
             continue
         # The first release did not note the closing values that it repeated under their bare names.
         is_unnoted = name in CLOSING_KEYS and name not in stored.get("final_values", {})
-        if is_unnoted and (_is_on_curve(history, f"train/{name}", value) or alike(held.get(f"train/{name}"), value)):
+        if is_unnoted and (
+            _is_on_curve(history, f"train/{name}", value) or is_same_value(held.get(f"train/{name}"), value)
+        ):
             continue
         added[name] = value
     return added

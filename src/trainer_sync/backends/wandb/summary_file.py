@@ -10,7 +10,7 @@ from typing import Any
 from ...errors import PermanentError
 from ...model import UNKNOWN, Note
 from . import layout, summaries
-from .runs import Facts, Rows
+from .runs import Rows, RunInfo
 
 NAME = "wandb-summary.json"
 
@@ -47,18 +47,18 @@ def _names(saved: Mapping[str, Any]) -> set[str]:
     return set(layout.flat_summary(saved)).difference(layout.BOOKKEEPING)
 
 
-def add_missing(facts: Facts, rows: Rows, saved: Mapping[str, Any]) -> None:
+def add_missing(info: RunInfo, rows: Rows, saved: Mapping[str, Any]) -> None:
     """For a file that may be the older of the two: only names that the run does not have otherwise."""
-    known = layout.flat_summary(facts.summary).keys() | rows.keys_by_dotted_name().keys()
-    facts.summary = _merged(facts.summary, saved, _names(saved) - known)
+    present = layout.flat_summary(info.summary).keys() | rows.keys_by_dotted_name().keys()
+    info.summary = _merged(info.summary, saved, _names(saved) - present)
 
 
-def add_after_cut(facts: Facts, rows: Rows, saved: Mapping[str, Any], last_step: float) -> None:
+def add_after_cut(info: RunInfo, rows: Rows, saved: Mapping[str, Any], last_step: float) -> None:
     """For the file beside records that break off at this row. Unless it is from before that row, it is the newer."""
     step = summaries.step_of(saved)
     if step < last_step:
-        add_missing(facts, rows, saved)
+        add_missing(info, rows, saved)
         return
-    facts.summary = _merged(facts.summary, saved, _names(saved))
+    info.summary = _merged(info.summary, saved, _names(saved))
     if step > last_step:
-        facts.summary_leads = _names(saved) - {*facts.axes.values(), layout.TRAINER_AXIS}
+        info.summary_leads = _names(saved) - {*info.axes.values(), layout.TRAINER_AXIS}

@@ -12,43 +12,48 @@ from ...model.values import LAST_DIGITS
 from ...toolkit.readers import number
 
 
-def strict(value: Any) -> Any:
+def strict_json(value: Any) -> Any:
     """The value in strict JSON, where NaN and the infinities are text."""
     if isinstance(value, dict):
-        return {key: strict(inner) for key, inner in value.items()}
+        return {key: strict_json(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [strict(inner) for inner in value]
+        return [strict_json(inner) for inner in value]
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
     return value
 
 
-def at_risk(value: Any) -> bool:
+def may_be_altered(value: Any) -> bool:
     if isinstance(value, dict):
-        return not value or any(map(at_risk, value.values()))  # the SDK drops an empty dict
+        return not value or any(map(may_be_altered, value.values()))  # the SDK drops an empty dict
     if isinstance(value, list | tuple):
-        return any(map(at_risk, value))
+        return any(map(may_be_altered, value))
     if isinstance(value, float):
         return not (value == 0 or (1e-8 <= abs(value) < 1e15 and float(f"{value:.14g}") == value))
     return isinstance(value, int) and abs(value) > 2**53
 
 
-def alike(ours: Any, theirs: Any) -> bool:
+def is_same_value(sent: Any, held: Any) -> bool:
     """Whether `theirs` is what the service may have made of `ours`."""
-    if isinstance(ours, dict):
-        inner = {} if theirs is None else theirs
-        return isinstance(inner, dict) and all(alike(ours.get(key), inner.get(key)) for key in {*ours, *inner})
-    if isinstance(ours, list | tuple):
-        return isinstance(theirs, list) and len(ours) == len(theirs) and all(map(alike, ours, theirs))
-    mine = number(ours)
-    other = number(theirs)
-    if mine is None or isinstance(ours, str):
-        return bool(ours == theirs)
-    if other is None:
-        return theirs is None and not math.isfinite(mine)
-    return math.isclose(mine, other, rel_tol=LAST_DIGITS, abs_tol=1e-307) or (mine != mine and other != other)
+    if isinstance(sent, dict):
+        inner = {} if held is None else held
+        return isinstance(inner, dict) and all(is_same_value(sent.get(key), inner.get(key)) for key in {*sent, *inner})
+    if isinstance(sent, list | tuple):
+        return isinstance(held, list) and len(sent) == len(held) and all(map(is_same_value, sent, held))
+    sent_number = number(sent)
+    held_number = number(held)
+    if sent_number is None or isinstance(sent, str):
+        return bool(sent == held)
+    if held_number is None:
+        return held is None and not math.isfinite(sent_number)
+    return math.isclose(sent_number, held_number, rel_tol=LAST_DIGITS, abs_tol=1e-307) or (
+        sent_number != sent_number and held_number != held_number
+    )
 
 
 def restored(held: Mapping[str, Any], copies: Mapping[str, Any]) -> dict[str, Any]:
     """What the service holds, exact again. A value that somebody has really changed stays changed."""
-    return {**held, **{name: value for name, value in copies.items() if name not in held or alike(value, held[name])}}
+    return {
+        **held,
+        **{name: value for name, value in copies.items() if name not in held or is_same_value(value, held[name])},
+    }

@@ -16,8 +16,8 @@ from typing import Any
 from ....errors import PermanentError
 from ....model import Asset, Content, as_bytes, as_json
 from ..layout import is_users_artifact
-from ..values import strict
-from .base import Artifact, Fitted, Member, Stored, size_of
+from ..values import strict_json
+from .base import Artifact, Fitted, Member, StoredRun, size_of
 
 BY_CLIENT = "wandb-client-artifact"
 BY_SERVER = "wandb-artifact"
@@ -26,13 +26,13 @@ _HOPS = 5
 _LARGEST_FILE = 5 * 2**40
 
 
-def addressed(run: Stored, address: str) -> tuple[Artifact, str]:
+def addressed(run: StoredRun, address: str) -> tuple[Artifact, str]:
     if (parts := _ADDRESS.fullmatch(address)) and (artifact := run.artifact(*parts[1].split("://"))):
         return artifact, parts[2]
     raise PermanentError("Its artifact is gone, or was never uploaded.")
 
 
-def member_content(run: Stored, artifact: Artifact, path: str, folder: Path) -> Content:
+def member_content(run: StoredRun, artifact: Artifact, path: str, folder: Path) -> Content:
     """It follows a reference to another artifact, and never one to outside storage."""
     for _ in range(_HOPS):
         member = artifact.members().get(path)
@@ -55,25 +55,25 @@ def _is_outside(member: Member) -> bool:
 
 
 def described(name: str, artifact: Artifact, form: str) -> Asset:
-    about = {
+    fields = {
         "type": artifact.type,
         "description": artifact.description or None,
         "metadata": artifact.metadata,
         "aliases": sorted(alias for alias in artifact.aliases if not re.fullmatch(r"latest|v\d+", alias)),
-        "references": {path: _reference(it) for path, it in artifact.members().items() if _is_outside(it)},
+        "references": {path: _reference(member) for path, member in artifact.members().items() if _is_outside(member)},
     }
-    return Asset.of(as_json(about), kind="artifacts", name=name, details={"form": form})
+    return Asset.of(as_json(fields), kind="artifacts", name=name, details={"form": form})
 
 
-def used(address: str, artifact: Artifact, known: Sequence[Asset]) -> list[Asset]:
+def used(address: str, artifact: Artifact, assets: Sequence[Asset]) -> list[Asset]:
     """An artifact that the run only read, as a reference."""
     name = address.rpartition("/")[2]
     uri = f"{BY_SERVER}:///{address}"
     reference = replace(artifact, aliases=(), members=lambda: {name: Member(uri, 0, ref=uri)})
-    return [] if any(asset.name == name for asset in known) else [described(name, reference, "dataset")]
+    return [] if any(asset.name == name for asset in assets) else [described(name, reference, "dataset")]
 
 
-def listed(run: Stored, name: str, artifact: Artifact) -> Iterator[Asset]:
+def listed(run: StoredRun, name: str, artifact: Artifact) -> Iterator[Asset]:
     fetch = partial(member_content, run, artifact)
     yield described(name, artifact, "artifact")
     for path, member in artifact.members().items():
@@ -88,19 +88,24 @@ def collection(name: str) -> str:
 
 def parsed(name: str, content: Content) -> Artifact:
     """With its references, and without its files."""
-    about = json.loads(as_bytes(content))
+    fields = json.loads(as_bytes(content))
     members = {}
-    for path, it in about["references"].items():
-        if isinstance(it, str):
-            members[path] = Member(it, 0, ref=it)
+    for path, reference in fields["references"].items():
+        if isinstance(reference, str):
+            members[path] = Member(reference, 0, ref=reference)
         else:
-            members[path] = Member(str(it["digest"]), int(it["size"]), ref=str(it["uri"]), extra=dict(it["extra"]))
+            members[path] = Member(
+                str(reference["digest"]),
+                int(reference["size"]),
+                ref=str(reference["uri"]),
+                extra=dict(reference["extra"]),
+            )
     return Artifact(
         name=collection(name),
-        type=str(about["type"]),
-        description=str(about["description"] or "") or None,
-        metadata=strict(dict(about["metadata"] or {})),
-        aliases=[str(alias) for alias in about["aliases"] if not re.search(r"[/:]|^v\d+$|^$", str(alias))],
+        type=str(fields["type"]),
+        description=str(fields["description"] or "") or None,
+        metadata=strict_json(dict(fields["metadata"] or {})),
+        aliases=[str(alias) for alias in fields["aliases"] if not re.search(r"[/:]|^v\d+$|^$", str(alias))],
         members=lambda: members,
     )
 

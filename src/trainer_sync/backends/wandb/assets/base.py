@@ -18,7 +18,7 @@ LEDGER = "assets"
 """The key of a run's description that says which artifact and which file stands for which asset."""
 
 
-def safe(text: object, most: int = 80) -> str:
+def safe_name(text: object, most: int = 80) -> str:
     """A part of a path or of an artifact's name, whatever the source called the thing."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", str(text)[-most:])
 
@@ -88,7 +88,7 @@ class Artifact:
         return hashlib.sha512(self.client_id.encode()).hexdigest()
 
 
-class Stored(ABC):
+class StoredRun(ABC):
     """A run to read from."""
 
     files: Mapping[str, int]
@@ -110,7 +110,7 @@ class Stored(ABC):
         return self.download(path, folder)
 
 
-class Target(ABC):
+class AssetTarget(ABC):
     """A run that is being written. Each call returns once the run holds what it was given."""
 
     run_id: str

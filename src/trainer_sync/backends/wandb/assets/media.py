@@ -15,7 +15,7 @@ from ....errors import PermanentError
 from ....model import Asset, Content, as_bytes, as_json, sha256
 from ....model.asset import Kind
 from ....toolkit.readers import number
-from .base import Fitted, safe, size_of
+from .base import Fitted, safe_name, size_of
 
 SINGLE: dict[str, Kind] = {
     "image-file": "images",
@@ -41,24 +41,24 @@ def singles(value: Mapping[str, Any], left_out: Counter[str]) -> Iterator[tuple[
             left_out[key.removeprefix("all_")] += 1
     if type == "images/separated" and isinstance(paths := value.get("filenames"), list):
         captions = value["captions"] if isinstance(value.get("captions"), list) else []
-        for at, path in enumerate(paths):
-            yield "images", {"path": path, "caption": captions[at] if at < len(captions) else None}
+        for index, path in enumerate(paths):
+            yield "images", {"path": path, "caption": captions[index] if index < len(captions) else None}
     elif type in _LISTS and isinstance(members := value.get(type), list):
         for member in members:
             yield from singles(member if isinstance(member, dict) else {}, left_out)
     elif type in SINGLE:
         yield SINGLE[type], value
     else:
-        left_out[safe(type, 40)] += 1
+        left_out[safe_name(type, 40)] += 1
 
 
 def details_of(value: Mapping[str, Any]) -> dict[str, Any]:
     ending = PurePosixPath(str(value.get("path") or "")).suffix[1:].lower()
-    found = {"format": "html" if value.get("_type") == "html-file" else ending, "caption": value.get("caption")}
-    return {key: each for key, each in found.items() if each not in (None, "")}
+    details = {"format": "html" if value.get("_type") == "html-file" else ending, "caption": value.get("caption")}
+    return {key: detail for key, detail in details.items() if detail not in (None, "")}
 
 
-def promised_hash(value: Mapping[str, Any]) -> str:
+def recorded_hash(value: Mapping[str, Any]) -> str:
     """The file's SHA-256, or its start: the images of a list have it only in their names."""
     named = re.search(r"_([0-9a-f]{20})\.\w+$", str(value.get("path")))
     return str(value.get("sha256") or (named[1] if named else ""))
@@ -106,21 +106,21 @@ def dimensions(content: Content) -> dict[str, int]:
         with content.open("rb") as file:
             head = file.read(2**17)
     size = None
-    at = 2
+    offset = 2
     if head.startswith(b"\x89PNG") and len(head) >= 24:
         size = struct.unpack_from(">II", head, 16)
     elif head.startswith(b"GIF8") and len(head) >= 10:
         size = struct.unpack_from("<HH", head, 6)
-    while head.startswith(b"\xff\xd8") and not size and at + 9 <= len(head):
-        marker, length = struct.unpack_from(">HH", head, at)
-        size = struct.unpack_from(">HH", head, at + 5)[::-1] if 0xFFC0 <= marker <= 0xFFC3 else None
-        at += 2 + length
+    while head.startswith(b"\xff\xd8") and not size and offset + 9 <= len(head):
+        marker, length = struct.unpack_from(">HH", head, offset)
+        size = struct.unpack_from(">HH", head, offset + 5)[::-1] if 0xFFC0 <= marker <= 0xFFC3 else None
+        offset += 2 + length
     return {"width": size[0], "height": size[1]} if size else {}
 
 
 def path_for(asset: Asset, hash: str, ending: str) -> str:
     step = "summary" if asset.step is None else asset.step
-    return f"media/{_FOLDERS[asset.kind]}/{safe(asset.name)}_{step}_{hash[:20]}.{ending}"
+    return f"media/{_FOLDERS[asset.kind]}/{safe_name(asset.name)}_{step}_{hash[:20]}.{ending}"
 
 
 def is_inline(asset: Asset) -> bool:
@@ -129,7 +129,7 @@ def is_inline(asset: Asset) -> bool:
 
 def fit(asset: Asset, content: Content) -> Fitted | None:
     if not is_inline(asset):
-        ending = safe(asset.details.get("format") or "bin", 10).lower()
+        ending = safe_name(asset.details.get("format") or "bin", 10).lower()
         return replace(asset, paths=(path_for(asset, sha256(content), ending),)), content
     if asset.kind == "histograms":
         value = _as_histogram(content)

@@ -15,7 +15,7 @@ from typing import Any
 
 from ....model import ASSETS, Asset, Content, as_bytes, as_json, digest
 from ....toolkit.readers import LAST_MOMENT, number
-from .base import Fitted, Stored, Target, safe, size_of
+from .base import AssetTarget, Fitted, StoredRun, safe_name, size_of
 
 # MLflow's name, W&B's, and how many of W&B's units make one of MLflow's. W&B's `cpu` and `proc.*` are the process's
 # figures and MLflow's are the machine's, so those keep their names.
@@ -36,17 +36,17 @@ _LONGEST_LINE = 60_000
 
 def curves(samples: Iterable[tuple[int, str, Any]]) -> Iterator[Asset]:
     """From each reading's time, name and value."""
-    found: dict[str, dict[int, float]] = {}
+    points_by_name: dict[str, dict[int, float]] = {}
     for time, name, value in samples:
         if (point := number(value)) is not None:
-            found.setdefault(name, {})[time] = point
-    for name, points in found.items():
+            points_by_name.setdefault(name, {})[time] = point
+    for name, points in points_by_name.items():
         times = sorted(points)
         content = as_json({"times_ms": times, "values": [points[time] for time in times]})
         yield Asset.of(content, kind="system", name=name, details=_NAMING)
 
 
-def listed(run: Stored, ledger: Mapping[str, Any]) -> Iterator[Asset]:
+def listed(run: StoredRun, ledger: Mapping[str, Any]) -> Iterator[Asset]:
     for path, (kind, name, _) in ledger.get("streams", {}).items():
         size = run.files.get(path, 0)
         is_system = kind == "system"
@@ -79,13 +79,13 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
             return None
         if not all(0 <= time < LAST_MOMENT * 1000 for time, _ in points):
             return None
-        for theirs, ours, unit in _FROM_MLFLOW if asset.details.get("naming") == "mlflow" else ():
-            if found := re.fullmatch(theirs, asset.name):
-                asset = replace(asset, name=found.expand(ours), details=_NAMING)
+        for mlflow_name, wandb_name, unit in _FROM_MLFLOW if asset.details.get("naming") == "mlflow" else ():
+            if match := re.fullmatch(mlflow_name, asset.name):
+                asset = replace(asset, name=match.expand(wandb_name), details=_NAMING)
                 scaled = {"times_ms": [time for time, _ in points], "values": [value * unit for _, value in points]}
                 content = content if unit == 1 else as_json(scaled)
     ending = "json" if asset.kind == "system" else "log"
-    path = f"{ASSETS}/wandb/{asset.kind}/{safe(asset.name)}-{digest(asset.name)[:6]}.{ending}"
+    path = f"{ASSETS}/wandb/{asset.kind}/{safe_name(asset.name)}-{digest(asset.name)[:6]}.{ending}"
     return replace(asset, paths=(path,)), content
 
 
@@ -97,17 +97,17 @@ def _lines(content: Content, start: int) -> deque[str]:
         return deque((piece.decode(errors="replace") for piece in pieces), _KEPT_LINES)
 
 
-def add(target: Target, additions: Sequence[Fitted]) -> None:
+def add(target: AssetTarget, additions: Sequence[Fitted]) -> None:
     """For one stream, whose next line and whose ledger entries must be saved together.
 
     The file comes last: the engine takes an asset whose file is there for done.
     """
-    known = target.ledger.setdefault("streams", {})
+    entries = target.ledger.setdefault("streams", {})
     sent = {}
     samples = dict[int, dict[str, float]]()
     lines = list[tuple[bool, str]]()
     for asset, content in additions:
-        done = known.get(path := asset.paths[0], [-1])[-1]
+        done = entries.get(path := asset.paths[0], [-1])[-1]
         if asset.kind == "system":
             new = [(time, value) for time, value in _points(content) if time > done]
             for time, value in new:
@@ -119,6 +119,6 @@ def add(target: Target, additions: Sequence[Fitted]) -> None:
         sent[path] = [asset.kind, asset.name, done]
     target.put_samples(dict(sorted(samples.items())))
     target.put_lines(lines)
-    known |= sent
+    entries |= sent
     target.save_ledger()
     target.put_files({asset.paths[0]: content for asset, content in additions})

@@ -14,7 +14,7 @@ import numpy as np
 from ....errors import PermanentError
 from ....model import Asset, Content, as_bytes, as_json, digest, sha256
 from . import artifacts, media
-from .base import Artifact, Fitted, Member, Stored, safe
+from .base import Artifact, Fitted, Member, StoredRun, safe_name
 
 _RUN_FILE_ROWS = 10_000
 _CELLS = {"image-file": "image", "audio-file": "audio", "video-file": "video", "html-file": "html"}
@@ -27,7 +27,7 @@ _PLAIN = {str: "string", bool: "boolean", int: "number", float: "number"}
 def _parsed(text: bytes) -> dict[str, Any]:
     try:
         table = json.loads(text)
-        if all(isinstance(each, list) for each in (table["columns"], table["data"], *table["data"])):
+        if all(isinstance(part, list) for part in (table["columns"], table["data"], *table["data"])):
             return dict(table)
     except (ValueError, TypeError, KeyError, RecursionError):
         pass
@@ -37,13 +37,13 @@ def _parsed(text: bytes) -> dict[str, Any]:
 def _inlined(cell: Any, read: Callable[[str], bytes]) -> Any:
     """With the bytes in the place of each path, a mask's too."""
     if isinstance(cell, list):
-        return [_inlined(each, read) for each in cell]
+        return [_inlined(part, read) for part in cell]
     if not isinstance(cell, dict):
         return cell
-    inner = {key: _inlined(each, read) for key, each in cell.items()}
+    inner = {key: _inlined(part, read) for key, part in cell.items()}
     if not (isinstance(type := cell.get("_type"), str) and isinstance(path := cell.get("path"), str)):
         return inner
-    return {key: each for key, each in inner.items() if key not in _DERIVED} | {
+    return {key: part for key, part in inner.items() if key not in _DERIVED} | {
         "_type": _CELLS.get(type, type),
         "format": PurePosixPath(path).suffix[1:].lower(),
         "base64": base64.b64encode(read(path)).decode(),
@@ -60,15 +60,15 @@ def _whole(text: bytes, read: Callable[[str], bytes]) -> bytes:
     table = _parsed(text)
     data = _inlined(table["data"], read)
     types = (table.get("column_types") or {}).get("params", {}).get("type_map", {})
-    for at, column in enumerate(table["columns"]):
+    for index, column in enumerate(table["columns"]):
         if stored := _arrays(types.get(str(column))):
             cells = np.load(io.BytesIO(read(stored["path"])), allow_pickle=False)[stored["key"]]
             for row, cell in zip(data, cells, strict=False):
-                row[at] = cell.tolist()
+                row[index] = cell.tolist()
     return as_json({"columns": table["columns"], "data": data})
 
 
-def _from_artifact(run: Stored, address: str, folder: Path) -> bytes:
+def _from_artifact(run: StoredRun, address: str, folder: Path) -> bytes:
     def read(path: str) -> bytes:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             return as_bytes(artifacts.member_content(run, artifact, path, Path(scratch)))
@@ -77,14 +77,14 @@ def _from_artifact(run: Stored, address: str, folder: Path) -> bytes:
     return _whole(read(path), read)
 
 
-def _from_run_file(run: Stored, value: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def _from_run_file(run: StoredRun, value: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     text = run.file(value.get("path"), folder).read_bytes()
-    if not sha256(text).startswith(media.promised_hash(value)):
+    if not sha256(text).startswith(media.recorded_hash(value)):
         raise PermanentError(f"Its file {value['path']} is damaged, or has been changed.")
     return _parsed(text)
 
 
-def fetch(run: Stored, value: Mapping[str, Any], folder: Path, *, both: bool) -> bytes:
+def fetch(run: StoredRun, value: Mapping[str, Any], folder: Path, *, both: bool) -> bytes:
     """`both` demands that each of the two copies be whole."""
     lost = "The run file is its only copy."
     if isinstance(address := value.get("artifact_path"), str):
@@ -124,38 +124,38 @@ def _column_type(cells: list[Any]) -> dict[str, Any]:
     names = {_PLAIN.get(type(cell)) or name(cell) for cell in cells if cell is not None}
     if len(names) != 1 or "any" in names:
         names = {"any"}
-    return {"wb_type": "union", "params": {"allowed_types": [{"wb_type": each} for each in ("none", *names)]}}
+    return {"wb_type": "union", "params": {"allowed_types": [{"wb_type": wb_type} for wb_type in ("none", *names)]}}
 
 
 def _packed(content: Content) -> Packed:
     table = _parsed(as_bytes(content))
     files = dict[str, bytes]()
 
-    def filed(cell: Any) -> Any:
+    def with_paths(cell: Any) -> Any:
         if isinstance(cell, list):
-            return list(map(filed, cell))
+            return list(map(with_paths, cell))
         if not isinstance(cell, dict):
             return cell
-        inner = {key: filed(each) for key, each in cell.items()}
+        inner = {key: with_paths(part) for key, part in cell.items()}
         if not (isinstance(type := cell.get("_type"), str) and isinstance(cell.get("base64"), str)):
             return inner
         data = base64.b64decode(inner.pop("base64"))
-        files[path := f"media/cells/{sha256(data)[:20]}.{safe(cell.get('format') or 'bin', 10)}"] = data
-        look = media.dimensions(data) if type == "image" else {}
-        return inner | {"_type": _CELL_TYPES.get(type, type), "path": path, "sha256": sha256(data), **look}
+        files[path := f"media/cells/{sha256(data)[:20]}.{safe_name(cell.get('format') or 'bin', 10)}"] = data
+        dimensions = media.dimensions(data) if type == "image" else {}
+        return inner | {"_type": _CELL_TYPES.get(type, type), "path": path, "sha256": sha256(data), **dimensions}
 
-    def word(cell: Any) -> Any:
+    def placeholder(cell: Any) -> Any:
         return str(cell["_type"]).title() if isinstance(cell, dict) and {"_type", "base64"} <= cell.keys() else cell
 
     columns = table["columns"]
-    data = filed(table["data"])
+    data = with_paths(table["data"])
     if len({*map(str, columns)}) < len(columns) or any(len(row) != len(columns) for row in data):
         raise ValueError("W&B tells columns apart by their names")
-    types = {str(column): _column_type([row[at] for row in data]) for at, column in enumerate(columns)}
+    types = {str(column): _column_type([row[index] for row in data]) for index, column in enumerate(columns)}
     shape = {"ncols": len(columns), "nrows": len(data)}
     full = {"_type": "table", "columns": columns, "data": data, **shape}
     full["column_types"] = {"wb_type": "typedDict", "params": {"type_map": types}}
-    cut = {"columns": columns, "data": [list(map(word, row)) for row in table["data"][:_RUN_FILE_ROWS]]}
+    cut = {"columns": columns, "data": [list(map(placeholder, row)) for row in table["data"][:_RUN_FILE_ROWS]]}
     return Packed(as_json(cut), as_json(full), files, shape)
 
 
@@ -173,9 +173,9 @@ def stored_forms(run_id: str, asset: Asset, content: Content) -> tuple[dict[str,
     """The row's value, the run file and the artifact."""
     packed = _packed(content)
     parts = asset.name.split("/")
-    entry = "/".join(safe(part) or "_" for part in parts[-4:]) + ".table.json"
+    entry = "/".join(safe_name(part) or "_" for part in parts[-4:]) + ".table.json"
     members = {path: Member.of(data) for path, data in (packed.cell_files | {entry: packed.full}).items()}
-    name = f"run-{safe(run_id, 40)}-{safe(asset.name, 60)}-{digest(asset.name)[:6]}"
+    name = f"run-{safe_name(run_id, 40)}-{safe_name(asset.name, 60)}-{digest(asset.name)[:6]}"
     artifact = artifacts.identified(run_id, Artifact(name=name, type="run_table", members=lambda: members))
     value = {
         "_type": "table-file",

@@ -11,22 +11,22 @@ from ....errors import PermanentError
 from ....model import Asset, Content
 from .. import layout
 from ..layout import MediaRow
-from ..runs import Facts, Rows
+from ..runs import Rows, RunInfo
 from . import artifacts, media, streams, tables
-from .base import Artifact, Fitted, Member, Stored, Target
-from .reader import STEPLESS, inventory
+from .base import Artifact, AssetTarget, Fitted, Member, StoredRun
+from .reader import STEPLESS, list_assets
 
 _LARGEST_STEP = 2**53
 
 
-class Shelf:
+class AssetWriter:
     """What a run holds, as one write finds it, and what that write adds."""
 
-    def __init__(self, run: Stored, facts: Facts, rows: Rows) -> None:
-        found = inventory(run, facts, rows, is_copy=True)
+    def __init__(self, run: StoredRun, info: RunInfo, rows: Rows) -> None:
+        inventory = list_assets(run, info, rows, is_copy=True)
         self._run = run
-        self._held = {asset.identity: asset for asset in found.assets}
-        self._artifacts = {asset.name for asset in found.assets if asset.kind == "artifacts"}
+        self._held = {asset.identity: asset for asset in inventory.assets}
+        self._artifacts = {asset.name for asset in inventory.assets if asset.kind == "artifacts"}
         self._aliases: dict[str, Sequence[str]] = {}
 
     def assets(self) -> list[Asset]:
@@ -55,7 +55,7 @@ class Shelf:
             self._aliases[name] = artifacts.parsed(name, content).aliases
         return fitted
 
-    def add(self, target: Target, additions: Sequence[Fitted]) -> None:
+    def add(self, target: AssetTarget, additions: Sequence[Fitted]) -> None:
         if logged := [each for each in additions if each[0].kind not in ("system", "console", "artifacts")]:
             self._add_rows(target, logged)
         for kind in ("system", "console"):
@@ -72,7 +72,7 @@ class Shelf:
             raise PermanentError(f"The run has another {asset}, and W&B cannot replace it. Push with --replace.")
         return not (held and asset.paths and held.paths == asset.paths)
 
-    def _add_rows(self, target: Target, additions: Sequence[Fitted]) -> None:
+    def _add_rows(self, target: AssetTarget, additions: Sequence[Fitted]) -> None:
         """The rows come last, so none points at something that is not there."""
         files = dict[str, Content]()
         rows = list[MediaRow]()
@@ -97,27 +97,27 @@ class Shelf:
         target.put_files(files)
         target.put_rows(rows)
 
-    def _add_artifact(self, target: Target, name: str, contents: dict[str, Content]) -> None:
+    def _add_artifact(self, target: AssetTarget, name: str, contents: dict[str, Content]) -> None:
         """A version cannot be changed, so a further file makes a new one, with the files of the last."""
-        known = target.ledger.setdefault("artifacts", {})
-        before = self._run.artifact(artifacts.BY_CLIENT, known[name]) if name in known else None
+        client_ids = target.ledger.setdefault("artifacts", {})
+        before = self._run.artifact(artifacts.BY_CLIENT, client_ids[name]) if name in client_ids else None
         artifact = artifacts.parsed(name, contents.pop("")) if "" in contents else before
         if artifact is None:
             raise PermanentError(f"The description of the artifact {name} has not arrived.")
-        members = {path: it for path, it in artifact.members().items() if it.ref}
+        members = {path: member for path, member in artifact.members().items() if member.ref}
         with tempfile.TemporaryDirectory() as scratch:
-            for at, (path, member) in enumerate(before.members().items() if before else ()):
+            for index, (path, member) in enumerate(before.members().items() if before else ()):
                 if member.fetch and path not in contents:
-                    (folder := Path(scratch, str(at))).mkdir()
+                    (folder := Path(scratch, str(index))).mkdir()
                     contents[path] = member.fetch(folder)
             members |= {path: Member.of(content) for path, content in contents.items()}
             aliases = self._aliases.get(name, artifact.aliases)
             whole: Artifact = replace(artifact, aliases=aliases, members=lambda: members)
             whole = artifacts.identified(target.run_id, whole)
             if not before:  # after a kill, an artifact that the ledger lacks would pass for somebody else's
-                known[name] = whole.client_id
+                client_ids[name] = whole.client_id
                 target.save_ledger()
             target.put_artifact(whole)
         if before:
-            known[name] = whole.client_id
+            client_ids[name] = whole.client_id
             target.save_ledger()

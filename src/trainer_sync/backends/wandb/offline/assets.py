@@ -20,13 +20,13 @@ from ....toolkit.readers import number
 from .. import details, layout
 from ..additions import ADDED
 from ..assets import artifacts, streams
-from ..assets.base import LEDGER, Artifact, Member, Stored, Target
-from ..assets.reader import inventory
+from ..assets.base import LEDGER, Artifact, AssetTarget, Member, StoredRun
+from ..assets.reader import list_assets
 from ..layout import MediaRow
-from ..runs import Facts, Rows
+from ..runs import Rows, RunInfo
 from ..sdk import record_class
 from .files import hidden_files
-from .other_records import STDERR, STDOUT, Survey, output_in, walk
+from .other_records import STDERR, STDOUT, OtherRecords, output_in, walk
 from .reader import RunFiles, newest_description
 
 _POLICY = {
@@ -93,7 +93,7 @@ def _artifact(file: Place, record: Any, version: int) -> Artifact:
 
 
 def _state(run: RunFiles) -> object:
-    return run.facts.id, [file.resolved for file in run.files], run.stats()
+    return run.info.id, [file.resolved for file in run.files], run.stats()
 
 
 class Records:
@@ -107,12 +107,12 @@ class Records:
         return self.state == _state(run)
 
     @cached_property
-    def rows(self) -> tuple[Facts, Rows]:
+    def rows(self) -> tuple[RunInfo, Rows]:
         return self.run.read_rows(keep_media=True)
 
     @cached_property
-    def survey(self) -> Survey:
-        return Survey(self.run)
+    def other_records(self) -> OtherRecords:
+        return OtherRecords(self.run)
 
     @cached_property
     def description(self) -> dict[str, Any] | None:
@@ -121,10 +121,10 @@ class Records:
 
     @cached_property
     def _rendered(self) -> dict[str, bytes]:
-        facts = self.rows[0]
-        kept = self.survey.kept
+        info = self.rows[0]
+        kept = self.other_records.kept
         parts: dict[str, Any] = {kind: list(map(json.loads, kept[kind])) for kind in kept if kind != "stats"}
-        parts |= {"config": details.sdk_config(facts.config), "summary": facts.summary}
+        parts |= {"config": details.sdk_config(info.config), "summary": info.summary}
         files = {"details.json": details.details_file(parts)}
         if "stats" in kept:
             files["system.jsonl"] = "".join(f"{line}\n" for line in kept["stats"]).encode()
@@ -138,11 +138,11 @@ class Records:
         for file, path, is_earlier in hidden_files(self.run):
             name = f"{file.parent.name}/{path}" if is_earlier else path
             files[name] = file.parent / "files" / path
-        folder = details.folder_beside(taken)
+        folder = details.unused_folder(taken)
         return {f"{folder}/{name}": content for name, content in files.items()}
 
 
-class FolderRun(Stored):
+class FolderRun(StoredRun):
     def __init__(self, records: Records) -> None:
         self._records = records
         self._run = records.run
@@ -154,14 +154,14 @@ class FolderRun(Stored):
     @cached_property
     def _artifacts(self) -> list[Artifact]:
         """Numbered as a new project would: one that equals its predecessor is the same version."""
-        found = []
+        logged = []
         digests = dict[str, list[str]]()
-        for file, record in self._records.survey.artifacts:
-            known = digests.setdefault(record.name, [])
-            if known[-1:] != [record.digest]:
-                known.append(record.digest)
-            found.append(_artifact(file, record, len(known) - 1))
-        return found
+        for file, record in self._records.other_records.artifacts:
+            versions = digests.setdefault(record.name, [])
+            if versions[-1:] != [record.digest]:
+                versions.append(record.digest)
+            logged.append(_artifact(file, record, len(versions) - 1))
+        return logged
 
     @cached_property
     def _by_client_id(self) -> dict[str, Artifact]:
@@ -176,7 +176,7 @@ class FolderRun(Stored):
     def artifact_files(self) -> set[str]:
         """The resolved paths at which the files of its artifacts may lie."""
         paths = set()
-        for file, record in self._records.survey.artifacts:
+        for file, record in self._records.other_records.artifacts:
             for entry in record.manifest.contents:
                 with suppress(ValueError):  # a reference's digest is no checksum
                     for copy in _copies(file, entry):
@@ -190,23 +190,23 @@ class FolderRun(Stored):
         return target
 
     def _live_streams(self) -> Inventory:
-        survey = self._records.survey
-        found = Inventory(list(streams.curves(survey.readings)))
-        words = Counter(name for _, name, value in survey.readings if number(value) is None and value != "null")
+        other_records = self._records.other_records
+        inventory = Inventory(list(streams.curves(other_records.readings)))
+        words = Counter(name for _, name, value in other_records.readings if number(value) is None and value != "null")
         for name, count in words.items():
-            found.others.append(Entry(UNKNOWN, f"the system metric {name}", "its values are no numbers", count))
+            inventory.others.append(Entry(UNKNOWN, f"the system metric {name}", "its values are no numbers", count))
         rendered = ("output.log",) if "output.log" in self.files else ()
-        for name, size in (+survey.console_sizes).items():
-            version = survey.console_hashes[name].hexdigest()
+        for name, size in (+other_records.console_sizes).items():
+            version = other_records.console_hashes[name].hexdigest()
             fetch = partial(self._console, name)
-            found.assets.append(
+            inventory.assets.append(
                 Asset(kind="console", name=name, size=size, version=version, paths=rendered, fetch=fetch)
             )
-        return found
+        return inventory
 
     def _foreign_records(self, stored: Mapping[str, Any]) -> Iterator[Entry]:
         """In a copy of ours, which has no details of its own."""
-        survey = self._records.survey
+        other_records = self._records.other_records
         ours = {
             "metric": [
                 {"name": stored["axis"]},
@@ -214,58 +214,62 @@ class FolderRun(Stored):
             ],
             "exit": [{"exit_code": 1}],
         }
-        for kind, parts in survey.kept.items():
+        for kind, parts in other_records.kept.items():
             foreign = [part for part in map(json.loads, parts) if part not in ours.get(kind, ())]
             if kind == "run":
                 foreign = [part for part in foreign if part.keys() != {"entity"}]
             if foreign:
                 yield Entry("run details", f"{kind} records", "somebody has added them to the copy", len(foreign))
         sent = {(kind, name): end for kind, name, end in stored.get(LEDGER, {}).get("streams", {}).values()}
-        readings = Counter(name for time, name, _ in survey.readings if time > sent.get(("system", name), -1))
+        readings = Counter(name for time, name, _ in other_records.readings if time > sent.get(("system", name), -1))
         for name, count in readings.items():
             yield Entry("system", name, ADDED, count)
         # Our lines all have the time of the run's start.
         times = {stored["start_ms"] or 0} if any(kind == "console" for kind, _ in sent) else set()
-        if survey.console_times - times:
+        if other_records.console_times - times:
             yield Entry("console", "output", ADDED)
 
     def inventory(self) -> Inventory:
-        facts, rows = self._records.rows
-        survey = self._records.survey
-        found = inventory(self, facts, rows)
-        for path, count in survey.unknown.items():
+        info, rows = self._records.rows
+        other_records = self._records.other_records
+        inventory = list_assets(self, info, rows)
+        for path, count in other_records.unknown.items():
             name = f"the field {path}" if "." in path else f"records of type {path}"
-            found.others.append(Entry(UNKNOWN, name, "trainer-sync does not know it", count))
-        if survey.registry_links:
+            inventory.others.append(Entry(UNKNOWN, name, "trainer-sync does not know it", count))
+        if other_records.registry_links:
             cause = "no push carries them"
-            found.others.append(Entry("registry links", "link_artifact records", cause, survey.registry_links))
-        for record in survey.used:  # the details have them all
+            inventory.others.append(
+                Entry("registry links", "link_artifact records", cause, other_records.registry_links)
+            )
+        for record in other_records.used:  # the details have them all
             if record.name and record.type != "job":
-                found.assets += artifacts.used(record.name, Artifact(name=record.name, type=record.type), found.assets)
-        if stored := layout.description_in(facts.config):
-            found.others += self._foreign_records(stored)
+                inventory.assets += artifacts.used(
+                    record.name, Artifact(name=record.name, type=record.type), inventory.assets
+                )
+        if stored := layout.description_in(info.config):
+            inventory.others += self._foreign_records(stored)
         else:
             live = self._live_streams()
-            found.assets += live.assets
-            found.others += live.others
-        return found
+            inventory.assets += live.assets
+            inventory.others += live.others
+        return inventory
 
     def files_left_behind(self, assets: Sequence[Asset]) -> Iterator[Entry]:
         """For a source: the files that `wandb.save` named and that are gone, and those that a copy cannot offer."""
-        saved = self._records.survey.saved
+        saved = self._records.other_records.saved
         if self._records.description:
             for file, path, is_earlier in hidden_files(self._run):
                 if not (is_earlier and path in saved.get(str(file), ())):
                     yield Entry("files", f"{file.parent.name}/files/{path}", ADDED)
             return
-        known = {"output.log", *self.files, *(path for asset in assets for path in asset.paths)}
-        for path in sorted(set[str]().union(*saved.values()) - known):
+        present = {"output.log", *self.files, *(path for asset in assets for path in asset.paths)}
+        for path in sorted(set[str]().union(*saved.values()) - present):
             is_pattern = any(character in path for character in "*?[")  # as an old SDK records it
-            if layout.is_users_file(path) and not (is_pattern and any(fnmatch(name, path) for name in known)):
+            if layout.is_users_file(path) and not (is_pattern and any(fnmatch(name, path) for name in present)):
                 yield Entry("files", path, "the run saved it, and it is not in the run's folder")
 
 
-class StagedFolder(Target):
+class StagedFolder(AssetTarget):
     """The folder of one write, before it has its `.wandb` file and its name."""
 
     def __init__(self, run_id: str, folder: Path, last_step: int, ledger: dict[str, Any]) -> None:
@@ -313,10 +317,10 @@ class StagedFolder(Target):
         make = record_class()
         for artifact in self._artifacts.values():
             contents = [
-                {"path": path, "digest": it.digest, "size": it.size}
-                | {"extra": [{"key": key, "value_json": json.dumps(value)} for key, value in it.extra.items()]}
-                | ({"ref": it.ref} if it.ref else {"local_path": str(home / "artifacts" / _hex(it.digest))})
-                for path, it in artifact.members().items()
+                {"path": path, "digest": member.digest, "size": member.size}
+                | {"extra": [{"key": key, "value_json": json.dumps(value)} for key, value in member.extra.items()]}
+                | ({"ref": member.ref} if member.ref else {"local_path": str(home / "artifacts" / _hex(member.digest))})
+                for path, member in artifact.members().items()
             ]
             yield make(
                 artifact={
@@ -336,7 +340,9 @@ class StagedFolder(Target):
                 }
             )
         for time, values in sorted(self._samples.items()):
-            record = make(stats={"item": [{"key": key, "value_json": json.dumps(it)} for key, it in values.items()]})
+            record = make(
+                stats={"item": [{"key": key, "value_json": json.dumps(value)} for key, value in values.items()]}
+            )
             record.stats.timestamp.FromMilliseconds(time)
             yield record
         for is_error, line in self._lines:

@@ -36,7 +36,7 @@ def has_own_folder(file: Place, run_id: str) -> bool:
 def run_paths(run: RunFiles) -> tuple[str, ...]:
     paths = []
     for file in run.files:
-        if has_own_folder(file, run.facts.id):
+        if has_own_folder(file, run.info.id):
             paths.append(file.parent.resolved)
         else:
             paths += [file.resolved, (file.parent / "files").resolved]
@@ -76,16 +76,16 @@ def hidden_files(run: RunFiles) -> Iterator[tuple[Place, str, bool]]:
 
 def strays_of(run: RunFiles, claimed: Collection[str]) -> Iterator[Entry]:
     """What lies in the run's own folders, outside `files`."""
-    known = {*claimed, *(file.resolved for file in run.files)}
-    folders = {file.parent.resolved: file.parent for file in run.files if has_own_folder(file, run.facts.id)}
+    accounted_for = {*claimed, *(file.resolved for file in run.files)}
+    folders = {file.parent.resolved: file.parent for file in run.files if has_own_folder(file, run.info.id)}
     for folder in folders.values():
         prefix = f"{folder.name}/"
-        for entry in unclaimed(folder, {*known, (folder / "files").resolved}, prefix):
+        for entry in unclaimed(folder, {*accounted_for, (folder / "files").resolved}, prefix):
             if not _RUNS_LITTER.fullmatch(entry.name.removeprefix(prefix)):
                 yield entry
 
 
-def strays_beside_runs(root: Place, claimed: Collection[str]) -> Iterator[Entry]:
+def strays_outside_runs(root: Place, claimed: Collection[str]) -> Iterator[Entry]:
     for entry in unclaimed(root, claimed):
         if not _STORES_LITTER.search(f"{root.name}/{entry.name}"):
             yield entry
@@ -142,7 +142,7 @@ def foreign_files(run: RunFiles, saved: dict[str, set[str]]) -> Iterator[Entry]:
     later: set[str] = set()
     for file in {_local(file.parent): file for file in reversed(run.files)}.values():
         folder = file.parent
-        if not has_own_folder(file, run.facts.id):
+        if not has_own_folder(file, run.info.id):
             continue
         if folder.is_link():
             yield stray(folder.name, _local(folder))
@@ -162,24 +162,24 @@ def foreign_files(run: RunFiles, saved: dict[str, set[str]]) -> Iterator[Entry]:
 
 def _remove_folder(folder: Place, records: list[Path], files: Collection[str], others: set[Path]) -> None:
     """One step takes the folder out of the run, so that what a kill leaves is an earlier state of that."""
-    home = _local(folder)
-    present = dict(local_files(home))
-    doomed = []
+    local_folder = _local(folder)
+    present = dict(local_files(local_folder))
+    to_delete = []
     for path, local in present.items():
         is_listed = path.startswith("files/") and path.removeprefix("files/") in files and not local.is_symlink()
         if is_listed or local in others or local in records or _is_bookkeeping(folder, path):
-            doomed.append(path)
-    if len(doomed) < len(present):
-        for path in sorted(doomed, key=lambda path: present[path] not in records):
+            to_delete.append(path)
+    if len(to_delete) < len(present):
+        for path in sorted(to_delete, key=lambda path: present[path] not in records):
             present[path].unlink(missing_ok=True)
         folder.prune()
         return
-    moved = home.rename(home.with_name(f"{_TRASH}-{os.urandom(6).hex()}"))
-    for path in doomed:
+    moved = local_folder.rename(local_folder.with_name(f"{_TRASH}-{os.urandom(6).hex()}"))
+    for path in to_delete:
         (moved / path).unlink(missing_ok=True)
     place(moved).prune()
     if moved.exists():  # somebody has just added to it
-        moved.rename(home)
+        moved.rename(local_folder)
 
 
 def remove_folders(run: RunFiles, files: Collection[str], others: Collection[Entry], wandb: Path) -> None:
@@ -195,7 +195,7 @@ def remove_folders(run: RunFiles, files: Collection[str], others: Collection[Ent
     for file in reversed(run.files):
         if not file.is_file():  # a second copy in a folder that has just gone
             continue
-        if not has_own_folder(file, run.facts.id):
+        if not has_own_folder(file, run.info.id):
             _local(file).unlink()
         elif not file.parent.is_link():
             _remove_folder(file.parent, records, files, listed)

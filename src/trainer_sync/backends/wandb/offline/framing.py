@@ -51,15 +51,15 @@ def last_bytes(file: IO[bytes], count: int) -> bytes:
     return (end[:edge] + end[edge + _CHUNK.size :])[-count:]
 
 
-def _fills_block(block: bytes, at: int = 0) -> bool:
+def _fills_block(block: bytes, offset: int = 0) -> bool:
     """Whether whole chunks reach to the end of the block, or to padding of zeros."""
-    while at + _CHUNK.size <= len(block):
-        checksum, length, kind = _CHUNK.unpack_from(block, at)
-        piece = block[at + _CHUNK.size : at + _CHUNK.size + length]
+    while offset + _CHUNK.size <= len(block):
+        checksum, length, kind = _CHUNK.unpack_from(block, offset)
+        piece = block[offset + _CHUNK.size : offset + _CHUNK.size + length]
         if len(piece) < length or not kind or zlib.crc32(piece, _SEEDS[kind]) != checksum:
             return False
-        at += _CHUNK.size + length
-    return not any(block[at:])
+        offset += _CHUNK.size + length
+    return not any(block[offset:])
 
 
 def payloads(file: IO[bytes]) -> Iterator[bytes]:
@@ -73,27 +73,27 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
     # wandb-core 0.17 counted its blocks from after the header (wandb/wandb#7846).
     # A record's first chunk is empty only at the end of a block, which settles the one case that fits both ways.
     fits_both = head[_BLOCK + 4 :] == bytes([0, 0, _FIRST])
-    passed = start if _fills_block(head[start:]) and (fits_both or not _fills_block(head[:_BLOCK], start)) else 0
-    file.seek(passed)
+    block_start = start if _fills_block(head[start:]) and (fits_both or not _fills_block(head[:_BLOCK], start)) else 0
+    file.seek(block_start)
     block = file.read(_BLOCK)
-    at = start - passed
+    offset = start - block_start
     pieces: list[bytes] = []
     while block:
-        while at < len(block) and _BLOCK - at >= _CHUNK.size:
-            if at + _CHUNK.size > len(block):
-                raise CutOff(f"a record that is cut off, at byte {passed + at:,}")
-            checksum, length, kind = _CHUNK.unpack_from(block, at)
-            piece = block[at + _CHUNK.size : at + _CHUNK.size + length]
+        while offset < len(block) and _BLOCK - offset >= _CHUNK.size:
+            if offset + _CHUNK.size > len(block):
+                raise CutOff(f"a record that is cut off, at byte {block_start + offset:,}")
+            checksum, length, kind = _CHUNK.unpack_from(block, offset)
+            piece = block[offset + _CHUNK.size : offset + _CHUNK.size + length]
             if len(piece) < length and len(block) < _BLOCK:
-                raise CutOff(f"a record that is cut off, at byte {passed + at:,}")
+                raise CutOff(f"a record that is cut off, at byte {block_start + offset:,}")
             expected = (_MIDDLE, _LAST) if pieces else (_WHOLE, _FIRST)
             if kind not in expected or len(piece) < length or zlib.crc32(piece, _SEEDS[kind]) != checksum:
-                raise Damaged(f"a bad checksum at byte {passed + at:,}")
-            at += _CHUNK.size + length
+                raise Damaged(f"a bad checksum at byte {block_start + offset:,}")
+            offset += _CHUNK.size + length
             pieces.append(piece)
             if kind in (_WHOLE, _LAST):
                 yield b"".join(pieces)
                 pieces = []
-        block, passed, at = file.read(_BLOCK), passed + len(block), 0
+        block, block_start, offset = file.read(_BLOCK), block_start + len(block), 0
     if pieces:
-        raise CutOff(f"a record that is cut off, at byte {passed:,}")
+        raise CutOff(f"a record that is cut off, at byte {block_start:,}")

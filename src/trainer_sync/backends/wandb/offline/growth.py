@@ -26,7 +26,7 @@ _LEAST_BYTES = 2**17
 _MOST_BYTES = 2**24
 _HISTORY = b"\x12"
 """How a serialized record begins if it is a row."""
-_MADE_ANEW = Counter(run=1, summary=2, metric=2, files=1, exit=1)
+_REWRITTEN = Counter(run=1, summary=2, metric=2, files=1, exit=1)
 """How many records of each type a write makes anew. Any more are somebody else's, and growing would drop them."""
 
 
@@ -43,7 +43,7 @@ def folder_name(run_id: str, newest: Path | None) -> str:
     return f"offline-run-{moment.strftime(_STAMP)}-{run_id}"
 
 
-def is_touched(file: Path) -> bool:
+def has_sync_begun(file: Path) -> bool:
     """`wandb sync` makes the first before its first request, and the second at its end."""
     return any(Path(f"{file}.{ending}").exists() for ending in ("syncstate", "synced"))
 
@@ -73,7 +73,7 @@ class OpenFolder:
             _move(f"artifacts/{blob.name}", staged, folder)
         for path in media:
             _move(f"files/{path}", staged, folder)
-        if is_touched(self.file):
+        if has_sync_begun(self.file):
             raise TemporaryError(f"`wandb sync` has just begun to upload {folder}. Push again.")
         file.replace(self.file)
         for path in sorted({*paths} - media, key=lambda path: path == INDEX):
@@ -83,22 +83,22 @@ class OpenFolder:
 def open_folder(newest: Path, folders: int, points: int) -> OpenFolder | None:
     """The newest of a run's folders, if it can take a write of so many points."""
     began = _began(newest)
-    most = min(max(points * _BYTES_A_POINT, _LEAST_BYTES), _MOST_BYTES)
-    if folders < FIXED_FOLDERS or not began or datetime.now() > began + _OPEN_FOR or newest.stat().st_size > most:
+    size_limit = min(max(points * _BYTES_A_POINT, _LEAST_BYTES), _MOST_BYTES)
+    if folders < FIXED_FOLDERS or not began or datetime.now() > began + _OPEN_FOR or newest.stat().st_size > size_limit:
         return None
-    if is_touched(newest) or not sdk.announces_sync():
+    if has_sync_begun(newest) or not sdk.announces_sync():
         return None
-    found = OpenFolder(newest, [], [])
+    folder = OpenFolder(newest, [], [])
     replaced = Counter[str]()
     try:
         with newest.open("rb") as stream:
             for payload in payloads(stream):
                 record = None if payload.startswith(_HISTORY) else sdk.record_class().FromString(payload)
                 if record is None or record.WhichOneof("record_type") in ("artifact", "stats", "output_raw"):
-                    found.records.append(payload)
+                    folder.records.append(payload)
                 else:
                     replaced[str(record.WhichOneof("record_type"))] += 1
-                    found.paths += [file.path for file in record.files.files]
+                    folder.paths += [file.path for file in record.files.files]
     except Damaged:
         return None
-    return found if replaced <= _MADE_ANEW else None
+    return folder if replaced <= _REWRITTEN else None

@@ -9,10 +9,10 @@ from ....contract import Held, Scope, Wanted
 from ....errors import PermanentError
 from ....storage import STAGING, Place
 from .. import layout
-from ..runs import Facts
+from ..runs import RunInfo
 from .framing import last_bytes
 from .growth import FIXED_FOLDERS
-from .reader import RunFiles, find_runs, newest_description, opening
+from .reader import RunFiles, find_runs, newest_description, read_head
 
 
 def is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:
@@ -25,18 +25,18 @@ def is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:
 
 
 def _held(run: RunFiles) -> Held:
-    facts = run.facts
+    info = run.info
     try:
         # If the SDK has resumed a copy, the newest folder is not ours.
-        stored = layout.description_in(facts.config) or newest_description(run.files[:-1])
+        stored = layout.description_in(info.config) or newest_description(run.files[:-1])
     except PermanentError as error:
-        return layout.damaged(facts.id, facts.name, error)
+        return layout.damaged(info.id, info.name, error)
     if stored is None:
-        return layout.live(facts.id, facts.name, facts.start_ms, facts.config)
-    return layout.held(facts.id, facts.name or stored["name"], stored, doubtful=not is_whole(run, stored))
+        return layout.live(info.id, info.name, info.start_ms, info.config)
+    return layout.held(info.id, info.name or stored["name"], stored, doubtful=not is_whole(run, stored))
 
 
-class _Arrival(NamedTuple):
+class _IndexedRun(NamedTuple):
     project: str | None
     entity: str | None
     held: Held
@@ -52,7 +52,7 @@ class FolderIndex:
         self._names: set[str] | None = None
         self._ids: dict[str, list[str]] = {}
         """The runs in each folder that has appeared since the first listing."""
-        self._arrivals: dict[str, dict[str, _Arrival]] = {}
+        self._new_runs: dict[str, dict[str, _IndexedRun]] = {}
         """Those runs, by fingerprint and id."""
 
     def _listed_names(self) -> set[str]:
@@ -65,41 +65,41 @@ class FolderIndex:
         if self._names is None:
             self._names = self._listed_names()
         for run in find_runs(self._wandb, Scope()):
-            facts = run.facts
-            if facts.project != project:
+            info = run.info
+            if info.project != project:
                 continue
-            if self._takes_entity(facts.entity):
-                self.runs[facts.id] = RunFiles(Facts(facts.id), run.files)
+            if self._takes_entity(info.entity):
+                self.runs[info.id] = RunFiles(RunInfo(info.id), run.files)
                 yield _held(run)
             else:
-                self.other_entities.add(facts.entity)
+                self.other_entities.add(info.entity)
 
     def held(self, run_id: str) -> Held | None:
         folders = sorted(name for name in self._listed_names() if name.endswith(f"-{run_id}"))
         files = [self._wandb / name / f"run-{run_id}.wandb" for name in folders]
-        self.runs[run_id] = RunFiles(Facts(run_id), files)
-        now = self._read(run_id)
-        return now.held if now else None
+        self.runs[run_id] = RunFiles(RunInfo(run_id), files)
+        current = self._read(run_id)
+        return current.held if current else None
 
-    def _read(self, run_id: str) -> _Arrival | None:
+    def _read(self, run_id: str) -> _IndexedRun | None:
         """The run as the top of its newest file describes it now."""
         run = self.runs[run_id]
         run.files = [file for file in run.files if file.is_file()]
         if not run.files:
             return None
-        facts = opening(run.files[-1])
-        return _Arrival(facts.project, facts.entity, _held(RunFiles(facts, run.files)))
+        info = read_head(run.files[-1])
+        return _IndexedRun(info.project, info.entity, _held(RunFiles(info, run.files)))
 
     def _add_folder(self, name: str) -> None:
         folder = self._wandb / name
         if name.startswith(STAGING) or folder.is_link() or not folder.is_dir():
             return
-        for found in find_runs(folder, Scope()):
-            run_id = found.facts.id
+        for arrived in find_runs(folder, Scope()):
+            run_id = arrived.info.id
             self._ids.setdefault(name, []).append(run_id)
-            run = self.runs.setdefault(run_id, RunFiles(Facts(run_id)))
-            known = {str(file) for file in run.files}
-            run.files += [file for file in found.files if str(file) not in known]
+            run = self.runs.setdefault(run_id, RunFiles(RunInfo(run_id)))
+            listed_files = {str(file) for file in run.files}
+            run.files += [file for file in arrived.files if str(file) not in listed_files]
             run.files.sort(key=lambda file: file.parent.name.removeprefix("offline-"))
 
     def _catch_up(self) -> None:
@@ -108,26 +108,26 @@ class FolderIndex:
         for name in names - before:
             self._add_folder(name)
         for run_id in {run_id for name in names ^ before for run_id in self._ids.get(name, ())}:
-            now = self._read(run_id)
-            if now and now.held.manifest:
-                self._arrivals.setdefault(now.held.manifest.fingerprint, {})[run_id] = now
+            current = self._read(run_id)
+            if current and current.held.manifest:
+                self._new_runs.setdefault(current.held.manifest.fingerprint, {})[run_id] = current
             else:
-                for arrivals in self._arrivals.values():
+                for arrivals in self._new_runs.values():
                     arrivals.pop(run_id, None)
         self._names = names
 
     def lookup(self, wanted: Wanted) -> list[Held]:
         self._catch_up()
-        found: dict[str, Held | None] = {}
+        held_by_id: dict[str, Held | None] = {}
         for candidate in wanted.candidates:
             if candidate.id not in self.runs:
-                found[candidate.id] = self.held(candidate.id)
-            elif now := self._read(candidate.id):
-                found[candidate.id] = now.held
-        for run_id, arrival in self._arrivals.get(wanted.fingerprint, {}).items():
-            if arrival.project != wanted.project or not self._takes_entity(arrival.entity) or run_id in found:
+                held_by_id[candidate.id] = self.held(candidate.id)
+            elif current := self._read(candidate.id):
+                held_by_id[candidate.id] = current.held
+        for run_id, arrival in self._new_runs.get(wanted.fingerprint, {}).items():
+            if arrival.project != wanted.project or not self._takes_entity(arrival.entity) or run_id in held_by_id:
                 continue
             # Only a run with many folders changes without gaining one.
-            now = self._read(run_id) if len(self.runs[run_id].files) >= FIXED_FOLDERS else arrival
-            found[run_id] = now.held if now else None
-        return [held for held in found.values() if held]
+            current = self._read(run_id) if len(self.runs[run_id].files) >= FIXED_FOLDERS else arrival
+            held_by_id[run_id] = current.held if current else None
+        return [held for held in held_by_id.values() if held]

@@ -182,7 +182,7 @@ def _readings(name: str, text: str) -> Iterator[tuple[str, Any]]:
     yield name, text.strip('"')
 
 
-class Survey:
+class OtherRecords:
     def __init__(self, run: RunFiles) -> None:
         self.artifacts: list[tuple[Place, Any]] = []
         self.used: list[Any] = []

@@ -19,7 +19,7 @@ from ....model import UNKNOWN, Fate, Note, Run, Status, listed
 from ....storage import Place
 from ....toolkit.readers import Damaged, dead_links, refuse_lfs_pointer
 from .. import layout, provenance, summaries, summary_file
-from ..runs import TENSORBOARD_FEATURES, Facts, Rows, run_from
+from ..runs import TENSORBOARD_FEATURES, Rows, RunInfo, run_from
 from ..sdk import record_class
 from .framing import HEADER, CutOff, payloads
 
@@ -37,8 +37,8 @@ def records(file: Place) -> Generator[Any]:
         head = stream.read(32)
         refuse_lfs_pointer(head, file)
         version = head[len(HEADER)] if head.startswith(HEADER) and len(head) > len(HEADER) else 0
-        known = int("number" in record().history.item.add().DESCRIPTOR.fields_by_name)
-        if version > known:
+        newest_version = int("number" in record().history.item.add().DESCRIPTOR.fields_by_name)
+        if version > newest_version:
             raise PermanentError(f"{file} is in format {version}, which needs a newer SDK. Run: pip install -U wandb")
         stream.seek(0)
         yield from map(record.FromString, payloads(stream))
@@ -56,9 +56,9 @@ def _value(item: Any) -> Any:
 
 def _put(target: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
     for item in items:
-        *above, key = item.nested_key or (item.key,)
+        *parents, key = item.nested_key or (item.key,)
         inner = target
-        for name in above:
+        for name in parents:
             if not isinstance(inner.get(name), dict):
                 inner[name] = {}
             inner = inner[name]
@@ -66,66 +66,66 @@ def _put(target: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
     return target
 
 
-def _change(target: dict[str, Any], change: Any) -> None:
+def _apply_change(target: dict[str, Any], change: Any) -> None:
     _put(target, change.update)
     for item in change.remove:
-        *above, key = item.nested_key or (item.key,)
+        *parents, key = item.nested_key or (item.key,)
         inner: Any = target
-        for name in above:
+        for name in parents:
             inner = inner.get(name) if isinstance(inner, dict) else None
         if isinstance(inner, dict):
             inner.pop(key, None)
 
 
-def _note_features(facts: Facts, telemetry: Any) -> None:
+def _apply_features(info: RunInfo, telemetry: Any) -> None:
     used = {described.number for described, _ in telemetry.feature.ListFields()}
-    facts.from_tensorboard |= not TENSORBOARD_FEATURES.isdisjoint(used)
-    facts.chooses_steps |= _SET_STEP_FEATURE in used
+    info.from_tensorboard |= not TENSORBOARD_FEATURES.isdisjoint(used)
+    info.chooses_steps |= _SET_STEP_FEATURE in used
 
 
-def _note_run(facts: Facts, run: Any) -> None:
-    _note_features(facts, run.telemetry)
-    facts.name, facts.project = run.display_name or facts.name, run.project or facts.project
-    facts.entity = run.entity or facts.entity
-    facts.start_ms = facts.start_ms or run.start_time.ToMilliseconds() or None
-    facts.labels, facts.description = list(run.tags) or facts.labels, run.notes or facts.description
-    facts.group, facts.sweep = run.run_group or facts.group, run.sweep_id or facts.sweep
-    facts.job_type = run.job_type or facts.job_type
-    facts.provenance |= provenance.tags_from({"git": {"commit": run.git.commit, "remote": run.git.remote_url}})
-    _change(facts.config, run.config)
-    _change(facts.summary, run.summary)
+def _apply_run(info: RunInfo, run: Any) -> None:
+    _apply_features(info, run.telemetry)
+    info.name, info.project = run.display_name or info.name, run.project or info.project
+    info.entity = run.entity or info.entity
+    info.start_ms = info.start_ms or run.start_time.ToMilliseconds() or None
+    info.labels, info.description = list(run.tags) or info.labels, run.notes or info.description
+    info.group, info.sweep = run.run_group or info.group, run.sweep_id or info.sweep
+    info.job_type = run.job_type or info.job_type
+    info.provenance |= provenance.tags_from({"git": {"commit": run.git.commit, "remote": run.git.remote_url}})
+    _apply_change(info.config, run.config)
+    _apply_change(info.summary, run.summary)
 
 
-def _note_record(facts: Facts, kind: str | None, record: Any) -> None:
+def _apply_record(info: RunInfo, kind: str | None, record: Any) -> None:
     if kind in ("summary", "config"):
-        _change(getattr(facts, kind), getattr(record, kind))
+        _apply_change(getattr(info, kind), getattr(record, kind))
     elif kind == "run":
-        _note_run(facts, record.run)
+        _apply_run(info, record.run)
     elif kind == "metric" and record.metric.step_metric:
-        facts.axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
+        info.axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
     elif kind == "telemetry":
-        _note_features(facts, record.telemetry)
+        _apply_features(info, record.telemetry)
     elif kind == "environment":
-        facts.provenance |= provenance.tags_from(MessageToDict(record.environment))
+        info.provenance |= provenance.tags_from(MessageToDict(record.environment))
     elif kind == "tbrecord":
-        facts.from_tensorboard = True
+        info.from_tensorboard = True
     elif kind == "exit":
-        facts.status = _EXITS.get(record.exit.exit_code, "failed")
-        facts.has_exit = True
+        info.status = _EXITS.get(record.exit.exit_code, "failed")
+        info.has_exit = True
     elif kind == "stats":
-        facts.left_behind["system"] = max(facts.left_behind["system"], len(record.stats.item))
+        info.left_behind["system"] = max(info.left_behind["system"], len(record.stats.item))
     elif kind in ("output_raw", "output", "output_logger"):
-        facts.left_behind["console"] = 1
+        info.left_behind["console"] = 1
     elif kind == "artifact":
-        facts.left_behind["artifacts"] += layout.is_users_artifact(record.artifact.type)
+        info.left_behind["artifacts"] += layout.is_users_artifact(record.artifact.type)
     elif kind is None:
-        facts.left_behind["records of an unknown type"] += 1
+        info.left_behind["records of an unknown type"] += 1
 
 
-def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
-    """The file's history rows. Its other records go into `facts`."""
-    facts.status = "incomplete"
-    facts.has_exit = False
+def _rows(file: Place, info: RunInfo) -> Iterator[dict[str, Any]]:
+    """The file's history rows. Its other records go into `info`."""
+    info.status = "incomplete"
+    info.has_exit = False
     try:
         for record in records(file):
             kind = record.WhichOneof("record_type")
@@ -133,22 +133,22 @@ def _rows(file: Place, facts: Facts) -> Iterator[dict[str, Any]]:
                 row = _put({}, record.history.item)
                 yield {"_step": record.history.step.num} | row if record.history.HasField("step") else row
             else:
-                _note_record(facts, kind, record)
+                _apply_record(info, kind, record)
     except (Damaged, DecodeError, ValueError, RecursionError) as damage:
         problem = damage if isinstance(damage, Damaged) else "a record that cannot be decoded"
         text = f"{file} has {problem}; only what comes before it is read"
         # A kill leaves the start of one record. Behind other damage, there may be any number of rows.
-        facts.notes += Note.loss("file_cut_off", text, of=UNKNOWN if isinstance(damage, CutOff) else "points")
+        info.notes += Note.loss("file_cut_off", text, of=UNKNOWN if isinstance(damage, CutOff) else "points")
         return
-    if facts.status == "incomplete":
-        facts.notes += Note.warning("no_end", f"{file} does not record the run's end, so its last rows may be missing")
+    if info.status == "incomplete":
+        info.notes += Note.warning("no_end", f"{file} does not record the run's end, so its last rows may be missing")
 
 
-def _settings(facts: Facts) -> dict[str, Any]:
-    named = {name: value for name, value in facts.config.items() if not name.startswith("_")}
-    scores = {name: value for name, value in facts.summary.items() if isinstance(value, int | float)}
+def _session_values(info: RunInfo) -> dict[str, Any]:
+    named = {name: value for name, value in info.config.items() if not name.startswith("_")}
+    scores = {name: value for name, value in info.summary.items() if isinstance(value, int | float)}
     named |= {name: value for name, value in scores.items() if not name.startswith("_")}
-    return named | {f"the tag {label}": True for label in facts.labels} | {"the notes": facts.description}
+    return named | {f"the tag {label}": True for label in info.labels} | {"the notes": info.description}
 
 
 def _replaced_by_a_resume(earlier: list[dict[str, Any]], last: dict[str, Any], rows: Rows) -> list[Note]:
@@ -189,71 +189,71 @@ class _Sessions:
 class RunFiles:
     """The files of one run id, in the order of writing, with what the newest says at its top."""
 
-    facts: Facts
+    info: RunInfo
     files: list[Place] = field(default_factory=list)
 
-    def _joined(self, facts: Facts, so_far: Rows, sessions: _Sessions) -> Iterator[dict[str, Any]]:
+    def _joined(self, info: RunInfo, so_far: Rows, sessions: _Sessions) -> Iterator[dict[str, Any]]:
         """The rows of all files. Offline, a resumed run counts from 0 again; here it counts on, as it would online."""
         seen = set[tuple[str, str]]()
         shifts = dict[tuple[str, str], int]()
-        for at, file in enumerate(self.files):
+        for index, file in enumerate(self.files):
             before = frozenset(seen)
             shift = None
-            if at:
-                sessions.earlier.append(deepcopy(_settings(facts)))
+            if index:
+                sessions.earlier.append(deepcopy(_session_values(info)))
             row: dict[str, Any] = {}
-            for row in _rows(file, facts):
+            for row in _rows(file, info):
                 moment = (str(step := row.get("_step")), str(row.get("_timestamp")))
                 if shift is None:
-                    if moment not in shifts and step == 0 and so_far.count and not facts.chooses_steps:
+                    if moment not in shifts and step == 0 and so_far.count and not info.chooses_steps:
                         shifts[moment] = so_far.next_step
-                        facts.notes += Note.remark(
+                        info.notes += Note.remark(
                             "rows_renumbered",
                             f"{file} counts its rows from 0 again; they follow on from {so_far.next_step:,}",
                         )
                     shift = shifts.setdefault(moment, 0)
-                if at < len(self.files) - 1:
+                if index < len(self.files) - 1:
                     seen.add(moment)
                 if moment not in before:  # a folder that was copied
                     yield row | {"_step": step + shift} if shift and isinstance(step, int | float) else row
             sessions.last_step = summaries.step_of(row)
 
-    def _add_saved_summaries(self, facts: Facts, rows: Rows, last_step: float) -> None:
+    def _add_saved_summaries(self, info: RunInfo, rows: Rows, last_step: float) -> None:
         for file in reversed(self.files):
             if not (saved := saved_summary(file)).is_file():
                 continue
-            values = summary_file.parse(partial(saved.read, 2**28), saved, facts.notes)
-            if file is self.files[-1] and not facts.has_exit:
-                summary_file.add_after_cut(facts, rows, values, last_step)
+            values = summary_file.parse(partial(saved.read, 2**28), saved, info.notes)
+            if file is self.files[-1] and not info.has_exit:
+                summary_file.add_after_cut(info, rows, values, last_step)
             else:
-                summary_file.add_missing(facts, rows, values)
+                summary_file.add_missing(info, rows, values)
 
     def stats(self) -> tuple[object, ...]:
         """They change with whatever `read_rows` reads."""
         saved = map(saved_summary, self.files)
         return tuple(file.stat() for file in (*self.files, *(file for file in saved if file.is_file())))
 
-    def read_rows(self, *, keep_media: bool = False) -> tuple[Facts, Rows]:
-        facts = Facts(self.facts.id, rounded=())
+    def read_rows(self, *, keep_media: bool = False) -> tuple[RunInfo, Rows]:
+        info = RunInfo(self.info.id, rounded=())
         rows = Rows(keep_media=keep_media)
         sessions = _Sessions()
-        rows.read(self._joined(facts, rows, sessions))
-        if layout.description_in(facts.config) is None:
-            self._add_saved_summaries(facts, rows, sessions.last_step)
-            facts.notes += _replaced_by_a_resume(sessions.earlier, _settings(facts), rows)
-        facts.end_ms = int(rows.history.times_ms.max(initial=facts.start_ms or 0)) or None
-        return facts, rows
+        rows.read(self._joined(info, rows, sessions))
+        if layout.description_in(info.config) is None:
+            self._add_saved_summaries(info, rows, sessions.last_step)
+            info.notes += _replaced_by_a_resume(sessions.earlier, _session_values(info), rows)
+        info.end_ms = int(rows.history.times_ms.max(initial=info.start_ms or 0)) or None
+        return info, rows
 
     def read(self) -> Run:
-        facts, rows = self.read_rows()
-        if provenance.PROGRAM not in facts.provenance:
-            facts.provenance = provenance.tags_from(_metadata(self.files[-1])) | facts.provenance
-        return run_from(facts, rows)
+        info, rows = self.read_rows()
+        if provenance.PROGRAM not in info.provenance:
+            info.provenance = provenance.tags_from(_metadata(self.files[-1])) | info.provenance
+        return run_from(info, rows)
 
     def sizes(self) -> dict[str, int]:
         """Of the user's files. Where several folders have one, the newest counts."""
-        found = {path: size for file in self.files for path, size in (file.parent / "files").sizes().items()}
-        return {path: size for path, size in found.items() if layout.is_users_file(path)}
+        sizes = {path: size for file in self.files for path, size in (file.parent / "files").sizes().items()}
+        return {path: size for path, size in sizes.items() if layout.is_users_file(path)}
 
     def times(self) -> dict[str, float]:
         return {path: time for file in self.files for path, time in (file.parent / "files").times().items()}
@@ -263,30 +263,30 @@ class RunFiles:
         return next((copy for copy in copies if copy.is_file()), copies[0])
 
 
-def opening(file: Place) -> Facts:
-    facts = Facts(file.name.removesuffix(".wandb").removeprefix("run-"))
+def read_head(file: Place) -> RunInfo:
+    info = RunInfo(file.name.removesuffix(".wandb").removeprefix("run-"))
     try:
-        with closing(records(file)) as found:
-            for record, _ in zip(found, range(10), strict=False):
+        with closing(records(file)) as stream:
+            for record, _ in zip(stream, range(10), strict=False):
                 if record.HasField("run"):
-                    facts.id = record.run.run_id or facts.id
-                    _note_run(facts, record.run)
+                    info.id = record.run.run_id or info.id
+                    _apply_run(info, record.run)
                     break
     except (Damaged, DecodeError, ValueError, RecursionError, PermanentError):  # reading the run reports it
         pass
-    return facts
+    return info
 
 
 def newest_description(files: Sequence[Place]) -> dict[str, Any] | None:
     """Ours, if the files are those of a copy."""
-    descriptions = (layout.description_in(opening(file).config) for file in reversed(files))
+    descriptions = (layout.description_in(read_head(file).config) for file in reversed(files))
     return next(filter(None, descriptions), None)
 
 
 def leading_summary(file: Place) -> dict[str, Any] | None:
     """The summary that follows the run record in a file of ours. The first release wrote none there."""
-    with suppress(Damaged, DecodeError, ValueError), closing(records(file)) as found:
-        for record in islice(found, 1, 2):
+    with suppress(Damaged, DecodeError, ValueError), closing(records(file)) as stream:
+        for record in islice(stream, 1, 2):
             if record.HasField("summary"):
                 return _put({}, record.summary.update)
     return None
@@ -296,12 +296,12 @@ def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
     if root.is_file():
         yield root
         return
-    for _, folder, found in root.walk(scope.skip, scope.notes):
-        scope.notes += (links := dead_links(found, lambda name: name.endswith(".wandb")))
-        if files := [file for name, file in found.files.items() if name.endswith(".wandb")]:
-            found.folders.clear()
+    for _, folder, listing in root.walk(scope.skip, scope.notes):
+        scope.notes += (links := dead_links(listing, lambda name: name.endswith(".wandb")))
+        if files := [file for name, file in listing.files.items() if name.endswith(".wandb")]:
+            listing.folders.clear()
             yield from files
-        elif RUN_FOLDER.fullmatch(folder.name) and "files" in found.folders and not links:
+        elif RUN_FOLDER.fullmatch(folder.name) and "files" in listing.folders and not links:
             scope.notes += Note.loss("damaged_runs", f"{folder} left out: it has no .wandb file", of="runs")
 
 
@@ -310,15 +310,15 @@ def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:
     for file in _wandb_files(root, scope):
         by_name.setdefault(_COPY.sub("", file.name), []).append(file)
     for files in by_name.values():
-        openings = [(opening(file), file) for file in files]
-        openings.sort(key=lambda pair: pair[1].parent.name.removeprefix("offline-"))
+        heads = [(read_head(file), file) for file in files]
+        heads.sort(key=lambda pair: pair[1].parent.name.removeprefix("offline-"))
         # Each folder of a copy has the start of the training, and not that of its writing.
-        if not any(layout.CONFIG_KEY in facts.config for facts, _ in openings):
-            openings.sort(key=lambda pair: pair[0].start_ms or 0)
+        if not any(layout.CONFIG_KEY in info.config for info, _ in heads):
+            heads.sort(key=lambda pair: pair[0].start_ms or 0)
         # People reuse ids such as `baseline` across projects.
-        projects = [*dict.fromkeys(facts.project for facts, _ in openings if facts.project)] or [""]
+        projects = [*dict.fromkeys(info.project for info, _ in heads if info.project)] or [""]
         for project in projects:
-            own = [pair for pair in openings if (pair[0].project or projects[0]) == project]
+            own = [pair for pair in heads if (pair[0].project or projects[0]) == project]
             # A file that is cut off within its first record names no project.
-            newest = next((facts for facts, _ in reversed(own) if facts.project), own[-1][0])
+            newest = next((info for info, _ in reversed(own) if info.project), own[-1][0])
             yield RunFiles(newest, [file for _, file in own])

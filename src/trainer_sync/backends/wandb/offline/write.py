@@ -10,9 +10,9 @@ from typing import Any
 
 from ....model import History, Run
 from .. import layout, summaries
-from ..runs import Facts
+from ..runs import RunInfo
 from ..sdk import record_class
-from ..values import strict
+from ..values import strict_json
 from .assets import StagedFolder
 from .growth import OpenFolder
 
@@ -22,7 +22,7 @@ class FolderWrite:
     run_id: str
     run: Run
     staged: StagedFolder
-    before: Facts
+    before: RunInfo
     first_step: int = 0
     may_grow: bool = False
     """The run's newest folder is as a write of this version has left it."""
@@ -35,7 +35,7 @@ def _fill(items: Any, values: Mapping[str, Any]) -> None:
         items.add(key=key, value_json=repr(value) if type(value) is float and isfinite(value) else json.dumps(value))
 
 
-def _opening(write: FolderWrite, stored: dict[str, Any], entity: str | None) -> Any:
+def _run_record(write: FolderWrite, stored: dict[str, Any], entity: str | None) -> Any:
     before = write.before
     first = record_class()(control={"mailbox_slot": "run"})  # SDK 0.28 waits for ever without a slot
     run = first.run
@@ -49,11 +49,11 @@ def _opening(write: FolderWrite, stored: dict[str, Any], entity: str | None) -> 
     run.job_type = layout.job_type(write.run.tags) or before.job_type or ""
     run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels, write.run))
     run.start_time.FromMilliseconds(stored["start_ms"] or 0)
-    _fill(run.config.update, strict(before.config | write.run.params) | layout.as_config(stored))
+    _fill(run.config.update, strict_json(before.config | write.run.params) | layout.as_config(stored))
     return first
 
 
-def _history(row: Mapping[str, Any]) -> Any:
+def _history_record(row: Mapping[str, Any]) -> Any:
     record = record_class()()
     record.history.step.num = row["_step"]
     _fill(record.history.item, row)
@@ -78,16 +78,16 @@ def records_of(
     exit = {"exit_code": layout.exit_code(write.run), "runtime": layout.runtime_seconds(stored)}
 
     # The summary is at the top as well, where the next write finds it without reading a row.
-    head = [_opening(write, stored, entity), summary, make(metric={"name": axis})]
+    head = [_run_record(write, stored, entity), summary, make(metric={"name": axis})]
     head.append(make(metric={"glob_name": "*", "step_metric": axis, "options": {"step_sync": True}}))
     ending = [summary]
     if paths:
         ending.append(make(files={"files": [{"path": path} for path in paths]}))
     ending.append(make(exit=exit, control={"mailbox_slot": "exit"}))
     rest = chain(
-        map(_history, layout.rows(history, stored, write.first_step)),
+        map(_history_record, layout.rows(history, stored, write.first_step)),
         write.staged.records(home, stored["project"], entity or "", stored["start_ms"] or 0),
-        map(_history, media),
+        map(_history_record, media),
         ending,
     )
     yield from (record.SerializeToString() for record in head)

@@ -13,12 +13,12 @@ from urllib.parse import quote
 from ....errors import PermanentError, TemporaryError
 from ..assets.base import Artifact, Member, checksum
 from . import multipart
-from .client import PAGE, RunPath, Service, about_run, header_lines
+from .client import PAGE, RunPath, Service, header_lines, run_query
 
 _ARTIFACT = """id state versionIndex description metadata artifactType { name }
     aliases { alias artifactCollection { name } } artifactSequence { name project { name entity { name } } }"""
 _LISTED = {
-    field: about_run(
+    field: run_query(
         name,
         ", $cursor: String",
         f"artifacts: {field}(after: $cursor, first: 100) {{ edges {{ node {{ {_ARTIFACT} }} }} {PAGE} }}",
@@ -42,8 +42,8 @@ _NEW_FILES = """mutation CreateArtifactFiles($input: CreateArtifactFilesInput!) 
         storagePath uploadMultipartUrls { uploadID uploadUrlParts { partNumber uploadUrl } } } } } } }"""
 _COMMIT = """mutation CommitArtifact($artifactID: ID!) {
     commitArtifact(input: { artifactID: $artifactID }) { artifact { id digest } } }"""
-_EVENTS = about_run("RunFullHistory", ", $samples: Int", "events(samples: $samples)")
-_LINES = about_run(
+_EVENTS = run_query("RunFullHistory", ", $samples: Int", "events(samples: $samples)")
+_LINES = run_query(
     "RunConsoleLogPage",
     ", $cursor: String",
     f"logLines(first: 1000, after: $cursor, useImprovedPagination: true) {{ edges {{ node {{ line }} }} {PAGE} }}",
@@ -79,12 +79,12 @@ def _artifact(service: Service, node: Mapping[str, Any]) -> Artifact:
             url = service.query(_MANIFEST, {"id": node["id"]})["artifact"]["currentManifest"]["file"]["directUrl"]
             manifest = service.request("GET", url).json()
             layout = manifest.get("storagePolicyConfig") or {}
-            return {path: _member(service, node, layout, path, it) for path, it in manifest["contents"].items()}
+            return {path: _member(service, node, layout, path, entry) for path, entry in manifest["contents"].items()}
         except (ValueError, TypeError, KeyError) as error:
             raise PermanentError("Its manifest is missing or damaged.") from error
 
     name = node["artifactSequence"]["name"]
-    homes = {(alias["artifactCollection"] or {}).get("name") for alias in node["aliases"]}
+    collections = {(alias["artifactCollection"] or {}).get("name") for alias in node["aliases"]}
     return Artifact(
         name=name,
         type=node["artifactType"]["name"],
@@ -92,15 +92,17 @@ def _artifact(service: Service, node: Mapping[str, Any]) -> Artifact:
         description=node["description"],
         metadata=json.loads(node["metadata"] or "{}") or {},
         # The others are its names in registries.
-        aliases=[it["alias"] for it in node["aliases"] if (it["artifactCollection"] or {}).get("name") == name],
-        links=sorted(home for home in homes if home and home != name),
+        aliases=[
+            alias["alias"] for alias in node["aliases"] if (alias["artifactCollection"] or {}).get("name") == name
+        ],
+        links=sorted(collection for collection in collections if collection and collection != name),
         members=members,
     )
 
 
 def _committed(service: Service, path: RunPath, field: str) -> Iterator[dict[str, Any]]:
     """One in another state has no content: its upload has not ended, or it was deleted."""
-    for node in service.nodes(lambda cursor: service.of_run(_LISTED[field], path, cursor=cursor)["artifacts"]):
+    for node in service.nodes(lambda cursor: service.query_run(_LISTED[field], path, cursor=cursor)["artifacts"]):
         if node["state"] == "COMMITTED":
             yield node
 
@@ -161,7 +163,7 @@ def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease
     """The SDK's steps. Each can be repeated, and the artifact shows only after the last."""
     run = {"entityName": path.entity, "projectName": path.project, "runName": path.name}
     aliases = dict.fromkeys(["latest", *artifact.aliases])
-    about = run | {
+    fields = run | {
         "artifactTypeName": artifact.type,
         "artifactCollectionName": artifact.name,
         "digest": artifact.digest,
@@ -173,20 +175,24 @@ def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease
         "metadata": json.dumps(artifact.metadata) if artifact.metadata else None,
         "aliases": [{"artifactCollectionName": artifact.name, "alias": alias} for alias in aliases],
     }
-    made = service.query(_CREATE, {"input": about})["createArtifact"]["artifact"]
-    if made["state"] == "COMMITTED":
+    created = service.query(_CREATE, {"input": fields})["createArtifact"]["artifact"]
+    if created["state"] == "COMMITTED":
         return
-    ids = {"artifactID": made["id"], "baseArtifactID": (made["artifactSequence"]["latestArtifact"] or {}).get("id")}
+    ids = {
+        "artifactID": created["id"],
+        "baseArtifactID": (created["artifactSequence"]["latestArtifact"] or {}).get("id"),
+    }
 
     def manifest(digest: str) -> Any:
         rest = {"name": "wandb_manifest.json", "manifestType": "FULL", "digest": digest, "includeUpload": bool(digest)}
         return service.query(_NEW_MANIFEST, run | ids | rest)["createArtifactManifest"]["artifactManifest"]
 
     members = artifact.members()
-    shared = {"artifactID": made["id"], "artifactManifestID": manifest("")["id"]}
+    shared = {"artifactID": created["id"], "artifactManifestID": manifest("")["id"]}
     contents: dict[str, dict[str, Any]] = {
-        name: {"digest": it.digest, "size": it.size} | ({"ref": it.ref, "extra": it.extra} if it.ref else {})
-        for name, it in members.items()
+        name: {"digest": member.digest, "size": member.size}
+        | ({"ref": member.ref, "extra": member.extra} if member.ref else {})
+        for name, member in members.items()
     }
     for name, birth in _upload_files(service, members, shared, keep_lease):
         contents[name]["birthArtifactID"] = birth
@@ -194,16 +200,16 @@ def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease
     text = json.dumps({"version": 1, **policy, "contents": contents}).encode()
     file = manifest(checksum(text))["file"]
     service.put(file["uploadUrl"], text, header_lines(file["uploadHeaders"]))
-    if not service.query(_COMMIT, {"artifactID": made["id"]})["commitArtifact"]:
+    if not service.query(_COMMIT, {"artifactID": created["id"]})["commitArtifact"]:
         raise TemporaryError(f"{service.server} did not commit the artifact {artifact.name}. Push again.")
 
 
 def events(service: Service, path: RunPath, count: int) -> list[dict[str, Any]]:
-    return [json.loads(line, strict=False) for line in service.of_run(_EVENTS, path, samples=count)["events"] or ()]
+    return [json.loads(line, strict=False) for line in service.query_run(_EVENTS, path, samples=count)["events"] or ()]
 
 
 def console(service: Service, path: RunPath, folder: Path) -> Path:
-    nodes = service.nodes(lambda cursor: service.of_run(_LINES, path, cursor=cursor)["logLines"])
+    nodes = service.nodes(lambda cursor: service.query_run(_LINES, path, cursor=cursor)["logLines"])
     with (target := folder / "output").open("wb") as file:
         file.writelines((node["line"] or "").removesuffix("\n").encode(errors="replace") + b"\n" for node in nodes)
     return target

@@ -17,11 +17,11 @@ from ....model import UNKNOWN, Asset, Content, Entry, Fate, Inventory, sha256
 from ....toolkit.readers import number
 from .. import additions, details, layout
 from ..assets import artifacts, streams
-from ..assets.base import LEDGER, Artifact, Stored, Target
-from ..assets.reader import inventory
+from ..assets.base import LEDGER, Artifact, AssetTarget, StoredRun
+from ..assets.reader import list_assets
 from ..layout import MediaRow
 from ..naming import NESTED
-from ..runs import Facts, Rows
+from ..runs import Rows, RunInfo
 from . import asset_queries
 from .client import Header, RunPath, Service
 from .ingestion import wait_until_shown
@@ -34,11 +34,11 @@ _EDITABLE = ("displayName", "notes", "tags", "group", "config", "summaryMetrics"
 _MD5 = re.compile(r"[A-Za-z0-9+/]{22}==|[0-9a-f]{32}")
 
 
-class HostedRun(Stored):
+class HostedRun(StoredRun):
     def __init__(self, service: Service, path: RunPath) -> None:
         self._service = service
         self._path = path
-        self._found = dict[tuple[str, str], Artifact | None]()
+        self._artifact_cache = dict[tuple[str, str], Artifact | None]()
         self._nodes = {node["name"]: node for node in service.file_nodes(path)}
         self.files = {name: int(node["sizeBytes"] or 0) for name, node in self._nodes.items()}
 
@@ -49,15 +49,17 @@ class HostedRun(Stored):
         return [artifact for _, artifact in asset_queries.artifacts_of(self._service, self._path, "outputArtifacts")]
 
     def artifact(self, scheme: str, id: str) -> Artifact | None:
-        if (scheme, id) not in self._found:
+        if (scheme, id) not in self._artifact_cache:
             is_client = scheme == artifacts.BY_CLIENT
-            known = (
+            server_id = (
                 asset_queries.server_id(self._service, id)
                 if is_client
                 else base64.b64encode(bytes.fromhex(id)).decode()
             )
-            self._found[scheme, id] = asset_queries.artifact_by_id(self._service, known) if known else None
-        return self._found[scheme, id]
+            self._artifact_cache[scheme, id] = (
+                asset_queries.artifact_by_id(self._service, server_id) if server_id else None
+            )
+        return self._artifact_cache[scheme, id]
 
     @cached_property
     def _header(self) -> Header:
@@ -73,12 +75,21 @@ class HostedRun(Stored):
         """Of its files and artifacts. A version's members never change."""
         files = sorted((name, size, self.md5(name)) for name, size in self.files.items())
         linked = [
-            (field, home, it.name, it.version, it.description, it.metadata, it.aliases, it.links)
+            (
+                field,
+                project,
+                artifact.name,
+                artifact.version,
+                artifact.description,
+                artifact.metadata,
+                artifact.aliases,
+                artifact.links,
+            )
             for field in ("outputArtifacts", "inputArtifacts")
-            for home, it in asset_queries.artifacts_of(self._service, self._path, field)
+            for project, artifact in asset_queries.artifacts_of(self._service, self._path, field)
         ]
-        unsure = {name: size for name, size, md5 in files if not md5 and layout.is_users_file(name)}
-        return SourceStamp([files, linked], unsure)
+        without_md5 = {name: size for name, size, md5 in files if not md5 and layout.is_users_file(name)}
+        return SourceStamp([files, linked], without_md5)
 
     def _content(self, path: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -96,7 +107,7 @@ class HostedRun(Stored):
         header = self._header
         if layout.description_in(header.config):
             return files
-        folder = details.folder_beside(files)
+        folder = details.unused_folder(files)
         about = {field: header.node.get(field) for field in ("user", "commit", "state")}
         parts = {"run": [about | {"entity": self._path.entity}], "config": details.sdk_config(header.config)}
         if header.node["state"] != "running":
@@ -122,13 +133,13 @@ class HostedRun(Stored):
                     unusable[name] += 1
                 else:
                     readings.append((round(time * 1000), name, value))
-        found = Inventory(list(streams.curves(readings)))
+        inventory = Inventory(list(streams.curves(readings)))
         for name, values in unusable.items():
             cause = "its values have no time, or are no numbers"
-            found.others.append(Entry(UNKNOWN, f"the system metric {name}", cause, values))
+            inventory.others.append(Entry(UNKNOWN, f"the system metric {name}", cause, values))
         if len(rows) < count:
-            found.others.append(Entry("system", "samples", "W&B does not return them all", count - len(rows)))
-        return found
+            inventory.others.append(Entry("system", "samples", "W&B does not return them all", count - len(rows)))
+        return inventory
 
     def _console(self, header: Header) -> Iterator[Asset]:
         """The file is uploaded when a run ends. One that has crashed has only the lines that it streamed."""
@@ -157,56 +168,60 @@ class HostedRun(Stored):
             if extra > 0 and not is_uncounted:
                 yield Entry(kind, f"lines of {stream}", "somebody has added them to the copy", extra)
 
-    def _used(self, found: Inventory) -> list[tuple[str, Artifact]]:
+    def _used(self, inventory: Inventory) -> list[tuple[str, Artifact]]:
         """The artifacts that the run has read, each with its address."""
         try:
             used = list(asset_queries.artifacts_of(self._service, self._path, "inputArtifacts"))
         except PermanentError as error:
             cause = f"they cannot be listed: {error}"
-            found.others.append(Entry("artifacts", "the artifacts that the run used", cause, fate=Fate.NOT_CHECKED))
+            inventory.others.append(Entry("artifacts", "the artifacts that the run used", cause, fate=Fate.NOT_CHECKED))
             return []
         # The SDK makes a job of the run's own code and settings, which travel.
-        return [(f"{home}/{each.name}:{each.version}", each) for home, each in used if each.type != "job"]
+        return [
+            (f"{project}/{artifact.name}:{artifact.version}", artifact)
+            for project, artifact in used
+            if artifact.type != "job"
+        ]
 
-    def _inventory(self) -> tuple[Inventory, Facts]:
+    def _inventory(self) -> tuple[Inventory, RunInfo]:
         header = self._header
-        facts, rows = read_rows(self._service, self._path, header, keep_media=True)
-        found = inventory(self, facts, rows)
-        if stored := layout.description_in(facts.config):
-            found.others += self._added_to_copy(header, stored)
-            return found, facts
+        info, rows = read_rows(self._service, self._path, header, keep_media=True)
+        inventory = list_assets(self, info, rows)
+        if stored := layout.description_in(info.config):
+            inventory.others += self._added_to_copy(header, stored)
+            return inventory, info
         try:
             system = self._system(header)
         except PermanentError as error:
             unread = Entry("system", "system metrics", f"they cannot be read: {error}", fate=Fate.NOT_CHECKED)
             system = Inventory(others=[unread])
-        found.assets += [*system.assets, *self._console(header)]
-        found.others += system.others
-        return found, facts
+        inventory.assets += [*system.assets, *self._console(header)]
+        inventory.others += system.others
+        return inventory, info
 
     def inventory(self, project_description: str | None) -> Inventory:
-        found, _ = self._inventory()
-        for address, used in self._used(found):
-            found.assets += artifacts.used(address, used, found.assets)
+        inventory, _ = self._inventory()
+        for address, used in self._used(inventory):
+            inventory.assets += artifacts.used(address, used, inventory.assets)
         if project_description:
             about = Artifact(name="project", type="project", description=project_description)
             name = f"project:{sha256(project_description.encode())[:8]}"
-            found.assets.append(artifacts.described(name, about, "project"))
-        return found
+            inventory.assets.append(artifacts.described(name, about, "project"))
+        return inventory
 
     def other_entries(self) -> list[Entry]:
         """For a copy of ours that is to be removed."""
-        found, facts = self._inventory()
-        for address, _ in self._used(found):
-            found.others.append(Entry("artifacts", address, "somebody has recorded that the copy used it"))
-        if stored := layout.description_in(facts.config):
-            found.others += additions.regrouping(facts, stored)
+        inventory, info = self._inventory()
+        for address, _ in self._used(inventory):
+            inventory.others.append(Entry("artifacts", address, "somebody has recorded that the copy used it"))
+        if stored := layout.description_in(info.config):
+            inventory.others += additions.changed_group(info, stored)
             if not stored["manifest"].get("writing"):  # the rows of such a write are read only up to a gap
-                found.others += [note.entry for note in facts.notes if note.entry]
-        return found.others
+                inventory.others += [note.entry for note in info.notes if note.entry]
+        return inventory.others
 
 
-class HostedTarget(Target):
+class HostedTarget(AssetTarget):
     def __init__(self, write: Write) -> None:
         self._write = write
         self.run_id = write.path.name

@@ -22,9 +22,9 @@ _FIELDS = """id name displayName state config summaryMetrics systemMetrics tags 
 PAGE = "pageInfo { endCursor hasNextPage }"
 
 
-def about_run(name: str, variables: str, fields: str, beside: str = "") -> str:
+def run_query(name: str, variables: str, fields: str, project_fields: str = "") -> str:
     return f"""query {name}($entity: String!, $project: String!, $name: String!{variables}) {{
-        project(name: $project, entityName: $entity) {{ run(name: $name) {{ {fields} }} {beside} }} }}"""
+        project(name: $project, entityName: $entity) {{ run(name: $name) {{ {fields} }} {project_fields} }} }}"""
 
 
 _PROJECTS = f"""query GetProjects($entity: String, $cursor: String) {{
@@ -34,24 +34,24 @@ _RUNS = f"""query Runs($entity: String!, $project: String!, $cursor: String, $pe
         runs(after: $cursor, first: $perPage, order: "+created_at") {{
             edges {{ node {{ {_FIELDS} }} }} {PAGE} }} }} }}"""
 _ONE_RUNS_FIELDS = f"{_FIELDS} historyKeys commit user {{ name username }}"
-_RUN = about_run("Run", "", _ONE_RUNS_FIELDS)
-_SOURCE_RUN = about_run(
+_RUN = run_query("Run", "", _ONE_RUNS_FIELDS)
+_SOURCE_RUN = run_query(
     "Run",
     "",
     f"""{_ONE_RUNS_FIELDS} outputArtifacts(first: 500) {{ edges {{ node {{ artifactType {{ name }} }} }} }}
         files(names: ["wandb-summary.json"], first: 1) {{ edges {{ node {{ sizeBytes url(upload: false) }} }} }}""",
 )
-_TWO_RUNS = about_run(
+_TWO_RUNS = run_query(
     "Run", ", $other: String!", f"{_FIELDS} historyKeys", f"other: run(name: $other) {{ {_FIELDS} historyKeys }}"
 )
-_ROWS = about_run(
+_ROWS = run_query(
     "HistoryPage",
     ", $minStep: Int64!, $maxStep: Int64!, $pageSize: Int!",
     "history(minStep: $minStep, maxStep: $maxStep, samples: $pageSize)",
 )
-_SAMPLE = about_run("RunFullHistory", ", $samples: Int", "history(samples: $samples)")
-_EXPORTS = about_run("RunParquetHistory", "", 'parquetHistory(liveKeys: ["_step"]) { parquetUrls }')
-_FILES = about_run(
+_SAMPLE = run_query("RunFullHistory", ", $samples: Int", "history(samples: $samples)")
+_EXPORTS = run_query("RunParquetHistory", "", 'parquetHistory(liveKeys: ["_step"]) { parquetUrls }')
+_FILES = run_query(
     "RunFiles",
     ", $cursor: String, $fileNames: [String] = []",
     f"""files(names: $fileNames, after: $cursor, first: 500) {{
@@ -119,19 +119,21 @@ class Header:
         return self.node["historyLineCount"] or 0
 
     @property
-    def known_lines(self) -> int:
+    def expected_lines(self) -> int:
         """A copy of ours says itself how many it has."""
         return max(self.lines, layout.row_count(layout.description_in(self.config) or {}) or 0)
 
     @property
     def next_step(self) -> int:
         last = self.parsed("historyKeys").get("lastStep")
-        return max(self.known_lines, 0 if last is None else int(last) + 1)
+        return max(self.expected_lines, 0 if last is None else int(last) + 1)
 
     @property
     def config(self) -> dict[str, Any]:
         entries = self.parsed("config").items()
-        return {key: each["value"] if isinstance(each, dict) and "value" in each else each for key, each in entries}
+        return {
+            key: entry["value"] if isinstance(entry, dict) and "value" in entry else entry for key, entry in entries
+        }
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -163,15 +165,15 @@ class Service(Connection):
             raise PermanentError("Your W&B account has no default entity. Name one, as in wandb:ENTITY/PROJECT.")
         return entity
 
-    def nodes(self, page: Callable[[str | None], Any]) -> Iterator[dict[str, Any]]:
+    def nodes(self, fetch_page: Callable[[str | None], Any]) -> Iterator[dict[str, Any]]:
         cursor = None
-        while found := page(cursor):
-            yield from (edge["node"] for edge in found["edges"])
-            if not found["pageInfo"]["hasNextPage"]:
+        while listing := fetch_page(cursor):
+            yield from (edge["node"] for edge in listing["edges"])
+            if not listing["pageInfo"]["hasNextPage"]:
                 return
-            cursor = found["pageInfo"]["endCursor"]
+            cursor = listing["pageInfo"]["endCursor"]
 
-    def of_run(self, text: str, path: RunPath, **variables: Any) -> dict[str, Any]:
+    def query_run(self, text: str, path: RunPath, **variables: Any) -> dict[str, Any]:
         if not (run := (self.query(text, path._asdict() | variables)["project"] or {}).get("run")):
             raise PermanentError(f"{self.server} has no run {path}. Check the entity, the project and the id.")
         return dict(run)
@@ -194,13 +196,13 @@ class Service(Connection):
         return map(Header, self.nodes(page))
 
     def header(self, path: RunPath, *, artifacts: bool = False) -> Header:
-        return Header(self.of_run(_SOURCE_RUN if artifacts else _RUN, path))
+        return Header(self.query_run(_SOURCE_RUN if artifacts else _RUN, path))
 
     def headers(self, path: RunPath, other: str) -> dict[str, Header | None]:
         """Two runs of a project in one query, by id. None stands for a run that does not exist."""
-        found = self.query(_TWO_RUNS, path._asdict() | {"other": other})["project"] or {"run": None, "other": None}
+        project = self.query(_TWO_RUNS, path._asdict() | {"other": other})["project"] or {"run": None, "other": None}
         ids = {"run": path.name, "other": other}
-        return {ids[alias]: node and Header(node) for alias, node in found.items() if alias in ids}
+        return {ids[alias]: node and Header(node) for alias, node in project.items() if alias in ids}
 
     def upsert(self, *, urgent: bool = False, **fields: Any) -> tuple[Header, bool]:
         """The run afterwards, and whether this call made it. A config, summary or list of tags is replaced whole."""
@@ -213,20 +215,20 @@ class Service(Connection):
 
     def rows(self, path: RunPath, low: int, high: int, *, samples: int = _MOST_SAMPLES) -> list[dict[str, Any]]:
         """The rows whose `_step` is from `low` to below `high`."""
-        lines = self.of_run(_ROWS, path, minStep=low, maxStep=high, pageSize=min(high - low, samples))["history"]
+        lines = self.query_run(_ROWS, path, minStep=low, maxStep=high, pageSize=min(high - low, samples))["history"]
         return [json.loads(line, strict=False) for line in lines or ()]
 
     def sample(self, path: RunPath) -> list[dict[str, Any]]:
-        return [json.loads(line, strict=False) for line in self.of_run(_SAMPLE, path, samples=500)["history"] or ()]
+        return [json.loads(line, strict=False) for line in self.query_run(_SAMPLE, path, samples=500)["history"] or ()]
 
     def has_exports(self, path: RunPath) -> bool:
-        return bool((self.of_run(_EXPORTS, path)["parquetHistory"] or {}).get("parquetUrls"))
+        return bool((self.query_run(_EXPORTS, path)["parquetHistory"] or {}).get("parquetUrls"))
 
     def post(self, path: RunPath, content: Mapping[str, Any]) -> None:
         self.request("POST", path.stream, json=content)
 
     def file_nodes(self, path: RunPath, names: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
-        return self.nodes(lambda cursor: self.of_run(_FILES, path, cursor=cursor, fileNames=names)["files"])
+        return self.nodes(lambda cursor: self.query_run(_FILES, path, cursor=cursor, fileNames=names)["files"])
 
     def files(self, path: RunPath) -> dict[str, int]:
         return {node["name"]: int(node["sizeBytes"] or 0) for node in self.file_nodes(path)}

@@ -7,7 +7,7 @@ from ....errors import PermanentError, TemporaryError
 from ....model import History
 from ....toolkit.conventions import CLOSING_KEYS
 from ..naming import NESTED, Naming
-from ..values import strict
+from ..values import strict_json
 from .client import Header, RunPath, Service
 from .ingestion import wait_until_shown
 
@@ -16,7 +16,7 @@ _POST_POINTS = 20_000
 _EXIT_CODES = {"finished": 0, "failed": 1, "killed": 255}
 
 
-class Reading(NamedTuple):
+class LiveRun(NamedTuple):
     """A live run as it was read, and so what the choice of points rests on."""
 
     header: Header
@@ -26,16 +26,16 @@ class Reading(NamedTuple):
 
 
 def _nest(row: dict[str, Any], key: str, value: float) -> None:
-    *above, leaf = key.split(NESTED)
-    for name in above:
+    *parents, leaf = key.split(NESTED)
+    for name in parents:
         row = row.setdefault(name, {})
     row[leaf] = value
 
 
-def _rows(history: History, seen: Reading, path: RunPath) -> list[dict[str, Any]]:
-    naming = seen.naming
+def _rows(history: History, live: LiveRun, path: RunPath) -> list[dict[str, Any]]:
+    naming = live.naming
     rows = list[dict[str, Any]]()
-    step = seen.header.next_step
+    step = live.header.next_step
     keys = {name: key for key, name in naming.names.items()}
     axes = {name: naming.axis(name) for name in history.series}
     for record in history:
@@ -49,7 +49,7 @@ def _rows(history: History, seen: Reading, path: RunPath) -> list[dict[str, Any]
             )
         else:
             step = record.step if counted else step
-            runtime = max(record.time_ms - seen.start_ms, 0) / 1000
+            runtime = max(record.time_ms - live.start_ms, 0) / 1000
             rows.append(row := {"_step": step, "_timestamp": record.time_ms / 1000, "_runtime": runtime})
             step += 1
         for name, value in record.values.items():
@@ -87,29 +87,31 @@ def _scores(history: History, naming: Naming) -> tuple[History, dict[str, float]
     return history.pick(dict.fromkeys(name for name in history.series if name not in scores)), scores
 
 
-def complete(service: Service, path: RunPath, seen: Reading, history: History) -> None:
+def complete(service: Service, path: RunPath, live: LiveRun, history: History) -> None:
     """Each row goes to a stated line, so a repeat after a kill replaces rows with themselves."""
-    now = service.header(path)
-    if (now.lines, now.node["heartbeatAt"]) != (seen.header.lines, seen.header.node["heartbeatAt"]):
+    current = service.header(path)
+    if (current.lines, current.node["heartbeatAt"]) != (live.header.lines, live.header.node["heartbeatAt"]):
         raise TemporaryError(f"Something is still logging to {path}. Run the same command again when it has ended.")
-    if seen.rows != now.lines:  # with a count that lags, the new rows would replace the last ones
-        raise TemporaryError(f"W&B counts {now.lines:,} rows of {path} but returns {seen.rows:,}. Push again later.")
-    points, scores = _scores(history, seen.naming)
-    points, closing = _closing(points, seen.naming)
+    if live.rows != current.lines:  # with a count that lags, the new rows would replace the last ones
+        raise TemporaryError(
+            f"W&B counts {current.lines:,} rows of {path} but returns {live.rows:,}. Push again later."
+        )
+    points, scores = _scores(history, live.naming)
+    points, closing = _closing(points, live.naming)
     closing |= scores
-    rows = _rows(points, seen, path)
-    code = _EXIT_CODES.get(now.node["state"])
+    rows = _rows(points, live, path)
+    code = _EXIT_CODES.get(current.node["state"])
     ending = {} if code is None else {"complete": True, "exitcode": code}
     size = max(_POST_POINTS // max(len(points.series), 1), 1)
-    for at in range(0, len(rows), size):
-        lines = {"offset": now.lines + at, "content": [json.dumps(row) for row in rows[at : at + size]]}
+    for start in range(0, len(rows), size):
+        lines = {"offset": current.lines + start, "content": [json.dumps(row) for row in rows[start : start + size]]}
         service.post(path, {"files": {"wandb-history.jsonl": lines}} | ending)
-    if new := closing.keys() - now.summary.keys():
-        summary = {"offset": 0, "content": [json.dumps(strict(closing | now.summary))]}
+    if new := closing.keys() - current.summary.keys():
+        summary = {"offset": 0, "content": [json.dumps(strict_json(closing | current.summary))]}
         service.post(path, {"files": {"wandb-summary.json": summary}} | ending)
 
     def count() -> int:
         header = service.header(path)
-        return header.lines - now.lines + len(new & header.summary.keys())
+        return header.lines - current.lines + len(new & header.summary.keys())
 
     wait_until_shown(service, "rows", len(rows) + len(new), count)

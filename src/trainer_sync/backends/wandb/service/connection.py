@@ -37,7 +37,9 @@ _TRIES = 3
 _OUTAGE_TRIES = 45
 _GIVEN_UP_SECONDS = 60
 _LIMITED_SECONDS = 900
-_PASSING = re.compile(r"(?i)deadline exceeded|time[d ]*out|try again|bad connection|deadlock|internal (server )?error")
+_TRANSIENT = re.compile(
+    r"(?i)deadline exceeded|time[d ]*out|try again|bad connection|deadlock|internal (server )?error"
+)
 _SIGNED = re.compile(r"(?i)[?&](x-amz-signature|x-goog-signature|signature|sig)=")
 
 
@@ -46,7 +48,7 @@ class Account(NamedTuple):
     entity: str | None
 
 
-_entities: dict[Login, Account] = {}
+_accounts: dict[Login, Account] = {}
 """The account and default entity of each login that has worked, for all threads."""
 _given_up: dict[str, float] = {}
 """When a server's outage last outlasted the wait. The requests that follow do not each wait as long again."""
@@ -60,7 +62,7 @@ class Delayed(TemporaryError):
     """A request that must not go out late has met the rate limit. It was not applied, and the limit has passed."""
 
 
-def _words(response: "requests.Response") -> str:
+def _error_text(response: "requests.Response") -> str:
     """What the server says of a failure: the message in its JSON, or else its text."""
     try:
         body = response.json()
@@ -107,12 +109,12 @@ class Connection(HttpConnection):
 
     def account(self) -> Account:
         """Asked once in a process, before anything else, so it also proves the address and the login."""
-        if self.login not in _entities:
+        if self.login not in _accounts:
             viewer = self.query("query GetDefaultEntity { viewer { id entity username } }", {})["viewer"]
             if not viewer:
                 raise self._failure(401, "it does not know this key")
-            _entities[self.login] = Account(viewer.get("username"), viewer["entity"])
-        return _entities[self.login]
+            _accounts[self.login] = Account(viewer.get("username"), viewer["entity"])
+        return _accounts[self.login]
 
     def default_entity(self) -> str | None:
         return self.account().entity
@@ -124,8 +126,8 @@ class Connection(HttpConnection):
             if not body.get("errors"):
                 return dict(body["data"])
         except (ValueError, LookupError, AttributeError, TypeError):
-            raise self._failure(404 if self.login not in _entities else 502, _words(response)) from None
-        raise self._failure(200, _words(response))
+            raise self._failure(404 if self.login not in _accounts else 502, _error_text(response)) from None
+        raise self._failure(200, _error_text(response))
 
     def request(self, method: str, url: str, *, urgent: bool = False, **content: Any) -> "requests.Response":
         """Waits out a rate limit or an outage. An urgent request is sent once, or not at all."""
@@ -138,9 +140,11 @@ class Connection(HttpConnection):
                 raise self._give_up(outage) from None
             if urgent:
                 raise
-            return self._outlast(outage, send, began)
+            return self._retry_during_outage(outage, send, began)
 
-    def _outlast(self, outage: Outage, send: Callable[[], "requests.Response"], began: float) -> "requests.Response":
+    def _retry_during_outage(
+        self, outage: Outage, send: Callable[[], "requests.Response"], began: float
+    ) -> "requests.Response":
         end = began + (self.timeout or OUTAGE_SECONDS)
         pauses = backoff(2 * FIRST_PAUSE, 60 * FIRST_PAUSE)
         with waiting(
@@ -152,8 +156,8 @@ class Connection(HttpConnection):
                 sleep(min(pause, left))
                 try:
                     return send()
-                except Outage as again:
-                    outage = again
+                except Outage as error:
+                    outage = error
         raise self._give_up(outage)
 
     def _give_up(self, outage: Outage) -> TemporaryError:
@@ -164,21 +168,21 @@ class Connection(HttpConnection):
         faults = 0
         limited = 0.0
         while not (response := self._send_or_outage(method, url, content)).ok:
-            failure = self._failure(response.status_code, _words(response))
+            failure = self._failure(response.status_code, _error_text(response))
             if response.status_code == 429 and limited < (self.timeout or _LIMITED_SECONDS):
                 limited += self._wait_out(response, limited)
                 if urgent:
                     raise Delayed(str(failure))
                 continue
             faults += 1
-            if urgent or faults == _TRIES or self.login not in _entities or not isinstance(failure, TemporaryError):
+            if urgent or faults == _TRIES or self.login not in _accounts or not isinstance(failure, TemporaryError):
                 raise failure
             sleep(FIRST_PAUSE * 2**faults)
         return response
 
     def _send_or_outage(self, method: str, url: str, content: dict[str, Any]) -> "requests.Response":
         """A server that was never reached has no outage: more likely, its address is wrong."""
-        has_worked = self.login in _entities
+        has_worked = self.login in _accounts
         try:
             response = self.send(method, url, **content)
         except Unreachable as error:
@@ -188,8 +192,8 @@ class Connection(HttpConnection):
         # Without TLS, a proxy gives such an answer for a host that does not exist.
         may_be_proxy = self.server.startswith("http:") and "http" in self._session.proxies_for(self.login.server)
         if response.status_code >= 500 and response.status_code != 501 and (has_worked or not may_be_proxy):
-            said = self._clean(f"{response.status_code}: {_words(response)}")
-            raise Outage(f"{self.server} does not answer properly ({said})")
+            detail = self._clean(f"{response.status_code}: {_error_text(response)}")
+            raise Outage(f"{self.server} does not answer properly ({detail})")
         return response
 
     def put(self, url: str, content: Content, headers: Mapping[str, str]) -> None:
@@ -207,9 +211,9 @@ class Connection(HttpConnection):
                 raise ConnectionError("a download broke off") from error
         return target
 
-    def _wait_out(self, response: "requests.Response", before: float) -> float:
+    def _wait_out(self, response: "requests.Response", waited: float) -> float:
         asked = [asked_pause(response, header) for header in ("RateLimit-Reset", "Retry-After")]
-        seconds = max((each for each in asked if each and each <= 86_400), default=min(before, 60) + FIRST_PAUSE)
+        seconds = max((pause for pause in asked if pause and pause <= 86_400), default=min(waited, 60) + FIRST_PAUSE)
         self._wait_out_rate_limit(seconds)
         return seconds
 
@@ -222,9 +226,9 @@ class Connection(HttpConnection):
         login = self.login
         url = login.server + url if url.startswith("/") else url
         # An upload goes to a signed address, and the request for a token comes before the login.
-        own = self._headers_for(url, with_login=not file and "data" not in content)
-        usual = ANSWER_SECONDS if login in _entities else FIRST_ANSWER_SECONDS
-        seconds = self.timeout / 2 if self.timeout else usual  # half, so that there is time for a second try
+        login_headers = self._headers_for(url, with_login=not file and "data" not in content)
+        default_seconds = ANSWER_SECONDS if login in _accounts else FIRST_ANSWER_SECONDS
+        seconds = self.timeout / 2 if self.timeout else default_seconds  # half, so that there is time for a second try
         with file.open("rb") if file else nullcontext() as stream:
             if file:
                 content["data"] = stream if file.stat().st_size else b""
@@ -232,7 +236,7 @@ class Connection(HttpConnection):
                 self._session.request,
                 method,
                 url,
-                headers={**own, **headers},
+                headers={**login_headers, **headers},
                 timeout=seconds,
                 proxies=self._session.proxies_for(url),
                 verify=None if login.verifies else False,
@@ -263,22 +267,24 @@ class Connection(HttpConnection):
             self._token_expiry = time.monotonic() + granted["expires_in"] / 2
         return f"Bearer {self._token}"
 
-    def _clean(self, words: object) -> str:
-        return super()._clean(str(words).replace(self.login.key or self._token or "\0", "***"))
+    def _clean(self, message: object) -> str:
+        return super()._clean(str(message).replace(self.login.key or self._token or "\0", "***"))
 
-    def _failure(self, status: int, words: str) -> TrainerSyncError:
-        said = self._clean(words if status == 200 else f"{status}: {words}")
+    def _failure(self, status: int, message: str) -> TrainerSyncError:
+        detail = self._clean(message if status == 200 else f"{status}: {message}")
         if status in (401, 403):
             return PermanentError(
-                f"{self.server} refused the login or the access ({said}). "
+                f"{self.server} refused the login or the access ({detail}). "
                 "Check the entity, and run `wandb login --relogin` or set WANDB_API_KEY."
             )
-        if status in (404, 405) and self.login not in _entities:
-            return PermanentError(f"{self.server} is not a W&B server ({said}). Check WANDB_BASE_URL.")
-        if status in (200, 409, 410) and re.search(r"(?i)created and deleted", words):
-            return Deleted(f"{self.server} refused the request ({said}).")
+        if status in (404, 405) and self.login not in _accounts:
+            return PermanentError(f"{self.server} is not a W&B server ({detail}). Check WANDB_BASE_URL.")
+        if status in (200, 409, 410) and re.search(r"(?i)created and deleted", message):
+            return Deleted(f"{self.server} refused the request ({detail}).")
         if status == 429:
-            return TemporaryError(f"{self.server} keeps to its rate limit ({said}). Run the same command again later.")
-        if status >= 500 or status in (408, 409) or (status == 200 and _PASSING.search(words)):
-            return TemporaryError(f"{self.server} does not answer properly ({said}). Run the same command again.")
-        return PermanentError(f"{self.server} refused the request ({said}).")
+            return TemporaryError(
+                f"{self.server} keeps to its rate limit ({detail}). Run the same command again later."
+            )
+        if status >= 500 or status in (408, 409) or (status == 200 and _TRANSIENT.search(message)):
+            return TemporaryError(f"{self.server} does not answer properly ({detail}). Run the same command again.")
+        return PermanentError(f"{self.server} refused the request ({detail}).")

@@ -11,9 +11,9 @@ from .client import RunPath, Service
 SECONDS = 30.0
 _TIMEOUT = 10
 _running: set[tuple[Login, RunPath]] = set()
-_guard = threading.Lock()
+_lock = threading.Lock()
 """Held during a post, since a heartbeat that arrives after a run's end would revive the run."""
-_beater: threading.Thread | None = None
+_thread: threading.Thread | None = None
 
 
 def _post_to_all(content: dict[str, Any]) -> None:
@@ -22,33 +22,33 @@ def _post_to_all(content: dict[str, Any]) -> None:
         # A server that does not answer for one run is not asked about the others.
         with suppress(Exception), closing(Service(_TIMEOUT, login)) as service:
             for run in runs:
-                with _guard:
+                with _lock:
                     if run[0] == login and run in _running:
                         service.send("POST", run[1].stream, json=content)
 
 
 def _beat() -> None:
-    global _beater
+    global _thread
     while True:
         threading.Event().wait(SECONDS)  # not `sleep`: this holds nobody up
         _post_to_all({})
-        with _guard:
+        with _lock:
             if not _running:
-                _beater = None
+                _thread = None
                 return
 
 
 def start(login: Login, path: RunPath) -> None:
-    global _beater
-    with _guard:
+    global _thread
+    with _lock:
         _running.add((login, path))
-        if not (_beater and _beater.is_alive()):
-            _beater = threading.Thread(target=_beat, name="trainer-sync-heartbeat", daemon=True)
-            _beater.start()
+        if not (_thread and _thread.is_alive()):
+            _thread = threading.Thread(target=_beat, name="trainer-sync-heartbeat", daemon=True)
+            _thread.start()
 
 
 def stop(login: Login, path: RunPath) -> None:
-    with _guard:
+    with _lock:
         _running.discard((login, path))
 
 

@@ -28,7 +28,7 @@ class NotShown(PermanentError):
     """Not temporary, because the answer to that would be to send again."""
 
 
-def is_echo(sent: History, rows: Rows, axis: str) -> bool:
+def matches_sent(sent: History, rows: Rows, axis: str) -> bool:
     held = dotted(rows.history)
     if not (
         np.array_equal(held.times_ms, sent.times_ms) and np.array_equal(held.curve(axis)[1], sent.steps.astype(float))
@@ -36,9 +36,9 @@ def is_echo(sent: History, rows: Rows, axis: str) -> bool:
         return False
     return all(
         name in held.series
-        and np.array_equal(held.series[name].rows, at)
-        and agree(name, sent.steps[at], held.series[name].values, values, [LAST_DIGIT]).all()
-        for name, (at, values) in sent.series.items()
+        and np.array_equal(held.series[name].rows, indices)
+        and agree(name, sent.steps[indices], held.series[name].values, values, [LAST_DIGIT]).all()
+        for name, (indices, values) in sent.series.items()
     )
 
 

@@ -38,7 +38,7 @@ def lease_in(header: Header) -> dict[str, Any]:
     return (stored.get("lease") or {}) if stored and stored["manifest"].get("writing") else {}
 
 
-def is_anothers(lease: dict[str, Any], holder: str) -> bool:
+def is_held_by_other(lease: dict[str, Any], holder: str) -> bool:
     return bool(lease) and lease["holder"] != holder and lease["until_ms"] > now_ms()
 
 

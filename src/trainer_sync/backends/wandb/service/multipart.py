@@ -58,26 +58,26 @@ def upload(
     keep_lease: Callable[[], None],
 ) -> None:
     """`node` is the service's answer to the announcement."""
-    urls = {each["partNumber"]: each["uploadUrl"] for each in node["uploadMultipartUrls"]["uploadUrlParts"]}
+    urls = {url["partNumber"]: url["uploadUrl"] for url in node["uploadMultipartUrls"]["uploadUrlParts"]}
     # The other headers are signed for the whole file.
     shared = {key: value for key, value in header_lines(node["uploadHeaders"]).items() if key.lower() == "content-type"}
     completed: list[dict[str, Any]] = []
     try:
-        for about, part in zip(announced, _parts(content, keep_lease), strict=False):
-            number = about["partNumber"]
-            headers = shared | {"Content-MD5": base64.b64encode(bytes.fromhex(about["hexMD5"])).decode()}
+        for announcement, part in zip(announced, _parts(content, keep_lease), strict=False):
+            number = announcement["partNumber"]
+            headers = shared | {"Content-MD5": base64.b64encode(bytes.fromhex(announcement["hexMD5"])).decode()}
             response = service.request("PUT", urls[number], headers=headers, data=part)
             if not (tag := response.headers.get("ETag")):
                 raise PermanentError(f"The object store of {service.server} did not acknowledge a part of a file.")
             completed.append({"partNumber": number, "hexMD5": tag})
         if len(completed) < len(announced):
             raise TemporaryError("A file has shrunk while it was being sent. Run the same command again.")
-        which = {
+        upload_ids = {
             "artifactID": node["artifact"]["id"],
             "storagePath": node["storagePath"],
             "uploadID": node["uploadMultipartUrls"]["uploadID"],
         }
-        service.query(_COMPLETE, which | {"completeMultipartAction": "Complete", "completedParts": completed})
+        service.query(_COMPLETE, upload_ids | {"completeMultipartAction": "Complete", "completedParts": completed})
     except PermanentError as error:
         if not completed:
             raise

@@ -14,29 +14,29 @@ ASKED_FOR = "runs with their files and artifacts, and each project's description
 _NOT_CARRIED = "no push carries them"
 
 
-def _about_project(name: str, variables: str, fields: str) -> str:
+def _project_query(name: str, variables: str, fields: str) -> str:
     return f"""query {name}($entity: String!, $project: String!, $cursor: String{variables}) {{
         project(name: $project, entityName: $entity) {{ {fields} }} }}"""
 
 
 _DESCRIPTION = """query ProjectViews($entity: String!, $project: String!) {
     project(name: $project, entityName: $entity) { description } }"""
-_REPORTS = _about_project(
+_REPORTS = _project_query(
     "ProjectViews",
     "",
     f'allViews(viewType: "runs", first: 200, after: $cursor) {{ edges {{ node {{ id displayName }} }} {PAGE} }}',
 )
-_SWEEPS = _about_project(
+_SWEEPS = _project_query(
     "GetSweeps", "", f"sweeps(first: 200, after: $cursor) {{ edges {{ node {{ name }} }} {PAGE} }}"
 )
-_COLLECTIONS = _about_project(
+_COLLECTIONS = _project_query(
     "ProjectArtifactCollections",
     "",
     f"""artifactCollections(first: 200, after: $cursor) {{ {PAGE} edges {{ node {{
         __typename name description type: defaultArtifactType {{ name }}
         tags {{ edges {{ node {{ name }} }} }} }} }} }}""",
 )
-_VERSIONS = _about_project(
+_VERSIONS = _project_query(
     "ProjectArtifacts",
     ", $type: String!, $collection: String!",
     f"""artifactType(name: $type) {{ artifactCollection(name: $collection) {{ artifacts(first: 200, after: $cursor) {{
@@ -53,21 +53,21 @@ class Project:
     def __str__(self) -> str:
         return f"{self._entity}/{self._name}"
 
-    def _ask(self, text: str, fields: tuple[str, ...], cursor: str | None = None, **variables: str) -> Any:
+    def _query(self, text: str, fields: tuple[str, ...], cursor: str | None = None, **variables: str) -> Any:
         """The object below the project at these fields. A server that leaves it out has not said that it is empty."""
         where = {"entity": self._entity, "project": self._name} | ({"cursor": cursor} if cursor else {})
-        found: Any = self._service.query(text, where | variables)
+        node: Any = self._service.query(text, where | variables)
         for field in ("project", *fields):
-            found = found.get(field)
-            if found is None:
+            node = node.get(field)
+            if node is None:
                 raise PermanentError(f"{self._service.server} does not give the {field} of {self}.")
-        return found
+        return node
 
     def _nodes(self, text: str, *fields: str, **variables: str) -> Iterator[dict[str, Any]]:
-        return self._service.nodes(partial(self._ask, text, fields, **variables))
+        return self._service.nodes(partial(self._query, text, fields, **variables))
 
     def description(self) -> str | None:
-        return self._ask(_DESCRIPTION, ()).get("description") or None
+        return self._query(_DESCRIPTION, ()).get("description") or None
 
     def _runs(self) -> Iterator[RunPath]:
         for header in self._service.runs(self._entity, self._name):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....model import Note, Status
 from .. import details, layout, provenance, sdk, summary_file
-from ..runs import TENSORBOARD_FEATURES, Facts, Rows
+from ..runs import TENSORBOARD_FEATURES, Rows, RunInfo
 from . import ingestion
 from .client import Header, RunPath, Service
 from .lease import lease_in
@@ -37,7 +37,7 @@ def _axes(definitions: list[dict[str, Any]]) -> dict[str, str]:
 def _windows(service: Service, path: RunPath, header: Header) -> list[tuple[int, int, int]]:
     """Step ranges to scan, each with its page width. A page spans steps, not rows, so gaps need wide pages."""
     stop = header.next_step
-    if stop <= 5 * (header.known_lines + _PAGE):
+    if stop <= 5 * (header.expected_lines + _PAGE):
         return [(0, stop, _PAGE)]
     sample = sorted({int(row["_step"]) for row in service.sample(path) if "_step" in row})
     stride = max(_PAGE * len(sample) // max(header.lines, 1), 1)
@@ -58,10 +58,10 @@ def _before_gap(rows: Iterable[dict[str, Any]], first: int | None) -> Iterator[d
 def _rows(service: Service, path: RunPath, header: Header, uncounted: list[dict[str, Any]], keep_media: bool) -> Rows:
     windows = _windows(service, path, header)
     unconfirmed = lease_in(header).get("steps", [None])[0]
-    pages = ((at, min(at + width, high)) for low, high, width in windows for at in range(low, high, width))
+    pages = ((start, min(start + width, high)) for low, high, width in windows for start in range(low, high, width))
     counted = (row for page in pages for row in service.rows(path, *page))
     rows = Rows(keep_media=keep_media).read(_before_gap(chain(counted, uncounted), unconfirmed))
-    if rows.count - len(uncounted) < max(header.known_lines, min(header.next_step, 1)) and service.has_exports(path):
+    if rows.count - len(uncounted) < max(header.expected_lines, min(header.next_step, 1)) and service.has_exports(path):
         exported = sdk.scan_history(path, windows, service.login.as_variables())
         scanned = Rows(keep_media=keep_media).read(_before_gap(chain(exported, uncounted), unconfirmed))
         return scanned if scanned.count > rows.count else rows
@@ -79,13 +79,13 @@ def _provenance(header: Header) -> dict[str, str]:
     return tags | provenance.tags_from({"username": user.get("username"), "git": {"commit": header.node.get("commit")}})
 
 
-def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bool = False) -> tuple[Facts, Rows]:
+def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bool = False) -> tuple[RunInfo, Rows]:
     header, uncounted, notes = ingestion.latest(service, path, header)
     rows = _rows(service, path, header, uncounted, keep_media)
     config = header.config
     node = header.node
     internal = config["_wandb"] if isinstance(config.get("_wandb"), dict) else {}
-    facts = Facts(
+    info = RunInfo(
         id=header.id,
         name=header.name,
         project=path.project,
@@ -111,15 +111,15 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         ),
     )
     times = rows.history.times_ms[rows.history.times_ms > 0]
-    if len(times) and facts.start_ms and times.min() < facts.start_ms - 60_000:  # it was uploaded after it ran
-        facts.start_ms = int(times.min())
-        if facts.status != "running":  # there the end is its last sign of life
-            facts.end_ms = int(times.max())
-    if rows.count < (known := header.known_lines):
-        text = f"the run has {known:,} rows but W&B returned {rows.count:,}; push again later"
-        facts.notes += Note.loss("rows_not_returned", text, known - rows.count, of="points")
-    if (url := header.summary_url) and facts.status != "running" and not layout.description_in(config):
+    if len(times) and info.start_ms and times.min() < info.start_ms - 60_000:  # it was uploaded after it ran
+        info.start_ms = int(times.min())
+        if info.status != "running":  # there the end is its last sign of life
+            info.end_ms = int(times.max())
+    if rows.count < (expected := header.expected_lines):
+        text = f"the run has {expected:,} rows but W&B returned {rows.count:,}; push again later"
+        info.notes += Note.loss("rows_not_returned", text, expected - rows.count, of="points")
+    if (url := header.summary_url) and info.status != "running" and not layout.description_in(config):
         where = f"{summary_file.NAME} of {path}"
-        saved = summary_file.parse(lambda: service.request("GET", url).content, where, facts.notes)
-        summary_file.add_missing(facts, rows, saved)
-    return facts, rows
+        saved = summary_file.parse(lambda: service.request("GET", url).content, where, info.notes)
+        summary_file.add_missing(info, rows, saved)
+    return info, rows

@@ -18,17 +18,17 @@ from ....toolkit import leases
 from ....toolkit.waiting import sleep
 from .. import layout, summaries
 from ..runs import Rows
-from ..values import alike, strict
+from ..values import is_same_value, strict_json
 from . import heartbeat, ingestion, lease
 from .client import Header, RunPath, Service
 from .connection import Delayed
-from .ingestion import NotShown, is_echo, wait_until_shown
+from .ingestion import NotShown, matches_sent, wait_until_shown
 
 _PAGE_ROWS = 1000
 _WIDE_PAGE_ROWS = 10_000
 _WIDE_PAGE_POINTS = 200_000
 _POST_BYTES = 4 * 2**20
-_NAMING_FIELDS = {
+_DISPLAY_FIELDS = {
     "tags": "tags",
     "notes": "notes",
     "displayName": "displayName",
@@ -73,14 +73,14 @@ class Write:
         is_increment = len(run.history) < manifest.records
         self._edits = (summaries.edits_for_follower if is_increment else summaries.edits)(summary, held, run)
         self.stored["edited"] = sorted(self._edits)
-        self._peoples = {name for name, value in summary.items() if not isinstance(value, dict)}
-        self._peoples -= {*layout.summary(run, self.stored), *layout.BOOKKEEPING, self.stored["axis"]}
+        self._user_keys = {name for name, value in summary.items() if not isinstance(value, dict)}
+        self._user_keys -= {*layout.summary(run, self.stored), *layout.BOOKKEEPING, self.stored["axis"]}
         """The names in the summary for which this write has no value."""
         self._summary = summary | layout.summary(run, self.stored) | self._edits
         if summaries.step_of(summary) < self.stored.get("summary_step", -1):  # the service shows an earlier one
             self._summary["_step"] = self.stored["summary_step"]
         self._is_new = before is None
-        self._waiting: dict[str, bytes] = {}
+        self._pending_files: dict[str, bytes] = {}
         self._uploaded: dict[str, int] = {}
         self._check_at = self._renew_at = 0.0
 
@@ -96,10 +96,10 @@ class Write:
     def _store(self, **fields: Any) -> bool:
         """Write the config, with the description and its lease. True if that made the run."""
         config = {
-            key: {"value": strict(value)} for key, value in (self._config | layout.as_config(self.stored)).items()
+            key: {"value": strict_json(value)} for key, value in (self._config | layout.as_config(self.stored)).items()
         }
-        which = {"id": self._header.node["id"]} if self._header else self.path._asdict()
-        self._header, inserted = self.service.upsert(**which, **fields, config=json.dumps(config), urgent=True)
+        identity = {"id": self._header.node["id"]} if self._header else self.path._asdict()
+        self._header, inserted = self.service.upsert(**identity, **fields, config=json.dumps(config), urgent=True)
         return inserted
 
     def _store_lease(self, **fields: Any) -> bool:
@@ -113,16 +113,16 @@ class Write:
         before = self._header
         if before:
             self._refuse_uncounted_rows(before)
-        self._naming: dict[str, Any] = {"tags": self._labels, "notes": run.description}
-        self._naming["jobType"] = layout.job_type(run.tags)
+        self._display_fields: dict[str, Any] = {"tags": self._labels, "notes": run.description}
+        self._display_fields["jobType"] = layout.job_type(run.tags)
         if before is None:
-            self._naming |= {"displayName": run.name, "groupName": run.group and run.group[:128]}
-        inserted = self._store_lease(**self._naming, summaryMetrics=json.dumps(strict(self._summary)))
+            self._display_fields |= {"displayName": run.name, "groupName": run.group and run.group[:128]}
+        inserted = self._store_lease(**self._display_fields, summaryMetrics=json.dumps(strict_json(self._summary)))
         assert self._header is not None
         if not inserted and self.stored.get("writer") == self._holder:
             self._check_at = time.monotonic() + lease.PAUSE_SECONDS / 3
         elif not inserted:
-            self._outwait_rivals(before)
+            self._wait_out_rivals(before)
         self.stored["writer"] = self._holder
         kept = self._header.config
         self.stored["exact_params"] |= {name: value for name, value in self._config.items() if name not in kept}
@@ -142,7 +142,7 @@ class Write:
     def _is_ours(self, header: Header) -> bool:
         return lease.lease_in(header).get("holder") == self._holder
 
-    def _outwait_rivals(self, before: Header | None) -> None:
+    def _wait_out_rivals(self, before: Header | None) -> None:
         if before:
             sleep(lease.PAUSE_SECONDS)
             if not self._is_ours(now := self.service.header(self.path)):
@@ -162,19 +162,19 @@ class Write:
         lease.wait_for_rival(str(self.path), leases.SECONDS / 2, is_over)
         raise lease.contended(self.path)
 
-    def _take_in_edits(self, header: Header) -> None:
+    def _merge_user_edits(self, header: Header) -> None:
         """W&B replaces a config, a summary and the tags whole, which would undo what people do during a long write."""
         config = layout.exact_config(header.config, self.stored)
         self._config = layout.with_axis(config, self.stored["axis"])
         for name, value in layout.flat_summary(header.summary).items():
-            if name not in self._summary or (name in self._peoples and not alike(self._summary[name], value)):
+            if name not in self._summary or (name in self._user_keys and not is_same_value(self._summary[name], value)):
                 self._summary[name] = value
-                self._peoples.add(name)
-        for argument, field in _NAMING_FIELDS.items():
-            if self._naming.get(argument) is not None:
-                self._naming[argument] = header.node[field]
+                self._user_keys.add(name)
+        for argument, field in _DISPLAY_FIELDS.items():
+            if self._display_fields.get(argument) is not None:
+                self._display_fields[argument] = header.node[field]
 
-    def _holding(self, action: Callable[[], object]) -> None:
+    def _with_lease(self, action: Callable[[], object]) -> None:
         """Act with the lease checked, even if a rate limit comes between."""
         for _ in range(10):
             with suppress(Delayed):
@@ -182,7 +182,7 @@ class Write:
                     header = self.service.header(self.path)
                     is_ours = self._is_ours(header)
                     if is_ours:
-                        self._take_in_edits(header)
+                        self._merge_user_edits(header)
                     if not is_ours and lease.now_ms() > self.stored["lease"]["until_ms"]:
                         raise TemporaryError(f"The lease on {self.path} has run out. Run the same command again.")
                     self._check_at = self._renew_at
@@ -194,10 +194,10 @@ class Write:
         raise TemporaryError(f"{self.service.server} keeps to its rate limit. Run the same command again later.")
 
     def keep_lease(self) -> None:
-        self._holding(lambda: None)
+        self._with_lease(lambda: None)
 
     def save(self) -> None:
-        self._holding(self._store_lease)
+        self._with_lease(self._store_lease)
 
     def post_lines(self, name: str, offset: int, lines: Sequence[str]) -> None:
         for _, group in groupby(zip(accumulate(map(len, lines)), lines, strict=True), lambda it: it[0] // _POST_BYTES):
@@ -248,9 +248,9 @@ class Write:
                 self.keep_lease()
                 stop = min(shown + width, len(sent))
                 page = {row.get("_step"): row for row in self.service.rows(self.path, first + shown, first + stop)}
-                reached = next((at for at in range(shown, stop) if first + at not in page), stop)
-                rows = Rows().read(page[first + at] for at in range(shown, reached))
-                if not is_echo(sent.between(shown, reached), rows, self.stored["axis"]):
+                reached = next((index for index in range(shown, stop) if first + index not in page), stop)
+                rows = Rows().read(page[first + index] for index in range(shown, reached))
+                if not matches_sent(sent.between(shown, reached), rows, self.stored["axis"]):
                     raise TemporaryError(f"{self.service.server} returns other rows for {self.path} than it was sent.")
                 shown = reached
                 if reached < stop:
@@ -274,7 +274,7 @@ class Write:
         def count(header: Header) -> int:
             self.keep_lease()
             held = layout.flat_summary(header.summary)
-            return sum(name in held and alike(value, held[name]) for name, value in wanted.items())
+            return sum(name in held and is_same_value(value, held[name]) for name, value in wanted.items())
 
         assert self._header is not None
         if count(self._header) < len(wanted):
@@ -282,32 +282,35 @@ class Write:
 
     def upload_file(self, path: str, local: Path) -> None:
         """A new run's small files wait for the index, since one query gives the addresses for them all."""
-        waiting_bytes = sum(map(len, self._waiting.values()))
-        if not self._is_new or waiting_bytes + local.stat().st_size > _POST_BYTES:
-            self._upload_waiting()
+        pending_bytes = sum(map(len, self._pending_files.values()))
+        if not self._is_new or pending_bytes + local.stat().st_size > _POST_BYTES:
+            self._upload_pending()
             self.upload({path: local})
             return
-        self._waiting[path] = local.read_bytes()
+        self._pending_files[path] = local.read_bytes()
         if path == INDEX:
-            self._upload_waiting()
+            self._upload_pending()
 
-    def _upload_waiting(self) -> None:
-        waiting = self._waiting
-        self._waiting = {}
+    def _upload_pending(self) -> None:
+        pending = self._pending_files
+        self._pending_files = {}
         try:
-            self.upload(waiting)
+            self.upload(pending)
         except PermanentError as error:
             # The next try finds the run there and sends them one by one, so that a refusal keeps no other file back.
             raise TemporaryError(str(error)) from error
 
     def upload(self, files: Mapping[str, Content]) -> None:
-        sizes = {name: len(it) if isinstance(it, bytes) else it.stat().st_size for name, it in files.items()}
+        sizes = {
+            name: len(content) if isinstance(content, bytes) else content.stat().st_size
+            for name, content in files.items()
+        }
         self.service.upload(self.path, files, self.keep_lease)
         self._uploaded |= sizes
 
     def files(self) -> dict[str, int]:
         """The run's files, once the service has heard of the new ones from its object store."""
-        self._upload_waiting()
+        self._upload_pending()
         new = self._uploaded
         self._uploaded = {}
         held = dict[str, int]()
@@ -325,11 +328,11 @@ class Write:
 
     def rename(self, name: str) -> None:
         self.stored["name"] = name
-        self._holding(lambda: self._store_lease(displayName=name))
-        self._naming["displayName"] = name
+        self._with_lease(lambda: self._store_lease(displayName=name))
+        self._display_fields["displayName"] = name
 
     def finish(self, manifest: Manifest) -> None:
-        self._upload_waiting()
+        self._upload_pending()
         self.stored["summary_step"] = int(summaries.step_of(self._summary))
         if self.run.status != "running":
             self.keep_lease()
@@ -340,11 +343,11 @@ class Write:
             leased = self.stored
             self.stored = layout.finished(leased, manifest, self._start.line + self._rows)
             try:
-                self._store(**self._naming)  # a rival's first write may have replaced the name and the tags
+                self._store(**self._display_fields)  # a rival's first write may have replaced the name and the tags
             finally:
                 self.stored = leased
 
-        self._holding(store)
+        self._with_lease(store)
 
     def abandon(self) -> None:
         if self.run.status != "running":
