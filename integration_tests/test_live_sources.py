@@ -126,7 +126,7 @@ def test_the_summary_of_a_running_wandb_run_waits_for_its_end(standin, new_track
     run.state, run.streams["wandb-history.jsonl"] = "running", []  # the SDK sends a summary ahead of its rows
     run.fields["config"] = json.dumps(run.config() | {"rate": {"value": 1}})
     report = trainer_sync.push("wandb:Default", copy.to)
-    assert "2 values that only the summary has left out until the run has ended" in notes(report)
+    assert "left out until the run has ended: 2 values that only its summary has" in notes(report)
     run.state = "finished"
     run.write("wandb-history.jsonl", 0, history)
     assert outcomes(trainer_sync.push("wandb:Default", copy.to)) == ["extended"]

@@ -1,4 +1,4 @@
-"""What people have added to a copy of ours, and neither its points and labels nor its files and assets show."""
+"""What people have added to a copy, where comparing its points, labels, files and assets would not show it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model import Entry, Fate
 from ...toolkit.readers import number
-from . import summaries
+from . import layout, summaries
 from .naming import NESTED
 from .runs import Rows, RunInfo, dotted
 
@@ -29,10 +29,10 @@ def in_rows_and_summary(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> It
         for name in internal.get("visualize") or ():
             yield Entry("custom charts", str(name), ADDED)
     if info.sweep:
-        yield Entry("sweeps", info.sweep, "somebody has made the copy one of its runs")
+        yield Entry("sweeps", info.sweep, "somebody has added the copy to this sweep")
 
 
 def changed_group(info: RunInfo, stored: dict[str, Any]) -> Iterator[Entry]:
-    """The group travels when the copy is a source, but the engine does not compare it before a removal."""
-    if info.group and info.group != (stored["group"] or "")[:128]:
-        yield Entry("labels", f"the group {info.group}", "somebody has moved the copy there")
+    """An entry if somebody has changed the copy's group, which the engine does not compare before a removal."""
+    if info.group and info.group != layout.group_name(stored["group"]):
+        yield Entry("labels", f"the group {info.group}", "somebody has moved the copy to this group")

@@ -48,9 +48,10 @@ _missing_projects: set[tuple[str, str | None]] = set()
 
 
 def _held(header: Header, *, is_followed: bool = False) -> Held:
-    """A follower has read its rows back, so to it a lower count is only one that lags."""
+    """The run as the engine lists it. A follower has read its rows back, so to it a lower count only lags."""
     try:
-        stored = layout.description_in(config := header.config)
+        config = header.config
+        stored = layout.description_in(config)
     except PermanentError as error:
         return layout.damaged(header.id, header.name, error)
     if stored is None:
@@ -83,7 +84,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._asset_writer: AssetWriter | None = None
         self._locked: list[Held] | None = None
         self._listed_states: dict[str, object] = {}
-        """The id and the state of the run whose entries were listed last."""
+        """By id, each run's state when its entries were listed."""
         # What the last lookup saw, and so what a plan rests on.
         self._headers: dict[str, Header | None] = {}
         self._fetched_at: dict[str, float] = {}
@@ -112,7 +113,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         return layout.project_name(chosen, self._project, inherited, default)
 
     def owners_project(self, run: Run, project: str | None) -> str | None:
-        """As `wandb sync` does, unless the destination or the settings name an entity."""
+        """ENTITY/PROJECT for a run that names its own entity, unless the destination or the settings name one."""
         if not run.entity or self._entity or self._settings.entity:
             return None
         is_default = run.entity.lower() == (self._service.default_entity() or "").lower()
@@ -159,11 +160,13 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._next_positions = {}
         own_ids = {held.id for held in wanted.candidates if held.manifest and held.manifest.key == wanted.key}
         own_ids |= self._contended_ids.get(f"{project}/{wanted.fingerprint}", set())
-        numbered = partial(layout.run_id, self._entity_and_project(project)[1], wanted.key)
+        _, project_name = self._entity_and_project(project)
+        numbered = partial(layout.run_id, project_name, wanted.key)
         self._note_superseded(wanted.candidates)
         ids = (run_id for run_id in map(numbered, count()) if run_id not in self._superseded)
         for run_id in ids:
-            self._fetch_headers(project, run_id, next_id := next(ids))
+            next_id = next(ids)
+            self._fetch_headers(project, run_id, next_id)
             if not (self._headers.get(next_id) or next_id in own_ids or next_id in self._deleted):
                 break
         for run_id in sorted(own_ids - self._headers.keys() - self._superseded):
@@ -223,7 +226,9 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
     def read(self, run_id: str) -> Run:
         path = self._path(run_id)
         is_locked = self._locked is not None
-        header = (is_locked and self._is_fresh(run_id) and self._headers[run_id]) or self._service.header(path)
+        header = self._headers[run_id] if is_locked and self._is_fresh(run_id) else None
+        if header is None:
+            header = self._service.header(path)
         info, rows = read_rows(self._service, path, header)
         if is_locked:
             self._next_positions[run_id] = Position(rows.count, rows.next_step)
@@ -245,7 +250,8 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
 
     def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
         """W&B deletes a run only as a whole, and comparing a copy can take minutes. So it is looked at once more."""
-        run = HostedRun(self._service, path := self._path(run_id))
+        path = self._path(run_id)
+        run = HostedRun(self._service, path)
         is_as_listed = (run_id, run.state) in self._listed_states.items()
         if not is_as_listed or set(filter(layout.is_users_file, run.files)).difference(files):
             raise TemporaryError(f"Somebody is changing {path}. Run the same command again.")
@@ -277,20 +283,23 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             self._write = Write(self._service, path, self._holder, run, manifest, header, start)
             with suppress(Delayed):
                 return self._write.begin()
-        raise TemporaryError(f"{self._service.server} keeps to its rate limit. Run the same command again later.")
+        raise TemporaryError(
+            f"{self._service.server} keeps refusing requests over its rate limit. Run the same command again later."
+        )
 
     def _is_as_planned(self, header: Header | None, expected: Manifest | None) -> bool:
         if header is None or expected is None:
             return not (header or expected)
-        now = _held(header).manifest
-        return bool(now and now.dumps() == expected.dumps()) and not lease.is_held_by_other(
-            lease.lease_in(header), self._holder
-        )
+        manifest = _held(header).manifest
+        if not manifest or manifest.dumps() != expected.dumps():
+            return False
+        return not lease.is_held_by_other(lease.lease_in(header), self._holder)
 
     def create(self, run: Run, manifest: Manifest) -> str:
         # Forks share a key, and the id of a deleted run cannot be used again.
+        _, project_name = self._entity_and_project(run.project)
         for number in count():
-            run_id = layout.run_id(self._entity_and_project(run.project)[1], manifest.key, number)
+            run_id = layout.run_id(project_name, manifest.key, number)
             if run_id not in self._manifests and run_id not in self._deleted | self._superseded:
                 try:
                     self._begin(str(run.project), run_id, run, manifest, None)

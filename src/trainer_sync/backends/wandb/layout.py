@@ -1,4 +1,8 @@
-"""How one of our runs is laid out in W&B, online or offline."""
+"""How a copy is laid out in W&B, on the service or in offline folders.
+
+What W&B has no place for is kept as JSON in the config, under `CONFIG_KEY`. That is the copy's description, which this
+backend passes around as `stored`. W&B's tags have no values, and are called labels here.
+"""
 
 import json
 import os
@@ -38,6 +42,7 @@ EXPORT_TYPES = ("wandb-history", "wandb-events")
 """The artifacts in which the service keeps a run's rows and system metrics once more."""
 _LABEL_LENGTH = 64
 _JOB_TYPE_LENGTH = 64
+_GROUP_LENGTH = 128
 _NEEDED = {"manifest": dict, "tags": dict, "scores": list, "axis": str, "status": str, "name": str, "depth": int}
 
 
@@ -52,8 +57,13 @@ def run_id(project: str, key: str, number: int) -> str:
 
 
 def job_type(tags: Mapping[str, str]) -> str | None:
-    """As much of it as the service takes. The description has it whole."""
+    """The job type, cut to the length that the service takes. The description has it whole."""
     return tags[JOB_TYPE_TAG][:_JOB_TYPE_LENGTH] if JOB_TYPE_TAG in tags else None
+
+
+def group_name(group: str | None) -> str:
+    """The group, cut to the length that the service takes. The description has it whole."""
+    return (group or "")[:_GROUP_LENGTH]
 
 
 def is_users_file(path: str) -> bool:
@@ -62,7 +72,7 @@ def is_users_file(path: str) -> bool:
 
 
 def is_users_artifact(type: str) -> bool:
-    """The others hold logged tables, or the service's own exports of the history."""
+    """False for the types that hold logged tables, or the service's own exports of the history."""
     return type != "run_table" and not type.startswith("wandb-")
 
 
@@ -93,13 +103,13 @@ def finished(stored: dict[str, Any], manifest: Manifest, rows: int) -> dict[str,
 
 
 def row_count(stored: dict[str, Any]) -> int | None:
-    """None unless it is up to date: the first release adds rows, and keeps the count as it was."""
-    count, *counted_at = stored.get("rows") or [None]
-    return (
-        count
-        if stored and counted_at == [stored["manifest"].get(name) for name in ("last_time_ms", "ending")]
-        else None
-    )
+    """The rows that a copy says it has. None if that is out of date: the first release adds rows without counting."""
+    if not stored.get("rows"):
+        return None
+    count: int | None
+    count, *counted_at = stored["rows"]
+    manifest = stored["manifest"]
+    return count if counted_at == [manifest.get("last_time_ms"), manifest.get("ending")] else None
 
 
 def as_config(stored: dict[str, Any]) -> dict[str, str]:
@@ -108,7 +118,7 @@ def as_config(stored: dict[str, Any]) -> dict[str, str]:
 
 
 def with_axis(config: dict[str, Any], axis: str) -> dict[str, Any]:
-    """With what `define_metric` leaves in a config, and the key `t`, without which the SDK does not resume a run."""
+    """The config with what `define_metric` leaves in it, and the key `t`, without which the SDK resumes no run."""
     internal = config.get("_wandb") or {}
     definitions = [{"1": axis, "6": [3], "7": []}, {"2": "*", "5": 1, "6": [1], "7": []}]
     return config | {"_wandb": internal | {"t": internal.get("t") or {"3": []}, "m": internal.get("m") or definitions}}
@@ -120,7 +130,7 @@ def was_opened_by_sdk(config: Mapping[str, Any]) -> bool:
 
 
 def description_in(config: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None for somebody else's run. Raises for one of ours that is damaged."""
+    """The description of a copy, or None for any other run. Raises if it is damaged."""
     text = config.get(CONFIG_KEY)
     if not isinstance(text, str) or not ('"manifest"' in text or text.startswith('{"version":1,"name":')):
         return None
@@ -157,7 +167,7 @@ def exact_config(config: Mapping[str, Any], stored: dict[str, Any] | None) -> di
 
 
 def exact_summary(summary: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """A score that the summary lacks stays missing, unless its name is one that W&B keeps for itself."""
+    """The flat summary with our exact values. A missing score stays missing, unless W&B reserves its name."""
     flat = flat_summary(summary)
     copies = {
         name: value for name, value in stored.get("final_values", {}).items() if name in flat or name.startswith("_")
@@ -166,7 +176,7 @@ def exact_summary(summary: Mapping[str, Any], stored: dict[str, Any]) -> dict[st
 
 
 def flat_summary(summary: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """To W&B, `a.b` and a `b` nested in `a` are one name. Media and its own entry stay whole."""
+    """The summary with nested keys joined by dots, which is the same to W&B. Media and `_wandb` stay whole."""
     flat: dict[str, Any] = {}
     for key, value in summary.items():
         is_nested = isinstance(value, dict) and value and "_type" not in value and key != "_wandb"
@@ -175,7 +185,7 @@ def flat_summary(summary: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
 
 
 def _label(name: str, value: str) -> str | None:
-    """None for a tag that is bookkeeping, or that would only clutter the run table."""
+    """A tag as a W&B label. None for one that is bookkeeping, or that would only clutter the run table."""
     if name == SUPERSEDED_TAG:
         return "superseded"
     if name.startswith(("trainer-sync.", "mlflow.")) or name in provenance.TAGS:
@@ -238,22 +248,17 @@ class MediaRow(NamedTuple):
 
 
 def media_rows(logged: Iterable[MediaRow], stored: dict[str, Any], first_step: int) -> list[dict[str, Any]]:
-    axis = stored["axis"]
     start = stored["start_ms"] or 0
-    return [
-        {
-            row.name: row.value,
-            axis: row.step,
-            "_timestamp": (time := row.time_ms or stored["manifest"]["last_time_ms"] or start) / 1000,
-            "_step": step,
-            "_runtime": max(time - start, 0) / 1000,
-        }
-        for step, row in enumerate(logged, first_step)
-    ]
+    history_rows = []
+    for step, row in enumerate(logged, first_step):
+        time = row.time_ms or stored["manifest"]["last_time_ms"] or start
+        bookkeeping = {"_timestamp": time / 1000, "_step": step, "_runtime": max(time - start, 0) / 1000}
+        history_rows.append({row.name: row.value, stored["axis"]: row.step, **bookkeeping})
+    return history_rows
 
 
 def with_media(summary: dict[str, Any], logged: Iterable[Mapping[str, Any]], stored: dict[str, Any]) -> dict[str, Any]:
-    """The page makes a panel for each value in the summary. A number of the same name stays."""
+    """The summary with each key's last media value, for which W&B's page makes a panel. A number there stays."""
     last = {key: value for row in logged for key, value in row.items() if key[0] != "_" and key != stored["axis"]}
     return summary | {key: value for key, value in last.items() if not isinstance(summary.get(key), int | float)}
 
@@ -266,9 +271,11 @@ def runtime_seconds(stored: dict[str, Any]) -> int:
 
 def final_values(run: Run) -> dict[str, float]:
     """What only the summary has: the scores, and the closing values under their bare names, as in a live run."""
+    if not run.trainer:
+        return dict(run.scores)
     closing = {}
-    for key in CLOSING_KEYS if run.trainer else ():
-        curve = run.history.curve(f"train/{key}")[1]
+    for key in CLOSING_KEYS:
+        _, curve = run.history.curve(f"train/{key}")
         if len(curve) and len(run.history.ending_rows):
             closing[key] = float(curve[-1])
         elif f"train/{key}" in run.scores:

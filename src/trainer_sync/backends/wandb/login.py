@@ -119,7 +119,7 @@ class Settings:
         if _is_off(settings):
             raise PermanentError(
                 f"W&B is switched off by {self.mode_origin}, so nothing was sent to it or read from it. "
-                "To use it all the same, set WANDB_MODE=online."
+                "To use it anyway, set WANDB_MODE=online."
             )
         if not self._is_trusted:
             self._check_folder()

@@ -31,7 +31,9 @@ def flat_names(history: History, other_keys: Iterable[str], separator: str) -> d
     names = {}
     every = dict.fromkeys((*history.series, *other_keys))
     keys_by_name = {key: [key] for key in every if NESTED not in key}
-    for key in (key for key in every if NESTED in key):
+    for key in every:
+        if NESTED not in key:
+            continue
         name = key.replace(NESTED, separator)
         if name in keys_by_name and not _are_one_curve(history, [key, *keys_by_name[name]]):
             name = unused_name(name, keys_by_name.keys())
@@ -41,7 +43,7 @@ def flat_names(history: History, other_keys: Iterable[str], separator: str) -> d
 
 
 def flattened(history: History, names: Mapping[str, str]) -> History:
-    """Under the names of `flat_names`, with the curves that share one joined."""
+    """The history under the names of `flat_names`. Curves that share a name are joined."""
     series: dict[str, Series] = {}
     for key, points in history.series.items():
         name = names.get(key, key)
@@ -57,11 +59,12 @@ def flattened(history: History, names: Mapping[str, str]) -> History:
 def name_clash_notes(names: Mapping[str, str], separator: str) -> list[Note]:
     pairs = [(key.replace(NESTED, separator), name) for key, name in names.items()]
     renamed = [f"{wanted} as {name}" for wanted, name in pairs if wanted != name]
-    text = f"a nested key is logged beside another of the same name, so the nested one is read apart: {listed(renamed)}"
+    text = f"a nested key and another key have the same name, so the nested one is renamed: {listed(renamed)}"
     return Note.remark("nested_key_apart", text, len(renamed))
 
 
 def axis_of(name: str, axes: Mapping[str, str]) -> str | None:
+    """The axis that is declared for this name, or for the longest glob that matches it."""
     globs = [glob for glob in axes if glob.endswith("*") and name.startswith(glob[:-1])]
     return axes.get(name) or (axes[max(globs, key=len)] if globs else None)
 
@@ -116,22 +119,30 @@ def tensorboard_axes(history: History) -> dict[str, str]:
 @dataclass(frozen=True)
 class Naming:
     names: Mapping[str, str]
-    """Of the nested keys."""
+    """The flat name of each nested key."""
     axes: Mapping[str, str]
     curves: Collection[str]
     usable: Collection[str]
     """The axes that have been logged, in whole numbers."""
     trainer: bool = False
     synced: bool = False
-    """Its values came from TensorBoard."""
+    """The SDK took the run's values from TensorBoard."""
 
     @classmethod
-    def of(cls, history: History, names: Mapping[str, str], axes: Mapping[str, str], **kind: bool) -> "Naming":
+    def of(
+        cls,
+        history: History,
+        names: Mapping[str, str],
+        axes: Mapping[str, str],
+        *,
+        trainer: bool = False,
+        synced: bool = False,
+    ) -> "Naming":
         candidates = {*axes.values(), "global_step"} & history.series.keys()
         usable = {name for name in candidates if _is_whole(history.series[name].values)}
-        return cls(names, axes, frozenset(history.series), usable, **kind)
+        return cls(names, axes, frozenset(history.series), usable, trainer, synced)
 
     def axis(self, name: str) -> str | None:
-        """None stands for W&B's own `_step`."""
+        """The key that is this metric's x axis, or None for W&B's own `_step`."""
         axis = axis_of(name, self.axes) or ("global_step" if self.synced and name not in self.curves else None)
         return axis if axis in self.usable else None

@@ -40,15 +40,16 @@ def _state_before_write(held: RunFiles) -> tuple[RunInfo, int, bool]:
 
 
 def _write_checked(file: Path, records: Iterable[bytes]) -> None:
-    checksum = found = 0
+    written = 0
     with file.open("wb") as stream:
         for piece in framed(records):
-            checksum = zlib.crc32(piece, checksum)
+            written = zlib.crc32(piece, written)
             stream.write(piece)
+    read_back = 0
     with file.open("rb") as stream:
         while block := stream.read(2**22):
-            found = zlib.crc32(block, found)
-    if found != checksum:
+            read_back = zlib.crc32(block, read_back)
+    if read_back != written:
         raise TemporaryError(f"{file} does not hold what was just written. Check the disk, and push again.")
 
 
@@ -62,7 +63,8 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self._root = root
         self._entity = entity or os.environ.get("WANDB_ENTITY")
         self._project = project
-        self._wandb = self.folder = root.local / "wandb"
+        self._wandb = root.local / "wandb"
+        self.folder = self._wandb
         # Hidden, and without a `.wandb` file, so neither `wandb sync` nor `wandb/*` in a shell finds it.
         self.lock_folder = self._wandb / f"{STAGING}-locks"
         self.location = f"wandb-offline:{root}"
@@ -91,7 +93,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
                 "old_copy_uploaded",
                 "warning",
                 f"the W&B service still has the old run {listed(self._left_on_service)}, which `wandb sync` uploaded "
-                "and cannot mend; sync the new folders, and delete that run there when you no longer need it",
+                "and cannot correct; sync the new folders, and delete that run there when you no longer need it",
             )
         text = (
             f"nothing is uploaded yet{self._other_entities()}; "
@@ -100,17 +102,17 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         return Note.of("not_uploaded", "warning", text)
 
     def _takes_entity(self, entity: str | None) -> bool:
-        """Another entity is another place. Without one, this destination is the whole folder."""
+        """Whether this entity's runs are in this destination. One that names no entity is the whole folder."""
         return not self._entity or self._entity.lower() == (entity or "").lower()
 
     def _entity_for(self, run: Run) -> str | None:
-        """A run keeps the one that it is meant for, if this destination would find it there."""
+        """The run's own entity if this destination would find the run there, and otherwise the destination's."""
         return run.entity if self._takes_entity(run.entity) else self._entity
 
     def _other_entities(self) -> str:
         """A clause for the note, since a copy among those runs is not this one."""
         names = sorted(entity or "your default entity" for entity in self._index.other_entities)
-        return f" (the folder also has runs for {listed(names)}, which an upload takes too)" if names else ""
+        return f" (the folder also has runs for {listed(names)}, which would be uploaded too)" if names else ""
 
     def _is_uploaded(self, run_id: str) -> bool:
         return any(file.local and has_sync_begun(file.local) for file in self._runs[run_id].files)
@@ -137,7 +139,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         run = self._runs[run_id]
         records = Records(run)
         self._listed[run_id] = records.state
-        info = records.rows[0]
+        info, _ = records.rows
         entries = [*FolderRun(records).inventory().others, *foreign_files(run, records.other_records.saved)]
         entries += [note.entry for note in info.notes if note.entry and note.entry.kind == "points"]
         if stored := records.description:
@@ -216,7 +218,9 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         home = earlier.file.parent if earlier else self._wandb / folder_name(write.run_id, newest)
         stored = layout.describe(write.run, manifest, write.before.config, write.before.summary)
         stored = layout.finished(stored, manifest, write.first_step + sum(map(len, write.parts)) + len(staged.rows))
-        stored |= {"folders": len(files) + (not earlier)} | ({LEDGER: staged.ledger} if staged.ledger else {})
+        stored["folders"] = len(files) if earlier else len(files) + 1
+        if staged.ledger:
+            stored[LEDGER] = staged.ledger
         stored["name"] = write.new_name or stored["name"]
         file = staged.folder / "partial"
         _write_checked(file, records_of(write, stored, write.before.entity or self._entity, home.absolute(), earlier))

@@ -15,16 +15,17 @@ _ARGUMENT = re.compile(r"(--[\w.-]+=)?(.*)", re.DOTALL)
 
 
 def _quoted(argument: str) -> str:
-    """In a form in which masking finds the whole value of a flag, whatever characters that has."""
+    """The argument, quoted so that masking finds the whole value of a flag, whatever characters that has."""
     parts = _ARGUMENT.fullmatch(argument)
     assert parts is not None
-    if re.fullmatch(r"[\w@%+=:./-]+", parts[2]):
+    flag, value = parts.groups(default="")
+    if re.fullmatch(r"[\w@%+=:./-]+", value):
         return argument
-    return (parts[1] or "") + json.dumps(parts[2], ensure_ascii=False)
+    return flag + json.dumps(value, ensure_ascii=False)
 
 
 def tags_from(environment: Any) -> dict[str, str]:
-    """From data in the form of `wandb-metadata.json`. The host and its folders stay out of the tags."""
+    """Tags from data in the form of `wandb-metadata.json`. The host and its folders are left out."""
     if not isinstance(environment, Mapping):
         return {}
     git = environment.get("git")

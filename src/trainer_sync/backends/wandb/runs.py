@@ -1,4 +1,4 @@
-"""From a W&B run, on the service or in a folder, to ours."""
+"""Turns a W&B run, on the service or in a folder, into a `Run`."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -39,10 +39,10 @@ class RunInfo:
     name: str = ""
     project: str | None = None
     entity: str | None = None
-    """The one that an offline run names, and `wandb sync` uploads it to."""
+    """The entity that an offline run names, to which `wandb sync` uploads it."""
     status: Status = "incomplete"
     has_exit: bool = False
-    """Its last folder records the run's end, and so all that came before."""
+    """The last folder records the run's end, and so all that came before."""
     start_ms: int | None = None
     end_ms: int | None = None
     config: dict[str, Any] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class RunInfo:
     """For a metric's name, or a glob that ends in `*`, the key declared as its x axis."""
     from_tensorboard: bool = False
     chooses_steps: bool = False
-    """It has passed `step=` to `log`, so `_step` is no mere counter."""
+    """The script has passed `step=` to `log`, so `_step` is no mere counter."""
     summary_pending: bool = False
     """While a run goes on, its summary is no result yet, and may show a value before the history does."""
     summary_leads: Collection[str] = ()
@@ -64,7 +64,7 @@ class RunInfo:
     sweep: str | None = None
     job_type: str | None = None
     provenance: dict[str, str] = field(default_factory=dict)
-    """The tags for its author, code and command."""
+    """The tags for the run's author, code and command."""
     left_behind: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
 
@@ -94,11 +94,17 @@ class Rows:
         self._keeps_media = keep_media
         self.media: list[Media] = []
         self.texts: list[tuple[int, str, Any]] = []
+        """The step, key and value of each string and list."""
         self.left_behind: Counter[str] = Counter()
         self.other_names: set[str] = set()
-        self.count = self.next_step = self.rounded = 0
+        """The keys that have had a value which is no number."""
+        self.count = 0
+        self.next_step = 0
+        self.rounded = 0
+        """How many integers were too large for a float to hold exactly."""
 
     def leaves(self, values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """Each logged value under its key, with nested keys joined by `NESTED`. Media stays whole."""
         for key, value in values.items():
             if not isinstance(value, dict):
                 if value is not None and (prefix or key not in layout.BOOKKEEPING):
@@ -109,7 +115,8 @@ class Rows:
                 yield from self.leaves(value, prefix + key + NESTED)
 
     def _records(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
-        time = records = 0
+        time = 0
+        records = 0
         for row in rows:
             step = row.get("_step")
             moment = number(row.get("_timestamp"))
@@ -119,12 +126,15 @@ class Rows:
             others = []
             for name, value in self.leaves(row):
                 # An integer step stays exact as far as float64 reaches, which is far enough.
-                if (point := value if type(value) is float else number(value)) is None:
+                point = value if type(value) is float else number(value)
+                if point is None:
                     others.append((name, value))
                 else:
                     values[name] = point
-                    self.rounded += point is not value and is_rounded(value, point)
-            records += bool(values)
+                    if point is not value and is_rounded(value, point):
+                        self.rounded += 1
+            if values:
+                records += 1
             for name, value in others:
                 self.other_names.add(name)
                 if isinstance(value, dict):
@@ -133,7 +143,8 @@ class Rows:
                     self.texts.append((step, name, value))
                 if self._keeps_media and isinstance(value, dict | str):
                     self.media.append(Media(name, value, step, time, records))
-            self.count, self.next_step = self.count + 1, max(self.next_step, step + 1)
+            self.count += 1
+            self.next_step = max(self.next_step, step + 1)
             yield Record(step, time, values)
 
     def has_text(self, name: str, value: Any) -> bool:
@@ -156,26 +167,32 @@ def _without(history: History, *names: str) -> History:
 
 
 def dotted(history: History) -> History:
-    """For rows of ours, which are flat: to W&B, `a.b` and a `b` nested in `a` are one name."""
+    """A copy's history with nested keys joined by dots. To W&B, `a.b` and a `b` nested in `a` are one name."""
     return flattened(history, flat_names(history, (), "."))
 
 
-def _run_from_copy(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> Run:
-    axis = stored["axis"]
+def _scores_of_copy(info: RunInfo, history: History, stored: dict[str, Any]) -> dict[str, float]:
+    """The scores that we wrote, and the numbers that people have added to the summary."""
     summary = layout.exact_summary(info.summary, stored)
-    config = layout.exact_config(info.config, stored)
     scores = {name: number(summary.get(name)) for name in stored["scores"]}
-    history = dotted(rows.history)
     if not summaries.may_lead_rows(stored):
         for name, value in summaries.additions(info.summary, stored, history).items():
             if (score := number(value)) is not None:
                 wanted = f"final/{name}" if name in history.series else name
                 scores[unused_name(wanted, scores.keys() | history.series.keys())] = score
+    return {name: score for name, score in scores.items() if score is not None}
+
+
+def _run_from_copy(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> Run:
+    axis = stored["axis"]
+    config = layout.exact_config(info.config, stored)
+    history = dotted(rows.history)
     tags = layout.tags_now(stored, info.labels)
     if info.job_type:
         is_ours = info.job_type == layout.job_type(stored["tags"])
         tags[layout.JOB_TYPE_TAG] = stored["tags"][layout.JOB_TYPE_TAG] if is_ours else info.job_type
     former = tags.pop(PROJECT_TAG, None)
+    has_same_group = layout.group_name(stored["group"]) == (info.group or "")
     return description.described_run(
         stored,
         name=info.name or stored["name"],
@@ -184,9 +201,9 @@ def _run_from_copy(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> Run:
         id=f"wandb:{info.id}",
         tags=tags,
         description=info.description or None,
-        group=stored["group"] if (stored["group"] or "")[:128] == (info.group or "") else info.group or None,
+        group=stored["group"] if has_same_group else info.group or None,
         params={name: value for name, value in config.items() if name not in (layout.CONFIG_KEY, "_wandb")},
-        scores={name: value for name, value in scores.items() if value is not None},
+        scores=_scores_of_copy(info, history, stored),
         history=_without(on_axes(history, {"*": axis}, []), axis),
         rounded=info.rounded,
         notes=info.notes + integers_rounded(rows.rounded) + name_clash_notes(flat_names(rows.history, (), "."), "."),
@@ -194,7 +211,10 @@ def _run_from_copy(info: RunInfo, rows: Rows, stored: dict[str, Any]) -> Run:
 
 
 def _summary_values(info: RunInfo, rows: Rows) -> dict[str, Any]:
-    """Under the keys of the rows. The service joins a row's nested keys with dots, and leaves the summary's nested."""
+    """The summary under the keys that the rows use.
+
+    The service joins a row's nested keys with dots, and leaves the summary's nested.
+    """
     leaves = dict(rows.leaves(info.summary))
     keys = {key: key for key in leaves if NESTED not in key} | rows.keys_by_dotted_name()
     values = {}
@@ -209,21 +229,38 @@ def _summary_values(info: RunInfo, rows: Rows) -> dict[str, Any]:
     return values
 
 
+def _is_final_score(info: RunInfo, history: History, name: str, score: float) -> bool:
+    """Whether a summary's number under a curve's name is a result of its own, and not a point of that curve."""
+    steps, curve = history.curve(name)
+    if is_same_value(float(curve[-1]), score):
+        return False
+    if name.replace(NESTED, ".") in info.summary_leads:
+        return True
+    # The summary of a run that did not end well lags behind its rows, or leads them. It travels in the details.
+    if info.status != "finished":
+        return False
+    # Completing a live run leaves its summary at the row where it was cut short.
+    last_step = number(info.summary.get("_step"))
+    earlier = curve if last_step is None else curve[: steps.searchsorted(last_step, "right")]
+    return not (len(earlier) and is_same_value(float(earlier[-1]), score))
+
+
 def _scores(
     info: RunInfo, rows: Rows, trainer: bool, left_behind: Counter[str]
 ) -> tuple[dict[str, float], list[tuple[str, Any]]]:
-    """The summary's numbers that are not just the end of a curve, and its text."""
+    """The summary's numbers that are not just the end of a curve, and its text. Media is counted in `left_behind`."""
     scores = {}
     texts = []
-    last = number(info.summary.get("_step"))
     names = flat_names(rows.history, (), "/" if trainer else ".")
     joined = flattened(rows.history, names)
     for name, value in _summary_values(info, rows).items():
         score = number(value)
-        (steps, curve) = rows.history.curve(name)
-        # Of a curve with two spellings, the summary may have the end under either.
-        if score is not None and len(curve) and is_same_value(float(joined.curve(names.get(name, name))[1][-1]), score):
-            continue
+        _, curve = rows.history.curve(name)
+        if score is not None and len(curve):
+            # Of a curve with two spellings, the summary may have the end under either.
+            _, joined_curve = joined.curve(names.get(name, name))
+            if is_same_value(float(joined_curve[-1]), score):
+                continue
         if name in rows.other_names and (isinstance(value, dict) or rows.has_text(name, value)):
             continue
         if isinstance(value, dict):
@@ -232,26 +269,20 @@ def _scores(
             texts.append((name, value))
         elif not len(curve):
             scores[f"train/{name}" if trainer and name in CLOSING_KEYS else name] = score
-        elif name.replace(NESTED, ".") in info.summary_leads:
-            if not is_same_value(float(curve[-1]), score):
-                scores[f"final/{name}"] = score
-        # The summary of a run that did not end well lags behind its rows, or leads them. It travels in the details.
-        elif info.status == "finished" and not is_same_value(float(curve[-1]), score):
-            # Completing a live run leaves its summary at the row where it was cut short.
-            earlier = curve[: steps.searchsorted(last, "right")] if last is not None else curve
-            if not (len(earlier) and is_same_value(float(earlier[-1]), score)):
-                scores[f"final/{name}"] = score
+        elif _is_final_score(info, rows.history, name, score):
+            scores[f"final/{name}"] = score
     return {name: score for name, score in scores.items() if name not in rows.history.series}, texts
 
 
 def _rounded_scores(info: RunInfo, rows: Rows, scores: Mapping[str, float]) -> int:
-    """The rest of the summary repeats rows, which have their own count."""
-    summary = ((name, value, number(value)) for name, value in _summary_values(info, rows).items())
-    return sum(
-        is_rounded(value, point)
-        for name, value, point in summary
-        if point is not None and scores.keys() & {name, f"train/{name}", f"final/{name}"}
-    )
+    """How many scores were rounded. The rest of the summary repeats rows, which have their own count."""
+    count = 0
+    for name, value in _summary_values(info, rows).items():
+        point = number(value)
+        is_score = not scores.keys().isdisjoint((name, f"train/{name}", f"final/{name}"))
+        if point is not None and is_score and is_rounded(value, point):
+            count += 1
+    return count
 
 
 def naming_of(info: RunInfo, rows: Rows) -> Naming:
@@ -268,68 +299,77 @@ def naming_of(info: RunInfo, rows: Rows) -> Naming:
     names = flat_names(rows.history, keys, "/" if trainer else ".")
     history = flattened(rows.history, names)
     axes = {"*": layout.TRAINER_AXIS} | info.axes if trainer else info.axes
-    implied = (
-        {name: key for name, key in tensorboard_axes(history).items() if not axis_of(name, axes)} if synced else {}
-    )
+    implied = {}
+    if synced:
+        implied = {name: key for name, key in tensorboard_axes(history).items() if not axis_of(name, axes)}
     return Naming.of(history, names, implied | axes, trainer=trainer, synced=synced)
 
 
+def _history(info: RunInfo, rows: Rows, naming: Naming, notes: list[Note]) -> History:
+    """Each metric against its axis. An axis that the run has not declared itself is no metric."""
+    history = on_axes(flattened(rows.history, naming.names), naming.axes, notes)
+    implied_axes = set(naming.axes.values()) - set(info.axes.values())
+    history = _without(history, *implied_axes)
+    if naming.trainer:
+        history = as_trainer_history(_without(history, layout.TRAINER_AXIS))
+    if untimed := int((history.times_ms == 0).sum()):
+        history = replace(history, times_ms=np.maximum(history.times_ms, info.start_ms or 0))
+        text = f"{counted(untimed, 'row')} without a time, put at the start of the run"
+        notes += Note.remark("rows_without_time", text, untimed)
+    return history
+
+
+def _texts_in_rows(rows: Rows, naming: Naming) -> list[Text]:
+    """The strings and lists, at the training step where the row has one, and otherwise at W&B's `_step`."""
+    steps = {}
+    if axis := rows.history.series.get("global_step" if naming.synced else layout.TRAINER_AXIS):
+        steps = dict(zip(rows.history.steps[axis.rows].tolist(), axis.values.tolist(), strict=True))
+    return [Text(int(steps.get(step, step)), naming.names.get(key, key), value) for step, key, value in rows.texts]
+
+
+def _tags(info: RunInfo) -> dict[str, str]:
+    tags = dict.fromkeys(info.labels, "") | info.provenance
+    if info.sweep:
+        tags["wandb.sweep"] = info.sweep
+    if info.job_type:
+        tags[layout.JOB_TYPE_TAG] = info.job_type
+    return tags
+
+
 def run_from(info: RunInfo, rows: Rows) -> Run:
+    """The `Run` for a copy of ours, or for a run that the SDK has logged."""
     if stored := layout.description_in(info.config):
         return _run_from_copy(info, rows, stored)
     notes = list(info.notes)
     naming = naming_of(info, rows)
-    left_behind = info.left_behind + rows.left_behind
     names = naming.names
-    trainer = naming.trainer
-    synced = naming.synced
-    scores, summary_texts = _scores(info, rows, trainer, left_behind)
+    left_behind = info.left_behind + rows.left_behind
+    scores, summary_texts = _scores(info, rows, naming.trainer, left_behind)
     if info.summary_pending:
-        if waiting := len(scores) + len(summary_texts):
-            notes += Note.loss(
-                "summary_waits",
-                f"{counted(waiting, 'value')} that only the summary has left out until the run has ended",
-                waiting,
-                of="scores",
-                fate=Fate.NOT_CHOSEN,
-            )
+        if pending := len(scores) + len(summary_texts):
+            text = f"left out until the run has ended: {counted(pending, 'value')} that only its summary has"
+            notes += Note.loss("summary_waits", text, pending, of="scores", fate=Fate.NOT_CHOSEN)
         scores = {}
         summary_texts = []
     notes += integers_rounded(rows.rounded + _rounded_scores(info, rows, scores))
-    notes += name_clash_notes(names, "/" if trainer else ".")
-
-    history = on_axes(flattened(rows.history, names), naming.axes, notes)
-    history = _without(history, *{*naming.axes.values()} - {*info.axes.values()})
-    if trainer:
-        history = as_trainer_history(_without(history, layout.TRAINER_AXIS))
-    by_row = rows.history.series.get("global_step" if synced else layout.TRAINER_AXIS)
-    steps = dict(zip(rows.history.steps[by_row.rows].tolist(), by_row.values.tolist(), strict=True)) if by_row else {}
-    texts = [Text(int(steps.get(step, step)), names.get(name, name), value) for step, name, value in rows.texts]
+    notes += name_clash_notes(names, "/" if naming.trainer else ".")
+    history = _history(info, rows, naming, notes)
+    texts = _texts_in_rows(rows, naming)
     texts += [Text(history.last_step, names.get(name, name), value) for name, value in summary_texts]
-
-    tags = dict.fromkeys(info.labels, "") | info.provenance
-    tags |= {
-        name: value for name, value in (("wandb.sweep", info.sweep), (layout.JOB_TYPE_TAG, info.job_type)) if value
-    }
-    if untimed := int((history.times_ms == 0).sum()):
-        history = replace(history, times_ms=np.maximum(history.times_ms, info.start_ms or 0))
-        notes += Note.remark(
-            "rows_without_time", f"{counted(untimed, 'row')} without a time, put at the start of the run", untimed
-        )
     return Run(
         name=info.name or info.id,
         project=info.project,
         entity=info.entity,
         id=f"wandb:{info.id}",
         origin=f"wandb:{info.project}/{info.id}",
-        trainer=trainer,
+        trainer=naming.trainer,
         status=info.status,
         start_ms=info.start_ms,
         end_ms=info.end_ms,
         description=info.description or None,
-        group=info.group or (info.sweep and f"sweep-{info.sweep}") or None,
+        group=info.group or (f"sweep-{info.sweep}" if info.sweep else None),
         params={name: value for name, value in info.config.items() if name not in ("_wandb", "wandb_version")},
-        tags=tags,
+        tags=_tags(info),
         scores={names.get(name, name): score for name, score in scores.items()},
         history=history,
         rounded=info.rounded,

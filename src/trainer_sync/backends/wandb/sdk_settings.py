@@ -43,7 +43,7 @@ def _reporting_refusal(culprit: object) -> Iterator[None]:
         if isinstance(error, ValidationError):  # its text quotes the value, which may be a secret
             first = error.errors()[0]
             reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise PermanentError(f"The W&B SDK refuses {culprit} ({brief(scrub(reason))}). Mend or remove it.") from None
+        raise PermanentError(f"The W&B SDK refuses {culprit} ({brief(scrub(reason))}). Correct or remove it.") from None
 
 
 def user_file() -> Path:
@@ -60,7 +60,7 @@ def _parsed(file: Path) -> configparser.ConfigParser:
     try:
         parser.read_string(file.read_text())
     except (configparser.Error, UnicodeError, OSError):  # its message may quote a key
-        raise PermanentError(f"{file} cannot be read as W&B settings. Mend or delete it.") from None
+        raise PermanentError(f"{file} cannot be read as W&B settings. Correct or delete it.") from None
     return parser
 
 
@@ -130,7 +130,7 @@ def _netrc_passwords() -> dict[str, str]:
     except OSError:
         return {}
     except (netrc.NetrcParseError, UnicodeError):  # its message may quote a password
-        raise PermanentError(f"{file} cannot be parsed. Mend it, or set WANDB_API_KEY.") from None
+        raise PermanentError(f"{file} cannot be parsed. Correct it, or set WANDB_API_KEY.") from None
 
 
 def _read_netrc(server: str) -> Any:

@@ -35,7 +35,11 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
         parts = (target or "").split("/")
         if len(parts) > 3:
             raise UsageError(f"wandb:{target} is not of the form wandb:[ENTITY/]PROJECT or wandb:ENTITY/PROJECT/ID.")
-        self._entity, self._project, self._id = (*([""] * (len(parts) == 1)), *parts, "")[:3]
+        if len(parts) == 1:  # a project alone
+            parts.insert(0, "")
+        self._entity = parts[0]
+        self._project = parts[1]
+        self._id = parts[2] if len(parts) == 3 else ""
         self.location = f"wandb:{target}" if target else "wandb"
         self._descriptions: dict[tuple[str, str], str | None] = {}
         self._listed: tuple[RunPath, HostedRun] | None = None
@@ -80,7 +84,8 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
     def discover(self, scope: Scope) -> Iterator[Item]:
         entity = self._service.entity(self._entity)
         if self._id:
-            yield self._item(path := RunPath(entity, self._project, self._id), self._service.header(path), scope)
+            path = RunPath(entity, self._project, self._id)
+            yield self._item(path, self._service.header(path), scope)
             return
         for project in self._projects(entity, scope):
             for header in self._service.runs(entity, project):
@@ -126,8 +131,11 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
 
     def _last_listed(self, path: RunPath) -> HostedRun:
         """What `files` has just seen, since each query counts against a rate limit."""
-        listed = self._listed
-        return listed[1] if listed and listed[0] == path else self._list(path)
+        if self._listed:
+            listed_path, run = self._listed
+            if listed_path == path:
+                return run
+        return self._list(path)
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         run = self._list(item.key)

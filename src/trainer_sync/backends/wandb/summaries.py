@@ -14,7 +14,7 @@ from .values import is_same_value
 
 
 def _is_on_curve(history: History, name: str, value: Any) -> bool:
-    """A summary may lag behind the rows, since the service takes the two in separately."""
+    """Whether any point has this value. Not only the last counts, since a summary may lag behind the rows."""
     point = number(value)
     if point is None:
         return False
@@ -27,13 +27,13 @@ def _was_written(stored: Mapping[str, Any], name: str, value: Any) -> bool:
 
 
 def step_of(summary: Mapping[str, Any]) -> float:
-    """The `_step` of the last row that it has taken in."""
+    """The `_step` of a row, or of the last row that a summary reflects. Without one, -1."""
     step = number(summary.get("_step"))
     return -1 if step is None else step
 
 
 def edits(summary: Mapping[str, Any], before: dict[str, Any] | None, run: Run) -> dict[str, Any]:
-    """People's values under the names that this write has values for. They stay."""
+    """The values that people have changed, under names that this write has values for. The write keeps them."""
     if before is None:
         return {}
     held = layout.exact_summary(summary, before)
@@ -50,7 +50,7 @@ def edits(summary: Mapping[str, Any], before: dict[str, Any] | None, run: Run) -
 
 
 def edits_for_follower(summary: Mapping[str, Any], before: dict[str, Any] | None, run: Run) -> dict[str, Any]:
-    """It lacks a curve's past, so it would take the points in a summary from some writes ago for people's values."""
+    """`edits` for a follower, which lacks a curve's past and would take an outdated summary for people's values."""
     edited = edits(summary, before, run)
     if before is None or step_of(summary) >= before.get("summary_step", -1):
         return edited
@@ -80,5 +80,5 @@ def additions(summary: Mapping[str, Any], stored: dict[str, Any], history: Histo
 
 
 def may_lead_rows(stored: Mapping[str, Any]) -> bool:
-    """An earlier release's unfinished write has left last values that cannot be told from people's."""
+    """Whether an earlier release's unfinished write has left last values that cannot be told from people's."""
     return bool(stored["manifest"].get("writing")) and "last_values" not in stored

@@ -48,13 +48,13 @@ def _names(saved: Mapping[str, Any]) -> set[str]:
 
 
 def add_missing(info: RunInfo, rows: Rows, saved: Mapping[str, Any]) -> None:
-    """For a file that may be the older of the two: only names that the run does not have otherwise."""
+    """Add only the names that the run does not have otherwise, since the file may be older than the records."""
     present = layout.flat_summary(info.summary).keys() | rows.keys_by_dotted_name().keys()
     info.summary = _merged(info.summary, saved, _names(saved) - present)
 
 
 def add_after_cut(info: RunInfo, rows: Rows, saved: Mapping[str, Any], last_step: float) -> None:
-    """For the file beside records that break off at this row. Unless it is from before that row, it is the newer."""
+    """Add the file's values to a run whose records break off at `last_step`. They win unless the file is older."""
     step = summaries.step_of(saved)
     if step < last_step:
         add_missing(info, rows, saved)

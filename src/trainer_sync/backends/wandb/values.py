@@ -4,6 +4,7 @@ Its database parses JSON in a way that changes the last digit of about one long 
 (wandb/wandb#7062), and has no NaN. Text is safe, so the description keeps a copy of each value that is at risk.
 """
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -19,11 +20,12 @@ def strict_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [strict_json(inner) for inner in value]
     if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
+        return json.dumps(value)
     return value
 
 
 def may_be_altered(value: Any) -> bool:
+    """Whether the service or the SDK may change this value, or any value inside it."""
     if isinstance(value, dict):
         return not value or any(map(may_be_altered, value.values()))  # the SDK drops an empty dict
     if isinstance(value, list | tuple):
@@ -34,7 +36,7 @@ def may_be_altered(value: Any) -> bool:
 
 
 def is_same_value(sent: Any, held: Any) -> bool:
-    """Whether `theirs` is what the service may have made of `ours`."""
+    """Whether `held` is what the service may have made of `sent`."""
     if isinstance(sent, dict):
         inner = {} if held is None else held
         return isinstance(inner, dict) and all(is_same_value(sent.get(key), inner.get(key)) for key in {*sent, *inner})
@@ -46,9 +48,9 @@ def is_same_value(sent: Any, held: Any) -> bool:
         return bool(sent == held)
     if held_number is None:
         return held is None and not math.isfinite(sent_number)
-    return math.isclose(sent_number, held_number, rel_tol=LAST_DIGITS, abs_tol=1e-307) or (
-        sent_number != sent_number and held_number != held_number
-    )
+    if math.isnan(sent_number) and math.isnan(held_number):
+        return True
+    return math.isclose(sent_number, held_number, rel_tol=LAST_DIGITS, abs_tol=1e-307)
 
 
 def restored(held: Mapping[str, Any], copies: Mapping[str, Any]) -> dict[str, Any]:

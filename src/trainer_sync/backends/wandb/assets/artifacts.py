@@ -33,7 +33,7 @@ def addressed(run: StoredRun, address: str) -> tuple[Artifact, str]:
 
 
 def member_content(run: StoredRun, artifact: Artifact, path: str, folder: Path) -> Content:
-    """It follows a reference to another artifact, and never one to outside storage."""
+    """The content of an artifact's file. A reference is followed to another artifact, never to outside storage."""
     for _ in range(_HOPS):
         member = artifact.members().get(path)
         if member and member.fetch:
@@ -87,7 +87,7 @@ def collection(name: str) -> str:
 
 
 def parsed(name: str, content: Content) -> Artifact:
-    """With its references, and without its files."""
+    """The artifact that a description asset stands for, with its references and without its files."""
     fields = json.loads(as_bytes(content))
     members = {}
     for path, reference in fields["references"].items():
@@ -124,12 +124,12 @@ def fit_description(asset: Asset, content: Content) -> Fitted | None:
 
 
 def fits_file(path: str, content: Content) -> bool:
-    """W&B's own download writes to this path."""
+    """Whether an artifact can take this file. W&B's own download writes to the path, so it must be a safe one."""
     parts = re.split(r"[/\\]", path)
     return not ({"", ".", ".."} & {*parts} or re.search(r"[:\\\0]", path)) and size_of(content) <= _LARGEST_FILE
 
 
 def identified(run_id: str, artifact: Artifact) -> Artifact:
-    """Its id follows from its content, so logging it again makes no second version."""
+    """The artifact with an id that follows from its content, so that logging it again makes no second version."""
     text = json.dumps([run_id, artifact.name, artifact.digest])
     return replace(artifact, client_id=hashlib.sha512(text.encode()).hexdigest())

@@ -24,7 +24,7 @@ def safe_name(text: object, most: int = 80) -> str:
 
 
 def checksum(content: Content, algorithm: str = "MD5") -> str:
-    """As an artifact's manifest spells it."""
+    """The checksum in base64, as an artifact's manifest spells it."""
     if algorithm == "XXH128":
         try:
             import xxhash  # every SDK that writes such a digest depends on it

@@ -78,13 +78,16 @@ def histogram(value: Mapping[str, Any]) -> bytes:
 
 
 def _as_histogram(content: Content) -> dict[str, Any] | None:
-    """W&B's buckets touch each other, and there are 512 at most."""
+    """The histogram in W&B's form, whose buckets touch each other and are 512 at most. None if it is invalid."""
     edges = list[float]()
     counts = list[float]()
     try:
-        for left, right, count in (map(float, bucket) for bucket in json.loads(as_bytes(content))["buckets"]):
-            if not edges or left > edges[-1]:
-                counts += [0.0] * bool(edges)
+        for bucket in json.loads(as_bytes(content))["buckets"]:
+            left, right, count = map(float, bucket)
+            if not edges:
+                edges.append(left)
+            elif left > edges[-1]:  # an empty bucket fills the gap
+                counts.append(0.0)
                 edges.append(left)
             edges.append(right)
             counts.append(count)
@@ -99,7 +102,7 @@ def _as_histogram(content: Content) -> dict[str, Any] | None:
 
 
 def dimensions(content: Content) -> dict[str, int]:
-    """From the header of a PNG, a GIF or a JPEG. The page lays its images out by them."""
+    """Width and height, from the header of a PNG, a GIF or a JPEG. W&B's page lays its images out by them."""
     if isinstance(content, bytes):
         head = content
     else:
@@ -133,8 +136,10 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
         return replace(asset, paths=(path_for(asset, sha256(content), ending),)), content
     if asset.kind == "histograms":
         value = _as_histogram(content)
-        shown = value and histogram(value)
-        return (asset, content if shown == as_bytes(content) else shown) if shown else None
+        if value is None:
+            return None
+        shown = histogram(value)
+        return asset, content if shown == as_bytes(content) else shown
     if asset.step is None or size_of(content) > _LONGEST_TEXT:
         return None
     try:
@@ -155,10 +160,12 @@ def _single(asset: Asset, content: Content) -> dict[str, Any]:
 
 def values_for(group: Sequence[Fitted]) -> list[Any]:
     """The row values for assets of one form, name and step. Files make a list, and the others a row each."""
-    first = group[0][0]
+    first, _ = group[0]
     if is_inline(first):
-        return [as_bytes(it).decode() if first.kind == "text" else _as_histogram(it) for _, it in group]
-    members = [_single(*each) for each in group]
+        if first.kind == "text":
+            return [as_bytes(content).decode() for _, content in group]
+        return [_as_histogram(content) for _, content in group]
+    members = [_single(asset, content) for asset, content in group]
     if len(members) == 1:
         return members
     captions = [member.get("caption", "") for member in members]

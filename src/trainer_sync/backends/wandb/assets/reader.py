@@ -38,14 +38,14 @@ def _logged(info: RunInfo, rows: Rows) -> Iterator[tuple[str, int | None, int | 
     history = flattened(rows.history, naming.names)
     steps = {axis: [0, *steps_on(history, axis).tolist()] for axis in naming.usable}
     for logged in rows.media:
-        axis = naming.axis(name := naming.names.get(logged.key, logged.key))
-        is_stepless = isinstance(logged.value, dict) and logged.value.get(STEPLESS)
-        yield (
-            name,
-            None if is_stepless else steps[axis][logged.records] if axis else logged.step,
-            logged.time_ms,
-            logged.value,
-        )
+        name = naming.names.get(logged.key, logged.key)
+        if isinstance(logged.value, dict) and logged.value.get(STEPLESS):
+            step = None
+        elif axis := naming.axis(name):
+            step = steps[axis][logged.records]
+        else:
+            step = logged.step
+        yield name, step, logged.time_ms, logged.value
     in_rows = {(logged.key.replace(NESTED, "."), _content_key(logged.value)) for logged in rows.media}
     names = {name for name, _ in in_rows}
     for logged in summary.read([info.summary]).media:
@@ -141,7 +141,7 @@ def _artifacts_left_out(logged: Sequence[Artifact], info: RunInfo, rows: Rows) -
         for link in artifact.links:
             yield Entry("registry links", f"{name} in {link}", "no push carries them")
         if artifact.type.startswith("wandb-") and artifact.type not in layout.EXPORT_TYPES:
-            yield Entry(UNKNOWN, f"the artifact {name}", f"W&B keeps the type {artifact.type} for itself")
+            yield Entry(UNKNOWN, f"the artifact {name}", f"W&B reserves the type {artifact.type}")
     stored = layout.description_in(info.config)
     if not (stored and stored["manifest"].get("writing")):  # a write logs a table's artifact before its row
         values = [value for _, _, _, value in _logged(info, rows) if isinstance(value, dict)]

@@ -10,6 +10,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -35,7 +36,7 @@ _LONGEST_LINE = 60_000
 
 
 def curves(samples: Iterable[tuple[int, str, Any]]) -> Iterator[Asset]:
-    """From each reading's time, name and value."""
+    """One asset for each system metric, from each reading's time, name and value."""
     points_by_name: dict[str, dict[int, float]] = {}
     for time, name, value in samples:
         if (point := number(value)) is not None:
@@ -50,16 +51,17 @@ def listed(run: StoredRun, ledger: Mapping[str, Any]) -> Iterator[Asset]:
     for path, (kind, name, _) in ledger.get("streams", {}).items():
         size = run.files.get(path, 0)
         is_system = kind == "system"
-        # The SDK's upload, or the service, renders the console once more.
-        rendered = ["output.log"] * (not is_system and "output.log" in run.files)
+        paths = [path]
+        if not is_system and "output.log" in run.files:  # the SDK's upload, or the service, renders the console again
+            paths.append("output.log")
         yield Asset(
             kind=kind,
             name=name,
             details=_NAMING if is_system else {},
             size=size,
             version=str(size),
-            paths=(path, *rendered),
-            fetch=lambda folder, path=path: run.file(path, folder),  # type: ignore[misc]
+            paths=tuple(paths),
+            fetch=partial(run.file, path),
         )
 
 
@@ -67,6 +69,17 @@ def _points(content: Content) -> list[tuple[int, float]]:
     curve = json.loads(as_bytes(content))
     pairs = zip(curve["times_ms"], curve["values"], strict=True)
     return [(int(time), math.nan if value is None else float(value)) for time, value in pairs]
+
+
+def _from_mlflow(asset: Asset, content: Content, points: list[tuple[int, float]]) -> Fitted:
+    """The system metric under W&B's name and in W&B's unit, if W&B has the same one."""
+    for mlflow_name, wandb_name, unit in _FROM_MLFLOW:
+        if match := re.fullmatch(mlflow_name, asset.name):
+            if unit != 1:
+                times = [time for time, _ in points]
+                content = as_json({"times_ms": times, "values": [value * unit for _, value in points]})
+            return replace(asset, name=match.expand(wandb_name), details=_NAMING), content
+    return asset, content
 
 
 def fit(asset: Asset, content: Content) -> Fitted | None:
@@ -79,18 +92,15 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
             return None
         if not all(0 <= time < LAST_MOMENT * 1000 for time, _ in points):
             return None
-        for mlflow_name, wandb_name, unit in _FROM_MLFLOW if asset.details.get("naming") == "mlflow" else ():
-            if match := re.fullmatch(mlflow_name, asset.name):
-                asset = replace(asset, name=match.expand(wandb_name), details=_NAMING)
-                scaled = {"times_ms": [time for time, _ in points], "values": [value * unit for _, value in points]}
-                content = content if unit == 1 else as_json(scaled)
+        if asset.details.get("naming") == "mlflow":
+            asset, content = _from_mlflow(asset, content, points)
     ending = "json" if asset.kind == "system" else "log"
     path = f"{ASSETS}/wandb/{asset.kind}/{safe_name(asset.name)}-{digest(asset.name)[:6]}.{ending}"
     return replace(asset, paths=(path,)), content
 
 
 def _lines(content: Content, start: int) -> deque[str]:
-    """The service keeps no more lines than these."""
+    """The lines from byte `start` on, or as many of the last as the service keeps."""
     with BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
         file.seek(start)
         pieces = iter(lambda: file.readline(_LONGEST_LINE), b"")
@@ -107,7 +117,8 @@ def add(target: AssetTarget, additions: Sequence[Fitted]) -> None:
     samples = dict[int, dict[str, float]]()
     lines = list[tuple[bool, str]]()
     for asset, content in additions:
-        done = entries.get(path := asset.paths[0], [-1])[-1]
+        path = asset.paths[0]
+        done = entries[path][-1] if path in entries else -1  # the last time, or the number of bytes, that was sent
         if asset.kind == "system":
             new = [(time, value) for time, value in _points(content) if time > done]
             for time, value in new:

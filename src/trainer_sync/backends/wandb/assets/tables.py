@@ -35,7 +35,7 @@ def _parsed(text: bytes) -> dict[str, Any]:
 
 
 def _inlined(cell: Any, read: Callable[[str], bytes]) -> Any:
-    """With the bytes in the place of each path, a mask's too."""
+    """The cell with the file's bytes in the place of each path, a mask's too."""
     if isinstance(cell, list):
         return [_inlined(part, read) for part in cell]
     if not isinstance(cell, dict):
@@ -51,7 +51,7 @@ def _inlined(cell: Any, read: Callable[[str], bytes]) -> Any:
 
 
 def _arrays(column_type: Any) -> Mapping[str, str] | None:
-    """A column of large arrays has empty cells, and a file of its own."""
+    """Where a column of large arrays is stored. Such a column has empty cells, and a file of its own."""
     params = (column_type.get("params") if isinstance(column_type, dict) else None) or {}
     return params.get("serialization_path") or next(filter(None, map(_arrays, params.get("allowed_types", ()))), None)
 
@@ -85,7 +85,7 @@ def _from_run_file(run: StoredRun, value: Mapping[str, Any], folder: Path) -> di
 
 
 def fetch(run: StoredRun, value: Mapping[str, Any], folder: Path, *, both: bool) -> bytes:
-    """`both` demands that each of the two copies be whole."""
+    """The whole table as JSON. With `both`, the run file and the artifact must each be undamaged."""
     lost = "The run file is its only copy."
     if isinstance(address := value.get("artifact_path"), str):
         try:
@@ -140,7 +140,8 @@ def _packed(content: Content) -> Packed:
         if not (isinstance(type := cell.get("_type"), str) and isinstance(cell.get("base64"), str)):
             return inner
         data = base64.b64decode(inner.pop("base64"))
-        files[path := f"media/cells/{sha256(data)[:20]}.{safe_name(cell.get('format') or 'bin', 10)}"] = data
+        path = f"media/cells/{sha256(data)[:20]}.{safe_name(cell.get('format') or 'bin', 10)}"
+        files[path] = data
         dimensions = media.dimensions(data) if type == "image" else {}
         return inner | {"_type": _CELL_TYPES.get(type, type), "path": path, "sha256": sha256(data), **dimensions}
 

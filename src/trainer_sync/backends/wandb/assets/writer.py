@@ -17,10 +17,26 @@ from .base import Artifact, AssetTarget, Fitted, Member, StoredRun
 from .reader import STEPLESS, list_assets
 
 _LARGEST_STEP = 2**53
+_NOT_IN_ROWS = ("system", "console", "artifacts")
+
+
+def _artifact_name(addition: Fitted) -> str:
+    asset, _ = addition
+    return asset.name.partition("/")[0]
+
+
+def _row_key(addition: Fitted) -> object:
+    """The same for assets of one kind, name, step and form."""
+    asset, _ = addition
+    return asset.identity[:3], media.is_inline(asset)
+
+
+def _of_kind(additions: Sequence[Fitted], kind: str) -> list[Fitted]:
+    return [(asset, content) for asset, content in additions if asset.kind == kind]
 
 
 class AssetWriter:
-    """What a run holds, as one write finds it, and what that write adds."""
+    """Knows the assets that a copy holds at the start of one write, and adds further ones."""
 
     def __init__(self, run: StoredRun, info: RunInfo, rows: Rows) -> None:
         inventory = list_assets(run, info, rows, is_copy=True)
@@ -30,7 +46,7 @@ class AssetWriter:
         self._aliases: dict[str, Sequence[str]] = {}
 
     def assets(self) -> list[Asset]:
-        """One whose file is gone is left out, so that a push adds it again."""
+        """The held assets. One whose file is gone is left out, so that a push adds it again."""
         return [asset for asset in self._held.values() if all(path in self._run.files for path in asset.paths)]
 
     def fit(self, asset: Asset, content: Content) -> Fitted | None:
@@ -41,9 +57,13 @@ class AssetWriter:
         name = asset.name
         if not name or name.startswith("_") or "\0" in name or name in layout.LIMITS.reserved_names:
             return None
-        if asset.position if asset.step is None else abs(asset.step) > _LARGEST_STEP:
+        if asset.step is None and asset.position:
             return None
-        return (tables if asset.kind == "tables" else media).fit(asset, content)  # type: ignore[no-any-return]
+        if asset.step is not None and abs(asset.step) > _LARGEST_STEP:
+            return None
+        if asset.kind == "tables":
+            return tables.fit(asset, content)
+        return media.fit(asset, content)
 
     def _fit_artifact(self, asset: Asset, content: Content) -> Fitted | None:
         """A file has a place only in an artifact, whose description comes before it."""
@@ -56,13 +76,12 @@ class AssetWriter:
         return fitted
 
     def add(self, target: AssetTarget, additions: Sequence[Fitted]) -> None:
-        if logged := [each for each in additions if each[0].kind not in ("system", "console", "artifacts")]:
+        if logged := [(asset, content) for asset, content in additions if asset.kind not in _NOT_IN_ROWS]:
             self._add_rows(target, logged)
         for kind in ("system", "console"):
-            if streamed := [each for each in additions if each[0].kind == kind]:
+            if streamed := _of_kind(additions, kind):
                 streams.add(target, streamed)
-        kept = (each for each in additions if each[0].kind == "artifacts")
-        for name, group in groupby(kept, lambda each: each[0].name.partition("/")[0]):
+        for name, group in groupby(_of_kind(additions, "artifacts"), _artifact_name):
             self._add_artifact(target, name, {asset.name.partition("/")[2]: content for asset, content in group})
 
     def _needs_row(self, asset: Asset) -> bool:
@@ -76,22 +95,24 @@ class AssetWriter:
         """The rows come last, so none points at something that is not there."""
         files = dict[str, Content]()
         rows = list[MediaRow]()
-        for _, each in groupby(additions, lambda each: (each[0].identity[:3], media.is_inline(each[0]))):
-            group = list(each)
+        for _, members in groupby(additions, _row_key):
+            group = list(members)
             values = list[Any]()
-            first = group[0][0]
+            first, _ = group[0]
             if first.kind == "tables":
                 for asset, content in group:
-                    value, files[asset.paths[0]], artifact = tables.stored_forms(target.run_id, asset, content)
+                    value, run_file, artifact = tables.stored_forms(target.run_id, asset, content)
+                    files[asset.paths[0]] = run_file
                     target.put_artifact(artifact)
                     if self._needs_row(asset):
                         values.append(value)
             else:
                 files |= {path: content for asset, content in group for path in asset.paths}
-                new = [each for each in group if self._needs_row(each[0])]
+                new = [(asset, content) for asset, content in group if self._needs_row(asset)]
                 values = media.values_for(new) if new else []
             if first.step is None:
-                rows += [MediaRow(target.last_step, first.time_ms, first.name, it | {STEPLESS: True}) for it in values]
+                marked = [value | {STEPLESS: True} for value in values]
+                rows += [MediaRow(target.last_step, first.time_ms, first.name, value) for value in marked]
             else:
                 rows += [MediaRow(first.step, first.time_ms, first.name, value) for value in values]
         target.put_files(files)
@@ -108,7 +129,8 @@ class AssetWriter:
         with tempfile.TemporaryDirectory() as scratch:
             for index, (path, member) in enumerate(before.members().items() if before else ()):
                 if member.fetch and path not in contents:
-                    (folder := Path(scratch, str(index))).mkdir()
+                    folder = Path(scratch, str(index))
+                    folder.mkdir()
                     contents[path] = member.fetch(folder)
             members |= {path: Member.of(content) for path, content in contents.items()}
             aliases = self._aliases.get(name, artifact.aliases)

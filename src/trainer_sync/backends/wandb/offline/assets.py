@@ -47,7 +47,8 @@ def _copies(file: Place, entry: Any) -> Iterator[Place]:
         yield folder / "artifacts" / name
         yield folder.parent.parent / "artifacts" / "staging" / name
     if file.local:
-        data, cached = (os.environ.get(f"WANDB_{which}_DIR") for which in ("DATA", "CACHE"))
+        data = os.environ.get("WANDB_DATA_DIR")
+        cached = os.environ.get("WANDB_CACHE_DIR")
         yield place(Path("/", entry.local_path))
         yield place(Path(data or "~/.local/share/wandb", "artifacts", "staging", name).expanduser())
         hex = _hex(entry.digest)
@@ -64,7 +65,7 @@ def _member(file: Place, entry: Any) -> Member:
                 if copy.is_file() and copy.stat().size == entry.size and member.is_content(local := copy.fetch(folder)):
                     return local
         raise PermanentError(
-            f"No whole copy of {entry.path} is here. W&B keeps an artifact's files outside the run's folder: "
+            f"{entry.path} is missing or damaged. W&B keeps an artifact's files outside the run's folder: "
             "set WANDB_DATA_DIR to the folder that has artifacts/staging."
         )
 
@@ -116,12 +117,12 @@ class Records:
 
     @cached_property
     def description(self) -> dict[str, Any] | None:
-        """Ours, if the run is a copy."""
+        """The description of a copy, or None for any other run."""
         return newest_description(self.run.files)
 
     @cached_property
     def _rendered(self) -> dict[str, bytes]:
-        info = self.rows[0]
+        info, _ = self.rows
         kept = self.other_records.kept
         parts: dict[str, Any] = {kind: list(map(json.loads, kept[kind])) for kind in kept if kind != "stats"}
         parts |= {"config": details.sdk_config(info.config), "summary": info.summary}
@@ -153,7 +154,7 @@ class FolderRun(StoredRun):
 
     @cached_property
     def _artifacts(self) -> list[Artifact]:
-        """Numbered as a new project would: one that equals its predecessor is the same version."""
+        """The logged artifacts, numbered as in a new project: one that equals its predecessor is the same version."""
         logged = []
         digests = dict[str, list[str]]()
         for file, record in self._records.other_records.artifacts:
@@ -184,7 +185,8 @@ class FolderRun(StoredRun):
         return paths
 
     def _console(self, name: str, folder: Path) -> Path:
-        with (target := folder / "output").open("wb") as file:
+        target = folder / "output"
+        with target.open("wb") as file:
             pieces = filter(None, (output_in(kind, record) for _, kind, record in walk(self._run)))
             file.writelines(text for stream, text in pieces if stream == name)
         return target
@@ -194,7 +196,7 @@ class FolderRun(StoredRun):
         inventory = Inventory(list(streams.curves(other_records.readings)))
         words = Counter(name for _, name, value in other_records.readings if number(value) is None and value != "null")
         for name, count in words.items():
-            inventory.others.append(Entry(UNKNOWN, f"the system metric {name}", "its values are no numbers", count))
+            inventory.others.append(Entry(UNKNOWN, f"the system metric {name}", "its values are not numbers", count))
         rendered = ("output.log",) if "output.log" in self.files else ()
         for name, size in (+other_records.console_sizes).items():
             version = other_records.console_hashes[name].hexdigest()
@@ -205,7 +207,7 @@ class FolderRun(StoredRun):
         return inventory
 
     def _foreign_records(self, stored: Mapping[str, Any]) -> Iterator[Entry]:
-        """In a copy of ours, which has no details of its own."""
+        """The records that somebody else has added to a copy."""
         other_records = self._records.other_records
         ours = {
             "metric": [
@@ -284,13 +286,14 @@ class StagedFolder(AssetTarget):
         self._lines: list[tuple[bool, str]] = []
 
     def _store(self, path: str, content: Content) -> int:
-        (target := self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        target = self.folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, bytes):
             return target.write_bytes(content)
         return shutil.copyfile(content, target).stat().st_size
 
     def save_ledger(self) -> None:
-        """It is written with the rest."""
+        """Nothing to do: the ledger is written with the `.wandb` file."""
 
     def put_files(self, files: Mapping[str, Content]) -> None:
         self.files |= {path: self._store(f"files/{path}", content) for path, content in files.items()}

@@ -28,7 +28,7 @@ _STORES_LITTER = re.compile(
 
 
 def has_own_folder(file: Place, run_id: str) -> bool:
-    """False if somebody has moved the `.wandb` file among other things."""
+    """Whether the `.wandb` file is in its run's folder, and has not been moved among other things."""
     name = file.parent.name
     return name.startswith(("run-", "offline-run-")) and (run_id in name or bool(RUN_FOLDER.fullmatch(name)))
 
@@ -102,7 +102,7 @@ def local_files(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
 
 
 def is_runs_litter(path: str) -> bool:
-    """For a path in a run's folder."""
+    """Whether a path in a run's folder is a log or a marker of the SDK, or the litter of an operating system."""
     return bool(_RUNS_LITTER.fullmatch(path)) or is_litter(path.rpartition("/")[2])
 
 
@@ -119,7 +119,7 @@ def _local(file: Place) -> Path:
 
 
 def _is_blob(path: str, file: Path) -> bool:
-    """We name an artifact's file by its MD5. A kill may leave one that no record names."""
+    """Whether this is an artifact's file, which we name by its MD5. A kill may leave one that no record names."""
     named = re.fullmatch(r"artifacts/([0-9a-f]{32})", path)
     return named is not None and base64.b64decode(checksum(file)).hex() == named[1]
 
@@ -137,7 +137,7 @@ def _is_bookkeeping(folder: Place, path: str) -> bool:
 
 
 def foreign_files(run: RunFiles, saved: dict[str, set[str]]) -> Iterator[Entry]:
-    """What lies in the copy's folders and is neither ours nor given by `files`. `saved` is the survey's."""
+    """What lies in the copy's folders and is neither ours nor given by `files`. `saved` is `OtherRecords.saved`."""
     own = {_local(file) for file in run.files}
     later: set[str] = set()
     for file in {_local(file.parent): file for file in reversed(run.files)}.values():
@@ -161,7 +161,7 @@ def foreign_files(run: RunFiles, saved: dict[str, set[str]]) -> Iterator[Entry]:
 
 
 def _remove_folder(folder: Place, records: list[Path], files: Collection[str], others: set[Path]) -> None:
-    """One step takes the folder out of the run, so that what a kill leaves is an earlier state of that."""
+    """Delete our files. One step takes the folder out of the run, so a kill leaves an earlier state of the run."""
     local_folder = _local(folder)
     present = dict(local_files(local_folder))
     to_delete = []
@@ -183,7 +183,7 @@ def _remove_folder(folder: Place, records: list[Path], files: Collection[str], o
 
 
 def remove_folders(run: RunFiles, files: Collection[str], others: Collection[Entry], wandb: Path) -> None:
-    """The newest goes first. `files` and `others` are what the engine has looked at."""
+    """Delete a copy's folders, newest first. `files` and `others` are what the engine has looked at."""
     listed = {entry.key for entry in others if isinstance(entry.key, Path)}
     records = [_local(file) for file in run.files]
     # A kill has left these, in folders that held nothing but what was to go.

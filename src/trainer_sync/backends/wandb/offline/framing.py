@@ -35,10 +35,17 @@ def framed(records: Iterable[bytes]) -> Iterator[bytes]:
                 used = 0
             piece = record[start : start + _BLOCK - used - _CHUNK.size]
             last = start + len(piece) == len(record)
-            kind = (_WHOLE if last else _FIRST) if first else (_LAST if last else _MIDDLE)
+            if first and last:
+                kind = _WHOLE
+            elif first:
+                kind = _FIRST
+            elif last:
+                kind = _LAST
+            else:
+                kind = _MIDDLE
             yield _CHUNK.pack(zlib.crc32(piece, _SEEDS[kind]), len(piece), kind) + piece
-            used = used + _CHUNK.size + len(piece)
-            start = start + len(piece)
+            used += _CHUNK.size + len(piece)
+            start += len(piece)
             first = False
 
 
@@ -62,8 +69,8 @@ def _fills_block(block: bytes, offset: int = 0) -> bool:
     return not any(block[offset:])
 
 
-def payloads(file: IO[bytes]) -> Iterator[bytes]:
-    """Each record, up to the first damage. No length is ever larger than a block."""
+def _first_block_start(file: IO[bytes]) -> int:
+    """Check the header, and return the byte from which the file's blocks are counted."""
     start = len(HEADER) + 1
     head = file.read(start + _BLOCK)
     if not head:
@@ -73,10 +80,17 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
     # wandb-core 0.17 counted its blocks from after the header (wandb/wandb#7846).
     # A record's first chunk is empty only at the end of a block, which settles the one case that fits both ways.
     fits_both = head[_BLOCK + 4 :] == bytes([0, 0, _FIRST])
-    block_start = start if _fills_block(head[start:]) and (fits_both or not _fills_block(head[:_BLOCK], start)) else 0
+    if _fills_block(head[start:]) and (fits_both or not _fills_block(head[:_BLOCK], start)):
+        return start
+    return 0
+
+
+def payloads(file: IO[bytes]) -> Iterator[bytes]:
+    """Each record, up to the first damage. No length is ever larger than a block."""
+    block_start = _first_block_start(file)
     file.seek(block_start)
     block = file.read(_BLOCK)
-    offset = start - block_start
+    offset = len(HEADER) + 1 - block_start
     pieces: list[bytes] = []
     while block:
         while offset < len(block) and _BLOCK - offset >= _CHUNK.size:
@@ -94,6 +108,8 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
             if kind in (_WHOLE, _LAST):
                 yield b"".join(pieces)
                 pieces = []
-        block, block_start, offset = file.read(_BLOCK), block_start + len(block), 0
+        block_start += len(block)
+        block = file.read(_BLOCK)
+        offset = 0
     if pieces:
         raise CutOff(f"a record that is cut off, at byte {block_start:,}")

@@ -36,7 +36,7 @@ def _began(file: Path) -> datetime | None:
 
 
 def folder_name(run_id: str, newest: Path | None) -> str:
-    """A run's folders are read and uploaded in the order of their names."""
+    """A name that sorts after the run's `newest` folder, since folders are read and uploaded in that order."""
     moment = datetime.now()
     if newest and (began := _began(newest)):
         moment = max(moment, began + timedelta(seconds=1))
@@ -44,7 +44,7 @@ def folder_name(run_id: str, newest: Path | None) -> str:
 
 
 def has_sync_begun(file: Path) -> bool:
-    """`wandb sync` makes the first before its first request, and the second at its end."""
+    """Whether `wandb sync` has left a marker: `syncstate` before its first request, or `synced` at its end."""
     return any(Path(f"{file}.{ending}").exists() for ending in ("syncstate", "synced"))
 
 
@@ -55,11 +55,13 @@ def _move(path: str, source: Path, target: Path) -> None:
 
 @dataclass
 class OpenFolder:
+    """A run's newest folder, which can still take a write."""
+
     file: Path
     records: list[bytes]
-    """Without those that each write makes anew."""
+    """The file's records, without those that each write makes anew."""
     paths: list[str]
-    """Of the files that it has `wandb sync` upload."""
+    """The run files that those records have `wandb sync` upload."""
 
     def take(self, staged: Path, file: Path, paths: list[str]) -> None:
         """Replacing the `.wandb` file is the step that counts.

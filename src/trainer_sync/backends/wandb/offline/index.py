@@ -16,6 +16,8 @@ from .reader import RunFiles, find_runs, newest_description, read_head
 
 
 def is_whole(run: RunFiles, stored: dict[str, Any]) -> bool:
+    """Whether the copy has all the folders that its description counts, each ending in an exit record."""
+
     def ends_well(file: Path | None) -> bool:
         assert file is not None
         with file.open("rb") as stream:
@@ -47,7 +49,7 @@ class FolderIndex:
         self._wandb = wandb
         self._takes_entity = takes_entity
         self.other_entities: set[str | None] = set()
-        """Those for which the listed projects have further runs."""
+        """The entities, other than this destination's, that have runs in the listed projects."""
         self.runs: dict[str, RunFiles] = {}
         self._names: set[str] | None = None
         self._ids: dict[str, list[str]] = {}

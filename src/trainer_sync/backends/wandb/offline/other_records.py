@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
@@ -74,18 +74,23 @@ _ROUTING = "_info"
 """Nearly every message has this field, by which the SDK's processes pass it on."""
 
 
+class _Fields(NamedTuple):
+    read: frozenset[str]
+    kept: frozenset[str]
+    ignored: frozenset[str]
+
+
 @cache
-def _names(message: str) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
-    """Its fields that are read, kept and ignored."""
+def _fields(message: str) -> _Fields:
     read = frozenset(_READ.get(message, "").split())
     kept = frozenset(_KEPT.get(message, "").split())
-    return read, kept, frozenset([*_IGNORED.get(message, "").split(), _ROUTING])
+    return _Fields(read, kept, frozenset([*_IGNORED.get(message, "").split(), _ROUTING]))
 
 
 @cache
 def _is_all_named(descriptor: Any) -> bool:
     """Whether the tables name every field that the installed SDK has for such a message, at any depth."""
-    read, kept, ignored = _names(descriptor.name)
+    read, kept, ignored = _fields(descriptor.name)
     for field in descriptor.fields:
         if field.name in read:
             if field.message_type and not _is_all_named(field.message_type):
@@ -107,7 +112,7 @@ def unknown_fields(message: Any, *, is_kept: bool = False) -> Iterator[str]:
     # Looking at each item of each row would take longer than reading the run.
     if (is_kept or _is_all_named(message.DESCRIPTOR)) and not _has_undecoded_fields(message):
         return
-    read, kept, ignored = _names(message.DESCRIPTOR.name)
+    read, kept, ignored = _fields(message.DESCRIPTOR.name)
     undecoded: Any = UnknownFieldSet(message)
     for number in dict.fromkeys(str(field.field_number) for field in undecoded):
         if number not in ignored:
@@ -127,9 +132,9 @@ def unknown_fields(message: Any, *, is_kept: bool = False) -> Iterator[str]:
 def kept_part(record: Any, kind: str) -> dict[str, Any] | None:
     """What of a record goes into the run's details."""
     message = getattr(record, kind)
-    if kind in _names("Record")[1]:
+    if kind in _fields("Record").kept:
         return {name: value for name, value in MessageToDict(message).items() if name not in ("Info", _ROUTING)}
-    kept = _names(message.DESCRIPTOR.name)[1]
+    kept = _fields(message.DESCRIPTOR.name).kept
     if not kept:
         return None
     part: dict[str, Any] = {}
@@ -156,8 +161,10 @@ def walk(run: RunFiles) -> Iterator[tuple[Place, str | None, Any]]:
         before = latest
         with suppress(Damaged, DecodeError):  # reading the run records that loss
             for record in records(file):
-                if (kind := record.WhichOneof("record_type")) in ("output_raw", "output"):
-                    if 0 < (time := getattr(record, kind).timestamp.ToNanoseconds()) <= before:
+                kind = record.WhichOneof("record_type")
+                if kind in ("output_raw", "output"):
+                    time = getattr(record, kind).timestamp.ToNanoseconds()
+                    if 0 < time <= before:
                         continue
                     latest = max(latest, time)
                 yield file, kind, record
@@ -174,7 +181,7 @@ def output_in(kind: str | None, record: Any) -> tuple[str, bytes] | None:
 
 
 def _readings(name: str, text: str) -> Iterator[tuple[str, Any]]:
-    """Old SDKs nest some, as in `network: {"sent": 0, "recv": 0}`."""
+    """The names and values in one item of system metrics. Old SDKs nest some, as in `network: {"sent": 0}`."""
     if text.startswith("{"):
         with suppress(ValueError):
             yield from ((f"{name}.{key}", value) for key, value in json.loads(text).items())
@@ -188,7 +195,7 @@ class OtherRecords:
         self.used: list[Any] = []
         self.registry_links = 0
         self.readings: list[tuple[int, str, Any]] = []
-        """Of the system metrics, each with its time and name."""
+        """The time, name and value of each reading of a system metric."""
         self.console_sizes = Counter[str]()
         self.console_hashes: dict[str, Any] = {}
         self.console_times: set[int] = set()

@@ -51,7 +51,9 @@ def _value(item: Any) -> Any:
         except ValueError:
             return json.loads(text)
     given = {described.name: value for described, value in item.ListFields()}
-    return json.loads(given["json"]) if "json" in given else next((given[n] for n in _TYPED if n in given), None)
+    if "json" in given:
+        return json.loads(given["json"])
+    return next((given[name] for name in _TYPED if name in given), None)
 
 
 def _put(target: dict[str, Any], items: Iterable[Any]) -> dict[str, Any]:
@@ -85,11 +87,14 @@ def _apply_features(info: RunInfo, telemetry: Any) -> None:
 
 def _apply_run(info: RunInfo, run: Any) -> None:
     _apply_features(info, run.telemetry)
-    info.name, info.project = run.display_name or info.name, run.project or info.project
+    info.name = run.display_name or info.name
+    info.project = run.project or info.project
     info.entity = run.entity or info.entity
     info.start_ms = info.start_ms or run.start_time.ToMilliseconds() or None
-    info.labels, info.description = list(run.tags) or info.labels, run.notes or info.description
-    info.group, info.sweep = run.run_group or info.group, run.sweep_id or info.sweep
+    info.labels = list(run.tags) or info.labels
+    info.description = run.notes or info.description
+    info.group = run.run_group or info.group
+    info.sweep = run.sweep_id or info.sweep
     info.job_type = run.job_type or info.job_type
     info.provenance |= provenance.tags_from({"git": {"commit": run.git.commit, "remote": run.git.remote_url}})
     _apply_change(info.config, run.config)
@@ -152,14 +157,14 @@ def _session_values(info: RunInfo) -> dict[str, Any]:
 
 
 def _replaced_by_a_resume(earlier: list[dict[str, Any]], last: dict[str, Any], rows: Rows) -> list[Note]:
-    """As in W&B, the last session's values count. The earlier folders still have theirs."""
+    """A note of the values that a later session has replaced. As in W&B, the last session's count."""
     names = {
         name
         for session in earlier
         for name, value in session.items()
         if value is not None and repr(last.get(name)) != repr(value) and name not in rows.history.series
     }
-    text = f"a resume has replaced earlier values, which only the first folders have: {listed(sorted(names))}"
+    text = f"a resume replaced these values, and only the earlier folders have the old ones: {listed(sorted(names))}"
     return Note.loss("replaced_by_resume", text, len(names), of="earlier values", fate=Fate.NOT_CHOSEN)
 
 
@@ -180,9 +185,9 @@ class _Sessions:
     """What reading a run's files in turn finds out about them."""
 
     earlier: list[dict[str, Any]] = field(default_factory=list)
-    """The settings at the end of each but the last."""
+    """The config, scores, tags and notes at the end of each file but the last."""
     last_step: float = -1
-    """Of the last one's last row, as it has counted."""
+    """The `_step` of the last file's last row, before any renumbering."""
 
 
 @dataclass
@@ -199,11 +204,12 @@ class RunFiles:
         for index, file in enumerate(self.files):
             before = frozenset(seen)
             shift = None
-            if index:
+            if index > 0:
                 sessions.earlier.append(deepcopy(_session_values(info)))
             row: dict[str, Any] = {}
             for row in _rows(file, info):
-                moment = (str(step := row.get("_step")), str(row.get("_timestamp")))
+                step = row.get("_step")
+                moment = (str(step), str(row.get("_timestamp")))
                 if shift is None:
                     if moment not in shifts and step == 0 and so_far.count and not info.chooses_steps:
                         shifts[moment] = so_far.next_step
@@ -229,7 +235,7 @@ class RunFiles:
                 summary_file.add_missing(info, rows, values)
 
     def stats(self) -> tuple[object, ...]:
-        """They change with whatever `read_rows` reads."""
+        """The stats of every file that `read_rows` reads."""
         saved = map(saved_summary, self.files)
         return tuple(file.stat() for file in (*self.files, *(file for file in saved if file.is_file())))
 
@@ -251,7 +257,7 @@ class RunFiles:
         return run_from(info, rows)
 
     def sizes(self) -> dict[str, int]:
-        """Of the user's files. Where several folders have one, the newest counts."""
+        """The size of each of the user's files. Where several folders have one, the newest counts."""
         sizes = {path: size for file in self.files for path, size in (file.parent / "files").sizes().items()}
         return {path: size for path, size in sizes.items() if layout.is_users_file(path)}
 
@@ -264,10 +270,11 @@ class RunFiles:
 
 
 def read_head(file: Place) -> RunInfo:
+    """What the run record at the top of the file says, without reading any row."""
     info = RunInfo(file.name.removesuffix(".wandb").removeprefix("run-"))
     try:
         with closing(records(file)) as stream:
-            for record, _ in zip(stream, range(10), strict=False):
+            for record in islice(stream, 10):
                 if record.HasField("run"):
                     info.id = record.run.run_id or info.id
                     _apply_run(info, record.run)
@@ -278,7 +285,7 @@ def read_head(file: Place) -> RunInfo:
 
 
 def newest_description(files: Sequence[Place]) -> dict[str, Any] | None:
-    """Ours, if the files are those of a copy."""
+    """The newest description in these files, or None if they are not those of a copy."""
     descriptions = (layout.description_in(read_head(file).config) for file in reversed(files))
     return next(filter(None, descriptions), None)
 
@@ -297,7 +304,8 @@ def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
         yield root
         return
     for _, folder, listing in root.walk(scope.skip, scope.notes):
-        scope.notes += (links := dead_links(listing, lambda name: name.endswith(".wandb")))
+        links = dead_links(listing, lambda name: name.endswith(".wandb"))
+        scope.notes += links
         if files := [file for name, file in listing.files.items() if name.endswith(".wandb")]:
             listing.folders.clear()
             yield from files
@@ -305,20 +313,26 @@ def _wandb_files(root: Place, scope: Scope) -> Iterator[Place]:
             scope.notes += Note.loss("damaged_runs", f"{folder} left out: it has no .wandb file", of="runs")
 
 
+def _in_writing_order(files: list[Place]) -> list[RunFiles]:
+    """Each of one run's files on its own, with what it says at its top."""
+    sessions = [RunFiles(read_head(file), [file]) for file in files]
+    sessions.sort(key=lambda session: session.files[0].parent.name.removeprefix("offline-"))
+    # Each folder of a copy has the start of the training, and not that of its writing.
+    if not any(layout.CONFIG_KEY in session.info.config for session in sessions):
+        sessions.sort(key=lambda session: session.info.start_ms or 0)
+    return sessions
+
+
 def find_runs(root: Place, scope: Scope) -> Iterator[RunFiles]:
     by_name: dict[str, list[Place]] = {}
     for file in _wandb_files(root, scope):
         by_name.setdefault(_COPY.sub("", file.name), []).append(file)
     for files in by_name.values():
-        heads = [(read_head(file), file) for file in files]
-        heads.sort(key=lambda pair: pair[1].parent.name.removeprefix("offline-"))
-        # Each folder of a copy has the start of the training, and not that of its writing.
-        if not any(layout.CONFIG_KEY in info.config for info, _ in heads):
-            heads.sort(key=lambda pair: pair[0].start_ms or 0)
+        sessions = _in_writing_order(files)
         # People reuse ids such as `baseline` across projects.
-        projects = [*dict.fromkeys(info.project for info, _ in heads if info.project)] or [""]
+        projects = [*dict.fromkeys(session.info.project for session in sessions if session.info.project)] or [""]
         for project in projects:
-            own = [pair for pair in heads if (pair[0].project or projects[0]) == project]
+            own = [session for session in sessions if (session.info.project or projects[0]) == project]
             # A file that is cut off within its first record names no project.
-            newest = next((info for info, _ in reversed(own) if info.project), own[-1][0])
-            yield RunFiles(newest, [file for _, file in own])
+            newest = next((session for session in reversed(own) if session.info.project), own[-1])
+            yield RunFiles(newest.info, [file for session in own for file in session.files])

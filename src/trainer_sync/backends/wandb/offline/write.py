@@ -45,7 +45,7 @@ def _run_record(write: FolderWrite, stored: dict[str, Any], entity: str | None) 
     # What a further folder repeats is what the run has now, since somebody may have changed it.
     run.display_name = write.new_name or before.name or stored["name"]
     run.notes = write.run.description or before.description or ""
-    run.run_group = before.group or (stored["group"] or "")[:128]
+    run.run_group = before.group or layout.group_name(stored["group"])
     run.job_type = layout.job_type(write.run.tags) or before.job_type or ""
     run.tags.extend(layout.labels(stored, layout.description_in(before.config), before.labels, write.run))
     run.start_time.FromMilliseconds(stored["start_ms"] or 0)

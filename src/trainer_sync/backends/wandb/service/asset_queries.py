@@ -101,14 +101,14 @@ def _artifact(service: Service, node: Mapping[str, Any]) -> Artifact:
 
 
 def _committed(service: Service, path: RunPath, field: str) -> Iterator[dict[str, Any]]:
-    """One in another state has no content: its upload has not ended, or it was deleted."""
+    """The run's committed artifacts. Any other has no content: its upload has not ended, or it was deleted."""
     for node in service.nodes(lambda cursor: service.query_run(_LISTED[field], path, cursor=cursor)["artifacts"]):
         if node["state"] == "COMMITTED":
             yield node
 
 
 def artifacts_of(service: Service, path: RunPath, field: str) -> Iterator[tuple[str, Artifact]]:
-    """Each with its ENTITY/PROJECT."""
+    """The artifacts that a run has logged or used, each with its ENTITY/PROJECT."""
     for node in _committed(service, path, field):
         project = node["artifactSequence"]["project"] or {"entity": {"name": ""}, "name": ""}
         yield f"{project['entity']['name']}/{project['name']}", _artifact(service, node)
@@ -160,7 +160,7 @@ def _upload_files(
 
 
 def log_artifact(service: Service, path: RunPath, artifact: Artifact, keep_lease: Callable[[], None]) -> None:
-    """The SDK's steps. Each can be repeated, and the artifact shows only after the last."""
+    """Log an artifact by the SDK's steps. Each can be repeated, and the artifact shows only after the last."""
     run = {"entityName": path.entity, "projectName": path.project, "runName": path.name}
     aliases = dict.fromkeys(["latest", *artifact.aliases])
     fields = run | {

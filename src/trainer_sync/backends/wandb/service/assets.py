@@ -72,7 +72,7 @@ class HostedRun(StoredRun):
         return files, [self._header.node[field] for field in _EDITABLE]
 
     def stamp(self) -> SourceStamp:
-        """Of its files and artifacts. A version's members never change."""
+        """A stamp of the run's files and artifacts. A version's members never change."""
         files = sorted((name, size, self.md5(name)) for name, size in self.files.items())
         linked = [
             (
@@ -96,7 +96,7 @@ class HostedRun(StoredRun):
             return self.download(path, Path(folder)).read_bytes()
 
     def _reserved_files(self) -> list[str]:
-        """Those under W&B's own names that it has not rendered from the rest of the run."""
+        """The files under W&B's own names that W&B has not rendered from the rest of the run."""
         reserved = (path for path, size in self.files.items() if size and not layout.is_users_file(path))
         return [path for path in reserved if not details.is_derived(path, partial(self._content, path))]
 
@@ -116,7 +116,7 @@ class HostedRun(StoredRun):
         return files | {f"{folder}/{path}": path for path in self._reserved_files()}
 
     def md5(self, path: str) -> str | None:
-        """None where the service has no real one, as for a file of which it has not heard yet."""
+        """The file's checksum. None where the service has no real one, as for a file that it has not heard of yet."""
         md5 = self._nodes[path].get("md5")
         return md5 if isinstance(md5, str) and _MD5.fullmatch(md5) else None
 
@@ -135,7 +135,7 @@ class HostedRun(StoredRun):
                     readings.append((round(time * 1000), name, value))
         inventory = Inventory(list(streams.curves(readings)))
         for name, values in unusable.items():
-            cause = "its values have no time, or are no numbers"
+            cause = "its values have no time, or are not numbers"
             inventory.others.append(Entry(UNKNOWN, f"the system metric {name}", cause, values))
         if len(rows) < count:
             inventory.others.append(Entry("system", "samples", "W&B does not return them all", count - len(rows)))
@@ -210,7 +210,7 @@ class HostedRun(StoredRun):
         return inventory
 
     def other_entries(self) -> list[Entry]:
-        """For a copy of ours that is to be removed."""
+        """What a copy holds besides its points, files and assets, for the check before a removal."""
         inventory, info = self._inventory()
         for address, _ in self._used(inventory):
             inventory.others.append(Entry("artifacts", address, "somebody has recorded that the copy used it"))
@@ -244,7 +244,7 @@ class HostedTarget(AssetTarget):
             self._write.append_media(layout.media_rows(rows, self._write.stored, self._write.accepted.stop))
 
     def _stream(self, name: str, lines: Sequence[str]) -> None:
-        """They go to the line that the ledger gives, so a repeat after a kill replaces lines with themselves."""
+        """Send lines to the offset that the ledger gives, so a repeat after a kill replaces lines with themselves."""
         if not lines:
             return
         write = self._write
@@ -273,6 +273,10 @@ class HostedTarget(AssetTarget):
     def put_lines(self, lines: Iterable[tuple[bool, str]]) -> None:
         start = datetime.fromtimestamp((self._write.stored["start_ms"] or 0) / 1000, UTC)
         stamp = start.strftime("%Y-%m-%dT%H:%M:%S.%f")
-        # A terminal shows only what follows a line's last carriage return.
-        shown = ((is_error, line.rstrip("\r\n").rpartition("\r")[2]) for is_error, line in lines)
-        self._stream("output.log", [f"{'ERROR ' * is_error}{stamp} {line}" for is_error, line in shown])
+        stamped = []
+        for is_error, line in lines:
+            # A terminal shows only what follows a line's last carriage return.
+            visible = line.rstrip("\r\n").rpartition("\r")[2]
+            level = "ERROR " if is_error else ""
+            stamped.append(f"{level}{stamp} {visible}")
+        self._stream("output.log", stamped)

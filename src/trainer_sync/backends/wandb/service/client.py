@@ -115,12 +115,12 @@ class Header:
 
     @property
     def lines(self) -> int:
-        """As the service has counted them, which it does some seconds after it takes them."""
+        """The number of rows, which the service updates some seconds after it accepts them."""
         return self.node["historyLineCount"] or 0
 
     @property
     def expected_lines(self) -> int:
-        """A copy of ours says itself how many it has."""
+        """The number of rows, or the higher one that a copy's description gives."""
         return max(self.lines, layout.row_count(layout.description_in(self.config) or {}) or 0)
 
     @property
@@ -146,7 +146,7 @@ class Header:
 
     @property
     def summary_url(self) -> str | None:
-        """Of the run's `wandb-summary.json`, if it has one and was asked for as a source."""
+        """The address of the run's `wandb-summary.json`, if it has one and was fetched with `artifacts=True`."""
         nodes = (edge["node"] for edge in (self.node.get("files") or {}).get("edges", ()))
         return next((node["url"] for node in nodes if node and int(node["sizeBytes"] or 0)), None)
 
@@ -155,7 +155,9 @@ class Header:
         try:
             return dict((json.loads(value, strict=False) if isinstance(value, str) else value) or {})
         except (ValueError, TypeError, RecursionError) as error:
-            raise PermanentError(f"W&B's {name} of run {self.id} is damaged. Mend or delete that run there.") from error
+            raise PermanentError(
+                f"W&B's {name} of run {self.id} is damaged. Correct or delete that run there."
+            ) from error
 
 
 class Service(Connection):
@@ -166,6 +168,7 @@ class Service(Connection):
         return entity
 
     def nodes(self, fetch_page: Callable[[str | None], Any]) -> Iterator[dict[str, Any]]:
+        """The nodes of all pages of a GraphQL listing."""
         cursor = None
         while listing := fetch_page(cursor):
             yield from (edge["node"] for edge in listing["edges"])
@@ -174,7 +177,8 @@ class Service(Connection):
             cursor = listing["pageInfo"]["endCursor"]
 
     def query_run(self, text: str, path: RunPath, **variables: Any) -> dict[str, Any]:
-        if not (run := (self.query(text, path._asdict() | variables)["project"] or {}).get("run")):
+        project = self.query(text, path._asdict() | variables)["project"] or {}
+        if not (run := project.get("run")):
             raise PermanentError(f"{self.server} has no run {path}. Check the entity, the project and the id.")
         return dict(run)
 
@@ -183,15 +187,13 @@ class Service(Connection):
         return [node["name"] for node in nodes]
 
     def runs(self, entity: str, project: str) -> Iterator[Header]:
-        """A new run may be missing here for hours, although `header` finds it."""
+        """The project's runs. A new run may be missing here for hours, although `header` finds it."""
 
         def page(cursor: str | None) -> Any:
-            found = self.query(_RUNS, {"entity": entity, "project": project, "cursor": cursor, "perPage": 200})[
-                "project"
-            ]
-            if not found:
+            reply = self.query(_RUNS, {"entity": entity, "project": project, "cursor": cursor, "perPage": 200})
+            if not reply["project"]:
                 raise NoProject(f"{self.server} has no project {entity}/{project}. Check the entity and the project.")
-            return found["runs"]
+            return reply["project"]["runs"]
 
         return map(Header, self.nodes(page))
 
@@ -210,7 +212,7 @@ class Service(Connection):
         return Header(reply["bucket"]), bool(reply["inserted"])
 
     def delete(self, header: Header) -> None:
-        """Its artifacts stay: other runs may use them, or have logged the same version."""
+        """Delete a run. Its artifacts stay: other runs may use them, or have logged the same version."""
         self.query(_DELETE, {"id": header.node["id"]})
 
     def rows(self, path: RunPath, low: int, high: int, *, samples: int = _MOST_SAMPLES) -> list[dict[str, Any]]:
@@ -233,13 +235,13 @@ class Service(Connection):
     def files(self, path: RunPath) -> dict[str, int]:
         return {node["name"]: int(node["sizeBytes"] or 0) for node in self.file_nodes(path)}
 
-    def upload(self, path: RunPath, files: Mapping[str, Content], between: Callable[[], None]) -> None:
+    def upload(self, path: RunPath, files: Mapping[str, Content], keep_lease: Callable[[], None]) -> None:
         names = iter(files)
         while batch := list(islice(names, _FILES_A_QUERY)):
             variables = {"entity": path.entity, "project": path.project, "run": path.name, "files": batch}
             reply = self.query(_NEW_FILES, variables)["createRunFiles"]
             for file in sorted(reply["files"], key=lambda file: file["name"] == INDEX):  # it vouches for the others
-                between()
+                keep_lease()
                 self.put(file["uploadUrl"], files[file["name"]], header_lines(reply["uploadHeaders"]))
 
     def download(self, path: RunPath, name: str, folder: Path) -> Path:
@@ -251,5 +253,6 @@ class Service(Connection):
             if name != INDEX or int(node["sizeBytes"] or 0):
                 raise
         # A push has asked for its address, and has failed before it came to the index.
-        (empty := folder / "download").write_bytes(b"")
+        empty = folder / "download"
+        empty.write_bytes(b"")
         return empty

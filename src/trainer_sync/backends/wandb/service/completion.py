@@ -1,6 +1,7 @@
 """Adds points to a run that was logged live, in the rows that its own logger would have sent."""
 
 import json
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from ....errors import PermanentError, TemporaryError
@@ -39,18 +40,19 @@ def _rows(history: History, live: LiveRun, path: RunPath) -> list[dict[str, Any]
     keys = {name: key for key, name in naming.names.items()}
     axes = {name: naming.axis(name) for name in history.series}
     for record in history:
-        counted = [name for name in record.values if axes[name] is None]
-        if counted and rows and rows[-1]["_step"] == record.step:
+        without_axis = [name for name in record.values if axes[name] is None]
+        if without_axis and rows and rows[-1]["_step"] == record.step:
             row = rows[-1]
-        elif counted and record.step < step:
+        elif without_axis and record.step < step:
             raise PermanentError(
-                f"{path} plots {counted[0]} against W&B's own step, which cannot go back to {record.step:,}. "
+                f"{path} plots {without_axis[0]} against W&B's own step, which cannot go back to {record.step:,}. "
                 "Use --live copy."
             )
         else:
-            step = record.step if counted else step
+            step = record.step if without_axis else step
             runtime = max(record.time_ms - live.start_ms, 0) / 1000
-            rows.append(row := {"_step": step, "_timestamp": record.time_ms / 1000, "_runtime": runtime})
+            row = {"_step": step, "_timestamp": record.time_ms / 1000, "_runtime": runtime}
+            rows.append(row)
             step += 1
         for name, value in record.values.items():
             _nest(row, keys.get(name, name), value)
@@ -59,20 +61,28 @@ def _rows(history: History, live: LiveRun, path: RunPath) -> list[dict[str, Any]
     return rows
 
 
-def _closing(history: History, naming: Naming) -> tuple[History, dict[str, float]]:
-    """The Trainer's callback puts the closing values into the summary alone. One that has a curve joins it instead."""
+def _without(history: History, names: Collection[str]) -> History:
+    return history.pick(dict.fromkeys(name for name in history.series if name not in names))
+
+
+def _split_off_closing(history: History, naming: Naming) -> tuple[History, dict[str, float]]:
+    """The points, and the closing values, which the Trainer's callback puts into the summary alone.
+
+    A closing value that has a curve in the live run stays a point.
+    """
+    if not naming.trainer:
+        return _without(history, ()), {}
     values = {}
-    for key in CLOSING_KEYS if naming.trainer else ():
-        series = history.series.get(name := f"train/{key}")
+    for key in CLOSING_KEYS:
+        name = f"train/{key}"
+        series = history.series.get(name)
         if series and len(series.rows) == 1 and history.is_ending[series.rows[0]] and name not in naming.curves:
             values[key] = float(series.values[0])
-    return history.pick(
-        dict.fromkeys(name for name in history.series if name.removeprefix("train/") not in values)
-    ), values
+    return _without(history, [name for name in history.series if name.removeprefix("train/") in values]), values
 
 
-def _scores(history: History, naming: Naming) -> tuple[History, dict[str, float]]:
-    """The final scores are the last record, which unlike a row of the Trainer's has no epoch."""
+def _split_off_scores(history: History, naming: Naming) -> tuple[History, dict[str, float]]:
+    """The points, and the final scores. These are the last record, which unlike a row of the Trainer's has no epoch."""
     last = next(iter(history.between(len(history) - 1, len(history))))
     if not history.is_ending[-1] or last.epoch is not None:
         return history, {}
@@ -84,7 +94,7 @@ def _scores(history: History, naming: Naming) -> tuple[History, dict[str, float]
         and len(history.series[name].rows) == 1
         and name.removeprefix("train/") not in CLOSING_KEYS
     }
-    return history.pick(dict.fromkeys(name for name in history.series if name not in scores)), scores
+    return _without(history, scores), scores
 
 
 def complete(service: Service, path: RunPath, live: LiveRun, history: History) -> None:
@@ -96,8 +106,8 @@ def complete(service: Service, path: RunPath, live: LiveRun, history: History) -
         raise TemporaryError(
             f"W&B counts {current.lines:,} rows of {path} but returns {live.rows:,}. Push again later."
         )
-    points, scores = _scores(history, live.naming)
-    points, closing = _closing(points, live.naming)
+    points, scores = _split_off_scores(history, live.naming)
+    points, closing = _split_off_closing(points, live.naming)
     closing |= scores
     rows = _rows(points, live, path)
     code = _EXIT_CODES.get(current.node["state"])

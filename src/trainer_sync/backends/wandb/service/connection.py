@@ -62,6 +62,13 @@ class Delayed(TemporaryError):
     """A request that must not go out late has met the rate limit. It was not applied, and the limit has passed."""
 
 
+def still_rate_limited(server: str, detail: str = "") -> TemporaryError:
+    cause = f" ({detail})" if detail else ""
+    return TemporaryError(
+        f"{server} keeps refusing requests over its rate limit{cause}. Run the same command again later."
+    )
+
+
 def _error_text(response: "requests.Response") -> str:
     """What the server says of a failure: the message in its JSON, or else its text."""
     try:
@@ -108,7 +115,7 @@ class Connection(HttpConnection):
             session.close()
 
     def account(self) -> Account:
-        """Asked once in a process, before anything else, so it also proves the address and the login."""
+        """The logged-in account. It is asked for once, before anything else, which tests the address and the login."""
         if self.login not in _accounts:
             viewer = self.query("query GetDefaultEntity { viewer { id entity username } }", {})["viewer"]
             if not viewer:
@@ -181,7 +188,7 @@ class Connection(HttpConnection):
         return response
 
     def _send_or_outage(self, method: str, url: str, content: dict[str, Any]) -> "requests.Response":
-        """A server that was never reached has no outage: more likely, its address is wrong."""
+        """One try. A server that was never reached raises no `Outage`: more likely, its address is wrong."""
         has_worked = self.login in _accounts
         try:
             response = self.send(method, url, **content)
@@ -212,6 +219,7 @@ class Connection(HttpConnection):
         return target
 
     def _wait_out(self, response: "requests.Response", waited: float) -> float:
+        """Sleep as long as the rate limit asks, and return those seconds."""
         asked = [asked_pause(response, header) for header in ("RateLimit-Reset", "Retry-After")]
         seconds = max((pause for pause in asked if pause and pause <= 86_400), default=min(waited, 60) + FIRST_PAUSE)
         self._wait_out_rate_limit(seconds)
@@ -282,9 +290,7 @@ class Connection(HttpConnection):
         if status in (200, 409, 410) and re.search(r"(?i)created and deleted", message):
             return Deleted(f"{self.server} refused the request ({detail}).")
         if status == 429:
-            return TemporaryError(
-                f"{self.server} keeps to its rate limit ({detail}). Run the same command again later."
-            )
+            return still_rate_limited(self.server, detail)
         if status >= 500 or status in (408, 409) or (status == 200 and _TRANSIENT.search(message)):
             return TemporaryError(f"{self.server} does not answer properly ({detail}). Run the same command again.")
         return PermanentError(f"{self.server} refused the request ({detail}).")

@@ -21,10 +21,10 @@ def _post_to_all(content: dict[str, Any]) -> None:
     for login in {login for login, _ in runs}:
         # A server that does not answer for one run is not asked about the others.
         with suppress(Exception), closing(Service(_TIMEOUT, login)) as service:
-            for run in runs:
+            for run_login, path in runs:
                 with _lock:
-                    if run[0] == login and run in _running:
-                        service.send("POST", run[1].stream, json=content)
+                    if run_login == login and (login, path) in _running:
+                        service.send("POST", path.stream, json=content)
 
 
 def _beat() -> None:

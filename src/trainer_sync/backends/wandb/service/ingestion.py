@@ -25,14 +25,14 @@ _delays: dict[tuple[str, str], float] = {}
 
 
 class NotShown(PermanentError):
-    """Not temporary, because the answer to that would be to send again."""
+    """The service does not show what it has accepted. Permanent, since a retry would send the data again."""
 
 
 def matches_sent(sent: History, rows: Rows, axis: str) -> bool:
+    """Whether the rows that were read back are the ones that were sent."""
     held = dotted(rows.history)
-    if not (
-        np.array_equal(held.times_ms, sent.times_ms) and np.array_equal(held.curve(axis)[1], sent.steps.astype(float))
-    ):
+    _, held_steps = held.curve(axis)
+    if not (np.array_equal(held.times_ms, sent.times_ms) and np.array_equal(held_steps, sent.steps.astype(float))):
         return False
     return all(
         name in held.series
@@ -45,7 +45,8 @@ def matches_sent(sent: History, rows: Rows, axis: str) -> bool:
 def wait_until_shown(service: Service, noun: str, total: int, count: Callable[[], int]) -> None:
     """`count` asks how many of the `total` are shown. Patience starts anew whenever that rises."""
     patience = service.timeout or PATIENCE_SECONDS
-    first = waited = min(_delays.get((service.server, noun), _FIRST_PAUSE), patience)
+    first = min(_delays.get((service.server, noun), _FIRST_PAUSE), patience)
+    waited = first
     shown = 0
 
     def is_all_shown() -> bool:
@@ -100,6 +101,7 @@ class Latest(NamedTuple):
 
 
 def latest(service: Service, path: RunPath, header: Header) -> Latest:
+    """The run's header, with the rows that the service has but does not count yet."""
     uncounted = list(rows_from(service, path, header.next_step))
     if not uncounted:
         return Latest(header, [], [])
@@ -121,8 +123,8 @@ def _with_last_summary(service: Service, path: RunPath, header: Header, uncounte
         header = service.header(path, artifacts=True)
         return header.next_step > last or summaries.step_of(header.summary) >= last
 
-    with waiting(f"{service.server} to work out the summary of {path}"):
+    with waiting(f"{service.server} to update the summary of {path}"):
         is_current = poll(has_caught_up, min(service.timeout or SUMMARY_SECONDS, SUMMARY_SECONDS), backoff(0.1, 2))
-    text = "W&B has not worked out the run's last summary yet, so final scores may be missing; push again later"
+    text = "W&B has not updated the run's summary yet, so final scores may be missing; push again later"
     notes = [] if is_current else Note.loss("summary_lags", text, of="scores")
     return Latest(header, [row for row in uncounted if row["_step"] >= header.next_step], notes)

@@ -34,8 +34,11 @@ def new_lease(holder: str, first_step: int, next_step: int) -> dict[str, Any]:
 
 
 def lease_in(header: Header) -> dict[str, Any]:
-    stored = layout.description_in(header.config) or {}
-    return (stored.get("lease") or {}) if stored and stored["manifest"].get("writing") else {}
+    """The lease of the run's unfinished write. Empty if there is none."""
+    stored = layout.description_in(header.config)
+    if not stored or not stored["manifest"].get("writing"):
+        return {}
+    return stored.get("lease") or {}
 
 
 def is_held_by_other(lease: dict[str, Any], holder: str) -> bool:
@@ -48,7 +51,7 @@ def awaited_steps(lease: dict[str, Any]) -> range:
 
 
 def wait_for_rival(name: str, seconds: float | None, is_over: Callable[[], bool]) -> bool:
-    """False if `seconds` have passed first."""
+    """Wait until `is_over`. Returns False if `seconds` pass first."""
     pauses = backoff(PAUSE_SECONDS / 6, 2 * PAUSE_SECONDS, factor=1.5)
     with waiting(f"a push on another machine, which is writing {name}"):
         sleep(next(pauses))  # the caller has just looked, and each query counts against the rate limit

@@ -60,7 +60,7 @@ class Project:
         for field in ("project", *fields):
             node = node.get(field)
             if node is None:
-                raise PermanentError(f"{self._service.server} does not give the {field} of {self}.")
+                raise PermanentError(f"{self._service.server} did not return the {field} of {self}.")
         return node
 
     def _nodes(self, text: str, *fields: str, **variables: str) -> Iterator[dict[str, Any]]:
@@ -75,7 +75,7 @@ class Project:
 
     def _description_entries(self) -> Iterator[Entry]:
         if self.description() and next(self._runs(), None) is None:
-            yield Entry("descriptions", str(self), "it travels with the project's runs, and there are none")
+            yield Entry("descriptions", str(self), "it is copied with the project's runs, and there are none")
 
     def _reports(self) -> Iterator[Entry]:
         for node in self._nodes(_REPORTS, "allViews"):
@@ -83,7 +83,7 @@ class Project:
 
     def _sweeps(self) -> Iterator[Entry]:
         for node in self._nodes(_SWEEPS, "sweeps"):
-            yield Entry("sweeps", f"{self}/{node['name']}", "a sweep's runs travel, and its settings do not")
+            yield Entry("sweeps", f"{self}/{node['name']}", "a sweep's runs are copied, but not its settings")
 
     def _artifacts(self) -> Iterator[Entry]:
         versions = {}
@@ -109,7 +109,7 @@ class Project:
             for logged in asset_queries.logged_ids(self._service, path):
                 versions.pop(logged, None)
         for name in versions.values():
-            yield Entry("artifacts of no run", name, "artifacts travel with the run that logged them")
+            yield Entry("artifacts of no run", name, "artifacts are copied only with the run that logged them")
 
     def entries(self) -> Iterator[Entry]:
         parts: dict[str, Callable[[], Iterator[Entry]]] = {

@@ -113,9 +113,10 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
     times = rows.history.times_ms[rows.history.times_ms > 0]
     if len(times) and info.start_ms and times.min() < info.start_ms - 60_000:  # it was uploaded after it ran
         info.start_ms = int(times.min())
-        if info.status != "running":  # there the end is its last sign of life
+        if info.status != "running":  # a running run keeps its last heartbeat as its end
             info.end_ms = int(times.max())
-    if rows.count < (expected := header.expected_lines):
+    expected = header.expected_lines
+    if rows.count < expected:
         text = f"the run has {expected:,} rows but W&B returned {rows.count:,}; push again later"
         info.notes += Note.loss("rows_not_returned", text, expected - rows.count, of="points")
     if (url := header.summary_url) and info.status != "running" and not layout.description_in(config):

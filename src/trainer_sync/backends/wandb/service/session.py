@@ -74,8 +74,9 @@ class Session(requests.Session):
         if response.request.method == "POST":  # its body has a run's data, or an identity token
             target = urlsplit(after)
             raise PermanentError(
-                f"{scrub(self._login.server)} redirects to {scrub(f'{target.scheme}://{target.netloc}')}, which the "
-                "login is not for. Check WANDB_BASE_URL. A gateway's own login goes in WANDB_X_EXTRA_HTTP_HEADERS."
+                f"{scrub(self._login.server)} redirects to {scrub(f'{target.scheme}://{target.netloc}')}, but the "
+                "login is for the first address only. Check WANDB_BASE_URL. "
+                "A gateway's own login goes in WANDB_X_EXTRA_HTTP_HEADERS."
             )
         for name in LOGIN_HEADERS:
             prepared_request.headers.pop(name, None)

@@ -8,7 +8,6 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from ....model import INDEX, Content, History, Manifest, Run
 from ....toolkit import leases
 from ....toolkit.waiting import sleep
 from .. import layout, summaries
+from ..assets.base import size_of
 from ..runs import Rows
 from ..values import is_same_value, strict_json
 from . import heartbeat, ingestion, lease
@@ -39,13 +39,15 @@ _DISPLAY_FIELDS = {
 
 
 class Position(NamedTuple):
-    """Of a run's next row. The two differ only if somebody else has logged to the run."""
+    """Where a run's next row goes. The two differ only if somebody else has logged to the run."""
 
     line: int
     step: int
 
 
 class Write:
+    """The state of one write: `begin`, then `append`, `confirm` and any uploads, and last `finish`."""
+
     def __init__(
         self,
         service: Service,
@@ -71,7 +73,8 @@ class Write:
         self._labels = layout.labels(self.stored, held, before.labels if before else [], run)
         summary = layout.exact_summary(before.summary, held) if before and held else {}
         is_increment = len(run.history) < manifest.records
-        self._edits = (summaries.edits_for_follower if is_increment else summaries.edits)(summary, held, run)
+        find_edits = summaries.edits_for_follower if is_increment else summaries.edits
+        self._edits = find_edits(summary, held, run)
         self.stored["edited"] = sorted(self._edits)
         self._user_keys = {name for name, value in summary.items() if not isinstance(value, dict)}
         self._user_keys -= {*layout.summary(run, self.stored), *layout.BOOKKEEPING, self.stored["axis"]}
@@ -82,7 +85,9 @@ class Write:
         self._is_new = before is None
         self._pending_files: dict[str, bytes] = {}
         self._uploaded: dict[str, int] = {}
-        self._check_at = self._renew_at = 0.0
+        self._check_at = 0.0
+        self._renew_at = 0.0
+        """When to look at the lease next, and when to write it again, by the monotonic clock."""
 
     @property
     def accepted(self) -> range:
@@ -104,7 +109,8 @@ class Write:
 
     def _store_lease(self, **fields: Any) -> bool:
         self.stored["lease"] = lease.new_lease(self._holder, self.accepted.start, self.accepted.stop)
-        self._check_at = self._renew_at = time.monotonic() + leases.SECONDS / 3
+        self._renew_at = time.monotonic() + leases.SECONDS / 3
+        self._check_at = self._renew_at
         return self._store(**fields)
 
     def begin(self) -> None:
@@ -116,7 +122,7 @@ class Write:
         self._display_fields: dict[str, Any] = {"tags": self._labels, "notes": run.description}
         self._display_fields["jobType"] = layout.job_type(run.tags)
         if before is None:
-            self._display_fields |= {"displayName": run.name, "groupName": run.group and run.group[:128]}
+            self._display_fields |= {"displayName": run.name, "groupName": run.group and layout.group_name(run.group)}
         inserted = self._store_lease(**self._display_fields, summaryMetrics=json.dumps(strict_json(self._summary)))
         assert self._header is not None
         if not inserted and self.stored.get("writer") == self._holder:
@@ -135,7 +141,8 @@ class Write:
         """Somebody who has resumed the run with the SDK may have logged to the lines that this write would take."""
         if lease.lease_in(before) or not layout.was_opened_by_sdk(before.config):
             return
-        if self._has_rows_from(step := self._start.step):
+        step = self._start.step
+        if self._has_rows_from(step):
             wait_until_shown(self.service, "counts", 1, lambda: self.service.header(self.path).next_step > step)
             raise OutdatedError(f"Somebody has just logged to {self.path}. Run the same command again.")
 
@@ -143,16 +150,18 @@ class Write:
         return lease.lease_in(header).get("holder") == self._holder
 
     def _wait_out_rivals(self, before: Header | None) -> None:
+        """Return if our new lease has held. Otherwise wait for the other writer, and raise."""
         if before:
             sleep(lease.PAUSE_SECONDS)
-            if not self._is_ours(now := self.service.header(self.path)):
+            now = self.service.header(self.path)
+            if not self._is_ours(now):
                 raise lease.contended(self.path)
             # The counts may be catching up with the last write, and may not show a rival's rows yet.
             is_as_long = now.lines <= max(before.lines, self._start.line)
             if is_as_long and not self._has_rows_from(max(before.next_step, self._start.step)):
                 return
             if self._is_ours(before):  # more likely, these are the late rows of our own last try
-                raise OutdatedError(f"{self.service.server} is still taking in {self.path}. Push again in a while.")
+                raise OutdatedError(f"{self.service.server} is still processing {self.path}. Push again in a while.")
 
         def is_over() -> bool:
             now = self.service.header(self.path)
@@ -184,14 +193,18 @@ class Write:
                     if is_ours:
                         self._merge_user_edits(header)
                     if not is_ours and lease.now_ms() > self.stored["lease"]["until_ms"]:
-                        raise TemporaryError(f"The lease on {self.path} has run out. Run the same command again.")
+                        raise TemporaryError(
+                            f"The lock on {self.path} expired during the write. Run the same command again."
+                        )
                     self._check_at = self._renew_at
                     if not is_ours or time.monotonic() >= self._renew_at:
                         self._store_lease()
                 action()
                 return
             self._check_at = 0
-        raise TemporaryError(f"{self.service.server} keeps to its rate limit. Run the same command again later.")
+        raise TemporaryError(
+            f"{self.service.server} keeps refusing requests over its rate limit. Run the same command again later."
+        )
 
     def keep_lease(self) -> None:
         self._with_lease(lambda: None)
@@ -200,9 +213,14 @@ class Write:
         self._with_lease(self._store_lease)
 
     def post_lines(self, name: str, offset: int, lines: Sequence[str]) -> None:
-        for _, group in groupby(zip(accumulate(map(len, lines)), lines, strict=True), lambda it: it[0] // _POST_BYTES):
+        """Send lines to one of the run's streams, from line `offset` on, in posts of about `_POST_BYTES`."""
+        posts: dict[int, list[str]] = {}
+        size = 0
+        for line in lines:
+            size += len(line)
+            posts.setdefault(size // _POST_BYTES, []).append(line)
+        for content in posts.values():
             self.keep_lease()
-            content = [line for _, line in group]
             self.service.post(self.path, {"files": {name: {"offset": offset, "content": content}}})
             offset += len(content)
 
@@ -212,7 +230,8 @@ class Write:
         self._rows += len(rows)
 
     def append(self, history: History) -> None:
-        self._post_rows(rows := list(layout.rows(history, self.stored, self.accepted.stop)))
+        rows = list(layout.rows(history, self.stored, self.accepted.stop))
+        self._post_rows(rows)
         self._summary = self._summary | rows[-1] | layout.summary(self.run, self.stored) | self._edits
 
     def append_media(self, rows: Sequence[dict[str, Any]]) -> None:
@@ -239,7 +258,8 @@ class Write:
         self.service.post(self.path, {"files": {"wandb-summary.json": summary}})
         if self._rows != len(sent):
             raise TemporaryError(f"{self.service.server} got {self._rows:,} of {len(sent):,} rows. Push again.")
-        shown, first = 0, self._start.step
+        shown = 0
+        first = self._start.step
         width = min(max(_WIDE_PAGE_POINTS // max(len(sent.series), 1), _PAGE_ROWS), _WIDE_PAGE_ROWS)
 
         def count_rows() -> int:
@@ -251,7 +271,9 @@ class Write:
                 reached = next((index for index in range(shown, stop) if first + index not in page), stop)
                 rows = Rows().read(page[first + index] for index in range(shown, reached))
                 if not matches_sent(sent.between(shown, reached), rows, self.stored["axis"]):
-                    raise TemporaryError(f"{self.service.server} returns other rows for {self.path} than it was sent.")
+                    raise TemporaryError(
+                        f"{self.service.server} returns rows of {self.path} that differ from those sent."
+                    )
                 shown = reached
                 if reached < stop:
                     width = _PAGE_ROWS  # in case the server thins out a page that is wider than the SDK's
@@ -301,10 +323,7 @@ class Write:
             raise TemporaryError(str(error)) from error
 
     def upload(self, files: Mapping[str, Content]) -> None:
-        sizes = {
-            name: len(content) if isinstance(content, bytes) else content.stat().st_size
-            for name, content in files.items()
-        }
+        sizes = {name: size_of(content) for name, content in files.items()}
         self.service.upload(self.path, files, self.keep_lease)
         self._uploaded |= sizes
 
