@@ -84,7 +84,7 @@ print(f"\n### SyncCallback\n\n`{signature(tree(callback.SyncCallback.__init__), 
 print(inspect.getdoc(callback.SyncCallback))
 
 print("\n## Options\n\nEach is a keyword, and means what its [flag](commands.md) means. None leaves it to the settings")
-print("and the default. `frame` has those of `read`.\n")
+print("and the default. `frame` and `leaderboard` have those of `read`.\n")
 print("| Keyword | Type | Of | |\n| --- | --- | --- | --- |")
 annotations = {
     argument.arg: ast.unparse(argument.annotation).replace("Names", "str | Iterable[str]").removesuffix(" | None")

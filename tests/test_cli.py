@@ -207,7 +207,8 @@ def test_a_missing_extra_names_the_install_command(module, arguments, extra):
     ("verb", "function", "own"),
     [
         ("read", api.read, set()),
-        ("read", api.frame, {"params", "wide"}),
+        ("read", api.frame, {"params", "wide", "over"}),
+        ("read", api.leaderboard, {"sort", "top", "over", "columns", "out", "plot", "x", "smooth", "log_y"}),
         ("verify", api.verify, set()),
         ("push", api.push, set()),
         ("remove", api.remove, set()),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import trainer_sync
 from tests.support import save
 from tests.test_show import own_logger, show, shown  # noqa: F401
 from trainer_sync.api import read_each
@@ -91,6 +92,20 @@ def test_only_runs_that_are_known_to_agree_are_one_setting(runs, over, expected)
     for at, (name, params) in enumerate(runs.items()):
         run(name, [at + 1], **params)
     assert ["".join(names) for names in groups(*over)] == expected
+
+
+def test_python_gets_the_table_its_notes_its_files_and_the_mean_curves():
+    for name, losses in {"a1": [4, 2], "a2": [6, 3, 1], "b1": [9]}.items():
+        run(name, losses, lr="0.5" if name[0] == "a" else 1, seed=int(name[1]))
+    board = trainer_sync.leaderboard("tree", over="seed", out="own.csv")
+    assert board[["lr", "runs", "eval/loss best mean"]].to_numpy().tolist() == [[0.5, 2, 1.5], [1, 1, 9]]
+    assert any("different steps" in note for note in board.attrs["notes"])
+    table("--over", "seed")
+    assert Path("own.csv").read_bytes() == Path("t.csv").read_bytes()
+    runs = trainer_sync.leaderboard(trainer_sync.read("tree"), sort="eval_loss", top=2)
+    assert runs[["name", "eval/loss best step"]].to_numpy().tolist() == [["a2", 3], ["a1", 2]]
+    means = trainer_sync.frame("tree", over="seed").query("setting == 'lr=0.5'")
+    assert means[["step", "runs", "mean"]].to_numpy().tolist() == [[1, 2, 5], [2, 2, 2.5], [3, 1, 1]]
 
 
 def test_the_flag_is_mentioned_only_where_runs_differ_in_nothing_but_their_seed():

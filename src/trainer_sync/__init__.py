@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
-    from .api import check, frame, push, read, remove, verify
+    from .api import check, frame, leaderboard, push, read, remove, verify
     from .callback import SyncCallback
     from .errors import TrainerSyncError, UsageError
     from .model import History, Metric, Record, Report, Run, RunReport
@@ -26,6 +26,7 @@ __all__ = [
     "UsageError",
     "check",
     "frame",
+    "leaderboard",
     "push",
     "read",
     "remove",
@@ -36,6 +37,7 @@ __all__ = [
 _HOMES = {
     "check": "api",
     "frame": "api",
+    "leaderboard": "api",
     "push": "api",
     "read": "api",
     "remove": "api",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from . import registry
@@ -280,6 +281,7 @@ def frame(
     *,
     params: bool | Names = False,
     wide: bool = False,
+    over: Names | None = None,
     name: str | None = None,
     rename: Mapping[str, str] | None = None,
     from_project: Names | None = None,
@@ -304,9 +306,72 @@ def frame(
 
     `params` adds a column for each param, or for those that it names. `wide` gives a row for each step and a column
     for each metric. An epoch or a time that was not logged is missing, and so is a final score's step.
+    With `over`, such as `"seed"`, it has mean curves: `setting`, `metric`, `step`, `runs`, `mean` and `std`.
     """
     given = chosen_options("read", locals())
     from .compare.frame import frame_of, require_pandas
 
     require_pandas()
+    if over:
+        from .compare.board import Ranking, names_in_list
+        from .compare.board_frame import mean_frame
+
+        if params or wide:
+            raise UsageError("`over` goes with neither `params` nor `wide`. A setting's name has its params.")
+        return mean_frame(_readable(source, given), Ranking(over=names_in_list(over)))
     return frame_of(_readable(source, given), params=params if params is True else several(params), wide=wide)
+
+
+def leaderboard(
+    source: Sources,
+    *,
+    sort: str | None = None,
+    top: int | None = None,
+    over: Names | None = None,
+    columns: Names | None = None,
+    out: Location | Iterable[Location] | None = None,
+    plot: Names | None = None,
+    x: Literal["step", "epoch"] = "step",
+    smooth: float = 0,
+    log_y: bool = False,
+    name: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    from_project: Names | None = None,
+    match: Names | None = None,
+    run: Names | None = None,
+    where: Names | None = None,
+    status: Names | None = None,
+    since: datetime | str | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    step_key: str | None = None,
+    recover: bool | None = None,
+    join: bool | None = None,
+    logging_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    missing_step: Literal["auto", "previous", "next"] | None = None,
+    pattern: Names | None = None,
+    timeout: float | None = None,
+    jobs: int | None = 1,
+) -> "DataFrame":
+    """The table of `trainer-sync show` as a pandas DataFrame, with exact numbers. It takes that command's options.
+
+    `out` writes the same files as `--out`. What the command says below the table is in `attrs["notes"]`.
+    """
+    given = chosen_options("read", locals())
+    from .compare.board import Ranking, names_in_list
+    from .compare.board_frame import board_frame
+    from .compare.curves import Curves
+    from .compare.files import Files
+    from .compare.frame import require_pandas
+
+    require_pandas()
+    if x not in ("step", "epoch") or (top is not None and top < 1):
+        raise UsageError('`x` is "step" or "epoch", and `top` is at least 1.')
+    curves = Curves(tuple(several(plot)), x, smooth, log_y, step_key if step_key and x == "step" else x)
+    files = Files([Path(path).expanduser() for path in several(out)], curves)
+    files.check(several(source))
+    if plot and not files.has_curves:
+        raise UsageError("`plot` needs a file to draw in, such as out='curves.png'.")
+    ranking = Ranking(sort, top, names_in_list(over), names_in_list(columns), every_metric=bool(include))
+    return board_frame(_readable(source, given), ranking, files)

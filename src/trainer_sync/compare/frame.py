@@ -102,7 +102,7 @@ def _categories(values: Sequence[str | None]) -> Any:
     return pd.Categorical(values, sorted({value for value in values if value is not None}))
 
 
-def _param_column(values: list[Any]) -> Any:
+def param_column(values: list[Any]) -> Any:
     """With a value for each run. A list is text here, since a cell that is a list cannot be grouped by."""
     import pandas as pd
 
@@ -181,6 +181,6 @@ def frame_of(found: Iterable[tuple[Item, Run]], *, params: bool | Collection[str
     sizes = [len(run.steps) if wide else sum(len(rows) for rows, _ in run.series.values()) for run in runs]
     columns = {"run": _categories(_labels(runs)).repeat(sizes)} | (_wide(runs) if wide else _long(runs))
     for name in _param_names(runs, params):
-        values = _param_column([run.params.get(name) for run in runs])
+        values = param_column([run.params.get(name) for run in runs])
         columns[_free(name, "params", {*_COLUMNS, *columns})] = values.repeat(sizes)
     return pd.DataFrame(columns, copy=False)

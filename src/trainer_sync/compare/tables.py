@@ -96,6 +96,10 @@ def _metric(board: Board, choice: Choice, *, for_reading: bool) -> Fields:
     return {f"{choice.name} {part}": cells for part, cells in parts.items() if not choice.part or part in wanted}
 
 
+def param_header(name: str) -> str:
+    return f"params.{name}" if name in _OWN_HEADERS else name
+
+
 def fields(board: Board, *, for_reading: bool) -> Fields:
     """For reading, numbers are rounded and a mean shares a cell with its deviation."""
     found: Fields = {}
@@ -105,8 +109,7 @@ def fields(board: Board, *, for_reading: bool) -> Fields:
         elif choice.kind == "metric":
             found |= _metric(board, choice, for_reading=for_reading)
         else:
-            header = f"params.{choice.name}" if choice.name in _OWN_HEADERS else choice.name
-            found[header] = [str(row.params.get(choice.name, "")) for row in board.rows]
+            found[param_header(choice.name)] = [str(row.params.get(choice.name, "")) for row in board.rows]
     return found
 
 

@@ -9,12 +9,13 @@ from typing import Any
 from ...api import read_each
 from ...backends.points.writer import require_arrow, write_csv, write_parquet
 from ...compare.comparison import AFFECT_THE_FIGURES
+from ...compare.files import check_place
 from ...errors import UsageError, explain
 from ...model import Run, counted
 from ...privacy import scrub
 from ...storage import place
 from ..text import say, say_error, wrapped
-from . import View, check_place
+from . import View
 
 _WRITERS = {".csv": write_csv, ".parquet": write_parquet}
 
