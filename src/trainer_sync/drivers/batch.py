@@ -93,6 +93,8 @@ class Batch:
         self.context.sources.close()
         for destination in self.destinations:
             destination.exporter.close()
+            if self.context.verb != "verify" and not self.context.options.dry_run:
+                destination.locks.tidy(destination.exporter.folder)
 
     def discover(self) -> list[Task]:
         sources = self.context.sources

@@ -6,11 +6,12 @@ from pathlib import Path
 from ..errors import UsageError
 from ..privacy import scrub_url
 from .archives import refuse_archive
-from .base import NEVER_RUNS, STAGING, Listing, Place, copy_progress, is_litter, is_stray
+from .base import LOCKS, NEVER_RUNS, STAGING, Listing, Place, copy_progress, is_litter, is_stray
 from .encoding import as_text, as_utf8
 from .local import Local
 
 __all__ = [
+    "LOCKS",
     "NEVER_RUNS",
     "STAGING",
     "Listing",

@@ -19,6 +19,8 @@ NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
 """Folders that are not searched for runs."""
 STAGING = ".trainer-sync-staging"
 """Begins the name of whatever is still being written."""
+LOCKS = f"{STAGING}-locks"
+"""The folder of a destination's lock files or leases. Under this name no source looks into it."""
 _STRAY_FOLDERS = (
     r"__MACOSX|\.AppleDouble|\.Trash(?:es|-\d+)?|\.Spotlight-V100|\.fseventsd|\.TemporaryItems"
     r"|\$RECYCLE\.BIN|System Volume Information|@eaDir"

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 
 from ..contract import Follows, HasTimeout, Held, Locking, Wanted
 from ..model import Manifest
-from ..storage import STAGING, Place
+from ..storage import LOCKS, STAGING, Place
 from .leases import lease
 
 
@@ -79,21 +79,23 @@ class FolderLocking(Locking, Follows, HasTimeout):
     """A disk has lock files, and an object store leases. Both get an index by which a writer finds another's run."""
 
     def __init__(self, root: Place) -> None:
-        self._shared = root / f"{STAGING}-locks"  # under this name no source looks into it
-        self.lock_folder = self._shared.local
+        self._locks = root / LOCKS
+        self.lock_folder = self._locks.local
+        # A lock file can go once it is released, whereas the index serves every push that is still running.
+        self._announced = root / f"{STAGING}-index" if root.local else self._locks
         self._reported: dict[tuple[str | None, str], set[str]] = {}
         """By project and fingerprint, the announcements that `lookup` has answered for."""
 
     def announce(self, run_id: str, manifest: Manifest) -> None:
         """To be called before the run is made."""
-        _Announcements(self._shared, manifest.fingerprint).add(manifest.key, run_id)
+        _Announcements(self._announced, manifest.fingerprint).add(manifest.key, run_id)
 
     def lock(self, wanted: Wanted, holder: str) -> AbstractContextManager[Callable[[], None]]:
-        return lease(_LeaseFiles(self._shared / "leases" / wanted.fingerprint), holder, self.timeout)
+        return lease(_LeaseFiles(self._locks / "leases" / wanted.fingerprint), holder, self.timeout)
 
     def lookup(self, wanted: Wanted) -> Iterable[Held]:
         """The runs of a sweep may share a fingerprint, so one with another key is given only when it is new."""
-        announcements = _Announcements(self._shared, wanted.fingerprint)
+        announcements = _Announcements(self._announced, wanted.fingerprint)
         tokens = announcements.tokens()
         reported = self._reported.get((wanted.project, wanted.fingerprint), set())
         announced = {

@@ -17,7 +17,7 @@ import sqlalchemy as sql
 from ...errors import UsageError
 from ...model import listed
 from ...privacy import scrub_url
-from ...storage import STAGING
+from ...storage import LOCKS
 from . import schema
 from .artifacts import SERVED, artifacts_at, path_at
 from .database_entities import DatabaseEntities
@@ -116,7 +116,7 @@ class DatabaseStore(DirectStore):
                 raise UsageError(f"{uri} names no file. Note the three slashes in sqlite:///mlflow.db")
             self.path = Path(self._url.database or "").expanduser().absolute()
             real = self.path.resolve()
-            self.address, self.lock_folder = f"sqlite:///{real}", real.parent / f"{STAGING}-locks" / real.name
+            self.address, self.lock_folder = f"sqlite:///{real}", real.parent / LOCKS / real.name
         else:
             open_engine(self._url, None)  # this opens no connection, and finds a missing driver before any work
         self._locations = Locations(self.path, self._url.database or "mlflow", is_served=bool(self.served_from))

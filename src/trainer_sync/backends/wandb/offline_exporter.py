@@ -13,7 +13,7 @@ from pathlib import Path
 from ...contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Renames, Scope, ShowsAssets, Wanted
 from ...errors import TemporaryError, UsageError
 from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed, quoted
-from ...storage import STAGING, place
+from ...storage import LOCKS, STAGING, place
 from . import additions, layout
 from .assets.base import LEDGER, Fitted
 from .assets.writer import AssetWriter
@@ -66,7 +66,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self._wandb = root.local / "wandb"
         self.folder = self._wandb
         # Hidden, and without a `.wandb` file, so neither `wandb sync` nor `wandb/*` in a shell finds it.
-        self.lock_folder = self._wandb / f"{STAGING}-locks"
+        self.lock_folder = self._wandb / LOCKS
         self.location = f"wandb-offline:{root}"
         self.view = f"trainer-sync show {quoted(self.location)}"
         self._left_on_service: dict[str, None] = {}
