@@ -25,8 +25,8 @@ from tests.attempts import TABLE
 from tests.network import Server
 from tests.support import closing, outcomes, save
 from trainer_sync.contract import PermanentError, TemporaryError
-from trainer_sync.pipeline import join_folders
 from trainer_sync.pipeline.commands import push, renew
+from trainer_sync.pipeline.join.folders import FolderJoiner
 from trainer_sync.pipeline.match import revision
 
 LENGTH, SAVE_STEPS = 30, 6
@@ -303,7 +303,7 @@ BROKEN = {
     "rounded values stay": [(revision, "_first_inexact_step", lambda _: None)],
     "abandoned points are not kept": [(push, "table_to_send", lambda *_: None)],
     "an old copy is never retired": [(push, "_set_aside", lambda _: []), (renew, "set_aside", lambda *_: None)],
-    "folders are never joined": [(join_folders.FolderJoiner, "join", lambda _, tasks: tasks)],
+    "folders are never joined": [(FolderJoiner, "join", lambda _, tasks: tasks)],
 }
 
 

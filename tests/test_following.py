@@ -237,7 +237,9 @@ def test_an_idle_poll_reads_nothing(tracker, monkeypatch):
     def idle():
         tracker.calls.clear()
         with monkeypatch.context() as patch:
-            patch.setattr("trainer_sync.pipeline.assemble.traces.read", lambda *_: tracker.calls.append("source"))
+            patch.setattr(
+                "trainer_sync.pipeline.assemble.other_records.read", lambda *_: tracker.calls.append("source")
+            )
             yield
         assert tracker.calls == []
 

@@ -25,8 +25,8 @@ from ..pipeline.commands.transfer import Transfer
 from ..pipeline.commands.unchanged import claim, is_chosen, unchanged_copy, unchanged_result
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
-from ..pipeline.join_folders import FolderJoiner
-from ..pipeline.join_logs import LogJoiner
+from ..pipeline.join.folders import FolderJoiner
+from ..pipeline.join.logs import LogJoiner
 from ..pipeline.read.entities import ids_in
 from ..pipeline.read.stamps import command_stamp, stamped
 from ..pipeline.report import Result
@@ -41,9 +41,9 @@ from .stores import copies_inside, written_folders
 from .threads import Writers
 
 if TYPE_CHECKING:
-    from ..pipeline.join_fragments import FragmentJoiner
-    from ..pipeline.join_records import RecordJoiner
-    from ..pipeline.join_scores import ScoreJoiner
+    from ..pipeline.join.fragments import FragmentJoiner
+    from ..pipeline.join.records import RecordJoiner
+    from ..pipeline.join.scores import ScoreJoiner
 
 log = logging.getLogger("trainer_sync")
 
@@ -69,7 +69,7 @@ class Batch:
 
     @cached_property
     def _records(self) -> "RecordJoiner":
-        from ..pipeline.join_records import RecordJoiner
+        from ..pipeline.join.records import RecordJoiner
 
         return RecordJoiner(self.context.sources, self.context.options)
 
@@ -79,13 +79,13 @@ class Batch:
 
     @cached_property
     def _fragments(self) -> "FragmentJoiner":
-        from ..pipeline.join_fragments import FragmentJoiner
+        from ..pipeline.join.fragments import FragmentJoiner
 
         return FragmentJoiner(self.context.sources, self.context.options)
 
     @cached_property
     def _scores(self) -> "ScoreJoiner":
-        from ..pipeline.join_scores import ScoreJoiner
+        from ..pipeline.join.scores import ScoreJoiner
 
         return ScoreJoiner(self.context.sources, self.context.options)
 

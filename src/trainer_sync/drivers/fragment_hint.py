@@ -7,7 +7,7 @@ from ..pipeline.assemble.jobs import Fragment, Job, has_ended, jobs_among
 from ..pipeline.assemble.resume_points import begins_afresh
 from ..pipeline.commands.load import Loaded
 from ..pipeline.discover.locations import Sources
-from ..pipeline.join_fragments import may_be_fragment, summarised
+from ..pipeline.join.fragments import may_be_fragment, summarised
 from ..pipeline.report import Result
 
 

@@ -5,9 +5,7 @@ from ...model import Entry, Fate, Note
 from ..assemble import SourceRun
 from ..discover import Task
 from ..read.contents import Contents, source_contents
-from ..read.earlier import with_earlier_attempts
-from ..read.records import MEDIA, add_media_of_records
-from ..read.scored import add_results_files
+from ..read.joined import MEDIA, add_media_of_records, add_results_files, with_earlier_attempts
 from .load import Context
 
 

@@ -6,7 +6,7 @@ from ...model import Asset
 from ..discover import Task
 from ..ledger import Ledger
 from ..match.forms import goes_on
-from ..read.earlier import set_apart
+from ..read.joined import set_apart
 from ..read.scratch import Scratch, two_scratch_folders
 
 

@@ -13,7 +13,7 @@ from ...model import Run, digest
 from ...options import Options, Verb
 from ..assemble import SourceRun, assemble
 from ..assemble.descent import with_ancestors
-from ..assemble.traces import read_with_evidence
+from ..assemble.other_records import read_with_evidence
 from ..discover import Task, matches
 from ..discover.locations import Sources
 from ..report import Observer

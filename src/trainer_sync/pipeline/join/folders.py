@@ -1,17 +1,17 @@
-"""Between discover and read: the folders that one job was resumed through make one run, which is the last one's."""
+"""The folders that one job was resumed through make one run, which is the last one's."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ..contract import Glance, Resumes
-from ..errors import TrainerSyncError
-from ..model import KeyOptions, Manifest, Run
-from ..options import Options
-from .assemble.descent import inherits, last_written_ms, shows_descent, was_silent
-from .assemble.identity import describe
-from .discover import Earlier, Task
-from .discover.locations import Sources
-from .read import read
+from ...contract import Glance, Resumes
+from ...errors import TrainerSyncError
+from ...model import KeyOptions, Manifest, Run
+from ...options import Options
+from ..assemble.descent import inherits, last_written_ms, shows_descent, was_silent
+from ..assemble.identity import describe
+from ..discover import Earlier, Task
+from ..discover.locations import Sources
+from ..read import read
 
 
 class _Folder(NamedTuple):

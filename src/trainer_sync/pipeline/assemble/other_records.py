@@ -6,8 +6,8 @@ from ...toolkit.overlap import overlap
 from ..discover import Task
 from ..discover.locations import Sources
 from ..read import read
+from .event_runs import filled
 from .evidence import belongs
-from .filling import filled
 
 
 def is_same(history: History, other: History) -> bool:

@@ -1,4 +1,4 @@
-"""Between discover and read: finds the run that each file of benchmark results is of.
+"""Finds the run that each file of benchmark results is of.
 
 Results that are of none make runs of their own, one for each model.
 """
@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ..contract import HasScores, Logs, Resumes, Scores
-from ..errors import PermanentError, TrainerSyncError, explain
-from ..model import UNKNOWN, Entry, Evaluation, Note, Run, listed
-from ..options import Options
-from .discover import Scored, Task, discover
-from .discover.locations import Location, Sources
-from .read import read
+from ...contract import HasScores, Logs, Resumes, Scores
+from ...errors import PermanentError, TrainerSyncError, explain
+from ...model import UNKNOWN, Entry, Evaluation, Note, Run, listed
+from ...options import Options
+from ..discover import Scored, Task, discover
+from ..discover.locations import Location, Sources
+from ..read import read
 
 _USUAL_FOLDERS = frozenset({"out", "output", "outputs", "results", "checkpoints", "model", "run", "trainer_output"})
 """Too many jobs are called so for the name to tell which is meant."""

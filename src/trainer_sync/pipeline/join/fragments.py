@@ -1,16 +1,16 @@
-"""Between discover and read: with `--join`, the runs that one job has left make one task, which is the last one's."""
+"""With `--join`, the runs that one job has left make one task, which is the last one's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from ..contract import Item, Logs, Source
-from ..model import Entry, Fate, Note, Run, listed
-from ..options import Options
-from .assemble.jobs import Fragment, Job, fragment_of, jobs_among
-from .discover import Earlier, Task, matches
-from .discover.locations import Sources
-from .read import read
+from ...contract import Item, Logs, Source
+from ...model import Entry, Fate, Note, Run, listed
+from ...options import Options
+from ..assemble.jobs import Fragment, Job, fragment_of, jobs_among
+from ..discover import Earlier, Task, matches
+from ..discover.locations import Sources
+from ..read import read
 
 
 @runtime_checkable

@@ -1,4 +1,4 @@
-"""Between discover and read: of the records that one job has left in a tree, one is its run, and the others are parts.
+"""Of the records that one job has left in a tree, one is its run, and the others are parts.
 
 A job may leave a state, event files, a log and a run in each tracker that it reported to, and a push may have put a
 copy beside them. The preferred kind is the run. What only a part has is an entry of the ledger.
@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..contract import HasAssets, Logs
-from ..errors import TrainerSyncError, UsageError, explain
-from ..model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
-from ..options import Options
-from ..toolkit.lacking import Points
-from .assemble.filling import filled, is_filled_by_logs
-from .assemble.identity import describe
-from .assemble.recovery import recover
-from .assemble.same_job import Fit, Record, fit_of, only_in, resumed_folder, telling_curves
-from .assemble.traces import as_evidence
-from .discover import Task
-from .discover.locations import Sources
-from .discover.paths import folders_above
-from .read import read
-from .read.records import MEDIA
+from ...contract import HasAssets, Logs
+from ...errors import TrainerSyncError, UsageError, explain
+from ...model import Entry, Evidence, Fate, KeyOptions, Note, Rank, Run, counted, listed
+from ...options import Options
+from ...toolkit.lacking import Points
+from ..assemble.event_runs import filled, is_filled_by_logs
+from ..assemble.identity import describe
+from ..assemble.other_records import as_evidence
+from ..assemble.recovery import recover
+from ..assemble.same_job import Fit, Record, fit_of, only_in, resumed_folder, telling_curves
+from ..discover import Task
+from ..discover.locations import Sources
+from ..discover.paths import folders_above
+from ..read import read
+from ..read.joined import MEDIA
 
 _KEPT_POINTS = 4_000_000
 """Runs stay in memory up to this size in all. The others are read again."""

@@ -1,4 +1,4 @@
-"""Between discover and read: finds the run that each loose log may add points to, by reading both.
+"""Finds the run that each loose log may add points to, by reading both.
 
 It is decided for all runs together, since jobs with one seed begin alike and a log must not join two of them.
 """
@@ -6,15 +6,15 @@ It is decided for all runs together, since jobs with one seed begin alike and a 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..contract import Logs
-from ..errors import TrainerSyncError
-from ..model import Entry, Evidence, Fate, Note, Run, listed
-from ..options import Options
-from .assemble.evidence import belongs, shared_points
-from .assemble.traces import is_same
-from .discover import Task
-from .discover.locations import Sources
-from .read import read
+from ...contract import Logs
+from ...errors import TrainerSyncError
+from ...model import Entry, Evidence, Fate, Note, Run, listed
+from ...options import Options
+from ..assemble.evidence import belongs, shared_points
+from ..assemble.other_records import is_same
+from ..discover import Task
+from ..discover.locations import Sources
+from ..read import read
 
 
 class _Candidate(NamedTuple):
