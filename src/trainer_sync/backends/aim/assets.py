@@ -12,7 +12,7 @@ import numpy as np
 
 from ...contract import UNKNOWN, Asset, Entry, Fate, Inventory, PermanentError
 from ...toolkit import as_json
-from .runs import Reading, Rich
+from .runs import AimRun, TrackedObject
 from .tree import TYPE, Tree, opened
 
 _KINDS = {"aim.image": "images", "aim.audio": "audio", "aim.distribution": "histograms"}
@@ -34,58 +34,58 @@ class _Blobs:
         weakref.finalize(self, (stack := ExitStack()).close)
         return stack.enter_context(opened(self._folder))
 
-    def content(self, rich: Rich, _: Path | None = None) -> bytes:
-        data = self._tree.blob(*rich.path, "data")
-        if rich.fields[TYPE] != "aim.distribution":
+    def content(self, tracked: TrackedObject, _: Path | None = None) -> bytes:
+        data = self._tree.blob(*tracked.path, "data")
+        if tracked.fields[TYPE] != "aim.distribution":
             return data.encode() if isinstance(data, str) else bytes(data)
-        counts = np.frombuffer(data, rich.fields["dtype"], rich.fields["bin_count"]).astype(float).tolist()
-        edges = np.linspace(rich.fields["range"][0], rich.fields["range"][1], len(counts) + 1).tolist()
+        counts = np.frombuffer(data, tracked.fields["dtype"], tracked.fields["bin_count"]).astype(float).tolist()
+        edges = np.linspace(tracked.fields["range"][0], tracked.fields["range"][1], len(counts) + 1).tolist()
         return as_json({"buckets": list(zip(edges[:-1], edges[1:], counts, strict=True))})
 
 
-def _objects(reading: Reading, blobs: _Blobs, measured: bool) -> Iterator[Asset]:
+def _objects(aim_run: AimRun, blobs: _Blobs, measured: bool) -> Iterator[Asset]:
     seen = Counter[tuple[str, str, int]]()
-    for rich in (rich for rich in reading.rich if rich.fields[TYPE] in _KINDS):
-        seen[key := (_KINDS[rich.fields[TYPE]], rich.name, rich.step)] += 1
-        details = {name: rich.fields[name] for name in ("format", "caption") if rich.fields.get(name)}
-        details |= {"format": "json"} if rich.fields[TYPE] == "aim.figure" else {}
+    for tracked in (tracked for tracked in aim_run.objects if tracked.fields[TYPE] in _KINDS):
+        seen[key := (_KINDS[tracked.fields[TYPE]], tracked.name, tracked.step)] += 1
+        details = {name: tracked.fields[name] for name in ("format", "caption") if tracked.fields.get(name)}
+        details |= {"format": "json"} if tracked.fields[TYPE] == "aim.figure" else {}
         fields: dict[str, Any] = dict(zip(("kind", "name", "step"), key, strict=True)) | {"size": 0}
         with suppress(PermanentError):  # fetching it says so
-            fields["size"] = len(blobs.content(rich)) if measured else 0
-        fetch = partial(blobs.content, rich)
-        time = rich.time_ms
+            fields["size"] = len(blobs.content(tracked)) if measured else 0
+        fetch = partial(blobs.content, tracked)
+        time = tracked.time_ms
         yield Asset(**fields, position=seen[key] - 1, time_ms=time, details=details, version=str(time), fetch=fetch)
 
 
-def _left_behind(reading: Reading) -> list[Entry]:
+def _left_behind(aim_run: AimRun) -> list[Entry]:
     unknown = Counter[str]()
-    for rich in reading.rich:
-        if rich.fields[TYPE] in (*_KINDS, _LINE):
-            fields = [field for field in rich.fields if field not in (*_READ_FIELDS, *_DERIVED_FIELDS)]
-            unknown.update(f"the field {field} of {rich.name}" for field in fields)
+    for tracked in aim_run.objects:
+        if tracked.fields[TYPE] in (*_KINDS, _LINE):
+            fields = [field for field in tracked.fields if field not in (*_READ_FIELDS, *_DERIVED_FIELDS)]
+            unknown.update(f"the field {field} of {tracked.name}" for field in fields)
         else:
-            unknown[f"{rich.fields[TYPE]} values of {rich.name}"] += 1
+            unknown[f"{tracked.fields[TYPE]} values of {tracked.name}"] += 1
     entries = [Entry(UNKNOWN, name, "no push carries them", count) for name, count in unknown.items()]
-    if reading.has_system_params:
+    if aim_run.has_system_params:
         cause = "they hold the environment's variables, and so its secrets"
         entries.append(Entry("system params", "__system_params", cause, fate=Fate.NOT_CHOSEN))
-    if count := reading.lost_epochs():
+    if count := aim_run.lost_epochs():
         entries.append(Entry("epoch labels", "the epoch of tracked values", "they make no one curve", count))
     return entries
 
 
-def inventory(reading: Reading, series: Path, *, measured: bool) -> Inventory:
+def inventory(aim_run: AimRun, series: Path, *, measured: bool) -> Inventory:
     """Aim records no sizes, so they are 0 unless `measured`, which reads each object."""
     blobs = _Blobs(series)
-    assets = list(_objects(reading, blobs, measured))
-    for name, curve in reading.system.items():
+    assets = list(_objects(aim_run, blobs, measured))
+    for name, curve in aim_run.system.items():
         samples = as_json({"times_ms": curve.times_ms.tolist(), "values": curve.values.tolist()})
         assets.append(Asset.of(samples, kind="system", name=name, details={"naming": "aim"}))
-    if lines := [rich for rich in reading.rich if rich.fields[TYPE] == _LINE]:
+    if lines := [tracked for tracked in aim_run.objects if tracked.fields[TYPE] == _LINE]:
         text = b"".join(blobs.content(line).removesuffix(b"\n") + b"\n" for line in lines if measured)
         assets.append(Asset.of(text, kind="console", name="output"))
-    if reading.artifacts:  # their files lie outside the repository
+    if aim_run.artifacts:  # their files lie outside the repository
         about: dict[str, Any] = {"type": "files", "description": None, "metadata": {}, "aliases": []}
-        content = as_json(about | {"references": reading.artifacts})
+        content = as_json(about | {"references": aim_run.artifacts})
         assets.append(Asset.of(content, kind="artifacts", name="artifacts:v0", details={"form": "artifact"}))
-    return Inventory(assets, _left_behind(reading))
+    return Inventory(assets, _left_behind(aim_run))

@@ -9,7 +9,7 @@ from ...contract import UNKNOWN, Entry, Fate, PermanentError
 from ...toolkit import place, read_sqlite, unclaimed, unclaimed_tables
 from . import tree
 from .detect import METADATA
-from .runs import Reading
+from .runs import AimRun
 from .tree import Part
 
 # Each artifact's reference begins with `artifacts_uri`.
@@ -44,15 +44,15 @@ def _unread_keys(folder: Path, read: list[tuple[Part, ...]], depth: int) -> Iter
         yield Entry(UNKNOWN, f"the keys below {path}", "no push carries them", count)
 
 
-def unread_of_run(root: Path, run_hash: str, reading: Reading) -> Iterator[Entry]:
+def unread_of_run(root: Path, run_hash: str, aim_run: AimRun) -> Iterator[Entry]:
     own = ("meta", "chunks", run_hash)
     # `typed_traces` is another index, and the blobs of `traces` repeat each series' first and last value.
     read: list[tuple[Part, ...]] = [(*own, key) for key in (*_READ_KEYS, "typed_traces")]
     yield from _unread_keys(root / "meta" / "chunks" / run_hash, [*read, *_INDEXES, ("BLOBS", *own, "traces")], 5)
     series = root / "seqs" / "chunks" / run_hash
     if (series / "CURRENT").exists():
-        blobs = [("BLOBS", *rich.path) for rich in reading.rich]
-        yield from _unread_keys(series, [*reading.series_paths, *blobs], 6)
+        blobs = [("BLOBS", *tracked.path) for tracked in aim_run.objects]
+        yield from _unread_keys(series, [*aim_run.series_paths, *blobs], 6)
 
 
 def _unread_tables(file: Path, read: Mapping[str, Collection[str] | None]) -> list[Entry]:

@@ -14,7 +14,7 @@ SYSTEM = "__system__"
 _NUMBERS = ("float", "float64", "int", "number")
 
 
-class Rich(NamedTuple):
+class TrackedObject(NamedTuple):
     """A tracked object, such as an image."""
 
     name: str
@@ -41,7 +41,7 @@ def _params(attrs: dict[Part, Any], trainer: bool) -> dict[str, Any]:
     return params
 
 
-class Reading:
+class AimRun:
     def __init__(self, run_hash: str, meta: dict[Part, Any], series: Tree | None, label: str) -> None:
         self._hash = run_hash
         self._meta = meta
@@ -55,7 +55,7 @@ class Reading:
         }
         self.notes = list[Note]()
         self.texts = list[Text]()
-        self.rich = list[Rich]()
+        self.objects = list[TrackedObject]()
         self.curves = dict[str, Curve]()
         self.system = dict[str, Curve]()
         self.has_system_params = "__system_params" in self._attrs
@@ -124,7 +124,7 @@ class Reading:
             path: tuple[Part, ...] = ("seqs", "chunks", self._hash, *trace, "val", step)
             items = {(*path, at): item for at, item in enumerate(value)} if isinstance(value, list) else {path: value}
             if items and all(isinstance(item, dict) and TYPE in item for item in items.values()):
-                self.rich += (Rich(name, step, time, item, where) for where, item in items.items())
+                self.objects += (TrackedObject(name, step, time, item, where) for where, item in items.items())
             else:
                 self.texts.append(Text(step, name, _plain(value)))
 

@@ -12,7 +12,7 @@ from ...toolkit import existing, listed, missing_extra, place, read_sqlite
 from . import ledger, tree
 from .assets import inventory
 from .detect import METADATA
-from .runs import Reading
+from .runs import AimRun
 
 _RUNS = """
 SELECT run.id, hash, run.name, run.description, run.is_archived, run.created_at, experiment.name
@@ -80,22 +80,22 @@ class AimSource(ListsStore, Source):
         folders = (place(self._chunks(kind) / run_hash) for kind in ("meta", "seqs"))
         return tuple(entry for folder in folders for entry in folder.sizes().items())
 
-    def _reading(self, item: Item) -> Reading:
+    def _aim_run(self, item: Item) -> AimRun:
         run_hash = str(item.id)
         with tree.opened(self._chunks("meta") / run_hash) as meta:
             facts = meta.nested("meta", "chunks", run_hash)
         with tree.opened(self._chunks("seqs") / run_hash) if facts.get("traces") else nullcontext() as series:
-            return Reading(run_hash, facts, series, item.label)
+            return AimRun(run_hash, facts, series, item.label)
 
     def read(self, item: Item) -> Iterable[Run]:
-        reading = self._reading(item)
-        run = reading.run(item.key)
-        return [run.but(uncarried=inventory(reading, self._chunks("seqs") / str(item.id), measured=False).counts)]
+        aim_run = self._aim_run(item)
+        run = aim_run.run(item.key)
+        return [run.but(uncarried=inventory(aim_run, self._chunks("seqs") / str(item.id), measured=False).counts)]
 
     def assets(self, item: Item) -> Inventory:
-        reading = self._reading(item)
-        found = inventory(reading, self._chunks("seqs") / str(item.id), measured=True)
-        found.others += ledger.unread_of_run(self._root, str(item.id), reading)
+        aim_run = self._aim_run(item)
+        found = inventory(aim_run, self._chunks("seqs") / str(item.id), measured=True)
+        found.others += ledger.unread_of_run(self._root, str(item.id), aim_run)
         return found
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:

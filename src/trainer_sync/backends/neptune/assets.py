@@ -11,7 +11,7 @@ import numpy as np
 from ...contract import UNKNOWN, Asset, Entry, Inventory, PermanentError
 from ...toolkit import Place, as_json, unused_name
 from .export import FILE_TYPES, Attribute
-from .runs import MACHINE, Reading
+from .runs import MACHINE, NeptuneRun
 
 _KINDS = dict.fromkeys(("png", "jpg", "jpeg", "gif", "webp", "bmp", "svg"), "images") | {"html": "text"}
 _KINDS |= dict.fromkeys(("wav", "mp3", "flac", "ogg"), "audio") | dict.fromkeys(("mp4", "webm"), "video")
@@ -21,18 +21,18 @@ def _ordered(attribute: Attribute, column: str) -> list[Any]:
     return list(attribute.table[column].take(np.argsort(attribute.millionths, kind="stable")).to_pylist())
 
 
-class Holdings:
+class RunContents:
     """`folder` is the project's, below the export's `files`."""
 
-    def __init__(self, reading: Reading, folder: Place) -> None:
-        self._reading = reading
+    def __init__(self, neptune_run: NeptuneRun, folder: Place) -> None:
+        self._neptune_run = neptune_run
         self._folder = folder
         self.files: dict[str, Place] = {}
         self.inventory = Inventory()
         self.media: list[Place] = []
         """The files that its assets are read from."""
         self._seen = Counter[tuple[str, str, int]]()
-        for attribute in reading.table.attributes:
+        for attribute in neptune_run.table.attributes:
             if attribute.type in FILE_TYPES:
                 self._add_files(attribute)
             elif attribute.type == "histogram_series":
@@ -46,13 +46,13 @@ class Holdings:
         self.inventory.others.append(Entry(kind, name, cause))
 
     def _rows(self, attribute: Attribute, column: str) -> Iterator[tuple[int, int | None, Any]]:
-        steps = self._reading.steps(attribute).tolist()
+        steps = self._neptune_run.steps(attribute).tolist()
         times = attribute.times_ms.tolist()
         rows = zip(steps, (time or None for time in times), attribute.table[column].to_pylist(), strict=True)
         return iter(sorted((row for row in rows if row[2]), key=lambda row: row[0]))
 
     def _placed(self, kind: str, attribute: Attribute, step: int, time: int | None) -> dict[str, Any]:
-        self._seen[key := (kind, self._reading.name(attribute.path), step)] += 1
+        self._seen[key := (kind, self._neptune_run.name(attribute.path), step)] += 1
         return {"kind": kind, "name": key[1], "step": step, "position": self._seen[key] - 1, "time_ms": time}
 
     def _add_histograms(self, attribute: Attribute) -> None:

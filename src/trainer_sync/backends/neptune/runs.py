@@ -35,7 +35,7 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime) else sorted(value) if isinstance(value, list) else value
 
 
-class Reading:
+class NeptuneRun:
     """The names and steps of one run."""
 
     def __init__(self, table: Table) -> None:

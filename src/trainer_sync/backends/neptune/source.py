@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from ...contract import Entry, Fate, Inventory, Item, ListsStore, Note, PermanentError, Run, Scope, Source, UsageError
 from ...toolkit import Place, counted, existing, listed, missing_extra, place, unclaimed
 from . import export
-from .assets import Holdings
+from .assets import RunContents
 from .detect import has_parts
 from .export import Parts, Table
-from .runs import Reading, name_of, source_id
+from .runs import NeptuneRun, name_of, source_id
 
 _PARENT = "sys/forking/parent"
 
@@ -59,7 +59,7 @@ class NeptuneSource(ListsStore, Source):
         self._target = target
         self._root = place(target)
         self.location, self.folder = f"neptune:{self._root}", self._root.local
-        self._last: tuple[str, Holdings] | None = None
+        self._last: tuple[str, RunContents] | None = None
 
     @property
     def address(self) -> str:
@@ -116,7 +116,7 @@ class NeptuneSource(ListsStore, Source):
             raise item.key
         key: _Key = item.key
         table = export.read_table(key.files)
-        run = (reading := Reading(table)).run().but(**key.family)
+        run = (neptune_run := NeptuneRun(table)).run().but(**key.family)
         if parent := table.values.get(_PARENT):
             where = "that run" if run.parent else "that run, which is not in the export"
             step = table.values.get("sys/forking/step", 0)
@@ -126,20 +126,20 @@ class NeptuneSource(ListsStore, Source):
         if key.failed:
             text = f"neptune-exporter failed to download attributes, which may be missing: {listed(key.failed)}"
             run.notes += Note.loss("export_incomplete", text, len(key.failed), of="attributes")
-        holdings = self._holdings(item, reading)
-        counts = Counter(holdings.inventory.counts) + Counter(files=len(holdings.files))
+        contents = self._contents(item, neptune_run)
+        counts = Counter(contents.inventory.counts) + Counter(files=len(contents.files))
         return [run.but(uncarried=dict(counts))]
 
-    def _holdings(self, item: Item, reading: Reading | None = None) -> Holdings:
+    def _contents(self, item: Item, neptune_run: NeptuneRun | None = None) -> RunContents:
         """The last run's are kept, since each of its files is asked for in turn."""
         last = self._last
-        if reading or not last or last[0] != item.label:
-            reading = reading or Reading(export.read_table(item.key.files))
-            last = self._last = item.label, Holdings(reading, _files_folder(item.key.files[0].parent))
+        if neptune_run or not last or last[0] != item.label:
+            neptune_run = neptune_run or NeptuneRun(export.read_table(item.key.files))
+            last = self._last = item.label, RunContents(neptune_run, _files_folder(item.key.files[0].parent))
         return last[1]
 
     def assets(self, item: Item) -> Inventory:
-        found = self._holdings(item).inventory
+        found = self._contents(item).inventory
         columns = [entry for file in item.key.files for entry in export.unread_columns(file)]
         return Inventory(list(found.assets), found.others + columns)
 
@@ -153,8 +153,8 @@ class NeptuneSource(ListsStore, Source):
         items = [item for item in self.discover(Scope(projects=scope.projects)) if isinstance(item.key, _Key)]
         for item in items:
             with suppress(PermanentError):  # reading the run reports it
-                holdings = self._holdings(item)
-                known.update(file.resolved for file in (*holdings.files.values(), *holdings.media))
+                contents = self._contents(item)
+                known.update(file.resolved for file in (*contents.files.values(), *contents.media))
         chosen = {item.key.files[0].parent.resolved for item in items}
         projects = [project for project in export.projects_in(root) if has_parts(project.listing())]
         for project in projects:
@@ -171,14 +171,14 @@ class NeptuneSource(ListsStore, Source):
             yield from _never_exported(projects[0], items, is_whole_export=is_whole_export)
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
-        return {path: file.stat().size for path, file in self._holdings(item).files.items()}
+        return {path: file.stat().size for path, file in self._contents(item).files.items()}
 
     def stamps(self, item: Item) -> Mapping[str, float]:
-        times = {path: file.stat().mtime for path, file in self._holdings(item).files.items()}
+        times = {path: file.stat().mtime for path, file in self._contents(item).files.items()}
         return {path: time for path, time in times.items() if time is not None}
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
-        return self._holdings(item).files[path].fetch(folder)
+        return self._contents(item).files[path].fetch(folder)
 
     def close(self) -> None:
         self._last = None

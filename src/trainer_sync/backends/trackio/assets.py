@@ -10,9 +10,9 @@ from typing import Any
 
 from ...contract import UNKNOWN, Asset, Content, Entry, Inventory, PermanentError
 from ...toolkit import as_json, digest, number
-from .database import NOT_CARRIED, Artifact, Logs
+from .database import NOT_CARRIED, Artifact, StoredRun
 from .folder import RunFolder
-from .runs import Logged, Rich, times_of
+from .runs import LoggedValues, RichValue, times_of
 from .values import FIELDS, KINDS, content_of, details_of
 
 
@@ -26,7 +26,7 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.is_file() else 0
 
 
-def _rich(rich: Rich, position: int, folder: RunFolder) -> Asset:
+def _rich(rich: RichValue, position: int, folder: RunFolder) -> Asset:
     def fetch(_: Path) -> Content:
         return content_of(rich.value, lambda path: _present(folder.logged_file(path)))
 
@@ -40,7 +40,7 @@ def _rich(rich: Rich, position: int, folder: RunFolder) -> Asset:
     return Asset(**fields, size=size, version=digest(text.decode()), fetch=fetch)
 
 
-def _system(logs: Logs, left_behind: Counter[str]) -> Iterator[Asset]:
+def _system(logs: StoredRun, left_behind: Counter[str]) -> Iterator[Asset]:
     curves: dict[str, dict[str, list[float]]] = {}
     for row, time in zip(logs.system, times_of(logs.system, []), strict=True):
         for name, value in row.values.items():
@@ -82,7 +82,7 @@ def _artifact(artifact: Artifact, folder: RunFolder) -> Iterator[Asset]:
         yield Asset(kind="artifacts", name=path, size=entry["size"], version=sha256, fetch=partial(fetch, sha256))
 
 
-def inventory(logs: Logs, logged: Logged, folder: RunFolder) -> Inventory:
+def inventory(logs: StoredRun, logged: LoggedValues, folder: RunFolder) -> Inventory:
     left_behind = Counter[str]()
     assets = []
     seen = Counter[tuple[str, str, int]]()

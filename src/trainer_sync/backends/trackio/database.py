@@ -58,7 +58,7 @@ class Artifact(NamedTuple):
     aliases: str
 
 
-class Logs(NamedTuple):
+class StoredRun(NamedTuple):
     """All that a project has of one run."""
 
     name: str | None
@@ -165,7 +165,7 @@ class Database:
         artifacts = self._execute(_OUTPUTS, [run_id]).fetchall() if self.count(run_id, "run_artifact_links") else []
         return [self.name(run_id), self._select("configs", "config", run_id), rows, counts, artifacts]
 
-    def logs(self, run_id: str) -> Logs:
+    def logs(self, run_id: str) -> StoredRun:
         links = self.count(run_id, "run_artifact_links")
         artifacts = list(map(Artifact._make, self._execute(_OUTPUTS, [run_id]))) if links else []
         counts = {table: self.count(run_id, table) for table in ("alerts", "traces")}
@@ -173,4 +173,4 @@ class Database:
         others = [Entry(kind, kind, NOT_CARRIED, count) for kind, count in counts.items() if count]
         rows = self._rows("metrics", "step", run_id)
         system = self._rows("system_metrics", "0", run_id)
-        return Logs(self.name(run_id), self.config(run_id), rows, system, artifacts, others)
+        return StoredRun(self.name(run_id), self.config(run_id), rows, system, artifacts, others)

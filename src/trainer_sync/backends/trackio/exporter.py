@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +18,7 @@ from ...contract import (
     History,
     Limits,
     Manifest,
+    Note,
     PermanentError,
     Run,
     TemporaryError,
@@ -33,13 +35,12 @@ from ...toolkit import (
     remove_entries,
     sql_name,
 )
-from . import gallery, ledger
+from . import asset_writer, ledger
 from .assets import inventory
-from .database import Database, Header, Logs, Tally, parse
+from .database import Database, Header, StoredRun, Tally, parse
 from .folder import Folder, RunFolder, default_root, writable_name
 from .points import IS_ASSET, Retraction, plain_history
-from .remote import stays_local
-from .runs import AXIS, CONFIG_KEY, OWN_KEYS, RESERVED, Logged, description_in, run_from
+from .runs import AXIS, CONFIG_KEY, OWN_KEYS, RESERVED, LoggedValues, description_in, run_from
 from .writer import INSERT_ROW, encoded, log_ids, refuse_other_schemas, timestamps, transaction
 
 
@@ -153,10 +154,10 @@ class TrackioExporter(
     def _gone(self, run: RunFolder) -> TemporaryError:
         return TemporaryError(f"The run {run.run_id} has just left {run.database}. Run the same command again.")
 
-    def _logs(self, run: RunFolder) -> tuple[Logs, Logged]:
+    def _logs(self, run: RunFolder) -> tuple[StoredRun, LoggedValues]:
         if not (logs := Database.read(run.database, lambda database: database.logs(run.run_id))).rows:
             raise self._gone(run)
-        return logs, Logged(logs, f"trackio:{run.database}#{run.run_id}")
+        return logs, LoggedValues(logs, f"trackio:{run.database}#{run.run_id}")
 
     def read(self, run_id: str) -> Run:
         run = self._run(run_id)
@@ -166,8 +167,8 @@ class TrackioExporter(
             history = plain_history(database, run.run_id, stored["on_axis"]) if stored else None
             if history is None:
                 return None
-            logs = Logs(name, config, database.first_rows(run.run_id), [], [], [])
-            return run_from(logs, Logged(logs, f"trackio:{run.database}#{run.run_id}"), run.project).but(
+            logs = StoredRun(name, config, database.first_rows(run.run_id), [], [], [])
+            return run_from(logs, LoggedValues(logs, f"trackio:{run.database}#{run.run_id}"), run.project).but(
                 history=history
             )
 
@@ -311,12 +312,12 @@ class TrackioExporter(
         return (self._run(run_id).files / path).fetch(folder)
 
     def fit(self, asset: Asset, content: Content) -> tuple[Asset, Content] | None:
-        return gallery.fit(asset, content)
+        return asset_writer.fit(asset, content)
 
     def add(self, run_id: str, assets: Sequence[tuple[Asset, Content]]) -> None:
         run = self._run(run_id)
         name, _, stored = Database.read(run.database, lambda database: self._opened(database, run))
-        addition = gallery.Addition(assets, run, name)
+        addition = asset_writer.Addition(assets, run, name)
         landmarks = read_sqlite(run.database, lambda connection: addition.landmarks(connection, stored["on_axis"]))
         with self._transaction(run) as (connection, database):
             addition.insert(connection, self._opened(database, run)[0], stored["on_axis"], landmarks)
@@ -334,3 +335,23 @@ def _config(
     stored = description.describe(run.but(params={}), manifest, before) | {"counts": counts}
     stored.setdefault("on_axis", run.trainer)
     return encoded(config | run.params | {CONFIG_KEY: json.dumps(stored, separators=(",", ":"))})
+
+
+def stays_local(run: Run, project: str, root: Path) -> list[Note]:
+    """As in Trackio, the argument comes before the variable, and a Space before a server."""
+    argument = run.params.get("trackio_space_id") if run.trainer else None
+    argument = None if argument == "None" else argument  # a tracker that keeps params as text
+    if space := argument or os.environ.get("TRACKIO_SPACE_ID"):
+        setting = "trackio_space_id" if argument else "TRACKIO_SPACE_ID"
+        folder = "" if root == default_root() else f"TRACKIO_DIR={quoted(str(root))} "
+        way = f"{folder}trackio sync --project {quoted(project)} --space-id {quoted(str(space))}"
+        text = f"stays on this machine, although {setting} names the Space {space}. To send it there: {way}"
+        return Note.warning("stays_local", text)
+    if server := os.environ.get("TRACKIO_SERVER_URL"):
+        shown = re.sub("//.*@", "//", re.split("[?#]", server)[0])  # without its login, and the query's write token
+        return Note.warning(
+            "stays_local",
+            f"stays on this machine, although TRACKIO_SERVER_URL names {shown}. "
+            "To have it there, push on that server's machine, with its TRACKIO_DIR",
+        )
+    return []

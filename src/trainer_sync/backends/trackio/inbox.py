@@ -8,7 +8,7 @@ from typing import Any
 
 from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import brief
-from .database import NOT_CARRIED, Logs, Row
+from .database import NOT_CARRIED, Row, StoredRun
 from .folder import file_name
 
 _FIELDS = {"v", "kind", "project", "run", "run_id", "metrics", "step", "timestamp", "config", "log_id", "space_id"}
@@ -59,12 +59,12 @@ def _left_behind(waiting: list[dict[str, Any]]) -> list[Entry]:
     return [Entry(kind, name, NOT_CARRIED, count) for (kind, name), count in counts.items()]
 
 
-def imported(logs: Logs, waiting: list[dict[str, Any]]) -> Logs:
+def imported(logs: StoredRun, waiting: list[dict[str, Any]]) -> StoredRun:
     """The run as it will be once the dashboard has imported these entries."""
     if not waiting:
         return logs
     kinds = {kind: [entry for entry in waiting if entry.get("kind") == kind] for kind in ("metric", "system_metric")}
-    return Logs(
+    return StoredRun(
         logs.name or waiting[0]["run"],
         next((entry["config"] for entry in reversed(waiting) if entry.get("config")), logs.config),
         _merged(logs.rows, kinds["metric"]),

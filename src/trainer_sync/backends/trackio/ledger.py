@@ -10,9 +10,9 @@ from pathlib import Path
 from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import NOT_OURS, description, unclaimed_tables
 from . import inbox
-from .database import NOT_CARRIED, Database, Logs
+from .database import NOT_CARRIED, Database, StoredRun
 from .folder import RunFolder
-from .runs import DESCRIPTION_KEYS, Logged, Rich, description_in
+from .runs import DESCRIPTION_KEYS, LoggedValues, RichValue, description_in
 from .values import KINDS, content_of
 
 # `id`, `log_id`, `space_id` and `created_at` are Trackio's bookkeeping.
@@ -25,7 +25,7 @@ _READ: dict[str, Collection[str] | None] = {
 }
 _OWN_ID = re.compile(r"[0-9a-f]{24}(00[0-9a-f]{6})?")
 _COUNTED = ("alerts", "traces", "run_artifact_links", "external_run_artifact_links")
-"""The tables whose rows are in `Logs.others`."""
+"""The tables whose rows are in `StoredRun.others`."""
 _OF_PROJECT: dict[str, Collection[str] | None] = {
     "artifacts": ("id", "name", "type", "description", "created_at"),
     "artifact_aliases": ("artifact_id", "alias", "artifact_version_id"),
@@ -124,7 +124,7 @@ def unread_of_project(database: Database, name: str, run_ids: Collection[str]) -
     return entries
 
 
-def _carried_files(rich: Rich, run: RunFolder) -> list[Path]:
+def _carried_files(rich: RichValue, run: RunFolder) -> list[Path]:
     """The files that fetching a value would read."""
     files = []
 
@@ -138,7 +138,7 @@ def _carried_files(rich: Rich, run: RunFolder) -> list[Path]:
     return files
 
 
-def files_of_run(logs: Logs, logged: Logged, run: RunFolder) -> Iterator[Path]:
+def files_of_run(logs: StoredRun, logged: LoggedValues, run: RunFolder) -> Iterator[Path]:
     """The files and folders that the run's files and assets account for."""
     yield run.root / run.stored_files.path
     for chunks in run.consoles(logs.name or "").values():

@@ -16,7 +16,7 @@ from .runs import AXIS, times_of
 from .writer import encoded, timestamps
 
 IS_ASSET = "(length(log_id) IS 24)"
-"""In SQL, of a row that `gallery` wrote."""
+"""In SQL, of a row that `asset_writer` wrote."""
 _KNOWN_COLUMNS = frozenset({"id", "run_id", "run_name", "timestamp", "step", "metrics", "log_id", "space_id"})
 
 

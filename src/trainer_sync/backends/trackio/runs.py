@@ -19,7 +19,7 @@ from ...toolkit import (
     step_scale,
     unused_name,
 )
-from .database import Logs, Row, source_id
+from .database import Row, StoredRun, source_id
 from .folder import writable_name
 
 AXIS = "train/global_step"
@@ -38,7 +38,7 @@ RESERVED = frozenset(
 _IN_CLOSING_ROW = re.compile(r"train/(epoch|global_step|num_input_tokens_seen|train_\w+)|gpu/.*")
 
 
-class Rich(NamedTuple):
+class RichValue(NamedTuple):
     """A logged value that has a `_type`."""
 
     name: str
@@ -100,15 +100,15 @@ def _leaves(values: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[
             yield (*path, key), value
 
 
-class Logged:
+class LoggedValues:
     """A run's rows, sorted into curves, text and rich values."""
 
-    def __init__(self, logs: Logs, where: str) -> None:
+    def __init__(self, logs: StoredRun, where: str) -> None:
         self.stored = description_in(logs.config, where)
         self.on_axis = self.stored["on_axis"] if self.stored else any(AXIS in row.values for row in logs.rows)
         self.notes = list[Note]()
         self.texts = list[Text]()
-        self.rich = list[Rich]()
+        self.rich = list[RichValue]()
         self.times = times_of(logs.rows, self.notes)
         self._steps = _steps(logs.rows, self.on_axis, where, self.notes)
         self.history = History.from_records(self._records(logs.rows))
@@ -126,7 +126,7 @@ class Logged:
                 name = nested.get(path, path[0])
                 items = value if isinstance(value, list) else [value]
                 if items and all(map(_is_rich, items)):
-                    self.rich += (Rich(name, step, time, item) for item in items)
+                    self.rich += (RichValue(name, step, time, item) for item in items)
                 elif (point := number(value)) is None:
                     self.texts.append(Text(step, name, value))
                 else:
@@ -145,7 +145,7 @@ def _has_ended(rows: list[Row]) -> bool:
     return any("train/epoch" in values and all(map(_IN_CLOSING_ROW.fullmatch, values)) for values in last)
 
 
-def lost_rows(logs: Logs, logged: Logged) -> list[Note]:
+def lost_rows(logs: StoredRun, logged: LoggedValues) -> list[Note]:
     """A copy knows how many rows it had after the last push, unless something else had changed it by then."""
     counts = (logged.stored or {}).get("counts")
     lost = counts[0] - len(logs.rows) if counts else 0
@@ -153,7 +153,7 @@ def lost_rows(logs: Logs, logged: Logged) -> list[Note]:
     return Note.loss("rows_lost", text, lost, of="points")
 
 
-def run_from(logs: Logs, logged: Logged, project: str) -> Run:
+def run_from(logs: StoredRun, logged: LoggedValues, project: str) -> Run:
     config = logs.config
     first = logs.rows[0]
     name = logs.name or "run"

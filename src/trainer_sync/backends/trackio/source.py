@@ -24,10 +24,10 @@ from ...contract import (
 from ...toolkit import listed, place, stamp_of, stamp_of_folder, unclaimed
 from . import inbox, ledger
 from .assets import inventory
-from .database import Database, Logs
+from .database import Database, StoredRun
 from .detect import holds_runs
 from .folder import Folder, RunFolder, file_name
-from .runs import Logged, lost_rows, run_from
+from .runs import LoggedValues, lost_rows, run_from
 
 _PROJECT_FOLDERS = ("media", "artifacts", "traces")
 """Each has a sub-folder for every project."""
@@ -133,7 +133,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
             state += [stamp_of(consoles), stamp_of_folder(run.files)]
         return None if None in state else SourceStamp(state)
 
-    def _logs(self, item: Item) -> Logs:
+    def _logs(self, item: Item) -> StoredRun:
         if isinstance(item.key, Exception):
             raise item.key
         project, run_id, fragments = item.key
@@ -141,7 +141,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
         entries = (entry for fragment in fragments for entry in inbox.entries(fragment))
         waiting = [entry for entry in entries if (entry["project"], entry["run_id"]) == (project, run_id)]
         file = self._folder.database(project)
-        logs = Logs(None, {}, [], [], [], [])
+        logs = StoredRun(None, {}, [], [], [], [])
         if file.exists():
             logs = Database.read(file, lambda database: database.logs(run_id))
         return inbox.imported(logs, waiting)
@@ -150,7 +150,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
         logs = self._logs(item)
         if not logs.rows:
             return [Run(name=item.name)]
-        run = run_from(logs, logged := Logged(logs, item.label), item.key.project)
+        run = run_from(logs, logged := LoggedValues(logs, item.label), item.key.project)
         # The manifest counts the assets of a run of ours.
         found = Inventory() if run.manifest else inventory(logs, logged, self._run(item))
         return [run.but(uncarried=found.counts, notes=run.notes + lost_rows(logs, logged))]
@@ -161,7 +161,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
     def assets(self, item: Item) -> Inventory:
         logs = self._logs(item)
         run = self._run(item)
-        found = inventory(logs, Logged(logs, item.label), run)
+        found = inventory(logs, LoggedValues(logs, item.label), run)
         if logs.config and not logs.rows:
             found.others.append(Entry("params", item.name, "Trackio lists no run without a row", len(logs.config)))
         if run.database.exists():
@@ -181,7 +181,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
             if not chosen or item.key.project in chosen:
                 with suppress(PermanentError):
                     logs = self._logs(item)
-                    accounted += ledger.files_of_run(logs, Logged(logs, item.label), self._run(item))
+                    accounted += ledger.files_of_run(logs, LoggedValues(logs, item.label), self._run(item))
         for project in sorted(run_ids):
             file = self._folder.database(project)
             accounted += self._database_files(project)

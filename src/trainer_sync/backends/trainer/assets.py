@@ -19,7 +19,7 @@ from .clock import logged_times
 from .layout import RunFolder
 
 if TYPE_CHECKING:
-    from ..tensorboard.listing import AssetLog
+    from ..tensorboard.asset_reader import AssetLog
     from ..tensorboard.reader import EventLog
 
 _TABLES = "completions"
@@ -117,7 +117,7 @@ def inventory(folder: RunFolder, event_files: list[Place], history: History, oth
         _add_tables(folder, set(history.steps.tolist()), contents)
     if not event_files:
         return contents
-    from ..tensorboard.listing import assets_of, read_logs
+    from ..tensorboard.asset_reader import assets_of, read_logs
 
     unread = Inventory()
     logs = read_logs(event_files, unread)
