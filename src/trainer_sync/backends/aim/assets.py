@@ -15,8 +15,13 @@ from ...toolkit import as_json
 from .runs import AimRun, TrackedObject
 from .tree import TYPE, Tree, opened
 
-_KINDS = {"aim.image": "images", "aim.audio": "audio", "aim.distribution": "histograms"}
-_KINDS |= {"aim.text": "text", "aim.figure": "text"}
+_KINDS: dict[str, Any] = {
+    "aim.image": "images",
+    "aim.audio": "audio",
+    "aim.distribution": "histograms",
+    "aim.text": "text",
+    "aim.figure": "text",
+}
 _LINE = "aim.log_line"
 _READ_FIELDS = (TYPE, "data", "format", "caption", "dtype", "bin_count", "range")
 # May be ignored: what follows from the content, and which library made it.
@@ -31,7 +36,8 @@ class _Blobs:
 
     @cached_property
     def _tree(self) -> Tree:
-        weakref.finalize(self, (stack := ExitStack()).close)
+        stack = ExitStack()
+        weakref.finalize(self, stack.close)
         return stack.enter_context(opened(self._folder))
 
     def content(self, tracked: TrackedObject, _: Path | None = None) -> bytes:
@@ -44,17 +50,29 @@ class _Blobs:
 
 
 def _objects(aim_run: AimRun, blobs: _Blobs, measured: bool) -> Iterator[Asset]:
-    seen = Counter[tuple[str, str, int]]()
-    for tracked in (tracked for tracked in aim_run.objects if tracked.fields[TYPE] in _KINDS):
-        seen[key := (_KINDS[tracked.fields[TYPE]], tracked.name, tracked.step)] += 1
+    positions = Counter[tuple[str, str, int]]()
+    for tracked in aim_run.objects:
+        if (kind := _KINDS.get(tracked.fields[TYPE])) is None:
+            continue
         details = {name: tracked.fields[name] for name in ("format", "caption") if tracked.fields.get(name)}
-        details |= {"format": "json"} if tracked.fields[TYPE] == "aim.figure" else {}
-        fields: dict[str, Any] = dict(zip(("kind", "name", "step"), key, strict=True)) | {"size": 0}
-        with suppress(PermanentError):  # fetching it says so
-            fields["size"] = len(blobs.content(tracked)) if measured else 0
-        fetch = partial(blobs.content, tracked)
-        time = tracked.time_ms
-        yield Asset(**fields, position=seen[key] - 1, time_ms=time, details=details, version=str(time), fetch=fetch)
+        if tracked.fields[TYPE] == "aim.figure":
+            details["format"] = "json"
+        size = 0
+        if measured:
+            with suppress(PermanentError):  # fetching it says so
+                size = len(blobs.content(tracked))
+        yield Asset(
+            kind=kind,
+            name=tracked.name,
+            step=tracked.step,
+            position=positions[kind, tracked.name, tracked.step],
+            time_ms=tracked.time_ms,
+            details=details,
+            size=size,
+            version=str(tracked.time_ms),
+            fetch=partial(blobs.content, tracked),
+        )
+        positions[kind, tracked.name, tracked.step] += 1
 
 
 def _left_behind(aim_run: AimRun) -> list[Entry]:
@@ -70,7 +88,14 @@ def _left_behind(aim_run: AimRun) -> list[Entry]:
         cause = "they hold the environment's variables, and so its secrets"
         entries.append(Entry("system params", "__system_params", cause, fate=Fate.NOT_CHOSEN))
     if count := aim_run.lost_epochs():
-        entries.append(Entry("epoch labels", "the epoch of tracked values", "they make no one curve", count))
+        entries.append(
+            Entry(
+                "epoch labels",
+                "the epoch of tracked values",
+                "they disagree with each other, or with the epoch's curve",
+                count,
+            )
+        )
     return entries
 
 

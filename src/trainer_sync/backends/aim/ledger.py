@@ -37,7 +37,7 @@ _ROCKSDB_FILE = re.compile(r"CURRENT|IDENTITY|LOCK|LOG(\.old\.\d+)?|(MANIFEST|OP
 
 
 def _unread_keys(folder: Path, read: list[tuple[Part, ...]], depth: int) -> Iterator[Entry]:
-    """They are counted together by the first `depth` parts of their paths."""
+    """Entries for the keys outside `read`, counted together by the first `depth` parts of their paths."""
     with tree.opened(folder) as opened:
         counts = Counter("/".join(map(str, path[:depth])) for path in opened.outside(read))
     for path, count in counts.items():
@@ -68,9 +68,9 @@ def unread_of_repository(root: Path, hashes: Iterable[str], claimed: Collection[
         yield from _unread_tables(root / _UI_DATABASE, {"alembic_version": None})
     folder = place(root)
     databases = [name + side for name in (METADATA, _UI_DATABASE) for side in ("", "-wal", "-shm", "-journal")]
-    known = {*claimed, *((folder / name).resolved for name in ("VERSION", *databases, *_IGNORED))}
+    accounted_for = {*claimed, *((folder / name).resolved for name in ("VERSION", *databases, *_IGNORED))}
     for run_hash in hashes:
         for kind in ("meta", "seqs"):
             files = (folder / kind / "chunks" / run_hash).listing().files
-            known.update(file.resolved for name, file in files.items() if _ROCKSDB_FILE.fullmatch(name))
-    yield from unclaimed(folder, known)
+            accounted_for.update(file.resolved for name, file in files.items() if _ROCKSDB_FILE.fullmatch(name))
+    yield from unclaimed(folder, accounted_for)

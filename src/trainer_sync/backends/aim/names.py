@@ -13,28 +13,41 @@ _SPLITS |= dict.fromkeys(("eval", "evaluation", "val", "valid", "validation", "d
 _SPLIT_KEYS = ("subset", "split", "stage", "phase")
 
 
-def _wanted(name: str, context: Mapping[str, Any], trainer: bool) -> list[str]:
-    """The name, and the one to take if another curve has it."""
+def _candidate_names(name: str, context: Mapping[str, Any], trainer: bool) -> tuple[str, str]:
+    """The name with the split's usual word, such as `eval`, and the name with the word that the user chose."""
     rest = dict(context)
     key = next((key for key in _SPLIT_KEYS if str(rest.get(key)).lower() in _SPLITS), None)
     word = str(rest.pop(key)) if key else ""
     split = _SPLITS.get(word.lower(), "")
     if trainer:  # undoes what Aim's callback did to the Trainer's key
-        name = "_".join(filter(None, ("train" * (split == "train"), str(rest.pop("sub_dataset", "")), name)))
+        prefix = "train" if split == "train" else ""
+        name = "_".join(filter(None, (prefix, str(rest.pop("sub_dataset", "")), name)))
         split = split or "train"
     tail = [name, *(f"{key}_{value}" for key, value in sorted(rest.items(), key=lambda pair: str(pair[0])))]
-    return ["/".join(filter(None, (head, *tail))) for head in (split, word)]
+    return "/".join(filter(None, (split, *tail))), "/".join(filter(None, (word, *tail)))
 
 
 def curve_names(contexts: Mapping[Trace, Mapping[str, Any]], trainer: bool, notes: list[Note]) -> dict[Trace, str]:
-    wanted = {trace: _wanted(trace[1], context, trainer) for trace, context in contexts.items()}
+    """A distinct name for each trace."""
+    candidates = {trace: _candidate_names(trace[1], context, trainer) for trace, context in contexts.items()}
+
+    def precedence(trace: Trace) -> tuple[bool, str, str, Trace]:
+        """A trace that has the usual word already keeps its name."""
+        usual, own = candidates[trace]
+        return usual != own, usual, own, trace
+
     names: dict[Trace, str] = {}
     taken: set[str] = set()
-    for trace in sorted(wanted, key=lambda trace: (wanted[trace][0] != wanted[trace][1], wanted[trace], trace)):
-        first, second = wanted[trace]
-        taken.add(names.setdefault(trace, unused_name(second if first in taken else first, taken)))
+    for trace in sorted(candidates, key=precedence):
+        usual, own = candidates[trace]
+        names[trace] = unused_name(own if usual in taken else usual, taken)
+        taken.add(names[trace])
     # The callback guesses a data set's name from what a row's keys have in common, even in a row of training.
-    cut = [names[trace] for trace, it in contexts.items() if it.get("subset") == "train" and it.get("sub_dataset")]
+    cut = [
+        names[trace]
+        for trace, context in contexts.items()
+        if context.get("subset") == "train" and context.get("sub_dataset")
+    ]
     if trainer and cut:
         notes += Note.remark(
             "names_cut",

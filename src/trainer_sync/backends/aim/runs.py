@@ -14,6 +14,13 @@ SYSTEM = "__system__"
 _NUMBERS = ("float", "float64", "int", "number")
 
 
+class _Point(NamedTuple):
+    step: int
+    time_ms: int
+    epoch: Any
+    value: Any
+
+
 class TrackedObject(NamedTuple):
     """A tracked object, such as an image."""
 
@@ -33,7 +40,9 @@ def _plain(value: Any) -> Any:
 def _params(attrs: dict[Part, Any], trainer: bool) -> dict[str, Any]:
     """A Trainer's arguments and its model's config get their bare names, as in a run from its folder."""
     params: dict[str, Any] = _plain({key: value for key, value in attrs.items() if key != "__system_params"})
-    for section in ("hparams", "model") if trainer else ():
+    if not trainer:
+        return params
+    for section in ("hparams", "model"):
         if isinstance(inner := params.get(section), dict):
             del params[section]
             for key, value in inner.items():
@@ -42,6 +51,8 @@ def _params(attrs: dict[Part, Any], trainer: bool) -> dict[str, Any]:
 
 
 class AimRun:
+    """A run's traces, sorted into curves, hardware curves, objects and text."""
+
     def __init__(self, run_hash: str, meta: dict[Part, Any], series: Tree | None, label: str) -> None:
         self._hash = run_hash
         self._meta = meta
@@ -51,7 +62,9 @@ class AimRun:
         hparams = self._attrs.get("hparams")
         self.trainer = isinstance(hparams, dict) and {"output_dir", "per_device_train_batch_size"} <= hparams.keys()
         self._traces = {
-            (context, name): it for context, of in meta.get("traces", {}).items() for name, it in of.items()
+            (context, name): info
+            for context, by_name in meta.get("traces", {}).items()
+            for name, info in by_name.items()
         }
         self.notes = list[Note]()
         self.texts = list[Text]()
@@ -63,7 +76,7 @@ class AimRun:
         """All that is read of the tree of series."""
         self._labels: set[tuple[int, float]] = set()
         """The step and epoch of each value that has an epoch."""
-        self.artifacts = {str(name): it.get("uri") for name, it in meta.get("artifacts", {}).items()}
+        self.artifacts = {str(name): info.get("uri") for name, info in meta.get("artifacts", {}).items()}
         self._epochs: set[tuple[int, float, int]] = set()
         contexts = {trace: meta.get("contexts", {}).get(trace[0], {}) for trace in self._traces}
         # Only numbers come from the Trainer's callback.
@@ -76,8 +89,8 @@ class AimRun:
     def _is_numeric(self, trace: Trace) -> bool:
         return self._traces[trace].get("dtype", "float") in _NUMBERS
 
-    def _points(self, trace: Trace, numeric: bool) -> Iterator[tuple[int, int, Any, Any]]:
-        """Step, time, epoch and value. Numbers are keyed by a hash of their step, and all else by the step itself."""
+    def _points(self, trace: Trace, numeric: bool) -> Iterator[_Point]:
+        """Numbers are keyed by a hash of their step, and all else by the step itself."""
         info = self._traces[trace]
         series = self._series
         hashed = info.get("version", 1) == 2
@@ -93,7 +106,7 @@ class AimRun:
         torn = 0
         for key, value in values.items():
             if key in times and (key in steps or not hashed):
-                yield steps[key] if hashed else key, round(times[key] * 1000), epochs.get(key), value
+                yield _Point(steps[key] if hashed else key, round(times[key] * 1000), epochs.get(key), value)
             else:
                 torn += 1
         # In a run that has not ended, that is the value which it was writing, and which is not yet a point.
@@ -101,25 +114,30 @@ class AimRun:
         self.notes += Note.loss("torn_points", text, torn, of="points" if self._meta.get("end_time") else UNKNOWN)
 
     def _add(self, trace: Trace, name: str) -> None:
-        info = self._traces[trace]
         numeric = self._is_numeric(trace)
-        points = sorted(self._points(trace, numeric), key=lambda point: point[0])
-        self._labels.update((step, epoch) for step, _, epoch, _ in points if epoch is not None)
+        points = sorted(self._points(trace, numeric), key=lambda point: point.step)
+        self._labels.update((point.step, point.epoch) for point in points if point.epoch is not None)
         # RocksDB passes over a damaged end of its log without a word.
-        if self._meta.get("end_time") and info.get("last_step") not in (None, *(point[0] for point in points[-1:])):
-            raise PermanentError(
-                f"{self._label} has lost points: {name} lacks step {info['last_step']}. Copy it again."
-            )
+        last_step = self._traces[trace].get("last_step")
+        is_whole = last_step is None or (bool(points) and points[-1].step == last_step)
+        if self._meta.get("end_time") and not is_whole:
+            raise PermanentError(f"{self._label} has lost points: {name} lacks step {last_step}. Copy it again.")
         if numeric and points:
-            steps, times, epochs, values = zip(*points, strict=True)
-            curve = Curve(np.array(steps, np.int64), np.array(times, np.int64), np.array(values, np.float64))
-            self.notes += integers_rounded(sum(map(is_rounded, values, curve.values.tolist())))
-            if name.startswith(SYSTEM):
-                self.system[name.removeprefix(SYSTEM)] = curve
-            else:
-                self.curves[name] = curve
-                self._epochs.update(point for point in zip(steps, epochs, times, strict=True) if point[1] is not None)
-            return
+            self._add_curve(name, points)
+        else:
+            self._add_objects_and_texts(trace, name, points)
+
+    def _add_curve(self, name: str, points: list[_Point]) -> None:
+        steps, times, _, values = zip(*points, strict=True)
+        curve = Curve(np.array(steps, np.int64), np.array(times, np.int64), np.array(values, np.float64))
+        self.notes += integers_rounded(sum(map(is_rounded, values, curve.values.tolist())))
+        if name.startswith(SYSTEM):
+            self.system[name.removeprefix(SYSTEM)] = curve
+        else:
+            self.curves[name] = curve
+            self._epochs.update((point.step, point.epoch, point.time_ms) for point in points if point.epoch is not None)
+
+    def _add_objects_and_texts(self, trace: Trace, name: str, points: list[_Point]) -> None:
         for step, time, _, value in points:
             path: tuple[Part, ...] = ("seqs", "chunks", self._hash, *trace, "val", step)
             items = {(*path, at): item for at, item in enumerate(value)} if isinstance(value, list) else {path: value}
@@ -158,6 +176,6 @@ class AimRun:
             end_ms=round(end * 1000) if end else None,
             params=_params(self._attrs, self.trainer),
             history=history,
-            texts=sorted(self.texts, key=lambda text: text[:2]),
+            texts=sorted(self.texts, key=lambda text: (text.step, text.name)),
             notes=self.notes,
         )

@@ -41,6 +41,13 @@ def _described(connection: sqlite3.Connection) -> dict[str, Run]:
     }
 
 
+def _repository(path: Path) -> Path:
+    """The `.aim` folder, from itself, the folder above it, or its database."""
+    if path.name == METADATA:
+        return path.parent
+    return path / ".aim" if (path / ".aim").is_dir() else path
+
+
 class AimSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         if find_spec("rocksdict") is None:
@@ -48,8 +55,9 @@ class AimSource(ListsStore, Source):
         self._target = target or "."
         if (path := place(self._target).local) is None:
             raise UsageError("An Aim repository must be on a disk. Copy its .aim folder there, and name the copy.")
-        self._root = path.parent if path.name == METADATA else path / ".aim" if (path / ".aim").is_dir() else path
-        self.location, self.folder = f"aim:{self._target}", self._root
+        self._root = _repository(path)
+        self.location = f"aim:{self._target}"
+        self.folder = self._root
 
     @property
     def address(self) -> str:
@@ -67,9 +75,11 @@ class AimSource(ListsStore, Source):
         runs = read_sqlite(self._root / METADATA, _described)
         for folder in sorted(self._chunks("meta").glob("*/")):
             runs.setdefault(folder.name, Run(name=folder.name))
-        known = {run.project or "default" for run in runs.values()}
-        if unknown := [name for name in scope.projects if name not in known]:
-            raise UsageError(f"{self.location} has no experiment '{unknown[0]}'. It has: {listed(sorted(known), 20)}.")
+        experiments = {run.project or "default" for run in runs.values()}
+        if unknown := [name for name in scope.projects if name not in experiments]:
+            raise UsageError(
+                f"{self.location} has no experiment '{unknown[0]}'. It has: {listed(sorted(experiments), 20)}."
+            )
         for run_hash, run in runs.items():
             if not scope.projects or (run.project or "default") in scope.projects:
                 version = (run.model_dump_json(exclude={"history"}), self._sizes(run_hash)) if scope.watching else None
@@ -94,9 +104,9 @@ class AimSource(ListsStore, Source):
 
     def assets(self, item: Item) -> Inventory:
         aim_run = self._aim_run(item)
-        found = inventory(aim_run, self._chunks("seqs") / str(item.id), measured=True)
-        found.others += ledger.unread_of_run(self._root, str(item.id), aim_run)
-        return found
+        contents = inventory(aim_run, self._chunks("seqs") / str(item.id), measured=True)
+        contents.others += ledger.unread_of_run(self._root, str(item.id), aim_run)
+        return contents
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         items = list(self.discover(Scope()))

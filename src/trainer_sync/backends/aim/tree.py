@@ -41,21 +41,31 @@ def _path(key: bytes) -> list[Part]:
 
 
 class _List(dict[Part, Any]):
-    pass
+    """A list while its items are being read, by index."""
 
 
 def decode(value: bytes) -> Any:
     """None for a blob, which has no value under its own key."""
     kind = value[0] if value else _NONE
     data = value[1:]
-    if kind in (_INT, _FLOAT):
-        return struct.unpack("<q" if kind == _INT else "<d", data)[0]
-    if kind in (_TEXT, _OBJECT):
-        return data.decode() if kind == _TEXT else {TYPE: data.decode()}
-    if kind in (_LIST, _DICT):
-        return _List() if kind == _LIST else {}
-    if kind in (_NONE, _BOOL, _BYTES):
-        return None if kind == _NONE else data != b"\0" if kind == _BOOL else data
+    if kind == _FLOAT:
+        return struct.unpack("<d", data)[0]
+    if kind == _INT:
+        return struct.unpack("<q", data)[0]
+    if kind == _NONE:
+        return None
+    if kind == _BOOL:
+        return data != b"\0"
+    if kind == _TEXT:
+        return data.decode()
+    if kind == _BYTES:
+        return data
+    if kind == _LIST:
+        return _List()
+    if kind == _DICT:
+        return {}
+    if kind == _OBJECT:
+        return {TYPE: data.decode()}
     raise ValueError(f"a value has the unknown type {kind}")
 
 
@@ -77,7 +87,7 @@ class Tree:
         while cursor.valid() and (key := cursor.key()).startswith(prefix):
             yield key[len(prefix) :], cursor.value()
             cursor.next()
-        with _damage(self._folder):
+        with _reporting_damage(self._folder):
             cursor.status()  # a bad checksum only ends the iteration
 
     def nested(self, *path: Part) -> dict[Part, Any]:
@@ -107,22 +117,22 @@ class Tree:
         cursor.seek_to_first()
         while cursor.valid():
             key = cursor.key()
-            if known := [key[:length] for length in lengths if key[:length] in prefixes]:
-                cursor.seek(known[0][:-1] + b"\xff")  # past all keys that begin with it
+            if matching := [key[:length] for length in lengths if key[:length] in prefixes]:
+                cursor.seek(matching[0][:-1] + b"\xff")  # past all keys that begin with it
                 continue
             if key not in above:
                 yield _path(key) or [key.decode(errors="replace")]
             cursor.next()
-        with _damage(self._folder):
+        with _reporting_damage(self._folder):
             cursor.status()
 
     def blob(self, *path: Part) -> Any:
-        with _damage(self._folder):
+        with _reporting_damage(self._folder):
             return decode(self._database[_key(("BLOBS", *path))])
 
 
 @contextmanager
-def _damage(folder: Path) -> Iterator[None]:
+def _reporting_damage(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # rocksdict raises nothing more specific
@@ -138,7 +148,7 @@ def opened(folder: Path) -> Iterator[Tree]:
     import rocksdict
 
     with tempfile.TemporaryDirectory(prefix="trainer-sync-aim-") as scratch:
-        with _damage(folder):
+        with _reporting_damage(folder):
             for file in folder.iterdir():
                 if re.fullmatch(r"CURRENT|MANIFEST-\d+|\d+\.log", file.name):
                     shutil.copyfile(file, Path(scratch, file.name))

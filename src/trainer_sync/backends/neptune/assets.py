@@ -22,7 +22,7 @@ def _ordered(attribute: Attribute, column: str) -> list[Any]:
 
 
 class RunContents:
-    """`folder` is the project's, below the export's `files`."""
+    """A run's files and assets. `folder` is the project's, below the export's `files`."""
 
     def __init__(self, neptune_run: NeptuneRun, folder: Place) -> None:
         self._neptune_run = neptune_run
@@ -40,27 +40,31 @@ class RunContents:
             elif attribute.type not in ("float_series", "string_series"):
                 self._lose(UNKNOWN, attribute.path, f"its type {attribute.type} is unknown")
             elif MACHINE.fullmatch(attribute.path):
-                self.inventory.assets.append(_of_machine(attribute))
+                self.inventory.assets.append(_machine_asset(attribute))
 
     def _lose(self, kind: str, name: str, cause: str) -> None:
         self.inventory.others.append(Entry(kind, name, cause))
 
     def _rows(self, attribute: Attribute, column: str) -> Iterator[tuple[int, int | None, Any]]:
+        """The step, time and value of each row that has a value, by step."""
         steps = self._neptune_run.steps(attribute).tolist()
         times = attribute.times_ms.tolist()
         rows = zip(steps, (time or None for time in times), attribute.table[column].to_pylist(), strict=True)
         return iter(sorted((row for row in rows if row[2]), key=lambda row: row[0]))
 
-    def _placed(self, kind: str, attribute: Attribute, step: int, time: int | None) -> dict[str, Any]:
-        self._seen[key := (kind, self._neptune_run.name(attribute.path), step)] += 1
-        return {"kind": kind, "name": key[1], "step": step, "position": self._seen[key] - 1, "time_ms": time}
+    def _asset_fields(self, kind: str, attribute: Attribute, step: int, time: int | None) -> dict[str, Any]:
+        """Each call takes the next position at that step."""
+        name = self._neptune_run.name(attribute.path)
+        position = self._seen[kind, name, step]
+        self._seen[kind, name, step] += 1
+        return {"kind": kind, "name": name, "step": step, "position": position, "time_ms": time}
 
     def _add_histograms(self, attribute: Attribute) -> None:
         for step, time, histogram in self._rows(attribute, "histogram_value"):
             if len(histogram["edges"]) != len(histogram["values"]) + 1:
                 self._lose("histograms", f"{attribute.path} at step {step}", "its edges do not fit its counts")
             buckets = list(zip(histogram["edges"], histogram["edges"][1:], histogram["values"], strict=False))
-            fields = self._placed("histograms", attribute, step, time)
+            fields = self._asset_fields("histograms", attribute, step, time)
             self.inventory.assets.append(Asset.of(as_json({"buckets": buckets}), **fields))
 
     def _add_files(self, attribute: Attribute) -> None:
@@ -75,12 +79,13 @@ class RunContents:
                 self._lose("files", name, f"its path {value['path']} leads outside the export")
             elif attribute.type == "file_series" and ending in _KINDS:
                 size = file.stat().size if file.is_file() else 0
-                fields = self._placed(_KINDS[ending], attribute, step, time)
+                fields = self._asset_fields(_KINDS[ending], attribute, step, time)
                 self.media.append(file)
                 fields["details"] = {"format": ending}
                 self.inventory.assets.append(Asset(**fields, size=size, version=str(size), fetch=partial(_fetch, file)))
             elif file.is_file():
-                name += f"/{path.name}" if attribute.type == "file_series" else ""
+                if attribute.type == "file_series":
+                    name += f"/{path.name}"
                 self.files[unused_name(name.removesuffix(path.suffix) + path.suffix, self.files)] = file
             elif file.is_dir():
                 for below, inner in file.files().items():
@@ -99,7 +104,7 @@ def _fetch(file: Place, folder: Path) -> Path:
     return file.fetch(folder)
 
 
-def _of_machine(attribute: Attribute) -> Asset:
+def _machine_asset(attribute: Attribute) -> Asset:
     """Each process of a run has a namespace of its own, which stays in the name."""
     name = attribute.path.partition("/")[2]
     if attribute.type == "string_series":

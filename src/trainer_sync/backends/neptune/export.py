@@ -62,20 +62,22 @@ def runs_in(project: Place) -> Iterator[Parts]:
             if not match["unfinished"]:
                 parts[int(match["number"])] = file
     for name, parts in runs.items():
-        lacking = next(number for number in range(len(parts) + 1) if number not in parts)
-        # The exporter gives part 0 its name last.
-        cause = "the export of this run did not finish" if lacking == 0 else "the run would lack points"
-        problem = f"{project / name}_part_{lacking}.parquet is missing, so {cause}. Export or copy it again."
-        yield Parts(
-            name, [parts[number] for number in sorted(parts)], problem if lacking < len(parts) or not parts else None
-        )
+        first_missing = next(number for number in range(len(parts) + 1) if number not in parts)
+        problem = None
+        if first_missing < len(parts) or not parts:
+            # The exporter gives part 0 its name last.
+            cause = "the export of this run did not finish" if first_missing == 0 else "the run would lack points"
+            problem = f"{project / name}_part_{first_missing}.parquet is missing, so {cause}. Export or copy it again."
+        yield Parts(name, [parts[number] for number in sorted(parts)], problem)
 
 
 def failed_downloads(project: Place) -> dict[tuple[str, str], list[str]]:
     """By project and run. The exporter lists them in its working directory, most often above `exports`."""
     failed: dict[tuple[str, str], list[str]] = {}
     export = project.parent.parent
-    for file in (file for folder in (export, export.parent) if (file := folder / ERRORS).is_file()):
+    for file in (export / ERRORS, export.parent / ERRORS):
+        if not file.is_file():
+            continue
         for line in file.read(2**30).splitlines():
             try:
                 entry = json.loads(line)
@@ -116,7 +118,7 @@ def unread_columns(file: Place) -> Iterator[Entry]:
             continue
         types = table["attribute_type"].filter(table[column].is_valid()).value_counts().to_pylist()
         # An attribute of an unknown type is an entry as a whole.
-        if count := sum(it["counts"] for it in types if _VALUE_COLUMNS.get(it["values"], column) != column):
+        if count := sum(tally["counts"] for tally in types if _VALUE_COLUMNS.get(tally["values"], column) != column):
             yield Entry(UNKNOWN, f"values of the column {column} in {file.name}", "no push carries them", count)
 
 
@@ -148,11 +150,11 @@ def read_table(files: Sequence[Place], *, only_system: bool = False) -> Table:
         (row["attribute_path"], row.get(_SINGLE[row["attribute_type"]])) for row in table.filter(is_single).to_pylist()
     )
     values = {path: value for path, value in rows if value is not None}
-    found = Table(table["project_id"][0].as_py(), table["run_id"][0].as_py(), values, [])
+    attributes = []
     rest = table.filter(pyarrow.compute.invert(is_single)).drop_columns(_KEYS[:2]).combine_chunks()
     if len(rest) and not only_system:
         paths, types = (rest[name].combine_chunks().dictionary_encode().indices.to_numpy() for name in _KEYS[2:])
         order = np.lexsort((types, paths))
         cuts = np.flatnonzero(np.diff(paths[order]) | np.diff(types[order])) + 1
-        found.attributes.extend(_attribute(rest.take(rows)) for rows in np.split(order, cuts))
-    return found
+        attributes = [_attribute(rest.take(rows)) for rows in np.split(order, cuts)]
+    return Table(table["project_id"][0].as_py(), table["run_id"][0].as_py(), values, attributes)

@@ -2,11 +2,11 @@
 
 import re
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ...contract import Note, Run, Text
+from ...contract import History, Note, Run, Text
 from ...toolkit import Curve, from_curves, step_scale, unused_name
 from .export import Attribute, Table
 
@@ -32,7 +32,9 @@ def _ms(moment: Any) -> int | None:
 
 
 def _plain(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, datetime) else sorted(value) if isinstance(value, list) else value
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return sorted(value) if isinstance(value, list) else value
 
 
 class NeptuneRun:
@@ -44,12 +46,15 @@ class NeptuneRun:
         marks = (match[1] or "" for path in table.values if (match := _TRAINER_MARK.fullmatch(path)))
         self.namespace = next(marks, None)
         """Where the Trainer's callback logged, if it did."""
-        series = [each for each in table.attributes if not MACHINE.fullmatch(each.path)]
-        self.scale = step_scale(np.concatenate([np.zeros(0, np.int64), *(it.millionths for it in series)]), self.notes)
-        self._paths = {*table.values, *(each.path for each in table.attributes)}
+        self._logged = [attribute for attribute in table.attributes if not MACHINE.fullmatch(attribute.path)]
+        millionths = [attribute.millionths for attribute in self._logged]
+        self.scale = step_scale(np.concatenate([np.zeros(0, np.int64), *millionths]), self.notes)
+        """What the steps are multiplied by, since Neptune's may be fractions."""
+        self._paths = {*table.values, *(attribute.path for attribute in table.attributes)}
         self.start_ms = _ms(table.values.get("sys/creation_time"))
 
     def name(self, path: str) -> str:
+        """The path without the Trainer's namespace, unless another attribute has that name."""
         short = path.removeprefix(self.namespace or "")
         return path if short in self._paths else short
 
@@ -63,8 +68,10 @@ class NeptuneRun:
         """A Trainer's arguments and its model's config get their bare names, as in a run from its folder."""
         own = {path: value for path, value in self.table.values.items() if not path.startswith(_ABOUT)}
         params: dict[str, Any] = {}
-        for section in ("trainer_parameters/", "model_parameters/") if self.namespace is not None else ():
-            prefix = f"{self.namespace}{section}"
+        prefixes = []
+        if self.namespace is not None:
+            prefixes = [f"{self.namespace}trainer_parameters/", f"{self.namespace}model_parameters/"]
+        for prefix in prefixes:
             for path in [path for path in own if path.startswith(prefix)]:
                 if (name := path.removeprefix(prefix)) not in params and name not in own:
                     params[name] = _plain(own.pop(path))
@@ -79,7 +86,15 @@ class NeptuneRun:
             if path.startswith(_ABOUT) and path not in _IN_OTHER_FIELDS and value not in ("", []):
                 name = _FORK_TAGS.get(path) or "neptune." + path.removeprefix("sys/").replace("/", ".")
                 tags[name] = ", ".join(sorted(value)) if isinstance(value, list) else str(_plain(value))
-        return tags | ({"neptune.step_scale": str(self.scale)} if self.scale > 1 else {})
+        if self.scale > 1:
+            tags["neptune.step_scale"] = str(self.scale)
+        return tags
+
+    def _status(self, history: History) -> Literal["failed", "incomplete", "finished"]:
+        if self.table.values.get("sys/failed"):
+            return "failed"
+        lacks_closing_row = self.namespace is not None and not len(history.ending_rows)
+        return "incomplete" if lacks_closing_row else "finished"
 
     def run(self) -> Run:
         table = self.table
@@ -87,28 +102,29 @@ class NeptuneRun:
         trainer = self.namespace is not None
         curves = {}
         texts = list[Text]()
-        for each in (each for each in table.attributes if not MACHINE.fullmatch(each.path)):
-            name = self.name(each.path)
-            steps = self.steps(each)
-            if each.type == "float_series":  # the export has null for NaN
-                curves[name] = Curve(steps, self.times(each), each.table["float_value"].fill_null(np.nan).to_numpy())
-            elif each.type == "string_series":
-                lines = zip(steps.tolist(), each.table["string_value"].to_pylist(), strict=True)
+        for attribute in self._logged:
+            name = self.name(attribute.path)
+            steps = self.steps(attribute)
+            if attribute.type == "float_series":  # the export has null for NaN
+                curves[name] = Curve(
+                    steps, self.times(attribute), attribute.table["float_value"].fill_null(np.nan).to_numpy()
+                )
+            elif attribute.type == "string_series":
+                lines = zip(steps.tolist(), attribute.table["string_value"].to_pylist(), strict=True)
                 texts += (Text(step, name, line) for step, line in lines)
         history = from_curves(curves, trainer=trainer)
-        unfinished = trainer and not len(history.ending_rows)
         return Run(
             name=name_of(table),
             project=table.project.rpartition("/")[2],
             id=source_id(table.project, table.run_id),
             trainer=trainer,
-            status="failed" if values.get("sys/failed") else "incomplete" if unfinished else "finished",
+            status=self._status(history),
             start_ms=self.start_ms,
             end_ms=int(history.times_ms.max()) if len(history) else _ms(values.get("sys/modification_time")),
             description=values.get("sys/description") or None,
             params=self._params(),
             tags=self._tags(),
             history=history,
-            texts=sorted(texts, key=lambda text: text[:2]),
+            texts=sorted(texts, key=lambda text: (text.step, text.name)),
             notes=self.notes,
         )

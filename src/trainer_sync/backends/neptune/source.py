@@ -27,12 +27,12 @@ class _Key(NamedTuple):
 
 def _family(table: Table, runs: dict[str, Table], parents: set[str | None]) -> dict[str, Any]:
     """The run's place among forks, as fields of a `Run`."""
-    line = [table.run_id]
-    while (above := runs[line[-1]].values.get(_PARENT)) in runs and above not in line:
-        line.append(above)
-    family: dict[str, Any] = {"has_children": table.run_id in parents, "depth": len(line) - 1}
-    if len(line) > 1:
-        family |= {"parent": source_id(table.project, line[1]), "group": name_of(runs[line[1]])}
+    ancestry = [table.run_id]
+    while (parent := runs[ancestry[-1]].values.get(_PARENT)) in runs and parent not in ancestry:
+        ancestry.append(parent)
+    family: dict[str, Any] = {"has_children": table.run_id in parents, "depth": len(ancestry) - 1}
+    if len(ancestry) > 1:
+        family |= {"parent": source_id(table.project, ancestry[1]), "group": name_of(runs[ancestry[1]])}
     return family
 
 
@@ -58,7 +58,8 @@ class NeptuneSource(ListsStore, Source):
             raise missing_extra("A Neptune export", "neptune")
         self._target = target
         self._root = place(target)
-        self.location, self.folder = f"neptune:{self._root}", self._root.local
+        self.location = f"neptune:{self._root}"
+        self.folder = self._root.local
         self._last: tuple[str, RunContents] | None = None
 
     @property
@@ -67,35 +68,36 @@ class NeptuneSource(ListsStore, Source):
 
     def discover(self, scope: Scope) -> Iterator[Item]:
         root = existing(self._target)
-        known = set[str]()
+        project_names = set[str]()
         if root.is_dir() and (root / "model_data").is_dir():
             text = f"{root / 'model_data'} left out: it holds registered models, not runs"
             scope.notes += Note.loss("models_left_out", text, of="models")
         for project in export.projects_in(root) if root.is_dir() else [root.parent]:
             runs = [parts for parts in export.runs_in(project) if root.is_dir() or root.name.startswith(parts.name)]
-            yield from self._items(project, runs, scope, known)
-        if unknown := [name for name in scope.projects if name not in known]:
-            names = listed(sorted(name for name in known if "/" in name), 20)
+            yield from self._items(project, runs, scope, project_names)
+        if unknown := [name for name in scope.projects if name not in project_names]:
+            names = listed(sorted(name for name in project_names if "/" in name), 20)
             raise UsageError(f"{self.location} has no project '{unknown[0]}'. It has: {names}.")
 
-    def _items(self, project: Place, runs: list[Parts], scope: Scope, known: set[str]) -> Iterator[Item]:
-        found: list[tuple[Parts, Table]] = []
+    def _items(self, project: Place, runs: list[Parts], scope: Scope, project_names: set[str]) -> Iterator[Item]:
+        """The items of one project's folder. The names by which it can be chosen are added to `project_names`."""
+        readable: list[tuple[Parts, Table]] = []
         damaged = []
         for parts in runs:
             try:
                 if parts.problem:
                     raise PermanentError(parts.problem)
-                found.append((parts, export.read_table(parts.files, only_system=True)))
+                readable.append((parts, export.read_table(parts.files, only_system=True)))
             except PermanentError as error:
                 damaged.append(Item(name=parts.name, label=str(project / parts.name), key=error))
-        names = {name for _, table in found for name in (table.project, table.project.rpartition("/")[2])}
-        known |= names
+        names = {name for _, table in readable for name in (table.project, table.project.rpartition("/")[2])}
+        project_names |= names
         if scope.projects and not names & set(scope.projects):
             return
         yield from damaged
-        kept = [(parts, table) for parts, table in found if not table.values.get("sys/trashed")]
-        if trashed := len(found) - len(kept):
-            text = f"{counted(trashed, 'trashed run')} of {found[0][1].project} left out"
+        kept = [(parts, table) for parts, table in readable if not table.values.get("sys/trashed")]
+        if trashed := len(readable) - len(kept):
+            text = f"{counted(trashed, 'trashed run')} of {readable[0][1].project} left out"
             scope.notes += Note.loss("trashed_runs", text, trashed, of="deleted runs", fate=Fate.NOT_CHOSEN)
         tables = {table.run_id: table for _, table in kept}
         failed = export.failed_downloads(place(project.resolved))
@@ -105,7 +107,7 @@ class NeptuneSource(ListsStore, Source):
             yield Item(
                 name=name_of(table),
                 label=f"neptune:{project}#{table.run_id}",
-                key=_Key(table.project, parts.files, family, failed.get(table[:2], [])),
+                key=_Key(table.project, parts.files, family, failed.get((table.project, table.run_id), [])),
                 id=table.run_id,
                 depth=family["depth"],
                 version=tuple(file.stat() for file in parts.files) if scope.watching else None,
@@ -116,7 +118,8 @@ class NeptuneSource(ListsStore, Source):
             raise item.key
         key: _Key = item.key
         table = export.read_table(key.files)
-        run = (neptune_run := NeptuneRun(table)).run().but(**key.family)
+        neptune_run = NeptuneRun(table)
+        run = neptune_run.run().but(**key.family)
         if parent := table.values.get(_PARENT):
             where = "that run" if run.parent else "that run, which is not in the export"
             step = table.values.get("sys/forking/step", 0)
@@ -132,40 +135,43 @@ class NeptuneSource(ListsStore, Source):
 
     def _contents(self, item: Item, neptune_run: NeptuneRun | None = None) -> RunContents:
         """The last run's are kept, since each of its files is asked for in turn."""
-        last = self._last
-        if neptune_run or not last or last[0] != item.label:
-            neptune_run = neptune_run or NeptuneRun(export.read_table(item.key.files))
-            last = self._last = item.label, RunContents(neptune_run, _files_folder(item.key.files[0].parent))
-        return last[1]
+        if neptune_run is None:
+            label, contents = self._last or (None, None)
+            if contents and label == item.label:
+                return contents
+            neptune_run = NeptuneRun(export.read_table(item.key.files))
+        contents = RunContents(neptune_run, _files_folder(item.key.files[0].parent))
+        self._last = item.label, contents
+        return contents
 
     def assets(self, item: Item) -> Inventory:
-        found = self._contents(item).inventory
+        inventory = self._contents(item).inventory
         columns = [entry for file in item.key.files for entry in export.unread_columns(file)]
-        return Inventory(list(found.assets), found.others + columns)
+        return Inventory(list(inventory.assets), inventory.others + columns)
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         root = existing(self._target)
         if not root.is_dir():
             return
-        known = {*claimed, *map(str, scope.skip), (root / export.ERRORS).resolved}
+        accounted_for = {*claimed, *map(str, scope.skip), (root / export.ERRORS).resolved}
         if (root / "model_data").is_dir():  # `discover` records that they are left out
-            known |= {(root / "model_data").resolved, (root / "model_files").resolved}
+            accounted_for |= {(root / "model_data").resolved, (root / "model_files").resolved}
         items = [item for item in self.discover(Scope(projects=scope.projects)) if isinstance(item.key, _Key)]
         for item in items:
             with suppress(PermanentError):  # reading the run reports it
                 contents = self._contents(item)
-                known.update(file.resolved for file in (*contents.files.values(), *contents.media))
+                accounted_for.update(file.resolved for file in (*contents.files.values(), *contents.media))
         chosen = {item.key.files[0].parent.resolved for item in items}
         projects = [project for project in export.projects_in(root) if has_parts(project.listing())]
         for project in projects:
-            known.update(file.resolved for parts in export.runs_in(project) for file in parts.files)
+            accounted_for.update(file.resolved for parts in export.runs_in(project) for file in parts.files)
             files = _files_folder(project)
             if scope.projects and project.resolved not in chosen:
                 yield Entry("projects", project.name, "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
             else:  # it lies outside the root, if that is `data` or one project's folder
-                yield from unclaimed(files, known, f"files/{files.name}/")
-            known.add(files.resolved)
-        yield from unclaimed(root, known)
+                yield from unclaimed(files, accounted_for, f"files/{files.name}/")
+            accounted_for.add(files.resolved)
+        yield from unclaimed(root, accounted_for)
         if projects:
             is_whole_export = not scope.projects and not has_parts(root.listing())
             yield from _never_exported(projects[0], items, is_whole_export=is_whole_export)

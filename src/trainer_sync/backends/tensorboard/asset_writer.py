@@ -68,7 +68,8 @@ def _value(first: Asset, contents: list[bytes], captions: list[str]) -> bytes:
         clips = [string for pair in zip(contents, captions, strict=True) for string in pair]
         return encoding.strings_value(tag, "audio", [len(contents), 2], clips)
     if first.kind == "text":
-        return encoding.strings_value(tag, "text", [len(contents)] * (len(contents) > 1), contents)
+        shape = [len(contents)] if len(contents) > 1 else []
+        return encoding.strings_value(tag, "text", shape, contents)
     content = json.loads(contents[0])
     if first.kind == "histograms":
         return encoding.histogram_value(tag, np.array(content["buckets"], "<f8").reshape(-1, 3))
@@ -80,8 +81,11 @@ def _value(first: Asset, contents: list[bytes], captions: list[str]) -> bytes:
 
 def label_records(description: str | None, tags: dict[str, str], time_ms: int) -> bytes:
     """A run's notes and tags, for the Text tab."""
-    values = [encoding.strings_value(encoding.NOTES, "text", [], [description])] if description else []
-    values += [encoding.json_value(encoding.TAGS, tags)] if tags else []
+    values = []
+    if description:
+        values.append(encoding.strings_value(encoding.NOTES, "text", [], [description]))
+    if tags:
+        values.append(encoding.json_value(encoding.TAGS, tags))
     return b"".join(encoding.value_record(time_ms, 0, value) for value in values)
 
 
@@ -100,6 +104,7 @@ class AssetWriter:
             self._last_steps[_tag(asset)] = max(step, self._last_steps.get(_tag(asset), step))
 
     def _claim(self, asset: Asset) -> bool:
+        """Take the asset's tag for its kind. False if another kind has the tag."""
         owner = asset.kind, asset.step is None
         return self._owners.setdefault(_tag(asset), owner) == owner
 
@@ -109,8 +114,9 @@ class AssetWriter:
         if asset.kind in ("video", "console", "artifacts", "files") or size * (asset.position + 1) > _MOST_BYTES:
             return None
         try:
-            asset.name.encode()
-            native = _native_content(asset, data := as_bytes(content))
+            asset.name.encode()  # half of a surrogate pair has no UTF-8
+            data = as_bytes(content)
+            native = _native_content(asset, data)
         except (ValueError, TypeError, KeyError, OverflowError):
             return None
         if native is None or not asset.name or not -(2**63) <= (asset.step or 0) < 2**63:
@@ -144,7 +150,7 @@ class AssetWriter:
 
     def _step_record(self, members: list[tuple[Asset, bytes]]) -> bytes:
         first = members[0][0]
-        step = members[0][0].step or 0
+        step = first.step or 0
         captions = [str(asset.details.get("caption") or "").encode(errors="replace").decode() for asset, _ in members]
         time_ms = first.time_ms or self._start_ms
         records = b""

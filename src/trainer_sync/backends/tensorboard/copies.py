@@ -31,7 +31,7 @@ def file_number(name: str) -> int:
 
 
 def superseded(names: Iterable[str]) -> list[str]:
-    """Of a copy's files, those that a whole one has replaced, in order. They are empty unless a kill came first."""
+    """The copy's files that a whole one has replaced, in order. They are empty unless a kill came first."""
     own = sorted(filter(is_numbered_file, names), key=file_number)
     return own[: max((at for at, name in enumerate(own) if name.endswith(WHOLE)), default=0)]
 

@@ -27,7 +27,10 @@ ERASER_MARK = b"\xd2\x3e\x06eraser"
 """The same field, at the end of the records that make a running TensorBoard forget what it has loaded."""
 OWN_FIELDS = (EXACT_FIELD, MARK_FIELD, 1002)
 SYSTEM = "system/"
-PARAMS, NOTES, TAGS = RESERVED_TAGS = ("params/text_summary", "notes/text_summary", "tags/text_summary")
+PARAMS = "params/text_summary"
+NOTES = "notes/text_summary"
+TAGS = "tags/text_summary"
+RESERVED_TAGS = (PARAMS, NOTES, TAGS)
 _WAV = b"\x10\x0b"
 _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
 
@@ -86,9 +89,9 @@ def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
     links = [(size, "") for size in range(11)]
     for name, (rows, _) in history.series.items():
         old = shape[rows]
-        found = [int(old[0])] if (old == old[0]).all() else sorted(set(old.tolist()))
-        shape[rows] = len(links) + np.searchsorted(found, old)
-        links += [(before, name) for before in found]
+        distinct = [int(old[0])] if (old == old[0]).all() else sorted(set(old.tolist()))
+        shape[rows] = len(links) + np.searchsorted(distinct, old)
+        links += [(before, name) for before in distinct]
     order = np.argsort(shape, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(shape[order])) + 1):
         link = int(shape[rows[0]])
@@ -100,6 +103,7 @@ def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
 
 
 def _alike_records(history: History, rows: Ints, names: list[str], step_size: int) -> Matrix:
+    """The records of one group from `_shapes`, as the rows of a matrix."""
     values = np.empty((len(rows), len(names)), "<f8")
     for column, name in enumerate(names):
         series = history.series[name]

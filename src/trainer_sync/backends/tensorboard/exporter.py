@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google_crc32c import extend as crc32c
@@ -42,7 +42,7 @@ def _event_sizes(folder: Place) -> dict[str, int]:
     return {name: file.stat().size for name, file in folder.listing().files.items() if is_event_file(name)}
 
 
-def _put(file: Place, pieces: Sequence[bytes]) -> None:
+def _write_atomically(file: Place, pieces: Sequence[bytes]) -> None:
     """Write an event file whole or not at all. TensorBoard would load a staged one that has `tfevents` in its name."""
     if file.local is None:
         file.write(b"".join(pieces))
@@ -61,7 +61,9 @@ def _put(file: Place, pieces: Sequence[bytes]) -> None:
 
 def _held(run_id: str, folder: LogFolder) -> Held:
     if folder.marker is None:
-        stamps = [int(it) for _, file in folder.files for it in re.findall(r"tfevents\.(\d{10})\b", file.name)]
+        stamps = [
+            int(seconds) for _, file in folder.files for seconds in re.findall(r"tfevents\.(\d{10})\b", file.name)
+        ]
         return Held(run_id, run_id, None, folder.id, start_ms=1000 * min(stamps) if stamps else None)
     sizes = {file.name: file.stat().size for _, file in folder.files}
     held = description.held(folder.marker, run_id, lambda stored: stored.get("event_files") == sizes)[0]
@@ -69,6 +71,15 @@ def _held(run_id: str, folder: LogFolder) -> Held:
     name = folder.place.name
     is_as_made = _safe_name(held.name) in (name, re.sub(r"-[0-9a-f]{6}\Z", "", name))
     return held if is_as_made or held.problem else replace(held, name=name)
+
+
+class _Written(NamedTuple):
+    """Bytes that have been added to a file, and have yet to be read back."""
+
+    file: Place
+    offset: int
+    length: int
+    checksum: int
 
 
 class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retracts, Completes, Exporter):
@@ -85,17 +96,21 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         refuse_read_only(target or "")
         self._root = place(target or "tensorboard")
         super().__init__(self._root)
-        self.location, self.folder = f"tensorboard:{self._root}", self._root.local
+        self.location = f"tensorboard:{self._root}"
+        self.folder = self._root.local
         self.view = f"tensorboard --logdir {quoted(str(self._root))}"
+        # From here to `_writer`: the state of the current write, which `_begin` resets.
         self._file: Place | None = None
-        self._stamp = self._count = self._records = 0
-        self._written: list[tuple[Place, int, int, int]] = []
-        """File, offset, length and checksum of what this write has added, and has not yet read back."""
+        """The event file that is appended to. With None, the next records begin a new one."""
+        self._start_ms = 0
+        self._next_number = 0
+        self._appended_records = 0
+        self._written: list[_Written] = []
         self._run_id = ""
         self._scalars = list[str]()
-        self._labels = ""
-        self._torn = False
-        self._listed: AssetWriter | None = None
+        self._labels_hash = ""
+        self._is_torn = False
+        self._writer: AssetWriter | None = None
         self._corrupt: set[str] = set()
         """Runs in which a reading has met a bad record. Nobody would read what is appended behind it."""
 
@@ -148,50 +163,52 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         return run_id
 
     def _begin(self, run_id: str, run: Run, manifest: Manifest, stored: dict[str, Any]) -> None:
+        """Start a write: choose the file to append to, and write the opening records that the run lacks."""
         folder = self._root / run_id
         start = stored["start_ms"] or 0
         sizes = self._clear_superseded(run_id)
         self._written = []
-        self._records = 0
+        self._appended_records = 0
         # A running TensorBoard follows the newest file. After a torn write that file stays as it is, and a new one
         # that sorts later takes over: both loaders get past a cut-off tail, and neither survives a rewrite.
-        whole = bool(sizes) and sizes == stored["event_files"] and run_id not in self._corrupt
+        is_intact = bool(sizes) and sizes == stored["event_files"] and run_id not in self._corrupt
         self._corrupt.discard(run_id)
         own = list(filter(is_numbered_file, sizes))
-        self._stamp = start
-        self._count = 1 + max(map(file_number, own), default=-1)
+        self._start_ms = start
+        self._next_number = 1 + max(map(file_number, own), default=-1)
         self._file = None
-        if whole and own:
+        if is_intact and own:
             last = folder / max(own)
             if not last.is_link() and (folder.local or sizes[last.name] < _SMALL_OBJECT_BYTES):
                 self._file = last
         self._run_id = run_id
-        self._listed = None
-        self._torn = False
+        self._writer = None
+        self._is_torn = False
         self._scalars = [*run.history.series, *run.scores]
-        self._labels = stored.get("labels", "") if whole else ""
+        self._labels_hash = stored.get("labels", "") if is_intact else ""
         opening = b""
-        if run.trainer and not whole:
+        if run.trainer and not is_intact:
             opening += encoding.layout_record(manifest.trainer_keys, start)
-        if stored["params"] and (run.params or not whole):
+        if stored["params"] and (run.params or not is_intact):
             opening += encoding.params_records(run, stored["params"], start)
-        self._add(run_id, opening)
+        self._write_records(run_id, opening)
 
     def _next_file(self, run_id: str, ending: str = "") -> Place:
-        name = f"events.out.tfevents.{self._stamp // 1000:010}.trainer-sync.{self._count:06}{ending}"
-        self._count += 1
+        name = f"events.out.tfevents.{self._start_ms // 1000:010}.trainer-sync.{self._next_number:06}{ending}"
+        self._next_number += 1
         return writable(self._root, f"{run_id}/{name}")
 
-    def _add(self, run_id: str, records: bytes) -> None:
+    def _write_records(self, run_id: str, records: bytes) -> None:
         if not records:
             return
         file = self._file
         offset = 0
         if file is None:
             file = self._next_file(run_id)
-            records = encoding.version_record(self._stamp) + records
+            records = encoding.version_record(self._start_ms) + records
         if file.local is None:  # an object store cannot append, so a small file is replaced by a longer one
-            offset = len(before := file.read(_SMALL_OBJECT_BYTES) if self._file else b"")
+            before = file.read(_SMALL_OBJECT_BYTES) if self._file else b""
+            offset = len(before)
             file.write(before + records)
             self._file = file if offset + len(records) < _SMALL_OBJECT_BYTES else None
         else:
@@ -199,11 +216,11 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
                 offset = stream.tell()
                 stream.write(records)
             self._file = file
-        self._written.append((file, offset, len(records), crc32c(0, records)))
+        self._written.append(_Written(file, offset, len(records), crc32c(0, records)))
 
     def append(self, run_id: str, history: History) -> None:
-        self._add(run_id, encoding.scalar_records(history))
-        self._records += len(history)
+        self._write_records(run_id, encoding.scalar_records(history))
+        self._appended_records += len(history)
 
     def retract(self, run_id: str, points: History) -> None:
         """A running TensorBoard misses any change to a file that it has read, so all that stays goes into a new one."""
@@ -218,21 +235,21 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         file = self._next_file(run_id, WHOLE)
         # A restart marker would also hide the values of somebody's file that is loaded before ours.
         may_restart = all(other.name > file.name for other in others)
-        pieces = rewritten(own, others, points, self._stamp, may_restart=may_restart)
-        _put(file, pieces)
-        length = checksum = 0
+        pieces = rewritten(own, others, points, self._start_ms, may_restart=may_restart)
+        _write_atomically(file, pieces)
+        length = sum(map(len, pieces))
+        checksum = 0
         for piece in pieces:
-            length = length + len(piece)
             checksum = crc32c(checksum, piece)
-        self._written = [(file, 0, length, checksum)]
+        self._written = [_Written(file, 0, length, checksum)]
         try:
             self._read_back()
         except TemporaryError:
             file.remove()
             raise
         self._file = None
-        self._listed = None
-        stored = self._stored(run_id) | {"event_files": self._clear_superseded(run_id), "labels": self._labels}
+        self._writer = None
+        stored = self._stored(run_id) | {"event_files": self._clear_superseded(run_id), "labels": self._labels_hash}
         writable(self._root, f"{run_id}/{PUSHED_MARKER}").write(json.dumps(stored).encode())
 
     def _clear_superseded(self, run_id: str) -> dict[str, int]:
@@ -244,13 +261,15 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
             del sizes[name]
         for name in replaced[-_EMPTIED_FILES:]:
             if sizes[name]:
-                _put(writable(self._root, f"{run_id}/{name}"), [])
+                _write_atomically(writable(self._root, f"{run_id}/{name}"), [])
                 sizes[name] = 0
         return sizes
 
     def confirm(self, run_id: str, sent: History) -> None:
-        if self._records != len(sent):
-            raise TemporaryError(f"{self._root / run_id} got {self._records:,} of {len(sent):,} records. Push again.")
+        if self._appended_records != len(sent):
+            raise TemporaryError(
+                f"{self._root / run_id} got {self._appended_records:,} of {len(sent):,} records. Push again."
+            )
         self._read_back()
 
     def _read_back(self) -> None:
@@ -263,15 +282,15 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
     def assets(self, run_id: str) -> list[Asset]:
         assets = read_assets(self._folder(run_id)).assets
         if run_id == self._run_id:
-            self._listed = AssetWriter(assets, self._scalars, self._stamp)
+            self._writer = AssetWriter(assets, self._scalars, self._start_ms)
         return assets
 
     @property
     def _asset_writer(self) -> AssetWriter:
         """Of the run that is being written."""
-        if self._listed is None:
-            self._listed = AssetWriter(self.assets(self._run_id) if self._run_id else (), self._scalars, self._stamp)
-        return self._listed
+        if self._writer is None:
+            self._writer = AssetWriter(self.assets(self._run_id) if self._run_id else (), self._scalars, self._start_ms)
+        return self._writer
 
     def fit(self, asset: Asset, content: Content) -> tuple[Asset, Content] | None:
         return self._asset_writer.fit(asset, content)
@@ -280,9 +299,10 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         with tempfile.TemporaryDirectory() as scratch:
             records = b"".join(self._asset_writer.records(assets, Path(scratch)))
         try:
-            self._add(run_id, records)
+            self._write_records(run_id, records)
         except OSError:
-            self._file, self._torn = None, True  # nothing is read past a torn record
+            self._file = None  # nothing is read past a torn record
+            self._is_torn = True
             raise
         self._read_back()
 
@@ -293,19 +313,22 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
         if not manifest.writing:
             # The HParams table keeps a run's first status, so only a final one is written.
             if stored["params"] and run.status in ("finished", "failed"):
-                self._add(run_id, encoding.status_record(run.status, run.end_ms or manifest.last_time_ms or 0))
+                self._write_records(
+                    run_id, encoding.status_record(run.status, run.end_ms or manifest.last_time_ms or 0)
+                )
             self._show_labels(run_id, stored)
-            stored["event_files"] = {} if self._torn else _event_sizes(self._root / run_id)
+            stored["event_files"] = {} if self._is_torn else _event_sizes(self._root / run_id)
         marker.write(json.dumps(stored).encode())
         if manifest.writing:
             self._begin(run_id, run, manifest, stored)
 
     def _show_labels(self, run_id: str, stored: dict[str, Any]) -> None:
         tags = {name: value for name, value in stored["tags"].items() if not name.startswith("trainer-sync.")}
-        is_followed = self._labels and stored["status"] == "running"  # its tags change at every poll
+        is_followed = self._labels_hash and stored["status"] == "running"  # its tags change at every poll
         if not is_followed and (labels := label_records(stored["description"], tags, stored["start_ms"] or 0)):
             stored["labels"] = sha256(labels)[:24]
-            self._add(run_id, labels if stored["labels"] != self._labels else b"")
+            if stored["labels"] != self._labels_hash:
+                self._write_records(run_id, labels)
 
     def _files(self, run_id: str) -> CopyFolder:
         return CopyFolder(self._root, f"{run_id}/files")
@@ -345,7 +368,7 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
     def complete(self, run_id: str, history: History) -> None:
         writable(self._root, run_id)
         folder = self._folder(run_id)
-        if any(prefix for prefix, _ in folder.files):
+        if folder.has_splits:
             raise PermanentError(f"{folder.place} has a folder for each split. Use --live copy.")
         # TensorBoard reads a run's files in the order of their names.
         last = max(file.name for _, file in folder.files)

@@ -16,14 +16,18 @@ _KERAS_SPLITS = {"train": "train/", "validation": "eval/"}
 
 @dataclass
 class LogFolder:
+    """The files of one run, listed but not yet read."""
+
     place: Place
     name: str
     files: list[tuple[str, Place]] = field(default_factory=list)
     """Each event file, with the prefix that its tags get."""
     marker: Place | None = None
-    below: list[Place] = field(default_factory=list)
+    """`trainer-sync.json`, if the run is a copy of ours."""
+    hparams_files: list[Place] = field(default_factory=list)
     """Event files in sub-folders named by a time, where `add_hparams` puts a run's params."""
     settings: Place | None = None
+    """Lightning's `hparams.yaml`."""
     has_embeddings: bool = False
     is_one_file: bool = False
     """The user named an event file, and not its folder."""
@@ -33,9 +37,19 @@ class LogFolder:
     """False for all of those fragments but the last."""
 
     @property
+    def has_splits(self) -> bool:
+        """Whether the run has a sub-folder for each split, as Keras makes them."""
+        return any(prefix for prefix, _ in self.files)
+
+    @property
     def logs(self) -> list[Place]:
         """The files that the job is read from, apart from its settings."""
-        return [*(file for _, file in self.files), *self.other_attempts, *self.below, *filter(None, [self.marker])]
+        return [
+            *(file for _, file in self.files),
+            *self.other_attempts,
+            *self.hparams_files,
+            *filter(None, [self.marker]),
+        ]
 
     @property
     def id(self) -> str | None:
@@ -58,14 +72,14 @@ def _id_of(file: Place) -> str:
         return f"tensorboard:{file.name}:{stream.read(21)[13:].hex()}"
 
 
-def _event_files(found: Listing) -> list[Place]:
-    return [file for name, file in found.files.items() if is_event_file(name)]
+def _event_files(listing: Listing) -> list[Place]:
+    return [file for name, file in listing.files.items() if is_event_file(name)]
 
 
-def _keras_splits(found: Listing) -> dict[str, list[Place]]:
-    if "train" not in found.folders:
+def _keras_splits(listing: Listing) -> dict[str, list[Place]]:
+    if "train" not in listing.folders:
         return {}
-    listings = {name: found.folders[name].listing() for name in _KERAS_SPLITS if name in found.folders}
+    listings = {name: listing.folders[name].listing() for name in _KERAS_SPLITS if name in listing.folders}
     splits = {name: _event_files(split) for name, split in listings.items() if PUSHED_MARKER not in split.files}
     # Keras makes `validation` only when it first validates. Until then, TensorFlow's file names give it away.
     by_tensorflow = all(file.name.endswith(".v2") for file in splits.get("train", ()))
@@ -82,26 +96,27 @@ def log_folders(root: Place, scope: Scope) -> Iterator[LogFolder]:
         yield run
         return
     taken: set[str] = set()  # the event files in sub-folders that are parts of the run above them
-    for parts, folder, found in root.walk(scope.skip, scope.notes):
-        scope.notes += dead_links(found, is_event_file)
-        files = [("", file) for file in _event_files(found) if str(file) not in taken]
-        run = LogFolder(folder, "/".join(parts) or folder.name, files, found.files.get(PUSHED_MARKER))
-        run.settings = found.files.get(_LIGHTNING_PARAMS)
-        run.has_embeddings = PROJECTOR in found.files
+    for parts, folder, listing in root.walk(scope.skip, scope.notes):
+        scope.notes += dead_links(listing, is_event_file)
+        files = [("", file) for file in _event_files(listing) if str(file) not in taken]
+        run = LogFolder(folder, "/".join(parts) or folder.name, files, listing.files.get(PUSHED_MARKER))
+        run.settings = listing.files.get(_LIGHTNING_PARAMS)
+        run.has_embeddings = PROJECTOR in listing.files
         if run.marker:
-            found.folders.pop("files", None)
+            listing.folders.pop("files", None)
         else:
-            _add_parts(run, found)
+            _add_parts(run, listing)
             taken.update(str(file) for file in run.logs)
         if run.files or run.marker:
             yield run
 
 
-def _add_parts(run: LogFolder, found: Listing) -> None:
-    for name, split in _keras_splits(found).items():
+def _add_parts(run: LogFolder, listing: Listing) -> None:
+    """Add the event files in sub-folders that are parts of the run: Keras's splits, and `add_hparams`'s."""
+    for name, split in _keras_splits(listing).items():
         run.files += [(_KERAS_SPLITS[name], file) for file in split]
     if not run.files:
         return
-    for name, folder in found.folders.items():
+    for name, folder in listing.folders.items():
         if _HPARAMS_SESSION.fullmatch(name) and PUSHED_MARKER not in (session := folder.listing()).files:
-            run.below += _event_files(session)
+            run.hparams_files += _event_files(session)

@@ -12,7 +12,7 @@ _PLUGIN_TAGS = ("_hparams_/session_start_info", "custom_scalars__config__")
 
 
 class OwnRecords:
-    """For the records of one copy, in their order."""
+    """Tells our records from those of others. It must be given the records of one copy in their order."""
 
     def __init__(self) -> None:
         self._heads: dict[int, tuple[int, bytes]] = {}
@@ -20,8 +20,8 @@ class OwnRecords:
         self._start: float | None = None
 
     def has(self, record: bytes) -> bool:
-        if known := self._heads.get(len(record)):
-            offset, head = known
+        if seen := self._heads.get(len(record)):
+            offset, head = seen
             if record.startswith(head, offset):
                 return True
         if record.endswith((ASSET_MARK, ERASER_MARK)):

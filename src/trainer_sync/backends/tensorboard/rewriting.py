@@ -29,7 +29,7 @@ def _time_ms(moment: float) -> int:
 
 def _not_ours(where: object) -> PermanentError:
     return PermanentError(
-        f"Points that have to be taken back are in {where}, which trainer-sync did not write. "
+        f"Points that the source no longer has are in {where}, which trainer-sync did not write. "
         "Move that out of the run's folder, or push with --replace."
     )
 
@@ -68,7 +68,11 @@ class _Filter:
             return self._kept_scalars(record, layout)
         time = _time_ms(event.wall_time)
         values = event.summary.value
-        named = [it for it in values if it.tag in self._names.get(time, ()) and it.HasField("simple_value")]
+        named = [
+            candidate
+            for candidate in values
+            if candidate.tag in self._names.get(time, ()) and candidate.HasField("simple_value")
+        ]
         for value in named:
             values.remove(value)
         if not named:
@@ -77,7 +81,8 @@ class _Filter:
         return event.SerializeToString() if values else None
 
     def _kept_scalars(self, record: bytes, layout: Layout) -> bytes | None:
-        names = self._names.get(time := _time_ms(_DOUBLE(record, 1)[0]))
+        time = _time_ms(_DOUBLE(record, 1)[0])
+        names = self._names.get(time)
         if (layout, names) not in self._noted:
             self._noted.add((layout, names))
             step = Event.FromString(record).step
@@ -89,8 +94,11 @@ class _Filter:
         return None if names.issuperset(layout.tags) else layout.without(record, names)
 
 
-def _to_look_at(data: bytes, bounds: Ints, times_ms: Ints) -> Ints:
-    """Which records. The others are scalars of ours at other times, like an earlier one that is looked at."""
+def _records_to_filter(data: bytes, bounds: Ints, times_ms: Ints) -> Ints:
+    """The indices of the records that `_Filter` must see.
+
+    The others are scalars of ours at other times, laid out like an earlier record that it does see.
+    """
     starts = bounds[:-1] + 12
     ends = bounds[1:] - 4
     sizes = np.diff(bounds)
@@ -125,12 +133,13 @@ def _pieces(file: Place, records: _Filter, own: OwnRecords) -> Iterator[bytes]:
     with file.open() as stream:
         data = stream.read()
     bounds = record_bounds(data)
-    wanted = _to_look_at(data, bounds, records.times_ms)
+    wanted = _records_to_filter(data, bounds, records.times_ms)
     copied = 0
     readable = int(bounds[-1])
     for start, end in zip(bounds[wanted].tolist(), bounds[wanted + 1].tolist(), strict=True):
+        record = data[start + 12 : end - 4]
         try:
-            kept = records.kept(record := data[start + 12 : end - 4])
+            kept = records.kept(record)
         except DecodeError:
             readable = start
             break
@@ -148,7 +157,10 @@ def rewritten(
     """The new file, in pieces. `others` are the event files that somebody has put beside our `own`."""
     names = names_by_time(points) if others else {}
     for file in others:
-        if any(not names.get(it.time_ms, frozenset()).isdisjoint(it.values) for it in read_event_file(file).history):
+        if any(
+            not names.get(record.time_ms, frozenset()).isdisjoint(record.values)
+            for record in read_event_file(file).history
+        ):
             raise _not_ours(file)
     opening = [version_record(start_ms)]
     records = _Filter(points)

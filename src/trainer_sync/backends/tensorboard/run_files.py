@@ -14,7 +14,7 @@ _NAMED_FILE = re.compile(rb'\b(?:tensor|metadata|bookmarks|image)_path: *"([^"\n
 _WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|keras|msgpack|onnx|data-\d+-of-\d+)$")
 # May be ignored: Python's cache, and the empty event file by which the profiler makes its run appear.
 _IGNORED = re.compile(r"__pycache__|.*\.profile-empty")
-_HIDDEN = "what is hidden or installed beside event files stays behind"
+_HIDDEN = "hidden files and installed packages are not copied"
 
 
 @dataclass
@@ -46,7 +46,7 @@ def _prune(listing: Listing, prefix: str, skip: Collection[str], others: list[En
 
 def _all_files(run: LogFolder, skip: Collection[str]) -> RunFiles:
     """All below the run's folder, but for its logs, other runs, and the files that a push has stored."""
-    found = RunFiles()
+    contents = RunFiles()
     logs = {str(file) for file in run.logs}
     unsearched: list[Note] = []
     for parts, _, listing in run.place.walk(skip, unsearched, pruned=()):
@@ -56,29 +56,29 @@ def _all_files(run: LogFolder, skip: Collection[str]) -> RunFiles:
             continue
         if run.marker and not parts:
             listing.folders.pop("files", None)
-        _prune(listing, prefix, skip, found.others)
+        _prune(listing, prefix, skip, contents.others)
         for name in (*listing.dead_links, *listing.special):
-            found.others.append(Entry(UNKNOWN, prefix + name, "it is not a regular file"))
+            contents.others.append(Entry(UNKNOWN, prefix + name, "it is not a regular file"))
         for name, file in listing.files.items():
             if not (str(file) in logs or is_litter(name) or _IGNORED.fullmatch(name)):
-                found.files[prefix + name] = file
-    found.others += [Entry(UNKNOWN, note, fate=Fate.NOT_CHECKED) for note in unsearched]
-    return found
+                contents.files[prefix + name] = file
+    contents.others += [Entry(UNKNOWN, note, fate=Fate.NOT_CHECKED) for note in unsearched]
+    return contents
 
 
-def _embeddings(found: RunFiles) -> set[str]:
+def _embeddings(contents: RunFiles) -> set[str]:
     """The files that the projector's settings name. One that is not there becomes an entry."""
     paths = set()
-    for config, file in found.files.items():
+    for config, file in contents.files.items():
         if file.name != PROJECTOR:
             continue
         for named in _NAMED_FILE.findall(file.read(2**26)):
             path = config.removesuffix(PROJECTOR) + named.decode(errors="replace").replace("\\\\", "/")
             path = path.removeprefix("./")
-            if path in found.files:
+            if path in contents.files:
                 paths.add(path)
             else:
-                found.others.append(Entry("files", path, f"{file} names it, but it is not in the run's folder"))
+                contents.others.append(Entry("files", path, f"{file} names it, but it is not in the run's folder"))
     return paths
 
 
@@ -86,18 +86,18 @@ def run_files(run: LogFolder, skip: Collection[str]) -> RunFiles:
     """`skip` has the resolved paths of other runs and of destinations."""
     if run.is_one_file:
         return RunFiles()
-    found = _all_files(run, skip)
+    contents = _all_files(run, skip)
     if run.marker:  # its files are those in `files`, with which these would share their names
-        return RunFiles(others=found.others + [Entry(UNKNOWN, path, NOT_OURS) for path in found.files])
-    embeddings = _embeddings(found)
-    for path, file in list(found.files.items()):
+        return RunFiles(others=contents.others + [Entry(UNKNOWN, path, NOT_OURS) for path in contents.files])
+    embeddings = _embeddings(contents)
+    for path, file in list(contents.files.items()):
         if path in embeddings:
             continue
         if file.name.startswith("."):
-            found.others.append(Entry("files", path, _HIDDEN, fate=Fate.NOT_CHOSEN))
+            contents.others.append(Entry("files", path, _HIDDEN, fate=Fate.NOT_CHOSEN))
         elif _WEIGHTS.search(file.name):
-            found.others.append(Entry("weights", path, "no push carries a training's weights", fate=Fate.NOT_CHOSEN))
+            contents.others.append(Entry("weights", path, "no push carries a training's weights", fate=Fate.NOT_CHOSEN))
         else:
             continue
-        del found.files[path]
-    return found
+        del contents.files[path]
+    return contents

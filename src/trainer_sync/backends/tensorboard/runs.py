@@ -1,4 +1,7 @@
-"""The run that a folder's event files make."""
+"""The run that a folder's event files make. Start at `read_run`.
+
+Its params and final scores come from hparams records, the Trainer's texts and Lightning's file.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -21,66 +24,92 @@ if TYPE_CHECKING:
 def read_run(folder: LogFolder) -> Run:
     from .reader import read_event_file
 
-    # What follows damage in our own files is sent again, into a new file.
-    files = current_files(folder)
-    logs = [(prefix, read_event_file(file, past_damage=not folder.marker)) for prefix, file in files]
     if folder.marker:
-        stored = description.read(folder.marker)
-        by_file = [(file, log) for (_, file), (_, log) in zip(files, logs, strict=True)]
-        notes = losses(stored, by_file, is_one_file=folder.is_one_file)
-        # Our files are numbered in the order of writing.
-        return description.described_run(stored, history=History.join(log.history for _, log in logs), notes=notes)
+        return _read_copy(folder, folder.marker)
+    logs = [(prefix, read_event_file(file)) for prefix, file in current_files(folder)]
+    all_logs = [log for _, log in logs]
+    notes = [note for log in all_logs for note in log.notes]
+    history = _merged_splits(logs, notes)
+    attempts = attempts_in(all_logs) if _may_split(folder) else [all_logs]
 
-    notes = [note for _, log in logs for note in log.notes]
-    parts = []
-    for prefix in dict.fromkeys(prefix for prefix, _ in logs):
-        part = merged([log for own, log in logs if own == prefix], notes)
-        parts.append(part.renamed({name: prefix + name for name in part.series}))
-    history = History.interleave(parts)
-    every = [log for _, log in logs]
-    attempts = attempts_in(every) if _may_split(folder) else [every]
-    sessions = [read_event_file(file) for file in folder.below]
-    notes += [note for log in sessions for note in log.notes]
+    sessions = [read_event_file(file) for file in folder.hparams_files]
+    for log in sessions:
+        notes += log.notes
     scores = read_scores(sessions, history, notes)
-    params = read_params(every, sessions, folder.settings, notes)
-    arguments = params.arguments
-    texts = [Text(step, prefix + tag, text) for prefix, log in logs for step, tag, text in log.plain_texts()]
-    texts += [Text(*text) for log in sessions for text in log.plain_texts()]
-    trainer = "output_dir" in arguments or (EPOCH in history.series and not any(prefix for prefix, _ in logs))
-    if len(attempts) > 1 and not any(log.restarts for log in every):
-        text = "its steps go back where another event file begins. If the job was resumed there, --join makes one curve"
-        notes += Note.remark("could_join_files", text)
-    if folder.has_embeddings:
-        notes += Note.remark("embeddings", "its embeddings for the projector travel as files")
-    history = as_trainer_history(history) if trainer else history
+    params = read_params(all_logs, sessions, folder.settings, notes)
+    notes += _remarks(folder, attempts)
+
+    has_arguments = "output_dir" in params.arguments
+    trainer = has_arguments or (EPOCH in history.series and not folder.has_splits)
+    if trainer:
+        history = as_trainer_history(history)
     return Run(
-        name=chosen_name(arguments) or folder.name,
+        name=chosen_name(params.arguments) or folder.name,
         id=folder.id,
         former_ids=folder.former_ids,
         origin=folder.place.resolved,
         trainer=trainer,
-        status="incomplete" if "output_dir" in arguments and not len(history.ending_rows) else "finished",
-        start_ms=min(filter(None, (log.began_ms for log in every)), default=None),
+        status="incomplete" if has_arguments and not len(history.ending_rows) else "finished",
+        start_ms=min(filter(None, (log.began_ms for log in all_logs)), default=None),
         end_ms=int(history.times_ms.max()) if len(history) else None,
         params=params.values,
-        arguments=arguments,
+        arguments=params.arguments,
         scores=scores,
         history=history,
-        unordered=any(_has_two_writers([it for it in logs if it[1] in attempt]) for attempt in attempts),
-        texts=texts + params.other_values,
-        uncarried=sum((log.left_behind for log in every), Counter[str]()),
+        unordered=_has_two_writers(logs, attempts),
+        texts=_texts(logs, sessions) + params.other_values,
+        uncarried=sum((log.left_behind for log in all_logs), Counter[str]()),
         notes=notes,
     )
 
 
-def _has_two_writers(logs: list[tuple[str, "EventLog"]]) -> bool:
-    """Of one attempt. The next one's points come after all of its own."""
-    writers = Counter(prefix + name for prefix, log in logs for name in log.history.series)
-    return any(count > 1 for count in writers.values())
+def _read_copy(folder: LogFolder, marker: Place) -> Run:
+    """A run that trainer-sync wrote."""
+    from .reader import read_event_file
+
+    # What follows damage in our own files is sent again, into a new file.
+    logs = [(file, read_event_file(file, past_damage=False)) for _, file in current_files(folder)]
+    stored = description.read(marker)
+    notes = losses(stored, logs, is_one_file=folder.is_one_file)
+    # Our files are numbered in the order of writing.
+    return description.described_run(stored, history=History.join(log.history for _, log in logs), notes=notes)
+
+
+def _merged_splits(logs: list[tuple[str, "EventLog"]], notes: list[Note]) -> History:
+    """One history of all the files. Each comes with the prefix of its split, which its metrics get."""
+    splits = []
+    for prefix in dict.fromkeys(prefix for prefix, _ in logs):
+        history = merged([log for own, log in logs if own == prefix], notes)
+        splits.append(history.renamed({name: prefix + name for name in history.series}))
+    return History.interleave(splits)
+
+
+def _texts(logs: list[tuple[str, "EventLog"]], sessions: list["EventLog"]) -> list[Text]:
+    texts = [Text(step, prefix + tag, text) for prefix, log in logs for step, tag, text in log.plain_texts()]
+    return texts + [Text(*text) for log in sessions for text in log.plain_texts()]
+
+
+def _remarks(folder: LogFolder, attempts: list[list["EventLog"]]) -> list[Note]:
+    notes: list[Note] = []
+    if len(attempts) > 1 and not any(log.restarts for attempt in attempts for log in attempt):
+        text = "its steps go back where another event file begins. If the job was resumed there, --join makes one curve"
+        notes += Note.remark("could_join_files", text)
+    if folder.has_embeddings:
+        notes += Note.remark("embeddings", "its embeddings for the projector travel as files")
+    return notes
+
+
+def _has_two_writers(logs: list[tuple[str, "EventLog"]], attempts: list[list["EventLog"]]) -> bool:
+    """Whether two files of one attempt have the same metric. The next attempt's points come after all of theirs."""
+    for attempt in attempts:
+        writers = Counter(prefix + name for prefix, log in logs if log in attempt for name in log.history.series)
+        if any(count > 1 for count in writers.values()):
+            return True
+    return False
 
 
 def _may_split(folder: LogFolder) -> bool:
-    return len(folder.files) > 1 and not (folder.marker or any(prefix for prefix, _ in folder.files))
+    return len(folder.files) > 1 and not (folder.marker or folder.has_splits)
 
 
 def split(folder: LogFolder) -> list[LogFolder]:
@@ -100,22 +129,24 @@ def split(folder: LogFolder) -> list[LogFolder]:
     )
     if not earlier:
         return []
-    return [*(replace(it, below=[], has_embeddings=False, has_files=False) for it in earlier), last]
+    return [*(replace(attempt, hparams_files=[], has_embeddings=False, has_files=False) for attempt in earlier), last]
 
 
 def read_assets(folder: LogFolder) -> Inventory:
     from .asset_reader import assets_of, read_logs
 
-    found = Inventory()
-    files = [*current_files(folder), *(("", file) for file in folder.below)]
+    inventory = Inventory()
+    files = [*current_files(folder), *(("", file) for file in folder.hparams_files)]
     for prefix in dict.fromkeys(prefix for prefix, _ in files):
-        logs = read_logs((file for own, file in files if own == prefix), found)
-        assets = assets_of(logs, others=found.others)
+        logs = read_logs((file for own, file in files if own == prefix), inventory)
+        assets = assets_of(logs, others=inventory.others)
         for log in logs:
             if folder.marker and log.log.all_params():
-                found.others.append(Entry("params", f"params in {log.file}", "a copy has its own in its description"))
-        found.assets += [replace(asset, name=prefix + asset.name) for asset in assets] if prefix else assets
-    return found
+                inventory.others.append(
+                    Entry("params", f"params in {log.file}", "a copy has its own in its description")
+                )
+        inventory.assets += [replace(asset, name=prefix + asset.name) for asset in assets] if prefix else assets
+    return inventory
 
 
 @dataclass
@@ -136,33 +167,33 @@ def _further_params(file: Place, logged: dict[str, Any], notes: list[Note]) -> d
     except (PermanentError, OSError) as error:
         notes += unreadable(file, error, of="params")
         return {}
-    known = {*logged, *(name.partition("/")[0] for name in logged)}
-    return {name: value for name, value in settings.items() if name not in known}
+    logged_names = {*logged, *(name.partition("/")[0] for name in logged)}
+    return {name: value for name, value in settings.items() if name not in logged_names}
 
 
 def read_params(
     logs: list["EventLog"], sessions: list["EventLog"], settings: Place | None, notes: list[Note]
 ) -> Params:
     """`sessions` are the logs of `add_hparams`. Among the run's own logs, the earliest counts."""
-    found = Params()
+    params = Params()
     for log in sessions:
-        found.values |= log.hparams
+        params.values |= log.hparams
     for log in sorted(logs, key=lambda log: -(log.start_ms or 0)):
-        found.arguments |= log.json_text("args")
-        found.values |= log.hparams | log.json_text("model_config")
+        params.arguments |= log.json_text("args")
+        params.values |= log.hparams | log.json_text("model_config")
     if settings:
-        found.values |= _further_params(settings, found.values, notes)
-    found.values |= found.arguments
+        params.values |= _further_params(settings, params.values, notes)
+    params.values |= params.arguments
 
     # Compared as text, since NaN equals nothing.
-    known = {(name, repr(value)) for name, value in found.values.items()}
+    seen = {(name, repr(value)) for name, value in params.values.items()}
     for log in (*logs, *sessions):
         for logged in log.all_params():
             for name, value in logged.items():
-                if (name, repr(value)) not in known:
-                    known.add((name, repr(value)))
-                    found.other_values.append(Text(0, f"other_params/{name}", value))
-    return found
+                if (name, repr(value)) not in seen:
+                    seen.add((name, repr(value)))
+                    params.other_values.append(Text(0, f"other_params/{name}", value))
+    return params
 
 
 def read_scores(sessions: list["EventLog"], history: History, notes: list[Note]) -> dict[str, float]:

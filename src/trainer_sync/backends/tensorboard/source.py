@@ -96,12 +96,14 @@ class TensorBoardSource(ListsStore, HasStamps, Source):
 
     def assets(self, item: Item) -> Inventory:
         folder: LogFolder = item.key
-        found = read_assets(folder)
+        inventory = read_assets(folder)
         if folder.has_files:
-            found.others += run_files(folder, item.skip).others
+            inventory.others += run_files(folder, item.skip).others
         if folder.marker:
-            found.others += description.unknown_keys(description.read(folder.marker), folder.marker.name, MARKER_KEYS)
-        return found
+            inventory.others += description.unknown_keys(
+                description.read(folder.marker), folder.marker.name, MARKER_KEYS
+            )
+        return inventory
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
         root = existing(self._target)

@@ -33,8 +33,8 @@ class Part(NamedTuple):
 
 
 def file_format(data: bytes) -> str | None:
-    found = _SIGNATURES.match(data)
-    return found.lastgroup if found else None
+    match = _SIGNATURES.match(data)
+    return match.lastgroup if match else None
 
 
 def fenced(cell: str) -> str:
@@ -76,9 +76,8 @@ def _table(tensor: Any, width: int, literal: bool) -> bytes:
 
 
 def parts(value: Any, plugin: str, caption: str = "", *, literal: bool = False) -> list[Part] | None:
-    """None for a value that is none of these. A `literal` table's cells were `fenced`."""
+    """The assets in a value, or None if it is of no known kind. A `literal` table's cells were `fenced`."""
     field = value.WhichOneof("value")
-    tensor = value.tensor
     if field == "image":
         return [_media("images", value.image.encoded_image_string, caption)]
     if field == "audio":
@@ -88,6 +87,11 @@ def parts(value: Any, plugin: str, caption: str = "", *, literal: bool = False) 
             return None
         sums = {name: total for name in ("sum", "sum_squares") if math.isfinite(total := getattr(value.histo, name))}
         return [Part("histograms", value.ByteSize(), sums, partial(_limits_as_buckets, value.histo))]
+    return _tensor_parts(value, plugin, caption, literal)
+
+
+def _tensor_parts(value: Any, plugin: str, caption: str, literal: bool) -> list[Part] | None:
+    tensor = value.tensor
     shape = [dimension.size for dimension in tensor.tensor_shape.dim]
     if plugin == "histograms" and tensor.dtype in _NUMBERS and shape[1:] == [3]:
         return [Part("histograms", value.ByteSize(), {}, partial(_tensor_as_buckets, tensor))]
@@ -99,9 +103,19 @@ def parts(value: Any, plugin: str, caption: str = "", *, literal: bool = False) 
     if plugin == "audio" and shape[1:] == [2]:
         clips = zip(strings[::2], strings[1::2], strict=False)
         return [_media("audio", data, label.decode(errors="replace") or caption) for data, label in clips]
-    if plugin == "text" and len(shape) < 2:
-        return [Part("text", len(text), {}, partial(bytes, text)) for text in strings]
-    if plugin == "text" and len(shape) == 2 and shape[0] * shape[1] == len(strings) and min(shape) >= 0:
-        details = {} if literal else {"markdown": True}
-        return [Part("tables", value.ByteSize(), details, partial(_table, tensor, shape[1], literal))] * bool(strings)
+    if plugin == "text":
+        return _text_parts(value, shape, literal)
     return None
+
+
+def _text_parts(value: Any, shape: list[int], literal: bool) -> list[Part] | None:
+    """A tensor of strings is a table if it has two dimensions."""
+    strings = value.tensor.string_val
+    if len(shape) < 2:
+        return [Part("text", len(text), {}, partial(bytes, text)) for text in strings]
+    if len(shape) > 2 or shape[0] * shape[1] != len(strings) or min(shape) < 0:
+        return None
+    if not strings:
+        return []
+    details = {} if literal else {"markdown": True}
+    return [Part("tables", value.ByteSize(), details, partial(_table, value.tensor, shape[1], literal))]

@@ -24,11 +24,12 @@ def _samples(content: Content) -> list[tuple[int, float]]:
 
 
 def fit(asset: Asset, content: Content) -> tuple[Asset, Content] | None:
-    """What will be read back is found by writing the value to memory, and reading that."""
+    """The asset as it will be read back, which is found by writing it to memory. None if Trackio cannot show it."""
     files: dict[str, Content] = {}
 
     def store(file: Content, ending: str) -> str:
-        files[path := f"{len(files)}.{ending}"] = file
+        path = f"{len(files)}.{ending}"
+        files[path] = file
         return path
 
     if asset.kind == "console":
@@ -52,7 +53,7 @@ def _write(file: Place, content: Content) -> None:
 
 
 class Addition:
-    """The files are written first, and then all rows in one transaction."""
+    """Some assets on their way into a run. The files are written first, and then all rows in one transaction."""
 
     def __init__(self, assets: Sequence[tuple[Asset, Content]], folder: RunFolder, run_name: str) -> None:
         self._folder = folder
@@ -92,7 +93,8 @@ class Addition:
             _, row, time = landmarks[max(bisect_right(landmarks, step, key=lambda mark: mark[0]) - 1, 0)]
             time = timestamps([asset.time_ms])[0] if asset.time_ms else time
             values = encoded({asset.name: value, AXIS: step} if on_axis else {asset.name: value})
-            connection.execute("DELETE FROM metrics WHERE log_id = ?", [log_id := digest([run_id, asset.identity])])
+            log_id = digest([run_id, asset.identity])
+            connection.execute("DELETE FROM metrics WHERE log_id = ?", [log_id])
             connection.execute(INSERT_ROW, (run_id, name, time, row if on_axis else step, values, log_id))
         for metric, samples in self._curves.items():
             prefix = digest([run_id, metric])

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...contract import UNKNOWN, Asset, Content, Entry, Inventory, PermanentError
 from ...toolkit import as_json, digest, number
-from .database import NOT_CARRIED, Artifact, StoredRun
+from .database import NOT_CARRIED, Artifact, RawRun
 from .folder import RunFolder
 from .runs import LoggedValues, RichValue, times_of
 from .values import FIELDS, KINDS, content_of, details_of
@@ -26,23 +25,32 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.is_file() else 0
 
 
-def _rich(rich: RichValue, position: int, folder: RunFolder) -> Asset:
+def _rich_asset(rich: RichValue, position: int, folder: RunFolder) -> Asset:
     def fetch(_: Path) -> Content:
         return content_of(rich.value, lambda path: _present(folder.logged_file(path)))
 
-    size = len(text := as_json(rich.value))
+    text = as_json(rich.value)
+    size = len(text)
     if "file_path" in rich.value:
         with suppress(PermanentError):  # fetching it says so
             size = _size(folder.logged_file(rich.value["file_path"]))
-    fields: dict[str, Any] = {"kind": KINDS[rich.value["_type"]], "name": rich.name, "step": rich.step}
-    fields |= {"position": position, "time_ms": rich.time_ms, "details": details_of(rich.value)}
-    # Trackio never rewrites a file, and names each by chance, so the value tells of its content.
-    return Asset(**fields, size=size, version=digest(text.decode()), fetch=fetch)
+    return Asset(
+        kind=KINDS[rich.value["_type"]],
+        name=rich.name,
+        step=rich.step,
+        position=position,
+        time_ms=rich.time_ms,
+        details=details_of(rich.value),
+        size=size,
+        # Trackio never rewrites a file, and names each by chance, so the value tells of its content.
+        version=digest(text.decode()),
+        fetch=fetch,
+    )
 
 
-def _system(logs: StoredRun, left_behind: Counter[str]) -> Iterator[Asset]:
+def _system_assets(raw_run: RawRun, left_behind: Counter[str]) -> Iterator[Asset]:
     curves: dict[str, dict[str, list[float]]] = {}
-    for row, time in zip(logs.system, times_of(logs.system, []), strict=True):
+    for row, time in zip(raw_run.system, times_of(raw_run.system, []), strict=True):
         for name, value in row.values.items():
             if (point := number(value)) is not None:
                 curve = curves.setdefault(name, {"times_ms": [], "values": []})
@@ -51,7 +59,8 @@ def _system(logs: StoredRun, left_behind: Counter[str]) -> Iterator[Asset]:
             elif value is not None:
                 left_behind[f"values of the system metric {name} that are no numbers"] += 1
     return (
-        Asset.of(as_json(it), kind="system", name=name, details={"naming": "trackio"}) for name, it in curves.items()
+        Asset.of(as_json(samples), kind="system", name=name, details={"naming": "trackio"})
+        for name, samples in curves.items()
     )
 
 
@@ -76,13 +85,15 @@ def _artifact(artifact: Artifact, folder: RunFolder) -> Iterator[Asset]:
     about["aliases"] = sorted(json.loads(artifact.aliases))
     about["references"] = {entry["path"]: entry["ref"] for entry in entries if entry.get("ref")}
     yield Asset.of(as_json(about), kind="artifacts", name=name, details={"form": "artifact"})
-    for entry in (entry for entry in entries if not entry.get("ref")):
+    for entry in entries:
+        if entry.get("ref"):
+            continue
         path = f"{name}/{entry['path']}"
         sha256 = entry["digest"]
         yield Asset(kind="artifacts", name=path, size=entry["size"], version=sha256, fetch=partial(fetch, sha256))
 
 
-def inventory(logs: StoredRun, logged: LoggedValues, folder: RunFolder) -> Inventory:
+def inventory(raw_run: RawRun, logged: LoggedValues, folder: RunFolder) -> Inventory:
     left_behind = Counter[str]()
     assets = []
     seen = Counter[tuple[str, str, int]]()
@@ -90,14 +101,14 @@ def inventory(logs: StoredRun, logged: LoggedValues, folder: RunFolder) -> Inven
         if kind := KINDS.get(str(rich.value["_type"])):
             position = rich.value.get("position", seen[kind, rich.name, rich.step])
             seen[kind, rich.name, rich.step] = position + 1
-            assets.append(_rich(rich, position, folder))
+            assets.append(_rich_asset(rich, position, folder))
             for field, content in rich.value.items():
                 if field not in FIELDS and content is not None:
                     left_behind[f"the field {field} of {rich.name}"] += 1
         else:
             left_behind[f"{rich.value['_type']} values of {rich.name}"] += 1
-    assets += _system(logs, left_behind)
-    assets += (_console(name, chunks) for name, chunks in folder.consoles(logs.name or "").items())
-    assets += (asset for artifact in logs.artifacts for asset in _artifact(artifact, folder))
+    assets += _system_assets(raw_run, left_behind)
+    assets += (_console(name, chunks) for name, chunks in folder.consoles(raw_run.name or "").items())
+    assets += (asset for artifact in raw_run.artifacts for asset in _artifact(artifact, folder))
     others = [Entry(UNKNOWN, name, NOT_CARRIED, count) for name, count in left_behind.items()]
-    return Inventory(assets, logs.others + others)
+    return Inventory(assets, raw_run.others + others)

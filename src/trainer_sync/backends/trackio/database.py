@@ -31,6 +31,8 @@ class Row(NamedTuple):
 
 
 class Header(NamedTuple):
+    """What a listing shows of a run."""
+
     id: str
     """The run's name, where the schema has no ids."""
     name: str
@@ -58,7 +60,7 @@ class Artifact(NamedTuple):
     aliases: str
 
 
-class StoredRun(NamedTuple):
+class RawRun(NamedTuple):
     """All that a project has of one run."""
 
     name: str | None
@@ -122,10 +124,13 @@ class Database:
         return [header for run_id, rows in counts if (header := self.header(run_id, rows))]
 
     def header(self, run_id: str, rows: int) -> Header | None:
-        config = self._select("configs", "config", run_id) or [(None,)]
-        for first in self._select("metrics", "run_name, timestamp, log_id", run_id, "ORDER BY timestamp, id LIMIT 1"):
-            return Header(run_id, first[0], rows, source_id(*first), config[0][0])
-        return None
+        """None if the run has no row."""
+        configs = self._select("configs", "config", run_id)
+        first_rows = self._select("metrics", "run_name, timestamp, log_id", run_id, "ORDER BY timestamp, id LIMIT 1")
+        if not first_rows:
+            return None
+        name, timestamp, log_id = first_rows[0]
+        return Header(run_id, name, rows, source_id(name, timestamp, log_id), configs[0][0] if configs else None)
 
     def tally(self, run_id: str, before: Tally) -> Tally:
         """Counts only the rows that have come since. The `+` keeps SQLite from walking the run's index instead."""
@@ -135,8 +140,8 @@ class Database:
         return Tally(before.rows + self._execute(query, (before.last_id, last_id, run_id)).fetchone()[0], last_id)
 
     def config(self, run_id: str) -> dict[str, Any]:
-        found = self._select("configs", "config", run_id)
-        return parse(found[0][0] if found else None, f"The config of the run {run_id} in {self._file}")
+        rows = self._select("configs", "config", run_id)
+        return parse(rows[0][0] if rows else None, f"The config of the run {run_id} in {self._file}")
 
     def name(self, run_id: str) -> str | None:
         return next((name for (name,) in self._select("metrics", "run_name", run_id, "LIMIT 1")), None)
@@ -150,8 +155,8 @@ class Database:
     def _rows(self, table: str, step: str, run_id: str, limit: int = -1) -> list[Row]:
         where = f"A row of the run {run_id} in {self._file}"
         order = f"ORDER BY timestamp, id LIMIT {limit}"
-        found = self._select(table, f"timestamp, {step}, metrics, log_id", run_id, order)
-        return [Row(timestamp, step, parse(text, where), log_id) for timestamp, step, text, log_id in found]
+        rows = self._select(table, f"timestamp, {step}, metrics, log_id", run_id, order)
+        return [Row(timestamp, step, parse(text, where), log_id) for timestamp, step, text, log_id in rows]
 
     def first_rows(self, run_id: str) -> list[Row]:
         """The row by which the run is known, if it has any."""
@@ -165,7 +170,7 @@ class Database:
         artifacts = self._execute(_OUTPUTS, [run_id]).fetchall() if self.count(run_id, "run_artifact_links") else []
         return [self.name(run_id), self._select("configs", "config", run_id), rows, counts, artifacts]
 
-    def logs(self, run_id: str) -> StoredRun:
+    def raw_run(self, run_id: str) -> RawRun:
         links = self.count(run_id, "run_artifact_links")
         artifacts = list(map(Artifact._make, self._execute(_OUTPUTS, [run_id]))) if links else []
         counts = {table: self.count(run_id, table) for table in ("alerts", "traces")}
@@ -173,4 +178,4 @@ class Database:
         others = [Entry(kind, kind, NOT_CARRIED, count) for kind, count in counts.items() if count]
         rows = self._rows("metrics", "step", run_id)
         system = self._rows("system_metrics", "0", run_id)
-        return StoredRun(self.name(run_id), self.config(run_id), rows, system, artifacts, others)
+        return RawRun(self.name(run_id), self.config(run_id), rows, system, artifacts, others)

@@ -25,7 +25,8 @@ def holds_runs(listing: Listing) -> bool:
 
 
 class TrackioDetector(Detector):
-    priority, searches_trees = 35, False  # before MLflow, which takes any SQLite file
+    priority = 35  # before MLflow, which takes any SQLite file
+    searches_trees = False
 
     def reads(self, file: Place) -> bool:
         return is_database(file)
@@ -36,4 +37,7 @@ class TrackioDetector(Detector):
         return bool(folders) and folders <= _OWN_FOLDERS and holds_runs(listing)
 
     def found_in(self, listing: Listing) -> list[Place]:
-        return [next(iter((listing.files | listing.folders).values())).parent] if holds_runs(listing) else []
+        if not holds_runs(listing):
+            return []
+        any_child = next(iter((listing.files | listing.folders).values()))
+        return [any_child.parent]

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import contract
 from ...contract import (
@@ -37,11 +37,24 @@ from ...toolkit import (
 )
 from . import asset_writer, ledger
 from .assets import inventory
-from .database import Database, Header, StoredRun, Tally, parse
+from .database import Database, Header, RawRun, Tally, parse
 from .folder import Folder, RunFolder, default_root, writable_name
 from .points import IS_ASSET, Retraction, plain_history
 from .runs import AXIS, CONFIG_KEY, OWN_KEYS, RESERVED, LoggedValues, description_in, run_from
 from .writer import INSERT_ROW, encoded, log_ids, refuse_other_schemas, timestamps, transaction
+
+
+class _RunConfig(NamedTuple):
+    name: str
+    """The run's present name, which its user may have changed."""
+    config: dict[str, Any]
+    stored: dict[str, Any]
+    """Our description of the run. Empty if the run is not a copy of ours."""
+
+
+def _insert_placeholder(connection: sqlite3.Connection, run: RunFolder, name: str, timestamp: str) -> None:
+    """Trackio lists no run without a row, so an empty one stands in. Its `log_id` is the run's id."""
+    connection.execute(INSERT_ROW, (run.run_id, name, timestamp, -1, b"{}", run.run_id))
 
 
 class TrackioExporter(
@@ -84,7 +97,7 @@ class TrackioExporter(
         return named if isinstance(named, str) else None
 
     def notes_on(self, run: Run, project: str | None) -> list[contract.Note]:
-        return stays_local(run, self.project(project, None), self._folder.root)
+        return _stays_local(run, self.project(project, None), self._folder.root)
 
     def introduction(self, project: str | None) -> str:
         name = self.project(project, None)
@@ -92,9 +105,13 @@ class TrackioExporter(
         return f"the {new}project {name} in Trackio's folder {self._folder.root}"
 
     def projects(self) -> Iterator[str]:
-        for file in () if self._folder.named_file else sorted(self._folder.root.glob("*.db")):
+        if self._folder.named_file:
+            return
+        for file in sorted(self._folder.root.glob("*.db")):
             try:
-                if writable_name(file.stem) == file.stem and Database.read(file, lambda it: "run_id" in it.metrics):
+                if writable_name(file.stem) == file.stem and Database.read(
+                    file, lambda database: "run_id" in database.metrics
+                ):
                     yield file.stem
             except PermanentError:  # some other database, which has no run of ours
                 continue
@@ -103,21 +120,25 @@ class TrackioExporter(
         return RunFolder(self._folder.root, *run_id.split("/", 1))
 
     def find(self, project: str | None) -> Iterator[Held]:
-        file = self._folder.database(project := self.project(project, None))
+        project = self.project(project, None)
+        file = self._folder.database(project)
 
         def headers(database: Database) -> list[Header]:
             refuse_other_schemas(database, file)
             return database.headers()
 
         self._tallies.clear()
-        for header in Database.read(file, headers) if file.exists() else ():
+        if not file.exists():
+            return
+        for header in Database.read(file, headers):
             yield self._held(f"{project}/{header.id}", header)
 
     def _held(self, run_id: str, header: Header) -> Held:
         run = self._run(run_id)
         where = f"The config of the run {header.name} in {run.database}"
         try:
-            stored = description_in(config := parse(header.config, where), where) or {}
+            config = parse(header.config, where)
+            stored = description_in(config, where) or {}
         except PermanentError as error:
             return Held(run_id, header.name, None, problem=str(error))
         if not stored and "output_dir" in config:
@@ -131,20 +152,20 @@ class TrackioExporter(
         if run.project != self.project(project, None):
             return None
 
-        def header(database: Database) -> Header | None:
+        def read_header(database: Database) -> Header | None:
             if not database.metrics:  # the write that made the file was killed
                 return None
             self._tallies[run_id] = tally = database.tally(run.run_id, self._tallies.get(run_id, Tally()))
             return database.header(run.run_id, tally.rows)
 
-        found = Database.read(run.database, header) if run.database.exists() else None
-        return found and self._held(run_id, found)
+        header = Database.read(run.database, read_header) if run.database.exists() else None
+        return self._held(run_id, header) if header else None
 
     def lookup(self, wanted: contract.Wanted) -> Iterable[Held]:
         self._tallies.clear()
-        found = super().lookup(wanted)
+        candidates = super().lookup(wanted)
         self._tallies.clear()  # the write that follows may delete rows, which a tally does not notice
-        return found
+        return candidates
 
     def _transaction(self, run: RunFolder) -> AbstractContextManager[tuple[sqlite3.Connection, Database]]:
         if not self._folder.named_file:
@@ -154,60 +175,62 @@ class TrackioExporter(
     def _gone(self, run: RunFolder) -> TemporaryError:
         return TemporaryError(f"The run {run.run_id} has just left {run.database}. Run the same command again.")
 
-    def _logs(self, run: RunFolder) -> tuple[StoredRun, LoggedValues]:
-        if not (logs := Database.read(run.database, lambda database: database.logs(run.run_id))).rows:
+    def _raw_run(self, run: RunFolder) -> tuple[RawRun, LoggedValues]:
+        raw_run = Database.read(run.database, lambda database: database.raw_run(run.run_id))
+        if not raw_run.rows:
             raise self._gone(run)
-        return logs, LoggedValues(logs, f"trackio:{run.database}#{run.run_id}")
+        return raw_run, LoggedValues(raw_run, f"trackio:{run.database}#{run.run_id}")
 
     def read(self, run_id: str) -> Run:
         run = self._run(run_id)
 
         def plain_copy(database: Database) -> Run | None:
-            name, config, stored = self._opened(database, run)
+            name, config, stored = self._run_config(database, run)
             history = plain_history(database, run.run_id, stored["on_axis"]) if stored else None
             if history is None:
                 return None
-            logs = StoredRun(name, config, database.first_rows(run.run_id), [], [], [])
-            return run_from(logs, LoggedValues(logs, f"trackio:{run.database}#{run.run_id}"), run.project).but(
-                history=history
-            )
+            raw_run = RawRun(name, config, database.first_rows(run.run_id), [], [], [])
+            logged = LoggedValues(raw_run, f"trackio:{run.database}#{run.run_id}")
+            return run_from(raw_run, logged, run.project).but(history=history)
 
-        return Database.read(run.database, plain_copy) or run_from(*self._logs(run), run.project)
+        return Database.read(run.database, plain_copy) or run_from(*self._raw_run(run), run.project)
 
-    def _opened(self, database: Database, run: RunFolder) -> tuple[str, dict[str, Any], dict[str, Any]]:
-        """The run's present name, its config, and our description of it."""
+    def _run_config(self, database: Database, run: RunFolder) -> _RunConfig:
         if (name := database.name(run.run_id)) is None:
             raise self._gone(run)
         config = database.config(run.run_id)
-        return name, config, description_in(config, f"trackio:{run.database}#{run.run_id}") or {}
+        return _RunConfig(name, config, description_in(config, f"trackio:{run.database}#{run.run_id}") or {})
 
     def create(self, run: Run, manifest: Manifest) -> str:
-        new = self._run(run_id := f"{self.project(run.project, None)}/{os.urandom(16).hex()}")
+        run_id = f"{self.project(run.project, None)}/{os.urandom(16).hex()}"
+        new = self._run(run_id)
         [start] = timestamps([run.start_ms or 0])
-        config = _config({"_Created": start, "_Group": run.group}, None, run, manifest, [1, 0])
+        config = _encoded_config({"_Created": start, "_Group": run.group}, None, run, manifest, [1, 0])
         self.announce(run_id, manifest)
         with self._transaction(new) as (connection, _):
             connection.execute(
                 "INSERT INTO configs (run_id, run_name, config, created_at) VALUES (?, ?, ?, ?)",
                 (new.run_id, run.name, config, start),
             )
-            # Trackio lists no run without a row, so an empty one stands in until the first points come.
-            connection.execute(INSERT_ROW, (new.run_id, run.name, start, -1, b"{}", new.run_id))
+            _insert_placeholder(connection, new, run.name, start)
         return run_id
 
     def append(self, run_id: str, history: History) -> None:
         run = self._run(run_id)
-        self._insert(run, history, Database.read(run.database, lambda it: self._opened(it, run))[2]["on_axis"])
+        stored = Database.read(run.database, lambda database: self._run_config(database, run)).stored
+        self._insert(run, history, stored["on_axis"])
 
     def complete(self, run_id: str, history: History) -> None:
-        self._insert(run := self._run(run_id), history, self._logs(run)[1].on_axis)
+        run = self._run(run_id)
+        _, logged = self._raw_run(run)
+        self._insert(run, history, logged.on_axis)
 
     def _insert(self, run: RunFolder, history: History, on_axis: bool) -> None:
         values = [encoded({**record.values, AXIS: record.step} if on_axis else record.values) for record in history]
         times = timestamps(history.times_ms)
         ids = log_ids(len(history))
         with self._transaction(run) as (connection, database):
-            name = self._opened(database, run)[0]
+            name = self._run_config(database, run).name
             steps = history.steps.tolist()
             if connection.execute("DELETE FROM metrics WHERE log_id = ?", [run.run_id]).rowcount:
                 self._tallies.pop(f"{run.project}/{run.run_id}", None)
@@ -223,15 +246,15 @@ class TrackioExporter(
         run = self._run(run_id)
 
         def planned(database: Database) -> Retraction:
-            return Retraction(database, run, points, self._opened(database, run)[2]["on_axis"])
+            return Retraction(database, run, points, self._run_config(database, run).stored["on_axis"])
 
         retraction = Database.read(run.database, planned)  # without the lock, for which Trackio waits only briefly
         self._tallies.pop(run_id, None)
         with self._transaction(run) as (connection, database):
-            name, config, stored = self._opened(database, run)
+            name, config, stored = self._run_config(database, run)
             retraction.apply(connection)
             if database.name(run.run_id) is None:
-                connection.execute(INSERT_ROW, (run.run_id, name, str(config.get("_Created")), -1, b"{}", run.run_id))
+                _insert_placeholder(connection, run, name, str(config.get("_Created")))
             # Without new counts, a kill would leave a copy that seems to have lost rows. One that was in doubt is being
             # mended, and can be trusted again unless others have added to it or its assets may be missing.
             if stored.get("counts") or not (
@@ -254,24 +277,24 @@ class TrackioExporter(
             raise TemporaryError(f"{run.database} lacks {len(lost):,} of the rows that were just written. Push again.")
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
-        held = self._run(run_id)
-        with self._transaction(held) as (connection, database):
-            _, config, stored = self._opened(database, held)
-            rows = database.tally(held.run_id, self._tallies.get(run_id, Tally())).rows
-            counts = [rows, held.media_files()]
+        folder = self._run(run_id)
+        with self._transaction(folder) as (connection, database):
+            _, config, stored = self._run_config(database, folder)
+            rows = database.tally(folder.run_id, self._tallies.get(run_id, Tally())).rows
+            counts = [rows, folder.media_files()]
             before = stored.get("counts")
             # Once something else has changed the run, its manifest alone never proves what it holds.
-            ours = before == counts or (before and stored["manifest"]["writing"])
-            text = _config(config, stored, run, manifest, counts if ours else None)
-            connection.execute("UPDATE configs SET config = ? WHERE run_id = ?", (text, held.run_id))
+            is_only_ours = before == counts or (before and stored["manifest"]["writing"])
+            text = _encoded_config(config, stored, run, manifest, counts if is_only_ours else None)
+            connection.execute("UPDATE configs SET config = ? WHERE run_id = ?", (text, folder.run_id))
 
     def other_entries(self, run_id: str) -> list[Entry]:
         run = self._run(run_id)
-        logs, logged = self._logs(run)
+        raw_run, logged = self._raw_run(run)
         # The inbox is read first: whatever the dashboard takes out of it meanwhile is then in the database.
-        entries = list(ledger.added_on_disk(run, logs.name or ""))
+        entries = list(ledger.added_on_disk(run, raw_run.name or ""))
         entries += Database.read(run.database, lambda database: ledger.added_in_database(database, run))
-        entries += inventory(logs._replace(others=[]), logged, run).others
+        entries += inventory(raw_run._replace(others=[]), logged, run).others
         if logged.texts:  # ours are a file
             entries.append(Entry("texts", "text in the run's rows", "trainer-sync did not write it", len(logged.texts)))
         return entries
@@ -284,12 +307,12 @@ class TrackioExporter(
         run = self._run(run_id)
         run.writable(run.media.parent / "files")
         with self._transaction(run) as (connection, database):
-            name, config, _ = self._opened(database, run)
+            name, config, _ = self._run_config(database, run)
             refuse_unlisted(ledger.added_in_database(database, run), others)
             listed = [entry.key[0] for entry in others if isinstance(entry.key, tuple)]
             for table in filter(database.columns, ("metrics", "system_metrics", *listed)):
                 connection.execute(f"DELETE FROM {sql_name(table)} WHERE run_id = ?", [run.run_id])
-            connection.execute(INSERT_ROW, (run.run_id, name, str(config.get("_Created")), -1, b"{}", run.run_id))
+            _insert_placeholder(connection, run, name, str(config.get("_Created")))
         root = place(run.root)
         for console in run.own_consoles(name):
             CopyFolder(root, run.below_root(console.parent)).remove([console.name])
@@ -316,19 +339,22 @@ class TrackioExporter(
 
     def add(self, run_id: str, assets: Sequence[tuple[Asset, Content]]) -> None:
         run = self._run(run_id)
-        name, _, stored = Database.read(run.database, lambda database: self._opened(database, run))
+        name, _, stored = Database.read(run.database, lambda database: self._run_config(database, run))
         addition = asset_writer.Addition(assets, run, name)
         landmarks = read_sqlite(run.database, lambda connection: addition.landmarks(connection, stored["on_axis"]))
         with self._transaction(run) as (connection, database):
-            addition.insert(connection, self._opened(database, run)[0], stored["on_axis"], landmarks)
+            addition.insert(connection, self._run_config(database, run).name, stored["on_axis"], landmarks)
 
     def assets(self, run_id: str) -> Iterator[Asset]:
         """Without those whose file has been deleted, so that a push adds them again."""
-        found = inventory(*self._logs(run := self._run(run_id)), run).assets
-        return (asset for asset in found if asset.size or "format" not in asset.details)
+        run = self._run(run_id)
+        raw_run, logged = self._raw_run(run)
+        return (
+            asset for asset in inventory(raw_run, logged, run).assets if asset.size or "format" not in asset.details
+        )
 
 
-def _config(
+def _encoded_config(
     config: dict[str, Any], before: dict[str, Any] | None, run: Run, manifest: Manifest, counts: list[int] | None
 ) -> bytes:
     """The params, and as one text what Trackio has no place for: the manifest, status, tags and description."""
@@ -337,8 +363,11 @@ def _config(
     return encoded(config | run.params | {CONFIG_KEY: json.dumps(stored, separators=(",", ":"))})
 
 
-def stays_local(run: Run, project: str, root: Path) -> list[Note]:
-    """As in Trackio, the argument comes before the variable, and a Space before a server."""
+def _stays_local(run: Run, project: str, root: Path) -> list[Note]:
+    """A warning if a live run would go to a Space or a server, since only Trackio's local files are written.
+
+    As in Trackio, the argument comes before the variable, and a Space before a server.
+    """
     argument = run.params.get("trackio_space_id") if run.trainer else None
     argument = None if argument == "None" else argument  # a tracker that keeps params as text
     if space := argument or os.environ.get("TRACKIO_SPACE_ID"):

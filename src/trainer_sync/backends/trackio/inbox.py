@@ -8,7 +8,7 @@ from typing import Any
 
 from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import brief
-from .database import NOT_CARRIED, Row, StoredRun
+from .database import NOT_CARRIED, RawRun, Row
 from .folder import file_name
 
 _FIELDS = {"v", "kind", "project", "run", "run_id", "metrics", "step", "timestamp", "config", "log_id", "space_id"}
@@ -19,14 +19,14 @@ def fragments(root: Path) -> list[Path]:
 
 
 def entries(fragment: Path) -> list[dict[str, Any]]:
-    """Its lines, each with the `project` and `run_id` that the import gives it."""
+    """The fragment's lines, each with the `project` and `run_id` that the import gives it."""
     try:
-        found = [json.loads(line) for line in fragment.read_bytes().splitlines() if line.strip()]
-        if unknown := [entry["v"] for entry in found if entry["v"] != 1]:
+        lines = [json.loads(line) for line in fragment.read_bytes().splitlines() if line.strip()]
+        if unknown := [entry["v"] for entry in lines if entry["v"] != 1]:
             raise PermanentError(f"{fragment} has the unknown version {unknown[0]}. Upgrade trainer-sync to read it.")
         return [
             entry | {"project": file_name(entry["project"]), "run_id": entry.get("run_id") or entry["run"]}
-            for entry in found
+            for entry in lines
         ]
     except FileNotFoundError:  # it has just been imported
         return []
@@ -37,14 +37,15 @@ def entries(fragment: Path) -> list[dict[str, Any]]:
 
 
 def _merged(rows: list[Row], waiting: Iterable[dict[str, Any]]) -> list[Row]:
-    rows, known = list(rows), {row.log_id for row in rows} - {None}
-    last = max((row.step for row in rows), default=-1)
+    rows = list(rows)
+    log_ids = {row.log_id for row in rows} - {None}
+    last_step = max((row.step for row in rows), default=-1)
     for entry in waiting:
-        if (log_id := entry.get("log_id")) is None or log_id not in known:
-            known.add(log_id)
-            step = last + 1 if entry.get("step") is None else entry["step"]
+        if (log_id := entry.get("log_id")) is None or log_id not in log_ids:
+            log_ids.add(log_id)
+            step = last_step + 1 if entry.get("step") is None else entry["step"]
             rows.append(Row(entry.get("timestamp") or "", step, entry.get("metrics") or {}, log_id))
-            last = max(last, step)
+            last_step = max(last_step, step)
     return sorted(rows, key=lambda row: row.timestamp)
 
 
@@ -59,16 +60,16 @@ def _left_behind(waiting: list[dict[str, Any]]) -> list[Entry]:
     return [Entry(kind, name, NOT_CARRIED, count) for (kind, name), count in counts.items()]
 
 
-def imported(logs: StoredRun, waiting: list[dict[str, Any]]) -> StoredRun:
+def imported(raw_run: RawRun, waiting: list[dict[str, Any]]) -> RawRun:
     """The run as it will be once the dashboard has imported these entries."""
     if not waiting:
-        return logs
+        return raw_run
     kinds = {kind: [entry for entry in waiting if entry.get("kind") == kind] for kind in ("metric", "system_metric")}
-    return StoredRun(
-        logs.name or waiting[0]["run"],
-        next((entry["config"] for entry in reversed(waiting) if entry.get("config")), logs.config),
-        _merged(logs.rows, kinds["metric"]),
-        _merged(logs.system, kinds["system_metric"]),
-        logs.artifacts,
-        logs.others + _left_behind(waiting),
+    return RawRun(
+        raw_run.name or waiting[0]["run"],
+        next((entry["config"] for entry in reversed(waiting) if entry.get("config")), raw_run.config),
+        _merged(raw_run.rows, kinds["metric"]),
+        _merged(raw_run.system, kinds["system_metric"]),
+        raw_run.artifacts,
+        raw_run.others + _left_behind(waiting),
     )

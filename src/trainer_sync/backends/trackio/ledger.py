@@ -10,7 +10,7 @@ from pathlib import Path
 from ...contract import UNKNOWN, Entry, PermanentError
 from ...toolkit import NOT_OURS, description, unclaimed_tables
 from . import inbox
-from .database import NOT_CARRIED, Database, StoredRun
+from .database import NOT_CARRIED, Database, RawRun
 from .folder import RunFolder
 from .runs import DESCRIPTION_KEYS, LoggedValues, RichValue, description_in
 from .values import KINDS, content_of
@@ -25,7 +25,7 @@ _READ: dict[str, Collection[str] | None] = {
 }
 _OWN_ID = re.compile(r"[0-9a-f]{24}(00[0-9a-f]{6})?")
 _COUNTED = ("alerts", "traces", "run_artifact_links", "external_run_artifact_links")
-"""The tables whose rows are in `StoredRun.others`."""
+"""The tables whose rows are in `RawRun.others`."""
 _OF_PROJECT: dict[str, Collection[str] | None] = {
     "artifacts": ("id", "name", "type", "description", "created_at"),
     "artifact_aliases": ("artifact_id", "alias", "artifact_version_id"),
@@ -138,10 +138,10 @@ def _carried_files(rich: RichValue, run: RunFolder) -> list[Path]:
     return files
 
 
-def files_of_run(logs: StoredRun, logged: LoggedValues, run: RunFolder) -> Iterator[Path]:
+def files_of_run(raw_run: RawRun, logged: LoggedValues, run: RunFolder) -> Iterator[Path]:
     """The files and folders that the run's files and assets account for."""
     yield run.root / run.stored_files.path
-    for chunks in run.consoles(logs.name or "").values():
+    for chunks in run.consoles(raw_run.name or "").values():
         yield from chunks
     named = {file for rich in logged.rich for file in _carried_files(rich, run)}
     yield from named
@@ -149,5 +149,5 @@ def files_of_run(logs: StoredRun, logged: LoggedValues, run: RunFolder) -> Itera
         # A write that was killed may have left some that no row names.
         if run.media / name not in named and run.is_own_media(name):
             yield run.media / name
-    for artifact in logs.artifacts:
+    for artifact in raw_run.artifacts:
         yield from (run.blob(entry["digest"]) for entry in json.loads(artifact.manifest) if not entry.get("ref"))

@@ -65,7 +65,8 @@ class Retraction:
         unseen = set(names)
         where = f"A row of the run {run.run_id} in {run.database}"
         rows = self._candidates(database, run, points)
-        for (row_id, _, text, log_id, is_annotated), time in zip(rows, _times_ms(row[1] for row in rows), strict=True):
+        times = _times_ms(timestamp for _, timestamp, *_ in rows)
+        for (row_id, _, text, log_id, is_annotated), time in zip(rows, times, strict=True):
             if time not in names:
                 continue
             if (rest := _without(text, names[time], where)) is None:
@@ -78,7 +79,7 @@ class Retraction:
                 self._batches.add(str(log_id)[:24])
         if unseen:
             raise PermanentError(
-                f"Points that have to be taken back are in rows of {run.database} that trainer-sync did not write. "
+                f"Points that the source no longer has are in rows of {run.database} that trainer-sync did not write. "
                 "Push with --replace."
             )
 

@@ -19,7 +19,7 @@ from ...toolkit import (
     step_scale,
     unused_name,
 )
-from .database import Row, StoredRun, source_id
+from .database import RawRun, Row, source_id
 from .folder import writable_name
 
 AXIS = "train/global_step"
@@ -53,6 +53,7 @@ def description_in(config: Mapping[str, Any], where: object) -> dict[str, Any] |
 
 
 def times_of(rows: list[Row], notes: list[Note]) -> list[int]:
+    """The rows' times in milliseconds."""
     times = list[int]()
     local = False
     untimed = 0
@@ -103,15 +104,17 @@ def _leaves(values: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[
 class LoggedValues:
     """A run's rows, sorted into curves, text and rich values."""
 
-    def __init__(self, logs: StoredRun, where: str) -> None:
-        self.stored = description_in(logs.config, where)
-        self.on_axis = self.stored["on_axis"] if self.stored else any(AXIS in row.values for row in logs.rows)
+    def __init__(self, raw_run: RawRun, where: str) -> None:
+        self.stored = description_in(raw_run.config, where)
+        """Our description of the run, if the run is a copy of ours."""
+        self.on_axis = self.stored["on_axis"] if self.stored else any(AXIS in row.values for row in raw_run.rows)
+        """A row's step is its value of `AXIS`, as the Trainer's callback logs it. The step column then counts rows."""
         self.notes = list[Note]()
         self.texts = list[Text]()
         self.rich = list[RichValue]()
-        self.times = times_of(logs.rows, self.notes)
-        self._steps = _steps(logs.rows, self.on_axis, where, self.notes)
-        self.history = History.from_records(self._records(logs.rows))
+        self.times = times_of(raw_run.rows, self.notes)
+        self._steps = _steps(raw_run.rows, self.on_axis, where, self.notes)
+        self.history = History.from_records(self._records(raw_run.rows))
 
     def _records(self, rows: list[Row]) -> Iterator[Record]:
         taken = {name for row in rows for name, value in row.values.items() if not isinstance(value, dict)}
@@ -122,7 +125,8 @@ class LoggedValues:
             rest = {name: value for name, value in row.values.items() if name not in numbers}
             for path, value in _leaves(rest, ()):
                 if len(path) > 1 and path not in nested:
-                    taken.add(nested.setdefault(path, unused_name("/".join(path), taken)))
+                    nested[path] = unused_name("/".join(path), taken)
+                    taken.add(nested[path])
                 name = nested.get(path, path[0])
                 items = value if isinstance(value, list) else [value]
                 if items and all(map(_is_rich, items)):
@@ -145,34 +149,39 @@ def _has_ended(rows: list[Row]) -> bool:
     return any("train/epoch" in values and all(map(_IN_CLOSING_ROW.fullmatch, values)) for values in last)
 
 
-def lost_rows(logs: StoredRun, logged: LoggedValues) -> list[Note]:
+def lost_rows(raw_run: RawRun, logged: LoggedValues) -> list[Note]:
     """A copy knows how many rows it had after the last push, unless something else had changed it by then."""
     counts = (logged.stored or {}).get("counts")
-    lost = counts[0] - len(logs.rows) if counts else 0
+    lost = counts[0] - len(raw_run.rows) if counts else 0
     text = f"the copy has lost {counted(lost, 'row')} since it was written, so points or assets are missing"
     return Note.loss("rows_lost", text, lost, of="points")
 
 
-def run_from(logs: StoredRun, logged: LoggedValues, project: str) -> Run:
-    config = logs.config
-    first = logs.rows[0]
-    name = logs.name or "run"
+def run_from(raw_run: RawRun, logged: LoggedValues, project: str) -> Run:
+    config = raw_run.config
+    first = raw_run.rows[0]
+    name = raw_run.name or "run"
     params = {key: value for key, value in config.items() if key not in OWN_KEYS}
     params |= {unused_name(param, params): config[key] for key, param in _PROVENANCE.items() if key in config}
-    found: dict[str, Any] = {"name": name, "texts": logged.texts, "notes": logged.notes}
-    found["id"] = source_id(name, first.timestamp, first.log_id)
-    found |= {"params": params, "group": str(config["_Group"]) if config.get("_Group") else None}
+    fields: dict[str, Any] = {
+        "name": name,
+        "id": source_id(name, first.timestamp, first.log_id),
+        "params": params,
+        "group": str(config["_Group"]) if config.get("_Group") else None,
+        "texts": logged.texts,
+        "notes": logged.notes,
+    }
     tags = {tag: str(config[key]) for key, tag in _TAGS.items() if config.get(key)}
     if stored := logged.stored:
         tags = stored["tags"] | tags
         former = tags.pop(PROJECT_TAG, None)
-        found["project"] = former if former and writable_name(former) == project else project
-        return description.described_run(stored, **found, tags=tags, history=logged.history)
+        fields["project"] = former if former and writable_name(former) == project else project
+        return description.described_run(stored, **fields, tags=tags, history=logged.history)
     return Run(
-        **found,
+        **fields,
         project=project,
         trainer=logged.on_axis,
-        status="finished" if not logged.on_axis or _has_ended(logs.rows) else "incomplete",
+        status="finished" if not logged.on_axis or _has_ended(raw_run.rows) else "incomplete",
         start_ms=min(logged.times) or None,
         end_ms=max(logged.times) or None,
         tags=tags,

@@ -24,7 +24,7 @@ from ...contract import (
 from ...toolkit import listed, place, stamp_of, stamp_of_folder, unclaimed
 from . import inbox, ledger
 from .assets import inventory
-from .database import Database, StoredRun
+from .database import Database, RawRun
 from .detect import holds_runs
 from .folder import Folder, RunFolder, file_name
 from .runs import LoggedValues, lost_rows, run_from
@@ -51,7 +51,8 @@ class TrackioSource(ListsStore, HasStamps, Source):
         # A bare path arrives here as it was typed, and may look like a project's name.
         is_folder = target and "://" not in target and Path(target).is_dir() and holds_runs(place(target).listing())
         self._folder = Folder(f"{target}/" if is_folder else target)
-        self.location, self.folder = f"trackio:{target}" if target else "trackio", self._folder.path
+        self.location = f"trackio:{target}" if target else "trackio"
+        self.folder = self._folder.path
 
     @property
     def address(self) -> str:
@@ -79,7 +80,8 @@ class TrackioSource(ListsStore, HasStamps, Source):
     def _items(self, project: str, runs: dict[str, _Listed], scope: Scope) -> Iterator[Item]:
         file = self._folder.database(project)
         try:
-            for header in Database.read(file, Database.headers) if file.exists() else ():
+            headers = Database.read(file, Database.headers) if file.exists() else []
+            for header in headers:
                 fragments = runs[header.id].fragments if header.id in runs else {}
                 runs[header.id] = _Listed(header.name, header.rows, fragments, header.source_id)
         except (PermanentError, PermissionError) as error:
@@ -87,15 +89,14 @@ class TrackioSource(ListsStore, HasStamps, Source):
             return
         of_project = self._paths(project)
         for run_id, (name, rows, fragments, source_id) in runs.items():
-            key, label = _Key(project, run_id, tuple(fragments)), f"trackio:{file}#{run_id}"
             version: tuple[object, ...] = (name, rows, len(fragments))
             if scope.watching and scope.assets:
                 version += self._version_of_assets(RunFolder(self._folder.root, project, run_id), name)
             paths = (*of_project, *(place(fragment).resolved for fragment in fragments))
             yield Item(
                 name=name,
-                label=label,
-                key=key,
+                label=f"trackio:{file}#{run_id}",
+                key=_Key(project, run_id, tuple(fragments)),
                 id=run_id,
                 lasting_id=source_id,
                 project=project,
@@ -133,7 +134,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
             state += [stamp_of(consoles), stamp_of_folder(run.files)]
         return None if None in state else SourceStamp(state)
 
-    def _logs(self, item: Item) -> StoredRun:
+    def _raw_run(self, item: Item) -> RawRun:
         if isinstance(item.key, Exception):
             raise item.key
         project, run_id, fragments = item.key
@@ -141,47 +142,52 @@ class TrackioSource(ListsStore, HasStamps, Source):
         entries = (entry for fragment in fragments for entry in inbox.entries(fragment))
         waiting = [entry for entry in entries if (entry["project"], entry["run_id"]) == (project, run_id)]
         file = self._folder.database(project)
-        logs = StoredRun(None, {}, [], [], [], [])
+        raw_run = RawRun(None, {}, [], [], [], [])
         if file.exists():
-            logs = Database.read(file, lambda database: database.logs(run_id))
-        return inbox.imported(logs, waiting)
+            raw_run = Database.read(file, lambda database: database.raw_run(run_id))
+        return inbox.imported(raw_run, waiting)
 
     def read(self, item: Item) -> Iterable[Run]:
-        logs = self._logs(item)
-        if not logs.rows:
+        raw_run = self._raw_run(item)
+        if not raw_run.rows:
             return [Run(name=item.name)]
-        run = run_from(logs, logged := LoggedValues(logs, item.label), item.key.project)
+        logged = LoggedValues(raw_run, item.label)
+        run = run_from(raw_run, logged, item.key.project)
         # The manifest counts the assets of a run of ours.
-        found = Inventory() if run.manifest else inventory(logs, logged, self._run(item))
-        return [run.but(uncarried=found.counts, notes=run.notes + lost_rows(logs, logged))]
+        contents = Inventory() if run.manifest else inventory(raw_run, logged, self._run(item))
+        return [run.but(uncarried=contents.counts, notes=run.notes + lost_rows(raw_run, logged))]
 
     def _run(self, item: Item) -> RunFolder:
-        return RunFolder(self._folder.root, *item.key[:2])
+        return RunFolder(self._folder.root, item.key.project, item.key.run_id)
 
     def assets(self, item: Item) -> Inventory:
-        logs = self._logs(item)
+        raw_run = self._raw_run(item)
         run = self._run(item)
-        found = inventory(logs, LoggedValues(logs, item.label), run)
-        if logs.config and not logs.rows:
-            found.others.append(Entry("params", item.name, "Trackio lists no run without a row", len(logs.config)))
+        contents = inventory(raw_run, LoggedValues(raw_run, item.label), run)
+        if raw_run.config and not raw_run.rows:
+            contents.others.append(
+                Entry("params", item.name, "Trackio lists no run without a row", len(raw_run.config))
+            )
         if run.database.exists():
-            found.others += Database.read(run.database, lambda database: ledger.unread_of_run(database, run))
-        return found
+            contents.others += Database.read(run.database, lambda database: ledger.unread_of_run(database, run))
+        return contents
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         root = self._folder.root
-        named = self._folder.project
+        named_project = self._folder.project
         chosen = {*scope.projects, *map(file_name, scope.projects)}
         accounted = inbox.fragments(root)
-        run_ids: dict[str, set[str]] = {named: set()} if named else {file.stem: set() for file in root.glob("*.db")}
+        run_ids: dict[str, set[str]] = (
+            {named_project: set()} if named_project else {file.stem: set() for file in root.glob("*.db")}
+        )
         for item in self.discover(Scope()):
             if not isinstance(item.key, _Key):  # what is damaged fails when it is read
                 continue
             run_ids.setdefault(item.key.project, set()).add(item.key.run_id)
             if not chosen or item.key.project in chosen:
                 with suppress(PermanentError):
-                    logs = self._logs(item)
-                    accounted += ledger.files_of_run(logs, LoggedValues(logs, item.label), self._run(item))
+                    raw_run = self._raw_run(item)
+                    accounted += ledger.files_of_run(raw_run, LoggedValues(raw_run, item.label), self._run(item))
         for project in sorted(run_ids):
             file = self._folder.database(project)
             accounted += self._database_files(project)
@@ -191,12 +197,12 @@ class TrackioSource(ListsStore, HasStamps, Source):
             elif file.exists():
                 yield from self._project_entries(file, run_ids[project])
         of_others = set(claimed).difference(*map(self._paths, run_ids))
-        known = {*of_others, *map(str, scope.skip), *(place(path).resolved for path in accounted)}
-        if not named:
-            yield from unclaimed(place(root), known)
+        not_stray = {*of_others, *map(str, scope.skip), *(place(path).resolved for path in accounted)}
+        if not named_project:
+            yield from unclaimed(place(root), not_stray)
             return
         for top in _PROJECT_FOLDERS:
-            yield from unclaimed(place(root / top / named), known, f"{top}/{named}/")
+            yield from unclaimed(place(root / top / named_project), not_stray, f"{top}/{named_project}/")
 
     def _project_entries(self, file: Path, run_ids: set[str]) -> list[Entry]:
         try:

@@ -15,7 +15,11 @@ Load = Callable[[str], Content]
 Store = Callable[[Content, str], str]
 """Takes a file and its format, and gives its `file_path`."""
 _IN_FILES = {"trackio.image": "images", "trackio.audio": "audio", "trackio.video": "video", "trackio.html": "text"}
-KINDS = _IN_FILES | {"trackio.markdown": "text", "trackio.table": "tables", "trackio.histogram": "histograms"}
+KINDS: dict[str, Any] = _IN_FILES | {
+    "trackio.markdown": "text",
+    "trackio.table": "tables",
+    "trackio.histogram": "histograms",
+}
 FIELDS = frozenset({"_type", "_value", "file_path", "file_format", "caption", "bins", "values", "step", "position"})
 """Those that an asset is made from. The first releases' `file_format` repeats the ending. The last two are ours."""
 _CELLS = ("image", "audio", "video", "html", "object3d")
@@ -23,7 +27,7 @@ _CELLS = ("image", "audio", "video", "html", "object3d")
 
 def details_of(value: Mapping[str, Any]) -> dict[str, Any]:
     ending = PurePosixPath(str(value.get("file_path", ""))).suffix[1:].lower()
-    return {name: it for name, it in (("format", ending), ("caption", value.get("caption"))) if it}
+    return {name: detail for name, detail in (("format", ending), ("caption", value.get("caption"))) if detail}
 
 
 def _read_cell(cell: Any, load: Load) -> Any:
@@ -41,7 +45,7 @@ def content_of(value: Mapping[str, Any], load: Load) -> Content:
     if value["_type"] == "trackio.markdown":
         return str(value["_value"]).encode()
     if value["_type"] == "trackio.histogram":
-        edges, counts = ([number(it) for it in value[key]] for key in ("bins", "values"))
+        edges, counts = ([number(item) for item in value[key]] for key in ("bins", "values"))
         return as_json({"buckets": list(zip(edges[:-1], edges[1:], counts, strict=True))})
     columns = list(dict.fromkeys(column for row in value["_value"] for column in row))
     data = [[_read_cell(row.get(column), load) for column in columns] for row in value["_value"]]

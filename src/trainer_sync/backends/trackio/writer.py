@@ -36,11 +36,11 @@ INSERT_ROW = "INSERT INTO metrics (run_id, run_name, timestamp, step, metrics, l
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
 
 
-def _spelled(value: Any) -> Any:
+def _with_quoted_nans(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _spelled(item) for name, item in value.items()}
+        return {name: _with_quoted_nans(item) for name, item in value.items()}
     if isinstance(value, list):
-        return list(map(_spelled, value))
+        return list(map(_with_quoted_nans, value))
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -49,7 +49,7 @@ def encoded(values: Mapping[str, Any]) -> bytes:
     try:
         return _encode(values).encode()
     except ValueError:
-        return _encode(_spelled(values)).encode()
+        return _encode(_with_quoted_nans(values)).encode()
 
 
 def timestamps(times_ms: Any) -> list[str]:
@@ -86,7 +86,8 @@ def transaction(file: Path) -> Iterator[tuple[sqlite3.Connection, Database]]:
             closing(open_sqlite(file, "rwc", _WAIT_SECONDS)) as connection,
         ):
             connection.isolation_level = None
-            refuse_other_schemas(database := Database(connection, file), file)
+            database = Database(connection, file)
+            refuse_other_schemas(database, file)
             if not database.metrics:
                 connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
