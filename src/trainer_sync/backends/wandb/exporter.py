@@ -36,7 +36,7 @@ from .service import heartbeat, lease
 from .service.assets import HostedRun, HostedTarget
 from .service.client import Header, NoProject, RunPath, Service
 from .service.completion import LiveRun, complete
-from .service.connection import Delayed, Deleted
+from .service.connection import Delayed, Deleted, still_rate_limited
 from .service.ingestion import wait_until_shown
 from .service.reader import as_ms, read_rows
 from .service.write import Position, Write
@@ -283,9 +283,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             self._write = Write(self._service, path, self._holder, run, manifest, header, start)
             with suppress(Delayed):
                 return self._write.begin()
-        raise TemporaryError(
-            f"{self._service.server} keeps refusing requests over its rate limit. Run the same command again later."
-        )
+        raise still_rate_limited(self._service.server)
 
     def _is_as_planned(self, header: Header | None, expected: Manifest | None) -> bool:
         if header is None or expected is None:

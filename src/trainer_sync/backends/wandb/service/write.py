@@ -21,7 +21,7 @@ from ..runs import Rows
 from ..values import is_same_value, strict_json
 from . import heartbeat, ingestion, lease
 from .client import Header, RunPath, Service
-from .connection import Delayed
+from .connection import Delayed, still_rate_limited
 from .ingestion import NotShown, matches_sent, wait_until_shown
 
 _PAGE_ROWS = 1000
@@ -202,9 +202,7 @@ class Write:
                 action()
                 return
             self._check_at = 0
-        raise TemporaryError(
-            f"{self.service.server} keeps refusing requests over its rate limit. Run the same command again later."
-        )
+        raise still_rate_limited(self.service.server)
 
     def keep_lease(self) -> None:
         self._with_lease(lambda: None)
