@@ -11,7 +11,7 @@ import pytest
 import trainer_sync
 from tests.consoles import Job, points_in, points_of, put
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save
-from trainer_sync.backends.log import text
+from trainer_sync.backends.log import formats, text
 from trainer_sync.backends.trainer import live
 from trainer_sync.testing import MemoryTracker
 from trainer_sync.testing.polls import Polls
@@ -38,7 +38,7 @@ def bytes_read(monkeypatch):
     """The size of each log that is read, or of each part that is read as a log."""
     sizes, pieces = [], text._pieces
     monkeypatch.setattr(text, "_pieces", lambda file, limit: sizes.append(file.stat().size) or pieces(file, limit))
-    monkeypatch.setattr("trainer_sync.backends.log.formats.pieces", lambda file: pieces(file, 2**30))
+    monkeypatch.setattr(formats, "head", lambda file, size: b"".join(pieces(file, 2**30))[:size])
     return sizes
 
 

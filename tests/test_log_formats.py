@@ -121,10 +121,10 @@ def test_a_table_gives_the_same_however_it_was_saved(content):
     [
         ("step;loss\n1;1,234\n2;2,345\n", "line 2: 1,234 may have a decimal mark or a thousands separator"),
         ("step;a;b;loss\n1;0,5;0.5;1.234\n", "line 2: 1.234 may have a decimal mark or a thousands separator"),
-        ("step,loss\n1,2,5\n2,1,5\n", "2 lines left out, as not having the header's 2 cells"),
+        ("step,loss\n1,2,5\n2,1,5\n", "2 lines left out, since the number of cells is not the header's 2"),
         ("step,loss\n1,2.5\n<<<<<<< HEAD\n", "Git conflict marker in line 3"),
         ("tokens,loss\n1,2.5\n", "no column is a step or an epoch. Name the one that counts with --step-key"),
-        ("step,loss\n0.5,2.5\n1,2\n1.5,1\n", "2 lines left out, for want of a whole number as step"),
+        ("step,loss\n0.5,2.5\n1,2\n1.5,1\n", "2 lines left out, since step is not a whole number"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],
 )

@@ -64,7 +64,7 @@ class BenchmarkDetector(Detector):
         return has_results(file)
 
     def found_in(self, listing: Listing) -> list[Place]:
-        found: list[Place] = []
+        files: list[Place] = []
         misses = {True: 0, False: 0}
         for name, file in listing.files.items():
             if not name.lower().endswith((".json", *TABLES)) or _NEVER.search(name):
@@ -73,9 +73,9 @@ class BenchmarkDetector(Detector):
             if misses[is_likely] >= _MOST_MISSES[is_likely]:
                 continue
             if has_results(file):
-                found.append(file)
+                files.append(file)
                 misses = {True: 0, False: 0}
             else:
                 misses[is_likely] += 1
         # Jupyter keeps older versions of the files that it has opened.
-        return [] if found and found[0].parent.name == ".ipynb_checkpoints" else found
+        return [] if files and files[0].parent.name == ".ipynb_checkpoints" else files

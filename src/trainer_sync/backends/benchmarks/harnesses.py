@@ -16,7 +16,8 @@ MAX_BYTES = 256 * 2**20
 _NO_SCORES = ("alias", "name", "sample_len", "sample_count", "samples")
 _UNSET = (None, "", "-", "N/A", "Yaml")
 _QUANTIZATIONS = {"load_in_4bit": "4bit", "load_in_8bit": "8bit", "autogptq": "gptq", "gptqmodel": "gptq"}
-_MODEL_KEYS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "engine", "model_name", "load")
+_ADAPTER_KEYS = ("peft", "lora_local_path", "delta")
+_MODEL_KEYS = (*_ADAPTER_KEYS, "pretrained", "model", "path", "engine", "model_name", "load")
 """An adapter or a delta is what was trained, and `pretrained` then only its base."""
 
 
@@ -51,11 +52,13 @@ def _section(content: object, *keys: str) -> Mapping[str, Any]:
 
 
 def _plain(value: object) -> str:
-    return str(int(found)) if (found := number(value)) is not None and found.is_integer() else str(value)
+    """The value as text, in which 5.0 is `5`."""
+    parsed = number(value)
+    return str(int(parsed)) if parsed is not None and parsed.is_integer() else str(value)
 
 
 def settings_in_name(shots: object, version: object, limit: object, *, first_version: int = 1) -> list[str]:
-    """They come from one file alone, so that no later file can change a name."""
+    """The settings that go into a score's name. They come from one file, so no later file changes a name."""
     settings = []
     if shots not in _UNSET and number(shots) != 0:
         settings.append(f"{_plain(shots)}shot")
@@ -68,11 +71,10 @@ def settings_in_name(shots: object, version: object, limit: object, *, first_ver
 
 def _arguments(given: object) -> Mapping[str, Any]:
     """A dict, or `name=value` with commas between."""
-    if isinstance(given, str):
-        return {
-            name.strip(): value.strip() for name, _, value in (it.partition("=") for it in given.split(",")) if name
-        }
-    return _section(given)
+    if not isinstance(given, str):
+        return _section(given)
+    pairs = (pair.partition("=") for pair in given.split(","))
+    return {name.strip(): value.strip() for name, _, value in pairs if name}
 
 
 def _tag(word: str, setting: object) -> list[str]:
@@ -98,7 +100,7 @@ def _members(content: Mapping[str, Any], name: str) -> list[str]:
     configs = _section(content, "configs")  # before 0.4.2, which has only a task's innermost group
     if name in configs:
         return []
-    return [it for it in configs if it.startswith(f"{name}_") or _section(configs, it).get("group") == name]
+    return [task for task in configs if task.startswith(f"{name}_") or _section(configs, task).get("group") == name]
 
 
 def _tasks_in(content: Mapping[str, Any], name: str) -> list[str]:
@@ -120,7 +122,7 @@ def _tasks_in(content: Mapping[str, Any], name: str) -> list[str]:
 def _subset(content: Mapping[str, Any], tasks: list[str]) -> list[str]:
     """`--samples` shows only in the counts."""
     counts = [_section(content, "n-samples", task) for task in tasks]
-    used, total = (sum(number(it.get(key)) or 0 for it in counts) for key in ("effective", "original"))
+    used, total = (sum(number(count.get(key)) or 0 for count in counts) for key in ("effective", "original"))
     return [f"{_plain(used)}samples"] if 0 < used < total else []
 
 
@@ -146,7 +148,7 @@ def _settings(content: Mapping[str, Any], name: str, *, first_version: int) -> l
     if content.get("fewshot_as_multiturn") and shots not in _UNSET and number(shots) != 0:
         settings.append("multiturn")
     settings += _quantization(_arguments(config.get("model_args"))) + _tag("system", content.get("system_instruction"))
-    return settings + _tag("gen", {key: _plain(it) for key, it in _arguments(config.get("gen_kwargs")).items()})
+    return settings + _tag("gen", {key: _plain(value) for key, value in _arguments(config.get("gen_kwargs")).items()})
 
 
 def _lm_eval_model(content: Mapping[str, Any]) -> Results:
@@ -159,7 +161,7 @@ def _lm_eval_model(content: Mapping[str, Any]) -> Results:
         model = f"{model}/{arguments['subfolder']}"
     if key == "load" and (step := _plain(arguments.get("ckpt_step"))).isdecimal():  # Megatron
         model = f"{model}/iter_{step.zfill(7)}"
-    is_adapter = key in _MODEL_KEYS[:3]
+    is_adapter = key in _ADAPTER_KEYS
     return Results(
         model=str(model) if model else None,
         revision=None if is_adapter else str(arguments.get("revision") or "") or None,
@@ -194,8 +196,8 @@ def _lighteval_directions(content: Mapping[str, Any]) -> dict[str, object]:
     for task in _section(content, "config_tasks").values():
         metrics = _section(task).get("metrics") or _section(task).get("metric")
         for metric in map(_section, metrics if isinstance(metrics, list) else ()):
-            said = metric.get("higher_is_better")
-            directions |= said if isinstance(said, dict) else {str(metric.get("metric_name")): said}
+            direction = metric.get("higher_is_better")
+            directions |= direction if isinstance(direction, dict) else {str(metric.get("metric_name")): direction}
     return directions
 
 
@@ -206,12 +208,12 @@ def _lighteval_version(content: Mapping[str, Any], key: str) -> object:
 
 
 def _lighteval_tasks(content: Mapping[str, Any], key: str) -> list[str]:
-    """Those that a mean is over, or the task itself."""
-    tasks = [it for it in _section(content, "results") if it != "all" and ":_average" not in it]
+    """The tasks that a mean is over, or the task itself."""
+    tasks = [task for task in _section(content, "results") if task != "all" and ":_average" not in task]
     if key == "all":
         return tasks
     group, is_mean, shots = key.partition(":_average")
-    return [it for it in tasks if it.startswith(f"{group}:") and it.endswith(shots)] if is_mean else [key]
+    return [task for task in tasks if task.startswith(f"{group}:") and task.endswith(shots)] if is_mean else [key]
 
 
 def _lighteval(content: Mapping[str, Any]) -> Results:
@@ -232,9 +234,9 @@ def _lighteval(content: Mapping[str, Any]) -> Results:
     directions = _lighteval_directions(content)
     for key, metrics in tasks.items():
         # It is `TASK|SHOTS`, in older versions behind `SUITE|`.
-        found = re.fullmatch(r"(?:lighteval\|)?(.+?)(?:\|(\d+))?", key, re.DOTALL)
-        task, shots = found.groups() if found else (key, None)
-        version = _joined(_lighteval_version(content, it) for it in _lighteval_tasks(content, key))
+        match = re.fullmatch(r"(?:lighteval\|)?(.+?)(?:\|(\d+))?", key, re.DOTALL)
+        task, shots = match.groups() if match else (key, None)
+        version = _joined(_lighteval_version(content, member) for member in _lighteval_tasks(content, key))
         settings = settings_in_name(shots, version, config.get("max_samples"), first_version=0)
         if key == "all":  # the mean of whichever tasks were run together
             settings += _tag("of", sorted(tasks))

@@ -30,8 +30,8 @@ def _parts(path: str) -> list[str]:
 
 
 def _step_in(folder: str) -> int | None:
-    found = _CHECKPOINT.fullmatch(folder)
-    return int(found[1]) if found and not _STAGE.fullmatch(folder) else None
+    match = _CHECKPOINT.fullmatch(folder)
+    return int(match[1]) if match and not _STAGE.fullmatch(folder) else None
 
 
 def _split(path: str) -> tuple[str, int | None]:
@@ -58,13 +58,13 @@ def _above(file: Place) -> Iterator[Place]:
 
 
 def _is_job(folder: Place) -> bool:
-    found = folder.listing()
-    checkpoints = (child for name, child in found.folders.items() if name.startswith("checkpoint"))
-    return state_in(found) is not None or any(state_in(checkpoint.listing()) for checkpoint in checkpoints)
+    listing = folder.listing()
+    checkpoints = (child for name, child in listing.folders.items() if name.startswith("checkpoint"))
+    return state_in(listing) is not None or any(state_in(checkpoint.listing()) for checkpoint in checkpoints)
 
 
 def _located(model: Model, file: Place) -> Model:
-    """A relative path was typed in some folder above the file."""
+    """The model with the folders that its path may mean. A relative path was typed in some folder above the file."""
     path = model.path or ""
     if "://" in path or path.startswith("~"):  # a file's content must not make us contact anything
         return model
@@ -83,12 +83,12 @@ def _located(model: Model, file: Place) -> Model:
 
 
 def _step_of_place(file: Place) -> int | None:
-    """That of the checkpoint which the file lies in, or which it or a folder near it is named after."""
+    """The step of the checkpoint that the file lies in, or that it or a folder near it is named after."""
     for folder in list(_above(file))[:5]:
         if (step := _step_in(folder.name)) is not None:
             return step
-    found = _IN_NAME.search(file.name)
-    return _step_in(found[0]) if found else None
+    match = _IN_NAME.search(file.name)
+    return _step_in(match[0]) if match else None
 
 
 def _without_step(path: str, file: Place) -> Model:
@@ -108,9 +108,9 @@ def identify(name: str | None, revision: str | None, step: int | None, file: Pla
     if has_commit and name and name.count("/") < 2:  # all of it is a repository's name
         path = name
         named_step = None
-    if revision and (found := _REVISION.fullmatch(revision)):
+    if revision and (match := _REVISION.fullmatch(revision)):
         # A second stage counts its steps anew.
-        return Model(path=f"{path}@{found[1]}" if found[1] else path, step=int(found[2]), is_published=True)
+        return Model(path=f"{path}@{match[1]}" if match[1] else path, step=int(match[2]), is_published=True)
     step = named_step if step is None else step
     if revision not in (None, "main"):
         return Model(path=f"{path}@{revision}", step=step, is_published=True)
@@ -133,7 +133,8 @@ def home_of(file: Place, name: str | None, model: Model) -> str:
     parts = file.parent.resolved.replace("\\", "/").split("/")
     if model.step is None:
         return "/".join(parts)
-    if name and parts[-len(tail := name.strip("/").split("/")) :] == tail:  # as lighteval repeats the path
+    tail = (name or "").strip("/").split("/")
+    if name and parts[-len(tail) :] == tail:  # as lighteval repeats the path
         return "/".join(parts[: -len(tail)])
     for at in range(max(len(parts) - 5, 1), len(parts)):
         if re.search(rf"(^|step[-_]?|checkpoint-|ckpt[-_]?|iter[-_]?)0*{model.step}(?!\d)", parts[at]):
@@ -148,7 +149,10 @@ def saved_at(model: Model) -> float | None:
     job = place(model.folders[-1])
     try:
         if model.step is None:
-            folders = [job, *(it for name, it in job.listing().folders.items() if name.startswith("checkpoint-"))]
+            folders = [
+                job,
+                *(folder for name, folder in job.listing().folders.items() if name.startswith("checkpoint-")),
+            ]
         else:
             folders = [job / f"checkpoint-{model.step}"]
         states = (state_in(folder.listing()) for folder in folders)

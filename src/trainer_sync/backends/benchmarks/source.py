@@ -47,9 +47,11 @@ def _item(file: Place, scope: Scope) -> Item:
 
 
 def _time_in_name(file: Place) -> float | None:
+    match = DATE.search(file.name)
+    if not match:
+        return None
     try:
-        found = DATE.search(file.name)
-        return datetime.fromisoformat("{}T{}:{}:{}+00:00".format(*found.groups())).timestamp() if found else None
+        return datetime.fromisoformat("{}T{}:{}:{}+00:00".format(*match.groups())).timestamp()
     except ValueError:
         return None
 
@@ -94,7 +96,8 @@ class BenchmarkSource(Source, ListsStore, HasScores):
     def __init__(self, target: str | None) -> None:
         self._target = target or "."
         self._root = place(self._target)
-        self.location, self.folder = str(self._root), self._root.local
+        self.location = str(self._root)
+        self.folder = self._root.local
 
     @property
     def address(self) -> str:
@@ -106,11 +109,11 @@ class BenchmarkSource(Source, ListsStore, HasScores):
         if not root.is_dir():
             yield _item(root, scope)
             return
-        for _, folder, found in root.walk(scope.skip, scope.notes):
-            if is_store(folder, found):
-                found.folders.clear()
+        for _, folder, listing in root.walk(scope.skip, scope.notes):
+            if is_store(folder, listing):
+                listing.folders.clear()
             else:
-                yield from (_item(file, scope) for file in BenchmarkDetector().found_in(found))
+                yield from (_item(file, scope) for file in BenchmarkDetector().found_in(listing))
 
     def scores(self, item: Item) -> Scores:
         key: _Key = item.key
@@ -125,12 +128,13 @@ class BenchmarkSource(Source, ListsStore, HasScores):
         else:
             rows = [harnesses.read(file)]
         written = file.stat().mtime or 0
-        known = dict[object, Model]()
+        identified = dict[tuple[str | None, int | None], Model]()
         evaluations = []
-        for at, it in enumerate(rows):
-            if (named := (it.model, it.step)) not in known:
-                known[named] = models.identify(it.model, it.revision, it.step, file, has_commit=it.has_commit)
-            evaluations.append(_evaluation(it, known[named], file, written, at))
+        for at, row in enumerate(rows):
+            named = (row.model, row.step)
+            if named not in identified:
+                identified[named] = models.identify(row.model, row.revision, row.step, file, has_commit=row.has_commit)
+            evaluations.append(_evaluation(row, identified[named], file, written, at))
         return Scores(evaluations, notes, is_sure, as_log)
 
     def read(self, item: Item) -> Iterable[Run]:

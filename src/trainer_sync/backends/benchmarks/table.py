@@ -7,6 +7,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from ...errors import PermanentError
@@ -15,7 +16,7 @@ from ...model.evaluation import STANDARD_ERROR
 from ...storage import Place
 from ...toolkit.conventions import is_measurement
 from ...toolkit.readers import number
-from ..log.text import document
+from ..log.text import BLANK_CELLS, csv_rows, document
 from .harnesses import Results, settings_in_name
 from .models import step_of
 
@@ -49,7 +50,6 @@ _OF_SAMPLES = re.compile(r"(\w+_)?(id|idx|index)|sample|fold|prompt|question|pre
 _OF_A_COLUMN = ("total", "sum", "mean", "average", "avg", "max", "min")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _FIRST_LINES = 200
-_BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none")
 
 
 def _key(name: str) -> str:
@@ -61,8 +61,11 @@ def _role(key: str) -> str | None:
 
 
 def _header_in(lines: list[str]) -> tuple[int, str] | None:
-    """Its index and its separator. A title or Excel's `sep=;` may stand above it."""
-    found = None
+    """The header's index and its separator. A title or Excel's `sep=;` may stand above it.
+
+    Unlike a log's header, it may name a checkpoint or a model in place of a step.
+    """
+    with_model = None
     for at, line in enumerate(lines[:10]):
         separator = max(",;\t", key=line.count)
         names = [_key(name.strip('" \n')) for name in line.split(separator)]
@@ -72,12 +75,12 @@ def _header_in(lines: list[str]) -> tuple[int, str] | None:
         if roles & {"step", "checkpoint"} and (at == 0 or all(number(name) is None for name in names)):
             return at, separator
         if "model" in roles:  # or a line such as `Model,llama` above the header
-            found = found or (at, separator)
-    return found
+            with_model = with_model or (at, separator)
+    return with_model
 
 
 def _columns_by_use(keys: list[str]) -> tuple[dict[str, int], list[int], list[int]]:
-    """Those with a role, those with scores, and those with settings."""
+    """The columns with a role, those with scores, and those with settings."""
     roles: dict[str, int] = {}
     scores = []
     settings = []
@@ -92,6 +95,28 @@ def _columns_by_use(keys: list[str]) -> tuple[dict[str, int], list[int], list[in
     return roles, scores, settings
 
 
+def _cells_with_role(rows: list[list[str]], roles: dict[str, int], *wanted: str) -> list[str]:
+    columns = [roles[role] for role in wanted if role in roles]
+    return [row[at].strip() for row in rows for at in columns if at < len(row)]
+
+
+def _may_be_scores(quantities: list[str]) -> bool:
+    """False for the columns of a training's log, of predictions, and of timings alone."""
+    if any(_OF_TRAINING.fullmatch(name) or _OF_SAMPLES.fullmatch(name) for name in quantities):
+        return False
+    return not all(map(is_measurement, quantities))
+
+
+def _is_likely(keys: list[str], quantities: list[str], file_name: str, has_checkpoints: bool, has_tasks: bool) -> bool:
+    """Whether a table that names no benchmark has scores all the same."""
+    if "seed" in keys:  # the logs of a sweep
+        return False
+    if has_checkpoints:
+        return True
+    has_losses = any("loss" in quantity for quantity in quantities)
+    return (has_tasks or bool(_NAME.search(file_name))) and not has_losses
+
+
 @dataclass(frozen=True)
 class Layout:
     lines_above: int
@@ -103,7 +128,7 @@ class Layout:
     settings: list[int]
     """The columns whose cells go into the names, since they make a score another quantity."""
     is_sure: bool
-    """It has scores wherever it lies. Any other has only a name that says so, and counts only with a job."""
+    """Its columns show that it has scores. Any other table counts as scores only where it joins a job."""
 
     @classmethod
     def of(cls, text: str, file_name: str) -> "Layout | None":
@@ -118,27 +143,17 @@ class Layout:
             return None
         keys = list(map(_key, names))
         roles, scores, settings = _columns_by_use(keys)
-
-        def cells(*wanted: str) -> list[str]:
-            columns = [roles[role] for role in wanted if role in roles]
-            return [row[at].strip() for row in rows for at in columns if at < len(row)]
-
+        cells = partial(_cells_with_role, rows, roles)
         has_checkpoints = any(step_of(cell) is not None for cell in cells("checkpoint", "model"))
         if not (has_checkpoints or "step" in roles or any(cell.isdecimal() for cell in cells("checkpoint"))):
             return None
         if "value" in roles and not roles.keys() & {"task", "metric"}:
             scores.append(roles.pop("value"))
         quantities = [*(keys[at] for at in scores), *map(_key, cells("task", "metric"))]
-        if any(_OF_TRAINING.fullmatch(it) or _OF_SAMPLES.fullmatch(it) for it in quantities):
-            return None
-        if all(map(is_measurement, quantities)):
+        if not _may_be_scores(quantities):
             return None
         is_sure = any(map(_BENCHMARK.search, quantities)) or roles.keys() >= {"task", "metric", "value"}
-        is_likely = has_checkpoints or "task" in roles or _NAME.search(file_name)
-        if "seed" in keys and not is_sure:  # the logs of a sweep
-            return None
-        has_losses = any("loss" in quantity for quantity in quantities)
-        if not (is_sure or has_checkpoints or (is_likely and not has_losses)):
+        if not (is_sure or _is_likely(keys, quantities, file_name, has_checkpoints, has_tasks="task" in roles)):
             return None
         return cls(above, separator, [name.strip() for name in names], roles, sorted(scores), settings, is_sure)
 
@@ -150,24 +165,29 @@ class Layout:
         return number((cell.replace(",", ".") if self.separator == ";" else cell).removesuffix("%"))
 
 
+def _whole_step(cell: str, layout: Layout) -> int | None:
+    if _GROUPED.fullmatch(cell):
+        if layout.separator != ",":  # 10.000 is ten, or ten thousand
+            return None
+        cell = cell.replace(",", "")
+    value = layout.value(cell)
+    return int(value) if value is not None and value.is_integer() and 0 <= value < 2**53 else None
+
+
 def _model_in(row: list[str], layout: Layout) -> Results | None:
-    """None if the row's step is no whole number."""
-    step, checkpoint, model = (layout.cell(row, role) for role in ("step", "checkpoint", "model"))
-    if not step and (checkpoint or model).lower() in _OF_A_COLUMN:
+    """The row's model and step. None for a row of totals, and if the step is not a whole number."""
+    step_cell = layout.cell(row, "step")
+    checkpoint = layout.cell(row, "checkpoint")
+    model = layout.cell(row, "model")
+    if not step_cell and (checkpoint or model).lower() in _OF_A_COLUMN:
         return None
     if checkpoint.isdecimal():
-        step = step or checkpoint
+        step_cell = step_cell or checkpoint
         checkpoint = ""
     if model and checkpoint and "/" not in checkpoint:
         checkpoint = f"{model}/{checkpoint}"
-    if _GROUPED.fullmatch(step):
-        if layout.separator != ",":  # 10.000 is ten, or ten thousand
-            return None
-        step = step.replace(",", "")
-    results = Results(model=checkpoint or model or None)
-    if (value := layout.value(step)) is not None and value.is_integer() and 0 <= value < 2**53:
-        results.step = int(value)
-    elif step or not results.model:
+    results = Results(model=checkpoint or model or None, step=_whole_step(step_cell, layout))
+    if results.step is None and (step_cell or not results.model):
         return None
     return results
 
@@ -177,86 +197,99 @@ def _setting(name: str, cell: str, layout: Layout) -> str:
     return cell if value is None else f"{_key(name)}{value:.15g}"
 
 
+def _identifying_columns(layout: Layout) -> list[int]:
+    """The columns that say which score a row has."""
+    others = ("value", "error", "direction", "remark")
+    return [at for role, at in layout.roles.items() if role not in others] + layout.settings
+
+
 def _with_text_settings(layout: Layout, rows: list[list[str]]) -> Layout:
     """Two rows of one step that differ in a column of text are two quantities, and no correction."""
     rows = [row for row in rows if len(row) == len(layout.names)]
     texts = [at for at in layout.scores if all(layout.value(row[at]) is None for row in rows)]
     values = [at for at in (*layout.scores, layout.roles.get("value")) if at is not None]
-    keys = [at for role, at in layout.roles.items() if role not in ("value", "error", "direction", "remark")]
+    keys = _identifying_columns(layout)
     first: dict[tuple[str, ...], list[str]] = {}
     differing = set()
     for row in rows:
         if any(layout.value(row[at]) is not None for at in values):
-            other = first.setdefault(tuple(row[at] for at in keys + layout.settings), row)
-            differing |= {at for at in texts if len({row[at].lower(), other[at].lower()} - set(_BLANKS)) > 1}
+            other = first.setdefault(tuple(row[at] for at in keys), row)
+            differing |= {at for at in texts if len({row[at].lower(), other[at].lower()} - BLANK_CELLS) > 1}
     scores = [at for at in layout.scores if at not in differing]
     return replace(layout, scores=scores, settings=sorted([*layout.settings, *differing]))
 
 
-def _add_scores(results: Results, row: list[str], layout: Layout, texts: set[str]) -> None:
-    task = layout.cell(row, "task")
-    chosen = layout.cell(row, "filter")
-    metric, _, in_metric = layout.cell(row, "metric").partition(",")
-    settings = [it for it in (chosen or in_metric,) if it not in ("", "none")]
-    settings += settings_in_name(*(layout.cell(row, role) for role in ("shots", "version", "limit")))
-    settings += [_setting(layout.names[at], row[at], layout) for at in layout.settings]
-    direction = {"true": True, "false": False}.get(layout.cell(row, "direction").lower())
+def _settings_in(row: list[str], layout: Layout) -> list[str]:
+    """What goes into the names of the row's scores. lm-eval's filter may follow the metric, as in `acc,none`."""
+    chosen_filter = layout.cell(row, "filter") or layout.cell(row, "metric").partition(",")[2]
+    settings = [] if chosen_filter in ("", "none") else [chosen_filter]
+    settings += settings_in_name(layout.cell(row, "shots"), layout.cell(row, "version"), layout.cell(row, "limit"))
+    return settings + [_setting(layout.names[at], row[at], layout) for at in layout.settings]
+
+
+def _score_cells(row: list[str], layout: Layout) -> list[tuple[str, str]]:
+    """The name and the text of each of the row's scores."""
+    metric = layout.cell(row, "metric").partition(",")[0]
+    has_value = "value" in layout.roles
     cells = [(layout.names[at], row[at]) for at in layout.scores]
-    if metric and not task and "value" not in layout.roles:  # a row for each metric, a column for each task
+    if has_value:
+        cells.append((metric or "score", layout.cell(row, "value")))
+    elif metric and not layout.cell(row, "task"):  # a row for each metric, a column for each task
         cells = [(f"{name}/{metric}", cell) for name, cell in cells]
-    alone = metric or "score"
-    if "value" in layout.roles:
-        cells.append((alone, layout.cell(row, "value")))
     if "error" in layout.roles:
-        owner = cells[-1][0] if "value" in layout.roles or len(cells) == 1 else ""
+        owner = cells[-1][0] if has_value or len(cells) == 1 else ""
         cells.append((owner + STANDARD_ERROR if owner else "stderr", layout.cell(row, "error")))
-    for name, cell in cells:
+    return cells
+
+
+def _add_scores(results: Results, row: list[str], layout: Layout, texts: set[str]) -> None:
+    """Adds the names of the cells that are not numbers to `texts`."""
+    task = layout.cell(row, "task")
+    settings = _settings_in(row, layout)
+    direction = {"true": True, "false": False}.get(layout.cell(row, "direction").lower())
+    for name, cell in _score_cells(row, layout):
         if (value := layout.value(cell)) is not None:
             results.add(task, re.sub(r"^eval[/_]", "", name), settings, value, direction)
-        elif cell.lower() not in _BLANKS:
+        elif cell.lower() not in BLANK_CELLS:
             texts.add(name)
 
 
 def _looks_cut(rows: list[list[str]]) -> bool:
-    """Whether the last cell has fewer decimal places than all those above it."""
+    """Whether the last cell has fewer decimal places than all those above it.
+
+    This is stricter than a log's `looks_cut`, which wants the cells above to have one number of places.
+    """
     *above, last = (len(row[-1].replace(",", ".").partition(".")[2]) for row in rows)
     return len(above) > 1 and last < min(above)
 
 
 def read(file: Place, notes: list[Note], *, growing: bool) -> tuple[Layout, list[Results]]:
-    """One for each row, in the file's order."""
+    """The table's layout, and the results of each row in the file's order."""
     text = document(file)
     if (layout := Layout.of(text, file.name)) is None:
-        raise PermanentError(f"{file} is no table of steps and scores.")
-    lines = islice(io.StringIO(text, newline=None), layout.lines_above, None)
-    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
-    rows = {}
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]) and cells != layout.names:
-                rows[layout.lines_above + reader.line_num] = cells
-    except csv.Error as error:
-        at = layout.lines_above + reader.line_num
-        raise PermanentError(f"{file} is not valid CSV near line {at}: {error}.") from error
+        raise PermanentError(f"{file} is not a table of steps and scores.")
+    lines = csv_rows(text, layout.lines_above, layout.separator, file)
+    rows = {at: cells for at, cells in lines if any(cells) and cells != layout.names}
     left_out = []
     if rows and not text.endswith(("\n", "\r")) and (growing or _looks_cut(list(rows.values()))):
-        left_out.append(rows.popitem()[0])
+        last_line, _ = rows.popitem()
+        left_out.append(last_line)
 
     layout = _with_text_settings(layout, list(rows.values()))
-    found = []
+    all_results = []
     texts = set[str]()
     for at, row in rows.items():
         if layout.names[layout.roles.get("step", 0)] in row and not any(map(layout.value, row)):
             raise PermanentError(f"{file} has another header in line {at}. Split it there.")
         if len(row) == len(layout.names) and (results := _model_in(row, layout)):
             _add_scores(results, row, layout, texts)
-            found.append(results)
+            all_results.append(results)
         else:
             left_out.append(at)
-    said = (
+    message = (
         f"{counted(len(left_out), 'line')} of {file} left out, as cut short or without a sure step: {listed(left_out)}"
     )
-    notes += Note.loss("rows_left_out", said, len(left_out), of="scores")
-    said = f"cells of {file} left out, as not numbers: {listed(sorted(texts))}"
-    notes += Note.loss("cells_left_out", said, len(texts), of="scores")
-    return layout, [results for results in found if results.scores]
+    notes += Note.loss("rows_left_out", message, len(left_out), of="scores")
+    message = f"cells of {file} left out, since they are not numbers: {listed(sorted(texts))}"
+    notes += Note.loss("cells_left_out", message, len(texts), of="scores")
+    return layout, [results for results in all_results if results.scores]

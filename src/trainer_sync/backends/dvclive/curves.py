@@ -107,7 +107,7 @@ def read_table(file: Place, name: str, last_value: Any, *, is_growing: bool) -> 
     return table
 
 
-def _places(steps: Ints) -> Ints:
+def _sort_keys(steps: Ints) -> Ints:
     """For each point: how often the step has fallen, the step, and how many points came just before at that step."""
     change = np.diff(steps, prepend=steps[0])
     positions = np.arange(len(steps))
@@ -120,12 +120,12 @@ def history_of(curves: Mapping[str, Curve]) -> History:
     curves = {name: curve for name, curve in curves.items() if len(curve.steps)}
     if not curves:
         return History()
-    places = np.concatenate([_places(curve.steps) for curve in curves.values()], axis=1)
-    order = np.lexsort(places[::-1])
-    begins_record = np.append(True, np.diff(places[:, order]).any(axis=0))
+    keys = np.concatenate([_sort_keys(curve.steps) for curve in curves.values()], axis=1)
+    order = np.lexsort(keys[::-1])
+    begins_record = np.append(True, np.diff(keys[:, order]).any(axis=0))
     rows = np.empty(len(order), np.int64)
     rows[order] = np.cumsum(begins_record) - 1
-    steps = places[1, order][begins_record]
+    steps = keys[1, order][begins_record]
     times_ms = np.full(len(steps), NO_TIME)
     series = {}
     for name, curve in curves.items():

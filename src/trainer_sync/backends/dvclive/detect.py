@@ -17,7 +17,7 @@ def has_curves(plots: Place) -> bool:
     """Whether `metrics/` has a table whose header names `step` and the file itself."""
     try:
         folders = islice((plots / "metrics").walk(notes=[]), _GLANCES)
-        tables = (file for _, _, found in folders for name, file in found.files.items() if name.endswith(".tsv"))
+        tables = (file for _, _, listing in folders for name, file in listing.files.items() if name.endswith(".tsv"))
         for file in islice(tables, _GLANCES):
             head = as_text(file.read_range(0, 1024)).lower()
             if "step" in head and file.name.removesuffix(".tsv").lower() in head:

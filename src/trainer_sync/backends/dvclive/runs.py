@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,13 +79,13 @@ def _tables(records: dict[str, Place], summary: dict[str, Any], folder: Folder, 
 
 
 def _with_summary(run: Run, summary: dict[str, Any], tables: dict[str, Table]) -> Run:
-    """With the values that no table has: those of `plot=False`, and of `live.summary`."""
+    """The run with the values that no table has: those of `plot=False`, and of `live.summary`."""
     scores = {}
     texts = list(run.texts)
     for path, value in summary.items():
         table = tables.get(path, Table(path))
         name = trainer_name(path) if run.trainer else path
-        if path == "step" or value is None:
+        if path == "step" or value is None or _HARDWARE.match(path):
             continue
         if (score := as_number(value)) is None:
             if not any(text.value == value for text in table.texts):
@@ -101,12 +101,13 @@ def _at_true_steps(run: Run, steps: Floats) -> Run:
     by_call = dict(zip(run.history.steps[is_sure].tolist(), history.steps[is_sure].tolist(), strict=True))
     texts = [text._replace(step=by_call[text.step]) for text in run.texts if text.step in by_call]
     count = history.take(~is_sure).points + len(run.texts) - len(texts)
-    said = f"{counted(count, 'value')} left out: DVCLive has no step for them. A later state of the Trainer gives it"
-    notes = run.notes + Note.loss("steps_unknown", said, count, of="points")
+    why = "DVCLive has no step for them. Push again once the Trainer has saved a later state"
+    message = f"{counted(count, 'value')} left out: {why}"
+    notes = run.notes + Note.loss("steps_unknown", message, count, of="points")
     return run.but(history=history.take(is_sure), texts=texts, notes=notes)
 
 
-def _as_trainers(run: Run, folder: Folder, last_whole_call: int) -> Run | None:
+def _as_trainer_run(run: Run, folder: Folder, last_whole_call: int) -> Run | None:
     """None while a followed job has logged too little to tell its steps."""
     names: dict[str, str] = {}
     for path in run.history.series:
@@ -143,10 +144,10 @@ def _dated(run: Run, written_ms: int) -> Run:
     is_estimated = not len(history) or bool((history.times_ms == NO_TIME).any())
     if is_estimated:
         history = replace(history, times_ms=np.maximum(written_ms + 1 + np.arange(-len(history), 0), 0))
-        said = (
+        message = (
             "wall times are estimates, from the files' times alone: they keep the order, and say nothing of durations"
         )
-        notes = notes + Note.remark("times_estimated", said)
+        notes = notes + Note.remark("times_estimated", message)
     return run.but(
         history=history,
         start_ms=int(history.times_ms.min()) if len(history) else written_ms,
@@ -156,6 +157,10 @@ def _dated(run: Run, written_ms: int) -> Run:
         tags=run.tags | {TIMES_TAG: "estimated" if is_estimated else "logged"},
         notes=notes,
     )
+
+
+def _written_ms(files: Iterable[Place]) -> int:
+    return int(max(file.stat().mtime or time.time() for file in files) * 1000)
 
 
 def read_run(folder: Folder, name: str) -> Run | None:
@@ -174,13 +179,13 @@ def read_run(folder: Folder, name: str) -> Run | None:
     run = Run(name=name, origin=folder.place.resolved, params=params, history=history, texts=texts, notes=notes)
     if is_from_callback(history, params):
         last_call = summary.get("step")
-        if not (trainers := _as_trainers(run, folder, last_call if isinstance(last_call, int) else 0)):
+        trainer_run = _as_trainer_run(run, folder, last_call if isinstance(last_call, int) else 0)
+        if trainer_run is None:
             return None
-        run = trainers
-    run = _with_summary(run, {path: it for path, it in summary.items() if not _HARDWARE.match(path)}, tables)
+        run = trainer_run
+    run = _with_summary(run, summary, tables)
     if not (len(run.history) or run.scores or run.texts):
         if folder.is_growing:
             return None
         raise PermanentError(f"{folder.place} gives no points: {'; '.join(run.notes) or 'no metric was logged'}.")
-    written = max(file.stat().mtime or time.time() for file in records.values())
-    return _dated(run, int(written * 1000))
+    return _dated(run, _written_ms(records.values()))

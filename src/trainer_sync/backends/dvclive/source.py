@@ -30,7 +30,7 @@ def _item(folder: Folder, parts: tuple[str, ...], scope: Scope) -> Item:
         origin=home.resolved,
         named=False,
         version=version,
-        paths=tuple(each.resolved for each in own),
+        paths=tuple(path.resolved for path in own),
     )
 
 
@@ -48,13 +48,13 @@ class DvcLiveSource(ListsStore, Source):
         return f"dvclive:{self._root.resolved}"
 
     def discover(self, scope: Scope) -> Iterator[Item]:
-        for parts, folder, found in existing(self._target).walk(scope.skip, scope.notes):
-            if is_own_folder(folder, found):
+        for parts, folder, listing in existing(self._target).walk(scope.skip, scope.notes):
+            if is_own_folder(folder, listing):
                 yield _item(Folder(folder, is_shared=False, is_growing=scope.watching), parts, scope)
-            elif is_shared_plots(folder, found):
+            elif is_shared_plots(folder, listing):
                 yield _item(Folder(folder.parent, is_shared=True, is_growing=scope.watching), parts[:-1], scope)
-            if is_store(folder, found):
-                found.folders.clear()
+            if is_store(folder, listing):
+                listing.folders.clear()
 
     def read(self, item: Item) -> Iterable[Run]:
         run = read_run(item.key, item.name)

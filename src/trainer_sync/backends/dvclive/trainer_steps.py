@@ -36,7 +36,7 @@ def trainer_name(path: str) -> str:
 
 
 def _epochs(history: History) -> Floats:
-    """Of each record. An evaluation before `train()` has none, and is at step 0."""
+    """The epoch of each record. An evaluation before `train()` has none, and is at step 0."""
     rows, values = history.series[EPOCH]
     epochs = np.full(len(history), np.nan)
     epochs[: rows[0]] = 0
@@ -45,7 +45,7 @@ def _epochs(history: History) -> Floats:
 
 
 def _steps_at(epochs: Floats, per_epoch: float) -> Floats:
-    """NaN where that is no whole step. With gradient accumulation an epoch may end in a short step."""
+    """The step at each epoch, or NaN if it is not whole. With gradient accumulation the last step may be short."""
     with np.errstate(invalid="ignore"):
         whole = np.floor(epochs + 1e-12)
         steps = whole * math.ceil(per_epoch - _TOLERANCE) + (epochs - whole) * per_epoch
@@ -83,11 +83,13 @@ def _states_near(folder: Place, params: Mapping[str, Any]) -> Iterator[tuple[His
     if output_dir and folder.local and "://" not in output_dir:
         candidates.insert(0, (place(folder.local.absolute().parent / output_dir), True))
     with suppress(OSError):
-        candidates += [(it, False) for it in islice(folder.parent.listing().folders.values(), _MOST_NEIGHBOURS)]
+        candidates += [
+            (neighbour, False) for neighbour in islice(folder.parent.listing().folders.values(), _MOST_NEIGHBOURS)
+        ]
     for candidate, is_named in candidates:
         with suppress(OSError, PermanentError):
-            if found := run_in(candidate):
-                yield from ((lineage.state.history, is_named) for lineage in lineages_in(found, []))
+            if run_folder := run_in(candidate):
+                yield from ((lineage.state.history, is_named) for lineage in lineages_in(run_folder, []))
 
 
 def _of_equal_rows(history: History, state: History) -> Floats:
@@ -106,11 +108,11 @@ def _of_equal_rows(history: History, state: History) -> Floats:
 
 def _at_pace_of(state: History, epochs: Floats) -> Floats:
     """The steps of these epochs, if one number of steps per epoch explains the whole state."""
-    known_steps, known_epochs = state.curve(EPOCH)
-    begun = np.flatnonzero((known_epochs > 0) & np.isfinite(known_epochs))
+    state_steps, state_epochs = state.curve(EPOCH)
+    begun = np.flatnonzero((state_epochs > 0) & np.isfinite(state_epochs))
     if len(begun):
-        per_epoch = known_steps[begun[0]] / known_epochs[begun[0]]
-        if np.array_equal(_steps_at(known_epochs, per_epoch), known_steps):
+        per_epoch = state_steps[begun[0]] / state_epochs[begun[0]]
+        if np.array_equal(_steps_at(state_epochs, per_epoch), state_steps):
             return _steps_at(epochs, per_epoch)
     return np.full(len(epochs), np.nan)
 
@@ -142,7 +144,7 @@ def _by_state(history: History, state: History, params: Mapping[str, Any], *, is
 
 
 def true_steps(history: History, params: Mapping[str, Any], folder: Place) -> "Floats | None":
-    """For each record of a history under the Trainer's names; NaN for an unsure one. None if nothing tells."""
+    """The step of each record, whose metrics have the Trainer's names. NaN if unsure; None if nothing tells."""
     if (steps := _by_interval(history, params)) is not None:
         return steps
     for state, is_named in _states_near(folder, params):

@@ -15,10 +15,10 @@ from .training import Training
 from .vocabulary import RESULT, is_schedule
 
 MAX_ATTEMPTS = 1000
-_MOST_STRAYS = 2
+_MOST_OUT_OF_ORDER = 2
 
 
-def _compared(history: History) -> list[str]:
+def _compared_metrics(history: History) -> list[str]:
     return [name for name in history.series if name not in (history.epoch_key, "epoch") and not is_measurement(name)]
 
 
@@ -26,26 +26,32 @@ def _is_rising(steps: Ints) -> bool:
     return bool((steps[1:] > steps[:-1]).all())
 
 
-def cuts(history: History, where: object) -> tuple[History, list[int], Ints]:
-    """The history without rows that were written twice running, the rows at which its attempts begin and end, and the
-    former number of each row."""
-    distinct = {id(rows): rows for rows, _ in (history.series[name] for name in _compared(history))}
-    if all(
+def _only_rises(history: History) -> bool:
+    """Whether the steps of each metric rise. Metrics often share one array of rows, which is checked once."""
+    distinct = {id(rows): rows for rows, _ in (history.series[name] for name in _compared_metrics(history))}
+    return all(
         _is_rising(history.steps if len(rows) == len(history) else history.steps[rows]) for rows in distinct.values()
-    ):
-        return history, [0, len(history)], np.arange(len(history))
-    repeats = np.zeros(len(history), np.bool_)
-    news = np.zeros(len(history), np.bool_)
-    for name in _compared(history):
+    )
+
+
+def _is_no_duplicate(history: History) -> Bools:
+    """False for a row that only repeats the row before it."""
+    has_repeat = np.zeros(len(history), np.bool_)
+    has_new_point = np.zeros(len(history), np.bool_)
+    for name in _compared_metrics(history):
         rows, values = history.series[name]
         again = np.append(False, (np.diff(history.steps[rows]) == 0) & (np.diff(canonical(values)) == 0))
-        repeats[rows[again]] = True
-        news[rows[~again]] = True
+        has_repeat[rows[again]] = True
+        has_new_point[rows[~again]] = True
     # An evaluation after the closing row can repeat the last one, and a state has both.
-    kept = news | ~repeats | (history.is_ending & (np.cumsum(history.is_ending) == 2))
-    history = history.take(kept)
+    is_kept: Bools = has_new_point | ~has_repeat | (history.is_ending & (np.cumsum(history.is_ending) == 2))
+    return is_kept
+
+
+def _attempt_starts(history: History, where: object) -> list[int]:
+    """The first row of each attempt."""
     rewinds: list[tuple[int, int]] = []
-    for name in _compared(history):
+    for name in _compared_metrics(history):
         rows = history.series[name].rows
         rise = np.diff(history.steps[rows])
         # A Trainer can evaluate twice at one step, but logs its loss once.
@@ -56,11 +62,11 @@ def cuts(history: History, where: object) -> tuple[History, list[int], Ints]:
         if before >= starts[-1]:
             starts.append(row)
     if len(starts) > MAX_ATTEMPTS:
-        raise mixture(where, int(history.steps[starts[1]]))
-    return history, [*starts, len(history)], np.flatnonzero(kept)
+        raise mixed_runs_error(where, int(history.steps[starts[1]]))
+    return starts
 
 
-def mixture(where: object, step: int) -> PermanentError:
+def mixed_runs_error(where: object, step: int) -> PermanentError:
     return PermanentError(
         f"{where} has step {step:,} and many others several times with other values, as if several runs or processes "
         "wrote to it. Keep the rows of one run, or name a column that counts them with --step-key."
@@ -68,7 +74,7 @@ def mixture(where: object, step: int) -> PermanentError:
 
 
 def at_steps(training: Training, per_step: int) -> Training:
-    """From the places of an `Axis`."""
+    """The training with steps for the positions of an `Axis`."""
     if per_step == 1:
         return training
 
@@ -89,16 +95,22 @@ def with_unended_line(training: Training, step: int) -> Training:
 
 
 def _distinct(texts: Iterable[Text]) -> list[Text]:
-    """A resume logs some of them again."""
+    """Each text once, although a resume logs some again."""
     return list({repr(text): text for text in texts}.values())
 
 
 def attempts_in(whole: Training, where: object, texts: Sequence[tuple[int, Text]] = ()) -> list[Training]:
-    """For a log in which each row has its step. Each text comes with the number of its row."""
-    history, starts, rows = cuts(whole.history, where)
-    attempts = [replace(whole, history=history.between(*span), notes=[], texts=[]) for span in pairwise(starts)]
-    for at, (_, text) in zip(rows[starts[1:-1]].searchsorted([row for row, _ in texts], "right"), texts, strict=True):
-        attempts[at].texts.append(text)
+    """The attempts of a log in which each row has its step. Each text comes with the number of its row."""
+    if _only_rises(whole.history):
+        return [replace(whole, notes=[], texts=[text for _, text in texts])]
+    is_kept = _is_no_duplicate(whole.history)
+    history = whole.history.take(is_kept)
+    starts = _attempt_starts(history, where)
+    spans = pairwise([*starts, len(history)])
+    attempts = [replace(whole, history=history.between(*span), notes=[], texts=[]) for span in spans]
+    resume_rows = np.flatnonzero(is_kept)[starts[1:]]
+    for row, text in texts:
+        attempts[resume_rows.searchsorted(row, "right")].texts.append(text)
     return attempts
 
 
@@ -107,10 +119,9 @@ def trainings_in(whole: Training, where: object, texts: Sequence[tuple[int, Text
 
 
 def _begins_afresh(history: History) -> bool:
-    """Whether its first point lies no further from step 0 than from its second."""
-    steps = history.curve(
-        LOSS if LOSS in history.series else max(history.series, key=lambda name: len(history.series[name].rows))
-    )[0]
+    """Whether the first point lies no further from step 0 than from the second point."""
+    longest = max(history.series, key=lambda name: len(history.series[name].rows))
+    steps, _ = history.curve(LOSS if LOSS in history.series else longest)
     return len(steps) > 1 and bool(steps[0] <= steps[1] - steps[0])
 
 
@@ -121,20 +132,20 @@ def _share_a_result(earlier: Training, later: Training) -> bool:
 
 
 def _resumes(earlier: Training, later: Training, agrees: bool) -> bool:
-    ours = earlier.history
-    theirs = later.history
-    known = earlier.lengths and later.lengths
-    growth = later.lengths[-1] - earlier.lengths[-1] if known else 0
-    first = int(theirs.steps[0])
-    if growth < 0 or not same_pace(ours, theirs):
+    before = earlier.history
+    after = later.history
+    have_lengths = earlier.lengths and later.lengths
+    growth = later.lengths[-1] - earlier.lengths[-1] if have_lengths else 0
+    first = int(after.steps[0])
+    if growth < 0 or not same_pace(before, after):
         return False
-    if first <= ours.steps[0] or _begins_afresh(theirs):
+    if first <= before.steps[0] or _begins_afresh(after):
         # A restart that logs the same values again is the same job.
-        return agrees and not growth and (not earlier.closed or theirs.last_step <= ours.last_step)
-    return not earlier.closed or first >= ours.last_step or growth > 0 or agrees
+        return agrees and not growth and (not earlier.closed or after.last_step <= before.last_step)
+    return not earlier.closed or first >= before.last_step or growth > 0 or agrees
 
 
-def _until(history: History, later: History) -> Bools:
+def _not_replaced(history: History, later: History) -> Bools:
     """The rows that the resume has not replaced. An evaluation at its start leaves the rest of that step standing."""
     first = later.steps[0]
     kept: Bools = history.steps < first
@@ -148,22 +159,22 @@ def _until(history: History, later: History) -> Bools:
 
 
 def _continued(earlier: Training, later: Training, agrees: bool) -> Training:
-    ours = earlier.history
-    theirs = later.history
+    before = earlier.history
+    after = later.history
     notes = earlier.notes + later.notes
     texts = _distinct(earlier.texts + later.texts)
-    is_replay = agrees and parting_step(ours, theirs, earlier.rounded + later.rounded) is None
-    has_nothing_new = later.trainer or theirs.series.keys() <= ours.series.keys()
-    if is_replay and has_nothing_new and (theirs.last_step, later.closed) <= (ours.last_step, earlier.closed):
+    is_replay = agrees and parting_step(before, after, earlier.rounded + later.rounded) is None
+    has_nothing_new = later.trainer or after.series.keys() <= before.series.keys()
+    if is_replay and has_nothing_new and (after.last_step, later.closed) <= (before.last_step, earlier.closed):
         return replace(earlier, notes=notes, texts=texts)
-    is_kept = _until(ours, theirs)
-    kept = ours.take(is_kept)
+    is_kept = _not_replaced(before, after)
+    kept = before.take(is_kept)
     abandoned = earlier.abandoned
     if not (is_replay or is_kept.all()):
-        abandoned += (Attempt(ours.take(~is_kept), earlier.rounded),)
+        abandoned += (Attempt(before.take(~is_kept), earlier.rounded),)
     return replace(
         later,
-        history=History.join([kept, theirs]),
+        history=History.join([kept, after]),
         lengths=tuple(dict.fromkeys(earlier.lengths + later.lengths)),
         formats=earlier.formats | later.formats,
         notes=notes,
@@ -186,13 +197,17 @@ def stitch(attempts: list[Training], notes: list[Note], where: object) -> list[T
             if shared.conflict is not None and len(set(attempt.history.steps[:99].tolist())) < 2:
                 rewinds.append(shared.conflict)
             if _resumes(trainings[-1], attempt, agrees):
-                rewinds += [] if shared.conflict is None else [shared.conflict]
+                if shared.conflict is not None:
+                    rewinds.append(shared.conflict)
                 trainings[-1] = _continued(trainings[-1], attempt, agrees)
                 continue
         trainings.append(attempt)
     # A job that is killed again and again goes back to the same few checkpoints.
-    if len(set(rewinds)) > 2 and len(set(rewinds)) > sum(len(np.unique(each.history.steps)) for each in trainings) / 4:
-        raise mixture(where, rewinds[0])
+    if (
+        len(set(rewinds)) > 2
+        and len(set(rewinds)) > sum(len(np.unique(training.history.steps)) for training in trainings) / 4
+    ):
+        raise mixed_runs_error(where, rewinds[0])
     trainings = trainings or [Training(History())]
     return [replace(trainings[0], notes=list(dict.fromkeys(notes + trainings[0].notes))), *trainings[1:]]
 
@@ -206,9 +221,12 @@ def _repeats_an_earlier_row(history: History, row: int) -> bool:
     return True
 
 
-def stray_rows(history: History, *, at_end: bool) -> Bools:
-    """Those after which the log goes on from where it was, or starts anew. `at_end`: or after which it ends."""
-    is_stray = np.zeros(len(history), np.bool_)
+def out_of_order_rows(history: History, *, at_end: bool) -> Bools:
+    """The rows whose step goes back for that row alone: a summary such as the best so far, or another job's.
+
+    After such a row the log goes on from where it was, or starts anew. With `at_end`, the log may also end there.
+    """
+    is_out_of_order = np.zeros(len(history), np.bool_)
     distinct = {id(rows): rows for name, (rows, _) in history.series.items() if name != "epoch"}
     for rows in distinct.values():
         steps = history.steps if len(rows) == len(history) else history.steps[rows]
@@ -220,16 +238,16 @@ def stray_rows(history: History, *, at_end: bool) -> Bools:
             goes_on_here = steps[at] < following[0] <= steps[at - 1] if len(following) else not at_end
             gaps = np.diff(steps[at : at + 3])
             has_own_interval = len(gaps) == 2 and gaps[0] == gaps[1] > 0  # another training, which logs less often
-            is_stray[row] |= history.steps[row - 1] > steps[at] and not (goes_on_here or has_own_interval)
-    return is_stray
+            is_out_of_order[row] |= history.steps[row - 1] > steps[at] and not (goes_on_here or has_own_interval)
+    return is_out_of_order
 
 
-def without_strays(history: History, is_stray: Bools, where: object) -> tuple[History, list[Note]]:
-    if not is_stray.any():
+def without_out_of_order_rows(history: History, is_out_of_order: Bools, where: object) -> tuple[History, list[Note]]:
+    if not is_out_of_order.any():
         return history, []
-    rows = np.flatnonzero(is_stray).tolist()
+    rows = np.flatnonzero(is_out_of_order).tolist()
     steps = [int(history.steps[row]) for row in rows[:1000] if not _repeats_an_earlier_row(history, row)]
-    if len(set(steps)) > _MOST_STRAYS and 10 * len(steps) > len(history):
-        raise mixture(where, steps[0])
-    said = f"{counted(len(steps), 'row')} left out, whose step goes back for that row alone: step {listed(steps)}"
-    return history.take(~is_stray), Note.loss("rows_left_out", said, len(steps), of="points")
+    if len(set(steps)) > _MOST_OUT_OF_ORDER and 10 * len(steps) > len(history):
+        raise mixed_runs_error(where, steps[0])
+    text = f"{counted(len(steps), 'row')} left out, whose step goes back for that row alone: step {listed(steps)}"
+    return history.take(~is_out_of_order), Note.loss("rows_left_out", text, len(steps), of="points")

@@ -10,11 +10,11 @@ from ...model import Bools, Floats, Ints, Note
 from .presets import Preset
 
 _BATCHES = 2**26
-"""On the axis of epochs, a row's place is its epoch times this, plus its batch. So a resume shows within an epoch."""
+"""On the axis of epochs, a row's position is its epoch times this, plus its batch. So a resume in mid-epoch shows."""
 
 
 class Counters(NamedTuple):
-    """For each row. NaN where it has none."""
+    """The counters of each row. NaN where a row has none."""
 
     steps: Floats
     """Of the whole training, or within the epoch."""
@@ -31,16 +31,16 @@ class Counters(NamedTuple):
 
 @dataclass
 class Axis:
-    places: Floats
-    """NaN for a row that has no sure one."""
+    positions: Floats
+    """Where each row lies on the axis. NaN where that is not sure."""
     name: str | None = None
     """What stands in for the step."""
     per_step: int = 1
-    """A row's step is its place divided by this."""
+    """A row's step is its position divided by this."""
     is_derived: bool = False
     """The steps are not the counter's own numbers."""
-    shared_because: str | None = None
-    """Why an epoch's batches all have the epoch as their step."""
+    missing_fact: str | None = None
+    """What the log does not show, so that an epoch's batches all have the epoch as their step."""
 
     @property
     def is_epoch(self) -> bool:
@@ -48,11 +48,9 @@ class Axis:
 
     @property
     def notes(self) -> list[Note]:
-        if self.shared_because:
-            said = (
-                f"the x axis is the epoch, which its batches share, since the log does not show {self.shared_because}"
-            )
-            return Note.warning("batches_by_epoch", f"{said}. --steps-per-epoch N gives them steps")
+        if self.missing_fact:
+            text = f"the x axis is the epoch, which its batches share, since the log does not show {self.missing_fact}"
+            return Note.warning("batches_by_epoch", f"{text}. --steps-per-epoch N gives them steps")
         return Note.remark("epoch_axis", f"the x axis is the {self.name}, since the log has no step", bool(self.name))
 
 
@@ -82,23 +80,35 @@ def axis_of(counters: Counters, preset: Preset, steps_per_epoch: int | None) -> 
         if is_counted.all():
             return Axis(steps)
         length = steps_per_epoch or _length_between(steps[has_both], epochs[has_both], first_epoch, preset)
-        return Axis(np.where(is_counted, steps, _ends(counters, length, first_epoch)))
+        return Axis(np.where(is_counted, steps, _epoch_end_steps(counters, length, first_epoch)))
 
+    return _axis_of_batches(counters, first_epoch, steps_per_epoch)
+
+
+def _axis_of_batches(counters: Counters, first_epoch: int | None, steps_per_epoch: int | None) -> Axis:
+    """The axis for a counter that starts again in each epoch."""
+    steps = counters.steps
+    epochs = counters.epochs
+    is_counted = ~np.isnan(steps)
     if steps_per_epoch and (most := np.nanmax(steps)) > steps_per_epoch:
         raise PermanentError(
             f"--steps-per-epoch is {steps_per_epoch:,}, but the log counts to {most:,.0f} in an epoch."
         )
-    in_epoch = np.where(is_counted, filled(np.where(has_both, epochs, np.nan)), np.nan)
+    in_epoch = np.where(is_counted, filled(np.where(is_counted, epochs, np.nan)), np.nan)
     counters = counters._replace(epochs=np.where(is_counted, in_epoch, epochs))
-    lengths = _lengths(counters, is_counted) if steps_per_epoch is None else np.full(len(steps), float(steps_per_epoch))
+    lengths = (
+        _epoch_lengths(counters, is_counted) if steps_per_epoch is None else np.full(len(steps), float(steps_per_epoch))
+    )
     if lengths is None or first_epoch is None:
         why = "how many batches an epoch has" if lengths is None else "whether its epochs count from 0 or from 1"
         is_shared = (np.diff(in_epoch[is_counted]) == 0).any()
         batches = np.where(is_counted, np.minimum(steps, _BATCHES - 2), _BATCHES - 1)
-        places = np.where(is_counted, in_epoch, _ended_epochs(counters)) * _BATCHES + batches
-        return Axis(places, "epoch", _BATCHES, is_derived=True, shared_because=why if is_shared else None)
-    places = np.where(is_counted, (in_epoch - first_epoch) * lengths + steps, _ends(counters, lengths, first_epoch))
-    return Axis(places, is_derived=True)
+        positions = np.where(is_counted, in_epoch, _ended_epochs(counters)) * _BATCHES + batches
+        return Axis(positions, "epoch", _BATCHES, is_derived=True, missing_fact=why if is_shared else None)
+    positions = np.where(
+        is_counted, (in_epoch - first_epoch) * lengths + steps, _epoch_end_steps(counters, lengths, first_epoch)
+    )
+    return Axis(positions, is_derived=True)
 
 
 def _shows_first_epoch(steps: Floats, epochs: Floats) -> bool:
@@ -110,17 +120,17 @@ def _shows_first_epoch(steps: Floats, epochs: Floats) -> bool:
 
 
 def _by_epoch(epochs: Floats) -> Axis:
-    """Trackers take only whole steps."""
-    known = epochs[~np.isnan(epochs)]
-    if not (known % 1).any():
-        return Axis(epochs, "epoch" if len(known) else None)
-    if len(np.unique(np.rint(known * 1e3))) == len(np.unique(known)):
+    """The epoch as the axis, scaled if it has fractions, since trackers take only whole steps."""
+    numbers = epochs[~np.isnan(epochs)]
+    if not (numbers % 1).any():
+        return Axis(epochs, "epoch" if len(numbers) else None)
+    if len(np.unique(np.rint(numbers * 1e3))) == len(np.unique(numbers)):
         return Axis(np.rint(epochs * 1e3), "epoch in thousandths")
     return Axis(np.rint(epochs * 1e6), "epoch in millionths")
 
 
 def _restarts(steps: Floats, epochs: Floats, counters: Counters, first_epoch: int | None) -> bool:
-    """A resume goes back in both counters. Only a batch goes back while its epoch goes on."""
+    """Whether the step starts again in each epoch. A resume is different: it goes back in both counters."""
     is_new = np.diff(epochs) > 0
     if counters.may_be_length and (np.diff(epochs) != 0).all():
         return True
@@ -133,7 +143,7 @@ def _restarts(steps: Floats, epochs: Floats, counters: Counters, first_epoch: in
     return counters.counts_batches
 
 
-def _lengths(counters: Counters, is_counted: Bools) -> "Floats | None":
+def _epoch_lengths(counters: Counters, is_counted: Bools) -> "Floats | None":
     """For each row, the batches of an epoch in its training. The last batch that is printed need not be the last."""
     steps, epochs, totals = (column[is_counted] for column in (counters.steps, counters.epochs, counters.totals))
     rises = np.diff(epochs)
@@ -196,7 +206,7 @@ def _ended_epochs(counters: Counters) -> Floats:
     return ended
 
 
-def _ends(counters: Counters, lengths: "Floats | int | None", first_epoch: int | None) -> Floats:
+def _epoch_end_steps(counters: Counters, lengths: "Floats | int | None", first_epoch: int | None) -> Floats:
     if lengths is None or first_epoch is None:
         return np.full(len(counters.steps), np.nan)
     ends = (_ended_epochs(counters) - first_epoch + 1) * lengths

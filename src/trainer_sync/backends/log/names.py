@@ -1,6 +1,7 @@
 """What the name of a file says about it."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ...storage import Listing, Place
@@ -20,8 +21,8 @@ _NEVER = ("debug-internal.log", "debug-core.log")
 
 def suffix(name: str) -> str:
     """Without `.gz`, and without the number of a rotated log."""
-    found = re.search(r"(\.[a-z]+)(\.\d+)?(\.gz)?$", name.lower())
-    return found[1] if found else ""
+    match = re.search(r"(\.[a-z]+)(\.\d+)?(\.gz)?$", name.lower())
+    return match[1] if match else ""
 
 
 def may_be_log(name: str) -> bool:
@@ -34,7 +35,7 @@ def may_be_log(name: str) -> bool:
 
 
 def is_named_like_log(name: str) -> bool:
-    """Data sets come as text files too."""
+    """Stricter than `may_be_log`, since data sets come as text files too."""
     if name.startswith(".") or name in _NEVER:
         return False
     texts = suffix(name) == ".txt" and re.search(r"log|out|console|err", name.lower())
@@ -42,12 +43,12 @@ def is_named_like_log(name: str) -> bool:
     return suffix(name) in (*TABLES, *_CONSOLES, ".jsonl", ".ipynb") or name == "README.md" or bool(texts or jobs)
 
 
-def logs_of_run(found: Listing) -> list[Place]:
+def logs_of_run(listing: Listing) -> list[Place]:
     """The files of a run's folder that may be its logs."""
-    files = list(found.files.values())
-    for name in sorted(found.folders.keys() & LOG_FOLDERS):
+    files = list(listing.files.values())
+    for name in sorted(listing.folders.keys() & LOG_FOLDERS):
         with suppress(OSError):
-            files += found.folders[name].listing().files.values()
+            files += listing.folders[name].listing().files.values()
     return [file for file in files if is_named_like_log(file.name)]
 
 
@@ -62,18 +63,20 @@ def run_name(file: Place, folders: tuple[str, ...]) -> str:
     return "/".join((*folders, stem))
 
 
-def _sibling(file: Place, ours: int) -> Place | None:
-    for pair in _STREAMS:
-        head, found, tail = file.name.rpartition(pair[ours])
-        if found and re.fullmatch(r"\d*(\.log|\.txt)?(\.gz)?", tail):
-            plain = head + pair[1 - ours] + tail.removesuffix(".gz")
-            return next((other for name in (plain, plain + ".gz") if (other := file.parent / name).is_file()), None)
+def _other_stream(file: Place, markers: Iterable[tuple[str, str]]) -> Place | None:
+    """The file next to `file` whose name has a pair's second marker in place of its first."""
+    for own_marker, other_marker in markers:
+        head, marker, tail = file.name.rpartition(own_marker)
+        if marker and re.fullmatch(r"\d*(\.log|\.txt)?(\.gz)?", tail):
+            plain = head + other_marker + tail.removesuffix(".gz")
+            candidates = (file.parent / plain, file.parent / f"{plain}.gz")
+            return next((other for other in candidates if other.is_file()), None)
     return None
 
 
 def stderr_of(file: Place) -> Place | None:
-    return _sibling(file, 0)
+    return _other_stream(file, _STREAMS)
 
 
 def stdout_of(file: Place) -> Place | None:
-    return _sibling(file, 1)
+    return _other_stream(file, [(stderr, stdout) for stdout, stderr in _STREAMS])

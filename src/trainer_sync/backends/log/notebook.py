@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from .training import Hints, Training
 
 HEADER = re.compile(rb"(?s)(Step|Epoch)(<|\\u003c)/th.{0,80}Training Loss(<|\\u003c)/th")
 ReadConsole = Callable[[Place, Hints, bool], list[Training]]
-"""Gives nothing for a text that is not clearly a training's, unless it is told to give the benefit of the doubt."""
+"""Reads a cell's output. The flag is `named`: without it, only a text that is clearly a training's gives anything."""
 _BAR = re.compile(r"<progress value='(\d{1,18})' max='(\d{1,18})'")
 _BARS_EPOCH = re.compile(r", Epoch (\d{1,9}(?:\.\d\d)?)/([1-9]\d{0,18})\]")
 _DIGIT = re.compile(r"\d")
@@ -94,7 +94,7 @@ def _ends_within_an_epoch(bar: _Bar, last_epoch: int, per_epoch: int | None) -> 
 
 
 def _with_steps(table: Table, bar: _Bar | None, hints: Hints) -> Table:
-    """As it is, unless each line's step is sure."""
+    """The table with the step at which each of its epochs ended, if all of those steps are sure."""
     if table.has_steps or (hints.step_key or "").lower() in ("epoch", "train/epoch"):
         return table
     epochs = table.counts()
@@ -111,7 +111,7 @@ def _with_steps(table: Table, bar: _Bar | None, hints: Hints) -> Table:
 
 
 def _in_page(page: str, logging: Logging, hints: Hints, file: Place) -> Iterator[Training]:
-    for above, text in zip(parts := page.split("<table"), parts[1:], strict=False):
+    for above, text in pairwise(page.split("<table")):
         lines = [
             [html.unescape(cell).strip() for cell in re.findall(r"<t[hd]>([^<]*)", line)]
             for line in text.split("<tr")[1:]
@@ -120,8 +120,8 @@ def _in_page(page: str, logging: Logging, hints: Hints, file: Place) -> Iterator
             continue
         if lines[0][0] == TRAINING_LOSS:  # `evaluate()` outside a training
             why = "since the notebook does not show of which checkpoint and data `evaluate()` made it"
-            said = f"{counted(len(lines) - 1, 'evaluation')} left out, {why}"
-            yield Training(History(), notes=Note.loss("evaluations_left_out", said, len(lines) - 1, of="points"))
+            message = f"{counted(len(lines) - 1, 'evaluation')} left out, {why}"
+            yield Training(History(), notes=Note.loss("evaluations_left_out", message, len(lines) - 1, of="points"))
             continue
         table = _with_steps(Table(lines[0], lines[1:], ".6f", logging), _bar_in(above), hints)
         bar = _BAR.search(above)
@@ -137,7 +137,7 @@ def _as_file(printed: str) -> Iterator[Place]:
 
 
 def _fits_its_speed(training: Training) -> bool:
-    """Whether it has as many steps as its closing row implies."""
+    """Whether the training has as many steps as its closing row implies."""
     runtime, speed = (training.history.curve(f"train/train_{name}")[1] for name in ("runtime", "steps_per_second"))
     if not (len(runtime) and len(speed)):
         return True
@@ -157,22 +157,24 @@ def _in_streams(printed: str, logging: Logging, hints: Hints, read_console: Read
                     return trainings
             return read_console(console, hints, False)
         except PermanentError as error:
-            said = f"left out: {str(error).replace(str(console), where)}"
-            return [Training(History(), notes=Note.loss("rows_left_out", said, of="points"))]
+            message = f"left out: {str(error).replace(str(console), where)}"
+            return [Training(History(), notes=Note.loss("rows_left_out", message, of="points"))]
 
 
 def _with_printed(table: Training, printed: Training) -> Training:
     """A callback may print the rows as well, and then has more of them."""
-    ours = without_repeated_losses(table.history) if LOSS in printed.history.series else table.history
-    more = points_lacking([Run(name="", history=ours)], printed.history, table.rounded + printed.rounded).history
-    both = History.join([ours, more])
+    from_table = without_repeated_losses(table.history) if LOSS in printed.history.series else table.history
+    only_printed = points_lacking(
+        [Run(name="", history=from_table)], printed.history, table.rounded + printed.rounded
+    ).history
+    both = History.join([from_table, only_printed])
     history = as_trainer_history(both.reordered(np.lexsort((both.is_ending, both.steps))))
-    notes = [note for note in table.notes if ours is table.history or note.kind != "last_logged_loss"]
+    notes = [note for note in table.notes if from_table is table.history or note.kind != "last_logged_loss"]
     return replace(table, history=history, formats=table.formats | printed.formats, notes=notes + printed.notes)
 
 
-def _once(tables: list[Training], printed: list[Training]) -> list[Training]:
-    """The trainings of one cell."""
+def _without_duplicates(tables: list[Training], printed: list[Training]) -> list[Training]:
+    """The trainings of one cell. One that is both shown as a table and printed counts once."""
     tables = list(tables)
     others = []
     for training in printed:
@@ -186,15 +188,15 @@ def _once(tables: list[Training], printed: list[Training]) -> list[Training]:
     return tables + others
 
 
-def _joined(found: list[Training], file: Place) -> list[Training]:
+def _joined(by_cell: list[Training], file: Place) -> list[Training]:
     """A Trainer may be resumed in a later cell. Of other loops that is not sure, so each cell's is a run."""
     trainings: list[Training] = []
-    with_points = [each for each in found if len(each.history)]
-    for can_resume, group in groupby(with_points, lambda each: each.trainer and not each.axis):
+    with_points = [training for training in by_cell if len(training.history)]
+    for can_resume, group in groupby(with_points, lambda training: training.trainer and not training.axis):
         attempts = list(group)
         trainings += stitch(attempts, [], file) if can_resume else attempts
     first, *others = trainings or [Training(History())]
-    notes = [note for each in found if not len(each.history) for note in each.notes]
+    notes = [note for training in by_cell if not len(training.history) for note in training.notes]
     return [replace(first, notes=list(dict.fromkeys(notes + first.notes))), *others]
 
 
@@ -210,11 +212,13 @@ def read(file: Place, hints: Hints, read_console: ReadConsole) -> list[Training]
     cells = _cells(file)
     hints = replace(hints, growing=False)
     logging = Logging.set_in("\n".join(cell.code for cell in cells))
-    found: list[Training] = []
+    trainings: list[Training] = []
     for number, cell in enumerate(cells, 1):
         tables = [table for page in cell.pages for table in _in_page(page, logging, hints, file)]
-        found += _once(tables, _in_streams(cell.printed, logging, hints, read_console, f"cell {number} of {file}"))
-    if not found:  # so the user has named it
+        trainings += _without_duplicates(
+            tables, _in_streams(cell.printed, logging, hints, read_console, f"cell {number} of {file}")
+        )
+    if not trainings:  # so the user has named it
         with _as_file("\n".join(cell.printed for cell in cells)) as console:
-            found = read_console(console, hints, True)
-    return _joined(found, file)
+            trainings = read_console(console, hints, True)
+    return _joined(trainings, file)

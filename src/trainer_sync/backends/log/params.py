@@ -27,13 +27,15 @@ def _assignments(file: Place) -> dict[str, Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(document(file)).body
-        assigned = [(it.targets[0], it.value) for it in statements if isinstance(it, ast.Assign)]
+        assigned = [
+            (statement.targets[0], statement.value) for statement in statements if isinstance(statement, ast.Assign)
+        ]
         return {target.id: as_data(value) for target, value in assigned if isinstance(target, ast.Name)}
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise PermanentError(f"{file} is not valid Python.") from None
 
 
-def params_beside(log: Place, preset: Preset, notes: list[Note]) -> dict[str, Any]:
+def params_from_file(log: Place, preset: Preset, notes: list[Note]) -> dict[str, Any]:
     try:
         if file := settings_file(log, preset):
             return _assignments(file) if file.name.endswith(".py") else read_settings(file)

@@ -109,9 +109,11 @@ PRESETS = (
 
 
 def for_console(sample: str) -> Preset:
-    return next((it for it in PRESETS if it.printed and re.search(it.printed, sample, re.MULTILINE)), GENERAL)
+    return next(
+        (preset for preset in PRESETS if preset.printed and re.search(preset.printed, sample, re.MULTILINE)), GENERAL
+    )
 
 
 def for_table(file_name: str, columns: Collection[str]) -> Preset:
-    by_columns = (it for it in PRESETS if it.columns and all(name in columns for name in it.columns))
-    return next(by_columns, None) or next((it for it in PRESETS if file_name in it.files), GENERAL)
+    by_columns = (preset for preset in PRESETS if preset.columns and all(name in columns for name in preset.columns))
+    return next(by_columns, None) or next((preset for preset in PRESETS if file_name in preset.files), GENERAL)

@@ -81,7 +81,9 @@ class Table:
 
     def _numbers(self) -> list[tuple[int, dict[str, float]]]:
         lines = []
-        for cells in (cells for cells in self.lines if len(cells) == len(self.names)):
+        for cells in self.lines:
+            if len(cells) != len(self.names):
+                continue
             named = zip(self.names, map(number, cells), strict=True)
             numbers = {name: value for name, value in named if value is not None}
             if (count := whole(numbers.get(self.counter))) is not None:
@@ -104,7 +106,7 @@ def _key(name: str) -> str:
 
 
 def _fits(lines: list[_Line], interval: int) -> bool:
-    """A cell can be edited after it has run. There is a loss from the first interval on, and one for each interval."""
+    """Whether the losses fit the interval: one for each interval from the first on. A cell can be edited later."""
     if any(line.loss is None and line.step >= interval for line in lines):
         return False
     if len({repr(line.loss) for line in lines if 1 <= line.step < interval}) > 1:
@@ -132,7 +134,7 @@ def training_of(table: Table, hints: Hints, where: object) -> Training:
     lines = table.placed()
     rows = Rows(where)
     is_logged_at = _logs_at(table, lines, hints)
-    older = 0
+    earlier_losses = 0
     previous = None
     for line in lines:
         # A run is known by its first record, which was an evaluation in the copies that have no Training Loss.
@@ -142,14 +144,18 @@ def training_of(table: Table, hints: Hints, where: object) -> Training:
         if line.loss is not None and (line.step, repr(line.loss)) != previous:
             is_own = is_logged_at(line.step)
             rows.add(line.step, {"loss" if is_own else LAST_LOGGED_LOSS.removeprefix("train/"): line.loss})
-            older += not is_own
+            if not is_own:
+                earlier_losses += 1
         previous = line.step, repr(line.loss)
 
-    said = f"Training Loss is stored as {LAST_LOGGED_LOSS} at {counted(older, 'evaluation')}, since it may have been "
-    notes = Note.remark("last_logged_loss", said + "logged at an earlier step", older)
+    text = (
+        f"Training Loss is stored as {LAST_LOGGED_LOSS} at {counted(earlier_losses, 'evaluation')}, "
+        "since it may have been logged at an earlier step"
+    )
+    notes = Note.remark("last_logged_loss", text, earlier_losses)
     broken = len(table.lines) - len(lines)
-    said = f"{counted(broken, 'line')} of the table left out, for want of a step or a cell"
-    notes += Note.loss("rows_left_out", said, broken, of="points")
+    text = f"{counted(broken, 'line')} of the table left out, since a step or a cell is missing"
+    notes += Note.loss("rows_left_out", text, broken, of="points")
     axis = None if table.has_steps else "epoch"
     notes += Note.remark("epoch_axis", "the x axis is the epoch, since the table has no step", bool(axis and lines))
     return Training(rows.trainer_history(), True, formats={None: table.form}, notes=notes, axis=axis)
@@ -159,20 +165,28 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.strip().strip("|").split("|")]
 
 
+def _param(text: str) -> int | float | str:
+    if re.fullmatch(r"-?\d{1,18}", text):
+        return int(text)
+    value = number(text)
+    return text if value is None else value
+
+
 def _params(lines: list[str]) -> dict[str, Any]:
+    """A model card's hyper-parameters."""
     params: dict[str, Any] = {}
     start = next((at for at, line in enumerate(lines) if line.endswith("# Training hyperparameters")), len(lines))
     for line in takewhile(lambda line: not line.startswith("#"), lines[start + 1 :]):
-        if found := re.fullmatch(r"[-*] (\w+): (.*)", line):
-            name, text = found.groups()
-            value = number(text)
-            params[name] = int(text) if re.fullmatch(r"-?\d{1,18}", text) else text if value is None else value
+        if match := re.fullmatch(r"[-*] (\w+): (.*)", line):
+            name, text = match.groups()
+            params[name] = _param(text)
     return params
 
 
 def read_card(file: Place, hints: Hints) -> list[Training]:
     lines = [text for line in document(file).splitlines() if (text := line.strip())]
-    tables, logging = [], Logging.set_in("\n".join(lines))  # axolotl's cards quote its settings
+    logging = Logging.set_in("\n".join(lines))  # axolotl's cards quote its settings
+    tables = []
     for at, line in enumerate(lines):
         if "|" in line and is_results(names := _cells(line)):
             body = takewhile(lambda line: "|" in line and not is_results(_cells(line)), lines[at + 1 :])

@@ -9,42 +9,86 @@ import numpy as np
 
 from ...errors import PermanentError
 from ...model import Attempt, Evidence, History, Note, Run, Status
+from ...model.run import TIMES_TAG
 from ...toolkit.conventions import without_repeated_losses
 from ...toolkit.readers import unreadable
 from .formats import Log, opened
-from .training import NO_TIME, Hints, Training
+from .training import FIRST_DATE_MS, NO_TIME, Hints, Training, is_dated
 
 MAX_GLANCE_BYTES = 64 * 2**20
 """With `--no-recover`, a run's log is read only for a note, which is not worth a long wait."""
-_DATES_BEGIN_MS = 10**12
 
 
 def _written_ms(log: Log) -> int:
     return int((log.file.stat().mtime or time.time()) * 1000)
 
 
-def _is_dated(history: History) -> bool:
-    return bool(len(history) and history.times_ms.min() > _DATES_BEGIN_MS)
-
-
-def _timed(history: History, end_ms: int) -> tuple[History, str]:
-    """With wall times that end when the file was last written, and what they rest on."""
-    known = np.flatnonzero((history.times_ms != NO_TIME) & (history.times_ms < _DATES_BEGIN_MS))
-    since = np.arange(len(history))
+def _with_estimated_times(history: History, end_ms: int) -> tuple[History, str]:
+    """The history with wall times that end at `end_ms`, and what the estimate rests on."""
+    timed_rows = np.flatnonzero((history.times_ms != NO_TIME) & (history.times_ms < FIRST_DATE_MS))
+    offsets_ms = np.arange(len(history))
     basis = "the file's time alone: they keep the order, and say nothing of durations"
-    if len(known) and history.times_ms[known].any():
-        elapsed = history.times_ms[known]
+    if len(timed_rows) and history.times_ms[timed_rows].any():
+        elapsed = history.times_ms[timed_rows]
         rises = np.diff(elapsed, prepend=0)
         total = np.cumsum(np.where(rises < 0, elapsed, rises))  # each attempt's clock starts at 0
-        since = np.interp(since, known, total).astype(np.int64) + since
+        offsets_ms = np.interp(offsets_ms, timed_rows, total).astype(np.int64) + offsets_ms
         basis = "the log's own clock and the file's time"
-    return replace(history, times_ms=np.maximum(end_ms - since[-1], 0) + since), basis
+    return replace(history, times_ms=np.maximum(end_ms - offsets_ms[-1], 0) + offsets_ms), basis
 
 
 def _dated(attempt: Attempt, start_ms: int) -> Attempt:
     history = attempt.history
-    times = history.times_ms if _is_dated(history) else np.full(len(history), start_ms)
+    times = history.times_ms if is_dated(history) else np.full(len(history), start_ms)
     return replace(attempt, history=replace(history, times_ms=times))
+
+
+def _run_names(trainings: list[Training], log_name: str) -> list[str]:
+    """A name that comes again gets `@2`, `@3` and so on."""
+    names = []
+    uses = Counter[str | None]()
+    for training in trainings:
+        uses[training.name] += 1
+        name = log_name if training.name is None else f"{log_name}/{training.name}"
+        names.append(name if uses[training.name] == 1 else f"{name}@{uses[training.name]}")
+    return names
+
+
+def _as_run(log: Log, training: Training, name: str, end_ms: int) -> Run:
+    history = training.history
+    notes = training.notes
+    is_estimated = not is_dated(history)
+    if is_estimated:
+        history, basis = _with_estimated_times(history, end_ms)
+        notes = [*notes, *Note.remark("times_estimated", f"wall times are estimates, from {basis}")]
+    tags = {TIMES_TAG: "estimated" if is_estimated else "logged"}
+    if training.axis:
+        tags["trainer-sync.axis"] = training.axis
+    if training.lengths:
+        tags["trainer.progress"] = f"{history.highest_step}/{training.lengths[-1]}"
+    # Only a Trainer's own log shows whether the training came to its end.
+    shows_end = training.trainer and (training.lengths or log.format in ("console", "jsonlines", "text"))
+    status: Status = "incomplete" if shows_end and not training.closed else "finished"
+    start_ms = int(history.times_ms.min())
+    return Run(
+        name=name,
+        origin=log.file.resolved,
+        trainer=training.trainer,
+        status=status,
+        start_ms=start_ms,
+        end_ms=int(history.times_ms.max()),
+        times_estimated=is_estimated,
+        params=training.params,
+        earlier_lengths=training.lengths[:-1],
+        tags=tags,
+        history=history,
+        texts=training.texts,
+        rounded=training.rounded,
+        written_ms=end_ms,
+        saved_step=training.saved_step,
+        abandoned=tuple(_dated(attempt, start_ms) for attempt in training.abandoned),
+        notes=notes,
+    )
 
 
 def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
@@ -52,50 +96,13 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
         why = "; ".join(trainings[0].notes) or "it has no row with a metric"
         why = why if log.file.stat().size else "it is empty"
         raise PermanentError(f"{log.file} gives no points: {why}.")
-    names = []
-    uses = Counter[str | None]()
-    for training in trainings:
-        uses[training.name] += 1
-        own = name if training.name is None else f"{name}/{training.name}"
-        names.append(own if uses[training.name] == 1 else f"{own}@{uses[training.name]}")
+    # The last training ended when the file was last written, and each other one before the next began.
     runs = list[Run]()
     end_ms = _written_ms(log)
-    for number, training in reversed(list(enumerate(trainings, 1))):
-        history = training.history
-        notes = training.notes
-        estimated = not _is_dated(training.history)
-        if estimated:
-            history, basis = _timed(history, end_ms)
-            notes = [*notes, *Note.remark("times_estimated", f"wall times are estimates, from {basis}")]
-        tags = {"trainer-sync.times": "estimated" if estimated else "logged"}
-        if training.axis:
-            tags["trainer-sync.axis"] = training.axis
-        if training.lengths:
-            tags["trainer.progress"] = f"{history.highest_step}/{training.lengths[-1]}"
-        # Only a Trainer's own log shows whether it came to its end.
-        tells = training.trainer and (training.lengths or log.format in ("console", "jsonlines", "text"))
-        status: Status = "incomplete" if tells and not training.closed else "finished"
-        run = Run(
-            name=names[number - 1],
-            origin=log.file.resolved,
-            trainer=training.trainer,
-            status=status,
-            start_ms=int(history.times_ms.min()),
-            end_ms=int(history.times_ms.max()),
-            times_estimated=estimated,
-            params=training.params,
-            earlier_lengths=training.lengths[:-1],
-            tags=tags,
-            history=history,
-            texts=training.texts,
-            rounded=training.rounded,
-            written_ms=end_ms,
-            saved_step=training.saved_step,
-            abandoned=tuple(_dated(attempt, int(history.times_ms.min())) for attempt in training.abandoned),
-            notes=notes,
-        )
+    for training, run_name in zip(reversed(trainings), reversed(_run_names(trainings, name)), strict=True):
+        run = _as_run(log, training, run_name, end_ms)
         runs.insert(0, run)
-        end_ms = int(history.times_ms.min()) - 1
+        end_ms = int(run.history.times_ms.min()) - 1
     return runs
 
 
@@ -109,7 +116,7 @@ def as_evidence(log: Log, trainings: list[Training]) -> list[Evidence]:
             rounded=training.rounded,
             lengths=training.lengths,
             written_ms=written_ms + at,  # of two trainings in a file, the second is the newer
-            dated=_is_dated(training.history),
+            dated=is_dated(training.history),
             abandoned=training.abandoned,
             notes=tuple(training.notes),
         )
@@ -120,8 +127,10 @@ def as_evidence(log: Log, trainings: list[Training]) -> list[Evidence]:
 
 def evidence_in(logs: Iterable[Log], hints: Hints, recover: bool, notes: list[Note]) -> list[Evidence]:
     """A log that cannot be read costs only its own points."""
-    found = []
-    for log in (log for log in logs if log.trainer):
+    evidence = []
+    for log in logs:
+        if not log.trainer:
+            continue
         try:
             if not recover and log.file.stat().size > MAX_GLANCE_BYTES:
                 notes += Note.loss(
@@ -130,7 +139,7 @@ def evidence_in(logs: Iterable[Log], hints: Hints, recover: bool, notes: list[No
                     of="points",
                 )
             else:
-                found += as_evidence(log, opened(log, hints)(hints))
+                evidence += as_evidence(log, opened(log, hints)(hints))
         except (PermanentError, OSError) as error:
             notes += unreadable(log.file, error)
-    return found
+    return evidence

@@ -27,7 +27,7 @@ from .training import Hints, Training
 @dataclass(frozen=True)
 class _Key:
     log: Log
-    lesser: tuple[Log, ...]
+    secondary: tuple[Log, ...]
     """The folder's logs in worse formats. They may be of the same training."""
     hints: Hints
     recover: bool
@@ -38,18 +38,18 @@ class _Key:
     side_files: Mapping[str, Place] = field(default_factory=dict)
 
     @property
-    def offered(self) -> dict[str, Place]:
+    def files_by_name(self) -> dict[str, Place]:
         return {file.name: file for file in self.files}
 
 
 def _rank(log: Log) -> int:
-    """MMEngine writes `scalars.json` a second time, under the date."""
+    """Lower for the better log of a training. MMEngine writes `scalars.json` a second time, under the date."""
     if log.format == "jsonlines":
         return int(log.file.name[:8].isdigit())
     return 2 if log.format == "table" or log.trainer else 3
 
 
-def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scope) -> Item:
+def _item(log: Log, secondary: Sequence[Log], folders: tuple[str, ...], scope: Scope) -> Item:
     hints = Hints(
         logging_steps=scope.logging_steps,
         step_key=scope.step_key,
@@ -58,13 +58,13 @@ def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scop
         patterns=scope.patterns,
         missing_step=scope.missing_step,
     )
-    files = [file for each in (log, *lesser) for file in (each.file, stderr_of(each.file)) if file]
+    files = [file for own_log in (log, *secondary) for file in (own_log.file, stderr_of(own_log.file)) if file]
     if settings := settings_file(log.file, log.preset):
         files.append(settings)
     return Item(
         name=run_name(log.file, folders),
         label=str(log.file),
-        key=_Key(log, tuple(lesser), hints, scope.recover, tuple(files)),
+        key=_Key(log, tuple(secondary), hints, scope.recover, tuple(files)),
         origin=log.file.resolved,
         named=False,
         version=version_of(files) if scope.watching else None,
@@ -73,7 +73,7 @@ def _item(log: Log, lesser: Sequence[Log], folders: tuple[str, ...], scope: Scop
     )
 
 
-def _named_apart(items: list[Item], folders: tuple[str, ...]) -> list[Item]:
+def _with_distinct_names(items: list[Item], folders: tuple[str, ...]) -> list[Item]:
     """Of `train.csv` and `train.log`, the better is `train`."""
     first: dict[str, Item] = {}
     for item in sorted(items, key=lambda item: (item.rank, item.label)):
@@ -84,38 +84,43 @@ def _named_apart(items: list[Item], folders: tuple[str, ...]) -> list[Item]:
     ]
 
 
-def _is_a_jobs_output(log: Log) -> bool:
+def _is_job_output(log: Log) -> bool:
     return log.trainer and log.format in ("console", "jsonlines")
 
 
-def _for_its_folder(item: Item, folders: tuple[str, ...], folder: Place, found: Listing, scope: Scope) -> Item:
+def _as_job_log(item: Item, folders: tuple[str, ...], folder: Place, listing: Listing, scope: Scope) -> Item:
     """The item with the name and the params that the folder's state will give."""
-    key: _Key = replace(item.key, job_origins=(folder.resolved,), side_files=side_files(found))
+    key: _Key = replace(item.key, job_origins=(folder.resolved,), side_files=side_files(listing))
     version = version_of([*key.files, *key.side_files.values()]) if scope.watching else None
     return replace(item, name="/".join(folders) or folder.name or item.name, key=key, version=version)
 
 
-def _with_the_jobs_own(
-    items: list[Item], folders: tuple[str, ...], folder: Place, found: Listing, scope: Scope
+def _with_job_log(
+    items: list[Item], folders: tuple[str, ...], folder: Place, listing: Listing, scope: Scope
 ) -> list[Item]:
-    """A job's folder has one log, or else the Trainer's side files, and then the newest log is the latest job's."""
-    logs = [item for item in items if _is_a_jobs_output(item.key.log)]
+    """The items, of which one stands in for the missing state if the folder is a job's.
+
+    A job's folder has one log, or else the Trainer's side files, and then the newest log is the latest job's.
+    """
+    logs = [item for item in items if _is_job_output(item.key.log)]
     if not logs:
         return items
     is_alone = len(logs) == 1
     with suppress(OSError):
-        if folder.name in LOG_FOLDERS and not side_files(found):
+        if folder.name in LOG_FOLDERS and not side_files(listing):
             is_alone &= len(folders) > 1  # at the top of a tree, the logs of all its jobs gather there
-            folders, folder, found = folders[:-1], folder.parent, folder.parent.listing()
-        is_a_jobs = (is_alone and may_be_one_job(folder.listing())) or side_files(found).keys() - {"config.json"}
-        if is_a_jobs and not has_state(found):
+            folders = folders[:-1]
+            folder = folder.parent
+            listing = folder.listing()
+        is_job_folder = (is_alone and may_be_one_job(folder.listing())) or side_files(listing).keys() - {"config.json"}
+        if is_job_folder and not has_state(listing):
             newest = max(logs, key=lambda item: item.key.log.file.stat().mtime or 0)
-            return [_for_its_folder(it, folders, folder, found, scope) if it is newest else it for it in items]
+            return [_as_job_log(item, folders, folder, listing, scope) if item is newest else item for item in items]
     return items
 
 
 def _named(file: Place, scope: Scope) -> Log:
-    """The bars in an `.err` belong to the rows in its `.out`."""
+    """The log for a file that the user has named. For an `.err` with the bars, that is the `.out` with the rows."""
     if log := by_patterns(file, scope.patterns):
         return log
     if (stdout := stdout_of(file)) and (log := sniff(stdout, named=False)) and log.format == "console":
@@ -130,6 +135,14 @@ def _has_column(file: Place, name: str | None) -> bool:
     return bool(name and find_header(next(blocks(file), b"").decode(errors="replace"), name))
 
 
+def _items_in(folder: Place, listing: Listing, folders: tuple[str, ...], scope: Scope) -> list[Item]:
+    logs = recognised(listing.files.values(), scope.notes, scope.patterns)
+    best = min((log.rank for log in logs if log.trainer), default=0)
+    secondary = [log for log in logs if log.trainer and log.rank > best]
+    items = [_item(log, secondary if log.trainer else (), folders, scope) for log in logs if log not in secondary]
+    return _with_job_log(_with_distinct_names(items, folders), folders, folder, listing, scope)
+
+
 class LogSource(Source, ListsStore, Logs, Grows):
     has_projects = False
     is_tracker = False
@@ -137,7 +150,8 @@ class LogSource(Source, ListsStore, Logs, Grows):
     def __init__(self, target: str | None) -> None:
         self._target = target or "."
         self._root = place(self._target)
-        self.location, self.folder = str(self._root), self._root.local
+        self.location = str(self._root)
+        self.folder = self._root.local
         self._read: dict[str, tuple[object, Callable[[Hints], list[Training]]]] = {}
         """The logs that are being tried against several run folders."""
 
@@ -149,23 +163,19 @@ class LogSource(Source, ListsStore, Logs, Grows):
         root = existing(self._target)
         if not root.is_dir():
             item = _item(_named(root, scope), (), (), scope)
-            if _is_a_jobs_output(item.key.log) and (root.parent / "training_args.bin").is_file():
-                [item] = _with_the_jobs_own([item], (), root.parent, root.parent.listing(), scope)
+            if _is_job_output(item.key.log) and (root.parent / "training_args.bin").is_file():
+                [item] = _with_job_log([item], (), root.parent, root.parent.listing(), scope)
             yield item
             return
-        for parts, folder, found in root.walk(scope.skip, scope.notes):
-            if is_store(folder, found):
-                found.folders.clear()
+        for parts, folder, listing in root.walk(scope.skip, scope.notes):
+            if is_store(folder, listing):
+                listing.folders.clear()
                 continue
-            for name in [name for name in found.folders if name.startswith(".")]:
-                del found.folders[name]
+            for name in [name for name in listing.folders if name.startswith(".")]:
+                del listing.folders[name]
             if parts and parts[-1].startswith("checkpoint-"):  # it has only copies of its run's logs
                 continue
-            logs = recognised(found.files.values(), scope.notes, scope.patterns)
-            best = min((log.rank for log in logs if log.trainer), default=0)
-            lesser = [log for log in logs if log.trainer and log.rank > best]
-            items = [_item(log, lesser if log.trainer else (), parts, scope) for log in logs if log not in lesser]
-            yield from _with_the_jobs_own(_named_apart(items, parts), parts, folder, found, scope)
+            yield from _items_in(folder, listing, parts, scope)
 
     def _opened(self, item: Item) -> Callable[[Hints], list[Training]]:
         version, trainings = self._read.get(item.label, (None, None))
@@ -180,12 +190,12 @@ class LogSource(Source, ListsStore, Logs, Grows):
         if key.side_files:
             runs[-1] = with_side_files(runs[-1], key.side_files)
         notes: list[Note] = []
-        found = evidence_in(key.lesser, replace(key.hints, runs=runs), key.recover, notes)
+        evidence = evidence_in(key.secondary, replace(key.hints, runs=runs), key.recover, notes)
         return [
             *runs[:-1],
             runs[-1].but(
-                evidence=tuple(replace(each, fills=True) for each in found),
-                earlier_origins=(*(log.file.resolved for log in key.lesser), *key.job_origins),
+                evidence=tuple(replace(piece, fills=True) for piece in evidence),
+                earlier_origins=(*(log.file.resolved for log in key.secondary), *key.job_origins),
                 notes=runs[-1].notes + (notes if key.recover else as_not_chosen(notes)),
             ),
         ]
@@ -199,18 +209,19 @@ class LogSource(Source, ListsStore, Logs, Grows):
         key: _Key = item.key
         if not key.log.trainer:
             return []
-        self._read[item.label] = item.version, (trainings := self._opened(item))
+        trainings = self._opened(item)
+        self._read[item.label] = item.version, trainings
         return as_evidence(key.log, trainings(replace(key.hints, runs=runs)))
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
-        return sizes_of(item.key.offered, notes)
+        return sizes_of(item.key.files_by_name, notes)
 
     def stamps(self, item: Item) -> Mapping[str, float | str]:
-        return times_of(item.key.offered)
+        return times_of(item.key.files_by_name)
 
     def download(self, item: Item, path: str, folder: Path) -> Path:
         key: _Key = item.key
-        return key.offered[path].fetch(folder)
+        return key.files_by_name[path].fetch(folder)
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
         root = existing(self._target)

@@ -29,12 +29,15 @@ def tail(log: Log, hints: Hints, size: int, step: int) -> Run | None:
     with tempfile.TemporaryDirectory() as folder:
         part = log._replace(file=place(folder) / file.name)
         header = b"".join(file.read_range(0, 2**16).splitlines(keepends=True)[:1]) if log.format == "table" else b""
-        for start in (size - back for back in _LOOK_BACK if back < size):
-            if len(content := file.read_range(start, _MOST_BYTES)) == _MOST_BYTES:
+        for look_back in _LOOK_BACK:
+            if look_back >= size:
+                break
+            content = file.read_range(size - look_back, _MOST_BYTES)
+            if len(content) == _MOST_BYTES:
                 break
             part.file.write(header + content.partition(b"\n")[2])
             first, *others = opened(part, hints)(hints)
             if not (others or first.notes or first.texts) and len(first.history) and first.history.steps[0] < step:
                 [run] = as_runs(log, [first], file.name)
-                return run.but(tags={name: it for name, it in run.tags.items() if name.startswith("trainer.")})
+                return run.but(tags={name: value for name, value in run.tags.items() if name.startswith("trainer.")})
     return None

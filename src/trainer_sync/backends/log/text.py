@@ -1,9 +1,16 @@
-"""A log's content, plain or gzipped, in pieces of bounded size."""
+"""A log's content, plain or gzipped: in pieces of bounded size, whole, or as CSV. Also whether its end is cut.
 
+A last line without a line end may have been cut, by a kill or by reading in mid-write. People also save files so.
+"""
+
+import csv
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from ...errors import PermanentError
 from ...model import Note
@@ -14,9 +21,12 @@ MAX_LOG_BYTES = 64 * 2**30
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20
 """For a file that is held in memory whole."""
+SAMPLE_BYTES = 8 * 2**20
+"""How much of a log's beginning is searched for its format and its settings."""
+BLANK_CELLS = frozenset({"", "-", "na", "n/a", "#n/a", "null", "none"})
 _BLOCK = 2**20
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
-_PARTS = re.compile(r"[-+]?(\d*)(?:[.,](\d*))?(?:([eE])[-+]?(\d*))?%?")
+_NUMBER = re.compile(r"[-+]?(?P<integer>\d*)(?:[.,](?P<fraction>\d*))?(?:(?P<e>[eE])[-+]?(?P<exponent>\d*))?%?")
 _FULL_PRECISION = 8
 """With this many places, a column has all of its floats' digits."""
 
@@ -66,6 +76,16 @@ def blocks(file: Place, limit: int = MAX_LOG_BYTES) -> Iterator[bytes]:
         yield rest
 
 
+def head(file: Place, size: int) -> bytes:
+    """The first `size` bytes of the content."""
+    content = b""
+    for piece in pieces(file):
+        content += piece[: size - len(content)]
+        if len(content) == size:
+            break
+    return content
+
+
 def uncoloured(block: bytes) -> bytes:
     return _COLOUR.sub(b"", block) if b"\x1b" in block else block
 
@@ -78,25 +98,61 @@ def document(file: Place) -> str:
         raise PermanentError(f"{file} is damaged, or mixes encodings (line {line}). Save it as UTF-8.") from error
 
 
+def csv_rows(text: str, lines_above: int, separator: str, file: Place) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the stripped cells of each row after the first `lines_above` lines."""
+    lines = islice(io.StringIO(text, newline=None), lines_above, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            yield lines_above + reader.line_num, [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise PermanentError(f"{file} is not valid CSV near line {lines_above + reader.line_num}: {error}.") from error
+
+
+class _Spelling(NamedTuple):
+    """How a number is written."""
+
+    integer: str
+    places: int
+    has_exponent: bool
+    exponent_digits: int
+    is_percent: bool
+
+
+def _spelling(text: str) -> _Spelling | None:
+    match = _NUMBER.fullmatch(text)
+    if not match:
+        return None
+    parts = match.groupdict("")
+    return _Spelling(parts["integer"], len(parts["fraction"]), bool(parts["e"]), len(parts["exponent"]), "%" in text)
+
+
 def looks_cut(cell: str, column: Sequence[str]) -> bool:
     """Whether a number is only the beginning of one like the earlier ones of its column."""
-    if not (last := _PARTS.fullmatch(cell)):
+    last = _spelling(cell)
+    if last is None:
         return False
     if not cell[-1:].isdigit():
-        return not cell.endswith("%")
-    earlier = [parts for text in column[-50:] if text and (parts := _PARTS.fullmatch(text))]
+        return not last.is_percent
+    earlier = [spelling for text in column[-50:] if text and (spelling := _spelling(text))]
     if not earlier:
         return False
-    if earlier[-1][3] or last[3]:
-        return len(last[4] or "") < len(earlier[-1][4] or "") and (bool(last[3]) or float(last[1] or 0) >= 1)
-    places = [len(parts[2] or "") for parts in earlier]
-    own = len(last[2] or "")
-    if not own:
-        return min(places) > 0 or len(last[1]) < min(len(parts[1]) for parts in earlier) or earlier[-1][0].endswith("%")
-    is_fixed = len(set(places)) == 1 and (len(places) > 1 or places[0] > 3)
-    if min(places) >= _FULL_PRECISION and not (is_fixed and places[0] < 14):
-        return own < min(places) - 3
-    return is_fixed and own < places[0]
+    previous = earlier[-1]
+    if previous.has_exponent or last.has_exponent:
+        may_be_mantissa = last.has_exponent or float(last.integer or 0) >= 1
+        return may_be_mantissa and last.exponent_digits < previous.exponent_digits
+    places = [spelling.places for spelling in earlier]
+    if last.places:
+        return _has_too_few_places(last.places, places)
+    fewest_digits = min(len(spelling.integer) for spelling in earlier)
+    return min(places) > 0 or len(last.integer) < fewest_digits or previous.is_percent
+
+
+def _has_too_few_places(places: int, earlier: list[int]) -> bool:
+    is_fixed = len(set(earlier)) == 1 and (len(earlier) > 1 or earlier[0] > 3)
+    if min(earlier) >= _FULL_PRECISION and not (is_fixed and earlier[0] < 14):
+        return places < min(earlier) - 3
+    return is_fixed and places < earlier[0]
 
 
 def last_line_left_out() -> list[Note]:

@@ -1,4 +1,4 @@
-"""What every reader returns, and what it is told."""
+"""What every reader is told (`Hints`) and returns (`Training`), and the helpers that several readers need."""
 
 import re
 from array import array
@@ -12,14 +12,19 @@ from ...errors import PermanentError
 from ...model import MAX_METRICS, Attempt, History, Ints, Metric, Note, Rounding, Run, Series, Text, counted, listed
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
-from .vocabulary import EPOCH_WORDS, STEP_WORDS, rank_of
+from .vocabulary import EPOCH_WORDS, STEP_WORDS, step_word_rank
 
 NO_TIME = -1
+"""The time of a row for which the log shows none. `runs` estimates it before the history leaves this package."""
+FIRST_DATE_MS = 10**12
+"""A later time is a date. An earlier one is the time since the attempt began."""
 _BEFORE_STEP = re.compile(r"^(\w+/|train(ing)?[_ ])", re.IGNORECASE)
-WRAPPERS_STEPS = "current_steps", "global_step/max_steps"
+_CLOCK = re.compile(r"(?:(\d{1,4}) days?, )?(?:(\d{1,5}):)?(\d\d):(\d\d)")
+_CLOCK_WITH_UNITS = re.compile(r"(?:(\d{1,4})d )?(?:(\d\d?)h )?(?:(\d\d?)m )?(\d\d?)s")
+WRAPPER_STEP_KEYS = "current_steps", "global_step/max_steps"
 """Of LLaMA-Factory and ms-swift."""
-USUAL_STEPS = (
-    *(*WRAPPERS_STEPS, "train/global_step", "trainer/global_step", "global_step"),
+USUAL_STEP_KEYS = (
+    *(*WRAPPER_STEP_KEYS, "train/global_step", "trainer/global_step", "global_step"),
     *("step", "_step", "steps", "iteration", "iter"),
 )
 
@@ -88,27 +93,26 @@ class Rows:
     def __len__(self) -> int:
         return len(self._steps)
 
-    @property
-    def keys(self) -> set[str]:
-        return self._keys
-
     def add(self, step: int, values: dict[str, float], time_ms: int = NO_TIME) -> None:
-        table = self._tables.get(keys := tuple(values))
+        keys = tuple(values)
+        table = self._tables.get(keys)
         if table is None:
             table = self._tables[keys] = array("q"), array("d")
             self._keys.update(keys)
             if len(self._keys) > MAX_METRICS:
                 raise PermanentError(f"{self._where} has more than the limit of {MAX_METRICS:,} distinct metrics.")
-        table[0].append(len(self._steps))
-        table[1].fromlist(list(values.values()))
+        rows, cells = table
+        rows.append(len(self._steps))
+        cells.fromlist(list(values.values()))
         self._steps.append(step)
         self._times.append(time_ms)
 
     def history(self, rename: Callable[[str], str] = str) -> History:
-        """Once, when all rows are there."""
+        """Empties the tables, so call this once, when all rows are there."""
         parts: dict[str, list[Series]] = {}
         while self._tables:  # each is freed in turn
-            rows, values = self._tables.pop(keys := next(iter(self._tables)))
+            keys = next(iter(self._tables))
+            rows, values = self._tables.pop(keys)
             table = np.asarray(values).reshape(len(rows), len(keys))
             for at, key in enumerate(keys):
                 parts.setdefault(key, []).append(Series(np.asarray(rows), table[:, at].copy()))
@@ -119,6 +123,10 @@ class Rows:
 
     def trainer_history(self) -> History:
         return as_trainer_history(self.history(trainer_name))
+
+
+def is_dated(history: History) -> bool:
+    return bool(len(history) and history.times_ms.min() > FIRST_DATE_MS)
 
 
 def trainer_name(key: str) -> str:
@@ -139,9 +147,9 @@ def epoch_name(keys: Collection[str]) -> str | None:
 def step_names(keys: Collection[str]) -> list[str]:
     """The keys that may hold the step, the likeliest first."""
     lowered = {key.lower(): key for key in reversed(list(keys))}
-    ranks = {key: rank_of(_BEFORE_STEP.sub("", key)) for key in keys}
+    ranks = {key: step_word_rank(_BEFORE_STEP.sub("", key)) for key in keys}
     others = sorted((key for key in keys if ranks[key] < len(STEP_WORDS)), key=ranks.__getitem__)
-    return list(dict.fromkeys([*(lowered[name] for name in USUAL_STEPS if name in lowered), *others]))
+    return list(dict.fromkeys([*(lowered[name] for name in USUAL_STEP_KEYS if name in lowered), *others]))
 
 
 def step_name(keys: Collection[str], chosen: str | None) -> str | None:
@@ -155,26 +163,25 @@ def whole(value: float | None) -> int | None:
 
 def clock_ms(text: Any) -> int:
     """A duration as tqdm, LLaMA-Factory or ms-swift prints it: `01:04`, `1 day, 0:08:23` or `1m 4s`."""
-    if found := re.fullmatch(r"(?:(\d{1,4}) days?, )?(?:(\d{1,5}):)?(\d\d):(\d\d)", str(text)) or re.fullmatch(
-        r"(?:(\d{1,4})d )?(?:(\d\d?)h )?(?:(\d\d?)m )?(\d\d?)s", str(text)
-    ):
-        days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-        return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000
-    return NO_TIME
+    match = _CLOCK.fullmatch(str(text)) or _CLOCK_WITH_UNITS.fullmatch(str(text))
+    if not match:
+        return NO_TIME
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000
 
 
 def lines_left_out(numbers: Sequence[int], why: str) -> list[Note]:
-    where = f"line{'s' * (len(numbers) > 1)} {listed(numbers)}"
-    text = f"{counted(len(numbers), 'line')} left out, {why}: {where}"
+    noun = "lines" if len(numbers) > 1 else "line"
+    text = f"{counted(len(numbers), 'line')} left out, {why}: {noun} {listed(numbers)}"
     return Note.loss("rows_left_out", text, len(numbers), of="points")
 
 
-def no_axis(text: str) -> list[Note]:
+def no_step_note(text: str) -> list[Note]:
     return Note.loss("no_step", text, of="points")
 
 
-def equal_places(labels: np.ndarray) -> list[Ints]:
-    """For each distinct label, where it stands."""
+def indices_by_label(labels: np.ndarray) -> list[Ints]:
+    """The indices at which each distinct label stands."""
     if not len(labels):
         return []
     order = np.argsort(labels, kind="stable")

@@ -17,6 +17,19 @@ _WANDB_CUT = range(4000, 4097)
 """W&B's `output.log` keeps about 4,096 characters of a line, Ray's prefix and colours included."""
 
 
+def _values(fields: list[str], places: Counter[int]) -> dict[str, float]:
+    """The numbers of `name:value` fields. Adds their numbers of decimal places to `places`."""
+    values = {}
+    for field in fields:
+        key, _, text = field.rpartition(":")
+        match = _VALUE.match(text)
+        if key and match and (value := number(match[1])) is not None:
+            values[key] = value
+            if "." in match[1]:
+                places[len(match[1].partition(".")[2])] += 1
+    return values
+
+
 def read(file: Place, hints: Hints) -> list[Training]:
     rows = Rows(file)
     cut = 0
@@ -33,14 +46,8 @@ def read(file: Place, hints: Hints) -> list[Training]:
                 continue
             if unended or len(line[0]) in _WANDB_CUT:
                 fields = fields[:-1]
-                cut = cut + 1
-            values = {}
-            for key, _, text in (field.rpartition(":") for field in fields):
-                if key and (found := _VALUE.match(text)) and (value := number(found[1])) is not None:
-                    values[key] = value
-                    if "." in found[1]:
-                        places[len(found[1].partition(".")[2])] += 1
-            if values:
+                cut += 1
+            if values := _values(fields, places):
                 rows.add(int(line[1]), values)
     notes = Note.loss(
         "field_cut_off",

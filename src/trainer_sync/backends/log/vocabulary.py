@@ -51,24 +51,24 @@ def is_schedule(name: str) -> bool:
     return bool(_SCHEDULE.search(name))
 
 
-def are_a_trainings(names: list[str]) -> bool:
-    """Networks, games and markets have losses too."""
+def has_training_metric(names: list[str]) -> bool:
+    """Whether a name is one that only a training has. Networks, games and markets have losses too."""
     results = [name for name in names if RESULT.search(name)]
     if any(_OTHER_LOSS.search(name) for name in names):
         results = [name for name in results if "loss" not in name.lower() or split_of(name)]
     return bool(results)
 
 
-def rank_of(word: str) -> int:
+def step_word_rank(word: str) -> int:
     """How well a counter's word speaks for the step: 0 is best."""
-    found = _ANY_STEP.fullmatch(word)
-    return found.lastindex - 1 if found and found.lastindex else len(STEP_WORDS)
+    match = _ANY_STEP.fullmatch(word)
+    return match.lastindex - 1 if match and match.lastindex else len(STEP_WORDS)
 
 
 def is_global(word: str) -> bool:
-    return rank_of(word) == 0
+    return step_word_rank(word) == 0
 
 
 def counts_batches(word: str) -> bool:
-    """A counter without a word does so too."""
-    return rank_of(word) >= len(STEP_WORDS) - 1
+    """Whether the counter starts again in each epoch, as one called `batch` or one without a name does."""
+    return step_word_rank(word) >= len(STEP_WORDS) - 1

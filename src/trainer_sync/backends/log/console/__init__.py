@@ -1,4 +1,9 @@
-"""A Trainer's console output. Its rows have no step, so each is read from the bar or counted, or else left out."""
+"""A Trainer's console output. Its rows have no step, so each is read from the bar or counted, or else left out.
+
+`scan` finds the bars and, with `dicts`, the printed rows. `rows` sorts the rows into attempts. `tqdm_steps` reads their
+steps from the bar. Where that fails, `counting` counts them, with what `step_hints` has gathered. `epochs` checks the
+steps of both against the printed epochs.
+"""
 
 import re
 from dataclasses import replace
@@ -10,12 +15,12 @@ from ....model import EPOCH, History, Ints, Note, Text, counted
 from ....storage import Place
 from ....toolkit.conventions import LOSS, as_trainer_history
 from ..attempts import MAX_ATTEMPTS, stitch, trainings_in
-from ..training import NO_TIME, Hints, Training, trainer_name
+from ..training import Hints, Training, trainer_name
 from .counting import count, fill_in
-from .rows import Printed, attempts_in, two_places, without_echoes, without_settings
-from .scan import Scan
-from .step_hints import Known, from_state, with_bars
-from .tqdm_steps import Claim, bars_in, claims, from_bars
+from .rows import ConsoleRows, attempts_in, has_two_places, without_node_copies, without_settings
+from .scan import ConsoleScan
+from .step_hints import StepHints, from_state, with_bars
+from .tqdm_steps import BarCandidate, bar_candidates, bars_in, from_bars
 
 ROW = re.compile(
     rb"\{'(?:(?:loss|eps)': [^{}\r\n]{0,4000}'(?:learning_rate|lr)|[^{}\r\n]{0,4000}(?:eval\w*|train)_runtime)': "
@@ -26,13 +31,18 @@ _LOGGER_FORMATS = {LOSS: ".4f", "train/learning_rate": ".4e"}
 """LLaMA-Factory's logger prints fewer digits than the Trainer."""
 
 
-def _formats(history: History, short: bool, logged: bool) -> dict[str | None, str]:
-    if short:
+def _formats(history: History, has_four_digits: bool, is_from_logger: bool) -> dict[str | None, str]:
+    """How the values were printed, as in `Training.formats`."""
+    if has_four_digits:
         return {None: ".4g"}
-    formats: dict[str | None, str] = {EPOCH: ".2f"} if two_places(history.curve(EPOCH)[1]) else {}
-    for name, form in _LOGGER_FORMATS.items() if logged else ():
-        if all(float(format(value, form)) == value for value in history.curve(name)[1].tolist()):
-            formats[name] = form
+    formats: dict[str | None, str] = {}
+    if has_two_places(history.curve(EPOCH)[1]):
+        formats[EPOCH] = ".2f"
+    if is_from_logger:
+        for name, form in _LOGGER_FORMATS.items():
+            _, values = history.curve(name)
+            if all(float(format(value, form)) == value for value in values.tolist()):
+                formats[name] = form
     return formats
 
 
@@ -41,21 +51,24 @@ class Console:
 
     def __init__(self, file: Place, stderr: Place | None) -> None:
         self._file = file
-        scan = Scan(file)
-        bars = Scan(stderr) if stderr and not len(scan.wipes.at) else scan
-        self._same_file = bars is scan
-        self._bars = bars_in(bars)
+        scan = ConsoleScan(file)
+        bar_scan = ConsoleScan(stderr) if stderr and not len(scan.clears.offset) else scan
+        self._same_file = bar_scan is scan
+        self._bars = bars_in(bar_scan)
         self._draws = scan.draws
-        history = scan.rows.history(trainer_name)
-        logged = np.isin(history.times_ms, scan.logged)
-        if (Printed(history, None).is_loss & ~logged).any():  # the logger only repeats the Trainer
-            history = history.take(~logged)
-            logged = logged[:0]
-        self._formats = _formats(history, scan.short, bool(logged.any()))
-        self._rows = without_settings(Printed(history, self._formats.get(None) or self._formats.get(EPOCH)))
+        rows = ConsoleRows(scan.rows.history(trainer_name), np.asarray(scan.row_offsets))
+        is_from_logger = np.isin(rows.offsets, scan.logger_offsets)
+        has_trainer_rows = (rows.is_loss & ~is_from_logger).any()
+        if has_trainer_rows:  # the logger only repeats the Trainer
+            rows = rows.take(~is_from_logger)
+        self._formats = _formats(
+            rows.history, scan.has_four_digits, bool(is_from_logger.any()) and not has_trainer_rows
+        )
+        epoch_format = self._formats.get(None) or self._formats.get(EPOCH)
+        self._rows = without_settings(replace(rows, epoch_format=epoch_format))
         self._texts = scan.texts
-        said = f"{counted(scan.damaged, 'row')} left out as cut short or garbled"
-        self._notes = Note.loss("rows_left_out", said, scan.damaged, of="points")
+        text = f"{counted(scan.damaged, 'row')} left out as cut short or garbled"
+        self._notes = Note.loss("rows_left_out", text, scan.damaged, of="points")
 
     def trainings(self, hints: Hints) -> list[Training]:
         rows = self._rows
@@ -65,58 +78,62 @@ class Console:
             whole = self._training(rows, printed_steps, "since they print no step")
             texts = self._texts_in(rows, printed_steps)
             return trainings_in(replace(whole, notes=self._notes + whole.notes), self._file, texts)
-        starts = [bar.at for bar in bars if bar.whole] if self._same_file else []
-        groups = attempts_in(rows if bars else without_echoes(rows), starts, has_bars=bool(bars or self._draws))
+        starts = [bar.offset for bar in bars if bar.has_start] if self._same_file else []
+        groups = attempts_in(rows if bars else without_node_copies(rows), starts, has_bars=bool(bars or self._draws))
         if len(groups) > MAX_ATTEMPTS:
             raise PermanentError(f"{self._file} starts over more often than the limit of {MAX_ATTEMPTS:,} times.")
         attempts = []
-        earlier = Known()
-        for group, claimed in zip(groups, claims(groups, bars, self._same_file), strict=True):
-            attempt, earlier = self._attempt(group, claimed, earlier, hints)
+        earlier = StepHints()
+        for group, candidates in zip(groups, bar_candidates(groups, bars, self._same_file), strict=True):
+            attempt, earlier = self._attempt(group, candidates, earlier, hints)
             attempts.append(attempt)
         return stitch(attempts, self._notes, self._file)
 
-    def _attempt(self, rows: Printed, claimed: list[Claim], earlier: Known, hints: Hints) -> tuple[Training, Known]:
-        if paired := from_bars(rows, claimed, self._same_file):
+    def _attempt(
+        self, rows: ConsoleRows, candidates: list[BarCandidate], earlier: StepHints, hints: Hints
+    ) -> tuple[Training, StepHints]:
+        if paired := from_bars(rows, candidates, self._same_file):
             steps = paired.steps
             first = int((paired.steps >= 0).argmax())
             if first:  # an evaluation at the start of a resume
-                steps[:first] = fill_in(rows, steps, int(steps[first]), Known())[:first]
+                steps[:first] = fill_in(rows, steps, int(steps[first]), StepHints())[:first]
             why = "since the log has no progress bar for them. If the job is still running, push again"
             training = self._training(rows, steps, why, paired.total, paired.elapsed_ms)
-            return training, Known().for_next(rows.marks(steps))
-        known = next(filter(None, (from_state(rows, run) for run in hints.runs)), Known())
-        known = with_bars(known, rows, claimed[0].bar if len(claimed) == 1 else None, self._draws)
-        steps, used, why = count(rows, known, earlier, hints.logging_steps)
-        return self._training(rows, steps, why, known.last_step), used.for_next(rows.marks(steps))
+            return training, StepHints().for_next(rows.marks(steps))
+        step_hints = next(filter(None, (from_state(rows, run) for run in hints.runs)), StepHints())
+        step_hints = with_bars(step_hints, rows, candidates[0].bar if len(candidates) == 1 else None, self._draws)
+        steps, used, why = count(rows, step_hints, earlier, hints.logging_steps)
+        return self._training(rows, steps, why, step_hints.last_step), used.for_next(rows.marks(steps))
 
     def _training(
-        self, rows: Printed, steps: Ints, why: str, length: int | None = None, times: "Ints | None" = None
+        self, rows: ConsoleRows, steps: Ints, why: str, length: int | None = None, elapsed_ms: "Ints | None" = None
     ) -> Training:
-        whole = ~np.isnan(rows.epochs)
+        is_intact = ~np.isnan(rows.epochs)
         notes = []
-        usual = rows.is_usual | ~rows.is_usual.any()
-        if lost := int((whole & usual & (steps < 0)).sum()):
+        is_usual = rows.is_usual | ~rows.is_usual.any()
+        if lost := int((is_intact & is_usual & (steps < 0)).sum()):
             notes += Note.loss("rows_left_out", f"{counted(lost, 'row')} left out, {why}", lost, of="points")
-        if lost := int((~usual & (steps < 0) & (rows.epochs > 0)).sum()):
+        if lost := int((~is_usual & (steps < 0) & (rows.epochs > 0)).sum()):
             notes += Note.loss(
                 "rows_left_out",
                 f"{counted(lost, 'dict')} left out, since no progress bar shows that the Trainer logged them",
                 lost,
                 of="points",
             )
-        history = replace(rows.history, steps=steps, times_ms=np.full(len(rows), NO_TIME) if times is None else times)
-        history = as_trainer_history(history.take(whole & (steps >= 0)))
+        history = replace(rows.history, steps=steps)
+        if elapsed_ms is not None:
+            history = replace(history, times_ms=elapsed_ms)
+        history = as_trainer_history(history.take(is_intact & (steps >= 0)))
         texts = [text for _, text in self._texts_in(rows, steps)]
         return Training(history, True, (length,) if length else (), self._formats, notes=notes, texts=texts)
 
-    def _texts_in(self, rows: Printed, steps: Ints) -> list[tuple[int, Text]]:
-        """Those of the rows that have a step, each with its row's number among these."""
+    def _texts_in(self, rows: ConsoleRows, steps: Ints) -> list[tuple[int, Text]]:
+        """The texts of the rows that have a step, each with its row's number among these rows."""
         if not self._texts:
             return []
         kept = ~np.isnan(rows.epochs) & (steps >= 0)
         return [
             (row, Text(step, trainer_name(key), value))
-            for row, (at, step) in enumerate(zip(rows.at[kept].tolist(), steps[kept].tolist(), strict=True))
-            for key, value in self._texts.get(at, {}).items()
+            for row, (offset, step) in enumerate(zip(rows.offsets[kept].tolist(), steps[kept].tolist(), strict=True))
+            for key, value in self._texts.get(offset, {}).items()
         ]

@@ -9,9 +9,9 @@ import numpy as np
 
 from ....model import Ints, counted
 from .epochs import Marks, fits, paces
-from .rows import Printed
+from .rows import ConsoleRows
 from .scan import NO_STEP
-from .step_hints import Known
+from .step_hints import StepHints
 
 _MOST_INTERVALS = 64
 _MOST_STARTS = 4096
@@ -21,7 +21,7 @@ _WITH_STATE = "push the log together with the run's folder"
 
 class Count(NamedTuple):
     steps: Ints
-    known: Known
+    step_hints: StepHints
     why: str
     """The reason for any row that has no step, and the way out."""
 
@@ -35,7 +35,7 @@ def _rate(marks: Marks) -> tuple[float, float]:
     return max(epoch - error, 0) / (step + 1), (epoch + error) / max(step, 1)
 
 
-def _intervals(rows: Printed, last_step: int) -> range:
+def _intervals(rows: ConsoleRows, last_step: int) -> range:
     """What `logging_steps` can be, given the closing row's step. The first loss may be `logging_first_step`'s."""
     epochs = rows.epochs[rows.is_loss]
     errors = rows.errors[rows.is_loss]
@@ -45,128 +45,147 @@ def _intervals(rows: Printed, last_step: int) -> range:
     span = epochs[-1] - epochs[1]
     error = errors[-1] + errors[1]
     gaps = len(epochs) - 2
-    found = range(max(int((span - error) / most / gaps) - 1, 1), int((span + error) / least / gaps) + 3)
-    return found if len(found) <= _MOST_INTERVALS else range(0)
+    intervals = range(max(int((span - error) / most / gaps) - 1, 1), int((span + error) / least / gaps) + 3)
+    return intervals if len(intervals) <= _MOST_INTERVALS else range(0)
 
 
-def _starts(rows: Printed, every: int, known: Known) -> range | None:
+def _starts(rows: ConsoleRows, interval: int, step_hints: StepHints) -> range | None:
     """How many losses may have been logged before the first row, as before a resume. None if there is no telling."""
     losses = np.flatnonzero(rows.is_loss)
     epochs = rows.epochs[losses]
     errors = rows.errors[losses]
-    if known.anchors or known.last_step:
-        row, step = max(known.anchors.items()) if known.anchors else (losses[-1], known.last_step or 0)
-        start = step // every - int(losses.searchsorted(row)) - 1
+    if step_hints.anchors or step_hints.last_step:
+        row, step = max(step_hints.anchors.items()) if step_hints.anchors else (losses[-1], step_hints.last_step or 0)
+        start = step // interval - int(losses.searchsorted(row)) - 1
         return range(max(start, 0), start + 1)
-    if known.marks:
-        least, most = _rate(known.marks)
+    if step_hints.marks:
+        least, most = _rate(step_hints.marks)
     else:
         span = epochs[-1] - epochs[0]
         error = errors[-1] + errors[0]
-        steps = (len(losses) - 1) * every
+        steps = (len(losses) - 1) * interval
         least = (span - error) / (steps + 1)
-        most = (span + error) / max(steps - every, 0.01)
+        most = (span + error) / max(steps - interval, 0.01)
     if not least > 0:
         return None
-    first = (epochs[0] - errors[0]) / most / every
-    last = (epochs[0] + errors[0]) / least / every
+    first = (epochs[0] - errors[0]) / most / interval
+    last = (epochs[0] + errors[0]) / least / interval
     return range(max(int(first) - 2, 0), int(last) + 1) if last - first < _MOST_STARTS else None
 
 
-def _countings(rows: Printed, every: int, known: Known, starts: range) -> Iterator[Ints]:
+def _countings(rows: ConsoleRows, interval: int, step_hints: StepHints, starts: range) -> Iterator[Ints]:
     """Each way to number the losses that fits all that is known."""
-    ramp = np.arange(int(rows.is_loss.sum())) * every
-    for start in (-1, *starts) if every > 1 else starts:
-        losses = np.maximum(ramp + (start + 1) * every, 1)  # -1 begins with `logging_first_step`'s row
-        if known.last_step and not known.last_step // every * every <= losses[-1] <= known.last_step:
+    ramp = np.arange(int(rows.is_loss.sum())) * interval
+    for start in (-1, *starts) if interval > 1 else starts:
+        losses = np.maximum(ramp + (start + 1) * interval, 1)  # -1 begins with `logging_first_step`'s row
+        if (
+            step_hints.last_step
+            and not step_hints.last_step // interval * interval <= losses[-1] <= step_hints.last_step
+        ):
             continue
         steps = np.full(len(rows), NO_STEP)
         steps[rows.is_loss] = losses
-        if known.last_step:
-            steps[rows.end - 1 :] = known.last_step
-        marks = rows.marks(steps).plus(known.marks)
-        if all(steps[row] == step for row, step in known.anchors.items()) and fits(marks):
+        if step_hints.last_step:
+            steps[rows.end - 1 :] = step_hints.last_step
+        marks = rows.marks(steps).plus(step_hints.marks)
+        if all(steps[row] == step for row, step in step_hints.anchors.items()) and fits(marks):
             yield steps
 
 
-def _ways(rows: Printed, intervals: Sequence[int], known: Known) -> list[tuple[Ints, int]] | None:
-    """The one way to count, with its interval, or none. None if there are several."""
-    found = []
-    for every in intervals:
-        if (starts := _starts(rows, every, known)) is None:
+def _ways(rows: ConsoleRows, intervals: Sequence[int], step_hints: StepHints) -> list[tuple[Ints, int]] | None:
+    """A list of the one way to count, as steps and interval. Empty if no way fits, and None if several do."""
+    ways = []
+    for interval in intervals:
+        if (starts := _starts(rows, interval, step_hints)) is None:
             return None
-        found += [(steps, every) for steps in islice(_countings(rows, every, known, starts), 2)]
-    if len(found) > 1:
+        ways += [(steps, interval) for steps in islice(_countings(rows, interval, step_hints, starts), 2)]
+    if len(ways) > 1:
         return None
-    for steps, every in found:
+    for steps, interval in ways:
         losses = steps[rows.is_loss]
         epochs = rows.epochs[rows.is_loss]
         # Too few rows for the last step may mean a late start, or rows lost on the way. Only the epochs can tell.
-        late = known.last_step and not known.anchors and losses[0] > every
+        late = step_hints.last_step and not step_hints.anchors and losses[0] > interval
         if late and rows.errors[rows.is_loss].max() * 4 > (epochs[-1] - epochs[0]) / len(losses):
             return None
-        if losses[-1] < known.reached // every * every:
+        if losses[-1] < step_hints.reached // interval * interval:
             return []
-    return found
+    return ways
 
 
-def fill_in(rows: Printed, steps: Ints, every: int, known: Known) -> Ints:
+def fill_in(rows: ConsoleRows, steps: Ints, interval: int, step_hints: StepHints) -> Ints:
     """Places each evaluation, and the closing row, if only one step between its neighbours has its epoch."""
-    steps, placed = steps.copy(), np.flatnonzero(steps >= 0)
-    possible = list(paces(rows.marks(steps).plus(known.marks), every)) if len(placed) and every < _WIDEST_GAP else []
-    for row in np.flatnonzero((steps < 0) & rows.is_usual & ~rows.is_loss).tolist() if possible else ():
-        at = int(placed.searchsorted(row))
-        low = steps[placed[at - 1]] if at else max(steps[placed[0]] - every, 0)
-        high = steps[placed[at]] if at < len(placed) else low + every - 1
-        near = np.arange(low, high + 1)
-        near = near[np.any([pace.allows(near, rows.epochs[row], rows.errors[row]) for pace in possible], axis=0)]
-        if len(near) > 1 and rows.is_closing[row]:
-            near = near[near == known.length]
-        elif len(near) > 1 and known.eval_steps:
-            near = near[(near % known.eval_steps == 0) | (near == known.length)]
-            if at < len(placed) and rows.is_loss[placed[at]]:  # an evaluation comes after the loss of its step
-                near = near[near < high]
-        if len(near) == 1:
-            steps[row] = near[0]
+    steps = steps.copy()
+    if (steps >= 0).any() and interval < _WIDEST_GAP:
+        _place_by_epochs(rows, steps, interval, step_hints)
     if rows.end:
         steps[rows.end :] = steps[rows.end - 1]
     return steps
 
 
-def _until_damage(rows: Printed, end: int, known: Known, earlier: Known, given: int | None) -> Count:
+def _place_by_epochs(rows: ConsoleRows, steps: Ints, interval: int, step_hints: StepHints) -> None:
+    """Writes into `steps`."""
+    placed = np.flatnonzero(steps >= 0)
+    possible = list(paces(rows.marks(steps).plus(step_hints.marks), interval))
+    if not possible:
+        return
+    for row in np.flatnonzero((steps < 0) & rows.is_usual & ~rows.is_loss).tolist():
+        at = int(placed.searchsorted(row))
+        low = steps[placed[at - 1]] if at else max(steps[placed[0]] - interval, 0)
+        high = steps[placed[at]] if at < len(placed) else low + interval - 1
+        near = np.arange(low, high + 1)
+        near = near[np.any([pace.allows(near, rows.epochs[row], rows.errors[row]) for pace in possible], axis=0)]
+        if len(near) > 1 and rows.is_closing[row]:
+            near = near[near == step_hints.length]
+        elif len(near) > 1 and step_hints.eval_steps:
+            near = near[(near % step_hints.eval_steps == 0) | (near == step_hints.length)]
+            if at < len(placed) and rows.is_loss[placed[at]]:  # an evaluation comes after the loss of its step
+                near = near[near < high]
+        if len(near) == 1:
+            steps[row] = near[0]
+
+
+def _until_damage(rows: ConsoleRows, end: int, step_hints: StepHints, earlier: StepHints, given: int | None) -> Count:
     """A garbled row may have been a loss, so the count ends there."""
-    anchors = {row: step for row, step in known.anchors.items() if row < end}
-    before = count(rows.between(0, end), replace(known, anchors=anchors, last_step=None, reached=0), earlier, given)
+    anchors = {row: step for row, step in step_hints.anchors.items() if row < end}
+    before = count(
+        rows.between(0, end), replace(step_hints, anchors=anchors, last_step=None, reached=0), earlier, given
+    )
     why = "since they cannot be counted past a garbled row. Mend that row in a copy of the log"
     steps = np.append(before.steps, np.full(len(rows) - end, NO_STEP))
-    return Count(steps, before.known, why if (steps >= 0).any() else before.why)
+    return Count(steps, before.step_hints, why if (steps >= 0).any() else before.why)
 
 
-def count(rows: Printed, known: Known, earlier: Known, given: int | None) -> Count:
-    """`earlier` is from the attempt before, and `given` is `--logging-steps`."""
+def _with_evaluations(rows: ConsoleRows, steps: Ints, interval: int, used: StepHints, earlier: StepHints) -> Count:
+    """The count of all rows, from the steps of the losses."""
+    resumes = earlier.marks and not used.marks and fits(rows.marks(steps).plus(earlier.marks))
+    used = replace(earlier if resumes else used, logging_steps=interval)
+    why = f"since the printed epoch does not tell at which step they were logged. To place them, {_WITH_STATE}"
+    return Count(fill_in(rows, steps, interval, used), used, why)
+
+
+def count(rows: ConsoleRows, step_hints: StepHints, earlier: StepHints, given: int | None) -> Count:
+    """The steps of an attempt's rows. `earlier` is from the attempt before, and `given` is `--logging-steps`."""
     nowhere = np.full(len(rows), NO_STEP)
     damaged = np.isnan(rows.epochs)
     if damaged.any() and rows.is_loss[damaged.argmax() :].any():
-        return _until_damage(rows, int(damaged.argmax()), known, earlier, given)
+        return _until_damage(rows, int(damaged.argmax()), step_hints, earlier, given)
     if not rows.is_loss.any():
-        return Count(nowhere, known, "since neither a loss nor a progress bar shows their steps")
+        return Count(nowhere, step_hints, "since neither a loss nor a progress bar shows their steps")
     why = f"since the log has no progress bar that shows their steps. Give --logging-steps N, or {_WITH_STATE}"
-    derived: Sequence[int] = _intervals(rows, known.last_step) if known.last_step else ()
-    for intervals in ([known.logging_steps or 0], derived, [given or earlier.logging_steps or 0]):
+    derived: Sequence[int] = _intervals(rows, step_hints.last_step) if step_hints.last_step else ()
+    for intervals in ([step_hints.logging_steps or 0], derived, [given or earlier.logging_steps or 0]):
         if not any(intervals):
             continue
-        used = known
-        found = _ways(rows, intervals, known)
-        if found is None and earlier.marks and not known.marks:  # a resume keeps the pace of the attempt before
-            used = replace(earlier, last_step=known.last_step, reached=known.reached)
-            found = _ways(rows, intervals, used) or None
-        if found:
-            steps, every = found[0]
-            resumes = earlier.marks and not used.marks and fits(rows.marks(steps).plus(earlier.marks))
-            used = replace(earlier if resumes else used, logging_steps=every)
-            why = f"since the printed epoch does not tell at which step they were logged. To place them, {_WITH_STATE}"
-            return Count(fill_in(rows, steps, every, used), used, why)
-        if found is not None:
+        used = step_hints
+        ways = _ways(rows, intervals, step_hints)
+        if ways is None and earlier.marks and not step_hints.marks:  # a resume keeps the pace of the attempt before
+            used = replace(earlier, last_step=step_hints.last_step, reached=step_hints.reached)
+            ways = _ways(rows, intervals, used) or None
+        if ways:
+            [(steps, interval)] = ways
+            return _with_evaluations(rows, steps, interval, used, earlier)
+        if ways is not None:
             every_so_often = "one interval" if intervals is derived else f"a loss every {counted(intervals[0], 'step')}"
             why = (
                 f"since their number and their epochs do not fit {every_so_often}: rows are missing, or the interval "
@@ -174,4 +193,4 @@ def count(rows: Printed, known: Known, earlier: Known, given: int | None) -> Cou
             )
         elif intervals is not derived:
             why = f"since the printed epochs do not tell at which step the log begins. To place them, {_WITH_STATE}"
-    return Count(nowhere, known, why)
+    return Count(nowhere, step_hints, why)

@@ -23,7 +23,7 @@ def as_data(node: ast.expr) -> Any:
         case ast.Call(func=ast.Name(id="tensor") | ast.Attribute(value=ast.Name(id="np")), args=[first, *_]):
             return as_data(first)
         case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
-            return {str(each.arg): as_data(each.value) for each in keywords}
+            return {str(keyword.arg): as_data(keyword.value) for keyword in keywords}
         case ast.Dict(keys=keys, values=values):
             return {str(key and as_data(key)): as_data(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(elts=items) | ast.Tuple(elts=items):
@@ -32,9 +32,13 @@ def as_data(node: ast.expr) -> Any:
 
 
 def _end(text: bytes, start: int) -> int:
+    """Where the dict that begins at `start` ends; 0 if its line ends first."""
     depth = 0
     for token in _BRACES.finditer(text, start, start + MAX_ROW_BYTES):
-        depth += (token[0] == b"{") - (token[0] == b"}")
+        if token[0] == b"{":
+            depth += 1
+        elif token[0] == b"}":
+            depth -= 1
         if depth == 0:
             return token.end()
         if token[0] in b"\r\n" or depth > 8:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....model import Bools, Floats, Ints
 
-_MOST_MODELS = 512
+_MOST_PACES = 512
 _CHUNK = 2**14
 _UNEVENNESS = 0.03
 
@@ -69,7 +69,7 @@ def paces(marks: Marks, reach: int = 0) -> Iterator[Pace]:
     if (late := epochs > errors).any():
         fewest = max(int(np.ceil((steps / (epochs + errors))[late].max())), 1)
         most = int(min(((steps[late] + 1) / (epochs - errors)[late]).min(), steps.max() + reach))
-        for per_epoch in range(fewest, most + 1)[:_MOST_MODELS]:
+        for per_epoch in range(fewest, most + 1)[:_MOST_PACES]:
             yield from _fit(marks, per_epoch)
 
 
@@ -77,7 +77,7 @@ def fits(marks: Marks) -> bool:
     return any(paces(marks))
 
 
-def _streams(marks: Marks, total: int) -> bool:
+def _is_streamed(marks: Marks, total: int) -> bool:
     """Whether the epochs are those of a dataset without a length: the passes so far, and a share of all steps."""
     steps, epochs, errors = marks
     same_pass = np.diff(np.floor(epochs - errors)) == 0
@@ -99,4 +99,4 @@ def _is_uneven(marks: Marks) -> bool:
 
 def is_plausible(marks: Marks, total: int) -> bool:
     """Whether any Trainer gives such epochs."""
-    return fits(marks) or _streams(marks, total) or _is_uneven(marks)
+    return fits(marks) or _is_streamed(marks, total) or _is_uneven(marks)

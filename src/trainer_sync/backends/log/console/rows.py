@@ -1,5 +1,6 @@
 """The rows of a console log, before they have steps."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,23 +16,25 @@ _MOST_LEAPS = 20
 
 
 @dataclass(frozen=True)
-class Printed:
+class ConsoleRows:
     history: History
-    """A row's time is its place in the log. A damaged row has no values."""
-    epoch_format: str | None
+    """A damaged row has no values."""
+    offsets: Ints
+    """Where each row begins in the log, in bytes."""
+    epoch_format: str | None = None
 
     def __len__(self) -> int:
         return len(self.history)
 
-    @property
-    def at(self) -> Ints:
-        return self.history.times_ms
+    def take(self, wanted: Bools) -> "ConsoleRows":
+        if wanted.all():
+            return self
+        return ConsoleRows(self.history.take(wanted), self.offsets[wanted], self.epoch_format)
 
-    def take(self, wanted: Bools) -> "Printed":
-        return self if wanted.all() else Printed(self.history.take(wanted), self.epoch_format)
-
-    def between(self, start: int, stop: int) -> "Printed":
-        return self if stop - start == len(self) else Printed(self.history.between(start, stop), self.epoch_format)
+    def between(self, start: int, stop: int) -> "ConsoleRows":
+        if stop - start == len(self):
+            return self
+        return ConsoleRows(self.history.between(start, stop), self.offsets[start:stop], self.epoch_format)
 
     def column(self, name: str) -> Floats:
         values = np.full(len(self), np.nan)
@@ -51,6 +54,7 @@ class Printed:
 
     @cached_property
     def errors(self) -> Floats:
+        """How far each printed epoch may be from the true one."""
         return epoch_errors(self.epochs, self.epoch_format)
 
     @cached_property
@@ -73,11 +77,11 @@ class Printed:
         return int(self.is_closing.argmax()) + 1 if self.is_closing.any() else 0
 
     def marks(self, steps: Ints) -> Marks:
-        """Of the rows that have a step."""
+        """The steps and epochs of the rows that have a step."""
         return Marks(steps, self.epochs, self.errors).take((steps >= 0) & np.isfinite(self.epochs))
 
     def identities(self) -> list[int]:
-        """Equal for rows that differ only in their timings."""
+        """A hash of each row, equal for rows that differ only in their timings."""
         hashes = np.zeros(len(self), np.uint64)
         for at, (name, (rows, values)) in enumerate(self.history.series.items()):
             if not is_measurement(name):
@@ -92,51 +96,46 @@ def epoch_errors(epochs: Floats, form: str | None) -> Floats:
     return np.asarray(error + np.abs(epochs) * 1e-9 + 1e-12)
 
 
-def two_places(epochs: Floats) -> bool:
+def has_two_places(epochs: Floats) -> bool:
     return bool(np.allclose(epochs, epochs.round(2), 1e-12, 0))
 
 
-def without_echoes(rows: Printed) -> Printed:
-    """Without bars each node prints every row, and its buffer decides when."""
+def without_node_copies(rows: ConsoleRows) -> ConsoleRows:
+    """Each row once. Without bars each node prints every row, and its buffer decides when."""
     seen: set[int] = set()
     kept = np.zeros(len(rows), np.bool_)
-    echoes = list[int]()
+    copies = list[int]()
     last = 0
     identities = rows.identities()
     epochs = rows.epochs.tolist()
     for row, identity in enumerate(identities):
-        if identity in seen and epochs[row] == epochs[row]:
-            if echoes and (epochs[row] < epochs[echoes[-1]] or rows.is_closing[echoes[-1]]):
-                echoes = []
-            if not echoes or identities[echoes[-1]] != identity:
-                echoes.append(row)
+        if identity in seen and not math.isnan(epochs[row]):
+            if copies and (epochs[row] < epochs[copies[-1]] or rows.is_closing[copies[-1]]):
+                copies = []
+            if not copies or identities[copies[-1]] != identity:
+                copies.append(row)
             continue
-        if epochs[row] < epochs[last] or rows.is_closing[last]:
+        if epochs[row] < epochs[last] or (rows.is_closing[last] and epochs[row] != epochs[last]):
             # A new attempt began with rows that are like an earlier one's.
-            kept[
-                [
-                    echo
-                    for echo in echoes
-                    if epochs[echo] <= epochs[row]
-                    and not rows.is_closing[echo]
-                    and not (rows.is_closing[last] and epochs[row] == epochs[last])
-                ]
-            ] = True
+            for copy in copies:
+                if epochs[copy] <= epochs[row] and not rows.is_closing[copy]:
+                    kept[copy] = True
         seen.add(identity)
         kept[row] = True
-        echoes = []
-        last = row if rows.is_usual[row] else last
+        copies = []
+        if rows.is_usual[row]:
+            last = row
     return rows.take(kept)
 
 
-def without_settings(rows: Printed) -> Printed:
+def without_settings(rows: ConsoleRows) -> ConsoleRows:
     """A script's own dict can have an `epoch` of 0. The keys of a true row come again, at a later epoch."""
     later = rows.is_usual | (rows.epochs > 0)
     once = [name for name, series in rows.history.series.items() if not later[series.rows].any()]
     return rows.take(~rows.has(*once) & (later | later.any()))
 
 
-def _leaps(rows: Printed) -> list[int]:
+def _leaps(rows: ConsoleRows) -> list[int]:
     """Where the epoch skips some losses: a kill lost them in the buffer, and the resume went on after them."""
     losses = np.flatnonzero(rows.is_loss)
     epochs = rows.epochs[losses]
@@ -150,7 +149,7 @@ def _leaps(rows: Printed) -> list[int]:
     return list(losses[1:][leaps]) if leaps.sum() <= _MOST_LEAPS else []
 
 
-def attempts_in(rows: Printed, bar_starts: list[int], *, has_bars: bool) -> list[Printed]:
+def attempts_in(rows: ConsoleRows, bar_starts: list[int], *, has_bars: bool) -> list[ConsoleRows]:
     """An attempt ends at a new bar, where the epoch falls, and with the evaluations that follow its closing row."""
     leading = np.flatnonzero((rows.is_usual if rows.is_usual.any() else True) & ~np.isnan(rows.epochs))
     epochs = rows.epochs[leading]
@@ -159,13 +158,20 @@ def attempts_in(rows: Printed, bar_starts: list[int], *, has_bars: bool) -> list
     for at in np.flatnonzero(closing).tolist():
         goes_on = rows.is_loss[leading[at + 1 :]] | (np.abs(epochs[at + 1 :] - epochs[at]) > 0.005 + epochs[at] / 1000)
         begins[at + 1 + np.flatnonzero(goes_on)[:1]] = True
-    cuts = sorted({0, len(rows), *leading[begins[: len(leading)]].tolist(), *rows.at.searchsorted(bar_starts).tolist()})
-    cuts = cuts if has_bars else sorted({*cuts, *_leaps(rows)})
+    cuts = sorted(
+        {0, len(rows), *leading[begins[: len(leading)]].tolist(), *rows.offsets.searchsorted(bar_starts).tolist()}
+    )
+    if not has_bars:
+        cuts = sorted({*cuts, *_leaps(rows)})
     parts = (rows.between(start, stop) for start, stop in pairwise(cuts))
-    return [part for part in map(_tidy, parts) if len(part) and (part.is_usual.any() or not rows.is_usual.any())]
+    return [
+        part
+        for part in map(_without_foreign_dicts, parts)
+        if len(part) and (part.is_usual.any() or not rows.is_usual.any())
+    ]
 
 
-def _tidy(rows: Printed) -> Printed:
+def _without_foreign_dicts(rows: ConsoleRows) -> ConsoleRows:
     """Without the dicts that cannot be rows of this attempt, such as the next one's settings."""
     reached = np.fmax.accumulate(np.where(rows.is_usual, rows.epochs, 0))
     stray = ~rows.is_usual & (rows.epochs < reached - 2 * rows.errors)

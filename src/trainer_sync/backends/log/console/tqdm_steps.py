@@ -1,4 +1,7 @@
-"""Steps from the progress bar: a row has the step of the draw that follows its wipe."""
+"""Steps from the progress bar. tqdm clears the bar to print a row, so the row has the step of the next draw.
+
+A pairing is an array with the index of each row's clear, or -1 for a row that has none.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....model import Ints
+from ....model import Bools, Ints
+from ..training import NO_TIME
 from .epochs import Marks, fits, is_plausible
-from .rows import Printed
-from .scan import NO_STEP, Scan, Wipes
+from .rows import ConsoleRows
+from .scan import NO_STEP, BarClears, ConsoleScan
 
 _MOST_CHAINED = 32
 
@@ -19,45 +23,47 @@ _MOST_CHAINED = 32
 class Bar:
     """One attempt's training bar."""
 
-    wipes: Wipes
-    at: int
-    whole: bool
-    """The log has its first draw, and so all its wipes."""
+    clears: BarClears
+    offset: int
+    has_start: bool
+    """The log has its first draw, and so all its clears."""
 
     @property
     def total(self) -> int:
-        return int(self.wipes.total[-1])
+        return int(self.clears.total[-1])
 
-    def then(self, later: "Bar") -> "Bar":
-        """With the resume that followed. The rows that it repeats may have died in a buffer."""
-        kept = self.wipes.take(self.wipes.step < later.wipes.step[0])
+    def followed_by(self, later: "Bar") -> "Bar":
+        """This bar joined with that of its resume. The rows that the resume repeats may have died in a buffer."""
+        kept = self.clears.take(self.clears.step < later.clears.step[0])
         return Bar(
-            Wipes(*map(np.concatenate, zip(kept, later.wipes, strict=True))), self.at, self.whole and later.whole
+            BarClears(*map(np.concatenate, zip(kept, later.clears, strict=True))),
+            self.offset,
+            self.has_start and later.has_start,
         )
 
 
-def bars_in(scan: Scan) -> list[Bar]:
-    wipes = scan.wipes
-    redraws = set(wipes.redrawn[wipes.step == 0].tolist())
-    began = np.full(len(wipes.at), -1)
+def bars_in(scan: ConsoleScan) -> list[Bar]:
+    clears = scan.clears
+    redraws = set(clears.redrawn[clears.step == 0].tolist())
+    began = np.full(len(clears.offset), -1)
     for start in scan.starts:
-        # The first wipe after a new bar's first draw. An evaluation at step 0 draws the same again.
-        at = int(wipes.at.searchsorted(start.at))
-        # A kill between a wipe and its draw leaves the next attempt's first draw to follow the wipe.
-        orphan = start.at in redraws and at > 1 and wipes.step[at - 2] > 0 and began[at - 1] < 0
+        # The first clear after a new bar's first draw. An evaluation at step 0 draws the same again.
+        at = int(clears.offset.searchsorted(start.offset))
+        # A kill between a clear and its draw leaves the next attempt's first draw to follow the clear.
+        orphan = start.offset in redraws and at > 1 and clears.step[at - 2] > 0 and began[at - 1] < 0
         if orphan:
-            wipes.total[at - 1] = 0
-        if at < len(began) and wipes.total[at] == start.total and (orphan or start.at not in redraws):
-            began[at] = start.at
-    if not wipes.total.all():
-        began = began[wipes.total > 0]
-        wipes = wipes.take(wipes.total > 0)
-    new = (began[1:] >= 0) | (np.diff(wipes.step) < 0) | (np.diff(wipes.total) != 0)
+            clears.total[at - 1] = 0
+        if at < len(began) and clears.total[at] == start.total and (orphan or start.offset not in redraws):
+            began[at] = start.offset
+    if not clears.total.all():
+        began = began[clears.total > 0]
+        clears = clears.take(clears.total > 0)
+    new = (began[1:] >= 0) | (np.diff(clears.step) < 0) | (np.diff(clears.total) != 0)
     cuts = [0, *(np.flatnonzero(new) + 1).tolist(), len(began)]
     return [
         Bar(
-            wipes.take(slice(start, stop)),
-            int(began[start] if began[start] >= 0 else wipes.at[start]),
+            clears.take(slice(start, stop)),
+            int(began[start] if began[start] >= 0 else clears.offset[start]),
             began[start] >= 0,
         )
         for start, stop in pairwise(cuts)
@@ -65,48 +71,53 @@ def bars_in(scan: Scan) -> list[Bar]:
     ]
 
 
-class Claim(NamedTuple):
+class BarCandidate(NamedTuple):
     """A bar that may be an attempt's."""
 
     bar: Bar
-    alone: bool
+    is_exclusive: bool
     """No other rows may belong to it."""
-    guessed: bool = False
+    is_guessed: bool = False
     """It is one of several ways to deal out the bars of another file."""
 
 
-def claims(attempts: list[Printed], bars: list[Bar], same_file: bool) -> list[list[Claim]]:
+def bar_candidates(attempts: list[ConsoleRows], bars: list[Bar], same_file: bool) -> list[list[BarCandidate]]:
     if same_file:
-        firsts = [rows.at[rows.is_usual.argmax()] for rows in attempts]
-        owners = (np.searchsorted([bar.at for bar in bars], firsts) - 1).tolist()
-        return [[Claim(bars[at], owners.count(at) == 1)] if at >= 0 else [] for at in owners]
+        firsts = [rows.offsets[rows.is_usual.argmax()] for rows in attempts]
+        owners = (np.searchsorted([bar.offset for bar in bars], firsts) - 1).tolist()
+        return [[BarCandidate(bars[at], owners.count(at) == 1)] if at >= 0 else [] for at in owners]
     if len(bars) == len(attempts):
-        return [[Claim(bar, True)] for bar in bars]
+        return [[BarCandidate(bar, is_exclusive=True)] for bar in bars]
+    if len(bars) < len(attempts):
+        return [[] for _ in attempts]
     chains = []
-    for first, bar in enumerate(bars[:_MOST_CHAINED] if len(bars) > len(attempts) else ()):
+    for first, bar in enumerate(bars[:_MOST_CHAINED]):
         chains.append(bar)
         for later in bars[first + 1 : _MOST_CHAINED]:
-            chains.append(chains[-1].then(later))
-    return [[Claim(bar, True, True) for bar in chains]] * len(attempts)
+            chains.append(chains[-1].followed_by(later))
+    return [[BarCandidate(bar, is_exclusive=True, is_guessed=True) for bar in chains]] * len(attempts)
 
 
-def _beside(rows: Printed, wipes: Wipes) -> "Ints | None":
-    """Each row's wipe, if the output was unbuffered: the row then stands between its wipe and the next draw."""
-    found = wipes.at.searchsorted(rows.at) - 1
-    inside = (found >= 0) & (rows.at < wipes.redrawn[found])
-    pending = (np.arange(len(rows)) == len(rows) - 1) & (rows.at > wipes.redrawn[-1])
-    if not inside.any() or (rows.is_usual & ~inside & ~pending).any() or (np.diff(found[inside]) == 0).any():
+def _by_position(rows: ConsoleRows, clears: BarClears) -> "Ints | None":
+    """Each row's clear, if the output was unbuffered: the row then stands between its clear and the next draw."""
+    pairing = clears.offset.searchsorted(rows.offsets) - 1
+    inside = (pairing >= 0) & (rows.offsets < clears.redrawn[pairing])
+    pending = (np.arange(len(rows)) == len(rows) - 1) & (rows.offsets > clears.redrawn[-1])
+    if not inside.any() or (rows.is_usual & ~inside & ~pending).any() or (np.diff(pairing[inside]) == 0).any():
         return None
-    return np.where(inside, found, -1)
+    return np.where(inside, pairing, -1)
 
 
-def _in_order(rows: Printed, wipes: Wipes) -> Iterator[Ints]:
-    """The k-th row has the k-th wipe. A dict of unusual keys may be a row, or something that the script printed."""
-    early = int((wipes.step == 0).sum()) if rows.is_loss[rows.is_usual.argmax()] else 0
+def _in_order(rows: ConsoleRows, clears: BarClears) -> Iterator[Ints]:
+    """The k-th row has the k-th clear. A dict of unusual keys may be a row, or something that the script printed."""
+    early = int((clears.step == 0).sum()) if rows.is_loss[rows.is_usual.argmax()] else 0
+    choices: list[Bools] = [np.ones(len(rows), np.bool_)]
+    if not rows.is_usual.all():
+        choices.append(rows.is_usual)
     for skipped in dict.fromkeys((0, early)):  # warnings before the first step
-        for counts in (np.ones(len(rows), np.bool_), rows.is_usual)[: 1 + (not rows.is_usual.all())]:
-            found = np.where(counts, np.cumsum(counts) - 1 + skipped, -1)
-            yield np.where(found < len(wipes.at), found, -1)
+        for has_clear in choices:
+            pairing = np.where(has_clear, np.cumsum(has_clear) - 1 + skipped, -1)
+            yield np.where(pairing < len(clears.offset), pairing, -1)
 
 
 def _interval(steps: Ints, total: int, gaps: int) -> int:
@@ -122,22 +133,22 @@ def _interval(steps: Ints, total: int, gaps: int) -> int:
     return every if (last - inner[0]) // every < len(inner) + gaps else 0
 
 
-def _is_regular(rows: Printed, steps: Ints, bar: Bar) -> bool:
-    """Whether losses and evaluations each keep an interval, and the bar goes on to be wiped at those."""
+def _is_regular(rows: ConsoleRows, steps: Ints, bar: Bar) -> bool:
+    """Whether losses and evaluations each keep an interval, and the bar goes on to be cleared at those."""
     gaps = int(np.isnan(rows.epochs).sum())
     for kind in (rows.is_loss, rows.is_usual & ~rows.is_loss & ~rows.is_closing & ~np.isnan(rows.epochs)):
         own = steps[kind & (steps > 0)]
         if not (every := _interval(own, bar.total, gaps)):
             return False
-        due = np.arange(own.max(initial=0) // every + 1, min(bar.wipes.step[-1] // every, 10**7)) * every
-        if len(own) and not np.isin(due, bar.wipes.step).all():
+        due = np.arange(own.max(initial=0) // every + 1, min(bar.clears.step[-1] // every, 10**7)) * every
+        if len(own) and not np.isin(due, bar.clears.step).all():
             return False
     return True
 
 
-def _steps(rows: Printed, wipes: Wipes, found: Ints) -> Ints:
+def _steps(rows: ConsoleRows, clears: BarClears, pairing: Ints) -> Ints:
     """The bar of a resumed job shows 0 until its first step is done, so step 0 needs more proof."""
-    steps = np.where(found >= 0, wipes.step[found], NO_STEP)
+    steps = np.where(pairing >= 0, clears.step[pairing], NO_STEP)
     losses = steps[rows.is_loss & (steps > 0)]
     afresh = len(losses) > 1 and losses[0] <= losses[1] - losses[0]
     return np.where((steps == 0) & ((rows.epochs > 0) | ((rows.errors > 1e-9) & (not afresh))), NO_STEP, steps)
@@ -149,45 +160,53 @@ def _is_sharp(marks: Marks) -> bool:
     return bool(enough and marks.errors.max() * 4 < marks.epochs.max() / marks.steps.max() and fits(marks))
 
 
-def _is_orderly(rows: Printed, beside: Ints, bar: Bar) -> bool:
-    """A row or two can land beside another's wipe by chance, and a cut can join one to a later draw."""
-    marks = rows.marks(steps := _steps(rows, bar.wipes, beside))
+def _is_orderly(rows: ConsoleRows, by_position: Ints, bar: Bar) -> bool:
+    """A row or two can land next to another's clear by chance, and a cut can join one to a later draw."""
+    steps = _steps(rows, bar.clears, by_position)
+    marks = rows.marks(steps)
     several = np.count_nonzero(np.diff(marks.steps, prepend=0)) > 2
     return bool(several and (_is_sharp(marks) or (_is_regular(rows, steps, bar) and is_plausible(marks, bar.total))))
 
 
-def _is_sure(rows: Printed, found: Ints, claim: Claim) -> bool:
-    """Other code can call `tqdm.write` too, which wipes without a row, and a kill loses the rows in the buffer."""
-    bar = claim.bar
-    steps = _steps(rows, bar.wipes, found)
-    none_spare = bool(found.max() == len(bar.wipes.at) - 1)
+def _is_sure(rows: ConsoleRows, pairing: Ints, candidate: BarCandidate) -> bool:
+    """Other code can call `tqdm.write` too, which clears without a row, and a kill loses the rows in the buffer."""
+    bar = candidate.bar
+    steps = _steps(rows, bar.clears, pairing)
+    none_spare = bool(pairing.max() == len(bar.clears.offset) - 1)
     marks = rows.marks(steps)
-    losses = steps[rows.is_loss & (found >= 0)]
+    losses = steps[rows.is_loss & (pairing >= 0)]
     if (np.diff(losses) <= 0).any() or (losses < 0).any() or not is_plausible(marks, bar.total):
         return False
     regular = _is_regular(rows, steps, bar)
     sharp = _is_sharp(marks)
-    if rows.end and found[-1] >= 0:
+    if rows.end and pairing[-1] >= 0:
         return none_spare and (regular or sharp)
-    if claim.guessed or not regular:
-        return claim.alone and sharp and (regular or none_spare)
-    # One step fits any epoch and any interval, so it is known only if rows and wipes come out even.
-    even = none_spare and found[rows.is_usual].min(initial=0) >= 0
-    return claim.alone and bool(len(losses) > 2 or sharp or even or (len(losses) == 2 and losses[1] == 2 * losses[0]))
+    if candidate.is_guessed or not regular:
+        return candidate.is_exclusive and sharp and (regular or none_spare)
+    # One step fits any epoch and any interval, so it is sure only if rows and clears come out even.
+    even = none_spare and pairing[rows.is_usual].min(initial=0) >= 0
+    return candidate.is_exclusive and bool(sharp or even or _show_an_interval(losses))
 
 
-def _pair(rows: Printed, claim: Claim, same_file: bool) -> "Ints | None":
-    """For each row up to the closing one, the index of its wipe or -1. None unless the pairing is beyond doubt."""
+def _show_an_interval(loss_steps: Ints) -> bool:
+    return len(loss_steps) > 2 or (len(loss_steps) == 2 and bool(loss_steps[1] == 2 * loss_steps[0]))
+
+
+def _pair(rows: ConsoleRows, candidate: BarCandidate, same_file: bool) -> "Ints | None":
+    """For each row up to the closing one, the index of its clear or -1. None unless the pairing is beyond doubt."""
     rows = rows.between(0, rows.end or len(rows))
-    bar = claim.bar
-    if (beside := _beside(rows, bar.wipes) if same_file else None) is not None and _is_orderly(rows, beside, bar):
-        return beside
-    answers = [found for found in _in_order(rows, bar.wipes) if bar.whole and _is_sure(rows, found, claim)]
+    bar = candidate.bar
+    by_position = _by_position(rows, bar.clears) if same_file else None
+    if by_position is not None and _is_orderly(rows, by_position, bar):
+        return by_position
+    if not bar.has_start:
+        return None
+    answers = [pairing for pairing in _in_order(rows, bar.clears) if _is_sure(rows, pairing, candidate)]
     if same_file:  # only the last row can be there before its bar is drawn again
-        answers = [found for found in answers if (found[rows.is_usual][:-1] >= 0).all()]
-    if answers and beside is not None:
-        answers.append(beside)
-    usual = (bar.wipes.step[found[rows.is_usual]] for found in answers)
+        answers = [pairing for pairing in answers if (pairing[rows.is_usual][:-1] >= 0).all()]
+    if answers and by_position is not None:
+        answers.append(by_position)
+    usual = (bar.clears.step[pairing[rows.is_usual]] for pairing in answers)
     return answers[0] if answers and all(np.array_equal(*pair) for pair in pairwise(usual)) else None
 
 
@@ -197,14 +216,17 @@ class Paired(NamedTuple):
     total: int
 
 
-def from_bars(rows: Printed, claimed: list[Claim], same_file: bool) -> Paired | None:
+def from_bars(rows: ConsoleRows, candidates: list[BarCandidate], same_file: bool) -> Paired | None:
+    """The steps of an attempt's rows, if the bars that fit agree on them."""
     answers = []
-    for claim in claimed:
-        if (found := _pair(rows, claim, same_file)) is not None:
-            bar = claim.bar
-            found = np.append(found, np.full(len(rows) - len(found), found[-1]))  # what follows the closing row
-            elapsed = np.where(found >= 0, bar.wipes.elapsed_ms(found), -1)
-            answers.append(Paired(_steps(rows, bar.wipes, found), elapsed, bar.total))
+    for candidate in candidates:
+        if (pairing := _pair(rows, candidate, same_file)) is not None:
+            bar = candidate.bar
+            pairing = np.append(pairing, np.full(len(rows) - len(pairing), pairing[-1]))  # what follows the closing row
+            elapsed = np.where(pairing >= 0, bar.clears.elapsed_ms(pairing), NO_TIME)
+            answers.append(Paired(_steps(rows, bar.clears, pairing), elapsed, bar.total))
     # Of the bars that fit, some may end before the rows do.
     best = max(answers, key=lambda answer: int((answer.steps >= 0).sum()), default=None)
-    return best if best and all(((each.steps == best.steps) | (each.steps < 0)).all() for each in answers) else None
+    return (
+        best if best and all(((answer.steps == best.steps) | (answer.steps < 0)).all() for answer in answers) else None
+    )

@@ -12,7 +12,7 @@ from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import unused_name
 from ..training import NO_TIME
 from ..vocabulary import RESULT, is_evaluation, is_schedule, is_split, split_of
-from .steps import Placed
+from .steps import PlacedGroup
 
 _MOST_KINDS = 64
 """With more kinds of rows for one name, only those with the same label count as one quantity."""
@@ -22,20 +22,27 @@ _MOST_KINDS = 64
 class _Part:
     """One name's points in one kind of rows."""
 
-    placed: Placed
+    placed: PlacedGroup
     rows: Ints
-    places: Floats
+    positions: Floats
     values: Floats
 
     def take(self, chosen: Bools) -> "_Part":
-        return self if chosen.all() else _Part(self.placed, self.rows[chosen], self.places[chosen], self.values[chosen])
+        return (
+            self if chosen.all() else _Part(self.placed, self.rows[chosen], self.positions[chosen], self.values[chosen])
+        )
 
     @cached_property
     def form(self) -> str:
-        """An epoch's closing line is no point of the curve by batches."""
+        """How the rows got their position: as a `bar`'s, by `epoch`, by their own `step`, or `after` another row's.
+
+        An epoch's closing line is no point of the curve by batches.
+        """
         if self.placed.group.kind.role == "draw":
             return "bar"
-        return "epoch" if self.placed.steps is None else "step" if self.placed.word is not None else "after"
+        if self.placed.steps is None:
+            return "epoch"
+        return "after" if self.placed.word is None else "step"
 
     def meetings(self, other: "_Part") -> tuple[Bools, Bools]:
         """Which points have the place of the other's point next to them, and which also have its value."""
@@ -46,7 +53,7 @@ class _Part:
         is_last = np.diff(following, append=-1) != 0
         neighbours = (np.maximum(following - 1, 0), is_first), (np.minimum(following, len(other.rows) - 1), is_last)
         for at, is_next_to_it in neighbours:
-            here = is_next_to_it & (other.places[at] == self.places)
+            here = is_next_to_it & (other.positions[at] == self.positions)
             meets |= here
             agrees |= here & (canonical(other.values[at]) == canonical(self.values))
         return meets, agrees
@@ -61,18 +68,18 @@ def _interrupts(part: _Part, training: _Part) -> bool:
     """Whether rows that follow a line such as `Evaluating...` stand between the training's evenly spaced ones."""
     if not part.placed.group.kind.role.startswith("row after") or len(training.rows) < 3:
         return False
-    gaps = np.diff(training.places)
+    gaps = np.diff(training.positions)
     if (gaps != gaps[0]).any():
         return False
-    is_between = (part.places > training.places[0]) & (part.places < training.places[-1])
-    all_gaps = np.diff(np.union1d(training.places, part.places[is_between]))
+    is_between = (part.positions > training.positions[0]) & (part.positions < training.positions[-1])
+    all_gaps = np.diff(np.union1d(training.positions, part.positions[is_between]))
     return bool((all_gaps != all_gaps[0]).any()) if len(all_gaps) else False
 
 
 def _is_another_quantity(part: _Part, other: _Part) -> bool:
-    ours = part.placed
-    theirs = other.placed
-    short, long = sorted((part, other), key=lambda it: len(it.rows))
+    first = part.placed
+    second = other.placed
+    short, long = sorted((part, other), key=lambda candidate: len(candidate.rows))
     meets, agrees = short.meetings(long)
     if agrees.all():  # printed twice
         return False
@@ -80,27 +87,30 @@ def _is_another_quantity(part: _Part, other: _Part) -> bool:
         return True
     if _interrupts(part, other) or _interrupts(other, part):
         return True
-    if (meets & ~agrees).any() or (ours.is_evaluation != theirs.is_evaluation and not agrees.any()):
+    if (meets & ~agrees).any() or (first.is_evaluation != second.is_evaluation and not agrees.any()):
         return True
-    return ours.group.kind.label != theirs.group.kind.label and not agrees.any() and short.alternates_with(long)
+    return first.group.kind.label != second.group.kind.label and not agrees.any() and short.alternates_with(long)
+
+
+def _training_first(part: _Part) -> tuple[bool, bool, bool]:
+    return part.placed.is_evaluation, part.form != "step", part.placed.group.kind.role != "row"
 
 
 def _quantities(parts: list[_Part]) -> list[list[_Part]]:
-    """The training's first, so that it has the plain name."""
+    """One name's parts, by the quantity that they measure. The training's is first, and gets the plain name."""
     quantities: list[list[_Part]] = []
     if len(parts) > _MOST_KINDS:
         by_label: dict[object, list[_Part]] = {}
         for part in parts:
             by_label.setdefault((part.placed.group.kind.label, part.form, part.placed.is_evaluation), []).append(part)
         return list(by_label.values())
-    for part in sorted(
-        parts, key=lambda it: (it.placed.is_evaluation, it.form != "step", it.placed.group.kind.role != "row")
-    ):
-        same = next((it for it in quantities if not any(_is_another_quantity(part, other) for other in it)), None)
-        if same is None:
-            quantities.append([part])
+    for part in sorted(parts, key=_training_first):
+        for quantity in quantities:
+            if not any(_is_another_quantity(part, other) for other in quantity):
+                quantity.append(part)
+                break
         else:
-            same.append(part)
+            quantities.append([part])
     return quantities
 
 
@@ -109,16 +119,16 @@ def _own_words(part: _Part, others: list[_Part]) -> str:
     shared = set(words).intersection(*(other.placed.group.kind.label.split() for other in others))
     following = [*words[1:], ""]
     return " ".join(
-        it
-        for it, then in zip(words, following, strict=False)
-        if it not in shared or (then.isdigit() and then not in shared)
+        word
+        for word, next_word in zip(words, following, strict=False)
+        if word not in shared or (next_word.isdigit() and next_word not in shared)
     )
 
 
 def _name(name: str, part: _Part, first: _Part, others: list[_Part]) -> str:
-    """With what tells it from the other quantities of that name."""
+    """The name, with what tells this quantity from the others of that name."""
     kind = part.placed.group.kind
-    rivals = [it for it in others if it.form == part.form]
+    rivals = [other for other in others if other.form == part.form]
     if part.form != first.form and not rivals:
         return f"{part.form}/{name}" if part.form != "after" else name
     if kind.role.startswith("row after") and part is not first:
@@ -127,87 +137,90 @@ def _name(name: str, part: _Part, first: _Part, others: list[_Part]) -> str:
     has_key = any(character.isdigit() for character in words)
     if words and (part is not first or has_key):
         return f"{words}/{name}"
-    beside = next((it for it in kind.names if it not in first.placed.group.values), None)
-    return f"{name} (with {beside})" if beside and part is not first else name
+    companion = next((other for other in kind.names if other not in first.placed.group.values), None)
+    return f"{name} (with {companion})" if companion and part is not first else name
 
 
 def _without_repeats(part: _Part) -> tuple[_Part, int]:
-    """With how many points had no place of their own.
+    """The part without the points that share a position, and how many those were.
 
     A step that is logged again may be a resume. Where that goes on, the rows lack a counter or a word for their split.
     """
-    same_place = part.places[1:] == part.places[:-1]
+    same_place = part.positions[1:] == part.positions[:-1]
     if not same_place.any():
         return part, 0
     part = part.take(np.append(True, ~same_place | (np.diff(canonical(part.values)) != 0)))
-    again = np.append(False, part.places[1:] == part.places[:-1])
+    again = np.append(False, part.positions[1:] == part.positions[:-1])
     if part.placed.is_evaluation and again.sum() == 1 and again[-1]:  # a final evaluation, perhaps of the best model
         return part.take(~again), 1
-    if again.sum() < 2 or (part.form == "step" and (part.places[again] <= 1).all() and again.sum() < 10 < len(again)):
+    if again.sum() < 2 or (
+        part.form == "step" and (part.positions[again] <= 1).all() and again.sum() < 10 < len(again)
+    ):
         return part, 0
-    doubtful = again | np.append(again[1:], False)
-    return part.take(~doubtful), int(doubtful.sum())
+    is_ambiguous = again | np.append(again[1:], False)
+    return part.take(~is_ambiguous), int(is_ambiguous.sum())
 
 
 def _merged(parts: list[_Part], name: str) -> tuple[_Part, int]:
     part = parts[0]
     if len(parts) > 1:
-        rows = np.concatenate([it.rows for it in parts])
+        rows = np.concatenate([piece.rows for piece in parts])
         order = np.argsort(rows, kind="stable")
-        places = np.concatenate([it.places for it in parts])
-        values = np.concatenate([it.values for it in parts])
-        part = _Part(part.placed, rows[order], places[order], values[order])
+        positions = np.concatenate([piece.positions for piece in parts])
+        values = np.concatenate([piece.values for piece in parts])
+        part = _Part(part.placed, rows[order], positions[order], values[order])
     if is_measurement(name):  # each process has its own
-        return part.take(np.append(True, part.places[1:] != part.places[:-1])), 0
+        return part.take(np.append(True, part.positions[1:] != part.positions[:-1])), 0
     return _without_repeats(part)
 
 
 @dataclass
 class Curves:
     history: History = field(default_factory=History)
-    """Its steps are the rows' places."""
+    """Its steps are the rows' positions."""
     last_row: int = -1
     unplaced: Counter[str] = field(default_factory=Counter)
     crowded: Counter[str] = field(default_factory=Counter)
     """Like `unplaced`, how many values of each name are left out. These share their place."""
     progress: int = 0
+    """How many values are left out since their counter is not the training's."""
 
 
-def _is_no_row(each: Placed, is_placed: Bools) -> bool:
+def _is_no_row(placed: PlacedGroup, is_placed: Bools) -> bool:
     """Settings and remarks have names with numbers too."""
-    has_result = any((RESULT.search(name) or is_split(name)) and not is_schedule(name) for name in each.group.values)
-    is_alone = len(each.group) == 1 and not (each.group.counts or each.is_evaluation)
-    return not is_placed.any() and (is_alone or not (has_result or (len(each.group) > 2 and each.group.counts)))
+    has_result = any((RESULT.search(name) or is_split(name)) and not is_schedule(name) for name in placed.group.values)
+    is_alone = len(placed.group) == 1 and not (placed.group.counts or placed.is_evaluation)
+    return not is_placed.any() and (is_alone or not (has_result or (len(placed.group) > 2 and placed.group.counts)))
 
 
-def _parts_by_name(placed: list[Placed], curves: Curves) -> dict[str, list[_Part]]:
+def _parts_by_name(groups: list[PlacedGroup], curves: Curves) -> dict[str, list[_Part]]:
     by_name: dict[str, list[_Part]] = {}
-    for each in placed:
-        group = each.group
-        is_placed = np.zeros(len(group), np.bool_) if each.places is None else np.abs(each.places) < 2**53
-        if each.is_progress:
-            curves.progress += group.points if each.has_result else 0
-        elif not (is_placed.all() or _is_no_row(each, is_placed)):
+    for placed in groups:
+        group = placed.group
+        is_placed = np.zeros(len(group), np.bool_) if placed.positions is None else np.abs(placed.positions) < 2**53
+        if placed.is_progress:
+            curves.progress += group.points if placed.has_result else 0
+        elif not (is_placed.all() or _is_no_row(placed, is_placed)):
             curves.unplaced.update(dict.fromkeys(group.values, int((~is_placed).sum())))
-        if each.places is None or not is_placed.any():
+        if placed.positions is None or not is_placed.any():
             continue
         group = group.take(is_placed)
-        places = each.places if is_placed.all() else each.places[is_placed]
+        positions = placed.positions if is_placed.all() else placed.positions[is_placed]
         for name, values in group.values.items():
             if is_evaluation(group.kind.split) and not split_of(name):
                 name = f"{group.kind.split}/{name}"
-            by_name.setdefault(name, []).append(_Part(each, group.rows, places, values))
+            by_name.setdefault(name, []).append(_Part(placed, group.rows, positions, values))
     return by_name
 
 
-def curves_of(placed: list[Placed], where: object) -> Curves:
+def curves_of(groups: list[PlacedGroup], where: object) -> Curves:
     curves = Curves()
     named = dict[str, _Part]()
-    for name, parts in _parts_by_name(placed, curves).items():
+    for name, parts in _parts_by_name(groups, curves).items():
         quantities = _quantities(parts)
         firsts = [quantity[0] for quantity in quantities]
         for quantity in quantities:
-            own = _name(name, quantity[0], firsts[0], [it for it in firsts if it is not quantity[0]])
+            own = _name(name, quantity[0], firsts[0], [first for first in firsts if first is not quantity[0]])
             part, crowded = _merged(quantity, name)
             if crowded:
                 curves.crowded[name] += crowded
@@ -225,13 +238,14 @@ def _history(named: dict[str, _Part]) -> tuple[History, int]:
     distinct = {id(part.rows): part for part in named.values()}
     size = max(int(part.rows[-1]) for part in distinct.values()) + 1
     is_used = np.zeros(size, np.bool_)
-    places = np.zeros(size, np.int64)
+    positions = np.zeros(size, np.int64)
     for part in distinct.values():
-        is_used[part.rows], places[part.rows] = True, part.places
+        is_used[part.rows] = True
+        positions[part.rows] = part.positions
     rows = {key: part.rows for key, part in distinct.items()}
     if not is_used.all():
         numbers = np.cumsum(is_used) - 1
-        places = places[is_used]
+        positions = positions[is_used]
         rows = {key: numbers[old] for key, old in rows.items()}
     series = {name: Series(rows[id(part.rows)], part.values) for name, part in named.items()}
-    return History(places, np.full(len(places), NO_TIME), series), size - 1
+    return History(positions, np.full(len(positions), NO_TIME), series), size - 1

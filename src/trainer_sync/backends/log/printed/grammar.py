@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import unused_name
 from ..presets import Preset
-from ..vocabulary import EPOCH_WORDS, RESULT, STEP_WORDS, is_evaluation, is_schedule, is_split, rank_of, split_of
+from ..vocabulary import EPOCH_WORDS, RESULT, STEP_WORDS, is_evaluation, is_schedule, is_split, split_of, step_word_rank
 from .numbers import MARK
 
 MAX_ROW_BYTES = 2**16
@@ -89,8 +89,9 @@ _WITH_CONDITIONS = _compiled(r"Average \w+ +\((?P<name>A[PR])\) @\[(?P<condition
 _BEFORE_ITS_NAME = _compiled(rf"(?:^|[|,;\n(])\s*(?P<number>#) ?(?P<name>{_RATE})(?!\s*[:=]|\s#)")
 _DELIMITER = re.compile(r"""[,;|\t\n{}:="'<>*~!?\uff0c]|\s{2,}|\s[-/]+\s|--+|\.\.+|\.\s""")
 _KEY = _compiled(
-    r"(?<![a-z_])((?:local_)?rank|gpu|worker|proc(?:ess)?|pid|node|client|agent|task|fold|seed|trial|run|model|stage|phase"
-    r"|layer|class|default|device)[\s:=_-]{0,3}(#)(?:\s?/\s?#)?(?!\s?[mg]i?b|%|[\w./-])|^\s*(#): (?=\s*\D)"
+    r"(?<![a-z_])(?P<word>(?:local_)?rank|gpu|worker|proc(?:ess)?|pid|node|client|agent|task|fold|seed|trial|run|model"
+    r"|stage|phase|layer|class|default|device)[\s:=_-]{0,3}(?P<number>#)(?:\s?/\s?#)?(?!\s?[mg]i?b|%|[\w./-])"
+    r"|^\s*(?P<rank>#): (?=\s*\D)"
 )
 """Says whose row it is."""
 _NUMBERED_SPLIT = _compiled(r"\b(?:valid|val|dev|test|eval)_?#")
@@ -124,7 +125,7 @@ _HEADING_WORDS = frozenset(
         "current",
     ]
 )
-_CELL = _compiled(r"(#)(?:/#)?(%|[a-z]{1,2})?|([-+]?nan|[-+]?inf)|(#(?::#){1,2})")
+_CELL = _compiled(r"(?P<number>#)(?:/#)?(?P<unit>%|[a-z]{1,2})?|(?P<word>[-+]?(?:nan|inf))|(?P<clock>#(?::#){1,2})")
 _LENGTH = _compiled(r"(epoch|episode|step|iter|iteration|batche)s\W{0,40}#(?!\s*/)|batch\W{0,40}#\s*$")
 """A setting, where it stands alone."""
 
@@ -168,12 +169,12 @@ def _slot(character: str) -> int:
     return ord(character) - FIRST_SLOT
 
 
-def _counter(word: str, found: re.Match[str], group: str = "count") -> Counter:
-    return Counter(word, _number(found[group]), _number(found["total"]) if found["total"] else None)
+def _counter(word: str, match: re.Match[str], group: str = "count") -> Counter:
+    return Counter(word, _number(match[group]), _number(match["total"]) if match["total"] else None)
 
 
-def _without(text: str, found: re.Match[str], instead: str = "") -> str:
-    return f"{text[: found.start()]} {instead}{_CUT}{text[found.end() :]}"
+def _without(text: str, match: re.Match[str], instead: str = "") -> str:
+    return f"{text[: match.start()]} {instead}{_CUT}{text[match.end() :]}"
 
 
 @dataclass
@@ -211,9 +212,10 @@ def _number(text: str, unit: str = "") -> Number:
 
 def _name_in(text: str) -> tuple[str, str]:
     """The name that ends the text, and what stands before it."""
-    start = max((found.end() for found in _DELIMITER.finditer(text, max(len(text) - 200, 0))), default=0)
+    start = max((match.end() for match in _DELIMITER.finditer(text, max(len(text) - 200, 0))), default=0)
     opened: list[int] = []
-    for at in range(start := max(start, len(text) - 200), len(text)):
+    start = max(start, len(text) - 200)
+    for at in range(start, len(text)):
         if text[at] in "([":
             opened.append(at)
         elif text[at] in ")]" and (not opened or not text[start : opened.pop()].strip()):
@@ -226,31 +228,31 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", text)
 
 
-def _values(name: str, found: re.Match[str]) -> dict[str, Number]:
-    if found["word"]:
-        return {name: Number(word=float(found["word"]))}
-    if found["clock"]:
-        units = " ".join(re.findall("[hms]", found["clock"].lower()))
-        return {name: _number(found["number"] + found["clock"].rstrip("msMS"), units)} if units else {}
-    if found["ratio"] and not found["share"]:
-        parts = (found["number"], *SLOT.findall(found["ratio"]))
+def _values(name: str, match: re.Match[str]) -> dict[str, Number]:
+    if match["word"]:
+        return {name: Number(word=float(match["word"]))}
+    if match["clock"]:
+        units = " ".join(re.findall("[hms]", match["clock"].lower()))
+        return {name: _number(match["number"] + match["clock"].rstrip("msMS"), units)} if units else {}
+    if match["ratio"] and not match["share"]:
+        parts = (match["number"], *SLOT.findall(match["ratio"]))
         return {f"{name} ({at})": _number(part) for at, part in enumerate(parts, 1)}
-    values = {name: _number(found["share"] or found["number"], found["unit"] or "")}
-    if found["mean"] and not (found["unit"] or "").strip(" %"):
-        values[f"{name} (avg)"] = _number(found["mean"])
+    values = {name: _number(match["share"] or match["number"], match["unit"] or "")}
+    if match["mean"] and not (match["unit"] or "").strip(" %"):
+        values[f"{name} (avg)"] = _number(match["mean"])
     return values
 
 
-def _as_fields(found: re.Match[str]) -> str:
+def _as_fields(match: re.Match[str]) -> str:
     """A list of results, such as one for each class, is read as `a/b/c` is."""
-    if not RESULT.search(found["name"]):
-        return found[0]
-    return f"{found['name']}: {'/'.join(SLOT.findall(_compiled(r'float#').sub('', found['items'])))}"
+    if not RESULT.search(match["name"]):
+        return match[0]
+    return f"{match['name']}: {'/'.join(SLOT.findall(_compiled(r'float#').sub('', match['items'])))}"
 
 
-def _as_one_name(found: re.Match[str]) -> str:
+def _as_one_name(match: re.Match[str]) -> str:
     """COCO's `Average Precision  (AP) @[ IoU=0.50 | area=all ] = 0.3`."""
-    return f"{found['name']}@{re.sub(r'[ =|:]+', '_', found['conditions'].strip())}:"
+    return f"{match['name']}@{re.sub(r'[ =|:]+', '_', match['conditions'].strip())}:"
 
 
 def _fields(text: str) -> _Fields:
@@ -265,15 +267,15 @@ def _fields(text: str) -> _Fields:
 
 def _values_in(text: str) -> Iterator[re.Match[str]]:
     """Not the numbers that are parts of names, as in `Top 1 acc` and `AP .5: 0.3`."""
-    in_names = {found.end() - 1 for found in _IN_NAME.finditer(text)}
+    in_names = {match.end() - 1 for match in _IN_NAME.finditer(text)}
     in_names |= {end - 2 for end in in_names if text[end - 1] == ":"}
     at = 0
-    while found := _FIELD.search(text, at):
-        if found.start("number") in in_names:
-            at = found.start("number") + 1
+    while match := _FIELD.search(text, at):
+        if match.start("number") in in_names:
+            at = match.start("number") + 1
         else:
-            at = found.end()
-            yield found
+            at = match.end()
+            yield match
 
 
 def _is_result_at(text: str, at: int) -> bool:
@@ -283,38 +285,41 @@ def _is_result_at(text: str, at: int) -> bool:
 
 
 def _without_message(text: str) -> str:
-    """Of one that is glued to a row only the first word stays, so that its numbers are not taken for counters."""
-    for found in _MESSAGE.finditer(text):
-        if RESULT.search(text, 0, found.start()) and not _is_result_at(text, found.start()):
-            return text[: found.end()]
+    """The text with only the first word of a message glued to a row, whose numbers would pass for counters."""
+    for match in _MESSAGE.finditer(text):
+        if RESULT.search(text, 0, match.start()) and not _is_result_at(text, match.start()):
+            return text[: match.end()]
     return text
+
+
+def _is_metric_name(name: str, follows_space: bool) -> bool:
+    """`follows_space` says that only a space parts the value from the name, as in any sentence."""
+    if not _words(name) or _CREDENTIAL.search(name):
+        return False
+    if follows_space:
+        return len(name.split()) <= _MOST_WORDS and not _UNFINISHED.search(name)
+    return len(name.split()) <= _MOST_WORDS + 3
 
 
 def _named_fields(text: str) -> _Fields:
     fields = _Fields()
     at = 0
-    for found in _values_in(text):
-        name, before = _name_in(text[at : found.start()])
-        at = found.end()
+    for match in _values_in(text):
+        name, before = _name_in(text[at : match.start()])
+        at = match.end()
         if not fields.names:
             fields.leading += before + _CUT
-        most_words = _MOST_WORDS if found["separator"].isspace() else _MOST_WORDS + 3
-        if (
-            not _words(name)
-            or len(name.split()) > most_words
-            or (found["separator"].isspace() and _UNFINISHED.search(name))
-        ):
-            continue
-        if _CREDENTIAL.search(name):
+        if not _is_metric_name(name, follows_space=match["separator"].isspace()):
             continue
         if _PROSE.search(name) or (fields.names and _PROSE.search(before)):  # a sentence, perhaps glued to the row
-            fields.leading += "" if fields.names else name
+            if not fields.names:
+                fields.leading += name
             break
         if name in fields.names and f"{name}_{_MOST_REPEATS}" in fields.names:  # generated text
             return _Fields()
         is_glued = _GLUED.match(text, at) and not _is_result_at(text, at)
         if not is_glued or RESULT.search(name):  # else it is an id
-            for own_name, number in _values(fields.in_section(name, before), found).items():
+            for own_name, number in _values(fields.in_section(name, before), match).items():
                 fields.add(own_name, number)
             fields.is_glued = bool(is_glued) or text.startswith(("[", ".["), at)
         if is_glued:  # another print goes on in this line
@@ -350,12 +355,13 @@ class Grammar:
         text, bar = _without_bar(text)
         text = _PREFIX.sub(_CUT, _without_message(text))
         if not SLOT.search(text) and "nan" not in text.lower():
-            words = _words(text)
-            is_split_alone = 0 < len(words) < 6 and is_evaluation(text) and not _PROSE.search(text)
+            is_split_alone = 0 < len(_words(text)) < 6 and is_evaluation(text) and not _PROSE.search(text)
             return Layout("split", split=split_of(text)) if is_split_alone else None
-        keys = [f"{found[1] or 'rank'} {found[2] or found[3]}" for found in _KEY.finditer(text)]
-        keys += [f"round {found[1]}" for found in _OUTER_ROUND.finditer(text)]
-        text = _OUTER_ROUND.sub(_CUT, _KEY.sub(_CUT, text))
+        return self._row_layout(text, bar)
+
+    def _row_layout(self, text: str, bar: list[Counter]) -> Layout | None:
+        """`bar` has the counters of a progress bar that was taken out of the text."""
+        text, keys = _without_keys(text)
         rest, counters = self._counters(text, may_be_bare=not bar)
         fields = _fields(rest)
         words = _words(fields.leading)
@@ -367,7 +373,7 @@ class Grammar:
         label = " ".join([*keys, *dict.fromkeys(words[-8:])])
         split = self._split(fields)
         if bar:
-            counters = [*(it for it in counters if it.word == EPOCH_WORD), *bar]
+            counters = [*(counter for counter in counters if counter.word == EPOCH_WORD), *bar]
         role: Role = "draw" if bar else "row"
         return Layout(role, label, split, tuple(counters), tuple(fields.names), tuple(fields.numbers), fields.is_glued)
 
@@ -379,62 +385,83 @@ class Grammar:
         return split_of(fields.leading) or (split_of(" ".join(filter(is_split, first))) if len(first) > 1 else "")
 
     def _counters(self, text: str, *, may_be_bare: bool) -> tuple[str, list[Counter]]:
+        """The text without its counters, and the counters."""
         counters: list[Counter] = []
-        if found := _first_counter(self._epoch, text):
-            counters.append(_counter(EPOCH_WORD, found))
-            if batch := _BATCH_AFTER_EPOCH.match(text, found.end()):
+        if epoch := _first_counter(self._epoch, text):
+            counters.append(_counter(EPOCH_WORD, epoch))
+            if batch := _BATCH_AFTER_EPOCH.match(text, epoch.end()):
                 counters.append(_counter(UNNAMED, batch, "alone" if batch["alone"] else "count"))
                 text = _without(text, batch)
-            text = _without(text, found, found["remark"] or "")
-        while len(counters) < 6 and (found := _first_counter(self._step, text)):
-            counters.append(_counter(found["word"].lower(), found))
-            text = _without(text, found, found["remark"] or "")
-        if not may_be_bare or any(it.word != EPOCH_WORD for it in counters):
-            return text, counters
-        if not counters and (found := _BARE_PAIR.search(text)):
-            return _without(text, found), [Counter(EPOCH_WORD, _number(found["epoch"])), _counter(UNNAMED, found)]
-        if (found := _BARE_FRACTION.search(text)) and not (counters and found["first"]):
-            counters.append(_counter(UNNAMED, found, "first" if found["first"] else "count"))
-            # timm prints its epoch as `Train: 3 [50/625]`.
-            if len(counters) == 1 and (epoch := _compiled(r"(?<=train):? (#) *$").search(text, 0, found.start())):
-                counters.insert(0, Counter(EPOCH_WORD, _number(epoch[1])))
-                return text[: epoch.start()] + _CUT + text[found.end() :], counters
-            text = _without(text, found)
+            text = _without(text, epoch, epoch["remark"] or "")
+        while len(counters) < 6 and (step := _first_counter(self._step, text)):
+            counters.append(_counter(step["word"].lower(), step))
+            text = _without(text, step, step["remark"] or "")
+        if may_be_bare and all(counter.word == EPOCH_WORD for counter in counters):
+            return _bare_counters(text, counters)
         return text, counters
 
 
+def _without_keys(text: str) -> tuple[str, list[str]]:
+    """The text without the words that say whose row it is, such as `rank 1`, and those words."""
+    keys = [f"{match['word'] or 'rank'} {match['number'] or match['rank']}" for match in _KEY.finditer(text)]
+    keys += [f"round {match[1]}" for match in _OUTER_ROUND.finditer(text)]
+    return _OUTER_ROUND.sub(_CUT, _KEY.sub(_CUT, text)), keys
+
+
+def _bare_counters(text: str, epochs: list[Counter]) -> tuple[str, list[Counter]]:
+    """The text without counters that have no word, such as `[3, 200]` or `[50/625]`, and all the row's counters."""
+    if not epochs and (pair := _BARE_PAIR.search(text)):
+        return _without(text, pair), [Counter(EPOCH_WORD, _number(pair["epoch"])), _counter(UNNAMED, pair)]
+    fraction = _BARE_FRACTION.search(text)
+    if not fraction or (epochs and fraction["first"]):
+        return text, epochs
+    step = _counter(UNNAMED, fraction, "first" if fraction["first"] else "count")
+    # timm prints its epoch as `Train: 3 [50/625]`.
+    if not epochs and (epoch := _compiled(r"(?<=train):? (#) *$").search(text, 0, fraction.start())):
+        return text[: epoch.start()] + _CUT + text[fraction.end() :], [Counter(EPOCH_WORD, _number(epoch[1])), step]
+    return _without(text, fraction), [*epochs, step]
+
+
 def _first_counter(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
-    """Not `best epoch: 3`, nor `time per iteration: 3`, nor `ms/batch 12`."""
-    for found in pattern.finditer(text):
-        before = text[max(found.start() - 12, 0) : found.start()]
+    """The first match that counts this row: not `best epoch: 3`, `time per iteration: 3` or `ms/batch 12`."""
+    for match in pattern.finditer(text):
+        before = text[max(match.start() - 12, 0) : match.start()]
         is_other = _NOT_THIS_ROW.search(before) or re.search(r"\b(per|of|nan|skipped|every) $", before, re.IGNORECASE)
-        is_time = re.match(r" ?(m?s|sec)\b(?!\s*[:=])", text[found.end() :])
-        if not (is_other or is_time or (found["remark"] and not is_split(found["remark"]))):
-            return found
+        is_time = re.match(r" ?(m?s|sec)\b(?!\s*[:=])", text[match.end() :])
+        if not (is_other or is_time or (match["remark"] and not is_split(match["remark"]))):
+            return match
     return None
 
 
 def _without_bar(text: str) -> tuple[str, list[Counter]]:
-    """With a bar's counters, if the values are the bar's own. `seconds` tells Keras's last draw from the one before."""
-    if found := _KERAS.match(text):
-        bar = [_counter("bar", found, "done")]
-        bar += [Counter("seconds", _number(found["seconds"]))] if found["seconds"] else []
-        return "" if found["eta"] else text[found.end() :], bar
+    """The text without its progress bar, and the bar's counters if the values are the bar's own.
+
+    The counter `seconds` tells Keras's last draw from the one before.
+    """
+    if match := _KERAS.match(text):
+        bar = [_counter("bar", match, "done")]
+        if match["seconds"]:
+            bar.append(Counter("seconds", _number(match["seconds"])))
+        return "" if match["eta"] else text[match.end() :], bar
     if not (bars := list(_TQDM.finditer(text))):
         return text, []
-    found = bars[-1]
-    if SLOT.search(glued := text[found.end() :]):
+    match = bars[-1]
+    if SLOT.search(glued := text[match.end() :]):
         return glued, []
-    if not found["done"]:
+    if not match["done"]:
         return "", []
-    title = text[bars[-2].end() if len(bars) > 1 else 0 : found.start()]
-    values = ",".join(found["tail"].split(",")[2:])
-    return f"{title}{_CUT}{values}", [_counter("bar", found, "done")]
+    title = text[bars[-2].end() if len(bars) > 1 else 0 : match.start()]
+    values = ",".join(match["tail"].split(",")[2:])
+    return f"{title}{_CUT}{values}", [_counter("bar", match, "done")]
 
 
 def _test_scores(sentence: str) -> Layout | None:
-    """Its other numbers only repeat those of rows."""
-    scores = {it["name"]: _number(it["number"]) for it in _TEST_SCORE.finditer(sentence) if RESULT.search(it["name"])}
+    """The test scores in a sentence. Its other numbers only repeat those of rows."""
+    scores = {
+        match["name"]: _number(match["number"])
+        for match in _TEST_SCORE.finditer(sentence)
+        if RESULT.search(match["name"])
+    }
     return Layout("remark", names=tuple(scores), numbers=tuple(scores.values())) if scores else None
 
 
@@ -445,10 +472,12 @@ def _without_values(counters: list[Counter], words: list[str]) -> Layout | None:
     return None if is_closing else Layout("heading", split=split_of(" ".join(words)), counters=tuple(counters))
 
 
-def _cell(found: re.Match[str]) -> Number:
-    if clock := found[4]:
+def _cell(match: re.Match[str]) -> Number:
+    if clock := match["clock"]:
         return _number(clock, "m s" if clock.count(":") == 1 else "h m s")
-    return _number(found[1], found[2] or "") if found[1] else Number(word=float(found[3]))
+    if match["word"]:
+        return Number(word=float(match["word"]))
+    return _number(match["number"], match["unit"] or "")
 
 
 def _table_line(text: str) -> Layout | None:
@@ -456,13 +485,12 @@ def _table_line(text: str) -> Layout | None:
     plain = re.sub(r"[|│┃▲▼↑↓→*]", "  ", text).strip()
     cells = [_CELL.fullmatch(cell) for cell in re.split(r"[\s,]+", plain)[:200]]
     if len(cells) > 1 and all(cells):
-        found = [cell for cell in cells if cell]
-        numbers = map(_cell, found)
-        return Layout("cells", numbers=tuple(numbers))
+        return Layout("cells", numbers=tuple(_cell(cell) for cell in cells if cell))
     if re.search(r"[:=]", plain) or _compiled(r"(^|[\s,\[(/])#").search(plain) or not RESULT.search(plain):
         return None
     is_counter = re.match(rf"({EPOCH_WORDS}|{'|'.join(STEP_WORDS)})[\s,]", plain, re.IGNORECASE)
-    is_aligned = len(names := re.split(r"\s{2,}|\t", plain)) > 1 and all(len(name.split()) < 4 for name in names)
+    names = re.split(r"\s{2,}|\t", plain)
+    is_aligned = len(names) > 1 and all(len(name.split()) < 4 for name in names)
     return Layout("columns", label=plain) if is_counter or is_aligned else None
 
 
@@ -474,11 +502,11 @@ def under_columns(header: str, cells: Layout) -> Layout | None:
     counters = []
     fields = _Fields()
     for name, number in zip(names, cells.numbers, strict=True):
-        if number.unit and (re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE) or rank_of(name) < len(STEP_WORDS)):
+        if number.unit and (re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE) or step_word_rank(name) < len(STEP_WORDS)):
             fields.add(name, number)  # such as `4.7k`, which is rounded
         elif number.first >= 0 and re.fullmatch(EPOCH_WORDS, name, re.IGNORECASE):
             counters.append(Counter(EPOCH_WORD, number))
-        elif number.first >= 0 and rank_of(name) < len(STEP_WORDS):
+        elif number.first >= 0 and step_word_rank(name) < len(STEP_WORDS):
             counters.append(Counter(name.lower(), number))
         else:
             fields.add(name, number)

@@ -1,4 +1,7 @@
-"""A log's printed rows, gathered by kind: those of one kind come from one `print`."""
+"""A log's printed rows, in one group for each `print`.
+
+`with_splits` parts a group into the training's rows and an evaluation's, where the rows do not say so themselves.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -47,7 +50,7 @@ class Group:
 
     @classmethod
     def join(cls, parts: list["Group"]) -> "Group":
-        """Of one kind. It empties the parts, so that no column is held twice."""
+        """The parts of one kind as one group. The parts are emptied, so that no column is held twice."""
         group = cls(parts[0].kind, np.concatenate([part.rows for part in parts]))
         for word in list(parts[0].counts):
             group.counts[word] = np.concatenate([part.counts.pop(word) for part in parts])
@@ -62,34 +65,45 @@ class Group:
         return group if is_sorted else group.take(np.argsort(group.rows, kind="stable"))
 
 
+def _apart_after_split_lines(group: Group, split: str, next_rows: Ints, reach: Ints) -> list[Group]:
+    """The group, or its rows that do not follow a line of that split and those that do."""
+    follows = np.isin(group.rows, next_rows if group.counts else reach)
+    has_own_split = group.kind.split or any(map(split_of, group.values))
+    if group.kind.role != "row" or has_own_split or not follows.any() or (group.counts and follows.all()):
+        return [group]
+    kind = group.kind._replace(role=f"row after {split}") if group.counts else group.kind._replace(split=split)
+    return [group.take(~follows), replace(group.take(follows), kind=kind)]
+
+
+def _reach(next_rows: Ints, stepless: list[Ints]) -> Ints:
+    """`next_rows`, and up to eight rows after each for as long as the rows have no counter."""
+    if not stepless:
+        return next_rows
+    stepless_rows = np.concatenate(stepless)
+    reach = next_rows
+    following = next_rows
+    for _ in range(8):
+        following = following[np.isin(following, stepless_rows)] + 1
+        reach = np.append(reach, following)
+    return reach
+
+
 def _after_split_lines(groups: list[Group]) -> list[Group]:
     """A line such as `Validation:` speaks for the rows without a counter that follow it at once.
 
     A row with a counter may be the training's next, so there it only helps to tell two kinds apart.
     """
-    splits = {split: np.empty(0, np.int64) for split in ("eval", "test")}
-    for group in groups:
-        if group.kind.role in ("split", "heading") and group.kind.split in splits:
-            splits[group.kind.split] = np.append(splits[group.kind.split], group.rows)
+    announcements = [group for group in groups if group.kind.role in ("split", "heading")]
     rest = [group for group in groups if group.kind.role != "split"]
     stepless = [group.rows for group in rest if group.values and not group.counts]
-    for split, rows in splits.items():
-        if not len(rows):
+    for split in ("eval", "test"):
+        rows = [group.rows for group in announcements if group.kind.split == split]
+        if not rows:
             continue
-        reach = following = rows + 1
-        for _ in range(8 if stepless else 0):
-            following = following[np.isin(following, np.concatenate(stepless))] + 1
-            reach = np.append(reach, following)
-        parted = []
-        for group in rest:
-            follows = np.isin(group.rows, rows + 1 if group.counts else reach)
-            has_own = group.kind.split or any(map(split_of, group.values))
-            if group.kind.role != "row" or has_own or not follows.any() or (group.counts and follows.all()):
-                parted.append(group)
-                continue
-            kind = group.kind._replace(role=f"row after {split}") if group.counts else group.kind._replace(split=split)
-            parted += [group.take(~follows), replace(group.take(follows), kind=kind)]
-        rest = [group for group in parted if len(group)]
+        next_rows = np.concatenate(rows) + 1
+        reach = _reach(next_rows, stepless)
+        parts = [part for group in rest for part in _apart_after_split_lines(group, split, next_rows, reach)]
+        rest = [part for part in parts if len(part)]
     return rest
 
 
@@ -106,10 +120,8 @@ def _evaluation_batches(group: Group, after_split_line: Bools) -> Bools:
         starts = np.flatnonzero(is_other[1:] & ~is_other[:-1]) + 1
         starts = starts[steps[starts] <= steps[starts - 1]]
         is_in_epoch = epochs is None or bool((epochs[starts] == epochs[starts - 1]).all())
-        signs = (
-            int(after_split_line[starts].all()) + int(epochs is not None) + int(len(starts) > 1) + int(not is_other[-1])
-        )
-        return np.asarray(is_other & (is_in_epoch and len(starts) > 0 and signs > 1))
+        signs = [bool(after_split_line[starts].all()), epochs is not None, len(starts) > 1, not is_other[-1]]
+        return np.asarray(is_other & (is_in_epoch and len(starts) > 0 and signs.count(True) > 1))
     is_batch = np.zeros(len(group), np.bool_)
     if totals is None and epochs is not None and after_split_line.any():
         starts = np.flatnonzero(after_split_line[1:] & (steps[1:] <= steps[:-1]) & (epochs[1:] == epochs[:-1])) + 1
@@ -121,7 +133,9 @@ def _evaluation_batches(group: Group, after_split_line: Bools) -> Bools:
 
 
 def _with_evaluation_batches_apart(groups: list[Group]) -> list[Group]:
-    split_lines = [it.rows for it in groups if it.kind.role in ("split", "heading") and is_evaluation(it.kind.split)]
+    split_lines = [
+        group.rows for group in groups if group.kind.role in ("split", "heading") and is_evaluation(group.kind.split)
+    ]
     following = np.concatenate([np.empty(0, np.int64), *split_lines]) + 1
     parted = []
     for group in groups:

@@ -1,6 +1,7 @@
 """Takes the numbers out of a block of lines, with numpy: a Python call for each would cost more than all the rest.
 
 What is left of a line is its template. A log has few of those, so the grammar is run on each just once.
+A number is kept as it is printed, unless its unit changes within a curve, as from `950ms` to `1.1s`.
 """
 
 import re
@@ -12,10 +13,11 @@ from ....model import Floats, Ints
 
 MARK = b"\x01"
 """Stands for a number in a template."""
-_PLAIN = re.compile(rb"([-+]?)(0*)\.?(0*)(?:[eE]([-+]?)(0{1,3}))?")
+_PLAIN = re.compile(rb"(?P<sign>[-+]?)(?P<integer>0*)\.?(?P<fraction>0*)(?:[eE](?P<e_sign>[-+]?)(?P<exponent>0{1,3}))?")
 _WIDEST = 32
 _FEW = 48
-_EXACT_DIGITS, _EXACT_POWER = 15, 22
+_EXACT_DIGITS = 15
+_EXACT_POWER = 22
 """Within these, a float holds the digits and the power of ten exactly, so one operation rounds as `float` does."""
 _POWERS = np.array([float(10**power) for power in range(_EXACT_POWER + 1)])
 _TIMES = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
@@ -108,7 +110,7 @@ def _in_numbers(data: np.ndarray) -> np.ndarray:
 
 
 def _of_one_length(texts: np.ndarray) -> tuple[Floats, np.ndarray]:
-    """The values of those that are spelled like many others, and which are left."""
+    """The values of the numbers that are spelled like many others, and which numbers are left to parse."""
     values = np.empty(len(texts))
     left = np.ones(len(texts), np.bool_)
     digits = texts - ord("0")
@@ -132,16 +134,16 @@ def _of_one_length(texts: np.ndarray) -> tuple[Floats, np.ndarray]:
 
 
 def _spelled_alike(texts: np.ndarray, digits: np.ndarray, parts: re.Match[bytes]) -> Floats:
-    columns = [*range(*parts.span(2)), *range(*parts.span(3))]
-    exponent = _whole(digits, [*range(*parts.span(5))]) if parts[5] else np.zeros(1)
-    power = (-exponent if parts[4] == b"-" else exponent).astype(np.int64) - len(parts[3])
+    columns = [*range(*parts.span("integer")), *range(*parts.span("fraction"))]
+    exponent = _whole(digits, [*range(*parts.span("exponent"))]) if parts["exponent"] else np.zeros(1)
+    power = (-exponent if parts["e_sign"] == b"-" else exponent).astype(np.int64) - len(parts["fraction"])
     if len(columns) > _EXACT_DIGITS or np.abs(power).max() > _EXACT_POWER:
         return texts.view(f"S{texts.shape[1]}").ravel().astype(np.float64)
     size = _whole(digits, columns)
-    if parts[5]:
+    if parts["exponent"]:
         size *= _POWERS[np.maximum(power, 0)]
     size /= _POWERS[np.maximum(-power, 0)]
-    return np.asarray(-size if parts[1] == b"-" else size)
+    return np.asarray(-size if parts["sign"] == b"-" else size)
 
 
 def _whole(digits: np.ndarray, columns: list[int]) -> Floats:
@@ -153,13 +155,13 @@ def _whole(digits: np.ndarray, columns: list[int]) -> Floats:
 
 
 def _with_commas(text: bytes) -> float:
-    """They stand between thousands, or else one is the decimal mark."""
+    """The value of a number whose commas stand between thousands, or else are its decimal mark."""
     is_grouped = re.fullmatch(rb"[-+]?[1-9]\d{0,2}([,_]\d{3})+(\.\d+)?", text)
     return _value(text.translate(None, b",_") if is_grouped else text.replace(b",", b".").replace(b"_", b" "))
 
 
 def converted(values: Floats, unit: str, first_unit: str) -> Floats:
-    """In the unit that their curve began with."""
+    """The values in the unit that their curve began with."""
     if "/" in unit and unit.split("/") == first_unit.split("/")[::-1]:  # tqdm's `it/s` and `s/it`
         with np.errstate(divide="ignore"):
             return 1 / values
@@ -170,5 +172,5 @@ def converted(values: Floats, unit: str, first_unit: str) -> Floats:
 
 
 def in_seconds(parts: list[Floats], units: list[str]) -> Floats:
-    """`1m 30s`."""
+    """The seconds of a duration in several parts, such as `1m 30s`."""
     return np.asarray(sum(values * _TIMES[unit] for values, unit in zip(parts, units, strict=True)))

@@ -4,10 +4,11 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from ....model import quoted
+from ....model import Floats, quoted
 from ....privacy import scrub
 from ....toolkit.readers import number, unused_name
 from ..vocabulary import RESULT, split_of
@@ -21,11 +22,13 @@ _SPECIAL = (*_COUNTERS, "total", "split", "name", "value")
 _SHOWN_CHARACTERS = 300
 
 
-class Matches:
-    """Like a `Scan`."""
+class PatternScan:
+    """The rows that the patterns match. It has the attributes of a `PrintedScan`."""
 
     def __init__(self, blocks: Iterable[bytes], patterns: Sequence[str], *, growing: bool = False) -> None:
-        self.unread = self.cut_rows = self.stepless_scores = 0
+        self.unread = 0
+        self.cut_rows = 0
+        self.stepless_scores = 0
         self.is_cut = False
         self.unended_row: int | None = None
         self._patterns = [re.compile(pattern) for pattern in patterns]
@@ -51,8 +54,8 @@ class Matches:
 
     def _read(self, line: str) -> None:
         for pattern in self._patterns:
-            for found in pattern.finditer(line, 0, MAX_ROW_BYTES):
-                self._add({name: text for name, text in found.groupdict().items() if text})
+            for match in pattern.finditer(line, 0, MAX_ROW_BYTES):
+                self._add({name: text for name, text in match.groupdict().items() if text})
 
     def _add(self, cells: dict[str, str]) -> None:
         texts = {name: text for name, text in cells.items() if name not in _SPECIAL}
@@ -87,34 +90,53 @@ def _group(kind: Kind, rows: "array[int]", cells: "array[float]") -> Group:
     )
 
 
-def suggestion(sample: bytes) -> str | None:
-    """One of the commonest lines with numbers, and a pattern that reads it. Its step is the number that rises."""
-    numbers = Numbers(sample + b"\n")
-    spaced = [re.sub(rb"\s+", b" ", it).strip() if len(it) < _SHOWN_CHARACTERS else b"" for it in numbers.templates]
-    uses = Counter(template for template in spaced if template.count(MARK) > 1 and b"%|" not in template)
-    if not uses:
-        return None
-    template = max(uses, key=lambda it: (uses[it] > 1 and bool(RESULT.search(it.decode(errors="replace"))), uses[it]))
-    lines = [at for at, other in enumerate(spaced) if other == template]
-    texts = template.decode(errors="replace").split(MARK.decode())
-    firsts = numbers.firsts()[lines]
-    columns = [finite(numbers.values(firsts + slot)) for slot in range(len(texts) - 1)]
-    is_time = [
-        bool(re.fullmatch(r"[-:/T]", texts[at]) or re.fullmatch(r"[-:/T]", texts[at + 1])) for at in range(len(columns))
-    ]
-    counts = [at for at, it in enumerate(columns) if not (it % 1).any() and (np.diff(it) > 0).all() and not is_time[at]]
-    if len(lines) < 2 or not counts:
+def _commonest_template(templates: list[bytes]) -> bytes | None:
+    """Of the lines with several numbers. One that comes again and names a result goes before any other."""
+    uses = Counter(template for template in templates if template.count(MARK) > 1 and b"%|" not in template)
+
+    def preference(template: bytes) -> tuple[bool, int]:
+        return uses[template] > 1 and bool(RESULT.search(template.decode(errors="replace"))), uses[template]
+
+    return max(uses, key=preference, default=None)
+
+
+def _pattern_for(texts: list[str], columns: list[Floats]) -> str | None:
+    """`texts` stand around the numbers, whose values are `columns`. The step is the first whole number that rises."""
+    is_time = [any(re.fullmatch(r"[-:/T]", text) for text in neighbours) for neighbours in pairwise(texts)]
+    rises = [not (column % 1).any() and (np.diff(column) > 0).all() for column in columns]
+    step_slot = next((slot for slot in range(len(columns)) if rises[slot] and not is_time[slot]), None)
+    if step_slot is None:
         return None
     pattern = ""
     names = ["step"]
     for slot, before in enumerate(texts[:-1]):
         pattern += r"\s+".join(map(re.escape, before.split(" ")))
-        if slot == counts[0]:
+        if slot == step_slot:
             pattern += r"(?P<step>\d+)"
         elif is_time[slot] or (columns[slot] == columns[slot][0]).all():
             pattern += r"[-+.\de]+"
         else:
-            names.append(unused_name((re.findall(r"[A-Za-z_]+", before) or ["metric"])[-1], [*names, *_SPECIAL]))
+            words = re.findall(r"[A-Za-z_]+", before) or ["metric"]
+            names.append(unused_name(words[-1], [*names, *_SPECIAL]))
             pattern += rf"(?P<{names[-1]}>[-+.\deE]+|nan|inf)"
+    return pattern
+
+
+def suggestion(sample: bytes) -> str | None:
+    """A message with one of the commonest lines with numbers, and a pattern that reads it."""
+    numbers = Numbers(sample + b"\n")
+    templates = [
+        re.sub(rb"\s+", b" ", template).strip() if len(template) < _SHOWN_CHARACTERS else b""
+        for template in numbers.templates
+    ]
+    commonest = _commonest_template(templates)
+    lines = [at for at, template in enumerate(templates) if template == commonest]
+    if commonest is None or len(lines) < 2:
+        return None
+    texts = commonest.decode(errors="replace").split(MARK.decode())
+    firsts = numbers.firsts()[lines]
+    pattern = _pattern_for(texts, [finite(numbers.values(firsts + slot)) for slot in range(len(texts) - 1)])
+    if pattern is None:
+        return None
     line = sample.split(b"\n")[lines[0]].decode(errors="replace").strip()
     return scrub(f"Its lines look like `{line}`. To read those, start from --pattern {quoted(pattern)}")

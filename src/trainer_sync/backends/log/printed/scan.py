@@ -9,7 +9,7 @@ import numpy as np
 from ....model import Bools, Floats, Ints
 from ..presets import Preset
 from ..text import looks_cut, uncoloured
-from ..training import equal_places
+from ..training import indices_by_label
 from .grammar import FIRST_SLOT, MAX_ROW_BYTES, SLOT, Grammar, Layout, Number, under_columns
 from .groups import Group, Kind
 from .numbers import MARK, Numbers, converted, finite, in_seconds
@@ -36,24 +36,27 @@ _WHOLE_ENDS = tuple(bytes([end]) for end in b" \t,;|)]}")
 
 
 def _first_name(text: bytes) -> bytes:
-    found = _FIRST_NAME.match(text)
-    return found[1].strip() if found else b""
+    match = _FIRST_NAME.match(text)
+    return match[1].strip() if match else b""
 
 
 def row_starts(line: bytes) -> list[int]:
-    """Where each row's counter begins. The later ones repeat the first one's word, and go on as it does."""
+    """Where each row's counter begins in a line. The later ones repeat the first one's word, and go on alike.
+
+    A line has several rows after a `print` without a line end, or where a restart went on in a row that a kill cut.
+    """
     if not (first := _COUNTER.search(line, 0, 2000)) or b"%|" in line:
         return []
     starts = [first.start()]
     name = None
-    for found in re.compile(first[1] + rb"[\s:=\[]{0,12}\d").finditer(line, first.end()):
+    for match in re.compile(first[1] + rb"[\s:=\[]{0,12}\d").finditer(line, first.end()):
         if name is None:
-            name = _first_name(line[first.end() : found.start()])
-        before = line[max(found.start() - 16, 0) : found.start()]
-        own = _first_name(line[found.end() : found.end() + 80])
+            name = _first_name(line[first.end() : match.start()])
+        before = line[max(match.start() - 16, 0) : match.start()]
+        own = _first_name(line[match.end() : match.end() + 80])
         is_in_number = bool(re.search(rb"\d\.?$", before))
         if own and (is_in_number or (own.startswith(name) and not _ANOTHER_ROWS.search(before))):
-            starts.append(found.start())
+            starts.append(match.start())
     return starts
 
 
@@ -81,7 +84,7 @@ def _unboxed(box: re.Match[bytes]) -> bytes:
 
 
 def in_lines(blocks: Iterable[bytes], *, boxed: bool = False) -> Iterator[bytes]:
-    """In whole lines, but for the last. A bar's draws are lines too."""
+    """The blocks without colours, in parts of whole lines but for the last. A bar's draws are lines too."""
     held = b""
     for block in blocks:
         block = uncoloured(block)
@@ -92,7 +95,8 @@ def in_lines(blocks: Iterable[bytes], *, boxed: bool = False) -> Iterator[bytes]
         if boxed:
             block = held + block
             end = block.rfind(b"\n-") + 2 if b"\n-" in block[-(2**16) :] else len(block)
-            block, held = _BOX.sub(_unboxed, block[:end]) + b"\n", block[end:]
+            held = block[end:]
+            block = _BOX.sub(_unboxed, block[:end]) + b"\n"
         start = 0
         while start < len(block):
             end = block.find(b"\n", start + _PART_BYTES) + 1 or len(block)
@@ -156,14 +160,14 @@ class _Layouts(dict[bytes, int]):
         return bool(layout and layout.counters and layout.names) or self[template[:_BEGINNING_BYTES]] == _GLUED
 
 
-class Scan:
+class PrintedScan:
     def __init__(self, blocks: Iterable[bytes], preset: Preset, *, growing: bool = False) -> None:
         self.unread = 0
         """Results whose number is not sure."""
         self.cut_rows = 0
-        """Those that other output has cut short, or has made too long."""
+        """Rows that other output has cut short, or has made too long."""
         self.stepless_scores = 0
-        """The lines that the preset names so."""
+        """Lines that match the preset's `stepless_scores`."""
         self.is_cut = False
         """The last line was left out."""
         self.unended_row: int | None = None
@@ -229,7 +233,7 @@ class Scan:
         firsts = numbers.firsts()[lines]
         rows = self._rows + np.arange(len(lines))
         self._rows += len(lines)
-        for chosen in equal_places(layouts):
+        for chosen in indices_by_label(layouts):
             if layout := self._layouts.by_number[layouts[chosen[0]]]:
                 self._add(layout, numbers, firsts[chosen], rows[chosen])
 
@@ -237,21 +241,22 @@ class Scan:
         """Each line of numbers gets the layout of the header above it."""
         by_number = self._layouts.by_number
         present = np.flatnonzero(np.bincount(layouts)).tolist()
-        of_tables = [at for at in present if (it := by_number[at]) and it.role in ("columns", "cells")]
+        of_tables = [at for at in present if (layout := by_number[at]) and layout.role in ("columns", "cells")]
         if not of_tables:
             return layouts
-        known: dict[tuple[str | None, int], int] = {}
+        row_layouts: dict[tuple[str | None, int], int] = {}
         for line in np.flatnonzero(np.isin(layouts, of_tables)).tolist():
-            layout = by_number[number := layouts[line]]
+            number = layouts[line]
+            layout = by_number[number]
             assert layout
             if layout.role == "columns":
                 self._header = _filled(layout.label, numbers, int(numbers.firsts()[line]))
                 layouts[line] = _NO_ROW
                 continue
-            if (self._header, number) not in known:
+            if (self._header, number) not in row_layouts:
                 row = under_columns(self._header, layout) if self._header else None
-                known[self._header, number] = self._layouts.number_of(row)
-            layouts[line] = known[self._header, number]
+                row_layouts[self._header, number] = self._layouts.number_of(row)
+            layouts[line] = row_layouts[self._header, number]
         return layouts
 
     def _whole_rows(self, layout: Layout, numbers: Numbers, firsts: Ints) -> Bools:
@@ -277,23 +282,26 @@ class Scan:
         if layout.role == "row" and layout.counters:
             is_whole = self._whole_rows(layout, numbers, firsts)
             self.cut_rows += int((~is_whole).sum())
-            if not len(rows := rows[is_whole]):
+            if not is_whole.any():
                 return
+            rows = rows[is_whole]
             firsts = firsts[is_whole]
         holes = [ord(hole) - FIRST_SLOT for hole in SLOT.findall("".join((layout.label, *layout.names)))]
         alike: list[Ints] = [np.arange(len(rows))]
         if holes:
             fillings = np.nan_to_num(np.stack([numbers.values(firsts + hole) for hole in holes], axis=1))
             if (fillings != fillings[0]).any():
-                alike = equal_places(np.unique(fillings, axis=0, return_inverse=True)[1].ravel())
+                alike = indices_by_label(np.unique(fillings, axis=0, return_inverse=True)[1].ravel())
         for chosen in alike:
             self._add_kind(layout, numbers, firsts[chosen], rows[chosen])
 
     def _add_kind(self, layout: Layout, numbers: Numbers, firsts: Ints, rows: Ints) -> None:
         label, *names = (_filled(text, numbers, int(firsts[0])) for text in (layout.label, *layout.names))
         counters = layout.counters[::-1]
-        counts = {it.word: finite(_column(it.number, numbers, firsts)) for it in counters}
-        totals = {it.word: finite(_column(it.total, numbers, firsts)) for it in counters if it.total}
+        counts = {counter.word: finite(_column(counter.number, numbers, firsts)) for counter in counters}
+        totals = {
+            counter.word: finite(_column(counter.total, numbers, firsts)) for counter in counters if counter.total
+        }
         values = dict[str, Floats]()
         is_whole = np.ones(len(rows), np.bool_)
         for name, number in zip(names, layout.numbers, strict=True):
@@ -312,8 +320,10 @@ class Scan:
         else:
             self.unread += int((~is_whole).sum()) * len(values)
             group = group.take(is_whole)
-        if kind not in self._pieces and len(self._pieces) >= MAX_KINDS * (1 if counts else 0.5):
-            self.unread += group.points if counts else 0
+        most_kinds = MAX_KINDS if counts else MAX_KINDS // 2
+        if kind not in self._pieces and len(self._pieces) >= most_kinds:
+            if counts:
+                self.unread += group.points
         elif len(group):
             self._pieces.setdefault(kind, []).append(group)
 

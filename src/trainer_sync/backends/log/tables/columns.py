@@ -12,20 +12,20 @@ from ....toolkit.readers import LAST_MOMENT, unused_name
 from ..axis import filled
 from ..presets import Preset
 from ..training import (
-    USUAL_STEPS,
+    USUAL_STEP_KEYS,
     epoch_name,
     step_names,
 )
-from ..vocabulary import STEP_WORDS, counts_batches, is_evaluation, rank_of
+from ..vocabulary import STEP_WORDS, counts_batches, is_evaluation, step_word_rank
 from .sheet import Sheet
 
 _DATES = ("wall time", "wall_time", "_timestamp", "timestamp")
 
-_FRACTION = re.compile(r"\s*(\d{1,18}) ?/ ?(\d{1,18})\s*")
+_FRACTION = re.compile(r"\s*(?P<count>\d{1,18}) ?/ ?(?P<total>\d{1,18})\s*")
 
 
 class Columns(NamedTuple):
-    """Those that count the rows."""
+    """The names of the columns that count the rows."""
 
     step: str | None
     epoch: str | None
@@ -33,17 +33,20 @@ class Columns(NamedTuple):
 
 
 def _with_fractions(sheet: Sheet, name: str | None, total: str | None) -> Sheet:
-    """A counter may be written `5/30`."""
+    """A counter may be written `5/30`. The 5 becomes its value, and the 30 that of the column `total`."""
     cells = sheet.texts.get(name or "", {})
-    found = {line: parts for line, cell in cells.items() if (parts := _FRACTION.fullmatch(str(cell)))}
-    if not (name and found):
+    fractions = {line: match for line, cell in cells.items() if (match := _FRACTION.fullmatch(str(cell)))}
+    if not (name and fractions):
         return sheet
-    rows = np.flatnonzero(np.isin(sheet.lines, list(found)))
-    counts, totals = (np.array([float(found[line][at]) for line in sheet.lines[rows].tolist()]) for at in (1, 2))
+    rows = np.flatnonzero(np.isin(sheet.lines, list(fractions)))
+    matches = [fractions[line] for line in sheet.lines[rows].tolist()]
     series = dict(sheet.numbers.series)
-    series[name] = Series.merge([Series(rows, counts), *filter(None, [series.get(name)])])
+    parts = [Series(rows, np.array([float(match["count"]) for match in matches]))]
+    if name in series:
+        parts.append(series[name])
+    series[name] = Series.merge(parts)
     if total:
-        series[total] = Series(rows, totals)
+        series[total] = Series(rows, np.array([float(match["total"]) for match in matches]))
     return sheet.with_series(series)
 
 
@@ -52,7 +55,7 @@ def with_counters(sheet: Sheet, preset: Preset, step_key: str | None) -> tuple[S
     epoch = epoch_name(columns)
     steps = step_names(columns)
     step = preset.step if preset.step in columns else next(iter(steps), None)
-    if step and step != preset.step and step.lower() not in USUAL_STEPS:
+    if step and step != preset.step and step.lower() not in USUAL_STEP_KEYS:
         # A count of something else, unless it is needed to tell an epoch's rows apart.
         is_needed = not epoch or (np.diff(sheet.column(epoch)) == 0).any() or counts_batches(step)
         step = step if is_needed and step_key not in columns else None
@@ -70,13 +73,15 @@ def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
     steps = sheet.column(columns.step)
     for counter in names:
         is_repeated = counter == f"{columns.step}_2"
-        if not (is_repeated or (is_evaluation(counter) and rank_of(re.split("[_/ ]", counter)[-1]) < len(STEP_WORDS))):
+        if not (
+            is_repeated or (is_evaluation(counter) and step_word_rank(re.split("[_/ ]", counter)[-1]) < len(STEP_WORDS))
+        ):
             continue
         rows, own_steps = sheet.numbers.series[counter]
         is_ahead = ~(own_steps < steps[rows]) if not is_repeated else np.True_
         if counter == columns.step or rows[-1] >= len(rows) or not is_ahead.all() or (own_steps == steps[rows]).all():
             continue
-        moved = names[names.index(counter) :] if is_repeated else [it for it in names if is_evaluation(it)]
+        moved = names[names.index(counter) :] if is_repeated else [name for name in names if is_evaluation(name)]
         above = sheet.without(moved)
         below = sheet.numbers.pick(dict.fromkeys(moved))
         below = below.renamed({name: name for name in moved} | {counter: columns.step})
@@ -87,8 +92,11 @@ def with_second_table_below(sheet: Sheet, columns: Columns) -> Sheet:
 
 
 def with_times(sheet: Sheet, preset: Preset) -> Sheet:
+    """The sheet with its rows' times, from a column of dates or else from the preset's clock."""
     times = sheet.numbers.times_ms.copy()
-    for name in (name for name in sheet.numbers.series if name.lower() in _DATES):
+    for name in sheet.numbers.series:
+        if name.lower() not in _DATES:
+            continue
         seconds = sheet.column(name)
         seconds = np.where(seconds > LAST_MOMENT, seconds / 1000, seconds)  # MLflow has milliseconds
         is_date = (seconds > 1e9) & (seconds < LAST_MOMENT)
@@ -102,6 +110,7 @@ def with_times(sheet: Sheet, preset: Preset) -> Sheet:
 
 
 def order_of(sheet: Sheet, columns: Columns) -> Floats:
+    """A number for each row that rises with its epoch and its step."""
     steps = sheet.column(columns.step)
     epochs = sheet.column(columns.epoch)
     if columns.step is None:
@@ -110,16 +119,16 @@ def order_of(sheet: Sheet, columns: Columns) -> Floats:
     return steps if columns.epoch is None or (epochs % 1 > 0).any() else np.nan_to_num(filled(epochs)) * 2.0**32 + steps
 
 
-def results_of(sheet: Sheet, columns: Columns) -> list[Series]:
-    return [it for name, it in sheet.numbers.series.items() if name not in columns and not is_measurement(name)]
+def result_series(sheet: Sheet, columns: Columns) -> list[Series]:
+    return [series for name, series in sheet.numbers.series.items() if name not in columns and not is_measurement(name)]
 
 
-def count_repeats(sheet: Sheet, columns: Columns, which: "Ints | None" = None) -> int:
+def count_repeats(sheet: Sheet, columns: Columns, label_of_row: "Ints | None" = None) -> int:
     """How many points have the step of an earlier one with another value, in their column and under their label."""
     order = canonical(order_of(sheet, columns))
     count = 0
-    labels = np.zeros(len(sheet), np.int64) if which is None else which
-    for rows, values in results_of(sheet, columns):
+    labels = np.zeros(len(sheet), np.int64) if label_of_row is None else label_of_row
+    for rows, values in result_series(sheet, columns):
         if len(np.unique(order[rows])) < len(rows):
             by_place = np.lexsort((values, order[rows], labels[rows]))
             is_again = (np.diff(order[rows][by_place]) == 0) & (np.diff(labels[rows][by_place]) == 0)
@@ -127,5 +136,6 @@ def count_repeats(sheet: Sheet, columns: Columns, which: "Ints | None" = None) -
     return count
 
 
-def alternate(which: Ints) -> bool:
-    return int(np.count_nonzero(np.diff(which))) >= len(np.unique(which))
+def labels_alternate(label_of_row: Ints) -> bool:
+    """Whether some label comes back after another, so that the rows are not in one block for each label."""
+    return int(np.count_nonzero(np.diff(label_of_row))) >= len(np.unique(label_of_row))

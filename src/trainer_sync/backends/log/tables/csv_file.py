@@ -9,19 +9,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from ....errors import PermanentError
 from ....model import MAX_METRICS, Note, counted
 from ....storage import Place
 from ....toolkit.readers import integers_rounded, is_rounded, number, unused_name
 from ..attempts import stitch
-from ..text import document, last_line_left_out, looks_cut
-from ..training import Hints, Training, lines_left_out, no_axis, step_name
+from ..text import BLANK_CELLS, csv_rows, document, last_line_left_out, looks_cut
+from ..training import Hints, Training, lines_left_out, no_step_note, step_name
 from .shape import trainings_of
-from .sheet import SheetBuilder
+from .sheet import Sheet, SheetBuilder
 
 _WRAPPED = re.compile(r"(?:tensor|array|np\.\w+|tf\.Tensor)\(\[?([^,\])]+)\]?(?:,[^\[]*=.*)?\)|(.+?) ?%")
-_BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "null", "none"})
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{mark}\d+)?") for mark, other in (".,", ",.")}
 """By decimal mark: a number with its thousands set apart."""
 
@@ -34,21 +34,26 @@ class Header:
     step: str
 
 
+def _header_with(separator: str, line: str, line_number: int, step_key: str | None) -> Header | None:
+    if not 0 < line.count(separator) <= 2 * MAX_METRICS:
+        return None
+    try:
+        names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:
+        return None
+    if names[:1] == [""] and {"loss", "val_loss"} <= set(names) and not step_name(names, step_key):
+        names[0] = "epoch"  # Keras's history as pandas saves it
+    if sum(map(bool, names)) > 1 and (step := step_name(dict.fromkeys(names), step_key)):
+        return Header(line_number, separator, names, step)
+    return None
+
+
 def find_header(text: str, step_key: str | None) -> Header | None:
     """The first line that names a step among other columns. A title may stand above it."""
-    for at, line in enumerate(islice(io.StringIO(text[: 2**22], newline=None), 50), 1):
-        found = []
-        for separator in (separator for separator in ",;\t|" if 0 < line.count(separator) <= 2 * MAX_METRICS):
-            try:
-                names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-            except csv.Error:
-                continue
-            if names[:1] == [""] and {"loss", "val_loss"} <= set(names) and not step_name(names, step_key):
-                names[0] = "epoch"  # Keras's history as pandas saves it
-            if sum(map(bool, names)) > 1 and (step := step_name(dict.fromkeys(names), step_key)):
-                found.append(Header(at, separator, names, step))
-        if found:
-            return max(found, key=lambda header: len(header.names))
+    for line_number, line in enumerate(islice(io.StringIO(text[: 2**22], newline=None), 50), 1):
+        candidates = [_header_with(separator, line, line_number, step_key) for separator in ",;\t|"]
+        if any(candidates):
+            return max(filter(None, candidates), key=lambda header: len(header.names))
     return None
 
 
@@ -67,24 +72,17 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _lines(text: str, header: Header, file: Place) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Each with its number, and the names above it: a logger that appends may write another header."""
-    lines = islice(io.StringIO(text, newline=None), header.line, None)
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
+    """Each row's line number, the names above it, and its cells. A logger that appends may write another header."""
     names = _names(header.names)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            at = header.line + reader.line_num
-            if cells and cells[0].startswith(("<<<<<<< ", ">>>>>>> ")):
-                raise PermanentError(f"{file} has a Git conflict marker in line {at}. Resolve the conflict.")
-            if cells and cells[0].startswith("\ufeff"):  # files that were joined
-                cells[0] = cells[0][1:]
-            if header.step in cells and len(cells) > 1 and all(number(cell) is None for cell in cells):
-                names = _names(cells)
-            elif any(cells):
-                yield at, names, cells
-    except csv.Error as error:
-        raise PermanentError(f"{file} is not valid CSV near line {header.line + reader.line_num}: {error}.") from error
+    for at, cells in csv_rows(text, header.line, header.separator, file):
+        if cells and cells[0].startswith(("<<<<<<< ", ">>>>>>> ")):
+            raise PermanentError(f"{file} has a Git conflict marker in line {at}. Resolve the conflict.")
+        if cells and cells[0].startswith("\ufeff"):  # files that were joined
+            cells[0] = cells[0][1:]
+        if header.step in cells and len(cells) > 1 and all(number(cell) is None for cell in cells):
+            names = _names(cells)
+        elif any(cells):
+            yield at, names, cells
 
 
 def _value(cell: str, mark: str) -> float | None:
@@ -100,36 +98,52 @@ def _value(cell: str, mark: str) -> float | None:
     return number(cell.replace(other, "").replace(mark, "."))
 
 
-def _decimal_marks(text: str, header: Header, file: Place) -> dict[str, str]:
-    """For each column, that of most of its numbers which can be read in only one way, or else that of the others.
+class _MarkVotes(NamedTuple):
+    """What the cells show of their decimal marks, by column."""
 
-    A spreadsheet may convert some columns and leave the rest as text, so one file can have both.
-    """
-    votes = defaultdict[str, Counter[str]](Counter)
-    doubts = dict[str, tuple[int, str]]()
+    counts: dict[str, Counter[str]]
+    """For each mark, how many numbers can be read only with it."""
+    ambiguous: dict[str, tuple[int, str]]
+    """The line and the text of the first number that can be read with both."""
+
+
+def _mark_votes(text: str, header: Header, file: Place) -> _MarkVotes:
+    counts = defaultdict[str, Counter[str]](Counter)
+    ambiguous = dict[str, tuple[int, str]]()
     has_commas = "," in text if header.separator != "," else bool(re.search(r'\d,\d[^"\n]{0,40}"', text))
     for at, names, cells in _lines(text, header, file):
         for column, cell in zip(names, cells, strict=False):
-            by_point, by_comma = (_value(cell, mark) for mark in ".,") if "," in cell or "." in cell else (None, None)
-            if (by_point is None) != (by_comma is None):
-                votes[column]["." if by_comma is None else ","] += 1
-            elif by_point is not None and (has_commas or header.separator == ";"):
-                doubts.setdefault(column, (at, cell))
-        if votes and not has_commas:
+            if "," not in cell and "." not in cell:
+                continue
+            marks = [mark for mark in ".," if _value(cell, mark) is not None]
+            if len(marks) == 1:
+                counts[column][marks[0]] += 1
+            elif marks and (has_commas or header.separator == ";"):
+                ambiguous.setdefault(column, (at, cell))
+        if counts and not has_commas:
             break
-    own = {column: max(".,", key=each.__getitem__) for column, each in votes.items()}
-    used = set(own.values())
-    for column, (at, cell) in doubts.items():
-        if column not in own and len(used) != 1 and (used or "," in cell or header.separator == ";"):
+    return _MarkVotes(counts, ambiguous)
+
+
+def _decimal_marks(text: str, header: Header, file: Place) -> dict[str, str]:
+    """Each column's decimal mark: that of most of its unambiguous numbers, or else that of the other columns.
+
+    A spreadsheet may convert some columns and leave the rest as text, so one file can have both.
+    """
+    votes = _mark_votes(text, header, file)
+    marks = {column: max(".,", key=counts.__getitem__) for column, counts in votes.counts.items()}
+    used = set(marks.values())
+    for column, (at, cell) in votes.ambiguous.items():
+        if column not in marks and len(used) != 1 and (used or "," in cell or header.separator == ";"):
             raise PermanentError(
                 f"{file}, line {at}: {cell} may have a decimal mark or a thousands separator. "
                 "Save the file with commas between its columns, and without thousands separators."
             )
-    return defaultdict(lambda: max(used, default="."), own)
+    return defaultdict(lambda: max(used, default="."), marks)
 
 
 def _without_cut_line(text: str, header: Header, file: Place) -> str:
-    """For a text without a last line end."""
+    """The text, which has no last line end, without its last line if that looks cut short."""
     whole = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
     last = None
     if whole.count("\n") + whole.count("\r") < header.line:  # the header itself
@@ -148,21 +162,13 @@ def _without_cut_line(text: str, header: Header, file: Place) -> str:
     return whole if is_half_a_word or (is_numbers and looks_cut(cell, earlier)) else text
 
 
-def read(file: Place, hints: Hints) -> list[Training]:
-    text = document(file)
-    notes = list[Note]()
-    if hints.growing:
-        text = text[: text.rfind("\n") + 1]
-    if (header := find_header(text, hints.step_key)) is None:
-        return stitch([], no_axis("no column is a step or an epoch. Name the one that counts with --step-key"), file)
-    if text[-1] not in "\r\n" and text.rpartition("\n")[2].strip(" \t,;|"):
-        length = len(text)
-        text = _without_cut_line(text, header, file)
-        notes += last_line_left_out() if len(text) < length else []
+def _sheet(text: str, header: Header, file: Place) -> tuple[Sheet | None, list[Note]]:
+    """No sheet if most lines do not fit the header: the few that fit would do so by chance."""
     marks = _decimal_marks(text, header, file)
     builder = SheetBuilder(file)
     misshapen = []
-    nameless = rounded = 0
+    nameless = 0
+    rounded = 0
     for at, names, cells in _lines(text, header, file):
         if any(cells[len(names) :]) or any(names[len(cells) :]):
             misshapen.append(at)
@@ -173,15 +179,36 @@ def read(file: Place, hints: Hints) -> list[Training]:
             if name and cell and (value := _value(cell, marks[name])) is not None:
                 values[name] = value
                 rounded += is_rounded(cell, value)
-            elif name and cell.lower() not in _BLANKS:
+            elif name and cell.lower() not in BLANK_CELLS:
                 texts[name] = cell
         builder.add(at, values, texts)
         if "" in names[1:]:
             nameless += sum(bool(cell) for name, cell in zip(names[1:], cells[1:], strict=False) if not name)
-    notes += lines_left_out(misshapen, f"as not having the header's {len(header.names)} cells")
-    if len(misshapen) > len(builder):  # the few that fit would do so by chance
-        return stitch([], notes + no_axis("mend the table, or name the column that counts with --step-key"), file)
-    said = f"{counted(nameless, 'cell')} left out, since the header gives the column no name"
-    notes += Note.loss("cells_left_out", said, nameless, of="points")
+    notes = lines_left_out(misshapen, f"since the number of cells is not the header's {len(header.names)}")
+    if len(misshapen) > len(builder):
+        return None, notes + no_step_note("mend the table, or name the column that counts with --step-key")
+    message = f"{counted(nameless, 'cell')} left out, since the header gives the column no name"
+    notes += Note.loss("cells_left_out", message, nameless, of="points")
     notes += integers_rounded(rounded, is_in_file=True)
-    return trainings_of(builder.sheet(is_unended=text[-1] not in "\r\n"), file, hints, notes)
+    return builder.sheet(is_unended=text[-1] not in "\r\n"), notes
+
+
+def read(file: Place, hints: Hints) -> list[Training]:
+    text = document(file)
+    if hints.growing:
+        text = text[: text.rfind("\n") + 1]
+    header = find_header(text, hints.step_key)
+    if header is None:
+        why = "no column is a step or an epoch. Name the one that counts with --step-key"
+        return stitch([], no_step_note(why), file)
+    notes = list[Note]()
+    if text[-1] not in "\r\n" and text.rpartition("\n")[2].strip(" \t,;|"):
+        length = len(text)
+        text = _without_cut_line(text, header, file)
+        if len(text) < length:
+            notes += last_line_left_out()
+    sheet, cell_notes = _sheet(text, header, file)
+    notes += cell_notes
+    if sheet is None:
+        return stitch([], notes, file)
+    return trainings_of(sheet, file, hints, notes)

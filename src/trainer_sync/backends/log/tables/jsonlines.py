@@ -11,11 +11,11 @@ from ....model import Note, counted
 from ....storage import Place
 from ....toolkit.readers import integers_rounded, is_rounded, leaves, number
 from ..text import blocks, document
-from ..training import NO_TIME, WRAPPERS_STEPS, Hints, Training, clock_ms, lines_left_out, step_name
+from ..training import NO_TIME, WRAPPER_STEP_KEYS, Hints, Training, clock_ms, lines_left_out, step_name
 from .shape import trainings_of
 from .sheet import SheetBuilder
 
-_FACTORY_STEP, _SWIFT_STEP = WRAPPERS_STEPS
+_FACTORY_STEP, _SWIFT_STEP = WRAPPER_STEP_KEYS
 _FACTORY_KEYS = {"lr": "learning_rate", "accuracy": "rewards/accuracies", "total_tokens": "num_input_tokens_seen"}
 """LLaMA-Factory's names for what the state calls otherwise."""
 _PROGRESS = ("percentage", "elapsed_time", "remaining_time")
@@ -31,29 +31,29 @@ def _object(line: bytes) -> dict[str, Any] | None:
 
 
 def _objects(file: Place, damaged: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:
-    at = 0
+    line_number = 0
     for block in blocks(file):
-        if not at and _ARRAY.match(block):  # the lines, gathered into one list
+        if not line_number and _ARRAY.match(block):  # the lines, gathered into one list
             try:
                 rows = from_json(document(file))
             except ValueError as error:
                 raise PermanentError(f"{file} is neither JSON lines nor a JSON list: {error}.") from error
-            damaged += [at for at, row in enumerate(rows, 1) if not isinstance(row, dict)]
-            yield from ((at, row) for at, row in enumerate(rows, 1) if isinstance(row, dict))
+            damaged += [line_number for line_number, row in enumerate(rows, 1) if not isinstance(row, dict)]
+            yield from ((line_number, row) for line_number, row in enumerate(rows, 1) if isinstance(row, dict))
             return
         for line in block.splitlines():
-            at += 1
+            line_number += 1
             if (row := _object(line)) is None and line.strip():
-                damaged.append(at)
+                damaged.append(line_number)
                 # A crash cut a line short, and the restart went on in it. The row that it wrote begins like any other.
                 opening = re.match(rb'\s*(\{"[^"]*)', line)
                 row = _object(line[line.rfind(opening[1] if opening else b"{") :])
             if row is not None:
-                yield at, row
+                yield line_number, row
 
 
 def first_rows(head: bytes) -> list[dict[str, Any]]:
-    """If the text is JSON lines. A state can have a row on a line of its own too."""
+    """The first rows, or none if the text is not JSON lines. A state can have a row on a line of its own too."""
     if (array := _ARRAY.match(head)) and b'"step"' not in array[0]:  # else it is a Trainer's `log_history`
         return list(filter(None, [_object(array[1])]))
     lines = head[: 2**18].lstrip().splitlines()[:50] if head.lstrip().startswith(b"{") else []
@@ -62,7 +62,7 @@ def first_rows(head: bytes) -> list[dict[str, Any]]:
     return [row for line in lines if (row := _object(line)) and "log_history" not in row]
 
 
-def _as_the_state_has_it(row: dict[str, Any]) -> dict[str, Any]:
+def _with_state_keys(row: dict[str, Any]) -> dict[str, Any]:
     """A row of LLaMA-Factory's. Its throughput, like its progress, is in no state."""
     if "total_steps" in row:
         row[_FACTORY_STEP] = f"{row[_FACTORY_STEP]}/{row.pop('total_steps') or 0}"
@@ -80,7 +80,7 @@ def read(file: Place, hints: Hints) -> list[Training]:
         has_progress = "remaining_time" in row or _SWIFT_STEP in row or (_FACTORY_STEP in row and "total_steps" in row)
         values = {}
         texts = {}
-        for name, inner in (_as_the_state_has_it(row) if _FACTORY_STEP in row else row).items():
+        for name, inner in (_with_state_keys(row) if _FACTORY_STEP in row else row).items():
             if type(inner) is float and name != "percentage":
                 values[name] = inner
             elif not (has_progress and name in _PROGRESS):
@@ -95,6 +95,6 @@ def read(file: Place, hints: Hints) -> list[Training]:
         else:  # such as ms-swift's line about the model
             descriptions += 1
     notes = lines_left_out(damaged, "in whole or in part, as not valid JSON")
-    said = f"{counted(descriptions, 'line')} without a step or a number left out; --files copies the log"
-    notes += Note.remark("not_rows", said, descriptions) + integers_rounded(rounded, is_in_file=True)
+    text = f"{counted(descriptions, 'line')} without a step or a number left out; --files copies the log"
+    notes += Note.remark("not_rows", text, descriptions) + integers_rounded(rounded, is_in_file=True)
     return trainings_of(builder.sheet(is_json=True), file, hints, notes)

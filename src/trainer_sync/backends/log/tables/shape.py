@@ -8,24 +8,25 @@ from ....model import Bools, Floats, History, Ints, Note
 from ....storage import Place
 from ..attempts import stitch
 from ..axis import Axis, Counters, axis_of, filled
-from ..params import params_beside
+from ..params import params_from_file
 from ..presets import Preset, for_table
 from ..text import plain_name
 from ..training import (
-    WRAPPERS_STEPS,
+    WRAPPER_STEP_KEYS,
     Hints,
     Training,
     are_trainer_keys,
+    is_dated,
     lines_left_out,
-    no_axis,
+    no_step_note,
 )
 from ..vocabulary import counts_batches, is_global
 from .columns import (
     Columns,
-    alternate,
     count_repeats,
+    labels_alternate,
     order_of,
-    results_of,
+    result_series,
     with_counters,
     with_second_table_below,
     with_times,
@@ -35,14 +36,14 @@ from .labels import chart_runs, labelled, name_columns, runs_in
 from .sheet import Sheet
 
 
-def in_order(sheet: Sheet, columns: Columns, kinds: Ints) -> Sheet:
+def in_order(sheet: Sheet, columns: Columns, labels: Ints) -> Sheet:
     """People sort tables, and some tools put the newest row first. A resume goes back only now and then."""
     order = order_of(sheet, columns)
     rises = np.diff(order[~np.isnan(order)])
     if (rises >= 0).all():
         return sheet
-    is_in_blocks = len(np.unique(kinds)) > 1 and not alternate(kinds)
-    own_rises = np.diff(order[max((it.rows for it in results_of(sheet, columns)), key=len, default=[])])
+    is_in_blocks = len(np.unique(labels)) > 1 and not labels_alternate(labels)
+    own_rises = np.diff(order[max((series.rows for series in result_series(sheet, columns)), key=len, default=[])])
     if (rises <= 0).all() and not is_in_blocks:
         rows = np.arange(len(sheet))[::-1]
     elif (is_in_blocks or 4 * (own_rises < 0).sum() > len(own_rises) + 3) and not count_repeats(sheet, columns):
@@ -68,7 +69,7 @@ def table_axis(sheet: Sheet, columns: Columns, evaluations: Ints, preset: Preset
         epochs = np.where(is_epoch, steps, epochs)
         steps = np.where(is_epoch, np.nan, steps)
     step = columns.step or ""
-    is_whole = step in (preset.step, hints.step_key, *WRAPPERS_STEPS) or is_global(step.rpartition("/")[2])
+    is_whole = step in (preset.step, hints.step_key, *WRAPPER_STEP_KEYS) or is_global(step.rpartition("/")[2])
     if is_whole or (step and are_trainer_keys(sheet.numbers.series)):
         return Axis(steps)
     steps[(steps == -1) & ~np.isnan(epochs)] = np.nan  # sentence-transformers' end of an epoch
@@ -90,7 +91,7 @@ def _of_one_run(
     sheet, labels, evaluations, has_labels = labelled(sheet, columns, names, preset)
     lines = sheet.lines
     # A tracker lists a run curve by curve, or at least dates each point.
-    is_export = bool(names) and bool(not alternate(labels) or sheet.numbers.times_ms.min() > 1e12)
+    is_export = bool(names) and bool(not labels_alternate(labels) or is_dated(sheet.numbers))
     if is_export:
         sheet = sheet.reordered(np.lexsort((order_of(sheet, columns), sheet.numbers.times_ms)))
     elif not preset.evaluations_lack:  # else its evaluations' steps may be epochs
@@ -106,19 +107,28 @@ def trainings_of(sheet: Sheet, file: Place, hints: Hints, notes: list[Note]) -> 
         sheet = sheet.renamed(lambda name: name.removeprefix(f"{preset.wrapper}/"))
     sheet, columns = with_counters(with_times(sheet, preset), preset, hints.step_key)
     if not (columns.step or columns.epoch):
-        why = no_axis("no row has a step or an epoch. Name the key that counts with --step-key") if len(sheet) else []
+        why = (
+            no_step_note("no row has a step or an epoch. Name the key that counts with --step-key")
+            if len(sheet)
+            else []
+        )
         return stitch([], notes + why, file)
     sheet = with_second_table_below(sheet, columns)
     names = name_columns(sheet, columns)
     if names:
         has_name = np.isin(sheet.lines, [line for name in names for line in sheet.texts[name]])
-        notes = notes + lines_left_out(sheet.lines[~has_name].tolist(), "as naming no metric")
+        notes = notes + lines_left_out(sheet.lines[~has_name].tolist(), "since the metric's name is missing")
         sheet = sheet if has_name.all() else sheet.take(has_name)
     trainings = []
     for part in chart_runs(sheet):
         for run in runs_in(part, columns, names):
             trainings += _of_one_run(run, columns, names, preset, hints, file)
+    return _with_notes_and_params(trainings, notes, file, preset)
+
+
+def _with_notes_and_params(trainings: list[Training], notes: list[Note], file: Place, preset: Preset) -> list[Training]:
+    """The trainings that have points. The first one carries the table's notes, and those of the trainings without."""
     notes = [*notes, *(note for training in trainings if not len(training.history) for note in training.notes)]
     first, *others = [training for training in trainings if len(training.history)] or [Training(History())]
-    params = params_beside(file, preset, notes)
-    return [replace(it, params=params) for it in (replace(first, notes=notes + first.notes), *others)]
+    params = params_from_file(file, preset, notes)
+    return [replace(training, params=params) for training in (replace(first, notes=notes + first.notes), *others)]

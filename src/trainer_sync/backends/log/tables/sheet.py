@@ -1,5 +1,6 @@
 """A table's cells, from CSV or JSON lines, before anything is decided about them."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ def _label(text: str) -> str:
 @dataclass(frozen=True)
 class Sheet:
     numbers: History
-    """A record for each row, even one without a number. Its step is its line."""
+    """A record for each row, even one without a number. The rows have no steps yet: see `lines`."""
     texts: dict[str, dict[int, Any]]
     """The other cells, by column and line."""
     is_json: bool = False
@@ -38,6 +39,7 @@ class Sheet:
 
     @property
     def lines(self) -> Ints:
+        """Each row's line in the file. `numbers` keeps these where the steps will go."""
         return self.numbers.steps
 
     @property
@@ -45,28 +47,33 @@ class Sheet:
         return list(dict.fromkeys((*self.numbers.series, *self.texts)))
 
     def column(self, name: str | None) -> Floats:
-        """NaN where it has no finite number."""
+        """A column's value in each row; NaN where the row has no finite number."""
         column = np.full(len(self), np.nan)
         if series := self.numbers.series.get(name or ""):
             column[series.rows] = np.where(np.isinf(series.values), np.nan, series.values)
         return column
 
     def labels(self, name: str) -> tuple[list[str], Ints]:
-        """A column's distinct cells as text, in their order, and which one each row has."""
+        """A column's distinct cells as text, in their order, and the index of each row's cell among those."""
         texts = self.texts.get(name, {})
-        numbers = self.column(name).tolist()
-        known: dict[str, int] = {}
-        cells = (
-            _label(str(texts[line])) if line in texts else "" if value != value else f"{value:.15g}"
-            for line, value in zip(self.lines.tolist(), numbers, strict=True)
-        )
-        which = np.array([known.setdefault(cell, len(known)) for cell in cells], np.int64)
-        return list(known), which
+        indices: dict[str, int] = {}
+        label_of_row = []
+        for line, value in zip(self.lines.tolist(), self.column(name).tolist(), strict=True):
+            if line in texts:
+                label = _label(str(texts[line]))
+            elif math.isnan(value):
+                label = ""
+            else:
+                label = f"{value:.15g}"
+            label_of_row.append(indices.setdefault(label, len(indices)))
+        return list(indices), np.array(label_of_row, np.int64)
 
     def take(self, chosen: Bools) -> "Sheet":
         lines = self.lines[chosen].tolist()
         texts = {name: {line: cells[line] for line in lines if line in cells} for name, cells in self.texts.items()}
-        return replace(self, numbers=self.numbers.take(chosen), texts={name: it for name, it in texts.items() if it})
+        return replace(
+            self, numbers=self.numbers.take(chosen), texts={name: column for name, column in texts.items() if column}
+        )
 
     def reordered(self, order: Ints) -> "Sheet":
         return replace(self, numbers=self.numbers.reordered(order))
@@ -75,9 +82,9 @@ class Sheet:
         return replace(self, numbers=replace(self.numbers, series=series))
 
     def without(self, names: Collection[str | None]) -> "Sheet":
-        series = {name: it for name, it in self.numbers.series.items() if name not in names}
+        series = {name: column for name, column in self.numbers.series.items() if name not in names}
         return replace(
-            self.with_series(series), texts={name: it for name, it in self.texts.items() if name not in names}
+            self.with_series(series), texts={name: column for name, column in self.texts.items() if name not in names}
         )
 
     def renamed(self, rename: Callable[[str], str]) -> "Sheet":
@@ -85,7 +92,9 @@ class Sheet:
         for name in self.columns:
             names[name] = name if rename(name) == name else unused_name(rename(name), {*self.columns, *names.values()})
         return replace(
-            self, numbers=self.numbers.renamed(names), texts={names[name]: it for name, it in self.texts.items()}
+            self,
+            numbers=self.numbers.renamed(names),
+            texts={names[name]: column for name, column in self.texts.items()},
         )
 
 
