@@ -63,7 +63,23 @@ def trackio(logdir, folder):
 def tbparse(logdir):
     from tbparse import SummaryReader
 
-    print(len(SummaryReader(logdir).scalars))
+    table = SummaryReader(logdir).scalars
+    print(table.value.astype("float64").sum(), len(table))
+
+
+def mlflow_frame(uri):
+    import pandas as pd
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    points = [
+        (run.info.run_name, point.key, point.step, point.timestamp, point.value)
+        for run in client.search_runs(["0"])
+        for key in run.data.metrics
+        for point in client.get_metric_history(run.info.run_id, key)
+    ]
+    table = pd.DataFrame(points, columns=["run", "metric", "step", "time", "value"])
+    print(table.value.sum(), len(table))
 
 
 def lines(path):

@@ -13,6 +13,7 @@ import trainer_sync
 from benchmarks.assets import assets
 from benchmarks.attempts import idle_logs, taking_back
 from benchmarks.following import callback, callback_memory, trainer, watch, watch_state
+from benchmarks.frames import frames
 from benchmarks.harness import (
     Cost,
     assert_equal,
@@ -200,6 +201,7 @@ CASES = {
         trackio,
         many,
         show,
+        frames,
         page,
         console,
         printed_rows,

@@ -16,7 +16,7 @@ _HEAD = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 # Reads begin small, so that a file with many damaged places is not read many times over.
 _FIRST_BLOCK = 2**14
-_BLOCK = 2**22
+_BLOCK = 2**20
 MAX_RECORD_BYTES = 2**30
 _CUT_OFF = "a record that is cut off,"
 # How a record begins: the upper half of its length, that length's checksum, and the tag of the event's wall time.
@@ -58,57 +58,59 @@ class DamagedAt(Damaged):
         self.is_cut_off = problem == _CUT_OFF
 
 
+def _split(data: bytes) -> tuple[list[bytes], Ints]:
+    """The payloads before the first record that is damaged or not whole, and the bounds of their records."""
+    found: list[bytes] = []
+    sizes: dict[bytes, int] = {}
+    at = 0
+    total = len(data)
+    while True:
+        head = data[at : at + 12]
+        if (size := sizes.get(head)) is None:
+            if len(head) < 12 or head != _head(length := _HEAD.unpack(head)[0]) or length > MAX_RECORD_BYTES:
+                break
+            size = sizes[head] = 16 + length
+        if (end := at + size) > total:
+            break
+        found.append(data[at + 12 : end - 4])
+        at = end
+    bounds = np.append(0, np.cumsum(np.fromiter(map(len, found), np.int64, len(found)) + 16))
+    crcs: Ints = np.fromiter(map(crc32c, found), np.int64, len(found))
+    is_wrong = bytes_at(data, bounds[1:] - 4, 4).view("<u4")[:, 0] != _masked(crcs)
+    whole = int(is_wrong.argmax()) if is_wrong.any() else len(found)
+    return found[:whole], bounds[: whole + 1]
+
+
+def _bytes_lacking(data: bytes, offset: int, size: int) -> int:
+    """Of the record that `data` begins with, and that `_split` has not taken. It raises if more would not help."""
+    length = _HEAD.unpack_from(data)[0] if len(data) >= 12 else 0
+    if len(data) >= 12 and (data[:12] != _head(length) or len(data) >= 16 + length):
+        raise DamagedAt("a bad checksum", offset)
+    if offset + 16 + length > size:
+        raise DamagedAt(_CUT_OFF, offset)
+    if 16 + length > MAX_RECORD_BYTES:
+        raise DamagedAt("a record past the limit of 1 GiB,", offset)
+    return 16 + length - len(data)
+
+
 def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
     """Each record's payload, up to the first damage. `size` keeps a false length from being allocated."""
     data = b""
-    at = 0
-    passed = file.seek(start)
-    lengths: dict[bytes, int] = {}
-    while passed + at < size:
-        head = data[at : at + 12]
-        length = lengths.get(head)
-        if length is None and len(head) == 12:
-            length = _HEAD.unpack(head)[0]
-            if head != _head(length):
-                raise DamagedAt("a bad checksum", passed + at)
-            if length < 4096:
-                lengths[head] = length
-        end = at + 16 + (length or 0)
-        if end > len(data):
-            if passed + end > size:
-                raise DamagedAt(_CUT_OFF, passed + at)
-            if end - at > MAX_RECORD_BYTES:
-                raise DamagedAt("a record past the limit of 1 GiB,", passed + at)
-            more = file.read(max(min(_BLOCK, passed + at - start + _FIRST_BLOCK), end - len(data)))
-            if not more:
-                raise DamagedAt(_CUT_OFF, passed + at)
-            data, at, passed = data[at:] + more, 0, passed + at
-            continue
-        payload = data[at + 12 : end - 4]
-        if _CHECKSUM.unpack_from(data, end - 4)[0] != _masked(crc32c(payload)):
-            raise DamagedAt("a bad checksum", passed + at)
-        yield payload
-        at = end
+    offset = file.seek(start)
+    while offset < size:
+        ahead = min(_BLOCK, offset - start + _FIRST_BLOCK, size - offset - len(data))
+        if not (more := file.read(max(ahead, _bytes_lacking(data, offset, size)))):
+            raise DamagedAt(_CUT_OFF, offset)
+        data += more
+        found, bounds = _split(data)
+        yield from found
+        data = data[bounds[-1] :]
+        offset += int(bounds[-1])
 
 
 def record_bounds(data: bytes) -> Ints:
-    """Where each record before the first damage begins, and where the last ends. It is faster than `payloads`."""
-    bounds = [0]
-    crcs = []
-    at = 0
-    sizes: dict[bytes, int] = {}
-    while len(head := data[at : at + 12]) == 12:
-        if (size := sizes.get(head)) is None:
-            if head != _head(length := _HEAD.unpack(head)[0]) or length > MAX_RECORD_BYTES:
-                break
-            size = sizes[head] = 16 + length
-        if (at := at + size) > len(data):
-            break
-        bounds.append(at)
-        crcs.append(crc32c(data[at - size + 12 : at - 4]))
-    found = np.array(bounds, np.int64)
-    is_wrong = bytes_at(data, found[1:] - 4, 4).view("<u4")[:, 0] != _masked(np.array(crcs, np.int64))
-    return found[: int(is_wrong.argmax()) + 1] if is_wrong.any() else found
+    """Where each record before the first damage begins, and where the last ends."""
+    return _split(data)[1]
 
 
 def bytes_at(data: bytes, offsets: Ints, count: int) -> Matrix:

@@ -33,6 +33,8 @@ _FLOAT = struct.Struct("<f").unpack_from
 _OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
 # add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
 _SAME_MOMENT_MS = 10
+_STEP_FIELD = re.compile(rb"\x10[\x80-\xff]{0,8}[\x01-\x7f]")
+"""That of a step above 0."""
 _BATCH_BYTES = 2**20
 _OTHER_EVENTS = {
     **dict.fromkeys(("graph_def", "meta_graph_def"), "graphs"),
@@ -121,6 +123,13 @@ def _has_details(record: Any) -> bool:
     return bool(is_named or has_failed or any(texts) or any(column.description for column in columns))
 
 
+def _step_in(field: bytes) -> int:
+    step = 0
+    for byte in field[:0:-1]:
+        step = step << 7 | byte & 0x7F
+    return step
+
+
 def _unknown_field(event: Any, number: int) -> bytes:
     fields = UnknownFieldSet(event)
     return next((it.data for it in fields if it.field_number == number and isinstance(it.data, bytes)), b"")  # type: ignore[attr-defined]
@@ -192,14 +201,22 @@ class EventReader:
 
     def _read(self, records: Iterable[bytes]) -> None:
         # Most writers make an Event of every value, and within a step those differ only in their tag and two numbers.
-        # protobuf reads the first of each step and of each tag, and the others are recognised by their bytes.
+        # protobuf reads the first of each tag, and the others are recognised by their bytes.
         tags: dict[bytes, str] = {}
         known: set[str] = set()
         step = 0
         step_bytes = b""
         start = 9
         for record in records:
-            tag = tags.get(record[start:-4]) if record[9:start] == step_bytes and len(record) < 512 else None
+            tag = None
+            if tags and len(record) < 512:
+                if record[9:start] == step_bytes:
+                    tag = tags.get(record[start:-4])
+                elif found := _STEP_FIELD.match(record, 9):
+                    step_bytes = found[0]
+                    step = _step_in(step_bytes)
+                    start = found.end()
+                    tag = tags.get(record[start:-4])
             if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
                 self._point(step, round(moment * 1000), tag, _FLOAT(record, -4)[0])
                 continue
