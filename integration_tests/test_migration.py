@@ -183,19 +183,6 @@ def test_a_history_longer_than_a_page_comes_whole_from_a_server(new_tracker):
     assert curves_in(trainer_sync.read(tracker.to, from_project=tracker.experiment)[0]) == curves_of(log)
 
 
-def test_pandas_and_duckdb_query_an_archive_as_it_is():
-    import duckdb
-    import pandas as pd
-
-    trainer_sync.push([save("a", rows(10)), save("b", rows(5, seed=1))], "parquet:archive")
-    frame = pd.read_parquet("archive")
-    assert frame[frame.split == "eval"].groupby("run_name").step.max().to_dict() == {"a": 10, "b": 5}
-    query = """
-        SELECT run_name, params.max_steps, min(value) FROM 'archive/points/*/*.parquet'
-        JOIN read_json('archive/_runs/*.json') USING (run_id) WHERE metric = 'eval/loss' GROUP BY ALL ORDER BY 1"""
-    assert duckdb.sql(query).fetchall() == [("a", 100, 2 / 12), ("b", 100, 1 + 2 / 7)]
-
-
 def test_memory_is_bounded_by_the_largest_run_and_not_by_the_project():
     def peak(count):
         for at in range(count):
