@@ -1,6 +1,7 @@
 """Our event encoder and reader, against TensorBoard's own classes."""
 
 import io
+import random
 import struct
 import tracemalloc
 from pathlib import Path
@@ -18,7 +19,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 import trainer_sync
 from tests.support import curves_in, curves_of, rows, save
 from trainer_sync import History, Record, Run
-from trainer_sync.backends.tensorboard import encoding, framing
+from trainer_sync.backends.tensorboard import encoding, framing, reader
+from trainer_sync.storage import place
 
 
 def framed(payloads):
@@ -181,3 +183,26 @@ def test_another_run_whose_file_has_the_same_name_is_not_taken_for_the_original(
     write("1", framed([scalar(1, 2, time=1000.5)]))
     assert trainer_sync.push("logs", "tensorboard:board").runs[0].outcome == "created"
     assert trainer_sync.push("board/logs", "tensorboard:board").runs[0].outcome == "unchanged"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scalars_that_are_decoded_in_bulk_are_those_that_protobuf_gives(seed, monkeypatch):
+    chance, events, now = random.Random(seed), [], 1.7e9
+    for number in range(1500):
+        step = chance.choice([0, -3, number - 1, 2**40]) if chance.random() < 0.01 else number
+        tags = ["train/loss", "train/epoch", "lr"]
+        if chance.random() < 0.01:
+            tags.append(chance.choice(["lr", "train/train_runtime", f"new{number}"]))
+        for tag in tags:
+            now += chance.choice([0.5, -0.5]) if chance.random() < 0.002 else 0.002
+            event = Event(wall_time=float("nan") if chance.random() < 0.001 else now, step=step)
+            event.summary.value.add(tag=tag, simple_value=chance.choice([chance.random(), 0, float("nan")]))
+            events.append(event)
+    file = place("events.out.tfevents.1")
+    file.write(b"".join(framing.frame(event.SerializeToString()) for event in events) + b"cut")
+    monkeypatch.setattr(reader, "_BATCH_SCALARS", 1000)
+    monkeypatch.setattr(reader, "WORTH_ARRAYS", 20)
+    plain = reader.EventReader()
+    for event in events:
+        plain.event(event, False)
+    assert repr(list(reader.read_event_file(file).history)) == repr(list(plain._finish().history))

@@ -18,9 +18,10 @@ from ...model import EPOCH, History, Note, Series, counted
 from ...storage import Place
 from ...toolkit.curves import RUNTIME, whole_rows
 from ...toolkit.readers import LAST_MOMENT, Damaged, integers_rounded, is_rounded, refuse_lfs_pointer
-from .encoding import ASSET_MARK, ERASER_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar, step_field
+from .encoding import ASSET_MARK, ERASER_MARK, EXACT_FIELD, MARK_FIELD, lone_scalar
 from .framing import DamagedAt, payloads, whole_payloads
 from .layouts import Layout, Layouts
+from .lone_scalars import SAME_MOMENT_MS, WORTH_ARRAYS, Scalars
 from .values import parts
 
 # By DataType: the layout of tensor_content, and the list that is used without it.
@@ -31,8 +32,7 @@ _PARAM_TEXTS = ("args", "model_config")
 _DOUBLE = struct.Struct("<d").unpack_from
 _FLOAT = struct.Struct("<f").unpack_from
 _OLD_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
-# add_scalar reads the clock for each value, so the values of one logging call lie a moment apart.
-_SAME_MOMENT_MS = 10
+_BATCH_SCALARS = 20_000
 _STEP_FIELD = re.compile(rb"\x10[\x80-\xff]{0,8}[\x01-\x7f]")
 """That of a step above 0."""
 _BATCH_BYTES = 2**20
@@ -157,6 +157,9 @@ class EventReader:
         self._layouts = Layouts()
         self._waiting: dict[Layout, tuple[list[int], list[bytes]]] = {}
         """Our own records that have yet to be decoded, with the rows that are kept free for them."""
+        self._tags: list[str] = []
+        self._tag_numbers: dict[bytes, int] = {}
+        """Places in `_tags`, by the bytes that an event with just that scalar has."""
         self._plugins: dict[str, str] = {}
         self._rounded = 0
         self._joinable = False
@@ -200,41 +203,84 @@ class EventReader:
         """An asset that trainer-sync wrote. The run's manifest counts those."""
 
     def _read(self, records: Iterable[bytes]) -> None:
-        # Most writers make an Event of every value, and within a step those differ only in their tag and two numbers.
+        # Most writers make an Event of every value, and those differ only in their tag and three numbers.
         # protobuf reads the first of each tag, and the others are recognised by their bytes.
-        tags: dict[bytes, str] = {}
-        known: set[str] = set()
+        known = self._tag_numbers
+        lone, steps, tags = list[bytes](), list[int](), list[int]()
         step = 0
         step_bytes = b""
         start = 9
-        for record in records:
-            tag = None
-            if tags and len(record) < 512:
-                if record[9:start] == step_bytes:
-                    tag = tags.get(record[start:-4])
-                elif found := _STEP_FIELD.match(record, 9):
-                    step_bytes = found[0]
-                    step = _step_in(step_bytes)
-                    start = found.end()
-                    tag = tags.get(record[start:-4])
-            if tag is not None and record[0] == 9 and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
-                self._point(step, round(moment * 1000), tag, _FLOAT(record, -4)[0])
-                continue
-            if (layout := self._layouts.find(record)) and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
-                self._defer(layout, record, round(moment * 1000))
-                continue
-            event = Event.FromString(record)
-            if record.endswith(ERASER_MARK) and event.summary.value:
-                continue
-            self._layouts.learn(record, event)
-            self.event(event, record.endswith(ASSET_MARK))
-            if len(values := event.summary.value) == 1:
-                step = event.step
-                step_bytes = step_field(event.step)
-                start = 9 + len(step_bytes)
-                if (tag := values[0].tag) not in known:
-                    known.add(tag)
-                    tags[lone_scalar(tag)] = tag
+        try:
+            for record in records:
+                tag = None
+                if known and 9 < len(record) < 512 and record[0] == 9:
+                    if record[9:start] == step_bytes:
+                        tag = known.get(record[start:-4])
+                    if tag is None and (found := _STEP_FIELD.match(record, 9)):
+                        step_bytes = found[0]
+                        step = _step_in(step_bytes)
+                        start = found.end()
+                        tag = known.get(record[start:-4])
+                if tag is not None:
+                    lone.append(record)
+                    steps.append(step)
+                    tags.append(tag)
+                    if len(lone) < _BATCH_SCALARS:
+                        continue
+                if lone:
+                    self._add_lone(lone, steps, tags)
+                if tag is None:
+                    self._read_other(record)
+        finally:  # damage ends the records
+            self._add_lone(lone, steps, tags)
+
+    def _read_other(self, record: bytes) -> None:
+        if (layout := self._layouts.find(record)) and 0 < (moment := _DOUBLE(record, 1)[0]) < LAST_MOMENT:
+            self._defer(layout, record, round(moment * 1000))
+            return
+        event = Event.FromString(record)
+        if record.endswith(ERASER_MARK) and event.summary.value:
+            return
+        self._layouts.learn(record, event)
+        self.event(event, record.endswith(ASSET_MARK))
+        values = event.summary.value
+        is_lone = len(values) == 1 and values[0].HasField("simple_value")
+        if is_lone and self._tag_numbers.setdefault(lone_scalar(values[0].tag), len(self._tags)) == len(self._tags):
+            self._tags.append(values[0].tag)
+
+    def _add_lone(self, records: list[bytes], steps: list[int], tags: list[int]) -> None:
+        """It empties the lists."""
+        if len(records) < WORTH_ARRAYS:
+            self._add_one_by_one(records, steps, tags)
+        else:
+            scalars = Scalars.of(records, steps, tags)
+            for part, is_plain in scalars.stretches(self._tag_numbers.get(lone_scalar(RUNTIME), -1)):
+                if is_plain and part.stop - part.start >= WORTH_ARRAYS:
+                    self._add_whole_steps(scalars.part(part))
+                else:
+                    self._add_one_by_one(records[part], steps[part], tags[part])
+        for waiting in (records, steps, tags):
+            waiting.clear()
+
+    def _add_one_by_one(self, records: list[bytes], steps: list[int], tags: list[int]) -> None:
+        for record, step, tag in zip(records, steps, tags, strict=True):
+            self._point(step, self._time_ms(_DOUBLE(record, 1)[0]), self._tags[tag], _FLOAT(record, -4)[0])
+
+    def _add_whole_steps(self, scalars: Scalars) -> None:
+        begins = scalars.begins_step
+        rows = np.cumsum(begins, dtype=np.int64) + (len(self._steps) - 1)
+        self._steps.frombytes(scalars.steps[begins].tobytes())
+        self._times.frombytes(scalars.times_ms[begins].tobytes())
+        for at in scalars.by_tag():
+            column = self._columns.setdefault(self._tags[scalars.tags[at[0]]], (array("q"), array("d")))
+            column[0].frombytes(rows[at].tobytes())
+            column[1].frombytes(scalars.values[at].tobytes())
+        self._joinable = True
+
+    def _time_ms(self, moment: float) -> int:
+        if 0 < moment < LAST_MOMENT:
+            return round(moment * 1000)
+        return self._times[-1] if self._times else 0
 
     def _defer(self, layout: Layout, record: bytes, time: int) -> None:
         rows, records = self._waiting.get(layout) or self._waiting.setdefault(layout, ([], []))
@@ -259,8 +305,7 @@ class EventReader:
         return self._blocks.get(tags) or self._blocks.setdefault(tags, (array("q"), array("f"), array("d")))
 
     def event(self, event: Any, may_be_marked: bool) -> None:
-        moment = event.wall_time
-        time = round(moment * 1000) if 0 < moment < LAST_MOMENT else self._times[-1] if self._times else 0
+        time = self._time_ms(event.wall_time)
         if self.log.start_ms is None:
             self.log.start_ms = time
         values = event.summary.value
@@ -297,7 +342,7 @@ class EventReader:
         if not (
             self._joinable
             and self._steps[row] == step
-            and 0 <= time - self._times[row] <= _SAME_MOMENT_MS
+            and 0 <= time - self._times[row] <= SAME_MOMENT_MS
             and not (column[0] and column[0][-1] == row)
             and not (tag == RUNTIME and self._is_whole_training_row(row))
         ):
