@@ -38,8 +38,8 @@ def frame(payload: bytes) -> bytes:
 
 
 def as_bytes(rows: Matrix) -> list[bytes]:
-    found: list[bytes] = rows.view(f"V{rows.shape[1]}")[:, 0].tolist()
-    return found
+    records: list[bytes] = rows.view(f"V{rows.shape[1]}")[:, 0].tolist()
+    return records
 
 
 @contextmanager
@@ -122,10 +122,10 @@ def _next_head(file: IO[bytes], start: int, size: int) -> int | None:
     while start < size:
         file.seek(start)
         data = file.read(_FIRST_BLOCK + 12)
-        for found in _LIKE_A_HEAD.finditer(data, 4):
-            head = data[found.start() - 4 : found.start() + 8]
+        for match in _LIKE_A_HEAD.finditer(data, 4):
+            head = data[match.start() - 4 : match.start() + 8]
             if head == _head(_HEAD.unpack(head)[0]):
-                return start + found.start() - 4
+                return start + match.start() - 4
         start += _FIRST_BLOCK
     return None
 

@@ -45,6 +45,8 @@ _OTHER_EVENTS = {
 
 @dataclass(eq=False)
 class EventLog:
+    """What one event file holds, apart from the content of its assets."""
+
     history: History = field(default_factory=History)
     start_ms: int | None = None
     """When the file was opened. Points that were given their times explicitly may be older."""
@@ -54,6 +56,7 @@ class EventLog:
     later_hparams: list[dict[str, Any]] = field(default_factory=list)
     """TensorBoard shows only the first record."""
     texts: list[tuple[int, str, str]] = field(default_factory=list)
+    """The step, tag and text of each."""
     left_behind: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
     is_cut_off: bool = False
@@ -76,15 +79,15 @@ class EventLog:
 
     def plain_texts(self) -> list[tuple[int, str, str]]:
         """The texts that are no params."""
-        return [it for it in self.texts if not (it[1] in _PARAM_TEXTS and _json_object(it[2]))]
+        return [(step, tag, text) for step, tag, text in self.texts if not (tag in _PARAM_TEXTS and _json_object(text))]
 
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
-        found = json.loads(text)
+        parsed = json.loads(text)
     except (ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def _tensor_number(tensor: Any) -> float | int | None:
@@ -145,7 +148,7 @@ def exact_value(event: Any) -> float:
 
 
 class EventReader:
-    """Keeps the scalars, params and texts, and counts the rest. `listing.AssetLog` lists that instead."""
+    """Keeps the scalars, params and texts, and counts the rest. `asset_reader.AssetLog` lists that instead."""
 
     def __init__(self) -> None:
         self.log = EventLog()
@@ -194,10 +197,11 @@ class EventReader:
 
     def rich(self, value: Any, at: int, plugin: str, step: int, time: int) -> None:
         """An event's value number `at`, which may hold assets."""
-        if (found := parts(value, plugin)) is None:
-            return self.left(plugin)
-        # Text travels with the scalars.
-        return self.log.left_behind.update(part.kind for part in found if part.kind != "text")
+        value_parts = parts(value, plugin)
+        if value_parts is None:
+            self.left(plugin)
+        else:  # text travels with the scalars
+            self.log.left_behind.update(part.kind for part in value_parts if part.kind != "text")
 
     def marked(self, event: Any, time: int, mark: bytes) -> None:
         """An asset that trainer-sync wrote. The run's manifest counts those."""
@@ -310,16 +314,7 @@ class EventReader:
             self.log.start_ms = time
         values = event.summary.value
         if not values:
-            if event.session_log.status == SessionLog.START:
-                self.log.restarts.append((len(self._steps), event.step, time))
-                self._joinable = False
-            elif what := _OTHER_EVENTS.get(event.WhichOneof("what")):
-                self.left(what)
-            elif event.session_log.checkpoint_path or event.session_log.msg:
-                self.left("session logs")
-            elif not event.WhichOneof("what") and len(UnknownFieldSet(event)):
-                self.left("unknown events")
-            return None
+            return self._event_without_values(event, time)
         if may_be_marked and (mark := _unknown_field(event, MARK_FIELD)):
             return self.marked(event, time, mark)
         step = event.step
@@ -336,7 +331,19 @@ class EventReader:
                 self._point(step, time, value.tag, number)
         return None
 
+    def _event_without_values(self, event: Any, time: int) -> None:
+        if event.session_log.status == SessionLog.START:
+            self.log.restarts.append((len(self._steps), event.step, time))
+            self._joinable = False
+        elif what := _OTHER_EVENTS.get(event.WhichOneof("what")):
+            self.left(what)
+        elif event.session_log.checkpoint_path or event.session_log.msg:
+            self.left("session logs")
+        elif not event.WhichOneof("what") and len(UnknownFieldSet(event)):
+            self.left("unknown events")
+
     def _point(self, step: int, time: int, tag: str, number: float) -> None:
+        """Add a value to the last row if the same logging call wrote both, and else begin a row."""
         column = self._columns.get(tag) or self._columns.setdefault(tag, (array("q"), array("d")))
         row = len(self._steps) - 1
         if not (
@@ -416,7 +423,7 @@ class EventReader:
             in_order = np.asarray(rows)[order]
             for tag, column in zip(tags, values.reshape(-1, len(tags)).T, strict=True):
                 pieces.setdefault(tag, []).append(Series(in_order, column[order]))
-        series = {tag: Series.merge(each) for tag, each in pieces.items()}
+        series = {tag: Series.merge(of_tag) for tag, of_tag in pieces.items()}
         self.log.history = History(np.asarray(self._steps), np.asarray(self._times), series)
         is_trainers = EPOCH in series or "output_dir" in self.log.json_text("args")
         if is_trainers and not (self._blocks or self.log.restarts):  # our own records are whole
