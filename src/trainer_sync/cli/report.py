@@ -4,11 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..model import Report, RunReport, counted, listed
+from ..model import EXPERIMENTS, Report, RunReport, Verdict, counted, listed
 from ..privacy import printable
 from .notes import grouped_notes, shape
-from .text import cells, columns, say_error, wrapped
-from .totals import asset_lines, entity_lines
+from .text import cells, columns, say_error, table, wrapped
 
 _MOST_RUNS = 10
 _MOST_ERRORS = 10
@@ -68,6 +67,64 @@ def _place(destination: str, entries: list[RunReport], *, several: bool) -> str:
     return wrapped(f"In {destination}{where}" + f": {_totals(entries)}" * several, rest="    ")
 
 
+def _indented(text: str) -> Iterator[str]:
+    return (f"  {line}" for line in text.splitlines())
+
+
+def _entity_lines(report: Report) -> Iterator[str]:
+    """A push of runs alone makes experiments too, which is no news."""
+    for destination in dict.fromkeys(entry.destination for entry in report.entities):
+        entries = [entry for entry in report.entities if entry.destination == destination]
+        if all(entry.kind == EXPERIMENTS and not entry.notes for entry in entries):
+            continue
+        yield "\n" + wrapped(f"Besides runs, in {destination}", rest="    ")
+        for entry in entries:
+            outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in entry.outcomes.items())
+            yield f"  {entry.kind}: {outcomes}" + (f" ({counted(entry.bytes, 'byte')} of files)" if entry.bytes else "")
+            for note in entry.note_details:
+                yield wrapped(note.text, f"    {note.level + ':':<9}")
+
+
+def _asset_lines(report: Report) -> Iterator[str]:
+    totals: dict[str, dict[str, Counter[str]]] = {}
+    for entry in report.runs:
+        for kind, size in entry.assets.items():
+            totals.setdefault(entry.destination, {}).setdefault(kind, Counter()).update(size)
+    if totals or report.verdicts:
+        yield ""
+    several = len({entry.destination for entry in report.runs}) > 1
+    for destination, sizes in totals.items():
+        if several:
+            yield f"For {destination}"
+        rows = [(kind, f"{size['count']:,}", f"{size['bytes']:,}") for kind, size in sizes.items()]
+        yield from _indented(table(("to send" if report.dry_run else "sent", "count", "bytes"), rows))
+    for verdict in report.verdicts:
+        yield from _verdict_lines(verdict)
+
+
+def _counts(counts: dict[str, int]) -> Iterator[str]:
+    return _indented(table(("kind", "count"), [(kind, f"{count:,}") for kind, count in counts.items()]))
+
+
+def _verdict_lines(verdict: Verdict) -> Iterator[str]:
+    source, destination = printable(verdict.source), printable(verdict.destination)
+    runs = counted(verdict.runs, "chosen run" if verdict.partial else "run")
+    if verdict.everything:
+        yield f"Everything in the {runs} of {source} is in {destination}."
+    elif verdict.missing:
+        yield f"Keep {source}: with its {runs}, it has what {destination} lacks or was not checked for"
+        yield from _counts(verdict.missing)
+    elif verdict.accepted:
+        yield f"{destination} has the {runs} of {source}, and lacks only what you accept."
+    else:
+        yield f"{destination} has the whole of the chosen projects of {source}. The rest was not looked at."
+    if verdict.accepted:
+        yield "Accepted as lost"
+        yield from _counts(verdict.accepted)
+    if verdict.asked_for:
+        yield wrapped(f"{source} cannot be asked for all that it holds. It was asked for {verdict.asked_for}.")
+
+
 def _lines(report: Report, settings: Sequence[str], *, quiet: bool, verbose: bool) -> Iterator[str]:
     yield wrapped(f"{_totals(report.runs)}." + " Dry run: nothing was written." * report.dry_run)
     by_destination: dict[str, list[RunReport]] = {}
@@ -87,14 +144,14 @@ def _lines(report: Report, settings: Sequence[str], *, quiet: bool, verbose: boo
         if destination in report.views and any(entry.run_id for entry in entries):
             command, _, comment = report.views[destination].partition("  # ")
             yield from _joined("  View with:", command, comment and f"# {comment}")
-    yield from entity_lines(report)
+    yield from _entity_lines(report)
     for level, title in () if verbose else (("warning", "Warnings"), ("remark", "Remarks"))[: 1 if quiet else 2]:
         if notes := list(grouped_notes(report.runs, level)):
             yield f"\n{title}"
             yield from (wrapped(note, "  - ") for note in notes)
     if settings and not quiet:
         yield "\n" + wrapped(f"Settings from {' and '.join(settings)}", rest="    ")
-    yield from asset_lines(report)
+    yield from _asset_lines(report)
 
 
 def _errors(report: Report, verbose: bool) -> Iterator[str]:

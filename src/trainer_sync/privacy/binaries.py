@@ -4,20 +4,22 @@ import bz2
 import gzip
 import io
 import lzma
+import pickletools
 import re
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 from .blocks import BLOCK, OVERLAP, PICKLE, is_text, secrets_of
 from .columns import columns_in
 from .kinds import HeldBack, Kind, is_credentials_file, kind_of_file
-from .names import STRONG, looks_random
-from .pickles import has_named_secret
+from .names import STRONG, Grade, grade_of, is_secret, looks_random
 from .text import scrub_name
 
 LEAST_LIMIT, MOST_EXPANSION, DEEPEST = 256 * 2**20, 50, 6
@@ -135,13 +137,60 @@ class _Search:
                         yield info.filename, member
 
 
+_SKIPPED_OPCODES = ("FRAME", "EMPTY_LIST", "MARK", "LIST")
+"""So a list's first item counts as its name's value."""
+_NEARBY_NAMES = 8
+_LARGEST_PICKLE = 2**24
+"""Settings are small. In a larger pickle only the bytes are searched."""
+
+
+def _pushed(data: bytes) -> Iterator[object]:
+    """What each opcode of a pickle puts on the stack. Opcodes are only read: nothing is imported or called."""
+    memo: dict[object, object] = {}
+    last: object = None
+    with suppress(ValueError, MemoryError, OverflowError):
+        for opcode, argument, _ in pickletools.genops(data):
+            if opcode.name == "MEMOIZE" or opcode.name.endswith("PUT"):
+                memo[len(memo) if argument is None else argument] = last
+            elif opcode.name not in _SKIPPED_OPCODES:
+                last = memo.get(argument) if opcode.name.endswith("GET") else argument
+                yield None if opcode.name == "GLOBAL" else last
+
+
+def _pickle_has_secret(file: IO[bytes], kind: Kind) -> bool:
+    """In a dict, a value comes right after its name."""
+    file.seek(0)
+    if kind is Kind.DATA or len(data := file.read(_LARGEST_PICKLE + 1)) > _LARGEST_PICKLE:
+        return False
+    name = None
+    outer = deque[str](maxlen=_NEARBY_NAMES)
+    for value in _pushed(data):
+        if name is None or not isinstance(value, str) or value.startswith("--"):
+            outer.extend([name] if name else [])
+            name = value[:200] if isinstance(value, str) else None
+        elif _is_pickled_secret(name, value, outer, kind):
+            return True
+        else:
+            name = None
+    return False
+
+
+def _is_pickled_secret(name: str, value: str, outer: Iterable[str], kind: Kind) -> bool:
+    """Data sets such as nuScenes call their ids `token`. Inside `wandb` or `hub`, that is a credential."""
+    if kind >= Kind.CODE:
+        return is_secret(name, value, trusts_name=True)
+    if not is_secret(name, value, trusts_name=False):
+        return False
+    return name.isupper() or Grade.STRONG in (grade_of(name), *(grade_of(f"{above}.{name}") for above in outer))
+
+
 def _has_secret(file: IO[bytes], kind: Kind, *, is_binary: bool, is_pickle: bool) -> bool:
     file.seek(0)
     # Where a value ends in a binary is unsure, so a name alone proves nothing there.
     if any(secrets_of(file, min(kind, Kind.TEXT) if is_binary else kind, is_binary=is_binary)):
         return True
     if is_binary:
-        return is_pickle and has_named_secret(file, kind)
+        return is_pickle and _pickle_has_secret(file, kind)
     return kind > Kind.DATA and any(columns_in(file))
 
 
