@@ -66,8 +66,12 @@ class _Follower:
         self._push = push
         self._interval = interval
         self._changed = threading.Condition()
-        self._asked = self._tried = 0
-        self._urgent = self._alive = False
+        self._asked = 0
+        """How many pushes have been asked for."""
+        self._tried = 0
+        """How many of those requests a finished push has covered."""
+        self._urgent = False
+        self._alive = False
 
     def ask(self, wait: float | None = None) -> bool:
         """With `wait`, push now and wait that long for the try to end."""
@@ -130,7 +134,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         self._interval = interval
         self._timeout = timeout
         self._forget_training()
-        self._said: set[str] = set()
+        self._logged_problems: set[str] = set()
         self._urls: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
         self.report: Report | None = None
@@ -148,9 +152,9 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         self._training = False
         self._lock = threading.RLock()
 
-    def _complain(self, problem: str) -> None:
-        if problem not in self._said:
-            self._said.add(problem)
+    def _log_problem(self, problem: str) -> None:
+        if problem not in self._logged_problems:
+            self._logged_problems.add(problem)
             log.warning(
                 "trainer-sync: %s Training goes on; `trainer-sync push` can fill any gap later.", scrub(problem)
             )
@@ -174,7 +178,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
                 if not training:
                     batch.close()
         except Exception as error:
-            self._complain(str(explain(error, source.location)))
+            self._log_problem(str(explain(error, source.location)))
             return False
         self.report = report
         for entry in report.runs:
@@ -186,9 +190,9 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
                     self._warned.add((entry.destination, note.kind))
                     log.warning("trainer-sync: %s", note.text)
             if entry.error:
-                self._complain(entry.error)
+                self._log_problem(entry.error)
         if report.ok:
-            self._said.clear()
+            self._logged_problems.clear()
         return report.ok
 
     @contextmanager
@@ -198,24 +202,26 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
             try:
                 yield
             except Exception as error:
-                self._complain(str(explain(error, "SyncCallback")))
+                self._log_problem(str(explain(error, "SyncCallback")))
 
-    def _ask(self) -> None:
+    def _request_push(self) -> None:
         self._follower = self._follower or _Follower(self._push, self._interval)
         if not self._follower.ask(None if self._training else self._timeout):
-            self._complain(f"The last push has not ended after {self._timeout:g} s.")
+            self._log_problem(f"The last push has not ended after {self._timeout:g} s.")
 
     def _end_training(self) -> None:
         """Push the run as far as it got."""
         if self._training:
             self._training = False
-            self._ask()
+            self._request_push()
 
     def _push_baseline_alone(self) -> None:
-        """No training has followed it."""
+        """Pushes an evaluation that no training has followed as a run of its own."""
         if self._baseline:
-            self._source, self._state, self._baseline = self._baseline, self._baseline_state, None
-            self._ask()
+            self._source = self._baseline
+            self._state = self._baseline_state
+            self._baseline = None
+            self._request_push()
 
     def _at_exit(self) -> None:
         with self._hook():
@@ -251,15 +257,15 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         self._state = state
         return source
 
-    def _hear(self, state: Any, *, logs: Any = None, is_saved: bool = False) -> None:
+    def _record(self, state: Any, *, logs: Any = None, is_saved: bool = False) -> None:
         if not self._source:
             return
         self._source.observe(state, logs=logs, is_saved=is_saved)
         if self._source.has_rows and self._source.baseline is self._baseline:
             self._baseline = None
-        self._ask()
+        self._request_push()
 
-    def _hear_baseline(self, args: Any, state: Any, logs: Any, model: Any) -> None:
+    def _record_baseline(self, args: Any, state: Any, logs: Any, model: Any) -> None:
         if state is not self._baseline_state:
             self._push_baseline_alone()
         if not self._baseline:
@@ -279,7 +285,7 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
             self._register_exit()
             if call := TrainCall.current():
                 threading.Thread(target=self._watch, args=(call, source), name="trainer-sync", daemon=True).start()
-            self._hear(state, is_saved=state.global_step > 0)
+            self._record(state, is_saved=state.global_step > 0)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, model: Any = None, **_: Any) -> None:
         if not state.is_world_process_zero:
@@ -287,23 +293,23 @@ class SyncCallback(TrainerCallback):  # type: ignore[misc]
         with self._hook():
             if not self._training and state is not self._state:
                 if not state.global_step and not only_evaluates():
-                    self._hear_baseline(args, state, logs or {}, model)
+                    self._record_baseline(args, state, logs or {}, model)
                     return
                 self._begin_source(args, state, model)
             elif self._source and not self._source.has_logged and model is not None:
                 self._source.describe(args, model)  # the first steps fill in parts of the config
-            self._hear(state, logs=logs or {})
+            self._record(state, logs=logs or {})
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_world_process_zero:
             with self._hook():
-                self._hear(state, is_saved=True)
+                self._record(state, is_saved=True)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_world_process_zero:
             with self._hook():
                 self._training = False
-                self._hear(state, is_saved=True)
+                self._record(state, is_saved=True)
                 self._register_exit()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -29,21 +29,21 @@ def explain(error: Exception, where: str) -> TrainerSyncError:
     """Any failure at `where` as one of our errors."""
     if isinstance(error, TrainerSyncError):
         return error
-    ours: TrainerSyncError
+    explained: TrainerSyncError
     if isinstance(error, ConnectionError | TimeoutError):
-        ours = TemporaryError(f"{where}: {error}. Check the connection and run the same command again.")
+        explained = TemporaryError(f"{where}: {error}. Check the connection and run the same command again.")
     elif isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         way_out = "Free some space and run the same command again" if full else "Check the path and its permissions"
-        ours = PermanentError(f"{error.filename or where}: {error.strerror or error}. {way_out}.")
+        explained = PermanentError(f"{error.filename or where}: {error.strerror or error}. {way_out}.")
     else:
-        ours = PermanentError(f"{where}: {type(error).__name__}: {brief(error)}. --debug shows the traceback.")
-    ours.__cause__ = error
-    return ours
+        explained = PermanentError(f"{where}: {type(error).__name__}: {brief(error)}. --debug shows the traceback.")
+    explained.__cause__ = error
+    return explained
 
 
 def unless_temporary(error: Exception, where: str) -> TrainerSyncError:
-    """For a step that a run can do without: its failure, to note. One that may pass is raised, for a retry."""
+    """Returns the error of an optional step, to be noted. A temporary error is raised instead, for a retry."""
     if isinstance(failure := explain(error, where), TemporaryError):
         raise error
     return failure
@@ -70,10 +70,17 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     """A sentence with the nearest names, to append to a message. Empty if none is near."""
     from difflib import get_close_matches
 
-    names, lower = sorted(set(known), key=lambda name: (len(name), name)), wanted.lower()
-    words = {name: re.findall(r"[^\W_]+", re.split(r"[/.]", name.lower())[-1]) for name in names}
-    # People shorten a name to one of its words, or to its initials, as in `lr`.
-    short = [name for name in names if lower in (*words[name], "".join(word[0] for word in words[name]))]
-    short.sort(key=lambda name: "learning" not in name)  # a Trainer has `local_rank` too
-    near = [*dict.fromkeys([*get_close_matches(wanted, names, cutoff=0.8), *short, *get_close_matches(wanted, names)])]
-    return f" Did you mean {' or '.join(near[:3])}?" if near else ""
+    names = sorted(set(known), key=lambda name: (len(name), name))
+    abbreviated = [name for name in names if wanted.lower() in _abbreviations(name)]
+    abbreviated.sort(key=lambda name: "learning" not in name)  # a Trainer has `local_rank` too
+    ranked = [*get_close_matches(wanted, names, cutoff=0.8), *abbreviated, *get_close_matches(wanted, names)]
+    nearest = list(dict.fromkeys(ranked))[:3]
+    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+
+
+def _abbreviations(name: str) -> list[str]:
+    """People shorten a name to one of its words, or to its initials, as in `lr`."""
+    last_part = re.split(r"[/.]", name.lower())[-1]
+    words = re.findall(r"[^\W_]+", last_part)
+    initials = "".join(word[0] for word in words)
+    return [*words, initials]

@@ -26,17 +26,17 @@ def _installed() -> Any:
     return entry_points()
 
 
-def _claims(kind: Kind) -> dict[str, list[EntryPoint]]:
+def _entry_points(kind: Kind) -> dict[str, list[EntryPoint]]:
     """The entry points for each name. The first is the one in use, and a built-in is always first."""
-    claims: dict[str, list[EntryPoint]] = {}
+    by_name: dict[str, list[EntryPoint]] = {}
     points = _installed().select(group=f"trainer_sync.{kind}s")
     for point in sorted(points, key=lambda point: (not point.value.startswith("trainer_sync."), point.value)):
-        claims.setdefault(point.name, []).append(point)
-    return claims
+        by_name.setdefault(point.name, []).append(point)
+    return by_name
 
 
 def names(kind: Kind) -> list[str]:
-    return sorted(_claims(kind))
+    return sorted(_entry_points(kind))
 
 
 def _package(point: EntryPoint) -> str:
@@ -49,8 +49,8 @@ def _load(kind: Kind, point: EntryPoint) -> Any:
         plugin = point.load()
         if not (isinstance(plugin, type) and issubclass(plugin, base)):
             raise TypeError(f"{point.value} is not a subclass of {base.__name__}")
-        if lacking := getattr(plugin, "__abstractmethods__", ()):
-            raise TypeError(f"{point.value} lacks {', '.join(sorted(lacking))}")
+        if unimplemented := getattr(plugin, "__abstractmethods__", ()):
+            raise TypeError(f"{point.value} lacks {', '.join(sorted(unimplemented))}")
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"The {kind} '{point.name}' of {_package(point)} cannot be loaded: {type(error).__name__}: {brief(error)}. "
@@ -61,11 +61,11 @@ def _load(kind: Kind, point: EntryPoint) -> Any:
 
 def _open(kind: Kind, spec: str) -> Any:
     name, _, target = spec.partition(":")
-    claims = _claims(kind)
-    if name not in claims:
+    by_name = _entry_points(kind)
+    if name not in by_name:
         role = "source" if kind == "source" else "destination"
-        raise UsageError(f"Unknown {role} '{name}'. Choose from: {', '.join(sorted(claims))}.")
-    return _load(kind, claims[name][0])(target or None)
+        raise UsageError(f"Unknown {role} '{name}'. Choose from: {', '.join(sorted(by_name))}.")
+    return _load(kind, by_name[name][0])(target or None)
 
 
 def open_source(spec: str) -> Source:
@@ -85,11 +85,11 @@ def open_exporter(spec: str) -> Exporter:
 @cache
 def detectors() -> dict[str, Detector]:
     """By their sources' names, the preferred one first."""
-    found: dict[str, Detector] = {}
-    for name, (point, *_) in _claims("detector").items():
+    loaded: dict[str, Detector] = {}
+    for name, (point, *_) in _entry_points("detector").items():
         with suppress(UsageError):  # `plugins` reports it
-            found[name] = _load("detector", point)()
-    return dict(sorted(found.items(), key=lambda pair: pair[1].priority))
+            loaded[name] = _load("detector", point)()
+    return dict(sorted(loaded.items(), key=lambda pair: pair[1].priority))
 
 
 def is_store(folder: Place, listing: Listing) -> bool:
@@ -104,7 +104,7 @@ def holds_attachments(folder: Place, listing: Listing) -> bool:
 def plugins() -> Iterator[Plugin]:
     """Every installed plugin, and what is wrong with it."""
     for kind in _BASES:
-        for name, (used, *ignored) in sorted(_claims(kind).items()):
+        for name, (used, *ignored) in sorted(_entry_points(kind).items()):
             try:
                 _load(kind, used)
                 if kind != "detector":  # a part of its source, and worth a line only if it is broken

@@ -1,4 +1,10 @@
-"""The command line: arguments and display."""
+"""The command line: arguments and display.
+
+`commands` has one function for each command, `arguments` their parameters, and `help` the pages of `--help`.
+While a command runs, `progress` shows how far it is, `consent` asks before a large copy, and `signals` handles Ctrl-C.
+`report` prints the result, with the notes that `notes` has grouped. `text` wraps lines and lays out tables.
+`show` and `trust` do the work of the commands of those names.
+"""
 
 import atexit
 import gc

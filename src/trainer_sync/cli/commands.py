@@ -17,6 +17,7 @@ from ..options import Verb
 from ..privacy import scrub
 from . import arguments as a
 from .help import Command, Program
+from .signals import INTERRUPTED
 from .text import say, say_error
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def _reporting_errors(debug: bool) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say("Interrupted. Run the same command again to finish.")
+        say(INTERRUPTED)
         raise typer.Exit(130) from None
     except (typer.Exit, typer.Abort, BrokenPipeError):
         raise

@@ -29,15 +29,16 @@ class Consent:
         self._answer = True if is_given else None
         self._sizes: dict[tuple[str, str, str], int] = {}
         self._total = 0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def start_again(self) -> None:
         """A watch must not come to a halt on its third day, over what all its polls add up to."""
-        self._sizes, self._total = {}, 0
+        self._sizes = {}
+        self._total = 0
 
     def check(self, result: Result, size: int, pause: Callable[[], AbstractContextManager[None]]) -> None:
         """Raises `KeyboardInterrupt` if the user declines. `pause` keeps the progress off the screen."""
-        with self._turn:
+        with self._lock:
             key = result.source, result.name, result.destination
             more = max(size - self._sizes.get(key, 0), 0)  # a retry names the rest again
             self._sizes[key] = self._sizes.get(key, 0) + more

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from ..model import Note, NoteDetail, RunReport, counted, listed
+
+T = TypeVar("T")
 
 _MOST_WARNINGS = 3
 """Of one kind. Each may need an action of its own, whereas one remark stands for its kind."""
@@ -50,47 +53,84 @@ def is_routine(note: Note | NoteDetail) -> bool:
     return note.level == "remark" and note.kind in _ROUTINE
 
 
-def shape(text: str) -> str:
+def without_specifics(text: str) -> str:
     """A sentence without its paths, numbers and plurals."""
     return re.sub(r"\S*[/\\\d]\S*|\S+\.\w+|s\b", "", text)
 
 
-def _who(runs: Runs, level: str) -> str:
+def _which_runs(runs: Runs, level: str) -> str:
     names = [name for _, name in runs]
     if len(names) == 1:
         return names[0]
-    return counted(len(names), "run") + f" ({listed(names, 3)})" * (level == "warning")
+    if level == "warning":
+        return f"{counted(len(names), 'run')} ({listed(names, 3)})"
+    return counted(len(names), "run")
+
+
+class _Sentence(NamedTuple):
+    text: str
+    runs: Runs
+
+
+def _runs_of(sentences: Sequence[_Sentence]) -> Runs:
+    return {run: None for sentence in sentences for run in sentence.runs}
+
+
+def _sentences_by_kind(entries: Sequence[RunReport], level: str) -> list[list[_Sentence]]:
+    """For each kind of note, its different texts. A text that holds for only some destinations names them."""
+    runs_by_kind: dict[str, dict[str, Runs]] = {}
+    destinations_by_text: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        for note in entry.note_details:
+            if note.level == level and not is_routine(note):
+                runs_by_text = runs_by_kind.setdefault(note.kind, {})
+                runs_by_text.setdefault(note.text, {})[entry.source, entry.name] = None
+                destinations_by_text.setdefault(note.text, {})[entry.destination] = None
+    all_destinations = {entry.destination for entry in entries}
+
+    def with_destinations(text: str) -> str:
+        """The destinations go first, since a note may end with a command to paste."""
+        destinations = destinations_by_text[text]
+        return text if len(destinations) == len(all_destinations) else f"in {listed(destinations)}: {text}"
+
+    return [
+        [_Sentence(with_destinations(text), runs) for text, runs in runs_by_text.items()]
+        for runs_by_text in runs_by_kind.values()
+    ]
+
+
+def _lines_of_kind(sentences: Sequence[_Sentence], level: str, *, names_runs: bool) -> Iterator[str]:
+    all_runs = _runs_of(sentences)
+    sentences = sorted(sentences, key=lambda sentence: -len(sentence.runs))
+    if not names_runs:
+        yield from (sentence.text for sentence in sentences)
+        return
+    if level == "remark" and len(sentences) > 1 and len(all_runs) > 1:
+        commonest = sentences[0]
+        _, example = next(iter(commonest.runs))
+        yield f"{_which_runs(all_runs, level)}, such as {example}: {commonest.text}"
+        return
+    shown, hidden = _cut(sentences, _MOST_WARNINGS)
+    for sentence in shown:
+        yield f"{_which_runs(sentence.runs, level)}: {sentence.text}"
+    if hidden:
+        yield f"{len(hidden):,} more of this kind, in {_which_runs(_runs_of(hidden), level)}; --verbose lists them"
+
+
+def _cut(items: list[T], most: int) -> tuple[list[T], list[T]]:
+    """The items to show, and the rest. A single further item takes no more room than a line about it."""
+    if len(items) <= most + 1:
+        return items, []
+    return items[:most], items[most:]
 
 
 def grouped_notes(entries: Sequence[RunReport], level: str, *, always_named: bool = False) -> Iterator[str]:
     """The commonest kind first. A run that went to several destinations counts once."""
-    kinds: dict[str, dict[str, Runs]] = {}
-    places: dict[str, dict[str, None]] = {}
-    for entry in entries:
-        for note in (note for note in entry.note_details if note.level == level and not is_routine(note)):
-            kinds.setdefault(note.kind, {}).setdefault(note.text, {})[entry.source, entry.name] = None
-            places.setdefault(note.text, {})[entry.destination] = None
-    destinations = {entry.destination for entry in entries}
-    alone = not always_named and len({(entry.source, entry.name) for entry in entries}) == 1
-
-    def said(text: str) -> str:
-        """The place goes first, since a note may end with a command to paste."""
-        return text if len(places[text]) == len(destinations) else f"in {listed(places[text])}: {text}"
-
-    counts = {kind: {run: None for runs in texts.values() for run in runs} for kind, texts in kinds.items()}
-    ranked = sorted(kinds, key=lambda kind: -len(counts[kind]))
-    shown = ranked if alone or level == "warning" or len(ranked) <= _MOST_REMARKS + 1 else ranked[:_MOST_REMARKS]
-    for kind in shown:
-        texts = sorted(kinds[kind].items(), key=lambda pair: -len(pair[1]))
-        if alone:
-            yield from (said(text) for text, _ in texts)
-        elif level == "remark" and len(texts) > 1 and len(counts[kind]) > 1:
-            text, runs = texts[0]
-            yield f"{_who(counts[kind], level)}, such as {next(iter(runs))[1]}: {said(text)}"
-        else:
-            most = _MOST_WARNINGS + (len(texts) == _MOST_WARNINGS + 1)
-            yield from (f"{_who(runs, level)}: {said(text)}" for text, runs in texts[:most])
-            if rest := {run: None for _, runs in texts[most:] for run in runs}:
-                yield f"{len(texts) - most:,} more of this kind, in {_who(rest, level)}; --verbose lists them"
-    if len(shown) < len(ranked):
-        yield f"{len(ranked) - len(shown)} more kinds, which --verbose lists"
+    names_runs = always_named or len({(entry.source, entry.name) for entry in entries}) != 1
+    kinds = sorted(_sentences_by_kind(entries, level), key=lambda sentences: -len(_runs_of(sentences)))
+    most = _MOST_REMARKS if names_runs and level != "warning" else len(kinds)
+    shown, hidden = _cut(kinds, most)
+    for sentences in shown:
+        yield from _lines_of_kind(sentences, level, names_runs=names_runs)
+    if hidden:
+        yield f"{len(hidden)} more kinds, which --verbose lists"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _FEW = 20
 """With more runs than this, a log gets a line every few seconds, and not one for each."""
+_SECONDS_BETWEEN_LINES = 5
 _LARGE = 10**8
 """A run with this many bytes gets a line, however many runs there are."""
 
@@ -26,11 +27,15 @@ def _announcement(result: Result, size: int) -> str:
 
 class _Lines(Observer):
     def __init__(self, watching: bool, verbose: bool, consent: Consent) -> None:
-        self._watching, self._verbose, self._consent = watching, verbose, consent
+        self._watching = watching
+        self._verbose = verbose
+        self._consent = consent
         self._items = 0
         self._settled: set[str] = set()
         self._last_line = time.monotonic()
-        self._said: dict[tuple[str, str], str | None] = {}
+        self._last_errors: dict[tuple[str, str], str | None] = {}
+        """By source and destination. None stands for a poll that went well."""
+        self._last_reason: str | None = None
 
     def began(self, items: int) -> None:
         self._items = items
@@ -45,31 +50,34 @@ class _Lines(Observer):
         self._consent.check(result, size, nullcontext)
 
     def sending(self, result: Result, sent: int, total: int) -> None:
-        if sent and time.monotonic() - self._last_line > 5:
+        if sent and self._is_line_due():
             self._say(f"{result.name} -> {result.destination}: {sent:,} of {total:,} points")
 
     def copying(self, result: Result, copied: int, total: int) -> None:
-        if time.monotonic() - self._last_line > 5:
+        if self._is_line_due():
             self._say(f"{result.name} -> {result.destination}: {copied:,} of {total:,} bytes")
 
     def settled(self, result: Result) -> None:
         where = f"{result.name} -> {result.destination}"
         if not self._watching:
             self._settled.add(result.source)
-            if self._verbose or self._items <= _FEW or time.monotonic() - self._last_line > 5:
+            if self._verbose or self._items <= _FEW or self._is_line_due():
                 self._say(f"[{len(self._settled)}/{max(self._items, len(self._settled))}] {where}: {result.outcome}")
             return
-        repeated = self._said.get((result.source, result.destination), "") == result.error
-        self._said[result.source, result.destination] = result.error
+        repeated = self._last_errors.get((result.source, result.destination), "") == result.error
+        self._last_errors[result.source, result.destination] = result.error
         if result.error and not repeated:
             self._say(f"{time.strftime('%X')} {where}: will try again. {scrub(result.error)}")
         elif not result.error and (result.outcome != "unchanged" or not repeated):
             self._say(f"{time.strftime('%X')} {where}: {result.outcome}, {result.sent:,} points sent")
 
     def waiting(self, reason: str) -> None:
-        if self._said.get(("", "")) != reason:
-            self._said["", ""] = reason
+        if reason != self._last_reason:
+            self._last_reason = reason
             self._say(reason)
+
+    def _is_line_due(self) -> bool:
+        return time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
 
     def _say(self, line: str) -> None:
         self._last_line = time.monotonic()
@@ -78,7 +86,8 @@ class _Lines(Observer):
 
 class _Bars(Observer):
     def __init__(self, bars: "Progress", consent: Consent) -> None:
-        self._bars, self._consent = bars, consent
+        self._bars = bars
+        self._consent = consent
         self._items = 0
         self._runs = bars.add_task("Looking for runs", total=None)
         self._points = bars.add_task("", visible=False)
@@ -138,7 +147,8 @@ class _Failures(_Lines):
 def progress(*, watching: bool, quiet: bool = False, verbose: bool = False, yes: bool = False) -> Iterator[Observer]:
     consent = Consent(is_given=yes)
     if quiet or watching or not sys.stderr.isatty():
-        yield (_Failures if quiet else _Lines)(watching, verbose, consent)
+        observer_class = _Failures if quiet else _Lines
+        yield observer_class(watching, verbose, consent)
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn

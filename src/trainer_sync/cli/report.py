@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ..model import EXPERIMENTS, Report, RunReport, Verdict, counted, listed
 from ..privacy import printable
-from .notes import grouped_notes, shape
+from .notes import grouped_notes, without_specifics
 from .text import cells, columns, say_error, table, wrapped
 
 _MOST_RUNS = 10
@@ -20,7 +20,9 @@ _INDENT = " " * 13
 def exit_status(report: Report) -> int:
     if report.interrupted:
         return 130
-    return 2 if report.nothing_read else int(not report.ok)
+    if report.nothing_read:
+        return 2
+    return 0 if report.ok else 1
 
 
 def _totals(entries: Sequence[RunReport]) -> str:
@@ -40,12 +42,12 @@ def _joined(head: str, *parts: str | None) -> Iterator[str]:
 
 
 def _run_lines(entry: RunReport, dry_run: bool) -> Iterator[str]:
-    points = (
-        None if entry.outcome in ("failed", "skipped") or not entry.points else f"({counted(entry.points, 'point')})"
-    )
+    points = None
     if entry.outcome in _WRITES:
         part = "" if entry.sent == entry.points else f"{entry.sent:,} of "
         points = f"({part}{counted(entry.points, 'point')} {'to send' if dry_run else 'sent'})"
+    elif entry.points and entry.outcome not in ("failed", "skipped"):
+        points = f"({counted(entry.points, 'point')})"
     return _joined(printable(f"  {entry.outcome:<9}  {entry.name}"), points, entry.url)
 
 
@@ -57,14 +59,22 @@ def _worth_a_line(entries: list[RunReport]) -> list[RunReport]:
     for entry in sorted(entries, key=lambda entry: entry.outcome not in _URGENT):
         if entry.outcome not in _ROUTINE:
             by_outcome.setdefault(entry.outcome, []).append(entry)
-    chosen = [entry for name, some in by_outcome.items() for entry in some[: _MOST_RUNS // 2 if name in _URGENT else 3]]
+    chosen = []
+    for outcome, with_outcome in by_outcome.items():
+        most = _MOST_RUNS // 2 if outcome in _URGENT else 3
+        chosen += with_outcome[:most]
     return chosen or entries[:1]  # its URL leads to the others
 
 
-def _place(destination: str, entries: list[RunReport], *, several: bool) -> str:
+def _heading(destination: str, entries: list[RunReport], *, several: bool) -> str:
     projects = list(dict.fromkeys(entry.project for entry in entries if entry.project))
-    where = f", {'projects' if projects[1:] else 'project'} {listed(projects, 3)}" if projects else ""
-    return wrapped(f"In {destination}{where}" + f": {_totals(entries)}" * several, rest="    ")
+    heading = f"In {destination}"
+    if projects:
+        noun = "project" if len(projects) == 1 else "projects"
+        heading += f", {noun} {listed(projects, 3)}"
+    if several:
+        heading += f": {_totals(entries)}"
+    return wrapped(heading, rest="    ")
 
 
 def _indented(text: str) -> Iterator[str]:
@@ -107,7 +117,8 @@ def _counts(counts: dict[str, int]) -> Iterator[str]:
 
 
 def _verdict_lines(verdict: Verdict) -> Iterator[str]:
-    source, destination = printable(verdict.source), printable(verdict.destination)
+    source = printable(verdict.source)
+    destination = printable(verdict.destination)
     runs = counted(verdict.runs, "chosen run" if verdict.partial else "run")
     if verdict.everything:
         yield f"Everything in the {runs} of {source} is in {destination}."
@@ -125,56 +136,87 @@ def _verdict_lines(verdict: Verdict) -> Iterator[str]:
         yield wrapped(f"{source} cannot be asked for all that it holds. It was asked for {verdict.asked_for}.")
 
 
+def _destination_lines(report: Report, destination: str, entries: list[RunReport], *, verbose: bool) -> Iterator[str]:
+    """The runs in one destination, and the command that shows them."""
+    shown = entries if verbose else _worth_a_line(entries)
+    for entry in shown:
+        yield from _run_lines(entry, report.dry_run)
+        if verbose:
+            for note in sorted(entry.note_details, key=lambda note: note.level == "remark"):
+                yield wrapped(note.text, f"    {note.level + ':':<9}")
+    if len(shown) < len(entries):
+        yield f"  and {len(entries) - len(shown):,} more, which --verbose lists"
+    if destination in report.views and any(entry.run_id for entry in entries):
+        command, _, comment = report.views[destination].partition("  # ")
+        yield from _joined("  View with:", command, f"# {comment}" if comment else None)
+
+
+def _note_lines(report: Report, level: str, title: str) -> Iterator[str]:
+    if notes := list(grouped_notes(report.runs, level)):
+        yield f"\n{title}"
+        yield from (wrapped(note, "  - ") for note in notes)
+
+
 def _lines(report: Report, settings: Sequence[str], *, quiet: bool, verbose: bool) -> Iterator[str]:
-    yield wrapped(f"{_totals(report.runs)}." + " Dry run: nothing was written." * report.dry_run)
+    summary = f"{_totals(report.runs)}."
+    if report.dry_run:
+        summary += " Dry run: nothing was written."
+    yield wrapped(summary)
     by_destination: dict[str, list[RunReport]] = {}
     for entry in report.runs:
         by_destination.setdefault(entry.destination, []).append(entry)
     for destination, entries in by_destination.items():
-        yield "\n" * (not quiet) + _place(destination, entries, several=len(by_destination) > 1)
+        heading = _heading(destination, entries, several=len(by_destination) > 1)
         if quiet:
-            continue
-        shown = entries if verbose else _worth_a_line(entries)
-        for entry in shown:
-            yield from _run_lines(entry, report.dry_run)
-            for note in sorted(entry.note_details, key=lambda note: note.level == "remark") if verbose else ():
-                yield wrapped(note.text, f"    {note.level + ':':<9}")
-        if len(shown) < len(entries):
-            yield f"  and {len(entries) - len(shown):,} more, which --verbose lists"
-        if destination in report.views and any(entry.run_id for entry in entries):
-            command, _, comment = report.views[destination].partition("  # ")
-            yield from _joined("  View with:", command, comment and f"# {comment}")
+            yield heading
+        else:
+            yield f"\n{heading}"
+            yield from _destination_lines(report, destination, entries, verbose=verbose)
     yield from _entity_lines(report)
-    for level, title in () if verbose else (("warning", "Warnings"), ("remark", "Remarks"))[: 1 if quiet else 2]:
-        if notes := list(grouped_notes(report.runs, level)):
-            yield f"\n{title}"
-            yield from (wrapped(note, "  - ") for note in notes)
+    if not verbose:  # which has listed each note under its run
+        yield from _note_lines(report, "warning", "Warnings")
+        if not quiet:
+            yield from _note_lines(report, "remark", "Remarks")
     if settings and not quiet:
         yield "\n" + wrapped(f"Settings from {' and '.join(settings)}", rest="    ")
     yield from _asset_lines(report)
 
 
-def _errors(report: Report, verbose: bool) -> Iterator[str]:
-    """Each cause once. Errors that differ only in a path or a number have the same cause."""
-    names: dict[str, dict[str, None]] = {}
+def _causes(errors: Collection[str], verbose: bool) -> list[list[str]]:
+    """The errors in groups. Where there are many, those that differ only in a path or a number share a group."""
+    if verbose or len(errors) <= _MOST_ERRORS:
+        return [[error] for error in errors]
+    groups: dict[str, list[str]] = {}
+    for error in errors:
+        groups.setdefault(without_specifics(error), []).append(error)
+    return list(groups.values())
+
+
+def _run_errors(report: Report, verbose: bool) -> Iterator[str]:
+    """Each cause once, with the runs that it has failed."""
+    names_by_error: dict[str, dict[str, None]] = {}
     for entry in report.runs:
         if entry.error:
-            names.setdefault(entry.error, {})[entry.name] = None
-    causes: dict[str, list[str]] = {}
-    for error in names:
-        causes.setdefault(error if verbose or len(names) <= _MOST_ERRORS else shape(error), []).append(error)
-    for first, *alike in list(causes.values())[: None if verbose else _MOST_ERRORS]:
-        name, *others = names[first]
+            names_by_error.setdefault(entry.error, {})[entry.name] = None
+    causes = _causes(names_by_error, verbose)
+    shown = causes if verbose else causes[:_MOST_ERRORS]
+    for first, *alike in shown:
+        name, *others = names_by_error[first]
         which = f"{name} and {counted(len(others), 'other run')}" if others else name
         yield f"Error: {first}" if report.nothing_read else f"Error in {which}: {first}"
-        if more := [name for error in alike for name in names[error]]:
+        if more := [name for error in alike for name in names_by_error[error]]:
             yield f"The same kind of error in {counted(len(more), 'other run')}: {listed(more, 3)}."
-    if not verbose and len(causes) > _MOST_ERRORS:
-        yield f"And {counted(len(causes) - _MOST_ERRORS, 'more error')}, which --verbose lists."
-    for kind in report.entities:
-        # Where the destination is at fault, the runs' errors have said it.
-        errors = [error for error in kind.errors if not any(error.endswith(known) for known in names)]
-        yield from (f"Error in {kind.kind}: {error}" for error in errors[: None if verbose else _MOST_ERRORS])
+    if len(shown) < len(causes):
+        yield f"And {counted(len(causes) - len(shown), 'more error')}, which --verbose lists."
+
+
+def _entity_errors(report: Report, verbose: bool) -> Iterator[str]:
+    # Where the destination is at fault, the runs' errors have said so.
+    run_errors = tuple({entry.error for entry in report.runs if entry.error})
+    for entity in report.entities:
+        errors = [error for error in entity.errors if not error.endswith(run_errors)]
+        shown = errors if verbose else errors[:_MOST_ERRORS]
+        yield from (f"Error in {entity.kind}: {error}" for error in shown)
 
 
 def print_report(
@@ -184,8 +226,8 @@ def print_report(
         print(json.dumps(report.model_dump(), indent=2), flush=True)
     elif not report.nothing_read:
         print("\n".join(_lines(report, settings, quiet=quiet, verbose=verbose)), flush=True)
-    for line in _errors(report, verbose):
+    for line in (*_run_errors(report, verbose), *_entity_errors(report, verbose)):
         say_error(line)
     if report.interrupted:
         sent = counted(sum(entry.sent for entry in report.runs), "point")
-        say_error(f"Interrupted after {sent}. The same command goes on.")
+        say_error(f"Interrupted after {sent}. Run the same command again to finish.")

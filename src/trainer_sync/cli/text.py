@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from ..privacy import printable
 
 # What must stay on one line to be pasted: a quotation, a command to the end of its clause, a flag with its value.
-_WHOLE = re.compile(
+_UNBREAKABLE = re.compile(
     r"""(?:`[^`]*`|(?<!\w)'[^']*'(?!\w)|"[^"]*"|(?:trainer-sync (?:push|verify|show|remove)|pip install|wandb sync) """
     r""".*?(?=[;,] |\w\. (?!-)|$)|--[\w-]+ (?=[A-Z'"]|\S*[=:*/\d])|\S)+"""
 )
@@ -30,12 +30,18 @@ def cells(text: str) -> int:
 
 def wrapped(text: str, first: str = "", rest: str | None = None) -> str:
     """Text folded to the terminal's width, behind these indents. A URL, a path or a command is never broken."""
-    lines, width, rest = [first], columns(), " " * len(first) if rest is None else rest
-    for at, word in enumerate(_WHOLE.findall(printable(text))):
-        if at and cells(lines[-1]) + 1 + cells(word) > width:
+    if rest is None:
+        rest = " " * len(first)
+    width = columns()
+    words = _UNBREAKABLE.findall(printable(text))
+    if not words:
+        return first
+    lines = [first + words[0]]
+    for word in words[1:]:
+        if cells(lines[-1]) + 1 + cells(word) > width:
             lines.append(rest + word)
         else:
-            lines[-1] += " " * bool(at) + word
+            lines[-1] += f" {word}"
     return "\n".join(lines)
 
 
@@ -45,7 +51,8 @@ def say(line: str) -> None:
 
 def say_error(message: str) -> None:
     """Folded for a person, and on one line for a log, where it is searched for."""
-    for line in wrapped(message, rest="  ").splitlines() if sys.stderr.isatty() else [message]:
+    lines = wrapped(message, rest="  ").splitlines() if sys.stderr.isatty() else [message]
+    for line in lines:
         say(line)
 
 

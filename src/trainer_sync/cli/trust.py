@@ -14,9 +14,9 @@ _OF_WANDB = (Path("wandb", "settings"), Path(".wandb", "settings"))
 
 
 def _nearest() -> list[Path]:
-    of_project = [path for path, is_of_project in files() if is_of_project][:1]
-    if found := of_project + [path for path in _OF_WANDB if path.is_file()]:
-        return found
+    of_project = [file.path for file in files() if file.of_project][:1]
+    if paths := of_project + [path for path in _OF_WANDB if path.is_file()]:
+        return paths
     raise UsageError(f"There is no {PROJECT_FILE} here or above, and no wandb/settings. Name the file.")
 
 

@@ -130,7 +130,7 @@ class _Assignment(NamedTuple):
         return quotes.count(quote[0]) % 2 == 1
 
     def span(self) -> Span:
-        (start, end) = self.value.span(self.value.lastgroup or "")
+        start, end = self.value.span(self.value.lastgroup or "")
         data = self.value.string
         if not self.is_bare:
             return start, end
@@ -159,7 +159,6 @@ class _Assignment(NamedTuple):
     def is_certain(self, kind: Kind) -> bool:
         """Whether this syntax makes the value the name's for sure, so that it need not look random."""
         name = self.name
-        is_bare = self.is_bare
         if (
             self.form in ("cell", "encoded", "html")
             or self.value.lastgroup == "ticked"
@@ -169,16 +168,31 @@ class _Assignment(NamedTuple):
         if self.closes_a_string or (name.is_variable and self.gap == b"= "):  # or a shell's empty variable
             return False
         if self.form == "spaced":
-            is_given = name.is_flag and self.gap.strip() in (b"", b"\\") and not _AFTER_A_FLAG.fullmatch(self.value[0])
-            return is_given or bool(_SETS_A_VARIABLE.search(name.before))
-        if self.form == "argument" and name.is_flag:
-            return not (is_bare and b"," in self.gap)
-        if self.form == "argument":  # as in `setdefault("DB_PASSWORD", "...")`
-            return name.is_variable and not is_bare and bool(re.search(rb"""\(\s*\\*["']\Z""", name.before))
-        if not is_bare or self.form == "element":
+            return self._is_certain_after_a_space()
+        if self.form == "argument":
+            return self._is_certain_as_next_argument()
+        if not self.is_bare or self.form == "element":
             return True
         if self.form in ("default", "typed", "wrapped"):
             return False
+        return self._is_certain_without_quotes(kind)
+
+    def _is_certain_after_a_space(self) -> bool:
+        """As in `--password VALUE` or `ENV PASSWORD VALUE`."""
+        name = self.name
+        is_given = name.is_flag and self.gap.strip() in (b"", b"\\") and not _AFTER_A_FLAG.fullmatch(self.value[0])
+        return is_given or bool(_SETS_A_VARIABLE.search(name.before))
+
+    def _is_certain_as_next_argument(self) -> bool:
+        """As in `["--password", "..."]` or `setdefault("DB_PASSWORD", "...")`."""
+        name = self.name
+        if name.is_flag:
+            return not (self.is_bare and b"," in self.gap)
+        return name.is_variable and not self.is_bare and bool(re.search(rb"""\(\s*\\*["']\Z""", name.before))
+
+    def _is_certain_without_quotes(self, kind: Kind) -> bool:
+        """For a bare word behind a sign, which could also be a variable or a part of a sentence."""
+        name = self.name
         if self.gap == b"=" and (self.value[0].endswith(b")") or self.after.startswith((b", ", b",\n"))):
             return False  # a variable that is passed to a function, perhaps in a traceback
         if kind is Kind.CODE:  # only a line of shell in it has values without quotes
@@ -241,11 +255,11 @@ def random_words(data: bytes, name_start: int, start: int, *, has_commas: bool) 
             yield word.span()
 
 
-def _is_secret(found: _Assignment, value: str, kind: Kind) -> bool:
-    if not found.is_possible():
+def _is_secret(assignment: _Assignment, value: str, kind: Kind) -> bool:
+    if not assignment.is_possible():
         return False
-    if kind >= Kind.CODE and grade_of(found.name.word) is Grade.STRONG and found.is_certain(kind):
-        return is_real(found.name.word, value)
+    if kind >= Kind.CODE and grade_of(assignment.name.word) is Grade.STRONG and assignment.is_certain(kind):
+        return is_real(assignment.name.word, value)
     return looks_random(value)
 
 
@@ -261,9 +275,10 @@ def _values_of(data: bytes, name: _Name, kind: Kind) -> Iterator[Span]:
 
 def assignments_in(data: bytes, kind: Kind) -> Iterator[Span]:
     at = 0
-    while found := next_match(NAMED_PLACES, data, at):
-        name = _Name(data, found[0])
-        at = max(name.end, found[0] + 1)
+    while span := next_match(NAMED_PLACES, data, at):
+        start, _ = span
+        name = _Name(data, start)
+        at = max(name.end, start + 1)
         # In records, a mere `key` is an id.
         if grade_of(name.phrase) is not Grade.NONE and (kind >= Kind.CODE or name.phrase.lower() != "key"):
             yield from _values_of(data, name, kind)

@@ -22,8 +22,11 @@ from .kinds import HeldBack, Kind, is_credentials_file, kind_of_file
 from .names import STRONG, Grade, grade_of, is_secret, looks_random
 from .text import scrub_name
 
-LEAST_LIMIT, MOST_EXPANSION, DEEPEST = 256 * 2**20, 50, 6
+LEAST_LIMIT = 256 * 2**20
+MOST_EXPANSION = 50
 """An archive may expand to 256 MiB, or to 50 times its size if that is more."""
+DEEPEST = 6
+"""How many archives may lie inside each other."""
 _MEMBER_BYTES = 2**12
 """Each member counts as at least this, so that millions of empty ones are refused too."""
 _IN_MEMORY = 2**24
@@ -62,9 +65,9 @@ class _Inflated(io.RawIOBase):
 
 
 @dataclass
-class _Search:
+class _Searcher:
     limit: int
-    most: Kind
+    strictest_kind: Kind
     """In a data set, a member is data whatever its name."""
     expanded: int = 0
 
@@ -73,8 +76,8 @@ class _Search:
         if self.expanded > self.limit:
             raise HeldBack(f"it expands to more than {self.limit // 2**20:,} MiB, which is too much to search")
 
-    def look(self, file: IO[bytes], path: str, kind: Kind, depth: int, where: str = "it") -> None:
-        """`file` can seek."""
+    def search(self, file: IO[bytes], path: str, kind: Kind, depth: int, where: str = "it") -> None:
+        """Raises `HeldBack` if the file or one of its members has a secret. `file` must be able to seek."""
         if depth > DEEPEST:
             raise HeldBack(f"it has archives inside archives, more than {DEEPEST} deep")
         file.seek(0)
@@ -92,9 +95,9 @@ class _Search:
         file.seek(0)
         for name, member in self._members(file, path, beginning):
             # A checkpoint keeps its pickle in `data.pkl`, and a stream's one member has no name.
-            inner = kind if not name or name.endswith("/data.pkl") else min(kind_of_file(name), self.most)
+            inner = kind if not name or name.endswith("/data.pkl") else min(kind_of_file(name), self.strictest_kind)
             with self._unpacked(member) as unpacked:
-                self.look(
+                self.search(
                     unpacked,
                     name or path.rpartition(".")[0],
                     inner,
@@ -166,7 +169,8 @@ def _pickle_has_secret(file: IO[bytes], kind: Kind) -> bool:
     outer = deque[str](maxlen=_NEARBY_NAMES)
     for value in _pushed(data):
         if name is None or not isinstance(value, str) or value.startswith("--"):
-            outer.extend([name] if name else [])
+            if name:
+                outer.append(name)
             name = value[:200] if isinstance(value, str) else None
         elif _is_pickled_secret(name, value, outer, kind):
             return True
@@ -239,8 +243,8 @@ def _parquet_text(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
 
 def refuse_secrets(file: IO[bytes], size: int, path: str, kind: Kind) -> None:
     """Raise `HeldBack` unless the whole file could be searched, and has no secret."""
-    search = _Search(max(LEAST_LIMIT, MOST_EXPANSION * size), Kind.DATA if kind is Kind.DATA else Kind.SETTINGS)
+    searcher = _Searcher(max(LEAST_LIMIT, MOST_EXPANSION * size), Kind.DATA if kind is Kind.DATA else Kind.SETTINGS)
     try:
-        search.look(file, path, kind, 0)
+        searcher.search(file, path, kind, 0)
     except _DAMAGE as error:
         raise HeldBack(f"it cannot be unpacked to search it for secrets ({type(error).__name__})") from error

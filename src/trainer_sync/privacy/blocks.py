@@ -63,7 +63,8 @@ def secrets_of(file: IO[bytes], kind: Kind, *, is_binary: bool) -> Iterator[Span
     block = file.read(BLOCK + OVERLAP)
     while block:
         more = file.read(BLOCK)
-        for first, width in [(0, 1)] if is_binary else strides(block):
+        block_strides = [(0, 1)] if is_binary else strides(block)
+        for first, width in block_strides:
             for span in _in_block(block[first::width], kind, is_binary=is_binary):
                 start, end = widened(span, first, width)
                 # What lies at a block's edge may be cut, and is judged in its neighbour.
@@ -71,4 +72,4 @@ def secrets_of(file: IO[bytes], kind: Kind, *, is_binary: bool) -> Iterator[Span
                 if is_inside or end - start > OVERLAP // 2:
                     yield offset + start, offset + end
         offset += max(len(block) - OVERLAP, 0)
-        block = more and block[-OVERLAP:] + more
+        block = block[-OVERLAP:] + more if more else b""

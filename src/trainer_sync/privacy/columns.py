@@ -19,8 +19,8 @@ _JSON_HEADER = when_used(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\
 _JSON_CELL = when_used(rb'"((?:[^"\\]|\\.)*)"')
 
 
-def _named(header: list[object]) -> list[int]:
-    """In records, a mere `key` is an id."""
+def _credential_columns(header: list[object]) -> list[int]:
+    """The indices of the columns whose name is a credential's. In records, a mere `key` is an id."""
     names = (str(name).strip()[:200] for name in header)
     return [at for at, name in enumerate(names) if grade_of(name) is not Grade.NONE and name.lower() != "key"]
 
@@ -37,12 +37,13 @@ def _in_rows(file: IO[bytes], first: bytes) -> Iterator[Span]:
     delimiter = max(",;\t|", key=lambda mark: first.count(mark.encode()))
     header = _cells(first.lstrip(_MARK), delimiter)
     is_header = all(re.fullmatch(r"[\w ./()%#\x80-\xff-]{0,80}", name) for name in header)
-    if not (is_header and (columns := _named([*header]))):
+    if not (is_header and (columns := _credential_columns([*header]))):
         return
     at = file.seek(len(first))
     while line := file.readline(2**22):
         cells = _cells(line, delimiter)
-        for cell in (cells[column].strip() for column in columns if column < len(cells)):
+        named_cells = [cells[column].strip() for column in columns if column < len(cells)]
+        for cell in named_cells:
             if looks_random(cell) and (start := line.find(cell.encode())) >= 0:
                 yield at + start, at + start + len(cell)
         at += len(line)
@@ -51,7 +52,7 @@ def _in_rows(file: IO[bytes], first: bytes) -> Iterator[Span]:
 def _in_json(file: IO[bytes], header: bytes) -> Iterator[Span]:
     """`{"columns": [...], "data": [[...]]}`, as W&B, MLflow and we store a table."""
     try:
-        if not (columns := _named(json.loads(header))):
+        if not (columns := _credential_columns(json.loads(header))):
             return
         file.seek(0)
         data = file.read(_LARGEST_JSON)
@@ -61,7 +62,7 @@ def _in_json(file: IO[bytes], header: bytes) -> Iterator[Span]:
     if secrets := {cell for cell in cells if isinstance(cell, str) and looks_random(cell)}:
         spelled = {json.dumps(secret)[1:-1].encode() for secret in secrets}
         spelled |= {secret.replace(b"/", b"\\/") for secret in spelled}  # as pandas writes it
-        yield from (found.span(1) for found in _JSON_CELL.finditer(data) if found[1] in spelled)
+        yield from (match.span(1) for match in _JSON_CELL.finditer(data) if match[1] in spelled)
 
 
 def _in_table(file: IO[bytes]) -> Iterator[Span]:

@@ -57,7 +57,7 @@ _LONGEST = 2**14
 
 
 def url_logins(data: bytes, start: int, end: int) -> list[Span]:
-    return [found.span(1) for pattern in _IN_URL for found in pattern.finditer(data, start, end)]
+    return [match.span(1) for pattern in _IN_URL for match in pattern.finditer(data, start, end)]
 
 
 def _is_real_login(login: str) -> bool:
@@ -74,21 +74,22 @@ def _bounded(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.replace(")*?", "){0,500}?").encode())
 
 
-def _at(data: bytes, start: int, end: int) -> Iterator[Span]:
+def _logins_between(data: bytes, start: int, end: int) -> Iterator[Span]:
     def text(span: Span) -> str:
         return data[slice(*span)].decode("latin-1")
 
     yield from (span for span in url_logins(data, start, end) if _is_real_login(text(span)))
     for pattern in (*_ANY_REAL, *_IF_RANDOM):
-        for found in _bounded(pattern).finditer(data, start, end):
-            value = text(found.span(1))
-            if is_real("password", value) if pattern in _ANY_REAL else looks_random(value):
-                yield found.span(1)
+        for match in _bounded(pattern).finditer(data, start, end):
+            value = text(match.span(1))
+            is_secret = is_real("password", value) if pattern in _ANY_REAL else looks_random(value)
+            if is_secret:
+                yield match.span(1)
 
 
 def logins_in(data: bytes) -> Iterator[Span]:
     at = 0
-    while found := next_match(LOGIN_PLACES, data, at):
-        start, at = found
+    while span := next_match(LOGIN_PLACES, data, at):
+        start, at = span
         for begin in range(start, at, _LONGEST // 2):
-            yield from _at(data, begin, min(begin + _LONGEST, at))
+            yield from _logins_between(data, begin, min(begin + _LONGEST, at))

@@ -85,9 +85,9 @@ def grade_of(name: str) -> Grade:
     words = re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
     if _STRONG.search(words):
         return Grade.STRONG
-    for found in _CREDENTIAL.finditer(words):
-        is_ambiguous = found["word"] in ("key", "keys", "token", "pass")
-        if not (_ABOUT.search(words, found.end()) or (is_ambiguous and _OTHER_SENSE.search(words[: found.start()]))):
+    for match in _CREDENTIAL.finditer(words):
+        is_ambiguous = match["word"] in ("key", "keys", "token", "pass")
+        if not (_ABOUT.search(words, match.end()) or (is_ambiguous and _OTHER_SENSE.search(words[: match.start()]))):
             return Grade.CREDENTIAL
     return Grade.NONE
 

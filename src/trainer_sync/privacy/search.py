@@ -11,7 +11,7 @@ from typing import Any, AnyStr, TypeAlias, cast
 Span: TypeAlias = tuple[int, int]
 
 
-class _Later:
+class _LazyPattern:
     def __init__(self, pattern: Any, flags: int) -> None:
         self._arguments = pattern, flags
 
@@ -23,7 +23,7 @@ class _Later:
 
 def when_used(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     """`re.compile`, put off. Most pushes need few of the patterns, and compiling all would slow a small one."""
-    return cast(re.Pattern[AnyStr], _Later(pattern, flags))
+    return cast(re.Pattern[AnyStr], _LazyPattern(pattern, flags))
 
 
 @cache
@@ -32,15 +32,16 @@ def _compiled(pattern: str) -> Any:
 
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # each byte is a character, whatever the real encoding is
-    options.never_capture = options.longest_match = True
+    options.never_capture = True
+    options.longest_match = True
     options.max_mem = 2**26
     options.log_errors = False
     return re2.compile(pattern.encode(), options)
 
 
 def next_match(pattern: str, data: bytes, start: int) -> Span | None:
-    found = _compiled(pattern).search(data, start)
-    return (found.start(), found.end()) if found else None
+    match = _compiled(pattern).search(data, start)
+    return (match.start(), match.end()) if match else None
 
 
 def merged(spans: list[Span]) -> list[Span]:

@@ -108,9 +108,10 @@ def _is_token(data: bytes, start: int, end: int, *, is_binary: bool) -> bool:
 def tokens_in(data: bytes, *, is_binary: bool) -> Iterator[Span]:
     pattern = all_shapes() if _may_hold_a_token(data) else _OURS
     at = 0
-    while found := next_match(pattern, data, at):
-        if _is_token(data, *found, is_binary=is_binary):
-            yield found
-            at = found[1]
+    while span := next_match(pattern, data, at):
+        start, end = span
+        if _is_token(data, start, end, is_binary=is_binary):
+            yield span
+            at = end
         else:  # a real token may begin inside it
-            at = max(found[0] + 1, found[1] - 256)
+            at = max(start + 1, end - 256)

@@ -32,11 +32,11 @@ def secrets_in(data: bytes, kind: Kind, *, is_binary: bool = False) -> list[Span
     spans = list(literals_in(plain, credentials()))
     for first, last in _suspect_parts(plain, kind):
         part = plain[first:last]
-        found = [*tokens_in(part, is_binary=is_binary), *logins_in(part)]
+        spans_in_part = [*tokens_in(part, is_binary=is_binary), *logins_in(part)]
         if kind > Kind.DATA:
-            found += assignments_in(part, kind)
-        spans += [(first + start, first + end) for start, end in found]
-    return _among_colours(merged(spans), data) if has_colours and spans else merged(spans)
+            spans_in_part += assignments_in(part, kind)
+        spans += [(first + start, first + end) for start, end in spans_in_part]
+    return _shifted_past_colours(merged(spans), data) if has_colours and spans else merged(spans)
 
 
 def _suspect_parts(data: bytes, kind: Kind) -> list[Span]:
@@ -47,13 +47,14 @@ def _suspect_parts(data: bytes, kind: Kind) -> list[Span]:
     pattern = "|".join(patterns)
     parts = []
     at = 0
-    while found := next_match(pattern, data, at):
-        parts.append((max(found[0] - _MARGIN, 0), found[1] + 2 * _MARGIN))
-        at = found[1]
+    while span := next_match(pattern, data, at):
+        start, end = span
+        parts.append((max(start - _MARGIN, 0), end + 2 * _MARGIN))
+        at = end
     return merged(parts)
 
 
-def _among_colours(spans: list[Span], data: bytes) -> list[Span]:
+def _shifted_past_colours(spans: list[Span], data: bytes) -> list[Span]:
     """Where the spans of a text without its colour codes lie in that text."""
     places = [0]
     shifts = [0]
@@ -76,19 +77,21 @@ def _replaced(text: str, find: Callable[[bytes], list[Span]], mask: Callable[[by
     return (b"".join(parts) + data[at:]).decode(errors="surrogatepass") if parts else text
 
 
-def _scrubbed(text: str, kind: Kind, known: tuple[bytes, ...] = ()) -> str:
-    if len(text) < _SHORT and not (_MAY_HOLD_A_SECRET.search(text) or any(it.decode() in text for it in known)):
+def _scrubbed(text: str, kind: Kind, credentials_in_use: tuple[bytes, ...] = ()) -> str:
+    if len(text) < _SHORT and not (
+        _MAY_HOLD_A_SECRET.search(text) or any(credential.decode() in text for credential in credentials_in_use)
+    ):
         return text
     return _replaced(text, lambda data: secrets_in(data, kind), lambda _: MASK.encode())
 
 
-_remembered = lru_cache(maxsize=4096)(_scrubbed)
+_scrubbed_with_cache = lru_cache(maxsize=4096)(_scrubbed)
 
 
 def scrub(text: str, kind: Kind = Kind.SETTINGS) -> str:
     """Text without the credentials that it spells out."""
     # The runs of a sweep share most params.
-    return _remembered(text, kind, credentials()) if len(text) < _SHORT else _scrubbed(text, kind)
+    return _scrubbed_with_cache(text, kind, credentials()) if len(text) < _SHORT else _scrubbed(text, kind)
 
 
 def scrub_name(name: str) -> str:

@@ -37,29 +37,35 @@ class Spec(NamedTuple):
             return exporter.address if exporter.folder and exporter.address.startswith(f"{name}:") else self.text
 
 
-def files() -> Iterator[tuple[Path, bool]]:
-    """Each file of settings, and whether it is a project's: the nearest first, and the user's last."""
+class SettingsFile(NamedTuple):
+    path: Path
+    of_project: bool
+    """False for the user's own file."""
+
+
+def files() -> Iterator[SettingsFile]:
+    """The projects' files, the nearest first, and then the user's."""
     here = Path.cwd()
     for folder in (here, *here.parents):
         with suppress(OSError):
             if folder != here and folder.stat().st_mode & stat.S_ISVTX:  # anyone may put a file in /tmp or /scratch
                 break
             if (folder / PROJECT_FILE).is_file():
-                yield folder / PROJECT_FILE, True
+                yield SettingsFile(folder / PROJECT_FILE, of_project=True)
             elif _OUR_TABLE.search((folder / PYPROJECT).read_bytes()):
-                yield folder / PYPROJECT, True
+                yield SettingsFile(folder / PYPROJECT, of_project=True)
     with suppress(OSError, RuntimeError):  # a batch job may have no home
         if (path := user_folder() / "config.toml").is_file():
-            yield path, False
+            yield SettingsFile(path, of_project=False)
 
 
 def source_folders(typed: Iterable[Any]) -> list[Path]:
     """The local folders that are read. A state or a checkpoint stands for its run's folder."""
     folders = []
     with closing(Sources(None)) as sources:
-        for each in typed:
+        for source in typed:
             with suppress(TrainerSyncError):  # the command reports it
-                if folder := locate(each, sources).folder:
+                if folder := locate(source, sources).folder:
                     folder = folder.resolve()
                     while _PART_OF_A_RUN.fullmatch(folder.name):
                         folder = folder.parent

@@ -41,7 +41,9 @@ def _as_written(kind: Any) -> Any:
 @cache
 def keys() -> dict[str, str]:
     """Each option that may be set, by its name in Python and by each of its flags."""
-    spellings = {name: it.spelling for name, it in Options.of("push").items() if it.spelling and name not in ONE_OFF}
+    spellings = {
+        name: option.spelling for name, option in Options.of("push").items() if option.spelling and name not in ONE_OFF
+    }
     flags = {flag: name for name, words in spellings.items() for flag in re.findall(r"(?<!/)--([\w-]+)", words)}
     return {"to": "to"} | {name: name for name in spellings} | flags
 
@@ -57,20 +59,24 @@ def _table() -> type[BaseModel]:
 
 
 @contextmanager
-def _blaming(where: str) -> Iterator[None]:
+def _errors_naming(where: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{where}: {first['loc'][0]}: {first['msg']}.") from error
     except (UsageError, SettingsError, tomllib.TOMLDecodeError, OSError) as error:
-        raise UsageError(f"{where}: {str(error).rstrip('.')}" + "." * (not str(error).endswith("?"))) from error
+        cause = str(error).rstrip(".")
+        full_stop = "" if str(error).endswith("?") else "."
+        raise UsageError(f"{where}: {cause}{full_stop}") from error
 
 
 def _checked(model: BaseModel) -> dict[str, Any]:
     values = model.model_dump(exclude_unset=True)
     Options.given("push", {name: value for name, value in values.items() if name != "to"})
-    return values | ({"to": list(several(values["to"]))} if "to" in values else {})
+    if "to" in values:
+        values["to"] = list(several(values["to"]))
+    return values
 
 
 def _without_negation(table: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +94,9 @@ def _from_table(table: Any) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise UsageError(f"a table is expected, not {table!r}")
     table = _without_negation(table)
-    for key in (key for key in table if key not in keys()):
+    for key in table:
+        if key in keys():
+            continue
         if key.replace("-", "_") in ONE_OFF:
             raise UsageError(f"{key} can be given only as a flag")
         raise UsageError(f"there is no setting '{key}'.{suggestion(key, [*keys(), 'destinations'])}")
@@ -100,39 +108,40 @@ def _table_in(path: Path) -> Any:
     return table.get("tool", {}).get("trainer-sync", {}) if path.name == PYPROJECT else table
 
 
-def _spelled(table: Any) -> str:
+def _as_canonical_json(table: Any) -> str:
     """Comments, and the rest of a pyproject.toml, may change without a new decision."""
     return json.dumps(table, indent=2, sort_keys=True, default=str)
 
 
 def trusted_content(path: Path, shown: str) -> str:
     """What the user trusts in a file of ours, or in a tracker's."""
-    with _blaming(shown):
-        return _spelled(_table_in(path)) if path.suffix == ".toml" else as_text(path.read_bytes())
+    with _errors_naming(shown):
+        return _as_canonical_json(_table_in(path)) if path.suffix == ".toml" else as_text(path.read_bytes())
 
 
 def from_file(path: Path, shown: str, *, of_project: bool) -> tuple[dict[str, Any], bool]:
     """The settings, and whether they are trusted."""
-    with _blaming(shown):
+    with _errors_naming(shown):
         table = _table_in(path)
-        trusted = not of_project or is_trusted(path, _spelled(table))
+        trusted = not of_project or is_trusted(path, _as_canonical_json(table))
         destinations = table.pop("destinations", {}) if isinstance(table, dict) else {}
         if not isinstance(destinations, dict):
             raise UsageError("destinations is a table, as in [destinations.team]")
         values = _from_table(table)
     named = {}
     for name, entry in destinations.items():
-        with _blaming(f"{shown}, destination {name}"):
+        with _errors_naming(f"{shown}, destination {name}"):
             if ":" in name or name in {*registry.names("exporter"), *registry.names("source")}:
                 raise UsageError("that name is a tracker's, or has a colon. Choose another")
             named[name] = _from_table({"to": entry} if isinstance(entry, str | list) else entry)
             if not named[name].get("to"):
                 raise UsageError('it needs `to`, as in to = "mlflow:https://HOST"')
-    for entry in (entry for entry in (values, *named.values()) if "to" in entry):
-        entry["to"] = [Spec(text, path.parent if of_project else None) for text in entry["to"]]
+    for entry in (values, *named.values()):
+        if "to" in entry:
+            entry["to"] = [Spec(text, path.parent if of_project else None) for text in entry["to"]]
     return values | {"destinations": named}, trusted
 
 
 def from_variables() -> dict[str, Any]:
-    with _blaming(f"A {PREFIX}* variable"):
+    with _errors_naming(f"A {PREFIX}* variable"):
         return _checked(create_model("Variables", __base__=_Variables, **_fields())())

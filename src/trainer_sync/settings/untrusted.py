@@ -34,9 +34,9 @@ _HARMLESS = frozenset(
         "join",
     }
 )
-_CHOOSING = frozenset({"include", "exclude", "match", "where", "status", "since", "from_project"})
+_FILTERS = frozenset({"include", "exclude", "match", "where", "status", "since", "from_project"})
 """These send less, unless they replace a choice of the user's own."""
-_LEAST: dict[str, tuple[Any, ...]] = {
+_SENDING_LESS: dict[str, tuple[Any, ...]] = {
     "live": ("auto", "copy", "skip"),
     "carry": ("none", ["none"]),
     "recover": (False,),
@@ -68,9 +68,9 @@ class Untrusted:
     def check_options(self, values: Mapping[str, Any], own: Mapping[str, Any], *, stays_local: bool) -> None:
         """`values` are those of the file that would take effect, and `own` those of the user's file."""
         for name, value in values.items():
-            if name in _HARMLESS or value in _LEAST.get(name, ()) or value == own.get(name, _DEFAULTS.get(name)):
+            if name in _HARMLESS or value in _SENDING_LESS.get(name, ()) or value == own.get(name, _DEFAULTS.get(name)):
                 continue
-            if (name in _CHOOSING and name not in own) or (name == "project" and stays_local):
+            if (name in _FILTERS and name not in own) or (name == "project" and stays_local):
                 continue
             raise self._refusal(f"sets `{name.replace('_', '-')}`, which may send more of your runs, or elsewhere")
 

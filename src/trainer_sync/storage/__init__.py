@@ -1,4 +1,8 @@
-"""Files and folders, on a local disk or behind an fsspec URL. fsspec is imported only for a URL."""
+"""Files and folders, on a local disk or behind an fsspec URL. fsspec is imported only for a URL.
+
+`base` defines `Place`, which `local` and `remote` implement. `encoding` turns bytes into text, `archives` refuses
+packed files with advice, and `versions` tells how files have changed between two polls.
+"""
 
 import os
 from pathlib import Path
@@ -56,7 +60,7 @@ def refuse_read_only(target: str) -> None:
 
 
 def existing(target: str) -> Place:
-    found = place(target)
-    if not (found.local.exists() if found.local else found.is_dir() or found.is_file()):
-        raise UsageError(f"{found}: no such file or folder. Check the path.")
-    return found
+    named = place(target)
+    if not (named.local.exists() if named.local else named.is_dir() or named.is_file()):
+        raise UsageError(f"{named}: no such file or folder. Check the path.")
+    return named

@@ -29,7 +29,7 @@ _STRAY_FILES = r"\._[^/]*|\.DS_Store|Icon\r|(?:eh)?Thumbs\.db|desktop\.ini|[^/]*
 _STRAY = re.compile(rf"(?:^|/)(?:(?:{_STRAY_FOLDERS})(?:/|$)|(?:{_STRAY_FILES})$)", re.IGNORECASE)
 _BLOCK = 2**20
 copy_progress = ContextVar[Callable[[int], None]]("copy_progress", default=lambda _: None)
-"""Hears how many further bytes of a large file have been stored, and may raise to stop."""
+"""Is called with each further number of bytes that a large file has stored, and may raise to stop the copy."""
 
 
 def is_stray(path: str) -> bool:
@@ -48,7 +48,7 @@ def is_stray_folder(name: str) -> bool:
 
 
 def staging_name(content: bytes) -> str:
-    """The same for each try, so that the next one knows what a kill has left behind as its own."""
+    """A temporary name that depends only on the content, so that a retry recognises what a kill has left."""
     return f"{STAGING}-{hashlib.sha256(content).hexdigest()[:24]}"
 
 
@@ -96,9 +96,13 @@ class Place(ABC):
 
     def listing(self) -> "Listing":
         """The folder's content, without strays."""
-        found = self.entries()
-        kept = Listing(*({name: it for name, it in group.items() if not is_stray(name)} for group in found))
-        return kept._replace(folders={name: it for name, it in found.folders.items() if not is_stray_folder(name)})
+        entries = self.entries()
+        return Listing(
+            files=_without(entries.files, is_stray),
+            folders=_without(entries.folders, is_stray_folder),
+            dead_links=_without(entries.dead_links, is_stray),
+            special=_without(entries.special, is_stray),
+        )
 
     @abstractmethod
     def open(self) -> IO[bytes]: ...
@@ -116,11 +120,11 @@ class Place(ABC):
 
         Litter is what a file manager or a killed write has left behind. No link is followed.
         """
-        found = self.entries()
-        for name, file in found.files.items():
+        listing = self.entries()
+        for name, file in listing.files.items():
             if is_litter(name):
                 file.remove()
-        for folder in found.folders.values():
+        for folder in listing.folders.values():
             folder.prune()
 
     @abstractmethod
@@ -162,8 +166,8 @@ class Place(ABC):
         """Every file below this folder, by its relative path."""
         return {
             "/".join((*parts, name)): file
-            for parts, _, found in self.walk(pruned=())
-            for name, file in found.files.items()
+            for parts, _, listing in self.walk(pruned=())
+            for name, file in listing.files.items()
         }
 
     def times(self) -> dict[str, float]:
@@ -177,12 +181,12 @@ class Place(ABC):
         Strays are listed too, so that whoever copies a run's files can say what is left behind.
         """
         sizes: dict[str, int] = {}
-        for parts, _, found in self.walk(pruned=(), strays=True):
+        for parts, _, listing in self.walk(pruned=(), strays=True):
             sizes.pop("/".join(parts), None)
-            for name, file in found.files.items():
+            for name, file in listing.files.items():
                 sizes["/".join((*parts, name))] = file.stat().size
             # A folder stays in the result only if the walk never enters it.
-            for name in (*found.dead_links, *found.special, *found.folders):
+            for name in (*listing.dead_links, *listing.special, *listing.folders):
                 sizes["/".join((*parts, name))] = -1
         return sizes
 
@@ -207,7 +211,7 @@ class Place(ABC):
                 continue
             seen.add(resolved)
             try:
-                found = folder.entries() if strays else folder.listing()
+                listing = folder.entries() if strays else folder.listing()
             except OSError as error:
                 if notes is None or not parts:
                     raise
@@ -215,18 +219,18 @@ class Place(ABC):
                 notes += Note.loss("file_unreadable", text, of="runs", fate=Fate.NOT_CHECKED)
                 continue
             if skipped:
-                _leave_out(found, skipped, resolved if self.local else None)
-            yield parts, folder, found
-            real = []
-            for name, child in found.folders.items():
+                _leave_out(listing, skipped, resolved if self.local else None)
+            yield parts, folder, listing
+            subfolders = []
+            for name, child in listing.folders.items():
                 if name in pruned:
                     continue
                 # Links wait until the end, so that a folder is found under its own name and not as `latest`.
                 if child.is_link():
                     pending.append(((*parts, name), child))
                 else:
-                    real.append(((*parts, name), child))
-            pending.extendleft(reversed(real))
+                    subfolders.append(((*parts, name), child))
+            pending.extendleft(reversed(subfolders))
 
 
 class Listing(NamedTuple):
@@ -238,9 +242,13 @@ class Listing(NamedTuple):
     """Pipes, sockets and devices."""
 
 
-def _leave_out(found: Listing, skipped: set[str], local_folder: str | None) -> None:
+def _without(places: dict[str, Place], is_unwanted: Callable[[str], bool]) -> dict[str, Place]:
+    return {name: child for name, child in places.items() if not is_unwanted(name)}
+
+
+def _leave_out(listing: Listing, skipped: set[str], local_folder: str | None) -> None:
     """Resolving a path asks the disk about each of its parts, so on a disk that is done only for links."""
-    for group in found:
+    for group in listing:
         for name, child in list(group.items()):
             if local_folder is None or child.is_link():
                 resolved = child.resolved

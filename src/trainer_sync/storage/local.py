@@ -13,41 +13,41 @@ from .base import STAGING, Listing, Place, Stat, is_litter, staging_name
 
 
 class Local(Place):
-    __slots__ = ("_listed_as_link", "_shown", "_whole")
+    __slots__ = ("_absolute", "_listed_as_link", "_shown")
 
-    def __init__(self, shown: str, whole: str) -> None:
+    def __init__(self, shown: str, absolute: str) -> None:
         self._listed_as_link: bool | None = None
         # The absolute form keeps its meaning in a worker with another working directory.
         self._shown = shown
-        self._whole = whole
+        self._absolute = absolute
 
     def __str__(self) -> str:
         return self._shown
 
     @property
     def local(self) -> Path:  # type: ignore[override]
-        return Path(self._whole)
+        return Path(self._absolute)
 
     @property
     def whole(self) -> str:
-        return self._whole
+        return self._absolute
 
     @property
     def name(self) -> str:
-        return os.path.basename(os.path.normpath(self._whole))  # noqa: PTH119, as making a Path costs more
+        return os.path.basename(os.path.normpath(self._absolute))  # noqa: PTH119, as making a Path costs more
 
     @property
     def parent(self) -> Place:
         shown = Path(self._shown)
         above = shown / ".." if shown.name in ("", "..") else shown.parent
-        return Local(str(above), str(Path(os.path.normpath(self._whole)).parent))
+        return Local(str(above), str(Path(os.path.normpath(self._absolute)).parent))
 
     @property
     def resolved(self) -> str:
-        return os.path.realpath(self._whole)
+        return os.path.realpath(self._absolute)
 
     def __truediv__(self, name: str) -> "Local":
-        return Local(name if self._shown == "." else f"{self._shown}{os.sep}{name}", f"{self._whole}{os.sep}{name}")
+        return Local(name if self._shown == "." else f"{self._shown}{os.sep}{name}", f"{self._absolute}{os.sep}{name}")
 
     def is_dir(self) -> bool:
         return self.local.is_dir()
@@ -57,26 +57,26 @@ class Local(Place):
 
     def is_link(self) -> bool:
         if self._listed_as_link is None:
-            return os.path.islink(self._whole)  # noqa: PTH114, as making a Path costs more than the call
+            return os.path.islink(self._absolute)  # noqa: PTH114, as making a Path costs more than the call
         return self._listed_as_link
 
     def stat(self) -> Stat:
         try:
-            found = os.stat(self._whole)  # noqa: PTH116, as making a Path costs more than the call
+            status = os.stat(self._absolute)  # noqa: PTH116, as making a Path costs more than the call
         except FileNotFoundError:
             if self.local.is_symlink():
                 raise PermanentError(f"{self} is a link that leads nowhere. Copy it again, as with `cp -L`.") from None
             raise
-        if not stat.S_ISREG(found.st_mode):
+        if not stat.S_ISREG(status.st_mode):
             raise PermanentError(f"{self} is not a regular file. Save its content to a file first.")
-        return Stat(found.st_size, found.st_mtime)
+        return Stat(status.st_size, status.st_mtime)
 
     def entries(self) -> Listing:
-        found = Listing({}, {}, {}, {})
+        listing = Listing({}, {}, {}, {})
         try:
-            entries = sorted(os.scandir(self._whole), key=lambda entry: entry.name)
+            entries = sorted(os.scandir(self._absolute), key=lambda entry: entry.name)
         except FileNotFoundError:
-            return found
+            return listing
         for entry in entries:
             if entry.name.startswith(STAGING):
                 continue
@@ -84,16 +84,16 @@ class Local(Place):
             child._listed_as_link = entry.is_symlink()
             try:
                 if entry.is_dir():
-                    found.folders[entry.name] = child
+                    listing.folders[entry.name] = child
                 elif entry.is_file():
-                    found.files[entry.name] = child
+                    listing.files[entry.name] = child
                 elif entry.is_symlink():
-                    found.dead_links[entry.name] = child
+                    listing.dead_links[entry.name] = child
                 else:
-                    found.special[entry.name] = child
+                    listing.special[entry.name] = child
             except OSError:  # a link that leads to itself
-                found.dead_links[entry.name] = child
-        return found
+                listing.dead_links[entry.name] = child
+        return listing
 
     def open(self) -> IO[bytes]:
         return self.local.open("rb")
@@ -119,7 +119,7 @@ class Local(Place):
     def prune(self) -> None:
         if self.is_link() or not self.is_dir():
             return
-        for entry in list(os.scandir(self._whole)):
+        for entry in list(os.scandir(self._absolute)):
             if entry.is_dir(follow_symlinks=False):
                 (self / entry.name).prune()
             elif is_litter(entry.name):

@@ -20,46 +20,47 @@ _HUB_REPOSITORY = re.compile(r"((datasets|spaces|buckets)/)?[^/]+/[^/@]+(@(refs/
 class Remote(Place):
     local = None
 
-    def __init__(self, filesystem: Any, path: str, pattern: tuple[str, str], info: Any = None) -> None:
+    def __init__(self, filesystem: Any, path: str, url_parts: tuple[str, str], info: Any = None) -> None:
         self._fs = filesystem
         self._path = path
-        self._pattern = pattern
+        self._url_parts = url_parts
+        """What stands before and after the path in the URL, as in `zip://` and `::runs.zip`."""
         self._info = info
 
     def __str__(self) -> str:
-        return scrub_url(self._path.join(self._pattern))
+        return scrub_url(self._path.join(self._url_parts))
 
     @property
     def name(self) -> str:
-        return (self._path or self._pattern[1]).rpartition("/")[2]
+        return (self._path or self._url_parts[1]).rpartition("/")[2]
 
     @property
     def parent(self) -> Place:
-        if self._pattern[0] == "hf://" and _HUB_REPOSITORY.fullmatch(self._path):
+        if self._url_parts[0] == "hf://" and _HUB_REPOSITORY.fullmatch(self._path):
             return self  # its owner's name is no folder, and the Hub's client refuses to list it
-        return Remote(self._fs, self._path.rpartition("/")[0], self._pattern)
+        return Remote(self._fs, self._path.rpartition("/")[0], self._url_parts)
 
     @property
     def resolved(self) -> str:
-        head, tail = self._pattern
+        head, tail = self._url_parts
         if tail and "://" not in tail:
             tail = "::" + os.path.realpath(tail[2:])
         return scrub_url(head + self._path + tail)
 
     def __truediv__(self, name: str) -> Place:
-        return Remote(self._fs, f"{self._path}/{name}" if self._path else name, self._pattern)
+        return Remote(self._fs, f"{self._path}/{name}" if self._path else name, self._url_parts)
 
-    def _described(self) -> Any:
+    def _info_or_empty(self) -> Any:
         try:
             return self._info or self._fs.info(self._path)
         except FileNotFoundError:
             return {}
 
     def is_dir(self) -> bool:
-        return not self._path or self._described().get("type") == "directory"
+        return not self._path or self._info_or_empty().get("type") == "directory"
 
     def is_file(self) -> bool:
-        return bool(self._path) and self._described().get("type") == "file"
+        return bool(self._path) and self._info_or_empty().get("type") == "file"
 
     def stat(self) -> Stat:
         info = self._info or self._fs.info(self._path)
@@ -69,19 +70,19 @@ class Remote(Place):
         return Stat(info["size"], changed.timestamp() if isinstance(changed, datetime) else changed)
 
     def entries(self) -> Listing:
-        found = Listing({}, {}, {}, {})
+        listing = Listing({}, {}, {}, {})
         self._fs.invalidate_cache()
         try:
             entries = self._fs.ls(self._path, detail=True)
         except FileNotFoundError:
-            return found
+            return listing
         for info in sorted(entries, key=lambda info: str(info["name"])):
             path = info["name"].rstrip("/")
-            child = Remote(self._fs, path, self._pattern, info)
+            child = Remote(self._fs, path, self._url_parts, info)
             is_folder = info["type"] == "directory"
             if path != self._path and not (is_folder and child.name.startswith(STAGING)):
-                (found.folders if is_folder else found.files)[child.name] = child
-        return found
+                (listing.folders if is_folder else listing.files)[child.name] = child
+        return listing
 
     def open(self) -> IO[bytes]:
         file: IO[bytes] = self._fs.open(self._path, "rb")
@@ -104,16 +105,16 @@ class Remote(Place):
         self._fs.invalidate_cache()
 
     def claim(self, name: str, content: bytes) -> bool:
-        # Not every object store has an exclusive write. Of two writers that leave a sign and then look, one sees both.
-        sign = staging_name(content)
+        # Not every object store has an exclusive write. Of two writers that add a marker and then look, one sees both.
+        marker = staging_name(content)
 
         def taken() -> bool:
-            found = self.listing()
-            return bool(found.folders or found.files.keys() - {sign})
+            listing = self.listing()
+            return bool(listing.folders or listing.files.keys() - {marker})
 
         if taken():
             return False
-        (self / sign).write(b"")
+        (self / marker).write(b"")
         if taken():
             return False
         (self / name).write(content)

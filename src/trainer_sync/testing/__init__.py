@@ -1,4 +1,8 @@
-"""An in-memory destination that injects faults, and the conformance kit for exporters. Only the kit needs pytest."""
+"""An in-memory destination that injects faults, and the conformance kit for exporters. Only the kit needs pytest.
+
+`memory` is that destination. `conformance` has the kit's tests, which use the fixture in `bench`, the sample media in
+`assets`, and `polls` to step through a watch.
+"""
 
 from typing import TYPE_CHECKING, Any
 

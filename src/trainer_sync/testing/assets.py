@@ -72,7 +72,8 @@ def attach(files: Path, assets: Iterable[Asset]) -> None:
     (files / ASSETS).mkdir(parents=True)
     entries = []
     for asset in assets:
-        (files / (file := f"{ASSETS}/{asset.version}")).write_bytes(as_bytes(asset.fetch(files)))
+        file = f"{ASSETS}/{asset.version}"
+        (files / file).write_bytes(as_bytes(asset.fetch(files)))
         entries.append(
             IndexLine(*asset.identity, asset.time_ms, asset.details, asset.size, asset.version, asset.version, file)
         )

@@ -78,14 +78,16 @@ class Bench:
     def edit(self, *, tags: dict[str, str] | None = None, files: dict[str, bytes] | None = None) -> None:
         """Change the only run as a person would: its manifest does not hear of it."""
         with closing(self.opener()) as exporter:
-            [held] = exporter.find(project := exporter.project(None, None))
+            project = exporter.project(None, None)
+            [held] = exporter.find(project)
             assert held.manifest
             stored = exporter.read(held.id)
             run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms, tags=tags or {})
             exporter.update(held.id, run, held.manifest.but(writing=True))
             exporter.confirm(held.id, run.history)
             for path, content in (files or {}).items():
-                (local := self.folder.parent / "edited").write_bytes(content)
+                local = self.folder.parent / "edited"
+                local.write_bytes(content)
                 exporter.upload(held.id, path, local)
             exporter.update(held.id, run, held.manifest)
 
@@ -93,21 +95,22 @@ class Bench:
         """Take back the only run's points of these metrics from a step on, with the calls that the engine makes."""
         with closing(self.opener()) as exporter:
             assert isinstance(exporter, Retracts)
-            [held] = exporter.find(project := exporter.project(None, None))
+            project = exporter.project(None, None)
+            [held] = exporter.find(project)
             assert held.manifest
             stored = exporter.read(held.id)
             run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms)
             manifest = held.manifest.but(history=None)
             exporter.update(held.id, run, manifest.but(writing=True))
             exporter.retract(
-                held.id, stored.history.pick({it: stored.history.curve(it)[0] >= first_step for it in names})
+                held.id, stored.history.pick({name: stored.history.curve(name)[0] >= first_step for name in names})
             )
             exporter.update(held.id, run, manifest.but(writing=True))
             exporter.confirm(held.id, run.history)
             exporter.update(held.id, run, manifest)
 
     def file(self, path: str) -> bytes:
-        """Of the only run."""
+        """The content of a file of the only run."""
         with closing(self.opener()) as exporter, tempfile.TemporaryDirectory() as folder:
             assert isinstance(exporter, Downloads)
             [held] = exporter.find(exporter.project(None, None))
@@ -136,7 +139,8 @@ class Bench:
                 return [], []
             list(exporter.find(exporter.project(None, None)))  # the engine too lists before it names a run
             index = read_index(partial(exporter.download, run_id), exporter.files(run_id))
-            return [it.identity for it in exporter.assets(run_id)], [it.shown for it in index.values() if it.shown]
+            in_native_form = [asset.identity for asset in exporter.assets(run_id)]
+            return in_native_form, [line.shown for line in index.values() if line.shown]
 
     def look(self) -> None:
         """Use the destination in every way that must not change it."""
@@ -156,17 +160,17 @@ class Bench:
         (self.folder / f"{name}.jsonl").write_text("".join(json.dumps(_as_logged(row)) + "\n" for row in rows))
 
     def present_run(self) -> Run:
-        """The only one that no fresh copy has superseded."""
+        """The only run that no fresh copy has superseded."""
         [run] = [run for run in self.held().values() if run.manifest and not run.manifest.superseded]
         return run
 
     def abandoned(self, name: str) -> Points:
-        """Of the present run's table."""
+        """A metric's points in the present run's table of abandoned attempts."""
         with closing(self.opener()) as exporter:
             listing = exporter.find(exporter.project(None, None))
             [held] = [held for held in listing if held.manifest and not held.manifest.superseded]
             attempts = CopyContents(exporter, held.id).abandoned[1].values()
-        return [point for it in attempts for point in points_of(Run(name="", history=it.history), name)]
+        return [point for attempt in attempts for point in points_of(Run(name="", history=attempt.history), name)]
 
     def push(self, meddle: Callable[[Exporter], None] = lambda _: None, **options: Any) -> RunReport:
         def opener() -> Exporter:
@@ -202,13 +206,14 @@ def content_of(store: Path | None) -> dict[Path, bytes | None]:
 def interrupt(exporter: Exporter, method: str, nth: int, error: BaseException) -> None:
     """Let the nth call of a method take effect, and then raise."""
     original = getattr(exporter, method)
-    calls = [0]
+    calls = 0
     exporter.limits = replace(exporter.limits, batch_points=12)
 
     def interrupted(*arguments: Any) -> Any:
+        nonlocal calls
         result = original(*arguments)
-        calls[0] += 1
-        if calls[0] == nth:
+        calls += 1
+        if calls == nth:
             raise error
         return result
 

@@ -79,11 +79,11 @@ class MemoryExporter(Downloads, Follows, ListsCopies, Locking, Removes, Exporter
 
     def lookup(self, wanted: Wanted) -> list[Held] | None:
         runs = ((id, held.run) for id, held in self.tracker.runs.items() if held.run.project == wanted.project)
-        known = {held.id for held in wanted.candidates}
+        candidate_ids = {held.id for held in wanted.candidates}
         return [
             Held(id, run.name, run.manifest)
             for id, run in runs
-            if id in known or (run.manifest and run.manifest.fingerprint == wanted.fingerprint)
+            if id in candidate_ids or (run.manifest and run.manifest.fingerprint == wanted.fingerprint)
         ]
 
     def held(self, run_id: str, project: str | None) -> Held | None:
@@ -141,10 +141,12 @@ class RetractingExporter(Renames, Retracts, MemoryExporter):
     def retract(self, run_id: str, points: History) -> None:
         with self.tracker._call("retract"):
             held = self.tracker.runs[run_id]
-            gone = {(name, it.time_ms) for it in points for name in it.values}
+            gone = {(name, record.time_ms) for record in points for name in record.values}
             records = (
-                it._replace(values={name: value for name, value in it.values.items() if (name, it.time_ms) not in gone})
-                for it in held.records
+                record._replace(
+                    values={name: value for name, value in record.values.items() if (name, record.time_ms) not in gone}
+                )
+                for record in held.records
             )
             held.records = [record for record in records if record.values]
 

@@ -1,4 +1,13 @@
-"""What the built-in backends share. It is public, so that a plugin can be as good as they are."""
+"""What the built-in backends share. The names in `__all__` are public, for plugins.
+
+- Reading: `readers` (numbers, unreadable files), `curves` (a history from separate metrics), `yamlfile`, `sqlite` with
+  `sqlite_connection`, `stamps` (proof that files are unchanged) and `leftovers` (data that no reader has claimed).
+- The Trainer: `conventions` (its metrics' names) and `arguments` (the settings that identify a job).
+- Comparing two records of a job: `overlap`, `lacking` (points that only one has) and `attempts` (resumes).
+- Writing: `description` (a run as JSON), `copies` (a copy's folder), `retraction`, and, for locks, `folders`
+  and `leases`.
+- Servers and patience: `http` and `waiting`.
+"""
 
 from ..errors import brief, missing_extra
 from ..model import PROJECT_TAG, Series, as_bytes, as_json, counted, digest, listed, quoted, sha256

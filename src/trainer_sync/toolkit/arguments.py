@@ -24,7 +24,7 @@ _MACHINE = (
     r"|(hf_)?deepspeed.*|(ddp|fsdp|tpu|torch_compile|vllm_server)(_.*)?|distributed_state|(accelerator|parallelism)_config"
     r"|dataloader_(num_workers|pin_memory|persistent_workers|prefetch_factor)|.*_num_(proc|workers)|torch_empty_cache_steps"
 )
-_RHYTHM = (
+_LOGGING_AND_SAVING = (
     r"(log|logging|save)_.*|disable_tqdm|skip_memory_metrics|do_(train|eval|predict)|per_(device|gpu)_eval_batch_size"
     r"|eval(uation)?_(steps|strategy|delay|on_start|accumulation_steps)"
 )
@@ -47,7 +47,7 @@ def without_paths(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)
 def _may_change(name: str) -> bool:
-    return bool(re.fullmatch("|".join((_NAMES, _MACHINE, _RHYTHM, _RESUMING, *LENGTH)), name))
+    return bool(re.fullmatch("|".join((_NAMES, _MACHINE, _LOGGING_AND_SAVING, _RESUMING, *LENGTH)), name))
 
 
 def fixed_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

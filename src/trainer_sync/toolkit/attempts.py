@@ -62,12 +62,21 @@ def is_among(attempt: Attempt, others: Iterable[Attempt]) -> bool:
 
 def additions(known: Mapping[int, Attempt], attempts: Iterable[Attempt]) -> list[NumberedAttempt]:
     """What the attempts have beyond the known ones, each under the number that it has there, or else the next."""
-    held = list(known.items())
+    numbered = list(known.items())
     added = []
     for attempt in attempts:
-        alike = [pair for pair in held if _is_same(attempt, pair[1]) or not len(_only_in(attempt, [pair[1]]))]
-        number = alike[0][0] if alike else max((number for number, _ in held), default=0) + 1
-        if len(new := _only_in(attempt, (other for its_number, other in held if its_number == number))):
-            added.append((number, Attempt(new, attempt.rounded)))
-            held.append(added[-1])
+        number = _number_for(attempt, numbered)
+        new_points = _only_in(attempt, [other for other_number, other in numbered if other_number == number])
+        if len(new_points):
+            addition = number, Attempt(new_points, attempt.rounded)
+            added.append(addition)
+            numbered.append(addition)
     return added
+
+
+def _number_for(attempt: Attempt, numbered: Sequence[NumberedAttempt]) -> int:
+    """The number of the first attempt that is the same one or has all its points, or else the next free number."""
+    for number, other in numbered:
+        if _is_same(attempt, other) or not len(_only_in(attempt, [other])):
+            return number
+    return max((number for number, _ in numbered), default=0) + 1

@@ -45,22 +45,22 @@ def remove_entries(root: Place, entries: Iterable[Entry]) -> None:
 
 
 def refuse_unlisted(now: Iterable[Entry], listed: Sequence[Entry]) -> None:
-    """For what lies inside our own files or rows, and so would go with them."""
+    """Raises if the copy has gained an entry since it was listed, which a removal would destroy unseen."""
     for entry in now:
         if entry not in listed:
             raise TemporaryError(f"The copy has just gained {entry.name}. Run the same command again.")
 
 
-def _below(folder: Place, prefix: str = "") -> Iterator[tuple[str, Place, bool]]:
-    """All but folders and litter: its path, its place, and whether it is a regular file."""
-    found = folder.entries()
-    for name, child in (found.files | found.dead_links | found.special | found.folders).items():
+def _files_below(folder: Place, prefix: str = "") -> Iterator[tuple[str, Place, bool]]:
+    """For everything but folders and litter: its path, its place, and whether it is a regular file."""
+    listing = folder.entries()
+    for name, child in (listing.files | listing.dead_links | listing.special | listing.folders).items():
         if is_litter(name):
             continue
-        if name in found.folders and not child.is_link():
-            yield from _below(child, f"{prefix}{name}/")
+        if name in listing.folders and not child.is_link():
+            yield from _files_below(child, f"{prefix}{name}/")
         else:
-            yield prefix + name, child, name in found.files and not child.is_link()
+            yield prefix + name, child, name in listing.files and not child.is_link()
 
 
 class CopyFolder:
@@ -75,10 +75,10 @@ class CopyFolder:
         return self.place.local is not None and self.place.local.exists() and not self.place.is_dir()
 
     def sizes(self) -> dict[str, int]:
-        """Of its regular files."""
+        """The size of each regular file in the folder, by its path."""
         if first_link(self._root, self.path) or self._is_plain_file():
             return {}
-        return {path: file.stat().size for path, file, is_regular in _below(self.place) if is_regular}
+        return {path: file.stat().size for path, file, is_regular in _files_below(self.place) if is_regular}
 
     def entries(self, is_known: Callable[[str], bool] = lambda path: True) -> Iterator[Entry]:
         """Its links, its special files, and the files whose path is not known. A key is a path below the root."""
@@ -89,7 +89,7 @@ class CopyFolder:
         if self._is_plain_file():
             yield Entry(UNKNOWN, self.path, NOT_OURS, key=self.path)
             return
-        for path, file, is_regular in _below(self.place):
+        for path, file, is_regular in _files_below(self.place):
             whole = f"{self.path}/{path}"
             if file.is_link():
                 yield Entry(UNKNOWN, whole, "it is a link", key=whole)

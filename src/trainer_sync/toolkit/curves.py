@@ -42,7 +42,8 @@ def _rows(curves: Mapping[str, Curve]) -> History:
     times = np.full(len(steps), np.iinfo(np.int64).max)
     series = {}
     for name, curve in curves.items():
-        series[name] = Series(rows := steps.searchsorted(curve.steps), curve.values)
+        rows = steps.searchsorted(curve.steps)
+        series[name] = Series(rows, curve.values)
         times[rows] = np.minimum(times[rows], curve.times_ms)
     return History(steps, times, series)
 
@@ -58,7 +59,7 @@ def from_curves(curves: Mapping[str, Curve], *, trainer: bool = False) -> Histor
     return as_trainer_history(whole_rows(history)) if trainer else history
 
 
-def _goes_on(row: set[str], rest: set[str]) -> bool:
+def _are_one_row(row: set[str], rest: set[str]) -> bool:
     """Whether these are the names in two pieces of one row of a Trainer."""
     both = row | rest
     if not row.isdisjoint(rest) or (LOSS in both and not _ONLY_CLOSING.isdisjoint(both)):
@@ -76,14 +77,15 @@ def whole_rows(history: History) -> History:
     """
     repeats = np.flatnonzero(np.diff(history.steps) == 0) + 1
     shares_step = np.zeros(len(history), np.bool_)
-    shares_step[repeats] = shares_step[repeats - 1] = True
+    shares_step[repeats] = True
+    shares_step[repeats - 1] = True
     names: dict[int, set[str]] = {row: set() for row in np.flatnonzero(shares_step).tolist()}
     for name, (rows, _) in history.series.items():
         for row in rows[shares_step[rows]].tolist():
             names[row].add(name)
     begins = np.ones(len(history), np.bool_)
     for row in repeats.tolist():
-        if _goes_on(names[row - 1], names[row]):
+        if _are_one_row(names[row - 1], names[row]):
             begins[row] = False
             names[row] |= names[row - 1]
     if begins.all():

@@ -58,7 +58,9 @@ def read(file: Place) -> dict[str, Any]:
 def held(file: Place, run_id: str, is_whole: Callable[[dict[str, Any]], bool]) -> tuple[Held, dict[str, Any]]:
     """The run that a description file stands for, damaged or not, and the description."""
     try:
-        if not (manifest := manifest_in(stored := read(file))):
+        stored = read(file)
+        manifest = manifest_in(stored)
+        if not manifest:
             raise _damaged(file)
     except (PermanentError, PermissionError) as error:
         return Held(run_id, run_id, None, problem=str(explain(error, str(file)))), {}

@@ -104,8 +104,11 @@ class FolderLocking(Locking, Follows, HasTimeout):
             if token not in reported or token.startswith(wanted.key)
         }
         ids = {held.id for held in wanted.candidates} | set(filter(None, announced.values()))
-        found = {run_id: held for run_id in sorted(ids) if (held := self.held(run_id, wanted.project))}
-        if tokens and tokens[-1] in announced and announced[tokens[-1]] not in found:
+        runs = {}
+        for run_id in sorted(ids):
+            if held := self.held(run_id, wanted.project):
+                runs[run_id] = held
+        if tokens and tokens[-1] in announced and announced[tokens[-1]] not in runs:
             tokens.pop()  # its writer may be just about to make it
         self._reported[wanted.project, wanted.fingerprint] = set(tokens)
-        return list(found.values())
+        return list(runs.values())

@@ -1,4 +1,4 @@
-"""What a second record of a job has, and its runs have not."""
+"""Finds the points that a second record of a job, such as its log, has and that the job's runs lack."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -30,15 +30,17 @@ def held_in(run: Run, name: str, steps: Ints, values: Floats, rounded: Sequence[
     for offset in range(int((end - first).max(initial=0))):  # a step may have several values
         at = np.flatnonzero((first + offset < end) & ~held)
         held[at] = agree(name, steps[at], values[at], own_values[order[first[at] + offset]], rounded)
-    for score in (run.scores[each] for each in (name, f"final/{name}") if each in run.scores):
-        held |= (steps >= run.history.highest_step) & agree(name, steps, values, np.full(len(steps), score), rounded)
+    for score_name in (name, f"final/{name}"):
+        if score_name in run.scores:
+            score = np.full(len(steps), run.scores[score_name])
+            held |= (steps >= run.history.highest_step) & agree(name, steps, values, score, rounded)
     return held
 
 
 def points_lacking(
     runs: Sequence[Run], other: History, rounded: Sequence[Rounding], *, is_own_log: bool = False
 ) -> Points:
-    """Those of `other` that are in none of the runs.
+    """The points of `other` that are in none of the runs.
 
     A run's own log often has the last evaluation twice, since scripts evaluate after training. That it took another
     time is no loss.

@@ -59,7 +59,8 @@ def _take(leases: Leases, holder: str, timeout: float | None) -> float:
 def lease(leases: Leases, holder: str, timeout: float | None = None) -> Iterator[Callable[[], None]]:
     """Wait until nobody else has the run, and keep it. What it yields raises once the lease has run out."""
     with waiting("the lease on a run, which a push on another machine may hold"):
-        expiry, done = _take(leases, holder, timeout), threading.Event()
+        expiry = _take(leases, holder, timeout)
+    done = threading.Event()
 
     def keep() -> None:
         nonlocal expiry

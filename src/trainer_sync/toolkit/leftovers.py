@@ -54,19 +54,19 @@ def unclaimed_tables(
     """
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*' ORDER BY name"
     for (table,) in connection.execute(query).fetchall():
-        known = claimed.get(table, ())
+        claimed_columns = claimed.get(table, ())
         defaults = dict(connection.execute("SELECT name, dflt_value FROM pragma_table_info(?)", [table]))
-        if known is None or (only and only[0] not in defaults):
+        if claimed_columns is None or (only and only[0] not in defaults):
             continue
-        rows = f"SELECT count(*) FROM {sql_name(table)} WHERE " + (f"{sql_name(only[0])} = ?" if only else "1")
+        count_rows = f"SELECT count(*) FROM {sql_name(table)} WHERE " + (f"{sql_name(only[0])} = ?" if only else "1")
         values = [only[1]] if only else []
         if table not in claimed:
-            if count := connection.execute(rows, values).fetchone()[0]:
+            if count := connection.execute(count_rows, values).fetchone()[0]:
                 yield Entry(UNKNOWN, f"rows of the table {table} in {where}", _NOT_READ, count, key=(table,))
             continue
         for column, default in defaults.items():
-            if column in known:
+            if column in claimed_columns:
                 continue
-            filled = f"{rows} AND quote({sql_name(column)}) NOT IN ('NULL', quote(''), ?)"
-            if count := connection.execute(filled, [*values, default or "NULL"]).fetchone()[0]:
+            count_values = f"{count_rows} AND quote({sql_name(column)}) NOT IN ('NULL', quote(''), ?)"
+            if count := connection.execute(count_values, [*values, default or "NULL"]).fetchone()[0]:
                 yield Entry(UNKNOWN, f"values of the column {table}.{column} in {where}", _NOT_READ, count)

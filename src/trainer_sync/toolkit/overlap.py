@@ -20,9 +20,10 @@ def agree(name: str, steps: Ints, ours: Floats, theirs: Floats, rounded: Iterabl
     errors: dict[str, Floats] = {}
     with np.errstate(all="ignore"):
         size = np.fmax(np.abs(ours), np.abs(theirs))
-        for each in (each for each in rounded if each.metric in (None, name)):
-            inside = (steps >= each.first_step) & (steps <= each.last_step)
-            errors[each.format] = np.where(inside, each.error(size), errors.get(each.format, 0))
+        for rounding in rounded:
+            if rounding.metric in (None, name):
+                inside = (steps >= rounding.first_step) & (steps <= rounding.last_step)
+                errors[rounding.format] = np.where(inside, rounding.error(size), errors.get(rounding.format, 0))
         return same | (np.abs(ours - theirs) < sum(errors.values()) * (1 + 1e-6))
 
 
@@ -36,15 +37,17 @@ def counterparts(steps: Ints, others: Ints) -> Ints:
     ours = steps[order]
     theirs = others[other_order]
     at = theirs.searchsorted(ours) + np.arange(len(ours)) - ours.searchsorted(ours)
-    there = at < theirs.searchsorted(ours, side="right")
-    found = np.full(len(steps), -1)
-    found[order[there]] = other_order[at[there]]
-    return found
+    has_counterpart = at < theirs.searchsorted(ours, side="right")
+    indices = np.full(len(steps), -1)
+    indices[order[has_counterpart]] = other_order[at[has_counterpart]]
+    return indices
 
 
 def agreement(name: str, ours: History, theirs: History, rounded: Sequence[Rounding]) -> tuple[Ints, Bools]:
     """The steps at which both have the metric, and whether its values agree there."""
-    (steps, values), (other_steps, others) = sorted((ours.curve(name), theirs.curve(name)), key=lambda it: len(it[0]))
+    shorter, longer = sorted((ours.curve(name), theirs.curve(name)), key=lambda curve: len(curve[0]))
+    steps, values = shorter
+    other_steps, others = longer
     at = counterparts(steps, other_steps)
     shared = at >= 0
     return steps[shared], agree(name, steps[shared], values[shared], others[at[shared]], rounded)
@@ -65,7 +68,8 @@ def overlap(ours: History, theirs: History, rounded: Sequence[Rounding]) -> Over
             continue
         steps, same = agreement(name, ours, theirs, rounded)
         conflicts += steps[~same][:1].tolist()
-        agreed += 0 if name in _SCHEDULES else int(same.sum())
+        if name not in _SCHEDULES:
+            agreed += int(same.sum())
     return Overlap(agreed, min(conflicts, default=None))
 
 
@@ -90,4 +94,7 @@ def same_pace(ours: History, theirs: History) -> bool:
         if len(steps) and steps[-1] > 0:
             error = 0.005 + epochs[-1] / 1000
             bounds.append(((epochs[-1] - error) / (steps[-1] + 1), (epochs[-1] + error) / steps[-1]))
-    return len(bounds) < 2 or bool(bounds[0][0] <= bounds[1][1] and bounds[1][0] <= bounds[0][1])
+    if len(bounds) < 2:
+        return True
+    (our_lowest, our_highest), (their_lowest, their_highest) = bounds
+    return bool(our_lowest <= their_highest and their_lowest <= our_highest)

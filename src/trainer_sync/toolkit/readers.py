@@ -23,10 +23,10 @@ def refuse_lfs_pointer(head: bytes, file: Place) -> None:
         raise PermanentError(f"{file} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
 
 
-def dead_links(found: Listing, wanted: Callable[[str], bool]) -> list[Note]:
+def dead_links(listing: Listing, wanted: Callable[[str], bool]) -> list[Note]:
     """A loss for each link that would be a run's log, if it led anywhere."""
     notes: list[Note] = []
-    for name, link in found.dead_links.items():
+    for name, link in listing.dead_links.items():
         if wanted(name):
             notes += Note.loss("link_left_out", f"{link} left out: it is a link that leads nowhere", of="runs")
     return notes

@@ -33,9 +33,9 @@ def read_sqlite(file: Path, read: "Callable[[sqlite3.Connection], T]") -> T:
         with closing(open_sqlite(file, "snapshot", _READ_SECONDS)) as connection:
             try:
                 connection.execute("BEGIN")
-                found = read(connection)
+                result = read(connection)
                 if not connection.is_disturbed():
-                    return found
+                    return result
             except Exception:
                 if not connection.is_disturbed():
                     raise

@@ -16,11 +16,11 @@ _COARSE_TICK = 3 * _SECOND
 """Where times are whole seconds, or even ones."""
 
 
-def _facts(file: Place) -> tuple[int, int, int]:
+def _size_and_times(file: Place) -> tuple[int, int, int]:
     """A size and two times. Tools such as `cp -p` set the time of modification, but none can set that of change."""
     if isinstance(file, Local):
-        found = os.stat(file.whole)  # noqa: PTH116, as making a Path costs more than the call
-        return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        status = os.stat(file.whole)  # noqa: PTH116, as making a Path costs more than the call
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
     size, modified = file.stat()
     if modified is None:
         raise PermanentError(f"{file} has no time.")
@@ -33,7 +33,7 @@ def stamp_of(files: Iterable[Place]) -> list[object] | None:
     Whatever is read after this call is at least as new as the stamp.
     """
     try:
-        facts = [(file.name, *_facts(file)) for file in files]
+        facts = [(file.name, *_size_and_times(file)) for file in files]
     except (OSError, PermanentError):
         return None
     newest = max((max(modified, changed) for _, _, modified, changed in facts), default=0)

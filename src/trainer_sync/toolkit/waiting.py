@@ -139,7 +139,7 @@ class _Wait:
 _waits: dict[int, list[_Wait]] = {}
 """For each thread, the outermost first."""
 _guard = threading.Lock()
-_speaker: threading.Thread | None = None
+_announcer: threading.Thread | None = None
 
 
 def call_in_threads(function: Callable[[T], R], things: Sequence[T], threads: int) -> list[R]:
@@ -148,11 +148,11 @@ def call_in_threads(function: Callable[[T], R], things: Sequence[T], threads: in
 
     stop = threading.Event()
 
-    def call(thing: T) -> R:
+    def call(item: T) -> R:
         try:
             with stopping_on(stop):
                 raise_if_stopped()
-                return function(thing)
+                return function(item)
         except KeyboardInterrupt:  # the pool passes on only an `Exception`
             stop.set()
             raise InterruptedError from None
@@ -171,13 +171,13 @@ def call_in_threads(function: Callable[[T], R], things: Sequence[T], threads: in
     return results.get()
 
 
-def _speak() -> None:
-    global _speaker
+def _announce_long_waits() -> None:
+    global _announcer
     while True:
         threading.Event().wait(FIRST_SECONDS / 16)  # not `sleep`: this holds nobody up
         with _guard:
             if not _waits:
-                _speaker = None
+                _announcer = None
                 return
             now = time.monotonic()
             # The outermost wait has the clock, and the innermost knows best what it is for.
@@ -192,15 +192,15 @@ def _speak() -> None:
 @contextmanager
 def waiting(what: str | Callable[[], str]) -> Iterator[None]:
     """If the block takes long, says "Waiting for WHAT". Give a function for a text that shows progress."""
-    global _speaker
+    global _announcer
     thread = threading.get_ident()
     now = time.monotonic()
     with _guard:
         waits = _waits.setdefault(thread, [])
         waits.append(_Wait(what, now, now + FIRST_SECONDS))
-        if _speaker is None:
-            _speaker = threading.Thread(target=_speak, name="trainer-sync-waiting", daemon=True)
-            _speaker.start()
+        if _announcer is None:
+            _announcer = threading.Thread(target=_announce_long_waits, name="trainer-sync-waiting", daemon=True)
+            _announcer.start()
     try:
         yield
     finally:

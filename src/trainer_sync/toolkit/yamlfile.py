@@ -42,7 +42,8 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\
 
 
 def _check_size(settings: Any) -> None:
-    values = characters = 0
+    values = 0
+    characters = 0
     pending = [(settings, 0)]
     while pending:
         value, depth = pending.pop()
@@ -50,7 +51,8 @@ def _check_size(settings: Any) -> None:
             inner = [*value, *value.values()] if isinstance(value, dict) else value
             values += len(inner)
             pending += ((item, depth + 1) for item in inner)
-        characters += len(value) if isinstance(value, str | bytes) else 0
+        if isinstance(value, str | bytes):
+            characters += len(value)
         if values > _MAX_VALUES or characters > _MAX_CHARACTERS or depth > _MAX_DEPTH:
             raise OverflowError
 
