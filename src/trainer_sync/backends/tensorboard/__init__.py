@@ -3,7 +3,8 @@
 Reading:
 
 - `detect`, `folders`, `source`: which event files make up a run, and the list of those runs.
-- `framing`, `reader`: a file's records, and the scalars, params and texts in them.
+- `framing`, `reader`: a file's records, and the scalars, params and texts in them. `lone_scalars` decodes the
+  usual events, those with one scalar, in bulk.
 - `merging`, `runs`: one history and one `Run` from a folder's files.
 - `values`, `asset_reader`, `run_files`: images and the like, and the files beside the event files.
 

@@ -60,7 +60,7 @@ class DamagedAt(Damaged):
 
 def _split(data: bytes) -> tuple[list[bytes], Ints]:
     """The payloads before the first record that is damaged or not whole, and the bounds of their records."""
-    found: list[bytes] = []
+    contents: list[bytes] = []
     sizes: dict[bytes, int] = {}
     at = 0
     total = len(data)
@@ -72,13 +72,13 @@ def _split(data: bytes) -> tuple[list[bytes], Ints]:
             size = sizes[head] = 16 + length
         if (end := at + size) > total:
             break
-        found.append(data[at + 12 : end - 4])
+        contents.append(data[at + 12 : end - 4])
         at = end
-    bounds = np.append(0, np.cumsum(np.fromiter(map(len, found), np.int64, len(found)) + 16))
-    crcs: Ints = np.fromiter(map(crc32c, found), np.int64, len(found))
+    bounds = np.append(0, np.cumsum(np.fromiter(map(len, contents), np.int64, len(contents)) + 16))
+    crcs: Ints = np.fromiter(map(crc32c, contents), np.int64, len(contents))
     is_wrong = bytes_at(data, bounds[1:] - 4, 4).view("<u4")[:, 0] != _masked(crcs)
-    whole = int(is_wrong.argmax()) if is_wrong.any() else len(found)
-    return found[:whole], bounds[: whole + 1]
+    whole = int(is_wrong.argmax()) if is_wrong.any() else len(contents)
+    return contents[:whole], bounds[: whole + 1]
 
 
 def _bytes_lacking(data: bytes, offset: int, size: int) -> int:
@@ -102,8 +102,8 @@ def payloads(file: IO[bytes], size: int, start: int = 0) -> Iterator[bytes]:
         if not (more := file.read(max(ahead, _bytes_lacking(data, offset, size)))):
             raise DamagedAt(_CUT_OFF, offset)
         data += more
-        found, bounds = _split(data)
-        yield from found
+        whole, bounds = _split(data)
+        yield from whole
         data = data[bounds[-1] :]
         offset += int(bounds[-1])
 

@@ -26,7 +26,8 @@ class Scalars(NamedTuple):
     @classmethod
     def of(cls, records: Sequence[bytes], steps: Sequence[int], tags: Sequence[int]) -> "Scalars":
         """Such an event begins with its time, and ends with its value."""
-        data, sizes = b"".join(records), np.fromiter(map(len, records), np.int64, len(records))
+        data = b"".join(records)
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
         ends = np.cumsum(sizes)
         moments = bytes_at(data, ends - sizes + 1, 8).view("<f8")[:, 0]
         with np.errstate(invalid="ignore", over="ignore"):

@@ -209,22 +209,24 @@ class EventReader:
     def _read(self, records: Iterable[bytes]) -> None:
         # Most writers make an Event of every value, and those differ only in their tag and three numbers.
         # protobuf reads the first of each tag, and the others are recognised by their bytes.
-        known = self._tag_numbers
-        lone, steps, tags = list[bytes](), list[int](), list[int]()
+        tag_numbers = self._tag_numbers
+        lone: list[bytes] = []
+        steps: list[int] = []
+        tags: list[int] = []
         step = 0
         step_bytes = b""
         start = 9
         try:
             for record in records:
                 tag = None
-                if known and 9 < len(record) < 512 and record[0] == 9:
+                if tag_numbers and 9 < len(record) < 512 and record[0] == 9:
                     if record[9:start] == step_bytes:
-                        tag = known.get(record[start:-4])
-                    if tag is None and (found := _STEP_FIELD.match(record, 9)):
-                        step_bytes = found[0]
+                        tag = tag_numbers.get(record[start:-4])
+                    if tag is None and (step_match := _STEP_FIELD.match(record, 9)):
+                        step_bytes = step_match[0]
                         step = _step_in(step_bytes)
-                        start = found.end()
-                        tag = known.get(record[start:-4])
+                        start = step_match.end()
+                        tag = tag_numbers.get(record[start:-4])
                 if tag is not None:
                     lone.append(record)
                     steps.append(step)
