@@ -33,6 +33,7 @@ from ..model import (
 )
 from .abilities import (
     Completes,
+    CreatesTogether,
     Downloads,
     Follows,
     Glance,
@@ -47,6 +48,7 @@ from .abilities import (
     ListsStore,
     Locking,
     Logs,
+    NewRun,
     Removes,
     Renames,
     Resumes,
@@ -68,6 +70,7 @@ __all__ = [
     "Change",
     "Completes",
     "Content",
+    "CreatesTogether",
     "Detector",
     "Downloads",
     "Entity",
@@ -97,6 +100,7 @@ __all__ = [
     "Manifest",
     "Mark",
     "Need",
+    "NewRun",
     "Note",
     "PermanentError",
     "Rank",

@@ -17,6 +17,7 @@ from ..model import (
     Evidence,
     History,
     Inventory,
+    Manifest,
     Mark,
     Note,
     Run,
@@ -59,6 +60,26 @@ class Locking:
         lists the whole project again before each write.
         """
         return None
+
+
+class NewRun(NamedTuple):
+    run: Run
+    """As `create` gets it, with the status and the end time that the last `update` would set."""
+    manifest: Manifest
+    """That of the finished write."""
+    history: History
+
+
+class CreatesTogether(Locking, ABC):
+    """For an `Exporter` with a `lock_folder` that can make several whole runs in one transaction."""
+
+    @abstractmethod
+    def create_together(self, runs: Sequence[NewRun]) -> Sequence[str]:
+        """Make all of the runs or none, and return their ids once they are durable and confirmed.
+
+        They have no files, their projects exist, and the engine holds their locks. After any error the engine looks
+        each run up, and pushes it by itself.
+        """
 
 
 class Downloads(ABC):

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from .. import __version__
-from ..contract import Exporter, HasEntities, HasScores, ListsStore
+from ..contract import CreatesTogether, Exporter, HasEntities, HasScores, ListsStore
 from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
 from ..model.run import OWN_TAGS
@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from ..pipeline.join.scores import ScoreJoiner
 
 log = logging.getLogger("trainer_sync")
+_WORTH_GROUPING = 20
+"""Fewer runs gain next to nothing by being created together, and appear one by one."""
 
 
 class Batch:
@@ -200,7 +202,7 @@ class Batch:
             for destination in self.destinations:
                 find_renamed_projects([*among, *tasks], destination, context.options)
             with closing(self._load_changed(tasks)) as items:
-                for loaded in items:
+                for loaded in self._created_in_groups(items, len(tasks)):
                     if loaded.task.item.depth != depth:  # one generation at a time
                         for writer in writers:
                             writer.drain()
@@ -225,6 +227,33 @@ class Batch:
             for destination in self.destinations:
                 name_deleted_runs(results, destination, context)
         return results
+
+    def _created_in_groups(self, items: Iterator[Loaded], count: int) -> Iterator[Loaded]:
+        """The items. In the first destination that can, new runs among them have by then been created together."""
+        options = self.context.options
+        if self.context.verb != "push" or options.dry_run or options.replace or options.watch:
+            return items
+        for destination in self.destinations:
+            exporter = destination.exporter
+            if count >= _WORTH_GROUPING and isinstance(exporter, CreatesTogether) and exporter.limits.writers == 1:
+                from .grouping import Grouping
+
+                return Grouping(destination, partial(self._trial_transfer, destination)).created_ahead(items)
+        return items
+
+    def _trial_transfer(self, destination: Destination, loaded: Loaded) -> Transfer:
+        [run] = loaded.runs
+        result = self._result(run, loaded.task, destination.exporter.location)
+        return self._transfer_of(run, loaded, destination, self.context, result)
+
+    def _transfer_of(
+        self, run: SourceRun, loaded: Loaded, destination: Destination, context: Context, result: Result
+    ) -> Transfer:
+        transfer = Transfer.of(run, destination, context, result)
+        if len(loaded.runs) == 1 and not loaded.passed_over:
+            transfer.stamped_run = run
+            transfer.may_be_fragment = self._hint.has(loaded.task.item.label)
+        return transfer
 
     def _settle_shared_copies(self, results: Sequence[Result]) -> None:
         """Two folders may have one copy. What the first lacks of it, the second has turned out to have."""
@@ -299,11 +328,7 @@ class Batch:
             is_last = run is loaded.runs[-1] and not (loaded.passed_over or any(each.error for each in results))
             try:
                 result.source_id, result.fingerprint = loaded.task.item.id, run.manifest.fingerprint
-                transfer = Transfer.of(run, destination, context, result)
-                if len(loaded.runs) == 1 and not loaded.passed_over:
-                    transfer.stamped_run = run
-                    transfer.may_be_fragment = self._hint.has(loaded.task.item.label)
-                self.carry_out(transfer, is_last=is_last)
+                self.carry_out(self._transfer_of(run, loaded, destination, context, result), is_last=is_last)
             except Exception as error:
                 self._note_writes(context)
                 self._fail(result, error)

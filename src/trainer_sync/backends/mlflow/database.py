@@ -35,7 +35,6 @@ from .store import (
     Artifacts,
     Content,
     DirectStore,
-    DirectWriter,
     Experiment,
     Header,
     Lock,
@@ -106,7 +105,7 @@ class DatabaseStore(DirectStore):
         self._schema: schema.Schema | None = None
         self._fingerprints: dict[str, dict[str, str]] = {}
         """By experiment, that of each run that has been seen; empty for others' runs."""
-        self._writer: DirectWriter | None = None
+        self._writer: DatabaseWriter | None = None
         self._reflected: Tables | None = None
         self.entities = DatabaseEntities(self._rows, self._tables, self._files_at, self._in_workspace)
         self._remote = RemoteArtifacts(uri, lambda: self.timeout)
@@ -259,6 +258,10 @@ class DatabaseStore(DirectStore):
     def _created(self, experiment_id: str, run_id: str, tags: dict[str, str]) -> None:
         self._fingerprints.setdefault(experiment_id, {})[run_id] = _fingerprint(tags.get(MANIFEST))
 
+    def forget_runs(self) -> None:
+        """After a rollback, so that the next lookup reads the manifests again."""
+        self._fingerprints.clear()
+
     def header(self, run_id: str) -> Header:
         for header in self._headers(RUNS.c.run_uuid == run_id):
             return header
@@ -389,7 +392,7 @@ class DatabaseStore(DirectStore):
     def check_writable(self) -> None:
         self._check(create=False)
 
-    def writer(self) -> DirectWriter:
+    def writer(self) -> DatabaseWriter:
         if self._writer is None:
             self._check(create=True)
         assert self._writer is not None

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Engine
 
 from ...errors import PermanentError, brief
 from ...model import History
+from ...toolkit.waiting import raise_if_stopped
 from .artifacts import below
 from .database_entities import log_datasets
 from .database_locations import Locations
@@ -24,7 +25,7 @@ from .entities import Dataset
 from .environment import workspace
 from .failures import as_our_errors
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table
-from .store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
+from .store import EXPERIMENT_KIND, DirectWriter, Header, Points, points_by_key
 from .tags import NAME, USER
 from .tally import Tally, tally_of
 
@@ -54,6 +55,23 @@ def _sqlite_insert(rows: int) -> str:
     """Many rows to a statement, with the run and the key bound once."""
     values = ",".join(f"(?1,?2,?{at},?{at + 1},?{at + 2},?{at + 3})" for at in range(3, 3 + 4 * rows, 4))
     return f"INSERT OR IGNORE INTO metrics {_COLUMNS} VALUES {values}"
+
+
+def _columns(points: Points) -> dict[str, list[Any]]:
+    """As MLflow stores them: NaN as 0 with a flag, infinity as the largest number, and -0.0 as 0.0."""
+    most = sys.float_info.max
+    return {
+        "value": np.clip(np.where(np.isnan(points.values), 0.0, points.values + 0.0), -most, most).tolist(),
+        "timestamp": points.times_ms.tolist(),
+        "step": points.steps.tolist(),
+        "is_nan": np.isnan(points.values).astype(np.int8).tolist(),
+    }
+
+
+def _latest_row(points: Points, columns: dict[str, list[Any]]) -> dict[str, Any]:
+    last = int(np.flatnonzero(points.steps == points.steps.max())[-1])
+    row = {name: column[last] for name, column in columns.items()}
+    return row | {"is_nan": bool(row["is_nan"])}
 
 
 def _insert(connection: Connection, run_id: str, key: str, columns: dict[str, list[Any]]) -> None:
@@ -128,10 +146,13 @@ class DatabaseWriter(DirectWriter):
                 self._open = outer
 
     @contextmanager
-    def _transaction(self, run_id: str | None = None) -> Iterator[Connection]:
+    def _transaction(self, *run_ids: str) -> Iterator[Connection]:
         with self.together() as connection:
-            if run_id and connection.scalar(_STAGE, {"run_id": run_id}) != "active":
-                raise PermanentError(f"Run {run_id} in {self._where} was deleted meanwhile. Push again for a new one.")
+            for run_id in run_ids:
+                if connection.scalar(_STAGE, {"run_id": run_id}) != "active":
+                    raise PermanentError(
+                        f"Run {run_id} in {self._where} was deleted meanwhile. Push again for a new one."
+                    )
             yield connection
 
     def _files_of(self, connection: Connection, space: str) -> str:
@@ -255,22 +276,28 @@ class DatabaseWriter(DirectWriter):
             connection.execute(runs.update().where(runs.c.run_uuid == run_id), changes)
 
     def append(self, run_id: str, history: History) -> None:
-        latest, most = {}, sys.float_info.max
+        self.append_together({run_id: history})
+
+    def append_together(self, histories: Mapping[str, History]) -> None:
+        """Metric by metric, as the primary key is ordered, so that each of its pages is written once."""
+        by_key: dict[str, dict[str, Points]] = {}
+        for run_id, history in histories.items():
+            for key, points in points_by_key(history).items():
+                by_key.setdefault(key, {})[run_id] = points
+        latest: dict[str, dict[str, dict[str, Any]]] = {run_id: {} for run_id in histories}
         # One transaction, since a point without its row in latest_metrics is missing from the run's list of keys.
-        with self._transaction(run_id) as connection:
-            for key, (steps, times, values) in points_by_key(history).items():
-                columns = {
-                    "value": np.nan_to_num(values + 0.0, nan=0, posinf=most, neginf=-most).tolist(),
-                    "timestamp": times.tolist(),
-                    "step": steps.tolist(),
-                    "is_nan": np.isnan(values).astype(np.int8).tolist(),
-                }
-                _insert(connection, run_id, key, columns)
-                last = int(np.flatnonzero(steps == steps.max())[-1])
-                latest[key] = {name: column[last] for name, column in columns.items()}
-                latest[key]["is_nan"] = bool(latest[key]["is_nan"])
-            self._put(connection, LATEST, run_id, latest, lambda new, old: _rank(new) > _rank(old))
-        self._added.setdefault(run_id, Counter()).update({key: len(it.rows) for key, it in history.series.items()})
+        with self._transaction(*histories) as connection:
+            for key, by_run in by_key.items():
+                for run_id, points in by_run.items():
+                    raise_if_stopped()
+                    columns = _columns(points)
+                    _insert(connection, run_id, key, columns)
+                    latest[run_id][key] = _latest_row(points, columns)
+            for run_id, rows in latest.items():
+                self._put(connection, LATEST, run_id, rows, lambda new, old: _rank(new) > _rank(old))
+        for run_id, history in histories.items():
+            counts = {key: len(series.rows) for key, series in history.series.items()}
+            self._added.setdefault(run_id, Counter()).update(counts)
 
     def retract(self, run_id: str, points: History) -> None:
         with self._transaction(run_id) as connection:

@@ -9,10 +9,12 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from ...contract import (
     Completes,
+    CreatesTogether,
     Exporter,
     Follows,
     Held,
@@ -20,6 +22,7 @@ from ...contract import (
     Limits,
     ListsCopies,
     Locking,
+    NewRun,
     Removes,
     Renames,
     Retracts,
@@ -54,6 +57,9 @@ from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
 from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, TALLY, USER, manifest_in, manifest_tags
 from .uri import experiment_id_in, locate, open_store
 
+if TYPE_CHECKING:
+    from .database import DatabaseStore
+
 # What a listing may count in a database. That takes a few percent of the time of a push which finds nothing to do.
 _COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200
 _absent: set[tuple[str, str]] = set()
@@ -69,11 +75,15 @@ def _old_id(run: Run) -> str | None:
 class MlflowExporter(
     OnStore, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes, HoldsEntities
 ):
-    """For a database or a folder, calling this class gives a `DirectExporter`."""
+    """For a database or a folder, calling this class gives a `DirectExporter`, and for SQLite a `SqliteExporter`."""
 
     def __new__(cls, target: str | None) -> "MlflowExporter":
-        is_direct = cls is MlflowExporter and locate(target)[0] != "server"
-        return super().__new__(DirectExporter if is_direct else cls)
+        if cls is not MlflowExporter:
+            return super().__new__(cls)
+        kind, uri = locate(target)
+        if kind == "database" and uri.startswith("sqlite"):
+            return super().__new__(SqliteExporter)
+        return super().__new__(MlflowExporter if kind == "server" else DirectExporter)
 
     def __init__(self, target: str | None) -> None:
         store = self._store = open_store(target, as_source=False)
@@ -444,6 +454,42 @@ class DirectExporter(MlflowExporter, Retracts):
             if self._start_ms and first and _is_among(first, points):  # the run will begin at another time
                 writer.set_start(run_id, self._start_ms)
             writer.retract(run_id, points)
+
+
+class SqliteExporter(DirectExporter, CreatesTogether):
+    """MLflow's primary key interleaves the points of all runs, so each commit rewrites pages all over the file."""
+
+    _store: "DatabaseStore"
+
+    def create_together(self, runs: Sequence[NewRun]) -> list[str]:
+        writer = self._store.writer()
+        for new in runs:  # now, since no other connection can read during a large transaction
+            self._made_experiment(new.run.project)
+        try:
+            with writer.together():
+                created = {self.create(new.run, new.manifest): new for new in runs}
+                writer.append_together({run_id: new.history for run_id, new in created.items()})
+                tallies = {run_id: self._finish(run_id, new) for run_id, new in created.items()}
+        except BaseException:
+            # What was remembered of the transaction has been rolled back with it.
+            self._experiments.clear()
+            self._store.forget_runs()
+            raise
+        finally:
+            self._begun = None
+        if self._store.altered(tallies, most_rows=None):
+            raise TemporaryError(f"{self.location} does not return the points that it has committed.")
+        return list(created)
+
+    def _finish(self, run_id: str, new: NewRun) -> tally.Tally:
+        """The points are counted before the commit too, since the manifest already says that the run is whole."""
+        writer = self._store.writer()
+        stored = writer.tally(run_id, None)
+        if stored != tally.tally_of({key: len(series.rows) for key, series in new.history.series.items()}):
+            raise TemporaryError(f"{self.location} has not taken all the points of {new.run.name}.")
+        writer.set_status(run_id, STATUSES[new.run.status], new.run.end_ms)
+        writer.log(run_id, {}, {TALLY: tally.dumps(stored)})
+        return stored
 
 
 def _is_among(record: Record, points: History) -> bool:

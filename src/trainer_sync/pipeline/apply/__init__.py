@@ -1,10 +1,10 @@
 """Stage 6: carries out a plan, in the order that makes a kill at any moment harmless. Nothing else writes."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...contract import Completes, Downloads, Exporter, Held, Removes, Renames, Retracts
+from ...contract import Completes, CreatesTogether, Downloads, Exporter, Held, NewRun, Removes, Renames, Retracts
 from ...errors import OutdatedError, PermanentError
 from ...model import ABANDONED, INDEX, OWN_FILES, TEXTS, UNCUT, Asset, Index, Manifest, Note, counted, digest, listed
 from ..notes import held_back_notes, remark, warning
@@ -34,6 +34,13 @@ def apply(plan: Plan | Completion | Removal, exporter: Exporter, progress: Progr
         assert isinstance(exporter, Removes)
         exporter.remove_listed(plan.held.id, plan.files, plan.others)
     return Applied(plan.held)
+
+
+def create_together(plans: Sequence[Plan], exporter: CreatesTogether) -> list[Held]:
+    """For plans of new runs without files. The runs' locks are held."""
+    runs = [NewRun(plan.run, plan.final_manifest, plan.new) for plan in plans]
+    run_ids = exporter.create_together(runs)
+    return [Held(run_id, new.run.name, new.manifest) for run_id, new in zip(run_ids, runs, strict=True)]
 
 
 class TableRefused(OutdatedError):

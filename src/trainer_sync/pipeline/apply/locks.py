@@ -32,19 +32,29 @@ class LockFiles:
         with ExitStack() as held:
             try:
                 with waiting(f"another push, which holds {file}"):
-                    self._acquire(file, held)
+                    self._acquire(file, held, self._timeout)
             except Timeout:
                 raise PermanentError(f"Another push holds {file}. Let it finish, or end it.") from None
             yield
 
-    def _acquire(self, file: Path, held: ExitStack) -> None:
+    def lock_if_free(self, name: str, held: ExitStack) -> bool:
+        """Takes the lock for as long as `held` lasts, unless another push has it."""
+        from filelock import Timeout
+
+        try:
+            self._acquire(self._folder / f"{name}.lock", held, timeout=0)
+        except Timeout:
+            return False
+        return True
+
+    def _acquire(self, file: Path, held: ExitStack, timeout: float | None) -> None:
         from filelock import FileLock
 
         for tries_left in reversed(range(_TRIES)):
             try:
                 self._make_folder()
                 # Other accounts may share the destination.
-                held.enter_context(holding(FileLock(file, mode=0o666), self._timeout))
+                held.enter_context(holding(FileLock(file, mode=0o666), timeout))
                 return
             except (FileNotFoundError, FileExistsError):
                 if not tries_left:

@@ -1,11 +1,12 @@
 """One destination during one command: its listings and locks, and which source run owns which held run."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
+from typing import NamedTuple
 
-from ...contract import Exporter, HasTimeout, Locking, Wanted
+from ...contract import Exporter, HasTimeout, Held, Locking, Wanted
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError
 from ...model import digest
 from ..apply.locks import LockFiles
@@ -13,7 +14,20 @@ from ..discover import Task
 from ..match import Owner
 from ..match.catalog import Catalog
 from ..match.live_search import LiveMemory
+from ..plan import Plan
 from ..retry import retry
+
+
+class GroupWrite(NamedTuple):
+    """A run's part in the write of a group of new runs."""
+
+    plan: Plan
+    held: Held | None
+    """None if the write failed. It may still have been committed."""
+
+
+def _lock_name(fingerprint: str) -> str:
+    return fingerprint[:2]
 
 
 class Destination:
@@ -46,6 +60,8 @@ class Destination:
         self._catalogs: dict[str | None, Catalog | TrainerSyncError] = {}
         self._checked = threading.Event()
         self.owners: dict[str, Owner] = {}
+        self.group_writes: dict[str, GroupWrite] = {}
+        """By the manifest's key, until the run's own push has taken it."""
         self.removed: set[str] = set()
         """The runs that this command has removed, or would in a dry run."""
         self.down = threading.Event()
@@ -134,7 +150,7 @@ class Destination:
         key, exporter = (wanted.project, wanted.fingerprint), self.exporter
         with ExitStack() as stack:
             if not any(fingerprint == wanted.fingerprint for _, fingerprint in self._leases):
-                stack.enter_context(self.locks.lock(wanted.fingerprint[:2]))
+                stack.enter_context(self.locks.lock(_lock_name(wanted.fingerprint)))
             if key not in self._leases:
                 check = None
                 if isinstance(exporter, Locking) and not exporter.lock_folder:
@@ -142,6 +158,14 @@ class Destination:
                 self._leases[key] = check
                 stack.callback(self._leases.pop, key)
             yield
+
+    def lock_free_runs(self, fingerprints: Sequence[str], locks: ExitStack) -> set[str]:
+        """The fingerprints that it has locked. It waits for none, or two pushes could wait for each other."""
+        taken = set()
+        for name in sorted(set(map(_lock_name, fingerprints))):
+            if self.locks.lock_if_free(name, locks):
+                taken.add(name)
+        return {fingerprint for fingerprint in fingerprints if _lock_name(fingerprint) in taken}
 
     def check_leases(self) -> None:
         """Raise if a lock of this thread is lost."""

@@ -59,7 +59,7 @@ def _may_have_live_runs(transfer: Transfer) -> bool:
     return is_trainers_events(run.whole) and transfer.catalog.original(run.manifest.fingerprint) is None
 
 
-def _candidates(transfer: Transfer) -> list[Held]:
+def live_candidates(transfer: Transfer) -> list[Held]:
     source = transfer.run.whole
     if source.has_children or not _may_have_live_runs(transfer):
         return []
@@ -93,7 +93,7 @@ def _our_copy(transfer: Transfer) -> Held | None:
 
 def _live_runs(transfer: Transfer) -> LiveRuns:
     """None count once we have a copy, which goes on as it is."""
-    candidates = _candidates(transfer)
+    candidates = live_candidates(transfer)
     if not candidates or _our_copy(transfer):
         return LiveRuns()
     found = _search(transfer, candidates)
@@ -176,7 +176,7 @@ def _link_later_attempts(transfer: Transfer) -> None:
     key, memory = transfer.run.manifest.key, transfer.destination.live_memory
     if transfer.catalog.seems_to_hold(transfer.run) and not transfer.replaces:
         return
-    known, candidates = memory.parts.get(key, []), _candidates(transfer)
+    known, candidates = memory.parts.get(key, []), live_candidates(transfer)
     if _search(transfer, (held for held in candidates if held.id not in known)).parts:
         known = memory.parts[key] = [held.id for held in _search(transfer, candidates).parts]
     if known:
@@ -207,7 +207,7 @@ def mention_live_run(transfer: Transfer) -> None:
     is_named = LIVE_TAG in transfer.given_tags
     if transfer.options.live == "copy" and transfer.context.verb != "callback":
         with suppress(TemporaryError):  # the run has arrived, and only a note is at stake
-            if live := _fullest(transfer, _search(transfer, _candidates(transfer)[:_MOST_READ_TO_MENTION])):
+            if live := _fullest(transfer, _search(transfer, live_candidates(transfer)[:_MOST_READ_TO_MENTION])):
                 is_named = True
                 result.notes += Note.remark("live_copy", f"the run {live.held.name} is this training too, logged live")
     if is_named:
@@ -292,7 +292,7 @@ def _asks_for_assets(transfer: Transfer) -> bool:
 
 
 def _use(transfer: Transfer, mode: str) -> bool:
-    if not _candidates(transfer):
+    if not live_candidates(transfer):
         return False
     with locked(transfer) if mode == "complete" else nullcontext():
         found = _live_runs(transfer)

@@ -40,6 +40,11 @@ _LONGEST_WAIT_FOR_A_POINT_S = 86_400
 
 def push(transfer: Transfer) -> None:
     """Bring one run's copy up to date. A retry is a new push, so a lost reply and a kill are one case."""
+    if group_write := transfer.destination.group_writes.pop(transfer.run.manifest.key, None):
+        transfer.writes.append(group_write.plan)  # that was the first attempt
+        if group_write.held:
+            _report(transfer, group_write.plan, group_write.held)
+            return
     read_recorded_logs(transfer)
     run, result = transfer.run, transfer.result
     if is_empty(transfer):
@@ -63,6 +68,11 @@ def push(transfer: Transfer) -> None:
                         work, held = _bring_up_to_date(transfer)
     assert work
     work = transfer.writes[0] if transfer.writes else work  # later attempts only sent the rest
+    _report(transfer, work, held)
+
+
+def _report(transfer: Transfer, work: Plan, held: Held) -> None:
+    result = transfer.result
     result.points = count_points(transfer.run.chosen, transfer.exporter.limits)
     work = work.without(transfer.held_back)
     result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
@@ -78,7 +88,7 @@ def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
     match = find_present_match(transfer)
     _refuse_own_damage(transfer, match)
     if not (_needs_fresh_copy(transfer, match) or _set_aside(transfer)):
-        work = _plan(transfer, match)
+        work = plan_write(transfer, match)
         return work, _apply(transfer, work)
     from . import renew
 
@@ -90,7 +100,7 @@ def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
     old_copies = _set_aside(transfer)
     for old in old_copies:
         renew.take_over_from(transfer, old)
-    work = _plan(transfer, match if match.copy or match.kind == "new" else Match("new"))
+    work = plan_write(transfer, match if match.copy or match.kind == "new" else Match("new"))
     work.outcome = "extended"
     held = _apply(transfer, work)
     for old in old_copies:
@@ -161,11 +171,11 @@ def _plan_if_up_to_date(transfer: Transfer) -> Plan | None:
     """Most runs of a repeated push need no write, and so no lock."""
     if transfer.writes or not transfer.catalog.seems_to_hold(transfer.run) or _set_aside(transfer):
         return None
-    work = _plan(transfer, find_match(transfer))
+    work = plan_write(transfer, find_match(transfer))
     return None if work.writes else work
 
 
-def _plan(transfer: Transfer, match: Match) -> Plan:
+def plan_write(transfer: Transfer, match: Match) -> Plan:
     """It first reads from the destination what the plan needs: edited labels, and the index of the files."""
     run, exporter = transfer.run, transfer.exporter
     parent = transfer.catalog.parent_of(run, is_new=not match.copy) if exporter.limits.parents else run.whole.parent
