@@ -48,6 +48,8 @@ def test_a_run_that_is_as_it_was_read_is_its_original(through):
     assert curves_in(read(TO)[0]) == curves_in(read("out")[0])
     with pytest.raises(UsageError, match="Name that source"):
         remove(runs, TO)
+    with pytest.raises(UsageError, match="Name that source"):
+        push(runs, TO, replace=True)
 
 
 def in_place(run):

@@ -82,7 +82,7 @@ def execute(
 
 
 def _command(verb: Verb, arguments: Mapping[str, Any]) -> Report:
-    sources = sources_in(arguments["source"], verb)
+    sources = sources_in(arguments["source"], removes=verb == "remove" or bool(arguments.get("replace")))
     request = for_python(verb, sources, arguments["to"], chosen_options(verb, arguments))
     if request.options.get("watch") and any(isinstance(source, MemorySource) for source in sources):
         raise UsageError("What is in memory cannot be watched. Push it again when it has grown, or use SyncCallback.")
@@ -225,7 +225,7 @@ class Found(NamedTuple):
 def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
     """Each chosen run, or the error in its place."""
     nothing = True
-    batch = Batch(*_prepared(sources_in(source, "read"), None, Options.given("read", given), Observer(), "read"))
+    batch = Batch(*_prepared(sources_in(source), None, Options.given("read", given), Observer(), "read"))
     with closing(batch), closing(batch.load(batch.discover())) as items:
         for loaded in items:
             if loaded.runs or loaded.error:

@@ -15,7 +15,6 @@ from .errors import PermanentError, UsageError
 from .model import History, KeyOptions, Note, Run, Series, digest
 from .model.run import TIMES_TAG
 from .model.values import json_safe
-from .options import Verb
 from .pipeline.assemble.identity import first_record, history_digest
 from .pipeline.discover.memory import MEMORY, MemorySource
 from .toolkit.conventions import as_trainer_history
@@ -103,11 +102,11 @@ def _undated(run: Run) -> Run:
     return run.but(history=history, tags=tags, times_estimated=True, start_ms=int(times[0]), end_ms=int(times[-1]))
 
 
-def _of_runs(runs: list[Run], verb: Verb) -> list[Run]:
+def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
     prepared, seen, new_ids = [], set[tuple[str, str | None]](), dict[str | None, str | None]()
     for run in runs:
         is_as_read = isinstance(run.history, History) and run.seal is not None and run.seal == _contents(run)
-        if is_as_read and verb == "remove":
+        if is_as_read and removes:
             raise UsageError(
                 f"{run.name} was read from a source. Name that source, since a copy goes only if it still has all."
             )
@@ -168,7 +167,7 @@ def _is_one(given: Any) -> bool:
     return not is_list or isinstance(given, str | Run | Mapping) or _is_state(given) or _is_log_history(given)
 
 
-def sources_in(given: Any, verb: Verb) -> list[Any]:
+def sources_in(given: Any, *, removes: bool = False) -> list[Any]:
     """The locations, and one source for all that is in memory."""
     each = [given] if _is_one(given) else list(given)
     locations, runs, states = list[Any](), list[Run](), list[Run]()
@@ -183,5 +182,5 @@ def sources_in(given: Any, verb: Verb) -> list[Any]:
             raise UsageError(
                 f"A source is a location, a Run, a log_history or a trainer.state, not a {type(one).__name__}."
             )
-    items = _items(_of_runs(runs, verb) + states)
+    items = _items(_of_runs(runs, removes) + states)
     return [*locations, MemorySource(items=items)] if items else locations
