@@ -15,7 +15,7 @@ RUNS, ROWS = 40, 300
 _ROOT = Path(__file__).resolve().parent.parent
 
 
-def _program(rival, name):
+def program(rival, name):
     return _ROOT / f".venv-rival-{rival}" / "bin" / name
 
 
@@ -29,14 +29,14 @@ def export_import():
     """The rival reads a database directly, but imports only through a server, whose start is not counted."""
     make_tree("tree", RUNS, ROWS)
     source, rival = f"sqlite:///{Path('source.db').resolve()}", "mlflow-export-import"
-    timed(_program(rival, "python"), "-c", f"import mlflow; mlflow.MlflowClient({source!r})")
+    timed(program(rival, "python"), "-c", f"import mlflow; mlflow.MlflowClient({source!r})")
     ours("push", "tree", "--to", f"mlflow:{source}", "--project", "old")
     as_if_logged("source.db")
-    export = _program(rival, "export-experiment"), "--experiment", "old", "--output-dir", "exported"
+    export = program(rival, "export-experiment"), "--experiment", "old", "--output-dir", "exported"
     exported = timed(*export, env={"MLFLOW_TRACKING_URI": source})
     (folder := Path("theirs").resolve()).mkdir()
     with servers.mlflow_server(folder) as url:
-        command = _program(rival, "import-experiment"), "--experiment-name", "old", "--input-dir", "exported"
+        command = program(rival, "import-experiment"), "--experiment-name", "old", "--input-dir", "exported"
         imported = timed(*command, env={"MLFLOW_TRACKING_URI": url})
     moved = median(ours("push", f"mlflow:{source}", "--to", f"mlflow:sqlite:///ours{at}.db") for at in range(3))
     for database in ("theirs/mlflow.db", "ours0.db"):
@@ -61,7 +61,7 @@ def wandb_to_mlflow():
         service.runs = {run.path: run for run in map(_logged, trainer_sync.read("tree"))}
         login = {"WANDB_BASE_URL": service.url, "WANDB_API_KEY": "0" * 40}
         command = "migrate", "--entity", ENTITY, "--project", "old", "--tracking-uri", "sqlite:///theirs.db"
-        theirs = timed(_program(rival, rival), *command, env=login)
+        theirs = timed(program(rival, rival), *command, env=login)
         moved = median(
             ours("push", f"wandb:{ENTITY}/old", "--to", f"mlflow:sqlite:///ours{at}.db", env=login) for at in range(3)
         )

@@ -6,7 +6,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.harness import Megabytes, ours, timed
+from benchmarks.harness import Cost, Megabytes, ours, timed
+from benchmarks.rivals import program
+from integration_tests.servers import mlflow_server
 
 _TABLES = {"trace_info": "request_id", "trace_tags": "request_id", "trace_request_metadata": "request_id"}
 _TABLES |= {"spans": "trace_id", "assessments": "trace_id"}
@@ -34,12 +36,37 @@ def _renamed(value, old, new):
     return value.replace(old, new).replace(*encoded)
 
 
+def _make_store(folder, traces):
+    script = Path(__file__).parents[1] / "integration_tests/mlflow_team.py"
+    timed(sys.executable, script, folder, "mlflow.db", env={"MLFLOW_ENABLE_ASYNC_TRACE_LOGGING": "false"})
+    add_traces(f"{folder}/mlflow.db", traces)
+
+
+def _moved(folder):
+    old, new = (f"mlflow:sqlite:///{name}/mlflow.db" for name in (folder, f"{folder}-moved"))
+    cost = ours("push", old, "--to", new)
+    ours("verify", old, "--to", new, "--all")
+    return cost
+
+
+def _moved_by_export_import(folder):
+    """It needs MLflow 2, and so a server on each side, whose start is not counted. It carries no trace."""
+    rival = "mlflow-export-import"
+    with mlflow_server(Path(folder).resolve()) as url:
+        exported = timed(program(rival, "export-all"), "--output-dir", "exported", env={"MLFLOW_TRACKING_URI": url})
+    (theirs := Path("theirs").resolve()).mkdir()
+    with mlflow_server(theirs) as url:
+        imported = timed(program(rival, "import-all"), "--input-dir", "exported", env={"MLFLOW_TRACKING_URI": url})
+    with closing(sqlite3.connect(theirs / "mlflow.db")) as database:
+        assert database.execute("SELECT count(*) FROM runs").fetchone()[0] >= 7
+    return Cost(exported.seconds + imported.seconds, max(exported.megabytes, imported.megabytes))
+
+
 def whole_store():
-    script, costs = Path(__file__).parents[1] / "integration_tests/mlflow_team.py", []
-    for count in (1000, 10_000):
-        old, new = (f"mlflow:sqlite:///{name}{count}/mlflow.db" for name in ("old", "new"))
-        timed(sys.executable, script, f"old{count}", "mlflow.db", env={"MLFLOW_ENABLE_ASYNC_TRACE_LOGGING": "false"})
-        add_traces(f"old{count}/mlflow.db", count)
-        costs.append(ours("push", old, "--to", new))
-        ours("verify", old, "--to", new, "--all")
-    yield "A team's store with 10,000 traces to a new SQLite store / with 1,000", *costs, Megabytes(500)
+    _make_store("few", 0)
+    few = _moved("few")
+    _make_store("many", 10_000)
+    many = _moved("many")
+    theirs = _moved_by_export_import("many")
+    yield "a team's MLflow store without its 10,000 traces / mlflow-export-import, which leaves them", theirs, few, 5
+    yield "the same with the traces / without", few, many, Megabytes(500)
