@@ -93,7 +93,7 @@ def test_carry_takes_some_kinds_and_counts_the_rest(source, tracker):
     )
     assert outcomes(run("verify", tracker, carry=["images", "tables"])) == ["identical"]
     assert run("verify", tracker).verdicts[0].missing["audio"] == 2
-    with pytest.raises(UsageError, match="--carry knows no 'pictures'"):
+    with pytest.raises(UsageError, match="--carry does not take 'pictures'"):
         run("push", tracker, carry="pictures")
 
 

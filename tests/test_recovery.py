@@ -147,7 +147,7 @@ def test_a_log_that_fits_two_runs_equally_joins_neither():
     job.save("twin", 20)
     runs = trainer_sync.read(["out", "twin", job.write("slurm-1.out")], recover=True)
     assert [run.history.highest_step for run in runs] == [20, 20, 35]
-    assert "it joins no run, since it fits several equally well: out, twin" in runs[2].notes
+    assert "this log is added to no run, since it fits several equally well: out, twin" in runs[2].notes
 
 
 def test_in_a_tree_recovery_adds_from_loose_logs_and_changes_no_runs():

@@ -19,13 +19,13 @@ from .pipeline.assemble.identity import first_record, history_digest
 from .pipeline.discover.memory import MEMORY, MemorySource
 from .toolkit.conventions import as_trainer_history
 
-_NO_CHANGE = frozenset({"seal", "project", "notes", "history"})
+_UNHASHED_FIELDS = frozenset({"seal", "project", "notes", "history"})
 """A run in another project is the same run."""
 
 
-def _contents(run: Run) -> str:
+def _hash_of(run: Run) -> str:
     history = run.history
-    fields = [(name, value) for name, value in vars(run).items() if name not in _NO_CHANGE]
+    fields = [(name, value) for name, value in vars(run).items() if name not in _UNHASHED_FIELDS]
     hasher = hashlib.sha256(ascii([fields, history.names, history.epoch_key]).encode())
     columns = (column for series in history.series.values() for column in series)
     for column in (history.steps, history.times_ms, history.ending_rows, *columns):
@@ -34,16 +34,16 @@ def _contents(run: Run) -> str:
 
 
 def sealed(run: Run) -> Run:
-    """So that a push can tell whether it is still as it was read."""
-    run = run.but(evidence=())  # it has had its say
-    return run.but(seal=_contents(run))
+    """The run with a hash of itself, by which a push can tell whether it is still as it was read."""
+    run = run.but(evidence=())  # its points have been recovered by now
+    return run.but(seal=_hash_of(run))
 
 
 def _warnings(run: Run) -> list[Note]:
     """What reading has lost is lost to the push too."""
     notes = [note for note in run.notes if note.level == "warning" and note.kind != "not_carried"]
-    said = "its media and files are not in memory, so only a push of its source carries them"
-    return notes + Note.warning("left_in_source", said, sum(run.uncarried.values()))
+    text = "its media and files are not in memory, so only a push of its source carries them"
+    return notes + Note.warning("left_in_source", text, sum(run.uncarried.values()))
 
 
 def _as_read(run: Run) -> Run:
@@ -53,11 +53,12 @@ def _as_read(run: Run) -> Run:
     return run.but(manifest=manifest, notes=_warnings(run), uncarried={})
 
 
-def _checked(run: Run) -> History:
+def _checked_history(run: Run) -> History:
     history = run.history
     if not isinstance(history, History):
-        raise UsageError(f"The history of {run.name} is no History. Make one with History.from_records.")
-    steps, times = np.asarray(history.steps), np.asarray(history.times_ms)
+        raise UsageError(f"The history of {run.name} is not a History. Make one with History.from_records.")
+    steps = np.asarray(history.steps)
+    times = np.asarray(history.times_ms)
     if len(steps) != len(times) or (steps != steps.astype(np.int64)).any():
         raise UsageError(f"The history of {run.name} needs a whole step and a time for each record.")
     series = {}
@@ -71,11 +72,11 @@ def _checked(run: Run) -> History:
     return as_trainer_history(history) if run.trainer and not history.epoch_key else history
 
 
-def _as_its_own(run: Run) -> Run:
-    """With an id that only it and its longer versions have, and nothing that would let it pass for its original."""
-    history = _checked(run)
+def _as_new_run(run: Run) -> Run:
+    """The run with an id that only it and its longer versions have, so that it cannot pass for its original."""
+    history = _checked_history(run)
     original = run.manifest.fingerprint if run.manifest else run.id or run.origin
-    said = "it is not as its source has it, so it is a run of its own, and no copy of the original changes"
+    text = "it was changed after reading, so it is a run of its own, and no copy of the original changes"
     try:
         own = Run(
             **run.but(tags={str(name): str(value) for name, value in run.tags.items()}).labels,
@@ -84,7 +85,7 @@ def _as_its_own(run: Run) -> Run:
             scores=run.scores,
             history=history,
             texts=run.texts,
-            notes=_warnings(run) + Note.remark("changed", said, bool(original)),
+            notes=_warnings(run) + Note.remark("changed", text, bool(original)),
         )
     except ValidationError as error:
         [problem, *_] = error.errors()
@@ -95,7 +96,7 @@ def _as_its_own(run: Run) -> Run:
 
 
 def _undated(run: Run) -> Run:
-    """Its records have the time 0, as people write where they know none."""
+    """Gives times to a run whose records all have the time 0, as people write where they know none."""
     times = int(time.time() * 1000) - np.arange(len(run.history))[::-1]
     tags = run.tags | {TIMES_TAG: "estimated"}
     history = replace(run.history, times_ms=times)
@@ -103,15 +104,19 @@ def _undated(run: Run) -> Run:
 
 
 def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
-    prepared, seen, new_ids = [], set[tuple[str, str | None]](), dict[str | None, str | None]()
+    prepared = []
+    seen: set[tuple[str, str | None]] = set()
+    new_ids: dict[str | None, str | None] = {}
     for run in runs:
-        is_as_read = isinstance(run.history, History) and run.seal is not None and run.seal == _contents(run)
+        is_as_read = isinstance(run.history, History) and run.seal is not None and run.seal == _hash_of(run)
         if is_as_read and removes:
             raise UsageError(
-                f"{run.name} was read from a source. Name that source, since a copy goes only if it still has all."
+                f"{run.name} was read from a source. Name that source, since a copy is removed only if its source "
+                "still has everything."
             )
         if not is_as_read:
-            prepared.append(own := _as_its_own(run))
+            own = _as_new_run(run)
+            prepared.append(own)
             if run.id:
                 new_ids[run.id] = own.id
             if run.manifest:
@@ -162,25 +167,29 @@ def _is_log_history(given: Any) -> bool:
     return is_list and isinstance(given[0], Mapping) and not _is_state(given[0])
 
 
-def _is_one(given: Any) -> bool:
+def _is_one_source(given: Any) -> bool:
     is_list = isinstance(given, Iterable) and not hasattr(given, "columns")  # a DataFrame would give its header
     return not is_list or isinstance(given, str | Run | Mapping) or _is_state(given) or _is_log_history(given)
 
 
 def sources_in(given: Any, *, removes: bool = False) -> list[Any]:
     """The locations, and one source for all that is in memory."""
-    each = [given] if _is_one(given) else list(given)
-    locations, runs, states = list[Any](), list[Run](), list[Run]()
-    for one in [each] if _is_log_history(each) else each:
-        if isinstance(one, str | os.PathLike | MemorySource):
-            locations.append(one)
-        elif isinstance(one, Run):
-            runs.append(one)
-        elif _is_state(one) or _is_log_history(one):
-            states.append(_of_state(one))
+    sources = [given] if _is_one_source(given) else list(given)
+    if _is_log_history(sources):  # its rows came from an iterator
+        sources = [sources]
+    locations: list[Any] = []
+    runs: list[Run] = []
+    states: list[Run] = []
+    for source in sources:
+        if isinstance(source, str | os.PathLike | MemorySource):
+            locations.append(source)
+        elif isinstance(source, Run):
+            runs.append(source)
+        elif _is_state(source) or _is_log_history(source):
+            states.append(_of_state(source))
         else:
             raise UsageError(
-                f"A source is a location, a Run, a log_history or a trainer.state, not a {type(one).__name__}."
+                f"A source is a location, a Run, a log_history or a trainer.state, not a {type(source).__name__}."
             )
     items = _items(_of_runs(runs, removes) + states)
     return [*locations, MemorySource(items=items)] if items else locations

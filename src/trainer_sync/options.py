@@ -50,7 +50,7 @@ def _check_patterns(patterns: Collection[str]) -> None:
         try:
             groups.update(re.compile(pattern).groupindex)
         except (re.error, OverflowError, RecursionError) as error:
-            raise UsageError(f"--pattern {pattern} is no regular expression: {error}.") from None
+            raise UsageError(f"--pattern {pattern} is not a valid regular expression: {error}.") from None
     if patterns and not (groups & {"step", "epoch"} and groups - {"step", "epoch", "total", "split", "name"}):
         raise UsageError(
             "--pattern needs a group named step or epoch, and one for a metric, "
@@ -247,7 +247,7 @@ class Options:
 
     @classmethod
     def of(cls, verb: Verb) -> dict[str, Declared]:
-        declared = {each.name: each.metadata["declared"] for each in fields(cls)}
+        declared = {option_field.name: option_field.metadata["declared"] for option_field in fields(cls)}
         return {name: option for name, option in declared.items() if verb in option.verbs}
 
     @classmethod
@@ -284,11 +284,11 @@ class Options:
         for old, new in self.rename.items():
             if not new or new.count("*") > old.count("*"):
                 raise UsageError(f"--rename {old}={new}: the new name is empty, or has more * than the old one.")
-        self._refuse_pairs()
+        self._refuse_conflicts()
         if self.start_time and self.start_time.timestamp() < 0:
             raise UsageError("--start-time must not be before 1970.")
 
-    def _refuse_pairs(self) -> None:
+    def _refuse_conflicts(self) -> None:
         needs_live_run = self.live in ("skip", "complete")
         if self.replace and (self.watch or self.new or needs_live_run):
             raise UsageError("--replace cannot be combined with --watch, --new or --live.")
@@ -297,11 +297,16 @@ class Options:
         if self.watch and self.scheduler:
             raise UsageError("--watch cannot be combined with --scheduler. Push the backlog first, then watch.")
         if self.kinds & _LOGGED_AT_STEPS and self.step_key:
-            raise UsageError("--step-key moves only curves, so media would keep the old steps. Leave one option out.")
+            raise UsageError(
+                "--step-key changes only the steps of curves, so it cannot be combined with --all or with media in "
+                "--carry. Leave one option out."
+            )
         if self.step_key and needs_live_run:
-            raise UsageError(f"--live {self.live} goes by the live run's own steps. Leave --step-key or --live out.")
+            raise UsageError(
+                f"--live {self.live} uses the steps that the training logged. Leave --step-key or --live out."
+            )
         if self.statuses and "finished" not in self.statuses and self.watch:
-            raise UsageError("With --watch, --status must include finished, or a run would never get its end.")
+            raise UsageError("With --watch, --status must include finished, or no run's last points would be pushed.")
 
     def accepts(self, kind: str) -> bool:
         """Whether `--accept` names this kind of entry. A space in it may be typed as `-` or `_`."""
@@ -321,10 +326,10 @@ class Options:
 
     @cached_property
     def statuses(self) -> frozenset[str]:
-        known = ("finished", "incomplete", "running", "failed")
+        choices = ("finished", "incomplete", "running", "failed")
         named = {word.strip().lower() for words in self.status for word in words.split(",")}
-        if unknown := sorted(named - set(known)):
-            raise UsageError(f"--status knows no {unknown[0]!r}. Choose from: {', '.join(known)}.")
+        if unknown := sorted(named - set(choices)):
+            raise UsageError(f"--status does not take {unknown[0]!r}. Choose from: {', '.join(choices)}.")
         return frozenset(named)
 
     @property
@@ -341,11 +346,15 @@ class Options:
 
         named = {word.strip() for words in self.carry for word in words.split(",")} - {""}
         if unknown := sorted(named - {*KINDS, "none"}):
-            raise UsageError(f"--carry knows no {unknown[0]!r}. Choose from: {', '.join(KINDS)}, none.")
+            raise UsageError(f"--carry does not take {unknown[0]!r}. Choose from: {', '.join(KINDS)}, none.")
         if "none" in named and len(named) > 1:
             raise UsageError("--carry has both none and a kind. Leave one out.")
         named.discard("none")
-        return frozenset(KINDS if self.all else named | {"files"} if self.files else named)
+        if self.all:
+            return frozenset(KINDS)
+        if self.files:
+            named.add("files")
+        return frozenset(named)
 
     def kinds_for(self, *, is_tracker: bool) -> frozenset[str]:
         """The kinds of assets to carry from a tracker or an archive, or else from a training's folder or log."""
@@ -364,7 +373,7 @@ class Options:
 
     @property
     def uses_stamps(self) -> bool:
-        """For a push. A watch has its own means to see a change, and `--join` has read all runs anyway."""
+        """Whether a push may skip unchanged runs unread. A watch has its own means, and `--join` reads all anyway."""
         return not (self.watch or self.replace or self.join) and self.live in ("auto", "copy")
 
     @cached_property
@@ -372,7 +381,8 @@ class Options:
         from .model import KeyOptions
 
         include, exclude = (tuple(sorted(set(globs))) for globs in (self.include, self.exclude))
-        rename, step_key = tuple(self.rename.items()), self.step_key or None
+        rename = tuple(self.rename.items())
+        step_key = self.step_key or None
         return KeyOptions(keys=self.keys, include=include, exclude=exclude, rename=rename, step_key=step_key)
 
 
@@ -383,6 +393,6 @@ def refuse_idle(verb: Verb, typed: Mapping[str, Any], complete: Mapping[str, Any
     """Refuse an option that means nothing here. One from the settings is only a default, so it may be idle."""
     for name, needed in _NEEDS.items():
         if verb == "push" and typed.get(name) and not complete.get(needed):
-            raise UsageError(f"--{name} means nothing without --{needed}.")
+            raise UsageError(f"--{name} has no effect without --{needed}.")
     if typed.get("jobs") and complete.get("scheduler"):
-        raise UsageError("--jobs means nothing with --scheduler, whose cluster has its own workers.")
+        raise UsageError("--jobs has no effect with --scheduler, whose cluster has its own workers.")

@@ -13,12 +13,14 @@ from ..toolkit.waiting import sleep, waiting
 T = TypeVar("T")
 
 FIRST_WAIT = 0.25
-_TRIES, _OUTAGE_TRIES = 6, 80
+_TRIES = 6
+_OUTAGE_TRIES = 80
 # Long enough for a restart behind a proxy, and short enough that a dead server is reported in about 15 seconds.
 _SECONDS = 9
 
 
 def _is_spent(failure: TrainerSyncError, tries: int, seconds: float, timeout: float | None) -> bool:
+    """Whether to give up, after this many tries in this many seconds."""
     if timeout:
         return seconds > timeout
     if isinstance(failure, Outage):
@@ -43,17 +45,21 @@ def attempts(
         except Exception as error:
             failures.append(explain(error, where))
 
-    began, failed, reached = time.monotonic(), 0, progress()
+    began = time.monotonic()
+    failed_tries = 0
+    best_progress = progress()
     while True:
         yield attempt()
         if not failures:
             return
         failure = failures.pop()
-        if progress() > reached:
-            began, failed, reached = time.monotonic(), 0, progress()
-        pause = FIRST_WAIT * (2 ** min(failed, 5) + random.random())
-        failed += 1
-        is_spent = _is_spent(failure, failed, time.monotonic() + pause - began, timeout)
+        if progress() > best_progress:
+            began = time.monotonic()
+            failed_tries = 0
+            best_progress = progress()
+        pause = FIRST_WAIT * (2 ** min(failed_tries, 5) + random.random())
+        failed_tries += 1
+        is_spent = _is_spent(failure, failed_tries, time.monotonic() + pause - began, timeout)
         if once or is_spent or not isinstance(failure, TemporaryError):
             raise failure
         with waiting(f"the end of an outage: {failure.cause}" if isinstance(failure, Outage) else where):

@@ -10,27 +10,27 @@ from .evidence import left_at, other_arguments, shared_points, why_another_job
 
 
 @dataclass
-class Sorted:
+class SortedEvidence:
     line: list[Evidence] = field(default_factory=list)
-    """The best first."""
+    """The evidence of the attempts that have survived, the best first."""
     unreadable: list[Evidence] = field(default_factory=list)
-    """Those in which no row could be given a step."""
+    """The files in which no row could be given a step."""
     dead_ends: list[Evidence] = field(default_factory=list)
     """Each with only its abandoned points."""
     refused: list[tuple[Evidence, str]] = field(default_factory=list)
 
     @property
     def abandoned(self) -> list[Attempt]:
-        """The oldest first. Where several files have an attempt, its points are those of the best."""
-        ranked = sorted(self.dead_ends, key=lambda each: each.rank)
-        attempts = [Attempt(_dated(each), each.rounded) for each in ranked]
-        parts: dict[int, list[Attempt]] = {}
+        """The dead attempts, the oldest first. Where several files have one, its points are those of the best file."""
+        ranked = sorted(self.dead_ends, key=lambda evidence: evidence.rank)
+        attempts = [Attempt(_dated(evidence), evidence.rounded) for evidence in ranked]
+        parts_by_number: dict[int, list[Attempt]] = {}
         for number, attempt in additions({}, attempts):
-            parts.setdefault(number, []).append(attempt)
-        whole = [
-            Attempt(History.join(it.history for it in some), tuple(each for it in some for each in it.rounded))
-            for some in parts.values()
-        ]
+            parts_by_number.setdefault(number, []).append(attempt)
+        whole = []
+        for parts in parts_by_number.values():
+            rounded = tuple(span for part in parts for span in part.rounded)
+            whole.append(Attempt(History.join(part.history for part in parts), rounded))
         return sorted(whole, key=lambda attempt: int(attempt.history.times_ms.max()))
 
 
@@ -87,7 +87,8 @@ def _as_attempt(evidence: Evidence) -> Attempt:
 
 def _after_the_state(evidence: Evidence, run: Run) -> Evidence:
     """Where it opens with one more evaluation at the state's last step, that must not pass for the state's own."""
-    step, saved = evidence.history.steps[0], run.history
+    step = evidence.history.steps[0]
+    saved = run.history
     if not (opening_rows(evidence.history) and len(saved) and step == saved.highest_step):
         return evidence
     at_that_step = saved.take(saved.steps == step)
@@ -95,30 +96,31 @@ def _after_the_state(evidence: Evidence, run: Run) -> Evidence:
     return replace(evidence, history=History.join([at_that_step, evidence.history]))
 
 
-def sort_evidence(run: Run) -> Sorted:
-    found, compared = Sorted(), list[Evidence]()
+def sort_evidence(run: Run) -> SortedEvidence:
+    result = SortedEvidence()
+    compared: list[Evidence] = []
     for whole in _newest_first(run):
         if not len(whole.history):
-            found.unreadable.append(whole)
+            result.unreadable.append(whole)
             continue
         evidence = replace(whole, history=whole.history.between(opening_rows(whole.history), len(whole.history)))
         step = left_at(run, evidence)
         if step is None and (why := why_another_job(run, evidence) or _why_a_branch(evidence, run)):
-            found.refused.append((whole, why))
+            result.refused.append((whole, why))
             continue
-        if step is None:
-            step = (
-                run.history.highest_step if _is_known_dead(evidence, run) else _replaced_after(evidence, compared, run)
-            )
+        if step is None and _is_known_dead(evidence, run):
+            step = run.history.highest_step
+        elif step is None:
+            step = _replaced_after(evidence, compared, run)
         for age, attempt in enumerate(reversed(whole.abandoned), 1):
             written_ms = whole.written_ms - age
-            found.dead_ends.append(
+            result.dead_ends.append(
                 replace(whole, history=attempt.history, rounded=attempt.rounded, written_ms=written_ms)
             )
         if step is None:
             compared.append(evidence)
-            found.line.append(_after_the_state(whole, run))
+            result.line.append(_after_the_state(whole, run))
         else:
-            found.dead_ends.append(whole if whole.history.steps[0] >= step else _after(whole, step))
-    found.line.sort(key=lambda each: (each.rank, -each.history.highest_step))
-    return found
+            result.dead_ends.append(whole if whole.history.steps[0] >= step else _after(whole, step))
+    result.line.sort(key=lambda evidence: (evidence.rank, -evidence.history.highest_step))
+    return result

@@ -28,7 +28,7 @@ def was_silent(parent_written_ms: int | None, child_began_ms: int | None) -> boo
 
 
 def last_written_ms(run: Run) -> int:
-    """Of its own files. A log from elsewhere may be the child's too."""
+    """When the run's own files were last written. A log from elsewhere may be the child's too."""
     return max([run.written_ms or 0, *(evidence.written_ms for evidence in run.evidence if evidence.beside)])
 
 
@@ -38,7 +38,8 @@ def _settings(run: Run) -> dict[str, object]:
 
 def inherits(child: Run, parent: Run) -> bool:
     """Whether the child has all of the parent's state, and is trained in the same way."""
-    ours, theirs = _settings(child), _settings(parent)
+    ours = _settings(child)
+    theirs = _settings(parent)
     if any(repr(ours[name]) != repr(theirs[name]) for name in ours.keys() & theirs.keys()):
         return False
     if child.lengths[-1:] != parent.lengths[-1:] or (child.saved_step or 0) <= (parent.saved_step or 0):
@@ -48,13 +49,19 @@ def inherits(child: Run, parent: Run) -> bool:
 
 def _with_times_of(parent: Run, run: Run) -> Run:
     """The parent's files have the times of the records that the child has inherited."""
-    if parent.times_estimated != run.times_estimated and parent.times_estimated:
+    if parent.times_estimated and not run.times_estimated:
         return run
     inherited = parent.history.body.times_ms
-    times, rows = run.history.times_ms.copy(), np.flatnonzero(~run.history.is_ending)[: len(inherited)]
+    times = run.history.times_ms.copy()
+    rows = np.flatnonzero(~run.history.is_ending)[: len(inherited)]
     times[rows] = inherited
-    is_whole = TIMES_TAG in parent.tags and parent.tags[TIMES_TAG] == "logged" and not run.times_estimated
-    basis = "estimated" if parent.times_estimated else "logged" if is_whole else "mixed"
+    is_whole = parent.tags.get(TIMES_TAG) == "logged" and not run.times_estimated
+    if parent.times_estimated:
+        basis = "estimated"
+    elif is_whole:
+        basis = "logged"
+    else:
+        basis = "mixed"
     return run.but(
         history=replace(run.history, times_ms=np.maximum.accumulate(times)),
         start_ms=parent.start_ms,
@@ -64,17 +71,17 @@ def _with_times_of(parent: Run, run: Run) -> Run:
 
 
 def _with_scores_of(parent: Run, run: Run) -> Run:
-    """Those of the checkpoints that have stayed in the old folder."""
+    """The run with the scores of the checkpoints that have stayed in the old folder."""
     scores = points_lacking([run], parent.history.take(parent.history.is_ending), ()).history
     return run.but(history=run.history.with_endings(scores)) if len(scores) else run
 
 
 def _continued(parent: Run, run: Run) -> Run:
     run = _with_scores_of(parent, _with_times_of(parent, run))
-    known = set(map(repr, run.texts))
+    own_texts = set(map(repr, run.texts))
     return run.but(
         name=parent.name,
-        texts=[text for text in parent.texts if repr(text) not in known] + run.texts,
+        texts=[text for text in parent.texts if repr(text) not in own_texts] + run.texts,
         evidence=(*parent.evidence, *run.evidence),
         earlier_origins=(*parent.earlier_origins, *filter(None, [parent.origin]), *run.earlier_origins),
         log_folders=tuple(dict.fromkeys((*parent.log_folders, *run.log_folders))),
@@ -91,5 +98,5 @@ def with_ancestors(ancestors: Sequence[Run], run: Run) -> Run:
     whole = ancestors[0]
     for child in (*ancestors[1:], run):
         whole = _continued(whole, child)
-    *names, last = (PurePath(each.origin or each.name).name for each in (*ancestors, run))
+    *names, last = (PurePath(attempt.origin or attempt.name).name for attempt in (*ancestors, run))
     return whole.but(notes=whole.notes + remark("resumed_out_of", names=names, last=last))

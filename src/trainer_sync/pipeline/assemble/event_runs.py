@@ -13,7 +13,7 @@ from .same_job import twins_in, under_names_of
 
 
 def is_trainers_events(run: Run) -> bool:
-    """Whether it was read from the event files of the Trainer's own callback."""
+    """Whether the run was read from the event files of the Trainer's own callback."""
     return (run.id or "").startswith("tensorboard:") and "output_dir" in run.arguments and not run.manifest
 
 
@@ -32,18 +32,18 @@ def _with_records(history: History, more: History) -> History:
 
 
 def filled(run: Run, log: Run) -> Run:
-    """With the params and the whole curves that only its log has. No curve is made of two sources."""
-    known = run.flat_params | run.params
-    params = run.params | {name: value for name, value in log.params.items() if name not in known}
+    """The run with the params and the whole curves that only its log has. No curve is made of two sources."""
+    own_params = run.flat_params | run.params
+    params = run.params | {name: value for name, value in log.params.items() if name not in own_params}
     theirs = under_names_of(run, log.history)
     if log.saved_step is not None:  # later points are from a line that may be cut
         theirs = theirs.take(theirs.steps <= log.saved_step)
     twins = twins_in(run, log)
-    known_curves = {*run.history.series, *(twins.names if twins else ())}
-    more = theirs.pick({name: None for name in theirs.series if name not in known_curves})
+    own_curves = {*run.history.series, *(twins.names if twins else ())}
+    more = theirs.pick({name: None for name in theirs.series if name not in own_curves})
     if not (len(more) and len(run.history)) or (twins and not twins.has_same_steps):
         return run.but(params=params)
     rounded = tuple(
-        each._replace(metric=name) for each in log.rounded for name in more.series if each.metric in (None, name)
+        span._replace(metric=name) for span in log.rounded for name in more.series if span.metric in (None, name)
     )
     return run.but(params=params, history=_with_records(run.history, more), rounded=run.rounded + rounded)

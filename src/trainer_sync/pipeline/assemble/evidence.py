@@ -14,10 +14,12 @@ COPYING_MS = 5000
 
 def _extra_step(run: Run, evidence: Evidence) -> int | None:
     """A step that the run has passed without logging what the evidence has there."""
-    ours, theirs = run.history, evidence.history.body
+    ours = run.history
+    theirs = evidence.history.body
     for name in sorted(ours.series.keys() & theirs.series.keys() - {ours.epoch_key}):
-        steps, known = np.unique(theirs.curve(name)[0]), ours.curve(name)[0]
-        extra = steps[(counterparts(steps, known) < 0) & (steps < ours.highest_step) & (steps > known.min())]
+        steps = np.unique(theirs.curve(name)[0])
+        own_steps = ours.curve(name)[0]
+        extra = steps[(counterparts(steps, own_steps) < 0) & (steps < ours.highest_step) & (steps > own_steps.min())]
         if len(extra) and not is_measurement(name) and not evidence.fills:
             return int(extra[0])
     return None
@@ -25,7 +27,8 @@ def _extra_step(run: Run, evidence: Evidence) -> int | None:
 
 def _continues(run: Run, evidence: Evidence) -> bool:
     """Whether it begins where a resume from the run's state would, and was written after that."""
-    ours, theirs = run.history.curve(LOSS)[0], evidence.history.curve(LOSS)[0]
+    ours = run.history.curve(LOSS)[0]
+    theirs = evidence.history.curve(LOSS)[0]
     if not evidence.beside or not len(theirs) or not same_pace(run.history, evidence.history):
         return False
     # Where the run's times are estimates, they end at the time of its state's file.
@@ -41,12 +44,17 @@ def _continues(run: Run, evidence: Evidence) -> bool:
 
 
 def other_arguments(run: Run, evidence: Evidence) -> list[str]:
-    """Only numbers count, since the Trainer respells all else."""
-    ours, theirs = run.arguments, fixed_arguments(evidence.arguments)
-    numbers = (
-        name for name, value in theirs.items() if all(isinstance(it, int | float) for it in (value, ours.get(name)))
-    )
-    return [name for name in numbers if ours[name] != theirs[name]]
+    """The names of the arguments in which the two differ. Only numbers count, since the Trainer respells all else."""
+    names = []
+    for name, theirs in fixed_arguments(evidence.arguments).items():
+        ours = run.arguments.get(name)
+        if isinstance(ours, int | float) and isinstance(theirs, int | float) and ours != theirs:
+            names.append(name)
+    return names
+
+
+def _has_other_length(run: Run, evidence: Evidence) -> bool:
+    return bool(run.lengths and evidence.lengths) and set(run.lengths).isdisjoint(evidence.lengths)
 
 
 def shared_points(run: Run, evidence: Evidence) -> int:
@@ -55,16 +63,18 @@ def shared_points(run: Run, evidence: Evidence) -> int:
 
 def why_another_job(run: Run, evidence: Evidence) -> str | None:
     """Why the evidence is not this run's, if it is not."""
-    ours, theirs = run.history, evidence.history
+    ours = run.history
+    theirs = evidence.history
     shared = overlap(ours, theirs, run.rounded + evidence.rounded)
-    if (step := _extra_step(run, evidence) if shared.conflict is None else shared.conflict) is not None:
+    step = _extra_step(run, evidence) if shared.conflict is None else shared.conflict
+    if step is not None:
         return f"it differs from this run at step {step:,}"
-    if not shared.agreed and (names := other_arguments(run, evidence)):
-        return f"it was trained with other arguments: {listed(names)}"
     if not shared.agreed:
+        if names := other_arguments(run, evidence):
+            return f"it was trained with other arguments: {listed(names)}"
         longer = not (run.lengths and evidence.lengths) or evidence.lengths[-1] >= run.lengths[-1]
         return None if longer and _continues(run, evidence) else "it shares no point with this run"
-    if run.lengths and evidence.lengths and not set(run.lengths) & set(evidence.lengths):
+    if _has_other_length(run, evidence):
         return f"it is of a training for {evidence.lengths[-1]:,} steps, not {run.lengths[-1]:,}"
     ended = len(ours) and ours.is_ending[-1] and ours.last_step not in theirs.steps[theirs.ending_rows]
     if ended and theirs.highest_step > ours.last_step and len(evidence.lengths) < 2:
@@ -73,7 +83,8 @@ def why_another_job(run: Run, evidence: Evidence) -> str | None:
 
 
 def _save_steps(run: Run) -> int | None:
-    every, strategy = run.params.get("save_steps"), str(run.params.get("save_strategy", "steps"))
+    every = run.params.get("save_steps")
+    strategy = str(run.params.get("save_strategy", "steps"))
     return int(every) if strategy.lower().endswith("steps") and isinstance(every, int | float) and every >= 1 else None
 
 
@@ -89,15 +100,21 @@ def _has_other_schedule(run: Run, evidence: Evidence) -> bool:
     return parting_step(run.history, theirs, run.rounded + evidence.rounded) is not None
 
 
+def _first_difference(run: Run, evidence: Evidence) -> int | None:
+    """The first step at which the evidence has another value than the run, or a point that the run has not."""
+    steps = (parting_step(run.history, evidence.history, run.rounded + evidence.rounded), _extra_step(run, evidence))
+    return min((step for step in steps if step is not None), default=None)
+
+
 def left_at(run: Run, evidence: Evidence) -> int | None:
     """If the evidence is of an attempt that was killed, and the job has gone on from an earlier step: that step."""
-    ours, theirs, rounded = run.history, evidence.history, run.rounded + evidence.rounded
+    ours = run.history
+    theirs = evidence.history
+    rounded = run.rounded + evidence.rounded
     if evidence.fills or len(theirs.ending_rows) or evidence.written_ms > (run.written_ms or 0) + COPYING_MS:
         return None
-    partings = (parting_step(ours, theirs, rounded), _extra_step(run, evidence))
-    if (parting := min((step for step in partings if step is not None), default=None)) is None:
-        return None
-    if run.lengths and evidence.lengths and not set(run.lengths) & set(evidence.lengths):
+    parting = _first_difference(run, evidence)
+    if parting is None or _has_other_length(run, evidence):
         return None
     step = _last_save_before(run, parting)
     before = theirs.take(theirs.steps <= step)
@@ -105,16 +122,13 @@ def left_at(run: Run, evidence: Evidence) -> int | None:
         return None
     if not overlap(ours, before, rounded).agreed:
         # It was itself a resume, and was killed before it saved. Only its place and its schedule speak for it.
-        return (
-            step
-            if evidence.beside and not (_has_other_schedule(run, evidence) or other_arguments(run, evidence))
-            else None
-        )
+        is_resume = evidence.beside and not (_has_other_schedule(run, evidence) or other_arguments(run, evidence))
+        return step if is_resume else None
     # A sibling with the same seed parts from the run at any step, and lives to save further checkpoints.
     has_saved_since = _save_steps(run) and _last_save_before(run, theirs.highest_step) > step
     return None if has_saved_since and not evidence.beside else step
 
 
 def belongs(run: Run, evidence: Evidence) -> bool:
-    """Whether it is of this job, in its surviving line or in an attempt that was abandoned."""
+    """Whether the evidence is of this job, in its surviving line or in an attempt that was abandoned."""
     return why_another_job(run, evidence) is None or left_at(run, evidence) is not None

@@ -25,21 +25,23 @@ class Condition(NamedTuple):
     value: str
     is_quoted: bool
 
-    def holds(self, known: dict[str, Any]) -> bool:
-        if self.key not in known:
+    def holds(self, values: dict[str, Any]) -> bool:
+        if self.key not in values:
             return False
-        text, found, wanted = str(known[self.key]), comparable(known[self.key]), comparable(self.value)
+        text = str(values[self.key])
+        actual = comparable(values[self.key])
+        wanted = comparable(self.value)
         if self.sign in _ORDERS:
-            return not isinstance(found, str) and bool(_ORDERS[self.sign](found, wanted))
-        equal = text == self.value if self.is_quoted else found == wanted or matches(text, [self.value])
+            return not isinstance(actual, str) and bool(_ORDERS[self.sign](actual, wanted))
+        equal = text == self.value if self.is_quoted else actual == wanted or matches(text, [self.value])
         return equal != (self.sign == "!=")
 
 
 @lru_cache(maxsize=16)
 def _parsed(text: str) -> tuple[Condition, ...]:
-    found: list[Condition] = []
+    parsed: list[Condition] = []
     at = 0
-    while at < len(text) or not found:
+    while at < len(text) or not parsed:
         if not (part := _CONDITION.match(text, at)) or not part["key"].strip():
             raise UsageError(
                 f"--where cannot read {text!r}. It takes a key, one of = != < <= > >=, and a value, all in quotes for "
@@ -48,10 +50,10 @@ def _parsed(text: str) -> tuple[Condition, ...]:
             )
         value = part["word"] or part["text"]
         if part["sign"] in _ORDERS and isinstance(comparable(value), str):
-            raise UsageError(f"--where {text!r}: {part['sign']} compares numbers, and {value!r} is none.")
-        found.append(Condition(part["key"].strip(), part["sign"], value, bool(part["quote"])))
+            raise UsageError(f"--where {text!r}: {part['sign']} compares numbers, and {value!r} is not a number.")
+        parsed.append(Condition(part["key"].strip(), part["sign"], value, bool(part["quote"])))
         at = part.end()
-    return tuple(found)
+    return tuple(parsed)
 
 
 def conditions(options: Options) -> list[Condition]:
@@ -61,7 +63,9 @@ def conditions(options: Options) -> list[Condition]:
 def params_and_tags(run: Run) -> dict[str, Any]:
     """Every key that a condition may name. A param goes before a tag of its name."""
     params = run.params | run.but(trainer=False).flat_params
-    named = {f"tags.{key}": it for key, it in run.tags.items()} | {f"params.{key}": it for key, it in params.items()}
+    named = {f"tags.{key}": value for key, value in run.tags.items()} | {
+        f"params.{key}": value for key, value in params.items()
+    }
     return run.tags | params | named
 
 
@@ -74,5 +78,5 @@ def is_chosen(run: Run, options: Options) -> bool:
         return False
     if options.since and last_activity_ms(run) < options.since.timestamp() * 1000:
         return False
-    known = params_and_tags(run) if options.where else {}
-    return all(condition.holds(known) for condition in conditions(options))
+    values = params_and_tags(run) if options.where else {}
+    return all(condition.holds(values) for condition in conditions(options))

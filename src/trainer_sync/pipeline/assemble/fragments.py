@@ -20,10 +20,12 @@ EARLIER_TAG = "trainer-sync.earlier_tag."
 
 def _resume_steps(fragments: Sequence[Run]) -> list[int | None]:
     """For each fragment, the step that it goes on from. None for the first, and for one without a curve."""
-    line, steps = None, list[int | None]()
+    line = None
+    steps: list[int | None] = []
     for stretch in map(stretch_of, fragments):
         if line and stretch:
-            steps.append(step := resume_step(line, stretch) or stretch.opening - 1)
+            step = resume_step(line, stretch) or stretch.opening - 1
+            steps.append(step)
             line = line.followed_by(stretch, step)
         else:
             steps.append(None)
@@ -40,18 +42,21 @@ def _parted_at_resume(history: History, line: History, *, shares_folder: bool) -
     """
     if history.steps.all():
         return history, History()
-    kept, early = {}, {}
+    kept = {}
+    early = {}
     for name in history.series:
-        (steps, values), (known_steps, known) = history.curve(name), line.curve(name)
-        is_repeat = (steps == 0) & np.isin(canonical(values), canonical(known[known_steps == 0]))
+        steps, values = history.curve(name)
+        earlier_steps, earlier_values = line.curve(name)
+        is_repeat = (steps == 0) & np.isin(canonical(values), canonical(earlier_values[earlier_steps == 0]))
         early[name] = (steps == 0) & ~is_repeat
-        kept[name] = ~early[name] if shares_folder and not known_steps.any() else steps != 0
+        kept[name] = ~early[name] if shares_folder and not earlier_steps.any() else steps != 0
     return history.pick(kept), history.pick(early)
 
 
 def _line(fragments: Sequence[Run], steps: Sequence[int | None]) -> tuple[History, list[Attempt]]:
     """The points that have survived, and those that each resume has left behind."""
-    line, abandoned = fragments[0].history, list(fragments[0].abandoned)
+    line = fragments[0].history
+    abandoned = list(fragments[0].abandoned)
     rounded = fragments[0].rounded
     for (before, fragment), step in zip(pairwise(fragments), steps[1:], strict=True):
         if step is not None and (is_dead := line.steps > step).any():
@@ -67,11 +72,11 @@ def _line(fragments: Sequence[Run], steps: Sequence[int | None]) -> tuple[Histor
     return replace(line, epoch_key=fragments[-1].history.epoch_key), abandoned
 
 
-def _latest_and_earlier(each: Sequence[Mapping[str, Any]], prefix: str) -> tuple[dict[str, Any], dict[str, str]]:
+def _latest_and_earlier(mappings: Sequence[Mapping[str, Any]], prefix: str) -> tuple[dict[str, Any], dict[str, str]]:
     """The last value of each name, and a tag with the others that it has had."""
-    latest = {name: value for values in each for name, value in values.items()}
+    latest = {name: value for values in mappings for name, value in values.items()}
     earlier: dict[str, dict[str, None]] = {}
-    for values in each[:-1]:
+    for values in mappings[:-1]:
         for name, value in values.items():
             if value != latest[name] and str(value) != str(latest[name]):  # as text, NaN equals NaN
                 earlier.setdefault(prefix + name, {})[str(value)] = None
@@ -79,20 +84,23 @@ def _latest_and_earlier(each: Sequence[Mapping[str, Any]], prefix: str) -> tuple
 
 
 def _tags(fragments: Sequence[Run]) -> dict[str, str]:
-    tags, earlier = _latest_and_earlier([it.tags for it in fragments], EARLIER_TAG)
+    tags, earlier = _latest_and_earlier([fragment.tags for fragment in fragments], EARLIER_TAG)
     derived = (EARLIER_TAG + TIMES_TAG, EARLIER_TAG + "trainer.progress", EARLIER_TAG + OWN_TAGS + "status")
     tags |= {name: values for name, values in earlier.items() if name not in derived}
-    if len({it.tags.get(TIMES_TAG) for it in fragments} - {None}) > 1:
+    if len({fragment.tags.get(TIMES_TAG) for fragment in fragments} - {None}) > 1:
         tags[TIMES_TAG] = "mixed"
-    if groups := [it.group for it in fragments if it.group and it.group != fragments[0].group]:
+    if groups := [fragment.group for fragment in fragments if fragment.group and fragment.group != fragments[0].group]:
         tags[f"{OWN_TAGS}other_groups"] = "; ".join(dict.fromkeys(groups))
-    tags[FRAGMENTS_TAG] = "; ".join(f"{it.name} ({it.id})" if it.id else it.name for it in fragments)
+    tags[FRAGMENTS_TAG] = "; ".join(
+        f"{fragment.name} ({fragment.id})" if fragment.id else fragment.name for fragment in fragments
+    )
     return tags
 
 
 def _scores(fragments: Sequence[Run], line: History) -> tuple[dict[str, float], list[Attempt]]:
     """An earlier fragment's score that a later one has replaced is kept with the abandoned points."""
-    scores, replaced = dict(fragments[-1].scores), list[Attempt]()
+    scores = dict(fragments[-1].scores)
+    replaced: list[Attempt] = []
     for fragment in reversed(fragments[:-1]):
         old = {}
         for name, value in fragment.scores.items():
@@ -106,10 +114,11 @@ def _scores(fragments: Sequence[Run], line: History) -> tuple[dict[str, float], 
 
 def _texts(fragments: Sequence[Run]) -> list[Text]:
     """As they were logged, those of abandoned steps too: a copy's file of texts may only grow."""
-    texts, known = list[Text](), set[str]()
+    texts: list[Text] = []
+    seen: set[str] = set()
     for fragment in fragments:
-        texts += [text for text in fragment.texts if repr(text) not in known]
-        known.update(map(repr, fragment.texts))
+        texts += [text for text in fragment.texts if repr(text) not in seen]
+        seen.update(map(repr, fragment.texts))
     return texts
 
 
@@ -121,7 +130,7 @@ def _manifest(first: Run, last: Run) -> Manifest | None:
 
 
 def _notes(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Note]:
-    notes = [note for it in fragments[:-1] for note in it.notes if note.entry or note.level == "warning"]
+    notes = [note for fragment in fragments[:-1] for note in fragment.notes if note.entry or note.level == "warning"]
     resumes = [step for step in steps if step is not None]
     text = f"joined from {counted(len(fragments), 'fragment')}"
     if resumes:
@@ -131,13 +140,14 @@ def _notes(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Note]:
 
 
 def joined(earlier: Sequence[Run], run: Run) -> Run:
-    """It is the first fragment, grown, so that the copy of that one goes on. The earlier ones come oldest first."""
-    fragments, first = [*earlier, run], earlier[0]
+    """The first fragment, grown by the others, so that its copy goes on. `earlier` has the oldest first."""
+    fragments = [*earlier, run]
+    first = earlier[0]
     steps = _resume_steps(fragments)
     history, abandoned = _line(fragments, steps)
     scores, replaced = _scores(fragments, history)
-    params, earlier_params = _latest_and_earlier([it.params for it in fragments], EARLIER_PARAM_TAG)
-    descriptions = dict.fromkeys(it.description for it in fragments if it.description)
+    params, earlier_params = _latest_and_earlier([fragment.params for fragment in fragments], EARLIER_PARAM_TAG)
+    descriptions = dict.fromkeys(fragment.description for fragment in fragments if fragment.description)
     return run.but(
         name=first.name,
         id=first.id,
@@ -148,18 +158,22 @@ def joined(earlier: Sequence[Run], run: Run) -> Run:
         group=first.group,
         has_children=first.has_children,
         manifest=_manifest(first, run),
-        times_estimated=any(it.times_estimated for it in fragments),
+        times_estimated=any(fragment.times_estimated for fragment in fragments),
         description="\n\n".join(descriptions) or None,
         params=params,
-        earlier_lengths=tuple(dict.fromkeys(n for it in fragments for n in it.lengths if n not in run.lengths[-1:])),
+        earlier_lengths=tuple(
+            dict.fromkeys(
+                length for fragment in fragments for length in fragment.lengths if length not in run.lengths[-1:]
+            )
+        ),
         tags=_tags(fragments) | earlier_params,
         scores=scores,
         history=history,
         abandoned=(*abandoned, *replaced),
-        unordered=any(it.unordered for it in fragments),
-        rounded=tuple(dict.fromkeys(span for it in fragments for span in it.rounded)),
+        unordered=any(fragment.unordered for fragment in fragments),
+        rounded=tuple(dict.fromkeys(span for fragment in fragments for span in fragment.rounded)),
         other_axes={},  # a tracker's own counter starts again in each fragment
         texts=_texts(fragments),
-        uncarried=dict(sum((Counter(it.uncarried) for it in fragments), Counter[str]())),
+        uncarried=dict(sum((Counter(fragment.uncarried) for fragment in fragments), Counter[str]())),
         notes=_notes(fragments, steps),
     )

@@ -25,7 +25,8 @@ def history_digest(history: History) -> str:
         steps, values = history.curve(name)
         if name == history.epoch_key:
             first = history.first_epochs()
-            steps, values = steps[first], values[first]
+            steps = steps[first]
+            values = values[first]
         hasher.update(_heading(name, len(steps)))
         hasher.update(steps.astype("<i8", copy=False).data)
         hasher.update(canonical(values).astype("<i8", copy=False).data)
@@ -33,7 +34,8 @@ def history_digest(history: History) -> str:
 
 
 def _ending_digest(run: Run) -> str | None:
-    history, scores = run.history, run.scores
+    history = run.history
+    scores = run.scores
     if not len(history.ending_rows) and not scores:
         return None
     ending = history.take(history.is_ending)
@@ -43,7 +45,7 @@ def _ending_digest(run: Run) -> str | None:
 
 
 def baseline_rows(history: History) -> int:
-    """Only a callback has heard an evaluation before `train()`. It comes first, as endings at step 0."""
+    """How many records are of an evaluation before `train()`. A callback puts those first, as endings at step 0."""
     if not len(history.ending_rows) or history.ending_rows[0] or history.steps[0]:
         return 0
     return int(history.is_ending.argmin())
@@ -55,8 +57,9 @@ def first_record(history: History) -> History:
 
 
 def _first_timings(run: Run) -> str | None:
-    """Only from a checkpoint, which has them exactly."""
-    history, timings = run.history.between(baseline_rows(run.history), len(run.history)), {}
+    """A hash of the first evaluation's timings. Only a checkpoint has them exactly, so other runs have none."""
+    history = run.history.between(baseline_rows(run.history), len(run.history))
+    timings = {}
     for name, (rows, values) in history.series.items():
         if name.startswith("eval/") and is_timing(name) and run.saved_step is not None:
             timings[name] = int(history.steps[rows[0]]), float(values[0])
@@ -68,7 +71,8 @@ def _first_timings(run: Run) -> str | None:
 
 def _resumed_folder(run: Run) -> list[str]:
     """The path is as it was typed, so a relative one is also followed from where `output_dir` was."""
-    checkpoint, output_dir = run.arguments.get("resume_from_checkpoint"), str(run.arguments.get("output_dir"))
+    checkpoint = run.arguments.get("resume_from_checkpoint")
+    output_dir = str(run.arguments.get("output_dir"))
     if not isinstance(checkpoint, str) or not (folder := PurePath(checkpoint).parent).name:
         return []
     spellings = [str(folder), f"{folder}/", f"./{folder}", f"./{folder}/"]
@@ -84,15 +88,15 @@ def _recognition(run: Run) -> dict[str, Any]:
     if run.manifest:  # a migrated run stays who it was
         return run.manifest.contents()
     first = history_digest(first_record(run.history)) if len(run.history) else digest(run.params)
-    found: dict[str, Any] = {
+    hashes: dict[str, Any] = {
         "fingerprint": digest(run.id) if run.id else first,
         "origin": digest(run.origin or run.id or run.name),
     }
-    found["first_timings"] = _first_timings(run)
+    hashes["first_timings"] = _first_timings(run)
     if not (arguments := run.arguments):
-        return found
+        return hashes
     fixed = fixed_arguments(arguments)
-    return found | {
+    return hashes | {
         "arguments": digest({name: value for name, value in arguments.items() if name != "logging_dir"}),
         "arguments_without_paths": digest(without_paths(arguments)),
         # Before version 3 other values were masked. The 3 keeps these two from being compared with those.

@@ -14,7 +14,7 @@ def _is_same_folder(one: str, other: str) -> bool:
 
 def _is_saved_in(checkpoint: str, folder: str) -> bool:
     parent = posixpath.dirname(checkpoint)
-    return any(_is_same_folder(it, folder) for it in (checkpoint, parent, parent.removesuffix("/checkpoints")))
+    return any(_is_same_folder(path, folder) for path in (checkpoint, parent, parent.removesuffix("/checkpoints")))
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,7 @@ class Fragment:
     order: int
     began_ms: int
     last_ms: int
-    """Of its last point. A killed run has no end."""
+    """The time of its last point. A killed run has no end."""
     ms_per_step: float | None
     """None if its times are estimates."""
     has_ended: bool
@@ -81,7 +81,7 @@ def _inputs(run: Run) -> tuple[tuple[str, str], ...]:
     params = run.but(trainer=False).flat_params
     paths = {name: str(params[name]) for name in params.keys() - without_paths(params).keys()}
     return tuple(
-        (name, it) for name, it in sorted(paths.items()) if not (_OUTPUT.search(name) or _CHECKPOINT.search(it))
+        (name, path) for name, path in sorted(paths.items()) if not (_OUTPUT.search(name) or _CHECKPOINT.search(path))
     )
 
 
@@ -91,29 +91,41 @@ def has_ended(run: Run, *, records_endings: bool) -> bool:
     return run.status == "finished" and bool(is_known)
 
 
+def _family_hash(run: Run, store: str, version: re.Match[str] | None, *, records_endings: bool) -> str:
+    """`version` is the match of a Lightning folder such as `version_3`."""
+    settings = _settings(run)
+    place = None
+    if version:
+        place = version[1]
+    elif not settings:  # without params, only its place says what a run is
+        place = run.name
+    if not records_endings and (version or settings):  # each folder may have been named as a source of its own
+        store = store.partition(":")[0]
+    keys = run.manifest and run.manifest.options.model_dump_json()
+    return digest([[store, run.project, run.parent, run.trainer, keys, place], settings])
+
+
 def fragment_of(run: Run, store: str, *, records_endings: bool) -> Fragment:
     """`store` is the address of the run's source."""
-    history, settings, stretch = run.history, _settings(run), stretch_of(run)
+    history = run.history
+    stretch = stretch_of(run)
     version = _VERSION.fullmatch(run.origin or "") or _VERSION.fullmatch(run.name)
-    # Without params, only its place says what a run is.
-    place = version[1] if version else None if settings else run.name
-    keys = run.manifest and run.manifest.options.model_dump_json()
-    is_folder = not records_endings and (version or settings)  # each folder may have been named as a source of its own
-    family = [store.partition(":")[0] if is_folder else store, run.project, run.parent, run.trainer, keys, place]
     times = history.times_ms[history.steps > 0]
     began_ms = run.start_ms or int(times.min(initial=2**62))
-    is_timed = stretch and stretch.last > stretch.opening and not run.times_estimated
+    ms_per_step = None
+    if stretch and stretch.last > stretch.opening and not run.times_estimated:
+        ms_per_step = int(times.max() - times.min()) / (stretch.last - stretch.opening)
     return Fragment(
         name=run.name,
         origin=run.manifest.origin if run.manifest else digest(run.origin or run.id or run.name),
-        family=digest([family, settings]),
+        family=_family_hash(run, store, version, records_endings=records_endings),
         home=str(run.params.get("output_dir") or run.name),
         names=names_of(run),
         inputs=_inputs(run),
         order=int(version[2]) if version and run.times_estimated else began_ms,
         began_ms=began_ms + _COPYING_MS if run.times_estimated else began_ms,
         last_ms=int(history.times_ms.max(initial=began_ms)),
-        ms_per_step=int(times.max() - times.min()) / (stretch.last - stretch.opening) if stretch and is_timed else None,
+        ms_per_step=ms_per_step,
         has_ended=has_ended(run, records_endings=records_endings),
         has_children=run.has_children,
         is_empty=not len(times),
@@ -164,7 +176,7 @@ class Doubt(NamedTuple):
 class Job(Generic[Key]):
     whole: Fragment
     keys: list[Key]
-    """Of its fragments, the oldest first."""
+    """What the caller knows each fragment by, the oldest first."""
     steps: list[int] = field(default_factory=list)
     """For each fragment but the last, the step that the job went on from."""
     gaps: list[tuple[int, int]] = field(default_factory=list)
@@ -239,12 +251,12 @@ class _Family(Generic[Key]):
         if len(rivals) > _MOST_RIVALS:
             job.doubt = Doubt(f"any of {len(rivals):,} earlier runs", "they are too many to tell apart")
             return None
-        found = {rival: self._fit(rival, job, home) for rival in rivals}
-        fits = {rival: step for rival, step in found.items() if isinstance(step, int)}
+        outcomes = {rival: self._fit(rival, job, home) for rival in rivals}
+        fits = {rival: step for rival, step in outcomes.items() if isinstance(step, int)}
         if len(fits) > 1:
-            job.doubt = Doubt(listed(it.whole.name for it in fits), "it could go on from each of them")
+            job.doubt = Doubt(listed(rival.whole.name for rival in fits), "it could go on from each of them")
         elif not fits:
-            rival, obstacle = found.popitem()
+            rival, obstacle = outcomes.popitem()
             job.doubt = Doubt(rival.whole.name, str(obstacle))
         else:
             [(earlier, step)] = fits.items()
@@ -258,7 +270,8 @@ class _Family(Generic[Key]):
         return None
 
     def _fit(self, earlier: Job[Key], later: Job[Key], home: str | None) -> int | str:
-        step, stretch = _step_or_obstacle(earlier.whole, later.whole), earlier.whole.stretch
+        step = _step_or_obstacle(earlier.whole, later.whole)
+        stretch = earlier.whole.stretch
         assert stretch
         # The checkpoint may be that of a run in between, and then the earlier one's last points are dead.
         if isinstance(step, int) and step > stretch.last and self._strays.get(home, 0) > earlier.whole.last_ms:

@@ -1,7 +1,6 @@
 """`--include`, `--exclude`, `--rename` and `--step-key`."""
 
 import re
-from collections.abc import Callable
 
 from ...errors import UsageError
 from ...model import Attempt, KeyOptions, Metric, Note, Run
@@ -28,44 +27,62 @@ def refuse_trainer_keys(run: Run, options: KeyOptions) -> None:
             raise UsageError(f"--include takes the names that `show` prints. Did you mean {meant}, not {glob}?")
 
 
-def _chosen(points: Attempt, options: KeyOptions, wanted: Callable[[str], bool]) -> Attempt:
-    names = {name: _renamed(name, options.rename) for name in points.history.series if wanted(name)}
+def _is_wanted(name: str, run: Run, options: KeyOptions) -> bool:
+    is_included = not options.include or matches(name, options.include)
+    return name == run.history.epoch_key or (is_included and not matches(name, options.exclude))
+
+
+def _chosen(points: Attempt, run: Run, options: KeyOptions) -> Attempt:
+    names = {name: _renamed(name, options.rename) for name in points.history.series if _is_wanted(name, run, options)}
     return Attempt(points.history.pick(dict.fromkeys(names)), points.rounded).renamed(names)
 
 
-def select(run: Run, options: KeyOptions) -> tuple[Run, list[Note]]:
-    """The run with the chosen metrics under their new names."""
-    run, notes = on_axis(run, options.step_key) if options.step_key else (run, [])
-    if not (options.include or options.exclude or options.rename):
-        return run, notes
-    history = run.history
-
-    def wanted(name: str) -> bool:
-        included = not options.include or matches(name, options.include)
-        return name == history.epoch_key or (included and not matches(name, options.exclude))
-
-    everything = [*history.series, *run.scores]
-    names = {name: _renamed(name, options.rename) for name in everything if wanted(name)}
+def _refuse_merging(names: dict[str, str], run: Run) -> None:
     owners: dict[str, str] = {}
     for old, new in names.items():
         if owners.setdefault(new, old) != old:
             raise UsageError(f"--rename would merge {owners[new]} and {old} of {run.name} into {new}. Keep them apart.")
-    texts = dict.fromkeys(text.name for text in run.texts)
-    left_out = [name for name in (*everything, *texts) if not wanted(name)]
-    notes += not_chosen(remark("left_out", names=list(dict.fromkeys(left_out))), of="metrics")
-    notes += remark("renamed", names=[f"{old} -> {new}" for old, new in names.items() if old != new])
+
+
+def _unused_globs(metrics: list[str], options: KeyOptions) -> list[Note]:
+    notes = []
     for flag, globs in (("--include", options.include), ("--exclude", options.exclude)):
         for glob in globs:
-            notes += warning("unused", not any(matches(name, (glob,)) for name in everything), flag=flag, glob=glob)
+            if not any(matches(name, (glob,)) for name in metrics):
+                notes += warning("unused", flag=flag, glob=glob)
     for old, _ in options.rename:
-        unused = all(_renamed(name, ((old, "\0"),)) == name for name in everything)
-        notes += warning("unused", unused, flag="--rename", glob=old)
-    curves = _chosen(Attempt(history, run.rounded), options, wanted)
-    abandoned = (_chosen(attempt, options, wanted) for attempt in run.abandoned)
+        # No metric has this new name, so one that stays as it is does not match.
+        if all(_renamed(name, ((old, "\0"),)) == name for name in metrics):
+            notes += warning("unused", flag="--rename", glob=old)
+    return notes
+
+
+def select(run: Run, options: KeyOptions) -> tuple[Run, list[Note]]:
+    """The run with the chosen metrics under their new names."""
+    notes: list[Note] = []
+    if options.step_key:
+        run, notes = on_axis(run, options.step_key)
+    if not (options.include or options.exclude or options.rename):
+        return run, notes
+    metrics = [*run.history.series, *run.scores]
+    names = {name: _renamed(name, options.rename) for name in metrics if _is_wanted(name, run, options)}
+    _refuse_merging(names, run)
+    logged = dict.fromkeys([*metrics, *(text.name for text in run.texts)])
+    left_out = [name for name in logged if not _is_wanted(name, run, options)]
+    notes += not_chosen(remark("left_out", names=left_out), of="metrics")
+    notes += remark("renamed", names=[f"{old} -> {new}" for old, new in names.items() if old != new])
+    notes += _unused_globs(metrics, options)
+    return _with_chosen(run, names, options), notes
+
+
+def _with_chosen(run: Run, names: dict[str, str], options: KeyOptions) -> Run:
+    """`names` has the new name of each chosen metric."""
+    curves = _chosen(Attempt(run.history, run.rounded), run, options)
+    abandoned = (_chosen(attempt, run, options) for attempt in run.abandoned)
     return run.but(
         history=curves.history,
         abandoned=tuple(attempt for attempt in abandoned if len(attempt.history)),
         scores={names[name]: value for name, value in run.scores.items() if name in names},
         rounded=curves.rounded,
-        texts=[text for text in run.texts if wanted(text.name)],
-    ), notes
+        texts=[text for text in run.texts if _is_wanted(text.name, run, options)],
+    )

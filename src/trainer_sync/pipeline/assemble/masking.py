@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...model import Entry, Fate, Run, Text
+from ...model import Attempt, Entry, Fate, Run, Text
 from ...model.values import json_safe
 from ...privacy import Kind, mask, mask_logged, scrub, scrub_name
 
@@ -20,8 +20,6 @@ def as_json_data(run: Run) -> Run:
 
 def masked(run: Run) -> tuple[Run, list[Entry]]:
     """The run without its secrets, and an entry for each thing that held one."""
-    metrics = [*run.history.series, *run.scores, *(name for it in run.abandoned for name in it.history.series)]
-    names = {name: hidden for name in metrics if (hidden := scrub_name(name)) != name}
     safe = run.but(
         params=mask(run.params),
         tags=mask(run.tags),
@@ -32,26 +30,48 @@ def masked(run: Run) -> tuple[Run, list[Entry]]:
         project=run.project and scrub(run.project),
         description=run.description and scrub(run.description, Kind.TEXT),
     )
+    names = _masked_metric_names(run)
     if names:
-        safe = safe.but(
-            history=run.history.renamed(names),
-            abandoned=tuple(attempt.renamed(names) for attempt in run.abandoned),
-            other_axes={key: history.renamed(names) for key, history in run.other_axes.items()},
-            scores={names.get(name, name): value for name, value in run.scores.items()},
-            rounded=tuple(it._replace(metric=it.metric and names.get(it.metric, it.metric)) for it in run.rounded),
-        )
-    places = [
-        *(f"the param {name}" for name in _changed(run.params, safe.params)),
-        *(f"the tag {name}" for name in _changed(run.tags | run.project_tags, safe.tags | safe.project_tags)),
-        *(f"the text {new.name}" for old, new in zip(run.texts, safe.texts, strict=True) if repr(old) != repr(new)),
-        *(f"the name {name}" for name in names.values()),
-        *(f"the {it}" for it in ("name", "group", "project", "description") if getattr(run, it) != getattr(safe, it)),
-    ]
-    return safe, [Entry("secrets", place, fate=Fate.MASKED) for place in dict.fromkeys(places)]
+        safe = _with_metric_names(safe, names)
+    return safe, [Entry("secrets", place, fate=Fate.MASKED) for place in _places(run, safe, names)]
+
+
+def _masked_metric_names(run: Run) -> dict[str, str]:
+    """The masked name of each metric whose name has a secret."""
+    metrics = [*run.history.series, *run.scores]
+    for attempt in run.abandoned:
+        metrics += attempt.history.series
+    names = {name: scrub_name(name) for name in metrics}
+    return {name: safe for name, safe in names.items() if safe != name}
+
+
+def _with_metric_names(run: Run, names: dict[str, str]) -> Run:
+    curves = Attempt(run.history, run.rounded).renamed(names)
+    return run.but(
+        history=curves.history,
+        rounded=curves.rounded,
+        abandoned=tuple(attempt.renamed(names) for attempt in run.abandoned),
+        other_axes={key: history.renamed(names) for key, history in run.other_axes.items()},
+        scores={names.get(name, name): value for name, value in run.scores.items()},
+    )
+
+
+def _places(run: Run, safe: Run, metric_names: dict[str, str]) -> list[str]:
+    """Where the run had secrets, as a note names that."""
+    places = [f"the param {name}" for name in _changed(run.params, safe.params)]
+    places += [f"the tag {name}" for name in _changed(run.tags | run.project_tags, safe.tags | safe.project_tags)]
+    places += [f"the text {new.name}" for old, new in zip(run.texts, safe.texts, strict=True) if repr(old) != repr(new)]
+    places += [f"the name {name}" for name in metric_names.values()]
+    for label in ("name", "group", "project", "description"):
+        if getattr(run, label) != getattr(safe, label):
+            places.append(f"the {label}")
+    return list(dict.fromkeys(places))
 
 
 def _changed(clear: dict[str, Any], safe: dict[str, Any]) -> list[str]:
     # They are compared as text too, in which NaN equals NaN.
     return [
-        name for name, it in safe.items() if name not in clear or (clear[name] != it and repr(clear[name]) != repr(it))
+        name
+        for name, value in safe.items()
+        if name not in clear or (clear[name] != value and repr(clear[name]) != repr(value))
     ]

@@ -18,12 +18,14 @@ def is_same(history: History, other: History) -> bool:
 
 def _with_logs(runs: list[Run], task: Task) -> list[Run]:
     """The item's runs with the logs that have joined them, and without those that have joined other runs."""
-    runs = [run for run in runs if not any(is_same(run.history, each.history) for each in task.taken)]
+    runs = [run for run in runs if not any(is_same(run.history, taken.history) for taken in task.taken)]
     for origin, evidence in task.joined:
-        if (at := next((at for at, run in enumerate(runs) if belongs(run, evidence)), None)) is not None:
-            run, origins = runs[at], (origin,) if origin else ()
-            if origin not in run.earlier_origins:  # or else its source has read it too
-                runs[at] = run.but(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
+        at = next((at for at, run in enumerate(runs) if belongs(run, evidence)), None)
+        if at is None or origin in runs[at].earlier_origins:  # the run's own source may have read the log too
+            continue
+        run = runs[at]
+        origins = (origin,) if origin else ()
+        runs[at] = run.but(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
     if runs and task.parts:  # one of them may have been pushed before the run was there
         runs[0] = runs[0].but(earlier_origins=runs[0].earlier_origins + task.parts)
     return runs
@@ -49,11 +51,11 @@ def read_with_evidence(task: Task, sources: Sources, timeout: float | None) -> l
     runs = _with_logs(read(sources[task.source], task.item, timeout), task)
     if not runs:
         return runs
-    for trace in task.traces:
-        records = read(sources[trace.source], trace.item, timeout)
-        evidence = [as_evidence(record, trace.item.label) for record in records if len(record.history)]
+    for record_task in task.point_records:
+        records = read(sources[record_task.source], record_task.item, timeout)
+        evidence = [as_evidence(record, record_task.item.label) for record in records if len(record.history)]
         runs[0] = runs[0].but(evidence=(*runs[0].evidence, *evidence))
-    for filler in task.fillers:
-        for log in read(sources[filler.source], filler.item, timeout)[:1]:
+    for log_task in task.filling_logs:
+        for log in read(sources[log_task.source], log_task.item, timeout)[:1]:
             runs[0] = filled(runs[0], log)
     return runs

@@ -22,14 +22,20 @@ class Twins(NamedTuple):
     has_same_steps: bool
 
 
+def _decimal_places(values: Floats) -> int:
+    """The fewest places, up to 8, that show all of these values."""
+    for places in range(8):
+        if np.allclose(values.round(places), values, 1e-12, 0, equal_nan=True):
+            return places
+    return 8
+
+
 def _printing_errors(values: Floats) -> Floats:
     """Half a unit of the last digit, for values that have a fixed number of places or of digits."""
     with np.errstate(all="ignore"):
         size = 10.0 ** np.floor(np.log10(np.abs(np.where(values == 0, 1, values))))
-        places, digits = (
-            next((at for at in range(8) if np.allclose(it.round(at), it, 1e-12, 0, equal_nan=True)), 8)
-            for it in (values, values / size)
-        )
+        places = _decimal_places(values)
+        digits = _decimal_places(values / size)
     return np.asarray(0.5 * np.maximum(10.0**-places, size * 10.0**-digits) + np.abs(values) * 2.0**-22)
 
 
@@ -52,8 +58,8 @@ def _pairs(steps: Ints, values: Floats, errors: Floats, logged: tuple[Ints, Floa
     return None
 
 
-def _beside_namesake(name: str, steps: Ints, values: Floats, logged: History) -> tuple[str, Floats]:
-    """For a curve without a twin. Under a name that both have, other values are another quantity."""
+def _without_twin(name: str, steps: Ints, values: Floats, logged: History) -> tuple[str, Floats]:
+    """The name and values of printed points without a twin. Under a logged name, other values are another quantity."""
     own_steps, own_values = logged.curve(name)
     _, ours, theirs = np.intersect1d(steps, own_steps, return_indices=True)
     if not _are_printed(values[ours], _printing_errors(values)[ours], own_values[theirs]):
@@ -92,7 +98,7 @@ def paired(printed: History, logged: History, results: list[str]) -> Twins | Non
                 is_left[ours] = False
                 break
         if is_left.any():
-            own_name, own_values = _beside_namesake(name, steps[is_left], values[is_left], logged)
+            own_name, own_values = _without_twin(name, steps[is_left], values[is_left], logged)
             curves.append((own_name, steps[is_left], own_values))
     if set(results).isdisjoint(twins.values()):
         return None

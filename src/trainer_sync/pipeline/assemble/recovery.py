@@ -26,7 +26,7 @@ from ...toolkit.conventions import as_trainer_history
 from ...toolkit.lacking import Points, as_not_chosen, points_lacking
 from ...toolkit.overlap import counterparts
 from ..notes import remark
-from .attempts import Sorted, sort_evidence
+from .attempts import SortedEvidence, sort_evidence
 from .evidence import shared_points
 
 
@@ -48,9 +48,10 @@ def _notes_of(evidence: Evidence, run: Run, recover: bool) -> list[Note]:
     return notes if recover else as_not_chosen(notes)
 
 
-def _refusals(run: Run, found: Sorted, recover: bool) -> list[Note]:
-    used, notes = {each.label for each in (*found.line, *found.dead_ends)}, []
-    for evidence, why in found.refused:
+def _refusals(run: Run, files: SortedEvidence, recover: bool) -> list[Note]:
+    used = {evidence.label for evidence in (*files.line, *files.dead_ends)}
+    notes = []
+    for evidence, why in files.refused:
         if evidence.is_found_outside:
             continue
         what = f"another training in {evidence.label}" if evidence.label in used else evidence.label
@@ -82,35 +83,52 @@ def _without_repeated_evaluation(run: Run, evidence: Evidence) -> History:
 
 def _further(run: Run, have: History, evidence: Evidence) -> History:
     """What the evidence adds to the history so far, without the metrics that a later state would not go on with."""
-    theirs, last = _without_repeated_evaluation(run, evidence), run.history.highest_step if len(run.history) else -1
+    theirs = _without_repeated_evaluation(run, evidence)
+    last = run.history.highest_step if len(run.history) else -1
     wanted: dict[str, Bools] = {}
-    used, known = np.zeros(len(theirs), np.bool_), np.zeros(len(theirs), np.bool_)
+    has_new_point = np.zeros(len(theirs), np.bool_)
+    has_old_point = np.zeros(len(theirs), np.bool_)
     for name, (rows, _) in theirs.series.items():
-        steps, is_new = theirs.steps[rows], name not in run.history.series
+        steps = theirs.steps[rows]
+        is_new = name not in run.history.series
         if is_new and steps.min() < last and not evidence.fills:
             continue
         if name != EPOCH and name not in run.scores:
             wanted[name] = (counterparts(steps, have.curve(name)[0]) < 0) & ((steps >= last) | is_new)
-            used[rows[wanted[name]]], known[rows[~wanted[name]]] = True, True
-    if EPOCH in theirs.series:  # a step has one epoch, however many files print it and to how many digits
-        (rows, epochs), (steps, had) = theirs.series[EPOCH], have.curve(EPOCH)
-        settled = dict(zip(steps[steps >= last].tolist(), had[steps >= last].tolist(), strict=True))
-        wanted[EPOCH], epochs = (used & ~known)[rows], epochs.copy()
-        for at in np.flatnonzero(wanted[EPOCH] & np.isin(theirs.steps[rows], steps)).tolist():
-            wanted[EPOCH][at] = theirs.steps[rows[at]] in settled
-            epochs[at] = settled.get(int(theirs.steps[rows[at]]), 0)
-        theirs = replace(theirs, series={**theirs.series, EPOCH: Series(rows, epochs)})
+            has_new_point[rows[wanted[name]]] = True
+            has_old_point[rows[~wanted[name]]] = True
+    if EPOCH in theirs.series:
+        epochs, wanted[EPOCH] = _further_epochs(theirs, has_new_point & ~has_old_point, have, last)
+        theirs = replace(theirs, series={**theirs.series, EPOCH: epochs})
     return theirs.pick(wanted)
 
 
+def _further_epochs(theirs: History, is_new_record: Bools, have: History, last: int) -> tuple[Series, Bools]:
+    """The evidence's epochs, and which of them to add.
+
+    A step has one epoch, however many files print it and to how many digits. So the history's own value stays.
+    """
+    rows, epochs = theirs.series[EPOCH]
+    own_steps, own_epochs = have.curve(EPOCH)
+    settled = dict(zip(own_steps[own_steps >= last].tolist(), own_epochs[own_steps >= last].tolist(), strict=True))
+    wanted = is_new_record[rows]
+    epochs = epochs.copy()
+    for at in np.flatnonzero(wanted & np.isin(theirs.steps[rows], own_steps)).tolist():
+        step = int(theirs.steps[rows[at]])
+        wanted[at] = step in settled
+        epochs[at] = settled.get(step, 0)
+    return Series(rows, epochs), wanted
+
+
 def _times(run: Run, more: History, evidence: Evidence) -> Ints:
-    """The file's own, if both have true times. Otherwise the run goes on at its pace."""
+    """The times of the further points: the file's own, if it and the run have true times, or else estimates."""
     history = run.history
     if evidence.dated and not (run.times_estimated and len(history)):
         return more.times_ms
     if not len(history):
         return np.full(len(more), run.end_ms or evidence.written_ms)
-    steps, times = np.maximum.accumulate(history.steps), history.times_ms
+    steps = np.maximum.accumulate(history.steps)
+    times = history.times_ms
     rises = np.diff(steps) > 0
     pace = max(float(np.median(np.diff(times)[rises] / np.diff(steps)[rises])), 0) if rises.any() else 0
     return np.asarray(np.interp(more.steps, steps, times) + np.maximum(more.steps - steps[-1], 0) * pace, np.int64)
@@ -124,19 +142,20 @@ def _by_step(history: History, fixed: int) -> History:
 
 
 def _precision(rounded: list[Rounding]) -> str:
-    forms = list(dict.fromkeys(each.format for each in rounded if each.metric != EPOCH))
+    forms = list(dict.fromkeys(span.format for span in rounded if span.metric != EPOCH))
     words = {"g": "{} significant digits", "f": "{} decimal places", "e": "a mantissa of {} places"}
-    said = (form if form == "float32" else words[form[-1]].format(form[1:-1]) for form in forms)
-    return "rounded to " + " or ".join(said) if forms else "as exact as a state's"
+    descriptions = (form if form == "float32" else words[form[-1]].format(form[1:-1]) for form in forms)
+    return "rounded to " + " or ".join(descriptions) if forms else "as exact as a state's"
 
 
 def _roundings(more: History, evidence: Evidence) -> list[Rounding]:
-    """The evidence's, for just the points that it gives."""
-    first, last = int(more.steps.min()), more.highest_step
+    """The evidence's roundings, for just the points that it gives."""
+    first = int(more.steps.min())
+    last = more.highest_step
     return [
-        each._replace(first_step=first, last_step=last)
-        for each in evidence.rounded
-        if each.metric in (None, *more.series)
+        span._replace(first_step=first, last_step=last)
+        for span in evidence.rounded
+        if span.metric in (None, *more.series)
     ]
 
 
@@ -163,18 +182,19 @@ def _unrecovered(run: Run, more: History, evidence: Evidence, rounded: list[Roun
 
 
 def _with_further_points(run: Run, history: History, rounded: list[Rounding], used: list[Evidence]) -> Run:
-    history = _by_step(history, 0 if any(each.fills for each in used) else len(run.history))
-    step, length = history.highest_step, max((*run.lengths[-1:], 0))
+    history = _by_step(history, 0 if any(evidence.fills for evidence in used) else len(run.history))
+    step = history.highest_step
+    length = max((*run.lengths[-1:], 0))
     ended = history.is_ending[-1] or step == length or (run.status == "finished" and step == run.history.highest_step)
     tags = {"trainer.progress": f"{step}/{length}"} if run.history.highest_step < step <= length else {}
-    if run.tags.get(TIMES_TAG) == "logged" and not all(each.dated for each in used):
+    if run.tags.get(TIMES_TAG) == "logged" and not all(evidence.dated for evidence in used):
         tags[TIMES_TAG] = "mixed"
     return run.but(
         history=history,
         rounded=tuple(rounded),
         status="finished" if ended else "incomplete",
         end_ms=max(run.end_ms or 0, int(history.times_ms.max())),
-        written_ms=max([run.written_ms or 0, *(each.written_ms for each in used)]),
+        written_ms=max([run.written_ms or 0, *(evidence.written_ms for evidence in used)]),
         tags=run.tags | tags,
     )
 
@@ -192,11 +212,13 @@ def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
     """The run with its further points and its abandoned attempts if those are wanted, and otherwise a note of them."""
     if not run.evidence:
         return run, []
-    found = sort_evidence(run)
-    notes = [note for each in (*found.unreadable, *found.line) for note in _notes_of(each, run, wanted)]
-    notes += _refusals(run, found, wanted)
-    history, rounded, used = run.history, list(run.rounded), []
-    for evidence in found.line:
+    files = sort_evidence(run)
+    notes = [note for evidence in (*files.unreadable, *files.line) for note in _notes_of(evidence, run, wanted)]
+    notes += _refusals(run, files, wanted)
+    history = run.history
+    rounded = list(run.rounded)
+    used = []
+    for evidence in files.line:
         more = _further(run, history, evidence)
         if not len(more):
             is_named = not (evidence.beside or evidence.fills or evidence.is_found_outside)
@@ -204,21 +226,24 @@ def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
             continue
         used.append(evidence)
         history = History.join([history, replace(more, times_ms=_times(run, more, evidence))])
-        rounded += (roundings := _roundings(more, evidence))
+        roundings = _roundings(more, evidence)
+        rounded += roundings
         if wanted:
             precision = _precision(roundings)
             notes += remark("recovered", more.points, file=evidence.label, step=more.highest_step, precision=precision)
         else:
             notes += _unrecovered(run, more, evidence, rounded)
-    for evidence in found.line:
+    for evidence in files.line:
         if wanted or evidence.rank != Rank.EVENT_FILE:
             notes += _not_in_state(run.but(history=history), evidence, rounded)
     run = run.but(evidence=())
     if not wanted:
-        for evidence in found.dead_ends:
+        for evidence in files.dead_ends:
             points = counted(evidence.history.points, "abandoned point")
             text = f"{evidence.label} has {points}, which --no-recover leaves out"
             notes.append(_left_behind("further", "remark", text, evidence.history, evidence))
         return run, notes
-    run = run.but(abandoned=(*run.abandoned, *found.abandoned))
-    return _with_further_points(run, history, rounded, used) if used else run, notes
+    run = run.but(abandoned=(*run.abandoned, *files.abandoned))
+    if used:
+        run = _with_further_points(run, history, rounded, used)
+    return run, notes

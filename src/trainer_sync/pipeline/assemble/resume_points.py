@@ -26,13 +26,13 @@ class Stretch:
     """The first step of the training curve."""
     last: int
     interval: int | None
-    """Between the training curve's points, if it has two."""
+    """The steps between the training curve's points, if it has two."""
     is_fresh: bool
     """It begins where a training does."""
     save_intervals: tuple[int, ...]
     """It may have saved at the multiples of these."""
     save_steps: tuple[int, ...]
-    """And at these."""
+    """It may also have saved at these steps."""
     epochs: tuple[int, int] | None
     """The first and the last, where the epoch is a counter."""
     is_trainer: bool
@@ -77,7 +77,7 @@ def _is_set(params: Mapping[str, Any], name: str) -> bool:
 
 
 def _in_steps(params: Mapping[str, Any], name: str, steps_per_epoch: int) -> int:
-    """Below 1, it is a share of the whole training."""
+    """An interval among the arguments, in steps. Below 1, it is a share of the whole training."""
     number = _number(params, name)
     length = _number(params, "max_steps") or math.ceil(_number(params, "num_train_epochs") * steps_per_epoch)
     return math.ceil(number * length if number < 1 else number)
@@ -85,8 +85,8 @@ def _in_steps(params: Mapping[str, Any], name: str, steps_per_epoch: int) -> int
 
 def _epoch_curve(history: History) -> tuple[Ints, Floats]:
     steps, epochs = history.curve(next((name for name in _EPOCHS if name in history.series), EPOCH))
-    known = np.isfinite(epochs) & (steps > 0)
-    return steps[known], epochs[known]
+    is_usable = np.isfinite(epochs) & (steps > 0)
+    return steps[is_usable], epochs[is_usable]
 
 
 def _steps_per_epoch(history: History) -> int:
@@ -103,7 +103,8 @@ def _save_intervals(run: Run) -> tuple[int, ...]:
     if not run.trainer:
         intervals = [int(_number(params, name)) for name in _SAVE_INTERVALS]
         return tuple(filter(None, intervals))
-    per_epoch, strategy = _steps_per_epoch(run.history), str(params.get("save_strategy", "steps")).lower()
+    per_epoch = _steps_per_epoch(run.history)
+    strategy = str(params.get("save_strategy", "steps")).lower()
     intervals = [per_epoch]
     if strategy.endswith("steps"):
         intervals.append(_in_steps(params, "save_steps", per_epoch))
@@ -122,7 +123,7 @@ def _counted_epochs(run: Run) -> tuple[tuple[int, int] | None, tuple[int, ...]]:
 
 
 def _training_steps(run: Run) -> Ints:
-    """Those of the Trainer's loss, or else of the longest curve."""
+    """The steps of the Trainer's loss, or else of the longest curve."""
     history = run.history
     names = [LOSS] if run.trainer else [name for name in history.series if name not in _EPOCHS]
     has_steps = history.steps > 0
@@ -133,7 +134,9 @@ def _training_steps(run: Run) -> Ints:
 
 def begins_afresh(run: Run) -> bool:
     """A cheap test by its first records, which is sure only where it says yes."""
-    series = run.history.series.get(LOSS) or max(run.history.series.values(), key=lambda it: len(it.rows), default=None)
+    series = run.history.series.get(LOSS) or max(
+        run.history.series.values(), key=lambda curve: len(curve.rows), default=None
+    )
     if series is None or len(series.rows) < 3:
         return False
     first, second, third = run.history.steps[series.rows[:3]].tolist()
@@ -142,10 +145,13 @@ def begins_afresh(run: Run) -> bool:
 
 def stretch_of(run: Run) -> Stretch | None:
     """None without a training curve, or if the metrics have axes of their own."""
-    steps, training = run.history.steps[run.history.steps > 0], _training_steps(run)
+    steps = run.history.steps[run.history.steps > 0]
+    training = _training_steps(run)
     if not len(training) or (not run.trainer and (np.diff(steps) < 0).any()):
         return None
-    first, last, rises = int(training.min()), int(steps.max()), np.diff(training[:50])
+    first = int(training.min())
+    last = int(steps.max())
+    rises = np.diff(training[:50])
     rises = np.sort(rises[rises > 0])
     interval = int(rises[len(rises) // 2]) if len(rises) else None
     logs_by_steps = run.trainer and str(run.params.get("logging_strategy", "steps")).lower().endswith("steps")

@@ -30,6 +30,8 @@ _STEPS_THAT_CONVINCE = 3
 
 
 class Record(NamedTuple):
+    """One record of a job: a state, a log, event files or a tracker's run."""
+
     run: Run
     path: str | None
     """Where it lies, resolved."""
@@ -72,12 +74,12 @@ def _spellings(name: str) -> list[str]:
     return [name, *(str(Metric.from_trainer_key(key)) for key in (name, unnested)), keras]
 
 
-def _renamed(names: Collection[str], known: Collection[str]) -> dict[str, str]:
-    by_spelling = {as_live_mlflow_key(name): name for name in known} | {name: name for name in known}
+def _renamed(names: Collection[str], own_names: Collection[str]) -> dict[str, str]:
+    by_spelling = {as_live_mlflow_key(name): name for name in own_names} | {name: name for name in own_names}
     renamed: dict[str, str] = {}
     taken = set(names)
     for name in names:
-        match = next((by_spelling[each] for each in _spellings(name) if each in by_spelling), name)
+        match = next((by_spelling[spelling] for spelling in _spellings(name) if spelling in by_spelling), name)
         renamed[name] = name if match in taken else match
         taken.add(match)
     return renamed
@@ -146,7 +148,8 @@ def _has_other_settings(host: Run, part: Run) -> bool:
     if host.lengths and part.lengths and not set(host.lengths) & set(part.lengths):
         return True
     for name, value in fixed_arguments(host.arguments or host.params).items():
-        ours, theirs = _as_number(value), _as_number(part.params.get(name))
+        ours = _as_number(value)
+        theirs = _as_number(part.params.get(name))
         if ours is not None and theirs is not None and not np.isclose(ours, theirs, 1e-7, 0, equal_nan=True):
             return True
     return False
@@ -167,7 +170,8 @@ def _has_other_speeds(ours: History, theirs: History, rounded: list[Rounding]) -
 def _is_copy(host: Run, copy: Run) -> bool:
     if not copy.manifest:
         return False
-    ours, theirs = describe(host, KeyOptions()), describe(copy, KeyOptions())
+    ours = describe(host, KeyOptions())
+    theirs = describe(copy, KeyOptions())
     if ours.fingerprint != theirs.fingerprint:
         return False
     if host.id and not host.manifest:
@@ -191,13 +195,13 @@ def _is_another_job(host: Record, part: Record, theirs: History, rounded: list[R
 
 
 def _shared_steps(ours: History, theirs: History) -> Ints:
-    """Those at which both have a result."""
+    """The steps at which both have a result."""
     steps = [np.intersect1d(ours.curve(name)[0], theirs.curve(name)[0]) for name in _results(ours)]
     return np.unique(np.concatenate([np.zeros(0, np.int64), *steps]))
 
 
 def _is_killed_attempt(host: Run, part: Run, theirs: History, conflict: int) -> bool:
-    """One whose last steps a resume has logged again, with other values."""
+    """Whether the part is an attempt whose last steps a resume has logged again, with other values."""
     if not (host.trainer and part.trainer) or part.manifest or len(theirs.ending_rows):
         return False
     return int((_shared_steps(host.history, theirs) < conflict).sum()) >= _STEPS_THAT_CONVINCE
@@ -209,15 +213,16 @@ def _is_fresh_attempt(host: Run, theirs: History) -> bool:
 
 
 def resumed_folder(run: Run) -> str | None:
-    """The one whose checkpoint the arguments name, as it was typed."""
+    """The folder whose checkpoint the arguments name, as it was typed."""
     checkpoint = run.params.get("resume_from_checkpoint")
-    return (
-        str(PurePath(checkpoint).parent) if isinstance(checkpoint, str) and PurePath(checkpoint).parent.name else None
-    )
+    if not isinstance(checkpoint, str):
+        return None
+    folder = PurePath(checkpoint).parent
+    return str(folder) if folder.name else None
 
 
 def _is_unsaved_resume(host: Run, part: Run, theirs: History) -> bool:
-    """One into a new folder, which has no state yet."""
+    """Whether the part is a resume into a new folder, which has no state yet."""
     names_the_host = _output_dir(host) and resumed_folder(part) == os.path.normpath(_output_dir(host))
     if not names_the_host or host.saved_step is None or len(theirs.ending_rows) or _has_other_settings(host, part):
         return False
@@ -248,7 +253,8 @@ def _outgrows_events(host: Run, theirs: History) -> bool:
 
 def fit_of(host: Record, part: Record) -> Fit | None:
     """None unless they are records of one job. Where that is unsure, they are two."""
-    ours, (theirs, rounded) = host.run.history, _aligned(host, part)
+    ours = host.run.history
+    theirs, rounded = _aligned(host, part)
     agreed, conflict = overlap(ours, theirs.body, rounded)
     fit = Fit(_is_own(host, part), _is_near(host, part), theirs.highest_step == ours.highest_step, agreed)
     if conflict is None and _is_copy(host.run, part.run):
@@ -272,16 +278,20 @@ def fit_of(host: Record, part: Record) -> Fit | None:
 
 def only_in(host: Record, part: Record, label: str) -> tuple[Points, list[Entry]]:
     """The points that only the part has, and an entry for each other thing that it adds."""
-    ours, theirs = host.run, part.run
+    ours = host.run
+    theirs = part.run
     history, rounded = _aligned(host, part)
     points = points_lacking([ours, *as_runs(ours.abandoned)], history, rounded)
     names = _renamed(theirs.scores, [*ours.history.series, *ours.scores])
     scores = [name for name, value in theirs.scores.items() if not _has_score(ours, names[name], value)]
-    known, texts = ours.flat_params | ours.params, {repr(text) for text in ours.texts}
+    own_params = ours.flat_params | ours.params
+    texts = {repr(text) for text in ours.texts}
     lacking = {
         "scores": scores,
         "params": [
-            name for name, value in theirs.params.items() if name not in known or str(known[name]) != str(value)
+            name
+            for name, value in theirs.params.items()
+            if name not in own_params or str(own_params[name]) != str(value)
         ],
         "tags": [
             name
@@ -297,14 +307,17 @@ def only_in(host: Record, part: Record, label: str) -> tuple[Points, list[Entry]
     }
     cause = "only another record of the job has them; push that by name to keep them"
     entries = [
-        Entry(kind, f"{label}: {listed(dict.fromkeys(found))}", cause, len(found), Fate.NOT_CHOSEN)
-        for kind, found in lacking.items()
-        if found
+        Entry(kind, f"{label}: {listed(dict.fromkeys(missing))}", cause, len(missing), Fate.NOT_CHOSEN)
+        for kind, missing in lacking.items()
+        if missing
     ]
     return points, entries
 
 
 def _has_score(run: Run, name: str, value: float) -> bool:
     """W&B keeps the closing row in its summary."""
-    held = [*run.history.curve(name)[1][-1:], *(run.scores[it] for it in (name, f"final/{name}") if it in run.scores)]
+    held = [
+        *run.history.curve(name)[1][-1:],
+        *(run.scores[spelling] for spelling in (name, f"final/{name}") if spelling in run.scores),
+    ]
     return bool(np.isclose(held, value, rtol=1e-6, atol=0, equal_nan=True).any())

@@ -15,18 +15,19 @@ _CLOCKS_DIFFER_MS = 300_000
 
 
 def by_run(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> dict[int, list[Evaluation]]:
-    """A folder may have several runs. One whose checkpoint is gone is of the latest."""
+    """The evaluations by the position of their run in its folder. One whose checkpoint is gone is of the latest."""
     latest = max((at for at, run in enumerate(runs) if not run.is_aside), default=0)
     owners = {step: at for at, run in enumerate(runs) for step in run.checkpoints}
-    found: dict[int, list[Evaluation]] = {}
+    grouped: dict[int, list[Evaluation]] = {}
     for evaluation in evaluations:
         step = evaluation.model.step
-        found.setdefault(latest if step is None else owners.get(step, latest), []).append(evaluation)
-    return found
+        grouped.setdefault(latest if step is None else owners.get(step, latest), []).append(evaluation)
+    return grouped
 
 
-def _why_not_its(run: Run, evaluation: Evaluation) -> str | None:
-    step, history = evaluation.model.step, run.history
+def _why_left_out(run: Run, evaluation: Evaluation) -> str | None:
+    step = evaluation.model.step
+    history = run.history
     if step is None and not (run.status == "finished" or run.lacks_end):
         return "they are of no checkpoint, and the job has not ended"
     if step is not None and step > max([history.highest_step, *run.checkpoints]):
@@ -62,7 +63,8 @@ class _Scores:
     _given_by: dict[tuple[int | None, str], Evaluation] = field(default_factory=dict)
 
     def add(self, evaluation: Evaluation) -> None:
-        step, prefix = evaluation.model.step, _prefix(self.run, evaluation)
+        step = evaluation.model.step
+        prefix = _prefix(self.run, evaluation)
         values = self.values.setdefault(step, {})
         for own, value in evaluation.scores.items():
             name = prefix + self._for_its_tool(own, evaluation.tool)
@@ -73,7 +75,8 @@ class _Scores:
                 name = f"checkpoint/{name}"
             if repr(values.get(name, value)) != repr(value):
                 self.replaced[self._given_by[step, name], evaluation] = None
-            values[name], self._given_by[step, name] = value, evaluation
+            values[name] = value
+            self._given_by[step, name] = evaluation
             if own in evaluation.better:
                 self.better[name] = evaluation.better[own]
 
@@ -83,8 +86,18 @@ class _Scores:
             return name
         return f"{score}_{tool}{name[len(score) :]}"
 
+    def curves_and_final(self) -> tuple[dict[int, dict[str, float]], dict[str, float]]:
+        """The scores by step, and the final scores. A final score of a metric with a curve is that curve's end."""
+        by_step = {step: values for step, values in self.values.items() if step is not None and values}
+        curves = {name for values in by_step.values() for name in values}
+        final = self.values.get(None, {})
+        if last_points := {name: value for name, value in final.items() if name in curves}:
+            last = max(self.run.history.highest_step, *by_step)
+            by_step[last] = by_step.get(last, {}) | last_points
+        return by_step, {name: value for name, value in final.items() if name not in curves}
+
     def tags(self) -> dict[str, str]:
-        """One for all tasks that share a metric. A task that disagrees has its own."""
+        """Which way each metric is better: one tag for all tasks that share it. A task that disagrees has its own."""
         tags: dict[str, str] = {}
         for name, better in self.better.items():
             if tags.setdefault(BETTER_TAG + name.rpartition("/")[2], better) != better:
@@ -100,6 +113,16 @@ def _alone(run: Run, evaluations: Sequence[Evaluation]) -> Run:
     return run.but(start_ms=first, end_ms=last, saved_step=max(steps, default=None), params=params)
 
 
+def _refusal_notes(refused: dict[str, list[Evaluation]]) -> list[Note]:
+    notes = []
+    for why, evaluations in refused.items():
+        files = listed(dict.fromkeys(evaluation.label for evaluation in evaluations), 3)
+        text = f"scores in {files} are left out, since {why}. To keep them as a run of their own, push them alone"
+        count = sum(len(evaluation.scores) for evaluation in evaluations)
+        notes += Note.loss("scores_left_out", text, count, of="scores")
+    return notes
+
+
 def with_scores(run: Run, evaluations: Sequence[Evaluation]) -> tuple[Run, list[Note]]:
     if not evaluations:
         return run, []
@@ -107,33 +130,26 @@ def with_scores(run: Run, evaluations: Sequence[Evaluation]) -> tuple[Run, list[
     is_alone = run.id is not None
     if is_alone:
         run = _alone(run, evaluations)
-    found, refused, used = _Scores(run), dict[str, list[Evaluation]](), dict[str, None]()
+    scores = _Scores(run)
+    refused: dict[str, list[Evaluation]] = {}
+    used: dict[str, None] = {}
     for evaluation in evaluations:
-        if not is_alone and (why := _why_not_its(run, evaluation)):
+        if not is_alone and (why := _why_left_out(run, evaluation)):
             refused.setdefault(why, []).append(evaluation)
         else:
-            found.add(evaluation)
+            scores.add(evaluation)
             used[evaluation.label] = None
 
-    final = found.values.pop(None, {})
-    by_step = {step: values for step, values in found.values.items() if step is not None and values}
-    curves = {name for values in by_step.values() for name in values}
-    # A final score of a metric that has a curve is that curve's last point.
-    if last_points := {name: final.pop(name) for name in list(final) if name in curves}:
-        last = max(run.history.highest_step, *by_step)
-        by_step[last] = by_step.get(last, {}) | last_points
+    by_step, final = scores.curves_and_final()
     points = History.from_records(Record(step, run.start_ms or 0, by_step[step]) for step in sorted(by_step))
     history = run.history.with_endings(points) if len(points) else run.history
 
     where = f"at {counted(len(by_step), 'step')}" if by_step else "without a step"
     notes = Note.remark("benchmarks", f"benchmark scores {where} come from {listed(used, 3)}", len(used))
-    older = dict.fromkeys(old.label for old, _ in found.replaced)
+    older = dict.fromkeys(old.label for old, _ in scores.replaced)
     notes += Note.remark("evaluated_again", f"a later evaluation has replaced scores of {listed(older, 3)}", len(older))
-    for why, left in refused.items():
-        files = listed(dict.fromkeys(it.label for it in left), 3)
-        said = f"scores in {files} are left out, since {why}. To keep them as a run of their own, push them alone"
-        notes += Note.loss("scores_left_out", said, sum(len(it.scores) for it in left), of="scores")
+    notes += _refusal_notes(refused)
     # A table that has lost a row has been edited.
-    pairs = tuple((old.key, new.key) for old, new in found.replaced if old.tool and new.tool)
-    run = run.but(history=history, scores=run.scores | final, tags=run.tags | found.tags())
+    pairs = tuple((old.key, new.key) for old, new in scores.replaced if old.tool and new.tool)
+    run = run.but(history=history, scores=run.scores | final, tags=run.tags | scores.tags())
     return run.but(replaced_results=pairs[-REMEMBERED:]), notes

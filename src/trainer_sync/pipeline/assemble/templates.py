@@ -13,18 +13,20 @@ class _Template(string.Formatter):
     """`str.format` with only our fields, so that a template cannot reach into objects."""
 
     def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[Any, str]:
-        match, flag = re.fullmatch(r"(name|path|project)|(params|tags)\[(.+)\]", field_name), kwargs["flag"]
+        match = re.fullmatch(r"(name|path|project)|(params|tags)\[(.+)\]", field_name)
+        flag = kwargs["flag"]
         if match is None:
             raise UsageError(
                 f"{flag} has no field {{{field_name}}}. Use {{name}}, {{path}}, {{project}}, {{params[KEY]}} or "
                 "{tags[KEY]}."
             )
-        if match[1]:
-            return kwargs[match[1]], field_name
-        if match[3] not in kwargs[match[2]]:
-            way_out = suggestion(match[3], kwargs[match[2]]) or " Use another field."
+        plain_field, mapping, key = match.groups()
+        if plain_field:
+            return kwargs[plain_field], field_name
+        if key not in kwargs[mapping]:
+            way_out = suggestion(key, kwargs[mapping]) or " Use another field."
             raise PermanentError(f"{flag} needs {field_name}, which {kwargs['path']} lacks.{way_out}")
-        return kwargs[match[2]][match[3]], field_name
+        return kwargs[mapping][key], field_name
 
 
 def has_fields(text: str) -> bool:

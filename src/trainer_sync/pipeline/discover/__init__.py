@@ -1,4 +1,12 @@
-"""Stage 1: lists the items of each source, one for each run folder. It reads no history."""
+"""Stage 1: lists the items of each source, one for each run folder. It reads no history.
+
+`discover`, below, makes a `Task` of each item. On the way there:
+
+- `locations` turns what the user typed into a `Location`. `memory` is the source of runs that a program hands over.
+- `trees` walks a bare path, to see which kinds of files and stores it holds.
+- `listing` asks the source of each kind for its items.
+- `paths` compares resolved paths.
+"""
 
 import re
 from collections import Counter
@@ -28,7 +36,7 @@ class Earlier(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """A file of benchmark results, and those in it that are of one item's runs."""
+    """A file of benchmark results, and the evaluations in it that belong to one item's runs."""
 
     task: "Task"
     evaluations: tuple[Evaluation, ...]
@@ -36,23 +44,26 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One item to read, with the other items that the join stage has attached to it."""
+
     source: str
+    """As `NAME:TARGET`. Empty for a location that could not be listed."""
     item: Item
     notes: tuple[Note, ...] = ()
-    """What the listing had to say. It goes with the location's first task."""
+    """The notes of the listing. They go with the location's first task."""
     error: TrainerSyncError | None = None
     """Why the location could not be listed. The item then only stands for it."""
     location: str = ""
     """The SOURCE that it was found in, as reports name it."""
     address: str = ""
-    """Its source's, the same from any working directory."""
+    """The source's address, which is the same from any working directory."""
     kinds: frozenset[str] = frozenset()
-    """Of the assets that the options carry from its source."""
+    """The kinds of assets that the options carry from this source."""
     earlier: tuple[Earlier, ...] = ()
     """The attempts that its run goes on from, the oldest first."""
-    traces: tuple["Task", ...] = ()
+    point_records: tuple["Task", ...] = ()
     """Other records of its run, which may have further points."""
-    fillers: tuple["Task", ...] = ()
+    filling_logs: tuple["Task", ...] = ()
     """The logs beside its event files, which may have params and further curves."""
     records: tuple["Task", ...] = ()
     """The trackers' records of its run, which may have further media."""
@@ -72,10 +83,10 @@ class Task:
     other_locations: frozenset[str] = frozenset()
     """Further SOURCEs that have it, or a part of it."""
     stamp: SourceStamp | None = None
-    """In a push, with a hash for its state."""
+    """Set in a push, if the source can tell without reading whether the item has changed."""
 
     def answering_for(self, other: "Task") -> "Task":
-        """With what the listing has attached to a task that is dropped."""
+        """This task with the notes, ledger entries and location of another one, which is dropped."""
         notes = tuple(dict.fromkeys(self.notes + other.notes))
         others = self.other_locations | other.other_locations | {other.location}
         return replace(
@@ -83,9 +94,11 @@ class Task:
         )
 
     def changing_with(self, other: "Task") -> "Task":
-        """With a version that covers both. Lists of files are merged, so a follower still sees when just one grows."""
-        ours, theirs = self.item.version, other.item.version
+        """This task with a version that changes whenever either item does."""
+        ours = self.item.version
+        theirs = other.item.version
         if isinstance(ours, dict) and isinstance(theirs, dict):
+            # Lists of files are merged, so that a follower still sees when just one file grows.
             return replace(self, item=replace(self.item, version=theirs | ours))
         return replace(self, item=replace(self.item, version=None if None in (ours, theirs) else (ours, theirs)))
 
@@ -96,29 +109,42 @@ def matches(name: str, globs: Collection[str]) -> bool:
 
 
 def discover(locations: Sequence[Location], sources: Sources, options: Options, skip: frozenset[Path]) -> list[Task]:
-    """The locations that could not be listed, and then what there is to read, parents first."""
-    found: list[Contents] = []
+    """A task for each location that could not be listed, and then one for each item to read, parents first."""
+    listings, failures = _list_all(locations, sources, options, skip)
+    tasks = _by_folder([task for contents in listings for task in _tasks(contents, sources, options)])
+    if not (failures or options.watch):
+        _refuse_unknown_ids(tasks, options)
+    tasks = _with_skips(tasks, {path for contents in listings for path in contents.claimed})
+    # A record that may turn out to be a part of another run must not lengthen that run's name.
+    named = []
+    for rank in sorted({task.preference or 0 for task in tasks}):
+        named += _with_distinct_names([task for task in tasks if (task.preference or 0) == rank])
+    return failures + sorted(named, key=lambda task: task.item.depth)
+
+
+def _list_all(
+    locations: Sequence[Location], sources: Sources, options: Options, skip: frozenset[Path]
+) -> tuple[list[Contents], list[Task]]:
+    """What each location holds, and a failed task for each one that has no runs or cannot be listed."""
+    listings = []
     failures = []
     for location in locations:
         try:
-            found.append(retry(partial(_list, location, sources, options, skip), location.shown, options.timeout))
+            listings.append(retry(partial(_list, location, sources, options, skip), location.shown, options.timeout))
         except TrainerSyncError as error:
             if isinstance(error, UsageError) and not options.watch:
                 raise
-            failures.append(
-                Task("", Item(name=location.shown, label=location.shown), error=error, location=location.shown)
-            )
-    failures += [_without_runs(it, sources, options) for it in found if not (any(it.items.values()) or options.watch)]
-    tasks = _by_folder([task for contents in found for task in _tasks(contents, sources, options)])
+            item = Item(name=location.shown, label=location.shown)
+            failures.append(Task("", item, error=error, location=location.shown))
+    if not options.watch:
+        failures += [_without_runs(contents, sources, options) for contents in listings if not contents.has_items]
+    return listings, failures
+
+
+def _refuse_unknown_ids(tasks: list[Task], options: Options) -> None:
     ids = {task.item.id for task in tasks}
-    if (unknown := [id for id in options.run if id not in ids]) and not (failures or options.watch):
+    if unknown := [id for id in options.run if id not in ids]:
         raise UsageError(f"No run has the id {listed(unknown)}. `trainer-sync show SOURCE --json` lists the ids.")
-    tasks = _with_skips(tasks, {path for contents in found for path in contents.claimed})
-    # A record that may turn out to be a part of another run has no say in that one's name.
-    ranks = sorted({task.preference or 0 for task in tasks})
-    kinds = [[task for task in tasks if (task.preference or 0) == rank] for rank in ranks]
-    tasks = [task for kind in kinds for task in _with_distinct_names(kind)]
-    return failures + sorted(tasks, key=lambda task: task.item.depth)
 
 
 def _list(location: Location, sources: Sources, options: Options, skip: frozenset[Path]) -> Contents:
@@ -136,29 +162,32 @@ def _list(location: Location, sources: Sources, options: Options, skip: frozense
         patterns=tuple(options.pattern),
     )
     contents = contents_of(location, sources, scope)
-    has_entities = [isinstance(sources[spec], HasEntities) for spec in contents.items] == [True]
-    if not (any(contents.items.values()) or options.watch or has_entities):
+    has_entities = len(contents.items) == 1 and all(isinstance(sources[spec], HasEntities) for spec in contents.items)
+    if not (contents.has_items or options.watch or has_entities):
         raise PermanentError(contents.why_empty())
     return contents
 
 
 def _without_runs(contents: Contents, sources: Sources, options: Options) -> Task:
     """Stands for a store that may have entities to carry all the same. If so, the driver takes it out."""
-    [spec], shown = contents.items, contents.location.shown
+    [spec] = contents.items
+    shown = contents.location.shown
+    entries = []
+    if options.lists_everything:
+        entries = store_entries(contents, sources)
+        entries += [note.entry for note in contents.scope.notes if note.entry]
     return Task(
         spec,
         Item(name=shown, label=shown),
         error=PermanentError(contents.why_empty()),
         location=shown,
         kinds=options.kinds_for(is_tracker=sources[spec].is_tracker),
-        store_entries=(*store_entries(contents, sources), *(note.entry for note in contents.scope.notes if note.entry))
-        if options.lists_everything
-        else (),
+        store_entries=tuple(entries),
     )
 
 
 def _is_chosen(item: Item, options: Options) -> bool:
-    """As far as the listing tells."""
+    """Whether `--run` and `--match` choose the item, as far as the listing tells."""
     if options.join:  # any of its fragments chooses a job, so the choice comes after joining
         return True
     if options.run and item.id not in options.run:
@@ -168,10 +197,12 @@ def _is_chosen(item: Item, options: Options) -> bool:
 
 def _tasks(contents: Contents, sources: Sources, options: Options) -> list[Task]:
     shown = contents.location.shown
-    tasks, left_out = [], []
+    tasks = []
+    left_out = []
     kinds = list(dict.fromkeys(spec.partition(":")[0] for spec in contents.with_runs))
     with_runs = set(contents.with_runs)
-    stores, may_repeat_runs = contents.stores, contents.may_repeat_runs
+    stores = contents.stores
+    may_repeat_runs = contents.may_repeat_runs
     for spec, items in contents.items.items():
         preference = kinds.index(spec.partition(":")[0]) if may_repeat_runs and spec in with_runs else None
         place = contents.places.get(spec)
@@ -230,21 +261,27 @@ def _by_folder(tasks: list[Task]) -> list[Task]:
     return list(grouped.values())
 
 
+def _named_path(item: Item) -> tuple[str, ...]:
+    """The parts of the path that the item is named after. Empty if it has a name of its own."""
+    if item.named:
+        return ()
+    path = tuple(re.split(r"[/\\]+", item.origin or ""))
+    last = item.name.rpartition("/")[2]
+    is_named_after_folder = len(path) > 1 and path[-2] == last and not path[-1].startswith(last)  # as a log may be
+    return path[:-1] if is_named_after_folder else path
+
+
 def _with_distinct_names(tasks: list[Task]) -> list[Task]:
     """Lengthen names that are equal with the folders above them: `a/output` and `b/output`."""
     names = [task.item.name for task in tasks]
-    paths = [() if task.item.named else tuple(re.split(r"[/\\]+", task.item.origin or "")) for task in tasks]
-    for at, (name, path) in enumerate(zip(names, paths, strict=True)):
-        last = name.rpartition("/")[2]
-        if len(path) > 1 and path[-2] == last and not path[-1].startswith(last):  # a log that is named after its folder
-            paths[at] = path[:-1]
+    paths = [_named_path(task.item) for task in tasks]
     while True:
         uses = Counter(name for name, _ in set(zip(names, paths, strict=True)))
-        longer = {
-            at: f"{path[-depth]}/{names[at]}"
-            for at, path in enumerate(paths)
-            if uses[names[at]] > 1 and (depth := names[at].count("/") + 2) < len(path)
-        }
+        longer = {}
+        for at, (name, path) in enumerate(zip(names, paths, strict=True)):
+            depth = name.count("/") + 2
+            if uses[name] > 1 and depth < len(path):
+                longer[at] = f"{path[-depth]}/{name}"
         if not longer:
             return [replace(task, item=replace(task.item, name=name)) for task, name in zip(tasks, names, strict=True)]
         names = [longer.get(at, name) for at, name in enumerate(names)]

@@ -37,6 +37,10 @@ class Contents:
     """The sources of benchmark results. Those are no records of a job."""
 
     @property
+    def has_items(self) -> bool:
+        return any(self.items.values())
+
+    @property
     def with_runs(self) -> list[str]:
         return [spec for spec, items in self.items.items() if items and spec not in self.with_scores]
 
@@ -64,12 +68,12 @@ class Contents:
         return has_both or len(self.with_runs) > 1
 
     def why_empty(self) -> str:
-        said = "holds no runs. Check the location."
+        problem = "holds no runs. Check the location."
         if self.tree and not (self.tree.stores or self.places or self.scope.projects):
-            said = _NO_FILES
+            problem = _NO_FILES
         if self.tree and self.tree.archive:
-            said += f" {self.tree.archive} is an archive: unpack it."
-        return " ".join([self.location.shown, said, *(f"Note: {note}." for note in self.scope.notes)])
+            problem += f" {self.tree.archive} is an archive: unpack it."
+        return " ".join([self.location.shown, problem, *(f"Note: {note}." for note in self.scope.notes)])
 
 
 def contents_of(location: Location, sources: Sources, scope: Scope) -> Contents:
@@ -80,8 +84,8 @@ def contents_of(location: Location, sources: Sources, scope: Scope) -> Contents:
         contents.tree = search(location.target, location.root(), scope)
         _list_tree(contents, contents.tree, sources)
     if contents.without_projects and not (contents.items or contents.errors):
-        raise UsageError(f"--from-project means nothing for {location.shown}, which has no projects. Use --match.")
-    if contents.errors and not any(contents.items.values()):
+        raise UsageError(f"--from-project does not apply to {location.shown}, which has no projects. Use --match.")
+    if contents.errors and not contents.has_items:
         raise next(iter(contents.errors.values()))
     # Several sources have walked the same folders.
     scope.notes[:] = dict.fromkeys(scope.notes)
@@ -112,7 +116,8 @@ def _list_tree(contents: Contents, tree: Tree, sources: Sources) -> None:
                 contents.places[f"{kind}:{place}"] = place
                 _list(contents, f"{kind}:{place}", sources, contents.scope)
             continue
-        spec, earlier = f"{kind}:{tree.target}", [item for items in contents.items.values() for item in items]
+        spec = f"{kind}:{tree.target}"
+        earlier = [item for items in contents.items.values() for item in items]
         rest = Search.of(tree, kind, earlier, contents.scope)
         if rest.is_needed or not tree.kinds:
             _list(contents, spec, sources, rest.scope)
@@ -138,28 +143,39 @@ def store_entries(contents: Contents, sources: Sources) -> list[Entry]:
 
 
 def _path_of(entry: Entry) -> str | None:
-    """A link stands for itself, not for its target."""
+    """The resolved path of an entry that is a file. A link stands for itself, not for its target."""
     return f"{entry.key.parent.resolved}/{entry.key.name}" if isinstance(entry.key, Place) else None
 
 
 def _every_entry(contents: Contents, sources: Sources) -> Iterator[tuple[str, Entry]]:
-    claimed, tree = contents.claimed, contents.tree
+    """Each entry with the source that has listed it. Several sources may list the same file."""
     for spec in contents.without_projects:
         yield spec, Entry("other runs", spec, "the options do not choose them", fate=Fate.NOT_CHOSEN)
     for spec, error in contents.errors.items():
         yield spec, Entry("unlisted", spec, f"it cannot be listed: {error}", fate=Fate.NOT_CHECKED)
-    searched = [spec for spec, items in contents.items.items() if items and spec not in contents.places]
+    if contents.tree:
+        yield from _tree_entries(contents, contents.tree, sources)
+        return
     for spec in contents.items:
-        if tree and spec not in contents.places and spec not in searched:
-            continue  # the tree has no run of this kind after all
-        own = {contents.places[spec].resolved} if spec in contents.places else set()
-        for entry in _entries_of(spec, sources, contents.scope, claimed - own):
-            # A source that searches the tree takes another kind's folder for stray files.
-            if not (tree and spec in searched and is_within(_path_of(entry) or "", claimed)):
+        for entry in _entries_of(spec, sources, contents.scope, contents.claimed):
+            yield spec, entry
+
+
+def _tree_entries(contents: Contents, tree: Tree, sources: Sources) -> Iterator[tuple[str, Entry]]:
+    claimed = contents.claimed
+    searchers = [spec for spec, items in contents.items.items() if items and spec not in contents.places]
+    for spec in contents.items:
+        if spec in contents.places:
+            for entry in _entries_of(spec, sources, contents.scope, claimed - {contents.places[spec].resolved}):
                 yield spec, entry
+        elif spec in searchers:
+            for entry in _entries_of(spec, sources, contents.scope, claimed.copy()):
+                # A source that searches the tree takes another kind's folder for stray files.
+                if not is_within(_path_of(entry) or "", claimed):
+                    yield spec, entry
     # A source that has the tree to itself knows best what may be ignored in it.
-    is_listed = len(searched) == 1 and isinstance(sources[searched[0]], ListsStore)
-    if tree and not is_listed and tree.root.resolved not in claimed:
+    is_listed = len(searchers) == 1 and isinstance(sources[searchers[0]], ListsStore)
+    if not is_listed and tree.root.resolved not in claimed:
         for entry in unclaimed(tree.root, claimed):
             yield "", entry
 

@@ -32,7 +32,10 @@ class Sources(dict[str, Source]):
 
 @dataclass(frozen=True)
 class Location:
+    """One SOURCE of a command."""
+
     shown: str
+    """As reports name it."""
     address: str
     folder: Path | None
     spec: str | None = None
@@ -47,9 +50,12 @@ class Location:
         return existing(self.target)
 
     def only_source(self) -> str | None:
-        """None for a tree, which may hold several."""
-        if self.spec is not None or (root := self.root()).is_dir():
+        """The location's one source, as `NAME:TARGET`. None for a tree, which may hold several."""
+        if self.spec is not None:
             return self.spec
+        root = self.root()
+        if root.is_dir():
+            return None
         detectors = registry.detectors()
         kind = next((kind for kind, detector in detectors.items() if detector.reads(root)), None)
         kind = kind or next(kind for kind, detector in detectors.items() if detector.reads_any_file)
@@ -78,9 +84,9 @@ def locate(typed: str | os.PathLike[str] | MemorySource, sources: Sources) -> Lo
         if not typed:
             raise UsageError("SOURCE is empty. Name a run's folder or a tracker.")
         if colon and re.fullmatch(r"[\w-]{2,}", name) and not rest.startswith("//") and not Path(typed).exists():
-            known = ", ".join(registry.names("source"))
+            source_names = ", ".join(registry.names("source"))
             raise UsageError(
-                f"{scrub(typed)}: no such file or folder, and no source is called '{name}'. Known: {known}."
+                f"{scrub(typed)}: no such file or folder, and no source is called '{name}'. Known: {source_names}."
             )
     root = place(typed)
     return Location(str(root), root.resolved, root.local, target=os.fspath(typed))

@@ -12,7 +12,8 @@ def folders_above(path: str) -> list[str]:
 
 
 def with_folders_above(paths: Iterable[str]) -> set[str]:
-    return {each for path in set(paths) for each in (path, *folders_above(path))}
+    distinct = set(paths)
+    return distinct | {folder for path in distinct for folder in folders_above(path)}
 
 
 def is_within(path: str, folders: Collection[str]) -> bool:

@@ -13,11 +13,13 @@ _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
 
 @dataclass
 class Tree:
+    """The trackers' stores and the training files below one folder, by the kind of source that reads them."""
+
     target: str
     root: Place
     stores: dict[str, list[Place]] = field(default_factory=dict)
     files: dict[str, list[Place]] = field(default_factory=dict)
-    """Like `stores`, by kind. A file may yet turn out to be a part of a run of another kind."""
+    """A file may yet turn out to be a part of a run of another kind."""
     attachments: list[Place] = field(default_factory=list)
     """Folders in which a tracker keeps its runs' files."""
     archive: Place | None = None
@@ -28,7 +30,7 @@ class Tree:
         return [kind for kind in registry.detectors() if self.stores.get(kind) or self.files.get(kind)]
 
     def folders_of_others(self, kind: str) -> set[str]:
-        """What lies in these belongs to another tracker's runs."""
+        """The folders whose content belongs to the runs of another tracker than `kind`."""
         stores = [store for other, stores in self.stores.items() if other != kind for store in stores]
         return {folder.resolved for folder in stores + self.attachments}
 
@@ -70,12 +72,15 @@ class Search:
     scope: Scope
     is_needed: bool
     _taken: set[str]
+    """The files that runs of a preferred kind have claimed, and their folders."""
     _foreign: set[str]
+    """The folders of other trackers."""
 
     @classmethod
     def of(cls, tree: Tree, kind: str, earlier: list[Item], scope: Scope) -> "Search":
         claimed = {path for item in earlier for path in item.paths}
-        taken, left = [], tree.stores.get(kind, []).copy()
+        taken = []
+        left = tree.stores.get(kind, []).copy()
         for file in tree.files.get(kind, ()):
             if claimed and file.resolved in claimed:
                 taken.append(file)

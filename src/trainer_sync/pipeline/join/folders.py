@@ -23,6 +23,11 @@ class _Folder(NamedTuple):
     is_alone: bool
     """Its folder has no other run, which would get lost with it."""
 
+    @classmethod
+    def of(cls, runs: list[Run]) -> "_Folder":
+        run = runs[0].but(status="finished") if runs[0].lacks_end else runs[0]
+        return cls(describe(run, KeyOptions()), run.resumed_ms or 0, last_written_ms(run), len(runs) == 1)
+
     @property
     def saved_step(self) -> int:
         return self.manifest.saved_step or 0
@@ -30,7 +35,7 @@ class _Folder(NamedTuple):
 
 @dataclass
 class FolderJoiner:
-    """It remembers what it has read from one poll of a watch to the next."""
+    """Joins resumed folders, and remembers what it has read from one poll of a watch to the next."""
 
     sources: Sources
     options: Options
@@ -42,9 +47,12 @@ class FolderJoiner:
         """The tasks without the folders that another one goes on from."""
         kept = dict(enumerate(tasks))
         for family in self._families(tasks):
-            folders = {at: folder for at in family if (folder := self._folder(tasks[at]))}
+            folders = {}
+            for at in family:
+                if folder := self._folder(tasks[at]):
+                    folders[at] = folder
             for parent, heir in self._heirs(tasks, folders):
-                kept[heir] = _going_on(kept[heir], kept.pop(parent), folders[parent].saved_step)
+                kept[heir] = _with_earlier_folder(kept[heir], kept.pop(parent), folders[parent].saved_step)
         return list(kept.values())
 
     def _families(self, tasks: list[Task]) -> list[list[int]]:
@@ -64,11 +72,14 @@ class FolderJoiner:
         return [family for beginning, family in families.items() if len(family) > 1 and beginning in unfinished]
 
     def _glance(self, task: Task) -> Glance | None:
-        item, source = task.item, self.sources[task.source]
+        item = task.item
+        source = self.sources[task.source]
         assert isinstance(source, Resumes)
-        if item.version is None or self._glances.get(item.label, (None,))[0] != item.version:
-            self._glances[item.label] = item.version, source.glance(item)
-        return self._glances[item.label][1]
+        seen_version, glance = self._glances.get(item.label, (None, None))
+        if item.version is None or seen_version != item.version:
+            glance = source.glance(item)
+            self._glances[item.label] = item.version, glance
+        return glance
 
     def _runs(self, task: Task) -> list[Run]:
         try:
@@ -78,30 +89,35 @@ class FolderJoiner:
 
     def _folder(self, task: Task) -> _Folder | None:
         """A folder is read again at a later poll only when a state has changed, and not while just its log grows."""
-        label, glance = task.item.label, self._glance(task)
+        label = task.item.label
+        glance = self._glance(task)
         version = glance and glance.states
-        if not self.options.watch or self._folders.get(label, (None,))[0] != version:
-            runs, folder = self._runs(task), None
-            if runs:
-                run = runs[0].but(status="finished") if runs[0].lacks_end else runs[0]
-                folder = _Folder(describe(run, KeyOptions()), run.resumed_ms or 0, last_written_ms(run), len(runs) == 1)
+        seen_version, folder = self._folders.get(label, (None, None))
+        if not self.options.watch or seen_version != version:
+            runs = self._runs(task)
+            folder = _Folder.of(runs) if runs else None
             self._folders[label] = version, folder
-        return self._folders[label][1]
+        return folder
 
     def _heirs(self, tasks: list[Task], folders: dict[int, _Folder]) -> list[tuple[int, int]]:
         """Pairs of a folder and the one that goes on from it, the oldest first. Other children are branches."""
+
+        def beginning(at: int) -> tuple[int, int]:
+            return folders[at].began_ms, folders[at].saved_step
+
         children: dict[str, list[int]] = {}
-        for at in sorted(folders, key=lambda at: (folders[at].began_ms, folders[at].saved_step)):
+        for at in sorted(folders, key=beginning):
             for sign in filter(None, (folders[at].manifest.first_timings, *folders[at].manifest.resumed_from)):
                 children.setdefault(sign, []).append(at)
         heirs: dict[int, int] = {}
         for at in sorted(folders, key=lambda at: folders[at].saved_step):
-            parent, manifest = folders[at], folders[at].manifest
+            parent = folders[at]
+            manifest = folders[at].manifest
             if manifest.status == "finished" or not parent.is_alone:
                 continue
             signs = filter(None, (manifest.first_timings, manifest.origin, manifest.output_dir))
             candidates = {child for sign in signs for child in children.get(sign, ())} - {at, *heirs.values()}
-            for child in sorted(candidates, key=lambda it: (folders[it].began_ms, folders[it].saved_step)):
+            for child in sorted(candidates, key=beginning):
                 if shows_descent(folders[child].manifest, manifest) and self._goes_on(tasks[child], tasks[at], parent):
                     if was_silent(parent.written_ms, folders[child].began_ms):
                         heirs[at] = child
@@ -111,11 +127,12 @@ class FolderJoiner:
     def _goes_on(self, child: Task, parent: Task, folder: _Folder) -> bool:
         key = child.item.label, parent.item.label, folder.manifest.history
         if not (self.options.watch and self._inherits.get(key)):
-            ours, theirs = self._runs(child), self._runs(parent)
+            ours = self._runs(child)
+            theirs = self._runs(parent)
             self._inherits[key] = bool(ours and theirs) and inherits(ours[0], theirs[0])
         return self._inherits[key]
 
 
-def _going_on(heir: Task, parent: Task, step: int) -> Task:
+def _with_earlier_folder(heir: Task, parent: Task, step: int) -> Task:
     earlier = (*parent.earlier, Earlier(replace(parent, earlier=()), step))
     return replace(heir.answering_for(parent).changing_with(parent), earlier=earlier)

@@ -22,12 +22,13 @@ class Splits(Protocol):
 
 
 class _Piece(NamedTuple):
+    """Where a fragment comes from. `name` and `origin` are its run's, which a listing may not know."""
+
     at: int
-    """Among the tasks."""
+    """Its position among the tasks."""
     item: Item
     name: str
     origin: str
-    """These two are its run's, which a listing may not know."""
 
 
 class _Reading(NamedTuple):
@@ -49,7 +50,7 @@ def summarised(run: Run, task: Task, source: Source) -> Fragment:
 
 @dataclass
 class FragmentJoiner:
-    """It reads each run once more than a plain push does, and in a watch only those that have changed."""
+    """Reads each run once more than a plain push does, and in a watch only the runs that have changed."""
 
     sources: Sources
     options: Options
@@ -60,14 +61,18 @@ class FragmentJoiner:
         kept = dict(enumerate(tasks))
         jobs = list(jobs_among(self._units(tasks, kept)))
         for job in jobs:
-            own = {piece.at: kept.pop(piece.at) for piece in job.keys if piece.at in kept}
+            own = {}
+            for piece in job.keys:
+                if piece.at in kept:
+                    own[piece.at] = kept.pop(piece.at)
             kept[job.keys[0].at] = self._as_task(job, own)
         if self.options.watch:
             _hold_back_empty(jobs, kept)
         return self._chosen([kept[at] for at in sorted(kept)])
 
     def _units(self, tasks: list[Task], kept: dict[int, Task]) -> Iterator[Job[_Piece]]:
-        before, self._readings = self._readings, {}
+        before = self._readings
+        self._readings = {}
         for at, task in enumerate(tasks):
             if task.error or not may_be_fragment(task, self.sources[task.source]):
                 continue
@@ -86,15 +91,16 @@ class FragmentJoiner:
                 yield unit
 
     def _read(self, task: Task) -> _Reading | None:
-        source, version = self.sources[task.source], task.item.version
+        source = self.sources[task.source]
+        version = task.item.version
         try:
             attempts = source.attempts(task.item) if isinstance(source, Splits) else []
-            each = [read(source, item, self.options.timeout) for item in attempts or [task.item]]
+            runs_by_attempt = [read(source, item, self.options.timeout) for item in attempts or [task.item]]
         except Exception:  # it fails again when its own turn comes, and is reported then
             return None
-        if any(len(runs) != 1 or runs[0].evidence for runs in each):
+        if any(len(runs) != 1 or runs[0].evidence for runs in runs_by_attempt):
             return _Reading(version, [], [])
-        reading = _Reading(version, [summarised(run, task, source) for [run] in each], attempts)
+        reading = _Reading(version, [summarised(run, task, source) for [run] in runs_by_attempt], attempts)
         if len(jobs := _jobs_in(reading, 0, task.item)) == 1:
             return reading
         why = next((job.doubt.why for job in jobs if job.doubt), "it begins afresh or has other params")
@@ -110,9 +116,10 @@ class FragmentJoiner:
         if not earlier:
             return task
         names = [name for piece in job.keys for name in (piece.name, piece.item.name)]
-        for other in (other for at, other in own.items() if at != last.at):
-            task = task.answering_for(other)
-        versions = tuple(it.item.version for it in own.values())
+        for at, other in own.items():
+            if at != last.at:
+                task = task.answering_for(other)
+        versions = tuple(other.item.version for other in own.values())
         item = replace(
             last.item,
             name=next((name for name in names if matches(name, self.options.match)), earlier[0].item.name),
@@ -120,7 +127,8 @@ class FragmentJoiner:
             version=None if None in versions else versions,
         )
         attempts = (
-            Earlier(replace(own[it.at], item=it.item), step) for it, step in zip(earlier, job.steps, strict=True)
+            Earlier(replace(own[piece.at], item=piece.item), step)
+            for piece, step in zip(earlier, job.steps, strict=True)
         )
         parts = tuple(piece.origin for piece in job.keys if piece.origin != earlier[0].origin)
         notes = (*task.notes, *_gap_notes(job.gaps))
@@ -128,7 +136,8 @@ class FragmentJoiner:
 
     def _chosen(self, tasks: list[Task]) -> list[Task]:
         """What the listing has attached to the others goes to the first chosen task of their location."""
-        chosen, others = list[Task](), dict[str, list[Task]]()
+        chosen: list[Task] = []
+        others: dict[str, list[Task]] = {}
         for task in tasks:
             if task.error or self._is_chosen(task):
                 chosen.append(task)
@@ -140,7 +149,8 @@ class FragmentJoiner:
         return chosen
 
     def _is_chosen(self, task: Task) -> bool:
-        items, options = [task.item, *(earlier.task.item for earlier in task.earlier)], self.options
+        items = [task.item, *(earlier.task.item for earlier in task.earlier)]
+        options = self.options
         if options.run and not any(item.id in options.run for item in items):
             return False
         return not (options.match and task.item.named) or matches(task.item.name, options.match)
@@ -170,7 +180,8 @@ def _hold_back_empty(jobs: list[Job[_Piece]], kept: dict[int, Task]) -> None:
     """An attempt opens its run before its first point. A copy that was made then would be left over."""
     for job in jobs:
         if job.follows:
-            waiting, at = kept.pop(job.keys[0].at), job.follows.keys[0].at
+            waiting = kept.pop(job.keys[0].at)
+            at = job.follows.keys[0].at
             text = f"{waiting.item.label} may be its next attempt, and is left out until it has a point"
             notes = [note for note in waiting.notes if note.kind != "fragments_apart"]
             notes += Note.remark("fragment_waits", text)
@@ -178,7 +189,9 @@ def _hold_back_empty(jobs: list[Job[_Piece]], kept: dict[int, Task]) -> None:
 
 
 def _answering_for_unchosen(task: Task, others: list[Task], options: Options) -> Task:
-    for other in (other for other in others if other.notes or other.store_entries):
+    for other in others:
+        if not (other.notes or other.store_entries):
+            continue
         notes = tuple(note for note in other.notes if not note.kind.startswith("fragment"))
         task = task.answering_for(replace(other, notes=notes))
     if options.watch or not options.lists_everything:

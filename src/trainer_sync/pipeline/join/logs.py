@@ -43,7 +43,9 @@ def _with_log(host: Task, log: Task, evidence: Evidence) -> Task:
 def _with_rivals(log: Task, rivals: list[str]) -> Task:
     if not rivals:
         return log
-    note = Note.remark("log_fits_several", f"it joins no run, since it fits several equally well: {listed(rivals)}")
+    note = Note.remark(
+        "log_fits_several", f"this log is added to no run, since it fits several equally well: {listed(rivals)}"
+    )
     return replace(log, notes=(*log.notes, *note))
 
 
@@ -53,12 +55,13 @@ class LogJoiner:
 
     sources: Sources
     options: Options
-    _asked: object = None
-    _answer: list[Task] | None = None
+    _last_versions: object = None
+    _last_joined: list[Task] | None = None
 
     def join(self, tasks: list[Task]) -> list[Task]:
         """The tasks without the logs that have joined another task's run."""
-        logs, hosts = [], []
+        logs = []
+        hosts = []
         for at, task in enumerate(tasks):
             if not task.source:
                 continue
@@ -70,10 +73,15 @@ class LogJoiner:
         if not (logs and hosts):
             return tasks
         # A watch does not read idle logs at every poll.
-        asked = [(task.item.label, task.item.version) for task in tasks]
-        if self._answer is None or asked != self._asked or any(version is None for _, version in asked):
-            self._asked, self._answer = asked, self._joined(tasks, logs, hosts)
-        return self._answer
+        versions = [(task.item.label, task.item.version) for task in tasks]
+        if (
+            self._last_joined is None
+            or versions != self._last_versions
+            or any(version is None for _, version in versions)
+        ):
+            self._last_joined = self._joined(tasks, logs, hosts)
+            self._last_versions = versions
+        return self._last_joined
 
     def _runs(self, task: Task) -> list[Run]:
         try:
@@ -86,16 +94,17 @@ class LogJoiner:
         source = self.sources[log.source]
         assert isinstance(source, Logs)
         try:
-            return [each for each in source.evidence(log.item, runs) if len(each.history)]
+            return [evidence for evidence in source.evidence(log.item, runs) if len(evidence.history)]
         except (TrainerSyncError, OSError):
             return []
 
     def _candidates(self, log: Task, host: int, runs: list[Run]) -> list[_Candidate]:
-        beside = any(log.item.origin in run.earlier_origins for run in runs)
+        is_in_folder = any(log.item.origin in run.earlier_origins for run in runs)
         candidates = []
-        for evidence in (replace(each, beside=beside) for each in self._evidence(log, runs)):
+        for training in self._evidence(log, runs):
+            evidence = replace(training, beside=is_in_folder)
             if shared := [shared_points(run, evidence) for run in runs if belongs(run, evidence)]:
-                candidates.append(_Candidate(host, evidence, (beside, max(shared))))
+                candidates.append(_Candidate(host, evidence, (is_in_folder, max(shared))))
         return candidates
 
     def _joined(self, tasks: list[Task], logs: list[int], hosts: list[int]) -> list[Task]:
@@ -106,15 +115,19 @@ class LogJoiner:
                     candidates[at] += self._candidates(tasks[at], host, runs)
         kept = dict(enumerate(tasks))
         for at in logs:
-            log, won = tasks[at], _winners(candidates[at])
-            if not won:
+            log = tasks[at]
+            winners = _winners(candidates[at])
+            if not winners:
                 kept[at] = _with_rivals(log, [tasks[candidate.host].item.label for candidate in candidates[at]])
                 continue
-            for candidate in won:
+            for candidate in winners:
                 kept[candidate.host] = _with_log(kept[candidate.host], log, candidate.evidence)
-            taken = tuple(candidate.evidence for candidate in won)
-            if all(any(is_same(each.history, it.history) for it in taken) for each in self._evidence(log, [])):
-                host = won[0].host
+            taken = tuple(candidate.evidence for candidate in winners)
+            if all(
+                any(is_same(training.history, evidence.history) for evidence in taken)
+                for training in self._evidence(log, [])
+            ):
+                host = winners[0].host
                 kept[host] = kept[host].answering_for(self._with_its_files(kept.pop(at), kept[host]))
             else:
                 kept[at] = replace(log, taken=taken)

@@ -37,6 +37,8 @@ _NEAR = 100
 
 
 class _At(NamedTuple):
+    """A run, by its task's position among the tasks and its own among that task's runs."""
+
     task: int
     run: int
 
@@ -71,7 +73,8 @@ class _Samples:
         self._arrays: list[np.ndarray] = []
 
     def add(self, at: _At, record: Record) -> None:
-        number, run = len(self.runs), record.run
+        number = len(self.runs)
+        run = record.run
         self.runs.append(at)
         if record.is_printed and not run.trainer:
             self._scripts_logs.append(number)
@@ -101,7 +104,9 @@ class _Samples:
             np.add.at(scores, owners[is_printed & np.isin(owners, self._scripts_logs)], 0.1)
         for label in _labels(run):
             scores[self._by_label.get(label, [])] += 0.5
-        for folder in (*folders_above(host.path), host.path) if host.path else ():
+        if not host.path:
+            return scores
+        for folder in (*folders_above(host.path), host.path):
             near = self._by_place.get(folder, [])
             scores[near] += np.where(scores[near] > 0, _NEAR, 0)
         return scores
@@ -142,7 +147,8 @@ class _Reader:
 
     def record(self, at: _At) -> Record | None:
         """None if the item has changed since it was first read."""
-        task, runs = self.tasks[at.task], self.runs(at.task)
+        task = self.tasks[at.task]
+        runs = self.runs(at.task)
         if at.run >= len(runs):
             return None
         return self.as_record(task, runs[at.run])
@@ -154,15 +160,15 @@ class _Reader:
 
 @dataclass
 class _Findings:
-    """By the keys of tasks, which outlast a poll."""
+    """What comparing the records has shown. All of it is by `_key`, which outlasts a poll."""
 
     hosts: dict[str, str] = field(default_factory=dict)
     """For each item that makes no run: the item that it is a part of."""
     taken: dict[str, list[Evidence]] = field(default_factory=dict)
     """For a log of several trainings: those that are parts of other runs."""
-    traces: set[str] = field(default_factory=set)
+    point_records: set[str] = field(default_factory=set)
     """The parts that may have points of their run."""
-    fillers: set[str] = field(default_factory=set)
+    filling_logs: set[str] = field(default_factory=set)
     """The logs whose params and further curves the run gets."""
     records: set[str] = field(default_factory=set)
     """The parts whose media the run gets."""
@@ -198,41 +204,41 @@ class RecordJoiner:
         return [(_key(task), (task.item.version or object()) if _key(task) in undecided else None) for task in tasks]
 
     def _without_parts(self, tasks: list[Task]) -> list[Task]:
-        found = self._findings
-        inherited: dict[str, list[Task]] = {}
+        hosts = self._findings.hosts
+        parts: dict[str, list[Task]] = {}
         for task in tasks:
-            if _key(task) in found.hosts:
-                inherited.setdefault(found.hosts[_key(task)], []).append(task)
-        kept = []
-        for task in tasks:
-            if (key := _key(task)) in found.hosts:
-                continue
-            for part in inherited.get(key, ()):
-                task = task.answering_for(part)
-                if _key(part) in found.records:
-                    task = replace(task.changing_with(part), records=(*task.records, part))
-                if _key(part) in found.traces:
-                    task = replace(task.changing_with(part), traces=(*task.traces, part))
-                if _key(part) in found.fillers:
-                    task = replace(task.changing_with(part), fillers=(*task.fillers, part))
-            kept.append(
-                replace(
-                    task,
-                    notes=(*task.notes, *found.notes.get(key, ())),
-                    store_entries=(*task.store_entries, *found.entries.get(key, ())),
-                    taken=(*task.taken, *found.taken.get(key, ())),
-                    parts=tuple(found.origins.get(key, ())),
-                )
-            )
-        return kept
+            if _key(task) in hosts:
+                parts.setdefault(hosts[_key(task)], []).append(task)
+        return [self._with_parts(task, parts.get(_key(task), [])) for task in tasks if _key(task) not in hosts]
+
+    def _with_parts(self, task: Task, parts: list[Task]) -> Task:
+        findings = self._findings
+        key = _key(task)
+        for part in parts:
+            task = task.answering_for(part)
+            if _key(part) in findings.records:
+                task = replace(task.changing_with(part), records=(*task.records, part))
+            if _key(part) in findings.point_records:
+                task = replace(task.changing_with(part), point_records=(*task.point_records, part))
+            if _key(part) in findings.filling_logs:
+                task = replace(task.changing_with(part), filling_logs=(*task.filling_logs, part))
+        return replace(
+            task,
+            notes=(*task.notes, *findings.notes.get(key, ())),
+            store_entries=(*task.store_entries, *findings.entries.get(key, ())),
+            taken=(*task.taken, *findings.taken.get(key, ())),
+            parts=tuple(findings.origins.get(key, ())),
+        )
 
     def _compare(self, reader: _Reader) -> _Findings:
-        tasks, found, samples = reader.tasks, _Findings(), _Samples()
+        tasks = reader.tasks
+        findings = _Findings()
+        samples = _Samples()
         ranks: dict[_At, _Rank] = {}
         for number, task in enumerate(tasks):
             runs = reader.runs(number)
             if not any(len(run.history) for run in runs):
-                found.undecided.add(_key(task))
+                findings.undecided.add(_key(task))
             for position, run in enumerate(runs):
                 ranks[_At(number, position)] = _Rank.of(task, run)
                 samples.add(_At(number, position), reader.as_record(task, run))
@@ -243,41 +249,59 @@ class RecordJoiner:
             if (host := _best_host(reader, at, likely[at], parts)) is not None:
                 parts[at] = host
         for number in sorted({at.task for at in parts}):
-            self._note_parts(reader, number, parts, found)
-        self._note_unreadable(reader, found)
-        return found
+            self._note_parts(reader, number, parts, findings)
+        self._note_unreadable(reader, findings)
+        return findings
 
-    def _note_parts(self, reader: _Reader, number: int, parts: dict[_At, _At], found: _Findings) -> None:
-        task, runs = reader.tasks[number], reader.runs(number)
+    def _note_parts(self, reader: _Reader, number: int, parts: dict[_At, _At], findings: _Findings) -> None:
+        """Records what becomes of those runs of one task that are parts of other runs."""
+        task = reader.tasks[number]
+        runs = reader.runs(number)
         own = [_At(number, position) for position in range(len(runs)) if _At(number, position) in parts]
         for at in own:
-            host, part, key = reader.record(parts[at]), reader.record(at), _key(reader.tasks[parts[at].task])
+            host = reader.record(parts[at])
+            part = reader.record(at)
             if not (host and part):
                 continue
-            if self.options.recover and len(runs) == 1 and not parts[at].run and _is_trace(part, host.run):
-                found.traces.add(_key(task))
-                everything = (*host.run.evidence, as_evidence(part.run, task.item.label))
-                host = host._replace(run=recover(host.run.but(evidence=everything), True)[0])
-            elif len(runs) == 1 and not parts[at].run and part.is_printed and is_filled_by_logs(host.run):
-                found.fillers.add(_key(task))
-                host = host._replace(run=filled(host.run, part.run))
-            points, others = only_in(host, part, task.item.label)
-            found.notes.setdefault(key, []).extend(_part_notes(task.item.label, points))
-            if origin := part.run.origin or part.run.id:
-                found.origins.setdefault(key, []).append(origin)
+            host_task = reader.tasks[parts[at].task]
             carried = frozenset[str]()
-            if len(runs) == 1 and not (parts[at].run or part.is_printed or part.run.manifest):
-                found.records.add(_key(task))
-                carried = reader.tasks[parts[at].task].kinds & MEDIA
-            if self.options.lists_everything:
-                found.entries.setdefault(key, []).extend([*others, *self._entries_of(task, part.run, carried)])
-            elif not (part.is_printed or part.run.manifest):
-                found.notes[key] += self._left_in(task, part.run, others)
+            # A task hands on whole items, and only to its first run.
+            if len(runs) == 1 and parts[at].run == 0:
+                host = self._completed(host, part, task, findings)
+                if not (part.is_printed or part.run.manifest):
+                    findings.records.add(_key(task))
+                    carried = host_task.kinds & MEDIA
+            self._note_what_stays(host, _key(host_task), part, task, carried, findings)
             if len(own) == len(runs):
-                found.hosts[_key(task)] = key
+                findings.hosts[_key(task)] = _key(host_task)
             else:
                 evidence = Evidence(label=task.item.label, rank=Rank.TABLE, history=part.run.history)
-                found.taken.setdefault(_key(task), []).append(evidence)
+                findings.taken.setdefault(_key(task), []).append(evidence)
+
+    def _completed(self, host: Record, part: Record, task: Task, findings: _Findings) -> Record:
+        """The host with the points and params that it will get from the part."""
+        if self.options.recover and _may_add_points(part, host.run):
+            findings.point_records.add(_key(task))
+            evidence = (*host.run.evidence, as_evidence(part.run, task.item.label))
+            recovered, _ = recover(host.run.but(evidence=evidence), True)
+            return host._replace(run=recovered)
+        if part.is_printed and is_filled_by_logs(host.run):
+            findings.filling_logs.add(_key(task))
+            return host._replace(run=filled(host.run, part.run))
+        return host
+
+    def _note_what_stays(
+        self, host: Record, host_key: str, part: Record, task: Task, carried: frozenset[str], findings: _Findings
+    ) -> None:
+        """Gives the host the part's origin, and notes and entries for what only the part has."""
+        points, others = only_in(host, part, task.item.label)
+        findings.notes.setdefault(host_key, []).extend(_part_notes(task.item.label, points))
+        if origin := part.run.origin or part.run.id:
+            findings.origins.setdefault(host_key, []).append(origin)
+        if self.options.lists_everything:
+            findings.entries.setdefault(host_key, []).extend([*others, *self._entries_of(task, part.run, carried)])
+        elif not (part.is_printed or part.run.manifest):
+            findings.notes[host_key] += self._left_in(task, part.run, others)
 
     def _left_in(self, task: Task, run: Run, others: list[Entry]) -> list[Note]:
         """What a push says of a part's final scores and files, which it does not carry."""
@@ -286,7 +310,8 @@ class RecordJoiner:
             files = list(self.sources[task.source].files(replace(task.item, run=run), []))
         except (TrainerSyncError, OSError):  # `verify` names the cause
             files = []
-        label, advice = task.item.label, "To keep them, push it by name"
+        label = task.item.label
+        advice = "To keep them, push it by name"
         of_scores = f"{label} has {counted(scores, 'final score')} that the run lacks. {advice}"
         of_files = f"{label} has files that are not carried: {listed(files, 3)}. {advice}"
         notes = Note.warning("scores_in_other_record", of_scores, scores)
@@ -294,15 +319,18 @@ class RecordJoiner:
 
     def _entries_of(self, task: Task, run: Run, carried: frozenset[str]) -> Iterator[Entry]:
         """A part's files and its assets of other kinds than the `carried`, and what its own source could not read."""
-        source, item, notes = self.sources[task.source], replace(task.item, run=run), list(run.notes)
+        source = self.sources[task.source]
+        item = replace(task.item, run=run)
+        notes = list(run.notes)
         cause = "only another record of the job has it; push that by name to keep it"
         try:
             for path in source.files(item, notes):
                 yield Entry("files", f"{item.label}: {path}", cause, fate=Fate.NOT_CHOSEN)
             if isinstance(source, HasAssets):
                 inventory = source.assets(item)
-                for asset in (asset for asset in inventory.assets if asset.kind not in carried):
-                    yield Entry(asset.kind, f"{item.label}: {asset}", cause, fate=Fate.NOT_CHOSEN)
+                for asset in inventory.assets:
+                    if asset.kind not in carried:
+                        yield Entry(asset.kind, f"{item.label}: {asset}", cause, fate=Fate.NOT_CHOSEN)
                 for entry in inventory.others:
                     yield replace(entry, name=f"{item.label}: {entry.name}")
         except Exception as error:
@@ -310,22 +338,22 @@ class RecordJoiner:
             yield Entry("unlisted", item.label, cause, fate=Fate.NOT_CHECKED)
         yield from (note.entry for note in notes if note.entry)
 
-    def _note_unreadable(self, reader: _Reader, found: _Findings) -> None:
+    def _note_unreadable(self, reader: _Reader, findings: _Findings) -> None:
         """A file that nobody has named fails no push of the runs beside it. Other items fail when their turn comes."""
         readable = [task for at, task in enumerate(reader.tasks) if at not in reader.errors]
-        host = next((_key(task) for task in readable if _key(task) not in found.hosts), None)
+        host = next((_key(task) for task in readable if _key(task) not in findings.hosts), None)
         for at, error in reader.errors.items():
             task = reader.tasks[at]
             is_log = isinstance(self.sources[task.source], Logs)
             if host and task.preference and (is_log or isinstance(error, UsageError)):
                 # The steps that a console log lacks may come from the run that it is of.
                 fate = Fate.NOT_CHOSEN if is_log and not self.options.recover else Fate.LOST
-                found.hosts[_key(task)] = host
+                findings.hosts[_key(task)] = host
                 note = Note.loss("file_unreadable", f"left out: {error}", of="runs", fate=fate)
-                found.notes.setdefault(host, []).extend(note)
+                findings.notes.setdefault(host, []).extend(note)
 
 
-def _is_trace(part: Record, host: Run) -> bool:
+def _may_add_points(part: Record, host: Run) -> bool:
     """Whether a tracker's record may have points that a Trainer's state lacks."""
     is_state = host.saved_step is not None and not (host.manifest or host.id)
     has_points = len(part.run.history) > 0
@@ -348,7 +376,8 @@ def _likely_hosts(reader: _Reader, samples: _Samples, ranks: dict[_At, _Rank]) -
         scores = samples.likeness(host)
         better = np.flatnonzero((levels > levels[number]) & (scores > best.min(axis=1)))
         weakest = best[better].argmin(axis=1)
-        best[better, weakest], hosts[better, weakest] = scores[better], number
+        best[better, weakest] = scores[better]
+        hosts[better, weakest] = number
     likely = {}
     for number in np.flatnonzero(best.any(axis=1)).tolist():
         tries = [at for at in np.argsort(-best[number], kind="stable") if best[number, at]]

@@ -5,7 +5,7 @@ Results that are of none make runs of their own, one for each model.
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -56,7 +56,8 @@ class _Job(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> "_Job":
-        every, output_dir = run.params.get("save_steps"), run.params.get("output_dir")
+        every = run.params.get("save_steps")
+        output_dir = run.params.get("output_dir")
         every = int(every) if isinstance(every, int | float) and 1 <= every < 2**63 else 0
         last = max([run.history.highest_step, *run.checkpoints])
         return cls(output_dir if isinstance(output_dir, str) else None, frozenset(run.checkpoints), every, last)
@@ -64,6 +65,13 @@ class _Job(NamedTuple):
     def has_saved(self, step: int) -> bool:
         is_due = self.save_steps and step % self.save_steps == 0 and step <= self.last_step
         return step in self.checkpoints or step in (0, self.last_step) or bool(is_due)
+
+
+class _Host(NamedTuple):
+    at: int
+    """The position of the job's task."""
+    task: Task
+    """That task, or one of its earlier attempts."""
 
 
 @dataclass
@@ -77,27 +85,30 @@ class _Hosts:
     """Each with its item's version, so that a watch does not read idle runs at every poll."""
 
     @cached_property
-    def _trainers(self) -> dict[str, tuple[int, Task]]:
-        return {
-            _slashed(each.item.origin): (at, each)
-            for at, task in enumerate(self.tasks)
-            if task.source and isinstance(self.sources[task.source], Resumes)
-            for each in (task, *(earlier.task for earlier in task.earlier))
-            if each.item.origin
-        }
+    def _trainers(self) -> dict[str, _Host]:
+        hosts = {}
+        for at, task in enumerate(self.tasks):
+            if not (task.source and isinstance(self.sources[task.source], Resumes)):
+                continue
+            for attempt in (task, *(earlier.task for earlier in task.earlier)):
+                if attempt.item.origin:
+                    hosts[_slashed(attempt.item.origin)] = _Host(at, attempt)
+        return hosts
 
     @cached_property
-    def by_folder(self) -> dict[str, tuple[int, Task]]:
-        """A log stands for its folder if it is the only one there."""
-        logs: dict[str, list[tuple[int, Task]]] = {}
+    def by_folder(self) -> dict[str, _Host]:
+        """The Trainers' folders, and those that have just one log."""
+        logs: dict[str, list[_Host]] = {}
         for at, task in enumerate(self.tasks):
             if task.source and task.item.origin and isinstance(self.sources[task.source], Logs):
                 folder = _above(task.item.origin)
-                logs.setdefault(_above(folder) if folder.endswith(("/log", "/logs")) else folder, []).append((at, task))
-        return {folder: found[0] for folder, found in logs.items() if len(found) == 1} | self._trainers
+                if folder.endswith(("/log", "/logs")):
+                    folder = _above(folder)
+                logs.setdefault(folder, []).append(_Host(at, task))
+        return {folder: hosts[0] for folder, hosts in logs.items() if len(hosts) == 1} | self._trainers
 
     def _job(self, folder: str) -> _Job:
-        task = self.by_folder[folder][1]
+        task = self.by_folder[folder].task
         if folder not in self.jobs or self.jobs[folder][0] != task.item.version:
             try:
                 runs = read(self.sources[task.source], task.item, self.options.timeout)
@@ -106,7 +117,7 @@ class _Hosts:
             self.jobs[folder] = task.item.version, _Job.of(runs[0]) if runs else _Job()
         return self.jobs[folder][1]
 
-    def around(self, file: str) -> str | None:
+    def containing(self, file: str) -> str | None:
         """The job's folder that the file lies in. A log may lie at the top of a whole project, and has only its own."""
         folder = _above(file)
         if folder in self.by_folder:
@@ -128,20 +139,21 @@ class _Hosts:
 
     def moved(self, path: str, step: int | None, file: str) -> str | None:
         """For a path that leads to no job from here: the one that had it where and when it was trained."""
-        around = self.around(file)
-        if around in self._trainers:
-            output_dir = self._job(around).output_dir
-            is_in_checkpoint = _slashed(file).startswith(f"{around}/checkpoint-{step}/")
+        home = self.containing(file)
+        if home in self._trainers:
+            output_dir = self._job(home).output_dir
+            is_in_checkpoint = _slashed(file).startswith(f"{home}/checkpoint-{step}/")
             if (output_dir and _ends_alike(path, output_dir)) or (is_in_checkpoint and not output_dir):
-                return around
-            if _shared_end(path, around) and (is_in_checkpoint or not output_dir):
-                return around
+                return home
+            if _shared_end(path, home) and (is_in_checkpoint or not output_dir):
+                return home
         fits = {folder: fit for folder in self._trainers if (fit := self._fit(path, folder))}
         best = [folder for folder, fit in fits.items() if fit == max(fits.values())]
         return best[0] if len(best) == 1 else None
 
     def _fit(self, path: str, folder: str) -> int:
-        shared, output_dir = _shared_end(path, folder), self._job(folder).output_dir
+        shared = _shared_end(path, folder)
+        output_dir = self._job(folder).output_dir
         if _ends_alike(path, folder):
             return shared + 1
         if output_dir:
@@ -150,13 +162,14 @@ class _Hosts:
                 return shared + 1
         return 0 if shared == 1 and _parts(path)[-1] in _USUAL_FOLDERS else shared
 
-    def beside(self, file: str, steps: set[int]) -> str | None:
+    def next_to(self, file: str, steps: set[int]) -> str | None:
         """The job beside a file that names none: the one in its name or else the only one, if it saved at its steps."""
         jobs = [folder for folder in self._trainers if _above(folder) == _above(file)]
         name = _slashed(file).rpartition("/")[2]
         stems = (name.rpartition(".")[0], name.rpartition("_")[0], name.rpartition("-")[0])
         named = [folder for folder in jobs if folder.rpartition("/")[2] in stems]
-        if len(jobs := named or jobs) != 1:
+        jobs = named or jobs
+        if len(jobs) != 1:
             return None
         job = self._job(jobs[0])
         return jobs[0] if named or all(job.has_saved(step) for step in steps if step <= job.last_step) else None
@@ -169,7 +182,7 @@ class _Hosts:
         return folder if min(steps) <= self._job(folder).last_step else None
 
 
-class _Found(NamedTuple):
+class _ResultsFile(NamedTuple):
     task: Task
     scores: Scores
     folders: list[str | None]
@@ -177,11 +190,12 @@ class _Found(NamedTuple):
 
 
 def _folders(task: Task, scores: Scores, hosts: _Hosts) -> Iterator[str | None]:
-    file, moved = task.item.origin or "", dict[object, str | None]()
-    steps = {it.model.step for it in scores.evaluations if it.model.step is not None}
-    by_place = hosts.around(file)
-    if steps and not by_place and any(it.model.path is None for it in scores.evaluations):
-        by_place = hosts.beside(file, steps) or (hosts.only(steps) if _is_named(task) else None)
+    file = task.item.origin or ""
+    moved: dict[object, str | None] = {}
+    steps = {evaluation.model.step for evaluation in scores.evaluations if evaluation.model.step is not None}
+    by_place = hosts.containing(file)
+    if steps and not by_place and any(evaluation.model.path is None for evaluation in scores.evaluations):
+        by_place = hosts.next_to(file, steps) or (hosts.only(steps) if _is_named(task) else None)
     for evaluation in scores.evaluations:
         model = evaluation.model
         if model.path is None:
@@ -200,38 +214,42 @@ def _is_named(task: Task) -> bool:
     return task.item.label in (task.location, *task.other_locations)
 
 
-def _without_rivals(found: list[_Found]) -> None:
+def _drop_rival_paths(files: list[_ResultsFile]) -> None:
     """Two paths that differ are two jobs. Of those that only end like a run's folder, at most one is that run."""
     paths: dict[str, set[str]] = {}
-    for each in found:
-        for evaluation, folder in zip(each.scores.evaluations, each.folders, strict=True):
+    for file in files:
+        for evaluation, folder in zip(file.scores.evaluations, file.folders, strict=True):
             if folder and evaluation.model.path:
                 paths.setdefault(folder, set()).add(evaluation.model.path)
-    for each in found:
-        for at, (evaluation, folder) in enumerate(zip(each.scores.evaluations, each.folders, strict=True)):
+    for file in files:
+        for at, (evaluation, folder) in enumerate(zip(file.scores.evaluations, file.folders, strict=True)):
             path = evaluation.model.path
             if not (folder and path) or evaluation.model.folders:
                 continue
-            if _slashed(each.task.item.origin or "").startswith(f"{folder}/"):
+            if _slashed(file.task.item.origin or "").startswith(f"{folder}/"):
                 continue
             rivals = (other for other in paths[folder] if not _ends_alike(path, other))
             if any(_shared_end(other, folder) >= _shared_end(path, folder) for other in rivals):
-                each.folders[at] = None
+                file.folders[at] = None
 
 
 def _with_scores(host: Task, task: Task, evaluations: list[Evaluation]) -> Task:
     return replace(host.changing_with(task), scored=(*host.scored, Scored(task, tuple(evaluations))))
 
 
-def _names(origins: dict[str, str]) -> dict[str, str]:
-    """Where two models have one name, the folder of the results tells them apart."""
-    uses = Counter(origins.values())
-    names = {}
-    for origin, name in origins.items():
-        folder, kind = origin.partition("\n")[0], origin.rpartition("\n")[2]
-        has_steps = origin.removesuffix(kind) + "steps" in origins and kind != "steps"
-        names[origin] = name if uses[name] == 1 else f"{name}@{'final' if has_steps else _parts(folder or kind)[-1]}"
-    return names
+def _with_names(alone: dict[str, Task]) -> list[Task]:
+    """The runs that have only results. Where two models have one name, the folder of the results tells them apart."""
+    uses = Counter(task.item.name for task in alone.values())
+    tasks = []
+    for origin, task in alone.items():
+        name = task.item.name
+        if uses[name] > 1:
+            folder = origin.partition("\n")[0]
+            kind = origin.rpartition("\n")[2]
+            has_steps = origin.removesuffix(kind) + "steps" in alone and kind != "steps"
+            name += "@final" if has_steps else f"@{_parts(folder or kind)[-1]}"
+        tasks.append(replace(task, item=replace(task.item, name=name, label=f"{task.location}: {name}")))
+    return tasks
 
 
 @dataclass
@@ -242,7 +260,7 @@ class ScoreJoiner:
     _jobs: dict[str, tuple[object, _Job]] = field(default_factory=dict)
 
     def join(self, tasks: list[Task], files: list[Task]) -> list[Task]:
-        """The tasks with the scores of the files, and further ones for the scores that are of none."""
+        """The tasks with the scores of the files, and further tasks for the scores that belong to no run."""
         by_origin: dict[str | None, Task] = {}
         for task in files:
             first = by_origin.get(task.item.origin)
@@ -250,55 +268,62 @@ class ScoreJoiner:
         as_logs = {task.item.origin: task for task in tasks if task.item.origin in by_origin}
         kept = [task for task in tasks if task.item.origin not in by_origin]
         hosts = _Hosts(kept.copy(), self.sources, self.options, self._jobs)
+        results, failed = self._read_all(by_origin.values(), as_logs, hosts)
+        _drop_rival_paths(results)
 
-        found, failed = [], []
-        for task in by_origin.values():
+        alone: dict[str, Task] = {}
+        for file in results:
+            task, scores, folders = file
+            has_sure_scores = scores.is_sure and scores.evaluations
+            if any(folders) or (has_sure_scores and not scores.as_log):
+                self._hand_out(file, hosts, kept, alone)
+            elif log := as_logs.get(task.item.origin):
+                kept.append(log.answering_for(task))
+            elif scores.as_log and (has_sure_scores or _is_named(task)):
+                kept.append(self._as_log(task, scores.as_log))
+            elif _is_named(task):
+                self._hand_out(file, hosts, kept, alone)
+            elif scores.is_sure:
+                failed.append(replace(task, notes=(*task.notes, *scores.notes)))
+            else:
+                failed.append(task)
+        return _with_failures(kept + _with_names(alone), failed, hosts)
+
+    def _read_all(
+        self, files: Iterable[Task], as_logs: dict[str | None, Task], hosts: _Hosts
+    ) -> tuple[list[_ResultsFile], list[Task]]:
+        """The files that could be read, and the tasks of the others."""
+        results = []
+        failed = []
+        for task in files:
             if log := as_logs.get(task.item.origin):
                 task = task.answering_for(log)
             try:
-                scores = self._scores(task, len(kept))
-                found.append(_Found(task, scores, list(_folders(task, scores, hosts))))
+                scores = self._scores(task, len(hosts.tasks))
+                results.append(_ResultsFile(task, scores, list(_folders(task, scores, hosts))))
             except (TrainerSyncError, OSError) as error:
                 failed.append(replace(task, error=explain(error, task.item.label)))
-        _without_rivals(found)
-
-        alone: dict[str, Task] = {}
-        for each in found:
-            task, scores = each.task, each.scores
-            if any(each.folders) or (scores.is_sure and not scores.as_log and scores.evaluations):
-                self._hand_out(each, hosts, kept, alone)
-            elif log := as_logs.get(task.item.origin):
-                kept.append(log.answering_for(task))
-            elif scores.as_log and ((scores.is_sure and scores.evaluations) or _is_named(task)):
-                kept.append(self._as_log(task, scores.as_log))
-            elif _is_named(task):
-                self._hand_out(each, hosts, kept, alone)
-            else:
-                failed.append(replace(task, notes=(*task.notes, *scores.notes)) if scores.is_sure else task)
-        names = _names({origin: task.item.name for origin, task in alone.items()})
-        for origin, task in alone.items():
-            label = f"{task.location}: {names[origin]}"
-            kept.append(replace(task, item=replace(task.item, name=names[origin], label=label)))
-        return _with_failures(kept, failed, hosts)
+        return results, failed
 
     def _scores(self, task: Task, runs: int) -> Scores:
         """A watch reads a file again when it has changed, or when a job has come that it may name."""
-        item, source = task.item, self.sources[task.source]
+        item = task.item
+        source = self.sources[task.source]
         assert isinstance(source, HasScores)
         if item.version is None or self._read.get(item.label, (None,))[0] != (item.version, runs):
             self._read[item.label] = (item.version, runs), source.scores(item)
         return self._read[item.label][1]
 
-    def _hand_out(self, found: _Found, hosts: _Hosts, kept: list[Task], alone: dict[str, Task]) -> None:
-        task = replace(found.task, notes=(*found.task.notes, *found.scores.notes))
+    def _hand_out(self, file: _ResultsFile, hosts: _Hosts, kept: list[Task], alone: dict[str, Task]) -> None:
+        task = replace(file.task, notes=(*file.task.notes, *file.scores.notes))
         joining: dict[int, list[Evaluation]] = {}
         own: dict[str, list[Evaluation]] = {}
-        for evaluation, folder in zip(found.scores.evaluations, found.folders, strict=True):
+        for evaluation, folder in zip(file.scores.evaluations, file.folders, strict=True):
             if folder is None:
                 own.setdefault(evaluation.run_origin, []).append(evaluation)
                 continue
-            at = hosts.by_folder[folder][0]
-            left_at = next((it.last_step for it in kept[at].earlier if it.task is hosts.by_folder[folder][1]), None)
+            at, attempt = hosts.by_folder[folder]
+            left_at = next((earlier.last_step for earlier in kept[at].earlier if earlier.task is attempt), None)
             if left_at is None or (evaluation.model.step is not None and evaluation.model.step <= left_at):
                 joining.setdefault(at, []).append(evaluation)
             else:  # the job went on elsewhere, from an earlier checkpoint
@@ -328,13 +353,13 @@ def _run_of(task: Task, evaluation: Evaluation) -> Task:
 def _with_failures(kept: list[Task], failed: list[Task], hosts: _Hosts) -> list[Task]:
     """A file that nobody has named fails no push of the runs beside it. One without an error is a stray file."""
     for task in failed:
-        folder = hosts.around(task.item.origin or "")
+        folder = hosts.containing(task.item.origin or "")
         near = (at for at, other in enumerate(kept) if other.location == task.location and not other.error)
-        at = hosts.by_folder[folder][0] if folder else next(near, None)
+        at = hosts.by_folder[folder].at if folder else next(near, None)
         if at is None or (task.error and _is_named(task)):
-            said = f"{task.location} holds no runs. If {task.item.label} has scores, name it."
+            message = f"{task.location} holds no runs. If {task.item.label} has scores, name it."
             if task.error or not hosts.options.watch:
-                kept.append(replace(task, error=task.error or PermanentError(said)))
+                kept.append(replace(task, error=task.error or PermanentError(message)))
         elif task.error:
             notes = Note.loss("file_unreadable", f"left out: {task.error}", of="scores")
             kept[at] = kept[at].changing_with(task).answering_for(replace(task, notes=(*task.notes, *notes)))

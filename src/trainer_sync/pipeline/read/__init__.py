@@ -1,4 +1,14 @@
-"""Stage 2: reads an item's runs as their source has them. A run that we once stored is given back as it was sent."""
+"""Stage 2: reads an item's runs as their source has them. A run that we once stored is given back as it was sent.
+
+`read`, below, gives the runs. Their files and assets are listed apart, and only if a command needs them:
+
+- `contents` lists and fetches those of a source run, and `joined` adds those of the tasks that were joined to it.
+- `masking` says how each is searched for secrets.
+- `copy` lists and fetches those of a copy in the destination.
+- `scratch` has the folders to fetch into.
+
+`entities` prepares what belongs to no run. `stamps` tells without reading whether an item has changed.
+"""
 
 import json
 import tempfile
@@ -16,6 +26,7 @@ from ...model import (
     OWN_FILES,
     TEXTS,
     UNCUT,
+    Bools,
     Content,
     Fate,
     History,
@@ -36,23 +47,25 @@ def read(source: Source, item: Item, timeout: float | None) -> list[Run]:
     for run in runs:
         if (metrics := len(run.history.series)) > MAX_METRICS:
             raise PermanentError(f"{item.label} has {metrics:,} metrics, and the limit is {MAX_METRICS:,}.")
-        if run.manifest and run.manifest.is_newer:
+        if not run.manifest:
+            continue
+        if run.manifest.is_newer:
             raise PermanentError(f"{item.label} was written by a newer trainer-sync. Upgrade to read it.")
-        if run.manifest and run.manifest.writing:
+        if run.manifest.writing:
             run.notes += Note.warning(
                 "source_interrupted", "the push that wrote this run was interrupted, so it may lack points"
             )
-        if run.manifest and run.manifest.texts:
+        if run.manifest.texts:
             _read_own_file(source, item, TEXTS, run)
-        if run.manifest and run.manifest.has_uncut:
+        if run.manifest.has_uncut:
             _read_own_file(source, item, UNCUT, run)
-        if run.manifest and run.manifest.has_abandoned:
+        if run.manifest.has_abandoned:
             _read_own_file(source, item, ABANDONED, run)
     return [restore(run) for run in runs]
 
 
 def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
-    """Put back what the store had no form for."""
+    """Puts back into the run what its store had no form for, from the file in which a push has kept that."""
     try:
         with tempfile.TemporaryDirectory() as folder:
             content = as_bytes(source.download(item, path, Path(folder)))
@@ -64,7 +77,7 @@ def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
         else:
             _uncut(run, json.loads(content))
     except Exception as error:
-        text = f"what {path} kept is left behind: {explain(error, item.label)}"
+        text = f"the data in {path} is left out, since that file cannot be read: {explain(error, item.label)}"
         run.notes += Note.loss("own_file_unreadable", text, of=OWN_FILES[path])
 
 
@@ -73,7 +86,7 @@ def parse_texts(content: Content) -> list[Text]:
 
 
 def _uncut(run: Run, uncut: dict[str, Any]) -> None:
-    """A value that is no longer the beginning of the whole one has been edited, and stays."""
+    """Restores the values that a push had to cut. One that no longer begins the whole value was edited, and stays."""
     for values, whole in ((run.params, uncut.get("params", {})), (run.tags, uncut.get("tags", {}))):
         values.update({name: value for name, value in whole.items() if str(value).startswith(values.get(name, ""))})
     if run.description and uncut.get("description", "").startswith(run.description):
@@ -100,6 +113,26 @@ def _with_scores_in_place(history: History) -> History:
     return history.take(~is_late).with_endings(history.take(is_late))
 
 
+def _with_scores_off_curves(run: Run, is_score: Bools, replaced: list[str]) -> Run:
+    """The run without the records in which a push has stored its final scores."""
+    history = run.history
+    is_ending = history.is_ending
+    kept: dict[str, Bools | None] = {}
+    for name, (rows, _) in history.series.items():
+        is_point = ~is_score[rows]
+        # Where checkpoints were scored afterwards, the final score is a point of their curve.
+        ends_a_curve = name in run.scores and is_ending[rows].all() and is_point.any()
+        kept[name] = None if ends_a_curve else is_point
+    history = history.pick(kept)
+    scores = {name: value for name, value in run.scores.items() if name not in history.series}
+    replaced = [name for name in replaced if name in scores]
+    text = (
+        f"these final scores were evaluated more than once, and only their last values are copied: {listed(replaced)}"
+    )
+    notes = Note.loss("earlier_scores", text, len(replaced), of="earlier scores", fate=Fate.NOT_CHOSEN)
+    return run.but(history=_with_scores_in_place(history), scores=scores, notes=run.notes + notes)
+
+
 def restore(run: Run, *, keep_score_points: bool = False) -> Run:
     """A run that trainer-sync stored, with its names, endings and scores as they were."""
     manifest = run.manifest
@@ -110,22 +143,12 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
     history = replace(history, epoch_key=manifest.epoch_key, ending_rows=ending)
     scores = {manifest.original_name(stored): value for stored, value in run.scores.items()}
     is_score = within(history.times_ms, [(time, time) for time in manifest.score_times_ms])
-    notes, replaced = list(run.notes), []
+    replaced = []
     for record in history.take(is_score):
         replaced += [name for name, value in record.values.items() if scores.get(name, value) != value]
         scores.update(record.values)
-    if not keep_score_points:
-        # Where checkpoints were scored afterwards, the final score is a point of their curve.
-        is_ending, kept = history.is_ending, {name: ~is_score[rows] for name, (rows, _) in history.series.items()}
-        joins = {name for name in scores if name in kept and is_ending[history.series[name].rows].all()}
-        history = history.pick(kept | {name: None for name in joins if kept[name].any()})
-        scores = {name: value for name, value in scores.items() if name not in history.series}
-        history = _with_scores_in_place(history)
-        replaced = [name for name in replaced if name in scores]
-        text = f"final scores that were evaluated again travel with their last values: {listed(replaced)}"
-        notes += Note.loss("earlier_scores", text, len(replaced), of="earlier scores", fate=Fate.NOT_CHOSEN)
-    return _with_present_params(run).but(
-        notes=notes,
+    run = _with_present_params(run).but(
+        notes=list(run.notes),
         history=history,
         scores=scores,
         trainer=manifest.trainer,
@@ -134,3 +157,4 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
         written_ms=manifest.written_ms,
         uncarried=run.uncarried | manifest.assets,
     )
+    return run if keep_score_points else _with_scores_off_curves(run, is_score, replaced)

@@ -115,62 +115,80 @@ def fetch(asset: Asset, folder: Path) -> Fetched:
         content, is_masked = asset.mask(original, folder) if asset.mask else (original, False)
     except HeldBack as cause:
         return Fetched(original, sha256(original), real_file(original, folder), held_back=str(cause))
-    found = Fetched(content, sha256(content), real_file(original, folder))
+    fetched = Fetched(content, sha256(content), real_file(original, folder))
     if is_masked:
-        found = replace(found, is_masked=True, original=original)
-    if asset.sha256 in (None, found.sha256) or (is_masked and asset.sha256 == sha256(original)):
-        return found
+        fetched = replace(fetched, is_masked=True, original=original)
+    if asset.sha256 in (None, fetched.sha256) or (is_masked and asset.sha256 == sha256(original)):
+        return fetched
     if asset.kind == "files":  # somebody may have edited it, and then it is the only version
-        return replace(found, is_as_written=False)
+        return replace(fetched, is_as_written=False)
     raise PermanentError("It is gone, or has changed since it was stored.")
 
 
 def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str], *, masks: bool) -> Contents:
-    """It reads no content. What a copy of ours holds is given back as it came to it. Other kinds are `others`."""
-    item, found = replace(item, run=run), Contents()
+    """Lists a run's files and assets of these kinds, without reading any. Those of other kinds become `others`.
+
+    If the run is a copy of ours, they are given back as they came to it.
+    """
+    item = replace(item, run=run)
+    contents = Contents()
     download = partial(source.download, item)
-    files = dict(source.files(item, found.notes))
+    files = dict(source.files(item, contents.notes))
     # Listing native forms may mean reading the whole run again.
     inventory = source.assets(item) if isinstance(source, HasAssets) and kinds != {"files"} else Inventory()
-    found.others += inventory.others
+    contents.others += inventory.others
     if not isinstance(source, ListsStore):
         cause = "its plugin cannot list all that a run holds"
-        found.others.append(Entry("unlisted", item.label, cause, fate=Fate.NOT_CHECKED))
-    index = _source_index(download, files, run, found.others)
+        contents.others.append(Entry("unlisted", item.label, cause, fate=Fate.NOT_CHECKED))
+    index = _source_index(download, files, run, contents.others)
 
-    native = {asset.identity: asset for asset in inventory.assets}
-    assets = [
-        _restored(line, native.pop(line.shown, None) if line.shown else None, download)
-        for line in index.values()
-        if line.kind != "files" and not line.held_back
-    ]
-    assets += [asset for asset in native.values() if asset.identity not in index]
-    found.assets = [asset for asset in assets if asset.kind in kinds]
-    found.others += [Entry(it.kind, str(it), fate=Fate.NOT_CHOSEN) for it in assets if it.kind not in kinds]
-
-    parts = {path for asset in found.assets for path in asset.paths}
-    ours = {INDEX, *(path for asset in assets for path in asset.paths if path.startswith(OWN_FOLDER))}
-    if run.manifest:  # `read` has put their content back into the run
-        ours |= {path for path in OWN_FILES if path != TEXTS or run.manifest.texts}
-    files = {path: size for path, size in files.items() if path not in ours}
-    stamps = source.stamps(item) if files and "files" in kinds else {}
-    for file in _files(files, stamps, index, download, found):
-        if file.name in parts:
-            found.parts.append(file)
-        elif "files" in kinds:
-            found.assets.append(file)
+    assets = _assets(index, inventory, download)
+    for asset in assets:
+        if asset.kind in kinds:
+            contents.assets.append(asset)
         else:
-            found.others.append(Entry("files", file.name, fate=Fate.NOT_CHOSEN))
+            contents.others.append(Entry(asset.kind, str(asset), fate=Fate.NOT_CHOSEN))
+
+    parts = {path for asset in contents.assets for path in asset.paths}
+    own_paths = _own_paths(run, assets)
+    files = {path: size for path, size in files.items() if path not in own_paths}
+    stamps = source.stamps(item) if files and "files" in kinds else {}
+    for file in _files(files, stamps, index, download, contents):
+        if file.name in parts:
+            contents.parts.append(file)
+        elif "files" in kinds:
+            contents.assets.append(file)
+        else:
+            contents.others.append(Entry("files", file.name, fate=Fate.NOT_CHOSEN))
     if masks:
         from .masking import with_masking
 
-        found.assets, found.parts = with_masking(found.assets), with_masking(found.parts)
-    return found
+        contents.assets = with_masking(contents.assets)
+        contents.parts = with_masking(contents.parts)
+    return contents
+
+
+def _assets(index: Index, inventory: Inventory, download: Download) -> list[Asset]:
+    """The assets that a push has stored in the run, and then those that were logged to it directly."""
+    native = {asset.identity: asset for asset in inventory.assets}
+    assets = []
+    for line in index.values():
+        if line.kind != "files" and not line.held_back:
+            shown = native.pop(line.shown, None) if line.shown else None
+            assets.append(_restored(line, shown, download))
+    return assets + [asset for asset in native.values() if asset.identity not in index]
+
+
+def _own_paths(run: Run, assets: list[Asset]) -> set[str]:
+    """The files that a push has made for its own use, which are not the user's to copy."""
+    paths = {INDEX, *(path for asset in assets for path in asset.paths if path.startswith(OWN_FOLDER))}
+    if run.manifest:  # `read` has put their content back into the run
+        paths |= {path for path in OWN_FILES if path != TEXTS or run.manifest.texts}
+    return paths
 
 
 def file_at(source: Source, item: Item, path: str, *, masks: bool) -> Asset:
-    """One that `Source.files` does not list, so fetching it may fail."""
-
+    """A file that `Source.files` does not list, so fetching it may fail."""
     from .masking import with_masking
 
     def download(folder: Path) -> Path:
@@ -203,25 +221,27 @@ def _restored(line: IndexLine, shown: Asset | None, download: Download) -> Asset
             return shown.fetch(folder)
         raise PermanentError("It is gone, or has changed since it was stored.")
 
-    paths = (*(shown.paths if shown else line.shown_paths), *filter(None, [line.file]))
+    paths = shown.paths if shown else line.shown_paths
+    if line.file:
+        paths = (*paths, line.file)
     return line.as_asset(fetch_stored, paths)
 
 
 def _files(
-    sizes: Mapping[str, int], stamps: Mapping[str, float | str], index: Index, download: Download, found: Contents
+    sizes: Mapping[str, int], stamps: Mapping[str, float | str], index: Index, download: Download, contents: Contents
 ) -> list[Asset]:
-    """Those that may be copied. The rest are added to `found.others`."""
+    """The files that may be copied. The rest are added to `contents.others`."""
     lines = {line.file: line for line in index.values() if line.kind == "files" and line.file}
     for line in lines.values():
         if line.file not in sizes and line.name not in OWN_FILES:
-            found.others.append(Entry("files", line.name, "it is gone from the source, which once stored it"))
-    found.notes += remark("stray_file", names=[path for path in sizes if is_stray(path)])
+            contents.others.append(Entry("files", line.name, "it is gone from the source, which once stored it"))
+    contents.notes += remark("stray_file", names=[path for path in sizes if is_stray(path)])
     files = []
     for path, size in sizes.items():
         if is_stray(path):
             continue
         if cause := _why_not_copied(path, size):
-            found.others.append(Entry("files", path, cause))
+            contents.others.append(Entry("files", path, cause))
             continue
         stamp = stamps.get(path)
         time_ms = int(stamp * 1000) if isinstance(stamp, int | float) else None
@@ -246,6 +266,7 @@ def _why_not_copied(path: str, size: int) -> str | None:
 
 
 def _version(size: int, stamp: float | str | None) -> str:
-    """Empty if the listing cannot show a change. Where times are whole seconds, a fresh file may change within one."""
+    """A file's `Asset.version`. Empty if the listing cannot show a change."""
+    # Where times are whole seconds, a fresh file may change again within one.
     is_too_fresh = isinstance(stamp, int | float) and stamp == int(stamp) and time.time() - stamp < _COARSE_SECONDS
     return "" if stamp is None or is_too_fresh else f"{size} {stamp}"

@@ -12,10 +12,11 @@ from .contents import Fetched, is_safe, read_index, real_file
 
 
 class CopyContents:
-    """It asks the destination for each listing once, when that is first needed."""
+    """Asks the destination for each listing of one copy, once, when that listing is first needed."""
 
     def __init__(self, exporter: Exporter, run_id: str) -> None:
-        self.exporter, self.run_id = exporter, run_id
+        self.exporter = exporter
+        self.run_id = run_id
 
     @cached_property
     def files(self) -> dict[str, int]:
@@ -39,9 +40,12 @@ class CopyContents:
         with tempfile.TemporaryDirectory() as folder:
             table = self.download(ABANDONED, Path(folder)).read_bytes()
         try:
-            return table if table.endswith(b"\n") else table + b"\n", parse_attempts(table)
+            attempts = parse_attempts(table)
         except ValueError as error:
-            raise PermanentError(f"The run's {ABANDONED} is damaged: {error}. Mend it or move it away.") from error
+            raise PermanentError(f"The run's {ABANDONED} is damaged: {error}. Repair it or move it away.") from error
+        if not table.endswith(b"\n"):
+            table += b"\n"
+        return table, attempts
 
     def download(self, path: str, folder: Path) -> Path:
         if not isinstance(self.exporter, Downloads):
@@ -51,7 +55,7 @@ class CopyContents:
         return self.exporter.download(self.run_id, path, folder)
 
     def file(self, path: str) -> Asset:
-        """One that the index does not list."""
+        """A file that the index does not list."""
         return Asset(kind="files", name=path, size=self.files[path], version="", fetch=partial(self.download, path))
 
     def fetch(self, asset: Asset, folder: Path) -> Fetched:
@@ -66,16 +70,17 @@ class CopyContents:
         is_whole = bool(shown) == bool(line.shown) and all(path in self.files for path in line.paths)
         if shown:
             content = shown.fetch(folder)
-            found = sha256(content)
-            is_as_written = found == (line.shown_sha256 or line.sha256)
+            checksum = sha256(content)
+            is_as_written = checksum == (line.shown_sha256 or line.sha256)
             if not is_as_written or line.file not in self.files:
-                found = line.sha256 if is_as_written else found
-                return Fetched(content, found, real_file(content, folder), line.masked, is_as_written, is_whole)
-            (folder := folder / "plain").mkdir()
+                if is_as_written:
+                    checksum = line.sha256
+                return Fetched(content, checksum, real_file(content, folder), line.masked, is_as_written, is_whole)
+            folder = folder / "plain"
+            folder.mkdir()
         if not line.file or line.file not in self.files:
             raise PermanentError("It is gone.")
         file = self.download(line.file, folder)
-        found = sha256(file)
-        return Fetched(
-            file, found, real_file(file, folder), line.masked, found in (line.sha256, *line.pending), is_whole
-        )
+        checksum = sha256(file)
+        is_as_written = checksum in (line.sha256, *line.pending)
+        return Fetched(file, checksum, real_file(file, folder), line.masked, is_as_written, is_whole)

@@ -33,6 +33,14 @@ def _place(asset: Asset) -> Identity:
     return asset.kind, asset.name, asset.step, 0
 
 
+def _is_after(asset: Asset, step: int) -> bool:
+    return asset.step is not None and asset.step > step
+
+
+def _without_position(asset: Asset) -> tuple[str, str, int | None]:
+    return asset.kind, asset.name, asset.step
+
+
 def with_earlier_attempts(
     contents: Contents, task: Task, sources: Sources, kinds: frozenset[str], *, masks: bool
 ) -> Contents:
@@ -41,23 +49,25 @@ def with_earlier_attempts(
     for number, (earlier, last_step) in reversed(list(enumerate(task.earlier, 1))):
         source = sources[earlier.source]
         for run in read(source, earlier.item, None)[:1]:
-            found = source_contents(source, earlier.item, run, kinds, masks=masks)
-            contents.others += found.others
-            contents.notes += found.notes
-            for asset in found.assets:
-                is_abandoned = asset.step is not None and asset.step > last_step
-                is_displaced = is_abandoned or _place(asset) in taken
+            earlier_contents = source_contents(source, earlier.item, run, kinds, masks=masks)
+            contents.others += earlier_contents.others
+            contents.notes += earlier_contents.notes
+            for asset in earlier_contents.assets:
+                is_displaced = _is_after(asset, last_step) or _place(asset) in taken
                 # Its paths are those in another run than the task's.
                 contents.assets.append(replace(set_apart(asset, number) if is_displaced else asset, paths=()))
-            taken.update(_place(it) for it in found.assets if it.step is None or it.step <= last_step)
+            taken.update(_place(asset) for asset in earlier_contents.assets if not _is_after(asset, last_step))
     return contents
 
 
 def add_media_of_records(
     contents: Contents, run: Run, records: Sequence[Task], sources: Sources, kinds: frozenset[str], *, masks: bool
 ) -> None:
-    """The run's own come first. Where several records have a name at a step, that is one value, logged to each."""
-    taken = {asset.identity[:3] for asset in contents.assets}
+    """Adds the media that the job logged only to one of its trackers, whose record lies in the same tree.
+
+    The run's own come first. Where several records have a name at a step, that is one value, logged to each.
+    """
+    taken = set(map(_without_position, contents.assets))
     for task in records:
         source = sources[task.source]
         for record in read(source, task.item, None):
@@ -67,33 +77,37 @@ def add_media_of_records(
                 if dead_from is not None and (asset.step or 0) >= dead_from:
                     cause = f"an abandoned attempt logged it to {task.item.label}; push that by name to keep it"
                     contents.others.append(asset.entry(cause, Fate.NOT_CHOSEN))
-                elif asset.identity[:3] in taken:
-                    cause = f"the run has another record's, and {task.item.label} may have it in another form"
+                elif _without_position(asset) in taken:
+                    cause = f"it is taken from another record, and {task.item.label} may have it in another form"
                     contents.others.append(asset.entry(cause, Fate.NOT_CHOSEN))
                 else:
                     contents.assets.append(replace(asset, paths=()))
-            taken = {asset.identity[:3] for asset in contents.assets}
+            taken = set(map(_without_position, contents.assets))
 
 
-def _name(file: str, home: str) -> str:
-    """Its path in the run's folder, or else from the nearest folder that has both."""
-    file, home = file.replace("\\", "/"), home.replace("\\", "/")
+def _results_file_name(file: str, home: str) -> str:
+    """The file's path in the run's folder `home`, or else from the nearest folder that has both."""
+    file = file.replace("\\", "/")
+    home = home.replace("\\", "/")
     if file.startswith(f"{home}/"):
         return file.removeprefix(f"{home}/")
     parts = file.split("/")
     shared = len(posixpath.commonprefix([parts, home.split("/")]))
-    return "/".join([_BENCHMARKS_FOLDER, *parts[max(min(shared, len(parts) - 1), len(parts) - 4) :]])
+    own_parts = parts[shared:] or parts[-1:]
+    return "/".join([_BENCHMARKS_FOLDER, *own_parts[-4:]])
 
 
 def add_results_files(
     contents: Contents, run: Run, task: Task, sources: Sources, kinds: frozenset[str], *, masks: bool
 ) -> None:
-    taken = {it.name for it in contents.assets if it.kind == "files"} | {it.name for it in contents.others}
+    """Adds the files that the run's benchmark results came from. They have settings that its curves do not."""
+    taken = {asset.name for asset in contents.assets if asset.kind == "files"}
+    taken |= {entry.name for entry in contents.others}
     for file, _ in task.scored:
-        name = _name(file.item.origin or file.item.label, (task.item.origin or "").partition("\n")[0])
+        name = _results_file_name(file.item.origin or file.item.label, (task.item.origin or "").partition("\n")[0])
         if name in taken and not name.startswith(f"{_BENCHMARKS_FOLDER}/"):  # the run's own source lists it
             continue
-        found = source_contents(sources[file.source], file.item, run, kinds, masks=masks)
-        contents.assets += [replace(asset, name=name) for asset in found.assets]
-        contents.others += [replace(entry, name=name) for entry in found.others]
-        contents.notes += found.notes
+        file_contents = source_contents(sources[file.source], file.item, run, kinds, masks=masks)
+        contents.assets += [replace(asset, name=name) for asset in file_contents.assets]
+        contents.others += [replace(entry, name=name) for entry in file_contents.others]
+        contents.notes += file_contents.notes

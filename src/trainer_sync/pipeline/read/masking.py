@@ -22,33 +22,36 @@ def with_masking(assets: list[Asset]) -> list[Asset]:
     artifacts = {asset.name: asset for asset in assets if asset.kind == "artifacts" and "form" in asset.details}
 
     @cache
-    def most_in(name: str) -> Kind:
-        return _most_in(artifacts[name]) if name in artifacts else Kind.SETTINGS
+    def artifact_kind(name: str) -> Kind:
+        return _artifact_kind(artifacts[name]) if name in artifacts else Kind.SETTINGS
 
-    return [_with_masking(asset, most_in) for asset in assets]
+    return [_with_masking(asset, artifact_kind) for asset in assets]
 
 
-def _with_masking(asset: Asset, most_in: Callable[[str], Kind]) -> Asset:
-    name, details = scrub_name(asset.name), mask(asset.details, Kind.TEXT)
+def _with_masking(asset: Asset, artifact_kind: Callable[[str], Kind]) -> Asset:
+    name = scrub_name(asset.name)
+    details = mask(asset.details, Kind.TEXT)
     has_masked_label = (name, details) != (asset.name, asset.details)
 
     def mask_content(content: Content, folder: Path) -> tuple[Content, bool]:
-        masked, has_changed = _masked(asset, most_in, content, folder)
+        masked, has_changed = _masked(asset, artifact_kind, content, folder)
         return masked, has_changed or has_masked_label
 
     return replace(asset, name=name, details=details, mask=mask_content)
 
 
-def _most_in(artifact: Asset) -> Kind:
-    """A model is often logged with the config that trained it, and a checkpoint has its arguments."""
+def _artifact_kind(artifact: Asset) -> Kind:
+    """What an artifact's files may hold, by its type."""
     with TemporaryDirectory() as folder:
         about = json.loads(as_bytes(artifact.fetch(Path(folder))))
-    if _DATA_SET.search(its_type := str(about.get("type"))):
+    artifact_type = str(about.get("type"))
+    if _DATA_SET.search(artifact_type):
         return Kind.DATA
-    return Kind.TEXT if _MODEL.search(its_type) else Kind.SETTINGS
+    # A model is often logged with the config that trained it, and a checkpoint has its arguments.
+    return Kind.TEXT if _MODEL.search(artifact_type) else Kind.SETTINGS
 
 
-def _masked(asset: Asset, most_in: Callable[[str], Kind], content: Content, folder: Path) -> tuple[Content, bool]:
+def _masked(asset: Asset, artifact_kind: Callable[[str], Kind], content: Content, folder: Path) -> tuple[Content, bool]:
     if asset.kind in ("histograms", "system"):
         return content, False
     if asset.kind == "text":
@@ -60,17 +63,20 @@ def _masked(asset: Asset, most_in: Callable[[str], Kind], content: Content, fold
         masked = as_json(mask_value("", about))
         return (content, False) if masked == as_json(about) else (masked, True)
 
-    path, kind = asset.name, Kind.DATA
+    path = asset.name
+    kind = Kind.DATA
     if asset.kind == "files":
         kind = kind_of_file(path)
     elif asset.kind == "artifacts":
         artifact, _, path = path.partition("/")
         # A data set may come with the script that downloaded it.
-        kind = min(kind_of_file(path), max(most_in(artifact), Kind.TEXT if is_program(path) else Kind.DATA))
+        kind = min(kind_of_file(path), max(artifact_kind(artifact), Kind.TEXT if is_program(path) else Kind.DATA))
     elif asset.kind == "console":
-        path, kind = "console.log", Kind.SETTINGS
+        path = "console.log"
+        kind = Kind.SETTINGS
     elif asset.kind == "tables":
-        path, kind = "table.json", kind_of_logged(asset.name)
+        path = "table.json"
+        kind = kind_of_logged(asset.name)
     else:
         path = f"media.{asset.details.get('format')}"
     return masked_content(content, folder, path=path, kind=kind, has_columns=kind > Kind.DATA or asset.kind == "tables")

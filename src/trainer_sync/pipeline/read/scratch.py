@@ -14,7 +14,7 @@ class Scratch:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def empty(self) -> Path:
-        """What was fetched into it before is deleted."""
+        """The folder, after deleting whatever was fetched into it before."""
         self._folder = self._folder or tempfile.TemporaryDirectory()
         folder = Path(self._folder.name)
         if any(folder.iterdir()):
@@ -30,7 +30,8 @@ class Scratch:
 @contextmanager
 def two_scratch_folders() -> Iterator[tuple[Scratch, Scratch]]:
     """One for each side of a comparison."""
-    one, other = Scratch(), Scratch()
+    one = Scratch()
+    other = Scratch()
     try:
         yield one, other
     finally:

@@ -22,7 +22,7 @@ _OF_THE_TREE = ("preference", "store", "store_entries", "other_locations")
 
 @cache
 def _our_version() -> list[tuple[str, int]]:
-    """Not its number, which all installs from Git between two releases share."""
+    """The sizes of our source files. All installs from Git between two releases share one version number."""
     package = Path(__file__).parents[2]
     return sorted((file.relative_to(package).as_posix(), file.stat().st_size) for file in package.rglob("*.py"))
 
@@ -33,18 +33,25 @@ def _hash(value: object) -> str:
 
 def command_stamp(options: Options) -> str:
     """An option counts unless it is known not to change a copy."""
-    idle = (*_CHOOSING, *_OF_THE_COMMAND, *_IN_THE_KINDS)
-    return _hash([_our_version(), [getattr(options, it.name) for it in fields(options) if it.name not in idle]])
+    ignored = (*_CHOOSING, *_OF_THE_COMMAND, *_IN_THE_KINDS)
+    return _hash(
+        [_our_version(), [getattr(options, field.name) for field in fields(options) if field.name not in ignored]]
+    )
 
 
 def _is_one_item(task: Task) -> bool:
     """Not a run that is put together from several: with earlier attempts, other records, logs or benchmark results."""
-    return not any(getattr(task, it.name) for it in fields(task) if it.name not in (*_OF_THE_LISTING, *_OF_THE_TREE))
+    return not any(
+        getattr(task, field.name) for field in fields(task) if field.name not in (*_OF_THE_LISTING, *_OF_THE_TREE)
+    )
 
 
 def stamped(task: Task, sources: Sources, command: str) -> Task:
-    """With its stamp, if it has one. That must be taken before the run is read, so that it is never the newer."""
-    if not (task.source and _is_one_item(task) and isinstance(source := sources[task.source], HasStamps)):
+    """The task with its stamp, if any. Call this before reading, so that the stamp is never newer than the run."""
+    if not (task.source and _is_one_item(task)):
+        return task
+    source = sources[task.source]
+    if not isinstance(source, HasStamps):
         return task
     item = task.item
     try:
