@@ -64,7 +64,7 @@ def test_a_watched_run_is_running_until_it_finishes_or_the_watch_ends(new_tracke
 def test_a_run_logged_live_with_the_same_name_is_noted_and_not_written_to(new_tracker):
     tracker = new_tracker("sqlite")
     theirs = tracker.client.create_run("0", run_name="out")
-    assert "logged live has the same name" in notes(trainer_sync.push(save("out", rows(2)), tracker.to))
+    assert "itself logged has the same name" in notes(trainer_sync.push(save("out", rows(2)), tracker.to))
     assert tracker.client.get_run(theirs.info.run_id).data.to_dictionary() == theirs.data.to_dictionary()
 
 
@@ -265,12 +265,12 @@ def test_an_experiments_description_and_tags_travel_with_it_or_are_named(kind, n
     run = source.client.create_run(source.client.create_experiment(name, tags=tags | {"mlflow.ownerId": "7"}))
     source.client.log_metric(run.info.run_id, "loss", 1)
     tracker.client.create_experiment(name, tags={"lead": "b"})
-    assert "stay behind" not in notes(trainer_sync.push(source.to, tracker.to))
+    assert "tags are not copied" not in notes(trainer_sync.push(source.to, tracker.to))
     held = {key: it for key, it in tracker.client.get_experiment_by_name(name).tags.items() if "lease" not in key}
     assert held == tags | {"lead": "b", "api_key": "<API_KEY>"}
     for to, project in ((tracker.to, f"not-{name}"), ("parquet:archive", None)):
         report = trainer_sync.push(source.to, to, project=project, carry="none")
-        assert "description and tags stay behind" in notes(report)
+        assert "description and tags are not copied" in notes(report)
         assert trainer_sync.push(source.to, to, project=project).runs[0].assets["artifacts"]["count"] == 1
 
 

@@ -74,7 +74,7 @@ def assert_has_the_sample(tracker, expected):
 def test_everything_in_the_sample_arrives_and_comes_back_through_an_archive(kind, store, new_tracker):
     (source, expected), copy = sample(), store(kind)
     report = migrate(source, copy, all=True)
-    assert (outcomes(report), "stay behind" in notes(report)) == (["created"], False)
+    assert (outcomes(report), "tags are not copied" in notes(report)) == (["created"], False)
     assert_has_the_sample(copy, expected)
     assert (missing(source, copy), outcomes(migrate(source, copy, all=True))) == ({}, ["unchanged"])
 

@@ -75,7 +75,7 @@ def only(tracker):
 
 def test_what_has_no_native_form_or_a_taken_name_is_a_plain_file_inside_the_run(source, tracker):
     said = notes(run("push", tracker))
-    assert "native form: artifacts (2), audio (2), console (1), files (1), histograms (2), images (2)," in said
+    assert "cannot show them: artifacts (2), audio (2), console (1), files (1), histograms (2), images (2)," in said
     assert "shown in a simpler form, and kept exactly in trainer-sync/assets/: text (2)" in said
     assert [asset.name for asset in only(tracker).shelf if asset.step == 1].count("a_b") == 1
     assert not any(".." in path for path in only(tracker).files)

@@ -131,7 +131,7 @@ def test_an_ending_that_training_has_passed_is_not_sent_out_of_order(tracker):
     tracker.push(save("out/checkpoint-15", rows(15)))
     report = tracker.push(save("out", [*rows(10), closing(10)]) / "trainer_state.json")
     assert outcomes(report) == ["unchanged"]
-    assert "3 points of an ending left out" in notes(report)
+    assert "3 points of final results left out" in notes(report)
 
 
 def test_a_tag_has_the_new_value_of_a_param_that_the_tracker_cannot_change(tracker):
@@ -312,9 +312,9 @@ def test_the_notes_say_when_a_run_came_from_elsewhere_or_keeps_an_old_ending(tra
     tracker.push(save("here", rows(12)))
     said = notes(tracker.push(save("there", [*rows(15), closing(15)], side={"test_results.json": {"test_f1": 0.5}})))
     assert "recognised by its content as the run here" in said
-    assert "earlier ending" not in notes(tracker.verify("there"))
+    assert "earlier final results" not in notes(tracker.verify("there"))
     tracker.push(save("there", rows(20), side={"test_results.json": {}}))
-    assert "also keeps 4 points of an earlier ending" in notes(tracker.verify("there"))
+    assert "also keeps 4 points that the source does not have" in notes(tracker.verify("there"))
     assert "other runs from the same folder are left as they are: here" in notes(
         tracker.push(save("there", rows(2, seed=1)))
     )

@@ -242,7 +242,7 @@ def test_a_system_curve_grows_without_doubling_and_a_further_image_joins_its_ste
 def test_a_latecomer_at_an_earlier_step_is_a_plain_file_and_so_hides_no_later_step():
     images = [Asset.of(png(step), kind="images", name="grid", step=step) for step in (1, 2, 3)]
     pushed(images[1:2])
-    assert "native form: images (1)" in notes(pushed(images))
+    assert "cannot show them: images (1)" in notes(pushed(images))
     assert [step for step, _ in shown("board/out")["grid"][1]] == [2, 3]
 
 
@@ -274,7 +274,7 @@ def test_an_asset_never_takes_the_tag_of_a_curve_or_of_another_kind():
     ],
 )
 def test_what_tensorboard_cannot_show_is_a_plain_file(kind, content):
-    assert f"native form: {kind} (1)" in notes(pushed([Asset.of(content, kind=kind, name="odd", step=1)]))
+    assert f"cannot show them: {kind} (1)" in notes(pushed([Asset.of(content, kind=kind, name="odd", step=1)]))
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

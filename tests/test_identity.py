@@ -89,7 +89,7 @@ def test_timings_that_a_resume_logs_again_are_no_evidence_and_the_first_are_kept
     assert outcomes(trainer_sync.push(job("out", timed(15, 2.0)), tracker.exporter)) == ["extended"]
     assert dict(curves(tracker)[0])["eval/runtime"] == [(5, "1.0"), (10, "1.0"), (15, "2.0")]
     report = trainer_sync.verify("out", tracker.exporter)
-    assert (outcomes(report), "the first are kept: eval/runtime" in notes(report)) == (["identical"], True)
+    assert (outcomes(report), "keeps the first: eval/runtime" in notes(report)) == (["identical"], True)
 
 
 def test_under_watch_an_idle_folder_keeps_its_run_from_a_sibling_that_agrees_so_far(tracker):
@@ -105,7 +105,7 @@ def test_under_watch_an_idle_folder_keeps_its_run_from_a_sibling_that_agrees_so_
 def test_an_old_ending_is_not_appended_after_the_later_steps_of_a_resume(tracker):
     job("out", [*finished(10), {"step": 10, "epoch": 1.0, "eval_loss": 9.0}], 10)
     trainer_sync.push(job("out/checkpoint-20", rows(20), 30), tracker.exporter)
-    assert "1 point of an ending left out" in notes(trainer_sync.push("out", tracker.exporter))
+    assert "1 point of final results left out" in notes(trainer_sync.push("out", tracker.exporter))
     assert [step for step, _ in dict(curves(tracker)[0])["eval/loss"]] == [5, 10, 15, 20]
     assert outcomes(trainer_sync.verify("out", tracker.exporter)) == ["identical"]
 

@@ -47,7 +47,7 @@ def test_a_thousand_runs_fit_a_screen_with_the_outcomes_first_and_each_kind_of_n
     assert len(lines) <= 26
     assert max(map(len, lines)) <= 80
     warnings, remarks = out.partition("Warnings\n")[2].split("\nRemarks\n")
-    assert warnings.startswith("  - run7: 1 file edited in the copy, which stays: seed7\n")
+    assert warnings.startswith("  - run7: 1 file edited in the copy, and not overwritten: seed7\n")
     assert "7 more of this kind, in 7 runs (run307, run407, run507 and 4 more)" in warnings
     assert remarks.splitlines() == [
         "  - 1,000 runs, such as run0: 2 null values left out",
@@ -70,7 +70,7 @@ def test_verbose_leaves_nothing_out_and_quiet_keeps_the_place_and_the_warnings(c
         "In mlflow:m.db, project sft",
         "",
         "Warnings",
-        "  - 1 file edited in the copy, which stays: seed",
+        "  - 1 file edited in the copy, and not overwritten: seed",
     ]
 
 

@@ -62,7 +62,7 @@ def test_it_names_the_step_of_a_log_that_has_none(name):
 
 
 @pytest.mark.parametrize(
-    ("key", "cause"), [("nope", "no metric of run. It has train/epoch"), ("epoch", "is 0.1 at step 1")]
+    ("key", "cause"), [("nope", "not a metric of run. It has train/epoch"), ("epoch", "is 0.1 at step 1")]
 )
 def test_a_metric_that_cannot_be_the_axis_is_refused(key, cause):
     with pytest.raises(TrainerSyncError, match=cause):
@@ -79,5 +79,5 @@ def test_w_and_b_s_own_counter_can_be_the_axis(live):
 
 
 def test_media_cannot_be_carried_to_another_axis():
-    with pytest.raises(TrainerSyncError, match="media would keep the old steps"):
+    with pytest.raises(TrainerSyncError, match="changes only the steps of curves"):
         trainer_sync.push(save("run", with_tokens(3)), BOARD.to, step_key="tokens", all=True)
