@@ -1,4 +1,13 @@
-"""The normalized run, and what is stored and reported about it."""
+"""The normalized run, and what is stored and reported about it.
+
+- A run: `run`, with its points in `history`, their names in `metric`, its params in `values`, and its files and media
+  in `asset`.
+- What may add to a run: `evidence` (logs and event files), `attempt` (what a resume has left behind) and `evaluation`
+  (benchmark results).
+- What belongs to no run: `entity`.
+- What is stored with a copy: `manifest` and `written`.
+- What is reported: `note`, `ledger` and `report`, with the helpers of `words`.
+"""
 
 from .asset import (
     ABANDONED,

@@ -1,4 +1,4 @@
-"""Everything in a run that is no scalar. docs/formats.md describes each kind's content, and the stored index."""
+"""Everything in a run but its scalars. docs/formats.md describes each kind's content, and the stored index."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ Content: TypeAlias = Path | bytes
 Identity: TypeAlias = tuple[Kind, str, int | None, int]
 
 OWN_FOLDER = "trainer-sync/"
-"""Among the files of a copy."""
+"""The folder, among the files of a copy, that has the files which a push makes for its own use."""
 ASSETS = f"{OWN_FOLDER}assets"
 """The folder that keeps what the destination has no exact form for."""
 EARLIER = "earlier-versions/"
@@ -54,9 +54,9 @@ class Asset:
     kind: Kind
     name: str
     step: int | None = None
-    """One without a step may change, as a console does while it grows."""
+    """An asset without a step may change, as a console does while it grows."""
     position: int = 0
-    """Among those of this kind, name and step."""
+    """Its position among the assets of this kind, name and step."""
     time_ms: int | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON data, such as `format` (`png`, `wav`, `html`) and `caption`."""
@@ -105,7 +105,7 @@ class Inventory:
 
     @property
     def counts(self) -> dict[str, int]:
-        """As `Run.uncarried` wants them."""
+        """How many there are of each kind, for `Run.uncarried`."""
         counts = Counter[str](asset.kind for asset in self.assets)
         for entry in self.others:
             counts[entry.kind] += entry.count
@@ -127,6 +127,7 @@ class IndexLine(NamedTuple):
     file: str | None = None
     """The run's file that has the content, unless the native form has it exactly."""
     shown: Identity | None = None
+    """The asset in the tracker's native form, if it has one. The next two are that form's hash and files."""
     shown_sha256: str | None = None
     shown_paths: tuple[str, ...] = ()
     masked: bool | None = None
@@ -155,27 +156,30 @@ class IndexLine(NamedTuple):
 
 
 Index: TypeAlias = dict[Identity, IndexLine]
+_INDEX_FIELDS = frozenset(IndexLine._fields)
 
 
 def index_file(entries: Iterable[IndexLine]) -> bytes:
     return "".join(json.dumps(entry._asdict()) + "\n" for entry in entries).encode()
 
 
+def _parse_line(stored: dict[str, Any]) -> IndexLine:
+    """A later release may have stored further fields."""
+    fields = {name: value for name, value in stored.items() if name in _INDEX_FIELDS}
+    for name in ("shown", "shown_paths", "pending"):
+        if fields.get(name) is not None:
+            fields[name] = tuple(fields[name])
+    return IndexLine(**fields)
+
+
 def parse_index(content: Content) -> Index:
-    entries, known = [], set(IndexLine._fields)
-    for line in json.loads(b"[%b]" % b",".join(as_bytes(content).splitlines())):
-        fields = {name: value for name, value in line.items() if name in known}
-        lists: dict[str, Any] = {
-            name: tuple(value)
-            for name in ("shown", "shown_paths", "pending")
-            if (value := fields.get(name)) is not None
-        }
-        entries.append(IndexLine(**fields | lists))
-    return {entry.identity: entry for entry in entries}
+    # One JSON array is parsed much faster than its items one by one.
+    lines = map(_parse_line, json.loads(b"[%b]" % b",".join(as_bytes(content).splitlines())))
+    return {line.identity: line for line in lines}
 
 
 def index_digests(index: Index) -> dict[str, str]:
-    """For each kind of file and asset, of all their names and hashes."""
+    """For each kind of file and asset, one hash of all their names and hashes."""
     hashes: dict[str, list[tuple[str, str]]] = {}
     for line in index.values():
         hashes.setdefault(line.kind, []).append((f"{line.name} {line.step} {line.position}", line.sha256))

@@ -21,7 +21,7 @@ class Attempt:
     rounded: tuple[Rounding, ...] = ()
 
     def renamed(self, names: Mapping[str, str]) -> "Attempt":
-        rounded = (it._replace(metric=it.metric and names.get(it.metric, it.metric)) for it in self.rounded)
+        rounded = (span._replace(metric=span.metric and names.get(span.metric, span.metric)) for span in self.rounded)
         return Attempt(self.history.renamed(names), tuple(rounded))
 
 
@@ -29,7 +29,9 @@ NumberedAttempt = tuple[int, Attempt]
 
 
 def _precision(attempt: Attempt, step: int, name: str) -> str:
-    spans = (it for it in attempt.rounded if it.metric in (None, name) and it.first_step <= step <= it.last_step)
+    spans = (
+        span for span in attempt.rounded if span.metric in (None, name) and span.first_step <= step <= span.last_step
+    )
     return " ".join(dict.fromkeys(span.format for span in spans))
 
 
@@ -53,17 +55,20 @@ def attempts_table(attempts: Iterable[NumberedAttempt], earlier: bytes = b"") ->
 
 
 def _parse_attempt(rows: list[list[str]]) -> Attempt:
-    records: list[tuple[int, int, dict[str, float]]] = []
+    records: list[Record] = []
+    values: dict[str, float] = {}
     steps_by_precision: dict[tuple[str, str], list[int]] = {}
     for _, step, cell, value, time, precision in rows:
         name = cell.removeprefix("'")
-        if not records or records[-1][:2] != (int(step), int(time)) or name in records[-1][2]:
-            records.append((int(step), int(time), {}))
-        records[-1][2][name] = float(value)
+        is_same_moment = records and (records[-1].step, records[-1].time_ms) == (int(step), int(time))
+        if not is_same_moment or name in values:
+            values = {}
+            records.append(Record(int(step), int(time), values))
+        values[name] = float(value)
         for form in precision.split():
             steps_by_precision.setdefault((form, name), []).append(int(step))
-    rounded = tuple(Rounding(min(steps), max(steps), *key) for key, steps in steps_by_precision.items())
-    return Attempt(History.from_records(Record(*record) for record in records), rounded)
+    rounded = tuple(Rounding(min(steps), max(steps), form, name) for (form, name), steps in steps_by_precision.items())
+    return Attempt(History.from_records(records), rounded)
 
 
 def _is_point(row: list[str]) -> bool:
@@ -77,7 +82,7 @@ def has_only_points(table: bytes) -> bool:
 
 
 def parse_attempts(table: bytes) -> dict[int, Attempt]:
-    """By number. Raises ValueError if the table is damaged."""
+    """The table's attempts by number. Raises ValueError if the table is damaged."""
     try:
         header, *rows = csv.reader(io.StringIO(table.decode("utf-8-sig"), newline=""))
     except csv.Error as error:

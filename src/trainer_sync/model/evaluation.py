@@ -19,7 +19,7 @@ class Model:
     """What was evaluated, as far as a results file and its place tell."""
 
     path: str | None = None
-    """Of the training, with `/` and without the checkpoint. None if only the file's place says which it is."""
+    """The training's folder, with `/` and without the checkpoint. None if only the file's place says which it is."""
     step: int | None = None
     export: str | None = None
     """The folder below the training's that has the model, if it is no checkpoint: `best`, `merged`."""
@@ -28,7 +28,7 @@ class Model:
     folders: tuple[str, ...] = ()
     """The resolved folders that the path may mean, seen from the file: the nearest first."""
     is_located: bool = False
-    """The last of those is a Trainer's, so the path means no other."""
+    """The last of `folders` is a Trainer's, so the path means no other."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,9 +50,9 @@ class Evaluation:
     """Its checkpoint has been written again since."""
     run_name: str = ""
     run_origin: str = ""
-    """These two are those of the run that it makes with its like, if it joins none."""
+    """If it joins no run, it makes one of this name and origin, with the other evaluations of its model."""
 
     @cached_property
     def key(self) -> str:
-        """The same wherever the file lies."""
+        """A hash of the results, which is the same wherever the file lies."""
         return digest([self.model.step, self.order[0], dict(self.scores)])[:8]

@@ -75,7 +75,8 @@ class History:
 
     @classmethod
     def from_records(cls, records: Iterable[Record]) -> "History":
-        steps, times = array("q"), array("q")
+        steps = array("q")
+        times = array("q")
         columns: dict[str, tuple[array[int], array[float]]] = {}
         for record in records:
             if not record.values:
@@ -216,7 +217,8 @@ class History:
         if len(whole) < 2:
             return whole[0] if whole else cls()
         columns: dict[str, list[Series]] = {}
-        endings, offset = [], 0
+        endings = []
+        offset = 0
         for part in whole:
             for name, (rows, values) in part.series.items():
                 columns.setdefault(name, []).append(Series(rows + offset, values))
@@ -241,7 +243,8 @@ class History:
 
     def reordered(self, order: Ints) -> "History":
         """The records in this order of their rows. The epoch and the endings are not marked."""
-        new_row, series = np.argsort(order), {}
+        new_row = np.argsort(order)
+        series = {}
         for name, (rows, values) in self.series.items():
             rising = np.argsort(new_row[rows])
             series[name] = Series(new_row[rows][rising], values[rising])
@@ -250,7 +253,8 @@ class History:
     def with_endings(self, endings: "History") -> "History":
         """Each of these records goes after the last one at or before its step, but never before the first."""
         reached = np.maximum.accumulate(self.steps)
-        parts, start = [], 0
+        parts = []
+        start = 0
         for row in np.argsort(endings.steps, kind="stable").tolist():
             stop = max(int(reached.searchsorted(endings.steps[row], "right")), min(len(self), 1))
             record = endings.between(row, row + 1)
@@ -262,7 +266,9 @@ class History:
     def first_epochs(self) -> Bools:
         """Which points of the epoch's series are not a repeat at their step."""
         rows, values = self.series[self.epoch_key or ""]
-        steps, bits, ending = self.steps[rows], canonical(values), self.is_ending[rows]
+        steps = self.steps[rows]
+        bits = canonical(values)
+        ending = self.is_ending[rows]
         first = np.ones(len(rows), np.bool_)
         # The body is judged without the endings, so that it reads the same when an ending comes or goes.
         body = np.flatnonzero(~ending)

@@ -12,9 +12,12 @@ CHILD_RUNS = "child runs"
 HELD_BACK = "held back"
 """The kind of a file that has a secret which cannot be masked, or that could not be searched for one."""
 
-OVERMASKED, IN_CLEAR = "the copy masks more of it", "the copy has its secret in clear text"
-MISSING, DIFFERENT, SAME_FILE = "it is missing", "it has other content", "the source and the copy share one file"
-"""The causes that a comparison gives."""
+# The causes that a comparison gives.
+OVERMASKED = "the copy masks more of it"
+IN_CLEAR = "the copy has its secret in clear text"
+MISSING = "it is missing"
+DIFFERENT = "it has other content"
+SAME_FILE = "the source and the copy share one file"
 
 
 class Fate(StrEnum):

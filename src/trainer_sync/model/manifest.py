@@ -35,10 +35,16 @@ class KeyOptions(BaseModel):
 
     def as_flags(self) -> str:
         """The options as they are typed."""
-        flags = [("--keys", str(self.keys)), *(("--include", glob) for glob in self.include)]
-        flags += [("--exclude", glob) for glob in self.exclude] + [("--rename", "=".join(rule)) for rule in self.rename]
-        flags += [("--step-key", self.step_key)] if self.step_key else []
-        return " ".join(quoted(word) for flag in flags for word in flag)
+        words = ["--keys", self.keys]
+        for glob in self.include:
+            words += ["--include", glob]
+        for glob in self.exclude:
+            words += ["--exclude", glob]
+        for old, new in self.rename:
+            words += ["--rename", f"{old}={new}"]
+        if self.step_key:
+            words += ["--step-key", self.step_key]
+        return " ".join(map(quoted, words))
 
 
 class Rounding(NamedTuple):
@@ -63,10 +69,14 @@ class Rounding(NamedTuple):
         if self.is_last_digit:
             return np.asarray(sizes * LAST_DIGITS + 2.0**-1073)
         digits = int(self.format[1:-1])
-        first = (
-            np.floor(np.log10(sizes)) + (self.format[-1] == "g") if self.format[-1] in "ge" else np.zeros_like(sizes)
-        )
-        return np.asarray(0.5 * 10.0 ** (first - digits))
+        # The power of ten after which the format counts its digits.
+        if self.format.endswith("g"):
+            exponent = np.floor(np.log10(sizes)) + 1
+        elif self.format.endswith("e"):
+            exponent = np.floor(np.log10(sizes))
+        else:
+            exponent = np.zeros_like(sizes)
+        return np.asarray(0.5 * 10.0 ** (exponent - digits))
 
 
 FLOAT32 = Rounding(-(2**63), 2**63 - 1, "float32")
@@ -118,10 +128,10 @@ class Manifest(BaseModel):
     arguments: str | None = None
     arguments_without_paths: str | None = None
     fixed_arguments: tuple[str, str] | None = None
-    """Of the names, and of the values, of the arguments that no resume changes."""
+    """Hashes of the names, and of the values, of the arguments that no resume changes."""
     output_dir: str | None = None
     first_timings: str | None = None
-    """Of the first evaluation's. A resume inherits them, and no other job has them."""
+    """A hash of the first evaluation's timings. A resume inherits them, and no other job has them."""
     resumed_from: tuple[str, ...] = ()
     """The folder whose checkpoint the arguments name, in each spelling that its `origin` or `output_dir` may have."""
     former_origins: tuple[str, ...] = ()
@@ -157,7 +167,7 @@ class Manifest(BaseModel):
     tags: str = ""
     """Before version 3, shorter hashes of the labels."""
     given_tags: tuple[str, ...] = ()
-    """Those that came from `--tag`, and not from the source."""
+    """The names of the tags that came from `--tag`, and not from the source."""
     last_time_ms: int | None = None
     ending_times_ms: tuple[tuple[int, int], ...] = ()
     score_times_ms: tuple[int, ...] = ()
@@ -194,17 +204,16 @@ class Manifest(BaseModel):
 
     @property
     def digests(self) -> dict[str, str]:
-        """For a report."""
+        """The hashes of what the copy holds, under the names that a report gives them."""
         hashes = {"points": self.history, "ending": self.ending, "params": self.params, "texts": self.texts}
         return {kind: hashed for kind, hashed in hashes.items() if hashed}
 
     def contents(self) -> dict[str, Any]:
         """The fields that describe a source run, whichever destination holds it."""
-        arguments: tuple[str, ...] = ("arguments", "arguments_without_paths", "fixed_arguments", "output_dir")
-        arguments += ("first_timings", "resumed_from")
-        return {
-            name: getattr(self, name) for name in (*arguments, "fingerprint", "origin", "params", "records", "history")
-        }
+        arguments = ("arguments", "arguments_without_paths", "fixed_arguments", "output_dir")
+        descent = ("first_timings", "resumed_from")
+        identity = ("fingerprint", "origin", "params", "records", "history")
+        return {name: getattr(self, name) for name in (*arguments, *descent, *identity)}
 
     def but(self, **changes: Any) -> "Manifest":
         return self.model_copy(update=changes)

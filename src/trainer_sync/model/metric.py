@@ -43,11 +43,17 @@ class Metric(NamedTuple):
 @lru_cache(maxsize=4096)
 def _spellings(wanted: str) -> tuple[str, ...]:
     """`eval_loss` and `accuracy` work too, as people know them from the state. Frameworks name the losses their way."""
-    namespaced = str(Metric.from_trainer_key(wanted))
+    spellings = [wanted]
     # A bare `accuracy` is the evaluation's, as in metric_for_best_model, but a bare `loss` is the training's.
-    own = [wanted, *([] if wanted == "loss" else [f"eval/{wanted}"]), namespaced, Metric.parse(wanted).trainer_key]
-    return (*own, *next((names for names in (TRAIN_LOSS, EVAL_LOSS) if wanted in names), ()))
+    if wanted != "loss":
+        spellings.append(f"eval/{wanted}")
+    spellings += [str(Metric.from_trainer_key(wanted)), Metric.parse(wanted).trainer_key]
+    for losses in (TRAIN_LOSS, EVAL_LOSS):
+        if wanted in losses:
+            spellings += losses
+    return tuple(spellings)
 
 
 def resolve(wanted: str, names: Collection[str]) -> str | None:
+    """The one of `names` that a user means by `wanted`, if any."""
     return next((name for name in _spellings(wanted) if name in names), None)

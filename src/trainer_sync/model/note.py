@@ -35,7 +35,11 @@ class Note(str):
         entry: Entry | None = None,
     ) -> "Note":
         note = cls(text)
-        note.kind, note.level, note.number, note.facts, note.entry = kind, level, int(count), facts or {}, entry
+        note.kind = kind
+        note.level = level
+        note.number = int(count)
+        note.facts = facts or {}
+        note.entry = entry
         return note
 
     @classmethod

@@ -25,7 +25,9 @@ STATUS_TAG = "trainer-sync.status"
 TIMES_TAG = "trainer-sync.times"
 SOURCE_ID_TAG = "trainer-sync.source_id"
 """The `Run.id` that the run has had in each tracker that it has come from, the latest last, with spaces between."""
-FORKED_FROM_TAG, FORKED_AT_TAG = FORK_TAGS = ("trainer-sync.forked_from", "trainer-sync.forked_at_step")
+FORKED_FROM_TAG = "trainer-sync.forked_from"
+FORKED_AT_TAG = "trainer-sync.forked_at_step"
+FORK_TAGS = (FORKED_FROM_TAG, FORKED_AT_TAG)
 SUPERSEDED_TAG = "trainer-sync.superseded"
 """On an old copy: the id of the fresh one."""
 EARLIER_PARAM_TAG = "trainer-sync.earlier."
@@ -43,8 +45,12 @@ LABELS: tuple[str, ...] = (
     "times_estimated",
     "description",
     "group",
+    "depth",
+    "has_children",
+    "params",
+    "tags",
+    "earlier_lengths",
 )
-LABELS += ("depth", "has_children", "params", "tags", "earlier_lengths")
 
 
 class Text(NamedTuple):
@@ -64,24 +70,13 @@ class Run(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
+    # What programs see (docs/api.md). The fields of the later groups serve the engine and plugins.
     name: str
     project: str | None = None
-    entity: str | None = None
-    """The W&B team or user that a run is meant for, while it is not uploaded yet."""
-    project_tags: dict[str, str] = {}
-    """The tags of its project, such as an MLflow experiment's description. For `--all`, list them as an asset."""
     id: str | None = None
     """`tracker:id`, if the source gives its runs ids. Without one, a run is known by its first record."""
-    former_ids: tuple[str, ...] = ()
-    """The ids that an earlier push from the same origin may have known it by."""
-    origin: str | None = None
-    """Where the run lives, such as its resolved folder; by default its id. Only a hash of it is stored."""
-    trainer: bool = False
-    """A Hugging Face Trainer wrote the run, so its names begin with a split."""
     status: Status = "finished"
     """`finished`, `incomplete`, `running` or `failed`."""
-    lacks_end: bool = False
-    """The job has ended, but the history stops sooner. Once logs have had their say, the run counts as finished."""
     start_ms: int | None = None
     """In milliseconds since 1970, like every time."""
     end_ms: int | None = None
@@ -90,58 +85,80 @@ class Run(BaseModel):
     description: str | None = None
     group: str | None = None
     """The name of its W&B group or sweep, or of its MLflow parent."""
+    params: dict[str, Any] = {}
+    tags: dict[str, str] = {}
+    scores: dict[str, float] = {}
+    """The final scores: numbers without a curve."""
+    history: InstanceOf[History] = Field(default_factory=History)
+    texts: list[Text] = []
+    """`(step, name, value)` for each logged list or text."""
+    notes: list[InstanceOf[Note]] = []
+    """Whatever was renamed, estimated or left behind in reading, for the report."""
+
+    # Where the run stands in its tracker.
+    entity: str | None = None
+    """The W&B team or user that a run is meant for, while it is not uploaded yet."""
+    project_tags: dict[str, str] = {}
+    """The tags of its project, such as an MLflow experiment's description. For `--all`, list them as an asset."""
     parent: str | None = None
     """The parent's `Run.id`, or its manifest's fingerprint. Where runs nest, an exporter gets its id there."""
     depth: int = 0
     """How many ancestors it has."""
     has_children: bool = False
-    is_aside: bool = False
-    """It is an abandoned attempt, found beside the run that its folder now belongs to."""
-    params: dict[str, Any] = {}
+
+    # How the run is recognised.
+    origin: str | None = None
+    """Where the run lives, such as its resolved folder; by default its id. Only a hash of it is stored."""
+    former_ids: tuple[str, ...] = ()
+    """The ids that an earlier push from the same origin may have known it by."""
+    earlier_origins: tuple[str, ...] = ()
+    """The origins of its logs. One of them may have been pushed alone, before there was a state."""
+    trainer: bool = False
+    """A Hugging Face Trainer wrote the run, so its names begin with a split."""
     arguments: dict[str, Any] = {}
     """The params that are training arguments. They help to recognise a run that has moved."""
-    earlier_lengths: tuple[int, ...] = ()
-    """The `max_steps` of a Trainer's run before it was resumed with more."""
-    tags: dict[str, str] = {}
-    scores: dict[str, float] = {}
-    """The final scores: numbers without a curve."""
-    history: InstanceOf[History] = Field(default_factory=History)
+    manifest: Manifest | None = None
+    """Set if trainer-sync wrote the run."""
+    seal: str | None = None
+    """Set by `read`: a hash by which a push tells whether a program has changed the run since."""
+
+    # What else is known of its points, and what it has besides them.
     unordered: bool = False
     """Several writers add to the history, so new points may come before those that were read earlier."""
     rounded: tuple[Rounding, ...] = ()
     """Where the history's values are less exact than those that were logged."""
+    other_axes: dict[str, InstanceOf[History]] = {}
+    """The same points at the steps of a tracker's own counter, by the name that `--step-key` selects it with."""
+    uncarried: dict[str, int] = {}
+    """How many assets and other non-scalar things it has, by kind. A push that leaves them out reports these."""
+    replaced_results: tuple[tuple[str, str], ...] = ()
+    """The keys of benchmark results that were evaluated again, each with that of the later ones."""
+
+    # Checkpoints, attempts and resumes.
     saved_step: int | None = None
     """The last step that a checkpoint vouches for. Later points are provisional. None if no checkpoint is known."""
     checkpoints: tuple[int, ...] = ()
-    """The steps of those that its folder still has."""
+    """The steps of the checkpoints that its folder still has."""
+    earlier_lengths: tuple[int, ...] = ()
+    """The `max_steps` of a Trainer's run before it was resumed with more."""
     resumed_ms: int | None = None
     """When the job's attempts in this folder began, or else the earliest sign of them."""
     written_ms: int | None = None
     """When the job was last heard of, by a file's time or the clock. It tells the later of two attempts."""
     abandoned: tuple[InstanceOf[Attempt], ...] = ()
     """What earlier attempts logged after the checkpoint that the job was resumed from, the oldest first."""
-    other_axes: dict[str, InstanceOf[History]] = {}
-    """The same points at the steps of a tracker's own counter, by the name that `--step-key` selects it with."""
+    is_aside: bool = False
+    """It is an abandoned attempt, found beside the run that its folder now belongs to."""
+
+    # Recovery from logs and event files.
     evidence: tuple[InstanceOf[Evidence], ...] = ()
     """Logs and event files that may have further points of the run."""
+    lacks_end: bool = False
+    """The job has ended, but the history stops sooner. After recovery from its logs, the run counts as finished."""
     stands_for_folder: bool = False
     """It was read from the only event files of a job that has no state yet."""
-    earlier_origins: tuple[str, ...] = ()
-    """The origins of its logs. One of them may have been pushed alone, before there was a state."""
     log_folders: tuple[str, ...] = ()
     """Where logs of it were found outside its folder, as paths from there."""
-    replaced_results: tuple[tuple[str, str], ...] = ()
-    """The keys of benchmark results that were evaluated again, each with that of the later ones."""
-    texts: list[Text] = []
-    """`(step, name, value)` for each logged list or text."""
-    uncarried: dict[str, int] = {}
-    """How many it has of each kind of asset, and of anything else that is no scalar, for a push that leaves them."""
-    manifest: Manifest | None = None
-    """Set if trainer-sync wrote the run."""
-    notes: list[InstanceOf[Note]] = []
-    """Whatever was renamed, estimated or left behind in reading, for the report."""
-    seal: str | None = None
-    """Set by `read`: a hash by which a push tells whether a program has changed the run since."""
 
     def __repr__(self) -> str:
         sizes = [counted(len(self.history.series), "metric"), counted(self.history.points, "point")]
@@ -155,10 +172,10 @@ class Run(BaseModel):
         An unknown name raises `UsageError`, with the nearest ones.
         """
         names = self.history.names
-        if found := resolve(name, names):
-            return self.history.curve(found)
-        if found := resolve(name, self.scores):
-            raise UsageError(f"{found} of {self.name} is a final score, without a curve. It is in `scores`.")
+        if metric := resolve(name, names):
+            return self.history.curve(metric)
+        if score := resolve(name, self.scores):
+            raise UsageError(f"{score} of {self.name} is a final score, without a curve. It is in `scores`.")
         hint = suggestion(name, names) or f" It has {listed(names, 20) or 'none'}."
         raise UsageError(f"{self.name} has no metric {name}.{hint}")
 
@@ -216,7 +233,7 @@ class Run(BaseModel):
         return self.tags.get(SOURCE_ID_TAG, "").rpartition(" ")[2]
 
     def with_source_id(self) -> "Run":
-        """With its own id as the last in `SOURCE_ID_TAG`, so that an old link can be traced once the source is gone."""
+        """The run with its id last in `SOURCE_ID_TAG`, so that an old link can be traced once the source is gone."""
         id = (self.id or "").replace(" ", "%20")
         if id in ("", self.source_id):
             return self
