@@ -1,10 +1,14 @@
 import itertools
 import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from integration_tests import servers, trackers
 from integration_tests.other_trackers import Trackio
+from integration_tests.planted.store import execute
 from integration_tests.wandb_standin import StandIn
 
 _numbers = itertools.count()
@@ -44,6 +48,32 @@ def disposable_mlflow(tmp_path_factory, empty_database):
     shutil.copyfile(empty_database, folder / "mlflow.db")
     with servers.mlflow_server(folder) as url:
         yield url, folder
+
+
+@pytest.fixture
+def database(empty_database):
+    """Makes an empty MLflow database, with its files beside it."""
+
+    def make(name="new"):
+        Path(name).mkdir()
+        shutil.copyfile(empty_database, f"{name}/mlflow.db")
+        execute(
+            Path(name, "mlflow.db"), "UPDATE experiments SET artifact_location = ?", f"{Path.cwd()}/{name}/mlruns/0"
+        )
+        return f"mlflow:sqlite:///{name}/mlflow.db"
+
+    return make
+
+
+@pytest.fixture
+def server(disposable_mlflow, empty_database):
+    """An emptied MLflow server."""
+    url, folder = disposable_mlflow
+    with closing(sqlite3.connect(empty_database)) as empty, closing(sqlite3.connect(folder / "mlflow.db")) as served:
+        empty.backup(served)
+    execute(folder / "mlflow.db", "UPDATE experiments SET artifact_location = 'mlflow-artifacts:/0'")
+    shutil.rmtree(folder / "mlartifacts", ignore_errors=True)
+    return f"mlflow:{url}"
 
 
 @pytest.fixture(scope="session")

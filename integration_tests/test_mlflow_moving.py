@@ -2,19 +2,18 @@
 
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import mlflow
 import pytest
-from mlflow import MlflowClient
 
 import trainer_sync
 from integration_tests import servers
+from integration_tests.mlflow_stores import client_of, is_everything, pushed
 from integration_tests.planted.store import execute
 from integration_tests.proxies import Proxy
 from integration_tests.test_dashboards import keep, page  # noqa: F401
@@ -48,38 +47,10 @@ def team(tmp_path_factory, empty_database):
     return build(tmp_path_factory.mktemp("team"), "mlflow.db", empty_database)
 
 
-def client_of(uri):
-    uri = uri.removeprefix("mlflow:").replace("sqlite:///", f"sqlite:///{Path.cwd()}/")
-    return MlflowClient(uri, uri)
-
-
 @pytest.fixture
 def old(team):
     shutil.copytree(team, "old")
     return client_of(OLD)
-
-
-@pytest.fixture
-def database(empty_database):
-    def make(name="new"):
-        Path(name).mkdir()
-        shutil.copyfile(empty_database, f"{name}/mlflow.db")
-        execute(
-            Path(name, "mlflow.db"), "UPDATE experiments SET artifact_location = ?", f"{Path.cwd()}/{name}/mlruns/0"
-        )
-        return f"mlflow:sqlite:///{name}/mlflow.db"
-
-    return make
-
-
-@pytest.fixture
-def server(disposable_mlflow, empty_database):
-    url, folder = disposable_mlflow
-    with closing(sqlite3.connect(empty_database)) as empty, closing(sqlite3.connect(folder / "mlflow.db")) as served:
-        empty.backup(served)
-    execute(folder / "mlflow.db", "UPDATE experiments SET artifact_location = 'mlflow-artifacts:/0'")
-    shutil.rmtree(folder / "mlartifacts", ignore_errors=True)
-    return f"mlflow:{url}"
 
 
 @pytest.fixture(params=["database", "server"])
@@ -110,24 +81,8 @@ def all_of(outcome, counts=COUNTS):
     return {kind: {outcome: count} for kind, count in counts.items()}
 
 
-def said(report):
-    return [text for entry in report.entities for text in entry.notes + entry.errors] + [it.error for it in report.runs]
-
-
 def note_kinds(report):
     return {note.kind for entry in report.entities for note in entry.note_details}
-
-
-def pushed(source, to, **options):
-    report = trainer_sync.push(source, to, **options)
-    assert report.ok, said(report)
-    return report
-
-
-def is_everything(source, to):
-    report = trainer_sync.verify(source, to, all=True)
-    assert (report.verdicts[0].missing, report.ok) == ({}, True), said(report)
-    return report.verdicts[0].everything
 
 
 def runs_by_name(client):
@@ -168,6 +123,9 @@ def check_models(client, *, is_from_a_folder=False):
     losses = 21 if is_from_a_folder else 20
     assert [len(client.get_metric_history(second, key)) for key in ("loss", "accuracy")] == [losses, 1]
     assert runs["trial-2"].info.user_id == "user-b"
+    assert runs["evaluate"].data.params["model"] == f"models:/{model.model_id}"
+    features = f"runs:/{runs['prepare'].info.run_id}/data/features.csv"
+    assert (runs["trial-2"].data.params["features"], model.params["features"]) == (features, features)
 
 
 def check_prompts_and_traces(client, *, is_from_a_folder=False):
@@ -377,7 +335,6 @@ def test_a_push_that_is_killed_after_each_write_to_a_server_leaves_no_twin_and_s
     """Each attempt gets a few writes further, and for the registry just one."""
     from trainer_sync.backends.mlflow.http import Connection
 
-    pushed(OLD, server, carry="files")
     send, made = Connection.send, set()
 
     def mortal(self, method, endpoint, **options):

@@ -135,6 +135,10 @@ class HasEntities(ABC):
         """The id and the project by which the entities know the item's run. It is cheap, since no run is read."""
 
     @abstractmethod
+    def links_in(self, text: str) -> set[str]:
+        """The last 32 digits of each id in a run's text that may be of a run of this store, or of a linked entity."""
+
+    @abstractmethod
     def entities(self, kind: str, scope: Scope) -> Iterable[Entity]:
         """In the order in which to make them. There may be millions, so read them as they are asked for."""
 

@@ -9,10 +9,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from .. import __version__
-from ..contract import CreatesTogether, Exporter, HasEntities, HasScores, ListsStore
+from ..contract import CreatesTogether, Exporter, HasScores, ListsStore
 from ..errors import UsageError, explain
 from ..model import Entry, Fate, Report, Verdict
-from ..model.run import OWN_TAGS
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
 from ..pipeline.commands.curves_first import CurvesFirst
@@ -27,7 +26,7 @@ from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join.folders import FolderJoiner
 from ..pipeline.join.logs import LogJoiner
-from ..pipeline.read.entities import ids_in
+from ..pipeline.read.links import links_as_written
 from ..pipeline.read.stamps import command_stamp, stamped
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
@@ -171,6 +170,8 @@ class Batch:
         rows = []
         for destination, held in zip(self.destinations, loaded.unchanged, strict=True):
             rows.append([result := unchanged_result(loaded.task, held, destination, options)])
+            if held.manifest:
+                result.links = links_as_written(held.manifest, [chain[0] for chain in held.manifest.links])
             self.context.observer.settled(result)
         return rows
 
@@ -268,8 +269,9 @@ class Batch:
         if loaded.unchanged:
             return self._results_of_unchanged(loaded)
         item, rows = loaded.task.item, []
-        for where in (destination.exporter.location for destination in self.destinations):
-            row = [self._result(run, loaded.task, where) for run in loaded.runs]
+        for destination in self.destinations:
+            where = destination.exporter.location
+            row = [self._result(run, loaded.task, destination) for run in loaded.runs]
             if loaded.error:
                 notes = list(loaded.task.notes)
                 row.append(failure := Result(item.name, item.label, where, notes, loaded.task.location, was_read=False))
@@ -278,13 +280,11 @@ class Batch:
             rows.append(row)
         return rows
 
-    def _result(self, run: SourceRun, task: Task, where: str) -> Result:
+    def _result(self, run: SourceRun, task: Task, destination: Destination) -> Result:
         whole = run.whole
-        result = Result(whole.name, task.item.label, where, list(run.notes), task.location)
+        result = Result(whole.name, task.item.label, destination.exporter.location, list(run.notes), task.location)
         result.running = whole.status == "running"
-        if isinstance(self.context.sources[task.source], HasEntities):
-            tags = [value for name, value in whole.tags.items() if not name.startswith(OWN_TAGS)]
-            result.linked_ids = ids_in([whole.params, tags, whole.description])
+        result.linked_ids = self.entities.named_by(run, destination)
         return result
 
     def transfer(self, run_all: Callable[[list[Task]], list[Result]]) -> list[Result]:

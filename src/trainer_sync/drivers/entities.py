@@ -5,17 +5,26 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ..contract import HasEntities, HoldsEntities, Item, Scope
+from ..contract import HasEntities, HoldsEntities, Scope
 from ..errors import TrainerSyncError
 from ..model import EXPERIMENTS, EntityReport, Entry, Fate
+from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.destination import Destination
-from ..pipeline.commands.entities import Route, chooses_runs, moves, transfer_entities
+from ..pipeline.commands.entities import (
+    Route,
+    chooses_runs,
+    is_same_store,
+    moves,
+    stale_project_links,
+    transfer_entities,
+)
 from ..pipeline.commands.load import Context
 from ..pipeline.discover import Task
-from ..pipeline.notes import warning
+from ..pipeline.read.links import ids_in, texts_of
 from ..pipeline.report import Result
 from ..pipeline.report.entities import EntityResult
 from ..pipeline.retry import retry
+from .relinking import relink, verify_links
 
 log = logging.getLogger("trainer_sync")
 
@@ -24,7 +33,7 @@ class _Store(NamedTuple):
     spec: str
     location: str
     carried: frozenset[str]
-    items: dict[str, Item]
+    tasks: dict[str, Task]
     """Its runs, by label."""
 
 
@@ -56,7 +65,7 @@ class Entities:
         for task in tasks:
             if self._source(task.source):
                 store = self._stores.setdefault(task.source, _Store(task.source, task.location, task.kinds, {}))
-                store.items[task.item.label] = task.item
+                store.tasks[task.item.label] = task
 
     def take_runless(self, tasks: Sequence[Task]) -> list[Task]:
         """The tasks of stores without runs that are no error, since something else of them can go somewhere."""
@@ -70,6 +79,20 @@ class Entities:
         store = _Store(task.source, task.location, task.kinds, {})
         kinds = {kind for destination in self._destinations for kind in self._kinds(store, destination)}
         return any(next(iter(source.entities(kind, self._scope)), None) for kind in kinds - {EXPERIMENTS})
+
+    def named_by(self, run: SourceRun, destination: Destination) -> set[str]:
+        """The ids in its params, tags and description that the destination may have others for."""
+        source, options = self._source(run.task.source), self._context.options
+        if not source or destination not in self._destinations or options.watch:
+            return set()
+        text = "\n".join(texts_of(run.whole).values())
+        if not ids_in(text) or is_same_store(self._context.sources[run.task.source], destination.exporter):
+            return set()
+        try:
+            return source.links_in(text)
+        except Exception:
+            log.debug("The links of %s cannot be told", run.task.item.label, exc_info=True)
+            return ids_in(text)
 
     def before_runs(self) -> None:
         """A project keeps its id only if no run has made it first. Whatever fails here is tried again afterwards."""
@@ -96,26 +119,37 @@ class Entities:
         for store in self._stores.values():
             for destination in self._destinations:
                 where = destination.exporter.location
-                its_runs = [it for it in results if it.destination == where and it.source in store.items]
-                try:
-                    ask = partial(self._kinds, store, destination)
-                    kinds = retry(ask, where, self._context.options.timeout, destination.down.is_set())
-                except TrainerSyncError as error:
-                    self._fail(self._result(store, destination, EXPERIMENTS), error)
-                    continue
-                if not kinds:
-                    continue
-                route = self._route(store, destination, its_runs)
-                for kind in kinds:
-                    self._transfer(store, route, kind)
-                for result in its_runs:
-                    result.notes += warning("stale_links", route.links.changed_among(result.linked_ids))
+                its_runs = [it for it in results if it.destination == where and it.source in store.tasks]
+                self._after_runs(store, destination, its_runs)
+
+    def _after_runs(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> None:
+        options, failure = self._context.options, None
+        try:
+            ask = partial(self._kinds, store, destination)
+            kinds = retry(ask, destination.exporter.location, options.timeout, destination.down.is_set())
+        except TrainerSyncError as error:
+            kinds, failure = [], error
+        if not (kinds or failure or any(run.links for run in runs)):
+            return
+        route = self._route(store, destination, runs)
+        if failure:
+            self._fail(route, self._result(store, destination, EXPERIMENTS), failure)
+        for kind in kinds:
+            self._transfer(store, route, kind)
+        if not route.exporter.relinks:
+            return
+        if entries := stale_project_links(route):
+            self._result(store, destination, EXPERIMENTS).add(entries)
+        if self._context.verb == "verify":
+            verify_links(route, runs)
+        elif not options.dry_run:
+            relink(route, runs, lambda run: store.tasks[run.source])
 
     def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> Route:
         route, source = Route(destination, self._context), self._source(store.spec)
         assert source
         for run in runs:
-            old_id, project = source.known_as(store.items[run.source])
+            old_id, project = source.known_as(store.tasks[run.source].item)
             if project and run.project:
                 route.projects.setdefault(project, run.project)
             if run.run_id or run.outcome == "created":  # in a dry run, that has no id
@@ -139,11 +173,12 @@ class Entities:
         try:
             route.retry(transfer)
         except TrainerSyncError as error:
-            self._fail(result, error)
+            self._fail(route, result, error)
 
-    def _fail(self, result: EntityResult, error: TrainerSyncError) -> None:
+    def _fail(self, route: Route, result: EntityResult, error: TrainerSyncError) -> None:
         log.debug("The %s of %s failed", result.kind, result.location, exc_info=error)
         result.fail(str(error))
+        route.links.is_incomplete = True
         if self._context.verb == "verify":
             result.add([Entry(result.kind, result.location, fate=Fate.NOT_CHECKED)])
 

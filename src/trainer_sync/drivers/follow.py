@@ -62,7 +62,7 @@ class Following(Batch):
             return []
         for key, destination in zip(keys, self.destinations, strict=True):
             cursor = replace(self._cursors[key], source=replace(self._cursors[key].source, task=task))
-            result = self._result(cursor.source, task, destination.exporter.location)
+            result = self._result(cursor.source, task, destination)
             if not (added := cursor.new_in_tail(tail, self.context.options)):
                 break
             del self._cursors[key]

@@ -9,6 +9,9 @@ UNKNOWN = "unknown"
 CHILD_RUNS = "child runs"
 """The kind of a run that is nested under another. The entry's `key` is the child's id."""
 
+LINKS = "links"
+"""The kind of a link to a run or a model that leads nowhere in the destination."""
+
 HELD_BACK = "held back"
 """The kind of a file that has a secret which cannot be masked, or that could not be searched for one."""
 

@@ -190,6 +190,10 @@ class Manifest(BaseModel):
     """A hash of the run's lasting id in its source, if the copy went to the project of that source's name."""
     listed_in: str | None = None
     """A hash of the address of the tree in which its folder was found, by which a deleted folder is noticed."""
+    links: tuple[tuple[str, ...], ...] = ()
+    """For each run or model that it names, the ids that that has had: first in the source, and last here."""
+    awaited_ids: tuple[str, ...] = ()
+    """The params with these ids are not written yet, since the destination could not change them afterwards."""
     stamp: Stamp | None = None
     """Any write that does not bring one takes it away."""
 

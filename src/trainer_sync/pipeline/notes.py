@@ -133,7 +133,9 @@ SENTENCES = {
     "fields_dropped": "{what}: {n:field} deleted in the source, and kept in the copy: {names}",
     "fields_not_taken": "{what}: {n:field} not taken by the destination: {names}",
     "new_ids": "{what}: {n:,} with a new id, which --json lists",
-    "stale_links": "its params or tags name a run or a model by its id in the source, and that has another here",
+    "relinked": "its links to runs and models have the ids that those have here",
+    "stale_links": "this tracker cannot change a param, so a run's or a model's old id stays in {names}",
+    "links_wait": "its params that name a run or a model are sent by the push that brings that one",
     # remove and --replace
     "surplus": "the copy has {what} that the source lacks{why}, which only --force removes: {names}",
     "surplus_lost": "removing the copy also deletes {what} that the source lacks{why}: {names}",

@@ -1,9 +1,11 @@
 """The `mlflow:` source."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,9 @@ from .stamps import run_stamp
 from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
 from .uri import experiment_id_in, open_store
+
+_ID = re.compile(r"(?<![0-9a-f])(\b[md]-)?([0-9a-f]{32})(?![0-9a-f])")
+"""Of a run, or with a prefix, of a logged model or an evaluation dataset."""
 
 
 class _Key(NamedTuple):
@@ -47,6 +52,10 @@ class _Listing:
     without_runs: list[Experiment] = field(default_factory=list)
     bare_groups: list[Header] = field(default_factory=list)
     """The parents that a push made for groups, and that are not read as runs."""
+
+    @cached_property
+    def every_run_id(self) -> set[str]:
+        return {id for ids in self.run_ids.values() for id in ids}
 
 
 def _family(header: Header, headers: Mapping[str, Header], parents: set[str | None]) -> dict[str, Any]:
@@ -261,6 +270,20 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
     def known_as(self, item: Item) -> tuple[str, str | None]:
         key: _Key = item.key
         return key.run_id, key.family["project"]
+
+    def links_in(self, text: str) -> set[str]:
+        return {id for prefix, id in set(_ID.findall(text)) if prefix or self._has_run(id)}
+
+    def _has_run(self, id: str) -> bool:
+        """A checksum looks just like a run's id."""
+        if self._listing and id in self._listing.every_run_id:
+            return True
+        if self._listing and not (self._listing.projects or self._experiment_id):
+            return False
+        try:
+            return not self._store.header(id).deleted
+        except NotFound:
+            return False
 
     def entities(self, kind: str, scope: Scope) -> Iterator[Entity]:
         listing, reader = self._listed(scope), self._store.entity_reader

@@ -110,10 +110,19 @@ class EntityArchive:
                 yield Entity(kind=kind, id=path, name=path, identity=path, fields={}, problem=str(error))
         yield from (self._with_losses(self.read(path)) for path in sorted(positions, key=positions.__getitem__))
 
+    def linked_ids(self) -> Iterator[str]:
+        for kind in self.folders():
+            for path in self.paths(kind):
+                with suppress(PermanentError):  # `entities` reports it
+                    if not (stored := self._stored(path))["is_linked"]:
+                        break  # nor is any other of its kind
+                    yield stored["id"]
+
     @staticmethod
     def _with_losses(entity: Entity) -> Entity:
         others = []
-        if lost := entity.key.keys() - {file.name for file in entity.files()} if entity.key else ():
+        if entity.key:
+            lost = entity.key.keys() - {file.name for file in entity.files()}
             others += [Entry("files", f"{entity.name}: {name}", "it is gone from the archive") for name in sorted(lost)]
         if entity.mark and entity.mark.writing:
             others.append(Entry("files", entity.name, "the push that wrote it was interrupted", fate=Fate.NOT_CHECKED))
@@ -136,10 +145,11 @@ class EntityArchive:
         path = self.path_of(held)
         stored = self._stored(path)
         hashes = stored["files"] | self._uploaded.pop(held.origin, {})
-        for file in held.files() if held.mark and held.mark.writing else ():
-            if file.name not in hashes:  # of a write that was killed
-                with TemporaryDirectory() as folder:
-                    hashes[file.name] = sha256(file.fetch(Path(folder)))
+        if held.mark and held.mark.writing:
+            for file in held.files():
+                if file.name not in hashes:  # of a write that was killed
+                    with TemporaryDirectory() as folder:
+                        hashes[file.name] = sha256(file.fetch(Path(folder)))
         self._store(path, stored | {"mark": mark.dumps(), "files": hashes})
 
     def _index(self, kind: str, runs: Callable[[dict[str, Any]], Iterable[str]]) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """The `parquet:` source."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -108,6 +109,14 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         _, stored = description.held(self._archive.description(item.key), item.key, bool)
         run = Run(name=item.name, tags=stored.get("tags", {}))
         return run.source_id.partition(":")[2], stored.get("project")
+
+    @cached_property
+    def _linked_ids(self) -> set[str]:
+        runs = (self.known_as(Item(name=id, label=id, key=id))[0] for id in self._archive.run_ids())
+        return {id[-32:] for id in (*runs, *self._entities.linked_ids())}
+
+    def links_in(self, text: str) -> set[str]:
+        return self._linked_ids.intersection(re.findall("[0-9a-f]{32}", text))
 
     def entities(self, kind: str, scope: Scope) -> Iterator[Entity]:
         for entity in self._entities.entities(kind):

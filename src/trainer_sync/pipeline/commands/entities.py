@@ -1,21 +1,22 @@
 """`push` and `verify` for what a store holds apart from its runs. Entities stream through in chunks of one kind."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from ...contract import Exporter, HasEntities, HoldsEntities, Source, Wanted
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, explain
 from ...model import EXPERIMENTS, Asset, Entity, Entry, Fate, Mark, digest, listed
-from ...model.ledger import DIFFERENT, MISSING
+from ...model.ledger import DIFFERENT, LINKS, MISSING
 from ...options import Options
 from ...privacy import scrub
 from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
 from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
 from ..plan.entities import Difference, change, compare, final_mark, remembering
-from ..read.entities import Links, outgoing_files
+from ..read.entities import outgoing_files
+from ..read.links import Links, bare, ids_in
 from ..report import Result
 from ..report.entities import EntityResult
 from ..report.verdicts import is_failure
@@ -31,6 +32,10 @@ def chooses_runs(options: Options) -> bool:
     return bool(options.match or options.run or options.is_choosing)
 
 
+def is_same_store(source: Source, exporter: Exporter) -> bool:
+    return exporter.address.partition("?")[0] == source.address
+
+
 def moves(kind: str, source: Source, exporter: Exporter, options: Options, carried: frozenset[str]) -> bool:
     """Whether entities of this kind go there as what they are. Otherwise the ledger has them as the source lists them.
 
@@ -38,7 +43,7 @@ def moves(kind: str, source: Source, exporter: Exporter, options: Options, carri
     """
     if not (isinstance(source, HasEntities) and isinstance(exporter, HoldsEntities)):
         return False
-    if options.watch or "artifacts" not in carried or exporter.address.partition("?")[0] == source.address:
+    if options.watch or "artifacts" not in carried or is_same_store(source, exporter):
         return False
     if kind == EXPERIMENTS and (options.project or chooses_runs(options)):
         return False
@@ -54,6 +59,8 @@ class Route:
     links: Links = field(default_factory=Links)
     projects: dict[str, str] = field(default_factory=dict)
     """Where the runs of each of the source's projects have gone."""
+    ids_in_projects: dict[str, set[str]] = field(default_factory=dict)
+    """Those that the destination's projects have in their fields."""
     is_brief: bool = False
     """Nothing is tried twice."""
 
@@ -61,6 +68,10 @@ class Route:
     def exporter(self) -> HoldsEntities:
         assert isinstance(self.destination.exporter, HoldsEntities)
         return self.destination.exporter
+
+    @property
+    def is_partial(self) -> bool:
+        return chooses_runs(self.context.options) or bool(self.context.options.from_project)
 
     @property
     def masks(self) -> bool:
@@ -76,6 +87,8 @@ class _Pair:
     """A source's entity, and its copy as last read."""
 
     entity: Entity
+    whole: Entity | None = None
+    """The source's, while `entity` lacks the fields that name entities whose ids are not known yet."""
     files: list[Asset] | None = None
     masked: dict[str, object] = field(default_factory=dict)
     held: Entity | None = None
@@ -108,11 +121,49 @@ class _Pair:
 
 def transfer_entities(route: Route, entities: Iterable[Entity], result: EntityResult) -> None:
     command = _verify if route.context.verb == "verify" else _push
-    chosen = _chosen(route, entities, result)
-    while chunk := [_Pair(entity) for entity in islice(chosen, _CHUNK)]:
-        raise_if_stopped()
+    unfinished = []
+    for chunk in _chunks(_paired(route, _chosen(route, entities, result))):
         _one_by_one_on_failure(route, command, chunk, result)
+        unfinished += [pair for pair in chunk if pair.whole]
+    for chunk in _chunks(_completed(route, unfinished, result)):
+        _one_by_one_on_failure(route, command, chunk, result)
+
+
+def _chunks(pairs: Iterator[_Pair]) -> Iterator[list[_Pair]]:
+    while chunk := list(islice(pairs, _CHUNK)):
+        raise_if_stopped()
+        yield chunk
         shutdown.progressed.set()
+
+
+def _paired(route: Route, entities: Iterator[Entity]) -> Iterator[_Pair]:
+    """A model may name another model, or itself. That field waits until the whole kind is there."""
+    if (first := next(entities, None)) is None:
+        return
+    entities = chain([first], entities)
+    if not (first.is_linked and route.exporter.relinks):
+        yield from (_Pair(_for_destination(route, entity)) for entity in entities)
+        return
+    of_the_kind = list(entities)
+    ids = {bare(entity.id) for entity in of_the_kind}
+    for entity in of_the_kind:
+        waiting_paths = {path for path, value in entity.fields.items() if not ids.isdisjoint(ids_in(value))}
+        yield _Pair(_for_destination(route, _without(entity, waiting_paths)), entity if waiting_paths else None)
+
+
+def _completed(route: Route, pairs: list[_Pair], result: EntityResult) -> Iterator[_Pair]:
+    for pair in pairs:
+        assert pair.whole
+        if route.context.verb != "verify" and (awaited := route.links.awaited_by(pair.whole)):
+            _fail(route, pair, f"{pair.entity.name} waits for {awaited}, which has failed.", result)
+        else:
+            yield replace(pair, entity=_for_destination(route, pair.whole), whole=None)
+
+
+def stale_project_links(route: Route) -> list[Entry]:
+    """A project is shared by all who push to it, so its tags are never rewritten."""
+    cause = "its description or tags name a run or a model that has another id there"
+    return [Entry(LINKS, name, cause) for name, ids in route.ids_in_projects.items() if route.links.changed_among(ids)]
 
 
 def _one_by_one_on_failure(
@@ -130,13 +181,15 @@ def _one_by_one_on_failure(
         raise
     except TrainerSyncError as error:
         if len(chunk) == 1:
-            _fail(route, chunk[0].entity, f"{chunk[0].entity.name}: {error}", result)
+            _fail(route, chunk[0], f"{chunk[0].entity.name}: {error}", result)
             return
         for pair in chunk:
             _one_by_one_on_failure(route, command, [pair], result)
 
 
-def _fail(route: Route, entity: Entity, error: str, result: EntityResult) -> None:
+def _fail(route: Route, pair: _Pair, error: str, result: EntityResult) -> None:
+    entity = pair.entity
+    pair.whole = None  # it gets no second turn
     result.fail(error)
     if route.context.verb == "verify":
         result.add([Entry(entity.kind, entity.name, fate=Fate.NOT_CHECKED)])
@@ -145,10 +198,9 @@ def _fail(route: Route, entity: Entity, error: str, result: EntityResult) -> Non
 
 
 def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> Iterator[Entity]:
-    """Those that can go, each as the destination is to have it. The result gets all that is left out."""
+    """Those that can go. The result gets all that is left out."""
     options, links = route.context.options, route.links
-    is_partial = chooses_runs(options) or bool(options.from_project)
-    fate = Fate.NOT_CHOSEN if is_partial else Fate.LOST
+    fate = Fate.NOT_CHOSEN if route.is_partial else Fate.LOST
     for entity in entities:
         absent = [need for need in entity.needs if need.id not in links.arrived]
         if chooses_runs(options) and entity.run not in links.arrived:
@@ -156,18 +208,18 @@ def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> I
         elif entity.problem:
             _leave(route, Entry(entity.kind, entity.name, entity.problem), result)
         elif route.context.verb != "verify" and (awaited := links.awaited_by(entity)):
-            _fail(route, entity, f"{entity.name} waits for {awaited}, which has failed.", result)
+            _fail(route, _Pair(entity), f"{entity.name} waits for {awaited}, which has failed.", result)
         elif any(need.field is None for need in absent):
             _leave(route, Entry(entity.kind, entity.name, "a run or a model that it needs is not", fate=fate), result)
         else:
             paths = {need.field for need in absent}
-            result.add(Entry("links", f"{entity.name}: {path}", "that run is not", fate=fate) for path in paths)
+            result.add(Entry(LINKS, f"{entity.name}: {path}", "that run is not", fate=fate) for path in paths)
             result.add(entity.others)
-            yield _for_destination(route, replace(entity, fields=_without(entity, paths)))
+            yield _without(entity, paths)
 
 
-def _without(entity: Entity, paths: set[str | None]) -> dict[str, object]:
-    return {path: value for path, value in entity.fields.items() if path not in paths}
+def _without(entity: Entity, paths: Collection[str | None]) -> Entity:
+    return replace(entity, fields={path: value for path, value in entity.fields.items() if path not in paths})
 
 
 def _leave(route: Route, entry: Entry, result: EntityResult) -> None:
@@ -189,6 +241,8 @@ def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
         pair.held, pair.difference = held, compare(entity, held, pair.masked if route.masks else None)
         if pair.files is None:
             pair.files = outgoing_files(entity, route.links.in_text, masks=route.masks)
+        if held and entity.kind == EXPERIMENTS:
+            route.ids_in_projects[held.name] = ids_in(held.fields)
         if held and entity.is_linked and held.origin == entity.origin:
             route.links.add(entity.id, held.id if route.exporter.relinks else entity.id)
 
@@ -210,7 +264,8 @@ def _push(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
         with _locked(route, work[0].entity):
             _write(route, _plan(route, work))
     for pair in chunk:
-        _report_push(route, pair, result)
+        if not pair.whole:
+            _report_push(route, pair, result)
 
 
 def _announce(route: Route, work: list[_Pair], result: EntityResult) -> None:
@@ -298,7 +353,7 @@ def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
     entity, held, difference = pair.entity, pair.held, pair.difference
     is_dry_run = route.context.options.dry_run
     if pair.refusal:
-        _fail(route, entity, f"{result.destination} {pair.refusal}", result)
+        _fail(route, pair, f"{result.destination} {pair.refusal}", result)
         return
     result.outcomes[_outcome(pair, is_dry_run=is_dry_run)] += 1
     result.bytes += sum(file.size for file in pair.unsettled) if is_dry_run else pair.sent.bytes
@@ -350,7 +405,9 @@ def _minus_copy(pair: _Pair) -> list[Entry]:
 def _verify(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
     _look_up(route, chunk)
     carried = frozenset({result.kind, "files"})
-    for pair, entries in [(pair, _minus_copy(pair)) for pair in chunk]:
+    # All are compared before any is reported, since a fault has the chunk tried again.
+    compared = [(pair, _minus_copy(pair)) for pair in chunk if not pair.whole]
+    for pair, entries in compared:
         fails = any(is_failure(entry, route.context.options, carried) for entry in entries)
         if pair.held:
             result.outcomes["different" if fails else "identical"] += 1

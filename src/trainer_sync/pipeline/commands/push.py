@@ -13,10 +13,12 @@ from ..notes import from_plugin, remark, warning
 from ..plan import Plan, Target, plan
 from ..plan.fitting import own_files
 from ..plan.labels import changed_labels
+from ..plan.links import Linking, with_links
 from ..plan.points import count_points
 from ..plan.relabelling import plan_closing
 from ..plan.renaming import with_its_name
 from ..read.copy import CopyContents
+from ..read.links import links_as_written
 from ..report import Result
 from ..report.entries import left_behind
 from .abandoned import can_keep_table, table_to_send
@@ -78,6 +80,8 @@ def _report(transfer: Transfer, work: Plan, held: Held) -> None:
     result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
     result.notes += work.notes
     record_match(transfer, held, owned=True)
+    if held.manifest:
+        result.links = links_as_written(held.manifest, result.linked_ids)
     if result.outcome == "created":
         mention_live_run(transfer)
     result.notes += from_plugin([transfer.exporter.note])
@@ -181,7 +185,7 @@ def plan_write(transfer: Transfer, match: Match) -> Plan:
     parent = transfer.catalog.parent_of(run, is_new=not match.copy) if exporter.limits.parents else run.whole.parent
     # A label that the source has changed may have been edited in the copy too, which only reading it shows.
     before = match.copy.manifest if match.copy and not match.stored else None
-    if before and changed_labels(run.chosen.but(parent=parent), before, exporter.limits):
+    if before and (transfer.settled_ids or changed_labels(run.chosen.but(parent=parent), before, exporter.limits)):
         match = find_match(transfer, by_content=True)
     is_its_own = transfer.project in (run.whole.project, f"{run.whole.entity}/{run.whole.project}")
     former = None if transfer.options.project or is_its_own else run.whole.project
@@ -203,7 +207,15 @@ def plan_write(transfer: Transfer, match: Match) -> Plan:
         work.manifest = work.manifest.but(
             replaces=(project, old.id), generation=generation, former_origins=tuple(dict.fromkeys(origins))
         )
-    return with_stamp(transfer, match, _through_renames(transfer, match, work))
+    return with_stamp(transfer, match, _through_renames(transfer, match, _with_links(transfer, match, work)))
+
+
+def _with_links(transfer: Transfer, match: Match, work: Plan) -> Plan:
+    if match.kind == "original":
+        return work
+    stored_texts = transfer.stored_texts.get(match.copy.id) if match.copy and match.stored else None
+    linking = Linking(transfer.result.linked_ids, transfer.settled_ids, stored_texts)
+    return with_links(work, transfer.run.chosen, linking, transfer.exporter.limits)
 
 
 def _through_renames(transfer: Transfer, match: Match, work: Plan) -> Plan:

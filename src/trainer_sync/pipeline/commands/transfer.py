@@ -25,6 +25,7 @@ from ..plan.points import after_write
 from ..read import restore
 from ..read.contents import Contents
 from ..read.copy import CopyContents
+from ..read.links import Place, in_ids_of, texts_of
 from ..report import Result
 from ..retry import attempts, retry
 from .carrying import run_contents
@@ -56,6 +57,10 @@ class Transfer:
     """What those plans had, and has turned out to have a secret."""
     stamped_run: SourceRun | None = None
     """The run as it was read after its task's stamp was taken, if it is that task's only one."""
+    settled_ids: dict[str, str | None] = field(default_factory=dict)
+    """As in `Linking`. They are known only when a run is pushed for its links, after all others."""
+    stored_texts: dict[str, dict[Place, str]] = field(default_factory=dict)
+    """Of each held run that has been read, with the destination's ids in them."""
     may_be_fragment: bool = False
     is_attempting: bool = False
     has_read_recorded_logs: bool = False
@@ -288,10 +293,12 @@ def find_present_match(transfer: Transfer, *, by_content: bool = False) -> Match
 
 
 def _stored(transfer: Transfer, held: Held) -> Run:
-    """A held run. In a dry run it has what the plans so far would have added."""
+    """A held run, with the source's ids in its links. In a dry run it has what the plans so far would have added."""
     catalog, found = transfer.catalog, Run(name=held.name)
     if catalog.run_id(held):
         found = restore(transfer.exporter.read(held.id), keep_score_points=True)
+        transfer.stored_texts[held.id] = texts_of(found)
+        found = in_ids_of(transfer.run.whole, found)
     for task, position in catalog.planned.get(held.id, ()):
         for source in (transfer.context.reload(task) or [])[position : position + 1]:
             found = after_write(found, source.chosen, transfer.exporter.limits)

@@ -20,6 +20,7 @@ from ..plan.labels import DESCRIPTION, NAME, is_derived, labels_of, was_written
 from ..plan.points import count_points, forced_changes
 from ..read.contents import Contents, source_contents
 from ..read.copy import CopyContents
+from ..read.links import links_as_stored
 from ..report.entries import differences
 from ..report.verdicts import is_carried, is_failure
 from .live import live_run_instead, minus_live_run
@@ -156,6 +157,7 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
 
     result.points = count_points(run, limits)
     if manifest:
+        result.links = links_as_stored(ours.run, manifest, transfer.stored_texts[match.held.id], result.linked_ids)
         result.notes += remark(
             "tags_deleted", names=_deleted_tags(run, stored, manifest, limits) if match.is_followed else []
         )

@@ -12,7 +12,7 @@ from ...model.attempt import has_only_points
 from ...storage import is_stray
 from ..apply.uploads import plain_path
 from ..assemble import SourceRun
-from ..plan.fitting import fitted_description, fitted_params, fitted_tags, own_files
+from ..plan.fitting import fitted_run, own_files
 from ..read.contents import Contents
 from ..read.copy import CopyContents
 from ..read.scratch import two_scratch_folders
@@ -25,11 +25,7 @@ def _by_identity(assets: Collection[Asset]) -> dict[Identity, Asset]:
 
 def source_ledger(run: Run, contents: Contents, limits: Limits, folder: Path | None = None) -> Ledger:
     """What the destination would cut is in one of our own files, and counts there."""
-    fitted = run.but(
-        params=fitted_params(run, limits).values,
-        tags=fitted_tags(run, limits).values,
-        description=fitted_description(run, limits),
-    )
+    fitted = fitted_run(run, limits)
     assets = _by_identity([*contents.assets, *own_files(run, limits)])
     return Ledger(fitted, assets, _by_identity(contents.parts), contents.not_carried, is_source=True, folder=folder)
 

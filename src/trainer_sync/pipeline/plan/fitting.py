@@ -65,6 +65,14 @@ def label_notes(run: Run, limits: Limits) -> list[Note]:
     return fitted_tags(run, limits).notes + warning("description_cut", is_cut, most=limits.max_tag_length)
 
 
+def fitted_run(run: Run, limits: Limits) -> Run:
+    return run.but(
+        params=fitted_params(run, limits).values,
+        tags=fitted_tags(run, limits).values,
+        description=fitted_description(run, limits),
+    )
+
+
 def fitted_project_tags(run: Run, limits: Limits, same_project: bool) -> Fitted:
     """They describe one project, so they do not follow a run into another."""
     if not (limits.project_tags and same_project):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from ...model import Entry, Note, NoteDetail, Outcome, RunReport
 from ...model.values import json_safe
 from ...privacy import Kind, mask, scrub
+from ..read.links import Link
 from .verdicts import fates
 
 _MOST_ITEMS = 100
@@ -45,7 +46,9 @@ class Result:
     """The difference of two ledgers, after `verify`, `remove` or `--replace`."""
     ledger: dict[str, dict[str, int]] = field(default_factory=dict)
     linked_ids: set[str] = field(default_factory=set)
-    """The ids of the runs and models that its params and tags name."""
+    """The source's ids of the runs and models that its params, tags and description name."""
+    links: list[Link] = field(default_factory=list)
+    """What its copy has for those."""
     source_id: str | None = None
     digests: dict[str, str] = field(default_factory=dict)
     fingerprint: str | None = None
@@ -59,6 +62,11 @@ class Result:
         """Only those that are not copied are kept, since a command holds all its results."""
         self.ledger = fates(self.entries)
         self.entries = [replace(entry, key=None) for entry in self.entries if not entry.is_copied]
+
+    def add_entries(self, entries: list[Entry]) -> None:
+        """After `count_entries`, for kinds that it has not counted."""
+        self.ledger |= fates(entries)
+        self.entries += entries
 
     def entry(self) -> RunReport:
         error = self.error

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...model import Entry, Fate, Verdict
-from ...model.ledger import HELD_BACK
+from ...model.ledger import HELD_BACK, LINKS
 from ...options import Options
 from ...privacy import Kind, scrub
 
@@ -21,6 +21,7 @@ _ALWAYS_CARRIED = frozenset(
         "texts",
         "abandoned points",
         HELD_BACK,
+        LINKS,
     }
 )
 

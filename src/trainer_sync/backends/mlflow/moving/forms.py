@@ -343,6 +343,7 @@ def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: I
         fields=fields,
         details=details,
         projects=tuple(sorted(projects)),
+        is_linked=True,
         mark=Mark.loads(tags.get(MARK)),
     )
 
