@@ -188,6 +188,19 @@ def test_a_teams_code_goes_on_working_in_a_new_database_with_the_same_ids(old, d
     check_team_can_work(new)
 
 
+def with_new_fields(endpoint, reply):
+    """One in each logged model, and in the versions, spans and records of each registered model, trace and dataset."""
+    beside = {
+        "logged-models/search": b'"creation_timestamp_ms"',
+        "model-versions/search": b'"current_stage"',
+        "traces/batchGet": b'"start_time_unix_nano"',
+    }
+    for ending, field in beside.items():
+        if endpoint.endswith(ending):
+            return reply.replace(field, b'"reviewer": "user-c", ' + field)
+    return reply.replace(rb"\"inputs\"", rb"\"weight\": 2, \"inputs\"") if endpoint.endswith("/records") else reply
+
+
 def test_a_teams_code_goes_on_working_on_a_server_that_another_team_uses_and_can_move_on(old, server, database):
     theirs = client_of(server)
     experiment = theirs.create_experiment("fraud")
@@ -217,6 +230,10 @@ def test_a_teams_code_goes_on_working_on_a_server_that_another_team_uses_and_can
     onward = database()
     pushed(server, onward)
     assert is_everything(server, onward)
+    with Proxy(server.removeprefix("mlflow:")) as proxy:
+        proxy.rewrite = with_new_fields
+        missing = trainer_sync.verify(f"mlflow:{proxy.url}", onward, all=True).verdicts[0].missing
+    assert missing == {"unknown": 4 + 3 + 3 + 1}
     assert ids_in(client_of(onward)) == ids_in(theirs)
     check_team_can_work(server)
     check_team_can_work(onward)
@@ -316,6 +333,38 @@ def test_the_copy_follows_the_source_and_keeps_what_the_team_has_changed_in_it(o
     old.set_registered_model_alias("churn", "champion", "8")
     assert outcomes(trainer_sync.push(OLD, new))["registered models"] == {"failed": 1}
     assert int(copy.get_model_version_by_alias("churn", "champion").version) == 6
+
+
+@pytest.mark.parametrize("kind", ["database", "server", "archive"])
+def test_a_renamed_model_gets_no_twin_and_what_is_deleted_stays_and_is_named(old, database, request, kind):
+    new = "parquet:archive" if kind == "archive" else database()
+    if kind == "server":
+        new = request.getfixturevalue("server")
+    pushed(OLD, new)
+    old.rename_registered_model("churn", "retention")
+    old.create_registered_model("churn")
+    [(trace, experiment), *_] = execute(Path("old/mlflow.db"), "SELECT request_id, experiment_id FROM trace_info")
+    old.delete_traces(str(experiment), trace_ids=[trace])
+    old.delete_logged_model(old.search_logged_models([str(experiment)])[0].model_id)
+    old.delete_dataset(old.search_datasets()[0].dataset_id)
+    execute(Path("old/mlflow.db"), "DELETE FROM registered_models WHERE name = 'support'")
+    report = pushed(OLD, new)
+    assert outcomes(report)["registered models"] == {"extended": 1, "created": 1}
+    notes = [(entry.kind, note) for entry in report.entities for note in entry.note_details]
+    deleted = {kind: note.count for kind, note in notes if note.kind == "entities_deleted"}
+    assert deleted == dict.fromkeys(("logged models", "prompts", "traces", "evaluation datasets"), 1)
+    if kind == "archive":
+        pushed(new, new := database())
+    copy = client_of(new)
+    assert (versions(copy, "retention"), versions(copy)) == ([1, 3, 4], [])
+    assert int(copy.get_model_version_by_alias("retention", "champion").version) == 3
+    assert copy.get_trace(trace, display=False)
+
+    copy.rename_registered_model("retention", "loyalty")
+    old.set_registered_model_alias("retention", "champion", "4")
+    pushed(OLD, new)
+    assert sorted(model.name for model in copy.search_registered_models()) == ["churn", "loyalty"]
+    assert int(copy.get_model_version_by_alias("loyalty", "champion").version) == 4
 
 
 def test_a_registry_name_that_is_somebody_elses_is_refused_and_all_else_arrives(old, database):

@@ -89,7 +89,7 @@ def _entity_lines(report: Report) -> Iterator[str]:
             continue
         yield "\n" + wrapped(f"Besides runs, in {destination}", rest="    ")
         for entry in entries:
-            outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in entry.outcomes.items())
+            outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in entry.outcomes.items()) or "none"
             yield f"  {entry.kind}: {outcomes}" + (f" ({counted(entry.bytes, 'byte')} of files)" if entry.bytes else "")
             for note in entry.note_details:
                 yield wrapped(note.text, f"    {note.level + ':':<9}")

@@ -167,6 +167,10 @@ class HoldsEntities(ABC):
         """For each, the one with its `origin` as it is now, or else one that takes its place, as by having its name."""
 
     @abstractmethod
+    def marks(self, kind: str, projects: Collection[str], but: Collection[str]) -> Iterable[tuple[str, Mark]]:
+        """The name and mark of each that has one, but for these origins. It may omit those of other projects."""
+
+    @abstractmethod
     def put_entities(self, changes: Sequence[Change]) -> None:
         """Store the marks first. A field that this store cannot take is left out, and the engine reports that."""
 

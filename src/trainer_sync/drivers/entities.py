@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..contract import HasEntities, HoldsEntities, Scope
 from ..errors import TrainerSyncError
-from ..model import EXPERIMENTS, EntityReport, Entry, Fate
+from ..model import EXPERIMENTS, EntityReport, Entry, Fate, digest
 from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.entities import (
@@ -18,6 +18,7 @@ from ..pipeline.commands.entities import (
     stale_project_links,
     transfer_entities,
 )
+from ..pipeline.commands.entity_mirror import mirror_kind
 from ..pipeline.commands.load import Context
 from ..pipeline.discover import Task
 from ..pipeline.read.links import ids_in, texts_of
@@ -53,6 +54,9 @@ class Entities:
     @property
     def _scope(self) -> Scope:
         return Scope(projects=tuple(self._context.options.from_project))
+
+    def _address(self, store: _Store) -> str:
+        return digest(self._context.sources[store.spec].address)
 
     def _kinds(self, store: _Store, destination: Destination) -> list[str]:
         source, options = self._context.sources[store.spec], self._context.options
@@ -103,7 +107,7 @@ class Entities:
                 if self._context.options.scheduler and destination.exporter.unshareable:
                     continue  # the command is about to be refused
                 try:
-                    self._make_projects(store, Route(destination, self._context, is_brief=True))
+                    self._make_projects(store, Route(destination, self._context, self._address(store), is_brief=True))
                 except Exception as error:
                     log.debug("The experiments of %s failed", store.location, exc_info=error)
 
@@ -146,7 +150,8 @@ class Entities:
             relink(route, runs, lambda run: store.tasks[run.source])
 
     def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> Route:
-        route, source = Route(destination, self._context), self._source(store.spec)
+        route = Route(destination, self._context, self._address(store))
+        source = self._source(store.spec)
         assert source
         for run in runs:
             old_id, project = source.known_as(store.tasks[run.source].item)
@@ -168,7 +173,7 @@ class Entities:
 
         def transfer() -> None:
             result.begin_again()
-            transfer_entities(route, source.entities(kind, self._scope), result)
+            mirror_kind(route, source.entities(kind, self._scope), result)
 
         try:
             route.retry(transfer)
@@ -196,4 +201,5 @@ class Entities:
 
     def reports(self) -> list[EntityReport]:
         has_ledger = self._context.verb == "verify"
-        return [result.entry(has_ledger=has_ledger) for result in self._results.values() if +result.outcomes]
+        reports = (result.entry(has_ledger=has_ledger) for result in self._results.values())
+        return [report for report in reports if report.outcomes or report.notes]

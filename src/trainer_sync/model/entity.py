@@ -28,6 +28,11 @@ class Mark(NamedTuple):
     files: str | None = None
     """A digest of the source's listing of its files, when they were last compared."""
 
+    follows: str | None = None
+    """A hash of the address of the source that it came from."""
+    birth: str | None = None
+    """That of its original."""
+
     def dumps(self) -> str:
         return json.dumps({name: it for name, it in self._asdict().items() if it}, separators=(",", ":"))
 
@@ -57,6 +62,8 @@ class Entity:
     name: str
     identity: str
     """Tells it from every other of its kind, in any store."""
+    birth: str | None = None
+    """Where the name is part of the identity: what a rename leaves of it, such as the time of creation."""
     fields: Mapping[str, Any]
     """JSON data, by a path such as `tags/team`. Each field follows the source, or stays as it was edited, on its own.
     A string is masked as a setting with the path's last part for a name, and anything else as logged data."""

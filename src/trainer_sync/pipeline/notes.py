@@ -131,6 +131,7 @@ SENTENCES = {
     "fields_both_changed": "{what}: {n:field} changed in both the source and the copy, so the copy keeps its value: "
     "{names}",
     "fields_dropped": "{what}: {n:field} deleted in the source, and kept in the copy: {names}",
+    "entities_deleted": "{what}: {n:,} deleted in the source, and kept in the copy: {names}",
     "fields_not_taken": "{what}: {n:field} not taken by the destination: {names}",
     "new_ids": "{what}: {n:,} with a new id, which --json lists",
     "relinked": "its links to runs and models have the ids that those have here",

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -392,6 +392,9 @@ class MlflowExporter(
 
     def find_entities(self, wanted: Sequence[Entity]) -> list[Entity | None]:
         return self._holder.find(wanted)
+
+    def marks(self, kind: str, projects: Collection[str], but: Collection[str]) -> Iterator[tuple[str, Mark]]:
+        return ((name, mark) for name, mark in self._holder.marks(kind, projects) if mark.origin not in but)
 
     def put_entities(self, changes: Sequence[Change]) -> None:
         self._holder.put(changes)

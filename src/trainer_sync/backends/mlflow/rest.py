@@ -1,7 +1,7 @@
 """The REST API of a tracking server, and what is known of the service behind it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -41,6 +41,20 @@ def entries(owner: dict[str, Any], field: str) -> dict[str, str]:
 def unknown_fields(found: dict[str, Any], known: str) -> list[str]:
     """Those with a value, apart from the names in `known`."""
     return [name for name, value in found.items() if name not in known.split() and value not in (None, "", [], {})]
+
+
+def unknown_paths(part: Any, known: Mapping[str, str], path: str = "") -> Iterator[str]:
+    """`known` has the names in each part of a reply, by its path. A part that it lacks is not looked into."""
+    if path not in known:
+        return
+    if isinstance(part, list):
+        for element in part:
+            yield from unknown_paths(element, known, path)
+    elif isinstance(part, dict):
+        prefix = f"{path}." if path else ""
+        yield from (prefix + name for name in unknown_fields(part, known[path]))
+        for name, inner in part.items():
+            yield from unknown_paths(inner, known, prefix + name)
 
 
 def experiment_from(found: dict[str, Any]) -> Experiment:

@@ -20,7 +20,7 @@ from .entities import (
     unknown,
 )
 from .http import Refused, Unsupported
-from .rest import V3, Api, header_from, unknown_fields
+from .rest import V3, Api, header_from, unknown_paths
 from .server_entities import model_from, version_from
 from .store import Experiment, Header
 from .tags import PARENT
@@ -67,25 +67,13 @@ _EXPERIMENTS_A_SEARCH = 100
 _MOST_COUNTED = 5000
 
 
-def _unknown_in(part: Any, path: str) -> Iterator[str]:
-    """The paths of the fields that `_FIELDS` lacks."""
-    if isinstance(part, list):
-        for element in part:
-            yield from _unknown_in(element, path)
-    elif isinstance(part, dict) and path in _FIELDS:
-        prefix = f"{path}." if path else ""
-        yield from (prefix + name for name in unknown_fields(part, _FIELDS[path]))
-        for name, inner in part.items():
-            yield from _unknown_in(inner, prefix + name)
-
-
 class ServerLedger:
     def __init__(self, api: Api, experiments: Callable[[], list[Experiment]]) -> None:
         self._api, self._experiments = api, experiments
 
     def in_run(self, run: Header) -> Iterator[Entry]:
         found = self._api.run(run.id)
-        for path in dict.fromkeys(_unknown_in(found, "")):
+        for path in dict.fromkeys(unknown_paths(found, _FIELDS)):
             yield unknown(f"the field {path}")
         points = (found.get("data") or {}).get("metrics") or []
         links = [*points, *(found.get("inputs") or {}).get("model_inputs", ())]

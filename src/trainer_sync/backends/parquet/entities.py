@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -109,6 +109,14 @@ class EntityArchive:
             except PermanentError as error:
                 yield Entity(kind=kind, id=path, name=path, identity=path, fields={}, problem=str(error))
         yield from (self._with_losses(self.read(path)) for path in sorted(positions, key=positions.__getitem__))
+
+    def marks(self, kind: str, but: Collection[str]) -> Iterator[tuple[str, Mark]]:
+        for path in self.paths(kind):
+            if path.rpartition("/")[2] not in but:
+                with suppress(PermanentError):  # `find` reports it
+                    stored = self._stored(path)
+                    if mark := Mark.loads(stored["mark"]):
+                        yield stored["name"], mark
 
     def linked_ids(self) -> Iterator[str]:
         for kind in self.folders():

@@ -191,6 +191,9 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
     def find_entities(self, wanted: Sequence[Entity]) -> list[Entity | None]:
         return [self._entities.find(entity) for entity in wanted]
 
+    def marks(self, kind: str, projects: Collection[str], but: Collection[str]) -> Iterator[tuple[str, Mark]]:
+        return self._entities.marks(kind, but)
+
     def put_entities(self, changes: Sequence[Change]) -> None:
         for change in changes:
             self._entities.put(change.entity, change.held)

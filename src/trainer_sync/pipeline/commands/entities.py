@@ -56,9 +56,13 @@ class Route:
 
     destination: Destination
     context: Context
+    source: str
+    """A hash of its address."""
     links: Links = field(default_factory=Links)
     projects: dict[str, str] = field(default_factory=dict)
     """Where the runs of each of the source's projects have gone."""
+    visited_projects: set[str] = field(default_factory=set)
+    """Where its entities have gone."""
     ids_in_projects: dict[str, set[str]] = field(default_factory=dict)
     """Those that the destination's projects have in their fields."""
     is_brief: bool = False
@@ -230,7 +234,8 @@ def _leave(route: Route, entry: Entry, result: EntityResult) -> None:
 
 def _for_destination(route: Route, entity: Entity) -> Entity:
     exporter, chosen = route.destination.exporter, route.context.options.project or None
-    projects = (route.projects.get(name) or exporter.project(chosen, name) or name for name in entity.projects)
+    projects = [route.projects.get(name) or exporter.project(chosen, name) or name for name in entity.projects]
+    route.visited_projects.update(projects)
     return replace(route.links.applied_to(entity), projects=tuple(dict.fromkeys(projects)))
 
 
@@ -292,7 +297,8 @@ def _put(route: Route, work: Sequence[_Pair]) -> None:
         return
     route.destination.check_leases()
     route.context.has_written = True
-    route.exporter.put_entities([change(it.entity, it.held, it.difference, masks=route.masks) for it in work])
+    changes = [change(it.entity, it.held, it.difference, route.source, masks=route.masks) for it in work]
+    route.exporter.put_entities(changes)
     _look_up(route, work)
     if lost := [pair.entity.name for pair in work if pair.held is None]:
         raise TemporaryError(f"{route.destination.exporter.location} does not return {listed(lost)}. Push again.")

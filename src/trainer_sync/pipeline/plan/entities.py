@@ -75,9 +75,11 @@ def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) 
     return found
 
 
-def change(entity: Entity, held: Entity | None, difference: Difference, *, masks: bool) -> Change:
+def change(entity: Entity, held: Entity | None, difference: Difference, source: str, *, masks: bool) -> Change:
+    """`source` is as in `Mark.follows`."""
     values = {**(held.values if held else {}), **difference.send}
-    mark = (held and held.mark) or Mark(entity.origin, entity.id)
+    birth = entity.mark.birth if entity.mark else entity.birth
+    mark = (held and held.mark) or Mark(entity.origin, entity.id, follows=source, birth=birth)
     # Or a push after a kill would take them for what this write has left unfinished.
     mark = remembering(mark, dict.fromkeys(difference.both_changed, "\0somebody else's"))
     goal = replace(

@@ -39,9 +39,16 @@ class EntityResult:
     def mention(self, note_kind: str, name: str, paths: list[str]) -> None:
         """For a note about fields of an entity."""
         if paths:
-            self._counts[note_kind] += len(paths)
-            if len(names := self._names.setdefault(note_kind, [])) < _MOST_NAMES:
-                names.append(f"{name} ({listed(paths, 3)})")
+            self._count(note_kind, f"{name} ({listed(paths, 3)})", len(paths))
+
+    def mention_deleted(self, name: str) -> None:
+        self._count("entities_deleted", name, 1)
+
+    def _count(self, note_kind: str, name: str, count: int) -> None:
+        self._counts[note_kind] += count
+        names = self._names.setdefault(note_kind, [])
+        if len(names) < _MOST_NAMES:
+            names.append(name)
 
     def fail(self, error: str) -> None:
         self.outcomes["failed"] += 1
@@ -62,7 +69,7 @@ class EntityResult:
         notes = absent(self.entries)
         notes += remark("masked_entries", names=[entry.name for entry in self.entries if entry.fate is Fate.MASKED])
         for kind, names in self._names.items():
-            note = remark if kind in ("fields_edited", "fields_dropped") else warning
+            note = remark if kind in ("fields_edited", "fields_dropped", "entities_deleted") else warning
             notes += note(kind, self._counts[kind], what=self.kind, names=names)
         return notes + remark("new_ids", len(self.new_ids), what=self.kind)
 

@@ -1,7 +1,7 @@
 """What a kind of store does for its entities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,6 +86,10 @@ class Holder(ABC):
     def _find_traces(self, wanted: Sequence[Entity]) -> Iterable[Entity]: ...
 
     @abstractmethod
+    def _marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterable[tuple[str, str | None]]:
+        """Names, each with its mark's tag. It reads no more of them, and is not asked for logged models."""
+
+    @abstractmethod
     def _put(self, kind: str, changes: Sequence[Change]) -> None: ...
 
     @abstractmethod
@@ -112,7 +116,7 @@ class Holder(ABC):
         if kind == EXPERIMENTS:
             return [self._find_experiment(entity) for entity in wanted]
         if kind in (REGISTERED_MODELS, PROMPTS):
-            return [next(iter(self._reader.registry(entity.name)), None) for entity in wanted]
+            return self._find_registered(wanted)
         if kind == TRACES:
             by_id = {held.id: held for held in self._find_traces(wanted)}
             return [by_id.get(entity.id) for entity in wanted]
@@ -120,6 +124,43 @@ class Holder(ABC):
         found = self._find_models(wanted) if kind == LOGGED_MODELS else self._reader.datasets(origins)
         by_origin = {held.origin: held for held in found if held.origin in origins}
         return [by_origin.get(entity.origin) for entity in wanted]
+
+    def marks(self, kind: str, projects: Collection[str]) -> Iterator[tuple[str, Mark]]:
+        experiments = []
+        if kind in (LOGGED_MODELS, TRACES):
+            experiments = [it for it in map(self._store.experiment, projects) if it and not it.deleted]
+        if kind == LOGGED_MODELS:
+            yield from ((model.name, model.mark) for model in self._reader.models(experiments, ()) if model.mark)
+            return
+        for name, text in self._marks(kind, [experiment.id for experiment in experiments]):
+            if mark := Mark.loads(text):
+                yield name, mark
+
+    def _registered(self, name: str) -> Entity | None:
+        return next(iter(self._reader.registry(name)), None)
+
+    def _find_registered(self, wanted: Sequence[Entity]) -> list[Entity | None]:
+        """Either side may have been renamed."""
+        found, names = list[Entity | None](), None
+        for entity in wanted:
+            held = self._registered(entity.name)
+            if held is None or held.origin != entity.origin:
+                if names is None:
+                    names = {mark.origin: name for name, mark in self.marks(entity.kind, ())}
+                if entity.origin in names:
+                    held = self._registered(names[entity.origin])
+            found.append(held)
+        return found
+
+    def _refuse_taken_name(self, change: Change) -> None:
+        if change.held and "name" in change.paths:
+            name = change.entity.fields["name"]
+            other = self._registered(name)
+            if other and other.name != change.held.name:  # MySQL finds it under its new case too
+                raise PermanentError(
+                    f"Its copy {change.held.name} cannot follow the rename, since {self._store.location} has another "
+                    f"{name}. Rename one of the two."
+                )
 
     def _find_experiment(self, wanted: Entity) -> Entity | None:
         if not (found := self._experiment(wanted.projects[0])):
@@ -134,7 +175,11 @@ class Holder(ABC):
                 yield from self._reader.models([experiment], run_ids)
 
     def put(self, changes: Sequence[Change]) -> None:
-        if (kind := changes[0].entity.kind) != EXPERIMENTS:
+        kind = changes[0].entity.kind
+        if kind in (REGISTERED_MODELS, PROMPTS):
+            for change in changes:
+                self._refuse_taken_name(change)
+        if kind != EXPERIMENTS:
             self._put(kind, changes)
             return
         writer = self._store.writer()

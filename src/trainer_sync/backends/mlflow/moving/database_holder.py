@@ -30,6 +30,13 @@ _NEEDS = {
     TRACES: ("spans", (3, 4)),
     EVALUATION_DATASETS: ("evaluation_datasets", (3, 4)),
 }
+_OF_THE_REGISTRY = (
+    "registered_models",
+    "registered_model_tags",
+    "model_versions",
+    "model_version_tags",
+    "registered_model_aliases",
+)
 _ROLES = {"outputs/": ("RUN_OUTPUT", "MODEL_OUTPUT"), "inputs/": ("RUN_INPUT", "MODEL_INPUT")}
 _MODEL_COLUMNS = {"name": "name", "type": "model_type", "run": "source_run_id", "status message": "status_message"}
 
@@ -67,6 +74,9 @@ class DatabaseHolder(Holder):
 
     def _find_traces(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
         return self._reader.traces_with([entity.id for entity in wanted])
+
+    def _marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterable[tuple[str, str | None]]:
+        return self._reader.marks(kind)
 
     def _writing(self) -> tuple[DatabaseWriter, Tables]:
         writer, tables = self._store.writer(), self._tables()
@@ -161,7 +171,11 @@ class _Rows:
                 self._replace("logged_model_metrics", which | stamp, experiment_id=experiment, **point)
 
     def registered(self, change: Change) -> None:
-        entity, held, which = change.entity, change.held, {"name": change.entity.name}
+        entity, held = change.entity, change.held
+        which = {"name": entity.fields["name"]}
+        if held and "name" in change.paths:
+            for table in _OF_THE_REGISTRY:  # not every database hands the change on
+                self._tables.update(self._connection, table, {"name": held.name}, which)
         updated = entity.details.get("last_updated_time", _now())
         if not held:
             self._insert("registered_models", which | {"creation_time": entity.details.get("creation_time", _now())})
@@ -194,11 +208,12 @@ class _Rows:
             raise PermanentError(f"The destination has given the number {number} to a version that it has deleted.")
         details = {"creation_time": _now(), "last_updated_time": _now(), "status": "READY"}
         details |= entity.details.get(f"versions/{number}", {})
-        self._insert("model_versions", details | {"name": entity.name, "version": number})
+        self._insert("model_versions", details | {"name": entity.fields["name"], "version": number})
 
     def _version(self, change: Change, number: int) -> None:
         entity, path = change.entity, f"versions/{number}"
-        which, tags = {"name": entity.name, "version": number}, change.under(f"{path}/tags/")
+        which = {"name": entity.fields["name"], "version": number}
+        tags = change.under(f"{path}/tags/")
         columns = {name: it for name, it in change.under(f"{path}/").items() if "/" not in name}
         if "stage" in columns:
             columns["current_stage"] = columns.pop("stage")
@@ -218,7 +233,7 @@ class _Rows:
             return dict.fromkeys(("source", "storage_location"), below(run["artifact_uri"], *path))
         if not (model := self._first("logged_models", model_id=owner)):
             raise PermanentError(f"The destination no longer has {owner}, whose files are version {number}.")
-        self._name_version(model, {"name": entity.name, "version": number})
+        self._name_version(model, {"name": entity.fields["name"], "version": number})
         location = below(model["artifact_location"], *path)
         return {"source": location if path else f"models:/{owner}", "storage_location": location}
 
@@ -244,7 +259,9 @@ class _Rows:
             self._insert("evaluation_datasets", which | about)
         for key, value in (change.under("tags/") | _mark_of(change)).items():
             self._replace("evaluation_dataset_tags", which | {"key": key}, value=value)
-        for name in (name for name in dataset.projects if IN_PROJECT + name in change.paths):
+        for name in dataset.projects:
+            if IN_PROJECT + name not in change.paths:
+                continue
             link = {
                 "source_type": "evaluation_dataset",
                 "source_id": which["dataset_id"],

@@ -10,6 +10,7 @@ import sqlalchemy as sql
 
 from ....model import Entity
 from ..artifacts import path_at
+from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
 from ..store import Artifacts, Experiment, Store
 from . import forms
 from .base import KINDS, Reader
@@ -153,6 +154,26 @@ class DatabaseReader(Reader):
             )
             found.append(entity)
         return found
+
+    def marks(self, kind: str) -> Iterator[tuple[str, str]]:
+        """As `Holder._marks`."""
+        if not (tables := self._tables()):
+            return
+        with tables.reading() as connection:
+            if kind == TRACES:
+                for tag in tables.each_row(connection, "trace_tags", key=forms.MARK):
+                    yield tag["request_id"], tag["value"]
+            elif kind == EVALUATION_DATASETS:
+                names = {row["dataset_id"]: row["name"] for row in tables.rows(connection, "evaluation_datasets")}
+                for tag in tables.rows(connection, "evaluation_dataset_tags", key=forms.MARK):
+                    if tag["dataset_id"] in names:  # of this workspace
+                        yield names[tag["dataset_id"]], tag["value"]
+            else:
+                flags = tables.rows(connection, "registered_model_tags", key=IS_PROMPT, value="true")
+                prompts = {flag["name"] for flag in flags}
+                for tag in tables.rows(connection, "registered_model_tags", key=forms.MARK):
+                    if (tag["name"] in prompts) == (kind == PROMPTS):
+                        yield tag["name"], tag["value"]
 
     def datasets(self, origins: Collection[str] | None = None) -> Iterator[Entity]:
         if not (tables := self._tables()):

@@ -58,12 +58,12 @@ class Tables:
         return conditions
 
     def rows(self, connection: sql.Connection, table_name: str, /, **values: Any) -> list[Row]:
-        if table_name not in self.names:
-            return []
-        table = self.get(connection, table_name)
-        return [
-            dict(row) for row in connection.execute(table.select().where(*self._where_all(table, values))).mappings()
-        ]
+        return list(self.each_row(connection, table_name, **values))
+
+    def each_row(self, connection: sql.Connection, table_name: str, /, **values: Any) -> Iterator[Row]:
+        if table_name in self.names:
+            table = self.get(connection, table_name)
+            yield from map(dict, connection.execute(table.select().where(*self._where_all(table, values))).mappings())
 
     def rows_by(self, connection: sql.Connection, name: str, column: str, ids: Collection[Any]) -> dict[Any, list[Row]]:
         """For each of the ids, the rows that have it in the column."""

@@ -51,19 +51,20 @@ def _info(trace: Entity) -> dict[str, Any]:
 def _span(span_id: str, span: Row) -> dict[str, Any]:
     attributes = span["attributes"]
     names = {"type": "mlflow.spanType", "model_name": "mlflow.llm.model", "model_provider": "mlflow.llm.provider"}
-    labels = {
-        column: it[:500] if isinstance(it := attributes.get(name), str) else None for column, name in names.items()
-    }
+    labels = {}
+    for column, name in names.items():
+        value = attributes.get(name)
+        labels[column] = value[:500] if isinstance(value, str) else None
+    labels["type"] = labels["type"] or "UNKNOWN"
+    # A search of the spans' text looks for the characters themselves.
+    content = json.dumps(forms.span_content(span_id, span), ensure_ascii=False)
     return {
         "span_id": span_id,
         **{name: span.get(name) for name in ("parent_span_id", "name", "start_time_unix_nano", "end_time_unix_nano")},
-        **labels | {"type": labels["type"] or "UNKNOWN"},
+        **labels,
         **_amounts(attributes.get("mlflow.llm.cost"), COSTS),
         "status": span["status"]["code"].removeprefix("STATUS_CODE_"),
-        # A search of the spans' text looks for the characters themselves.
-        "content": json.dumps(forms.span_content(span_id, span), ensure_ascii=False)
-        .encode(errors="backslashreplace")
-        .decode(),
+        "content": content.encode(errors="backslashreplace").decode(),
     }
 
 
@@ -110,19 +111,19 @@ def _parts(change: Change, experiment_id: int, location: str | None, *, has_colu
 
     owner = {"trace_id": id, "experiment_id": experiment_id}
     for span_id, span in change.under("spans/").items():
-        yield "spans", (row := owner | _span(span_id, span))
-        for key in () if has_columns else (key for key in COSTS if row[key] is not None):
-            yield "span_metrics", {"trace_id": id, "span_id": span_id, "key": key, "value": row[key]}
+        row = owner | _span(span_id, span)
+        yield "spans", row
+        for key in COSTS:
+            if not has_columns and row[key] is not None:
+                yield "span_metrics", {"trace_id": id, "span_id": span_id, "key": key, "value": row[key]}
     for key, assessment in change.under("assessments/").items():
         about = {"assessment_id": key, "trace_timestamp_ms": trace.fields["info"].get("timestamp_ms")}
         yield "assessments", owner | about | _assessment(assessment, trace.details[f"assessments/{key}"])
     for prefix, kind in _LINKS.items():
         for target in change.under(prefix):
             link = {"source_type": "trace", "source_id": id, "destination_type": kind, "destination_id": target}
-            yield (
-                "entity_associations",
-                link | {"association_id": uuid.uuid4().hex, "created_time": int(time.time() * 1000)},
-            )
+            made = {"association_id": uuid.uuid4().hex, "created_time": int(time.time() * 1000)}
+            yield "entity_associations", link | made
 
 
 def put(

@@ -113,7 +113,9 @@ class FolderReader(Reader):
             for folder in _folders(self._root / experiment.id / "models").values()
             if (about := _yaml(folder / _META)) and about.get("lifecycle_stage") != "deleted"
         ]
-        links, models = self._links(experiments, run_ids) if found else {}, []
+        if not found:
+            return []
+        links, models = self._links(experiments, run_ids), []
         for project, folder, about in found:
             status = forms.STATUSES.index(about["status"]) if isinstance(about["status"], str) else about["status"]
             row = about | {f"{name}_ms": about.get(name) for name in ("creation_timestamp", "last_updated_timestamp")}

@@ -173,7 +173,7 @@ def registered_model(
         for number in sorted(numbers)
         if number not in placeholders and numbers[number][0].get("current_stage") != DELETED
     }
-    fields = _under("aliases", {alias: int(number) for alias, number in aliases.items()})
+    fields = {"name": row["name"]} | _under("aliases", {alias: int(number) for alias, number in aliases.items()})
     fields |= _some(row, "description") | _under("tags", tags, [PROMPT_EXPERIMENTS])
     details = _some(row, "creation_time last_updated_time")
     for number, (version, its_tags) in reversed(live.items()):
@@ -191,6 +191,7 @@ def registered_model(
         name=row["name"],
         # Another team's model of this name was made at another time.
         identity=digest([row["name"], row.get("creation_time")]),
+        birth=str(row["creation_time"]) if row.get("creation_time") else None,
         fields=fields,
         details=details,
         projects=tuple(filter(None, projects)),
@@ -290,10 +291,8 @@ def trace(
     details = {}
     for found in sorted(assessments, key=lambda found: (found["created_timestamp"], found["assessment_id"])):
         path = f"assessments/{found['assessment_id']}"
-        fields[path], details[path] = (
-            _assessment(found),
-            _some(found, "created_timestamp last_updated_timestamp run_id"),
-        )
+        fields[path] = _assessment(found)
+        details[path] = _some(found, "created_timestamp last_updated_timestamp run_id")
     contents = {f"spans/{span['span_id']}": _span(span["content"], span["parent_span_id"]) for span in spans}
     artifacts = partial(files_at, tags.get(TRACE_LOCATION, ""))
     has_rows = tags.get(SPANS_LOCATION) == IN_DATABASE

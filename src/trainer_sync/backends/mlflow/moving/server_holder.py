@@ -105,6 +105,9 @@ class ServerHolder(Holder):
         by_id = {entity.id: entity for entity in wanted}
         return [_without_added_attributes(held, by_id[held.id]) for held in self._reader.with_spans(infos, links)]
 
+    def _marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterable[tuple[str, str | None]]:
+        return self._reader.marks(kind, experiment_ids)
+
     def _put(self, kind: str, changes: Sequence[Change]) -> None:
         ids = self._experiment_ids(changes)
         if kind == TRACES:
@@ -158,8 +161,9 @@ class ServerHolder(Holder):
             call("POST", "runs/outputs", run_id=run_id, models=[{"model_id": id, "step": step}])
         for run_id in change.under("inputs/"):
             call("POST", "runs/log-inputs", run_id=run_id, models=[{"model_id": id}])
-        for rest in change.under("points/") if self._has_database else ():  # a folder would store each point twice
-            self._link_points(id, forms.model_points(model, f"points/{rest}"))
+        if self._has_database:  # a folder would store each point twice
+            for rest in change.under("points/"):
+                self._link_points(id, forms.model_points(model, f"points/{rest}"))
         if change.held and "status" in change.paths and model.fields["status"] in _STATUSES:
             call("PATCH", f"logged-models/{id}", model_id=id, status=_STATUSES[model.fields["status"]])
 
@@ -168,7 +172,9 @@ class ServerHolder(Holder):
         run_id, linked = points[0]["run_id"], []
         keys = dict.fromkeys(name for it in points for name in (it["metric_name"], forms.split_name(it["metric_name"])))
         for key in keys:
-            history, rest = self._api.history(run_id, key) if points else Points.of([]), []
+            if not points:
+                break
+            history, rest = self._api.history(run_id, key), []
             for point in points:
                 if (time := _time_of(point, history)) is None:
                     rest.append(point)

@@ -10,14 +10,15 @@ from typing import Any
 from ....errors import PermanentError
 from ....model import Entity
 from .. import sdk
-from ..entities import IS_PROMPT, TRACES
+from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
 from ..http import Refused
 from ..limits import MLFLOW
 from ..rest import V3, Api, entries, overlapped
 from ..store import Artifacts, Experiment, NotFound, Store
-from . import forms, wire
+from . import forms, server_fields, wire
 from .base import KINDS, Reader
 from .forms import Row
+from .server_fields import with_unknown
 
 _PROMPTS = f"tags.`{IS_PROMPT}` = 'true'"
 """A search hides prompts unless it is asked for them."""
@@ -90,22 +91,26 @@ class ServerReader(Reader):
     def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
         search = partial(self._api.optional, "POST", "logged-models/search", "models")
         found = [(it.name, model) for it in experiments for model in search(experiment_ids=[it.id])]
+        if not found:
+            return []
         links = defaultdict[str, list[forms.Link]](list)
-        for of_a_run in overlapped(self._links, list(run_ids)) if found else ():
+        for of_a_run in overlapped(self._links, list(run_ids)):
             for model_id, link in of_a_run:
                 links[model_id].append(link)
-        return [
-            forms.logged_model(
-                _model_row(model["info"]),
-                project,
-                entries(model.get("data") or {}, "params"),
-                entries(model["info"], "tags"),
-                map(_point_row, (model.get("data") or {}).get("metrics", ())),
-                links[model["info"]["model_id"]],
-                partial(self._files_at, model["info"].get("artifact_uri", "")),
-            )
-            for project, model in found
-        ]
+        return [self._model(model, project, links[model["info"]["model_id"]]) for project, model in found]
+
+    def _model(self, model: Row, project: str, links: list[forms.Link]) -> Entity:
+        info, data = model["info"], model.get("data") or {}
+        entity = forms.logged_model(
+            _model_row(info),
+            project,
+            entries(data, "params"),
+            entries(info, "tags"),
+            map(_point_row, data.get("metrics", ())),
+            links,
+            partial(self._files_at, info.get("artifact_uri", "")),
+        )
+        return with_unknown(entity, model, server_fields.MODEL)
 
     def _search(self, noun: str, *conditions: str) -> Iterator[dict[str, Any]]:
         query = {"filter": " AND ".join(conditions)} if conditions else {}
@@ -122,22 +127,27 @@ class ServerReader(Reader):
                 return []
             hidden = [_PROMPTS] if entries(models[0], "tags").get(IS_PROMPT) == "true" else []
             versions = list(self._search("model-versions", f"name = {quoted(name)}", *hidden))
-        by_name = defaultdict[str, list[tuple[Row, forms.Tags]]](list)
+        by_name = defaultdict[str, list[dict[str, Any]]](list)
         for version in versions:
-            row = _with_times(version)
-            if row.get("source", "").startswith("models:/") and not forms.owner_of(row["source"]):
-                row["storage_location"] = self._download_uri(row["name"], row["version"])  # a copy of another version
-            by_name[row["name"]].append((row, entries(version, "tags")))
-        return [
-            forms.registered_model(
-                _with_times(model),
-                entries(model, "tags"),
-                {alias["alias"]: alias["version"] for alias in model.get("aliases", ())},
-                by_name[model["name"]],
-                self.project_named,
-            )
-            for model in {model["name"]: model for model in models}.values()
-        ]
+            by_name[version["name"]].append(version)
+        distinct = {model["name"]: model for model in models}
+        return [self._registered(model, by_name[name]) for name, model in distinct.items()]
+
+    def _registered(self, model: dict[str, Any], versions: list[dict[str, Any]]) -> Entity:
+        entity = forms.registered_model(
+            _with_times(model),
+            entries(model, "tags"),
+            {alias["alias"]: alias["version"] for alias in model.get("aliases", ())},
+            [(self._version_row(version), entries(version, "tags")) for version in versions],
+            self.project_named,
+        )
+        return with_unknown(entity, model | {"versions": versions}, server_fields.REGISTERED)
+
+    def _version_row(self, version: Row) -> Row:
+        row = _with_times(version)
+        if row.get("source", "").startswith("models:/") and not forms.owner_of(row["source"]):
+            row["storage_location"] = self._download_uri(row["name"], row["version"])  # a copy of another version
+        return row
 
     def _download_uri(self, name: str, number: object) -> str:
         found = self._api.call("GET", "model-versions/get-download-uri", name=name, version=str(number))
@@ -188,52 +198,77 @@ class ServerReader(Reader):
     def _spans(self, ids: list[str]) -> dict[str, list[Row]]:
         traces = self._api.call("GET", f"{V3}traces/batchGet", trace_ids=ids).get("traces", ())
         found = {trace["trace_info"]["trace_id"]: trace.get("spans", []) for trace in traces}
-        for id in (id for id in ids if id not in found):  # that call leaves out a trace which lacks some of its spans
-            found[id] = self._api.call("GET", f"{V3}traces/get", trace_id=id, allow_partial="true")["trace"].get(
-                "spans", []
-            )
+        for id in ids:
+            if id not in found:  # that call leaves out a trace which lacks some of its spans
+                trace = self._api.call("GET", f"{V3}traces/get", trace_id=id, allow_partial="true")["trace"]
+                found[id] = trace.get("spans", [])
         return found
 
     def with_spans(self, infos: Sequence[Row], links: dict[str, list[str]]) -> list[Entity]:
         ids = [it["trace_id"] for it in infos if it.get("tags", {}).get(forms.SPANS_LOCATION) == forms.IN_DATABASE]
+        requests = [ids[at : at + _TRACES_A_REQUEST] for at in range(0, len(ids), _TRACES_A_REQUEST)]
         spans: dict[str, list[Row]] = {}
-        for some in overlapped(
-            self._spans, [ids[at : at + _TRACES_A_REQUEST] for at in range(0, len(ids), _TRACES_A_REQUEST)]
-        ):
+        for some in overlapped(self._spans, requests):
             spans |= some
-        return [
-            forms.trace(
-                wire.info_row(info),
-                self.project_named(wire.experiment_id_in(info)) or "",
-                info.get("tags", {}),
-                info.get("trace_metadata", {}),
-                map(wire.span_row, spans.get(info["trace_id"], ())),
-                map(wire.assessment_row, info.get("assessments", ())),
-                links.get(info["trace_id"], ()),
-                self._files_at,
-                is_listing_cheap=False,
-            )
-            for info in infos
-        ]
+        return [self._trace(it, spans.get(it["trace_id"], []), links.get(it["trace_id"], [])) for it in infos]
 
-    def _records(self, dataset_id: str) -> Iterator[Row]:
+    def _trace(self, info: Row, spans: list[Row], links: list[str]) -> Entity:
+        entity = forms.trace(
+            wire.info_row(info),
+            self.project_named(wire.experiment_id_in(info)) or "",
+            info.get("tags", {}),
+            info.get("trace_metadata", {}),
+            map(wire.span_row, spans),
+            map(wire.assessment_row, info.get("assessments", ())),
+            links,
+            self._files_at,
+            is_listing_cheap=False,
+        )
+        return with_unknown(entity, {"info": info, "spans": spans}, server_fields.TRACE)
+
+    def _records(self, dataset_id: str) -> Iterator[dict[str, Any]]:
         query: dict[str, Any] = {"max_results": _RECORDS_A_PAGE}
         while True:
             page = self._api.call("GET", f"{V3}datasets/{dataset_id}/records", **query)
-            for record in json.loads(page.get("records") or "[]"):
-                yield record | {"input_hash": forms.input_hash(record["inputs"])}
+            yield from json.loads(page.get("records") or "[]")
             if not page.get("next_page_token"):
                 return
             query["page_token"] = page["next_page_token"]
 
-    def datasets(self, origins: Collection[str] | None = None) -> Iterator[Entity]:
+    def _listed_datasets(self) -> list[tuple[dict[str, Any], forms.Tags]]:
         if self._api.connection.server_info().get("store_type") == "FileStore":
-            return
-        for found in list(self._api.optional("POST", f"{V3}datasets/search", "datasets", max_results=1000)):
-            id, tags = found["dataset_id"], json.loads(found.get("tags") or "{}")
-            if origins is None or forms.dataset_origin(id, tags) in origins:
-                ids = self._api.call("GET", f"{V3}datasets/{id}/experiment-ids").get("experiment_ids", ())
-                times = {name: int(found[name]) for name in ("created_time", "last_update_time") if name in found}
-                yield forms.evaluation_dataset(
-                    found | times, filter(None, map(self.project_named, ids)), tags, self._records(id)
-                )
+            return []
+        found = self._api.optional("POST", f"{V3}datasets/search", "datasets", max_results=1000)
+        return [(dataset, json.loads(dataset.get("tags") or "{}")) for dataset in found]
+
+    def datasets(self, origins: Collection[str] | None = None) -> Iterator[Entity]:
+        for found, tags in self._listed_datasets():
+            if origins is None or forms.dataset_origin(found["dataset_id"], tags) in origins:
+                yield self._dataset(found, tags)
+
+    def _dataset(self, found: dict[str, Any], tags: forms.Tags) -> Entity:
+        id = found["dataset_id"]
+        experiment_ids = self._api.call("GET", f"{V3}datasets/{id}/experiment-ids").get("experiment_ids", ())
+        times = {name: int(found[name]) for name in ("created_time", "last_update_time") if name in found}
+        records = list(self._records(id))
+        entity = forms.evaluation_dataset(
+            found | times,
+            filter(None, map(self.project_named, experiment_ids)),
+            tags,
+            [record | {"input_hash": forms.input_hash(record["inputs"])} for record in records],
+        )
+        return with_unknown(entity, found | {"records": records}, server_fields.DATASET)
+
+    def marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+        """As `Holder._marks`."""
+        if kind == TRACES:
+            for info in self._infos(experiment_ids, f"tags.`{forms.MARK}` != 'none'"):
+                yield info["trace_id"], info.get("tags", {}).get(forms.MARK)
+        elif kind == EVALUATION_DATASETS:
+            for found, tags in self._listed_datasets():
+                yield found["name"], tags.get(forms.MARK)
+        else:
+            conditions = [_PROMPTS] if kind == PROMPTS else []
+            for model in self._search("registered-models", *conditions):
+                if (entries(model, "tags").get(IS_PROMPT) == "true") == (kind == PROMPTS):  # older ones hide none
+                    yield model["name"], entries(model, "tags").get(forms.MARK)

@@ -31,9 +31,12 @@ class RegistryWrite:
         self._live = set(forms.version_numbers(held)) if held else set()
 
     def _call(self, method: str, endpoint: str, **body: Any) -> dict[str, Any]:
-        return self._api.call(method, endpoint, name=self._entity.name, **body)
+        return self._api.call(method, endpoint, name=self._entity.fields["name"], **body)
 
     def run(self) -> None:
+        if self._change.held and "name" in self._change.paths:
+            names = {"name": self._change.held.name, "new_name": self._entity.fields["name"]}
+            self._api.call("POST", "registered-models/rename", **names)
         self._describe()
         new = [it for it in forms.version_numbers(self._entity) if f"versions/{it}" in self._change.paths]
         new = [number for number in new if number not in self._live]

@@ -1,0 +1,65 @@
+"""Follows an entity through a rename in the source, and names the copies of those that were deleted there."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ...errors import PermanentError
+from ...model import EXPERIMENTS, Entity, Mark
+from ..report.entities import EntityResult
+from .entities import Route, transfer_entities
+
+log = logging.getLogger("trainer_sync")
+
+
+def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) -> None:
+    """`entities` are all that the source gives of one kind."""
+    origins, renameable = set[str](), list[Entity]()
+    is_complete = not route.is_partial
+
+    def the_rest() -> Iterator[Entity]:
+        nonlocal is_complete
+        for entity in entities:
+            origins.add(entity.origin)
+            if entity.problem:  # a damaged one may not know its origin
+                is_complete = False
+            if entity.birth and not entity.mark:
+                renameable.append(entity)
+            else:
+                yield entity
+
+    transfer_entities(route, the_rest(), result)
+    former = _former_origins(route, renameable)
+    origins.update(former.values())
+    # These go first, since a new one may have taken a name that they had.
+    renamed = [replace(it, mark=Mark(former[it.id], it.id, birth=it.birth)) for it in renameable if it.id in former]
+    transfer_entities(route, renamed, result)
+    transfer_entities(route, (it for it in renameable if it.id not in former), result)
+    if is_complete and result.kind != EXPERIMENTS:
+        _name_deleted(route, origins, result)
+
+
+def _former_origins(route: Route, entities: list[Entity]) -> dict[str, str]:
+    """By id, for each that has no copy under its name, and shares its birth with one copy and with nothing else."""
+    if not entities:
+        return {}
+    marks = [mark for _, mark in route.exporter.marks(entities[0].kind, route.visited_projects, ())]
+    copied = {mark.origin for mark in marks}
+    in_source, in_destination = Counter(it.birth for it in entities), Counter(mark.birth for mark in marks)
+    by_birth = {mark.birth: mark.origin for mark in marks}
+    return {
+        entity.id: by_birth[entity.birth]
+        for entity in entities
+        if entity.origin not in copied and in_source[entity.birth] == in_destination[entity.birth] == 1
+    }
+
+
+def _name_deleted(route: Route, origins: set[str], result: EntityResult) -> None:
+    projects = {*route.visited_projects, *route.projects.values()}
+    try:
+        for name, mark in route.exporter.marks(result.kind, projects, origins):
+            if mark.follows == route.source:
+                result.mention_deleted(name)
+    except PermanentError:  # all has arrived, and a remark is not worth a failure
+        log.debug("The %s of %s cannot be listed", result.kind, result.destination, exc_info=True)
