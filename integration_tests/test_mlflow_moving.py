@@ -216,7 +216,7 @@ def test_a_teams_code_goes_on_working_on_a_server_that_another_team_uses_and_can
     before = their_work()
     with Proxy(server.removeprefix("mlflow:")) as proxy:
         report = pushed(OLD, f"mlflow:{proxy.url}")
-        assert outcomes(report) == all_of("created") | {"experiments": {"created": 1, "unchanged": 2}}
+        assert outcomes(report) == all_of("created")
         assert note_kinds(report) == {"new_ids"}
         proxy.seen.clear()
         assert outcomes(pushed(OLD, f"mlflow:{proxy.url}")) == all_of("unchanged")
@@ -367,15 +367,18 @@ def test_a_renamed_model_gets_no_twin_and_what_is_deleted_stays_and_is_named(old
     assert int(copy.get_model_version_by_alias("loyalty", "champion").version) == 4
 
 
-def test_a_registry_name_that_is_somebody_elses_is_refused_and_all_else_arrives(old, database):
+def test_a_name_that_is_somebody_elses_is_refused_and_all_else_arrives(old, database):
     theirs = client_of(new := database())
     theirs.create_registered_model("churn")
     theirs.create_model_version("churn", "s3://models/churn")
     before = theirs.get_registered_model("churn").to_proto()
+    dataset = theirs.create_dataset("questions", "0").dataset_id
     report = trainer_sync.push(OLD, new)
-    assert (report.ok, outcomes(report)) == (False, all_of("created") | {"registered models": {"failed": 1}})
+    refused = {"registered models": 1, "evaluation datasets": 1}
+    assert (report.ok, outcomes(report)) == (False, all_of("created") | all_of("failed", refused))
+    assert [it.dataset_id for it in theirs.search_datasets(filter_string="name = 'questions'")] == [dataset]
     assert theirs.get_registered_model("churn").to_proto() == before
-    assert trainer_sync.verify(OLD, new).verdicts[0].missing == {"registered models": 1}
+    assert trainer_sync.verify(OLD, new).verdicts[0].missing == refused
 
 
 def test_a_push_that_is_killed_after_each_write_to_a_server_leaves_no_twin_and_shifts_no_version(
@@ -441,6 +444,60 @@ def test_copies_with_other_ids_and_without_models_keep_their_ids_and_gain_the_re
     assert is_everything(OLD, new)
     shutil.rmtree("old")
     check_team_can_work(new)
+
+
+def test_deletions_after_a_push_leave_the_copy_whole(old, database):
+    pushed(OLD, new := database())
+    copy, runs = client_of(new), runs_by_name(old)
+    [override] = execute(Path("old/mlflow.db"), "SELECT trace_id, assessment_id FROM assessments WHERE overrides > ''")
+    old._tracking_client.store.delete_assessment(*override)
+    old.delete_run(runs["trial-1"].info.run_id)
+    model = runs["trial-2"].outputs.model_outputs[0].model_id
+    copy.delete_logged_model(model)
+    pushed(OLD, new)
+    assert is_everything(OLD, new)
+    assert copy.get_logged_model(model).name == "model"
+    assessments = copy.get_trace(override[0], display=False).info.assessments
+    assert {(it.value, it.valid) for it in assessments} == {(False, False), (True, True)}
+
+
+def test_a_spans_and_a_records_secrets_are_masked_and_no_mask_restores_them(database, new, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_TRACE_LOGGING", "false")
+    secrets = {"api_key": "Zk39dkQp2xAbb81Lq", "password": "hunter2hunter"}
+    questions = [HF_TOKEN, HF_TOKEN[:-1] + "p", f"Is {HF_TOKEN} mine?"]
+    with using(source := database("old")) as client:
+        mlflow.tracing.reset()
+        with mlflow.start_span("call", attributes=secrets) as span:
+            span.set_inputs(secrets | {"max_tokens": 7, "q": "Is the password long?"})
+        mlflow.tracing.reset()
+        client.create_dataset("asked", "0").merge_records([{"inputs": {"q": it}} for it in questions])
+
+    def seen():
+        with using(new) as client:
+            records = [record.inputs["q"] for record in client.search_datasets(["0"])[0].records]
+            return client.get_trace(span.trace_id, display=False), sorted(records)
+
+    assert "fields_masked_alike" in note_kinds(pushed(source, new))
+    trace, records = seen()
+    assert trace.data.spans[0].inputs == dict.fromkeys(secrets, "***") | {"max_tokens": 7, "q": "Is the password long?"}
+    assert not [secret for secret in secrets.values() if secret in trace.to_json()]
+    assert records == ["***", "Is *** mine?"]
+    assert trainer_sync.verify(source, new, all=True).verdicts[0].missing == {"evaluation datasets": 1}
+    pushed(source, new, no_mask=True)
+    trace, records = seen()
+    assert (trace.data.spans[0].attributes["password"], records) == ("hunter2hunter", sorted(questions))
+
+
+def test_an_integer_that_a_server_cannot_return_harms_no_other_trace(old, server, disposable_mlflow):
+    big = "UPDATE spans SET content = replace(content, 'question', ?) WHERE trace_id = ?"
+    [(trace,), *_] = execute(Path("old/mlflow.db"), "SELECT request_id FROM trace_info")
+    execute(Path("old/mlflow.db"), big, f'big\\": {2**70}, \\"question', trace)
+    assert "fields_not_taken" in note_kinds(pushed(OLD, server, from_project="support-bot"))
+    copy = client_of(server)
+    assert len(copy.search_traces(locations=[copy.get_experiment_by_name("support-bot").experiment_id])) == 3
+
+    execute(disposable_mlflow[1] / "mlflow.db", big, f'bigger\\": {2**70}, \\"asked', trace)
+    assert outcomes(pushed(server, "parquet:archive"))["traces"] == {"created": 2, "skipped": 1}
 
 
 def test_a_version_whose_run_or_model_is_deleted_still_loads(old, new):

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from ..contract import HasEntities, HoldsEntities, Scope
 from ..errors import TrainerSyncError
-from ..model import EXPERIMENTS, EntityReport, Entry, Fate, digest
+from ..model import EXPERIMENTS, Entity, EntityReport, Entry, Fate, digest
 from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.entities import (
     Route,
+    absent_projects,
     chooses_runs,
     is_same_store,
     moves,
@@ -45,6 +46,8 @@ class Entities:
         self._stores: dict[str, _Store] = {}
         self._results: dict[tuple[str, str, str], EntityResult] = {}
         """By source, destination and kind."""
+        self._absent: dict[Destination, set[str]] = {}
+        """The projects that are left for the runs to make."""
 
     def _source(self, spec: str) -> HasEntities | None:
         is_wanted = spec and self._destinations and self._context.verb in ("push", "verify")
@@ -114,8 +117,11 @@ class Entities:
     def _make_projects(self, store: _Store, route: Route) -> None:
         source = self._source(store.spec)
         if source and EXPERIMENTS in self._kinds(store, route.destination):
-            projects = filter(route.exporter.can_keep_id, source.entities(EXPERIMENTS, self._scope))
-            transfer_entities(route, projects, self._result(store, route.destination, EXPERIMENTS))
+            first, later = list[Entity](), list[Entity]()
+            for project in source.entities(EXPERIMENTS, self._scope):
+                (first if route.exporter.can_keep_id(project) else later).append(project)
+            transfer_entities(route, first, self._result(store, route.destination, EXPERIMENTS))
+            self._absent.setdefault(route.destination, set()).update(absent_projects(route, later))
 
     def after_runs(self, results: Sequence[Result]) -> None:
         if not results and chooses_runs(self._context.options):  # the command ends by saying that none is chosen
@@ -151,6 +157,7 @@ class Entities:
 
     def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> Route:
         route = Route(destination, self._context, self._address(store))
+        route.new_projects = self._absent.get(destination, set())
         source = self._source(store.spec)
         assert source
         for run in runs:

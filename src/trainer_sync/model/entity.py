@@ -66,7 +66,7 @@ class Entity:
     """Where the name is part of the identity: what a rename leaves of it, such as the time of creation."""
     fields: Mapping[str, Any]
     """JSON data, by a path such as `tags/team`. Each field follows the source, or stays as it was edited, on its own.
-    A string is masked as a setting with the path's last part for a name, and anything else as logged data."""
+    A string is masked as a setting with the path's last part for a name, and anything else as a call's arguments."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON data that not every store can keep, such as times. It is handed on, and not compared."""
     projects: tuple[str, ...] = ()
@@ -85,7 +85,7 @@ class Entity:
     linking_files: Sequence[str] = ()
     """The small text files that have ids in them."""
     others: Sequence[Entry] = ()
-    """What it holds that no push carries."""
+    """What it holds that no push carries. One whose `key` is a dict of fields is no loss if the copy has those."""
     problem: str | None = None
     """Why it cannot be carried at all, as a clause that can follow "since"."""
     mark: Mark | None = None

@@ -10,7 +10,7 @@ those that cannot be edited. `trust` records which settings files the user has a
 from .environment import reread_credentials
 from .kinds import HeldBack, Kind
 from .text import printable, scrub, scrub_name, scrub_url
-from .values import hides_more, mask, mask_logged, mask_value, same_but_for_masks, shows_a_secret
+from .values import hides_more, mask, mask_logged, mask_traced, mask_value, same_but_for_masks, shows_a_secret
 
 __all__ = [
     "HeldBack",
@@ -18,6 +18,7 @@ __all__ = [
     "hides_more",
     "mask",
     "mask_logged",
+    "mask_traced",
     "mask_value",
     "printable",
     "reread_credentials",

@@ -98,6 +98,19 @@ def mask_logged(name: str, value: Any) -> Any:
     return mask_value("", value, kind_of_logged(name))
 
 
+def mask_traced(value: Any) -> Any:
+    """Data that has a call's arguments in it. A key is trusted as a param's name is, and a text is searched as code."""
+    return mask_value("", _masked_by_keys("", value), Kind.CODE)
+
+
+def _masked_by_keys(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked_by_keys(key, inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_masked_by_keys("", item) for item in value]
+    return MASK if _is_secret(name, value, Kind.SETTINGS) else value
+
+
 def fits(masked: str, text: str) -> bool:
     """Whether `text` reads as `masked` does, apart from what is masked in that."""
     first, *rest = _MASKS.split(masked)

@@ -16,7 +16,7 @@ from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
 from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
 from ..plan.entities import Difference, change, compare, final_mark, remembering
 from ..read.entities import outgoing_files
-from ..read.links import Links, bare, ids_in
+from ..read.links import Links, bare, ids_in, without_ids
 from ..report import Result
 from ..report.entities import EntityResult
 from ..report.verdicts import is_failure
@@ -61,6 +61,8 @@ class Route:
     links: Links = field(default_factory=Links)
     projects: dict[str, str] = field(default_factory=dict)
     """Where the runs of each of the source's projects have gone."""
+    new_projects: set[str] = field(default_factory=set)
+    """Those that were not there before the runs, which have made them."""
     visited_projects: set[str] = field(default_factory=set)
     """Where its entities have gone."""
     ids_in_projects: dict[str, set[str]] = field(default_factory=dict)
@@ -103,18 +105,20 @@ class _Pair:
     sent: Sent = field(default_factory=Sent)
 
     @property
-    def refusal(self) -> str | None:
-        entity, held = self.entity, self.held
-        if held and held.origin != entity.origin:
-            return f"has another {held.name}, which is left as it is. Rename one of the two."
-        if taken := [path for path in self.difference.both_changed if path in entity.essential]:
-            return f"has other {listed(taken)} of {entity.name}, so that is left as it is."
-        return None
+    def is_taken(self) -> bool:
+        """Another is in its place."""
+        return self.held is not None and self.held.origin != self.entity.origin
+
+    @property
+    def clashes(self) -> list[str]:
+        return [path for path in self.difference.both_changed if path in self.entity.essential]
 
     @property
     def is_writable(self) -> bool:
         """An original is never written to. A project is shared by all who push to it."""
-        return not self.refusal and (not self.held or bool(self.held.mark) or self.entity.kind == EXPERIMENTS)
+        if self.is_taken or self.clashes:
+            return False
+        return not self.held or bool(self.held.mark) or self.entity.kind == EXPERIMENTS
 
     @property
     def needs_write(self) -> bool:
@@ -162,6 +166,12 @@ def _completed(route: Route, pairs: list[_Pair], result: EntityResult) -> Iterat
             _fail(route, pair, f"{pair.entity.name} waits for {awaited}, which has failed.", result)
         else:
             yield replace(pair, entity=_for_destination(route, pair.whole), whole=None)
+
+
+def absent_projects(route: Route, projects: Iterable[Entity]) -> set[str]:
+    wanted = [_for_destination(route, project) for project in projects]
+    found = route.exporter.find_entities(wanted) if wanted else []
+    return {project.projects[0] for project, held in zip(wanted, found, strict=True) if not held}
 
 
 def stale_project_links(route: Route) -> list[Entry]:
@@ -218,7 +228,6 @@ def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> I
         else:
             paths = {need.field for need in absent}
             result.add(Entry(LINKS, f"{entity.name}: {path}", "that run is not", fate=fate) for path in paths)
-            result.add(entity.others)
             yield _without(entity, paths)
 
 
@@ -355,29 +364,60 @@ def _outcome(pair: _Pair, *, is_dry_run: bool) -> str:
     return "extended" if has_changed or was_writing or pair.sent.count else "unchanged"
 
 
+def _refusal(route: Route, pair: _Pair) -> str | None:
+    name, mark = pair.entity.name, pair.held and pair.held.mark
+    if pair.is_taken and mark and mark.follows == route.source:
+        return f"has the copy of an earlier {name}, which is left as it is. Delete that copy, and push again."
+    if pair.is_taken:
+        return f"has another {name}, which is left as it is. Give one of the two another name."
+    if pair.clashes:
+        return (
+            f"has other {listed(pair.clashes)} of {name}, so that is left as it is. "
+            "Delete the source's, and make it again under a number that neither store has used."
+        )
+    return None
+
+
+def _not_carried(pair: _Pair) -> list[Entry]:
+    """Without what an earlier push has brought. Its ids may be others, of runs that the source no longer has."""
+    held = pair.held.fields if pair.held and pair.entity.others else {}
+    kept = [(without_ids(path), value) for path, value in held.items() if path not in pair.entity.fields]
+
+    def is_kept(fields: object) -> bool:
+        return isinstance(fields, dict) and all((without_ids(path), it) in kept for path, it in fields.items())
+
+    return [entry for entry in pair.entity.others if not is_kept(entry.key)]
+
+
 def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
     entity, held, difference = pair.entity, pair.held, pair.difference
     is_dry_run = route.context.options.dry_run
-    if pair.refusal:
-        _fail(route, pair, f"{result.destination} {pair.refusal}", result)
+    if refusal := _refusal(route, pair):
+        _fail(route, pair, f"{result.destination} {refusal}", result)
         return
-    result.outcomes[_outcome(pair, is_dry_run=is_dry_run)] += 1
+    if entity.kind == EXPERIMENTS and entity.projects[0] in route.new_projects:
+        route.new_projects.remove(entity.projects[0])
+        result.outcomes["created"] += 1
+    else:
+        result.outcomes[_outcome(pair, is_dry_run=is_dry_run)] += 1
     result.bytes += sum(file.size for file in pair.unsettled) if is_dry_run else pair.sent.bytes
     if not held and entity.is_linked:
         route.links.add(entity.id, entity.id)
     _note_id(route, pair, result)
-    result.add([*pair.sent.entries, *_missing_folder(pair)])
+    result.add([*pair.sent.entries, *_missing_folder(pair), *_not_carried(pair)])
     result.mention("fields_masked", entity.name, difference.masked if pair.first or is_dry_run else [])
     result.mention("fields_edited", entity.name, difference.edited)
     result.mention("fields_both_changed", entity.name, difference.both_changed)
-    result.mention("fields_dropped", entity.name, difference.dropped)
+    result.mention("fields_dropped", (held or entity).name, difference.dropped)
     if not (is_dry_run and pair.is_writable):
-        result.mention("fields_not_taken", entity.name, list(difference.send))
+        merged = [path for path in difference.send if path in difference.masked and path not in (held or entity).fields]
+        result.mention("fields_masked_alike", entity.name, merged)
+        result.mention("fields_not_taken", entity.name, [path for path in difference.send if path not in merged])
 
 
 def _note_id(route: Route, pair: _Pair, result: EntityResult) -> None:
     entity, held = pair.entity, pair.held
-    if held and held.id != entity.id and route.exporter.relinks and entity.kind != EXPERIMENTS:
+    if held and not pair.is_taken and held.id != entity.id and route.exporter.relinks and entity.kind != EXPERIMENTS:
         result.new_ids[entity.id] = held.id
 
 
@@ -420,4 +460,4 @@ def _verify(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
         else:
             result.outcomes["missing" if fails else "skipped"] += 1
         _note_id(route, pair, result)
-        result.add(entries)
+        result.add(entries + _not_carried(pair))

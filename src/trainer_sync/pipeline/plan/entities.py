@@ -5,7 +5,7 @@ from typing import Any
 
 from ...model import IN_PROJECT, Change, Entity, Mark, as_json, digest
 from ...model.written import Written
-from ...privacy import Kind, mask_value
+from ...privacy import Kind, mask_traced, mask_value
 
 # The mark is kept in a tag, which may have only 5,000 characters.
 _MOST_REMEMBERED = 400
@@ -39,7 +39,7 @@ def _is_same(one: Any, other: Any) -> bool:
 def _masked(path: str, value: Any) -> Any:
     if isinstance(value, str):
         return mask_value(path.rpartition("/")[2], value)
-    return mask_value("", value, Kind.DATA)
+    return mask_traced(value)
 
 
 def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) -> Difference:

@@ -31,6 +31,10 @@ def with_ids(text: str, new_ids: Mapping[str, str]) -> str:
     return _ID.sub(lambda found: new_ids.get(found[0], found[0]), text)
 
 
+def without_ids(text: str) -> str:
+    return _ID.sub("", text)
+
+
 def texts_of(run: Run) -> dict[Place, str]:
     """Those that may have links. Our own tags keep the source's ids, but for one that stands for a param."""
     texts = {(PARAM, name): value for name, value in run.params.items() if isinstance(value, str)}

@@ -10,6 +10,8 @@ from ....model import EXPERIMENTS, Change, Entity, Mark
 from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..store import Artifacts, Experiment, Store
 from ..tags import carried_experiment_tags
+from . import records
+from .forms import HAS_NAMESAKE
 
 KINDS = (EXPERIMENTS, LOGGED_MODELS, REGISTERED_MODELS, PROMPTS, TRACES, EVALUATION_DATASETS)
 """Each after those that it needs."""
@@ -87,7 +89,7 @@ class Holder(ABC):
 
     @abstractmethod
     def _marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterable[tuple[str, str | None]]:
-        """Names, each with its mark's tag. It reads no more of them, and is not asked for logged models."""
+        """Names, each with its mark's tag. Only of datasets must it give the unmarked. Not for logged models."""
 
     @abstractmethod
     def _put(self, kind: str, changes: Sequence[Change]) -> None: ...
@@ -120,10 +122,25 @@ class Holder(ABC):
         if kind == TRACES:
             by_id = {held.id: held for held in self._find_traces(wanted)}
             return [by_id.get(entity.id) for entity in wanted]
-        origins = {entity.origin for entity in wanted}
-        found = self._find_models(wanted) if kind == LOGGED_MODELS else self._reader.datasets(origins)
-        by_origin = {held.origin: held for held in found if held.origin in origins}
+        if kind == EVALUATION_DATASETS:
+            return self._find_datasets(wanted)
+        by_origin = {held.origin: held for held in self._find_models(wanted)}
         return [by_origin.get(entity.origin) for entity in wanted]
+
+    def _find_datasets(self, wanted: Sequence[Entity]) -> list[Entity | None]:
+        copies = {held.origin: held for held in self._reader.datasets({entity.origin for entity in wanted})}
+        return [
+            records.under_paths_of(entity, copies[entity.origin]) if entity.origin in copies else self._namesake(entity)
+            for entity in wanted
+        ]
+
+    def _namesake(self, dataset: Entity) -> Entity | None:
+        """MLflow lets two datasets have one name, but `get_dataset(name=...)` then fails for both."""
+        for name, text in self._marks(EVALUATION_DATASETS, ()):
+            mark = Mark.loads(text)
+            if name == dataset.name and not (mark and dataset.details.get(HAS_NAMESAKE)):
+                return Entity(kind=EVALUATION_DATASETS, id=name, name=name, identity=name, fields={}, mark=mark)
+        return None
 
     def marks(self, kind: str, projects: Collection[str]) -> Iterator[tuple[str, Mark]]:
         experiments = []

@@ -16,7 +16,7 @@ from ..database_locations import Locations
 from ..database_writer import DatabaseWriter, free_experiment_id, is_keepable
 from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..store import Store
-from . import database_traces, forms
+from . import database_traces, forms, records
 from .base import Holder
 from .database_reader import DatabaseReader
 from .database_tables import WRAPPED, Tables
@@ -133,8 +133,22 @@ class _Rows:
         is_taken = self._tables.rows_by(self._connection, table, column, [id])
         return f"{id.partition('-')[0]}-{uuid.uuid4().hex}" if is_taken else id
 
+    def _has_deleted_copy(self, model: Entity, experiment: int) -> bool:
+        is_deleted = self._first(
+            "logged_models", model_id=model.id, experiment_id=experiment, lifecycle_stage="deleted"
+        )
+        tag = is_deleted and self._first("logged_model_tags", model_id=model.id, tag_key=MARK)
+        mark = Mark.loads(tag["tag_value"]) if tag else None
+        return mark is not None and mark.origin == model.origin
+
     def _new_model(self, model: Entity) -> str:
-        id, experiment = self._free_id("logged_models", "model_id", model.id), self._experiments[model.projects[0]]
+        experiment = self._experiments[model.projects[0]]
+        if self._has_deleted_copy(model, experiment):  # it keeps the id, by which the team's code loads the model
+            self._tables.update(
+                self._connection, "logged_models", {"model_id": model.id}, {"lifecycle_stage": "active"}
+            )
+            return model.id
+        id = self._free_id("logged_models", "model_id", model.id)
         location = self._locations.in_experiment(self._connection, experiment, "models", id, has_old_id=id == model.id)
         times = {
             name: model.details.get(name, _now()) for name in ("creation_timestamp_ms", "last_updated_timestamp_ms")
@@ -249,10 +263,9 @@ class _Rows:
         dataset, held = change.entity, change.held
         which = {"dataset_id": held.id if held else self._free_id("evaluation_datasets", "dataset_id", dataset.id)}
         about = {name: value for name, value in dataset.details.items() if not name.startswith("records/")}
-        about |= {
-            "name": dataset.fields["name"],
-            "profile": json.dumps({"num_records": len(dataset.under("records/"))}),
-        }
+        written = records.to_write(change)
+        count = len(written.keys() | (held.under("records/") if held else {}))
+        about |= {"name": dataset.fields["name"], "profile": json.dumps({"num_records": count})}
         if held:
             self._tables.update(self._connection, "evaluation_datasets", which, about)
         else:
@@ -269,7 +282,9 @@ class _Rows:
             }
             rest = {"association_id": f"a-{uuid.uuid4().hex}", "created_time": _now()}
             self._replace("entity_associations", link | {"destination_id": str(self._experiments[name])}, **rest)
-        for key, record in change.under("records/").items():
+        for id in records.superseded_ids(change, written):
+            self._tables.delete(self._connection, "evaluation_dataset_records", which | {"dataset_record_id": id})
+        for key, record in written.items():
             self._record(which, record, dataset.details.get(f"records/{key}", {}))
 
     def _record(self, dataset: Row, record: Row, details: Row) -> None:

@@ -155,7 +155,7 @@ class DatabaseReader(Reader):
             found.append(entity)
         return found
 
-    def marks(self, kind: str) -> Iterator[tuple[str, str]]:
+    def marks(self, kind: str) -> Iterator[tuple[str, str | None]]:
         """As `Holder._marks`."""
         if not (tables := self._tables()):
             return
@@ -164,10 +164,10 @@ class DatabaseReader(Reader):
                 for tag in tables.each_row(connection, "trace_tags", key=forms.MARK):
                     yield tag["request_id"], tag["value"]
             elif kind == EVALUATION_DATASETS:
-                names = {row["dataset_id"]: row["name"] for row in tables.rows(connection, "evaluation_datasets")}
-                for tag in tables.rows(connection, "evaluation_dataset_tags", key=forms.MARK):
-                    if tag["dataset_id"] in names:  # of this workspace
-                        yield names[tag["dataset_id"]], tag["value"]
+                tags = tables.rows(connection, "evaluation_dataset_tags", key=forms.MARK)
+                marks = {tag["dataset_id"]: tag["value"] for tag in tags}
+                for row in tables.rows(connection, "evaluation_datasets"):
+                    yield row["name"], marks.get(row["dataset_id"])
             else:
                 flags = tables.rows(connection, "registered_model_tags", key=IS_PROMPT, value="true")
                 prompts = {flag["name"] for flag in flags}

@@ -153,3 +153,13 @@ def put(
     tables.insert(connection, "trace_info", infos)
     for table in _KEYS:
         tables.insert(connection, table, rows[table])
+    for change in changes:
+        if change.under("assessments/"):
+            _invalidate_overridden(connection, tables, change.entity)
+
+
+def _invalidate_overridden(connection: sql.Connection, tables: Tables, trace: Entity) -> None:
+    for assessment in trace.under("assessments/").values():
+        if "overrides" in assessment:
+            which = {"trace_id": trace.id, "assessment_id": assessment["overrides"]}
+            tables.update(connection, "assessments", which, {"valid": False})

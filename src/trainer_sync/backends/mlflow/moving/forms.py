@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,6 +28,8 @@ TRACE_LOCATION, SPANS_LOCATION, IN_DATABASE = "mlflow.artifactLocation", "mlflow
 TOKEN_USAGE, COST = "mlflow.trace.tokenUsage", "mlflow.trace.cost"
 STATUSES = ("UNSPECIFIED", "PENDING", "READY", "FAILED")
 """Of a logged model, by their numbers in a database."""
+HAS_NAMESAKE = "has_namesake"
+"""Among an evaluation dataset's details: its own store has another of its name."""
 _ARCHIVED = "ARCHIVE_REPO"
 # A copy that has kept its id may have a suffix.
 _OWNED = re.compile(r"(.*/((?:m-)?[0-9a-f]{32})(?:-[0-9a-f]{4})?/artifacts)(?:/([^?]*))?(\?.*)?")
@@ -195,6 +197,8 @@ def registered_model(
         fields=fields,
         details=details,
         projects=tuple(filter(None, projects)),
+        # An archive keeps a deleted one too, and the name is then the newer one's.
+        position=-(row.get("creation_time") or 0),
         essential=[f"versions/{number}" for number in live],
         mark=Mark.loads(tags.get(MARK)),
         key=Registered(highest, placeholders, locations, tags.get(PROMPT_EXPERIMENTS, "")),
@@ -254,12 +258,13 @@ def span_content(span_id: str, span: Row) -> dict[str, Any]:
     }
 
 
-def _assessment(row: Row) -> dict[str, Any]:
+def _assessment(row: Row, overridden: Collection[str | None]) -> dict[str, Any]:
+    """That an overridden one is not valid follows from the other, and must hold in a copy as long as that is there."""
     about = _some(row, "name assessment_type source_type source_id span_id rationale overrides")
     error, metadata = (parsed(row.get(name)) or {} for name in ("error", "assessment_metadata"))
     return about | {
         "value": parsed(row["value"]),
-        "valid": bool(row["valid"]),
+        "valid": bool(row["valid"]) or row["assessment_id"] in overridden,
         "error": _given(error),
         "metadata": {name: str(value) for name, value in metadata.items()},
     }
@@ -289,9 +294,11 @@ def trace(
     )
     fields |= {link: True for link in sorted(links) if link != f"runs/{run_id}"}
     details = {}
-    for found in sorted(assessments, key=lambda found: (found["created_timestamp"], found["assessment_id"])):
+    assessments = sorted(assessments, key=lambda found: (found["created_timestamp"], found["assessment_id"]))
+    overridden = {found.get("overrides") for found in assessments}
+    for found in assessments:
         path = f"assessments/{found['assessment_id']}"
-        fields[path] = _assessment(found)
+        fields[path] = _assessment(found, overridden)
         details[path] = _some(found, "created_timestamp last_updated_timestamp run_id")
     contents = {f"spans/{span['span_id']}": _span(span["content"], span["parent_span_id"]) for span in spans}
     artifacts = partial(files_at, tags.get(TRACE_LOCATION, ""))
@@ -325,12 +332,16 @@ def input_hash(inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
+def record_path(hashed_inputs: str) -> str:
+    return f"records/{hashed_inputs[:16]}"
+
+
 def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: Iterable[Row]) -> Entity:
     """A record's `outputs` are as a client gets them."""
     fields = {"name": row["name"]} | _under("tags", tags)
     details = _some(row, "schema profile digest created_time last_update_time created_by last_updated_by")
     for record in records:
-        path = f"records/{record['input_hash'][:16]}"
+        path = record_path(record["input_hash"])
         fields[path] = {name: record.get(name) or {} for name in ("inputs", "expectations", "tags", "source")}
         fields[path]["outputs"] = record.get("outputs")
         details[path] = _some(record, "dataset_record_id created_time last_update_time created_by last_updated_by")

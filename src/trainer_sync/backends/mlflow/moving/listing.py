@@ -1,5 +1,6 @@
 """A source's entities. What is deleted does not travel, so this settles what becomes of the links to it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -42,8 +43,7 @@ class EntityListing:
         elif kind == TRACES:
             yield from map(self._without_deleted_runs, self._reader.traces(self._experiments, self._runs))
         elif kind == EVALUATION_DATASETS:
-            datasets = map(self._in_scope, self._reader.datasets())
-            yield from (dataset for dataset in datasets if self._is_whole or dataset.projects)
+            yield from self._datasets()
         else:
             yield from (entity for entity in self._registry[0] if entity.kind == kind)
 
@@ -53,6 +53,13 @@ class EntityListing:
             entity = experiment_entity(experiment, with_tags=not self._run_ids.get(experiment.id))
             if (experiment.id, experiment.name) != ("0", "Default") or entity.fields:  # every store has that one
                 yield entity
+
+    def _datasets(self) -> Iterator[Entity]:
+        datasets = list(map(self._in_scope, self._reader.datasets()))
+        names = Counter(dataset.name for dataset in datasets)
+        for dataset in datasets:
+            if self._is_whole or dataset.projects:
+                yield replace(dataset, details={**dataset.details, forms.HAS_NAMESAKE: names[dataset.name] > 1})
 
     def _in_scope(self, entity: Entity) -> Entity:
         names = {experiment.name for experiment in self._experiments}
@@ -71,8 +78,11 @@ class EntityListing:
         if not gone:
             return entity
         paths = {need.field for need in gone if need.field}
-        points = sum(len(entity.fields[path]) for path in paths if path.startswith("points/"))
-        lost = [Entry("model metrics", entity.name, "a deleted run has logged them", points)] if points else []
+        points = {path: entity.fields[path] for path in paths if path.startswith("points/")}
+        count = sum(map(len, points.values()))
+        lost = (
+            [Entry("model metrics", entity.name, "a deleted run has logged them", count, key=points)] if count else []
+        )
         return replace(
             entity,
             fields={path: value for path, value in entity.fields.items() if path not in paths},

@@ -16,7 +16,7 @@ from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_M
 from ..rest import V3, Api, overlapped
 from ..server_writer import spelled
 from ..store import Points, Store
-from . import forms, wire
+from . import forms, records, wire
 from .base import Holder
 from .forms import MARK, Row
 from .server_reader import ServerReader
@@ -253,5 +253,8 @@ class ServerHolder(Holder):
         else:
             made = call("POST", f"{V3}datasets/create", name=dataset.name, experiment_ids=experiment_ids, tags=tags)
             id = made["dataset"]["dataset_id"]
-        for some in _parts(list(change.under("records/").values())):
+        written = records.to_write(change)
+        for some in _parts(list(written.values())):
             call("POST", f"{V3}datasets/{id}/records", records=json.dumps(some))
+        for some in _parts(records.superseded_ids(change, written)):
+            call("DELETE", f"{V3}datasets/{id}/records", dataset_record_ids=some)

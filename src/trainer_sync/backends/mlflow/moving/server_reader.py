@@ -3,11 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from ....errors import PermanentError
+from ....errors import PermanentError, TrainerSyncError
 from ....model import Entity
 from .. import sdk
 from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
@@ -204,26 +205,41 @@ class ServerReader(Reader):
                 found[id] = trace.get("spans", [])
         return found
 
+    def _readable_spans(self, ids: list[str]) -> dict[str, list[Row] | None]:
+        """None for a trace with an integer beyond 64 bits, for which a server fails the whole request."""
+        try:
+            return dict(self._spans(ids))
+        except TrainerSyncError as error:
+            if "Value out of range" not in str(error):
+                raise
+        if len(ids) == 1:
+            return {ids[0]: None}
+        return self._readable_spans(ids[: len(ids) // 2]) | self._readable_spans(ids[len(ids) // 2 :])
+
     def with_spans(self, infos: Sequence[Row], links: dict[str, list[str]]) -> list[Entity]:
         ids = [it["trace_id"] for it in infos if it.get("tags", {}).get(forms.SPANS_LOCATION) == forms.IN_DATABASE]
         requests = [ids[at : at + _TRACES_A_REQUEST] for at in range(0, len(ids), _TRACES_A_REQUEST)]
-        spans: dict[str, list[Row]] = {}
-        for some in overlapped(self._spans, requests):
+        spans: dict[str, list[Row] | None] = {}
+        for some in overlapped(self._readable_spans, requests):
             spans |= some
         return [self._trace(it, spans.get(it["trace_id"], []), links.get(it["trace_id"], [])) for it in infos]
 
-    def _trace(self, info: Row, spans: list[Row], links: list[str]) -> Entity:
+    def _trace(self, info: Row, spans: list[Row] | None, links: list[str]) -> Entity:
         entity = forms.trace(
             wire.info_row(info),
             self.project_named(wire.experiment_id_in(info)) or "",
             info.get("tags", {}),
             info.get("trace_metadata", {}),
-            map(wire.span_row, spans),
+            map(wire.span_row, spans or ()),
             map(wire.assessment_row, info.get("assessments", ())),
             links,
             self._files_at,
             is_listing_cheap=False,
         )
+        if spans is None:
+            return replace(
+                entity, problem="it has an integer beyond 64 bits, which only the server's database can give"
+            )
         return with_unknown(entity, {"info": info, "spans": spans}, server_fields.TRACE)
 
     def _records(self, dataset_id: str) -> Iterator[dict[str, Any]]:

@@ -151,8 +151,18 @@ def span_row(span: Row) -> dict[str, Any]:
     }
 
 
+def _within_64_bits(value: Any) -> Any:
+    """A server would store a longer integer, and then fail for everybody who searches that experiment's traces."""
+    if isinstance(value, dict):
+        return {key: _within_64_bits(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_within_64_bits(element) for element in value]
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
+
+
 def span_json(trace_id: str, span_id: str, span: Row) -> dict[str, Any]:
     """As OTLP has it. A server stores the JSON of a text, a list or a dict as it is, but takes `20` for a text."""
+    span = _within_64_bits(dict(span))
     content = forms.span_content(span_id, span)
     scalars = {name: it for name, it in span["attributes"].items() if not isinstance(it, str | list | dict)}
     names = ("span_id", "parent_span_id", "name", "kind", "status", "start_time_unix_nano", "end_time_unix_nano")
