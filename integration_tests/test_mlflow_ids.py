@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import mlflow
 import pytest
 from mlflow import MlflowClient
 
 import trainer_sync
 from integration_tests.planted.store import execute
+from integration_tests.test_released_db6df40 import FAMILY, unpack
 
 TAG = "trainer-sync.source_id"
 
@@ -79,3 +81,23 @@ def test_the_files_of_a_servers_database_are_where_the_uri_says(database, tmp_pa
     shutil.rmtree(f"served/0/{run}")
     location = client.get_run(run).info.artifact_uri
     assert Path(location.replace("mlflow-artifacts:", "served"), "model.txt").read_text() == "weights"
+
+
+@pytest.mark.skipif(mlflow.__version__.startswith("2."), reason="MLflow 2 has no logged models")
+def test_a_copy_that_db6df40_made_keeps_its_id_and_gains_the_models_and_links_of_its_source(tmp_path):
+    unpack()
+    source, copy = (MlflowClient(*[f"sqlite:///{tmp_path / it}"] * 2) for it in ("sources/tracker.db", "mlflow.db"))
+    where = [copy.get_experiment_by_name("family").experiment_id]
+    copies = {run.info.run_name: run.info.run_id for run in copy.search_runs(where)}
+    run, _ = source.search_runs([it.experiment_id for it in source.search_experiments()])
+    old_id, new_id = run.info.run_id, copies[run.info.run_name]
+    source.log_param(old_id, "data", f"runs:/{old_id}/data.csv")
+    model = source.create_logged_model(run.info.experiment_id, "encoder", old_id).model_id
+    source.create_registered_model("encoder")
+    source.create_model_version("encoder", f"runs:/{old_id}/model", old_id)
+
+    report = trainer_sync.push(FAMILY, "mlflow:mlflow.db", project="family")
+    assert ({it.name: it.run_id for it in report.runs}, report.ok) == (copies, True)
+    assert copy.get_run(new_id).data.params["data"] == f"runs:/{new_id}/data.csv"
+    assert copy.get_logged_model(model).source_run_id == copy.get_model_version("encoder", "1").run_id == new_id
+    assert trainer_sync.verify(FAMILY, "mlflow:mlflow.db", project="family").ok

@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +19,7 @@ from integration_tests.planted.store import execute
 from integration_tests.proxies import Proxy
 from integration_tests.test_dashboards import keep, page  # noqa: F401
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.pipeline.commands import entity_mirror
 
 pytestmark = [
     pytest.mark.skipif(mlflow.__version__.startswith("2."), reason="MLflow 2 cannot build the store"),
@@ -340,6 +342,8 @@ def test_a_renamed_model_gets_no_twin_and_what_is_deleted_stays_and_is_named(old
     new = "parquet:archive" if kind == "archive" else database()
     if kind == "server":
         new = request.getfixturevalue("server")
+    for file in Path("old/mlruns").glob("*/models/*/artifacts/*.*"):  # `MLmodel` alone is much less to send
+        file.unlink()
     pushed(OLD, new)
     old.rename_registered_model("churn", "retention")
     old.create_registered_model("churn")
@@ -381,43 +385,72 @@ def test_a_name_that_is_somebody_elses_is_refused_and_all_else_arrives(old, data
     assert trainer_sync.verify(OLD, new).verdicts[0].missing == refused
 
 
-def test_a_push_that_is_killed_after_each_write_to_a_server_leaves_no_twin_and_shifts_no_version(
+def kill_9(destination, *writes):
+    command = [sys.executable, Path(__file__).with_name("mortal_move.py"), OLD, destination, *map(str, writes)]
+    assert int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) == len(writes)
+
+
+def interrupting_entities(monkeypatch):
+    """An interrupted kind begins again from nothing, as in a new push, which would first compare all earlier ones."""
+    transfer, is_writing = entity_mirror.transfer_entities, threading.Event()
+
+    def until_done(route, entities, result):
+        entities = list(entities)
+        is_writing.set()
+        while is_writing.is_set():
+            with suppress(KeyboardInterrupt):
+                transfer(route, entities, result)
+                is_writing.clear()
+
+    monkeypatch.setattr(entity_mirror, "transfer_entities", until_done)
+    return is_writing
+
+
+def check_no_twin(uri):
+    copy = client_of(uri)
+    where = [it.experiment_id for it in copy.search_experiments()]
+    assert (len(copy.search_logged_models(where)), len(copy.search_datasets(experiment_ids=where))) == (4, 1)
+    assert (len(copy.search_runs(where)), versions(copy)) == (7, [1, 3, 4])
+
+
+def test_a_push_that_is_stopped_after_each_write_to_a_server_leaves_no_twin_and_shifts_no_version(
     old, server, monkeypatch
 ):
-    """Each attempt gets a few writes further, and for the registry just one."""
+    """Each attempt gets a few writes further, and for the registry just one. The first ones get a real SIGKILL."""
     from trainer_sync.backends.mlflow.http import Connection
 
+    kill_9(server, 12, 45)
     send, made = Connection.send, set()
 
     def mortal(self, method, endpoint, **options):
         reply = send(self, method, endpoint, **options)
         is_write = method != "GET" and not any(word in endpoint for word in ("search", "Infos", "experiment-tag"))
         step = (method, "".join(part for part in endpoint.split("/")[:6] if len(part) < 30))
-        if is_write and ("model-versions" in endpoint or step not in made) and "/runs/" not in endpoint:
+        if is_writing.is_set() and is_write and ("model-versions" in endpoint or step not in made):
             made.add(step)
             raise KeyboardInterrupt
         return reply
 
     with monkeypatch.context() as patch:
+        is_writing = interrupting_entities(patch)
         patch.setattr(Connection, "send", mortal)
-        while trainer_sync.api.execute(OLD, server, {}, "push").interrupted:
-            pass
+        pushed(OLD, server)
     assert len(made) > 12
     assert is_everything(OLD, server)
-    copy = client_of(server)
-    where = [it.experiment_id for it in copy.search_experiments()]
-    assert (len(copy.search_logged_models(where)), len(copy.search_datasets(experiment_ids=where))) == (4, 1)
+    check_no_twin(server)
     check_team_can_work(server)
 
 
-def test_a_push_that_is_killed_after_each_write_to_a_database_goes_on(old, database, monkeypatch):
+def test_a_push_that_is_stopped_after_each_write_to_a_database_goes_on(old, database, monkeypatch):
     new, made = database(), set()
+    kill_9(new, 20, 100)
+    is_writing = interrupting_entities(monkeypatch)
 
     def mortal(name):
         def write(self, *arguments):
             original(self, *arguments)
             first = arguments[0] if name == "upload_to_entity" else next((it[0] for it in arguments[0]), None)
-            if first and (step := (name, first.kind, first.fields.get("status"))) not in made:
+            if is_writing.is_set() and first and (step := (name, first.kind, first.fields.get("status"))) not in made:
                 made.add(step)
                 raise KeyboardInterrupt
 
@@ -426,10 +459,10 @@ def test_a_push_that_is_killed_after_each_write_to_a_database_goes_on(old, datab
 
     for name in ("put_entities", "upload_to_entity", "mark_entities"):
         monkeypatch.setattr(MlflowExporter, name, mortal(name))
-    while trainer_sync.api.execute(OLD, new, {}, "push").interrupted:
-        pass
+    pushed(OLD, new)
     assert len(made) > 10
     assert is_everything(OLD, new)
+    check_no_twin(new)
     assert ids_in(client_of(new)) == ids_in(old)
 
 
