@@ -244,7 +244,7 @@ class Batch:
 
     def _trial_transfer(self, destination: Destination, loaded: Loaded) -> Transfer:
         [run] = loaded.runs
-        result = self._result(run, loaded.task, destination.exporter.location)
+        result = self._result(run, loaded.task, destination)
         return self._transfer_of(run, loaded, destination, self.context, result)
 
     def _transfer_of(
