@@ -48,6 +48,10 @@ class Unsupported(Refused):
     """The server has no such endpoint."""
 
 
+class ServerFault(TemporaryError):
+    """The server has failed over the request, with a 500."""
+
+
 class WrongWorkspace(PermanentError):
     """The server lacks the chosen workspace. It says so as it does of a missing experiment, which could be made."""
 
@@ -219,7 +223,7 @@ class Connection(HttpConnection):
             return Unsupported(f"{said} Check the address.")
         passing = status in (408, 429, 500, 502, 503, 504) and code != "FEATURE_DISABLED"
         if passing or code == "RESOURCE_ALREADY_EXISTS" or _COLLISION.search(words):
-            kind = Unanswered if status in (502, 504) else TemporaryError
+            kind = {500: ServerFault, 502: Unanswered, 504: Unanswered}.get(status, TemporaryError)
             return kind(f"{said} Run the same command again when it has recovered.")
         return Refused(said)
 

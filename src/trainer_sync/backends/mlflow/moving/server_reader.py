@@ -3,16 +3,17 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from ....errors import PermanentError, TrainerSyncError
+from ....errors import PermanentError
 from ....model import Entity
 from .. import sdk
 from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
-from ..http import Refused
+from ..http import Refused, ServerFault
 from ..limits import MLFLOW
 from ..rest import V3, Api, entries, overlapped
 from ..store import Artifacts, Experiment, NotFound, Store
@@ -206,15 +207,15 @@ class ServerReader(Reader):
         return found
 
     def _readable_spans(self, ids: list[str]) -> dict[str, list[Row] | None]:
-        """None for a trace with an integer beyond 64 bits, for which a server fails the whole request."""
-        try:
+        """None for a trace over which a server fails the whole request, as for an integer beyond 64 bits."""
+        with suppress(ServerFault):
             return dict(self._spans(ids))
-        except TrainerSyncError as error:
-            if "Value out of range" not in str(error):
-                raise
-        if len(ids) == 1:
-            return {ids[0]: None}
-        return self._readable_spans(ids[: len(ids) // 2]) | self._readable_spans(ids[len(ids) // 2 :])
+        if len(ids) > 1:
+            return self._readable_spans(ids[: len(ids) // 2]) | self._readable_spans(ids[len(ids) // 2 :])
+        self._api.call("POST", f"{V3}traces/batchGetInfos", trace_ids=ids)  # this raises if all else fails too
+        with suppress(ServerFault):
+            return dict(self._spans(ids))
+        return {ids[0]: None}
 
     def with_spans(self, infos: Sequence[Row], links: dict[str, list[str]]) -> list[Entity]:
         ids = [it["trace_id"] for it in infos if it.get("tags", {}).get(forms.SPANS_LOCATION) == forms.IN_DATABASE]
@@ -237,9 +238,7 @@ class ServerReader(Reader):
             is_listing_cheap=False,
         )
         if spans is None:
-            return replace(
-                entity, problem="it has an integer beyond 64 bits, which only the server's database can give"
-            )
+            return replace(entity, problem="the server fails to return its spans, which its database may yet give")
         return with_unknown(entity, {"info": info, "spans": spans}, server_fields.TRACE)
 
     def _records(self, dataset_id: str) -> Iterator[dict[str, Any]]:
