@@ -50,8 +50,8 @@ bench: .venv/.heavy $(RIVALS)
 	$(BIN)/python -m benchmarks $(CASES)
 
 docs: .venv/.test
-	$(BIN)/python docs/make_reference.py > docs/commands.md
-	$(BIN)/python docs/make_api.py > docs/api.md
+	$(BIN)/python docs/make_reference.py > docs/reference/commands.md
+	$(BIN)/python docs/make_api.py > docs/reference/api.md
 	$(BIN)/python docs/transcripts.py
 
 .venv/.base: pyproject.toml

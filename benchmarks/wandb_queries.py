@@ -1,4 +1,4 @@
-"""Counts the GraphQL queries of pushes to the W&B stand-in, for docs/wandb.md: python -m benchmarks.wandb_queries"""
+"""Counts the GraphQL queries of pushes to the W&B stand-in: python -m benchmarks.wandb_queries"""
 
 import contextlib
 import os

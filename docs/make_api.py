@@ -65,13 +65,15 @@ def print_class(kind):
     print(f"\n### {kind.__name__}\n\n{ast.get_docstring(tree(kind))}")
     wanted = PUBLIC.get(kind.__name__, "").split()
     if rows := [row for name, *row in members(kind) if name in wanted or not wanted]:
-        print("\n| Member | Type | |\n| --- | --- | --- |")
+        print()
         for shown, annotation, text in rows:
-            print(f"| `{shown}` | `{cell(annotation)}` | {cell(text)} |")
+            print(f"- `{shown}` (`{annotation}`)" + (f": {' '.join(text.split())}" if text else ""))
 
 
 print("# API reference\n\n<!-- Made by `make docs`. Edit the docstrings. -->\n")
-print("The names in `trainer_sync`. [Python](python.md) has examples, and [plugins](plugins.md) the contract.")
+print("The public API is the names in `trainer_sync` and its `contract`, `toolkit` and `testing`, as the manual")
+print("describes them. Everything else may change. [The guide](../guide/python.md) has examples. A destination may")
+print("also be a function that returns an [`Exporter`](../plugins.md).")
 print("\n## Functions")
 public = [getattr(trainer_sync, name) for name in trainer_sync.__all__]
 for function in filter(inspect.isfunction, public):
@@ -84,8 +86,9 @@ print(f"\n### SyncCallback\n\n`{signature(tree(callback.SyncCallback.__init__), 
 print(inspect.getdoc(callback.SyncCallback))
 
 print("\n## Options\n\nEach is a keyword, and means what its [flag](commands.md) means. None leaves it to the settings")
-print("and the default. `frame` and `leaderboard` have those of `read`.\n")
-print("| Keyword | Type | Of | |\n| --- | --- | --- | --- |")
+print("and the default. `frame` and `leaderboard` have those of `read`. `tags` is `--tag`, and `stop` has no flag:")
+print("it ends a watch, after one last poll.\n")
+print("| Keyword | Type | Of |\n| --- | --- | --- |")
 annotations = {
     argument.arg: ast.unparse(argument.annotation).replace("Names", "str | Iterable[str]").removesuffix(" | None")
     for function in (api.push, api.verify)
@@ -93,7 +96,7 @@ annotations = {
 }
 for name, declared in (Options.of("push") | Options.of("verify")).items():
     verbs = ", ".join(shown for verb, shown in VERBS.items() if verb in declared.verbs)
-    print(f"| `{name}` | `{cell(annotations[name])}` | {verbs} | {cell(declared.help)} |")
+    print(f"| `{name}` | `{cell(annotations[name])}` | {verbs} |")
 
 print("\n## Classes")
 for kind in [*filter(inspect.isclass, public), report.EntityReport, report.NoteDetail, report.Verdict]:

@@ -31,8 +31,7 @@ INTRODUCTION = """\
 | `points:FILE` | | the table of `show --points` |
 | a name | as the [settings](settings.md) say | the same |
 
-A bare path yields every run in it, of whatever kind, and [each job once](trainer.md#a-tree-of-runs). A destination
-inside a source is not scanned.
+A bare path yields [each job in it once](trainer.md#a-tree-of-runs). A destination inside a source is not scanned.
 
 ## Exit status
 

@@ -1,7 +1,7 @@
 """Runs the `console` blocks of the manual, and writes their real output into the pages. Run it with `make docs`.
 
-A page's blocks run in order, in a new folder that has a copy of `examples`. A `toml` block whose first line is
-`# NAME.toml` is saved there under that name.
+A page's blocks run in order, in a new folder that has a copy of `examples`. A `toml` or `py` block whose first
+line is `# NAME.toml` or `# NAME.py` is saved there under that name.
 """
 
 import os
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```(console|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(console|toml|py)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # A terminal has a progress bar in place of these lines, which is gone when the command ends.
 PROGRESS = re.compile(
     r"^(\[\d+/\d+\] .*|.* -> .*: [\d,]+ of [\d,]+ \w+|Waiting for .*|Writing to .*|Matplotlib is building .*)\n",
@@ -24,7 +24,7 @@ PROGRESS = re.compile(
 def pages():
     return [
         page
-        for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+        for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
         if "```console" in page.read_text("utf-8")
     ]
 
@@ -48,8 +48,8 @@ def refreshed(page):
             os.utime(path, (1.8e9, 1.8e9))  # a clone's file times are arbitrary, and estimates follow them
 
         def run(block):
-            if block[1] == "toml":
-                if saved := re.match(r"# (\S+\.toml)\n", block[2]):
+            if block[1] != "console":
+                if saved := re.match(r"# (\S+\.(?:toml|py))\n", block[2]):
                     (folder / saved[1]).write_text(block[2], "utf-8")
                 return block[0]
             commands = re.findall(r"^\$ (.*)", block[2], re.MULTILINE)

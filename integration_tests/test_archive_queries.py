@@ -14,7 +14,7 @@ def queried(page_block):
     names = {}
     with duckdb.connect() as connection, pytest.MonkeyPatch.context() as patch:
         patch.setattr(duckdb, "sql", connection.sql)
-        exec(blocks(ROOT / "docs/archive.md", "python")[page_block][1], names)
+        exec(blocks(ROOT / "docs/reference/archive.md", "python")[page_block][1], names)
         if page_block == 0:
             return names["best"].df(), connection.sql("FROM runs").df().set_index("run_id")
     return names["best"], names["runs"]

@@ -12,9 +12,13 @@ import pytest
 
 import trainer_sync
 from docs import transcripts
-from tests.support import ROOT, awkward, cli, save
+from tests.support import ROOT, cli
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def page_id(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, *languages):
@@ -23,26 +27,19 @@ def blocks(page, *languages):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name)
-def test_the_commands_of_a_page_work(page, standin, request):
-    for example in ("examples/run", "examples/crashed"):
-        shutil.copytree(ROOT / example, example)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=page_id)
+def test_the_commands_of_a_page_work(page, standin):
+    shutil.copytree(ROOT / "examples", "examples")
     for scenario in ("paced", "diverged", "basic"):
         shutil.copytree(ROOT / "tests/data/live" / scenario / "output", f"outputs/{scenario}")
-    shutil.make_archive("outputs", "zip", "outputs")
     shutil.copytree(ROOT / "tests/data/releases/mlflow-2.22.5/mlruns", "mlruns")
     for meta in Path("mlruns").glob("*/*/meta.yaml"):  # git keeps no empty folder
         (meta.parent / "artifacts").mkdir(exist_ok=True)
-    (save("scratch", awkward()) / "trainer_state.json").rename("pasted.json")
-    if page.name == "migration.md":  # the other run has a param that MLflow cuts, so `verify --all` would fail
+    if "old-project" in page.read_text(encoding="utf-8"):
         assert trainer_sync.push(ROOT / "tests/data/rich/wandb", "wandb:old-project", all=True).ok
-    elif "old-project" in page.read_text(encoding="utf-8"):
-        assert trainer_sync.push(ROOT / "tests/data/releases/wandb-0.22.3", "wandb:old-project").ok
 
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in blocks(page, "sh", "python"):
-        if "localhost:5000" in code:
-            code = code.replace("http://localhost:5000", request.getfixturevalue("mlflow_url"))
         command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         result = subprocess.run(command, env=env, capture_output=True, text=True)
         assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"
@@ -80,10 +77,12 @@ def test_links_lead_to_files_and_headings_and_the_readme_names_every_page():
 @pytest.mark.parametrize(("script", "page"), [("make_reference.py", "commands.md"), ("make_api.py", "api.md")])
 def test_a_reference_is_current(script, page):
     made = subprocess.run([sys.executable, ROOT / "docs" / script], capture_output=True, text=True, check=True)
-    assert made.stdout.split() == (ROOT / "docs" / page).read_text(encoding="utf-8").split(), "run `make docs`"
+    assert made.stdout.split() == (ROOT / "docs/reference" / page).read_text(encoding="utf-8").split(), (
+        "run `make docs`"
+    )
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("page", transcripts.pages(), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", transcripts.pages(), ids=page_id)
 def test_a_page_shows_what_its_commands_print(page):
     assert transcripts.refreshed(page) == page.read_text(encoding="utf-8"), "run `make docs`"

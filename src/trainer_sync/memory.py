@@ -1,4 +1,4 @@
-"""What Python takes in place of a location: runs, a `log_history`, a Trainer's state. docs/python.md has the rules."""
+"""Sources in memory: runs, a `log_history`, a Trainer's state. docs/guide/python.md shows how."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Everything in a run but its scalars. docs/formats.md describes each kind's content, and the stored index."""
+"""Everything in a run but its scalars. docs/reference/formats.md describes each kind, and the stored index."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The points that a resume has left behind, and the table that keeps them. docs/formats.md describes it."""
+"""The points that a resume has left behind, and the table that keeps them. docs/reference/formats.md describes it."""
 
 import csv
 import io

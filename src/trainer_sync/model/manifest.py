@@ -1,4 +1,4 @@
-"""What trainer-sync stores with each run that it makes. docs/formats.md describes the stored form."""
+"""What trainer-sync stores with each run that it makes. docs/reference/formats.md describes the stored form."""
 
 import hashlib
 import json

@@ -70,7 +70,7 @@ class Run(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
-    # What programs see (docs/api.md). The fields of the later groups serve the engine and plugins.
+    # What programs see (docs/reference/api.md). The fields of the later groups serve the engine and plugins.
     name: str
     project: str | None = None
     id: str | None = None

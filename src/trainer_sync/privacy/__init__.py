@@ -1,4 +1,4 @@
-"""Keeps credentials out of destinations, reports and logs. docs/secrets.md has the rule in prose.
+"""Keeps credentials out of destinations, reports and logs. docs/reference/secrets.md has the rule in prose.
 
 `kinds` says how strictly a text is searched, and `names` whether a name or a value looks like a credential's.
 There are four kinds of evidence: a token's `shapes`, a place among `logins`, `assignments` to a telling name, and the

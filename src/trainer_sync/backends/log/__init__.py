@@ -1,4 +1,4 @@
-"""Logs as a source: console output, JSON lines, CSV, model cards and notebooks. docs/logs.md has the rules.
+"""Logs as a source: console output, JSON lines, CSV, model cards and notebooks. docs/reference/logs.md has the rules.
 
 - `detect`, `names` and `source` find the logs, and `formats` picks each one's reader.
 - The readers are `console` (a Trainer's output), `printed` (any other loop's), `verl`, `tables` (CSV and JSON lines),

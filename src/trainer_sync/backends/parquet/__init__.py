@@ -1,1 +1,1 @@
-"""The Parquet archive. docs/formats.md describes it."""
+"""The Parquet archive. docs/reference/formats.md describes it."""

@@ -1,1 +1,1 @@
-"""The table that `show --points` writes. docs/formats.md describes it."""
+"""The table that `show --points` writes. docs/reference/formats.md describes it."""

@@ -1,4 +1,4 @@
-"""Sorts runs into jobs, from a small summary of each. docs/join.md has these rules in prose. No I/O."""
+"""Sorts runs into jobs, from a small summary of each. docs/reference/matching.md has these rules in prose. No I/O."""
 
 import re
 from collections.abc import Iterable, Iterator

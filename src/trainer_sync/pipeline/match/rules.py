@@ -1,4 +1,4 @@
-"""Whether a source run and a held run are one job. docs/sync.md has these rules in prose.
+"""Whether a source run and a held run are one job. docs/reference/matching.md has these rules in prose.
 
 With a fixed seed, different jobs share long stretches of history, so agreement alone proves little.
 """
