@@ -59,6 +59,21 @@ def test_a_seed_that_diverged_does_not_flatter_its_setting():
     assert figures == [["nan", "3.0", str(math.sqrt(2))], ["5.0", "5.0", ""], ["nan", "nan", "nan"]]
 
 
+def test_the_zero_that_a_trainer_logs_for_nan_is_nan_in_a_mean():
+    for seed, last in enumerate([{"loss": 0.1, "grad_norm": 1}, {"loss": 0.0, "grad_norm": math.nan}]):
+        save(f"tree/{seed}", [{"step": 1, "loss": 1 + seed}, {"step": 2, **last}], side={"config.json": {"seed": seed}})
+    board = trainer_sync.leaderboard("tree", over="seed")
+    assert (math.isnan(board["train/loss last mean"][0]), board["train/loss best mean"][0]) == (True, 1.05)
+    assert any("NaN" in note for note in board.attrs["notes"])
+
+
+def test_runs_of_two_projects_are_two_settings():
+    for seed, project in enumerate("aabb"):
+        run(str(seed), [seed], seed=seed)
+        trainer_sync.push(f"tree/{seed}", "parquet:archive", project=project)
+    assert trainer_sync.leaderboard("archive", over="seed")["name"].tolist() == ["project=a", "project=b"]
+
+
 def test_a_mean_curve_invents_no_value_and_uneven_ends_are_said():
     run("a", {1: 1, 2: 2, 4: 7}, seed=1)
     run("b", {1: 3, 3: 5, 4: math.nan, 5: 9}, seed=2)
@@ -85,6 +100,9 @@ def test_a_mean_curve_invents_no_value_and_uneven_ends_are_said():
             ["ab"],
         ),
         ({name: {"seed": int(name[1])} for name in ("x1", "x2", "y1", "y2")}, ["seed"], ["x1x2", "y1y2"]),
+        ({"a": {"seed": 1, "data": "1.1"}, "b": {"seed": 2, "data": "1.10"}}, ["seed"], ["a", "b"]),
+        ({"a": {"seed": 1}, "b": {"seed": 2, "resume_from_checkpoint": "b/checkpoint-1"}}, ["seed"], ["ab"]),
+        ({"a": {"seed": 1}, "b": {"seed": 2, "resume_from_checkpoint": "gpt/checkpoint-1"}}, ["seed"], ["a", "b"]),
         ({"a": {"seed": 1}, "b": {"seed": 1}, "c": {"seed": 2}}, ["seed"], ["abc"]),
     ],
 )

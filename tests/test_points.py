@@ -47,6 +47,25 @@ def test_a_table_of_points_gives_the_same_runs(archive, file):
     assert verify(file, "parquet:again").verdicts[0].everything
 
 
+def test_a_trackers_table_gets_no_twin_unless_it_was_changed():
+    push(Run(name="a", history=History.from_records([Record(1, 1000, {"loss": 0.5})])), "parquet:first")
+    show("first", "--points", "--out", "points.csv")
+    assert outcomes(push("first", "parquet:copy")) == ["created"]
+    assert outcomes(push("points.csv", "parquet:copy")) == ["unchanged"]
+    Path("points.csv").write_text(Path("points.csv").read_text("utf-8").replace(",0.5,", ",0.25,"), "utf-8")
+    assert outcomes(push("points.csv", "parquet:copy")) == ["created"]
+
+
+def test_a_filtered_table_keeps_the_params_or_says_that_it_has_none():
+    save("out", rows(12), max_steps=20, side={"config.json": {"layers": 2}})
+    show("out", "--points", "--out", "points.csv")
+    for query, params in {"step > 5": 2, "step < 5": 2, "metric == 'train/loss'": 2, "3 < step < 6": None}.items():
+        pd.read_csv("points.csv").query(query).to_csv("part.csv")
+        [run] = read("part.csv")
+        is_named = any(note.kind == "rows_left_out" for note in run.notes)
+        assert (run.params.get("layers"), run.status, is_named) == (params, "incomplete", params is None)
+
+
 def test_no_text_begins_a_formula_whatever_the_separator(archive):
     show(archive, "--points", "--out", "points.csv")
     with Path("points.csv").open(newline="", encoding="utf-8-sig") as file:
@@ -70,7 +89,10 @@ def test_a_table_that_was_sorted_and_saved_again_is_the_same_run_and_none_in_its
     [
         (lambda lines: [*lines, lines[-1][:20]], "row 14: it has"),
         (lambda lines: [*lines, lines[-1]], "two values"),
-        (lambda lines: [*lines, *lines[1:]], "a second run"),
+        (
+            lambda lines: [*lines, lines[1].replace("finished", "failed").replace("incomplete", "failed")],
+            "a second run",
+        ),
         (lambda lines: [*lines, "out,x,1.5,,,1,,,"], "row 14: 1.5 is no whole"),
         (lambda lines: [*lines, "out,x,1,,,#NAME?,,,"], "row 14: .*#NAME"),
     ],

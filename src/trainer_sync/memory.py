@@ -72,9 +72,16 @@ def _checked_history(run: Run) -> History:
     return as_trainer_history(history) if run.trainer and not history.epoch_key else history
 
 
+def _without_numpy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_numpy(inner) for name, inner in value.items()}
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 def _as_new_run(run: Run) -> Run:
     """The run with an id that only it and its longer versions have, so that it cannot pass for its original."""
     history = _checked_history(run)
+    run = run.but(params=_without_numpy(run.params))
     original = run.manifest.fingerprint if run.manifest else run.id or run.origin
     text = "it was changed after reading, so it is a run of its own, and no copy of the original changes"
     try:

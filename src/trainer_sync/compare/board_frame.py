@@ -47,7 +47,7 @@ def board_frame(runs: Iterable[tuple[Item, Run]], ranking: Ranking, files: Files
 def mean_frame(runs: Iterable[tuple[Item, Run]], ranking: Ranking) -> Any:
     import pandas as pd
 
-    curves = Curves(("*",), "step", 0, False, "step")
+    curves = Curves(("*",), "step", 0, False, "step", keeps_names=True)
     reading = read_rows(runs, ranking, curves)
     board = board_of(reading, ranking, curves)
     names = ("setting", "metric", "step", "runs", "mean", "std")

@@ -13,6 +13,7 @@ from .curves import Curves
 from .metrics import unknown
 from .over import lead_note, mean_curves, seed_hint, setting_notes
 from .rows import Row
+from .summary import with_nan_losses
 
 # Other notes are about what a push would do.
 AFFECT_THE_FIGURES = (
@@ -44,10 +45,12 @@ def read_rows(found: Iterable[tuple[Item, Run | Exception]], ranking: Ranking, c
             continue
         reading.other_records += [note.facts["record"] for note in run.notes if note.kind == "other_record"]
         reading.first = reading.first or run
-        row = Row.of(run, item)
         if ranking.over:
-            row.curves = curves.of(run)
+            honest = with_nan_losses(run)
+            row = Row.of(honest, item)
+            row.curves = curves.of(honest)
         else:
+            row = Row.of(run, item)
             row.lines = [curves.line(curve) for curve in curves.of(run)]
         reading.rows.append(row)
     return reading

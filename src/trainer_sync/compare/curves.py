@@ -70,6 +70,8 @@ class Curves(NamedTuple):
     log_y: bool
     axis_label: str
     for_page: bool = False
+    keeps_names: bool = False
+    """Otherwise every framework's losses are drawn as `train/loss` and `eval/loss`."""
 
     @property
     def weights(self) -> tuple[float, ...]:
@@ -94,6 +96,8 @@ class Curves(NamedTuple):
         panels = {
             found: names[0] for names in (TRAIN_LOSS, EVAL_LOSS) if (found := resolve(names[0], run.history.series))
         }
+        if self.keeps_names:
+            panels = {}
         curves = (self._curve(run, name, panels.get(name, name), wanted) for name, wanted in chosen.items())
         return [curve for curve in curves if curve]
 

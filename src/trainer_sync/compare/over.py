@@ -10,10 +10,9 @@ import numpy as np
 
 from ..errors import UsageError, suggestion
 from ..model import Floats, counted, listed
-from ..model.values import comparable
 from ..pipeline.discover import matches
 from .curves import Curve
-from .rows import Cell, Row, differing, is_label
+from .rows import Cell, Row, differing, is_label, param_key
 
 _SEED = re.compile(r"(^|[._/])(seed|random_state)$", re.IGNORECASE)
 
@@ -31,14 +30,14 @@ def _groups(rows: Sequence[Row], over: Collection[str]) -> list[list[Row]]:
     """A run that lacks a param may not agree with those that have it. One without any of `over` is alone."""
     groups: dict[object, list[Row]] = {}
     for at, row in enumerate(rows):
-        setting = frozenset((name, comparable(value)) for name, value in _setting(row, over).items())
+        setting = frozenset((name, param_key(value)) for name, value in _setting(row, over).items())
         is_repeat = any(name in row.params for name in over)
-        groups.setdefault(setting if is_repeat else at, []).append(row)
+        groups.setdefault((row.summary["project"], setting) if is_repeat else at, []).append(row)
     return [part for members in groups.values() for part in _by_name(members, over)]
 
 
 def _values(row: Row, over: Collection[str]) -> tuple[object, ...]:
-    return tuple(comparable(row.params.get(name, "")) for name in over)
+    return tuple(param_key(row.params.get(name, "")) for name in over)
 
 
 def _stem(row: Row, over: Collection[str]) -> str:
@@ -55,7 +54,7 @@ def _by_name(members: list[Row], over: Collection[str]) -> list[list[Row]]:
         return [members]
     parts: dict[object, list[Row]] = {}
     for row in members:
-        parts.setdefault((row.summary["project"], _stem(row, over)), []).append(row)
+        parts.setdefault(_stem(row, over), []).append(row)
     return list(parts.values()) if len(parts) < len(members) else [members]
 
 
@@ -87,6 +86,9 @@ def settings(rows: Sequence[Row], over: Collection[str]) -> list[Row]:
         summary = {"id": None, "status": _status(members), "progress": _progress(members)}
         summary["source"] = ", ".join(row.where for row in members)
         found.append(Row(summary, _setting(members[0], over), members=members))
+    if len({row.members[0].summary["project"] for row in found}) > 1:
+        for row in found:
+            row.params = {"project": row.members[0].summary["project"]} | row.params
     params = telling_params(found)
     names = [", ".join(f"{it}={row.params[it]}" for it in params if it in row.params) for row in found]
     uses = Counter(names)
@@ -102,7 +104,7 @@ def settings(rows: Sequence[Row], over: Collection[str]) -> list[Row]:
 def telling_params(rows: Sequence[Row]) -> list[str]:
     """Those that differ between settings. Where two would look alike, also those that only some have."""
     params = differing(rows)
-    looks = {tuple(comparable(row.params.get(name, "")) for name in params) for row in rows}
+    looks = {tuple(param_key(row.params.get(name, "")) for name in params) for row in rows}
     return params if len(looks) == len(rows) else differing(rows, by_absence=True)
 
 
@@ -160,7 +162,9 @@ def setting_notes(rows: Sequence[Row], over: Sequence[str], metrics: Sequence[st
         repeats = Counter(_values(member, over) for member in row.members)
         if (most := max(repeats.values())) > 1:
             yield f"{most} runs of {row.name} have the same {listed(over)}. Each counts."
-        for metric, cell in zip(metrics, row.cells, strict=True):
+        for at, (metric, cell) in enumerate(zip(metrics, row.cells, strict=True)):
+            if diverged := [run.name for run in row.members if math.isnan(run.cells[at].last or 0)]:
+                yield f"In {row.name}, {metric} ends as NaN in {listed(diverged)}."
             if cell.runs and cell.runs < len(row.members):
                 yield f"Only {cell.runs} of the {counted(len(row.members), 'run')} of {row.name} logged {metric}."
     if alone := [it.name for row in rows for it in row.members if not any(name in it.params for name in over)]:

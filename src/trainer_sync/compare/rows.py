@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from ..contract import Item
 from ..model import Run
-from ..model.values import comparable
+from ..model.values import comparable, typed
 from ..storage import Place, place
 from ..toolkit.arguments import fixed_arguments, in_one_order
 from .checkpoints import Checkpoint
@@ -17,9 +18,7 @@ from .metrics import Summary
 from .summary import summarize
 
 # These differ between any two runs, and explain nothing.
-_LABEL = re.compile(
-    r"(^|[./])((output|out|log|logging|save|run|work)_?dir|run_(name|id)|trial_name|hub_model_id|resume_from_checkpoint)$"
-)
+_LABEL = re.compile(r"(^|[./])((output|out|log|logging|save|run|work)_?dir|run_(name|id)|trial_name|hub_model_id)$")
 _USUALLY_TUNED = re.compile(
     r"(^|[./])(learning_rate|lr|_?name_or_path|model(_name.*)?|r|lora_(r|rank|alpha)|(per_device_train_)?batch_size"
     r"|weight_decay|warmup.*|num_train_epochs|gradient_accumulation_steps|lr_scheduler_type|optim|beta|seed)$"
@@ -57,6 +56,10 @@ class Row:
     def of(cls, run: Run, item: Item) -> "Row":
         folder = place(run.origin) if run.trainer and run.origin and not (run.id or run.manifest) else None
         params = {name: in_one_order(name, value) for name, value in run.but(trainer=False).flat_params.items()}
+        # A job that was resumed from its own checkpoint is no other job for that.
+        checkpoint = PurePath(str(params.get("resume_from_checkpoint")))
+        if checkpoint.name in ("None", "True", "False") or checkpoint.parent == PurePath(str(params.get("output_dir"))):
+            params.pop("resume_from_checkpoint", None)
         return cls(summarize(run, item), params, folder)
 
     @property
@@ -66,6 +69,12 @@ class Row:
     @property
     def where(self) -> str:
         return str(self.summary["id"] or self.summary["source"])
+
+
+def param_key(value: Any) -> int | float | str:
+    """Equal for equal params, whether a tracker has kept their types or not. The versions 1.1 and 1.10 differ."""
+    value = typed(value)
+    return value if isinstance(value, str) else comparable(value)
 
 
 def is_label(param: str) -> bool:
@@ -79,7 +88,7 @@ def differing(rows: Sequence[Row], *, by_absence: bool = False) -> list[str]:
     for row in rows:
         for name, value in row.params.items():
             texts.setdefault(name, set()).add(str(value))
-    varied = {name for name, seen in texts.items() if len(seen) > 1 and len(set(map(comparable, seen))) > 1}
+    varied = {name for name, seen in texts.items() if len(seen) > 1 and len(set(map(param_key, seen))) > 1}
     partial = {name for name in texts if holders[name] < len(rows)}
     # An adapter's rank, which the full fine-tunes beside it lack, is a difference all the same.
     varied |= {name for name in partial if by_absence or re.fullmatch(r"peft_config\.\w+\.r", name)}

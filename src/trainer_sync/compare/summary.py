@@ -2,12 +2,13 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..contract import Item
-from ..model import Floats, Ints, Run
+from ..model import Bools, Floats, Ints, Run, Series
 from ..model.metric import EVAL_LOSS, TRAIN_LOSS, resolve
 from .metrics import Better, Summary, better_in
 
@@ -42,14 +43,14 @@ def _target(run: Run, metrics: dict[str, dict[str, Any]], best: float | None) ->
     return None, None
 
 
-def _before_divergence(run: Run) -> tuple[Ints, Floats] | None:
+def _hides_nan(run: Run) -> Bools:
     """The Trainer logs a loss of NaN as 0, which would rank first. A NaN gradient beside it gives it away."""
     steps, losses = run.history.curve("train/loss")
-    if losses.all():
-        return None
+    is_zero: Bools = losses == 0
+    if not is_zero.any():
+        return is_zero
     norm_steps, norms = run.history.curve("train/grad_norm")
-    real = (losses != 0) | ~np.isin(steps, norm_steps[np.isnan(norms)])
-    return steps[real], losses[real]
+    return is_zero & np.isin(steps, norm_steps[np.isnan(norms)])
 
 
 def summarize(run: Run, item: Item) -> Summary:
@@ -63,9 +64,9 @@ def summarize(run: Run, item: Item) -> Summary:
     for name, figures in metrics.items():
         better = (name == target and direction) or better_in(run.tags, name)
         figures |= {"better": better, "best": figures.get(str(better)), "best_step": figures.get(f"{better}_step")}
-    if (real := _before_divergence(run)) is not None:
-        lowest = _extremes(*real) if len(real[0]) else {}
-        metrics["train/loss"] |= {"best": lowest.get("min"), "best_step": lowest.get("min_step")}
+    if _hides_nan(run).any():
+        lowest = _extremes(*with_nan_losses(run).history.curve("train/loss"))
+        metrics["train/loss"] |= {"best": lowest["min"], "best_step": lowest["min_step"]}
 
     def last(*names: str) -> float | None:
         return next((metrics[name]["last"] for name in names if name in metrics), None)
@@ -100,3 +101,12 @@ def strict_json(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return value
+
+
+def with_nan_losses(run: Run) -> Run:
+    """With NaN again where the Trainer has logged 0 for it, so that no mean takes that for a good loss."""
+    if not (is_hidden := _hides_nan(run)).any():
+        return run
+    rows, losses = run.history.series["train/loss"]
+    series = {**run.history.series, "train/loss": Series(rows, np.where(is_hidden, np.nan, losses))}
+    return run.but(history=replace(run.history, series=series))

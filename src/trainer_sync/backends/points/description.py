@@ -1,5 +1,6 @@
-"""All of a run but its points, as JSON in the first of its rows."""
+"""All of a run but its points, as JSON in some of its rows."""
 
+import hashlib
 import json
 import re
 from dataclasses import replace
@@ -7,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...model import History, Ints, Run, digest
-from ...model.run import LABELS
+from ...model import History, Ints, Run, canonical, digest
+from ...model.run import LABELS, SOURCE_ID_TAG
 
 VERSION = 1
 
@@ -18,7 +19,36 @@ def _parent_id(known_as: str) -> str:
     return f"points:{known_as if re.fullmatch('[0-9a-f]{24}', known_as) else digest(known_as)}"
 
 
-def describe(run: Run, label: str) -> str:
+def _original_id(run: Run) -> str | None:
+    """The id by which a push knows the run, if it has come from a tracker."""
+    if not run.manifest:
+        return run.id
+    earlier_ids = run.tags.get(SOURCE_ID_TAG, "").split()
+    return next((run_id for run_id in earlier_ids if digest(run_id) == run.manifest.fingerprint), None)
+
+
+def _seal(run: Run) -> str:
+    """A hash of the name, params, points and scores."""
+    hasher = hashlib.sha256(digest([run.name, run.params]).encode())
+    for name in sorted(run.history.series):
+        steps, values = run.history.curve(name)
+        hasher.update(digest(name).encode() + steps.tobytes() + canonical(values).tobytes())
+    hasher.update(ascii(sorted(run.scores.items())).encode())
+    return hasher.hexdigest()[:24]
+
+
+def with_original_ids(runs: list[tuple[Run, dict[str, Any]]]) -> list[Run]:
+    """Takes each run with its description. One that nobody has changed is its original, and so gets no twin."""
+    originals = [fields.get("original") if fields.get("seal") == _seal(run) else None for run, fields in runs]
+    new_ids = {run.id: original for (run, _), original in zip(runs, originals, strict=True) if run.id and original}
+    return [
+        run.but(id=original or run.id, parent=new_ids.get(run.parent or "", run.parent))
+        for (run, _), original in zip(runs, originals, strict=True)
+    ]
+
+
+def describe(run: Run, label: str, *, is_whole: bool) -> str:
+    """`is_whole`: no option has left out or renamed any of the run's points."""
     fields = {"version": VERSION, **run.labels, "rounded": run.rounded, "epoch_key": run.history.epoch_key}
     fields["endings"] = run.history.ending_rows.tolist()
     if label == run.name:  # so that it can be changed in its column
@@ -27,6 +57,8 @@ def describe(run: Run, label: str) -> str:
         fields["id"] = _parent_id(run.manifest.fingerprint if run.manifest else run.id or label)
     if run.parent:
         fields["parent"] = _parent_id(run.parent)
+    if is_whole and (original := _original_id(run)):
+        fields |= {"original": original, "seal": _seal(run)}
     return json.dumps(fields, separators=(",", ":"))
 
 

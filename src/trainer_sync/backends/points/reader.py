@@ -20,7 +20,7 @@ from ...model.run import TIMES_TAG
 from ...storage import Place
 from ...storage.encoding import as_text
 from .cells import unmarked
-from .description import described
+from .description import described, with_original_ids
 from .detect import COLUMNS
 from .writer import require_arrow
 
@@ -71,9 +71,10 @@ class _Points:
     def add(self, row: Row) -> None:
         _, metric, step, epoch, time, value, number, estimate, description = row
         if description:
-            if self.fields is not None:
+            fields = dict(json.loads(description))
+            if self.fields not in (None, fields):
                 raise ValueError("a second run has this name, so rename one")
-            self.fields = dict(json.loads(description))
+            self.fields = fields
         if step not in _EMPTY:
             cells = number, step, time or estimate
             if (place := self.places.get(cells)) is None:
@@ -115,6 +116,9 @@ class _Points:
         run = described(self.fields or {}, label, history, np.array([it.number for it in records], np.int64))
         if run.has_logged_times and (len(known) < len(records) or (self.has_estimates and not self.fields)):
             run = run.but(tags=run.tags | {TIMES_TAG: "mixed" if self.fields else "estimated"})
+        if self.fields is None:
+            text = "its params, tags and status are left out, since no row with the column trainer_sync is left"
+            run = run.but(status="incomplete", notes=Note.warning("rows_left_out", text))
         return run.but(scores=self.scores)
 
 
@@ -174,9 +178,10 @@ def read_runs(file: Place) -> list[Run]:
     runs = []
     for label, points in found.items():
         try:
-            runs.append(points.as_run(label or "run", written_ms).but(origin=file.resolved, notes=list(notes)))
+            run = points.as_run(label or "run", written_ms)
+            runs.append((run.but(origin=file.resolved, notes=[*notes, *run.notes]), points.fields or {}))
         except (ValueError, TypeError) as error:
             raise PermanentError(
                 f"{file}, run {label}: {brief(error)}. Correct it, or write the table again."
             ) from None
-    return sorted(runs, key=lambda run: run.depth)
+    return sorted(with_original_ids(runs), key=lambda run: run.depth)

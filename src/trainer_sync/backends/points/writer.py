@@ -1,6 +1,6 @@
 """Writes runs as rows, one run at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import IO, Any, NamedTuple
 
@@ -34,6 +34,8 @@ class _Rows(NamedTuple):
     places: "Ints | None" = None
     """For each point, which of `records` it is in."""
     description: str | None = None
+    described: Sequence[int] = ()
+    """The points whose rows have the description."""
 
 
 def require_arrow() -> None:
@@ -50,14 +52,18 @@ def _rows_of(run: Run, label: str) -> Iterator[_Rows]:
         places, values = map(np.concatenate, zip(*part.series.values(), strict=True))
         metrics = np.repeat(np.arange(len(part.series)), [len(rows) for rows, _ in part.series.values()])
         order = np.argsort(places, kind="stable")
-        yield _Rows(label, part.names, metrics[order], values[order], records, places[order])
+        # A filter by metric or by a first step then leaves a row with the description.
+        ends = [run.history.series[name].rows[-1] for name in part.names]
+        is_last = numbers[places] == np.array(ends)[metrics]
+        described = np.flatnonzero(is_last[order]).tolist()
+        yield _Rows(label, part.names, metrics[order], values[order], records, places[order], described=described)
     if run.scores:
         yield _Rows(label, list(run.scores), np.arange(len(run.scores)), np.array([*run.scores.values()], np.float64))
     elif not run.history.series:  # it still needs a row
         yield _Rows(label, [], np.empty(0, np.int64), np.empty(0))
 
 
-def _all_rows(runs: Iterable[Run]) -> Iterator[_Rows]:
+def _all_rows(runs: Iterable[Run], is_whole: bool) -> Iterator[_Rows]:
     labels: set[str] = set()
     for run in runs:
         label, number = run.name, 1
@@ -65,8 +71,10 @@ def _all_rows(runs: Iterable[Run]) -> Iterator[_Rows]:
             number += 1
             label = f"{run.name} #{number}"
         labels.add(label)
+        description = describe(run, label, is_whole=is_whole)
         for at, rows in enumerate(_rows_of(run, label)):
-            yield rows if at else rows._replace(description=describe(run, label))
+            described = sorted({0, *rows.described}) if at == 0 or rows.records is None else rows.described
+            yield rows._replace(description=description, described=described)
 
 
 def _cells_around_the_value(records: _Records) -> tuple[list[str], list[str]]:
@@ -79,17 +87,19 @@ def _cells_around_the_value(records: _Records) -> tuple[list[str], list[str]]:
     return before, after
 
 
-def write_csv(runs: Iterable[Run], file: IO[bytes]) -> None:
+def write_csv(runs: Iterable[Run], file: IO[bytes], *, is_whole: bool) -> None:
     # Without the mark, Excel reads UTF-8 in the local code page.
     file.write(f"{','.join(COLUMNS)}\n".encode("utf-8-sig"))
-    for rows in _all_rows(runs):
+    for rows in _all_rows(runs, is_whole):
         run, names = as_cell(rows.label), [as_cell(name) for name in rows.names]
         before, after = _cells_around_the_value(rows.records) if rows.records else ([",,"], [","])
         places = np.zeros_like(rows.metrics) if rows.places is None else rows.places
         points = zip(rows.metrics.tolist(), places.tolist(), rows.values.tolist(), strict=True)
         lines = [f"{run},{names[metric]},{before[at]},{value!r},{after[at]}," for metric, at, value in points]
         lines = lines or [run + "," * (len(COLUMNS) - 1)]
-        lines[0] += as_cell(rows.description or "")
+        description = as_cell(rows.description or "")
+        for at in rows.described:
+            lines[at] += description
         file.write("\n".join([*lines, ""]).encode(errors="surrogatepass"))
 
 
@@ -99,7 +109,8 @@ def _arrow_columns(rows: _Rows) -> dict[str, Any]:
 
     size = len(rows.values) or 1
     columns = {"run": arrow.repeat(rows.label, size)}
-    columns["trainer_sync"] = arrow.array([rows.description, None], "string").take(np.minimum(np.arange(size), 1))
+    is_described = np.isin(np.arange(size), rows.described)
+    columns["trainer_sync"] = arrow.array([None, rows.description], "string").take(is_described.astype(np.int8))
     if rows.names:
         columns |= {"metric": arrow.array(rows.names).take(rows.metrics), "value": rows.values}
     if rows.records:
@@ -109,7 +120,7 @@ def _arrow_columns(rows: _Rows) -> dict[str, Any]:
     return columns
 
 
-def write_parquet(runs: Iterable[Run], file: IO[bytes]) -> None:
+def write_parquet(runs: Iterable[Run], file: IO[bytes], *, is_whole: bool) -> None:
     import pyarrow as arrow
     import pyarrow.parquet as parquet
 
@@ -118,7 +129,7 @@ def write_parquet(runs: Iterable[Run], file: IO[bytes]) -> None:
     schema = arrow.schema(zip(COLUMNS, types, strict=True))
     # A dictionary would take 0.0 and -0.0 for one value.
     with parquet.ParquetWriter(file, schema, compression="zstd", use_dictionary=["run", "metric"]) as writer:
-        for rows in _all_rows(runs):
+        for rows in _all_rows(runs, is_whole):
             columns = _arrow_columns(rows)
             nulls = arrow.nulls(len(columns["run"]))
             writer.write_table(arrow.table({name: columns.get(name, nulls) for name in COLUMNS}).cast(schema))

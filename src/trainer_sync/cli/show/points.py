@@ -62,9 +62,10 @@ def write_points(sources: Sequence[Any], options: Mapping[str, Any], view: View,
     runs = _runs(sources, options, tally)
     if (first := next(runs, None)) is None:
         return 2
+    is_whole = not any(map(options.get, ("include", "exclude", "rename", "step_key")))
     try:
         with place(path).replacing() as file:
-            _WRITERS[path.suffix.lower()](chain([first], runs), file)
+            _WRITERS[path.suffix.lower()](chain([first], runs), file, is_whole=is_whole)
     except OSError as error:
         raise explain(error, str(path)) from error
     say(f"Wrote {path}: {counted(tally.points, 'point')} of {counted(tally.runs, 'run')}")
