@@ -24,7 +24,7 @@ class Applied(NamedTuple):
 
 
 def apply(plan: Plan | Completion | Removal, exporter: Exporter, progress: Progress) -> Applied:
-    """The run's lock is held."""
+    """Carries out the plan. The caller holds the run's lock."""
     if isinstance(plan, Plan):
         return _write(plan, exporter, progress)
     if isinstance(plan, Completion):
@@ -83,8 +83,11 @@ def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
         copied += more
         progress(run_id, sent, copied)
 
-    manifest, uploads = plan.final_manifest, Uploads(exporter, run_id, index, advance)
-    assets = [*plan.contents.send, *([plan.table] if plan.table and not plan.retraction else [])]
+    manifest = plan.final_manifest
+    uploads = Uploads(exporter, run_id, index, advance)
+    assets = list(plan.contents.send)
+    if plan.table and not plan.retraction:  # a retraction has sent it already
+        assets.append(plan.table)
     if assets or plan.contents.rewrites_index:
         was_interrupted = bool(plan.held and plan.held.manifest and plan.held.manifest.writing)
         uploads.send(assets, after_a_kill=was_interrupted)
@@ -94,7 +97,8 @@ def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
     progress(run_id, sent, copied)
     name = (plan.held or plan.run).name
     if plan.new_name and isinstance(exporter, Renames):
-        exporter.rename(run_id, name := plan.new_name[: exporter.limits.max_run_name_length])
+        name = plan.new_name[: exporter.limits.max_run_name_length]
+        exporter.rename(run_id, name)
     exporter.update(run_id, plan.run.but(params={}), manifest)
     held_back = tuple(asset for asset, _ in uploads.held_back.values())
     held = Held(run_id, name, manifest)

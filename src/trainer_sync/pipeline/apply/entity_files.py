@@ -30,7 +30,7 @@ def listing_digest(files: Sequence[Asset]) -> str | None:
 
 
 def unsettled(files: Sequence[Asset], held: Entity | None) -> list[Asset]:
-    """Those that the copy lacks, or all of them if the source's listing has changed."""
+    """The files that the copy lacks, or all files if the source's listing has changed."""
     if not (files and held and held.mark) or held.mark.files != listing_digest(files):
         return list(files)
     present = {file.name for file in held.files()}
@@ -67,7 +67,7 @@ def _pairs(files: Sequence[Asset], held: Entity) -> Iterator[tuple[Asset, Fetche
 
 def files_minus(entity: Entity, files: Sequence[Asset], held: Entity) -> list[Entry]:
     """An entry for each file that the copy does not have as it is."""
-    entries = (_entry(entity, *found) for found in _pairs(files, held))
+    entries = (_entry(entity, *pair) for pair in _pairs(files, held))
     return [entry for entry in entries if entry.fate is not Fate.COPIED]
 
 
@@ -80,10 +80,12 @@ def _as_file(content: Content, folder: Path) -> Path:
 
 def send_files(entity: Entity, files: Sequence[Asset], held: Entity, upload: Callable[[str, Path], None]) -> Sent:
     assert held.mark
-    sent, written = Sent(), Written(held.mark.written)
+    sent = Sent()
+    written = Written(held.mark.written)
     with two_scratch_folders() as scratch:
         for file, ours, theirs in _pairs(files, held):
-            entry, path = _entry(entity, file, ours, theirs), _FILE + file.name
+            entry = _entry(entity, file, ours, theirs)
+            path = _FILE + file.name
             # One that we do not remember is of a write that was killed, and may be cut short.
             is_ours = not theirs or written.has(path, theirs.sha256) or (held.mark.writing and not written.knows(path))
             if not (theirs or ours.is_as_written):  # it is the only version

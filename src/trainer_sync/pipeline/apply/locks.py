@@ -22,7 +22,8 @@ class LockFiles:
 
     def __init__(self, address: str, folder: Path | None, timeout: float | None) -> None:
         self._private = Path(tempfile.gettempdir(), f"trainer-sync-{os.getuid() if hasattr(os, 'getuid') else ''}")
-        self._folder, self._timeout = folder or self._private / digest(address), timeout
+        self._folder = folder or self._private / digest(address)
+        self._timeout = timeout
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:

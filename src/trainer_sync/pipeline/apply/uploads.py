@@ -30,7 +30,8 @@ from ...storage import copy_progress
 from ..read.contents import Fetched, fetch, is_safe
 from ..read.scratch import Scratch
 
-_BATCH_ASSETS, _BATCH_BYTES = 1000, 64 * 2**20
+_BATCH_ASSETS = 1000
+_BATCH_BYTES = 64 * 2**20
 _INDEX_SECONDS = 60
 _ENDINGS = {"tables": "json", "histograms": "json", "system": "json", "text": "txt", "console": "log"}
 
@@ -64,20 +65,24 @@ def plain_path(asset: Asset) -> str:
 
 
 def _batches(assets: Iterable[Asset]) -> Iterator[list[Asset]]:
-    """An artifact's files stay together, and so do the values of one name and step."""
+    """Splits the assets into batches. An artifact's files stay together, and so do the values of one name and step."""
 
     def whole(asset: Asset) -> tuple[str, str, float]:
         name = asset.name.partition("/")[0] if asset.kind == "artifacts" else asset.name
         return asset.kind, name, -1 if asset.step is None else asset.step
 
-    batch, size = list[Asset](), 0
+    batch = list[Asset]()
+    size = 0
     for _, group in groupby(sorted(assets, key=lambda asset: (*whole(asset), asset.position)), whole):
         if len(batch) >= _BATCH_ASSETS or size >= _BATCH_BYTES:
             yield batch
-            batch, size = [], 0
-        batch += (members := list(group))
+            batch = []
+            size = 0
+        members = list(group)
+        batch += members
         size += sum(asset.size for asset in members)
-    yield from filter(None, [batch])
+    if batch:
+        yield batch
 
 
 def _holds(asset: Asset, hash: str) -> bool:
@@ -94,7 +99,9 @@ class Uploads:
 
     def __init__(self, exporter: Exporter, run_id: str, index: Index, copied: Callable[[int], None]) -> None:
         """`copied` hears how many further bytes are done, and may raise to stop."""
-        self._exporter, self._run_id, self._copied = exporter, run_id, copied
+        self._exporter = exporter
+        self._run_id = run_id
+        self._copied = copied
         self.index = dict(index)
         self.refused: dict[str, str] = {}
         """The cause for each that has not arrived."""
@@ -102,7 +109,8 @@ class Uploads:
         self.stale: list[str] = []
         """Those of which the tracker goes on showing an earlier content."""
         self.held_back: dict[Identity, tuple[Asset, str]] = {}
-        self.plain, self.altered = Counter[str](), Counter[str]()
+        self.plain = Counter[str]()
+        self.altered = Counter[str]()
         self._unconfirmed: dict[str, int] = {}
         self._due = 0
         self._native: dict[Identity, Asset] = {}
@@ -112,12 +120,8 @@ class Uploads:
 
     def send(self, assets: Sequence[Asset], *, after_a_kill: bool) -> None:
         """The index is written last. What a kill leaves unlisted there is found again by its content."""
-        exporter, indexed_at = self._exporter, time.monotonic()
-        if isinstance(exporter, ShowsAssets) and any(asset.kind != "files" for asset in assets):
-            self._native = {asset.identity: asset for asset in exporter.assets(self._run_id)}
-        renewed = {asset.identity for asset in assets}
-        self._taken = {line.shown for line in self.index.values() if line.shown and line.identity not in renewed}
-        self._has_images = any(identity[0] == "images" for identity in (*renewed, *self.index))
+        indexed_at = time.monotonic()
+        self._note_what_is_shown(assets)
         if any(line.pending for line in self.index.values()):
             self._send_index()
         earlier = [asset for asset in assets if asset.kind == "files" and asset.name.startswith(EARLIER)]
@@ -134,6 +138,14 @@ class Uploads:
         self._send_index()
         self._confirm()
 
+    def _note_what_is_shown(self, assets: Sequence[Asset]) -> None:
+        """Notes the run's native forms, and which of them stand for other assets than those to send."""
+        if isinstance(self._exporter, ShowsAssets) and any(asset.kind != "files" for asset in assets):
+            self._native = {asset.identity: asset for asset in self._exporter.assets(self._run_id)}
+        renewed = {asset.identity for asset in assets}
+        self._taken = {line.shown for line in self.index.values() if line.shown and line.identity not in renewed}
+        self._has_images = any(identity[0] == "images" for identity in (*renewed, *self.index))
+
     @contextmanager
     def _attempt(self, names: Iterable[object]) -> Iterator[None]:
         try:
@@ -143,7 +155,7 @@ class Uploads:
             self.refused.update(dict.fromkeys(map(str, names), str(failure)))
 
     def _advance(self, more: int) -> None:
-        """Within one file or asset."""
+        """Reports progress within one file or asset, and never more than its size."""
         more = min(more, self._due)
         self._due -= more
         self._copied(more)
@@ -178,7 +190,7 @@ class Uploads:
                 )
 
     def _fetch(self, asset: Asset, folder: Path) -> Fetched | None:
-        """None if it is held back."""
+        """The asset's content, or None if a secret in it holds it back."""
         fetched = fetch(asset, folder)
         if fetched.held_back:
             self.held_back[asset.identity] = asset, fetched.held_back
@@ -193,11 +205,13 @@ class Uploads:
             for file in files:
                 self._due = 0 if file.is_own_file else file.size
                 with self._attempt([file]):
-                    if fetched := self._fetch(file, folder := scratch.empty()):
+                    folder = scratch.empty()
+                    if fetched := self._fetch(file, folder):
                         line = _line_for(file, fetched)._replace(file=self._path_for(file))
                         self._upload(str(line.file), fetched.content, folder)
                         self.index[file.identity] = line
-                        self.plain["files"] += line.file != file.name
+                        if line.file != file.name:
+                            self.plain["files"] += 1
                 self._advance(file.size)
 
     def _path_for(self, file: Asset) -> str:
@@ -211,12 +225,14 @@ class Uploads:
             return
         additions: list[tuple[Asset, IndexLine, tuple[Asset, Content]]] = []
         with tempfile.TemporaryDirectory() as scratch:
-            (folder := Path(scratch, "first")).mkdir()
+            folder = Path(scratch, "first")
+            folder.mkdir()
             for at, asset in enumerate(batch):
                 self._due = asset.size
                 with self._attempt([asset]):
                     if any(folder.iterdir()):  # most fetches leave it empty
-                        (folder := Path(scratch, str(at))).mkdir()
+                        folder = Path(scratch, str(at))
+                        folder.mkdir()
                     if fetched := self._fetch(asset, folder):
                         line, addition = self._place(asset, fetched, folder, after_a_kill)
                         if addition:
@@ -232,24 +248,9 @@ class Uploads:
     def _place(
         self, asset: Asset, fetched: Fetched, folder: Path, after_a_kill: bool
     ) -> tuple[IndexLine, tuple[Asset, Content] | None]:
-        """Its line of the index, and its native form if that is still to be added. Uploads a plain file if need be."""
-        line, addition = _line_for(asset, fetched), None
-        if isinstance(self._exporter, ShowsAssets):
-            addition = self._exporter.fit(replace(asset, paths=(), mask=None), fetched.content)
-        if addition:
-            shown, content = addition
-            hash = line.sha256 if content is fetched.content else sha256(content)
-            there = self._native.get(shown.identity)
-            is_there = there is not None and _holds(there, hash)
-            if shown.identity not in self._taken and (is_there or self._is_free(shown, asset, after_a_kill)):
-                self._taken.add(shown.identity)
-                paths = there.paths if there and is_there else shown.paths  # `--files` may have brought it
-                line = line._replace(shown=shown.identity, shown_paths=paths)
-                if hash != line.sha256:
-                    line = line._replace(shown_sha256=hash)
-                    self.altered[asset.kind] += 1
-            if is_there or not line.shown:
-                addition = None
+        """The asset's index line, and its native form if that is still to be added. Uploads a plain file if need be."""
+        line = _line_for(asset, fetched)
+        line, addition = self._native_form(asset, fetched, line, after_a_kill)
         earlier = self.index.get(asset.identity)
         if not line.shown and earlier and earlier.shown and earlier.shown in self._native:
             # The tracker goes on showing the earlier content, and the plain file has the present one.
@@ -258,10 +259,35 @@ class Uploads:
                 self.stale.append(str(asset))
             line = line._replace(shown=earlier.shown, shown_sha256=shown_sha256, shown_paths=earlier.shown_paths)
         if line.shown_sha256 or not line.shown:
-            self._upload(path := plain_path(asset), fetched.content, folder)
+            path = plain_path(asset)
+            self._upload(path, fetched.content, folder)
             line = line._replace(file=path)
-            self.plain[asset.kind] += not line.shown
+            if not line.shown:
+                self.plain[asset.kind] += 1
         return line, addition
+
+    def _native_form(
+        self, asset: Asset, fetched: Fetched, line: IndexLine, after_a_kill: bool
+    ) -> tuple[IndexLine, tuple[Asset, Content] | None]:
+        """The line with the form in which the tracker shows the asset, and that form unless the run has it already."""
+        if not isinstance(self._exporter, ShowsAssets):
+            return line, None
+        form = self._exporter.fit(replace(asset, paths=(), mask=None), fetched.content)
+        if not form:
+            return line, None
+        shown, content = form
+        shown_sha256 = line.sha256 if content is fetched.content else sha256(content)
+        held = self._native.get(shown.identity)
+        is_held = held is not None and _holds(held, shown_sha256)
+        if shown.identity in self._taken or not (is_held or self._is_free(shown, asset, after_a_kill)):
+            return line, None
+        self._taken.add(shown.identity)
+        paths = held.paths if held and is_held else shown.paths  # `--files` may have brought it
+        line = line._replace(shown=shown.identity, shown_paths=paths)
+        if shown_sha256 != line.sha256:
+            line = line._replace(shown_sha256=shown_sha256)
+            self.altered[asset.kind] += 1
+        return line, None if is_held else form
 
     def _is_free(self, shown: Asset, asset: Asset, after_a_kill: bool) -> bool:
         """No tracker replaces the value of a step, or leaves a gap among a step's values."""

@@ -439,7 +439,7 @@ def _minus_copy(pair: _Pair) -> list[Entry]:
     except OSError as error:
         raise PermanentError(str(explain(error, entity.name))) from error
     others = [entry for entry in files if entry.kind != entity.kind] + _missing_folder(pair)
-    lacking = difference.lacking + [
+    lacking = difference.source_only + [
         it.name.removeprefix(f"{entity.name}: ") for it in files if it.kind == entity.kind and not it.is_copied
     ]
     if lacking:

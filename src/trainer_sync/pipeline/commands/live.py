@@ -12,12 +12,12 @@ from ...errors import PermanentError, TemporaryError, unless_temporary
 from ...model import Entry, Fate, Note, Run, counted, listed
 from ...model.ledger import DIFFERENT
 from ..assemble.event_runs import is_trainers_events
-from ..match.live import Live, overlap, quiet_from_ms
+from ..match.live import Live, compare_live, quiet_from_ms
 from ..match.live_search import LiveRuns, LiveSearch, shortlist
 from ..match.params import compare_params
 from ..notes import from_plugin
 from ..plan import Completion
-from ..plan.live import count, lacking, plan_completion, without_final_values
+from ..plan.live import count_values, plan_completion, source_only, without_final_values
 from .live_contents import lacking_contents
 from .live_rivals import rival_for
 from .transfer import (
@@ -116,7 +116,7 @@ def _is_contested(transfer: Transfer, live: Live) -> bool:
 
 
 def _lacking_points(transfer: Transfer, live: Live) -> int:
-    return without_final_values(lacking(transfer.run, live.overlap), transfer.run.whole).points
+    return without_final_values(source_only(transfer.run, live.overlap), transfer.run.whole).points
 
 
 def _lacking_kinds(transfer: Transfer, live: Live) -> list[str]:
@@ -126,7 +126,7 @@ def _lacking_kinds(transfer: Transfer, live: Live) -> list[str]:
 
 def _fullest(transfer: Transfer, found: LiveRuns) -> Live | None:
     def lacks(live: Live) -> tuple[int, int]:
-        return _lacking_points(transfer, live), count(lacking(transfer.run, live.overlap))
+        return _lacking_points(transfer, live), count_values(source_only(transfer.run, live.overlap))
 
     live = min(found.agreeing, key=lacks, default=None)
     if live is None or _mode(transfer) == "complete":  # that makes one run whole
@@ -309,7 +309,7 @@ def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
     is_whole = fullest is not None and not _lacking_points(transfer, fullest)
     if fullest and is_whole and mode == "auto":
         is_whole = not _lacking_kinds(transfer, fullest)
-    has_nothing_to_add = fullest is not None and not count(lacking(transfer.run, fullest.overlap))
+    has_nothing_to_add = fullest is not None and not count_values(source_only(transfer.run, fullest.overlap))
     quiet_ms, busy = max(
         ((quiet_from_ms(source, live.run), live.held) for live in found.agreeing + found.starting),
         key=lambda pair: pair[0],
@@ -347,7 +347,7 @@ def _wait_for(transfer: Transfer, held: Held, quiet_ms: int) -> None:
 
 def _skip(transfer: Transfer, live: Live) -> None:
     result, name = transfer.result, live.held.name
-    lacks = lacking(transfer.run, live.overlap)
+    lacks = source_only(transfer.run, live.overlap)
     points = without_final_values(lacks, transfer.run.whole)
     final = [name for name in (*lacks.scores, *lacks.history.series) if name not in points.series]
     result.outcome = "skipped"
@@ -365,11 +365,14 @@ def _complete(transfer: Transfer, live: Live) -> None:
     if not isinstance(exporter, Completes):
         raise PermanentError(f"{exporter.location} cannot add to the live run {name}. Use --live copy or skip.")
     additions = plan_completion(run, live, exporter.limits, _now_ms())
-    result.sent = max(result.sent, count(lacking(run, live.overlap)) - additions.left_out)
+    result.sent = max(result.sent, count_values(source_only(run, live.overlap)) - additions.left_out)
     if len(additions.new) and not transfer.options.dry_run:
         transfer.context.has_written = True
         write(transfer, Completion(live.held, additions.new))
-        if count(lacking(run, overlap(run.whole, exporter.read(live.held.id), exporter.limits))) > additions.left_out:
+        if (
+            count_values(source_only(run, compare_live(run.whole, exporter.read(live.held.id), exporter.limits)))
+            > additions.left_out
+        ):
             raise PermanentError(
                 f"{exporter.location} accepted points for {name} but does not return them all. Check that run."
             )
@@ -390,7 +393,7 @@ def live_run_instead(transfer: Transfer) -> Live | None:
 
 def _lacking_numbers(transfer: Transfer, live: Live) -> list[Entry]:
     """Only `--live complete` sets out to give a live run the final values."""
-    lacks, cause = lacking(transfer.run, live.overlap), f"the live run {live.held.name} lacks them"
+    lacks, cause = source_only(transfer.run, live.overlap), f"the live run {live.held.name} lacks them"
     final = Fate.LOST if _mode(transfer) == "complete" else Fate.NOT_CHOSEN
     points, entries = without_final_values(lacks, transfer.run.whole), []
     for metric, series in lacks.history.series.items():

@@ -22,7 +22,7 @@ from ..plan.labels import DESCRIPTION, NAME, PARENT, SUPERSEDED, is_derived, was
 from ..read.contents import file_at
 from ..read.copy import CopyContents
 from ..read.scratch import two_scratch_folders
-from ..report.entries import surplus
+from ..report.entries import copy_only_notes
 from .displaced import forget_displaced
 from .recorded_logs import read_recorded_logs
 from .transfer import (
@@ -257,7 +257,7 @@ def _edits(held: Held, stored: Run, manifest: Manifest, *, has_parents: bool) ->
 
 def keep(transfer: Transfer, found: Surplus) -> None:
     transfer.result.outcome, transfer.result.entries = "kept", found.entries
-    transfer.result.notes += surplus(found.left, is_removed=False)
+    transfer.result.notes += copy_only_notes(found.left, is_removed=False)
 
 
 def delete(transfer: Transfer, found: Surplus) -> None:
@@ -272,4 +272,4 @@ def delete(transfer: Transfer, found: Surplus) -> None:
     transfer.result.notes += remark(
         "would_remove" if is_dry_run else "removed", name=held.name, id=held.id, where=where
     )
-    transfer.result.notes += surplus(found.left, is_removed=True)
+    transfer.result.notes += copy_only_notes(found.left, is_removed=True)

@@ -1,6 +1,8 @@
 """The ledger of a run in one store, and the difference of two.
 
 `verify` is the source's ledger minus the copy's. `remove` and `--replace` are the copy's minus the source's.
+`sides` makes the two ledgers, and `Ledger.minus` subtracts, with `curves` for the points. `faults` finds what is wrong
+with a copy that lacks nothing.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,6 +27,8 @@ _BEST_TIMES_LAST = ("estimated", "mixed", "logged")
 
 @dataclass
 class Ledger:
+    """All that one store holds of a run."""
+
     run: Run
     """Its curves and scores, and its params and labels in the form that the destination holds them."""
     assets: dict[Identity, Asset] = field(default_factory=dict)
@@ -44,7 +48,7 @@ class Ledger:
     """Of a source: the local folder that goes when it is deleted."""
 
     def minus(self, other: "Ledger") -> list[Entry]:
-        """An entry for all that this one holds. Its fate says whether the other has it, by content."""
+        """An entry for each thing in this ledger. The entry's fate says whether the other ledger has it, by content."""
         # What a copy still has in its curves is safe among the source's abandoned points, but not the other way round.
         run = self.run if self.is_source else without_abandoned(self.run, other.run)
         return [
@@ -109,21 +113,22 @@ def _compared(
     asset: Asset, ours: Ledger, other: Asset, theirs: Ledger, scratch: tuple[Scratch, Scratch]
 ) -> Iterator[Entry]:
     try:
-        mine = ours.fetch(asset, scratch[0].empty())
-        found = theirs.fetch(other, scratch[1].empty())
+        content = ours.fetch(asset, scratch[0].empty())
+        other_content = theirs.fetch(other, scratch[1].empty())
     except Exception as error:
         cause = f"it cannot be read: {brief(unless_temporary(error, str(asset)))}"
         yield asset.entry(cause, Fate.NOT_CHECKED)
         return
-    file, other_file = (it.file and it.file.resolve() for it in (mine, found))
+    file = content.file and content.file.resolve()
+    other_file = other_content.file and other_content.file.resolve()
     if file and file == other_file:
         yield asset.entry(SAME_FILE)
         return
     if ours.folder and other_file and other_file.is_relative_to(ours.folder):
         yield Entry(SHARED, str(asset), "its copy lies inside the source")
-    if not found.is_whole:
+    if not other_content.is_whole:
         yield asset.entry(MISSING)
-    elif ours.is_source and not mine.is_as_written and mine.sha256 == found.sha256:
+    elif ours.is_source and not content.is_as_written and content.sha256 == other_content.sha256:
         yield Entry("changed files", str(asset), "it is not what a push once stored in the source")
     elif (
         asset.details != other.details
@@ -133,22 +138,34 @@ def _compared(
     elif hides_more("", dict(other.details), {**other.details, **asset.details}):
         yield asset.entry(OVERMASKED, Fate.MASKED)
     else:
-        entry = _by_content(asset, mine, found, is_source=ours.is_source)
+        entry = _by_content(asset, content, other_content, is_source=ours.is_source)
         has_clear_caption = hides_more("", {**other.details, **asset.details}, dict(other.details))
         yield asset.entry(IN_CLEAR, Fate.COPIED) if entry.is_copied and has_clear_caption else entry
 
 
-def _by_content(asset: Asset, mine: Fetched, found: Fetched, *, is_source: bool) -> Entry:
-    if mine.held_back and mine.sha256 == found.sha256:
+def _by_content(asset: Asset, content: Fetched, other_content: Fetched, *, is_source: bool) -> Entry:
+    if content.held_back and content.sha256 == other_content.sha256:
         return asset.entry(IN_CLEAR, Fate.COPIED)
     # A log that has grown has all of its earlier self. A config or a score that has got shorter has changed.
-    may_be_a_part = not (is_source and mine.size) or only_grows(asset)
-    if mine.sha256 == found.sha256 or (may_be_a_part and found.is_as_written and goes_on(asset, mine, found)):
-        return asset.entry(fate=Fate.MASKED if mine.is_masked and is_source else Fate.COPIED)
-    source, copy = (mine, found) if is_source else (found, mine)
-    if copy.is_as_written and is_original_of(asset, source, copy):
+    may_be_a_part = not (is_source and content.size) or only_grows(asset)
+    if content.sha256 == other_content.sha256 or (
+        may_be_a_part and other_content.is_as_written and goes_on(asset, content, other_content)
+    ):
+        return asset.entry(fate=Fate.MASKED if content.is_masked and is_source else Fate.COPIED)
+    source = content if is_source else other_content
+    copy = other_content if is_source else content
+    if entry := _by_masking(asset, source, copy, is_source=is_source):
+        return entry
+    return Entry(HELD_BACK, str(asset), content.held_back) if content.held_back else asset.entry(DIFFERENT)
+
+
+def _by_masking(asset: Asset, source: Fetched, copy: Fetched, *, is_source: bool) -> Entry | None:
+    """The entry, if the two contents differ only in what is masked."""
+    if not copy.is_as_written:
+        return None
+    if is_original_of(asset, source, copy):
         return asset.entry(IN_CLEAR, Fate.COPIED)
-    if copy.is_as_written and is_masked_form(asset, copy, source, is_whole=is_source):
+    if is_masked_form(asset, copy, source, is_whole=is_source):
         # Only the machine that pushed may have known the secret. An earlier release often masked what was none.
         return asset.entry(OVERMASKED, Fate.MASKED if copy.is_masked or not is_source else Fate.LOST)
-    return Entry(HELD_BACK, str(asset), mine.held_back) if mine.held_back else asset.entry(DIFFERENT)
+    return None

@@ -29,15 +29,18 @@ def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, may_be_
     is_ending = is_ending[ours.history.series[name].rows]
     if name == ours.history.epoch_key:
         first = ours.history.first_epochs()
-        steps, values, is_ending = steps[first], values[first], is_ending[first]
+        steps = steps[first]
+        values = values[first]
+        is_ending = is_ending[first]
     other_steps, others = theirs.history.curve(name)
     at = counterparts(steps, other_steps)
     paired = at >= 0
     has_step = paired if paired.all() else np.isin(steps, other_steps)
 
-    exact, close = np.zeros(len(steps), np.bool_), np.zeros(len(steps), np.bool_)
+    exact = np.zeros(len(steps), np.bool_)
+    close = np.zeros(len(steps), np.bool_)
     pairs = name, steps[paired], values[paired], others[at[paired]]
-    exact[paired] = agree(*pairs, [*ours.rounded, *(it for it in theirs.rounded if it.is_last_digit)])
+    exact[paired] = agree(*pairs, [*ours.rounded, *(span for span in theirs.rounded if span.is_last_digit)])
     close[paired] = agree(*pairs, [*ours.rounded, *theirs.rounded])
     is_epoch = name in (ours.history.epoch_key, theirs.history.epoch_key)
     if is_epoch:  # each log prints it to other digits
@@ -56,8 +59,8 @@ def _curve_minus(name: str, ours: Run, theirs: Run, is_ending: Bools, *, may_be_
         yield Entry("points", name, MISSING, len(missing), key=missing)
     if len(different := np.flatnonzero(~exact & ~close & has_step).tolist()):
         there = dict(zip(other_steps.tolist(), others.tolist(), strict=True))
-        said = [f"{steps[at]} ({there[int(steps[at])]!r}, not {float(values[at])!r})" for at in different]
-        yield Entry("points", name, DIFFERENT, len(said), key=said)
+        descriptions = [f"{steps[at]} ({there[int(steps[at])]!r}, not {float(values[at])!r})" for at in different]
+        yield Entry("points", name, DIFFERENT, len(descriptions), key=descriptions)
 
 
 def _are_among(steps: Ints, values: Floats, other_steps: Ints, others: Floats) -> list[bool]:
@@ -68,25 +71,28 @@ def _are_among(steps: Ints, values: Floats, other_steps: Ints, others: Floats) -
 
 def abandoned_minus(ours: Run, theirs: Run, *, is_kept: bool) -> Iterator[Entry]:
     """`is_kept` says that the other side has a place for them."""
-    kind, holders = OWN_FILES[ABANDONED], [theirs, *as_runs(theirs.abandoned)]
+    kind = OWN_FILES[ABANDONED]
+    holders = [theirs, *as_runs(theirs.abandoned)]
     for attempt in ours.abandoned:
-        lacking = points_lacking(holders, attempt.history, attempt.rounded).history
-        yield Entry(kind, "", count=attempt.history.points - lacking.points, fate=Fate.COPIED)
-        if lacking.points:
-            name = f"steps {lacking.steps.min():,} to {lacking.highest_step:,}"
+        absent = points_lacking(holders, attempt.history, attempt.rounded).history
+        yield Entry(kind, "", count=attempt.history.points - absent.points, fate=Fate.COPIED)
+        if absent.points:
+            name = f"steps {absent.steps.min():,} to {absent.highest_step:,}"
             if is_kept:
-                yield Entry(kind, name, MISSING, lacking.points)
+                yield Entry(kind, name, MISSING, absent.points)
             else:
-                yield Entry(kind, name, "this destination holds no files", lacking.points, Fate.NOT_CHOSEN)
+                yield Entry(kind, name, "this destination holds no files", absent.points, Fate.NOT_CHOSEN)
 
 
 def without_abandoned(ours: Run, theirs: Run) -> Run:
     """Without the points and scores that the other side has as abandoned ones."""
     if not (holders := as_runs(theirs.abandoned)):
         return ours
-    history, scores = ours.history, {}
+    history = ours.history
+    scores = {}
     for name, value in ours.scores.items():
-        step, values = np.array([history.highest_step]), np.array([value])
+        step = np.array([history.highest_step])
+        values = np.array([value])
         if not any(held_in(holder, name, step, values, holder.rounded)[0] for holder in holders):
             scores[name] = value
     return ours.but(history=points_lacking(holders, history, ours.rounded).history, scores=scores)

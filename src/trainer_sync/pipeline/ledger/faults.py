@@ -22,10 +22,12 @@ FAULTS = {
 }
 
 
-def curve_faults(run: Run, held: Run, diff: Diff, known: list[Entry], *, once_a_step: bool) -> list[Entry]:
-    """`known` are the ledger's entries, which are not repeated. `once_a_step` says how the copy holds epochs."""
-    lacking = {entry.name for entry in known if entry.kind == "points" and not entry.is_copied}
-    ours_ending, theirs_ending, entries = run.history.is_ending, held.history.is_ending, []
+def curve_faults(run: Run, held: Run, diff: Diff, ledger_entries: list[Entry], *, once_a_step: bool) -> list[Entry]:
+    """`ledger_entries` are not repeated. `once_a_step` says how the copy holds epochs."""
+    reported = {entry.name for entry in ledger_entries if entry.kind == "points" and not entry.is_copied}
+    ours_ending = run.history.is_ending
+    theirs_ending = held.history.is_ending
+    entries = []
     for name in dict.fromkeys((*run.history.series, *run.scores)):
         ours, theirs = curves(run, held, name, ours_ending, theirs_ending)
         faults: dict[str, list[str]] = {}
@@ -35,12 +37,14 @@ def curve_faults(run: Run, held: Run, diff: Diff, known: list[Entry], *, once_a_
                 faults["missing"] += map(str, ours.steps[ours.ending[diff.absent[name][ours.ending]]].tolist())
             if not any(faults.values()):
                 faults["reordered"] = [str(diff.conflicts[name])]
-            if name in lacking:
+            if name in reported:
                 faults["missing"] = faults["different"] = []
         elif len(theirs.steps) > len(ours.body):
             is_epoch = once_a_step and name == held.history.epoch_key and not run.unordered
             faults = {"doubled": _doubled(ours, theirs, held, once_a_step=is_epoch)}
-        entries += [Entry("points", name, FAULTS[it], len(steps), key=steps) for it, steps in faults.items() if steps]
+        entries += [
+            Entry("points", name, FAULTS[fault], len(steps), key=steps) for fault, steps in faults.items() if steps
+        ]
     return entries
 
 
@@ -69,17 +73,17 @@ def _by_step(name: str, ours: Curve, theirs: Curve, rounded: list[Rounding]) -> 
     faults: dict[str, list[str]] = defaultdict(list)
     last = max(wanted, default=None)
     for step in sorted(wanted.keys() | held.keys()):
-        lacking = list((wanted[step] - held[step]).elements())
+        source_only = list((wanted[step] - held[step]).elements())
         for bits in (held[step] - wanted[step]).elements():
             if wanted[step][bits]:
                 faults["doubled"].append(str(step))
-            elif lacking:
-                theirs_value, value = np.array([[bits], [lacking.pop()]]).view(np.float64)
+            elif source_only:
+                theirs_value, value = np.array([[bits], [source_only.pop()]]).view(np.float64)
                 if not (is_measurement(name) or agree(name, np.array([step]), value, theirs_value, rounded)[0]):
                     faults["different"].append(f"{step} ({theirs_value.item()!r}, not {value.item()!r})")
             elif last is not None and step <= last:
                 faults["extra"].append(str(step))
-        faults["missing"] += [str(step)] * len(lacking)
+        faults["missing"] += [str(step)] * len(source_only)
     return faults
 
 
@@ -94,7 +98,7 @@ def _doubled(ours: Curve, theirs: Curve, held: Run, *, once_a_step: bool) -> lis
     if once_a_step:
         further = checked[~held.history.is_ending[theirs.rows[checked]]]
     if len(further):
-        wanted = Counter(ours.pairs(np.append(ours.body, ours.ending)))
-        found = Counter(theirs.pairs(np.concatenate([np.union1d(theirs.body, further), theirs.ending])))
-        steps |= {pair[0] for pair in theirs.pairs(further) if 0 < wanted[pair] < found[pair]}
+        source_counts = Counter(ours.pairs(np.append(ours.body, ours.ending)))
+        held_counts = Counter(theirs.pairs(np.concatenate([np.union1d(theirs.body, further), theirs.ending])))
+        steps |= {pair[0] for pair in theirs.pairs(further) if 0 < source_counts[pair] < held_counts[pair]}
     return [str(step) for step in sorted(steps)]

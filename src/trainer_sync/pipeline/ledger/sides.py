@@ -50,10 +50,18 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
                 parts.add(ABANDONED)
     if not wanted:
         return ledger
-    lines = copy.index.values()
-    ledger.held_back = {line.identity: line.held_back for line in lines if line.held_back}
+    ledger.held_back = {line.identity: line.held_back for line in copy.index.values() if line.held_back}
+    _add_assets(ledger, copy, wanted, parts)
+    _add_unindexed_files(ledger, copy, parts)
+    return ledger
+
+
+def _add_assets(ledger: Ledger, copy: CopyContents, wanted: Collection[str], parts: set[str]) -> None:
+    """Adds what the index lists, and the native forms that it does not. `parts` gains the paths of their files."""
     native = dict(copy.native) if set(wanted) != {"files"} else {}
-    for line in (line for line in lines if line.file not in parts):
+    for line in copy.index.values():
+        if line.file in parts:
+            continue
         shown = native.pop(line.shown, None) if line.shown else None
         parts.update(line.paths, shown.paths if shown else ())
         if line.kind in wanted and (shown or line.file in copy.files):
@@ -66,12 +74,20 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
             asset = replace(asset, position=asset.position + 1)
         ledger.assets[asset.identity] = asset
         parts.update(asset.paths)
-    for file in (copy.file(path) for path in copy.files if path != INDEX and not is_stray(path)):
-        if file.identity in copy.index and file.name not in parts:  # ours of this name is kept under another
-            ledger.others.append(Entry("files", file.name, "somebody has added it"))
-        elif file.identity not in copy.index:
-            (ledger.parts if file.name in parts else ledger.assets)[file.identity] = file
-    return ledger
+
+
+def _add_unindexed_files(ledger: Ledger, copy: CopyContents, parts: set[str]) -> None:
+    for path in copy.files:
+        if path == INDEX or is_stray(path):
+            continue
+        file = copy.file(path)
+        if file.identity in copy.index:
+            if file.name not in parts:  # ours of this name is kept under another
+                ledger.others.append(Entry("files", file.name, "somebody has added it"))
+        elif file.name in parts:
+            ledger.parts[file.identity] = file
+        else:
+            ledger.assets[file.identity] = file
 
 
 def _caption(details: Mapping[str, object]) -> str:

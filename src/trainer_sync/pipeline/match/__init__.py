@@ -27,8 +27,10 @@ from .rules import Comparison, is_comparable
 
 @dataclass
 class Match:
+    """How a source run relates to the runs that a destination holds."""
+
     kind: Literal["new", "same", "behind", "ahead", "diverged", "original"]
-    """`behind` and `ahead` are said of the held run. For `diverged` it is the one to fork from."""
+    """`behind` and `ahead` describe the held run. With `diverged`, the held run is the one to fork from."""
     held: Held | None = None
     diff: Diff = field(default_factory=Diff)
     stored: Run | None = None
@@ -36,7 +38,7 @@ class Match:
     is_followed: bool = True
     """The source is the one that the copy follows."""
     revision: Revision | None = None
-    """What the copy has to give back. `kind` holds once it has, and `diff` and `stored` are of the copy as it is."""
+    """The points to take back. `kind` describes the copy without them, `diff` and `stored` the copy as it is."""
     outdated_from: int | None = None
     """The source ends with an attempt that the copy has left behind, from this step on."""
     is_heir: bool = False
@@ -44,7 +46,7 @@ class Match:
 
     @property
     def is_snapshot(self) -> bool:
-        """It is another source, and has nothing to show that it is newer."""
+        """Whether the copy follows another source, and this source has nothing to show that it is newer."""
         return self.kind == "same" and not (self.is_followed or self.diff.absent or self.diff.scores)
 
     @property
@@ -65,9 +67,17 @@ class Owner(NamedTuple):
         return cls(run.task, run.position, run.manifest)
 
 
+class _OtherReading(NamedTuple):
+    """A copy that an earlier push made of the same log, and the revision that corrects it."""
+
+    held: Held
+    comparison: Comparison
+    revision: Revision
+
+
 @dataclass
 class Matcher:
-    """Decides for all runs of a push together, by who owns which held run. Its I/O is handed in."""
+    """Matches the runs of one push, so that no two of them take the same held run. All I/O is handed in."""
 
     catalog: Catalog
     owners: dict[str, Owner]
@@ -88,78 +98,101 @@ class Matcher:
     """No option chooses among the runs, so a folder that `folders` lacks is gone."""
 
     def match(self, run: SourceRun) -> Match:
+        """The run's original, else its copy, else the held run to fork from, else `new`."""
         if original := self._original(run):
             return original
         candidates = [
-            (held, held.manifest) for held in self.catalog.candidates(run) if held.manifest and self._counts(held)
+            (held, held.manifest) for held in self.catalog.candidates(run) if held.manifest and self._is_current(held)
         ]
         if newer := [held.id for held, manifest in candidates if manifest.is_newer]:
             raise PermanentError(f"Run {newer[0]} was written by a newer trainer-sync. Upgrade to continue it.")
-        best: tuple[tuple[int, ...], Match] | None = None
-        fork = Match("new")
-        for held, manifest in sorted(candidates, key=lambda pair: _rank(run, *pair), reverse=True):
-            if (self.new and manifest.options != run.keys) or (best and _rank(run, held, manifest) <= best[0]):
-                continue
-            found = self._match_one(run, held, manifest)
-            if found and found.copy:
-                rank = _rank(run, held, manifest, found.revision.diff if found.revision else found.diff)
-                best = best if best and rank <= best[0] else (rank, found)
-            elif found and manifest.options == run.keys and (not fork.held or found.diff.agreed >= fork.diff.agreed):
-                fork = found
-        readings = self._other_readings(run, but=best[1].held if best else None)
-        if best:
-            match = best[1]
-        elif readings:
-            held, comparison, revision = readings.pop(0)
-            match = _agreeing(held, comparison, remark("read_otherwise"), revision)
-        else:
-            return self._unmatched(run, fork)
+        match, fork = self._best_copy_and_fork(run, candidates)
+        readings = self._other_readings(run, besides=match.held if match else None)
+        if match is None:
+            if not readings:
+                return self._unmatched(run, fork)
+            reading = readings.pop(0)
+            match = _agreeing(reading.held, reading.comparison, remark("read_otherwise"), reading.revision)
         twins = [held.id for held, _ in candidates if match.held and _are_duplicates(match.held, held)]
-        notes = warning("twins", names=twins) + warning(
-            "read_otherwise_in_parts", names=[it[0].name for it in readings]
-        )
+        notes = warning("twins", names=twins)
+        notes += warning("read_otherwise_in_parts", names=[reading.held.name for reading in readings])
         return replace(match, notes=match.notes + notes)
 
-    def superseded(self, run: SourceRun, held: Held) -> Match:
-        assert held.manifest
-        found = self._compare(run, held, held.manifest)
-        return _agreeing(held, found, revision=self._revision(held, found) or self._rewriting(held, found))
+    def _best_copy_and_fork(
+        self, run: SourceRun, candidates: list[tuple[Held, Manifest]]
+    ) -> tuple[Match | None, Match]:
+        """The likeliest copy among the candidates, if any, and the match that applies if there is none."""
+        best = None
+        best_rank: tuple[int, ...] = ()
+        fork = Match("new")
+        for held, manifest in sorted(candidates, key=lambda pair: _rank(run, *pair), reverse=True):
+            has_same_options = manifest.options == run.keys
+            if self.new and not has_same_options:
+                continue
+            if best and _rank(run, held, manifest) <= best_rank:
+                continue
+            match = self._match_one(run, held, manifest)
+            if match is None:
+                continue
+            if match.copy:
+                rank = _rank(run, held, manifest, match.revision.diff if match.revision else match.diff)
+                if rank > best_rank:
+                    best = match
+                    best_rank = rank
+            elif has_same_options and (not fork.held or match.diff.agreed >= fork.diff.agreed):
+                fork = match
+        return best, fork
 
-    def _other_readings(self, run: SourceRun, but: Held | None) -> list[tuple[Held, Comparison, Revision]]:
+    def superseded(self, run: SourceRun, held: Held) -> Match:
+        """Compares the source with an old copy that has made way for a fresh one."""
+        assert held.manifest
+        comparison = self._compare(run, held, held.manifest)
+        return _agreeing(
+            held, comparison, revision=self._revision(held, comparison) or self._rewriting(held, comparison)
+        )
+
+    def _other_readings(self, run: SourceRun, besides: Held | None) -> list[_OtherReading]:
         """The copies from the same log that have its values under other names or at other steps."""
         if self.new or not run.is_log:
             return []
         readings = []
         for held in sorted(self.catalog.with_origin(run.manifest.origin), key=lambda held: held.name):
             manifest = held.manifest
-            if not (manifest and manifest.options == run.keys and self._counts(held)):
+            if not (manifest and manifest.options == run.keys and self._is_current(held)):
                 continue
             if (owner := self.owners.get(held.id)) and owner.position != run.position:
                 continue
-            if but and (held.id == but.id or manifest.version >= 3):  # only a release has split a training up
+            if besides and (held.id == besides.id or manifest.version >= 3):  # only a release has split a training up
                 continue
             stored = self.read(held)
-            found = Comparison(run, manifest, compare(run.chosen, stored), stored)
-            if revision := self._rewriting(held, found):
-                readings.append((held, found, revision))
+            comparison = Comparison(run, manifest, compare(run.chosen, stored), stored)
+            if revision := self._rewriting(held, comparison):
+                readings.append(_OtherReading(held, comparison, revision))
         return readings
 
-    def _rewriting(self, held: Held, found: Comparison) -> Revision | None:
-        run, manifest = found.run, found.manifest
-        if not (run.is_log and found.stored):
+    def _rewriting(self, held: Held, comparison: Comparison) -> Revision | None:
+        """The revision that rewrites the copy, if the copy is an earlier reading of the same log."""
+        run = comparison.run
+        manifest = comparison.manifest
+        if not (run.is_log and comparison.stored):
             return None
         runs = self.load(run.task) or [run]
-        others = [it.manifest.fingerprint for it in runs if it.manifest.fingerprint != run.manifest.fingerprint]
-        sides = self._sides(held, found)
-        if manifest.fingerprint in others or not is_other_reading(sides, [it.under(manifest.options) for it in runs]):
+        others = [
+            log_run.manifest.fingerprint for log_run in runs if log_run.manifest.fingerprint != run.manifest.fingerprint
+        ]
+        sides = self._sides(held, comparison)
+        if manifest.fingerprint in others or not is_other_reading(
+            sides, [log_run.under(manifest.options) for log_run in runs]
+        ):
             return None
         return rewriting(sides)
 
-    def _counts(self, held: Held) -> bool:
-        """Not if it is on its way out, or has made way for a fresh copy."""
+    def _is_current(self, held: Held) -> bool:
+        """False for a held run that is about to be removed, or has made way for a fresh copy."""
         return held.id not in self.ignored and not (held.manifest and held.manifest.superseded)
 
     def _match_one(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
+        """Picks the rule by where the held run was pushed from. None if the two runs are unrelated."""
         is_former = run.manifest.origin in manifest.former_origins
         if run.manifest.origin == manifest.origin or (is_former and run.whole.saved_step is not None):
             return self._own(run, held, manifest)
@@ -176,64 +209,67 @@ class Matcher:
         return self._from_elsewhere(run, held, manifest) or self._from_a_relative(run, held, manifest)
 
     def _compare(self, run: SourceRun, held: Held, manifest: Manifest) -> Comparison:
+        """Compares by the manifest's digests where that is enough, and else reads the held run."""
         may_be_revised = manifest.is_retracting or (self.improves and has_worse_times(run.chosen, manifest))
-        if (
-            self.trust_manifests
-            and not (held.doubtful or may_be_revised)
-            and (found := rules.by_digests(run, manifest))
-        ):
-            return found
+        if self.trust_manifests and not (held.doubtful or may_be_revised):
+            comparison = rules.by_digests(run, manifest)
+            if comparison:
+                return comparison
         stored = self.read(held)
         return Comparison(run, manifest, compare(run.under(manifest.options), stored), stored)
 
-    def _sides(self, held: Held, found: Comparison) -> Sides:
-        assert found.stored
-        source = found.run.under(found.manifest.options)
-        return Sides(source, found.stored, found.manifest, found.diff, partial(self.read_table, held))
+    def _sides(self, held: Held, comparison: Comparison) -> Sides:
+        assert comparison.stored
+        source = comparison.run.under(comparison.manifest.options)
+        return Sides(source, comparison.stored, comparison.manifest, comparison.diff, partial(self.read_table, held))
 
-    def _revision(self, held: Held, found: Comparison) -> Revision | None:
-        if found.stored is None:
+    def _revision(self, held: Held, comparison: Comparison) -> Revision | None:
+        if comparison.stored is None:
             return None
-        run, manifest = found.run, found.manifest
+        run = comparison.run
+        manifest = comparison.manifest
         return revise(
-            self._sides(held, found),
+            self._sides(held, comparison),
             has_new_scores=_is_followed(run, manifest) and run.manifest.ending != manifest.ending,
-            is_damaged=bool(found.diff.conflicts and manifest.history and _is_surely_its_copy(run, manifest)),
+            is_damaged=bool(comparison.diff.conflicts and manifest.history and _is_surely_its_copy(run, manifest)),
             improves=self.improves,
         )
 
-    def _outdated(self, held: Held, found: Comparison) -> Match | None:
-        if not (found.stored and (found.diff.conflicts or found.diff.retimed)):
+    def _outdated(self, held: Held, comparison: Comparison) -> Match | None:
+        """The match, if the source ends with an attempt that the copy has left behind."""
+        if not (comparison.stored and (comparison.diff.conflicts or comparison.diff.retimed)):
             return None
-        step = outdated_from(self._sides(held, found))
-        return None if step is None else Match("ahead", held, found.diff, found.stored, outdated_from=step)
+        step = outdated_from(self._sides(held, comparison))
+        return None if step is None else Match("ahead", held, comparison.diff, comparison.stored, outdated_from=step)
 
-    def _same_job_or_fork(self, held: Held, found: Comparison) -> Match:
-        """For a run whose origin says that it may be this job."""
-        if outdated := self._outdated(held, found):
+    def _same_job_or_fork(self, held: Held, comparison: Comparison) -> Match:
+        """Matches a held run whose origin says that it may be this job."""
+        if outdated := self._outdated(held, comparison):
             return outdated
-        if _has_lost_its_beginning(found):
-            return Match("ahead", held, Diff(), found.stored, remark("goes_further"), is_followed=False)
-        revision = self._revision(held, found)
-        if why := rules.why_another_job(found.after(revision)):
-            return self._fork(held, found, why)
-        return _agreeing(held, found, revision=revision)
+        if _has_lost_its_beginning(comparison):
+            return Match("ahead", held, Diff(), comparison.stored, remark("goes_further"), is_followed=False)
+        revision = self._revision(held, comparison)
+        if why := rules.why_another_job(comparison.after(revision)):
+            return self._fork(held, comparison, why)
+        return _agreeing(held, comparison, revision=revision)
 
     def _own(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        """A run that was pushed from this folder: its copy, or else the one to fork from."""
-        found, owner = self._compare(run, held, manifest), self.owners.get(held.id)
-        match = self._same_job_or_fork(held, found)
+        """Matches a held run that was pushed from this folder: as the copy, or else as the run to fork from."""
+        comparison = self._compare(run, held, manifest)
+        owner = self.owners.get(held.id)
+        match = self._same_job_or_fork(held, comparison)
         if match.kind == "diverged":
-            return match if found.diff.agreed or manifest.fingerprint == run.manifest.fingerprint else None
+            return match if comparison.diff.agreed or manifest.fingerprint == run.manifest.fingerprint else None
         # The runs of one folder are distinct histories, though they may begin alike.
         taken = owner and owner.task.item.label == run.task.item.label and owner.position != run.position
         return None if taken else match
 
     def _from_its_log(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        """A run that was pushed from one of this run's logs, before there was a state."""
+        """Matches a held run that was pushed from one of this run's logs, before there was a state."""
         owner = self.owners.get(held.id)
         taken = owner and (owner.task.item.label, owner.position) != (run.task.item.label, run.position)
-        stored, ours = self.read(held), run.under(manifest.options)
+        stored = self.read(held)
+        ours = run.under(manifest.options)
         begins_later = len(ours.history) and ours.history.steps[0] > stored.history.steps.min(initial=2**62)
         if begins_later and run.whole.saved_step is None and (match := self._from_one_attempt(run, held, manifest)):
             return match
@@ -242,8 +278,9 @@ class Matcher:
         return self._same_job_or_fork(held, Comparison(run, manifest, compare(ours, stored), stored))
 
     def _from_one_attempt(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        """One attempt's log or event file, in a folder that has no checkpoint. The copy may have all its points."""
-        stored, ours = self.read(held), run.under(manifest.options)
+        """Matches one attempt's log or event file, which has no checkpoint, if the copy has all its points."""
+        stored = self.read(held)
+        ours = run.under(manifest.options)
         if len(points_lacking([stored, *as_runs(self.read_table(held))], ours.history, ours.rounded).history):
             return None
         dead = points_lacking([stored], ours.history, ours.rounded).history
@@ -251,78 +288,94 @@ class Matcher:
         notes = remark("resumed_elsewhere", name=held.name)
         return Match("ahead", held, Diff(), stored, notes, is_followed=False, outdated_from=outdated)
 
-    def _fork(self, held: Held, found: Comparison, why: list[Note]) -> Match:
+    def _fork(self, held: Held, comparison: Comparison, why: list[Note]) -> Match:
         old = f"{held.name} ({held.id})" if self.catalog.run_id(held) not in (None, held.name) else held.name
         notes = [note.prefixed(f"forked from {old}, ") for note in why]
-        return Match("diverged", held, found.diff, found.stored, notes)
+        return Match("diverged", held, comparison.diff, comparison.stored, notes)
 
     def _from_elsewhere(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        """A run from another folder, which is this one only if that folder was moved or copied."""
+        """Matches a held run from another folder, which is this job only if that folder was moved or copied."""
         owner = self.owners.get(held.id)
         if not rules.could_be_copy(run, manifest) or (owner and not self._is_same_job(run, owner)):
             return None
         try:
-            found = self._compare(run, held, manifest)
-            revision = self._revision(held, found)
+            comparison = self._compare(run, held, manifest)
+            revision = self._revision(held, comparison)
             # A sibling with the same seed parts from the copy just as a resume does, unless its logs tell.
-            if revision and revision.abandoned_from is not None and not self._has_moved(held, found):
+            if revision and revision.abandoned_from is not None and not self._has_moved(held, comparison):
                 return None
-            if found.diff.conflicts and manifest.history == run.manifest.history and not revision:
-                return self._fork(held, found, rules.why_another_job(found))  # somebody has changed our copy
-            if not rules.is_copy(found.after(revision)) or _has_other_params(found.after(revision)):
+            if comparison.diff.conflicts and manifest.history == run.manifest.history and not revision:
+                return self._fork(held, comparison, rules.why_another_job(comparison))  # somebody has changed our copy
+            if not rules.is_copy(comparison.after(revision)) or _has_other_params(comparison.after(revision)):
                 return None
-            if not owner and (owner := self._original_owner(held, manifest)) and not self._is_same_job(run, owner):
-                return None
+            if not owner:
+                owner = self._original_owner(held, manifest)
+                if owner and not self._is_same_job(run, owner):
+                    return None
         except PermanentError:  # another run's damage is no reason to fail this one
             return None
+        return self._moved_or_copied(held, comparison, revision, owner)
+
+    def _moved_or_copied(
+        self, held: Held, comparison: Comparison, revision: Revision | None, owner: Owner | None
+    ) -> Match:
+        """The match with a copy that was pushed from another folder of the same job. `owner` is that folder's run."""
+        run = comparison.run
         if owner and owner.manifest.history == run.manifest.history:
-            return _agreeing(held, found, remark("same_history", other=owner.task.item.label), revision)
-        match = _agreeing(held, found, warning("from_elsewhere", name=held.name), revision)
-        return replace(match, is_followed=True) if not owner and self._was_renamed(run, manifest) else match
+            return _agreeing(held, comparison, remark("same_history", other=owner.task.item.label), revision)
+        match = _agreeing(held, comparison, warning("from_elsewhere", name=held.name), revision)
+        if not owner and self._was_renamed(run, comparison.manifest):
+            return replace(match, is_followed=True)
+        return match
 
     def _was_renamed(self, run: SourceRun, manifest: Manifest) -> bool:
         """Whether the copy's own folder has gone from the tree that this run lies in. A backup leaves that there."""
         is_same_tree = manifest.listed_in == digest(run.task.address)
         return self.sees_every_folder and is_same_tree and manifest.origin not in self.folders
 
-    def _has_moved(self, held: Held, found: Comparison) -> bool:
+    def _has_moved(self, held: Held, comparison: Comparison) -> bool:
         """Whether the job's folder was moved between two attempts. One that is still among the sources has not."""
-        is_claimed = held.id in self.owners or found.manifest.origin in self.folders
-        sides = self._sides(held, found)
+        is_claimed = held.id in self.owners or comparison.manifest.origin in self.folders
+        sides = self._sides(held, comparison)
         return not is_claimed and is_shown_abandoned(sides) and outdated_from(sides) is None
 
     def _from_a_relative(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
-        """A run from a folder that this one was resumed out of or into. Of a branch, it is the one to fork from."""
+        """Matches a held run from a folder that this one was resumed out of or into. A branch forks."""
         if not (shows_descent(run.manifest, manifest) or shows_descent(manifest, run.manifest)):
             return None
         try:
             stored = self.read(held)
         except PermanentError:  # another run's damage is no reason to fail this one
             return None
-        found = Comparison(run, manifest, compare(run.under(manifest.options), stored), stored)
-        # Where both folders are among the sources, it has been decided from their files that they are two runs.
-        is_free = held.id not in self.owners and manifest.origin not in self.folders
+        comparison = Comparison(run, manifest, compare(run.under(manifest.options), stored), stored)
         # A backup of the folder has its `output_dir`. A branch that has not saved yet is only older.
-        outdated = self._outdated(held, found)
+        outdated = self._outdated(held, comparison)
         if outdated and outdated.outdated_from is not None:
             is_backup = manifest.output_dir is not None and manifest.output_dir == run.manifest.output_dir
-            if is_backup or is_in_table(self._sides(held, found), outdated.outdated_from):
+            if is_backup or is_in_table(self._sides(held, comparison), outdated.outdated_from):
                 return outdated
-        if is_free and rules.is_ancestor(found):
-            return outdated or _agreeing(held, found, remark("resumed_elsewhere", name=held.name))
-        if is_free and rules.is_catching_up(found):
-            return _agreeing(held, found, remark("resumed_from_elsewhere", name=held.name))
-        revision = self._revision(held, found)
-        if is_free and rules.is_heir(found.after(revision), abandons=bool(revision and revision.abandoned)):
-            match = _agreeing(held, found, remark("resumed_from_elsewhere", name=held.name), revision)
+        # Where both folders are among the sources, it has been decided from their files that they are two runs.
+        is_free = held.id not in self.owners and manifest.origin not in self.folders
+        if is_free and rules.is_ancestor(comparison):
+            return outdated or _agreeing(held, comparison, remark("resumed_elsewhere", name=held.name))
+        if is_free and rules.is_catching_up(comparison):
+            return _agreeing(held, comparison, remark("resumed_from_elsewhere", name=held.name))
+        revision = self._revision(held, comparison)
+        if is_free and rules.is_heir(comparison.after(revision), abandons=bool(revision and revision.abandoned)):
+            match = _agreeing(held, comparison, remark("resumed_from_elsewhere", name=held.name), revision)
             return replace(match, is_heir=True)
-        if found.diff.agreed and (found.diff.conflicts or found.diff.behind):
-            step = min((found.diff.conflicts or found.diff.behind).values())
-            return self._fork(held, found, warning("branched", step=step))
-        return None
+        return self._branch(held, comparison)
+
+    def _branch(self, held: Held, comparison: Comparison) -> Match | None:
+        """A fork from the held run, if the source begins like that run and then parts from it."""
+        diff = comparison.diff
+        parting_steps = diff.conflicts or diff.behind
+        if not (diff.agreed and parting_steps):
+            return None
+        return self._fork(held, comparison, warning("branched", step=min(parting_steps.values())))
 
     def _original_owner(self, held: Held, manifest: Manifest) -> Owner | None:
-        """The run in the folder that it was pushed from, if that is among the sources and still holds this job."""
+        """The source run in the folder that the copy was pushed from, if that still holds this job."""
         folder = self.folders.get(manifest.origin)
         runs = self.load(folder) if folder else []
         if runs is None:
@@ -335,7 +388,8 @@ class Matcher:
 
     def _is_same_job(self, run: SourceRun, owner: Owner) -> bool:
         """Whether two folders surely hold one job. Unfinished jobs that merely agree so far are kept apart."""
-        ours, theirs = run.manifest, owner.manifest
+        ours = run.manifest
+        theirs = owner.manifest
         if not rules.could_be_copy(run, theirs):
             return False
         is_equal = (ours.history, ours.ending) == (theirs.history, theirs.ending)
@@ -353,7 +407,8 @@ class Matcher:
 
     def _original(self, run: SourceRun) -> Match | None:
         """The run that the source is a copy of, if the destination is where it came from."""
-        held, copied = self.catalog.original(run.manifest.fingerprint), run.whole.manifest
+        held = self.catalog.original(run.manifest.fingerprint)
+        copied = run.whole.manifest
         if held is None:
             return None
         grown = copied and (copied.history, copied.ending) != (run.manifest.history, run.manifest.ending)
@@ -366,12 +421,14 @@ class Matcher:
         return Match("original", held, diff, stored) if held.name == run.whole.name or alike else None
 
     def _lookalikes(self, run: SourceRun) -> Iterator[str]:
+        """The names of the held runs with exactly this run's curves."""
         for held in self.catalog.with_fingerprint(run.manifest.fingerprint):
             same_points = run.manifest.records and held.manifest and held.manifest.history == run.manifest.history
-            if same_points and self._counts(held) and not self.new:
+            if same_points and self._is_current(held) and not self.new:
                 yield held.name
 
     def _unmatched(self, run: SourceRun, fork: Match) -> Match:
+        """The match of a run without a copy, with notes on the held runs that look like one."""
         damaged = list(self.catalog.damaged.values())
         if problem := next((held.problem for held in damaged if held.name == run.whole.name), None):
             raise PermanentError(problem)
@@ -379,7 +436,7 @@ class Matcher:
         if fork.held:
             return replace(fork, notes=fork.notes + notes)
         notes += remark("live_namesake", any(held.name == run.whole.name for held in list(self.catalog.live.values())))
-        earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if self._counts(held)]
+        earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if self._is_current(held)]
         notes += warning("lookalike", names=[name for name in self._lookalikes(run) if name not in earlier])
         return Match("new", notes=notes + remark("same_folder", names=earlier))
 
@@ -387,70 +444,88 @@ class Matcher:
 def _rank(run: SourceRun, held: Held, manifest: Manifest, diff: Diff | None = None) -> tuple[int, ...]:
     """Higher for a likelier copy. Without a diff it is an upper bound, so lower candidates need not be read."""
     ours = run.manifest
-    proven = manifest.history and not (manifest.writing or held.doubtful)
+    if diff:
+        agreed_records = diff.agreed
+    elif manifest.history and not (manifest.writing or held.doubtful):
+        agreed_records = min(ours.records, manifest.records)
+    else:
+        agreed_records = ours.records
     return (
         manifest.options == ours.options,
         manifest.origin == ours.origin,
         not (manifest.lengths and ours.lengths) or manifest.lengths[-1] == ours.lengths[-1],
-        diff.agreed if diff else min(ours.records, manifest.records) if proven else ours.records,
+        agreed_records,
         manifest.history == ours.history,
         not manifest.writing,
     )
 
 
 def _agreeing(
-    held: Held, found: Comparison, notes: list[Note] | None = None, revision: Revision | None = None
+    held: Held, comparison: Comparison, notes: list[Note] | None = None, revision: Revision | None = None
 ) -> Match:
-    diff, run, manifest = found.after(revision).diff, found.run, found.manifest
+    """The match with a held run that is known to be this job's copy."""
+    diff = comparison.after(revision).diff
+    run = comparison.run
+    manifest = comparison.manifest
     # A metric that somebody has added to the copy does not make the source an older one.
     is_ahead = bool(diff.ahead) and (
         manifest.records > run.manifest.records
         or not diff.ahead.keys().isdisjoint(run.under(manifest.options).history.series)
     )
-    said = remark("goes_further") if is_ahead else remark("old_ending", len(diff.old_ending))
-    said += remark("superseded", diff.superseded) + remark("retimed", sum(diff.retimed.values()), names=[*diff.retimed])
-    kind: Literal["ahead", "behind", "same"] = "ahead" if is_ahead else "behind" if diff.behind else "same"
-    return Match(kind, held, found.diff, found.stored, (notes or []) + said, _is_followed(run, manifest), revision)
+    kind: Literal["ahead", "behind", "same"]
+    notes = list(notes or [])
+    if is_ahead:
+        kind = "ahead"
+        notes += remark("goes_further")
+    else:
+        kind = "behind" if diff.behind else "same"
+        notes += remark("old_ending", len(diff.old_ending))
+    notes += remark("superseded", diff.superseded)
+    notes += remark("retimed", sum(diff.retimed.values()), names=list(diff.retimed))
+    return Match(kind, held, comparison.diff, comparison.stored, notes, _is_followed(run, manifest), revision)
 
 
 def _is_surely_its_copy(run: SourceRun, held: Manifest) -> bool:
-    """By the digests, or by a tracker's id. A tracker's run may gain a point between its earlier ones."""
+    """Whether the digests or a tracker's id prove it. A tracker's run may gain a point between earlier ones."""
     has_its_id = bool(run.task.item.lasting_id) and not run.whole.manifest and held.origin == run.manifest.origin
     return has_its_id or rules.begins_with(run, held)
 
 
-def _has_lost_its_beginning(found: Comparison) -> bool:
+def _has_lost_its_beginning(comparison: Comparison) -> bool:
     """Whether a tracker's run is now just the end of its copy, as when the folder of a first attempt is deleted."""
-    ours = found.run.under(found.manifest.options)
-    if not (ours.id and found.stored and found.diff.conflicts and len(ours.history)):
+    ours = comparison.run.under(comparison.manifest.options)
+    if not (ours.id and comparison.stored and comparison.diff.conflicts and len(ours.history)):
         return False
-    begins_later = ours.history.steps[0] > found.stored.history.steps.min()
-    return bool(begins_later) and not len(points_lacking([found.stored], ours.history, ours.rounded).history)
+    begins_later = ours.history.steps[0] > comparison.stored.history.steps.min()
+    return bool(begins_later) and not len(points_lacking([comparison.stored], ours.history, ours.rounded).history)
 
 
 def _is_followed(run: SourceRun, held: Manifest) -> bool:
+    """Whether this source is the one that the copy follows."""
     if run.store is not None:
         # Before version 3 no copy said. A copy that is made from a folder follows no archive of it.
         return held.follows == run.store or held.version < 3 or (held.follows is None and not run.whole.manifest)
     return held.origin == run.manifest.origin or held.origin in run.earlier_origins
 
 
-def _has_other_params(found: Comparison) -> bool:
+def _has_other_params(comparison: Comparison) -> bool:
     """Whether a folder with just the copy's points has a param that the copy's own source never had."""
-    if not found.stored or found.diff.behind or found.diff.ahead or found.run.store is not None:
+    if not comparison.stored or comparison.diff.behind or comparison.diff.ahead or comparison.run.store is not None:
         return False
-    params, written = found.run.whole.params, Written(found.manifest.written_params)
+    params = comparison.run.whole.params
+    written = Written(comparison.manifest.written_params)
     return any(
-        is_comparable(name, params[name], found.stored.params.get(name))
+        is_comparable(name, params[name], comparison.stored.params.get(name))
         and not (written.has(name, params[name]) or written.has(name, as_text(name, params[name])))
-        and not (name in found.manifest.kept_params or EARLIER_PARAM_TAG + name in found.stored.tags)
-        for name in compare_params(params, found.stored.params)[1]
-        if name in found.stored.params
+        and not (name in comparison.manifest.kept_params or EARLIER_PARAM_TAG + name in comparison.stored.tags)
+        for name in compare_params(params, comparison.stored.params)[1]
+        if name in comparison.stored.params
     )
 
 
 def _are_duplicates(one: Held, other: Held) -> bool:
-    ours, theirs = one.manifest, other.manifest
+    ours = one.manifest
+    theirs = other.manifest
     if one.id == other.id or not (ours and theirs and ours.history):
         return False
     return all(getattr(ours, name) == getattr(theirs, name) for name in ("key", "history", "params", "lengths"))

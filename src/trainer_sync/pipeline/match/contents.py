@@ -23,9 +23,11 @@ REREAD_BYTES = 16 * 2**20
 
 @dataclass
 class Changes:
+    """What a push has to do about a run's files and assets."""
+
     send: list[Asset] = field(default_factory=list)
     index: Index = field(default_factory=dict)
-    """The copy's, with lines for what it has turned out to hold already."""
+    """The copy's index, with lines for what the copy has turned out to hold already."""
     rewrites_index: bool = False
     notes: list[Note] = field(default_factory=list)
 
@@ -62,45 +64,53 @@ def with_a_place(assets: list[Asset], exporter: Exporter) -> tuple[list[Asset], 
 
 
 def changes(assets: list[Asset], copy: CopyContents, match: Match) -> Changes:
-    """It reads only the contents whose size or stamp is not the index's."""
-    found, held_back = Changes(index=dict(copy.index)), dict[str, str]()
-    stay: dict[_Decision, list[str]] = {decision: [] for decision in _WHY_IT_STAYS}
+    """Compares the source's assets with the copy's. Only contents whose size or stamp is not the index's are read."""
+    result = Changes(index=dict(copy.index))
+    held_back = dict[str, str]()
+    kept_names: dict[_Decision, list[str]] = {decision: [] for decision in _WHY_IT_STAYS}
     # A folder that was moved, or changed in place, has kept some of its files' times. A restored one has not.
     has_its_times = any(_has_its_time(asset, copy.index) for asset in assets)
     with two_scratch_folders() as scratch:
         for asset in assets:
             line = copy.index.get(asset.identity)
             if _is_absent(asset, line, copy, match):
-                found.send.append(asset)
+                result.send.append(asset)
             elif match.kind == "ahead" or (line and _is_unchanged(asset, line, copy)):
                 if line and line.held_back:
                     held_back[str(asset)] = line.held_back
             else:
                 decision, ours = _decide(asset, line, copy, match, scratch)
                 if decision is _Decision.REPLACE:
-                    decision = _if_newer(asset, copy, match, found, has_its_times=has_its_times)
+                    decision = _if_newer(asset, copy, match, result, has_its_times=has_its_times)
                 if decision is _Decision.SEND:
-                    found.send.append(asset)
-                    _announce(asset, ours, found)
-                elif decision in stay:
-                    stay[decision].append(str(asset))
+                    result.send.append(asset)
+                    _mark_pending(asset, ours, result)
+                elif decision in kept_names:
+                    kept_names[decision].append(str(asset))
                 elif ours and ours.held_back:
                     held_back[str(asset)] = ours.held_back
                 elif ours:
-                    _remember(asset, ours, line, found)
+                    _update_index(asset, ours, line, result)
+    result.notes += _notes(kept_names, held_back)
+    return result
+
+
+def _notes(kept_names: dict[_Decision, list[str]], held_back: dict[str, str]) -> list[Note]:
+    """Says which of the copy's contents stay although they differ, and which of the source's are held back."""
+    notes = []
     for decision, kind in _WHY_IT_STAYS.items():
-        found.notes += warning(kind, names=stay[decision])
-    found.notes += held_back_notes(held_back)
-    return found
+        notes += warning(kind, names=kept_names[decision])
+    return notes + held_back_notes(held_back)
 
 
 def _has_its_time(asset: Asset, index: Index) -> bool:
+    """Whether the file still has the modification time that the index remembers."""
     line = index.get(asset.identity)
     return bool(line and asset.kind == "files" and asset.time_ms and asset.version == line.version != line.sha256)
 
 
-def _if_newer(asset: Asset, copy: CopyContents, match: Match, found: Changes, *, has_its_times: bool) -> _Decision:
-    """Where the source is only likely to be newer, the file that it replaces is kept beside it."""
+def _if_newer(asset: Asset, copy: CopyContents, match: Match, result: Changes, *, has_its_times: bool) -> _Decision:
+    """Sends the source's content unless it may be older. If it is only likely to be newer, the copy's is kept too."""
     if match.is_snapshot and not has_its_times:
         return _Decision.SNAPSHOT
     line = copy.index.get(asset.identity)
@@ -116,16 +126,16 @@ def _if_newer(asset: Asset, copy: CopyContents, match: Match, found: Changes, *,
     ):
         name = f"{EARLIER}{digest(asset.name + line.sha256)[:8]}/{asset.name}"
         if ("files", name, None, 0) not in copy.index:
-            found.send.append(replace(copy.file(line.file), name=name))
-            found.notes += warning("earlier_files", names=[name])
+            result.send.append(replace(copy.file(line.file), name=name))
+            result.notes += warning("earlier_files", names=[name])
     return _Decision.SEND
 
 
-def _announce(asset: Asset, content: Fetched | None, found: Changes) -> None:
-    """A kill may come between a file and the index. The file must then not be taken for somebody's edit."""
-    line = found.index.get(asset.identity)
+def _mark_pending(asset: Asset, content: Fetched | None, result: Changes) -> None:
+    """Enters the new hash first, so that after a kill the new file is not taken for somebody's edit."""
+    line = result.index.get(asset.identity)
     if content and line and line.file and not (asset.is_own_file and content.size > line.size):
-        found.index[asset.identity] = line._replace(pending=(*line.pending, content.sha256)[-_MOST_PENDING:])
+        result.index[asset.identity] = line._replace(pending=(*line.pending, content.sha256)[-_MOST_PENDING:])
 
 
 def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match) -> bool:
@@ -139,12 +149,12 @@ def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: 
 
 
 def _is_in_doubt(line: IndexLine, copy: CopyContents) -> bool:
-    """An interrupted write may have replaced the file, or it may be cut short."""
+    """Whether an interrupted write may have replaced the file, or the file is cut short."""
     return bool(line.pending or (line.file and copy.files[line.file] < line.size))
 
 
 def has_lost_files(copy: CopyContents) -> bool:
-    """Whether one that its index lists is gone or in doubt."""
+    """Whether a file that the copy's index lists is gone or in doubt."""
     for line in copy.index.values():
         if not all(path in copy.files for path in line.paths) or _is_in_doubt(line, copy):
             return True
@@ -165,7 +175,7 @@ def _is_unchanged(asset: Asset, line: IndexLine, copy: CopyContents) -> bool:
 def _decide(
     asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match, scratch: tuple[Scratch, Scratch]
 ) -> tuple[_Decision, Fetched | None]:
-    """For something that both sides have, and that may differ. Returns the source's content too."""
+    """Decides on an asset that both sides have, and that may differ. Returns the source's content too."""
     try:
         ours = fetch(asset, scratch[0].empty())
     except Exception as error:
@@ -225,9 +235,9 @@ def _is_older(asset: Asset, line: IndexLine | None, match: Match, ours: Fetched,
 
 
 def _has_lost_texts(ours: Fetched, theirs: Fetched, match: Match) -> bool:
-    """The last ones of a finished copy may be its results, which a job that trains on replaces."""
+    """Whether the copy has texts that the source lacks, other than the results of a job that trains on."""
     try:
-        kept, held = ({(text.step, text.name) for text in parse_texts(it.content)} for it in (ours, theirs))
+        kept, held = ({(text.step, text.name) for text in parse_texts(side.content)} for side in (ours, theirs))
     except (ValueError, TypeError):
         return False
     lost = {step for step, _ in held - kept}
@@ -245,14 +255,14 @@ def _are_released_texts(asset: Asset, theirs: Fetched, match: Match) -> bool:
         return False
 
 
-def _remember(asset: Asset, content: Fetched, line: IndexLine | None, found: Changes) -> None:
-    """A new stamp alone is worth a write only if it spares reading a large file again."""
+def _update_index(asset: Asset, content: Fetched, line: IndexLine | None, result: Changes) -> None:
+    """Records content that the copy has already. A new stamp alone is written only for a large file."""
     if line is None or line.sha256 != content.sha256:
         place = line or IndexLine.of(asset, content.size, content.sha256)._replace(file=asset.name)
         line = place._replace(size=content.size, sha256=content.sha256)
-        found.rewrites_index = True
+        result.rewrites_index = True
     elif line.pending or line.masked is None or (asset.version and asset.size > SMALL_FILE_BYTES):
-        found.rewrites_index = True
-    found.index[asset.identity] = line._replace(
+        result.rewrites_index = True
+    result.index[asset.identity] = line._replace(
         version=asset.version, time_ms=asset.time_ms, masked=content.is_masked, pending=()
     )

@@ -15,10 +15,12 @@ from ..assemble.identity import baseline_rows
 
 @dataclass
 class Diff:
+    """How a source's points differ from those of a held run."""
+
     absent: dict[str, Bools] = field(default_factory=dict)
     """For each metric, which of the source's points the destination lacks."""
     scores: dict[str, float] = field(default_factory=dict)
-    """The scores that it lacks, or has with another value."""
+    """The scores that the destination lacks, or has with another value."""
     conflicts: dict[str, int] = field(default_factory=dict)
     """For each metric that disagrees, the first step at which it does."""
     agreed: int = 0
@@ -48,11 +50,12 @@ class Curve:
         self.ending = np.flatnonzero(is_ending[self.rows] & counts)
 
     def pairs(self, at: Ints) -> list[tuple[int, int]]:
+        """The step and the value's bits of the points at these positions."""
         return list(zip(self.steps[at].tolist(), canonical(self.values[at]).tolist(), strict=True))
 
 
 def _align(ours: Curve, theirs: Curve, *, repeats_count: bool) -> None:
-    """If one's points are all among the other's, in whatever order, put those first in the other."""
+    """If all points of one curve are among the other's, in whatever order, puts those first in the other."""
     points = []
     for curve in (ours, theirs):
         seen: Counter[tuple[int, int]] = Counter()
@@ -68,7 +71,9 @@ def _align(ours: Curve, theirs: Curve, *, repeats_count: bool) -> None:
 
 
 def curves(source: Run, held: Run, name: str, ours_ending: Bools, theirs_ending: Bools) -> tuple[Curve, Curve]:
-    ours, theirs = Curve(source.history, name, ours_ending), Curve(held.history, name, theirs_ending)
+    """One metric of both runs, in an order in which they can be compared by prefix."""
+    ours = Curve(source.history, name, ours_ending)
+    theirs = Curve(held.history, name, theirs_ending)
     if source.unordered:
         _align(ours, theirs, repeats_count=name != source.history.epoch_key)
     return ours, theirs
@@ -76,22 +81,33 @@ def curves(source: Run, held: Run, name: str, ours_ending: Bools, theirs_ending:
 
 def _unmatched(name: str, ours: Curve, theirs: Curve, pool: Ints, rounded: list[Rounding]) -> tuple[list[int], Ints]:
     """Pair our ending's points with theirs, in any order. Returns those of each side that are left over."""
-    lacking = []
+    absent = []
     for at in ours.ending.tolist():
-        near = pool[theirs.steps[pool] == ours.steps[at]]
-        found = near[agree(name, theirs.steps[near], np.full(len(near), ours.values[at]), theirs.values[near], rounded)]
-        if len(found):
-            pool = pool[pool != found[0]]
+        at_same_step = pool[theirs.steps[pool] == ours.steps[at]]
+        equal = at_same_step[
+            agree(
+                name,
+                theirs.steps[at_same_step],
+                np.full(len(at_same_step), ours.values[at]),
+                theirs.values[at_same_step],
+                rounded,
+            )
+        ]
+        if len(equal):
+            pool = pool[pool != equal[0]]
         else:
-            lacking.append(at)
-    return lacking, pool
+            absent.append(at)
+    return absent, pool
 
 
 def has_score(name: str, value: float, held: Run, rounded: list[Rounding]) -> bool:
+    """Whether the held run has this final score, as a score or as the last point of a curve."""
     steps, curve = held.history.curve(name)
-    steps, curve = steps[-1:], curve[-1:]
+    steps = steps[-1:]
+    curve = curve[-1:]
     if name in held.scores:
-        steps, curve = np.array([held.history.highest_step]), np.array([held.scores[name]])
+        steps = np.array([held.history.highest_step])
+        curve = np.array([held.scores[name]])
     close = len(curve) and math.isclose(value, curve[0], rel_tol=LAST_DIGITS)
     return bool(close or agree(name, steps, np.full(len(curve), value), curve, rounded).any())
 
@@ -108,50 +124,76 @@ def _settled_epochs(ours: Curve, theirs: Curve) -> Bools:
 
 def compare(source: Run, held: Run) -> Diff:
     """Two histories agree when, for every metric, one sequence of (step, value) begins the other."""
-    diff, rounded = Diff(), [*source.rounded, *held.rounded]
-    ours_ending, theirs_ending = source.history.is_ending, held.history.is_ending
-    first_unheld, last_step, trained_past = len(source.history), source.history.highest_step, False
+    diff = Diff()
+    rounded = [*source.rounded, *held.rounded]
+    ours_ending = source.history.is_ending
+    theirs_ending = held.history.is_ending
+    first_unheld = len(source.history)
+    last_step = source.history.highest_step
+    trained_past = False
     repeated_rows = baseline_rows(source.history) if baseline_rows(held.history) else 0  # the first baseline stays
-    diff.scores = {name: value for name, value in source.scores.items() if not has_score(name, value, held, rounded)}
+    diff.scores = _absent_scores(source, held, rounded)
+    held_scores = source.scores.keys() - diff.scores.keys()
     for name in dict.fromkeys((*source.history.series, *held.history.series)):
         ours, theirs = curves(source, held, name, ours_ending, theirs_ending)
         if name == source.history.epoch_key:
             diff.settled_epochs = _settled_epochs(ours, theirs)
         shared = min(len(ours.body), len(theirs.body))
-        mine, other, further = ours.body[:shared], theirs.body[:shared], theirs.body[shared:]
+        mine = ours.body[:shared]
+        other = theirs.body[:shared]
+        further = theirs.body[shared:]
         same = agree(name, ours.steps[mine], ours.values[mine], theirs.values[other], rounded)
         if not same.all() and is_measurement(name):
-            diff.retimed[name], same = int((~same).sum()), np.ones_like(same)
+            diff.retimed[name] = int((~same).sum())
+            same = np.ones_like(same)
         if len(unequal := np.flatnonzero(~same | (ours.steps[mine] != theirs.steps[other]))):
             diff.conflicts[name] = int(min(ours.steps[mine[unequal[0]]], theirs.steps[other[unequal[0]]]))
             first_unheld = min(first_unheld, int(ours.rows[mine[unequal[0]]]))
         if len(ours.body) > shared:
             diff.behind[name] = int(ours.steps[ours.body[shared]])
             first_unheld = min(first_unheld, int(ours.rows[ours.body[shared]]))
-        lacking, spare = _unmatched(name, ours, theirs, np.concatenate([theirs.ending, further]), rounded)
-        if len(further := further[np.isin(further, spare)]):  # not what is an ending here
+        absent_ending, spare = _unmatched(name, ours, theirs, np.concatenate([theirs.ending, further]), rounded)
+        further = further[np.isin(further, spare)]  # without what is an ending in the source
+        if len(further):
             diff.ahead[name] = int(theirs.steps[further[0]])
             trained_past |= bool(theirs.steps[further[-1]] > last_step)
-        passed = [at for at in lacking if (shared and at < mine[-1]) or ours.rows[at] < repeated_rows]
-        diff.superseded, lacking = diff.superseded + len(passed), [at for at in lacking if at not in passed]
-        if lacking or name in diff.behind:
-            diff.absent[name] = np.zeros(len(ours.steps), np.bool_)
-            diff.absent[name][ours.body[shared:]] = diff.absent[name][lacking] = True
+        _enter_absent(diff, name, ours, shared, absent_ending, repeated_rows)
         if len(theirs.ending) and name != source.history.epoch_key:
-            old = theirs.steps[spare[theirs_ending[theirs.rows[spare]]]].tolist()
-            diff.old_ending += old[:-1] if name in source.scores.keys() - diff.scores.keys() else old
-    unlisted = held.scores.keys() - held.history.series.keys() - (source.scores.keys() - diff.scores.keys())
-    diff.old_ending += [held.history.highest_step] * len(unlisted - source.history.series.keys())
+            old_steps = theirs.steps[spare[theirs_ending[theirs.rows[spare]]]].tolist()
+            diff.old_ending += old_steps[:-1] if name in held_scores else old_steps
+    copy_only_scores = held.scores.keys() - held.history.series.keys() - held_scores - source.history.series.keys()
+    diff.old_ending += [held.history.highest_step] * len(copy_only_scores)
     diff.agreed = int((~ours_ending[:first_unheld]).sum())
     return _without_ending(diff, source.history) if trained_past else diff
 
 
+def _absent_scores(source: Run, held: Run, rounded: list[Rounding]) -> dict[str, float]:
+    return {name: value for name, value in source.scores.items() if not has_score(name, value, held, rounded)}
+
+
+def _enter_absent(
+    diff: Diff, name: str, ours: Curve, shared: int, absent_ending: list[int], repeated_rows: int
+) -> None:
+    """Marks the points to send: the body after its first `shared`, and the endings that the copy has not passed."""
+    last_shared = ours.body[shared - 1] if shared else -1
+    to_send = [at for at in absent_ending if at >= last_shared and ours.rows[at] >= repeated_rows]
+    diff.superseded += len(absent_ending) - len(to_send)
+    if to_send or name in diff.behind:
+        absent = np.zeros(len(ours.steps), np.bool_)
+        absent[ours.body[shared:]] = True
+        absent[to_send] = True
+        diff.absent[name] = absent
+
+
 def _without_ending(diff: Diff, history: History) -> Diff:
-    is_ending, lacking = history.is_ending, diff.absent
+    """Leaves out the source's ending, which the destination has trained past."""
+    is_ending = history.is_ending
+    absent = diff.absent
     # A checkpoint's scores have no epoch, and stay true as training goes on.
     if epochs := history.series.get(history.epoch_key or ""):
         is_ending &= np.isin(np.arange(len(history)), epochs.rows)
-    diff.absent = {name: chosen & ~is_ending[history.series[name].rows] for name, chosen in lacking.items()}
-    diff.superseded += len(diff.scores) + sum(int(lacking[name].sum() - diff.absent[name].sum()) for name in lacking)
-    diff.absent, diff.scores = {name: chosen for name, chosen in diff.absent.items() if chosen.any()}, {}
+    diff.absent = {name: chosen & ~is_ending[history.series[name].rows] for name, chosen in absent.items()}
+    diff.superseded += len(diff.scores) + sum(int(absent[name].sum() - diff.absent[name].sum()) for name in absent)
+    diff.absent = {name: chosen for name, chosen in diff.absent.items() if chosen.any()}
+    diff.scores = {}
     return diff

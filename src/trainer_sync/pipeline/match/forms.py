@@ -11,29 +11,31 @@ _LOG = re.compile(r"\.(?:log|out|err|jsonl|[ct]sv|[oe]\d+)$|trainer_state\.json$
 
 
 def only_grows(asset: Asset) -> bool:
+    """Whether the asset is a log, which changes only by growing."""
     return asset.kind == "console" or bool(_LOG.search(asset.name))
 
 
 def goes_on(asset: Asset, earlier: Fetched, later: Fetched) -> bool:
-    """A log grows at its end. A Trainer's state grows in its middle."""
+    """Whether `later` continues `earlier`. A log grows at its end, and a Trainer's state in its middle."""
     if earlier.begins(later):
         return True
     if asset.name.rpartition("/")[2] != "trainer_state.json":
         return False
     try:
-        fewer, more = _logged_rows(earlier), _logged_rows(later)
+        fewer = _logged_rows(earlier)
+        more = _logged_rows(later)
     except (ValueError, TypeError, KeyError, RecursionError):
         return False
     return earlier.is_as_written and len(fewer) < len(more) and fewer == more[: len(fewer)]
 
 
 def _logged_rows(state: Fetched) -> list[str]:
-    """As text, in which NaN equals itself."""
+    """A state's rows as text, in which NaN equals itself."""
     return [json.dumps(row, sort_keys=True) for row in json.loads(as_bytes(state.content))["log_history"]]
 
 
 def _is_rewritten(asset: Asset) -> bool:
-    """In these a secret is replaced with a mark. In all others it is overwritten, and the size stays."""
+    """Whether masking replaces a secret with a mark. In other assets it is overwritten, and the size stays."""
     return asset.kind == "text" or asset.is_own_file or (asset.kind == "artifacts" and "form" in asset.details)
 
 

@@ -44,40 +44,49 @@ def has_splits_from_reading(live: Run) -> bool:
 
 
 def _is_same_curve(name: str, other: str, source: Run, live: History) -> bool:
-    (steps, values), (their_steps, their_values) = source.history.curve(name), live.curve(other)
+    steps, values = source.history.curve(name)
+    their_steps, their_values = live.curve(other)
     paired = counterparts(steps, their_steps)
-    steps, values, their_values = steps[paired >= 0], values[paired >= 0], their_values[paired[paired >= 0]]
+    steps = steps[paired >= 0]
+    values = values[paired >= 0]
+    their_values = their_values[paired[paired >= 0]]
     is_telling = len(np.unique(values[np.isfinite(values)])) >= _VALUES_THAT_PROVE_A_NAME
     return is_telling and bool(agree(name, steps, values, their_values, [*source.rounded, FLOAT32]).all())
 
 
 def _by_values(source: Run, live: History, held: dict[str, str]) -> dict[str, str]:
-    """A script's own logger may have names of its own, such as `val_loss`."""
-    taken, found = set(held.values()), dict[str, str]()
+    """Pairs the remaining metrics by their values, since a script's logger may use names such as `val_loss`."""
+    taken = set(held.values())
+    paired = dict[str, str]()
     free = {other: live.curve(other) for other in live.series if other not in taken}
     if not free:
-        return found
+        return paired
     others = list(free)
     first_steps = np.array([steps[0] for steps, _ in free.values()])
     first_values = np.array([values[0] for _, values in free.values()])
-    for name in (name for name in source.history.series if name not in held):
+    for name in source.history.series:
+        if name in held:
+            continue
         steps, values = source.history.curve(name)
         at = np.minimum(steps.searchsorted(first_steps), len(steps) - 1)
         with np.errstate(all="ignore"):
             begins_alike = (steps[at] == first_steps) & np.isclose(values[at], first_values, rtol=1e-3, atol=0)
-        for other in (others[index] for index in np.flatnonzero(begins_alike)):
+        for index in np.flatnonzero(begins_alike):
+            other = others[index]
             if other not in taken and _is_same_curve(name, other, source, live):
-                found[name] = other
+                paired[name] = other
                 taken.add(other)
                 break
-    return found
+    return paired
 
 
 def live_names(source: Run, live: Run, limits: Limits) -> LiveNames:
     ours = dict.fromkeys((*source.history.series, *source.scores))
     theirs = live.history.series.keys() | live.scores.keys()
     held = {name: name for name in ours if name in theirs}
-    free, as_keys, adds_splits = theirs - held.keys(), 0, has_splits_from_reading(live)
+    free = theirs - held.keys()
+    as_keys = 0
+    adds_splits = has_splits_from_reading(live)
     # A name that needs no respelling goes first: `pass_1` is its own, and not that of `pass@1`.
     for name in sorted(ours.keys() - held.keys(), key=lambda name: (respelled(name, limits) != name, name)):
         spellings = [respelled(name, limits), respelled(trainer_key(name), limits)]
@@ -86,7 +95,8 @@ def live_names(source: Run, live: Run, limits: Limits) -> LiveNames:
         if other := next((spelling for spelling in spellings if spelling in free), None):
             held[name] = other
             free.remove(other)
-            as_keys += other != spellings[0]
+            if other != spellings[0]:
+                as_keys += 1
     held |= _by_values(source, live.history, held)
     has_splits = sum(Metric.parse(other).split is not None for other in held.values())
     uses_trainer_keys = source.trainer and (adds_splits or as_keys > has_splits)

@@ -9,17 +9,18 @@ from ...contract import Held, Limits
 from ...model import Run
 from .live import (
     Live,
+    compare_live,
     is_abandoned_attempt,
     is_another_job,
     is_later_evaluation,
     is_this_training,
     may_become_this_training,
-    overlap,
     quiet_from_ms,
 )
 from .rules import is_comparable
 
-_MOST_LIKELY, _MOST_OTHERS = 16, 3
+_MOST_LIKELY = 16
+_MOST_OTHERS = 3
 _LONGEST_SETUP_MS = 600_000
 _FIRST_RECORDS = 50
 
@@ -46,7 +47,7 @@ class LiveMemory:
 
 @dataclass
 class LiveRuns:
-    """Those of one job."""
+    """The live runs of one job."""
 
     agreeing: list[Live] = field(default_factory=list)
     """No value of theirs contradicts the source."""
@@ -59,7 +60,7 @@ class LiveRuns:
 
     @property
     def parts(self) -> list[Held]:
-        """In the order in which they began."""
+        """The runs that logged the job, in the order in which they began."""
         trainings = self.agreeing + self.abandoned
         if not trainings:
             return []
@@ -91,11 +92,11 @@ def shortlist(source: Run, runs: Iterable[Held], *, is_bounded: bool) -> list[He
     return ranked[: min(max(likely, _MOST_OTHERS), _MOST_LIKELY)]
 
 
-def _is_ruled_out(source: Run, seen: _Beginning, limits: Limits) -> bool:
-    found = overlap(source, seen.run, limits)
-    if is_another_job(source, seen.run, found):
+def _is_ruled_out(source: Run, beginning: _Beginning, limits: Limits) -> bool:
+    overlap = compare_live(source, beginning.run, limits)
+    if is_another_job(source, beginning.run, overlap):
         return True
-    return seen.is_final and not found.names.held and "output_dir" not in seen.run.params
+    return beginning.is_final and not overlap.names.held and "output_dir" not in beginning.run.params
 
 
 def _beginning(source: Run, live: Run, now_ms: float) -> _Beginning:
@@ -113,26 +114,27 @@ class LiveSearch:
     needs_proof: bool
 
     def _compared(self, held: Held) -> Live | None:
-        seen = self.memory.beginnings.get(held.id)
-        if seen and _is_ruled_out(self.source, seen, self.limits):
+        beginning = self.memory.beginnings.get(held.id)
+        if beginning and _is_ruled_out(self.source, beginning, self.limits):
             return None
         run = self.read(held)
         self.memory.beginnings[held.id] = _beginning(self.source, run, self.now_ms)
-        return Live(held, run, overlap(self.source, run, self.limits))
+        return Live(held, run, compare_live(self.source, run, self.limits))
 
     def among(self, candidates: Iterable[Held]) -> LiveRuns:
-        source, found = self.source, LiveRuns()
+        source = self.source
+        live_runs = LiveRuns()
         for live in filter(None, map(self._compared, candidates)):
             if is_this_training(source, live.run, live.overlap, needs_proof=self.needs_proof):
-                found.agreeing.append(live)
+                live_runs.agreeing.append(live)
             elif is_abandoned_attempt(source, live.run, live.overlap):
-                found.abandoned.append(live)
+                live_runs.abandoned.append(live)
             elif may_become_this_training(source, live.run, live.overlap):
-                found.starting.append(live)
+                live_runs.starting.append(live)
             elif is_later_evaluation(source, live.run, live.overlap):
-                found.evaluations.append(live)
+                live_runs.evaluations.append(live)
         # A fresh start in the same folder drifts away from the earlier job too, so there must be a sign of a resume.
-        first_steps = (min(live.overlap.agreed) for live in found.agreeing + found.abandoned)
+        first_steps = (min(live.overlap.agreed) for live in live_runs.agreeing + live_runs.abandoned)
         if not (source.abandoned or len(set(first_steps)) > 1):
-            found.abandoned = []
-        return found
+            live_runs.abandoned = []
+        return live_runs

@@ -32,20 +32,25 @@ def _same(name: str, ours: Any, theirs: Any) -> bool:
         return all(_same(key, ours.get(key, {}), theirs.get(key, {})) for key in ours.keys() | theirs.keys())
     if ours == theirs or same_but_for_masks(name, ours, theirs):
         return True
-    ours, theirs = in_one_order(name, ours), in_one_order(name, theirs)
+    ours = in_one_order(name, ours)
+    theirs = in_one_order(name, theirs)
     if isinstance(ours, list) and isinstance(theirs, list):
         return len(ours) == len(theirs) and all(_same(name, *pair) for pair in zip(ours, theirs, strict=True))
     if isinstance(ours, int | float) and isinstance(theirs, int | float) and float in (type(ours), type(theirs)):
         return max(abs(ours), abs(theirs)) < 1e308 and math.isclose(ours, theirs, rel_tol=LAST_DIGITS)
-    mine, other = (_NUMBER.split(as_text(name, value)) for value in (ours, theirs))
+    # The split alternates between text and numbers.
+    mine = _NUMBER.split(as_text(name, ours))
+    other = _NUMBER.split(as_text(name, theirs))
     return mine[::2] == other[::2] and all(map(_same_digits, mine[1::2], other[1::2]))
 
 
 def _at_every_level(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    """The params, and each value of a nested one under its dotted name."""
+    nested: dict[str, Any] = {}
     for name, value in params.items():
-        found |= _at_every_level(value, f"{prefix}{name}.") if isinstance(value, dict) else {}
-    return found | {prefix + name: value for name, value in params.items()}
+        if isinstance(value, dict):
+            nested |= _at_every_level(value, f"{prefix}{name}.")
+    return nested | {prefix + name: value for name, value in params.items()}
 
 
 def compare_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -62,13 +67,13 @@ def compare_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[di
             return {verdict for key, inner in value.items() for verdict in verdicts(f"{name}.{key}", inner)}
         return {"missing"}
 
-    found = {name: verdicts(name, value) for name, value in ours.items()}
-    missing = {name: ours[name] for name in found if found[name] == {"missing"}}
-    return missing, [name for name in found if found[name] - {"same"} and name not in missing]
+    by_name = {name: verdicts(name, value) for name, value in ours.items()}
+    missing = {name: ours[name] for name in by_name if by_name[name] == {"missing"}}
+    return missing, [name for name in by_name if by_name[name] - {"same"} and name not in missing]
 
 
 def masked_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
-    """Those that the destination has with something masked that is not masked here."""
+    """The names of the params in which `held` has something masked that `ours` has not."""
     return [
         name
         for name, value in ours.items()
@@ -77,5 +82,5 @@ def masked_params(ours: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]
 
 
 def params_in_clear(ours: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
-    """Those with a secret that is masked here, and not in the destination."""
+    """The names of the params with a secret that is masked in `ours`, and not in `held`."""
     return [name for name in masked_params(held, ours) if shows_a_secret(name, held[name])]

@@ -18,11 +18,13 @@ _DATES_BEGIN = 1e9
 
 
 def _all_values(histories: Iterable[History]) -> Floats:
-    return np.concatenate([np.empty(0), *(it.values for history in histories for it in history.series.values())])
+    return np.concatenate(
+        [np.empty(0), *(series.values for history in histories for series in history.series.values())]
+    )
 
 
 def _telling_values(histories: Iterable[History]) -> Floats:
-    """Not counters, dates and settings, which two jobs may share, and which one reading takes for curves."""
+    """The values that can tell jobs apart: no counters, dates or settings, which a reading may take for curves."""
     curves = [series.values for history in histories for series in history.series.values()]
     varying = [values for values in curves if len(values) == 1 or (values != values[0]).any()]
     values = np.unique(np.concatenate([np.empty(0), *varying]))
@@ -31,7 +33,7 @@ def _telling_values(histories: Iterable[History]) -> Floats:
 
 
 def _written(sides: Sides) -> History:
-    """Without what somebody has added to the copy."""
+    """The records that our pushes wrote, without what somebody has added to the copy."""
     history = sides.held.history
     return history.take(history.times_ms <= (sides.manifest.last_time_ms or 0))
 
@@ -40,15 +42,17 @@ def is_other_reading(sides: Sides, runs_of_log: Sequence[Run]) -> bool:
     """Whether the log has all of the copy's values, and this run of it many of them."""
     if compare_params(sides.source.params, sides.held.params)[1]:
         return False
-    manifest, written = sides.manifest, _written(sides)
-    held, own = _telling_values([written]), _telling_values([sides.source.history])
+    manifest = sides.manifest
+    written = _written(sides)
+    held = _telling_values([written])
+    own = _telling_values([sides.source.history])
     attempts = [attempt.history for run in runs_of_log for attempt in run.abandoned]
-    strays = held[~np.isin(held, _all_values([*attempts, *(run.history for run in runs_of_log)]))]
+    not_in_log = held[~np.isin(held, _all_values([*attempts, *(run.history for run in runs_of_log)]))]
     # The file's last number may have been cut. Before version 3 no copy said so.
     last_row = _telling_values([written.between(max(len(written) - 1, 0), len(written))])
-    is_in_last_row = (manifest.version < 3 or manifest.superseded) and np.isin(strays, last_row).all()
+    is_in_last_row = (manifest.version < 3 or manifest.superseded) and np.isin(not_in_log, last_row).all()
     may_be_cut = bool(manifest.saved_step is not None or is_in_last_row)
-    if len(strays) > int(may_be_cut):
+    if len(not_in_log) > int(may_be_cut):
         return False
     shared = int(np.isin(held, _all_values([sides.source.history])).sum())
     is_enough = shared >= min(_VALUES_THAT_CONVINCE, max(len(held), 1)) and 2 * shared >= min(len(held), len(own))
@@ -60,7 +64,8 @@ def is_other_reading(sides: Sides, runs_of_log: Sequence[Run]) -> bool:
 
 def rewriting(sides: Sides) -> Revision | None:
     """Takes back all that we wrote. What the source does not send again is kept in the run's table."""
-    source, held = sides.source, sides.held
+    source = sides.source
+    held = sides.held
     points = _written(sides)
     kept = held.but(history=held.history.take(held.history.times_ms > (sides.manifest.last_time_ms or 0)))
     diff = compare(source, kept)

@@ -21,18 +21,20 @@ Chosen = dict[str, Bools]
 
 @dataclass
 class Revision:
+    """The points to take back from a copy, and how it compares with its source without them."""
+
     points: History
-    """Those that leave the copy. The source sends again what it has of them."""
+    """The points that leave the copy. The source sends again those that it has."""
     abandoned: tuple[Attempt, ...]
     """What leaves for good, and is kept in the run's table."""
     kept: Run
     """The copy without those points."""
     source: Run
-    """With the scores that only the copy has, and that have to move. The table has those too, in case of a kill."""
+    """The source run, plus the copy's own scores that have to move. The table has them too, in case of a kill."""
     diff: Diff
     """Of `source` and `kept`."""
     is_needed: bool
-    """The copy is wrong without it, and not only less exact."""
+    """Without the revision the copy is wrong, and not only less exact."""
     abandoned_from: int | None = None
     """The first step of a dead attempt."""
     exact_until: int | None = None
@@ -63,7 +65,7 @@ def _rows_with(history: History, chosen: Chosen) -> Bools:
 
 
 def _after_checkpoint(history: History, saved_step: int) -> Bools:
-    """The rows that it cannot have. With `eval_on_start`, a resume evaluates once more at its step."""
+    """The rows that came after the checkpoint. With `eval_on_start`, a resume evaluates again at its step."""
     repeats = {}
     for name in history.series.keys() - {history.epoch_key}:
         at_its_step = history.curve(name)[0] == saved_step
@@ -74,11 +76,14 @@ def _after_checkpoint(history: History, saved_step: int) -> Bools:
 
 def _parting(sides: Sides) -> int | None:
     """The first step at which the copy has something that the source's line has not."""
-    source, held, diff = sides.source, sides.held, sides.diff
+    source = sides.source
+    held = sides.held
+    diff = sides.diff
     rounded = [*source.rounded, *held.rounded]
     steps = [parting_step(held.history.body, source.history.body, rounded)]
     for name in diff.conflicts:  # a resume may log at other steps
-        own, there = held.history.body.curve(name)[0], source.history.curve(name)[0]
+        own = held.history.body.curve(name)[0]
+        there = source.history.curve(name)[0]
         steps += own[(counterparts(own, there) < 0) & (own <= source.history.highest_step)][:1].tolist()
     if source.ends_here and diff.ahead and held.history.highest_step > source.history.highest_step:
         steps.append(source.history.highest_step + 1)
@@ -91,7 +96,8 @@ def _parting(sides: Sides) -> int | None:
 
 def outdated_from(sides: Sides) -> int | None:
     """If the source ends with an attempt that the copy has left behind: the step at which they part."""
-    source, held = sides.source, sides.held
+    source = sides.source
+    held = sides.held
     step = parting_step(source.history.body, held.history.body, [*source.rounded, *held.rounded])
     if step is None or (source.saved_step is not None and step <= source.saved_step):
         return None
@@ -103,7 +109,8 @@ def outdated_from(sides: Sides) -> int | None:
 
 def is_in_table(sides: Sides, step: int) -> bool:
     """Whether the copy has abandoned all that the source has from this step on. A later attempt may begin alike."""
-    end, table = _tail(sides.source, step), list(sides.read_table())
+    end = _tail(sides.source, step)
+    table = list(sides.read_table())
     lacking = points_lacking([sides.held, *as_runs(table)], end.history, end.rounded).history
     return is_among(end, table) and all(map(is_measurement, lacking.series))
 
@@ -123,11 +130,12 @@ def _has_other_timings(sides: Sides, saved_step: int) -> bool:
 
 def _is_provisional(sides: Sides, step: int) -> bool:
     """Whether a later attempt may take the copy's points back from this step on."""
-    source, manifest = sides.source, sides.manifest
+    source = sides.source
+    manifest = sides.manifest
     if (saved_step := manifest.saved_step) is None:
         # Before version 3 no copy said where its checkpoint was, but only a log's values are rounded.
         may_be_saved = (
-            manifest.version < 3 and not source.id and not any(it.first_step <= step for it in manifest.rounded)
+            manifest.version < 3 and not source.id and not any(span.first_step <= step for span in manifest.rounded)
         )
         return not may_be_saved and is_shown_abandoned(sides)
     history = sides.held.history
@@ -138,8 +146,9 @@ def _is_provisional(sides: Sides, step: int) -> bool:
 
 
 def _dead_attempt(sides: Sides) -> tuple[int | None, Chosen]:
-    """Its first step, and its points. A metric that somebody has added to the copy is none of them."""
-    history, manifest = sides.held.history, sides.manifest
+    """The first step and the points of an attempt that the source has left. Metrics that people added stay."""
+    history = sides.held.history
+    manifest = sides.manifest
     step = _parting(sides)
     steps = [step] if step is not None and _is_provisional(sides, step) else []
     if manifest.abandoned_from is not None:  # a kill came while they were being taken back
@@ -148,23 +157,29 @@ def _dead_attempt(sides: Sides) -> tuple[int | None, Chosen]:
         return None, {}
     step = min(steps)
     rows = _after_checkpoint(history, step if step == manifest.saved_step else step - 1) & (history.steps >= step)
-    known = {*sides.source.history.series, *(name for it in sides.source.abandoned for name in it.history.series)}
+    source_metrics = {
+        *sides.source.history.series,
+        *(name for attempt in sides.source.abandoned for name in attempt.history.series),
+    }
     is_ours = history.times_ms <= (manifest.last_time_ms or 0)
     return step, {
-        name: (rows if name in known else rows & is_ours)[series.rows] for name, series in history.series.items()
+        name: (rows if name in source_metrics else rows & is_ours)[series.rows]
+        for name, series in history.series.items()
     }
 
 
 def _old_scores(sides: Sides) -> Chosen:
-    """Where a checkpoint or the final model was evaluated again, with another result."""
-    source, history = sides.source, sides.held.history
+    """The copy's scores of a checkpoint or the final model that was evaluated again, with another result."""
+    source = sides.source
+    history = sides.held.history
     endings = source.history.take(source.history.is_ending)
     if epochs := endings.series.get(endings.epoch_key or ""):  # the Trainer's own rows, which it never changes
         endings = endings.take(~np.isin(np.arange(len(endings)), epochs.rows))
     is_score = within(history.times_ms, [(time, time) for time in sides.manifest.score_times_ms])
     old = {}
     for name in history.series.keys() & {*endings.series, *source.scores}:
-        (steps, values), rows = history.curve(name), history.series[name].rows
+        steps, values = history.curve(name)
+        rows = history.series[name].rows
         is_scored = np.isin(steps, endings.curve(name)[0]) & history.is_ending[rows]
         if name in source.scores:
             is_scored |= is_score[rows] & (steps == source.history.highest_step)
@@ -173,8 +188,9 @@ def _old_scores(sides: Sides) -> Chosen:
 
 
 def _old_summary(sides: Sides) -> list[Attempt]:
-    """The same where the tracker keeps final scores apart, and overwrites them."""
-    source, held = sides.source, sides.held
+    """As `_old_scores`, for a tracker that keeps final scores apart and overwrites them."""
+    source = sides.source
+    held = sides.held
     names = [name for name in sides.diff.scores if name in held.scores and name not in held.history.series]
     if held.history.highest_step != source.history.highest_step or all(map(is_measurement, names)):
         return []
@@ -192,47 +208,54 @@ def has_worse_times(source: Run, manifest: Manifest) -> bool:
 
 
 def _has_better_times(sides: Sides) -> bool:
-    theirs, ours = (run.tags.get(TIMES_TAG) for run in (sides.held, sides.source))
+    """Whether the copy has logged times that the source can only estimate."""
+    theirs = sides.held.tags.get(TIMES_TAG)
+    ours = sides.source.tags.get(TIMES_TAG)
     return theirs in ("logged", "mixed") and ours not in ("logged", theirs)
 
 
 def _exact_until(source: Run) -> int | None:
     if source.saved_step is None:
         return None
-    return min([source.saved_step, *(it.first_step - 1 for it in source.rounded if not it.is_last_digit)])
+    return min([source.saved_step, *(span.first_step - 1 for span in source.rounded if not span.is_last_digit)])
 
 
 def _first_inexact_step(sides: Sides) -> int | None:
-    """Where a checkpoint now has what the copy got from a log: all digits, and the last attempt's timings."""
-    source, held, last = sides.source.history.body, sides.held.history.body, _exact_until(sides.source)
-    spans = [it.first_step for it in sides.held.rounded if not it.is_last_digit]
-    last_digits = [it for it in (*sides.source.rounded, *sides.held.rounded) if it.is_last_digit]
+    """The first step for which a checkpoint now has all digits or later timings, and the copy a log's."""
+    source = sides.source.history.body
+    held = sides.held.history.body
+    last = _exact_until(sides.source)
+    inexact_from = [span.first_step for span in sides.held.rounded if not span.is_last_digit]
+    last_digits = [span for span in (*sides.source.rounded, *sides.held.rounded) if span.is_last_digit]
     if sides.manifest.saved_step is not None:
-        spans.append(sides.manifest.saved_step + 1)
-    if not spans or last is None:
+        inexact_from.append(sides.manifest.saved_step + 1)
+    if not inexact_from or last is None:
         return None
-    found: list[int] = []
+    first_steps: list[int] = []
     for name in source.series.keys() & held.series.keys():
-        (steps, values), (own_steps, own_values) = held.curve(name), source.curve(name)
+        steps, values = held.curve(name)
+        own_steps, own_values = source.curve(name)
         at = counterparts(steps, own_steps)
-        wanted = (at >= 0) & (steps >= min(spans)) & (steps <= last)
+        wanted = (at >= 0) & (steps >= min(inexact_from)) & (steps <= last)
         is_exact = agree(name, steps[wanted], values[wanted], own_values[at[wanted]], last_digits)
-        found += steps[wanted][~is_exact][:1].tolist()
-    return min(found, default=None)
+        first_steps += steps[wanted][~is_exact][:1].tolist()
+    return min(first_steps, default=None)
 
 
 def _first_late_step(sides: Sides) -> int | None:
-    """Of a point that has come after later ones, as an early checkpoint's score does."""
+    """The first step of a point that has come after later ones, as an early checkpoint's score does."""
     steps = [int(sides.source.history.curve(name)[0][absent].min()) for name, absent in sides.diff.absent.items()]
     is_late = steps and min(steps) < sides.held.history.highest_step and not sides.manifest.pending
     source = sides.source
     is_ending = source.history.is_ending
-    are_scores = all(is_ending[source.history.series[name].rows[it]].all() for name, it in sides.diff.absent.items())
+    are_scores = all(
+        is_ending[source.history.series[name].rows[points]].all() for name, points in sides.diff.absent.items()
+    )
     return min(steps) if is_late and (source.saved_step is not None or (are_scores and not source.id)) else None
 
 
 def _can_improve(sides: Sides) -> bool:
-    """Not where sending records again would cost their order, or their logged times."""
+    """False where sending records again would cost their order, or their logged times."""
     source = sides.source
     goes_further = not sides.diff.ahead.keys().isdisjoint(source.history.series)
     return not (
@@ -251,7 +274,8 @@ def _improvable_from(sides: Sides) -> int | None:
 
 def _to_send_again(sides: Sides, first_step: int, leaving: Chosen) -> Chosen:
     """The records from this step on that the source has. Others stay, as a deleted checkpoint's scores do."""
-    source, history = sides.source, sides.held.history
+    source = sides.source
+    history = sides.held.history
     rounded = [*source.rounded, *sides.held.rounded]
     only_here: Chosen = {}
     for name in history.series.keys() - {history.epoch_key}:
@@ -272,19 +296,22 @@ def _to_send_again(sides: Sides, first_step: int, leaving: Chosen) -> Chosen:
 
 
 def _scores_in_the_way(rest: Sides, first_step: int) -> Chosen:
-    """A deleted checkpoint's, on a curve that gets an earlier point. TensorBoard would hide them behind that."""
-    history, source, found = rest.held.history, rest.source.history, {}
+    """A deleted checkpoint's scores on a curve that gets an earlier point. TensorBoard would hide them."""
+    history = rest.held.history
+    source = rest.source.history
+    in_the_way = {}
     for name in history.series.keys() & rest.diff.absent.keys() - {history.epoch_key}:
         if source.is_ending[source.series[name].rows].all():
             first_absent = max(first_step, source.curve(name)[0][rest.diff.absent[name]].min())
-            found[name] = history.is_ending[history.series[name].rows] & (history.curve(name)[0] > first_absent)
-    return found
+            in_the_way[name] = history.is_ending[history.series[name].rows] & (history.curve(name)[0] > first_absent)
+    return in_the_way
 
 
 def _union(*choices: Chosen) -> Chosen:
     united: Chosen = {}
-    for name, points in (pair for chosen in choices for pair in chosen.items()):
-        united[name] = united.get(name, points) | points
+    for chosen in choices:
+        for name, points in chosen.items():
+            united[name] = united.get(name, points) | points
     return united
 
 
@@ -303,9 +330,42 @@ def _without(sides: Sides, leaving: Chosen) -> Sides:
 
 
 def _may_mend(sides: Sides, *, is_damaged: bool) -> bool:
-    """A hole or a doubled point: in what a log gave, or in a copy that the manifest proves to have been whole."""
+    """Whether a conflict is a hole or a doubled point: in what a log gave, or in a copy that was once whole."""
     saved_step = sides.manifest.saved_step
     return is_damaged or (saved_step is not None and min(sides.diff.conflicts.values()) >= saved_step)
+
+
+def _scores_to_take_back(sides: Sides, *, improves: bool) -> Chosen:
+    """Other timings alone are worth a revision only where that is cheap."""
+    scores = _old_scores(sides)
+    return scores if improves or not all(map(is_measurement, scores)) else {}
+
+
+def _rewrite_from(rest: Sides, *, improves: bool) -> int | None:
+    """The step from which records are sent again: the first conflict, or the first point that the source has better."""
+    steps = list(rest.diff.conflicts.values())
+    better_from = _improvable_from(rest) if improves else None
+    if better_from is not None:
+        steps.append(better_from)
+    return min(steps, default=None)
+
+
+def _points_to_keep(sides: Sides, dead: Chosen) -> History:
+    """The dead attempt's points, for the run's table."""
+    points = sides.held.history.pick(dead)
+    if (np.diff(points.steps) < 0).any():  # they are of several attempts, which the source tells apart with --join
+        return points_lacking([sides.source, *as_runs(sides.source.abandoned)], points, sides.held.rounded).history
+    return points
+
+
+def _with_scores_moved(rest: Sides, first_step: int) -> tuple[Sides, History]:
+    """Moves the scores that are in the way from the copy to the source, which sends them again. Returns them too."""
+    in_the_way = _scores_in_the_way(rest, first_step)
+    moved = rest.held.history.pick(in_the_way)
+    if not len(moved):
+        return rest, moved
+    source = rest.source.but(history=rest.source.history.with_endings(moved))
+    return _without(rest._replace(source=source), in_the_way), moved
 
 
 def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bool) -> Revision | None:
@@ -316,32 +376,31 @@ def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bo
     `improves`: taking points back is cheap, so it is also done for exact values and logged times.
     """
     first_dead_step, dead = _dead_attempt(sides)
-    scores = _old_scores(sides) if has_new_scores else {}
-    if not improves and all(map(is_measurement, scores)):
-        scores = {}
+    scores = _scores_to_take_back(sides, improves=improves) if has_new_scores else {}
     leaving = _union(dead, scores)
     rest = _without(sides, leaving)
     is_needed = rest is not sides or bool(rest.diff.conflicts)
     if rest.diff.conflicts and not _may_mend(rest, is_damaged=is_damaged):
         return None
     improves = improves and _can_improve(rest)
-    better_from = _improvable_from(rest) if improves else None
-    if steps := [*rest.diff.conflicts.values(), *([] if better_from is None else [better_from])]:
-        again = _to_send_again(sides, min(steps), leaving)
+    rewrite_from = _rewrite_from(rest, improves=improves)
+    if rewrite_from is not None:
+        again = _to_send_again(sides, rewrite_from, leaving)
         if _has_better_times(sides):
             again = {name: points for name, points in again.items() if name in rest.diff.conflicts}
-        rest = _without(sides, leaving := _union(leaving, again))
-    history = sides.held.history
-    gone = history.pick(dead)
-    if (np.diff(gone.steps) < 0).any():  # it has several attempts, which the source tells apart with --join
-        gone = points_lacking([sides.source, *as_runs(sides.source.abandoned)], gone, sides.held.rounded).history
-    points, abandoned = history.pick(leaving), [gone, history.pick(scores)]
-    if improves and steps and len(moved := rest.held.history.pick(in_the_way := _scores_in_the_way(rest, min(steps)))):
-        source = rest.source.but(history=rest.source.history.with_endings(moved))
-        rest = _without(rest._replace(source=source), in_the_way)
-        points, abandoned = History.interleave([points, moved]), [*abandoned, moved]
-    attempts = [Attempt(it, sides.held.rounded) for it in abandoned if len(it)]
-    attempts += _old_summary(sides) if has_new_scores else []
+        leaving = _union(leaving, again)
+        rest = _without(sides, leaving)
+
+    points = sides.held.history.pick(leaving)
+    abandoned = [_points_to_keep(sides, dead), sides.held.history.pick(scores)]
+    if improves and rewrite_from is not None:
+        rest, moved = _with_scores_moved(rest, rewrite_from)
+        if len(moved):
+            points = History.interleave([points, moved])
+            abandoned.append(moved)
+    attempts = [Attempt(history, sides.held.rounded) for history in abandoned if len(history)]
+    if has_new_scores:
+        attempts += _old_summary(sides)
     if rest.diff.conflicts or not (len(points) or attempts or sides.manifest.is_retracting):
         return None
     return Revision(

@@ -35,10 +35,11 @@ class Comparison:
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """The held run's. The first release's manifests lack them."""
+        """The held run's planned lengths. The first release's manifests lack them."""
         return self.manifest.lengths or (self.stored.but(manifest=None).lengths if self.stored else ())
 
     def after(self, revision: Revision | None) -> "Comparison":
+        """The comparison as it will be once the revision's points are taken back."""
         return replace(self, diff=revision.diff, stored=revision.kept) if revision else self
 
 
@@ -51,7 +52,8 @@ def begins_with(run: SourceRun, held: Manifest) -> bool:
 
 def by_digests(run: SourceRun, held: Manifest) -> Comparison | None:
     """The comparison, if the manifest alone proves that the destination holds a beginning of the source."""
-    ours, history = run.manifest, run.whole.history
+    ours = run.manifest
+    history = run.whole.history
     has_ending = ours.ending in (None, held.ending)
     proves_nothing = held.options.step_key or held.writing or held.pending or held.params != ours.params
     has_stale_params = held.kept_params and held.version < 3  # they can now follow the source
@@ -75,14 +77,17 @@ def by_digests(run: SourceRun, held: Manifest) -> Comparison | None:
 
 
 def is_comparable(name: str, ours: object, held: object) -> bool:
-    """Not if a secret was masked, or the destination has cut the value short."""
-    mine, theirs = as_text(name, ours), str(held)
+    """False if a secret was masked in either value, or the destination has cut the value short."""
+    mine = as_text(name, ours)
+    theirs = str(held)
     return not (_MASKED.search(mine + theirs) or (len(theirs) >= 250 and mine.startswith(theirs)))
 
 
-def _changed_arguments(found: Comparison, *also: str) -> list[str]:
+def _changed_arguments(comparison: Comparison, *also: str) -> list[str]:
     """The arguments that both have with other values, of those that no resume changes."""
-    run, held, stored = found.run, found.manifest, found.stored
+    run = comparison.run
+    held = comparison.manifest
+    stored = comparison.stored
     if stored is None or not (run.manifest.arguments and held.arguments):
         return []
     ours = run.whole.arguments or run.whole.params  # a migrated run has only its params
@@ -92,24 +97,27 @@ def _changed_arguments(found: Comparison, *also: str) -> list[str]:
     return [name for name in changed if is_comparable(name, ours[name], stored.params.get(name))]
 
 
-def _has_another_model(found: Comparison) -> bool:
-    """Between folders, `config.json` and `adapter_config.json` count as arguments."""
-    run, stored = found.run.whole, found.stored
+def _has_another_model(comparison: Comparison) -> bool:
+    """Whether the model's settings differ. Between folders, those in its config files count as arguments."""
+    run = comparison.run.whole
+    stored = comparison.stored
     if stored is None or not run.trainer or run.id:
         return False
     ours = model_settings(run.params, run.arguments)
     held = stored.params | stored.but(trainer=True).flat_params
-    changed = (name for name in compare_params(ours, held)[1] if name not in found.manifest.kept_params)
+    changed = (name for name in compare_params(ours, held)[1] if name not in comparison.manifest.kept_params)
     return any(is_comparable(name, ours[name], held.get(name)) for name in changed)
 
 
-def _has_ended_sooner(found: Comparison) -> bool:
+def _has_ended_sooner(comparison: Comparison) -> bool:
     """Whether the source is a rerun that has stopped early, and not the held run before it was trained on.
 
     Only timings tell the two apart. Without any, it is a rerun if it has final scores, which would else be left out.
     """
-    run, held, diff = found.run, found.manifest, found.diff
-    is_as_long = (run.manifest.lengths or ())[-1:] == found.lengths[-1:]
+    run = comparison.run
+    held = comparison.manifest
+    diff = comparison.diff
+    is_as_long = (run.manifest.lengths or ())[-1:] == comparison.lengths[-1:]
     if not (is_as_long and run.whole.ends_here and diff.ahead and diff.superseded) or run.whole.id:
         return False
     if run.manifest.first_timings and held.first_timings:
@@ -117,47 +125,53 @@ def _has_ended_sooner(found: Comparison) -> bool:
     return bool(run.whole.scores)
 
 
-def _resumed(found: Comparison) -> bool:
+def _resumed(comparison: Comparison) -> bool:
     """Whether the lengths are equal, or the shorter run was resumed into the longer."""
-    ours, theirs, diff = found.run.manifest.lengths or (), found.lengths, found.diff
+    ours = comparison.run.manifest.lengths or ()
+    theirs = comparison.lengths
+    diff = comparison.diff
     if not (ours and theirs) or ours[-1] == theirs[-1]:
         return True
     if ours[-1] in theirs:  # a snapshot from before the resume, unless it has an end of its own
         return not (diff.absent or diff.scores or diff.superseded)
-    if found.run.whole.manifest:  # a migrated run knows all its lengths
+    if comparison.run.whole.manifest:  # a migrated run knows all its lengths
         return theirs[-1] in ours
-    return ours[-1] > theirs[-1] and not (diff.ahead and found.manifest.status == "finished")
+    return ours[-1] > theirs[-1] and not (diff.ahead and comparison.manifest.status == "finished")
 
 
-def _other_metrics(found: Comparison) -> bool:
+def _other_metrics(comparison: Comparison) -> bool:
     """Whether each has a metric that the other lacks at steps which both cover."""
-    ours, theirs = found.run.under(found.manifest.options).history, (found.stored or found.run.chosen).history
+    ours = comparison.run.under(comparison.manifest.options).history
+    theirs = (comparison.stored or comparison.run.chosen).history
     shared = min(ours.highest_step, theirs.highest_step)
-    return not found.manifest.writing and all(
-        any(step <= shared and name not in other.series for name, step in lacking.items())
-        for lacking, other in ((found.diff.behind, theirs), (found.diff.ahead, ours))
+    return not comparison.manifest.writing and all(
+        any(step <= shared and name not in other.series for name, step in first_missing_steps.items())
+        for first_missing_steps, other in ((comparison.diff.behind, theirs), (comparison.diff.ahead, ours))
     )
 
 
-def why_another_job(found: Comparison) -> list[Note]:
+def why_another_job(comparison: Comparison) -> list[Note]:
     """Why a run from the same folder is another job, if it is."""
-    if found.diff.conflicts:
-        return warning("forked", step=min(found.diff.conflicts.values()))
-    if changed := _changed_arguments(found):
+    if comparison.diff.conflicts:
+        return warning("forked", step=min(comparison.diff.conflicts.values()))
+    if changed := _changed_arguments(comparison):
         return warning("forked_by_arguments", names=changed)
-    if not _resumed(found):
-        return warning("forked_by_length", ours=(found.run.manifest.lengths or ())[-1], theirs=found.lengths[-1])
-    if _has_ended_sooner(found):
-        return warning("forked_by_ending", step=found.run.whole.history.highest_step)
-    if found.run.whole.trainer and not found.run.whole.id and _other_metrics(found):
-        return warning("forked_by_metrics", step=min(*found.diff.behind.values(), *found.diff.ahead.values()))
+    if not _resumed(comparison):
+        return warning(
+            "forked_by_length", ours=(comparison.run.manifest.lengths or ())[-1], theirs=comparison.lengths[-1]
+        )
+    if _has_ended_sooner(comparison):
+        return warning("forked_by_ending", step=comparison.run.whole.history.highest_step)
+    if comparison.run.whole.trainer and not comparison.run.whole.id and _other_metrics(comparison):
+        return warning("forked_by_metrics", step=min(*comparison.diff.behind.values(), *comparison.diff.ahead.values()))
     return []
 
 
 def could_be_copy(run: SourceRun, held: Manifest) -> bool:
-    """What the manifests alone say of a run from another folder. It spares reading the runs of a whole sweep."""
+    """False if the manifests alone rule out a run from another folder. That spares reading a whole sweep."""
     ours = run.manifest
-    mine, theirs = ours.fixed_arguments, held.fixed_arguments
+    mine = ours.fixed_arguments
+    theirs = held.fixed_arguments
     return not (
         (ours.lengths and held.lengths and ours.lengths[-1] != held.lengths[-1])
         or (ours.output_dir and held.output_dir and ours.output_dir != held.output_dir)
@@ -167,23 +181,26 @@ def could_be_copy(run: SourceRun, held: Manifest) -> bool:
     )
 
 
-def _is_snapshot(found: Comparison) -> bool:
+def _is_snapshot(comparison: Comparison) -> bool:
     """Whether one is the other at an earlier moment: it lacks only what came later, and had not ended."""
-    held, diff = found.manifest, found.diff
+    held = comparison.manifest
+    diff = comparison.diff
     if held.writing:
         return True
-    if (diff.behind and (diff.ahead or held.status == "finished")) or (diff.ahead and found.run.whole.ends_here):
+    if (diff.behind and (diff.ahead or held.status == "finished")) or (diff.ahead and comparison.run.whole.ends_here):
         return False
-    if found.stored is None:
+    if comparison.stored is None:
         return True
-    shared = min(found.run.whole.history.highest_step, found.stored.history.highest_step)
+    shared = min(comparison.run.whole.history.highest_step, comparison.stored.history.highest_step)
     contradicted = (diff.absent or diff.scores) and not diff.behind and any(step >= shared for step in diff.old_ending)
     return not contradicted and all(step >= shared for step in (*diff.behind.values(), *diff.ahead.values()))
 
 
-def is_copy(found: Comparison) -> bool:
+def is_copy(comparison: Comparison) -> bool:
     """Whether a run from another folder is this job, moved or copied."""
-    run, held, diff = found.run, found.manifest, found.diff
+    run = comparison.run
+    held = comparison.manifest
+    diff = comparison.diff
     has_id = run.whole.id and not run.whole.manifest
     convincing = (
         not (diff.behind or diff.ahead)
@@ -193,38 +210,46 @@ def is_copy(found: Comparison) -> bool:
     )
     return (
         convincing
-        and not (diff.conflicts or _changed_arguments(found, "output_dir", *LENGTH) or _has_another_model(found))
-        and len({*(run.manifest.lengths or ())[-1:], *found.lengths[-1:]}) < 2
-        and bool(has_id or _is_snapshot(found))
+        and not (
+            diff.conflicts or _changed_arguments(comparison, "output_dir", *LENGTH) or _has_another_model(comparison)
+        )
+        and len({*(run.manifest.lengths or ())[-1:], *comparison.lengths[-1:]}) < 2
+        and bool(has_id or _is_snapshot(comparison))
     )
 
 
-def _is_trained_alike(found: Comparison) -> bool:
-    lengths = {*(found.run.manifest.lengths or ())[-1:], *found.lengths[-1:]}
-    return len(lengths) < 2 and not (_changed_arguments(found, *LENGTH) or _has_another_model(found))
+def _is_trained_alike(comparison: Comparison) -> bool:
+    """Whether both runs have the same length, arguments and model."""
+    lengths = {*(comparison.run.manifest.lengths or ())[-1:], *comparison.lengths[-1:]}
+    return len(lengths) < 2 and not (_changed_arguments(comparison, *LENGTH) or _has_another_model(comparison))
 
 
-def is_heir(found: Comparison, *, abandons: bool) -> bool:
+def is_heir(comparison: Comparison, *, abandons: bool) -> bool:
     """Whether a run that descends from the held one is that job, resumed into a new folder, and no branch of it."""
-    run, held, diff = found.run.whole, found.manifest, found.diff
-    if held.status == "finished" or diff.conflicts or diff.ahead or not _is_trained_alike(found):
+    run = comparison.run.whole
+    held = comparison.manifest
+    diff = comparison.diff
+    if held.status == "finished" or diff.conflicts or diff.ahead or not _is_trained_alike(comparison):
         return False
     return not abandons or was_silent(held.written_ms, run.resumed_ms or run.written_ms)
 
 
-def is_catching_up(found: Comparison) -> bool:
+def is_catching_up(comparison: Comparison) -> bool:
     """Whether a resume into a new folder has yet to pass or contradict what the dead attempt logged."""
-    run, held, diff = found.run.whole, found.manifest, found.diff
-    if "finished" in (held.status, run.status) or diff.conflicts or not diff.ahead or not _is_trained_alike(found):
+    run = comparison.run.whole
+    held = comparison.manifest
+    diff = comparison.diff
+    if "finished" in (held.status, run.status) or diff.conflicts or not diff.ahead or not _is_trained_alike(comparison):
         return False
     has_its_checkpoint = held.saved_step is not None and (run.saved_step or 0) >= held.saved_step
     return has_its_checkpoint and was_silent(held.written_ms, run.resumed_ms or run.written_ms)
 
 
-def is_ancestor(found: Comparison) -> bool:
+def is_ancestor(comparison: Comparison) -> bool:
     """Whether the held run went on from this one's last checkpoint, after this one fell silent."""
-    run, held = found.run.under(found.manifest.options), found.manifest
+    run = comparison.run.under(comparison.manifest.options)
+    held = comparison.manifest
     if run.status == "finished" or run.saved_step is None or run.saved_step >= (held.saved_step or 0):
         return False
-    is_inherited = all(step >= run.saved_step for step in found.diff.conflicts.values())
-    return is_inherited and (run.written_ms or 0) < (held.written_ms or 0) and _is_trained_alike(found)
+    is_inherited = all(step >= run.saved_step for step in comparison.diff.conflicts.values())
+    return is_inherited and (run.written_ms or 0) < (held.written_ms or 0) and _is_trained_alike(comparison)

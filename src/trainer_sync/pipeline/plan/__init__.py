@@ -11,7 +11,7 @@ import numpy as np
 
 from ...contract import Held, Limits
 from ...errors import PermanentError
-from ...model import Asset, Entry, History, Manifest, Note, Outcome, Run, Stamp
+from ...model import Asset, Entry, History, Ints, Manifest, Note, Outcome, Run, Stamp
 from ...model.manifest import VERSION
 from ..assemble import SourceRun
 from ..match import Match
@@ -37,7 +37,7 @@ class Plan:
     run: Run
     """Under its stored names, with only the params, labels and scores that are to be sent."""
     manifest: Manifest
-    """As it is during the write."""
+    """The manifest as it is during the write."""
     writes: bool = True
     new: History = field(default_factory=History)
     contents: Changes = field(default_factory=Changes)
@@ -48,10 +48,10 @@ class Plan:
     """The manifest's fields that become true only once the write has ended."""
     retraction: Retraction | None = None
     table: Asset | None = None
-    """Of the abandoned points. It arrives before any is taken back."""
+    """The table of abandoned points. It arrives before any point is taken back."""
     new_name: str | None = None
     stamp: Stamp | None = None
-    """The copy gets it once all has arrived."""
+    """The source's stamp, which the copy gets once all has arrived."""
 
     @property
     def points(self) -> int:
@@ -73,17 +73,17 @@ class Plan:
         return sum(size["bytes"] for size in self.sizes.values())
 
     def without(self, assets: Collection[Asset]) -> "Plan":
-        """As it would have been, had it known that these are held back."""
+        """The plan without these assets, which have turned out to be held back."""
         if not assets:
             return self
         unsent = {asset.identity for asset in assets}
         contents = Changes([asset for asset in self.contents.send if asset.identity not in unsent])
         notes = [note for note in self.notes if note.kind not in ("files", "assets")]
-        return replace(self, contents=contents, notes=notes + _about_contents(contents))
+        return replace(self, contents=contents, notes=notes + _contents_notes(contents))
 
     @property
     def final_manifest(self) -> Manifest:
-        """As it is after the write. An earlier write's planned times are kept only for rows beyond this source."""
+        """The manifest after the write. An earlier write's planned times are kept only for rows beyond this source."""
         rows = self.skipped + len(self.run.history)
         pending = tuple(stretch for stretch in self.manifest.pending if stretch.knots[-1][0] > rows)
         return self.manifest.but(writing=False, pending=pending, stamp=self.stamp, **self.when_written)
@@ -119,6 +119,7 @@ class Target(NamedTuple):
 
 
 def plan(source: SourceRun, match: Match, contents: Changes, target: Target, table: Asset | None = None) -> Plan:
+    """The write that makes the destination hold the source run. `table` has abandoned points that the copy lacks."""
     work = _plan(source, revised(match), contents, target)
     if table:
         outcome = "extended" if work.held else work.outcome
@@ -150,22 +151,23 @@ def _plan(source: SourceRun, match: Match, contents: Changes, target: Target) ->
         work,
         contents=contents,
         manifest=work.manifest.but(version=VERSION, writing=True, given_tags=tuple(sorted(given))),
-        notes=_about(source, run, target) + match.notes + _about_contents(contents) + work.notes,
+        notes=_run_notes(source, run, target) + match.notes + _contents_notes(contents) + work.notes,
     )
     return _with_outcome(work, before) if before else work
 
 
 def _for_new_copy(source: SourceRun, run: Run, match: Match, target: Target) -> Plan:
     run, goal = for_new_run(run, source.manifest, match, target.former_project)
-    its_labels, its_params = labels.for_new_copy(run, target.limits), params.for_new_copy(run, target.limits)
+    new_labels = labels.for_new_copy(run, target.limits)
+    new_params = params.for_new_copy(run, target.limits)
     same_project = bool(target.former_project) or target.project == source.whole.project
     project_tags = fitted_project_tags(run, target.limits, same_project)
     return Plan(
         "forked" if match.kind == "diverged" else "created",
         None,
-        its_labels.put_on(run).but(params=its_params.send, project_tags=project_tags.values),
-        goal.but(written_labels=its_labels.written, written_params=its_params.written),
-        notes=project_tags.notes + its_params.notes,
+        new_labels.put_on(run).but(params=new_params.send, project_tags=project_tags.values),
+        goal.but(written_labels=new_labels.written, written_params=new_params.written),
+        notes=project_tags.notes + new_params.notes,
     )
 
 
@@ -175,20 +177,20 @@ def _for_held_copy(source: SourceRun, run: Run, before: Manifest, match: Match, 
     else:
         goal = for_held_run(source.manifest, before, match)
     run = run.but(status=goal.status, project_tags={})
-    its_labels = labels.for_held_copy(run, before, match, target.limits, target.given_tags)
-    its_params = params.for_held_copy(run, before, match, target.limits, no_mask=target.no_mask)
-    run = its_labels.put_on(run)
+    new_labels = labels.for_held_copy(run, before, match, target.limits, target.given_tags)
+    new_params = params.for_held_copy(run, before, match, target.limits, no_mask=target.no_mask)
+    run = new_labels.put_on(run)
     return Plan(
         "extended",
         match.copy,
-        run.but(params=its_params.send, tags=run.tags | its_params.tags),
-        goal.but(kept_params=its_params.both_changed),
-        notes=its_labels.notes + its_params.notes,
-        when_written={"written_labels": its_labels.written, "written_params": its_params.written},
+        run.but(params=new_params.send, tags=run.tags | new_params.tags),
+        goal.but(kept_params=new_params.both_changed),
+        notes=new_labels.notes + new_params.notes,
+        when_written={"written_labels": new_labels.written, "written_params": new_params.written},
     )
 
 
-def _about(source: SourceRun, run: Run, target: Target) -> list[Note]:
+def _run_notes(source: SourceRun, run: Run, target: Target) -> list[Note]:
     """What the destination does to the run as a whole."""
     start = datetime.fromtimestamp((run.start_ms or 0) / 1000, UTC)
     notes = label_notes(run, target.limits) + remark("dated_by_upload", not target.limits.backdates, start=start)
@@ -196,7 +198,7 @@ def _about(source: SourceRun, run: Run, target: Target) -> list[Note]:
     return notes + remark("no_parent", bool(source.whole.parent and not target.parent), name=run.group)
 
 
-def _about_contents(contents: Changes) -> list[Note]:
+def _contents_notes(contents: Changes) -> list[Note]:
     files = [asset for asset in contents.send if asset.kind == "files" and not asset.is_own_file]
     assets = Counter(asset.kind for asset in contents.send if asset.kind != "files")
     notes = remark("files", names=[file.name for file in files], size=sum(file.size for file in files))
@@ -205,7 +207,8 @@ def _about_contents(contents: Changes) -> list[Note]:
 
 def _with_outcome(work: Plan, before: Manifest) -> Plan:
     """For a copy that exists: whether it is extended, only brought up to date, or left alone."""
-    run, status = work.run, work.manifest.status
+    run = work.run
+    status = work.manifest.status
     ends = status != before.status and status in ("finished", "failed")
     if work.points or run.params or work.sizes or before.writing or ends:
         return work
@@ -219,33 +222,38 @@ def _with_outcome(work: Plan, before: Manifest) -> Plan:
     return replace(work, outcome="unchanged", writes=relabels or bool(own_files) or has_learnt, notes=notes)
 
 
-def plan_increment(run: Run, known: int, skipped: int, held: Held, goal: Manifest, target: Target) -> Plan:
-    """For a follower, which knows that the destination lacks just the records that come after the first `known`."""
-    before, limits = held.manifest, target.limits
+def plan_increment(run: Run, held_rows: int, skipped: int, held: Held, goal: Manifest, target: Target) -> Plan:
+    """The plan of a follower, which knows that the copy lacks just the records after the first `held_rows`."""
+    before = held.manifest
+    limits = target.limits
     assert before
-    match = Match("behind", held, Diff({name: rows >= known for name, (rows, _) in run.history.series.items()}))
+    match = Match("behind", held, Diff({name: rows >= held_rows for name, (rows, _) in run.history.series.items()}))
     tags = {name: value for name, value in run.tags.items() if labels.is_derived(name, run)}
     run = run.but(project=target.project, status=goal.status, tags=tags, description=None, parent=None)
-    its_labels = labels.for_held_copy(run, before, match, limits)
-    run = its_labels.put_on(run).but(origin=None, params={}, project_tags={})
+    new_labels = labels.for_held_copy(run, before, match, limits)
+    run = new_labels.put_on(run).but(origin=None, params={}, project_tags={})
     work = Plan("extended", held, run, goal.but(version=VERSION, writing=True), skipped=skipped)
-    work = _with_points(replace(work, when_written={"written_labels": its_labels.written}), match, before, limits)
+    work = _with_points(replace(work, when_written={"written_labels": new_labels.written}), match, before, limits)
     pending = (
-        it._replace(knots=tuple((skipped + row, time) for row, time in it.knots)) for it in work.manifest.pending
+        stretch._replace(knots=tuple((skipped + row, time) for row, time in stretch.knots))
+        for stretch in work.manifest.pending
     )
     return _with_names(replace(work, manifest=work.manifest.but(pending=tuple(pending))), run, match, limits)
 
 
 def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limits) -> Plan:
     """Adds the records and scores that the destination lacks, with their times."""
-    run, stored, goal = work.run, match.stored if before else None, work.manifest
+    run = work.run
+    stored = match.stored if before else None
+    goal = work.manifest
     new, scores = to_send(run, match.diff if before else None, limits)
     if before and stored and match.diff.behind and not match.revision:
         before = without_lost_times(before, stored.history)
         goal = goal.but(score_times_ms=before.score_times_ms)
-    rows, own = new.times_ms, in_order(run.history.times_ms)
+    source_rows = new.times_ms  # until they are scheduled, the records' times are their rows in the source
+    source_times = in_order(run.history.times_ms)
     # One more row is for the scores, where they are stored as a record.
-    times = np.append(own, own[-1] + 1 if len(own) else run.end_ms or run.start_ms or 0)
+    times = np.append(source_times, _time_of_scores(run, source_times))
     same_ending = before is None or before.ending == goal.ending
     new, timed = schedule(
         new,
@@ -255,20 +263,34 @@ def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limi
         estimated=run.times_estimated,
         same_ending=same_ending,
     )
-    logged = rows < len(own)
-    moved = np.abs(new.times_ms[logged] - run.history.times_ms[rows[logged]]) > NOTICEABLE_MS
-    rounded = merged_roundings((*goal.rounded, *run.rounded)) if len(new) else goal.rounded
+    is_logged = source_rows < len(source_times)
     goal = goal.but(
-        rounded=rounded,
+        rounded=merged_roundings((*goal.rounded, *run.rounded)) if len(new) else goal.rounded,
         epoch_key=run.history.epoch_key or goal.epoch_key,
-        score_times_ms=tuple(sorted({*goal.score_times_ms, *new.times_ms[~logged].tolist()})),
-        **{name: getattr(timed, name) for name in ("pending", "ending_times_ms", "last_time_ms")},
+        score_times_ms=tuple(sorted({*goal.score_times_ms, *new.times_ms[~is_logged].tolist()})),
+        pending=timed.pending,
+        ending_times_ms=timed.ending_times_ms,
+        last_time_ms=timed.last_time_ms,
     )
-    whole = stored.history if stored and match.kind == "ahead" else replace(run.history, times_ms=own)
-    end = None if goal.status == "running" else max(run.end_ms or 0, goal.last_time_ms or 0) or None
-    notes = forced_changes(run, limits) + warning("times_moved", 0 if run.times_estimated else int(moved.sum()))
-    run = run.but(history=whole, scores=scores, end_ms=end)
+    notes = forced_changes(run, limits)
+    if not run.times_estimated:
+        shifts_ms = np.abs(new.times_ms[is_logged] - run.history.times_ms[source_rows[is_logged]])
+        notes += warning("times_moved", int((shifts_ms > NOTICEABLE_MS).sum()))
+    whole = stored.history if stored and match.kind == "ahead" else replace(run.history, times_ms=source_times)
+    run = run.but(history=whole, scores=scores, end_ms=_end_ms(run, goal))
     return replace(work, run=run, new=new, manifest=goal, notes=work.notes + notes)
+
+
+def _time_of_scores(run: Run, source_times: Ints) -> int:
+    if len(source_times):
+        return int(source_times[-1]) + 1
+    return run.end_ms or run.start_ms or 0
+
+
+def _end_ms(run: Run, goal: Manifest) -> int | None:
+    if goal.status == "running":
+        return None
+    return max(run.end_ms or 0, goal.last_time_ms or 0) or None
 
 
 def _with_names(work: Plan, source: Run, match: Match, limits: Limits) -> Plan:

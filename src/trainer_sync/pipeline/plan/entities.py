@@ -1,5 +1,6 @@
 """Which fields of an entity a push writes. Its mark remembers what we last wrote: three sides."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,7 +29,7 @@ class Difference:
     """Nobody but us has changed the copy."""
 
     @property
-    def lacking(self) -> list[str]:
+    def source_only(self) -> list[str]:
         return [*self.send, *self.edited, *self.both_changed]
 
 
@@ -44,10 +45,11 @@ def _masked(path: str, value: Any) -> Any:
 
 def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) -> Difference:
     """`masked` is filled with the fields that had to be searched for secrets, for next time. With None, none is."""
-    ours, theirs = entity.values, held.values if held else {}
-    mark = held and held.mark
+    ours = entity.values
+    theirs = held.values if held else {}
+    mark = held.mark if held else None
     written = Written(mark.written if mark else None)
-    found = Difference(is_untouched=held is None or bool(mark and mark.whole == digest(theirs)))
+    difference = Difference(is_untouched=held is None or bool(mark and mark.whole == digest(theirs)))
     for path, clear in ours.items():
         # A copy that `--no-mask` has made keeps its secret.
         is_held = path in theirs and _is_same(clear, theirs[path])
@@ -55,24 +57,29 @@ def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) 
         if masked is not None and not is_held:
             value = masked[path] = masked[path] if path in masked else _masked(path, clear)
         if value is not clear and not _is_same(value, clear):
-            found.masked.append(path)
+            difference.masked.append(path)
         if is_held or (path in theirs and _is_same(value, theirs[path])):
-            found.agreed[path] = value
-        elif found.is_untouched:
-            found.send[path] = value
+            difference.agreed[path] = value
+        elif difference.is_untouched:
+            difference.send[path] = value
         elif written.has(path, value):
-            found.edited.append(path)
-        elif written.knows(path):
-            if path in theirs and written.has(path, theirs[path]):
-                found.send[path] = value
-            else:
-                found.both_changed.append(path)
-        elif path not in theirs or (mark and mark.writing and path not in entity.essential):
-            found.send[path] = value  # a write that was killed may have left a store's default
+            difference.edited.append(path)
+        elif _may_overwrite(path, entity, theirs, mark, written):
+            difference.send[path] = value
         else:
-            found.both_changed.append(path)
-    found.dropped = [path for path in theirs if path not in ours and written.knows(path)]
-    return found
+            difference.both_changed.append(path)
+    difference.dropped = [path for path in theirs if path not in ours and written.knows(path)]
+    return difference
+
+
+def _may_overwrite(path: str, entity: Entity, theirs: Mapping[str, Any], mark: Mark | None, written: Written) -> bool:
+    """Whether the copy's field is as we left it, so that nobody's edit is lost."""
+    if written.knows(path):
+        return path in theirs and written.has(path, theirs[path])
+    if path not in theirs:
+        return True
+    # A write that was killed may have left a store's default.
+    return bool(mark and mark.writing and path not in entity.essential)
 
 
 def change(entity: Entity, held: Entity | None, difference: Difference, source: str, *, masks: bool) -> Change:
@@ -97,11 +104,11 @@ def remembering(mark: Mark, values: dict[str, Any]) -> Mark:
     written = Written(mark.written)
     new = [path for path in values if not written.knows(path)]
     unfit = set(new[max(_MOST_REMEMBERED - len(written), 0) :])
-    return mark._replace(written=written.updated({path: it for path, it in values.items() if path not in unfit}))
+    return mark._replace(written=written.updated({path: value for path, value in values.items() if path not in unfit}))
 
 
 def final_mark(mark: Mark, held: Entity, difference: Difference, *, was_untouched: bool) -> Mark:
     """`held` and `difference` are as read back after the write."""
     values = held.values
-    is_all_ours = was_untouched or (not difference.lacking and values.keys() == difference.agreed.keys())
+    is_all_ours = was_untouched or (not difference.source_only and values.keys() == difference.agreed.keys())
     return remembering(mark, difference.agreed)._replace(writing=False, whole=digest(values) if is_all_ours else None)

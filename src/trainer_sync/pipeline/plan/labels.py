@@ -13,7 +13,9 @@ from ..notes import warning
 from .fitting import fitted_description, fitted_tags
 
 # No tag has a NUL, so these can share a mapping with the tags.
-DESCRIPTION, PARENT, NAME = "\0description", "\0parent", "\0name"
+DESCRIPTION = "\0description"
+PARENT = "\0parent"
+NAME = "\0name"
 _MOST_EARLIER = 100_000
 SUPERSEDED = " (superseded)"
 """Ends the name of an old copy that stays beside the fresh one."""
@@ -31,7 +33,7 @@ class Labels(NamedTuple):
 
 
 def labels_of(run: Run, limits: Limits) -> dict[str, str]:
-    """In the form that the destination holds them."""
+    """The run's tags, description and parent, in the form that the destination holds them."""
     labels = fitted_tags(run, limits).values
     if description := fitted_description(run, limits):
         labels[DESCRIPTION] = description
@@ -54,7 +56,7 @@ def was_written(manifest: Manifest, name: str, value: str) -> bool:
 
 
 def changed_labels(run: Run, before: Manifest, limits: Limits) -> list[str]:
-    """Those that the source has changed or added, and that somebody may have edited in the copy."""
+    """The labels that the source has changed or added, and that somebody may have edited in the copy."""
     labels = labels_of(run, limits)
     return [name for name in labels if not (is_derived(name, run) or was_written(before, name, labels[name]))]
 
@@ -68,45 +70,56 @@ def for_new_copy(run: Run, limits: Limits) -> Labels:
     return Labels(labels, Written(None).updated(labels | {NAME: run.name[: limits.max_run_name_length]}), [])
 
 
-def _keeping(name: str, held: dict[str, str], limits: Limits) -> dict[str, str]:
+def _earlier_values_tag(name: str, held: dict[str, str], limits: Limits) -> dict[str, str]:
     """A tag with the label's earlier values, the latest first. A restored store looks just like an edited one."""
     tag = f"{EARLIER_PARAM_TAG}{'description' if name == DESCRIPTION else f'tags.{name}'}"[: limits.max_name_length]
     values = dict.fromkeys(filter(None, (held[name], held.get(tag))))
     return {tag: "; ".join(values)[: limits.max_tag_length or _MOST_EARLIER]}
 
 
-def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, given: Collection[str] = ()) -> Labels:
-    """`run.status` is the one that the copy will have. `match.stored` is there if any of `changed_labels` is.
-
-    `given` are the tags from `--tag`.
-    """
-    ours = labels_of(run, limits)
-    if run.trainer or run.status != "finished" or before.status != "finished" or STATUS_TAG in ours:
-        ours[STATUS_TAG] = run.status
+def _source_labels(run: Run, before: Manifest, match: Match, limits: Limits) -> dict[str, str]:
+    """The source's labels, with the status and the kind of times that the copy will have."""
+    labels = labels_of(run, limits)
+    if run.trainer or run.status != "finished" or before.status != "finished" or STATUS_TAG in labels:
+        labels[STATUS_TAG] = run.status
     is_retimed = match.revision is not None and match.revision.brings_logged_times
-    if TIMES_TAG in ours and not (is_retimed or was_written(before, TIMES_TAG, ours[TIMES_TAG])):
-        # The points that are there keep their times.
-        if match.diff.absent and not before.writing:
-            ours[TIMES_TAG] = "mixed" if before.records else ours[TIMES_TAG]
-        elif not before.writing:
-            del ours[TIMES_TAG]
+    if TIMES_TAG not in labels or is_retimed or before.writing or was_written(before, TIMES_TAG, labels[TIMES_TAG]):
+        return labels
+    # The points that are there keep their times.
+    if not match.diff.absent:
+        del labels[TIMES_TAG]
+    elif before.records:
+        labels[TIMES_TAG] = "mixed"
+    return labels
+
+
+def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, given: Collection[str] = ()) -> Labels:
+    """The labels to send to a copy that exists. `given` are the tags from `--tag`.
+
+    `run.status` is the one that the copy will have. `match.stored` is set if there are any `changed_labels`.
+    """
+    ours = _source_labels(run, before, match, limits)
     theirs = labels_of(match.stored, limits) if match.stored else {}
-    send, held, both_changed, older = {}, {}, [], []
+    send = {}
+    held = {}
+    both_changed = []
+    older = []
     earlier: dict[str, str] = {}
     for name, value in ours.items():
         is_unsent = before.writing and (name not in theirs or is_derived(name, run))
         if was_written(before, name, value) and not is_unsent:
             continue
+        is_from_source = not (is_derived(name, run) or name in given)
         if theirs.get(name) == value:
             held[name] = value
         elif name in theirs and mask_value(name, theirs[name]) == value:  # `--no-mask` has sent it
             continue
-        elif match.is_snapshot and name in theirs and not (is_derived(name, run) or name in given):
+        elif match.is_snapshot and name in theirs and is_from_source:
             older.append(name.lstrip("\0"))
         elif is_derived(name, run) or name not in theirs or was_written(before, name, theirs[name]):
             send[name] = value
-            if name in theirs and name != PARENT and not (is_derived(name, run) or name in given):
-                earlier |= _keeping(name, theirs, limits)
+            if name in theirs and name != PARENT and is_from_source:
+                earlier |= _earlier_values_tag(name, theirs, limits)
         else:
             both_changed.append(name.lstrip("\0"))
     written = Written(before.written_labels).updated(send | held)

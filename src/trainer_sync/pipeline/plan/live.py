@@ -27,28 +27,29 @@ class Additions(NamedTuple):
     notes: list[Note]
 
 
-def lacking(source: SourceRun, found: Overlap) -> Run:
+def source_only(source: SourceRun, overlap: Overlap) -> Run:
     """The points and scores that a live run lacks. It has names of its own, so only --include and --exclude apply."""
-    run = source.whole.but(history=source.whole.history.pick(found.absent), scores=found.scores)
+    run = source.whole.but(history=source.whole.history.pick(overlap.absent), scores=overlap.scores)
     return select(run, source.keys.model_copy(update={"rename": ()}))[0]
 
 
-def count(run: Run) -> int:
+def count_values(run: Run) -> int:
+    """How many points and final scores the run has."""
     return run.history.points + len(run.scores)
 
 
-def without_final_values(lacks: Run, source: Run) -> History:
+def without_final_values(absent: Run, source: Run) -> History:
     """Some loggers drop the closing values, and none sees what a script evaluates once its run is closed."""
-    history = lacks.history
+    history = absent.history
     history = history.take(~(history.is_ending & (history.steps == source.history.highest_step)))
     return history.pick({name: None for name in history.series if name.removeprefix("train/") not in CLOSING_KEYS})
 
 
-def _without_provisional(lacks: Run, source: Run) -> Run:
+def _without_provisional(absent: Run, source: Run) -> Run:
     """Nothing can be taken back from a live run."""
     if source.status == "finished" or source.saved_step is None or source.history.highest_step <= source.saved_step:
-        return lacks
-    return lacks.but(history=lacks.history.take(lacks.history.steps <= source.saved_step), scores={})
+        return absent
+    return absent.but(history=absent.history.take(absent.history.steps <= source.saved_step), scores={})
 
 
 def _unfit_names(names: Collection[str], source: Run, live: Live, limits: Limits) -> list[str]:
@@ -86,11 +87,11 @@ def _with_epochs(new: History, source: History) -> History:
 
 def _at_its_pace(steps: Ints, live: History) -> Ints:
     """When the live run's logger would have come to these steps."""
-    known, first = np.unique(live.steps, return_index=True)
+    live_steps, first = np.unique(live.steps, return_index=True)
     times = np.maximum.accumulate(live.times_ms[first])
-    pace = float(np.median(np.diff(times) / np.diff(known))) if len(known) > 1 else 1.0
-    beyond = steps - np.clip(steps, known[0], known[-1])
-    return np.asarray(np.interp(steps, known, times) + beyond * pace).astype(np.int64)
+    pace = float(np.median(np.diff(times) / np.diff(live_steps))) if len(live_steps) > 1 else 1.0
+    beyond = steps - np.clip(steps, live_steps[0], live_steps[-1])
+    return np.asarray(np.interp(steps, live_steps, times) + beyond * pace).astype(np.int64)
 
 
 def _between(times: Ints, after: int, before: int) -> Ints:
@@ -108,10 +109,13 @@ def fitting_times(new: History, live: History, now_ms: int, *, are_logged: bool)
     order = np.argsort(live.steps, kind="stable")
     live_times = np.maximum.accumulate(live.times_ms[order])
     gaps = live.steps[order].searchsorted(new.steps, "right")
-    bounds, paced = [0, *live_times.tolist(), _NEVER], _at_its_pace(new.steps, live)
-    times, by_gap = new.times_ms.copy(), np.argsort(gaps, kind="stable")
+    bounds = [0, *live_times.tolist(), _NEVER]
+    paced = _at_its_pace(new.steps, live)
+    times = new.times_ms.copy()
+    by_gap = np.argsort(gaps, kind="stable")
     for rows in np.split(by_gap, np.flatnonzero(np.diff(gaps[by_gap])) + 1):
-        after, before = bounds[gaps[rows[0]]], bounds[gaps[rows[0]] + 1]
+        after = bounds[gaps[rows[0]]]
+        before = bounds[gaps[rows[0]] + 1]
         wanted = times[rows]
         if are_logged and (np.diff([after + 1, *wanted, before - 1]) >= 0).all():
             continue  # to the millisecond, by which a later push tells them from the logger's
@@ -123,26 +127,28 @@ def fitting_times(new: History, live: History, now_ms: int, *, are_logged: bool)
     return times
 
 
-def _records(lacks: Run, source: Run, limits: Limits) -> History:
+def _records(absent: Run, source: Run, limits: Limits) -> History:
     """The points, and the scores as one more record. Their times are the source's."""
-    history, new = source.history, lacks.history
+    history = source.history
+    new = absent.history
     if limits.summary:
         new = _with_epochs(new, replace(history, times_ms=np.arange(len(history))))
     new = replace(new, times_ms=history.times_ms[new.times_ms])
-    if not lacks.scores:
+    if not absent.scores:
         return new
-    scores = History.from_records([Record(history.highest_step, int(history.times_ms.max()), lacks.scores)])
+    scores = History.from_records([Record(history.highest_step, int(history.times_ms.max()), absent.scores)])
     return History.join([new, replace(scores, epoch_key=history.epoch_key, ending_rows=np.arange(1))])
 
 
 def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: int) -> Additions:
-    whole, names = source.whole, live.overlap.names
+    whole = source.whole
+    names = live.overlap.names
     # Until they are dated, the records' times are their rows' numbers in the source.
     numbered = whole.but(history=replace(whole.history, times_ms=np.arange(len(whole.history))))
-    everything = lacking(replace(source, whole=numbered), live.overlap)
+    everything = source_only(replace(source, whole=numbered), live.overlap)
 
     saved = _without_provisional(everything, whole)
-    provisional = count(everything) - count(saved)
+    provisional = count_values(everything) - count_values(saved)
     text = (
         f"{counted(provisional, 'point')} after the checkpoint at step {whole.saved_step} left out, since a resume "
         "could abandon them and nothing can be taken back from a live run; --live copy makes a run that has them"
@@ -150,7 +156,7 @@ def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: int) 
     notes = Note.warning("live_provisional", text, provisional)
 
     unfit = _unfit_names([*saved.history.series, *saved.scores], whole, live, limits)
-    text = f"the live run has no key of their own for these metrics, so they are left out: {listed(unfit)}"
+    text = f"left out, since the tracker refuses their names or has other metrics under them: {listed(unfit)}"
     notes += Note.warning("live_clash", text, len(unfit))
     changed = [name for name in saved.scores if name in names.held]
     text = f"the live run keeps the other values that it has for these final scores: {listed(changed)}"
@@ -167,8 +173,8 @@ def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: int) 
     notes += Note.warning("live_holes", text, hidden)
 
     added = saved.but(history=shown, scores=scores)
-    new = _records(added, whole, limits) if count(added) else History()
+    new = _records(added, whole, limits) if count_values(added) else History()
     if len(new):
         times = fitting_times(new, live.run.history, now_ms, are_logged=not whole.times_estimated)
         new = replace(new, times_ms=times).renamed({name: names.of(name) for name in new.series})
-    return Additions(new, count(everything) - count(added), notes)
+    return Additions(new, count_values(everything) - count_values(added), notes)

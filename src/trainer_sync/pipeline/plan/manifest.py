@@ -2,7 +2,7 @@
 
 import os
 
-from ...model import PROJECT_TAG, Manifest, Rounding, Run
+from ...model import PROJECT_TAG, Manifest, Rounding, Run, Status
 from ...model.evaluation import REMEMBERED
 from ...model.run import FORKED_AT_TAG, FORKED_FROM_TAG
 from ..match import Match
@@ -35,16 +35,11 @@ def replaced_results(ours: Manifest | Run, before: Manifest) -> tuple[tuple[str,
 
 def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
     """The destination will hold all of this source, so the source's digests describe it."""
-    # A state that has lost its ending says nothing new about the run.
-    stays = match.kind == "same" and not before.writing and before.status == "finished" and ours.status != "failed"
-    ending = None if before.writing else before.ending
-    if match.stored and (len(match.stored.history.ending_rows) or match.stored.scores):
-        ending = ending or "partial"
     lengths = tuple(sorted({*(before.lengths or ()), *(ours.lengths or ())}))
     followed = {"origin": before.origin, "params": before.params} if match.is_snapshot else {"follows": ours.follows}
     return before.but(
-        **ours.contents() | followed | {"ending": ours.ending or ending, "lengths": lengths},
-        status=before.status if stays else ours.status,
+        **ours.contents() | followed | {"ending": ours.ending or _held_ending(before, match), "lengths": lengths},
+        status=_status(ours, before, match),
         former_origins=before.former_origins if match.is_snapshot else former_origins(ours, before, match),
         log_folders=tuple(dict.fromkeys((*before.log_folders, *ours.log_folders))),
         replaced_results=replaced_results(ours, before),
@@ -53,6 +48,21 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
         trainer=ours.trainer or before.trainer,
         retimed=before.retimed or bool(match.diff.retimed) or before.version < 3,
     )
+
+
+def _status(ours: Manifest, before: Manifest, match: Match) -> Status:
+    """A state that has lost its ending says nothing new about a finished run."""
+    stays = match.kind == "same" and not before.writing and before.status == "finished" and ours.status != "failed"
+    return before.status if stays else ours.status
+
+
+def _held_ending(before: Manifest, match: Match) -> str | None:
+    """The digest of the copy's ending, or `partial` if the copy has an ending that no digest describes."""
+    if before.ending and not before.writing:
+        return before.ending
+    if match.stored and (len(match.stored.history.ending_rows) or match.stored.scores):
+        return "partial"
+    return None
 
 
 def for_older_source(run: Run, before: Manifest, match: Match) -> tuple[Run, Manifest]:
@@ -70,8 +80,11 @@ def for_older_source(run: Run, before: Manifest, match: Match) -> tuple[Run, Man
 
 def merged_roundings(rounded: tuple[Rounding, ...]) -> tuple[Rounding, ...]:
     """One span for each format and metric, so that following a log does not grow the manifest."""
-    spans: dict[object, Rounding] = {}
-    for each in rounded:
-        first, last, *_ = spans.get(each[2:], each)
-        spans[each[2:]] = each._replace(first_step=min(first, each.first_step), last_step=max(last, each.last_step))
-    return tuple(spans.values())
+    merged: dict[tuple[str, str | None], Rounding] = {}
+    for span in rounded:
+        key = (span.format, span.metric)
+        so_far = merged.get(key, span)
+        merged[key] = span._replace(
+            first_step=min(so_far.first_step, span.first_step), last_step=max(so_far.last_step, span.last_step)
+        )
+    return tuple(merged.values())

@@ -46,7 +46,8 @@ class _Namespace:
         name = self._cleaned(wanted)
         if self._limits.names_are_files:
             name = re.sub("/", lambda slash: "_" if self._key(name[: slash.start()]) in self._taken else "/", name)
-        free, suffix = name, original
+        free = name
+        suffix = original
         while self._cut(free) != free or self._key(free) in self._taken or self._key(free) in self._folders:
             suffix = digest(suffix)[:6]
             free = f"{self._cut(name, 7)}_{suffix}"

@@ -33,7 +33,7 @@ def for_new_copy(run: Run, limits: Limits) -> Params:
 
 def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, *, no_mask: bool) -> Params:
     params, _, notes = fitted_params(run, limits)
-    stored, written = match.stored, Written(before.written_params)
+    stored = match.stored
     if stored is None:  # the manifest has proved that the source's params are those of the last push
         remembered = before.written_params or _written(None, params, limits)
         notes += warning("params_both_changed", names=list(before.kept_params))
@@ -44,32 +44,54 @@ def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, *, n
         remembered = before.written_params and _written(before.written_params, send, limits)
         return Params(send, {}, remembered, before.kept_params, notes)
 
-    followed, both_changed, tags = [], [], {}
-    for name in differing:
-        if written.has(name, params[name]):  # only the copy has changed
-            continue
-        if name not in stored.params or not _is_as_written(name, stored, before, limits):
-            both_changed.append(name)
-            continue
-        followed.append(name)
-        earlier = [stored.tags.get(EARLIER_PARAM_TAG + name), str(stored.params[name])]
-        kept = "; ".join(dict.fromkeys(filter(None, earlier)))
-        tags[(EARLIER_PARAM_TAG + name)[: limits.max_name_length]] = kept[: limits.max_tag_length]
+    followed, both_changed = _changed_in_source(differing, params, stored, before, limits)
+    tags = _earlier_values_tags(followed, stored, limits)
     # Before version 3, much was masked that is no secret. Since then, it may be one that only another machine knows.
     unmasked = masked_params(params, stored.params) if no_mask or before.version < 3 else []
-    notes += remark("params_unmasked", names=unmasked) + warning(
-        "in_clear", names=params_in_clear(params, stored.params)
-    )
+    notes += remark("params_unmasked", names=unmasked)
+    notes += warning("in_clear", names=params_in_clear(params, stored.params))
     for name in (*followed, *unmasked):
         if limits.changes_params:
             send[name] = params[name]
-        elif len(NEW_PARAM_TAG + name) <= (limits.max_name_length or 2**31):
+        elif _fits_in_a_tag(name, limits):
             tags[NEW_PARAM_TAG + name] = str(params[name])
     notes += remark("params_followed" if limits.changes_params else "params_tagged", names=followed)
     notes += warning("params_both_changed", names=both_changed)
     agreed = {name: value for name, value in params.items() if name not in both_changed}
     agreed |= {name: stored.params[name] for name in _masked_on_one_side(params, stored.params) if name not in unmasked}
     return Params(send, tags, _written(before.written_params, agreed, limits), tuple(sorted(both_changed)), notes)
+
+
+def _changed_in_source(
+    differing: list[str], params: dict[str, Any], stored: Run, before: Manifest, limits: Limits
+) -> tuple[list[str], list[str]]:
+    """Of the params that differ: the ones that only the source has changed, and the ones that both sides have."""
+    written = Written(before.written_params)
+    source_only = []
+    both = []
+    for name in differing:
+        if written.has(name, params[name]):  # only the copy has changed
+            continue
+        if name in stored.params and _is_as_written(name, stored, before, limits):
+            source_only.append(name)
+        else:
+            both.append(name)
+    return source_only, both
+
+
+def _earlier_values_tags(names: list[str], stored: Run, limits: Limits) -> dict[str, str]:
+    """For each param, a tag with all the values that the copy has had."""
+    tags = {}
+    for name in names:
+        tag = EARLIER_PARAM_TAG + name
+        values = dict.fromkeys(filter(None, [stored.tags.get(tag), str(stored.params[name])]))
+        tags[tag[: limits.max_name_length]] = "; ".join(values)[: limits.max_tag_length]
+    return tags
+
+
+def _fits_in_a_tag(name: str, limits: Limits) -> bool:
+    """Whether the tag for the param's new value has a name that the destination accepts."""
+    return not limits.max_name_length or len(NEW_PARAM_TAG + name) <= limits.max_name_length
 
 
 def _masked_on_one_side(ours: dict[str, Any], held: dict[str, Any]) -> list[str]:
@@ -79,7 +101,7 @@ def _masked_on_one_side(ours: dict[str, Any], held: dict[str, Any]) -> list[str]
 def _is_as_written(name: str, stored: Run, before: Manifest, limits: Limits) -> bool:
     """Whether the copy's value may give way, since it is still ours."""
     if not limits.changes_params:
-        return len(NEW_PARAM_TAG + name) <= (limits.max_name_length or 2**31)
+        return _fits_in_a_tag(name, limits)
     if before.written_params is None:  # before version 3 there was one digest, and a changed param was only named
         return name in before.kept_params or digest(stored.params) == before.params
     return Written(before.written_params).has(name, stored.params[name])

@@ -23,7 +23,8 @@ def to_send(run: Run, diff: Diff | None, limits: Limits) -> tuple[History, dict[
 
     Until they are scheduled, the records' times are their rows' numbers in the source.
     """
-    history, epoch = replace(run.history, times_ms=np.arange(len(run.history))), run.history.epoch_key
+    history = replace(run.history, times_ms=np.arange(len(run.history)))
+    epoch = run.history.epoch_key
     absent: dict[str, Bools | None] = dict(diff.absent) if diff else dict.fromkeys(history.series)
     if epoch and epoch in absent and limits.one_epoch_a_step:
         absent[epoch] = history.first_epochs() & (diff.absent[epoch] if diff else True)
@@ -35,7 +36,8 @@ def to_send(run: Run, diff: Diff | None, limits: Limits) -> tuple[History, dict[
         if diff.settled_epochs is not None:
             along = (along & ~diff.settled_epochs) | diff.absent.get(epoch, False)
         absent[epoch] = along
-    new, scores = history.pick(absent), diff.scores if diff else run.scores
+    new = history.pick(absent)
+    scores = diff.scores if diff else run.scores
     if limits.summary or not scores:
         return new, scores
     record = History.from_records([Record(history.highest_step, len(history), scores)])
@@ -56,7 +58,8 @@ def after_write(held: Run, source: Run, limits: Limits) -> Run:
 
 def forced_changes(run: Run, limits: Limits) -> list[Note]:
     """What the destination cannot hold, or its viewer does not show."""
-    history, notes = run.history, []
+    history = run.history
+    notes = []
     columns = [series.values for series in history.series.values()] + [np.array(list(run.scores.values()))]
     if not limits.infinities:
         notes += remark("infinities", sum(int(np.isinf(values).sum()) for values in columns))

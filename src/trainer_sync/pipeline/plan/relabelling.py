@@ -49,7 +49,8 @@ def plan_setting_aside(match: Match, source: Manifest, project: str | None) -> P
 def plan_superseding(match: Match, fresh: Held, project: str | None) -> Plan:
     """For an old copy that stays."""
     assert match.held and match.held.manifest
-    before, run = match.held.manifest, _as_it_is(match, project)
+    before = match.held.manifest
+    run = _as_it_is(match, project)
     if before.status == "running":
         run.status = run.tags[STATUS_TAG] = "incomplete"
         run.end_ms = before.last_time_ms

@@ -13,7 +13,8 @@ from .labels import NAME, was_written
 
 def with_its_name(work: Plan, match: Match, limits: Limits, *, can_rename: bool) -> Plan:
     """For a run whose name is its tracker's, and not a folder's or that of `--name`."""
-    held, name = work.held, work.run.name[: limits.max_run_name_length]
+    held = work.held
+    name = work.run.name[: limits.max_run_name_length]
     if held is None:
         return replace(work, manifest=work.manifest.but(has_source_name=True))
     before = held.manifest

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...contract import Limits
-from ...model import History, Manifest, within
+from ...model import History, Manifest, Rounding, within
 from ..match import Match
 from .names import metric_names
 
@@ -32,32 +32,39 @@ def describing(manifest: Manifest, history: History) -> Manifest:
 
 def revised(match: Match) -> Match:
     """The match as it will be once the revision's points are gone."""
-    revision, held = match.revision, match.held
+    revision = match.revision
+    held = match.held
     if not (revision and held and held.manifest):
         return match
     manifest = held.manifest
     if len(revision.points) or manifest.is_retracting:
         kept = revision.kept.history
-        inexact_from = -(2**63) if revision.exact_until is None else revision.exact_until + 1
-        rounded = (
-            it._replace(first_step=max(it.first_step, inexact_from), last_step=min(it.last_step, kept.highest_step))
-            if not it.is_last_digit  # those values stay, since they need no correction
-            else it
-            for it in manifest.rounded
-        )
         manifest = describing(manifest, kept).but(
             history=None,
             ending=None,
             abandoned_from=None,
             is_retracting=False,
-            rounded=tuple(it for it in rounded if it.first_step <= it.last_step),
+            rounded=_still_rounded(manifest.rounded, revision.exact_until, kept.highest_step),
         )
     return replace(match, held=replace(held, manifest=manifest), diff=revision.diff, stored=revision.kept)
 
 
+def _still_rounded(rounded: tuple[Rounding, ...], exact_until: int | None, last_step: int) -> tuple[Rounding, ...]:
+    """The spans of rounded values that are left in a copy which now ends at `last_step`."""
+    spans = []
+    for span in rounded:
+        if not span.is_last_digit:  # those values stay, since they need no correction
+            first_step = span.first_step if exact_until is None else max(span.first_step, exact_until + 1)
+            span = span._replace(first_step=first_step, last_step=min(span.last_step, last_step))
+        if span.first_step <= span.last_step:
+            spans.append(span)
+    return tuple(spans)
+
+
 def plan_retraction(match: Match, goal: Manifest, limits: Limits) -> Retraction | None:
-    """After a kill, its manifest tells the same source to go on from where it was."""
-    revision, before = match.revision, match.held and match.held.manifest
+    """The points to take back, if any, with a manifest from which the same source can go on after a kill."""
+    revision = match.revision
+    before = match.held and match.held.manifest
     if not (revision and before and len(revision.points)):
         return None
     assert match.stored

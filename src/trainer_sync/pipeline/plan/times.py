@@ -11,7 +11,8 @@ import numpy as np
 
 from ...model import History, Ints, Manifest, Stretch, within
 
-_KNOTS, _STRETCHES = 32, 4
+_KNOTS = 32
+_STRETCHES = 4
 NOTICEABLE_MS = 1000
 
 
@@ -28,12 +29,15 @@ def in_order(times: Ints) -> Ints:
     tails: list[int] = []
     depths = []
     for time in times.tolist():  # the longest subsequence that never falls
-        depths.append(depth := bisect_right(tails, time))
+        depth = bisect_right(tails, time)
+        depths.append(depth)
         tails[depth : depth + 1] = [time]
-    kept, wanted = np.zeros(len(times), np.bool_), len(tails) - 1
+    kept = np.zeros(len(times), np.bool_)
+    wanted = len(tails) - 1
     for row in reversed(range(len(times))):
         if depths[row] == wanted:
-            kept[row], wanted = True, wanted - 1
+            kept[row] = True
+            wanted -= 1
     return _rising(np.where(kept, times, times[kept][0] - int(kept.argmax())), -1)
 
 
@@ -53,12 +57,13 @@ def _knots(first: int, times: Ints) -> tuple[tuple[int, int], ...]:
         rows.append(int(errors.argmax()))
 
 
-def _decided(own: Ints, before: Manifest) -> Ints:
+def _decided(source_times: Ints, before: Manifest) -> Ints:
     """The time that an unfinished write gave each row, or -1. The first release stored none, and used the source's."""
-    decided = own.copy() if before.writing and before.lengths is None else np.full(len(own), -1)
+    decided = source_times.copy() if before.writing and before.lengths is None else np.full(len(source_times), -1)
     for knots, checksum in before.pending:
-        (first, start), (last, _) = knots[0], knots[-1]
-        logged = _rising(own[first : last + 1], start - 1)
+        first, start = knots[0]
+        last, _ = knots[-1]
+        logged = _rising(source_times[first : last + 1], start - 1)
         times = (logged if _checksum(logged) == checksum else _line(knots))[: len(logged)]
         decided[first:] = -1
         decided[first : first + len(times)] = times
@@ -71,7 +76,8 @@ def _checksum(times: Ints) -> int:
 
 def _reusable(new: History, held: History, before: Manifest, same_ending: bool) -> int:
     """How many of the first records can keep the times that they have been given here."""
-    times, is_ending = new.times_ms, new.is_ending
+    times = new.times_ms
+    is_ending = new.is_ending
     fits = (times >= 0) & (within(times, before.ending_times_ms) == is_ending) & (same_ending | ~is_ending)
     fits &= times <= (before.last_time_ms or 0)
     for name in new.series.keys() & held.series.keys():
@@ -83,21 +89,23 @@ def _reusable(new: History, held: History, before: Manifest, same_ending: bool) 
 
 
 def schedule(
-    new: History, own: Ints, held: History | None, before: Manifest, *, estimated: bool, same_ending: bool
+    new: History, source_times: Ints, held: History | None, before: Manifest, *, estimated: bool, same_ending: bool
 ) -> tuple[History, Manifest]:
     """Give the new records their times, and enter those in the manifest.
 
-    `own` has the source's time for each of its rows, and `new.times_ms` says which rows are to be sent.
+    `source_times` has the source's time for each of its rows, and `new.times_ms` says which rows are to be sent.
     """
-    rows, after = new.times_ms, -1 if before.last_time_ms is None else before.last_time_ms
-    times, kept = _decided(own, before)[rows], 0
+    rows = new.times_ms
+    after = -1 if before.last_time_ms is None else before.last_time_ms
+    times = _decided(source_times, before)[rows]
+    kept = 0
     if held is not None:
         kept = _reusable(replace(new, times_ms=times), held, before, same_ending)
         after = int(held.times_ms.max(initial=after))
     if kept == len(new):
         return replace(new, times_ms=times), before
     first = int(rows[kept])
-    fresh = _rising(own[first : rows[-1] + 1], after)
+    fresh = _rising(source_times[first : rows[-1] + 1], after)
     knots = _knots(first, fresh)
     if estimated:  # another machine has other file times, and so other estimates; it can only repeat the line
         fresh = _line(knots)

@@ -1,4 +1,8 @@
-"""Stage 7: what happened, first as data and then in words. No I/O."""
+"""Stage 7: what happened, first as data and then in words. No I/O.
+
+A `Result` gathers what happens to one run, and `entities` does so for the rest of a store. `entries` words a ledger's
+entries as notes, and `verdicts` turns their fates into the exit status. `no_match_hint` says why no run was chosen.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +18,7 @@ _LISTED_WHOLE = ("masked", "masked_entries", "masked_files", "held_back", "in_cl
 
 def _detail(text: str, note: Note) -> NoteDetail:
     most = None if note.kind in _LISTED_WHOLE else _MOST_ITEMS
-    facts = {name: it[:most] if isinstance(it, list) else it for name, it in note.facts.items()}
+    facts = {name: fact[:most] if isinstance(fact, list) else fact for name, fact in note.facts.items()}
     return NoteDetail(
         kind=note.kind, level=note.level, count=note.number, text=text, facts=mask(json_safe(facts), Kind.TEXT)
     )

@@ -59,7 +59,10 @@ class EntityResult:
         """For another pass over the source, which will find unchanged what this one has written."""
         written = {name: self.outcomes[name] for name in ("created", "extended")}
         self.outcomes = Counter(written | {"unchanged": -sum(written.values())})
-        self.errors, self._entries, self._names, self._counts = {}, {}, {}, Counter()
+        self.errors = {}
+        self._entries = {}
+        self._names = {}
+        self._counts = Counter()
 
     @property
     def entries(self) -> list[Entry]:

@@ -41,7 +41,8 @@ def absent(entries: Iterable[Entry]) -> list[Note]:
 
 def differences(entries: list[Entry]) -> list[Note]:
     """What `verify` says of the source's ledger minus the copy's."""
-    notes, rest = [], []
+    notes = []
+    rest = []
     for entry in entries:
         if entry.kind == "points" and entry.cause in _FAULTS and entry.key:
             notes += warning("points_differ", metric=entry.name, fault=_FAULTS[entry.cause], names=entry.key)
@@ -69,7 +70,7 @@ def left_behind(others: list[Entry], unplaced: list[Entry], *, counted: bool) ->
     return absent(named + unplaced) + _counts("not_carried", rest)
 
 
-def surplus(entries: list[Entry], *, is_removed: bool) -> list[Note]:
+def copy_only_notes(entries: list[Entry], *, is_removed: bool) -> list[Note]:
     """What `remove` says of the copy's ledger minus the source's."""
     notes = []
     for first, count, names in _groups(entries):

@@ -25,10 +25,11 @@ class PassedOver:
         self.labels.add((label, position))
         self.statuses.add(run.status)
         self.last_ms = max(self.last_ms, last_activity_ms(run))
-        known = params_and_tags(run) if self.wanted else {}
-        self.keys.update(known)
-        for key in (it.key for it in self.wanted if it.key in known):
-            self.values.setdefault(key, {})[str(known[key])] = None
+        values = params_and_tags(run) if self.wanted else {}
+        self.keys.update(values)
+        for condition in self.wanted:
+            if condition.key in values:
+                self.values.setdefault(condition.key, {})[str(values[condition.key])] = None
 
     def add_unread(self, copy: Manifest, label: str) -> None:
         assert copy.stamp
@@ -38,7 +39,7 @@ class PassedOver:
 
     def is_quiet(self, options: Options) -> bool:
         """Whether there are runs, and `--since` may be all that has left them out. That is no mistake."""
-        return bool(options.since and self.labels) and all(it.key in self.keys for it in self.wanted)
+        return bool(options.since and self.labels) and all(condition.key in self.keys for condition in self.wanted)
 
     def why(self, options: Options) -> str:
         """For a command that has chosen no run at all."""
@@ -46,12 +47,14 @@ class PassedOver:
             if options.is_choosing and not options.match:
                 return "No run is chosen. `trainer-sync show SOURCE` lists the runs."
             return "No run matches. `trainer-sync show SOURCE` lists the names that --match is compared with."
-        for key in (it.key for it in self.wanted if it.key not in self.keys):
+        if unknown_keys := [condition.key for condition in self.wanted if condition.key not in self.keys]:
+            key = unknown_keys[0]
             bare = (name for name in self.keys if not name.startswith(("params.", "tags.")))
             hint = suggestion(re.sub(r"^(params|tags)\.", "", key), bare)
             return f"No run has the param or tag {key}.{hint or ' `trainer-sync show SOURCE --json` lists them.'}"
         facts = [f"{key} is {listed(seen)}" for key, seen in self.values.items()]
-        facts += [f"the status is {listed(sorted(self.statuses))}"] * bool(options.status)
+        if options.status:
+            facts.append(f"the status is {listed(sorted(self.statuses))}")
         if options.since:
             facts.append(f"the last activity was at {datetime.fromtimestamp(min(self.last_ms / 1000, 1e11)):%F %R}")
         return f"No run is chosen. In the {counted(len(self.labels), 'run')} found, {'; '.join(facts)}."

@@ -52,10 +52,15 @@ def fates(entries: Iterable[Entry]) -> dict[str, dict[str, int]]:
 def verdict(
     source: str, destination: str, runs: int, entries: Iterable[Entry], options: Options, asked_for: str | None
 ) -> Verdict:
-    missing, accepted = Counter[str](), Counter[str]()
+    missing = Counter[str]()
+    accepted = Counter[str]()
     for entry in entries:
-        if not entry.is_copied:
-            (accepted if options.accepts(entry.kind) else missing)[entry.kind] += entry.count
+        if entry.is_copied:
+            continue
+        if options.accepts(entry.kind):
+            accepted[entry.kind] += entry.count
+        else:
+            missing[entry.kind] += entry.count
     is_partial = bool(options.match or options.run or options.from_project or options.is_choosing)
     return Verdict(
         source=scrub(source, Kind.TEXT),
