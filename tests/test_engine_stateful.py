@@ -295,7 +295,7 @@ BROKEN = {
     "a dry run forgets its plans": [
         (catalog.Catalog, "add_planned", lambda _, held, *rest: held or match.Held("x", "x", None))
     ],
-    "anything may be removed": [(remove.Surplus, "keeps", lambda *_, force: False)],
+    "anything may be removed": [(remove.RemovalCheck, "forbids_removal", lambda *_, force: False)],
     "epochs are sent again": [(trainer_sync.History, "first_epochs", lambda it: it.series[it.epoch_key].rows >= 0)],
 }
 

@@ -50,14 +50,18 @@ _WORTH_GROUPING = 20
 
 
 class Batch:
+    """One command over many runs: `discover` finds them, `run` takes each to every destination, `report` sums up."""
+
     def __init__(self, locations: Sequence[Location], to: Sequence[Callable[[], Exporter]], context: Context) -> None:
-        self.locations, self.context, self.interrupted = locations, context, False
+        self.locations = locations
+        self.context = context
+        self.interrupted = False
         self.passed_over = PassedOver(conditions(context.options))
         self._hint = FragmentHint(context.sources)
         self._logs = LogJoiner(context.sources, context.options)
         self._folders = FolderJoiner(context.sources, context.options)
         opened = (Destination(opener, context.options.timeout) for opener in to)
-        self.destinations = list({found.exporter.identity: found for found in opened}.values())
+        self.destinations = list({destination.exporter.identity: destination for destination in opened}.values())
         exporters = [destination.exporter for destination in self.destinations]
         self._written = written_folders(locations, exporters, context.options)
         self.store_entries: dict[str, dict[Entry, None]] = {}
@@ -101,18 +105,18 @@ class Batch:
         sources = self.context.sources
         listed = discover(self.locations, sources, self.context.options, self._written)
         runless = self.entities.take_runless(listed)
-        tasks, results = list[Task](), list[Task]()
-        for task in (task for task in listed if not any(task is it for it in runless)):
-            task = replace(task, source="", store_entries=()) if task.error else task
-            (results if task.source and isinstance(sources[task.source], HasScores) else tasks).append(task)
-        tasks = self._logs.join(tasks)
-        if any(task.preference is not None for task in tasks):
-            tasks = self._records.join(tasks)
-        tasks = self._folders.join(tasks)
-        if self.context.options.join:
-            tasks = self._fragments.join(tasks)
-        if results:
-            tasks = self._scores.join(tasks, results)
+        tasks = list[Task]()
+        score_files = list[Task]()
+        for task in listed:
+            if any(task is other for other in runless):
+                continue
+            if task.error:
+                tasks.append(replace(task, source="", store_entries=()))
+            elif task.source and isinstance(sources[task.source], HasScores):
+                score_files.append(task)
+            else:
+                tasks.append(task)
+        tasks = self._join(tasks, score_files)
         self.entities.add_stores(tasks)
         for task in (*tasks, *runless):
             self.store_entries.setdefault(task.location, {}).update(dict.fromkeys(task.store_entries))
@@ -120,6 +124,18 @@ class Batch:
                 self._shares_runs.setdefault(other, set()).add(task.location)
             if task.source and isinstance(source := sources[task.source], ListsStore) and source.asked_for:
                 self._asked_for[task.location] = source.asked_for
+        return tasks
+
+    def _join(self, tasks: list[Task], score_files: list[Task]) -> list[Task]:
+        """Makes one task of those that are parts of one run."""
+        tasks = self._logs.join(tasks)
+        if any(task.preference is not None for task in tasks):
+            tasks = self._records.join(tasks)
+        tasks = self._folders.join(tasks)
+        if self.context.options.join:
+            tasks = self._fragments.join(tasks)
+        if score_files:
+            tasks = self._scores.join(tasks, score_files)
         return tasks
 
     def load(self, tasks: Sequence[Task]) -> Generator[Loaded]:
@@ -144,13 +160,14 @@ class Batch:
             return
         command = command_stamp(self.context.options)
         looked_at = [self._by_stamp(task, command) for task in tasks]
-        with closing(self.load([each.task for each in looked_at if not each.unchanged])) as items:
-            for each in looked_at:
-                yield each if each.unchanged else next(items)
+        with closing(self.load([loaded.task for loaded in looked_at if not loaded.unchanged])) as items:
+            for loaded in looked_at:
+                yield loaded if loaded.unchanged else next(items)
 
     def _by_stamp(self, task: Task, command: str) -> Loaded:
         raise_if_stopped()
-        task, copies = stamped(task, self.context.sources, command), []
+        task = stamped(task, self.context.sources, command)
+        copies = []
         for destination in self.destinations:
             if not (held := unchanged_copy(task, destination, self.context)):
                 return Loaded(task)
@@ -160,7 +177,8 @@ class Batch:
         return Loaded(task, unchanged=copies)
 
     def _results_of_unchanged(self, loaded: Loaded) -> list[list[Result]]:
-        options, manifest = self.context.options, loaded.unchanged[0].manifest
+        options = self.context.options
+        manifest = loaded.unchanged[0].manifest
         assert manifest
         if manifest.stamp and manifest.stamp.may_be_fragment:
             self._hint.add_unread(partial(load, loaded.task, self.context.sources, options))
@@ -169,7 +187,8 @@ class Batch:
             return [[] for _ in self.destinations]
         rows = []
         for destination, held in zip(self.destinations, loaded.unchanged, strict=True):
-            rows.append([result := unchanged_result(loaded.task, held, destination, options)])
+            result = unchanged_result(loaded.task, held, destination, options)
+            rows.append([result])
             if held.manifest:
                 result.links = links_as_written(held.manifest, [chain[0] for chain in held.manifest.links])
             self.context.observer.settled(result)
@@ -179,43 +198,29 @@ class Batch:
         """An item that cannot be read and whose name does not match has neither runs nor an error."""
         if not self._gives_verdicts:
             return
-        label, count = loaded.task.item.label, len(loaded.passed_over)
+        label = loaded.task.item.label
+        count = len(loaded.passed_over)
         if count or (self.context.options.match and not (loaded.runs or loaded.error)):
             entry = Entry("other runs", label, "the options do not choose them", count or 1, Fate.NOT_CHOSEN)
             self.store_entries.setdefault(loaded.task.location, {})[entry] = None
 
     def run(self, tasks: Sequence[Task], among: Sequence[Task] = ()) -> list[Result]:
-        """`among` has the sources' other folders, whose copies no other run may take."""
-        context, results, depth = self.context, list[Result](), 0
+        """Carries out the command for each task. `among` has the sources' other folders, whose copies are taken."""
+        context = self.context
         context.items = SourceItems([*among, *tasks], context.sources)
         if context.verb == "remove":  # a child keeps its parent
             tasks = sorted(tasks, key=lambda task: -task.item.depth)
         context.stopping.clear()
         self._curves_first = CurvesFirst()
         context.observer.began(sum(not task.error for task in tasks))
-        # Servers gain from overlapping writes long before parsing gains from a pool. Removals go one at a time.
-        removes = context.options.replace or context.verb == "remove"
-        most = 1 if removes else min(context.options.jobs or 4, len(tasks))
         for destination in self.destinations:
             destination.reset()
-        writers = [Writers(found, context, min(most, found.exporter.limits.writers)) for found in self.destinations]
+        results = list[Result]()
+        writers = self._start_writers(len(tasks))
         try:
             for destination in self.destinations:
                 find_renamed_projects([*among, *tasks], destination, context.options)
-            with closing(self._load_changed(tasks)) as items:
-                for loaded in self._created_in_groups(items, len(tasks)):
-                    if loaded.task.item.depth != depth:  # one generation at a time
-                        for writer in writers:
-                            writer.drain()
-                    depth = loaded.task.item.depth
-                    rows = self.results_for(loaded)
-                    results += (result for row in zip(*rows, strict=True) for result in row)
-                    for writer, row in zip(writers, rows, strict=True):
-                        if loaded.runs:
-                            writer.submit(loaded.runs[0], partial(self._deliver, loaded, row))
-                    context.observer.item_read()
-            for writer in writers:
-                writer.drain()
+            self._load_and_submit(tasks, writers, results)
         except KeyboardInterrupt:
             self.interrupted = True
         finally:
@@ -228,6 +233,35 @@ class Batch:
             for destination in self.destinations:
                 name_deleted_runs(results, destination, context)
         return results
+
+    def _start_writers(self, task_count: int) -> list[Writers]:
+        """Servers gain from overlapping writes long before parsing gains from a pool. Removals go one at a time."""
+        context = self.context
+        removes = context.options.replace or context.verb == "remove"
+        most = 1 if removes else min(context.options.jobs or 4, task_count)
+        return [
+            Writers(destination, context, min(most, destination.exporter.limits.writers))
+            for destination in self.destinations
+        ]
+
+    def _load_and_submit(self, tasks: Sequence[Task], writers: list[Writers], results: list[Result]) -> None:
+        """Hands each task's runs to the writers. `results` grows as it goes, so that an interruption keeps them."""
+        depth = 0
+        with closing(self._load_changed(tasks)) as items:
+            for loaded in self._created_in_groups(items, len(tasks)):
+                if loaded.task.item.depth != depth:  # one generation at a time
+                    for writer in writers:
+                        writer.drain()
+                depth = loaded.task.item.depth
+                by_destination = self.results_for(loaded)
+                for results_of_run in zip(*by_destination, strict=True):
+                    results.extend(results_of_run)
+                if loaded.runs:
+                    for writer, its_results in zip(writers, by_destination, strict=True):
+                        writer.submit(loaded.runs[0], partial(self._deliver, loaded, its_results))
+                self.context.observer.item_read()
+        for writer in writers:
+            writer.drain()
 
     def _created_in_groups(self, items: Iterator[Loaded], count: int) -> Iterator[Loaded]:
         """The items. In the first destination that can, new runs among them have by then been created together."""
@@ -258,23 +292,30 @@ class Batch:
 
     def _settle_shared_copies(self, results: Sequence[Result]) -> None:
         """Two folders may have one copy. What the first lacks of it, the second has turned out to have."""
-        removed = {(it.exporter.location, id) for it in self.destinations for id in it.removed}
+        removed = {
+            (destination.exporter.location, run_id)
+            for destination in self.destinations
+            for run_id in destination.removed
+        }
         for result in results:
             if result.outcome == "kept" and (result.destination, result.run_id) in removed:
-                result.outcome, result.url = "removed", None
+                result.outcome = "removed"
+                result.url = None
                 result.notes = [note for note in result.notes if note.kind != "surplus"]
 
     def results_for(self, loaded: Loaded) -> list[list[Result]]:
         """For each destination, a result for each of the item's runs, or one that says why it cannot be read."""
         if loaded.unchanged:
             return self._results_of_unchanged(loaded)
-        item, rows = loaded.task.item, []
+        item = loaded.task.item
+        rows = []
         for destination in self.destinations:
             where = destination.exporter.location
             row = [self._result(run, loaded.task, destination) for run in loaded.runs]
             if loaded.error:
                 notes = list(loaded.task.notes)
-                row.append(failure := Result(item.name, item.label, where, notes, loaded.task.location, was_read=False))
+                failure = Result(item.name, item.label, where, notes, loaded.task.location, was_read=False)
+                row.append(failure)
                 self._fail(failure, loaded.error)
                 self.context.observer.settled(failure)
             rows.append(row)
@@ -289,7 +330,8 @@ class Batch:
 
     def transfer(self, run_all: Callable[[list[Task]], list[Result]]) -> list[Result]:
         """The whole command: the projects, the runs, and then all else, which may link to them."""
-        tasks, results = self.discover(), list[Result]()
+        tasks = self.discover()
+        results = list[Result]()
         try:
             self.entities.before_runs()
             results = run_all(tasks)
@@ -323,11 +365,12 @@ class Batch:
             close_abandoned(transfer)
 
     def _deliver(self, loaded: Loaded, results: Sequence[Result], destination: Destination, context: Context) -> None:
-        """`context` is the calling thread's."""
+        """Carries out the command for each run of one task, in one destination. `context` is the calling thread's."""
         for run, result in zip(loaded.runs, results, strict=True):
-            is_last = run is loaded.runs[-1] and not (loaded.passed_over or any(each.error for each in results))
+            is_last = run is loaded.runs[-1] and not (loaded.passed_over or any(other.error for other in results))
             try:
-                result.source_id, result.fingerprint = loaded.task.item.id, run.manifest.fingerprint
+                result.source_id = loaded.task.item.id
+                result.fingerprint = run.manifest.fingerprint
                 self.carry_out(self._transfer_of(run, loaded, destination, context, result), is_last=is_last)
             except Exception as error:
                 self._note_writes(context)
@@ -346,7 +389,8 @@ class Batch:
         if isinstance(error, UsageError) and not (self.context.has_written or may_pass):
             raise error
         log.debug("%s failed", result.name, exc_info=error)
-        result.outcome, result.error = "failed", str(explain(error, result.destination))
+        result.outcome = "failed"
+        result.error = str(explain(error, result.destination))
 
     def report(self, results: Sequence[Result]) -> Report:
         self._hint.tell(results)

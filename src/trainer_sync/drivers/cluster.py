@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
@@ -51,7 +51,7 @@ def _fingerprints(tasks: list[Task], options: Options, nesting: bool) -> list[li
     """For each task, those of the runs that it may create: its own, and the parents made for their groups."""
     with closing(Sources(options.timeout)) as sources:
         return [
-            [each.manifest.fingerprint for run in loaded.runs for each in (run, nesting and run.group) if each]
+            [created.manifest.fingerprint for run in loaded.runs for created in (run, nesting and run.group) if created]
             for loaded in (load(task, sources, options) for task in tasks)
         ]
 
@@ -69,6 +69,7 @@ def _address(opener: Callable[[], Exporter]) -> str:
 
 
 def _sharing_fingerprints(tasks: list[Task], fingerprints: list[list[str]]) -> list[list[Task]]:
+    """Groups the tasks that share a fingerprint, even through others, since one worker must match them together."""
     leader = list(range(len(tasks)))
 
     def root(at: int) -> int:
@@ -78,8 +79,8 @@ def _sharing_fingerprints(tasks: list[Task], fingerprints: list[list[str]]) -> l
         return at
 
     first: dict[str, int] = {}
-    for at, found in enumerate(fingerprints):
-        for fingerprint in found:
+    for at, of_task in enumerate(fingerprints):
+        for fingerprint in of_task:
             leader[root(at)] = root(first.setdefault(fingerprint, at))
     groups: dict[int, list[Task]] = {}
     for at, task in enumerate(tasks):
@@ -111,7 +112,7 @@ def _for_workers(client: Any, destination: Destination, writes: bool) -> Callabl
             seen = client.run(Path.exists, marker)
         finally:
             marker.unlink()
-        if blind := [worker for worker, found in seen.items() if not found]:
+        if blind := [worker for worker, exists in seen.items() if not exists]:
             raise UsageError(
                 f"Worker {blind[0]} does not see {exporter.folder}. Use a shared file system or an object store."
             )
@@ -138,15 +139,21 @@ def _connect(scheduler: str) -> Any:
     return client
 
 
+def _with_absolute_source(task: Task, sources: Sources) -> Task:
+    """The workers have working directories of their own."""
+    source = sources[task.source]
+    return replace(task, source=source.address) if source.folder else task
+
+
 def run_on_cluster(batch: Batch, scheduler: str, tasks: list[Task]) -> list[Result]:
-    context, exporters = batch.context, [destination.exporter for destination in batch.destinations]
-    for exporter in (exporter for exporter in exporters if exporter.unshareable):
-        raise UsageError(f"{exporter.location} cannot be used with --scheduler: {exporter.unshareable}.")
+    context = batch.context
+    exporters = [destination.exporter for destination in batch.destinations]
+    for exporter in exporters:
+        if exporter.unshareable:
+            raise UsageError(f"{exporter.location} cannot be used with --scheduler: {exporter.unshareable}.")
     options = replace(context.options, jobs=1, stop=None)
     results = batch.run([task for task in tasks if task.error])
-    # The workers have working directories of their own.
-    found = [(task, context.sources[task.source]) for task in tasks if not task.error]
-    tasks = [replace(task, source=source.address) if source.folder else task for task, source in found]
+    tasks = [_with_absolute_source(task, context.sources) for task in tasks if not task.error]
     with _connect(scheduler) as client:
         from distributed import as_completed
 
@@ -168,7 +175,8 @@ def run_on_cluster(batch: Batch, scheduler: str, tasks: list[Task]) -> list[Resu
                 wave = list(same_depth)
                 parts = _batches([[task] for task in wave], workers)
                 reads = client.gather([submit(_fingerprints, part, options, nesting) for part in parts])
-                parts = _batches(_sharing_fingerprints(wave, [each for part in reads for each in part]), workers)
+                fingerprints = list(chain.from_iterable(reads))
+                parts = _batches(_sharing_fingerprints(wave, fingerprints), workers)
                 pushes = {submit(_push, part, to, options, context.verb): part for part in parts}
                 for future in as_completed(pushes, loop=client.loop):
                     results += _collect(batch, future, pushes[future])

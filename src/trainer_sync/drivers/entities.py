@@ -41,7 +41,9 @@ class _Store(NamedTuple):
 
 class Entities:
     def __init__(self, destinations: Sequence[Destination], context: Context) -> None:
-        self._destinations = [it for it in destinations if isinstance(it.exporter, HoldsEntities)]
+        self._destinations = [
+            destination for destination in destinations if isinstance(destination.exporter, HoldsEntities)
+        ]
         self._context = context
         self._stores: dict[str, _Store] = {}
         self._results: dict[tuple[str, str, str], EntityResult] = {}
@@ -62,11 +64,14 @@ class Entities:
         return digest(self._context.sources[store.spec].address)
 
     def _kinds(self, store: _Store, destination: Destination) -> list[str]:
-        source, options = self._context.sources[store.spec], self._context.options
+        source = self._context.sources[store.spec]
+        options = self._context.options
         assert isinstance(source, HasEntities)
         if options.watch or "artifacts" not in store.carried:
             return []
-        return [it for it in source.entity_kinds() if moves(it, source, destination.exporter, options, store.carried)]
+        return [
+            kind for kind in source.entity_kinds() if moves(kind, source, destination.exporter, options, store.carried)
+        ]
 
     def add_stores(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
@@ -89,7 +94,8 @@ class Entities:
 
     def named_by(self, run: SourceRun, destination: Destination) -> set[str]:
         """The ids in its params, tags and description that the destination may have others for."""
-        source, options = self._source(run.task.source), self._context.options
+        source = self._source(run.task.source)
+        options = self._context.options
         if not source or destination not in self._destinations or options.watch:
             return set()
         text = "\n".join(texts_of(run.whole).values())
@@ -117,7 +123,8 @@ class Entities:
     def _make_projects(self, store: _Store, route: Route) -> None:
         source = self._source(store.spec)
         if source and EXPERIMENTS in self._kinds(store, route.destination):
-            first, later = list[Entity](), list[Entity]()
+            first = list[Entity]()
+            later = list[Entity]()
             for project in source.entities(EXPERIMENTS, self._scope):
                 (first if route.exporter.can_keep_id(project) else later).append(project)
             transfer_entities(route, first, self._result(store, route.destination, EXPERIMENTS))
@@ -129,16 +136,20 @@ class Entities:
         for store in self._stores.values():
             for destination in self._destinations:
                 where = destination.exporter.location
-                its_runs = [it for it in results if it.destination == where and it.source in store.tasks]
+                its_runs = [
+                    result for result in results if result.destination == where and result.source in store.tasks
+                ]
                 self._after_runs(store, destination, its_runs)
 
     def _after_runs(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> None:
-        options, failure = self._context.options, None
+        options = self._context.options
+        failure = None
         try:
             ask = partial(self._kinds, store, destination)
             kinds = retry(ask, destination.exporter.location, options.timeout, destination.down.is_set())
         except TrainerSyncError as error:
-            kinds, failure = [], error
+            kinds = []
+            failure = error
         if not (kinds or failure or any(run.links for run in runs)):
             return
         route = self._route(store, destination, runs)
@@ -175,7 +186,8 @@ class Entities:
         return self._results.setdefault((store.spec, where, kind), EntityResult(kind, store.location, where))
 
     def _transfer(self, store: _Store, route: Route, kind: str) -> None:
-        source, result = self._source(store.spec), self._result(store, route.destination, kind)
+        source = self._source(store.spec)
+        result = self._result(store, route.destination, kind)
         assert source
 
         def transfer() -> None:
@@ -203,7 +215,11 @@ class Entities:
         ]
 
     def entries(self, location: str, destination: str) -> list[Entry]:
-        results = (it for it in self._results.values() if (it.location, it.destination) == (location, destination))
+        results = (
+            result
+            for result in self._results.values()
+            if (result.location, result.destination) == (location, destination)
+        )
         return [entry for result in results for entry in result.entries]
 
     def reports(self) -> list[EntityReport]:

@@ -29,7 +29,7 @@ class Following(Batch):
         return {label for (label, _), cursor in self._cursors.items() if cursor.manifest.history is None}
 
     def _follows(self, task: Task) -> bool:
-        """With these options, or where files or other records are carried, new rows do not say what to send."""
+        """False where new rows do not say what to send: under some options, or with files or other records."""
         options = self.context.options
         return options.watch and not (
             options.dry_run or "files" in task.kinds or task.records or options.step_key or options.start_time
@@ -37,7 +37,8 @@ class Following(Batch):
 
     def run(self, tasks: Sequence[Task], among: Sequence[Task] = ()) -> list[Result]:
         self.context.stopping.clear()
-        results, rest = list[Result](), []
+        results = list[Result]()
+        rest = []
         for task in tasks:
             sent = self._send_tail(task)
             results += sent
@@ -48,14 +49,14 @@ class Following(Batch):
     def _send_tail(self, task: Task) -> list[Result]:
         """Reads only the end of the item. Returns a result for each destination that this was enough for."""
         keys = [(task.item.label, destination.exporter.address) for destination in self.destinations]
-        if (
-            not (self._follows(task) and all(key in self._cursors for key in keys))
-            or task.error
-            or task.joined
-            or task.taken
-        ):
+        if task.error or task.joined or task.taken:
             return []
-        source, first, tail, results = self.context.sources[task.source], self._cursors[keys[0]], None, list[Result]()
+        if not self._follows(task) or any(key not in self._cursors for key in keys):
+            return []
+        source = self.context.sources[task.source]
+        first = self._cursors[keys[0]]
+        tail = None
+        results = list[Result]()
         with suppress(TrainerSyncError, OSError):  # reading it whole will name the cause
             tail = source.tail(task.item, first.source.task.item, first.step) if isinstance(source, Grows) else None
         if not tail:
@@ -73,7 +74,8 @@ class Following(Batch):
         return results
 
     def carry_out(self, transfer: Transfer, *, is_last: bool) -> None:
-        run, destination = transfer.run, transfer.destination
+        run = transfer.run
+        destination = transfer.destination
         if not (run.is_latest and isinstance(destination.exporter, Follows)):
             super().carry_out(transfer, is_last=is_last)
             return

@@ -24,7 +24,10 @@ class FragmentHint:
 
     def add(self, loaded: Loaded) -> None:
         task = loaded.task
-        if len(loaded.runs) != 1 or not may_be_fragment(task, source := self._sources[task.source]):
+        if len(loaded.runs) != 1:
+            return
+        source = self._sources[task.source]
+        if not may_be_fragment(task, source):
             return
         run = loaded.runs[0].whole
         # Most runs are whole, and going through their params would cost more than all the rest of this.
@@ -38,7 +41,7 @@ class FragmentHint:
 
     def tell(self, results: Sequence[Result]) -> None:
         """The note goes to each job's first fragment."""
-        if self._has_resumed_run or any(note.kind == "goes_further" for it in results for note in it.notes):
+        if self._has_resumed_run or any(note.kind == "goes_further" for result in results for note in result.notes):
             for load in self._unread:
                 self.add(load())
         units = (Job(fragment, [label]) for label, fragment in self._fragments.items())

@@ -66,7 +66,8 @@ def load_in_pool(tasks: Sequence[Task], options: Options, workers: int) -> Gener
 
     lifeline, our_end = multiprocessing.Pipe(duplex=False)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (lifeline,))
-    waiting, options = iter(tasks), replace(options, stop=None)
+    waiting = iter(tasks)
+    options = replace(options, stop=None)
     ahead: deque[Future[Loaded]] = deque()
     try:
         while True:

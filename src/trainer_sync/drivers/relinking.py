@@ -47,8 +47,13 @@ def _loss(link: Link, route: Route) -> Entry | None:
 
 def relink(route: Route, results: Sequence[Result], task_of: Callable[[Result], Task]) -> None:
     """Push again each run whose links are not yet as they should be."""
-    context, links = route.context, route.links
-    due = [it for it in results if it.outcome != "failed" and any(_is_due(link, links) for link in it.links)]
+    context = route.context
+    links = route.links
+    due = [
+        result
+        for result in results
+        if result.outcome != "failed" and any(_is_due(link, links) for link in result.links)
+    ]
     count = min(context.options.jobs or 4, len(due), route.destination.exporter.limits.writers)
     curves_first = CurvesFirst()
     context.stopping.clear()
@@ -76,7 +81,8 @@ def _read_again(task: Task, result: Result, context: Context) -> SourceRun | Non
         task = stamped(task, context.sources, command_stamp(options))
     loaded = load(task, context.sources, options)
     if loaded.error:
-        result.outcome, result.error = "failed", str(loaded.error)
+        result.outcome = "failed"
+        result.error = str(loaded.error)
     return next((run for run in loaded.runs if run.manifest.fingerprint == result.fingerprint), None)
 
 
@@ -95,7 +101,8 @@ def _push_again(
         transfer.settled_ids = {id: links.id_there(id) for id in ids if not links.may_still_arrive(id)}
         curves_first.carry_out(push, transfer)
     except Exception as error:
-        result.outcome, result.error = "failed", str(explain(error, result.destination))
+        result.outcome = "failed"
+        result.error = str(explain(error, result.destination))
         return
     result.links = again.links
     result.notes += [note for note in again.notes if note.kind in ("relinked", "stale_links")]

@@ -23,7 +23,8 @@ class Writers:
     """
 
     def __init__(self, destination: Destination, context: Context, count: int) -> None:
-        self._destination, self._context = destination, context
+        self._destination = destination
+        self._context = context
         self._closing = threading.Event()
         self._changed = threading.Condition()
         self._failure: BaseException | None = None
@@ -41,7 +42,8 @@ class Writers:
 
     def _work(self, destination: Destination, jobs: deque[Job]) -> None:
         context = copy(self._context)
-        context.sources, context.originals = Sources(context.options.timeout), {}  # a source is not thread-safe
+        context.sources = Sources(context.options.timeout)  # a source is not thread-safe
+        context.originals = {}
         with stopping_on(self._closing):
             while True:
                 with self._changed:

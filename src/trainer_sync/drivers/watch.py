@@ -66,36 +66,50 @@ def _with_files(task: Task, context: Context) -> Item:
     return replace(item, version=(item.version, hash(files)))
 
 
+def _push_changed(batch: Following, tasks: list[Task], versions: dict[str, Any], tally: _Tally) -> None:
+    """One poll. `versions` has each item's version at its last push that did not fail, by label."""
+    items = [_with_files(task, batch.context) for task in tasks]
+    labels = {item.label for item in items}
+    tally.forget_errors(labels)
+    changed = {item.label for item in items if item.version is None or versions.get(item.label) != item.version}
+    changed |= {result.source for result in tally.results if result.is_waiting} & labels
+    if not changed:
+        return
+    results = batch.run([task for task in tasks if task.item.label in changed], tasks)
+    tally.add(results)
+    pushed = changed - {result.source for result in results if result.outcome == "failed"}
+    versions.update({item.label: item.version for item in items if item.label in pushed})
+
+
+def _stop_following(batch: Following, tasks: list[Task], versions: dict[str, Any], tally: _Tally) -> None:
+    """Pushes the unfinished runs once more. Nobody follows them from here on, so they must not stay `running`."""
+    batch.context.options = replace(batch.context.options, watch=False)
+    running = ({result.source for result in tally.results if result.running} | batch.without_digest) & versions.keys()
+    if followed := [task for task in tasks if task.item.label in running]:
+        tally.add(batch.run(followed, tasks))
+
+
 def _poll(batch: Following) -> list[Result]:
-    tally, context = _Tally(), batch.context
+    tally = _Tally()
+    context = batch.context
     stop = context.options.stop
     pause = stop.wait if stop else sleep
     versions: dict[str, Any] = {}
     tasks: list[Task] = []
     try:
         while not batch.interrupted:
-            last, tasks = bool(stop and stop.is_set()), batch.discover()
-            items = [_with_files(task, context) for task in tasks]
-            tally.forget_errors({item.label for item in items})
-            changed = {item.label for item in items if item.version is None or versions.get(item.label) != item.version}
-            changed |= {result.source for result in tally.results if result.is_waiting} & {it.label for it in items}
-            if changed:
-                tally.add(results := batch.run([task for task in tasks if task.item.label in changed], tasks))
-                changed -= {result.source for result in results if result.outcome == "failed"}
-                versions |= {item.label: item.version for item in items if item.label in changed}
+            is_last_poll = bool(stop and stop.is_set())
+            tasks = batch.discover()
+            _push_changed(batch, tasks, versions, tally)
             if not tasks:
                 context.observer.waiting("No runs yet; waiting.")
             elif batch.passed_over.labels and not tally.results:
                 context.observer.waiting(f"{batch.passed_over.why(context.options)} Waiting.")
-            if last:
+            if is_last_poll:
                 break
             if not batch.interrupted:
                 pause(context.options.interval)
     except KeyboardInterrupt:
         batch.interrupted = True
-    # Nobody follows the unfinished runs from here on, so they must not stay `running`.
-    context.options = replace(context.options, watch=False)
-    running = ({result.source for result in tally.results if result.running} | batch.without_digest) & versions.keys()
-    if followed := [task for task in tasks if task.item.label in running]:
-        tally.add(batch.run(followed, tasks))
+    _stop_following(batch, tasks, versions, tally)
     return tally.results

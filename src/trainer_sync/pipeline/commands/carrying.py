@@ -10,7 +10,8 @@ from .load import Context
 
 
 def run_contents(run: SourceRun, context: Context, kinds: frozenset[str]) -> Contents:
-    task, options = run.task, context.options
+    task = run.task
+    options = context.options
     if not task.source or not (kinds or options.lists_everything):
         return Contents()
     if options.names_kinds or options.lists_everything or "files" in kinds:
@@ -25,7 +26,7 @@ def run_contents(run: SourceRun, context: Context, kinds: frozenset[str]) -> Con
 
 
 def may_have_contents(run: SourceRun, kinds: frozenset[str]) -> bool:
-    """Reading a training has counted what it has logged. A job that has only event files, and so an id, counts less."""
+    """Whether listing the run's contents can find any. A job that has only event files has not counted them."""
     return bool(kinds and ("files" in kinds or any(run.whole.uncarried.values()) or run.whole.id or _records(run)))
 
 
@@ -35,12 +36,13 @@ def _records(run: SourceRun) -> list[Task]:
 
 
 def _was_logged(entry: Entry, kinds: frozenset[str]) -> bool:
-    """As opposed to the folder's own files and weights, which nobody has asked for."""
+    """False for the folder's own files and weights, which nobody has asked for."""
     return entry.kind in kinds or (entry.kind != "files" and entry.fate is not Fate.NOT_CHOSEN)
 
 
 def _listed(run: SourceRun, context: Context, kinds: frozenset[str]) -> Contents:
-    task, masks = run.task, not context.options.no_mask
+    task = run.task
+    masks = not context.options.no_mask
     source = context.sources[task.source]
     contents = source_contents(source, task.item, run.whole, kinds, masks=masks)
     if not (isinstance(source, HasAssets) or run.whole.manifest):

@@ -46,7 +46,8 @@ def _labels(run: SourceRun, stored: Manifest) -> Iterator[Entry]:
 
 def _contents(run: SourceRun, context: Context) -> Iterator[Entry]:
     contents = run_contents(run, context, frozenset(KINDS))
-    source, item = context.sources[run.task.source], run.task.item
+    source = context.sources[run.task.source]
+    item = run.task.item
     yield from contents.not_carried
     for line in _index(run, context).values():
         if line.file in OWN_FILES:  # reading has taken them into the run
@@ -66,7 +67,8 @@ def _by_its_hash(asset: Asset) -> Entry:
 
 
 def _index(run: SourceRun, context: Context) -> Index:
-    source, item = context.sources[run.task.source], run.task.item
+    source = context.sources[run.task.source]
+    item = run.task.item
     return read_index(partial(source.download, item), source.files(item, []))
 
 
@@ -83,7 +85,8 @@ def check(run: SourceRun, context: Context, result: Result) -> None:
         *(entry for entry in run.losses if entry.fate is not Fate.NOT_CHOSEN and entry not in of_the_listing),
     ]
     result.outcome = "identical" if all(entry.is_copied for entry in result.entries) else "different"
-    result.run_id, result.project = run.task.item.id, run.whole.project
+    result.run_id = run.task.item.id
+    result.project = run.whole.project
     result.points = run.whole.history.points
     result.digests = stored.digests | index_digests(_index(run, context))
 

@@ -16,7 +16,7 @@ from ..assemble import SourceRun
 from ..assemble.keys import select
 from ..plan.labels import is_derived
 
-_UNCHANGING: tuple[str, ...] = (
+_UNCHANGING = (
     "id",
     "project",
     "status",
@@ -27,14 +27,15 @@ _UNCHANGING: tuple[str, ...] = (
     "lengths",
     "scores",
     "texts",
+    "uncarried",
 )
-_UNCHANGING += ("uncarried",)
+"""The fields of a `Run` in which any change takes an ordinary push."""
 
 
 def _checksums(history: History, before: Mapping[str | None, int]) -> dict[str | None, int]:
-    """Of the steps and of each metric. Unlike a manifest's digest, they can be carried on over further records."""
+    """A checksum of the steps and one of each metric. Unlike a digest, they can be extended by further records."""
     columns = {None: history.steps} | {name: series.values for name, series in history.series.items()}
-    return {**before, **{name: crc32c(before.get(name, 0), it.tobytes()) for name, it in columns.items()}}
+    return {**before, **{name: crc32c(before.get(name, 0), column.tobytes()) for name, column in columns.items()}}
 
 
 def _last_points(history: History) -> History:
@@ -78,30 +79,46 @@ class Cursor:
     @classmethod
     def after(cls, source: SourceRun, held: Held, points: int) -> "Cursor | None":
         """Where an ordinary push has left the run, if it can be followed from there."""
-        run, manifest, ours = source.whole, held.manifest, source.manifest
+        run = source.whole
+        manifest = held.manifest
+        ours = source.manifest
         if not len(run.history) or run.history.is_ending[-1] or run.scores or run.unordered or run.manifest:
             return None
         if not manifest or manifest.pending or (manifest.origin, manifest.history) != (ours.origin, ours.history):
             return None
-        rows = len(run.history), len(source.chosen.history)
-        return cls(_trimmed(source, run), held, manifest, *rows, points, _checksums(run.history, {}))
+        return cls(
+            source=_trimmed(source, run),
+            held=held,
+            manifest=manifest,
+            rows=len(run.history),
+            chosen_rows=len(source.chosen.history),
+            points=points,
+            checksums=_checksums(run.history, {}),
+        )
 
     @property
     def step(self) -> int:
         return self.source.whole.history.last_step
 
     def advanced(self, run: Run, new: History, held: Held, chosen_rows: int, points: int) -> "Cursor":
-        """After a write of the `new` records, with which `run` ends. The key options kept `chosen_rows` of them."""
+        """The cursor after a write of the `new` records, with which `run` ends. The key options kept `chosen_rows`."""
         assert held.manifest
-        counts = self.rows + len(new), self.chosen_rows + chosen_rows, self.points + points
-        return Cursor(_trimmed(self.source, run), held, held.manifest, *counts, _checksums(new, self.checksums))
+        return Cursor(
+            source=_trimmed(self.source, run),
+            held=held,
+            manifest=held.manifest,
+            rows=self.rows + len(new),
+            chosen_rows=self.chosen_rows + chosen_rows,
+            points=self.points + points,
+            checksums=_checksums(new, self.checksums),
+        )
 
     def begins(self, run: Run) -> bool:
         """Whether the run still begins with what the destination holds."""
         return _checksums(run.history.between(0, self.rows), {}) == self.checksums
 
     def new_in(self, run: Run) -> NewRecords | None:
-        """Of the whole run as it is now, which `begins` with what is held."""
+        """The new records of the whole run, which `begins` with what is held. None if anything else has changed."""
         if any(getattr(run, name) != getattr(self.source.whole, name) for name in _UNCHANGING):
             return None
         if _given_tags(run) != _given_tags(self.source.whole) or _abandoned(run) != _abandoned(self.source.whole):
@@ -109,29 +126,38 @@ class Cursor:
         return self._if_usual(run.history.between(self.rows, len(run.history)), run)
 
     def new_in_tail(self, tail: Run, options: Options) -> NewRecords | None:
-        """Of a run's last records, among which the last held one must be."""
-        run, history = self.source.whole, tail.history
+        """The new records among a run's last ones. None unless the last held record is among them, once."""
+        run = self.source.whole
+        history = tail.history
         last = _record(run.history, len(run.history) - 1)
-        found = [row for row in np.flatnonzero(history.steps == self.step).tolist() if _record(history, row) == last]
+        last_held_rows = [
+            row for row in np.flatnonzero(history.steps == self.step).tolist() if _record(history, row) == last
+        ]
         ends = (tail.status == "finished") != (run.status == "finished")
-        if len(found) != 1 or ends or tail.texts or tail.abandoned or tail.lengths[-1:] not in ((), run.lengths[-1:]):
+        if (
+            len(last_held_rows) != 1
+            or ends
+            or tail.texts
+            or tail.abandoned
+            or tail.lengths[-1:] not in ((), run.lengths[-1:])
+        ):
             return None
         step = history.highest_step
-        rounded = tuple(it._replace(last_step=step) if it.last_step >= self.step else it for it in run.rounded)
+        rounded = tuple(span._replace(last_step=step) if span.last_step >= self.step else span for span in run.rounded)
         tags = {name: value for name, value in tail.tags.items() if name not in options.tags}
         tags = run.tags | (tags if options.no_mask else mask(tags))
         run = run.but(
             tags=tags, rounded=rounded, written_ms=tail.written_ms, saved_step=tail.saved_step or run.saved_step
         )
-        return self._if_usual(history.between(found[0] + 1, len(history)), run)
+        return self._if_usual(history.between(last_held_rows[0] + 1, len(history)), run)
 
     def _if_usual(self, new: History, run: Run) -> NewRecords | None:
         """None for a new metric, a step that goes back, or an ending: those take the ordinary flow."""
-        known = new.series.keys() <= self.source.whole.history.series.keys()
+        has_no_new_metric = new.series.keys() <= self.source.whole.history.series.keys()
         if self._vouches_for_first_timings(new, run):
             return None
         goes_on = (np.diff(new.steps, prepend=self.step) >= 0).all()
-        return NewRecords(new, run) if known and goes_on and not len(new.ending_rows) else None
+        return NewRecords(new, run) if has_no_new_metric and goes_on and not len(new.ending_rows) else None
 
     def _vouches_for_first_timings(self, new: History, run: Run) -> bool:
         """A resume into a new folder is known by them, and only an ordinary push enters them in the manifest."""

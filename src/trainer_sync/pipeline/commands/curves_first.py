@@ -25,11 +25,13 @@ class CurvesFirst:
         """By source, project and destination. A cloud's client may retry for minutes, and would for each run."""
 
     def carry_out(self, command: Command, transfer: Transfer) -> None:
-        run, result = transfer.run, transfer.result
+        run = transfer.run
+        result = transfer.result
         if transfer.options.names_kinds or not may_have_contents(run, transfer.kinds):
             command(transfer)
             return
-        route, notes = (run.task.address, run.whole.project, result.destination), list(result.notes)
+        route = (run.task.address, run.whole.project, result.destination)
+        notes = list(result.notes)
         if failure := self._given_up.get(route):
             _numbers_alone(command, transfer, notes, failure)
             return

@@ -32,7 +32,9 @@ def _lock_name(fingerprint: str) -> str:
 
 class Destination:
     def __init__(self, opener: Callable[[], Exporter], timeout: float | None) -> None:
-        self.opener, self._timeout, self._guard = opener, timeout, threading.RLock()
+        self.opener = opener
+        self._timeout = timeout
+        self._guard = threading.RLock()
         self.exporter = exporter = self._open()
         lock_folder = exporter.lock_folder if isinstance(exporter, Locking) else None
         self.locks = LockFiles(exporter.address, lock_folder, timeout)
@@ -56,7 +58,7 @@ class Destination:
         return exporter
 
     def reset(self) -> None:
-        """Forget everything, for a new command."""
+        """Forgets the listings and owners, for a new command."""
         self._catalogs: dict[str | None, Catalog | TrainerSyncError] = {}
         self._checked = threading.Event()
         self.owners: dict[str, Owner] = {}
@@ -68,13 +70,14 @@ class Destination:
         """The last run used up its retries, so the next ones get one try until something works."""
 
     def for_thread(self) -> "Destination":
-        """Shares all but the exporter and its locks."""
+        """A twin for another thread, which shares all but the exporter and its leases."""
         twin = copy(self)
-        twin.exporter, twin._leases = self._open(), {}
+        twin.exporter = self._open()
+        twin._leases = {}
         return twin
 
     def check(self) -> None:
-        """Once, before the first write."""
+        """Has the exporter check its store, once, before the first write."""
         with self._guard:
             if not self._checked.is_set():
                 self.exporter.check()
@@ -89,7 +92,7 @@ class Destination:
         return project not in self._introduced
 
     def introduction(self, project: str | None) -> str | None:
-        """Only the first time that it is asked, in all the polls of a watch."""
+        """What to tell the user before the first write to a project. None after the first call, even in a watch."""
         with self._guard:
             if project in self._introduced:
                 return None
@@ -111,7 +114,7 @@ class Destination:
             return catalog
 
     def catalog_if_open(self, project: str | None) -> Catalog | None:
-        """Of a project that may be another team's, and closed to us."""
+        """The catalog of a project that may be another team's. None if that is closed to us."""
         with self._guard:
             if project not in self._catalogs:
                 with suppress(PermanentError, UsageError):
@@ -133,10 +136,10 @@ class Destination:
     def look_up(self, wanted: Wanted) -> bool:
         """Ask for just this run, as it is now. False if the exporter cannot."""
         with self._listing():
-            found = self.exporter.lookup(wanted) if isinstance(self.exporter, Locking) else None
-        if found is not None:
-            self.catalog(wanted.project).replace(wanted.candidates, list(found))
-        return found is not None
+            current = self.exporter.lookup(wanted) if isinstance(self.exporter, Locking) else None
+        if current is not None:
+            self.catalog(wanted.project).replace(wanted.candidates, list(current))
+        return current is not None
 
     def refresh(self, wanted: Wanted) -> None:
         """Bring the catalog up to date for a run that is locked."""
@@ -147,7 +150,8 @@ class Destination:
     @contextmanager
     def locked(self, wanted: Wanted) -> Iterator[None]:
         """Keep other writers from the run. `--replace` holds the lock while its push takes it again."""
-        key, exporter = (wanted.project, wanted.fingerprint), self.exporter
+        key = (wanted.project, wanted.fingerprint)
+        exporter = self.exporter
         with ExitStack() as stack:
             if not any(fingerprint == wanted.fingerprint for _, fingerprint in self._leases):
                 stack.enter_context(self.locks.lock(_lock_name(wanted.fingerprint)))
@@ -160,7 +164,7 @@ class Destination:
             yield
 
     def lock_free_runs(self, fingerprints: Sequence[str], locks: ExitStack) -> set[str]:
-        """The fingerprints that it has locked. It waits for none, or two pushes could wait for each other."""
+        """Locks the runs that are free, and returns their fingerprints. Waiting could deadlock two pushes."""
         taken = set()
         for name in sorted(set(map(_lock_name, fingerprints))):
             if self.locks.lock_if_free(name, locks):

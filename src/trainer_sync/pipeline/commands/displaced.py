@@ -10,8 +10,11 @@ from ..read.joined import set_apart
 from ..read.scratch import Scratch, two_scratch_folders
 
 
-def forget_displaced(copy: Ledger, source: Ledger, task: Task) -> None:
-    """Take out of the copy's ledger what the source has, by content, under an earlier attempt's name."""
+def _forget_displaced(copy: Ledger, source: Ledger, task: Task) -> None:
+    """Takes out of the copy's ledger what the source has, by content, under an earlier attempt's name.
+
+    A copy may have that attempt's file under its plain name, which the source now gives to a later attempt's.
+    """
     if not task.earlier:
         return
     with two_scratch_folders() as scratch:
@@ -19,12 +22,12 @@ def forget_displaced(copy: Ledger, source: Ledger, task: Task) -> None:
             for number in range(1, len(task.earlier) + 1):
                 other = source.assets.get(set_apart(asset, number).identity)
                 with suppress(Exception):  # it then counts as something that the source lacks
-                    if other and _is_held(asset, copy, other, source, scratch):
+                    if other and _is_in_source(asset, copy, other, source, scratch):
                         del copy.assets[identity]
                         break
 
 
-def _is_held(asset: Asset, copy: Ledger, other: Asset, source: Ledger, scratch: tuple[Scratch, Scratch]) -> bool:
+def _is_in_source(asset: Asset, copy: Ledger, other: Asset, source: Ledger, scratch: tuple[Scratch, Scratch]) -> bool:
     ours = copy.fetch(asset, scratch[0].empty())
     if not (ours.is_as_written and asset.details.items() <= other.details.items()):
         return False

@@ -106,7 +106,7 @@ class _Pair:
 
     @property
     def is_taken(self) -> bool:
-        """Another is in its place."""
+        """Whether another entity is in this one's place."""
         return self.held is not None and self.held.origin != self.entity.origin
 
     @property
@@ -170,8 +170,8 @@ def _completed(route: Route, pairs: list[_Pair], result: EntityResult) -> Iterat
 
 def absent_projects(route: Route, projects: Iterable[Entity]) -> set[str]:
     wanted = [_for_destination(route, project) for project in projects]
-    found = route.exporter.find_entities(wanted) if wanted else []
-    return {project.projects[0] for project, held in zip(wanted, found, strict=True) if not held}
+    copies = route.exporter.find_entities(wanted) if wanted else []
+    return {project.projects[0] for project, held in zip(wanted, copies, strict=True) if not held}
 
 
 def stale_project_links(route: Route) -> list[Entry]:
@@ -212,8 +212,9 @@ def _fail(route: Route, pair: _Pair, error: str, result: EntityResult) -> None:
 
 
 def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> Iterator[Entity]:
-    """Those that can go. The result gets all that is left out."""
-    options, links = route.context.options, route.links
+    """The entities that can go. The result gets all that is left out."""
+    options = route.context.options
+    links = route.links
     fate = Fate.NOT_CHOSEN if route.is_partial else Fate.LOST
     for entity in entities:
         absent = [need for need in entity.needs if need.id not in links.arrived]
@@ -242,17 +243,19 @@ def _leave(route: Route, entry: Entry, result: EntityResult) -> None:
 
 
 def _for_destination(route: Route, entity: Entity) -> Entity:
-    exporter, chosen = route.destination.exporter, route.context.options.project or None
+    exporter = route.destination.exporter
+    chosen = route.context.options.project or None
     projects = [route.projects.get(name) or exporter.project(chosen, name) or name for name in entity.projects]
     route.visited_projects.update(projects)
     return replace(route.links.applied_to(entity), projects=tuple(dict.fromkeys(projects)))
 
 
 def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
-    found = route.exporter.find_entities([pair.entity for pair in chunk]) if chunk else []
-    for pair, held in zip(chunk, found, strict=True):
+    copies = route.exporter.find_entities([pair.entity for pair in chunk]) if chunk else []
+    for pair, held in zip(chunk, copies, strict=True):
         entity = pair.entity
-        pair.held, pair.difference = held, compare(entity, held, pair.masked if route.masks else None)
+        pair.held = held
+        pair.difference = compare(entity, held, pair.masked if route.masks else None)
         if pair.files is None:
             pair.files = outgoing_files(entity, route.links.in_text, masks=route.masks)
         if held and entity.kind == EXPERIMENTS:
@@ -262,7 +265,7 @@ def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
 
 
 def _plan(route: Route, chunk: Sequence[_Pair]) -> list[_Pair]:
-    """Those that need a write."""
+    """Looks the pairs up, and returns those that need a write."""
     _look_up(route, chunk)
     for pair in chunk:
         pair.unsettled = unsettled(pair.files or [], pair.held) if pair.is_writable else []
@@ -283,7 +286,8 @@ def _push(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
 
 
 def _announce(route: Route, work: list[_Pair], result: EntityResult) -> None:
-    destination, observer = route.destination, route.context.observer
+    destination = route.destination
+    observer = route.context.observer
     for project in dict.fromkeys(name for pair in work for name in pair.entity.projects):
         if destination.is_new_to(project):
             destination.catalog(project)
@@ -306,7 +310,7 @@ def _put(route: Route, work: Sequence[_Pair]) -> None:
         return
     route.destination.check_leases()
     route.context.has_written = True
-    changes = [change(it.entity, it.held, it.difference, route.source, masks=route.masks) for it in work]
+    changes = [change(pair.entity, pair.held, pair.difference, route.source, masks=route.masks) for pair in work]
     route.exporter.put_entities(changes)
     _look_up(route, work)
     if lost := [pair.entity.name for pair in work if pair.held is None]:
@@ -353,7 +357,9 @@ def _final_mark(pair: _Pair, held: Entity, mark: Mark, *, was_untouched: bool) -
 
 def _outcome(pair: _Pair, *, is_dry_run: bool) -> str:
     if is_dry_run and pair.needs_write:
-        return "created" if not pair.held else "extended" if pair.difference.send or pair.unsettled else "unchanged"
+        if not pair.held:
+            return "created"
+        return "extended" if pair.difference.send or pair.unsettled else "unchanged"
     if not pair.first:
         return "unchanged"
     [first] = pair.first
@@ -365,7 +371,8 @@ def _outcome(pair: _Pair, *, is_dry_run: bool) -> str:
 
 
 def _refusal(route: Route, pair: _Pair) -> str | None:
-    name, mark = pair.entity.name, pair.held and pair.held.mark
+    name = pair.entity.name
+    mark = pair.held and pair.held.mark
     if pair.is_taken and mark and mark.follows == route.source:
         return f"has the copy of an earlier {name}, which is left as it is. Delete that copy, and push again."
     if pair.is_taken:
@@ -384,13 +391,16 @@ def _not_carried(pair: _Pair) -> list[Entry]:
     kept = [(without_ids(path), value) for path, value in held.items() if path not in pair.entity.fields]
 
     def is_kept(fields: object) -> bool:
-        return isinstance(fields, dict) and all((without_ids(path), it) in kept for path, it in fields.items())
+        return isinstance(fields, dict) and all(
+            (without_ids(path), field_value) in kept for path, field_value in fields.items()
+        )
 
     return [entry for entry in pair.entity.others if not is_kept(entry.key)]
 
 
 def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
-    entity, held, difference = pair.entity, pair.held, pair.difference
+    entity = pair.entity
+    held = pair.held
     is_dry_run = route.context.options.dry_run
     if refusal := _refusal(route, pair):
         _fail(route, pair, f"{result.destination} {refusal}", result)
@@ -405,6 +415,13 @@ def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
         route.links.add(entity.id, entity.id)
     _note_id(route, pair, result)
     result.add([*pair.sent.entries, *_missing_folder(pair), *_not_carried(pair)])
+    _mention_fields(pair, result, is_dry_run=is_dry_run)
+
+
+def _mention_fields(pair: _Pair, result: EntityResult, *, is_dry_run: bool) -> None:
+    entity = pair.entity
+    held = pair.held
+    difference = pair.difference
     result.mention("fields_masked", entity.name, difference.masked if pair.first or is_dry_run else [])
     result.mention("fields_edited", entity.name, difference.edited)
     result.mention("fields_both_changed", entity.name, difference.both_changed)
@@ -416,7 +433,8 @@ def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
 
 
 def _note_id(route: Route, pair: _Pair, result: EntityResult) -> None:
-    entity, held = pair.entity, pair.held
+    entity = pair.entity
+    held = pair.held
     if held and not pair.is_taken and held.id != entity.id and route.exporter.relinks and entity.kind != EXPERIMENTS:
         result.new_ids[entity.id] = held.id
 
@@ -429,7 +447,9 @@ def _missing_folder(pair: _Pair) -> list[Entry]:
 
 def _minus_copy(pair: _Pair) -> list[Entry]:
     """One entry for the entity, and any for files of it that count as another kind."""
-    entity, held, difference = pair.entity, pair.held, pair.difference
+    entity = pair.entity
+    held = pair.held
+    difference = pair.difference
     if held is None:
         return [Entry(entity.kind, entity.name, MISSING)]
     if held.origin != entity.origin:
@@ -439,11 +459,12 @@ def _minus_copy(pair: _Pair) -> list[Entry]:
     except OSError as error:
         raise PermanentError(str(explain(error, entity.name))) from error
     others = [entry for entry in files if entry.kind != entity.kind] + _missing_folder(pair)
-    lacking = difference.source_only + [
-        it.name.removeprefix(f"{entity.name}: ") for it in files if it.kind == entity.kind and not it.is_copied
-    ]
-    if lacking:
-        return [Entry(entity.kind, f"{entity.name} ({listed(lacking, 3)})", DIFFERENT), *others]
+    differing = list(difference.source_only)
+    for entry in files:
+        if entry.kind == entity.kind and not entry.is_copied:
+            differing.append(entry.name.removeprefix(f"{entity.name}: "))
+    if differing:
+        return [Entry(entity.kind, f"{entity.name} ({listed(differing, 3)})", DIFFERENT), *others]
     is_masked = bool(difference.masked) or any(entry.fate is Fate.MASKED for entry in files)
     return [Entry(entity.kind, entity.name, fate=Fate.MASKED if is_masked else Fate.COPIED), *others]
 

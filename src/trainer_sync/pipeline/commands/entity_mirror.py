@@ -15,7 +15,8 @@ log = logging.getLogger("trainer_sync")
 
 def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) -> None:
     """`entities` are all that the source gives of one kind."""
-    origins, renameable = set[str](), list[Entity]()
+    origins = set[str]()
+    renameable = list[Entity]()
     is_complete = not route.is_partial
 
     def the_rest() -> Iterator[Entity]:
@@ -33,9 +34,13 @@ def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) 
     former = _former_origins(route, renameable)
     origins.update(former.values())
     # These go first, since a new one may have taken a name that they had.
-    renamed = [replace(it, mark=Mark(former[it.id], it.id, birth=it.birth)) for it in renameable if it.id in former]
+    renamed = [
+        replace(entity, mark=Mark(former[entity.id], entity.id, birth=entity.birth))
+        for entity in renameable
+        if entity.id in former
+    ]
     transfer_entities(route, renamed, result)
-    transfer_entities(route, (it for it in renameable if it.id not in former), result)
+    transfer_entities(route, (entity for entity in renameable if entity.id not in former), result)
     if is_complete and result.kind != EXPERIMENTS:
         _name_deleted(route, origins, result)
 
@@ -46,7 +51,8 @@ def _former_origins(route: Route, entities: list[Entity]) -> dict[str, str]:
         return {}
     marks = [mark for _, mark in route.exporter.marks(entities[0].kind, route.visited_projects, ())]
     copied = {mark.origin for mark in marks}
-    in_source, in_destination = Counter(it.birth for it in entities), Counter(mark.birth for mark in marks)
+    in_source = Counter(entity.birth for entity in entities)
+    in_destination = Counter(mark.birth for mark in marks)
     by_birth = {mark.birth: mark.origin for mark in marks}
     return {
         entity.id: by_birth[entity.birth]

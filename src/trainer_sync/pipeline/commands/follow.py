@@ -18,9 +18,12 @@ log = logging.getLogger("trainer_sync")
 
 
 def send_increment(transfer: Transfer, cursor: Cursor, added: NewRecords) -> Cursor | None:
-    """The cursor after it. None leaves the run to an ordinary push, which also sees to any fault."""
-    source, new, result = cursor.source, added.records, transfer.result
-    run, sent = added.run.but(history=History.join([source.whole.history, new])), 0
+    """Sends the new records, and returns the cursor after them. None leaves the run to an ordinary push."""
+    source = cursor.source
+    new = added.records
+    result = transfer.result
+    run = added.run.but(history=History.join([source.whole.history, new]))
+    sent = 0
     if len(new):
         # A digest cannot be carried on. Without one, a push after a kill compares the points themselves.
         goal = cursor.manifest.but(records=cursor.manifest.records + len(new), history=None)
@@ -30,8 +33,11 @@ def send_increment(transfer: Transfer, cursor: Cursor, added: NewRecords) -> Cur
             return None
         sent = transfer.writes[0].points
         cursor = cursor.advanced(run, new, held, len(chosen.history) - len(source.chosen.history), sent)
-    result.outcome, result.points, result.sent = "extended" if sent else "unchanged", cursor.points, sent
-    result.name, result.run_id = cursor.held.name, cursor.held.id
+    result.outcome = "extended" if sent else "unchanged"
+    result.points = cursor.points
+    result.sent = sent
+    result.name = cursor.held.name
+    result.run_id = cursor.held.id
     result.url = transfer.exporter.url(transfer.project, cursor.held.id)
     return cursor
 
@@ -45,11 +51,12 @@ def restore_digest(transfer: Transfer, cursor: Cursor, run: Run) -> None:
 
 
 def _write(transfer: Transfer, cursor: Cursor, run: Run, goal: Manifest) -> Held | None:
-    """It asks the destination about no other run than the cursor's."""
-    exporter, known = transfer.exporter, len(cursor.source.chosen.history)
+    """Writes to the cursor's copy, unless another writer has changed it. None if it has, or on any fault."""
+    exporter = transfer.exporter
+    held_rows = len(cursor.source.chosen.history)
     assert isinstance(exporter, Follows)
     target = Target(exporter.location, exporter.limits, transfer.project)
-    work = plan_increment(run, known, cursor.chosen_rows - known, cursor.held, goal, target)
+    work = plan_increment(run, held_rows, cursor.chosen_rows - held_rows, cursor.held, goal, target)
     transfer.writes.append(work)
     wanted = Wanted(project=transfer.project, fingerprint=goal.fingerprint, key=goal.key, candidates=[cursor.held])
     try:

@@ -6,7 +6,7 @@ from .transfer import Transfer
 
 
 def mention_fragment_copies(transfer: Transfer) -> None:
-    """They stay, since somebody may have added to them. `remove` looks at that."""
+    """Under `--join`, names the copies that a push without it made of later fragments. Only `remove` takes them."""
     task = transfer.run.task
     if not (transfer.options.join and task.earlier and FRAGMENTS_TAG in transfer.run.whole.tags):
         return

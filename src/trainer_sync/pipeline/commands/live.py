@@ -18,8 +18,8 @@ from ..match.params import compare_params
 from ..notes import from_plugin
 from ..plan import Completion
 from ..plan.live import count_values, plan_completion, source_only, without_final_values
-from .live_contents import lacking_contents
-from .live_rivals import rival_for
+from .live_contents import _missing_contents
+from .live_rivals import _rival_for
 from .transfer import (
     Transfer,
     contents_of,
@@ -75,13 +75,15 @@ def _read(transfer: Transfer, held: Held) -> Run:
 
 
 def _search(transfer: Transfer, candidates: Iterable[Held]) -> LiveRuns:
-    source, memory, read = transfer.run.whole, transfer.destination.live_memory, partial(_read, transfer)
+    source = transfer.run.whole
+    memory = transfer.destination.live_memory
+    read = partial(_read, transfer)
     needs_proof = _mode(transfer) != "complete"
     return LiveSearch(source, transfer.exporter.limits, memory, read, _now_ms(), needs_proof).among(candidates)
 
 
 def _our_copy(transfer: Transfer) -> Held | None:
-    """It may be one that a killed push was about to replace with a fresh one."""
+    """Our copy of the run, which may be one that a killed push was about to replace with a fresh one."""
     candidates = transfer.catalog.candidates(transfer.run)
     if not candidates:
         return None
@@ -92,62 +94,62 @@ def _our_copy(transfer: Transfer) -> Held | None:
 
 
 def _live_runs(transfer: Transfer) -> LiveRuns:
-    """None count once we have a copy, which goes on as it is."""
+    """The job's live runs. There are none once we have a copy, which goes on as it is."""
     candidates = live_candidates(transfer)
     if not candidates or _our_copy(transfer):
         return LiveRuns()
-    found = _search(transfer, candidates)
+    live_runs = _search(transfer, candidates)
     # A listing may lag behind a copy that has just been made.
-    if found.agreeing and transfer.destination.look_up(wanted(transfer)) and _our_copy(transfer):
+    if live_runs.agreeing and transfer.destination.look_up(wanted(transfer)) and _our_copy(transfer):
         return LiveRuns()
-    found.agreeing = [live for live in found.agreeing if not _is_contested(transfer, live)]
-    return found
+    live_runs.agreeing = [live for live in live_runs.agreeing if not _is_contested(transfer, live)]
+    return live_runs
 
 
 def _is_contested(transfer: Transfer, live: Live) -> bool:
-    """One live run stands for one job."""
-    if live.overlap.shares_a_timing and not _lacking_points(transfer, live):
+    """Whether another job among the sources fits the live run too. One live run stands for one job."""
+    if live.overlap.shares_a_timing and not _missing_points(transfer, live):
         return False
-    rival = rival_for(transfer, live, needs_proof=_mode(transfer) != "complete")
+    rival = _rival_for(transfer, live, needs_proof=_mode(transfer) != "complete")
     if rival:
         text = f"the live run {live.held.name} fits {rival} at least as well, so it is not taken for this training"
         transfer.result.notes += Note.remark("live_contested", text)
     return rival is not None
 
 
-def _lacking_points(transfer: Transfer, live: Live) -> int:
+def _missing_points(transfer: Transfer, live: Live) -> int:
     return without_final_values(source_only(transfer.run, live.overlap), transfer.run.whole).points
 
 
-def _lacking_kinds(transfer: Transfer, live: Live) -> list[str]:
-    """Of text and media."""
-    return list(dict.fromkeys(entry.kind for entry in lacking_contents(transfer, live)))
+def _missing_kinds(transfer: Transfer, live: Live) -> list[str]:
+    """The kinds of text and media that the live run lacks."""
+    return list(dict.fromkeys(entry.kind for entry in _missing_contents(transfer, live)))
 
 
-def _fullest(transfer: Transfer, found: LiveRuns) -> Live | None:
+def _fullest(transfer: Transfer, live_runs: LiveRuns) -> Live | None:
+    """The live run that lacks the least."""
+
     def lacks(live: Live) -> tuple[int, int]:
-        return _lacking_points(transfer, live), count_values(source_only(transfer.run, live.overlap))
+        return _missing_points(transfer, live), count_values(source_only(transfer.run, live.overlap))
 
-    live = min(found.agreeing, key=lacks, default=None)
+    live = min(live_runs.agreeing, key=lacks, default=None)
     if live is None or _mode(transfer) == "complete":  # that makes one run whole
         return live
-    return live._replace(overlap=live.overlap.together_with(later.overlap for later in found.evaluations))
+    return live._replace(overlap=live.overlap.together_with(later.overlap for later in live_runs.evaluations))
 
 
 # Our copy beside the live runs
 
 
 def _use_trainer_keys(transfer: Transfer) -> None:
-    """Unless the user has chosen the names."""
+    """Gives the copy the Trainer's names for its metrics, unless the user has chosen the names."""
     run = transfer.run
     if not (run.keys.rename or transfer.options.has_chosen_keys):
         transfer.run = replace(run, keys=run.keys.model_copy(update={"keys": "trainer"}))
 
 
 def _link(transfer: Transfer, parts: Iterable[str]) -> None:
-    run, tag = transfer.run, {LIVE_TAG: ",".join(parts)}
-    whole, chosen = (each.but(tags=each.tags | tag) for each in (run.whole, run.chosen))
-    transfer.run = replace(run, whole=whole, chosen=chosen)
+    transfer.add_tags({LIVE_TAG: ",".join(parts)})
     transfer.given_tags |= {LIVE_TAG}  # the manifest lists these, and so tells a later push that the copy is linked
 
 
@@ -173,28 +175,33 @@ def _follow_linked_copy(transfer: Transfer) -> bool:
 
 def _link_later_attempts(transfer: Transfer) -> None:
     """Each resume begins another live run."""
-    key, memory = transfer.run.manifest.key, transfer.destination.live_memory
+    key = transfer.run.manifest.key
+    memory = transfer.destination.live_memory
     if transfer.catalog.seems_to_hold(transfer.run) and not transfer.replaces:
         return
-    known, candidates = memory.parts.get(key, []), live_candidates(transfer)
-    if _search(transfer, (held for held in candidates if held.id not in known)).parts:
-        known = memory.parts[key] = [held.id for held in _search(transfer, candidates).parts]
-    if known:
-        _link(transfer, known)
+    part_ids = memory.parts.get(key, [])
+    candidates = live_candidates(transfer)
+    if _search(transfer, (held for held in candidates if held.id not in part_ids)).parts:
+        part_ids = [held.id for held in _search(transfer, candidates).parts]
+        memory.parts[key] = part_ids
+    if part_ids:
+        _link(transfer, part_ids)
 
 
-def _copy_beside(transfer: Transfer, found: LiveRuns) -> None:
-    parts, fullest = found.parts, _fullest(transfer, found)
-    if (fullest or found.abandoned[0]).overlap.names.uses_trainer_keys:
+def _prepare_linked_copy(transfer: Transfer, live_runs: LiveRuns) -> None:
+    parts = live_runs.parts
+    fullest = _fullest(transfer, live_runs)
+    if (fullest or live_runs.abandoned[0]).overlap.names.uses_trainer_keys:
         _use_trainer_keys(transfer)
-    ids = transfer.destination.live_memory.parts[transfer.run.manifest.key] = [held.id for held in parts]
+    ids = [held.id for held in parts]
+    transfer.destination.live_memory.parts[transfer.run.manifest.key] = ids
     _link(transfer, ids)
     names = listed(dict.fromkeys(held.name for held in parts))
-    if len(parts) - len(found.evaluations) > 1:
+    if len(parts) - len(live_runs.evaluations) > 1:
         text = f"this training was logged live in {len(parts)} runs ({names}), so this is one whole copy"
-    elif fullest and (points := _lacking_points(transfer, fullest)):
+    elif fullest and (points := _missing_points(transfer, fullest)):
         text = f"what was logged live ({names}) lacks {counted(points, 'point')}, so this is a whole copy"
-    elif fullest and not _asks_for_assets(transfer) and (kinds := _lacking_kinds(transfer, fullest)):
+    elif fullest and not _asks_for_assets(transfer) and (kinds := _missing_kinds(transfer, fullest)):
         text = f"what was logged live ({names}) lacks the source's {listed(kinds)}, so this is a whole copy"
     else:
         text = f"the live run {names} cannot be given all that was asked for, so this is a whole copy"
@@ -202,7 +209,7 @@ def _copy_beside(transfer: Transfer, found: LiveRuns) -> None:
 
 
 def mention_live_run(transfer: Transfer) -> None:
-    """For a run that has just been created."""
+    """Adds a note to a run that has just been created, if its training was logged live too."""
     result = transfer.result
     is_named = LIVE_TAG in transfer.given_tags
     if transfer.options.live == "copy" and transfer.context.verb != "callback":
@@ -219,7 +226,9 @@ def mention_live_run(transfer: Transfer) -> None:
 
 def use_live_run(transfer: Transfer) -> bool:
     """Skip or complete the live run. With False the push goes on, perhaps in a live run's names and linked to it."""
-    mode, is_used, was_down = _mode(transfer), False, transfer.destination.down.is_set()
+    mode = _mode(transfer)
+    is_used = False
+    was_down = transfer.destination.down.is_set()
     with retrying(transfer) as attempts:
         for attempt in attempts:
             with attempt:
@@ -229,16 +238,17 @@ def use_live_run(transfer: Transfer) -> bool:
                 elif mode != "copy":
                     is_used = _is_awaited(transfer) or _is_about_to_appear(transfer) or _use(transfer, mode)
     if is_used:
-        _disown_options(transfer)
+        _warn_of_unused_options(transfer)
         transfer.result.notes += from_plugin([transfer.exporter.note])
     elif was_down:  # this may have asked the destination nothing, and so is no sign that it is back
         transfer.destination.down.set()
     return is_used
 
 
-def _disown_options(transfer: Transfer) -> None:
+def _warn_of_unused_options(transfer: Transfer) -> None:
     """Names and tags are only given to a copy, so the report must not show them as applied."""
-    options, result = transfer.options, transfer.result
+    options = transfer.options
+    result = transfer.result
     given = {
         "--name": options.name,
         "--rename": options.rename,
@@ -255,7 +265,8 @@ def _disown_options(transfer: Transfer) -> None:
 
 def _is_about_to_appear(transfer: Transfer) -> bool:
     """Whether the event files have a job's first points, which its logger for the destination may still be holding."""
-    source, tracker = transfer.run.whole, transfer.exporter.location.partition(":")[0]
+    source = transfer.run.whole
+    tracker = transfer.exporter.location.partition(":")[0]
     if not is_trainers_events(source) or source.status == "finished" or not len(source.history):
         return False
     if tracker not in ("trackio", "wandb") or _now_ms() - int(source.history.times_ms.min()) > _BUFFERING_MS:
@@ -263,14 +274,16 @@ def _is_about_to_appear(transfer: Transfer) -> bool:
     if tracker not in str(source.arguments.get("report_to", tracker)) or _our_copy(transfer):
         return False
     text = f"it has only just begun, and its live run may not be in {tracker} yet; push again, or use --live copy"
-    transfer.result.outcome, transfer.result.is_waiting = "skipped", True
+    transfer.result.outcome = "skipped"
+    transfer.result.is_waiting = True
     transfer.result.notes += (Note.remark if transfer.options.watch else Note.warning)("live_awaited", text)
     return True
 
 
 def _is_awaited(transfer: Transfer) -> bool:
     """Under `--watch`: whether it is known without reading that the job's own logger is at work."""
-    source, memory = transfer.run.whole, transfer.destination.live_memory
+    source = transfer.run.whole
+    memory = transfer.destination.live_memory
     if not transfer.options.watch or source.status != "running":
         return False
     held, quiet_ms = memory.busy.get(transfer.run.manifest.key, (None, 0))
@@ -287,7 +300,7 @@ def _is_awaited(transfer: Transfer) -> bool:
 
 
 def _asks_for_assets(transfer: Transfer) -> bool:
-    """By a flag. Only a copy can get them."""
+    """Whether a flag asks for assets that the run has. Only a copy can get them."""
     return bool(transfer.options.kinds and contents_of(transfer, transfer.kinds).assets)
 
 
@@ -295,23 +308,24 @@ def _use(transfer: Transfer, mode: str) -> bool:
     if not live_candidates(transfer):
         return False
     with locked(transfer) if mode == "complete" else nullcontext():
-        found = _live_runs(transfer)
-        if not (mode == "auto" and found.parts and _asks_for_assets(transfer)) and _settle(transfer, found, mode):
+        live_runs = _live_runs(transfer)
+        if not (mode == "auto" and live_runs.parts and _asks_for_assets(transfer)) and _wait_skip_or_complete(
+            transfer, live_runs, mode
+        ):
             return True
-    if found.parts:
-        _copy_beside(transfer, found)
+    if live_runs.parts:
+        _prepare_linked_copy(transfer, live_runs)
     return False
 
 
-def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
-    """False if it takes a copy."""
-    fullest, source = _fullest(transfer, found), transfer.run.whole
-    is_whole = fullest is not None and not _lacking_points(transfer, fullest)
-    if fullest and is_whole and mode == "auto":
-        is_whole = not _lacking_kinds(transfer, fullest)
+def _wait_skip_or_complete(transfer: Transfer, live_runs: LiveRuns, mode: str) -> bool:
+    """Lets a live run stand for the source. False if none can, so that a copy is needed."""
+    fullest = _fullest(transfer, live_runs)
+    source = transfer.run.whole
+    is_whole = fullest is not None and _is_whole(transfer, fullest, mode)
     has_nothing_to_add = fullest is not None and not count_values(source_only(transfer.run, fullest.overlap))
     quiet_ms, busy = max(
-        ((quiet_from_ms(source, live.run), live.held) for live in found.agreeing + found.starting),
+        ((quiet_from_ms(source, live.run), live.held) for live in live_runs.agreeing + live_runs.starting),
         key=lambda pair: pair[0],
         default=(0, None),
     )
@@ -320,7 +334,7 @@ def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
         if not (has_nothing_to_add if mode == "complete" else is_whole):
             _wait_for(transfer, busy, quiet_ms)
             return True
-    if not fullest or not (is_whole or (mode != "auto" and len(found.agreeing) == 1)):
+    if not fullest or not (is_whole or (mode != "auto" and len(live_runs.agreeing) == 1)):
         return False
     record_match(transfer, fullest.held, owned=False)
     if mode == "complete":
@@ -328,10 +342,17 @@ def _settle(transfer: Transfer, found: LiveRuns, mode: str) -> bool:
     else:
         _skip(transfer, fullest)
     if mode != "auto":
-        kinds = _lacking_kinds(transfer, fullest)
+        kinds = _missing_kinds(transfer, fullest)
         text = f"the live run lacks the source's {listed(kinds)}; --live copy makes a run that has them"
         transfer.result.notes += Note.warning("live_not_carried", text, len(kinds))
     return True
+
+
+def _is_whole(transfer: Transfer, live: Live, mode: str) -> bool:
+    """Whether the live run has all points, and under `--live auto` also all text and media."""
+    if _missing_points(transfer, live):
+        return False
+    return mode != "auto" or not _missing_kinds(transfer, live)
 
 
 def _wait_for(transfer: Transfer, held: Held, quiet_ms: int) -> None:
@@ -341,15 +362,17 @@ def _wait_for(transfer: Transfer, held: Held, quiet_ms: int) -> None:
         f"the live run {held.name} may lack points but is still being logged, so it is left alone; "
         f"push again when it has been silent for {seconds:,} s more, or use --live copy"
     )
-    transfer.result.outcome, transfer.result.is_waiting = "skipped", True
+    transfer.result.outcome = "skipped"
+    transfer.result.is_waiting = True
     transfer.result.notes += (Note.remark if transfer.options.watch else Note.warning)("live_busy", text)
 
 
 def _skip(transfer: Transfer, live: Live) -> None:
-    result, name = transfer.result, live.held.name
-    lacks = source_only(transfer.run, live.overlap)
-    points = without_final_values(lacks, transfer.run.whole)
-    final = [name for name in (*lacks.scores, *lacks.history.series) if name not in points.series]
+    result = transfer.result
+    name = live.held.name
+    absent = source_only(transfer.run, live.overlap)
+    points = without_final_values(absent, transfer.run.whole)
+    final = [name for name in (*absent.scores, *absent.history.series) if name not in points.series]
     result.outcome = "skipped"
     result.notes += Note.remark("live_skipped", f"the run {name} is this training, logged live")
     remedy = "--live complete adds them"
@@ -360,8 +383,11 @@ def _skip(transfer: Transfer, live: Live) -> None:
 
 
 def _complete(transfer: Transfer, live: Live) -> None:
-    """The run is locked."""
-    run, result, exporter, name = transfer.run, transfer.result, transfer.exporter, live.held.name
+    """Adds what the live run lacks, and reads it back. The run is locked."""
+    run = transfer.run
+    result = transfer.result
+    exporter = transfer.exporter
+    name = live.held.name
     if not isinstance(exporter, Completes):
         raise PermanentError(f"{exporter.location} cannot add to the live run {name}. Use --live copy or skip.")
     additions = plan_completion(run, live, exporter.limits, _now_ms())
@@ -391,24 +417,27 @@ def live_run_instead(transfer: Transfer) -> Live | None:
     return _fullest(transfer, _live_runs(transfer))
 
 
-def _lacking_numbers(transfer: Transfer, live: Live) -> list[Entry]:
+def _missing_numbers(transfer: Transfer, live: Live) -> list[Entry]:
     """Only `--live complete` sets out to give a live run the final values."""
-    lacks, cause = source_only(transfer.run, live.overlap), f"the live run {live.held.name} lacks them"
+    absent = source_only(transfer.run, live.overlap)
+    cause = f"the live run {live.held.name} lacks them"
     final = Fate.LOST if _mode(transfer) == "complete" else Fate.NOT_CHOSEN
-    points, entries = without_final_values(lacks, transfer.run.whole), []
-    for metric, series in lacks.history.series.items():
+    points = without_final_values(absent, transfer.run.whole)
+    entries = []
+    for metric, series in absent.history.series.items():
         lost = len(points.curve(metric)[0])
         entries.append(Entry("points", metric, cause, lost))
         entries.append(Entry("points", metric, cause, len(series.rows) - lost, final))
-    for name in lacks.scores:
+    for name in absent.scores:
         entries.append(Entry("scores", name, DIFFERENT if name in live.overlap.names.held else cause, fate=final))
     return [entry for entry in entries if entry.count]
 
 
 def minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
     record_match(transfer, live.held, owned=False)
-    run, name = transfer.run, live.held.name
-    entries = _lacking_numbers(transfer, live) + lacking_contents(transfer, live)
+    run = transfer.run
+    name = live.held.name
+    entries = _missing_numbers(transfer, live) + _missing_contents(transfer, live)
     entries += contents_of(transfer, transfer.kinds).not_carried
     missing, different = compare_params(run.whole.params, live.run.params)
     cause = "no push writes params to a live run"

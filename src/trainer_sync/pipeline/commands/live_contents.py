@@ -26,8 +26,8 @@ def _has_text(held: dict[Identity, Asset], text: Text) -> bool:
     return theirs is not None and _hash(theirs) == sha256(str(text.value).encode(errors="replace"))
 
 
-def lacking_contents(transfer: Transfer, live: Live) -> list[Entry]:
-    """Of what a copy would get. What cannot be compared counts as lacking."""
+def _missing_contents(transfer: Transfer, live: Live) -> list[Entry]:
+    """The text and media that a copy would get and the live run lacks. What cannot be compared counts too."""
     assets = contents_of(transfer, transfer.kinds).assets
     texts = [text for text in transfer.run.chosen.texts if text not in live.run.texts]
     if not (assets or texts):
@@ -38,5 +38,6 @@ def lacking_contents(transfer: Transfer, live: Live) -> list[Entry]:
         texts = [text for text in texts if not _has_text(held, text)]
     except Exception as error:
         unless_temporary(error, transfer.exporter.location)
-    cause, counts = f"the live run {live.held.name} lacks them", Counter(text.name for text in texts)
+    cause = f"the live run {live.held.name} lacks them"
+    counts = Counter(text.name for text in texts)
     return [asset.entry(cause) for asset in assets] + [Entry("texts", name, cause, n) for name, n in counts.items()]

@@ -7,22 +7,26 @@ from .transfer import Transfer
 
 
 def _jobs(transfer: Transfer, task: Task) -> list[Run]:
-    """A tracker's run has no live run."""
+    """The task's runs, other than a tracker's, which have no live runs."""
     return [run.whole for run in transfer.context.reload(task) or () if not run.whole.id]
 
 
 def _arguments(transfer: Transfer, origin: str, task: Task) -> list[Run]:
-    """They are kept, or each job of a sweep would read all the others."""
-    known = transfer.destination.live_memory.arguments
-    if origin not in known or known[origin][0] != task.item.version:
+    """The task's jobs with only their arguments. They are cached, or each job of a sweep would read all others."""
+    by_origin = transfer.destination.live_memory.arguments
+    if origin not in by_origin or by_origin[origin][0] != task.item.version:
         jobs = _jobs(transfer, task)
-        known[origin] = task.item.version, [Run(name="", arguments=it.arguments, params=it.params) for it in jobs]
-    return known[origin][1]
+        by_origin[origin] = (
+            task.item.version,
+            [Run(name="", arguments=job.arguments, params=job.params) for job in jobs],
+        )
+    return by_origin[origin][1]
 
 
-def rival_for(transfer: Transfer, live: Live, *, needs_proof: bool) -> str | None:
-    """The label of such a job, whether or not it has had its turn."""
-    source, limits = transfer.run, transfer.exporter.limits
+def _rival_for(transfer: Transfer, live: Live, *, needs_proof: bool) -> str | None:
+    """The label of another job among the sources that fits the live run too, even one that is still to come."""
+    source = transfer.run
+    limits = transfer.exporter.limits
     for origin, task in transfer.context.items.by_origin.items():
         if task.item.origin == source.task.item.origin or task.item.id:  # a tracker's runs have ids
             continue

@@ -33,7 +33,7 @@ class Loaded:
 def _job(task: Task, sources: Sources, options: Options) -> list[Run]:
     """The task's runs, with the earlier attempts that are items of their own."""
     runs = read_with_evidence(task, sources, options.timeout)
-    earlier = [run for it in task.earlier for run in read_with_evidence(it.task, sources, options.timeout)]
+    earlier = [run for attempt in task.earlier for run in read_with_evidence(attempt.task, sources, options.timeout)]
     if not (earlier and runs):
         return runs
     if isinstance(sources[task.source], Resumes):
@@ -62,10 +62,10 @@ class SourceItems:
         self._tasks = [*tasks, *(earlier.task for task in tasks for earlier in task.earlier)]
         self._sources = sources
         self.by_origin = {
-            digest(each.item.origin): task
+            digest(attempt.item.origin): task
             for task in tasks
-            for each in (*(earlier.task for earlier in task.earlier), task)
-            if each.item.origin
+            for attempt in (*(earlier.task for earlier in task.earlier), task)
+            if attempt.item.origin
         }
         """The folder of an earlier attempt leads to the task that goes on from it."""
 
@@ -107,3 +107,8 @@ class Context:
         with closing(Sources(self.options.timeout)) as sources:
             loaded = load(task, sources, self.options)
         return None if loaded.error else sorted(loaded.runs + loaded.passed_over, key=lambda run: run.position)
+
+    def reload_run(self, task: Task, position: int) -> SourceRun | None:
+        """The task's run at this position, read again. None if that fails, or the run is gone."""
+        runs = self.reload(task) or []
+        return runs[position] if position < len(runs) else None

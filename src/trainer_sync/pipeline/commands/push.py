@@ -48,7 +48,8 @@ def push(transfer: Transfer) -> None:
             _report(transfer, group_write.plan, group_write.held)
             return
     read_recorded_logs(transfer)
-    run, result = transfer.run, transfer.result
+    run = transfer.run
+    result = transfer.result
     if is_empty(transfer):
         result.outcome = "skipped"
         result.notes += remark("empty")
@@ -77,7 +78,9 @@ def _report(transfer: Transfer, work: Plan, held: Held) -> None:
     result = transfer.result
     result.points = count_points(transfer.run.chosen, transfer.exporter.limits)
     work = work.without(transfer.held_back)
-    result.outcome, result.sent, result.assets = work.outcome, work.points, work.sizes
+    result.outcome = work.outcome
+    result.sent = work.points
+    result.assets = work.sizes
     result.notes += work.notes
     record_match(transfer, held, owned=True)
     if held.manifest:
@@ -88,12 +91,17 @@ def _report(transfer: Transfer, work: Plan, held: Held) -> None:
 
 
 def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
-    """The run is locked."""
+    """Matches, plans and applies. The run is locked."""
     match = find_present_match(transfer)
     _refuse_own_damage(transfer, match)
-    if not (_needs_fresh_copy(transfer, match) or _set_aside(transfer)):
+    if not (_needs_fresh_copy(transfer, match) or _pending_old_copies(transfer)):
         work = plan_write(transfer, match)
         return work, _apply(transfer, work)
+    return _write_fresh_copy(transfer, match)
+
+
+def _write_fresh_copy(transfer: Transfer, match: Match) -> tuple[Plan, Held]:
+    """Writes a new copy in place of old ones whose points cannot be taken back, and then retires those."""
     from . import renew
 
     if _needs_fresh_copy(transfer, match):
@@ -101,7 +109,7 @@ def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
         match = Match(
             "new", notes=[note for note in match.notes if note.kind.startswith(("resumed", "from_", "read_otherwise"))]
         )
-    old_copies = _set_aside(transfer)
+    old_copies = _pending_old_copies(transfer)
     for old in old_copies:
         renew.take_over_from(transfer, old)
     work = plan_write(transfer, match if match.copy or match.kind == "new" else Match("new"))
@@ -123,7 +131,9 @@ def _refuse_own_damage(transfer: Transfer, match: Match) -> None:
 
 
 def _needs_fresh_copy(transfer: Transfer, match: Match) -> bool:
-    exporter, revision = transfer.exporter, match.revision
+    """Whether the copy has wrong points that this destination cannot take back in place."""
+    exporter = transfer.exporter
+    revision = match.revision
     if not (revision and revision.is_needed and match.held and match.held.manifest):
         return False
     if match.held.manifest.options != transfer.run.keys or transfer.catalog.run_id(match.held) is None:
@@ -132,24 +142,26 @@ def _needs_fresh_copy(transfer: Transfer, match: Match) -> bool:
     return not (isinstance(exporter, Retracts) and has_room)
 
 
-def _set_aside(transfer: Transfer) -> list[Held]:
+def _pending_old_copies(transfer: Transfer) -> list[Held]:
     """The old copies that wait for a fresh one to be whole."""
-    run, pending = transfer.run, superseded_copies(transfer, "pending")
+    run = transfer.run
+    pending = superseded_copies(transfer, "pending")
     if pending and not run.is_latest:  # it may be the latest run's, if that begins alike
         others = transfer.context.reload(run.task) or []
-        if not run.is_log or sum(it.manifest.fingerprint == run.manifest.fingerprint for it in others) > 1:
+        if not run.is_log or sum(other.manifest.fingerprint == run.manifest.fingerprint for other in others) > 1:
             return []
     return [held for held in pending if held.manifest and held.manifest.options == run.keys]
 
 
 def _awaits_first_point(run: Run) -> bool:
-    """The Trainer's callbacks log its arguments when training begins."""
+    """Whether a tracker's run has only just begun. The Trainer's callbacks log its arguments first."""
     is_record = bool(run.id) and not run.manifest and "output_dir" in run.params
     is_recent = time.time() - (run.start_ms or 0) / 1000 < _LONGEST_WAIT_FOR_A_POINT_S
     return is_record and is_recent and run.status in ("running", "incomplete")
 
 
 def is_empty(transfer: Transfer) -> bool:
+    """Whether the run has nothing that this command would carry."""
     run = transfer.run.whole
     if len(run.history) or run.scores or run.texts or run.has_children or transfer.replaces:
         return False
@@ -163,8 +175,9 @@ def is_empty(transfer: Transfer) -> bool:
 
 
 def push_group(transfer: Transfer) -> None:
-    """Where runs nest, a parent stands for the run's group."""
-    run, catalog = transfer.run, transfer.catalog
+    """Creates the parent that stands for the run's group, in a destination where runs nest."""
+    run = transfer.run
+    catalog = transfer.catalog
     if transfer.exporter.limits.parents and run.group and catalog.needs_group(run, run.group):
         parent = Result(run.group.whole.name, "", transfer.result.destination)
         push(replace(Transfer.of(run.group, transfer.destination, transfer.context, parent), given_tags=frozenset()))
@@ -172,16 +185,17 @@ def push_group(transfer: Transfer) -> None:
 
 
 def _plan_if_up_to_date(transfer: Transfer) -> Plan | None:
-    """Most runs of a repeated push need no write, and so no lock."""
-    if transfer.writes or not transfer.catalog.seems_to_hold(transfer.run) or _set_aside(transfer):
+    """The plan, if it has nothing to write. Most runs of a repeated push are such, and need no lock."""
+    if transfer.writes or not transfer.catalog.seems_to_hold(transfer.run) or _pending_old_copies(transfer):
         return None
     work = plan_write(transfer, find_match(transfer))
     return None if work.writes else work
 
 
 def plan_write(transfer: Transfer, match: Match) -> Plan:
-    """It first reads from the destination what the plan needs: edited labels, and the index of the files."""
-    run, exporter = transfer.run, transfer.exporter
+    """Plans the run's write, after reading what that needs from the copy: edited labels, and the index of files."""
+    run = transfer.run
+    exporter = transfer.exporter
     parent = transfer.catalog.parent_of(run, is_new=not match.copy) if exporter.limits.parents else run.whole.parent
     # A label that the source has changed may have been edited in the copy too, which only reading it shows.
     before = match.copy.manifest if match.copy and not match.stored else None
@@ -207,7 +221,7 @@ def plan_write(transfer: Transfer, match: Match) -> Plan:
         work.manifest = work.manifest.but(
             replaces=(project, old.id), generation=generation, former_origins=tuple(dict.fromkeys(origins))
         )
-    return with_stamp(transfer, match, _through_renames(transfer, match, _with_links(transfer, match, work)))
+    return with_stamp(transfer, match, _with_source_names(transfer, match, _with_links(transfer, match, work)))
 
 
 def _with_links(transfer: Transfer, match: Match, work: Plan) -> Plan:
@@ -218,8 +232,10 @@ def _with_links(transfer: Transfer, match: Match, work: Plan) -> Plan:
     return with_links(work, transfer.run.chosen, linking, transfer.exporter.limits)
 
 
-def _through_renames(transfer: Transfer, match: Match, work: Plan) -> Plan:
-    task, exporter = transfer.run.task, transfer.exporter
+def _with_source_names(transfer: Transfer, match: Match, work: Plan) -> Plan:
+    """Adds what lets a later push follow the run when it, its folder or its project is renamed."""
+    task = transfer.run.task
+    exporter = transfer.exporter
     if not task.source or match.kind == "original":
         return work
     if task.item.lasting_id and not transfer.options.project:
@@ -232,7 +248,8 @@ def _through_renames(transfer: Transfer, match: Match, work: Plan) -> Plan:
 
 
 def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
-    exporter, copy = transfer.exporter, match.copy
+    exporter = transfer.exporter
+    copy = match.copy
     if match.kind == "original":
         return Changes()
     # A dry run has counted the source's files with the run's first copy.
@@ -251,14 +268,16 @@ def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
 
 def _changes(transfer: Transfer, assets: list[Asset], copy: Held, match: Match, notes: list[Note]) -> Changes:
     try:
-        found = changes(assets, CopyContents(transfer.exporter, copy.id), match)
+        result = changes(assets, CopyContents(transfer.exporter, copy.id), match)
     except Exception as error:
         if not all(asset.is_own_file for asset in assets):
             raise
         # A tracker's file store often needs other credentials, and the curves should not wait for those.
         cause = unless_temporary(error, transfer.exporter.location)
-        found = Changes(notes=warning("own_files_unchecked", names=[it.name for it in assets], cause=str(cause)))
-    return replace(found, notes=notes + found.notes)
+        result = Changes(
+            notes=warning("own_files_unchecked", names=[own_file.name for own_file in assets], cause=str(cause))
+        )
+    return replace(result, notes=notes + result.notes)
 
 
 def _apply(transfer: Transfer, work: Plan) -> Held:
@@ -275,8 +294,10 @@ def _apply(transfer: Transfer, work: Plan) -> Held:
 
 
 def close_abandoned(transfer: Transfer) -> None:
-    """A follower that was killed leaves its run `running`, although the folder has moved on to another history."""
-    run, result, destination = transfer.run, transfer.result, transfer.destination
+    """Marks as incomplete the copies from this folder that a killed follower has left `running`."""
+    run = transfer.run
+    result = transfer.result
+    destination = transfer.destination
     # Two live jobs that share a folder must not end each other's run at every push.
     is_followed = run.whole.status == "running" and result.outcome not in ("created", "forked")
     if run.whole.manifest or result.outcome == "skipped" or is_followed:
@@ -290,7 +311,8 @@ def close_abandoned(transfer: Transfer) -> None:
 
 def relabel(transfer: Transfer, held: Held, work: Plan) -> None:
     """Write to another of our copies than the run's own, unless another writer has changed it since it was listed."""
-    destination, manifest = transfer.destination, work.manifest
+    destination = transfer.destination
+    manifest = work.manifest
     wanted = Wanted(project=transfer.project, fingerprint=manifest.fingerprint, key=manifest.key, candidates=[held])
     with retrying(transfer) as attempts:
         for attempt in attempts:

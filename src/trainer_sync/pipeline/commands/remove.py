@@ -23,7 +23,7 @@ from ..read.contents import file_at
 from ..read.copy import CopyContents
 from ..read.scratch import two_scratch_folders
 from ..report.entries import copy_only_notes
-from .displaced import forget_displaced
+from .displaced import _forget_displaced
 from .recorded_logs import read_recorded_logs
 from .transfer import (
     Transfer,
@@ -39,25 +39,26 @@ from .transfer import (
 )
 
 _BOOKKEEPING = (EARLIER_PARAM_TAG, PROJECT_TAG, *FORK_TAGS)
-_SHORTEST_RANDOM_ID, _MOST_NAMESAKES = 8, 5
+_SHORTEST_RANDOM_ID = 8
+_MOST_NAMESAKES = 5
 
 
 @dataclass
-class Surplus:
-    """A copy's ledger minus its source's."""
+class RemovalCheck:
+    """What removing a copy would lose: its ledger minus its source's."""
 
     removal: Removal
     ledger: Ledger
     entries: list[Entry]
 
     @property
-    def left(self) -> list[Entry]:
+    def copy_only(self) -> list[Entry]:
         """What would be lost with the copy."""
         return [entry for entry in self.entries if not entry.is_copied]
 
-    def keeps(self, *, force: bool) -> bool:
-        """Not even `--force` deletes a file that is the source's too."""
-        return any(not force or entry.cause == SAME_FILE for entry in self.left)
+    def forbids_removal(self, *, force: bool) -> bool:
+        """Whether the copy must stay. Not even `--force` deletes a file that is the source's too."""
+        return any(not force or entry.cause == SAME_FILE for entry in self.copy_only)
 
 
 def remove(transfer: Transfer) -> None:
@@ -81,27 +82,29 @@ def remove(transfer: Transfer) -> None:
 def _remove_all(transfer: Transfer) -> None:
     """A copy and the old ones that it has superseded go together or not at all."""
     old = list(_superseded(transfer))
-    checked = [(match, _surplus_if_removable(transfer, match)) for match in (*old, *copies(transfer))]
-    is_any_kept = any(found is None for _, found in checked)
+    checked = [(match, _check_if_removable(transfer, match)) for match in (*old, *copies(transfer))]
+    is_any_kept = any(check is None for _, check in checked)
     result = transfer.result
-    for match, found in checked:
-        if found and not (old and is_any_kept):
-            delete(transfer, found)
+    for match, check in checked:
+        if check and not (old and is_any_kept):
+            delete(transfer, check)
             if not is_any_kept and match.held:
                 record_match(transfer, match.held, owned=False)
-                result.outcome, result.url, result.entries = "removed", None, found.entries
+                result.outcome = "removed"
+                result.url = None
+                result.entries = check.entries
 
 
-def _surplus_if_removable(transfer: Transfer, match: Match) -> Surplus | None:
-    """Otherwise it reports the copy as kept."""
+def _check_if_removable(transfer: Transfer, match: Match) -> RemovalCheck | None:
+    """The check, if the copy may go. Otherwise the copy is reported as kept."""
     assert match.held
-    found = None if is_a_source(transfer, match.held) else surplus_of(transfer, match)
-    if found and not found.keeps(force=transfer.options.force):
-        return found
+    check = None if is_a_source(transfer, match.held) else check_removal(transfer, match)
+    if check and not check.forbids_removal(force=transfer.options.force):
+        return check
     if transfer.result.outcome != "kept":
         record_match(transfer, match.held, owned=False)
-    if found:
-        keep(transfer, found)
+    if check:
+        keep(transfer, check)
     else:
         transfer.result.outcome = "kept"
         transfer.result.notes += warning("is_a_source", name=match.held.name)
@@ -115,7 +118,9 @@ def refuse_without_ability(transfer: Transfer) -> None:
 
 def copies(transfer: Transfer) -> Iterator[Match]:
     """Our copies of the run in the project, as read back."""
-    search, ours, has_its_own = transfer.in_project(transfer.project), transfer.run.manifest, False
+    search = transfer.in_project(transfer.project)
+    ours = transfer.run.manifest
+    has_its_own = False
     while (match := find_present_match(search, by_content=True)).held:
         manifest = match.held.manifest
         # A run that this one would fork from is another job, unless it is our copy and somebody has changed it.
@@ -132,7 +137,8 @@ def copies(transfer: Transfer) -> Iterator[Match]:
 
 def _superseded(transfer: Transfer) -> Iterator[Match]:
     for held in superseded_copies(transfer, "pending", "kept"):
-        if not _is_of_another_project(transfer, match := match_superseded(transfer, held)):
+        match = match_superseded(transfer, held)
+        if not _is_of_another_project(transfer, match):
             yield match
 
 
@@ -144,7 +150,9 @@ def _is_of_another_project(transfer: Transfer, match: Match) -> bool:
 
 def is_a_source(transfer: Transfer, held: Held) -> bool:
     """Whether the copy is itself among the command's sources, has one inside it, or has what one links to."""
-    exporter, items, read = transfer.exporter, transfer.context.items, transfer.run.whole.manifest
+    exporter = transfer.exporter
+    items = transfer.context.items
+    read = transfer.run.whole.manifest
     if (exporter.address, held.id) in items.ids:
         return True
     if exporter.folder and (exporter.folder / held.id).resolve() in items.folders:
@@ -163,7 +171,10 @@ def _linked_to(item: Item) -> Iterator[Path]:
     """What the links among a source's files lead to."""
     for path in item.paths:
         for folder, folders, files in os.walk(path):
-            yield from (link.resolve() for name in folders + files if (link := Path(folder, name)).is_symlink())
+            for name in folders + files:
+                link = Path(folder, name)
+                if link.is_symlink():
+                    yield link.resolve()
 
 
 def _lies_in(path: Path, held: Held, exporter: Exporter) -> bool:
@@ -173,13 +184,18 @@ def _lies_in(path: Path, held: Held, exporter: Exporter) -> bool:
     return len(held.id) >= _SHORTEST_RANDOM_ID and any(part.endswith(held.id) for part in path.parts)
 
 
-def surplus_of(transfer: Transfer, match: Match) -> Surplus:
-    held, stored, limits = match.held, match.stored, transfer.exporter.limits
+def check_removal(transfer: Transfer, match: Match) -> RemovalCheck:
+    held = match.held
+    stored = match.stored
+    limits = transfer.exporter.limits
     assert held and held.manifest and stored
-    manifest, contents = held.manifest, CopyContents(transfer.exporter, held.id)
+    manifest = held.manifest
+    contents = CopyContents(transfer.exporter, held.id)
     copy = copy_ledger(stored, contents)
     others = other_entries(transfer.exporter, held.id)
-    copy.others += [it for it in others if not (it.kind == CHILD_RUNS and it.key in transfer.destination.removed)]
+    copy.others += [
+        entry for entry in others if not (entry.kind == CHILD_RUNS and entry.key in transfer.destination.removed)
+    ]
 
     run = transfer.run.under(manifest.options)
     source = source_ledger(run, contents_of(transfer, frozenset(KINDS if copy.assets else ())), limits)
@@ -188,18 +204,19 @@ def surplus_of(transfer: Transfer, match: Match) -> Surplus:
     source.run = source.run.but(params=run.params | source.run.params)
     recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)
     _find_moved_files(transfer, copy, contents, source)
-    forget_displaced(copy, source, transfer.run.task)
+    _forget_displaced(copy, source, transfer.run.task)
     entries = [
         _excused(entry, run, manifest, is_newer=not (match.is_snapshot or match.kind == "ahead"))
         for entry in copy.minus(source)
     ]
     entries += _edits(held, stored, manifest, has_parents=limits.parents)
-    return Surplus(Removal(held, list(contents.files), others), copy, entries)
+    return RemovalCheck(Removal(held, list(contents.files), others), copy, entries)
 
 
 def _find_moved_files(transfer: Transfer, copy: Ledger, contents: CopyContents, source: Ledger) -> None:
     """A push carries a checkpoint's files only while it is the newest. The source may have them, or later ones."""
-    task, masks = transfer.run.task, not transfer.options.no_mask
+    task = transfer.run.task
+    masks = not transfer.options.no_mask
     namesakes: dict[str, list[Asset]] = {}
     for file in source.assets.values():
         namesakes.setdefault(file.name.rpartition("/")[2], []).append(file)
@@ -255,21 +272,23 @@ def _edits(held: Held, stored: Run, manifest: Manifest, *, has_parents: bool) ->
     return entries
 
 
-def keep(transfer: Transfer, found: Surplus) -> None:
-    transfer.result.outcome, transfer.result.entries = "kept", found.entries
-    transfer.result.notes += copy_only_notes(found.left, is_removed=False)
+def keep(transfer: Transfer, check: RemovalCheck) -> None:
+    transfer.result.outcome = "kept"
+    transfer.result.entries = check.entries
+    transfer.result.notes += copy_only_notes(check.copy_only, is_removed=False)
 
 
-def delete(transfer: Transfer, found: Surplus) -> None:
-    """The copy is locked."""
-    held, is_dry_run = found.removal.held, transfer.options.dry_run
+def delete(transfer: Transfer, check: RemovalCheck) -> None:
+    """Removes the copy, which is locked, and reports what goes with it."""
+    held = check.removal.held
+    is_dry_run = transfer.options.dry_run
     if not is_dry_run:
         transfer.context.has_written = True
-        write(transfer, found.removal)
+        write(transfer, check.removal)
     transfer.destination.removed.add(held.id)
     transfer.catalog.forget(held)
     where = "" if transfer.project is None else f" of the project {transfer.project}"
     transfer.result.notes += remark(
         "would_remove" if is_dry_run else "removed", name=held.name, id=held.id, where=where
     )
-    transfer.result.notes += copy_only_notes(found.left, is_removed=True)
+    transfer.result.notes += copy_only_notes(check.copy_only, is_removed=True)

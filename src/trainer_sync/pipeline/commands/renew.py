@@ -17,12 +17,12 @@ from ..plan import params
 from ..plan.relabelling import plan_setting_aside, plan_superseding
 from .abandoned import can_keep_table, table_of
 from .inherit import inherit
-from .remove import Surplus, delete, is_a_source, surplus_of
+from .remove import RemovalCheck, check_removal, delete, is_a_source
 from .transfer import Transfer, match_superseded, superseded_copies, write
 
 
 def set_aside(transfer: Transfer, match: Match) -> Held:
-    """From here on the old copy is no match for its source."""
+    """Marks the old copy, which from here on is no match for its source."""
     assert match.held and match.held.manifest and match.revision
     work = plan_setting_aside(match, transfer.run.manifest, transfer.project)
     held = replace(match.held, manifest=work.final_manifest) if transfer.options.dry_run else write(transfer, work)
@@ -31,7 +31,7 @@ def set_aside(transfer: Transfer, match: Match) -> Held:
 
 
 def _with_times_of(match: Match, run: Run) -> Run | None:
-    """With the old copy's logged times for the records that stay, where the source can only estimate them."""
+    """The run with the old copy's logged times, where the source can only estimate them. Otherwise None."""
     old = match.revision.kept if match.revision else match.stored
     if not old or old.tags.get(TIMES_TAG) not in ("logged", "mixed") or run.tags.get(TIMES_TAG) == "logged":
         return None
@@ -52,7 +52,7 @@ def _with_times_of(match: Match, run: Run) -> Run | None:
 
 
 def _with_baseline_of(old: Run | None, run: Run) -> Run:
-    """Only the attempt that evaluated before `train()` had it to send."""
+    """The run with the old copy's evaluation from before `train()`, which only the first attempt had."""
     if not (old and (rows := baseline_rows(old.history))) or baseline_rows(run.history):
         return run
     history = History.join([old.history.between(0, rows), run.history])
@@ -60,7 +60,7 @@ def _with_baseline_of(old: Run | None, run: Run) -> Run:
 
 
 def _with_scores_of(match: Match, run: Run) -> Run:
-    """Those of checkpoints whose results have gone from the source. Unlike the Trainer's rows, they have no epoch."""
+    """The run with the old copy's scores of checkpoints whose results have gone. Those rows have no epoch."""
     old = match.revision.kept if match.revision else match.stored
     if not (old and match.held and match.held.manifest):
         return run
@@ -77,8 +77,9 @@ def _with_scores_of(match: Match, run: Run) -> Run:
 def take_over_from(transfer: Transfer, old: Held) -> None:
     """The fresh copy gets the old one's name, its table and what is now abandoned, and all that `--replace` brings."""
     match = match_superseded(transfer, old)
-    inherit(transfer, old, surplus_of(transfer, match))
-    run, revision = transfer.run, match.revision
+    inherit(transfer, old, check_removal(transfer, match))
+    run = transfer.run
+    revision = match.revision
     assert old.manifest
     attempts = (*table_of(transfer, old), *run.chosen.abandoned, *(revision.abandoned if revision else ()))
     # Params follow as they would in place.
@@ -90,14 +91,14 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
     transfer.replaces = transfer.project, old
 
 
-def _surplus(transfer: Transfer, match: Match, fresh: Held) -> Surplus:
+def _check_against_fresh(transfer: Transfer, match: Match, fresh: Held) -> RemovalCheck:
     """The old copy's ledger minus the fresh one's. Only what that one's table turns out to have is safe."""
     is_planned = transfer.options.dry_run and can_keep_table(transfer.exporter)
     kept = transfer.run.chosen.abandoned if is_planned else tuple(table_of(transfer, fresh))
     chosen = transfer.run.chosen.but(abandoned=kept)
     if _with_times_of(match, chosen):  # so none of the old copy's logged times is lost
         chosen = chosen.but(tags=chosen.tags | {TIMES_TAG: "logged"})
-    return surplus_of(replace(transfer, run=replace(transfer.run, chosen=chosen)), match)
+    return check_removal(replace(transfer, run=replace(transfer.run, chosen=chosen)), match)
 
 
 def _supersede(transfer: Transfer, match: Match, fresh: Held) -> Held:
@@ -109,17 +110,18 @@ def _supersede(transfer: Transfer, match: Match, fresh: Held) -> Held:
 
 
 def retire(transfer: Transfer, old: Held, fresh: Held) -> None:
-    """The fresh copy is whole, and the run is locked."""
-    exporter, result = transfer.exporter, transfer.result
+    """Removes the old copy, or marks it as superseded. The fresh copy is whole, and the run is locked."""
+    exporter = transfer.exporter
+    result = transfer.result
     match = match_superseded(transfer, old)
-    found = _surplus(transfer, match, fresh)
+    check = _check_against_fresh(transfer, match, fresh)
     is_whole = not any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes)
     may_go = isinstance(exporter, Removes) and not (exporter.limits.keeps_superseded or is_a_source(transfer, old))
     result.notes += remark("renewed")
-    if may_go and is_whole and not found.left:
+    if may_go and is_whole and not check.copy_only:
         for older in superseded_copies(transfer, "kept"):  # their tags must not name a run that is gone
             _supersede(transfer, match_superseded(transfer, older), fresh)
-        delete(transfer, found)
+        delete(transfer, check)
         return
-    result.notes += warning("superseded_has_more", names=list(dict.fromkeys(entry.kind for entry in found.left)))
+    result.notes += warning("superseded_has_more", names=list(dict.fromkeys(entry.kind for entry in check.copy_only)))
     result.notes += remark("superseded_stays", name=_supersede(transfer, match, fresh).name, id=old.id)

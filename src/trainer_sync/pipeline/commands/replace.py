@@ -19,15 +19,15 @@ from .abandoned import can_keep_table, table_of
 from .inherit import inherit
 from .push import push, push_group, relabel
 from .recorded_logs import read_recorded_logs
-from .remove import Surplus, copies, delete, is_a_source, keep, refuse_without_ability, surplus_of
+from .remove import RemovalCheck, check_removal, copies, delete, is_a_source, keep, refuse_without_ability
 from .transfer import Transfer, locked, record_match, retrying
 
 _CURVES = ("points", "scores", OWN_FILES[ABANDONED])
 
 
-class _Old(NamedTuple):
-    there: Transfer
-    """For the project that it is in."""
+class _OldCopy(NamedTuple):
+    transfer: Transfer
+    """The transfer for the project that the copy is in."""
     held: Held
     match: Match
 
@@ -39,9 +39,9 @@ def replace(transfer: Transfer) -> None:
     children = _replace(transfer, may_nest=True)
     if children and transfer.held:
         # A child has a lock of its own, and taking it while holding the parent's could deadlock.
-        for there, child in children:
+        for old_transfer, child in children:
             stored = restore(transfer.exporter.read(child.id))
-            relabel(there, child, plan_nesting(child, stored, there.project, transfer.held.id))
+            relabel(old_transfer, child, plan_nesting(child, stored, old_transfer.project, transfer.held.id))
         _replace(transfer, may_nest=False)
 
 
@@ -55,109 +55,132 @@ def _replace(transfer: Transfer, *, may_nest: bool) -> list[tuple[Transfer, Held
 
 
 def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer, Held]]:
-    result, options = transfer.result, transfer.options
+    result = transfer.result
+    options = transfer.options
     old, transfer.ignored = _find_old(transfer)
     if not old:
         push(transfer)
         return []
     if is_a_source(transfer, old.held):
-        record_match(old.there, old.held, owned=False)
+        record_match(old.transfer, old.held, owned=False)
         result.outcome = "kept"
         result.notes += warning("is_a_source", name=old.held.name)
         return []
-    found = surplus_of(old.there, old.match)
-    children = _take_our_children(old, found) if may_nest else []
-    inherit(transfer, old.held, found)
-    _take_over_table(transfer, old, found)
-    if found.keeps(force=options.force):
-        record_match(old.there, old.held, owned=False)
-        keep(transfer, found)
+    check = check_removal(old.transfer, old.match)
+    children = _take_our_children(old, check) if may_nest else []
+    inherit(transfer, old.held, check)
+    _take_over_table(transfer, old, check)
+    if check.forbids_removal(force=options.force):
+        record_match(old.transfer, old.held, owned=False)
+        keep(transfer, check)
         return []
 
     transfer.destination.owners.setdefault(old.held.id, Owner.of(transfer.run))
-    transfer.replaces = old.there.project, old.held
+    transfer.replaces = old.transfer.project, old.held
     push(transfer)
     if any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes):
         raise PermanentError(f"The fresh copy of {old.held.name} is not whole, so the old one stays. Try again.")
     if children and not options.dry_run:
         result.outcome = "failed"  # until the old copy is gone
         return children
-    with locked(old.there):
+    with locked(old.transfer):
         if not options.dry_run:  # the push may have taken hours, in which people have gone on using the old copy
-            found = _surplus_now(old, transfer)
-        if found.keeps(force=options.force):
-            keep(transfer, found)
+            check = _check_again(old, transfer)
+        if check.forbids_removal(force=options.force):
+            keep(transfer, check)
         else:
-            delete(old.there, found)
-            result.outcome, result.entries = "replaced", found.entries
+            delete(old.transfer, check)
+            result.outcome = "replaced"
+            result.entries = check.entries
     return []
 
 
-def _surplus_now(old: _Old, transfer: Transfer) -> Surplus:
+def _check_again(old: _OldCopy, transfer: Transfer) -> RemovalCheck:
     """Abandoned points that the source lacks are safe only if the fresh copy's table turns out to have them."""
-    run = old.there.run
+    run = old.transfer.run
     kept = (*select(run.whole, run.keys)[0].abandoned, *(table_of(transfer, transfer.held) if transfer.held else ()))
-    old.there.run = changed(run, chosen=run.chosen.but(abandoned=kept))
-    for match in copies(old.there):
+    old.transfer.run = changed(run, chosen=run.chosen.but(abandoned=kept))
+    for match in copies(old.transfer):
         if match.held and match.held.id == old.held.id:
-            return surplus_of(old.there, match)
+            return check_removal(old.transfer, match)
     raise PermanentError(f"Another push has changed {old.held.name}. Let it finish, and try again.")
 
 
-def _take_over_table(transfer: Transfer, old: _Old, found: Surplus) -> None:
+def _take_over_table(transfer: Transfer, old: _OldCopy, check: RemovalCheck) -> None:
     """Abandoned points go on to the fresh copy, unless it names its metrics otherwise."""
-    run, manifest, revision = transfer.run, old.held.manifest, old.match.revision
-    attempts = (*found.ledger.run.abandoned, *(revision.abandoned if revision else ()))
+    run = transfer.run
+    manifest = old.held.manifest
+    revision = old.match.revision
+    attempts = (*check.ledger.run.abandoned, *(revision.abandoned if revision else ()))
     if attempts and manifest and manifest.options == run.keys and can_keep_table(transfer.exporter):
-        transfer.run = old.there.run = changed(run, chosen=run.chosen.but(abandoned=(*attempts, *run.chosen.abandoned)))
-        found.entries = [it for it in found.entries if it.kind not in _CURVES]
-        found.entries += [it for it in surplus_of(old.there, old.match).entries if it.kind in _CURVES]
+        transfer.run = changed(run, chosen=run.chosen.but(abandoned=(*attempts, *run.chosen.abandoned)))
+        old.transfer.run = transfer.run
+        check.entries = [entry for entry in check.entries if entry.kind not in _CURVES]
+        check.entries += [entry for entry in check_removal(old.transfer, old.match).entries if entry.kind in _CURVES]
 
 
-def _take_our_children(old: _Old, found: Surplus) -> list[tuple[Transfer, Held]]:
-    """Those that a push has nested under the old copy can be nested under the fresh one, so they do not keep it."""
-    children, rest = [], list[Entry]()
-    for entry in found.entries:
-        child = old.there.catalog.get(entry.key) if entry.kind == CHILD_RUNS else None
+def _take_our_children(old: _OldCopy, check: RemovalCheck) -> list[tuple[Transfer, Held]]:
+    """Takes out of the check the children that a push has nested under the old copy, which can move to the fresh."""
+    children = []
+    rest = list[Entry]()
+    for entry in check.entries:
+        child = old.transfer.catalog.get(entry.key) if entry.kind == CHILD_RUNS else None
         if child and child.manifest and (child.manifest.writing or was_written(child.manifest, PARENT, old.held.id)):
-            children.append((old.there, child))
+            children.append((old.transfer, child))
         else:
             rest.append(entry)
-    found.entries = rest
+    check.entries = rest
     return children
 
 
-def _copies_in(transfer: Transfer, project: str | None) -> list[_Old]:
-    there = transfer.in_project(project)
-    there.is_attempting = False
-    return [_Old(there, match.held, match) for match in copies(there) if match.held]
+def _copies_in(transfer: Transfer, project: str | None) -> list[_OldCopy]:
+    old_transfer = transfer.in_project(project)
+    old_transfer.is_attempting = False
+    return [_OldCopy(old_transfer, match.held, match) for match in copies(old_transfer) if match.held]
 
 
-def _find_old(transfer: Transfer) -> tuple[_Old | None, set[str]]:
+def _find_old(transfer: Transfer) -> tuple[_OldCopy | None, set[str]]:
     """The copy to replace: one that a killed `--replace` has left, else one here, else one in another project.
 
     Also the copies that the push must pass over, so that it makes a fresh one.
     """
-    here, exporter = _copies_in(transfer, transfer.project), transfer.exporter
-    ids, owners = {old.held.id for old in here}, transfer.destination.owners
+    here = _copies_in(transfer, transfer.project)
+    ids = {old.held.id for old in here}
+    owners = transfer.destination.owners
     if any(owners[id].task is not transfer.run.task for id in ids & owners.keys()):
         return None, set()  # another folder of this push has the same run
     for fresh in here:
-        manifest = fresh.held.manifest
-        if manifest and manifest.replaces and manifest.options == transfer.run.keys:
-            project, old_id = manifest.replaces
-            for old in here if project == transfer.project else _copies_in(transfer, project):
-                if old.held.id == old_id and old.held.manifest and old.held.manifest.generation < manifest.generation:
-                    return old, ids - {fresh.held.id}
-    if here or not (isinstance(exporter, Removes) and exporter.limits.projects):
-        return next(iter(here), None), ids
+        if old := _left_by_a_kill(transfer, fresh, here):
+            return old, ids - {fresh.held.id}
+    if here:
+        return here[0], ids
+    return _copy_in_another_project(transfer), ids
+
+
+def _left_by_a_kill(transfer: Transfer, fresh: _OldCopy, here: list[_OldCopy]) -> _OldCopy | None:
+    """The copy that `fresh` was written to replace, if that is still there."""
+    manifest = fresh.held.manifest
+    if not (manifest and manifest.replaces and manifest.options == transfer.run.keys):
+        return None
+    project, old_id = manifest.replaces
+    candidates = here if project == transfer.project else _copies_in(transfer, project)
+    for old in candidates:
+        if old.held.id == old_id and old.held.manifest and old.held.manifest.generation < manifest.generation:
+            return old
+    return None
+
+
+def _copy_in_another_project(transfer: Transfer) -> _OldCopy | None:
+    exporter = transfer.exporter
+    if not (isinstance(exporter, Removes) and exporter.limits.projects):
+        return None
     elsewhere = []
     for project in exporter.projects():
         if project != transfer.project:
             elsewhere += [old for old in _copies_in(transfer, project) if not is_a_source(transfer, old.held)][:1]
     if len(elsewhere) > 1:
         raise PermanentError(
-            f"Several projects have a copy: {listed(old.there.project for old in elsewhere)}. "
+            f"Several projects have a copy: {listed(old.transfer.project for old in elsewhere)}. "
             "Push without --replace, and then `trainer-sync remove --project NAME` those that should go."
         )
-    return next(iter(elsewhere), None), ids
+    return next(iter(elsewhere), None)

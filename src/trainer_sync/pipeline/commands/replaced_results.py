@@ -6,21 +6,35 @@ from ...model import Note, listed
 from .transfer import Transfer, is_from_its_folder
 
 
-def leave_replaced_results(transfer: Transfer) -> None:
-    run, task = transfer.run, transfer.run.task
+def _leave_out_replaced_results(transfer: Transfer) -> None:
+    """Reads the run again without the benchmark results of which the copy has a later evaluation."""
+    run = transfer.run
+    task = run.task
     if not task.scored:
         return
-    present = {evaluation.key: evaluation for scored in task.scored for evaluation in scored.evaluations}
-    copies = (held for held in transfer.catalog.candidates(run) if is_from_its_folder(transfer, held))
-    pairs = [pair for held in copies if held.manifest for pair in held.manifest.replaced_results]
-    left = set(present)
-    while outdated := {older for older, newer in pairs if older in left and newer not in left}:
-        left -= outdated
-    if not (old := present.keys() - left):
+    evaluations = {evaluation.key: evaluation for scored in task.scored for evaluation in scored.evaluations}
+    outdated = _outdated_results(transfer, set(evaluations))
+    if not outdated:
         return
-    scored = (it._replace(evaluations=tuple(e for e in it.evaluations if e.key not in old)) for it in task.scored)
-    text = f"the copy has a later evaluation than {listed(sorted(present[key].label for key in old), 3)}, and keeps it"
-    for again in (transfer.context.reload(replace(task, scored=tuple(scored))) or [])[run.position : run.position + 1]:
+    current = []
+    for scored in task.scored:
+        kept = tuple(evaluation for evaluation in scored.evaluations if evaluation.key not in outdated)
+        current.append(scored._replace(evaluations=kept))
+    if again := transfer.context.reload_run(replace(task, scored=tuple(current)), run.position):
+        labels = sorted(evaluations[key].label for key in outdated)
+        text = f"the copy has a later evaluation than {listed(labels, 3)}, and keeps it"
+        other_notes = [note for note in transfer.result.notes if note not in run.notes]
         transfer.run = again
-        others = [note for note in transfer.result.notes if note not in run.notes]
-        transfer.result.notes = again.notes + others + Note.remark("later_evaluation_kept", text)
+        transfer.result.notes = again.notes + other_notes + Note.remark("later_evaluation_kept", text)
+
+
+def _outdated_results(transfer: Transfer, keys: set[str]) -> set[str]:
+    """Of the source's evaluations, those that were replaced by one that the source has lost."""
+    replacements: list[tuple[str, str]] = []
+    for held in transfer.catalog.candidates(transfer.run):
+        if held.manifest and is_from_its_folder(transfer, held):
+            replacements += held.manifest.replaced_results
+    current = set(keys)
+    while outdated := {older for older, newer in replacements if older in current and newer not in current}:
+        current -= outdated
+    return keys - current

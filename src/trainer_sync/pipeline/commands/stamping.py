@@ -11,14 +11,15 @@ from .transfer import Transfer, listed_project
 
 
 def _lasting_warnings(transfer: Transfer, match: Match, work: Plan) -> list[Note]:
-    """Those that the next push would give again, and that it cannot take from the listing."""
+    """The warnings that the next push would give again, and could not take from the listing."""
     passing = {*transfer.run.task.notes, transfer.exporter.note, *(() if match.copy else match.notes)}
     warnings = (note for note in (*transfer.result.notes, *work.notes) if note.level == "warning")
     return [note for note in warnings if note not in passing and note.kind != "times_moved"]
 
 
 def _stamp(transfer: Transfer, match: Match, work: Plan) -> Stamp | None:
-    run, task = transfer.run, transfer.run.task
+    run = transfer.run
+    task = transfer.run.task
     if run is not transfer.stamped_run or task.stamp is None or run.whole.status == "running":
         return None
     is_its_copy = match.kind not in ("ahead", "original") and match.is_followed
@@ -42,6 +43,7 @@ def _stamp(transfer: Transfer, match: Match, work: Plan) -> Stamp | None:
 
 
 def with_stamp(transfer: Transfer, match: Match, work: Plan) -> Plan:
+    """The plan with the source's stamp, if the next push of the same source would have nothing to do or to warn of."""
     stamp = _stamp(transfer, match, work)
     if stamp is None:
         return work

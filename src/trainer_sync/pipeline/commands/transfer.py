@@ -36,6 +36,8 @@ from .load import Context
 
 @dataclass
 class Transfer:
+    """One source run on its way to one destination: the argument of every command."""
+
     run: SourceRun
     destination: Destination
     context: Context
@@ -43,7 +45,7 @@ class Transfer:
     """It is filled in as the work goes on, in case of an interruption."""
     project: str | None
     kinds: frozenset[str]
-    """Of the assets to carry."""
+    """The kinds of assets to carry."""
     given_tags: frozenset[str]
     ignored: set[str] = field(default_factory=set)
     """Held runs that are no match, since they are on their way out."""
@@ -69,7 +71,8 @@ class Transfer:
 
     @classmethod
     def of(cls, run: SourceRun, destination: Destination, context: Context, result: Result) -> "Transfer":
-        exporter, options = destination.exporter, context.options
+        exporter = destination.exporter
+        options = context.options
         project = project_for(destination, options, run.whole.project)
         transfer = cls(run, destination, context, result, project, run.task.kinds, frozenset(options.tags))
         if former := destination.former_project(run.task):
@@ -77,7 +80,8 @@ class Transfer:
             transfer.project = _named_unless_held(transfer, former, reason, f"--project {former} --replace moves it")
         if not run.whole.project and (named := exporter.live_project(run.whole)):
             live = project_for(destination, options, named)
-            reason, way_out = f"its arguments name the project {live}", f"--project {live} --replace moves it"
+            reason = f"its arguments name the project {live}"
+            way_out = f"--project {live} --replace moves it"
             transfer.project = _named_unless_held(transfer, live, reason, way_out)
         if owners := _ask(destination, options, partial(exporter.owners_project, run.whole, transfer.project)):
             way_out = "to move it, remove that copy and push again"
@@ -102,6 +106,12 @@ class Transfer:
     def in_project(self, project: str | None) -> "Transfer":
         return replace(self, project=project, ignored=set())
 
+    def add_tags(self, tags: dict[str, str]) -> None:
+        """Gives the run further tags, as if its source had them."""
+        whole = self.run.whole.but(tags=self.run.whole.tags | tags)
+        chosen = self.run.chosen.but(tags=self.run.chosen.tags | tags)
+        self.run = replace(self.run, whole=whole, chosen=chosen)
+
 
 def project_for(destination: Destination, options: Options, inherited: str | None) -> str | None:
     return _ask(destination, options, partial(destination.exporter.project, options.project or None, inherited))
@@ -114,7 +124,8 @@ def listed_project(task: Task, destination: Destination, options: Options) -> st
 
 def _ask(destination: Destination, options: Options, ask: Callable[[], str | None]) -> str | None:
     """The exporter may have to ask its server, as for the name that goes with an id."""
-    exporter, down = destination.exporter, destination.down
+    exporter = destination.exporter
+    down = destination.down
     try:
         return retry(ask, exporter.location, options.timeout, down.is_set())
     except TemporaryError:
@@ -122,13 +133,16 @@ def _ask(destination: Destination, options: Options, ask: Callable[[], str | Non
         raise
 
 
-def _named_unless_held(transfer: Transfer, live: str | None, reason: str, way_out: str) -> str | None:
-    """A run stays in the usual project if it has a copy there and none in the live one, so that it gets no twin."""
-    usual, manifest, chosen = transfer.project, transfer.run.manifest, transfer.destination.projects
-    if live == usual:
+def _named_unless_held(transfer: Transfer, named: str | None, reason: str, way_out: str) -> str | None:
+    """The `named` project, unless the run has a copy only in the usual one, where it then stays."""
+    usual = transfer.project
+    manifest = transfer.run.manifest
+    chosen = transfer.destination.projects
+    if named == usual:
         return usual
-    if (key := (manifest.origin, manifest.fingerprint, live)) not in chosen:
-        chosen[key] = usual if _has_copy_in(transfer, usual) and not _has_copy_in(transfer, live) else live
+    key = (manifest.origin, manifest.fingerprint, named)
+    if key not in chosen:
+        chosen[key] = usual if _has_copy_in(transfer, usual) and not _has_copy_in(transfer, named) else named
     if chosen[key] == usual and transfer.context.verb in ("push", "callback"):
         transfer.result.notes += Note.remark(
             "project_kept",
@@ -151,7 +165,8 @@ def retrying(transfer: Transfer) -> Iterator[Iterator[AbstractContextManager[Non
     if transfer.is_attempting:
         yield iter([nullcontext()])
         return
-    result, down = transfer.result, transfer.destination.down
+    result = transfer.result
+    down = transfer.destination.down
 
     def arrived() -> int:
         return max((result.points - work.points for work in transfer.writes), default=0)
@@ -169,7 +184,8 @@ def retrying(transfer: Transfer) -> Iterator[Iterator[AbstractContextManager[Non
 
 
 def wanted(transfer: Transfer, candidates: list[Held] | None = None) -> Wanted:
-    manifest, catalog = transfer.run.manifest, transfer.catalog
+    manifest = transfer.run.manifest
+    catalog = transfer.catalog
     candidates = catalog.candidates(transfer.run) if candidates is None else candidates
     made = [held for held in candidates if catalog.run_id(held)]
     return Wanted(project=transfer.project, fingerprint=manifest.fingerprint, key=manifest.key, candidates=made)
@@ -181,7 +197,8 @@ def _is_likely(transfer: Transfer, held: Held) -> bool:
 
 
 def is_from_its_folder(transfer: Transfer, held: Held) -> bool:
-    ours, theirs = transfer.run.manifest, held.manifest
+    ours = transfer.run.manifest
+    theirs = held.manifest
     origins = (ours.origin, *ours.former_origins, *transfer.run.earlier_origins)
     return theirs is not None and (theirs.origin in origins or ours.origin in theirs.former_origins)
 
@@ -189,7 +206,8 @@ def is_from_its_folder(transfer: Transfer, held: Held) -> bool:
 @contextmanager
 def locked(transfer: Transfer) -> Iterator[None]:
     """Keep other writers from the run, and look up what they have done to it since the listing."""
-    destination, all_of_them = transfer.destination, wanted(transfer)
+    destination = transfer.destination
+    all_of_them = wanted(transfer)
     likely = replace(all_of_them, candidates=[held for held in all_of_them.candidates if _is_likely(transfer, held)])
     destination.check()
     if transfer.options.dry_run:
@@ -204,30 +222,30 @@ def locked(transfer: Transfer) -> Iterator[None]:
 def _matcher(transfer: Transfer, *, by_content: bool) -> Matcher:
     context = transfer.context
     return Matcher(
-        transfer.catalog,
-        transfer.destination.owners,
-        partial(_stored, transfer),
-        context.reload,
-        context.items.by_origin,
-        transfer.options.new,
-        not by_content,
-        transfer.ignored,
-        partial(_have_other_files, transfer) if transfer.kinds else None,
-        partial(_abandoned, transfer),
-        context.verb in ("push", "callback") and isinstance(transfer.exporter, Retracts),
-        transfer.options.takes_every_run,
+        catalog=transfer.catalog,
+        owners=transfer.destination.owners,
+        read=partial(_stored, transfer),
+        load=context.reload,
+        folders=context.items.by_origin,
+        new=transfer.options.new,
+        trust_manifests=not by_content,
+        ignored=transfer.ignored,
+        have_other_files=partial(_have_other_files, transfer) if transfer.kinds else None,
+        read_table=partial(_abandoned, transfer),
+        improves=context.verb in ("push", "callback") and isinstance(transfer.exporter, Retracts),
+        sees_every_folder=transfer.options.takes_every_run,
     )
 
 
 def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
-    """Without `by_content`, a manifest may prove what its run holds, and no history is read."""
+    """Matches the run. Without `by_content`, a manifest may prove what its run holds, and no history is read."""
     matcher = _matcher(transfer, by_content=by_content or transfer.options.reread)
     try:
         match = matcher.match(transfer.run)
     except Exception:
         # Another writer may have removed a candidate since the listing, and then it cannot be read.
         listed = wanted(transfer)
-        if not transfer.destination.look_up(listed) or all(transfer.catalog.get(it.id) for it in listed.candidates):
+        if not transfer.destination.look_up(listed) or all(transfer.catalog.get(held.id) for held in listed.candidates):
             raise
         match = matcher.match(transfer.run)
     if transfer.options.reread and not by_content and match.kind == "diverged" and match.diff.conflicts:
@@ -238,8 +256,9 @@ def find_match(transfer: Transfer, *, by_content: bool = False) -> Match:
     if match.outdated_from is None:
         return match
     assert match.held and match.stored
-    known = [match.stored, *as_runs(_abandoned(transfer, match.held))]
-    before, transfer.run = transfer.run, transfer.run.abandoning(match.outdated_from, known)
+    in_copy = [match.stored, *as_runs(_abandoned(transfer, match.held))]
+    before = transfer.run
+    transfer.run = transfer.run.abandoning(match.outdated_from, in_copy)
     if len(transfer.run.whole.history) == len(before.whole.history):
         raise PermanentError(f"{before.whole.name} differs from its copy at step {match.outdated_from:,}.")
     transfer.result.notes += remark("outdated_attempt", step=match.outdated_from)
@@ -271,15 +290,16 @@ def _abandoned(transfer: Transfer, held: Held) -> Iterable[Attempt]:
 
 
 def _have_other_files(transfer: Transfer, one: SourceRun, other: SourceRun) -> bool:
-    limits, kinds = transfer.exporter.limits, transfer.kinds
+    limits = transfer.exporter.limits
+    kinds = transfer.kinds
     ours, theirs = (
-        source_ledger(it.chosen, contents_of(replace(transfer, run=it), kinds), limits) for it in (one, other)
+        source_ledger(run.chosen, contents_of(replace(transfer, run=run), kinds), limits) for run in (one, other)
     )
     return any(entry.kind in kinds and entry.cause == DIFFERENT for entry in ours.minus(theirs))
 
 
 def find_present_match(transfer: Transfer, *, by_content: bool = False) -> Match:
-    """Under the lock. A copy that was pushed from elsewhere is not among those that `locked` has looked up."""
+    """`find_match` under the lock. It also looks up a copy from elsewhere, which `locked` has not."""
     seen: set[str] = set()
     while True:
         match = find_match(transfer, by_content=by_content)
@@ -294,20 +314,23 @@ def find_present_match(transfer: Transfer, *, by_content: bool = False) -> Match
 
 def _stored(transfer: Transfer, held: Held) -> Run:
     """A held run, with the source's ids in its links. In a dry run it has what the plans so far would have added."""
-    catalog, found = transfer.catalog, Run(name=held.name)
+    catalog = transfer.catalog
+    stored = Run(name=held.name)
     if catalog.run_id(held):
-        found = restore(transfer.exporter.read(held.id), keep_score_points=True)
-        transfer.stored_texts[held.id] = texts_of(found)
-        found = in_ids_of(transfer.run.whole, found)
+        stored = restore(transfer.exporter.read(held.id), keep_score_points=True)
+        transfer.stored_texts[held.id] = texts_of(stored)
+        stored = in_ids_of(transfer.run.whole, stored)
     for task, position in catalog.planned.get(held.id, ()):
-        for source in (transfer.context.reload(task) or [])[position : position + 1]:
-            found = after_write(found, source.chosen, transfer.exporter.limits)
-    return found
+        if source := transfer.context.reload_run(task, position):
+            stored = after_write(stored, source.chosen, transfer.exporter.limits)
+    return stored
 
 
 def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
     """The source run's files and assets of these kinds, and what else it holds."""
-    contents, task, context = run_contents(transfer.run, transfer.context, kinds), transfer.run.task, transfer.context
+    contents = run_contents(transfer.run, transfer.context, kinds)
+    task = transfer.run.task
+    context = transfer.context
     if not task.source or context.verb == "remove":
         return contents
 
@@ -316,13 +339,16 @@ def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
         return moves(kind, context.sources[task.source], transfer.exporter, context.options, task.kinds)
 
     contents.assets = [asset for asset in contents.assets if not (asset.part_of and goes_apart(asset.part_of))]
-    contents.others = [it for it in contents.others if it.fate is Fate.NOT_CHECKED or not goes_apart(it.kind)]
+    contents.others = [
+        entry for entry in contents.others if entry.fate is Fate.NOT_CHECKED or not goes_apart(entry.kind)
+    ]
     return contents
 
 
 def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run: bool = False) -> Held:
     """Apply a plan, under the run's lock, and tell the observer how it goes."""
-    destination, creating = transfer.destination, ExitStack()
+    destination = transfer.destination
+    creating = ExitStack()
     report: Callable[[str, int, int], None] | None = None
     if isinstance(work, Plan) and transfer.writes and work is transfer.writes[-1]:
         report = partial(_report_progress, transfer, work)
@@ -358,8 +384,10 @@ def write(transfer: Transfer, work: Plan | Completion | Removal, *, is_first_run
 
 
 def _report_progress(transfer: Transfer, work: Plan, run_id: str, sent: int, copied: int) -> None:
-    result, total = transfer.result, transfer.writes[0].points
-    result.run_id, result.sent = run_id, total - work.points + sent
+    result = transfer.result
+    total = transfer.writes[0].points
+    result.run_id = run_id
+    result.sent = total - work.points + sent
     if transfer.context.stopping.is_set():
         raise KeyboardInterrupt
     if copied:

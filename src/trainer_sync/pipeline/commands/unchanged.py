@@ -74,7 +74,7 @@ def _has_its_files(held: Held, task: Task, destination: Destination, context: Co
 
 
 def _have_their_contents(task: Task, index: Index, context: Context) -> bool:
-    """The small files of which the source's listing cannot show a change."""
+    """Whether the small files, of which the source's listing cannot show a change, are as indexed."""
     assert task.stamp
     for path, size in task.stamp.unsure_files.items():
         line = index.get(("files", path, None, 0))
@@ -88,7 +88,7 @@ def _have_their_contents(task: Task, index: Index, context: Context) -> bool:
 
 
 def is_chosen(manifest: Manifest, options: Options) -> bool:
-    """By `--status` and `--since`."""
+    """Whether `--status` and `--since` choose the run, going by its copy's manifest."""
     assert manifest.stamp
     if options.status and manifest.status not in options.statuses:
         return False
@@ -101,7 +101,7 @@ def _stamped(held: Held) -> tuple[Manifest, Stamp]:
 
 
 def claim(task: Task, held: Held, destination: Destination) -> None:
-    """No other run of the command may take the copy."""
+    """Makes the task the copy's owner, so that no other run of the command takes it."""
     destination.owners[held.id] = Owner(task, 0, _stamped(held)[0])
 
 

@@ -188,10 +188,7 @@ def _decide(
     if line and ours.sha256 == line.sha256 and not _is_in_doubt(line, copy):
         return _Decision.HELD, ours
     if not isinstance(copy.exporter, Downloads):
-        if ours.size == copy.files[asset.name]:
-            return _Decision.HELD, None
-        has_grown = asset.is_own_file and ours.size > copy.files[asset.name]
-        return _Decision.SEND if has_grown else _Decision.BOTH_CHANGED, None
+        return _by_size(asset, ours.size, copy.files[asset.name]), None
     try:
         theirs = copy.fetch(asset if line else copy.file(asset.name), scratch[1].empty())
     except Exception as error:
@@ -200,6 +197,14 @@ def _decide(
         return _Decision.SEND if is_gone else _Decision.BOTH_CHANGED, None
 
     return _by_content(asset, line, match, ours, theirs)
+
+
+def _by_size(asset: Asset, source_size: int, copy_size: int) -> _Decision:
+    """For a destination that cannot give files back."""
+    if source_size == copy_size:
+        return _Decision.HELD
+    has_grown = asset.is_own_file and source_size > copy_size
+    return _Decision.SEND if has_grown else _Decision.BOTH_CHANGED
 
 
 def _by_content(

@@ -43,6 +43,12 @@ def _masked(path: str, value: Any) -> Any:
     return mask_traced(value)
 
 
+def _masked_once(path: str, value: Any, cache: dict[str, Any]) -> Any:
+    if path not in cache:
+        cache[path] = _masked(path, value)
+    return cache[path]
+
+
 def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) -> Difference:
     """`masked` is filled with the fields that had to be searched for secrets, for next time. With None, none is."""
     ours = entity.values
@@ -53,9 +59,7 @@ def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) 
     for path, clear in ours.items():
         # A copy that `--no-mask` has made keeps its secret.
         is_held = path in theirs and _is_same(clear, theirs[path])
-        value = clear
-        if masked is not None and not is_held:
-            value = masked[path] = masked[path] if path in masked else _masked(path, clear)
+        value = clear if is_held or masked is None else _masked_once(path, clear, masked)
         if value is not clear and not _is_same(value, clear):
             difference.masked.append(path)
         if is_held or (path in theirs and _is_same(value, theirs[path])):

@@ -27,7 +27,8 @@ def with_links(work: Plan, source: Run, linking: Linking, limits: Limits) -> Pla
     if not chains:
         return work
     present = present_ids(chains)
-    run, awaited = relinked(work.run, present), set[str]()
+    run = relinked(work.run, present)
+    awaited = set[str]()
     if not limits.changes_params:
         unknown = {id for id in linking.named if id not in linking.settled and present[id] == id}
         run, awaited = _without_params_naming(run, unknown)
@@ -42,7 +43,8 @@ def with_links(work: Plan, source: Run, linking: Linking, limits: Limits) -> Pla
 
 def _chains(before: tuple[Chain, ...], source: Run, linking: Linking) -> tuple[Chain, ...]:
     """A source that is itself a copy hands on the earlier ids, so that its original still finds its links."""
-    inherited = {id: chain for chain in (source.manifest.links if source.manifest else ()) for id in chain}
+    source_chains = source.manifest.links if source.manifest else ()
+    inherited = {id: chain for chain in source_chains for id in chain}
     chains = list(before)
     for id in sorted(set(linking.named) - present_ids(before).keys()):
         earlier = [other for other in dict.fromkeys(inherited.get(id, ())) if other != id]
@@ -56,7 +58,8 @@ def _chains(before: tuple[Chain, ...], source: Run, linking: Linking) -> tuple[C
 
 def _without_params_naming(run: Run, unknown: set[str]) -> tuple[Run, set[str]]:
     """A param can be written only once, so it waits until the ids in it are known."""
-    params, awaited = {}, set()
+    params = {}
+    awaited = set()
     for name, value in run.params.items():
         if ids := unknown & ids_in(value):
             awaited |= ids
@@ -69,7 +72,8 @@ def _outdated(source: Run, stored_texts: Mapping[Place, str], present: Mapping[s
     """The copy's texts that are the source's but for an id which no longer holds, as they should be."""
     outdated = {}
     for place, text in texts_of(source).items():
-        held, goal = stored_texts.get(place, ""), with_ids(text, present)
+        held = stored_texts.get(place, "")
+        goal = with_ids(text, present)
         if held != goal and with_ids(held, present) == goal:
             outdated[place] = goal
     return outdated
