@@ -302,7 +302,10 @@ BROKEN = {
     "nothing is provisional": [(revision, "_is_provisional", lambda *_: False)],
     "rounded values stay": [(revision, "_first_inexact_step", lambda _: None)],
     "abandoned points are not kept": [(push, "table_to_send", lambda *_: None)],
-    "an old copy is never retired": [(push, "_pending_old_copies", lambda _: []), (renew, "set_aside", lambda *_: None)],
+    "an old copy is never retired": [
+        (push, "_pending_old_copies", lambda _: []),
+        (renew, "set_aside", lambda *_: None),
+    ],
     "folders are never joined": [(FolderJoiner, "join", lambda _, tasks: tasks)],
 }
 

@@ -293,7 +293,7 @@ BROKEN = {
     "a writer takes no lock": [(Client, "lock", lambda *_: contextlib.nullcontext())],
     "a writer does not look again": [(Client, "lookup", lambda _, wanted: wanted.candidates)],
     "a dry run forgets its plans": [
-        (catalog.Catalog, "add_planned", lambda _, held, *rest: held or match.Held("x", "x", None))
+        (catalog.Catalog, "add_planned", lambda _, held, *rest: held or catalog.Held("x", "x", None))
     ],
     "anything may be removed": [(remove.RemovalCheck, "forbids_removal", lambda *_, force: False)],
     "epochs are sent again": [(trainer_sync.History, "first_epochs", lambda it: it.series[it.epoch_key].rows >= 0)],

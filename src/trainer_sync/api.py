@@ -76,8 +76,8 @@ def execute(
             report = batch.report(batch.transfer(partial(run_on_cluster, batch, options.scheduler)))
         else:
             report = batch.report(batch.transfer(batch.run))
-    if not (report.runs or report.entities or report.interrupted or batch.passed_over.is_quiet(options)):
-        raise UsageError(batch.passed_over.why(options))
+    if not (report.runs or report.entities or report.interrupted or batch.no_match_hint.is_quiet(options)):
+        raise UsageError(batch.no_match_hint.why(options))
     return report
 
 
@@ -237,7 +237,7 @@ def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
             if loaded.error:
                 yield Found(loaded.task.item, loaded.error)
     if nothing:
-        raise UsageError(batch.passed_over.why(batch.context.options))
+        raise UsageError(batch.no_match_hint.why(batch.context.options))
 
 
 def _readable(source: Sources, given: Mapping[str, Any]) -> Iterator[tuple[Item, Run]]:

@@ -15,13 +15,12 @@ from ..model import Entry, Fate, Report, Verdict
 from ..pipeline.assemble import SourceRun
 from ..pipeline.assemble.filters import conditions
 from ..pipeline.commands.curves_first import CurvesFirst
-from ..pipeline.commands.deleted import name_deleted_runs
 from ..pipeline.commands.destination import Destination
 from ..pipeline.commands.load import Context, Loaded, SourceItems, load
+from ..pipeline.commands.mirror import find_renamed_projects, name_deleted_runs
 from ..pipeline.commands.push import close_abandoned, push
-from ..pipeline.commands.renamed_projects import find_renamed_projects
+from ..pipeline.commands.stamps import claim, is_chosen, unchanged_copy, unchanged_result
 from ..pipeline.commands.transfer import Transfer
-from ..pipeline.commands.unchanged import claim, is_chosen, unchanged_copy, unchanged_result
 from ..pipeline.discover import Task, discover
 from ..pipeline.discover.locations import Location
 from ..pipeline.join.folders import FolderJoiner
@@ -30,13 +29,13 @@ from ..pipeline.read.links import links_as_written
 from ..pipeline.read.stamps import command_stamp, stamped
 from ..pipeline.report import Result
 from ..pipeline.report.entries import absent
-from ..pipeline.report.passed_over import PassedOver
+from ..pipeline.report.no_match_hint import NoMatchHint
 from ..pipeline.report.verdicts import verdict
 from ..toolkit.waiting import raise_if_stopped
 from .entities import Entities
-from .fragment_hint import FragmentHint
+from .fragment_hint import FragmentHint, mention_fragment_copies
 from .pool import load_in_pool, worker_count
-from .stores import copies_inside, written_folders
+from .self_sync_guard import copies_inside, written_folders
 from .threads import Writers
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ class Batch:
         self.locations = locations
         self.context = context
         self.interrupted = False
-        self.passed_over = PassedOver(conditions(context.options))
+        self.no_match_hint = NoMatchHint(conditions(context.options))
         self._hint = FragmentHint(context.sources)
         self._logs = LogJoiner(context.sources, context.options)
         self._folders = FolderJoiner(context.sources, context.options)
@@ -147,7 +146,7 @@ class Batch:
         with closing(items):
             for loaded in items:
                 for run in loaded.passed_over:
-                    self.passed_over.add(run.whole, loaded.task.item.label, run.position)
+                    self.no_match_hint.add(run.whole, loaded.task.item.label, run.position)
                 self.count_unchosen(loaded)
                 if not options.join and self.context.verb in ("push", "verify"):
                     self._hint.add(loaded)
@@ -183,7 +182,7 @@ class Batch:
         if manifest.stamp and manifest.stamp.may_be_fragment:
             self._hint.add_unread(partial(load, loaded.task, self.context.sources, options))
         if not is_chosen(manifest, options):
-            self.passed_over.add_unread(manifest, loaded.task.item.label)
+            self.no_match_hint.add_unread(manifest, loaded.task.item.label)
             return [[] for _ in self.destinations]
         rows = []
         for destination, held in zip(self.destinations, loaded.unchanged, strict=True):
@@ -358,8 +357,6 @@ class Batch:
         else:
             self._curves_first.carry_out(push, transfer)
         if self.context.options.join:
-            from ..pipeline.commands.fragment_copies import mention_fragment_copies
-
             mention_fragment_copies(transfer)
         if is_last and self.context.verb not in ("verify", "remove"):
             close_abandoned(transfer)
@@ -403,7 +400,7 @@ class Batch:
         exporters = [destination.exporter for destination in self.destinations]
         gives_verdicts = self._gives_verdicts and not self.interrupted
         entities = self.entities.reports()
-        is_quiet = not results and self.passed_over.is_quiet(self.context.options)
+        is_quiet = not results and self.no_match_hint.is_quiet(self.context.options)
         return Report(
             entities=entities,
             trainer_sync=__version__,

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from ..contract import Exporter, Follows, Grows
 from ..errors import TrainerSyncError
-from ..pipeline.commands.cursor import Cursor
-from ..pipeline.commands.follow import restore_digest, send_increment
+from ..pipeline.commands.follow import Cursor, restore_digest, send_increment
 from ..pipeline.commands.load import Context
 from ..pipeline.commands.transfer import Transfer
 from ..pipeline.discover import Task

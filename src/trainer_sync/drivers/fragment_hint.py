@@ -1,17 +1,20 @@
-"""Without `--join`: says which runs it would make one, from a summary of each that is made as it is loaded."""
+"""Notes about `--join`: without it, which runs it would make one; with it, which earlier copies are left over."""
 
 from collections.abc import Callable, Sequence
 
-from ..model import Note, counted, listed
+from ..model import Note, counted, listed, quoted
 from ..pipeline.assemble.jobs import Fragment, Job, has_ended, jobs_among
 from ..pipeline.assemble.resume_points import begins_afresh
 from ..pipeline.commands.load import Loaded
+from ..pipeline.commands.transfer import Transfer
 from ..pipeline.discover.locations import Sources
 from ..pipeline.join.fragments import may_be_fragment, summarised
 from ..pipeline.report import Result
 
 
 class FragmentHint:
+    """Says which runs `--join` would make one, from a summary of each that is made as it is loaded."""
+
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._fragments: dict[str, Fragment] = {}
@@ -62,3 +65,29 @@ def _notes(later: list[str], first: Result) -> list[Note]:
     return Note.remark(
         "could_join", f"the job was resumed, and has {fragments}. --join makes one run of them", len(later)
     )
+
+
+def mention_fragment_copies(transfer: Transfer) -> None:
+    """Under `--join`, names the copies that a push without it made of later fragments. Only `remove` takes them."""
+    from ..pipeline.assemble.fragments import FRAGMENTS_TAG
+
+    task = transfer.run.task
+    if not (transfer.options.join and task.earlier and FRAGMENTS_TAG in transfer.run.whole.tags):
+        return
+    copies = {
+        held.id: held.name
+        for origin in task.parts
+        for held in transfer.catalog.with_origin(origin)
+        if held.id != transfer.result.run_id
+    }
+    if not copies:
+        return
+    later = [*(earlier.task.item for earlier in task.earlier[1:]), task.item]
+    ids = [f"--run {quoted(item.id)}" for item in later if item.id]
+    how = " ".join(ids) if len(ids) == len(later) else "those fragments as its sources"
+    text = (
+        f"{counted(len(copies), 'copy', 'copies')} of its later fragments left over from a push without --join: "
+        f"{listed(name if name == id else f'{name} ({id})' for id, name in copies.items())}. "
+        f"`trainer-sync remove` takes them, without --join and with {how}"
+    )
+    transfer.result.notes += Note.warning("fragment_copies", text, len(copies))

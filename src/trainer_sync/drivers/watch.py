@@ -103,8 +103,8 @@ def _poll(batch: Following) -> list[Result]:
             _push_changed(batch, tasks, versions, tally)
             if not tasks:
                 context.observer.waiting("No runs yet; waiting.")
-            elif batch.passed_over.labels and not tally.results:
-                context.observer.waiting(f"{batch.passed_over.why(context.options)} Waiting.")
+            elif batch.no_match_hint.labels and not tally.results:
+                context.observer.waiting(f"{batch.no_match_hint.why(context.options)} Waiting.")
             if is_last_poll:
                 break
             if not batch.interrupted:

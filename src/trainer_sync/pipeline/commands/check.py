@@ -15,7 +15,7 @@ from ..read.contents import fetch, file_at, read_index
 from ..report import Result
 from ..report.entities import EntityResult
 from ..report.entries import absent
-from .carrying import run_contents
+from .contents import run_contents
 from .load import Context
 
 _CHANGED = "they have changed since they were written"

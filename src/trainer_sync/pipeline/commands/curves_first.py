@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...errors import TemporaryError, TrainerSyncError, explain
 from ...model import INDEX, Note
-from .carrying import may_have_contents
+from .contents import may_have_contents
 from .transfer import Transfer
 
 Command = Callable[[Transfer], None]

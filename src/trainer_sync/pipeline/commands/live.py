@@ -1,25 +1,32 @@
-"""`--live`: the destination may have this training as runs that its own logger wrote."""
+"""`--live`: the destination may have this training as runs that its own logger wrote.
+
+`push` calls `use_live_run`, which waits for such a run, skips the source, adds what the run lacks, or lets the push go
+on to a copy. `verify` calls `live_run_instead` and `minus_live_run`.
+"""
 
 import math
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from ...contract import Completes, Held
 from ...errors import PermanentError, TemporaryError, unless_temporary
-from ...model import Entry, Fate, Note, Run, counted, listed
+from ...model import Asset, Entry, Fate, Identity, Note, Run, Text, counted, listed, sha256
 from ...model.ledger import DIFFERENT
 from ..assemble.event_runs import is_trainers_events
-from ..match.live import Live, compare_live, quiet_from_ms
+from ..discover import Task
+from ..match.live import Live, compare_live, fits_as_well, has_other_arguments, quiet_from_ms
 from ..match.live_search import LiveRuns, LiveSearch, shortlist
 from ..match.params import compare_params
 from ..notes import from_plugin
 from ..plan import Completion
 from ..plan.live import count_values, plan_completion, source_only, without_final_values
-from .live_contents import _missing_contents
-from .live_rivals import _rival_for
+from ..read.copy import CopyContents
 from .transfer import (
     Transfer,
     contents_of,
@@ -444,3 +451,72 @@ def minus_live_run(transfer: Transfer, live: Live) -> list[Entry]:
     entries += [Entry("params", param, cause, fate=Fate.NOT_CHOSEN) for param in (*missing, *different)]
     cause = "a live run's labels, times and last digits are not compared"
     return [*entries, Entry("live runs", name, cause, fate=Fate.NOT_CHECKED)]
+
+
+# Text and media that a live run lacks
+
+
+def _hash(asset: Asset) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        return sha256(asset.fetch(Path(folder)))
+
+
+def _has_asset(held: dict[Identity, Asset], asset: Asset) -> bool:
+    return asset.identity in held and _hash(held[asset.identity]) == _hash(asset)
+
+
+def _has_text(held: dict[Identity, Asset], text: Text) -> bool:
+    """TensorBoard's callback logs a string as text."""
+    theirs = held.get(("text", text.name, text.step, 0))
+    return theirs is not None and _hash(theirs) == sha256(str(text.value).encode(errors="replace"))
+
+
+def _missing_contents(transfer: Transfer, live: Live) -> list[Entry]:
+    """The text and media that a copy would get and the live run lacks. What cannot be compared counts too."""
+    assets = contents_of(transfer, transfer.kinds).assets
+    texts = [text for text in transfer.run.chosen.texts if text not in live.run.texts]
+    if not (assets or texts):
+        return []
+    try:
+        held = CopyContents(transfer.exporter, live.held.id).native
+        assets = [asset for asset in assets if not _has_asset(held, asset)]
+        texts = [text for text in texts if not _has_text(held, text)]
+    except Exception as error:
+        unless_temporary(error, transfer.exporter.location)
+    cause = f"the live run {live.held.name} lacks them"
+    counts = Counter(text.name for text in texts)
+    return [asset.entry(cause) for asset in assets] + [Entry("texts", name, cause, n) for name, n in counts.items()]
+
+
+# Other jobs that fit a live run
+
+
+def _jobs(transfer: Transfer, task: Task) -> list[Run]:
+    """The task's runs, other than a tracker's, which have no live runs."""
+    return [run.whole for run in transfer.context.reload(task) or () if not run.whole.id]
+
+
+def _arguments(transfer: Transfer, origin: str, task: Task) -> list[Run]:
+    """The task's jobs with only their arguments. They are cached, or each job of a sweep would read all others."""
+    by_origin = transfer.destination.live_memory.arguments
+    if origin not in by_origin or by_origin[origin][0] != task.item.version:
+        jobs = _jobs(transfer, task)
+        by_origin[origin] = (
+            task.item.version,
+            [Run(name="", arguments=job.arguments, params=job.params) for job in jobs],
+        )
+    return by_origin[origin][1]
+
+
+def _rival_for(transfer: Transfer, live: Live, *, needs_proof: bool) -> str | None:
+    """The label of another job among the sources that fits the live run too, even one that is still to come."""
+    source = transfer.run
+    limits = transfer.exporter.limits
+    for origin, task in transfer.context.items.by_origin.items():
+        if task.item.origin == source.task.item.origin or task.item.id:  # a tracker's runs have ids
+            continue
+        if all(has_other_arguments(job, live.run) for job in _arguments(transfer, origin, task)):
+            continue
+        if any(fits_as_well(job, source.whole, live, limits, needs_proof=needs_proof) for job in _jobs(transfer, task)):
+            return task.item.label
+    return None

@@ -14,7 +14,7 @@ from ..assemble import SourceRun
 from ..assemble.keys import refuse_trainer_keys
 from ..plan import Plan
 from ..plan.points import count_points
-from .carrying import may_have_contents
+from .contents import may_have_contents
 from .destination import Destination, GroupWrite
 from .live import live_candidates, use_live_run
 from .push import is_empty, plan_write

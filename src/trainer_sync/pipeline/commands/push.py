@@ -15,16 +15,15 @@ from ..plan.fitting import own_files
 from ..plan.labels import changed_labels
 from ..plan.links import Linking, with_links
 from ..plan.points import count_points
-from ..plan.relabelling import plan_closing
-from ..plan.renaming import with_its_name
+from ..plan.relabelling import plan_closing, with_its_name
 from ..read.copy import CopyContents
 from ..read.links import links_as_written
 from ..report import Result
 from ..report.entries import left_behind
 from .abandoned import can_keep_table, table_to_send
 from .live import mention_live_run, use_live_run
-from .recorded_logs import read_recorded_logs
-from .stamping import with_stamp
+from .source_memory import read_as_remembered
+from .stamps import with_stamp
 from .transfer import (
     Transfer,
     contents_of,
@@ -47,7 +46,7 @@ def push(transfer: Transfer) -> None:
         if group_write.held:
             _report(transfer, group_write.plan, group_write.held)
             return
-    read_recorded_logs(transfer)
+    read_as_remembered(transfer)
     run = transfer.run
     result = transfer.result
     if is_empty(transfer):

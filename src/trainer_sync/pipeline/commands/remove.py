@@ -12,6 +12,7 @@ from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Asset, Entry, Fate, Manifes
 from ...model.ledger import DIFFERENT, SAME_FILE
 from ...model.run import EARLIER_PARAM_TAG, FORK_TAGS
 from ...model.written import Written
+from ..discover import Task
 from ..ledger import Ledger
 from ..ledger.sides import copy_ledger, may_be_retimed, other_entries, recognise_unindexed, source_ledger
 from ..match import Match
@@ -21,10 +22,10 @@ from ..plan import Removal
 from ..plan.labels import DESCRIPTION, NAME, PARENT, SUPERSEDED, is_derived, was_written
 from ..read.contents import file_at
 from ..read.copy import CopyContents
-from ..read.scratch import two_scratch_folders
+from ..read.joined import set_apart
+from ..read.scratch import Scratch, two_scratch_folders
 from ..report.entries import copy_only_notes
-from .displaced import _forget_displaced
-from .recorded_logs import read_recorded_logs
+from .source_memory import read_as_remembered
 from .transfer import (
     Transfer,
     contents_of,
@@ -63,7 +64,7 @@ class RemovalCheck:
 
 def remove(transfer: Transfer) -> None:
     """Remove our copies of one run. Other key options, or two machines, may have made several."""
-    read_recorded_logs(transfer)
+    read_as_remembered(transfer)
     result = transfer.result
     # Remarks on how the run was read would bury the list of what goes.
     result.notes = [note for note in result.notes if note.level == "warning" and note.kind != "not_carried"]
@@ -292,3 +293,30 @@ def delete(transfer: Transfer, check: RemovalCheck) -> None:
         "would_remove" if is_dry_run else "removed", name=held.name, id=held.id, where=where
     )
     transfer.result.notes += copy_only_notes(check.copy_only, is_removed=True)
+
+
+def _forget_displaced(copy: Ledger, source: Ledger, task: Task) -> None:
+    """Takes out of the copy's ledger what the source has, by content, under an earlier attempt's name.
+
+    A copy may have that attempt's file under its plain name, which the source now gives to a later attempt's.
+    """
+    if not task.earlier:
+        return
+    with two_scratch_folders() as scratch:
+        for identity, asset in list(copy.assets.items()):
+            for number in range(1, len(task.earlier) + 1):
+                other = source.assets.get(set_apart(asset, number).identity)
+                with suppress(Exception):  # it then counts as something that the source lacks
+                    if other and _is_in_source(asset, copy, other, source, scratch):
+                        del copy.assets[identity]
+                        break
+
+
+def _is_in_source(asset: Asset, copy: Ledger, other: Asset, source: Ledger, scratch: tuple[Scratch, Scratch]) -> bool:
+    ours = copy.fetch(asset, scratch[0].empty())
+    if not (ours.is_as_written and asset.details.items() <= other.details.items()):
+        return False
+    theirs = source.fetch(other, scratch[1].empty())
+    # Not even --force may delete a file that is the source's too, so that one has to stay in the ledger.
+    is_shared = ours.file and theirs.file and ours.file.resolve() == theirs.file.resolve()
+    return not is_shared and goes_on(asset, ours, theirs)

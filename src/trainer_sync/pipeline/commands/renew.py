@@ -9,15 +9,15 @@ import numpy as np
 
 from ...contract import Held, Removes
 from ...model import History, Run
-from ...model.run import EARLIER_PARAM_TAG, TIMES_TAG
+from ...model.run import EARLIER_PARAM_TAG, FORK_TAGS, TIMES_TAG
 from ..assemble.identity import baseline_rows
 from ..match import Match
 from ..notes import remark, warning
 from ..plan import params
+from ..plan.labels import is_derived, was_written
 from ..plan.relabelling import plan_setting_aside, plan_superseding
 from .abandoned import can_keep_table, table_of
-from .inherit import inherit
-from .remove import RemovalCheck, check_removal, delete, is_a_source
+from .remove import RemovalCheck, check_removal, delete, is_a_source, is_given
 from .transfer import Transfer, match_superseded, superseded_copies, write
 
 
@@ -125,3 +125,32 @@ def retire(transfer: Transfer, old: Held, fresh: Held) -> None:
         return
     result.notes += warning("superseded_has_more", names=list(dict.fromkeys(entry.kind for entry in check.copy_only)))
     result.notes += remark("superseded_stays", name=_supersede(transfer, match, fresh).name, id=old.id)
+
+
+def inherit(transfer: Transfer, old: Held, old_contents: RemovalCheck) -> None:
+    """Gives a fresh copy the old one's kinds of assets, its tags from `--tag`, its earlier params and its fork tags."""
+    run = transfer.run
+    manifest = old.manifest
+    assert manifest
+    kinds = {asset.kind for asset in old_contents.ledger.assets.values() if not asset.is_own_file}
+    if run.keys.step_key and (
+        stepped := [asset for asset in old_contents.ledger.assets.values() if asset.step is not None]
+    ):
+        old_contents.entries += [asset.entry("--step-key moves only curves") for asset in stepped]
+        kinds -= {asset.kind for asset in stepped}
+    transfer.kinds |= kinds
+    tags = {
+        name: value
+        for name, value in old_contents.ledger.run.tags.items()
+        if is_given(name, run.whole, manifest)
+        and was_written(manifest, name, value)
+        and not (is_derived(name, run.whole) or name in transfer.options.tags)
+    }
+    transfer.given_tags |= tags.keys()
+    tags |= {
+        name: value
+        for name, value in old_contents.ledger.run.tags.items()
+        if name.startswith((EARLIER_PARAM_TAG, *FORK_TAGS))
+    }
+    if tags:
+        transfer.add_tags(tags)

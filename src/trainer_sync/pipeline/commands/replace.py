@@ -16,10 +16,10 @@ from ..plan.labels import PARENT, was_written
 from ..plan.relabelling import plan_nesting
 from ..read import restore
 from .abandoned import can_keep_table, table_of
-from .inherit import inherit
 from .push import push, push_group, relabel
-from .recorded_logs import read_recorded_logs
 from .remove import RemovalCheck, check_removal, copies, delete, is_a_source, keep, refuse_without_ability
+from .renew import inherit
+from .source_memory import read_as_remembered
 from .transfer import Transfer, locked, record_match, retrying
 
 _CURVES = ("points", "scores", OWN_FILES[ABANDONED])
@@ -34,7 +34,7 @@ class _OldCopy(NamedTuple):
 
 def replace(transfer: Transfer) -> None:
     refuse_without_ability(transfer)
-    read_recorded_logs(transfer)
+    read_as_remembered(transfer)
     push_group(transfer)
     children = _replace(transfer, may_nest=True)
     if children and transfer.held:

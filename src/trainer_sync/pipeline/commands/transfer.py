@@ -28,7 +28,7 @@ from ..read.copy import CopyContents
 from ..read.links import Place, in_ids_of, texts_of
 from ..report import Result
 from ..retry import attempts, retry
-from .carrying import run_contents
+from .contents import run_contents
 from .destination import Destination
 from .entities import moves
 from .load import Context
@@ -65,7 +65,7 @@ class Transfer:
     """Of each held run that has been read, with the destination's ids in them."""
     may_be_fragment: bool = False
     is_attempting: bool = False
-    has_read_recorded_logs: bool = False
+    is_read_as_remembered: bool = False
     is_table_refused: bool = False
     """The copy cannot keep abandoned points, so none may be taken back in place."""
 

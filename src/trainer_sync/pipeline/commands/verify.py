@@ -27,12 +27,12 @@ from ..report.entries import differences
 from ..report.verdicts import is_carried, is_failure
 from .live import live_run_instead, minus_live_run
 from .push import is_empty
-from .recorded_logs import read_recorded_logs
+from .source_memory import read_as_remembered
 from .transfer import Transfer, contents_of, find_match, record_match, retrying, wanted
 
 
 def verify(transfer: Transfer) -> None:
-    read_recorded_logs(transfer)
+    read_as_remembered(transfer)
     run = transfer.run
     result = transfer.result
     options = transfer.options

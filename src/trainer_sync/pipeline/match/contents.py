@@ -12,8 +12,8 @@ from ..read import parse_texts
 from ..read.contents import Fetched, fetch
 from ..read.copy import CopyContents
 from ..read.scratch import Scratch, two_scratch_folders
-from . import Match
 from .forms import goes_on, is_masked_form, is_original_of
+from .matcher import Match
 
 _MOST_PENDING = 8
 SMALL_FILE_BYTES = 2**20

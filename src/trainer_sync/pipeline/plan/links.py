@@ -8,8 +8,8 @@ from ...contract import Limits
 from ...model import Run
 from ..notes import remark, warning
 from ..read.links import PARAM, Chain, Place, ids_in, present_ids, relinked, texts_of, with_ids, with_texts
-from . import Plan
 from .fitting import fitted_run
+from .write import Plan
 
 
 class Linking(NamedTuple):

@@ -1,15 +1,17 @@
-"""Writes that change only what a copy is called, or what its manifest says of it."""
+"""Plans that change only what a copy is called, or what its manifest says of it."""
 
 from dataclasses import replace
 
-from ...contract import Held
+from ...contract import Held, Limits
 from ...model import Manifest, Run
 from ...model.manifest import VERSION
-from ...model.run import STATUS_TAG, SUPERSEDED_TAG
+from ...model.run import EARLIER_PARAM_TAG, STATUS_TAG, SUPERSEDED_TAG
 from ...model.written import Written
 from ..match import Match
-from . import Plan, labels
+from ..notes import remark
+from . import labels
 from .manifest import former_origins
+from .write import Plan
 
 
 def plan_closing(held: Held, before: Manifest, project: str | None) -> Plan:
@@ -65,3 +67,29 @@ def _relabelling(held: Held, before: Manifest, run: Run, written: dict[str, str]
     manifest = before.but(version=VERSION, writing=True, history=None if unconfirmed else before.history)
     remembered = Written(before.written_labels).updated(written)
     return Plan("unchanged", held, run, manifest, when_written={"written_labels": remembered})
+
+
+def with_its_name(work: Plan, match: Match, limits: Limits, *, can_rename: bool) -> Plan:
+    """The copy takes the new name of a run that was renamed in its tracker, unless somebody has named the copy.
+
+    This is for a run whose name is its tracker's, and not a folder's or that of `--name`.
+    """
+    held = work.held
+    name = work.run.name[: limits.max_run_name_length]
+    if held is None:
+        return replace(work, manifest=work.manifest.but(has_source_name=True))
+    before = held.manifest
+    if before is None or match.kind not in ("same", "behind") or not match.is_followed:
+        return work
+    if labels.was_written(before, labels.NAME, name):
+        return replace(work, manifest=work.manifest.but(has_source_name=True))
+    # After a kill, the copy may have the new name and the old manifest.
+    is_ours = held.name == name or labels.was_written(before, labels.NAME, held.name)
+    if not (can_rename and before.has_source_name and is_ours):
+        return work
+    written = Written(work.when_written["written_labels"]).updated({labels.NAME: name})
+    work = replace(work, writes=True, when_written=work.when_written | {"written_labels": written})
+    if held.name == name:
+        return work
+    run = work.run.but(tags=work.run.tags | {f"{EARLIER_PARAM_TAG}name": held.name})
+    return replace(work, run=run, new_name=name, notes=work.notes + remark("run_renamed", old=held.name))

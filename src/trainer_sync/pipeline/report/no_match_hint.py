@@ -11,7 +11,7 @@ from ..assemble.filters import Condition, last_activity_ms, params_and_tags
 
 
 @dataclass
-class PassedOver:
+class NoMatchHint:
     """What the runs that were not chosen have, to tell a mistyped key from a condition that no run meets."""
 
     wanted: list[Condition]
