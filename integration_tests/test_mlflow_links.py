@@ -5,7 +5,7 @@ import pytest
 
 import trainer_sync
 from integration_tests.mlflow_stores import client_of, is_everything, pushed
-from trainer_sync.drivers import entities
+from trainer_sync.drivers import relinking
 
 pytestmark = [
     pytest.mark.skipif(mlflow.__version__.startswith("2."), reason="MLflow 2 has no logged models"),
@@ -63,7 +63,7 @@ def test_links_get_the_servers_ids_also_after_a_kill_and_hold_on_the_way_onward(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(entities, "relink", killed)
+        patch.setattr(relinking, "relink", killed)
         assert trainer_sync.api.execute(old, server, {}, "push").interrupted
     assert trainer_sync.verify(old, server).verdicts[0].missing == {"params": 2, "links": 3}
 

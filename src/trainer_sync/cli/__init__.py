@@ -11,6 +11,14 @@ import gc
 import io
 import os
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typer.models import CommandInfo
+
+
+def _name_of(command: "CommandInfo") -> str:
+    return command.name or getattr(command.callback, "__name__", "")
 
 
 def main() -> None:
@@ -26,6 +34,9 @@ def main() -> None:
     from .commands import app
     from .signals import ending_on_signals
 
+    # Typer would build the options of every command, although only one is run.
+    named = [command for command in app.registered_commands if _name_of(command) in sys.argv[1:2]]
+    app.registered_commands = named or app.registered_commands
     with ending_on_signals():
         # On Windows, Click would replace a glob such as `--match run*` with the files that it matches.
         app(prog_name="trainer-sync", windows_expand_args=False)

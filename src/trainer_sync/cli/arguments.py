@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args, get_origin
 
 from typer import Argument, Context, Option
@@ -75,6 +76,7 @@ NoSettings = Annotated[bool, Option("--no-settings", help="Ignore settings files
 Debug = Annotated[bool, Option("--debug", help="Print the traceback of each error.")]
 
 
+@cache  # most options belong to several commands
 def _parameter(name: str, spelling: str, help: str) -> inspect.Parameter:
     """A field of `Options` as a parameter that Typer understands."""
     flags = [word for word in spelling.split() if word.startswith("--")]

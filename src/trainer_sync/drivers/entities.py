@@ -3,30 +3,23 @@
 import logging
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..contract import HasEntities, HoldsEntities, Scope
 from ..errors import TrainerSyncError
 from ..model import EXPERIMENTS, Entity, EntityReport, Entry, Fate, digest
 from ..pipeline.assemble import SourceRun
+from ..pipeline.commands.contents import chooses_runs, is_same_store, moves
 from ..pipeline.commands.destination import Destination
-from ..pipeline.commands.entities import (
-    Route,
-    absent_projects,
-    chooses_runs,
-    is_same_store,
-    moves,
-    stale_project_links,
-    transfer_entities,
-)
-from ..pipeline.commands.entity_mirror import mirror_kind
 from ..pipeline.commands.load import Context
 from ..pipeline.discover import Task
 from ..pipeline.read.links import ids_in, texts_of
 from ..pipeline.report import Result
-from ..pipeline.report.entities import EntityResult
 from ..pipeline.retry import retry
-from .relinking import relink, verify_links
+
+if TYPE_CHECKING:  # most sources have no entities, so the code that moves them is imported where it is needed
+    from ..pipeline.commands.entities import Route
+    from ..pipeline.report.entities import EntityResult
 
 log = logging.getLogger("trainer_sync")
 
@@ -116,13 +109,16 @@ class Entities:
                 if self._context.options.scheduler and destination.exporter.unshareable:
                     continue  # the command is about to be refused
                 try:
-                    self._make_projects(store, Route(destination, self._context, self._address(store), is_brief=True))
+                    self._make_projects(store, destination)
                 except Exception as error:
                     log.debug("The experiments of %s failed", store.location, exc_info=error)
 
-    def _make_projects(self, store: _Store, route: Route) -> None:
+    def _make_projects(self, store: _Store, destination: Destination) -> None:
+        from ..pipeline.commands.entities import Route, absent_projects, transfer_entities
+
         source = self._source(store.spec)
-        if source and EXPERIMENTS in self._kinds(store, route.destination):
+        if source and EXPERIMENTS in self._kinds(store, destination):
+            route = Route(destination, self._context, self._address(store), is_brief=True)
             first = list[Entity]()
             later = list[Entity]()
             for project in source.entities(EXPERIMENTS, self._scope):
@@ -142,6 +138,9 @@ class Entities:
                 self._after_runs(store, destination, its_runs)
 
     def _after_runs(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> None:
+        from ..pipeline.commands.entities import stale_project_links
+        from .relinking import relink, verify_links
+
         options = self._context.options
         failure = None
         try:
@@ -166,7 +165,9 @@ class Entities:
         elif not options.dry_run:
             relink(route, runs, lambda run: store.tasks[run.source])
 
-    def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> Route:
+    def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> "Route":
+        from ..pipeline.commands.entities import Route
+
         route = Route(destination, self._context, self._address(store))
         route.new_projects = self._absent.get(destination, set())
         source = self._source(store.spec)
@@ -181,11 +182,15 @@ class Entities:
                 route.links.add_failure(old_id, f"the run {run.name}")
         return route
 
-    def _result(self, store: _Store, destination: Destination, kind: str) -> EntityResult:
+    def _result(self, store: _Store, destination: Destination, kind: str) -> "EntityResult":
+        from ..pipeline.report.entities import EntityResult
+
         where = destination.exporter.location
         return self._results.setdefault((store.spec, where, kind), EntityResult(kind, store.location, where))
 
-    def _transfer(self, store: _Store, route: Route, kind: str) -> None:
+    def _transfer(self, store: _Store, route: "Route", kind: str) -> None:
+        from ..pipeline.commands.entity_mirror import mirror_kind
+
         source = self._source(store.spec)
         result = self._result(store, route.destination, kind)
         assert source
@@ -199,7 +204,7 @@ class Entities:
         except TrainerSyncError as error:
             self._fail(route, result, error)
 
-    def _fail(self, route: Route, result: EntityResult, error: TrainerSyncError) -> None:
+    def _fail(self, route: "Route", result: "EntityResult", error: TrainerSyncError) -> None:
         log.debug("The %s of %s failed", result.kind, result.location, exc_info=error)
         result.fail(str(error))
         route.links.is_incomplete = True

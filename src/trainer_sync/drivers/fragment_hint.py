@@ -1,15 +1,17 @@
 """Notes about `--join`: without it, which runs it would make one; with it, which earlier copies are left over."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from ..model import Note, counted, listed, quoted
-from ..pipeline.assemble.jobs import Fragment, Job, has_ended, jobs_among
-from ..pipeline.assemble.resume_points import begins_afresh
 from ..pipeline.commands.load import Loaded
 from ..pipeline.commands.transfer import Transfer
 from ..pipeline.discover.locations import Sources
-from ..pipeline.join.fragments import may_be_fragment, summarised
+from ..pipeline.join.folders import may_be_fragment
 from ..pipeline.report import Result
+
+if TYPE_CHECKING:  # a Trainer's folders are no fragments, so that code is imported where it is needed
+    from ..pipeline.assemble.jobs import Fragment
 
 
 class FragmentHint:
@@ -32,6 +34,10 @@ class FragmentHint:
         source = self._sources[task.source]
         if not may_be_fragment(task, source):
             return
+        from ..pipeline.assemble.jobs import has_ended
+        from ..pipeline.assemble.resume_points import begins_afresh
+        from ..pipeline.join.fragments import summarised
+
         run = loaded.runs[0].whole
         # Most runs are whole, and going through their params would cost more than all the rest of this.
         if not (has_ended(run, records_endings=source.has_projects) and begins_afresh(run)):
@@ -47,6 +53,10 @@ class FragmentHint:
         if self._has_resumed_run or any(note.kind == "goes_further" for result in results for note in result.notes):
             for load in self._unread:
                 self.add(load())
+        if not self._fragments:
+            return
+        from ..pipeline.assemble.jobs import Job, jobs_among
+
         units = (Job(fragment, [label]) for label, fragment in self._fragments.items())
         jobs = {job.keys[0]: job for job in jobs_among(units) if len(job.keys) > 1}
         for result in results:

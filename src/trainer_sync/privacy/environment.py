@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from .names import is_secret, looks_random
+from .names import has_hint, is_secret, looks_random
 from .search import Span
 
 _SHORTEST = 12
@@ -15,7 +15,9 @@ _SHORTEST = 12
 
 @cache
 def credentials() -> tuple[bytes, ...]:
-    values = [value.strip() for name, value in os.environ.items() if is_secret(name, value, trusts_name=False)]
+    # The cheap tests go first. `PATH` and `PWD` have a hint, and grading them would compile the longest patterns.
+    suspects = {name: value for name, value in os.environ.items() if has_hint(name) and looks_random(value)}
+    values = [value.strip() for name, value in suspects.items() if is_secret(name, value, trusts_name=False)]
     with suppress(OSError, ValueError, RuntimeError, netrc.NetrcParseError):  # where `wandb login` keeps its key
         logins = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts.values()
         values += [password for _, _, password in logins if looks_random(password)]

@@ -77,9 +77,14 @@ class Grade(IntEnum):
     """It can mean nothing else."""
 
 
+def has_hint(name: str) -> bool:
+    """A cheap test, which every credential's name passes."""
+    return bool(re.search(f"{HINT}|pat|[as]k|wandb", name.lower()))
+
+
 @lru_cache(maxsize=4096)
 def grade_of(name: str) -> Grade:
-    if name == "__key__" or not re.search(f"{HINT}|pat|[as]k|wandb", name.lower()):  # the first is WebDataset's
+    if name == "__key__" or not has_hint(name):  # the first is WebDataset's
         return Grade.NONE
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z])(?=\d)", "_", name)
     words = re.sub(r"[\W_]+", "_", spaced).strip("_").lower()

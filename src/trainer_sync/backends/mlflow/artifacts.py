@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from ...storage import Place, place
 from ...toolkit.stamps import stamp_of_folder
@@ -65,6 +64,12 @@ def artifacts_in(owner: Place, uri: str, remote: RemoteArtifacts) -> Artifacts:
     return FolderArtifacts(own) if own.is_dir() and not is_remote(uri) else artifacts_at(uri, remote)
 
 
+def path_of_file_uri(uri: str) -> str:
+    from urllib.request import url2pathname  # it brings a whole HTTP client
+
+    return url2pathname(urlsplit(uri).path)
+
+
 def path_at(uri: str, beside: Path | None = None, depth: int = 0) -> Path | None:
     """The folder on this machine that a location means, or None for one in a cloud or behind a server.
 
@@ -72,7 +77,7 @@ def path_at(uri: str, beside: Path | None = None, depth: int = 0) -> Path | None
     """
     if len(urlsplit(uri).scheme) > 1 and not uri.startswith("file:"):
         return None
-    path = Path(url2pathname(urlsplit(uri).path) if uri.startswith("file:") else uri)
+    path = Path(path_of_file_uri(uri) if uri.startswith("file:") else uri)
     if beside and not path.root:
         return beside / path
     if beside and not path.exists() and (moved := beside.joinpath(*path.parts[-depth:])).exists():

@@ -47,6 +47,7 @@ _PASS_EXPERIMENT_ID = sql.text(
     "GREATEST(:id, nextval(pg_get_serial_sequence('experiments', 'experiment_id')) - 1))"
 )
 _STAGE = sql.select(RUNS.c.lifecycle_stage).where(RUNS.c.run_uuid == sql.bindparam("run_id"))
+_EXPERIMENT_STAGE = sql.select(EXPERIMENTS.c.lifecycle_stage).where(EXPERIMENTS.c.experiment_id == sql.bindparam("id"))
 _WORKSPACES = table("workspaces", "name", "default_artifact_root")
 
 
@@ -55,6 +56,17 @@ def _sqlite_insert(rows: int) -> str:
     """Many rows to a statement, with the run and the key bound once."""
     values = ",".join(f"(?1,?2,?{at},?{at + 1},?{at + 2},?{at + 3})" for at in range(3, 3 + 4 * rows, 4))
     return f"INSERT OR IGNORE INTO metrics {_COLUMNS} VALUES {values}"
+
+
+# Building a statement costs more than running it.
+@cache
+def _insert_into(into: Any) -> Any:
+    return into.insert()
+
+
+@cache
+def _select_by_owner(source: Any) -> Any:
+    return sql.select(source).where(source.c[0] == sql.bindparam("owner"))
 
 
 def _columns(points: Points) -> dict[str, list[Any]]:
@@ -192,10 +204,8 @@ class DatabaseWriter(DirectWriter):
             self._put(connection, EXPERIMENT_TAGS, int(experiment_id), _rows(tags))
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
-        experiment = EXPERIMENTS.c
-        active = (experiment.experiment_id == int(experiment_id)) & (experiment.lifecycle_stage == "active")
         with self._transaction() as connection:
-            if connection.scalar(sql.select(experiment.name).where(active)) is None:
+            if connection.scalar(_EXPERIMENT_STAGE, {"id": int(experiment_id)}) != "active":
                 raise PermanentError(f"The experiment {experiment_id} in {self._where} was deleted meanwhile.")
             is_free = old_id is not None and connection.scalar(_STAGE, {"run_id": old_id}) is None
             run_id = old_id if old_id and is_free else uuid.uuid4().hex
@@ -211,7 +221,7 @@ class DatabaseWriter(DirectWriter):
                 "lifecycle_stage": "active",
                 "source_type": "UNKNOWN",
             } | dict.fromkeys(("source_name", "source_version", "entry_point_name"), "")
-            connection.execute(RUNS.insert(), row)
+            connection.execute(_insert_into(RUNS), row)
             self._put(connection, TAGS, run_id, _rows(tags | {NAME: name}))
         self._newest = run_id
         self._created(experiment_id, run_id, tags)
@@ -229,10 +239,10 @@ class DatabaseWriter(DirectWriter):
         if not rows:
             return
         column = into.c[0]
-        held = {row["key"]: row for row in connection.execute(sql.select(into).where(column == owner)).mappings()}
+        held = {row["key"]: row for row in connection.execute(_select_by_owner(into), {"owner": owner}).mappings()}
         if new := [{column.name: owner, "key": key} | row for key, row in rows.items() if key not in held]:
             try:
-                connection.execute(into.insert(), new)
+                connection.execute(_insert_into(into), new)
             except sql.exc.IntegrityError as error:
                 if connection.dialect.name in ("sqlite", "postgresql") or into is EXPERIMENT_TAGS:
                     raise

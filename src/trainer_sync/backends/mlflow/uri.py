@@ -2,11 +2,10 @@
 
 import os
 import re
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from ...errors import TrainerSyncError, UsageError
 from ...storage import place
+from .artifacts import path_of_file_uri
 from .environment import experiment_id
 from .store import SQLITE_SUFFIXES, Kind, Store
 
@@ -18,7 +17,7 @@ def locate(target: str | None) -> tuple[Kind, str]:
     """The kind of store, and its URI or path."""
     uri = target or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
     if uri.startswith("file:"):
-        uri = url2pathname(urlsplit(uri).path)
+        uri = path_of_file_uri(uri)
     if re.fullmatch(r"[\w.-]{2,}:\d+/?", uri):
         raise UsageError(f"A tracking server's address needs its scheme, as in mlflow:http://{uri}.")
     is_path = "://" not in uri and uri != "databricks" and not uri.startswith("arn:")

@@ -1,7 +1,8 @@
 """Which of a source run's files and assets a command looks at."""
 
-from ...contract import HasAssets
-from ...model import Entry, Fate, Note
+from ...contract import Exporter, HasAssets, HasEntities, HoldsEntities, Source
+from ...model import EXPERIMENTS, Entry, Fate, Note
+from ...options import Options
 from ..assemble import SourceRun
 from ..discover import Task
 from ..read.contents import Contents, source_contents
@@ -65,3 +66,25 @@ def _ahead_of_the_curves(contents: Contents, run: SourceRun, kinds: frozenset[st
     ahead = [entry for entry in left if isinstance(entry.key, int) and entry.key > last]
     text = f"what was logged after step {last:,} is copied once the curves have got that far"
     return Note.remark("media_ahead", text, len(ahead))
+
+
+def chooses_runs(options: Options) -> bool:
+    return bool(options.match or options.run or options.is_choosing)
+
+
+def is_same_store(source: Source, exporter: Exporter) -> bool:
+    return exporter.address.partition("?")[0] == source.address
+
+
+def moves(kind: str, source: Source, exporter: Exporter, options: Options, carried: frozenset[str]) -> bool:
+    """Whether entities of this kind go there as what they are. Otherwise the ledger has them as the source lists them.
+
+    `carried` has the kinds of assets that the options carry from this source.
+    """
+    if not (isinstance(source, HasEntities) and isinstance(exporter, HoldsEntities)):
+        return False
+    if options.watch or "artifacts" not in carried or is_same_store(source, exporter):
+        return False
+    if kind == EXPERIMENTS and (options.project or chooses_runs(options)):
+        return False
+    return kind in source.entity_kinds() and exporter.holds(kind)

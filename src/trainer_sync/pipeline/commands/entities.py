@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from ...contract import Exporter, HasEntities, HoldsEntities, Source, Wanted
+from ...contract import HoldsEntities, Wanted
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, explain
 from ...model import EXPERIMENTS, Asset, Entity, Entry, Fate, Mark, digest, listed
 from ...model.ledger import DIFFERENT, LINKS, MISSING
-from ...options import Options
 from ...privacy import scrub
 from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
 from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
@@ -21,33 +20,12 @@ from ..report import Result
 from ..report.entities import EntityResult
 from ..report.verdicts import is_failure
 from ..retry import retry
+from .contents import chooses_runs
 from .destination import Destination
 from .load import Context
 
 _CHUNK = 200
 _LOCK = digest("entities")
-
-
-def chooses_runs(options: Options) -> bool:
-    return bool(options.match or options.run or options.is_choosing)
-
-
-def is_same_store(source: Source, exporter: Exporter) -> bool:
-    return exporter.address.partition("?")[0] == source.address
-
-
-def moves(kind: str, source: Source, exporter: Exporter, options: Options, carried: frozenset[str]) -> bool:
-    """Whether entities of this kind go there as what they are. Otherwise the ledger has them as the source lists them.
-
-    `carried` has the kinds of assets that the options carry from this source.
-    """
-    if not (isinstance(source, HasEntities) and isinstance(exporter, HoldsEntities)):
-        return False
-    if options.watch or "artifacts" not in carried or is_same_store(source, exporter):
-        return False
-    if kind == EXPERIMENTS and (options.project or chooses_runs(options)):
-        return False
-    return kind in source.entity_kinds() and exporter.holds(kind)
 
 
 @dataclass

@@ -16,7 +16,6 @@ from ...toolkit.waiting import waiting
 from ..apply import TableRefused, apply
 from ..assemble import SourceRun
 from ..discover import Task
-from ..ledger.sides import source_ledger
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
 from ..notes import from_plugin, remark, warning
@@ -28,9 +27,8 @@ from ..read.copy import CopyContents
 from ..read.links import Place, in_ids_of, texts_of
 from ..report import Result
 from ..retry import attempts, retry
-from .contents import run_contents
+from .contents import moves, run_contents
 from .destination import Destination
-from .entities import moves
 from .load import Context
 
 
@@ -290,6 +288,8 @@ def _abandoned(transfer: Transfer, held: Held) -> Iterable[Attempt]:
 
 
 def _have_other_files(transfer: Transfer, one: SourceRun, other: SourceRun) -> bool:
+    from ..ledger.sides import source_ledger
+
     limits = transfer.exporter.limits
     kinds = transfer.kinds
     ours, theirs = (

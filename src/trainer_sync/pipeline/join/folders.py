@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ...contract import Glance, Resumes
+from ...contract import Glance, Logs, Resumes, Source
 from ...errors import TrainerSyncError
 from ...model import KeyOptions, Manifest, Run
 from ...options import Options
@@ -136,3 +136,8 @@ class FolderJoiner:
 def _with_earlier_folder(heir: Task, parent: Task, step: int) -> Task:
     earlier = (*parent.earlier, Earlier(replace(parent, earlier=()), step))
     return replace(heir.answering_for(parent).changing_with(parent), earlier=earlier)
+
+
+def may_be_fragment(task: Task, source: Source) -> bool:
+    """A Trainer's folder has its whole history, and descends from another by rules of its own."""
+    return not (task.earlier or task.joined or task.taken) and (source.is_tracker or isinstance(source, Logs))

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from ...contract import Item, Logs, Source
+from ...contract import Item, Source
 from ...model import Entry, Fate, Note, Run, listed
 from ...options import Options
 from ..assemble.jobs import Fragment, Job, fragment_of, jobs_among
 from ..discover import Earlier, Task, matches
 from ..discover.locations import Sources
 from ..read import read
+from .folders import may_be_fragment
 
 
 @runtime_checkable
@@ -37,11 +38,6 @@ class _Reading(NamedTuple):
     attempts: list[Item]
     """One for each fragment, if the item is split."""
     doubt: str | None = None
-
-
-def may_be_fragment(task: Task, source: Source) -> bool:
-    """A Trainer's folder has its whole history, and descends from another by rules of its own."""
-    return not (task.earlier or task.joined or task.taken) and (source.is_tracker or isinstance(source, Logs))
 
 
 def summarised(run: Run, task: Task, source: Source) -> Fragment:

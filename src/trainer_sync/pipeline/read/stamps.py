@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import os
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
@@ -23,8 +25,17 @@ _OF_THE_TREE = ("preference", "store", "store_entries", "other_locations")
 @cache
 def _our_version() -> list[tuple[str, int]]:
     """The sizes of our source files. All installs from Git between two releases share one version number."""
-    package = Path(__file__).parents[2]
-    return sorted((file.relative_to(package).as_posix(), file.stat().st_size) for file in package.rglob("*.py"))
+    return sorted(_source_sizes(str(Path(__file__).parents[2]), ""))
+
+
+def _source_sizes(folder: str, prefix: str) -> Iterator[tuple[str, int]]:
+    """Every push does this, and `Path.rglob` takes several times as long."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(".py"):
+                yield prefix + entry.name, entry.stat().st_size
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _source_sizes(entry.path, f"{prefix}{entry.name}/")
 
 
 def _hash(value: object) -> str:
