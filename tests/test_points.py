@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support import closing, outcomes, rows, save
-from trainer_sync import History, Record, Run, TrainerSyncError, push, read, verify
+from trainer_sync import History, Record, Run, TrainerSyncError, frame, push, read, verify
 from trainer_sync.cli.commands import app
 
 ODD = ["=SUM(1)", "'=x", "a;@b", 'q"u,o\r\n-te', "NA", " +1", "é✓", "'"]
@@ -64,6 +64,19 @@ def test_a_filtered_table_keeps_the_params_or_says_that_it_has_none():
         [run] = read("part.csv")
         is_named = any(note.kind == "rows_left_out" for note in run.notes)
         assert (run.params.get("layers"), run.status, is_named) == (params, "incomplete", params is None)
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_a_saved_frame_keeps_its_nan_points_and_scores(index):
+    save("tree/a", [{"step": 1, "loss": math.nan}], side={"test_results.json": {"test_f1": 0.5}})
+    save("tree/b", [{"step": 1, "loss": 0.5}, {"step": 2, "loss": math.nan}])
+    frame("tree").to_csv("frame.csv", index=index)
+    pd.testing.assert_frame_equal(frame("frame.csv"), frame("tree"))
+
+
+def test_lists_that_begin_alike_are_two_runs_under_two_names():
+    pushes = [push(rows(last), "parquet:archive", name=name) for name, last in (("a", 2), ("b", 3), ("a", 4))]
+    assert [outcomes(report) for report in pushes] == [["created"], ["created"], ["extended"]]
 
 
 def test_no_text_begins_a_formula_whatever_the_separator(archive):

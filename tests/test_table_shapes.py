@@ -200,3 +200,10 @@ def test_a_frameworks_table_is_found_in_a_tree(name, text, metric):
     put(f"tree/job/{name}", "".join(text.format(s=step, v=value) for step, value in LOSS))
     (run,) = trainer_sync.read("tree")
     assert curves(run)[metric] == LOSS
+
+
+def test_an_empty_value_in_a_row_for_each_point_is_named(tmp_path):
+    (table := tmp_path / "points.csv").write_text("run,metric,step,value\na,loss,1,1\nb,loss,1,2\nc,loss,1,\n")
+    runs = trainer_sync.read(table)
+    assert [run.history.curve("loss")[1].tolist() for run in runs] == [[1], [2]]
+    assert [note.kind for run in runs for note in run.notes if note.entry] == ["rows_left_out"]

@@ -82,7 +82,9 @@ def execute(
 
 
 def _command(verb: Verb, arguments: Mapping[str, Any]) -> Report:
-    sources = sources_in(arguments["source"], removes=verb == "remove" or bool(arguments.get("replace")))
+    sources = sources_in(
+        arguments["source"], removes=verb == "remove" or bool(arguments.get("replace")), name=arguments.get("name")
+    )
     request = for_python(verb, sources, arguments["to"], chosen_options(verb, arguments))
     if request.options.get("watch") and any(isinstance(source, MemorySource) for source in sources):
         raise UsageError("What is in memory cannot be watched. Push it again when it has grown, or use SyncCallback.")

@@ -135,14 +135,16 @@ def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
     return [run if run.seal else run.but(parent=new_ids.get(run.parent, run.parent)) for run in prepared]
 
 
-def _of_state(state: Any) -> Run:
+def _of_state(state: Any, name: str | None) -> Run:
     from .backends.trainer.live import run_of_state
 
     try:
         run = run_of_state(state)
     except PermanentError as error:
         raise UsageError(str(error)) from None
-    return run.but(origin=f"memory:{digest([run.name, history_digest(first_record(run.history))])}")
+    if name and _is_log_history(state):  # a bare list has nothing else to tell two jobs that begin alike
+        run = run.but(id=f"memory:{digest([name, history_digest(first_record(run.history))])}")
+    return run.but(origin=run.id or f"memory:{digest([run.name, history_digest(first_record(run.history))])}")
 
 
 def _items(runs: list[Run]) -> list[Item]:
@@ -179,7 +181,7 @@ def _is_one_source(given: Any) -> bool:
     return not is_list or isinstance(given, str | Run | Mapping) or _is_state(given) or _is_log_history(given)
 
 
-def sources_in(given: Any, *, removes: bool = False) -> list[Any]:
+def sources_in(given: Any, *, removes: bool = False, name: str | None = None) -> list[Any]:
     """The locations, and one source for all that is in memory."""
     sources = [given] if _is_one_source(given) else list(given)
     if _is_log_history(sources):  # its rows came from an iterator
@@ -193,7 +195,7 @@ def sources_in(given: Any, *, removes: bool = False) -> list[Any]:
         elif isinstance(source, Run):
             runs.append(source)
         elif _is_state(source) or _is_log_history(source):
-            states.append(_of_state(source))
+            states.append(_of_state(source, name))
         else:
             raise UsageError(
                 f"A source is a location, a Run, a log_history or a trainer.state, not a {type(source).__name__}."

@@ -53,6 +53,8 @@ def _short(text: str, most: int) -> str:
 def drawn(board: Board, curves: Curves) -> list[list[Line]]:
     """Each row's lines in a picture. Without `--plot` these are the metric that ranks the runs, and the losses."""
     main = [*(column.name for column in board.metrics[:1]), TRAIN_LOSS[0], EVAL_LOSS[0]]
+    if not any(lines_of(main, row.lines) for row in board.rows):  # a final score may rank them
+        main = [column.name for column in board.metrics]
     return [row.lines if curves.plot else lines_of(main, row.lines) for row in board.rows]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -44,7 +45,7 @@ def _stem(row: Row, over: Collection[str]) -> str:
     """The run's name without its seed: `imdb-*` for `imdb-42`."""
     name = row.name
     for value in (re.escape(str(row.params[param])) for param in over if param in row.params):
-        name = re.sub(rf"(.*)(?<!\d){value}(?!\d)", r"\1*", name, count=1)
+        name = re.sub(rf"(.*)(?<!\d){value}(?![^\W_])", r"\1*", name, count=1)
     return name
 
 
@@ -110,8 +111,9 @@ def telling_params(rows: Sequence[Row]) -> list[str]:
 
 def _mean_and_std(values: Sequence[float]) -> tuple[float, float | None]:
     """A NaN stays: leaving out the run that diverged would flatter its setting."""
-    with np.errstate(all="ignore"):
-        return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None
+    if all(abs(value) < 1e300 for value in values):  # exactly, so that equal values have no deviation
+        return statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None
+    return sum(value / len(values) for value in values), math.nan if len(values) > 1 else None
 
 
 def mean_cell(cells: Sequence[Cell], *, has_best: bool) -> Cell:

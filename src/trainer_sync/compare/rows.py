@@ -78,7 +78,7 @@ def param_key(value: Any) -> int | float | str:
 
 
 def is_label(param: str) -> bool:
-    return bool(_LABEL.search(param))
+    return bool(_LABEL.search(param)) and "data" not in param  # the output of a data set is an input here
 
 
 def differing(rows: Sequence[Row], *, by_absence: bool = False) -> list[str]:

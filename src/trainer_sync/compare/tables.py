@@ -10,6 +10,7 @@ from ..model.values import comparable
 from ..privacy import printable
 from .board import Board
 from .columns import FIXED, Choice
+from .rows import Cell, Row
 
 _OWN_HEADERS = (*FIXED, "step", "max steps", "lowest step", "highest step")
 
@@ -18,8 +19,11 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.5g}"
 
 
-def spread(mean: float | None, std: float | None) -> str:
-    return number(mean) if std is None or not math.isfinite(std) else f"{number(mean)} ± {std:.2g}"
+def _for_reading(value: float | None, std: float | None, cell: Cell, row: Row) -> str | None:
+    if value is None:
+        return None
+    text = number(value) if std is None or not math.isfinite(std) else f"{number(value)} ± {std:.2g}"
+    return f"{text} (n={cell.runs})" if cell.runs and cell.runs < len(row.members) else text
 
 
 Fields = dict[str, list[Any]]
@@ -77,7 +81,7 @@ def metric_parts(board: Board, at: int, *, for_reading: bool) -> Fields:
         values = [getattr(cell, part) for cell in cells]
         stds = [getattr(cell, f"{part}_std") for cell in cells]
         if for_reading:
-            parts[part] = [None if it is None else spread(it, std) for it, std in zip(values, stds, strict=True)]
+            parts[part] = list(map(_for_reading, values, stds, cells, board.rows))
         elif board.over:
             parts |= {f"{part} mean": values, f"{part} std": stds}
         else:

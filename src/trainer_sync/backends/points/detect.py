@@ -1,10 +1,12 @@
-"""How a table of points is recognised: by two of its columns."""
+"""How a table of points is recognised: by its columns."""
 
 from ...contract import Detector
 from ...storage import Place
 from ...storage.encoding import as_text
 
 COLUMNS = ("run", "metric", "step", "epoch", "time", "value", "record", "estimated_time", "trainer_sync")
+FRAME_COLUMNS = COLUMNS[:6]
+"""Those of `trainer_sync.frame`, which pandas may have saved."""
 _GLANCE_BYTES = 4096
 
 
@@ -28,5 +30,6 @@ class PointsDetector(Detector):
         if file.name.lower().endswith(".parquet"):
             return is_header(_schema_of(file))
         if file.name.lower().endswith(".csv"):
-            return is_header(as_text(file.read_range(0, _GLANCE_BYTES)).partition("\n")[0].encode())
+            header = as_text(file.read_range(0, _GLANCE_BYTES)).partition("\n")[0]
+            return is_header(header.encode()) or header.strip().lstrip(",") == ",".join(FRAME_COLUMNS)
         return False

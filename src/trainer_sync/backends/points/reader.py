@@ -21,7 +21,7 @@ from ...storage import Place
 from ...storage.encoding import as_text
 from .cells import unmarked
 from .description import described, with_original_ids
-from .detect import COLUMNS
+from .detect import COLUMNS, FRAME_COLUMNS
 from .writer import require_arrow
 
 Row = tuple[Any, ...]
@@ -140,11 +140,15 @@ def _csv_rows(file: Place, notes: list[Note]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a description has all the params
     lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
     header = next(lines, [])
-    cells = itemgetter(*_positions(header, file, notes))
+    is_frame = tuple(filter(None, header)) == FRAME_COLUMNS
+    absent = COLUMNS[len(FRAME_COLUMNS) :] if is_frame else ()
+    cells = itemgetter(*_positions([*header, *absent], file, notes))
     for line in filter(any, lines):
         if len(line) != len(header):
             raise ValueError(f"it has {len(line)} cells, and the header {len(header)}")
-        run, metric, step, epoch, time, value, number, estimate, description = cells(line)
+        run, metric, step, epoch, time, value, number, estimate, description = cells(
+            [*line, "", "", "{}"] if is_frame else line
+        )
         if separator != ",":  # such a locale has a decimal comma
             epoch, value = epoch.replace(",", "."), value.replace(",", ".")
         if "'" in run or "'" in metric or description:

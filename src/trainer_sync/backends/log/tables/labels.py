@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....errors import PermanentError
-from ....model import MAX_METRICS, Ints, Series
+from ....model import MAX_METRICS, Bools, Ints, Series
 from ....toolkit.readers import unused_name
 from ..attempts import MAX_ATTEMPTS
 from ..presets import Preset
@@ -52,6 +52,15 @@ def chart_runs(sheet: Sheet) -> list[Sheet]:
 def _named(sheet: Sheet, names: tuple[str, ...]) -> list[str]:
     lowered = {name.lower(): name for name in sheet.columns}
     return [lowered[name] for name in names if name in lowered]
+
+
+def has_value(sheet: Sheet) -> Bools:
+    """In a table with a row for each point: the rows whose value is a number or a text, and not empty."""
+    column = _named(sheet, _VALUES)[0]
+    is_filled = np.isin(sheet.lines, list(sheet.texts.get(column, ())))
+    if column in sheet.numbers.series:
+        is_filled[sheet.numbers.series[column].rows] = True
+    return is_filled
 
 
 def name_columns(sheet: Sheet, columns: Columns) -> list[str]:

@@ -32,7 +32,7 @@ from .columns import (
     with_times,
 )
 from .curves import trainings_on
-from .labels import chart_runs, labelled, name_columns, runs_in
+from .labels import chart_runs, has_value, labelled, name_columns, runs_in
 from .sheet import Sheet
 
 
@@ -118,7 +118,9 @@ def trainings_of(sheet: Sheet, file: Place, hints: Hints, notes: list[Note]) -> 
     if names:
         has_name = np.isin(sheet.lines, [line for name in names for line in sheet.texts[name]])
         notes = notes + lines_left_out(sheet.lines[~has_name].tolist(), "since the metric's name is missing")
-        sheet = sheet if has_name.all() else sheet.take(has_name)
+        is_point = has_name & has_value(sheet)
+        notes += lines_left_out(sheet.lines[has_name & ~is_point].tolist(), "since the value is empty")
+        sheet = sheet if is_point.all() else sheet.take(is_point)
     trainings = []
     for part in chart_runs(sheet):
         for run in runs_in(part, columns, names):
