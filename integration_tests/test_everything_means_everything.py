@@ -27,7 +27,6 @@ from integration_tests.planted.trials import (
 )
 from tests.support import notes
 from trainer_sync import UsageError, registry
-from trainer_sync.api import VerifyOptions
 
 
 def says_everything(report):
@@ -35,7 +34,7 @@ def says_everything(report):
 
 
 def verify_all(source, destination, options):
-    return trainer_sync.verify(source.spec, destination.spec, **taken_by(VerifyOptions, options) | {"all": True})
+    return trainer_sync.verify(source.spec, destination.spec, **taken_by("verify", options) | {"all": True})
 
 
 def false_promises(trial, source, destination, report):

@@ -34,7 +34,6 @@ from integration_tests.planted.trials import (
 )
 from tests.support import notes, outcomes
 from trainer_sync import UsageError, registry
-from trainer_sync.api import RemoveOptions
 from trainer_sync.model import Fate
 
 KINDS = kinds(DESTINATIONS)
@@ -64,7 +63,7 @@ class Scene(Trial):
     def command(self, name, options, source=None):
         arguments = source or self.source.spec, self.destination.spec
         if name == "remove":
-            return partial(trainer_sync.remove, *arguments, **self.project, **taken_by(RemoveOptions, options))
+            return partial(trainer_sync.remove, *arguments, **self.project, **taken_by("remove", options))
         return partial(trainer_sync.push, *arguments, **self.project, **options, replace=name == "replace")
 
     def everywhere(self):

@@ -13,6 +13,7 @@ from integration_tests.planted.marks import Marks
 from integration_tests.planted.mlflow import MlflowDatabase, MlflowFolder, MlflowServer
 from integration_tests.planted.trainings import Logs, Trainer, Tree
 from integration_tests.planted.wandb import WandbOffline, WandbService
+from trainer_sync.options import Options
 
 DESTINATIONS = {
     "tensorboard": Board,
@@ -86,9 +87,9 @@ def in_pairs(options):
     return [dict(pair) for pair in itertools.combinations(options.items(), 2)]
 
 
-def taken_by(declared, options):
-    """Those of the options that a command has, given its `TypedDict`."""
-    return {name: value for name, value in options.items() if name in declared.__annotations__}
+def taken_by(verb, options):
+    """Those of the options that a command has."""
+    return {name: value for name, value in options.items() if name in Options.of(verb)}
 
 
 def assert_none(complaints):
