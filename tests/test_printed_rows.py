@@ -540,3 +540,19 @@ def test_a_file_that_only_looks_like_a_trainings_is_no_run(name):
     put(Path("tree", name), HEADS.get(name, "") + "".join(LOOK_ALIKES[name].format(n=n) for n in range(1, 12)))
     put("tree/job/train.log", console(*FORMS["loop"][::2]))
     assert [run.name for run in trainer_sync.read("tree")] == ["job/train"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("", "finished"),
+        ("Traceback (most recent call last):\n  loss = f(2)\nRuntimeError: out of memory\n", "incomplete"),
+        ("Traceback (most recent call last):\nOSError: retried\nstep 9 loss 0.1\n", "finished"),
+        ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", "finished"),
+    ],
+)
+def test_a_log_that_ends_in_a_traceback_is_incomplete(ending, status, tmp_path):
+    (log := tmp_path / "train.log").write_text(
+        "".join(f"step {step} loss 0.{9 - step}\n" for step in range(8)) + ending
+    )
+    assert [run.status for run in trainer_sync.read(log)] == [status]

@@ -168,7 +168,7 @@ class Options:
         False,
         _COMPARE,
         "--files",
-        "Besides metrics and params, only the runs' files. A Trainer's weights are never copied.",
+        "Copy metrics, params and files, but no media or tables; --all copies those too. Never a Trainer's weights.",
     )
     carry: Collection[str] = _option(
         (),

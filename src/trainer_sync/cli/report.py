@@ -123,8 +123,9 @@ def _verdict_lines(verdict: Verdict) -> Iterator[str]:
     if verdict.everything:
         yield f"Everything in the {runs} of {source} is in {destination}."
     elif verdict.missing:
-        yield f"Keep {source}: with its {runs}, it has what {destination} lacks or was not checked for"
+        yield f"Keep {source} ({runs}). Not in {destination}, or not checked:"
         yield from _counts(verdict.missing)
+        yield wrapped("`push --all` copies a run's files. `--accept KIND` accepts what you can do without.")
     elif verdict.accepted:
         yield f"{destination} has the {runs} of {source}, and lacks only what you accept."
     else:
@@ -230,4 +231,4 @@ def print_report(
         say_error(line)
     if report.interrupted:
         sent = counted(sum(entry.sent for entry in report.runs), "point")
-        say_error(f"Interrupted after {sent}. Run the same command again to finish.")
+        say_error(f"Interrupted after {sent}. Run the same command again to send any that are left.")

@@ -19,6 +19,7 @@ def check_archive(batch: Batch) -> Report:
     entities = list(_entities(tasks[0], batch))
     with closing(batch.load([task for task in tasks if not _has_only_entities(task, entities)])) as items:
         results = [_checked(loaded, batch) for loaded in items]
+    results.sort(key=lambda result: result.name)
     results += _lost_runs(tasks[0])
     batch.store_entries.clear()  # what somebody has put beside the runs is no damage
     report = batch.report(results)

@@ -33,7 +33,7 @@ SENTENCES = {
     "forked_by_metrics": "which logs other metrics from step {step} on",
     "forked_by_ending": "which was trained past step {step}, where this run ends",
     "branched": "since this job branched off from it at step {step}",
-    "resumed_from_elsewhere": "the job of the run {name} was resumed into this folder, so the two are one run",
+    "resumed_from_elsewhere": "this folder continues the run {name}, so the two are one run",
     "resumed_elsewhere": "this job was resumed into another folder, and is the run {name}",
     "outdated_attempt": "the points from step {step:,} on are outdated: the copy shows that the job was resumed from "
     "an earlier checkpoint",
@@ -147,6 +147,8 @@ SENTENCES = {
     "removed": "removed the run {name} ({id}){where}",
     # verify
     "points_differ": "{metric}: {n:{fault} point}, at step {names}",
+    "no_copy": "the destination has no copy of it",
+    "no_copy_here": "the project {project} has no copy of it; if it was pushed with --project, give that here too",
     "absent": "{what}: {n:,} {fault}: {names}",
     "absent_unnamed": "{what}: {n:,} {fault}",
     "not_chosen": "not chosen by the options: {counts}",

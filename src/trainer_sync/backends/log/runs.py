@@ -1,5 +1,6 @@
 """Makes runs and evidence of the trainings in a log."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from .training import FIRST_DATE_MS, NO_TIME, Hints, Training, is_dated
 
 MAX_GLANCE_BYTES = 64 * 2**20
 """With `--no-recover`, a run's log is read only for a note, which is not worth a long wait."""
+_TRACEBACK_BYTES = 2**15
 
 
 def _written_ms(log: Log) -> int:
@@ -91,6 +93,15 @@ def _as_run(log: Log, training: Training, name: str, end_ms: int) -> Run:
     )
 
 
+def _ends_in_a_traceback(log: Log) -> bool:
+    """Whether an exception ended the job: no loss is printed after it, and it is none of those at Python's exit."""
+    size = log.file.stat().size
+    end = log.file.read_range(max(size - _TRACEBACK_BYTES, 0), min(size, _TRACEBACK_BYTES))
+    before, marker, after = end.rpartition(b"Traceback (most recent call last):")
+    is_at_exit = b"Exception ignored" in before.rstrip().rpartition(b"\n")[2]
+    return bool(marker) and not is_at_exit and not re.search(rb"(?im)^\S.*loss\W+\d", after)
+
+
 def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
     if not len(trainings[0].history):
         why = "; ".join(trainings[0].notes) or "it has no row with a metric"
@@ -103,6 +114,8 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
         run = _as_run(log, training, run_name, end_ms)
         runs.insert(0, run)
         end_ms = int(run.history.times_ms.min()) - 1
+    if log.format in ("printed", "pattern") and _ends_in_a_traceback(log):
+        runs[-1] = runs[-1].but(status="incomplete")
     return runs
 
 

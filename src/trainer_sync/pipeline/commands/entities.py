@@ -162,7 +162,7 @@ def _one_by_one_on_failure(
     route: Route, command: Callable[[Route, list[_Pair], EntityResult], None], chunk: list[_Pair], result: EntityResult
 ) -> None:
     def attempt() -> None:
-        with waiting(f"{result.destination}, which has had {max(result.outcomes.total(), 0):,} {result.kind}"):
+        with waiting(f"{result.destination} to take the {result.kind}, {max(result.outcomes.total(), 0):,} by now"):
             command(route, chunk, result)
 
     try:

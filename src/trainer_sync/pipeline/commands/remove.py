@@ -78,6 +78,7 @@ def remove(transfer: Transfer) -> None:
                         _remove_all(transfer)
     if result.outcome not in ("kept", "removed"):
         result.outcome = "missing"
+        result.notes += remark("no_copy_here", bool(result.project), project=result.project)
 
 
 def _remove_all(transfer: Transfer) -> None:

@@ -26,6 +26,9 @@ def absent(entries: Iterable[Entry]) -> list[Note]:
     """A note for each kind and cause that is not in the destination. One that a source has worded is its own note."""
     notes = []
     for first, count, names in _groups(entry for entry in entries if not entry.is_copied):
+        if (first.kind, first.cause, count) == ("runs", MISSING, 1):
+            notes += warning("no_copy")
+            continue
         if first.cause == MISSING:
             fault = "missing"
         elif first.kind == "changed files":
