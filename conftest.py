@@ -45,7 +45,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("trainer_sync.pipeline.retry.FIRST_WAIT", 0.001)
     monkeypatch.setattr("trainer_sync.backends.wandb.service.connection.FIRST_PAUSE", 0.001)
     monkeypatch.setattr("trainer_sync.backends.wandb.service.lease.PAUSE_SECONDS", 0.3)
-    monkeypatch.setattr("trainer_sync.backends.mlflow.confirming.USUAL_LAG_SECONDS", 0)
+    monkeypatch.setattr("trainer_sync.backends.mlflow.server.readback.USUAL_LAG_SECONDS", 0)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import sqlalchemy
 
 import trainer_sync
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
-from trainer_sync.backends.mlflow.http import Connection
+from trainer_sync.backends.mlflow.server.http import Connection
 
 
 def push_until(count):

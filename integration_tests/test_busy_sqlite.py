@@ -10,7 +10,7 @@ import pytest
 import trainer_sync
 from integration_tests.trackers import TensorBoard
 from tests.support import outcomes, rows, save
-from trainer_sync.backends.mlflow.engines import open_engine
+from trainer_sync.backends.mlflow.database.engines import open_engine
 from trainer_sync.testing.polls import Polls
 from trainer_sync.toolkit import open_sqlite, read_sqlite
 

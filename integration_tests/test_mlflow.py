@@ -22,8 +22,9 @@ import trainer_sync
 from integration_tests.proxies import DatabaseProxy, Proxy
 from integration_tests.servers import free_port
 from tests.support import awkward, cli, closing, curves_of, notes, outcomes, rows, save
-from trainer_sync.backends.mlflow import folder_writer, http
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.backends.mlflow.folder import writer as folder_writer
+from trainer_sync.backends.mlflow.server import http
 from trainer_sync.pipeline.plan.names import plain_names
 from trainer_sync.testing.polls import Polls
 

@@ -11,7 +11,7 @@ import pytest
 import trainer_sync
 from tests.support import awkward, curves_of, log_history, outcomes, rows, save
 from trainer_sync.api import execute
-from trainer_sync.backends.mlflow import database_writer
+from trainer_sync.backends.mlflow.database import writer as database_writer
 from trainer_sync.backends.mlflow.exporter import SqliteExporter
 from trainer_sync.drivers import batch, grouping
 from trainer_sync.errors import TemporaryError

@@ -17,8 +17,8 @@ from integration_tests import servers
 from integration_tests.proxies import Proxy
 from integration_tests.trackers import Mlflow
 from tests.support import outcomes, rows, save
-from trainer_sync.backends.mlflow import folder_files
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.backends.mlflow.folder import files as folder_files
 from trainer_sync.backends.mlflow.source import MlflowSource
 from trainer_sync.contract import Scope
 from trainer_sync.model import Fate, Run

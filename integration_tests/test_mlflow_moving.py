@@ -417,7 +417,7 @@ def test_a_push_that_is_stopped_after_each_write_to_a_server_leaves_no_twin_and_
     old, server, monkeypatch
 ):
     """Each attempt gets a few writes further, and for the registry just one. The first ones get a real SIGKILL."""
-    from trainer_sync.backends.mlflow.http import Connection
+    from trainer_sync.backends.mlflow.server.http import Connection
 
     kill_9(server, 12, 45)
     send, made = Connection.send, set()

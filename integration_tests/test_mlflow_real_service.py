@@ -12,7 +12,7 @@ import pytest
 import trainer_sync
 from conftest import USERS_ENVIRONMENT
 from tests.support import closing, curves_of, notes, outcomes, rows, save, tidy
-from trainer_sync.backends.mlflow.server import ServerStore
+from trainer_sync.backends.mlflow.server.store import ServerStore
 
 
 def try_service(uri):

@@ -137,7 +137,7 @@ def test_in_a_folder_doubled_and_torn_lines_go_too_and_nothing_is_left_behind(ne
 _KILLED = """
 import os, signal, sys
 from pathlib import Path
-from trainer_sync.backends.mlflow import database_retraction
+from trainer_sync.backends.mlflow.database import retraction as database_retraction
 from trainer_sync.testing.bench import Bench
 
 def dying(function):

@@ -13,7 +13,7 @@ import trainer_sync
 from integration_tests.mlflow_services import AzureML, Databricks, GitLab, Refusal, Service, behind_a_proxy
 from integration_tests.servers import free_port
 from tests.support import closing, curves_of, notes, outcomes, rows, save
-from trainer_sync.backends.mlflow import confirming
+from trainer_sync.backends.mlflow.server import readback
 from trainer_sync.testing import ExporterConformance
 
 pytestmark = pytest.mark.slow
@@ -162,7 +162,7 @@ def test_azure_is_waited_for_and_is_never_sent_a_point_again(monkeypatch):
         once(service, "runs/log-batch", "metrics", lambda: once(service, "runs/log-batch", "metrics", raising(504)))
         assert outcomes(trainer_sync.push(save("out", log), to)) == ["created"]
         service.lag = math.inf
-        monkeypatch.setattr(confirming, "LAG_SECONDS", 0.1)
+        monkeypatch.setattr(readback, "LAG_SECONDS", 0.1)
         assert "accepted train/loss, but after" in trainer_sync.push(save("other", log[5:]), to).runs[0].error
     assert service.curves() == [curves_of(log), curves_of(log[5:])]
 

@@ -13,8 +13,8 @@ import trainer_sync
 from integration_tests.mlflow_services import Service
 from integration_tests.proxies import Proxy
 from tests.support import curves_of, notes, outcomes, rows, save
-from trainer_sync.backends.mlflow import confirming, leases
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.backends.mlflow.server import leases, readback
 from trainer_sync.contract import PermanentError, Wanted
 from trainer_sync.toolkit import leases as toolkit_leases
 
@@ -26,7 +26,7 @@ SERVED = [pytest.param(kind, marks=pytest.mark.heavy) for kind in ("postgres", "
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(toolkit_leases.random, "uniform", lambda low, high: toolkit_leases.random.random() / 5)
-    monkeypatch.setattr(confirming, "HARMLESS_LATE_SECONDS", 0)
+    monkeypatch.setattr(readback, "HARMLESS_LATE_SECONDS", 0)
     monkeypatch.setattr(leases, "_CLAIM_SECONDS", 0)
 
 
@@ -164,7 +164,7 @@ def test_a_manifest_that_lands_after_the_next_extension_is_not_believed(proxied)
 
 @pytest.mark.parametrize(("endpoint", "part"), [("runs/create", "run_name"), ("runs/log-batch", "metrics")])
 def test_a_server_that_keeps_repeats_gets_a_while_to_apply_what_it_did_not_answer(endpoint, part, monkeypatch):
-    monkeypatch.setattr(confirming, "HARMLESS_LATE_SECONDS", 60)
+    monkeypatch.setattr(readback, "HARMLESS_LATE_SECONDS", 60)
 
     class Slow(Service):
         late = None

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import sqlalchemy
 
-from trainer_sync.backends.mlflow import schema, sdk
+from trainer_sync.backends.mlflow import sdk
+from trainer_sync.backends.mlflow.database import schema
 from trainer_sync.backends.wandb import sdk as wandb_sdk
 from trainer_sync.backends.wandb import sdk_settings
 from trainer_sync.backends.wandb.runs import TENSORBOARD_FEATURES

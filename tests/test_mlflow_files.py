@@ -11,7 +11,7 @@ import pytest
 import trainer_sync
 from integration_tests.trackers import Mlflow
 from tests.support import ROOT, curves_in, curves_of, notes, outcomes, rows, save
-from trainer_sync.backends.mlflow.metric_files import parse
+from trainer_sync.backends.mlflow.folder.metric_files import parse
 
 RELEASE = ROOT / "tests/data/releases/mlflow-2.22.5"
 

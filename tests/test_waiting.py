@@ -14,7 +14,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 import trainer_sync
-from trainer_sync.backends.mlflow import schema
+from trainer_sync.backends.mlflow.database import schema
 from trainer_sync.backends.trackio import writer
 from trainer_sync.backends.wandb import sdk
 from trainer_sync.errors import TemporaryError

@@ -50,15 +50,15 @@ from . import tally
 from .assets import native_forms
 from .assets.base import StoredRun
 from .environment import chosen_workspace, experiment_id
-from .http import Refused
 from .moving.base import Holder
 from .runs import STATUSES, live_keys, name_of, run_from
+from .server.http import Refused
 from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
 from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, TALLY, USER, manifest_in, manifest_tags
 from .uri import experiment_id_in, locate, open_store
 
 if TYPE_CHECKING:
-    from .database import DatabaseStore
+    from .database.store import DatabaseStore
 
 # What a listing may count in a database. That takes a few percent of the time of a push which finds nothing to do.
 _COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200

@@ -20,8 +20,8 @@ from ...privacy import scrub, scrub_url
 from ...toolkit.http import Silent, header_failure
 from ...toolkit.waiting import TURN_SECONDS, poll, raise_if_stopped, waiting
 from . import sdk
-from .http import ArtifactServer, Connection, ObjectStore, Unsupported
-from .rest import overlapped
+from .server.http import ArtifactServer, Connection, ObjectStore, Unsupported
+from .server.rest import overlapped
 from .store import Artifacts, NotFound
 
 T = TypeVar("T")

@@ -16,9 +16,9 @@ from .assets import native_forms
 from .assets.base import StoredRun
 from .entities import LOGGED_MODELS, not_listed
 from .experiment_extras import ExperimentExtras, RunExtras
-from .http import Unsupported
 from .moving.listing import EntityListing
 from .runs import name_of, run_from
+from .server.http import Unsupported
 from .stamps import run_stamp
 from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags

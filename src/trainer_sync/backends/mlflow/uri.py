@@ -50,13 +50,13 @@ def experiment_id_in(store: Store) -> str | None:
 def open_store(target: str | None, *, as_source: bool) -> Store:
     kind, uri = locate(target)
     if kind == "database":
-        from .database import DatabaseStore
+        from .database.store import DatabaseStore
 
         return DatabaseStore(uri, as_source=as_source)
     if kind == "folder":
-        from .folder import FolderStore
+        from .folder.store import FolderStore
 
         return FolderStore(uri)
-    from .server import ServerStore
+    from .server.store import ServerStore
 
     return ServerStore(uri)

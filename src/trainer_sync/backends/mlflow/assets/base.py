@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ....errors import PermanentError, TemporaryError
 from ....model import INDEX, Asset, Content, Index, as_bytes, digest, listed, parse_index
 from ..artifacts import FolderArtifacts
-from ..rest import overlapped
+from ..server.rest import overlapped
 from ..store import Artifacts, Header, Store
 
 OWN = "trainer-sync"

@@ -17,7 +17,7 @@ from ....errors import PermanentError, brief
 from ....model import Asset, Content, Entry, as_bytes, as_json, digest, sha256
 from ....model.asset import Kind
 from ....toolkit import unused_name
-from ..rest import overlapped
+from ..server.rest import overlapped
 from . import table_tag
 from .base import ADDED, OWN, Fitted, StoredRun, plain_path
 from .cells import Row, Table, filled, from_table, to_table

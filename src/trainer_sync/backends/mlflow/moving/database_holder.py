@@ -12,8 +12,8 @@ from ....errors import PermanentError
 from ....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
 from .. import sdk
 from ..artifacts import below
-from ..database_locations import Locations
-from ..database_writer import DatabaseWriter, free_experiment_id, is_keepable
+from ..database.locations import Locations
+from ..database.writer import DatabaseWriter, free_experiment_id, is_keepable
 from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..store import Store
 from . import database_traces, forms, records

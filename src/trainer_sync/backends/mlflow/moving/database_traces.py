@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from ....model import Change, Entity
-from ..database_locations import Locations
+from ..database.locations import Locations
 from . import forms
 from .database_tables import COSTS, PROMOTED, SESSION, TOKENS, TRACE_NAME, Tables
 from .forms import Row

@@ -13,7 +13,7 @@ from ....storage import Place
 from ....toolkit.leftovers import unclaimed
 from ..artifacts import artifacts_at, artifacts_in
 from ..entities import TRACES, unknown
-from ..folder_files import entries, meta_in, text_of
+from ..folder.files import entries, meta_in, text_of
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Experiment, Store
 from . import forms, wire

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....model import Entity
 from ..entities import unknown
-from ..rest import unknown_paths
+from ..server.rest import unknown_paths
 
 _PAIR = "key value"
 _ERROR = "error_code error_message stack_trace"

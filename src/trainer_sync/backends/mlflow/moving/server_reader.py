@@ -13,9 +13,9 @@ from ....errors import PermanentError
 from ....model import Entity
 from .. import sdk
 from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
-from ..http import Refused, ServerFault
 from ..limits import MLFLOW
-from ..rest import V3, Api, entries, overlapped
+from ..server.http import Refused, ServerFault
+from ..server.rest import V3, Api, entries, overlapped
 from ..store import Artifacts, Experiment, NotFound, Store
 from . import forms, server_fields, wire
 from .base import KINDS, Reader

@@ -10,7 +10,7 @@ from ....errors import PermanentError
 from ....model import IN_PROJECT, Change, listed
 from ..artifacts import below
 from ..entities import IS_PROMPT, PROMPTS
-from ..rest import Api, header_from
+from ..server.rest import Api, header_from
 from . import forms
 from .forms import LAST_VERSION, MARK, PLACEHOLDER
 

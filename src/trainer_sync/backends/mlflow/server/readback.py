@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from ...errors import PermanentError, TrainerSyncError
-from ...model import canonical, listed
-from ...toolkit import backoff, poll, waiting
+from ....errors import PermanentError, TrainerSyncError
+from ....model import canonical, listed
+from ....toolkit import backoff, poll, waiting
+from ..limits import MLFLOW
+from ..store import NotFound, Points
 from .http import Refused, Unsupported
-from .limits import MLFLOW
 from .rest import Api, overlapped, points_from
-from .store import NotFound, Points
 
 _WINDOW, _UNSAMPLED = 2000, 2500  # the server returns a sample of a range that has more
 _TAIL = 8

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from ...model import UNKNOWN, Entry
-from ...storage import Place
-from ...toolkit.leftovers import unclaimed
-from .artifacts import is_remote
-from .entities import TRACES, Entities, child_run, dataset_link, model_link, not_text, unknown
-from .folder_files import entries, is_run, meta_in, tags_in, text_of, yaml_in
-from .store import Experiment, Header
-from .tags import PARENT
+from ....model import UNKNOWN, Entry
+from ....storage import Place
+from ....toolkit.leftovers import unclaimed
+from ..artifacts import is_remote
+from ..entities import TRACES, Entities, child_run, dataset_link, model_link, not_text, unknown
+from ..store import Experiment, Header
+from ..tags import PARENT
+from .files import entries, is_run, meta_in, tags_in, text_of, yaml_in
 
 # The keys of each meta.yaml that are carried, or that only say where and when this store keeps the thing.
 _RUN_KEYS = (

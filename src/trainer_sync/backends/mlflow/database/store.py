@@ -14,24 +14,17 @@ from urllib.parse import unquote
 import numpy as np
 import sqlalchemy as sql
 
-from ...errors import UsageError
-from ...model import listed
-from ...privacy import scrub_url
-from ...storage import LOCKS
-from . import schema
-from .artifacts import SERVED, artifacts_at, path_at
-from .database_entities import DatabaseEntities
-from .database_ledger import DatabaseLedger
-from .database_locations import Locations
-from .database_writer import DatabaseWriter, rows_by_key
-from .engines import advisory_lock, open_engine
-from .entities import Model
-from .environment import DEFAULT_WORKSPACE, workspace
-from .failures import as_our_errors
-from .limits import collated
-from .remote_artifacts import RemoteArtifacts
-from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
-from .store import (
+from ....errors import UsageError
+from ....model import listed
+from ....privacy import scrub_url
+from ....storage import LOCKS
+from ..artifacts import SERVED, artifacts_at, path_at
+from ..entities import Model
+from ..environment import DEFAULT_WORKSPACE, workspace
+from ..failures import as_our_errors
+from ..limits import collated
+from ..remote_artifacts import RemoteArtifacts
+from ..store import (
     Artifacts,
     Content,
     DirectStore,
@@ -41,13 +34,20 @@ from .store import (
     NotFound,
     Points,
 )
-from .tags import FIELD_TAGS, MANIFEST
-from .tally import Tally, is_intact
+from ..tags import FIELD_TAGS, MANIFEST
+from ..tally import Tally, is_intact
+from . import schema
+from .engines import advisory_lock, open_engine
+from .entities import DatabaseEntities
+from .ledger import DatabaseLedger
+from .locations import Locations
+from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
+from .writer import DatabaseWriter, rows_by_key
 
 if TYPE_CHECKING:
-    from .moving.database_holder import DatabaseHolder
-    from .moving.database_reader import DatabaseReader
-    from .moving.database_tables import Tables
+    from ..moving.database_holder import DatabaseHolder
+    from ..moving.database_reader import DatabaseReader
+    from ..moving.database_tables import Tables
 
 _RUN_COLUMNS = (
     "run_uuid",
@@ -329,7 +329,7 @@ class DatabaseStore(DirectStore):
 
     def _entity_tables(self) -> "Tables | None":
         """None until there is a schema. One that is still being made has no experiment yet."""
-        from .moving.database_tables import Tables
+        from ..moving.database_tables import Tables
 
         if not self._reflected and self._columns("experiments") and self._rows(sql.select(EXPERIMENTS.c.name).limit(1)):
             self._reflected = Tables(self._engine, self.location, filters_workspace=bool(self.workspace))
@@ -337,13 +337,13 @@ class DatabaseStore(DirectStore):
 
     @cached_property
     def entity_reader(self) -> "DatabaseReader":
-        from .moving.database_reader import DatabaseReader
+        from ..moving.database_reader import DatabaseReader
 
         return DatabaseReader(self, self._entity_tables, self._files_at)
 
     @cached_property
     def entity_holder(self) -> "DatabaseHolder":
-        from .moving.database_holder import DatabaseHolder
+        from ..moving.database_holder import DatabaseHolder
 
         return DatabaseHolder(self, self.entity_reader, self._entity_tables, self._locations)
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ...storage import is_litter
-from .store import Points
+from ....storage import is_litter
+from ..store import Points
 
 _TIME_DIGITS = 13  # milliseconds, from 2001 to 2286
 # What a crash left of one line, and then the whole line that the restarted job appended.

@@ -8,22 +8,22 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
-from ...contract import Limits
-from ...errors import PermanentError, TemporaryError
-from ...model import digest
-from .artifacts import artifacts_at
-from .environment import DEFAULT_WORKSPACE, chosen_workspace, workspace
+from ....contract import Limits
+from ....errors import PermanentError, TemporaryError
+from ....model import digest
+from ..artifacts import artifacts_at
+from ..environment import DEFAULT_WORKSPACE, chosen_workspace, workspace
+from ..limits import AZURE, DATABRICKS, GITLAB, MLFLOW, collated
+from ..moving.server_holder import ServerHolder
+from ..moving.server_reader import ServerReader
+from ..remote_artifacts import RemoteArtifacts
+from ..store import Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
+from .entities import ServerEntities, datasets_of
 from .http import Refused, Unsupported
 from .leases import ExperimentLeases
-from .limits import AZURE, DATABRICKS, GITLAB, MLFLOW, collated
-from .moving.server_holder import ServerHolder
-from .moving.server_reader import ServerReader
-from .remote_artifacts import RemoteArtifacts
+from .ledger import ASKED_FOR, ServerLedger
 from .rest import Api, entries, experiment_from, header_from, overlapped, points_from
-from .server_entities import ServerEntities, datasets_of
-from .server_ledger import ASKED_FOR, ServerLedger
-from .server_writer import ServerWriter
-from .store import Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
+from .writer import ServerWriter
 
 
 class ServerStore(Store):

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from ...storage import Place
-from .artifacts import artifacts_in
-from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
-from .folder_files import entries, meta_in, tags_in, text_of, yaml_in
-from .remote_artifacts import RemoteArtifacts
-from .store import Artifacts
+from ....storage import Place
+from ..artifacts import artifacts_in
+from ..entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..remote_artifacts import RemoteArtifacts
+from ..store import Artifacts
+from .files import entries, meta_in, tags_in, text_of, yaml_in
 
 _READY = ("2", "READY")
 _BYTES_A_LINE = 22

@@ -4,11 +4,11 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
-from .artifacts import artifacts_at
-from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
-from .remote_artifacts import RemoteArtifacts
+from ..artifacts import artifacts_at
+from ..entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..remote_artifacts import RemoteArtifacts
+from ..store import Artifacts
 from .rest import Api, entries, experiment_from
-from .store import Artifacts
 
 # A server has no count of traces, and may have millions. This many say well enough that they stay behind.
 _MOST_TRACES = 5000

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import sqlalchemy
 from sqlalchemy import Engine
 
-from ...errors import PermanentError
-from ...model import listed
-from ...storage import STAGING
-from ...toolkit import holding, waiting
-from . import sdk
-from .limits import PARAM_LENGTH, TAG_LENGTH
+from ....errors import PermanentError
+from ....model import listed
+from ....storage import STAGING
+from ....toolkit import holding, waiting
+from .. import sdk
+from ..limits import PARAM_LENGTH, TAG_LENGTH
 
 
 def table(name: str, *columns: str) -> Any:

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ...errors import PermanentError, TemporaryError
-from ...model import CHILD_RUNS, Entry, Fate
-from .entities import (
+from ....errors import PermanentError, TemporaryError
+from ....model import CHILD_RUNS, Entry, Fate
+from ..entities import (
     LOGGED_MODELS,
     NOT_CARRIED,
     REGISTERED_MODELS,
@@ -19,11 +19,11 @@ from .entities import (
     not_listed,
     unknown,
 )
+from ..store import Experiment, Header
+from ..tags import PARENT
+from .entities import model_from, version_from
 from .http import Refused, Unsupported
 from .rest import V3, Api, header_from, unknown_paths
-from .server_entities import model_from, version_from
-from .store import Experiment, Header
-from .tags import PARENT
 
 # For each part of a run's JSON, the fields that are carried, are listed below, or only say where the run is kept.
 _FIELDS = {

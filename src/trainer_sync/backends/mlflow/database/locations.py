@@ -6,10 +6,10 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
-from ...errors import PermanentError
-from .artifacts import SERVED, below, path_at
+from ....errors import PermanentError
+from ..artifacts import SERVED, below, path_at
+from ..store import SQLITE_SUFFIXES
 from .schema import EXPERIMENTS, RUNS, table
-from .store import SQLITE_SUFFIXES
 
 _MODELS = table("logged_models", "model_id", "artifact_location")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ...model import UNKNOWN, Entry
-from ...storage import place
-from ...toolkit.leftovers import unclaimed
-from .artifacts import path_at
-from .entities import (
+from ....model import UNKNOWN, Entry
+from ....storage import place
+from ....toolkit.leftovers import unclaimed
+from ..artifacts import path_at
+from ..entities import (
     LOGGED_MODELS,
     NO_PLACE,
     NOT_CARRIED,
@@ -23,10 +23,10 @@ from .entities import (
     not_text,
     unknown,
 )
-from .environment import DEFAULT_WORKSPACE, workspace
+from ..environment import DEFAULT_WORKSPACE, workspace
+from ..store import Experiment, Header
+from ..tags import PARENT
 from .schema import EXPERIMENTS, PARAMS, RUNS, TAGS, table
-from .store import Experiment, Header
-from .tags import PARENT
 
 # The tables that are read, with each column that is carried, or that only says where and when this store keeps a row.
 _READ = {

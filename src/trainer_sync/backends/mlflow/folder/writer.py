@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ...errors import PermanentError
-from ...model import History
-from ...storage import STAGING
-from . import sdk
-from .batches import batches, metric_batches
-from .entities import Dataset
-from .failures import as_our_errors
+from ....errors import PermanentError
+from ....model import History
+from ....storage import STAGING
+from .. import sdk
+from ..batches import batches, metric_batches
+from ..entities import Dataset
+from ..failures import as_our_errors
+from ..store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
+from ..tags import NAME, USER, manifest_in
+from ..tally import Tally, tally_of
 from .metric_files import parse, sizes_in, without
-from .store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
-from .tags import NAME, USER, manifest_in
-from .tally import Tally, tally_of
 
 
 def _drop_torn_line(file: Path) -> int:

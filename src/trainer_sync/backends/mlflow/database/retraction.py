@@ -3,9 +3,9 @@
 import numpy as np
 import sqlalchemy as sql
 
-from ...model import History, Ints
+from ....model import History, Ints
+from ..store import points_by_key
 from .schema import LATEST, METRICS, table
-from .store import points_by_key
 
 _TIMES_A_STATEMENT = 900  # under the 999 parameters of older SQLite
 _OF_MODELS = table("logged_model_metrics", "run_id", "metric_name", "metric_timestamp_ms")

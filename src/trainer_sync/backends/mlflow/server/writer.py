@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import TrainerSyncError
-from ...model import History, listed
-from .batches import batches, metric_batches
-from .confirming import Confirmer
-from .entities import Dataset
+from ....errors import TrainerSyncError
+from ....model import History, listed
+from ..batches import batches, metric_batches
+from ..entities import Dataset
+from ..limits import GITLAB
+from ..store import EXPERIMENT_KIND, Header, Points, Writer, points_by_key
+from ..tags import MANIFEST, NAME, USER, manifest_in, revised
 from .http import Refused, Unanswered, Unsupported
-from .limits import GITLAB
+from .readback import Confirmer
 from .rest import REQUESTS_AT_ONCE, Api, header_from, overlapped
-from .store import EXPERIMENT_KIND, Header, Points, Writer, points_by_key
-from .tags import MANIFEST, NAME, USER, manifest_in, revised
 
 _OWN_TAGS = 15  # room for the manifest's pieces, and for what the service adds
 _KEPT_TAGS = (

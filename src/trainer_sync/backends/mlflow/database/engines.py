@@ -10,11 +10,11 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ...errors import PermanentError, TemporaryError, UsageError, missing_extra
-from ...model import digest
-from ...privacy import scrub_url
-from ...toolkit import open_sqlite, poll, waiting
-from .failures import as_our_errors
+from ....errors import PermanentError, TemporaryError, UsageError, missing_extra
+from ....model import digest
+from ....privacy import scrub_url
+from ....toolkit import open_sqlite, poll, waiting
+from ..failures import as_our_errors
 
 _CONNECT_SECONDS, _ANSWER_SECONDS, _POLL_SECONDS = 4, 120, 0.1
 # PostgreSQL's lock lasts for a transaction, so that it also holds behind PgBouncer.

@@ -8,9 +8,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from .entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..store import Artifacts, Header
 from .schema import EXPERIMENT_TAGS, METRICS, table
-from .store import Artifacts, Header
 
 _FIELDS = ("name", "digest", "dataset_source_type", "dataset_source", "dataset_schema", "dataset_profile")
 _DATASETS = table("datasets", "dataset_uuid", "experiment_id", *_FIELDS)

@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError, brief, root_cause
-from ...privacy import scrub, scrub_url
-from ...toolkit.http import (
+from ....errors import PermanentError, TemporaryError, TrainerSyncError, UsageError, brief, root_cause
+from ....privacy import scrub, scrub_url
+from ....toolkit.http import (
     ANSWER_SECONDS,
     FIRST_ANSWER_SECONDS,
     HttpConnection,
@@ -22,10 +22,10 @@ from ...toolkit.http import (
     header_failure,
     page_text,
 )
-from ...toolkit.http import Unanswered as Unanswered
-from . import sdk
-from .environment import chosen_workspace
-from .store import NotFound
+from ....toolkit.http import Unanswered as Unanswered
+from .. import sdk
+from ..environment import chosen_workspace
+from ..store import NotFound
 
 _CONNECT_SECONDS = 4
 _TRIES_WHEN_THROTTLED, _LONGEST_PAUSE_SECONDS = 6, 3600

@@ -4,9 +4,9 @@ from typing import Any
 
 import yaml
 
-from ...errors import PermanentError, explain
-from ...storage import Place, as_text
-from ...toolkit.readers import refuse_lfs_pointer
+from ....errors import PermanentError, explain
+from ....storage import Place, as_text
+from ....toolkit.readers import refuse_lfs_pointer
 
 
 def is_run(name: str, folder: Place) -> bool:

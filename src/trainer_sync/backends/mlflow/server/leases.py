@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...errors import TemporaryError
-from ...toolkit import lease, sleep
+from ....errors import TemporaryError
+from ....toolkit import lease, sleep
+from ..store import Experiment, NotFound
+from ..tags import LEASE
 from .http import Refused, Unsupported
 from .rest import Api
-from .store import Experiment, NotFound
-from .tags import LEASE
 
 # A writer goes on using its entry for the first, and others leave it alone for the second.
 _KEPT_SECONDS, _ABANDONED_SECONDS = 300, 900

@@ -6,23 +6,23 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from ...errors import PermanentError, UsageError
-from ...model import Note, counted
-from ...storage import Place, existing, place
-from ...toolkit.stamps import stamp_of_folder
-from . import sdk
-from .artifacts import artifacts_in, path_at
-from .folder_entities import FolderEntities
-from .folder_files import entries, is_run, meta_in, tags_in, text_of
-from .folder_ledger import FolderLedger
-from .folder_writer import FolderWriter
-from .limits import FOLDER_LIMITS
+from ....errors import PermanentError, UsageError
+from ....model import Note, counted
+from ....storage import Place, existing, place
+from ....toolkit.stamps import stamp_of_folder
+from .. import sdk
+from ..artifacts import artifacts_in, path_at
+from ..limits import FOLDER_LIMITS
+from ..moving.folder_reader import FolderReader
+from ..remote_artifacts import RemoteArtifacts
+from ..store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
+from ..tags import FIELD_TAGS, MANIFEST, manifest_in
+from ..tally import Tally, is_intact
+from .entities import FolderEntities
+from .files import entries, is_run, meta_in, tags_in, text_of
+from .ledger import FolderLedger
 from .metric_files import parse, sizes_in
-from .moving.folder_reader import FolderReader
-from .remote_artifacts import RemoteArtifacts
-from .store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
-from .tags import FIELD_TAGS, MANIFEST, manifest_in
-from .tally import Tally, is_intact
+from .writer import FolderWriter
 
 _STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 

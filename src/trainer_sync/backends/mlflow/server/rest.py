@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ...errors import TemporaryError
-from ...model.note import Level
-from ...toolkit.waiting import call_in_threads
+from ....errors import TemporaryError
+from ....model.note import Level
+from ....toolkit.waiting import call_in_threads
+from ..limits import MLFLOW, RECOGNISED_LATER, Service, service_at, service_saying
+from ..store import Experiment, Header, NotFound, Points
+from ..tags import MANIFEST, REVISION, SERVICE, current
 from .http import Connection, Refused, Unsupported
-from .limits import MLFLOW, RECOGNISED_LATER, Service, service_at, service_saying
-from .store import Experiment, Header, NotFound, Points
-from .tags import MANIFEST, REVISION, SERVICE, current
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -14,20 +14,20 @@ import numpy as np
 import sqlalchemy as sql
 from sqlalchemy import Connection, Engine
 
-from ...errors import PermanentError, brief
-from ...model import History
-from ...toolkit.waiting import raise_if_stopped
-from .artifacts import below
-from .database_entities import log_datasets
-from .database_locations import Locations
-from .database_retraction import retract
-from .entities import Dataset
-from .environment import workspace
-from .failures import as_our_errors
+from ....errors import PermanentError, brief
+from ....model import History
+from ....toolkit.waiting import raise_if_stopped
+from ..artifacts import below
+from ..entities import Dataset
+from ..environment import workspace
+from ..failures import as_our_errors
+from ..store import EXPERIMENT_KIND, DirectWriter, Header, Points, points_by_key
+from ..tags import NAME, USER
+from ..tally import Tally, tally_of
+from .entities import log_datasets
+from .locations import Locations
+from .retraction import retract
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table
-from .store import EXPERIMENT_KIND, DirectWriter, Header, Points, points_by_key
-from .tags import NAME, USER
-from .tally import Tally, tally_of
 
 _COLUMNS = "(run_uuid, key, value, timestamp, step, is_nan)"
 _ROWS_A_STATEMENT = 200  # under the 999 parameters of older SQLite
