@@ -350,6 +350,37 @@ def test_a_folder_that_is_renamed_in_its_tree_is_followed():
     assert push("tree") == "extended"
 
 
+def test_a_folder_that_is_renamed_and_evaluated_again_gets_no_twin():
+    save("tree/old", [*rows(3), closing(3)], side={"test_results.json": {"test_f1": 0.5}})
+    pushed("tree")
+    Path("tree/old").rename("tree/best")
+    Path("tree/best/test_results.json").write_text('{"test_f1": 0.75}')
+    assert push("tree") == "extended"
+    assert copied().scores == {"test/f1": 0.75}
+
+
+def test_a_copy_from_an_archive_is_followed_through_a_rename_of_its_experiment(new_tracker):
+    source = new_tracker("sqlite")
+    run = source.client.get_run(old_run(source.client))
+    pushed(source.to)
+    assert push(ARCHIVE, "parquet:restored") == "created"
+    source.client.rename_experiment(run.info.experiment_id, "retention")
+    assert push(source.to, "parquet:restored") == "unchanged"
+    assert push(source.to, "parquet:direct") == "created"
+    assert push(ARCHIVE, "parquet:direct") == "unchanged"
+
+
+def test_check_finds_that_an_archive_has_lost_its_models(new_tracker):
+    source = new_tracker("sqlite")
+    old_run(source.client)
+    source.client.create_registered_model("churn")
+    trainer_sync.push(source.to, ARCHIVE)
+    assert trainer_sync.check("archive").ok
+    assert trainer_sync.verify(ARCHIVE, "parquet:other", all=True).verdicts[0].missing.keys().isdisjoint({"unknown"})
+    shutil.rmtree("archive/_entities")
+    assert not trainer_sync.check("archive").ok
+
+
 def test_check_does_not_blame_a_whole_run_for_anothers_lost_description():
     for seed in (0, 1):
         trainer_sync.push(save(f"job{seed}", rows(3, seed=seed)), ARCHIVE)

@@ -29,11 +29,11 @@ def check_archive(batch: Batch) -> Report:
 
 
 def _lost_runs(task: Task) -> list[Result]:
-    """The listing's note of runs without a description comes with the first run, which is not to blame."""
+    """The listing's note of what the archive has lost comes with the first run, which is not to blame."""
     notes = [note for note in task.notes if note.kind == "damaged_runs"]
     if not notes or task.error:
         return []
-    lost = Result("(no description)", task.location, task.location, notes, task.location)
+    lost = Result("(lost)", task.location, task.location, notes, task.location)
     lost.outcome = "different"
     lost.entries = [note.entry for note in notes if note.entry]
     lost.count_entries()

@@ -277,7 +277,7 @@ class Archive:
                 text = f"{POINTS}/{run_id}/{name} has changed since it was written, so points may be missing or wrong"
                 notes += Note.loss("part_changed", text, of="points")
         if edited := edited_fields(stored):
-            notes += Note.remark("edited", f"{ARCHIVE_RUNS}/{run_id}.json has been edited, in {listed(edited)}")
+            notes += Note.warning("edited", f"{ARCHIVE_RUNS}/{run_id}.json has been edited, in {listed(edited)}")
         return description.described_run(stored, history=self.read_parts(list(parts.values())), notes=notes)
 
     def additions(self, run_id: str) -> list[Entry]:

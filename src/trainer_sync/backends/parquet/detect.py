@@ -6,6 +6,8 @@ from ...contract import Detector
 from ...storage import Listing, Place
 
 ARCHIVE_RUNS, ENTITIES = "_runs", "_entities"
+ENTITY_COUNTS = "_entity_counts.json"
+"""It lies outside their folder, so that the loss of that folder shows too."""
 _ARCHIVED_RUN = re.compile(r"[0-9a-f]{16}\.json")
 _KIND = re.compile(r"\d{2}-[a-z-]+")
 

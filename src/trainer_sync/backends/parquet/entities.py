@@ -16,7 +16,7 @@ from ...model import Asset, Entity, Entry, Fate, Mark, Need, as_json, digest, sh
 from ...storage import Place
 from ...toolkit import unclaimed, writable
 from .archive import content_of
-from .detect import ENTITIES
+from .detect import ENTITIES, ENTITY_COUNTS
 
 VERSION = 1
 _MODELS = "logged models"
@@ -51,6 +51,25 @@ class EntityArchive:
             for name in (self._root / folder).listing().files
             if (match := _DESCRIPTION.fullmatch(name))
         ]
+
+    def _counts(self) -> dict[str, int]:
+        """By kind, the most that the archive has had. No push removes one."""
+        file = self._root / ENTITY_COUNTS
+        try:
+            return dict(json.loads(content_of(file))) if file.is_file() else {}
+        except (ValueError, TypeError) as error:
+            raise PermanentError(f"{file} is damaged. Delete it.") from error
+
+    def count(self, kinds: Collection[str]) -> None:
+        """After a write that has added entities of these kinds."""
+        counts = self._counts()
+        counts |= {kind: max(counts.get(kind, 0), len(self.paths(kind))) for kind in kinds}
+        writable(self._root, ENTITY_COUNTS).write(json.dumps(counts).encode())
+
+    def lost(self) -> dict[str, int]:
+        """By kind, how many are gone."""
+        lost = {kind: count - len(self.paths(kind)) for kind, count in self._counts().items()}
+        return {kind: count for kind, count in lost.items() if count > 0}
 
     def _stored(self, path: str) -> dict[str, Any]:
         file = self._root / f"{path}.json"

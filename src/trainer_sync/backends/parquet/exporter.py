@@ -197,6 +197,8 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
     def put_entities(self, changes: Sequence[Change]) -> None:
         for change in changes:
             self._entities.put(change.entity, change.held)
+        if grown := {change.entity.kind for change in changes if not change.held}:
+            self._entities.count(grown)
 
     def upload_to_entity(self, held: Entity, path: str, local: Path) -> None:
         self._entities.upload(held, path, local)

@@ -10,11 +10,20 @@ from typing import Any
 from ...contract import HasEntities, HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError, UsageError
 from ...model import Entity, Entry, Fate, Inventory, Note, Run, counted, digest, listed
+from ...model.run import SOURCE_ID_TAG
 from ...storage import existing
 from ...toolkit import description, stamp_of, stamp_of_folder, unclaimed
 from .archive import FILES, POINTS, Archive
-from .detect import ARCHIVE_RUNS, ENTITIES
+from .detect import ARCHIVE_RUNS, ENTITIES, ENTITY_COUNTS
 from .entities import EntityArchive
+
+
+def _lasting_id(stored: dict[str, Any]) -> str | None:
+    """The one that the run had in its tracker, so that a copy of either is found after a project's rename."""
+    source_ids = str(stored.get("tags", {}).get(SOURCE_ID_TAG, "")).split()
+    spellings = [*source_ids, *(source_id.partition(":")[2] for source_id in source_ids)]
+    listed_id = (stored["manifest"] or {}).get("listed_id")
+    return next((spelling for spelling in spellings if digest(spelling) == listed_id), None)
 
 
 class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
@@ -36,6 +45,8 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         lost = sorted(stored_ids.difference(run_ids))
         said = f"{counted(len(lost), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(lost)}"
         scope.notes += Note.loss("damaged_runs", said, len(lost), of="runs")
+        for kind, count in self._entities.lost().items():
+            scope.notes += Note.loss("damaged_runs", f"the archive has lost {count:,} of its {kind}", count, of=kind)
         for run_id in run_ids:
             label = f"{self.location}#{run_id}"
             try:
@@ -50,6 +61,7 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
                     label=label,
                     key=run_id,
                     id=run_id,
+                    lasting_id=_lasting_id(stored),
                     project=stored["project"],
                     depth=stored["depth"],
                     version=version,
@@ -96,7 +108,9 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
             if stored and stored["project"] not in scope.projects:
                 yield Entry("runs", stored["name"], "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
         yield from self._entities.entries()
-        yield from unclaimed(archive.root, {*claimed, *of_runs, (archive.root / ENTITIES).resolved})
+        yield from unclaimed(
+            archive.root, {*claimed, *of_runs, *((archive.root / name).resolved for name in (ENTITIES, ENTITY_COUNTS))}
+        )
 
     @cached_property
     def _kinds(self) -> list[str]:

@@ -299,6 +299,8 @@ class Matcher:
         if not rules.could_be_copy(run, manifest) or (owner and not self._is_same_job(run, owner)):
             return None
         try:
+            if not owner and (renamed := self._after_rename(run, held, manifest)):
+                return renamed
             comparison = self._compare(run, held, manifest)
             revision = self._revision(held, comparison)
             # A sibling with the same seed parts from the copy just as a resume does, unless its logs tell.
@@ -327,6 +329,16 @@ class Matcher:
         if not owner and self._was_renamed(run, comparison.manifest):
             return replace(match, is_followed=True)
         return match
+
+    def _after_rename(self, run: SourceRun, held: Held, manifest: Manifest) -> Match | None:
+        """A renamed folder that its id, or all its points and params, prove to be this job is judged as its own."""
+        is_proven = run.whole.id or (manifest.history, manifest.params) == (run.manifest.history, run.manifest.params)
+        if not (is_proven and manifest.records and self._was_renamed(run, manifest)):
+            return None
+        match = self._same_job_or_fork(held, self._compare(run, held, manifest.but(origin=run.manifest.origin)))
+        if not (match.copy and match.diff.agreed):
+            return None
+        return replace(match, notes=match.notes + warning("from_elsewhere", name=held.name))
 
     def _was_renamed(self, run: SourceRun, manifest: Manifest) -> bool:
         """Whether the copy's own folder has gone from the tree that this run lies in. A backup leaves that there."""
