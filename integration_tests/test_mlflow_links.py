@@ -88,10 +88,14 @@ def test_a_param_that_was_written_before_its_link_came_and_an_experiments_note_a
     source = client_of(old)
     old_ids, _ = ids_and_texts(old)
     source.set_experiment_tag(source.get_experiment_by_name("linked").experiment_id, "best", old_ids["late"])
+    place = source.get_logged_model(old_ids["second"]).artifact_location
+    source.log_param(old_ids["late"], "path", place)
+    source.set_logged_model_tags(old_ids["second"], {"path": place})
     pushed(old, "parquet:archive")
     pushed("parquet:archive", server, match="early")
     [early] = [run for run in pushed("parquet:archive", server).runs if run.name == "early"]
     assert "stale_links" in {note.kind for note in early.note_details}
     ids, found = ids_and_texts(server)
     assert found == texts(ids) | {"params": texts(old_ids)["params"]}
-    assert trainer_sync.verify(old, server, all=True).verdicts[0].missing == {"links": 3}
+    assert client_of(server).get_run(ids["late"]).data.params["path"] == place
+    assert trainer_sync.verify(old, server, all=True).verdicts[0].missing == {"links": 5}

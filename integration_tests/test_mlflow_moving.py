@@ -479,6 +479,17 @@ def test_copies_with_other_ids_and_without_models_keep_their_ids_and_gain_the_re
     check_team_can_work(new)
 
 
+def test_an_older_archive_takes_nothing_back_and_a_rename_since_makes_no_twin(old, database):
+    pushed(OLD, "parquet:archive")
+    pushed("parquet:archive", new := database())
+    old.set_registered_model_alias("churn", "champion", "4")
+    old.rename_experiment(old.get_experiment_by_name("support-bot").experiment_id, "helpdesk")
+    pushed(OLD, new)
+    assert "fields_older" in note_kinds(pushed("parquet:archive", new))
+    assert int(client_of(new).get_model_version_by_alias("churn", "champion").version) == 4
+    check_no_twin(new)
+
+
 def test_deletions_after_a_push_leave_the_copy_whole(old, database):
     pushed(OLD, new := database())
     copy, runs = client_of(new), runs_by_name(old)

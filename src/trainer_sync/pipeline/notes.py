@@ -132,6 +132,7 @@ SENTENCES = {
     "{names}",
     "fields_dropped": "{what}: {n:field} deleted in the source, and kept in the copy: {names}",
     "entities_deleted": "{what}: {n:,} deleted in the source, and kept in the copy: {names}",
+    "fields_older": "{what}: this source is a copy that may be older, so it does not change {n:field}: {names}",
     "fields_masked_alike": "{what}: {n:field} left out that would merge with another once a secret is masked, which "
     "--no-mask carries: {names}",
     "fields_not_taken": "{what}: {n:field} not taken by the destination: {names}",

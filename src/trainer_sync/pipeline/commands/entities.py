@@ -13,7 +13,7 @@ from ...model.ledger import DIFFERENT, LINKS, MISSING
 from ...privacy import scrub
 from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
 from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
-from ..plan.entities import Difference, change, compare, final_mark, remembering
+from ..plan.entities import Difference, change, compare, final_mark, is_snapshot, remembering
 from ..read.entities import outgoing_files
 from ..read.links import Links, bare, ids_in, without_ids
 from ..report import Result
@@ -233,7 +233,7 @@ def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
     for pair, held in zip(chunk, copies, strict=True):
         entity = pair.entity
         pair.held = held
-        pair.difference = compare(entity, held, pair.masked if route.masks else None)
+        pair.difference = compare(entity, held, route.source, pair.masked if route.masks else None)
         if pair.files is None:
             pair.files = outgoing_files(entity, route.links.in_text, masks=route.masks)
         if held and entity.kind == EXPERIMENTS:
@@ -247,6 +247,9 @@ def _plan(route: Route, chunk: Sequence[_Pair]) -> list[_Pair]:
     _look_up(route, chunk)
     for pair in chunk:
         pair.unsettled = unsettled(pair.files or [], pair.held) if pair.is_writable else []
+        if pair.held and pair.unsettled and is_snapshot(pair.entity, pair.held, route.source):
+            present = {file.name for file in pair.held.files()}
+            pair.unsettled = [file for file in pair.unsettled if file.name not in present]
     return [pair for pair in chunk if pair.needs_write]
 
 
@@ -363,6 +366,12 @@ def _refusal(route: Route, pair: _Pair) -> str | None:
     return None
 
 
+def _old_locations(route: Route, entity: Entity) -> list[Entry]:
+    if entity.is_linked and route.links.changed_among(ids_in(entity.fields)):
+        return [Entry(LINKS, entity.name, "it names a run or a model by its place in the source")]
+    return []
+
+
 def _not_carried(pair: _Pair) -> list[Entry]:
     """Without what an earlier push has brought. Its ids may be others, of runs that the source no longer has."""
     held = pair.held.fields if pair.held and pair.entity.others else {}
@@ -392,7 +401,7 @@ def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
     if not held and entity.is_linked:
         route.links.add(entity.id, entity.id)
     _note_id(route, pair, result)
-    result.add([*pair.sent.entries, *_missing_folder(pair), *_not_carried(pair)])
+    result.add([*pair.sent.entries, *_missing_folder(pair), *_not_carried(pair), *_old_locations(route, entity)])
     _mention_fields(pair, result, is_dry_run=is_dry_run)
 
 
@@ -402,6 +411,7 @@ def _mention_fields(pair: _Pair, result: EntityResult, *, is_dry_run: bool) -> N
     difference = pair.difference
     result.mention("fields_masked", entity.name, difference.masked if pair.first or is_dry_run else [])
     result.mention("fields_edited", entity.name, difference.edited)
+    result.mention("fields_older", entity.name, difference.older)
     result.mention("fields_both_changed", entity.name, difference.both_changed)
     result.mention("fields_dropped", (held or entity).name, difference.dropped)
     if not (is_dry_run and pair.is_writable):
@@ -459,4 +469,4 @@ def _verify(route: Route, chunk: list[_Pair], result: EntityResult) -> None:
         else:
             result.outcomes["missing" if fails else "skipped"] += 1
         _note_id(route, pair, result)
-        result.add(entries + _not_carried(pair))
+        result.add(entries + _not_carried(pair) + _old_locations(route, pair.entity))

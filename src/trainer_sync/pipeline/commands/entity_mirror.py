@@ -35,7 +35,7 @@ def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) 
     origins.update(former.values())
     # These go first, since a new one may have taken a name that they had.
     renamed = [
-        replace(entity, mark=Mark(former[entity.id], entity.id, birth=entity.birth))
+        replace(entity, mark=Mark(former[entity.id], entity.id, follows=route.source, birth=entity.birth))
         for entity in renameable
         if entity.id in former
     ]

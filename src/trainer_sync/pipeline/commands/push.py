@@ -239,6 +239,9 @@ def _with_source_names(transfer: Transfer, match: Match, work: Plan) -> Plan:
         return work
     if task.item.lasting_id and not transfer.options.project:
         work = replace(work, manifest=work.manifest.but(listed_id=digest(task.item.lasting_id)))
+    elif transfer.run.whole.manifest and not (transfer.options.project or work.manifest.listed_id):
+        # A copy of a copy follows a rename in the original's tracker too.
+        work = replace(work, manifest=work.manifest.but(listed_id=transfer.run.whole.manifest.listed_id))
     if task.item.origin and match.is_followed:
         work = replace(work, manifest=work.manifest.but(listed_in=digest(task.address)))
     if task.item.id and task.item.named and not (transfer.options.name or task.earlier):

@@ -23,6 +23,8 @@ class Difference:
     edited: list[str] = field(default_factory=list)
     """Changed in the copy alone."""
     both_changed: list[str] = field(default_factory=list)
+    older: list[str] = field(default_factory=list)
+    """A snapshot has another value."""
     dropped: list[str] = field(default_factory=list)
     """We wrote them, and the source no longer has them. They stay."""
     is_untouched: bool = False
@@ -30,7 +32,7 @@ class Difference:
 
     @property
     def source_only(self) -> list[str]:
-        return [*self.send, *self.edited, *self.both_changed]
+        return [*self.send, *self.edited, *self.both_changed, *self.older]
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -49,7 +51,14 @@ def _masked_once(path: str, value: Any, cache: dict[str, Any]) -> Any:
     return cache[path]
 
 
-def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) -> Difference:
+def is_snapshot(entity: Entity, held: Entity | None, source: str) -> bool:
+    """A backup may be older than the source that the copy follows, so it only adds what the copy lacks."""
+    if not (entity.mark and held and held.mark):
+        return False
+    return source not in (entity.mark.follows, held.mark.follows)
+
+
+def compare(entity: Entity, held: Entity | None, source: str, masked: dict[str, Any] | None) -> Difference:
     """`masked` is filled with the fields that had to be searched for secrets, for next time. With None, none is."""
     ours = entity.values
     theirs = held.values if held else {}
@@ -64,6 +73,8 @@ def compare(entity: Entity, held: Entity | None, masked: dict[str, Any] | None) 
             difference.masked.append(path)
         if is_held or (path in theirs and _is_same(value, theirs[path])):
             difference.agreed[path] = value
+        elif path in theirs and is_snapshot(entity, held, source):
+            difference.older.append(path)
         elif difference.is_untouched:
             difference.send[path] = value
         elif written.has(path, value):
@@ -91,6 +102,8 @@ def change(entity: Entity, held: Entity | None, difference: Difference, source: 
     values = {**(held.values if held else {}), **difference.send}
     birth = entity.mark.birth if entity.mark else entity.birth
     mark = (held and held.mark) or Mark(entity.origin, entity.id, follows=source, birth=birth)
+    if not is_snapshot(entity, held, source):
+        mark = mark._replace(follows=source)
     # Or a push after a kill would take them for what this write has left unfinished.
     mark = remembering(mark, dict.fromkeys(difference.both_changed, "\0somebody else's"))
     goal = replace(

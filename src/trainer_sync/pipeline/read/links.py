@@ -11,6 +11,7 @@ from ...model.run import NEW_PARAM_TAG, OWN_TAGS
 
 _DIGITS = 32
 _ID = re.compile(f"(?<![0-9a-f])[0-9a-f]{{{_DIGITS}}}(?![0-9a-f])")
+_FOLDERS = re.compile(r"""/[^\s/,;:"']*/(?:[a-z]+-)?\Z""")
 PARAM, TAG, DESCRIPTION = "the param", "the tag", "the description"
 Place = tuple[str, str]
 """One of those three, and a name."""
@@ -28,7 +29,14 @@ def bare(id: str) -> str:
 
 
 def with_ids(text: str, new_ids: Mapping[str, str]) -> str:
-    return _ID.sub(lambda found: new_ids.get(found[0], found[0]), text)
+    """An id in a path or a URL stays. The rest of that is the old store's, and with a new id it would lead nowhere."""
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[0] not in new_ids or _FOLDERS.search(text, max(found.start() - 300, 0), found.start()):
+            return found[0]
+        return new_ids[found[0]]
+
+    return _ID.sub(replacement, text)
 
 
 def without_ids(text: str) -> str:
