@@ -106,7 +106,7 @@ def test_a_table_that_was_sorted_and_saved_again_is_the_same_run_and_none_in_its
             lambda lines: [*lines, lines[1].replace("finished", "failed").replace("incomplete", "failed")],
             "a second run",
         ),
-        (lambda lines: [*lines, "out,x,1.5,,,1,,,"], "row 14: 1.5 is no whole"),
+        (lambda lines: [*lines, "out,x,1.5,,,1,,,"], "row 14: 1.5 is not a whole"),
         (lambda lines: [*lines, "out,x,1,,,#NAME?,,,"], "row 14: .*#NAME"),
     ],
 )

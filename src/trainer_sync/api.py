@@ -38,7 +38,7 @@ Destinations: TypeAlias = Destination | Iterable[Destination]
 
 
 def chosen_options(verb: Verb, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a public function's arguments that the caller has set. The rest are left to the settings."""
+    """The arguments of a public function that the caller has set. The rest are left to the settings."""
     unset = dict.fromkeys(Options.of(verb)) | {"jobs": 1}
     return {name: arguments[name] for name in Options.of(verb) if arguments[name] is not unset[name]}
 
@@ -55,9 +55,10 @@ def _prepared(
     if not (typed := several(source)):
         raise UsageError("No source is given.")
     reread_credentials()
-    openers, sources = [] if to is None else exporter_openers(to), locations.Sources(options.timeout)
-    found = [locations.locate(each, sources) for each in typed]
-    return found, openers, Context(verb, sources, options, observer)
+    openers = [] if to is None else exporter_openers(to)
+    sources = locations.Sources(options.timeout)
+    located = [locations.locate(name, sources) for name in typed]
+    return located, openers, Context(verb, sources, options, observer)
 
 
 def execute(

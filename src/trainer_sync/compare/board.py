@@ -42,7 +42,7 @@ class Board:
     over: list[str] = field(default_factory=list)
     """The params that vary within a row. If there are any, the rows are settings."""
     columns: list[Choice] = field(default_factory=list)
-    """Those that the user has chosen, if any."""
+    """The columns that the user has chosen, if any."""
     below_top: list[Row] = field(default_factory=list)
     """The rows that `--top` has cut."""
 
@@ -76,14 +76,14 @@ class Board:
         if not row.cells or row.cells[0].best is None:
             return None
         exists, path = row.checkpoint or (None, None)
-        found = {"metric": self.metrics[0].name, "value": row.cells[0].best, "step": row.cells[0].step}
-        return found | {"checkpoint": path, "checkpoint_exists": exists and exists == "yes"}
+        best = {"metric": self.metrics[0].name, "value": row.cells[0].best, "step": row.cells[0].step}
+        return best | {"checkpoint": path, "checkpoint_exists": exists and exists == "yes"}
 
 
 def _cell(summary: Summary, column: Column) -> Cell:
-    found = figures(summary, column.name) or {}
-    best = "best" if "best" in found and column.better == found["better"] else column.better
-    return Cell(found.get("last"), found.get(str(best)), found.get(f"{best}_step"))
+    values = figures(summary, column.name) or {}
+    best = "best" if "best" in values and column.better == values["better"] else column.better
+    return Cell(values.get("last"), values.get(str(best)), values.get(f"{best}_step"))
 
 
 def _ranked(rows: list[Row], column: Column) -> list[Row]:
@@ -110,14 +110,20 @@ def _settings(runs: list[Row], over: list[str], metrics: list[Column]) -> list[R
     return rows
 
 
-def leaderboard(runs: list[Row], ranking: Ranking) -> Board:
+def _columns_and_metrics(runs: list[Row], ranking: Ranking) -> tuple[list[Choice], list[Column]]:
+    """The columns that the user has chosen, and the metrics with the one to rank by first."""
     metrics = main_metrics([run.summary for run in runs], ranking.sort, every=ranking.every_metric)
     columns, metrics = chosen_columns(ranking.columns, runs, metrics)
     if not ranking.sort:  # the rows are not ranked by a metric that is out of sight
         in_sight = {choice.name for choice in columns if choice.kind == "metric"}
         metrics.sort(key=lambda metric: not (metric.name in in_sight and metric.better))
-    if ranking.over and any(it.part == "step" or it == Choice("fixed", "checkpoint") for it in columns):
+    if ranking.over and any(choice.part == "step" or choice == Choice("fixed", "checkpoint") for choice in columns):
         raise UsageError("--columns: a setting has no best step and no checkpoint, since each of its runs has its own.")
+    return columns, metrics
+
+
+def leaderboard(runs: list[Row], ranking: Ranking) -> Board:
+    columns, metrics = _columns_and_metrics(runs, ranking)
     can_rank = bool(metrics and metrics[0].better)
     if ranking.top and not can_rank:
         raise UsageError("--top needs a metric to rank by. Add --sort METRIC.")

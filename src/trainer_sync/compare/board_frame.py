@@ -33,7 +33,7 @@ def _table(board: Board) -> Any:
 
 
 def board_frame(runs: Iterable[tuple[Item, Run]], ranking: Ranking, files: Files) -> Any:
-    """It also writes the files."""
+    """The leaderboard as a DataFrame. Also writes the files."""
     reading = read_rows(runs, ranking, files.curves_to_read)
     board = board_of(reading, ranking, files.curves_to_read)
     check_plotted(reading, files.curves)

@@ -20,9 +20,9 @@ class Checkpoint(NamedTuple):
 def _has_weights(folder: Place) -> bool:
     """People delete the weights to save space, and keep the small files. A named adapter has a folder of its own."""
     return any(
-        any(map(_SHARDS.fullmatch, found.folders))
-        or any(_WEIGHTS.search(name) and not _NOT_WEIGHTS.match(name) for name in found.files)
-        for _, _, found in folder.walk()
+        any(map(_SHARDS.fullmatch, listing.folders))
+        or any(_WEIGHTS.search(name) and not _NOT_WEIGHTS.match(name) for name in listing.files)
+        for _, _, listing in folder.walk()
     )
 
 
@@ -35,7 +35,7 @@ def _is_another_attempts(checkpoint: Place, step: int, metric: str, value: float
 
 
 def checkpoint_at(folder: Place, step: int, metric: str, value: float) -> Checkpoint | None:
-    """That of the model which scored this value. None where that cannot be told."""
+    """The checkpoint of the model that scored this value. None where that cannot be told."""
     try:
         if not folder.is_dir():
             return None

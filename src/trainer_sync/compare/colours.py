@@ -15,7 +15,10 @@ def _preferences(row: Row) -> list[str]:
 
 
 def _distinct(rows: Sequence[Row]) -> dict[int, str]:
-    """By each row's `id`. All first choices are served before any second one, in an order that no option changes."""
+    """Colours by each row's `id`.
+
+    All first choices are served before any second one, in an order that no option changes.
+    """
     ordered = sorted(rows, key=lambda row: (row.name, row.where))
     given: dict[int, str] = {}
     for choices in zip(*map(_preferences, ordered), strict=True):
@@ -26,7 +29,7 @@ def _distinct(rows: Sequence[Row]) -> dict[int, str]:
 
 
 def colours(board: Board, drawn: Sequence[Row]) -> list[str]:
-    """One for each of the rows that are drawn. The first ten differ."""
+    """A colour for each of the rows that are drawn. The first ten differ."""
     # Runs that are not drawn keep their claim as long as there are colours, or `--top` would move the others'.
     everyone = [*board.rows, *board.below_top]
     contenders = everyone if len(everyone) <= len(PALETTE) else [*drawn, *board.below_top][: len(PALETTE)]

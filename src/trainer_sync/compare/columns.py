@@ -40,12 +40,12 @@ def chosen_columns(typed: Sequence[str], rows: Sequence[Row], main: list[Column]
             choices.append(Choice("fixed", wanted))
         elif found_params:
             choices += [Choice("param", param) for param in found_params]
-        elif found := _metrics(name, rows):
-            for column in found:
+        elif matching := _metrics(name, rows):
+            for column in matching:
                 if not metrics.setdefault(column.name, column).better and part in ("best", "step"):
                     raise UsageError(f"--columns {wanted}: nothing says which {column.name} is best. Try {name}:last.")
                 choices.append(Choice("metric", column.name, part))
         else:
-            known = [*FIXED, *params, *(metric for row in rows for metric in names_in(row.summary))]
-            raise UsageError(f"--columns {wanted}: no run has such a param or metric.{suggestion(name, known)}")
+            valid_names = [*FIXED, *params, *(metric for row in rows for metric in names_in(row.summary))]
+            raise UsageError(f"--columns {wanted}: no run has such a param or metric.{suggestion(name, valid_names)}")
     return list(dict.fromkeys(choices)), list(metrics.values())

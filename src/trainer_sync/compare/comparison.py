@@ -37,9 +37,9 @@ class Reading:
     """Where else these runs are recorded."""
 
 
-def read_rows(found: Iterable[tuple[Item, Run | Exception]], ranking: Ranking, curves: Curves) -> Reading:
+def read_rows(results: Iterable[tuple[Item, Run | Exception]], ranking: Ranking, curves: Curves) -> Reading:
     reading = Reading()
-    for item, run in found:
+    for item, run in results:
         if isinstance(run, Exception):
             reading.failures.append({"name": item.name, "source": item.label, "error": scrub(str(run))})
             continue
@@ -72,7 +72,7 @@ def check_plotted(reading: Reading, curves: Curves) -> None:
     for wanted in curves.plot:
         if wanted in drawn:
             continue
-        if any(curves.chooses(wanted, [it["name"] for it in row.summary["metrics"]]) for row in reading.rows):
+        if any(curves.chooses(wanted, [metric["name"] for metric in row.summary["metrics"]]) for row in reading.rows):
             raise UsageError(f"No run with {wanted} has an epoch. Plot it against the step.")
         raise unknown(wanted, [row.summary | {"scores": {}} for row in reading.rows])
 

@@ -45,10 +45,10 @@ class Line(NamedTuple):
 
 
 def lines_of(metrics: Sequence[str], lines: Sequence[Line]) -> list[Line]:
-    """Those of one row's lines that these names mean, in the names' order."""
+    """The lines of one row that these names mean, in the names' order."""
     by_metric = {line.metric: line for line in lines}
-    found = dict.fromkeys(resolve(metric, by_metric) for metric in metrics)
-    return [by_metric[metric] for metric in found if metric]
+    names = dict.fromkeys(resolve(metric, by_metric) for metric in metrics)
+    return [by_metric[metric] for metric in names if metric]
 
 
 def _telling(y: Floats) -> Ints:
@@ -94,7 +94,7 @@ class Curves(NamedTuple):
                 chosen.setdefault(name, []).append(wanted)
         # Each framework has a name of its own for a loss, and they belong in one panel.
         panels = {
-            found: names[0] for names in (TRAIN_LOSS, EVAL_LOSS) if (found := resolve(names[0], run.history.series))
+            logged: names[0] for names in (TRAIN_LOSS, EVAL_LOSS) if (logged := resolve(names[0], run.history.series))
         }
         if self.keeps_names:
             panels = {}
@@ -114,7 +114,8 @@ class Curves(NamedTuple):
 
     def line(self, curve: Curve) -> Line:
         shown = np.isfinite(curve.x) & (np.abs(curve.values) < 1e300) & ((curve.values > 0) | (not self.log_y))
-        x, y = curve.x[shown], curve.values[shown]
+        x = curve.x[shown]
+        y = curve.values[shown]
         raw = None
         if self.smooth:
             kept = _telling(y)

@@ -48,7 +48,7 @@ class Files:
         return self.curves.for_files(page=self.has_page) if self.has_curves else self.curves
 
     def check(self, sources: Sequence[object]) -> None:
-        """Before the reading, which may take minutes."""
+        """Checks the paths before the reading, which may take minutes."""
         for path in self.paths:
             if path.suffix.lower() not in (*_TABLES, *_PICTURES, _PAGE):
                 raise UsageError(

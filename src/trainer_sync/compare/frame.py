@@ -52,14 +52,16 @@ def _by_step(history: History) -> tuple[Ints, dict[str, Series]]:
     keys = {}
     for name, (rows, _) in history.series.items():
         order = np.argsort(ranks[rows], kind="stable")
-        in_order, turn = ranks[rows][order], np.empty(len(rows), np.int64)
+        in_order = ranks[rows][order]
+        turn = np.empty(len(rows), np.int64)
         turn[order] = np.arange(len(rows)) - in_order.searchsorted(in_order)
         keys[name] = ranks[rows], turn
     heights = np.zeros(len(distinct), np.int64)
     for rank, turn in keys.values():
         np.maximum.at(heights, rank, turn + 1)
     starts = np.cumsum(heights) - heights
-    first, series = np.full(heights.sum(), len(history)), {}
+    first = np.full(heights.sum(), len(history))
+    series = {}
     for name, (rank, turn) in keys.items():
         series[name] = Series(at := starts[rank] + turn, history.series[name].values)
         first[at] = np.minimum(first[at], history.series[name].rows)
@@ -68,24 +70,33 @@ def _by_step(history: History) -> tuple[Ints, dict[str, Series]]:
 
 def _rows_of(item: Item, run: Run, *, wide: bool, with_params: bool) -> _Rows:
     history = run.history
-    steps, epochs = history.steps, history.epochs()
+    steps = history.steps
+    epochs = history.epochs()
     times = np.where((history.times_ms > 0) & run.has_logged_times, history.times_ms, _NO_TIME)
     series = {name: points for name, points in history.series.items() if name != history.epoch_name}
     if wide:
         first, series = _by_step(History(steps, times, series))
-        steps, epochs, times = steps[first], epochs[first], times[first]
+        steps = steps[first]
+        epochs = epochs[first]
+        times = times[first]
     if run.scores:
         for name, value in run.scores.items():
             score = Series(np.array([len(steps)]), np.array([value], np.float64))
             series[name] = Series.merge([series[name], score]) if name in series else score
-        steps, epochs, times = np.append(steps, 0), np.append(epochs, np.nan), np.append(times, _NO_TIME)
+        steps = np.append(steps, 0)
+        epochs = np.append(epochs, np.nan)
+        times = np.append(times, _NO_TIME)
     params = dict(_flat(run.params)) if with_params else {}
     return _Rows(run.name, item.id or item.label, params, steps, bool(run.scores), epochs, times, series)
 
 
 def _labels(runs: Sequence[_Rows]) -> list[str]:
-    """As the leaderboard tells namesakes apart, and by a number where that is not enough."""
-    uses, labels = Counter(run.name for run in runs), dict[str, None]()
+    """A label for each run.
+
+    Namesakes are told apart as in the leaderboard, and by a number where that is not enough.
+    """
+    uses = Counter(run.name for run in runs)
+    labels = dict[str, None]()
     for run in runs:
         label = first = run.name if uses[run.name] == 1 else f"{run.name} ({run.where})"
         number = 1
@@ -103,7 +114,7 @@ def _categories(values: Sequence[str | None]) -> Any:
 
 
 def param_column(values: list[Any]) -> Any:
-    """With a value for each run. A list is text here, since a cell that is a list cannot be grouped by."""
+    """A column with a value for each run. A list is text here, since a cell that is a list cannot be grouped by."""
     import pandas as pd
 
     values = [str(value) if isinstance(value, list | dict) else value for value in values]
@@ -119,12 +130,12 @@ def param_column(values: list[Any]) -> Any:
 
 
 def _param_names(runs: Sequence[_Rows], wanted: bool | Collection[str]) -> list[str]:
-    known = {name for run in runs for name in run.params}
+    param_names = {name for run in runs for name in run.params}
     if isinstance(wanted, bool):
-        return sorted(known)
+        return sorted(param_names)
     for name in wanted:
-        if name not in known:
-            raise UsageError(f"No run has the param {name}.{suggestion(name, known)}")
+        if name not in param_names:
+            raise UsageError(f"No run has the param {name}.{suggestion(name, param_names)}")
     return list(dict.fromkeys(wanted))
 
 
@@ -135,12 +146,15 @@ def _free(name: str, prefix: str, taken: Collection[str]) -> str:
 
 
 def _record_columns(pieces: Sequence[tuple[_Rows, Ints]]) -> dict[str, Any]:
-    """Of these rows of each run."""
+    """The records' columns, for these rows of each run."""
     import pandas as pd
 
     size = sum(len(rows) for _, rows in pieces)
-    steps, times = np.empty(size, np.int64), np.empty(size, np.int64)
-    epochs, is_score, start = np.empty(size), np.zeros(size, np.bool_), 0
+    steps = np.empty(size, np.int64)
+    times = np.empty(size, np.int64)
+    epochs = np.empty(size)
+    is_score = np.zeros(size, np.bool_)
+    start = 0
     for run, rows in pieces:
         part = slice(start, start := start + len(rows))
         steps[part] = run.steps[rows]
@@ -162,7 +176,8 @@ def _long(runs: Sequence[_Rows]) -> dict[str, Any]:
 
 def _wide(runs: Sequence[_Rows]) -> dict[str, Any]:
     columns = _record_columns([(run, np.arange(len(run.steps))) for run in runs])
-    size, start = len(columns["epoch"]), 0
+    size = len(columns["epoch"])
+    start = 0
     metrics = {name: np.full(size, np.nan) for name in sorted({name for run in runs for name in run.series})}
     for run in runs:
         for name, (rows, values) in run.series.items():
@@ -174,10 +189,10 @@ def _wide(runs: Sequence[_Rows]) -> dict[str, Any]:
     return columns
 
 
-def frame_of(found: Iterable[tuple[Item, Run]], *, params: bool | Collection[str], wide: bool) -> Any:
+def frame_of(results: Iterable[tuple[Item, Run]], *, params: bool | Collection[str], wide: bool) -> Any:
     import pandas as pd
 
-    runs = [_rows_of(item, run, wide=wide, with_params=bool(params)) for item, run in found]
+    runs = [_rows_of(item, run, wide=wide, with_params=bool(params)) for item, run in results]
     sizes = [len(run.steps) if wide else sum(len(rows) for rows, _ in run.series.values()) for run in runs]
     columns = {"run": _categories(_labels(runs)).repeat(sizes)} | (_wide(runs) if wide else _long(runs))
     for name in _param_names(runs, params):

@@ -32,15 +32,19 @@ class Column(NamedTuple):
 def better_by_name(name: str) -> Better | None:
     if name.endswith(STANDARD_ERROR):
         return None
-    return "min" if _LOWER_IS_BETTER.search(name) else "max" if _HIGHER_IS_BETTER.search(name) else None
+    if _LOWER_IS_BETTER.search(name):
+        return "min"
+    return "max" if _HIGHER_IS_BETTER.search(name) else None
 
 
 def better_in(tags: Mapping[str, str], name: str) -> Better | None:
-    """As a benchmark's results have said, or else by the name."""
-    said = tags.get(BETTER_TAG + name)
-    if not said and name.count("/") > 1:
-        said = tags.get(BETTER_TAG + name.rpartition("/")[2])
-    return "min" if said == "min" else "max" if said == "max" else better_by_name(name)
+    """The direction that a benchmark's results give the metric, or else the one that its name suggests."""
+    tagged = tags.get(BETTER_TAG + name)
+    if not tagged and name.count("/") > 1:
+        tagged = tags.get(BETTER_TAG + name.rpartition("/")[2])
+    if tagged == "min":
+        return "min"
+    return "max" if tagged == "max" else better_by_name(name)
 
 
 def names_in(summary: Summary) -> list[str]:
@@ -51,8 +55,8 @@ def figures(summary: Summary, wanted: str) -> dict[str, Any] | None:
     """A curve's figures. A final score stands in for a curve of one point, without a step."""
     curves = {metric["name"]: metric for metric in summary["metrics"]}
     if name := resolve(wanted, curves):
-        found: dict[str, Any] = curves[name]
-        return found
+        curve: dict[str, Any] = curves[name]
+        return curve
     if name := resolve(wanted, summary["scores"]):
         value = summary["scores"][name]
         extreme = value if value == value else None
@@ -68,20 +72,20 @@ def unknown(wanted: str, summaries: Sequence[Summary]) -> UsageError:
 
 
 def column_of(wanted: str, summaries: Sequence[Summary]) -> Column | None:
-    """Under the name, and with the direction, that most runs give it."""
-    found = [each for summary in summaries if (each := figures(summary, wanted))]
-    if not found:
+    """The metric's column, with the name and the direction that most runs give it."""
+    per_run = [values for summary in summaries if (values := figures(summary, wanted))]
+    if not per_run:
         return None
-    directions = Counter(each["better"] for each in found if each["better"])
-    name = Counter(each["name"] for each in found).most_common(1)[0][0]
+    directions = Counter(values["better"] for values in per_run if values["better"])
+    name = Counter(values["name"] for values in per_run).most_common(1)[0][0]
     return Column(name, directions.most_common(1)[0][0] if directions else None)
 
 
 def split_sort(sort: str) -> Column:
     name, _, suffix = sort.rpartition(":")
-    return (
-        Column(name, "min" if suffix == "min" else "max") if name and suffix in ("min", "max") else Column(sort, None)
-    )
+    if name and suffix in ("min", "max"):
+        return Column(name, "min" if suffix == "min" else "max")
+    return Column(sort, None)
 
 
 def _sorted_by(sort: str, summaries: Sequence[Summary]) -> Column:
@@ -93,27 +97,44 @@ def _sorted_by(sort: str, summaries: Sequence[Summary]) -> Column:
     return Column(column.name, better or column.better)
 
 
-def main_metrics(summaries: Sequence[Summary], sort: str | None, *, every: bool) -> list[Column]:
-    """The leading one first: that of `--sort`, else the one by which the Trainer chose its best model, else a loss."""
-    known = Counter(name for summary in summaries for name in names_in(summary) if Metric.parse(name).name != "epoch")
-    results = [name for name, _ in known.most_common() if not is_measurement(name)]
+def _eval_loss(evaluated: Sequence[str], run_counts: Counter[str], runs: int) -> str | None:
+    is_usual = 3 * sum(run_counts[name] for name in EVAL_LOSS) >= runs
+    if is_usual and (standard := resolve(EVAL_LOSS[0], run_counts)):
+        return standard
+    return next((name for name in evaluated if name.endswith("loss")), None)
+
+
+def _first_score(names: Sequence[str], summaries: Sequence[Summary]) -> str | None:
+    """The first of these metrics that has a direction and is no loss."""
+    tags = {name: value for summary in summaries for name, value in summary["tags"].items()}
+    return next((name for name in names if better_in(tags, name) and "loss" not in name.lower()), None)
+
+
+def _leading_names(summaries: Sequence[Summary], results: Sequence[str], run_counts: Counter[str]) -> list[str]:
     # A metric that few of the runs have ranks nothing.
-    usual = [name for name in results if 3 * known[name] >= len(summaries)]
+    usual = [name for name in results if 3 * run_counts[name] >= len(summaries)]
     evaluated = [name for name in usual if re.match(r"eval|val|test", name)]
     targets = Counter(summary["best_metric_name"] for summary in summaries)
     target = next((name for name, _ in targets.most_common() if name in usual), None)
-    eval_losses = [name for name in evaluated if name.endswith("loss")]
-    eval_loss = resolve(EVAL_LOSS[0], known) if 3 * sum(known[name] for name in EVAL_LOSS) >= len(summaries) else None
-    eval_loss = eval_loss or next(iter(eval_losses), None)
-    tags = {name: value for summary in summaries for name, value in summary["tags"].items()}
-    scores = (name for name in (*evaluated, *usual) if better_in(tags, name) and "loss" not in name.lower())
-    quality = target if target and target != eval_loss else next(scores, None)
-    train_loss = resolve(TRAIN_LOSS[0], known)
+    eval_loss = _eval_loss(evaluated, run_counts, len(summaries))
+    quality = target if target and target != eval_loss else _first_score([*evaluated, *usual], summaries)
+    train_loss = resolve(TRAIN_LOSS[0], run_counts)
     # Without an evaluation, a reward says more than the loss does, and an accuracy on the training data less.
     last = [quality, train_loss] if quality in evaluated or "reward" in str(quality) else [train_loss, quality]
-    wanted = [name for name in (target, eval_loss, *last) if name] + (list(known) if every else [])
+    return [name for name in (target, eval_loss, *last) if name]
+
+
+def main_metrics(summaries: Sequence[Summary], sort: str | None, *, every: bool) -> list[Column]:
+    """The leading one first: that of `--sort`, else the one by which the Trainer chose its best model, else a loss."""
+    names = (name for summary in summaries for name in names_in(summary))
+    run_counts = Counter(name for name in names if Metric.parse(name).name != "epoch")
+    results = [name for name, _ in run_counts.most_common() if not is_measurement(name)]
+    wanted = _leading_names(summaries, results, run_counts)
+    if every:
+        wanted.extend(run_counts)
     columns = [_sorted_by(sort, summaries)] if sort else []
-    for column in filter(None, (column_of(name, summaries) for name in wanted or results[:2])):
-        if all(column.name != other.name for other in columns):
+    for name in wanted or results[:2]:
+        column = column_of(name, summaries)
+        if column and all(column.name != other.name for other in columns):
             columns.append(column)
     return columns

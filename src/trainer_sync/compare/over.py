@@ -20,11 +20,11 @@ _SEED = re.compile(r"(^|[._/])(seed|random_state)$", re.IGNORECASE)
 
 def named_params(wanted: Sequence[str], rows: Sequence[Row]) -> list[str]:
     """The params that these names and globs choose."""
-    known = list(dict.fromkeys(name for row in rows for name in row.params))
+    params = list(dict.fromkeys(name for row in rows for name in row.params))
     for name in wanted:
-        if not any(matches(param, [name]) for param in known):
-            raise UsageError(f"--over {name}: no run has such a param.{suggestion(name, known)}")
-    return [param for param in known if matches(param, wanted)]
+        if not any(matches(param, [name]) for param in params):
+            raise UsageError(f"--over {name}: no run has such a param.{suggestion(name, params)}")
+    return [param for param in params if matches(param, wanted)]
 
 
 def _groups(rows: Sequence[Row], over: Collection[str]) -> list[list[Row]]:
@@ -44,7 +44,10 @@ def _values(row: Row, over: Collection[str]) -> tuple[object, ...]:
 def _stem(row: Row, over: Collection[str]) -> str:
     """The run's name without its seed: `imdb-*` for `imdb-42`."""
     name = row.name
-    for value in (re.escape(str(row.params[param])) for param in over if param in row.params):
+    for param in over:
+        if param not in row.params:
+            continue
+        value = re.escape(str(row.params[param]))
         name = re.sub(rf"(.*)(?<!\d){value}(?![^\W_])", r"\1*", name, count=1)
     return name
 
@@ -82,28 +85,30 @@ def _status(members: Sequence[Row]) -> str:
 
 
 def settings(rows: Sequence[Row], over: Collection[str]) -> list[Row]:
-    found = []
+    setting_rows = []
     for members in _groups(rows, over):
         summary = {"id": None, "status": _status(members), "progress": _progress(members)}
         summary["source"] = ", ".join(row.where for row in members)
-        found.append(Row(summary, _setting(members[0], over), members=members))
-    if len({row.members[0].summary["project"] for row in found}) > 1:
-        for row in found:
+        setting_rows.append(Row(summary, _setting(members[0], over), members=members))
+    if len({row.members[0].summary["project"] for row in setting_rows}) > 1:
+        for row in setting_rows:
             row.params = {"project": row.members[0].summary["project"]} | row.params
-    params = telling_params(found)
-    names = [", ".join(f"{it}={row.params[it]}" for it in params if it in row.params) for row in found]
+    params = telling_params(setting_rows)
+    names = [
+        ", ".join(f"{param}={row.params[param]}" for param in params if param in row.params) for row in setting_rows
+    ]
     uses = Counter(names)
-    for row, name in zip(found, names, strict=True):
+    for row, name in zip(setting_rows, names, strict=True):
         stems = listed(dict.fromkeys(_stem(member, over) for member in row.members), 3)
         if not name:
             row.summary["name"] = stems
         else:
             row.summary["name"] = name if uses[name] == 1 else f"{stems}: {name}"
-    return found
+    return setting_rows
 
 
 def telling_params(rows: Sequence[Row]) -> list[str]:
-    """Those that differ between settings. Where two would look alike, also those that only some have."""
+    """The params that differ between settings. Where two would look alike, also the params that only some have."""
     params = differing(rows)
     looks = {tuple(param_key(row.params.get(name, "")) for name in params) for row in rows}
     return params if len(looks) == len(rows) else differing(rows, by_absence=True)
@@ -137,7 +142,7 @@ def mean_curves(members: Sequence[Row]) -> list[Curve]:
 
 
 def _mean_curve(curves: Sequence[Curve]) -> Curve:
-    """At each step, over the runs that logged it. Of a run's values at one step, the last counts."""
+    """The mean at each step, over the runs that logged it. Of a run's values at one step, the last counts."""
     lasts = [len(curve.steps) - 1 - np.unique(curve.steps[::-1], return_index=True)[1] for curve in curves]
     kept = list(zip(curves, lasts, strict=True))
     steps, at = np.unique(np.concatenate([curve.steps[last] for curve, last in kept]), return_inverse=True)
@@ -152,24 +157,28 @@ def _mean_curve(curves: Sequence[Curve]) -> Curve:
     return Curve(curves[0].metric, wanted, steps, x, mean, std, runs)
 
 
+def _notes_on_setting(row: Row, over: Sequence[str], metrics: Sequence[str]) -> Iterator[str]:
+    if len(set(map(_last_step, row.members))) > 1:
+        ends = listed(f"{member.name} at {_last_step(member)}" for member in row.members)
+        yield f"The runs of {row.name} end at different steps ({ends}), so its means mix them."
+    repeats = Counter(_values(member, over) for member in row.members)
+    if (most := max(repeats.values())) > 1:
+        yield f"{most} runs of {row.name} have the same {listed(over)}. Each counts."
+    for at, (metric, cell) in enumerate(zip(metrics, row.cells, strict=True)):
+        if diverged := [run.name for run in row.members if math.isnan(run.cells[at].last or 0)]:
+            yield f"In {row.name}, {metric} ends as NaN in {listed(diverged)}."
+        if cell.runs and cell.runs < len(row.members):
+            yield f"Only {cell.runs} of the {counted(len(row.members), 'run')} of {row.name} logged {metric}."
+
+
 def setting_notes(rows: Sequence[Row], over: Sequence[str], metrics: Sequence[str]) -> Iterator[str]:
     """What a reader of the means must know."""
     if len(rows) > 1 and all(len(row.members) == 1 for row in rows):
         others = listed(telling_params(rows))
         yield "Every setting has one run." + (f" They also differ in {others}; --over takes several." if others else "")
     for row in rows:
-        if len(set(map(_last_step, row.members))) > 1:
-            ends = listed(f"{member.name} at {_last_step(member)}" for member in row.members)
-            yield f"The runs of {row.name} end at different steps ({ends}), so its means mix them."
-        repeats = Counter(_values(member, over) for member in row.members)
-        if (most := max(repeats.values())) > 1:
-            yield f"{most} runs of {row.name} have the same {listed(over)}. Each counts."
-        for at, (metric, cell) in enumerate(zip(metrics, row.cells, strict=True)):
-            if diverged := [run.name for run in row.members if math.isnan(run.cells[at].last or 0)]:
-                yield f"In {row.name}, {metric} ends as NaN in {listed(diverged)}."
-            if cell.runs and cell.runs < len(row.members):
-                yield f"Only {cell.runs} of the {counted(len(row.members), 'run')} of {row.name} logged {metric}."
-    if alone := [it.name for row in rows for it in row.members if not any(name in it.params for name in over)]:
+        yield from _notes_on_setting(row, over, metrics)
+    if alone := [run.name for row in rows for run in row.members if not any(name in run.params for name in over)]:
         yield f"{counted(len(alone), 'run')} without {listed(over)}, each a setting of its own: {listed(alone)}"
 
 
@@ -177,7 +186,8 @@ def lead_note(rows: Sequence[Row], metric: str) -> Iterator[str]:
     """How the gap between the two best settings compares with their spread."""
     if len(rows) < 2:
         return
-    first, second = rows[0].cells[0], rows[1].cells[0]
+    first = rows[0].cells[0]
+    second = rows[1].cells[0]
     if first.best is None or second.best is None or not (first.best_std and second.best_std):
         return
     gap = abs(first.best - second.best)

@@ -14,14 +14,16 @@ from .metrics import Better, Summary, better_in
 
 
 def _extremes(steps: Ints, values: Floats) -> dict[str, Any]:
-    """Of equal values the first counts, as it does for the Trainer's best model."""
+    """A curve's count, ends and extremes. Of equal values the first counts, as it does for the Trainer's best model."""
     # A step may have been logged late, as an evaluation of an earlier checkpoint is.
-    first, last = values[steps.argmin()], values[::-1][steps[::-1].argmax()]
+    first = values[steps.argmin()]
+    last = values[::-1][steps[::-1].argmax()]
     figures = {"count": len(values), "first": float(first), "last": float(last), "nan": 0}
     low = values.argmin()
     if math.isnan(values[low]):  # argmin stops at a NaN
         numbers = ~np.isnan(values)
-        steps, values = steps[numbers], values[numbers]
+        steps = steps[numbers]
+        values = values[numbers]
         figures["nan"] = len(numbers) - len(values)
         if not len(values):
             return figures | dict.fromkeys(("min", "max", "min_step", "max_step"))
@@ -35,11 +37,15 @@ def _target(run: Run, metrics: dict[str, dict[str, Any]], best: float | None) ->
     """The metric by which the Trainer chose its best model. Without the arguments, its best value gives it away."""
     chosen = str(run.params.get("metric_for_best_model")).removeprefix("eval_")
     if name := resolve(f"eval/{chosen}", metrics):
-        greater = str(run.params.get("greater_is_better"))
-        return name, "max" if greater == "True" else "min" if greater == "False" else None
-    for name, figures in metrics.items() if best is not None else ():
+        directions: dict[str, Better] = {"True": "max", "False": "min"}
+        return name, directions.get(str(run.params.get("greater_is_better")))
+    if best is None:
+        return None, None
+    for name, figures in metrics.items():
         if name.startswith("eval") and best in (figures["min"], figures["max"]):
-            return name, None if figures["min"] == figures["max"] else "min" if best == figures["min"] else "max"
+            if figures["min"] == figures["max"]:
+                return name, None
+            return name, "min" if best == figures["min"] else "max"
     return None, None
 
 
@@ -79,7 +85,9 @@ def summarize(run: Run, item: Item) -> Summary:
         "status": run.status,
         "progress": run.tags.get("trainer.progress", str(run.history.highest_step)),
         "train_loss": last(*TRAIN_LOSS),
-        "eval_loss": last(*EVAL_LOSS, *(it for it in metrics if it.startswith("eval/") and it.endswith("_loss"))),
+        "eval_loss": last(
+            *EVAL_LOSS, *(name for name in metrics if name.startswith("eval/") and name.endswith("_loss"))
+        ),
         "best_metric": best,
         "best_metric_name": target,
         "points": run.history.points + len(run.scores),
@@ -99,12 +107,14 @@ def strict_json(value: Any) -> Any:
     if isinstance(value, list):
         return [strict_json(inner) for inner in value]
     if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        if math.isnan(value):
+            return "NaN"
+        return "Infinity" if value > 0 else "-Infinity"
     return value
 
 
 def with_nan_losses(run: Run) -> Run:
-    """With NaN again where the Trainer has logged 0 for it, so that no mean takes that for a good loss."""
+    """The run with NaN again where the Trainer has logged 0 for it, so that no mean takes that for a good loss."""
     if not (is_hidden := _hides_nan(run)).any():
         return run
     rows, losses = run.history.series["train/loss"]

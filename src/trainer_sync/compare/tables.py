@@ -65,7 +65,10 @@ def _fixed(board: Board, name: str, *, for_reading: bool) -> Fields:
     if not board.over:
         return {"step": [_whole(step) for step, _, _ in parts]} | goals
     ends = [steps.split(" to ") for steps, _, _ in parts]
-    return {"lowest step": [_whole(it[0]) for it in ends], "highest step": [_whole(it[-1]) for it in ends]} | goals
+    return {
+        "lowest step": [_whole(steps[0]) for steps in ends],
+        "highest step": [_whole(steps[-1]) for steps in ends],
+    } | goals
 
 
 def _whole(text: str) -> int | str | None:
@@ -106,21 +109,21 @@ def param_header(name: str) -> str:
 
 def fields(board: Board, *, for_reading: bool) -> Fields:
     """For reading, numbers are rounded and a mean shares a cell with its deviation."""
-    found: Fields = {}
+    by_header: Fields = {}
     for choice in _chosen_columns(board) if board.columns else _usual_columns(board, for_reading=for_reading):
         if choice.kind == "fixed":
-            found |= _fixed(board, choice.name, for_reading=for_reading)
+            by_header |= _fixed(board, choice.name, for_reading=for_reading)
         elif choice.kind == "metric":
-            found |= _metric(board, choice, for_reading=for_reading)
+            by_header |= _metric(board, choice, for_reading=for_reading)
         else:
-            found[param_header(choice.name)] = [str(row.params.get(choice.name, "")) for row in board.rows]
-    return found
+            by_header[param_header(choice.name)] = [str(row.params.get(choice.name, "")) for row in board.rows]
+    return by_header
 
 
 def grid(board: Board, *, for_reading: bool) -> list[list[Any]]:
     """The header and the rows."""
-    found = fields(board, for_reading=for_reading)
-    return [list(found), *map(list, zip(*found.values(), strict=True))]
+    by_header = fields(board, for_reading=for_reading)
+    return [list(by_header), *map(list, zip(*by_header.values(), strict=True))]
 
 
 def _no_formula(cell: Any) -> Any:

@@ -62,9 +62,9 @@ class Trace(NamedTuple):
         parts = np.stack([y] if std is None else [y, std])[:, placed & finite]
         values = np.full((len(weights), *parts.shape), np.nan)
         for at, part in enumerate(parts):
-            known = np.isfinite(part)  # a mean of one run has no deviation
+            is_finite = np.isfinite(part)  # a mean of one run has no deviation
             for level, weight in enumerate(weights):
-                values[level, at, known] = smoothed(part[known], weight)
+                values[level, at, is_finite] = smoothed(part[is_finite], weight)
         return cls(
             x=x[placed & finite],
             values=values,

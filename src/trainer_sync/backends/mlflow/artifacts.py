@@ -18,8 +18,8 @@ class FolderArtifacts(Artifacts):
 
     def sizes(self, folder: str = "", *, deep: bool = True) -> dict[str, int]:
         inner = self._root / folder if folder else self._root
-        found = inner.sizes() if deep else {name: file.stat().size for name, file in inner.listing().files.items()}
-        return {f"{folder}/{name}": size for name, size in found.items()} if folder else found
+        by_name = inner.sizes() if deep else {name: file.stat().size for name, file in inner.listing().files.items()}
+        return {f"{folder}/{name}": size for name, size in by_name.items()} if folder else by_name
 
     def times(self) -> dict[str, float]:
         return self._root.times()
@@ -59,7 +59,10 @@ def is_remote(uri: str) -> bool:
 
 
 def artifacts_in(owner: Place, uri: str, remote: RemoteArtifacts) -> Artifacts:
-    """Of a run or a model in `mlruns/`. The recorded location is absolute, and so is wrong once that has moved."""
+    """The files of a run or a model in `mlruns/`.
+
+    The recorded location is absolute, and so is wrong once that has moved.
+    """
     own = owner / "artifacts"
     return FolderArtifacts(own) if own.is_dir() and not is_remote(uri) else artifacts_at(uri, remote)
 

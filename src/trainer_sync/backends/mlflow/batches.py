@@ -13,7 +13,8 @@ def batches(entries: Mapping[str, str]) -> Iterator[dict[str, str]]:
         cost = len(name + value) * (2 if (name + value).isascii() else 12)
         if batch and (len(batch) == 100 or size + cost > 800_000):
             yield batch
-            batch, size = {}, 0
+            batch = {}
+            size = 0
         batch[name] = value
         size += cost
     if batch:
@@ -29,7 +30,8 @@ def metric_batches(metrics: Mapping[str, Points], most: int = 1000) -> Iterator[
         for point in zip(values.tolist(), times.tolist(), steps.tolist(), strict=True):
             if len(batch) == most or size + cost > 900_000:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
             batch.append((name, *point))
             size += cost
     if batch:

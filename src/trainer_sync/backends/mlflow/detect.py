@@ -19,7 +19,7 @@ def _has_meta(folder: Place, field: bytes) -> bool:
 
 
 def _is_experiment(folder: Place) -> bool:
-    """One that has lost its own meta.yaml is known by its runs."""
+    """An experiment that has lost its own meta.yaml is known by its runs."""
     if _has_meta(folder, b"artifact_location"):
         return True
     try:
@@ -38,7 +38,8 @@ def _has_tables(file: Path) -> bool:
 
 
 class MlflowDetector(Detector):
-    priority, searches_trees = 40, False
+    priority = 40
+    searches_trees = False
     schemes = ("sqlite", "postgresql", "mysql", "mssql")
 
     def reads(self, file: Place) -> bool:
@@ -58,11 +59,14 @@ class MlflowDetector(Detector):
         return "artifacts" in listing.folders and bool(re.fullmatch(r"(m-)?[0-9a-f]{32}", folder.name))
 
     def found_in(self, listing: Listing) -> list[Place]:
-        """One that is named after MLflow counts even if it is damaged, so that it is reported."""
-        found = []
+        """The stores in a folder.
+
+        A file that is named after MLflow counts even if it is damaged, so that it is reported.
+        """
+        stores = []
         for name, file in listing.files.items():
             is_named = "mlflow" in name.lower()
             may_be_one = is_named or ".db" in name.lower() or ".sqlite" in name.lower()
             if may_be_one and file.local and self.reads(file) and (is_named or _has_tables(file.local)):
-                found.append(file)
-        return found
+                stores.append(file)
+        return stores

@@ -15,8 +15,12 @@ SOURCE_RUN = "mlflow.sourceRun"
 """In a trace's metadata."""
 IS_PROMPT = "mlflow.prompt.is_prompt"
 """A prompt is a registered model with this tag."""
-LOGGED_MODELS, REGISTERED_MODELS, PROMPTS, TRACES = "logged models", "registered models", "prompts", "traces"
-DATASET_LINKS, EVALUATION_DATASETS = "dataset links", "evaluation datasets"
+LOGGED_MODELS = "logged models"
+REGISTERED_MODELS = "registered models"
+PROMPTS = "prompts"
+TRACES = "traces"
+DATASET_LINKS = "dataset links"
+EVALUATION_DATASETS = "evaluation datasets"
 NOT_CARRIED = "no push carries them"
 NO_PLACE = "only another MLflow's database or server, or an archive, takes them"
 
@@ -59,7 +63,7 @@ class Version(NamedTuple):
     source: str
 
     def is_from(self, run_id: str) -> bool:
-        """One that was registered by a path, such as `runs:/ID/model`, need not name its run otherwise."""
+        """A version that was registered by a path, such as `runs:/ID/model`, need not name its run otherwise."""
         return run_id == self.run_id or run_id in self.source
 
     @property
@@ -89,7 +93,9 @@ def not_listed(kind: str, name: str, error: Exception) -> Entry:
 
 
 def not_text(kind: str, name: str, stored: bytes) -> list[Entry]:
-    """For a param or tag, which is read with a stand-in for each byte that is no text."""
+    """The ledger's entry for a param or tag that is not UTF-8, which is read with a stand-in for each byte that is no
+    text.
+    """
     try:
         stored.decode()
     except UnicodeDecodeError:

@@ -69,7 +69,10 @@ class ExperimentExtras:
         return RunExtras(self._models.pop(run_id, []), self._versions.pop(run_id, []), self._traces.pop(run_id, 0))
 
     def leave(self, run_id: str) -> None:
-        """For a run of the experiments that is not read. Its versions then count even without the whole registry."""
+        """Records that a run of the experiments is not read.
+
+        Its versions then count even without the whole registry.
+        """
         self._untaken += [version.entry for version in self._versions.pop(run_id, [])]
 
     def of_no_run(self) -> Iterator[Entry]:

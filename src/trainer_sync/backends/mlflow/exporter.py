@@ -61,15 +61,16 @@ if TYPE_CHECKING:
     from .database.store import DatabaseStore
 
 # What a listing may count in a database. That takes a few percent of the time of a push which finds nothing to do.
-_COUNTED_ROWS, _COUNTED_ROWS_A_RUN = 200_000, 200
+_COUNTED_ROWS = 200_000
+_COUNTED_ROWS_A_RUN = 200
 _absent: set[tuple[str, str]] = set()
 """The experiments that the last `find` missed, by store and name. Each thread has an exporter of its own, and any of
 them may make the experiment, by taking a lock, before one is asked to introduce it."""
 
 
 def _old_id(run: Run) -> str | None:
-    found = re.fullmatch(r"mlflow:([0-9a-f]{32})", run.source_id)
-    return found[1] if found else None
+    match = re.fullmatch(r"mlflow:([0-9a-f]{32})", run.source_id)
+    return match[1] if match else None
 
 
 class MlflowExporter(
@@ -87,7 +88,9 @@ class MlflowExporter(
 
     def __init__(self, target: str | None) -> None:
         store = self._store = open_store(target, as_source=False)
-        self.location, self.folder, self.lock_folder = f"mlflow:{store.location}", store.path, store.lock_folder
+        self.location = f"mlflow:{store.location}"
+        self.folder = store.path
+        self.lock_folder = store.lock_folder
         self._experiments: dict[str, Experiment] = {}
         self._experiment_id = experiment_id_in(store)
         self._begun: str | None = None
@@ -130,7 +133,8 @@ class MlflowExporter(
         return chosen or inherited or self._named_by_environment() or self._store.default_experiment()
 
     def _named_by_environment(self) -> str | None:
-        name, id = os.environ.get("MLFLOW_EXPERIMENT_NAME"), self._experiment_id
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        id = self._experiment_id
         if not id:
             if experiment_id() and not name:
                 self._store.caveats["MLFLOW_EXPERIMENT_ID is for the store of MLFLOW_TRACKING_URI, not this"] = (
@@ -145,18 +149,19 @@ class MlflowExporter(
         return name or self._name_with_id(id)
 
     def _name_with_id(self, id: str) -> str:
-        known = next((experiment for experiment in self._experiments.values() if experiment.id == id), None)
-        if not (found := known or self._store.experiment_with_id(id)):
+        cached = next((experiment for experiment in self._experiments.values() if experiment.id == id), None)
+        if not (experiment_of_id := cached or self._store.experiment_with_id(id)):
             raise PermanentError(
                 f"{self.location} has no experiment with the id {id}. "
                 "Unset MLFLOW_EXPERIMENT_ID, or choose with --project."
             )
-        return found.name
+        return experiment_of_id.name
 
     def introduction(self, project: str | None) -> str | None:
         if not (store := self._store.description()):
             return None
-        name, workspace = self.project(project, None), self._store.workspace
+        name = self.project(project, None)
+        workspace = self._store.workspace
         inside = f" of the workspace {workspace}" if workspace and chosen_workspace() else ""
         new = "new " if (self.address, name) in _absent else ""
         return f"the {new}experiment {name}{inside} {store}"
@@ -185,13 +190,15 @@ class MlflowExporter(
         return experiment
 
     def _made_experiment(self, project: str | None) -> Experiment:
-        writer, name = self._store.writer(), self.project(project, None)
+        writer = self._store.writer()
+        name = self.project(project, None)
         if not self._experiment(name):
             self._experiments[name] = Experiment(writer.create_experiment(name), name, False, {})
         return self._experiments[name]
 
     def _held(self, header: Header) -> Held:
-        manifest, problem = manifest_in(header.tags), None
+        manifest = manifest_in(header.tags)
+        problem = None
         if MANIFEST in header.tags and (header.problem or not manifest):
             manifest = None
             problem = header.problem or (
@@ -261,7 +268,8 @@ class MlflowExporter(
         return manifest_tags(manifest, self.limits.max_tag_length)
 
     def create(self, run: Run, manifest: Manifest) -> str:
-        experiment, writer = self._made_experiment(run.project), self._store.writer()
+        experiment = self._made_experiment(run.project)
+        writer = self._store.writer()
         if lacking := {key: value for key, value in run.project_tags.items() if key not in experiment.tags}:
             writer.tag_experiment(experiment.id, lacking)
             self._experiments[self.project(run.project, None)] = experiment._replace(
@@ -272,7 +280,8 @@ class MlflowExporter(
             first[USER] = run.tags[USER]
         rest = {key: value for key, value in run.tags.items() if key not in first}
         if len(first) + len(rest) <= 18:  # every store takes 20 in this call, and a writer adds two
-            first, rest = first | rest, {}
+            first = first | rest
+            rest = {}
         run_id = writer.create_run(experiment.id, run.name[:250], run.start_ms or 1, first, _old_id(run))
         # The training arguments go first, in case the server takes only so many params.
         writer.log(run_id, dict(sorted(run.params.items(), key=lambda param: param[0] not in run.arguments)), rest)
@@ -287,7 +296,8 @@ class MlflowExporter(
             super().confirm(run_id, sent)
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
-        writer, tags = self._store.writer(), run.tags | self._special_tags(run)
+        writer = self._store.writer()
+        tags = run.tags | self._special_tags(run)
         with writer.together():
             if manifest.writing:
                 reach = {REACH: str(manifest.last_time_ms or 0)} if self._store.kind == "server" else {}
@@ -304,7 +314,8 @@ class MlflowExporter(
 
     def _set_ending(self, run_id: str, run: Run, manifest: Manifest) -> None:
         """Somebody may have edited the status or the end time, so each is written only if the source's has changed."""
-        header, writer = self._before.get(run_id), self._store.writer()
+        header = self._before.get(run_id)
+        writer = self._store.writer()
         before = manifest_in(header.tags) if header else None
         if not (header and before) or before.writing or before.status != manifest.status:
             writer.set_status(run_id, STATUSES[run.status], run.end_ms)
@@ -344,14 +355,17 @@ class MlflowExporter(
         return native_forms.shown(self._stored(run_id)) if self.limits.files else []
 
     def other_entries(self, run_id: str) -> list[Entry]:
-        run, ledger = self._stored(run_id), self._store.ledger
+        run = self._stored(run_id)
+        ledger = self._store.ledger
         entries = [*ledger.in_run(run.header), *ledger.referring_to(run.header)]
         if self._store.kind == "folder":  # a line that cannot be read may be somebody's
             entries += [note.entry for note in self._store.content(run_id).notes if note.entry]
         if self.limits.files:
             entries += native_forms.added_to(run)
         else:
-            entries += [Entry(it.kind, it.name, "no push writes it here") for it in native_forms.without_files(run)]
+            entries += [
+                Entry(asset.kind, asset.name, "no push writes it here") for asset in native_forms.without_files(run)
+            ]
         return entries
 
     def remove(self, run_id: str) -> None:
@@ -362,7 +376,13 @@ class MlflowExporter(
 
     def projects(self) -> list[str]:
         try:
-            return sorted({it.name for it in self._store.experiments() if not (it.deleted or it.nameless)})
+            return sorted(
+                {
+                    experiment.name
+                    for experiment in self._store.experiments()
+                    if not (experiment.deleted or experiment.nameless)
+                }
+            )
         except (UsageError, Refused):  # there is no store yet, or a server keeps its list to itself
             return []
 
@@ -374,7 +394,8 @@ class MlflowExporter(
                 f"The live run has no key of its own for {listed(unfit)}. Leave that out with --exclude, "
                 "or use --live copy."
             )
-        writer, history = self._store.writer(), history.renamed(keys)
+        writer = self._store.writer()
+        history = history.renamed(keys)
         for part in history.chunks(self.limits.batch_points):
             writer.append(run_id, part)
         writer.has_exactly(run_id, history)  # this waits for a server that lags, and the engine then reads the run
@@ -429,7 +450,7 @@ class DirectExporter(MlflowExporter, Retracts):
     def _check_points(self, headers: Sequence[Header], most_rows: int | None) -> None:
         tallies = ((header.id, tally.loads(header.tags.get(TALLY))) for header in headers)
         self._altered.difference_update(header.id for header in headers)
-        self._altered |= self._store.altered({id: found for id, found in tallies if found}, most_rows)
+        self._altered |= self._store.altered({id: last_tally for id, last_tally in tallies if last_tally}, most_rows)
 
     def read(self, run_id: str) -> Run:
         run = super().read(run_id)
@@ -451,7 +472,8 @@ class DirectExporter(MlflowExporter, Retracts):
         return {TALLY: tally.dumps(now)}
 
     def retract(self, run_id: str, points: History) -> None:
-        writer, first = self._store.writer(), self._first_records.get(run_id)
+        writer = self._store.writer()
+        first = self._first_records.get(run_id)
         self._altered.add(run_id)
         with writer.together():
             if self._start_ms and first and _is_among(first, points):  # the run will begin at another time

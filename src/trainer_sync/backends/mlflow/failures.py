@@ -46,11 +46,12 @@ def as_our_errors(where: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         cause = getattr(error, "orig", None) or error  # without the statement, which holds the user's text
-        text, said = str(cause).lower(), f"{where}: {brief(cause)}."
+        text = str(cause).lower()
+        message = f"{where}: {brief(cause)}."
         if "disk is full" in text or "no space left" in text or "disk i/o error" in text:
-            raise PermanentError(f"{said} Free some space and run the same command again.") from error
+            raise PermanentError(f"{message} Free some space and run the same command again.") from error
         if "authentication failed" in text or "access denied" in text or "no password" in text:
-            raise PermanentError(f"{said} Check the user name and password.") from error
+            raise PermanentError(f"{message} Check the user name and password.") from error
         if getattr(error, "connection_invalidated", False) or any(words in text for words in _PASSING):
-            raise TemporaryError(f"{said} Check the database, and run the same command again.") from error
-        raise PermanentError(said) from error
+            raise TemporaryError(f"{message} Check the database, and run the same command again.") from error
+        raise PermanentError(message) from error

@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 from ...contract import Limits
 from .tags import MANIFEST, NAME, PARENT
 
-PARAM_LENGTH, TAG_LENGTH, EXPERIMENT_TAG_LENGTH = 6000, 8000, 5000
+PARAM_LENGTH = 6000
+TAG_LENGTH = 8000
+EXPERIMENT_TAG_LENGTH = 5000
+_ODD_CHARACTER = r"[^\w.\-/ ]" if os.name == "nt" else r"[^\w.\-/ :]"
 LIMITS = Limits(
-    # Besides odd characters, MLflow refuses a name that path normalisation would change. Windows also refuses `:`.
-    refused_characters=r"[^\w.\-/ " + ":" * (os.name != "nt") + r"]|^/|/\Z|(?<=/)/|(?<![^/])\.(?=\.?(/|\Z))|^\.(?=\.)",
+    # Besides odd characters, MLflow refuses a name that path normalisation would change.
+    refused_characters=_ODD_CHARACTER + r"|^/|/\Z|(?<=/)/|(?<![^/])\.(?=\.?(/|\Z))|^\.(?=\.)",
     max_name_length=250,
     reserved_names=frozenset({NAME, PARENT, MANIFEST}),
     text_params=True,
@@ -31,7 +34,7 @@ LIMITS = Limits(
 FOLDER_LIMITS = replace(
     LIMITS,
     # Windows drops a dot or a space from the end of a file's name.
-    refused_characters=f"{LIMITS.refused_characters}" + r"|[. ](?=/|\Z)" * (os.name == "nt"),
+    refused_characters=f"{LIMITS.refused_characters}" + (r"|[. ](?=/|\Z)" if os.name == "nt" else ""),
     names_are_files=True,
     changes_params=True,
     case_sensitive=sys.platform not in ("win32", "darwin"),

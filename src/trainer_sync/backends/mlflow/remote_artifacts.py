@@ -36,7 +36,9 @@ class RemoteArtifacts:
     def __init__(
         self, tracking_uri: str, timeout: Callable[[], float | None], server: Connection | None = None
     ) -> None:
-        self._tracking_uri, self._timeout, self._server = tracking_uri, timeout, server
+        self._tracking_uri = tracking_uri
+        self._timeout = timeout
+        self._server = server
         self._connections = {server.uri: server} if server else {}
 
     def at(self, uri: str) -> Artifacts:
@@ -70,10 +72,14 @@ class _RepositoryArtifacts(Artifacts):
     """S3, Azure, DBFS and the like, through MLflow's own clients or a plugin's."""
 
     def __init__(self, repository: Any, tracking_uri: str, timeout: Callable[[], float | None]) -> None:
-        self._repository, self._tracking_uri, self._timeout = repository, tracking_uri, timeout
+        self._repository = repository
+        self._tracking_uri = tracking_uri
+        self._timeout = timeout
 
     def _call(self, method: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
-        """In a thread that can be left behind, since a cloud's client has waits and retries of its own."""
+        """Calls the method in a thread that can be left behind, since a cloud's client has waits and retries of its
+        own.
+        """
         shown = scrub_url(self._repository.artifact_uri)
         result = sdk.start(self._tracking_uri, lambda: method(*arguments))
 
@@ -114,7 +120,9 @@ class _ServedArtifacts(Artifacts):
     """Behind a server's artifact service, which passes the bytes on, or signs addresses in its object store."""
 
     def __init__(self, connection: Connection, root: str, repository: Any) -> None:
-        self._connection, self._root, self._repository = connection, root.strip("/"), repository
+        self._connection = connection
+        self._root = root.strip("/")
+        self._repository = repository
 
     def _below(self, folder: str, deep: bool) -> Iterator[tuple[str, int]]:
         listing = self._connection.call("GET", f"{_SERVICE}/artifacts", path=f"{self._root}/{folder}".rstrip("/"))
@@ -188,7 +196,8 @@ class _ServedArtifacts(Artifacts):
             return self._connection.call("POST", self._endpoint(f"mpu/{action}", folder), path=name, **body)
 
         def send(part: dict[str, Any]) -> dict[str, Any]:
-            number, url = int(part["part_number"]), part["url"]
+            number = int(part["part_number"])
+            url = part["url"]
             with local.open("rb") as file:
                 file.seek((number - 1) * part_bytes)
                 # As a stream, since the time limit would otherwise be for the whole part, however slow the link.

@@ -22,12 +22,15 @@ def name_of(header: Header) -> str:
 
 def _history(metrics: Mapping[str, Points]) -> History:
     """Points with the same time and step were logged together, and become one record."""
-    keys, values = [], {}
+    keys = []
+    values = {}
     for name, points in metrics.items():
         if not len(points.steps):
             continue
         order = np.lexsort((points.steps, points.times_ms))
-        times, steps, at = points.times_ms[order], points.steps[order], np.arange(len(order))
+        times = points.times_ms[order]
+        steps = points.steps[order]
+        at = np.arange(len(order))
         again = np.append(False, (np.diff(times) == 0) & (np.diff(steps) == 0))
         keys.append((at - np.maximum.accumulate(np.where(again, 0, at)), steps, times))
         values[name] = points.unclamped().values[order]
@@ -57,7 +60,8 @@ def _with_splits(history: History) -> dict[str, str]:
     """The Trainer's keys under their namespaced names. What the script logged itself keeps its name."""
     marked = [rows for key, (rows, _) in history.series.items() if key == "epoch" or key.endswith("_runtime")]
     marks = np.concatenate([*marked, np.empty(0, np.int64)])
-    steps, times = history.steps[marks], history.times_ms[marks]
+    steps = history.steps[marks]
+    times = history.times_ms[marks]
     names: dict[str, str] = {}
     taken: set[str] = set()
     # A key's first point decides, and the older key keeps a contested name, so names stay as the run grows.
@@ -100,7 +104,9 @@ def _tags(header: Header) -> dict[str, str]:
 
 
 def run_from(content: Content) -> Run:
-    header, metrics, notes = content.header, content.metrics, list(content.notes)
+    header = content.header
+    metrics = content.metrics
+    notes = list(content.notes)
     manifest = manifest_in(header.tags)
     system = {key for key in metrics if is_system(key, header.tags)}
     history = _history({key: points for key, points in metrics.items() if key not in system})

@@ -118,22 +118,26 @@ def _databricks_login(uri: str, seconds: float) -> Callable[[], Any]:
     from mlflow.utils.uri import get_db_info_from_uri
 
     def saved() -> Any:  # asked each time, since a notebook's token changes
-        found = _get_databricks_creds_config(uri)
+        resolved = _get_databricks_creds_config(uri)
         return MlflowHostCreds(
-            found.host, found.username, found.password, found.token, ignore_tls_verification=found.insecure
+            resolved.host,
+            resolved.username,
+            resolved.password,
+            resolved.token,
+            ignore_tls_verification=resolved.insecure,
         )
 
     try:
-        known = saved()
+        saved_login = saved()
     except MlflowException:
-        known = None
-    if known and (known.token or known.password):
+        saved_login = None
+    if saved_login and (saved_login.token or saved_login.password):
         return saved
     from databricks.sdk.config import Config
 
     # OAuth and the clouds' own logins, for which the SDK gets and renews a token.
     limits: dict[str, Any] = {"retry_timeout_seconds": 1, "http_timeout_seconds": seconds}
-    config = Config(host=known and known.host, profile=get_db_info_from_uri(uri)[0], **limits)
+    config = Config(host=saved_login and saved_login.host, profile=get_db_info_from_uri(uri)[0], **limits)
 
     def renewed() -> Any:
         credentials = MlflowHostCreds(config.host, ignore_tls_verification=bool(config.skip_verify))
@@ -158,9 +162,9 @@ def version() -> str:
 
 
 def release(version: str) -> tuple[int, ...]:
-    """Its first two numbers, to compare. Empty for a text that is no version."""
-    found = re.match(r"(\d+)\.(\d+)", version)
-    return (int(found[1]), int(found[2])) if found else ()
+    """A version's first two numbers, to compare. Empty for a text that is no version."""
+    match = re.match(r"(\d+)\.(\d+)", version)
+    return (int(match[1]), int(match[2])) if match else ()
 
 
 def _knows_workspaces() -> bool:

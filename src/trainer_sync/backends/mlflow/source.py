@@ -74,7 +74,8 @@ def _family(header: Header, headers: Mapping[str, Header], parents: set[str | No
 class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
     def __init__(self, target: str | None) -> None:
         self._store = open_store(target, as_source=True)
-        self.location, self.folder = f"mlflow:{self._store.location}", self._store.path
+        self.location = f"mlflow:{self._store.location}"
+        self.folder = self._store.path
         self._experiment_id = experiment_id_in(self._store)
         self._listing: _Listing | None = None
 
@@ -91,26 +92,27 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
 
     def _experiments(self, scope: Scope) -> list[Experiment]:
         if id := self._only_id(scope):
-            if not (found := self._store.experiment_with_id(id)):
+            if not (candidate := self._store.experiment_with_id(id)):
                 raise UsageError(
                     f"{self.location} has no experiment with the id {id}. "
                     "Unset MLFLOW_EXPERIMENT_ID, or choose with --from-project."
                 )
-            return [found]
+            return [candidate]
         try:
             every = self._store.experiments()
         except Unsupported as error:
             if not scope.projects:
                 raise UsageError(f"{error} If it cannot list experiments, name them with --from-project.") from error
-            every = [found for name in scope.projects if (found := self._store.experiment(name))]
-        known, wanted = {name for experiment in every for name in experiment[:2]}, set(scope.projects)
-        for name in [name for name in scope.projects if name not in known]:
+            every = [candidate for name in scope.projects if (candidate := self._store.experiment(name))]
+        ids_and_names = {name for experiment in every for name in experiment[:2]}
+        wanted = set(scope.projects)
+        for name in [name for name in scope.projects if name not in ids_and_names]:
             # On Databricks a bare name means an experiment in the user's folder, as it does for --project.
             if not (meant := self._store.experiment(name)):
                 names = listed((experiment.name for experiment in every if not experiment.deleted), 20)
                 raise UsageError(f"{self.location} has no experiment '{name}'. It has: {names}.")
             wanted.add(meant.id)
-        return [found for found in every if not wanted or {found.id, found.name} & wanted]
+        return [candidate for candidate in every if not wanted or {candidate.id, candidate.name} & wanted]
 
     def discover(self, scope: Scope) -> list[Item]:
         listing = self._listing = self._list(scope)
@@ -126,7 +128,8 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
         active = [experiment for experiment in experiments if not experiment.deleted]
         listing = _Listing(scope.projects, active, ExperimentExtras(self._store.entities, active))
         listing.notes += self._notes_on_scope(scope, experiments)
-        deleted, damaged = list[str](), list[str]()
+        deleted = list[str]()
+        damaged = list[str]()
         # A server's listing has all that it can tell cheaply. The other stores are asked for each run's stamp.
         in_full = scope.watching or (scope.stamping and self._store.kind == "server")
         for experiment in experiments:
@@ -286,7 +289,8 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
             return False
 
     def entities(self, kind: str, scope: Scope) -> Iterator[Entity]:
-        listing, reader = self._listed(scope), self._store.entity_reader
+        listing = self._listed(scope)
+        reader = self._store.entity_reader
         assert reader
         if listing.entities is None:
             is_whole = not (scope.projects or self._only_id(scope))

@@ -107,7 +107,7 @@ class Content(NamedTuple):
 
 class Artifacts(Protocol):
     def sizes(self, folder: str = "", *, deep: bool = True) -> Mapping[str, int]:
-        """Of the files in a folder, by their whole paths."""
+        """The sizes of the files in a folder, by their whole paths."""
 
     def times(self) -> Mapping[str, float]:
         """When each file was last written. No listing of a server or a cloud's store says so."""
@@ -119,7 +119,7 @@ class Artifacts(Protocol):
 
 class Writer(Protocol):
     def create_experiment(self, name: str, old_id: str | None = None) -> str:
-        """It gets `old_id` if that is free, and if this store lets a writer choose."""
+        """Returns the new experiment's id. That is `old_id` if that is free, and if this store lets a writer choose."""
 
     def tag_experiment(self, experiment_id: str, tags: dict[str, str]) -> None: ...
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
@@ -148,7 +148,10 @@ class DirectWriter(Writer, Protocol):
     def set_start(self, run_id: str, start_ms: int) -> None: ...
 
     def tally(self, run_id: str, before: Tally | None) -> Tally:
-        """At the end of a write. `before` is the tally at its start, where that can spare counting the whole run."""
+        """The run's tally at the end of a write.
+
+        `before` is the tally at its start, where that can spare counting the whole run.
+        """
 
 
 class Store(ABC):
@@ -183,7 +186,7 @@ class Store(ABC):
         return None
 
     def other_workspaces(self) -> list[str]:
-        """Those that are left out, where the store can tell."""
+        """The workspaces that are left out, where the store can tell."""
         return []
 
     def description(self) -> str | None:
@@ -196,7 +199,8 @@ class Store(ABC):
         return None
 
     def takes_name(self, key: str) -> bool:
-        refused, longest = self.limits.refused_characters, self.limits.max_name_length
+        refused = self.limits.refused_characters
+        longest = self.limits.max_name_length
         return 0 < len(key) <= (longest or len(key)) and not (refused and re.search(refused, key))
 
     @abstractmethod
@@ -223,7 +227,7 @@ class Store(ABC):
 
     @abstractmethod
     def points(self, run_id: str, key: str) -> Points:
-        """Of one metric that the run has."""
+        """The points of one metric that the run has."""
 
     @abstractmethod
     def stamp(self, header: Header) -> object | None:

@@ -8,10 +8,14 @@ from itertools import count, takewhile
 
 from ...model import Manifest, digest
 
-PARENT, NAME, DESCRIPTION = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
-IMAGES, TABLES = "mlflow.loggedImages", "mlflow.loggedArtifacts"
-"""MLflow's pages draw a run's images and tables only with these."""
-USER, ROOT = "mlflow.user", "mlflow.rootRunId"
+PARENT = "mlflow.parentRunId"
+NAME = "mlflow.runName"
+DESCRIPTION = "mlflow.note.content"
+# MLflow's pages draw a run's images and tables only with these two tags.
+IMAGES = "mlflow.loggedImages"
+TABLES = "mlflow.loggedArtifacts"
+USER = "mlflow.user"
+ROOT = "mlflow.rootRunId"
 FIELD_TAGS = {
     "user_id": USER,
     "source_name": "mlflow.source.name",
@@ -22,7 +26,8 @@ FIELD_TAGS = {
 MODEL_HISTORY = "mlflow.log-model.history"
 MANIFEST = "trainer-sync.manifest"
 """Every tag that begins so is bookkeeping, and is not carried onward."""
-SERVICE, REVISION = f"{MANIFEST}.service", f"{MANIFEST}.revision"
+SERVICE = f"{MANIFEST}.service"
+REVISION = f"{MANIFEST}.revision"
 REACH = f"{MANIFEST}.reach"
 """The time of the last record that a write was to add. A manifest with an earlier one came from a delayed request."""
 SYSTEM = f"{MANIFEST}.system"
@@ -49,7 +54,8 @@ def _piece(number: int) -> str:
 
 
 def manifest_tags(manifest: Manifest, longest: int | None = None) -> dict[str, str]:
-    text, size = manifest.dumps(), min(longest or _PIECE, _PIECE)
+    text = manifest.dumps()
+    size = min(longest or _PIECE, _PIECE)
     return {_piece(start // size): text[start : start + size] for start in range(0, len(text), size)}
 
 
@@ -83,16 +89,16 @@ def revised(held: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
 
 def current(stored: Mapping[str, str]) -> dict[str, str]:
     """Each tag with its latest revision's value, and `REVISION` with the highest number, if there is any."""
-    found = {key: _REVISED.fullmatch(key) for key in stored}
-    tags = {key: value for key, value in stored.items() if not found[key] and key != REVISION}
-    for number, key, value in sorted((int(it[1]), it[2], stored[key]) for key, it in found.items() if it):
+    matches = {key: _REVISED.fullmatch(key) for key in stored}
+    tags = {key: value for key, value in stored.items() if not matches[key] and key != REVISION}
+    for number, key, value in sorted((int(match[1]), match[2], stored[key]) for key, match in matches.items() if match):
         tags |= {key: value, REVISION: str(number)}
     return tags
 
 
 def carried_experiment_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """The description and the user's own tags. The rest, such as the owner, is about that one store."""
-    return {key: it for key, it in tags.items() if key == DESCRIPTION or not key.startswith(("mlflow.", LEASE))}
+    return {key: value for key, value in tags.items() if key == DESCRIPTION or not key.startswith(("mlflow.", LEASE))}
 
 
 def uncarried_experiment_tags(tags: Mapping[str, str]) -> list[str]:

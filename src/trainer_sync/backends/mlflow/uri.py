@@ -38,7 +38,8 @@ def experiment_id_in(store: Store) -> str | None:
 
     A training script's `mlflow.set_tracking_uri` and `mlflow.set_experiment` set both.
     """
-    id, named = experiment_id(), os.environ.get("MLFLOW_TRACKING_URI")
+    id = experiment_id()
+    named = os.environ.get("MLFLOW_TRACKING_URI")
     if not (id and named):
         return id
     try:

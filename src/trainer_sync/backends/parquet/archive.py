@@ -14,7 +14,8 @@ from ...storage import STAGING, Place, place
 from ...toolkit import NOT_OURS, description, writable
 from .detect import ARCHIVE_RUNS
 
-POINTS, FILES = "points", "_files"
+POINTS = "points"
+FILES = "_files"
 _PART = re.compile(r"[0-9]{6,}\.parquet")
 _COLUMNS = ("run_id", "run_name", "project", "metric", "split", "step", "time", "value")
 _DESCRIPTION_KEYS = ("run_id", "parts", "part_sizes", "part_hashes", "field_hashes")
@@ -53,7 +54,7 @@ def field_hashes(stored: dict[str, Any]) -> dict[str, str]:
 
 
 def edited_fields(stored: dict[str, Any]) -> dict[str, str]:
-    """Those that are not as they were written, each with its hash of then. Earlier releases recorded none."""
+    """The fields that have been edited, each with the hash it was written with. Earlier releases recorded none."""
     now = field_hashes(stored)
     return {name: hashed for name, hashed in stored.get("field_hashes", {}).items() if now.get(name) != hashed}
 
@@ -131,14 +132,14 @@ def _points_in(part: Place) -> Any:
 
 def _is_among(table: Any, points: History) -> Bools:
     """For each row of `_points_in`, whether its metric has one of these points at its time."""
-    found = np.zeros(len(table), np.bool_)
+    is_among = np.zeros(len(table), np.bool_)
     times = table["time"].cast("int64").to_numpy()
     rows = np.flatnonzero(np.isin(times, points.times_ms))
     if len(rows):
         for name, at in _rows_by_metric(table.select(["metric"]).take(rows)).items():
             if name in points.series:
-                found[rows[at]] = np.isin(times[rows[at]], points.times_ms[points.series[name].rows])
-    return found
+                is_among[rows[at]] = np.isin(times[rows[at]], points.times_ms[points.series[name].rows])
+    return is_among
 
 
 def _rows_by_metric(table: Any) -> dict[str, Ints]:
@@ -151,12 +152,14 @@ def _rows_by_metric(table: Any) -> dict[str, Ints]:
 def _history_of(table: Any) -> History:
     # Each record has a time of its own.
     times, first, rows = np.unique(table["time"].cast("int64").to_numpy(), return_index=True, return_inverse=True)
-    steps, values = table["step"].to_numpy(), table["value"].to_numpy()
+    steps = table["step"].to_numpy()
+    values = table["value"].to_numpy()
     groups = {name: at[np.argsort(rows[at], kind="stable")] for name, at in _rows_by_metric(table).items()}
     if any((np.diff(rows[at]) == 0).any() for at in groups.values()) or (steps[first][rows] != steps).any():
         # Somebody has added rows at times that were taken. Each row then is a record, so that none merges.
         first = np.argsort(rows, kind="stable")
-        times, rows = times[rows[first]], np.argsort(first)
+        times = times[rows[first]]
+        rows = np.argsort(first)
     return History(steps[first], times, {name: Series(rows[at], values[at]) for name, at in groups.items()})
 
 
@@ -171,7 +174,8 @@ class Archive:
         if find_spec("pyarrow") is None:
             raise missing_extra("A Parquet archive", "parquet")
         self.root = place(target)
-        self.location, self.address = f"parquet:{self.root}", f"parquet:{self.root.resolved}"
+        self.location = f"parquet:{self.root}"
+        self.address = f"parquet:{self.root.resolved}"
 
     def description(self, run_id: str) -> Place:
         return self.root / ARCHIVE_RUNS / f"{run_id}.json"
@@ -180,8 +184,8 @@ class Archive:
         return self.root / FILES / run_id
 
     def parts(self, run_id: str) -> dict[str, Place]:
-        found = (self.root / POINTS / run_id).listing().files
-        return {name: file for name, file in found.items() if is_part(name)}
+        files = (self.root / POINTS / run_id).listing().files
+        return {name: file for name, file in files.items() if is_part(name)}
 
     def run_ids(self) -> Iterator[str]:
         names = (self.root / ARCHIVE_RUNS).listing().files
@@ -232,15 +236,16 @@ class Archive:
         return [name for name in stored.get("parts", ()) if name in parts and is_cut_off(parts[name], sizes.get(name))]
 
     def unreadable_parts(self, run_id: str, stored: dict[str, Any]) -> list[str]:
-        """Those that are cut off, and those that have changed and no longer open. This reads every part."""
-        parts, found = self.parts(run_id), self.cut_parts(run_id, stored)
+        """The parts that are cut off, or that have changed and no longer open. This reads every part."""
+        parts = self.parts(run_id)
+        unreadable = self.cut_parts(run_id, stored)
         for name, (_, hashed) in recorded_parts(stored).items():
-            if name in parts and name not in found and part_hash(content_of(parts[name])) != hashed:
+            if name in parts and name not in unreadable and part_hash(content_of(parts[name])) != hashed:
                 try:
                     _points_in(parts[name])
                 except PermanentError:
-                    found.append(name)
-        return found
+                    unreadable.append(name)
+        return unreadable
 
     def owner_of_parts(self, run_id: str) -> tuple[str, str | None] | None:
         """The name and the project of a run that has lost its description."""
@@ -258,7 +263,8 @@ class Archive:
         return _history_of(_arrow().concat_tables(tables)) if tables else History()
 
     def read(self, run_id: str, without_parts: Collection[str] = ()) -> Run:
-        stored, parts = description.read(self.description(run_id)), self.parts(run_id)
+        stored = description.read(self.description(run_id))
+        parts = self.parts(run_id)
         parts = {name: part for name, part in parts.items() if name not in without_parts}
         if self.journal(run_id).is_file():  # the description is behind the parts until it goes
             history = self.read_parts(list(parts.values()), self.read_parts([self.journal(run_id)]))

@@ -5,7 +5,8 @@ import re
 from ...contract import Detector
 from ...storage import Listing, Place
 
-ARCHIVE_RUNS, ENTITIES = "_runs", "_entities"
+ARCHIVE_RUNS = "_runs"
+ENTITIES = "_entities"
 ENTITY_COUNTS = "_entity_counts.json"
 """It lies outside their folder, so that the loss of that folder shows too."""
 _ARCHIVED_RUN = re.compile(r"[0-9a-f]{16}\.json")
@@ -13,7 +14,8 @@ _KIND = re.compile(r"\d{2}-[a-z-]+")
 
 
 class ParquetDetector(Detector):
-    priority, searches_trees = 20, False
+    priority = 20
+    searches_trees = False
 
     def is_store(self, folder: Place, listing: Listing) -> bool:
         if (entities := listing.folders.get(ENTITIES)) and any(map(_KIND.fullmatch, entities.listing().folders)):

@@ -33,12 +33,12 @@ class EntityArchive:
         """By origin, the hashes of the files that no description has yet."""
 
     def folders(self) -> dict[str, list[str]]:
-        """By kind, each after those that it needs."""
-        found: dict[str, list[str]] = {}
+        """The folders by kind, each kind after the kinds that it needs."""
+        by_kind: dict[str, list[str]] = {}
         for name in sorted((self._root / ENTITIES).listing().folders):
             if match := _FOLDER.fullmatch(name):
-                found.setdefault(match[2].replace("-", " "), []).append(f"{ENTITIES}/{name}")
-        return found
+                by_kind.setdefault(match[2].replace("-", " "), []).append(f"{ENTITIES}/{name}")
+        return by_kind
 
     @staticmethod
     def path_of(entity: Entity) -> str:
@@ -181,12 +181,12 @@ class EntityArchive:
 
     def _index(self, kind: str, runs: Callable[[dict[str, Any]], Iterable[str]]) -> dict[str, list[str]]:
         """The paths of a kind's entities, by the ids that `runs` finds in each."""
-        found = defaultdict[str, list[str]](list)
+        paths_by_run = defaultdict[str, list[str]](list)
         for path in self.paths(kind):
             with suppress(PermanentError):  # `entities` reports it
                 for run_id in runs(self._stored(path)):
-                    found[run_id].append(path)
-        return found
+                    paths_by_run[run_id].append(path)
+        return paths_by_run
 
     @cached_property
     def _models(self) -> dict[str, list[str]]:
@@ -195,7 +195,8 @@ class EntityArchive:
     @cached_property
     def _dependants(self) -> dict[str, dict[str, list[str]]]:
         return {
-            kind: self._index(kind, lambda it: {it["run"], *(id for id, _ in it["needs"])}) for kind in self.folders()
+            kind: self._index(kind, lambda document: {document["run"], *(id for id, _ in document["needs"])})
+            for kind in self.folders()
         }
 
     def hanging_on(self, run_id: str) -> list[Entry]:
@@ -218,11 +219,11 @@ class EntityArchive:
 
     def entries(self) -> Iterator[Entry]:
         """For a destination that has no place for them, and whatever else lies among them."""
-        known = set()
+        accounted = set()
         for kind in self.folders():
             paths = self.paths(kind)
-            known |= {(self._root / f"{path}{suffix}").resolved for path in paths for suffix in ("", ".json")}
+            accounted |= {(self._root / f"{path}{suffix}").resolved for path in paths for suffix in ("", ".json")}
             if paths:
                 yield Entry(kind, f"{ENTITIES}/", "the destination has no place for them", len(paths))
         if (self._root / ENTITIES).is_dir():
-            yield from unclaimed(self._root / ENTITIES, known, f"{ENTITIES}/")
+            yield from unclaimed(self._root / ENTITIES, accounted, f"{ENTITIES}/")

@@ -40,7 +40,8 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         self._archive = Archive(target)
         self._entities = EntityArchive(self._archive.root)
         super().__init__(self._archive.root)
-        self.location, self.folder = self._archive.location, self._archive.root.local
+        self.location = self._archive.location
+        self.folder = self._archive.root.local
         self.view = f"trainer-sync show {quoted(self.location)}"
         self._added: dict[str, tuple[Place, str]] = {}
         """The parts of this write, with their hashes."""
@@ -95,9 +96,12 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         return run_id
 
     def _describe(self, run_id: str, stored: dict[str, Any]) -> None:
-        added, self._added = self._added, {}
-        recorded, parts = recorded_parts(stored), self._archive.parts(run_id)
-        sizes, hashes = [], []
+        added = self._added
+        self._added = {}
+        recorded = recorded_parts(stored)
+        parts = self._archive.parts(run_id)
+        sizes = []
+        hashes = []
         for name, part in parts.items():
             sizes.append(size := part.stat().size)
             if name in added:
@@ -131,7 +135,7 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
                 stored = self._finish_retraction(run_id, stored, self._archive.read_parts([journal]))
         described = description.describe(run, manifest, stored)
         # An edit stays known as one, unless this write overwrites it.
-        edited = {name: it for name, it in edited_fields(stored).items() if name not in ("status", "end_ms")}
+        edited = {name: value for name, value in edited_fields(stored).items() if name not in ("status", "end_ms")}
         self._describe(run_id, described | {"field_hashes": field_hashes(described) | edited})
 
     def retract(self, run_id: str, points: History) -> None:
@@ -172,7 +176,8 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         for shared in (ARCHIVE_RUNS, POINTS, FILES):
             writable(self._archive.root, shared)
         refuse_unlisted(self._archive.additions(run_id), others)
-        points, run_files = self._points(run_id), self._files(run_id)
+        points = self._points(run_id)
+        run_files = self._files(run_id)
         # The newest part goes first and the description last, so that a kill leaves a run with a prefix of its points.
         points.remove(sorted(filter(is_part, points.sizes()), reverse=True))
         run_files.remove(files)
@@ -182,8 +187,8 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         self._archive.description(run_id).remove()
 
     def projects(self) -> set[str | None]:
-        found = (description.held(self._archive.description(id), id, bool)[1] for id in self._archive.run_ids())
-        return {stored["project"] for stored in found if stored}
+        descriptions = (description.held(self._archive.description(id), id, bool)[1] for id in self._archive.run_ids())
+        return {stored["project"] for stored in descriptions if stored}
 
     def holds(self, kind: str) -> bool:
         return re.fullmatch("[a-z ]+", kind) is not None

@@ -30,9 +30,11 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("parquet needs a folder, as in parquet:archive.")
-        self._target, self._archive = target, Archive(target)
+        self._target = target
+        self._archive = Archive(target)
         self._entities = EntityArchive(self._archive.root)
-        self.location, self.folder = self._archive.location, self._archive.root.local
+        self.location = self._archive.location
+        self.folder = self._archive.root.local
 
     @property
     def address(self) -> str:
@@ -43,8 +45,8 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         stored_ids = self._archive.ids_with_data()  # first, since a push writes the description before the data
         run_ids = list(self._archive.run_ids())
         lost = sorted(stored_ids.difference(run_ids))
-        said = f"{counted(len(lost), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(lost)}"
-        scope.notes += Note.loss("damaged_runs", said, len(lost), of="runs")
+        message = f"{counted(len(lost), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(lost)}"
+        scope.notes += Note.loss("damaged_runs", message, len(lost), of="runs")
         for kind, count in self._entities.lost().items():
             scope.notes += Note.loss("damaged_runs", f"the archive has lost {count:,} of its {kind}", count, of=kind)
         for run_id in run_ids:
@@ -98,7 +100,8 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         return Inventory(models, others=[*strays, *self._archive.additions(item.key)])
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
-        archive, of_runs = self._archive, set[str]()
+        archive = self._archive
+        of_runs = set[str]()
         for run_id in archive.run_ids():
             places = (archive.description(run_id), archive.root / POINTS / run_id, archive.root / FILES / run_id)
             of_runs.update(place.resolved for place in places)

@@ -15,7 +15,7 @@ VERSION = 1
 
 
 def _parent_id(known_as: str) -> str:
-    """Not the original's id, or a table that somebody has edited could pass for the original."""
+    """An id that differs from the original's, or a table that somebody has edited could pass for the original."""
     return f"points:{known_as if re.fullmatch('[0-9a-f]{24}', known_as) else digest(known_as)}"
 
 
@@ -68,5 +68,5 @@ def described(fields: dict[str, Any], label: str, history: History, records: Int
         raise ValueError("a newer trainer-sync wrote it, so upgrade")
     endings = np.flatnonzero(np.isin(records, fields.get("endings", ())))
     history = replace(history, epoch_key=fields.get("epoch_key"), ending_rows=endings)
-    known = {name: fields[name] for name in (*LABELS, "id", "parent", "rounded") if name in fields}
-    return Run.model_validate({"name": label, **known, "history": history})
+    given = {name: fields[name] for name in (*LABELS, "id", "parent", "rounded") if name in fields}
+    return Run.model_validate({"name": label, **given, "history": history})

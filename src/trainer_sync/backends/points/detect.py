@@ -24,7 +24,8 @@ def _schema_of(file: Place) -> bytes:
 class PointsDetector(Detector):
     """Only a file that is named counts. In a tree it would double the runs that it was made from."""
 
-    priority, searches_trees = 10, False
+    priority = 10
+    searches_trees = False
 
     def reads(self, file: Place) -> bool:
         if file.name.lower().endswith(".parquet"):

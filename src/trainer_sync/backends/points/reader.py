@@ -45,7 +45,7 @@ def _whole(cell: Any) -> int:
     """pandas saves 10 as 10.0 in a column with an empty cell."""
     number = Decimal(cell)
     if number != int(number) or not -(2**63) <= number < 2**63:
-        raise ValueError(f"{cell} is no whole number of 64 bits")
+        raise ValueError(f"{cell} is not a whole number of 64 bits")
     return int(number)
 
 
@@ -93,7 +93,8 @@ class _Points:
             self.scores[metric or ""] = _float(value)
 
     def _history(self, order: list[int], times: list[int]) -> History:
-        new_row, series = np.argsort(np.array(order, np.int64)), {}
+        new_row = np.argsort(np.array(order, np.int64))
+        series = {}
         for name, (places, values) in self.curves.items():
             rows = new_row[np.asarray(places)]
             rising = np.argsort(rows)
@@ -101,7 +102,8 @@ class _Points:
                 raise ValueError(f"{name} has two values in one record")
             series[name] = Series(rows[rising], np.asarray(values)[rising])
         epochs = np.array([self.records[at].epoch for at in order])
-        name, has_epoch = (self.fields or {}).get("epoch_key") or "epoch", np.flatnonzero(~np.isnan(epochs))
+        name = (self.fields or {}).get("epoch_key") or "epoch"
+        has_epoch = np.flatnonzero(~np.isnan(epochs))
         if len(has_epoch) and not {name, "train/epoch"} & series.keys():  # its own rows were filtered out
             series[name] = Series(has_epoch, epochs[has_epoch])
         steps = np.array([self.records[at].step for at in order], np.int64)
@@ -110,11 +112,11 @@ class _Points:
     def as_run(self, label: str, written_ms: int) -> Run:
         order = sorted(range(len(self.records)), key=lambda at: self.records[at][:2])
         records = [self.records[at] for at in order]
-        known = [record.time_ms for record in records if record.time_ms is not None]
-        latest = max(known, default=written_ms)
-        history = self._history(order, [latest if it.time_ms is None else it.time_ms for it in records])
-        run = described(self.fields or {}, label, history, np.array([it.number for it in records], np.int64))
-        if run.has_logged_times and (len(known) < len(records) or (self.has_estimates and not self.fields)):
+        times_ms = [record.time_ms for record in records if record.time_ms is not None]
+        latest = max(times_ms, default=written_ms)
+        history = self._history(order, [latest if record.time_ms is None else record.time_ms for record in records])
+        run = described(self.fields or {}, label, history, np.array([record.number for record in records], np.int64))
+        if run.has_logged_times and (len(times_ms) < len(records) or (self.has_estimates and not self.fields)):
             run = run.but(tags=run.tags | {TIMES_TAG: "mixed" if self.fields else "estimated"})
         if self.fields is None:
             text = "its params, tags and status are left out, since no row with the column trainer_sync is left"
@@ -150,7 +152,8 @@ def _csv_rows(file: Place, notes: list[Note]) -> Iterator[Row]:
             [*line, "", "", "{}"] if is_frame else line
         )
         if separator != ",":  # such a locale has a decimal comma
-            epoch, value = epoch.replace(",", "."), value.replace(",", ".")
+            epoch = epoch.replace(",", ".")
+            value = value.replace(",", ".")
         if "'" in run or "'" in metric or description:
             run, metric, description = map(unmarked, (run, metric, description))
         yield run, metric, step, epoch, time, value, number, estimate, description
@@ -169,18 +172,19 @@ def _parquet_rows(file: Place, notes: list[Note]) -> Iterator[Row]:
 
 def read_runs(file: Place) -> list[Run]:
     notes: list[Note] = []
-    found: dict[str, _Points] = {}
+    by_label: dict[str, _Points] = {}
     rows = (_parquet_rows if file.name.lower().endswith(".parquet") else _csv_rows)(file, notes)
-    written_ms, done = int((file.stat().mtime or 0) * 1000), 0
+    written_ms = int((file.stat().mtime or 0) * 1000)
+    done = 0
     try:
         for row in rows:
-            (found.get(row[0]) or found.setdefault(row[0], _Points())).add(row)
+            (by_label.get(row[0]) or by_label.setdefault(row[0], _Points())).add(row)
             done += 1
     except (ValueError, TypeError, ArithmeticError, csv.Error) as error:
-        cause = "a step or a record is no whole number" if isinstance(error, ArithmeticError) else brief(error)
+        cause = "a step or a record is not a whole number" if isinstance(error, ArithmeticError) else brief(error)
         raise PermanentError(f"{file}, row {done + 2}: {cause}. Correct it, or write the table again.") from None
     runs = []
-    for label, points in found.items():
+    for label, points in by_label.items():
         try:
             run = points.as_run(label or "run", written_ms)
             runs.append((run.but(origin=file.resolved, notes=[*notes, *run.notes]), points.fields or {}))

@@ -17,8 +17,10 @@ class PointsSource(ListsStore, Source):
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("points needs a file that `show --points` wrote, as in points:runs.csv.")
-        self._target, self._file = target, place(target)
-        self.location, self.folder = str(self._file), self._file.local
+        self._target = target
+        self._file = place(target)
+        self.location = str(self._file)
+        self.folder = self._file.local
 
     @property
     def address(self) -> str:

@@ -44,7 +44,8 @@ def require_arrow() -> None:
 
 
 def _rows_of(run: Run, label: str) -> Iterator[_Rows]:
-    epochs, start = run.history.epochs(), 0
+    epochs = run.history.epochs()
+    start = 0
     for part in run.history.chunks(_POINTS_AT_ONCE):
         numbers = np.arange(start, start := start + len(part))
         is_logged = (part.times_ms > 0) & run.has_logged_times
@@ -66,7 +67,8 @@ def _rows_of(run: Run, label: str) -> Iterator[_Rows]:
 def _all_rows(runs: Iterable[Run], is_whole: bool) -> Iterator[_Rows]:
     labels: set[str] = set()
     for run in runs:
-        label, number = run.name, 1
+        label = run.name
+        number = 1
         while label in labels:
             number += 1
             label = f"{run.name} #{number}"
@@ -78,7 +80,8 @@ def _all_rows(runs: Iterable[Run], is_whole: bool) -> Iterator[_Rows]:
 
 
 def _cells_around_the_value(records: _Records) -> tuple[list[str], list[str]]:
-    before, after = [], []
+    before = []
+    after = []
     moments = np.datetime_as_string(records.times_ms.astype("datetime64[ms]"), timezone="UTC")
     columns = (records.numbers, records.steps, records.epochs, moments, records.is_logged)
     for number, step, epoch, moment, is_logged in zip(*(column.tolist() for column in columns), strict=True):
@@ -91,7 +94,8 @@ def write_csv(runs: Iterable[Run], file: IO[bytes], *, is_whole: bool) -> None:
     # Without the mark, Excel reads UTF-8 in the local code page.
     file.write(f"{','.join(COLUMNS)}\n".encode("utf-8-sig"))
     for rows in _all_rows(runs, is_whole):
-        run, names = as_cell(rows.label), [as_cell(name) for name in rows.names]
+        run = as_cell(rows.label)
+        names = [as_cell(name) for name in rows.names]
         before, after = _cells_around_the_value(rows.records) if rows.records else ([",,"], [","])
         places = np.zeros_like(rows.metrics) if rows.places is None else rows.places
         points = zip(rows.metrics.tolist(), places.tolist(), rows.values.tolist(), strict=True)
@@ -104,7 +108,7 @@ def write_csv(runs: Iterable[Run], file: IO[bytes], *, is_whole: bool) -> None:
 
 
 def _arrow_columns(rows: _Rows) -> dict[str, Any]:
-    """Those that are not null throughout."""
+    """The columns that are not null throughout."""
     import pyarrow as arrow
 
     size = len(rows.values) or 1

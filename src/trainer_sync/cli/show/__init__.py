@@ -1,4 +1,7 @@
-"""`trainer-sync show`: a leaderboard, one run's details, or curves."""
+"""`trainer-sync show`: a leaderboard, one run's details, or curves.
+
+`compare` works out the figures. `terminal` lays them out as tables, `charts` draws in text, and `points` is `--points`.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,11 +69,9 @@ def _setting(board: Board, row: Row) -> dict[str, Any]:
 
 def _as_json(board: Board | None, failures: list[dict[str, str]]) -> str:
     runs = [row.summary | {"best": board.best_of(row)} for row in board.runs] if board else []
-    head: dict[str, Any] = (
-        {"main_metrics": [column._asdict() for column in board.metrics], "differing_params": board.params}
-        if board
-        else {}
-    )
+    head: dict[str, Any] = {}
+    if board:
+        head = {"main_metrics": [column._asdict() for column in board.metrics], "differing_params": board.params}
     if board and board.over:
         head |= {"over": board.over, "settings": strict_json([_setting(board, row) for row in board.rows])}
     # Paths and notes may have a token too.
@@ -81,6 +82,15 @@ def _in_terminal(first: Run, board: Board, view: View) -> str:
     if board.total == 1 and not (view.ranking.sort or board.over or board.columns):
         return terminal.details(first, board, verbose=view.verbose)
     return terminal.overview(board, verbose=view.verbose)
+
+
+def _print_board(first: Run, board: Board, failures: list[dict[str, str]], view: View) -> None:
+    if view.as_json:
+        print(_as_json(board, failures))
+    elif view.curves.plot and not view.files.has_curves:
+        print(charts.plot([(board.label(row), line) for row in board.rows for line in row.lines], view.curves))
+    elif not view.out:
+        print(_in_terminal(first, board, view))
 
 
 def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, settings: Sequence[str]) -> int:
@@ -102,12 +112,7 @@ def show_runs(sources: Sequence[Any], options: Mapping[str, Any], view: View, se
     files.write(board)
     for path in view.out:
         say(f"Wrote {path}")
-    if view.as_json:
-        print(_as_json(board, reading.failures))
-    elif view.curves.plot and not files.has_curves:
-        print(charts.plot([(board.label(row), line) for row in board.rows for line in row.lines], view.curves))
-    elif not view.out:
-        print(_in_terminal(reading.first, board, view))
+    _print_board(reading.first, board, reading.failures, view)
     notes = [wrapped(note, "- ") for note in (*_notes(reading, board), *files.not_drawn(board))]
     if settings and options.keys() - {"jobs"}:
         notes.append(wrapped(f"Settings from {' and '.join(settings)}", rest="    "))

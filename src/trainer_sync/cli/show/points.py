@@ -31,7 +31,8 @@ class _Tally:
 def _only_file(sources: Sequence[Any], view: View) -> Path:
     if len(view.out) != 1 or view.out[0].suffix.lower() not in _WRITERS:
         raise UsageError("--points needs one --out FILE, whose name ends in .csv or .parquet.")
-    ranking, curves = view.ranking, view.curves
+    ranking = view.ranking
+    curves = view.curves
     ranks = ranking.sort or ranking.top or ranking.over or ranking.columns
     if ranks or curves.plot or curves.smooth or curves.log_y or curves.axis != "step" or view.as_json or view.verbose:
         raise UsageError(
@@ -58,7 +59,8 @@ def _runs(sources: Sequence[Any], options: Mapping[str, Any], tally: _Tally) -> 
 
 def write_points(sources: Sequence[Any], options: Mapping[str, Any], view: View, settings: Sequence[str]) -> int:
     """Returns the exit status."""
-    path, tally = _only_file(sources, view), _Tally()
+    path = _only_file(sources, view)
+    tally = _Tally()
     runs = _runs(sources, options, tally)
     if (first := next(runs, None)) is None:
         return 2

@@ -47,12 +47,16 @@ def _metric(board: Board, at: int) -> _Group:
     return _group(board.metrics[at].name, header, [_dashed(line) for line in zip(*parts.values(), strict=True)])
 
 
+def _param_column(board: Board, name: str) -> _Group:
+    return _group("", [name], [[_param(row.params.get(name, "-"))] for row in board.rows])
+
+
 def _state(board: Board) -> _Group:
     header = ["status", "progress"]
     lines = [[row.summary[name] for name in header] for row in board.rows]
     if board.over:
         return _group(
-            "", ["runs", *header], [[len(it.members), *line] for it, line in zip(board.rows, lines, strict=True)]
+            "", ["runs", *header], [[len(row.members), *line] for row, line in zip(board.rows, lines, strict=True)]
         )
     return _group("", header, lines)
 
@@ -75,35 +79,52 @@ def overview(board: Board, *, verbose: bool) -> str:
     if board.columns:
         header, *lines = grid(board, for_reading=True)
         return "\n\n".join([table(header, map(_dashed, lines)), *_footer(board, len(board.params))])
-    rows, shown = board.rows, board.params[: None if verbose else _MOST_PARAMS]
+    rows = board.rows
+    shown = board.params[: None if verbose else _MOST_PARAMS]
     names = _group("", ["setting" if board.over else "name"], [[row.name] for row in rows])
     state = _state(board)
     if board.over and names.width <= _LONG_NAME:  # a setting's name has its params
-        board, shown = replace(board, params=[]), []
+        board = replace(board, params=[])
+        shown = []
     elif not board.needs_names:
-        names = _group("", ["#"], [[at] for at in range(1, len(rows) + 1)])
+        names = _row_numbers(board)
     metrics = [_metric(board, at) for at in range(len(board.metrics))]
-    params = [_group("", [name], [[_param(row.params.get(name, "-"))] for row in rows]) for name in shown]
+    params = [_param_column(board, name) for name in shown]
     where = [_group("", ["where"], [[row.where] for row in rows])] if board.namesakes else []
     if _fits(whole := [names, state, *params, *metrics, *where]):
         return _text([whole], _footer(board, len(shown)))
 
-    numbered = names.width > _LONG_NAME or board.namesakes
-    key = _group("", ["#"], [[at] for at in range(1, len(rows) + 1)]) if numbered else names
-    first, lead, others = [key, names] if numbered else [names], metrics[:1], metrics[1:]
+    key = _row_numbers(board) if names.width > _LONG_NAME or board.namesakes else names
+    first = [names] if key is names else [key, names]
+    blocks, params_shown = _stacked(first, state, metrics, params, verbose=verbose)
+    places = (
+        printable(f"{at} is {row.where}") for at, row in enumerate(rows, 1) if row.summary["name"] in board.namesakes
+    )
+    return _text(blocks, [*places, *_footer(board, params_shown)])
+
+
+def _row_numbers(board: Board) -> _Group:
+    return _group("", ["#"], [[at] for at in range(1, len(board.rows) + 1)])
+
+
+def _stacked(
+    first: list[_Group], state: _Group, metrics: list[_Group], params: list[_Group], *, verbose: bool
+) -> tuple[list[list[_Group]], int]:
+    """Tables that each fit the terminal and begin with the same column, and how many params they show."""
+    key = first[0]
+    lead = metrics[:1]
+    others = metrics[1:]
     if _fits([*first, state, *lead]):
         blocks = _packed([[*first, state, *lead]], key, others)
     else:
         blocks = _packed([[*first, *lead]], key, [state, *others])
     if len(blocks) > 1 and _fits([*blocks[-1], *params]):
         blocks[-1][1:1] = params
-    else:
-        own = _packed([], key, params)[: None if verbose else 1]
-        blocks, shown = blocks + own, shown[: sum(len(block) - 1 for block in own)]
-    places = (
-        printable(f"{at} is {row.where}") for at, row in enumerate(rows, 1) if row.summary["name"] in board.namesakes
-    )
-    return _text(blocks, [*places, *_footer(board, len(shown))])
+        return blocks, len(params)
+    param_blocks = _packed([], key, params)
+    if not verbose:
+        param_blocks = param_blocks[:1]
+    return blocks + param_blocks, sum(len(block) - 1 for block in param_blocks)
 
 
 def _text(blocks: list[list[_Group]], footer: Iterable[str]) -> str:
@@ -121,25 +142,37 @@ def _footer(board: Board, shown: int) -> Iterator[str]:
         yield wrapped(f"Other params that differ: {listed(hidden, 3)}. --verbose and --out have them all.", rest="  ")
 
 
+def _heading(run: Run, board: Board) -> str:
+    [row] = board.rows
+    progress = row.summary["progress"]
+    title = printable(f"{run.name}: {run.status}, step {progress}, {counted(len(run.params), 'param')}")
+    if not row.cells or row.cells[0].step is None:
+        return title
+    best = f"best {board.metrics[0].name}: {number(row.cells[0].best)} at step {row.cells[0].step}"
+    if row.checkpoint:
+        endings = {"yes": ", whose checkpoint exists", "no": ", which has no checkpoint"}
+        best += endings.get(row.checkpoint.exists, ", whose checkpoint has no weights")
+    return f"{title}\n{wrapped(best, rest='  ')}"
+
+
+def _metrics_table(run: Run, title: str, metrics: list[dict[str, Any]]) -> str:
+    metrics = sorted(metrics, key=lambda metric: metric["name"])
+    header = (title, "count", "first", "last", "best", "NaN")
+    rows = []
+    for metric in metrics:
+        values = [number(metric[name]) for name in ("first", "last", "best")]
+        rows.append((metric["name"], metric["count"], *values, metric["nan"]))
+    room = columns() - 2 - max(map(cells, table(header, rows).split("\n")))
+    curves = [sparkline(run.history.series[metric["name"]].values, min(max(room, 8), 24)) for metric in metrics]
+    return table((*header, "curve"), [(*row, curve) for row, curve in zip(rows, curves, strict=True)])
+
+
 def details(run: Run, board: Board, *, verbose: bool) -> str:
     [row] = board.rows
-    summary = row.summary
-    head = [printable(f"{run.name}: {run.status}, step {summary['progress']}, {counted(len(run.params), 'param')}")]
-    if row.cells and row.cells[0].step is not None:
-        best, step = row.cells[0].best, row.cells[0].step
-        kept = {"yes": ", whose checkpoint exists", "no": ", which has no checkpoint"}
-        said = kept.get(row.checkpoint.exists, ", whose checkpoint has no weights") if row.checkpoint else ""
-        head.append(wrapped(f"best {board.metrics[0].name}: {number(best)} at step {step}{said}", rest="  "))
-    parts = ["\n".join(head)]
+    parts = [_heading(run, board)]
     for split in ("train", "eval", "test", None):
-        metrics = sorted((it for it in summary["metrics"] if it["split"] == split), key=lambda it: it["name"])
-        if not metrics:
-            continue
-        header = (split or "metric", "count", "first", "last", "best", "NaN")
-        rows = [(it["name"], it["count"], *(number(it[name]) for name in header[2:5]), it["nan"]) for it in metrics]
-        room = columns() - 2 - max(map(cells, table(header, rows).split("\n")))
-        curves = [sparkline(run.history.series[it["name"]].values, min(max(room, 8), 24)) for it in metrics]
-        parts.append(table((*header, "curve"), [(*row, curve) for row, curve in zip(rows, curves, strict=True)]))
+        if metrics := [metric for metric in row.summary["metrics"] if metric["split"] == split]:
+            parts.append(_metrics_table(run, split or "metric", metrics))
     if run.scores:
         parts.append(table(("final score", "value"), [(name, number(value)) for name, value in run.scores.items()]))
     if notes := [note for note in run.notes if verbose or not is_routine(note)]:

@@ -46,7 +46,9 @@ def require() -> Traversable:
 
 def _metrics(board: Board) -> list[str]:
     """The table's first, then those that most rows have as a curve, and last how fast and how far they went."""
-    main = [line.metric for it in board.metrics for row in board.rows for line in lines_of([it.name], row.lines)]
+    main = [
+        line.metric for column in board.metrics for row in board.rows for line in lines_of([column.name], row.lines)
+    ]
     curves: Counter[str] = Counter()
     for row in board.rows:
         curves.update({line.metric: int(len(line.x) + line.hidden > 1) for line in row.lines})

@@ -40,7 +40,10 @@ class StoredRun:
     """A run as it was when this was made, with the changes made through it since."""
 
     def __init__(self, store: Store, header: Header) -> None:
-        self.store, self.header, self.id, self.tags = store, header, header.id, header.tags
+        self.store = store
+        self.header = header
+        self.id = header.id
+        self.tags = header.tags
         self._unconfirmed: dict[str, int] = {}
 
     @cached_property
@@ -60,7 +63,7 @@ class StoredRun:
             return {}
 
     def fetch(self, path: str, folder: Path) -> Path:
-        """Only what is listed, since a table's cell may name any path."""
+        """Fetches only a file that the run lists, since a table's cell may name any path."""
         if self.files.get(path, -1) < 0:
             raise PermanentError(f"{path} is not among the files of run {self.id}.")
         return self.artifacts.download(path, folder)
@@ -70,8 +73,9 @@ class StoredRun:
             return as_bytes(self.fetch(path, Path(folder)))
 
     def put(self, contents: dict[str, Content]) -> None:
-        """In no particular order."""
-        artifacts, sizes = self.artifacts, dict[str, int]()
+        """Stores the files, in no particular order."""
+        artifacts = self.artifacts
+        sizes = dict[str, int]()
 
         def send(path: str) -> None:
             content = contents[path]

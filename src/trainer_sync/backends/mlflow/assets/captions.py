@@ -80,8 +80,8 @@ def add(run: StoredRun, assets: Iterable[Asset]) -> None:
         try:
             held = Table.parse(text).named_rows() if text else []
         except ValueError:
-            said = f"{_PATH} is no table any more, so new captions are only in the run's index"
-            run.store.caveats[said] = "warning"
+            message = f"{_PATH} is no longer a table, so new captions are only in the run's index"
+            run.store.caveats[message] = "warning"
             return
         rows = _merged(run, held, rows)
     run.put({_PATH: Table.of(_COLUMNS, rows).dumps()})

@@ -21,8 +21,8 @@ class Table(NamedTuple):
     def parse(cls, text: bytes, constant: Callable[[str], Any] | None = None) -> "Table":
         """Raises `ValueError` for what is no table."""
         try:
-            found = json.loads(text, parse_constant=constant)
-            table = cls(found["columns"], found["data"])
+            document = json.loads(text, parse_constant=constant)
+            table = cls(document["columns"], document["data"])
         except (KeyError, TypeError, RecursionError) as error:
             raise ValueError("it has no columns and data") from error
         lists = isinstance(table.columns, list) and isinstance(table.rows, list)
@@ -32,7 +32,7 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, columns: Iterable[str], rows: list[Row]) -> "Table":
-        """With these columns first, and then any other that a row has."""
+        """A table with these columns first, and then any other that a row has."""
         names = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
         return cls(names, [[row.get(name) for name in names] for row in rows])
 
@@ -43,7 +43,7 @@ class Table(NamedTuple):
         return as_json({"columns": self.columns, "data": self.rows})
 
     def steps(self) -> list[int] | None:
-        """Each row's, if a column has them."""
+        """Each row's step, if a column has them."""
         if "step" not in self.columns:
             return None
         at = self.columns.index("step")
@@ -65,14 +65,18 @@ def _is_image(cell: Any) -> bool:
 
 
 def to_table(kind: Kind, content: bytes, folder: str) -> tuple[Table, dict[str, bytes]]:
-    """Also the images of its cells, by their paths in `folder`. Raises `ValueError` if there is no such table."""
+    """The content as a table, and the images of its cells by their paths in `folder`.
+
+    Raises `ValueError` if there is no such table.
+    """
     if kind == "text":
         return Table(["text"], [[content.decode()]]), {}
     # The page cannot parse a bare NaN, so it becomes text.
     if kind == "histograms":
         buckets = json.loads(content, parse_constant=str).get("buckets")
         return Table.parse(as_json({"columns": _BUCKET, "data": buckets})), {}
-    table, images = Table.parse(content, str), {}
+    table = Table.parse(content, str)
+    images = {}
     if table.image_paths():
         raise ValueError("a cell would be taken for one of the run's files")
 

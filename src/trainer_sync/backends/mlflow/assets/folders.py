@@ -19,21 +19,22 @@ _ARTIFACT = re.compile(rf"{OWN}/artifacts/([^/]+)/([^/]+)/(?:(artifact|model|dat
 
 def _fields(path: str) -> dict[str, Any] | None:
     """What the file at this path is."""
-    if found := _MEDIA.fullmatch(path):
-        where = {"step": found[3] and int(found[3]), "position": int(found[4] or 0)}
-        return {"kind": _KINDS[found[1]], "name": found[2], "details": {"format": found[5]}} | where
-    if found := _CONSOLE.fullmatch(path):
-        return {"kind": "console", "name": found[1]}
-    if found := _ARTIFACT.fullmatch(path):
-        name = f"{found[1]}:{found[2]}" + (f"/{found[4]}" if found[4] else "")
-        return {"kind": "artifacts", "name": name, "details": {"form": found[3]} if found[3] else {}}
+    if match := _MEDIA.fullmatch(path):
+        where = {"step": match[3] and int(match[3]), "position": int(match[4] or 0)}
+        return {"kind": _KINDS[match[1]], "name": match[2], "details": {"format": match[5]}} | where
+    if match := _CONSOLE.fullmatch(path):
+        return {"kind": "console", "name": match[1]}
+    if match := _ARTIFACT.fullmatch(path):
+        name = f"{match[1]}:{match[2]}" + (f"/{match[4]}" if match[4] else "")
+        return {"kind": "artifacts", "name": name, "details": {"form": match[3]} if match[3] else {}}
     return None
 
 
 def listed(run: StoredRun) -> Iterator[Asset]:
     for path, size in run.files.items():
         if path.startswith(OWN) and (fields := _fields(path)):
-            paths = (path, *captions.paths(run) * (fields["kind"] in _FOLDERS))
+            caption_paths = captions.paths(run) if fields["kind"] in _FOLDERS else ()
+            paths = (path, *caption_paths)
             yield Asset(**fields, size=max(size, 0), version=str(size), paths=paths, fetch=partial(run.fetch, path))
 
 
@@ -45,15 +46,19 @@ def _path(asset: Asset) -> str:
         name, _, version = whole.rpartition(":")
         leaf = f"files/{plain_path(file)}" if slash else f"{format_of(asset.details.get('form'), 'artifact')}.json"
         return f"{OWN}/artifacts/{plain(name)}/{plain(version)}/{leaf}"
-    leaf = ("summary" if asset.step is None else f"step-{asset.step:09}") + f"-{asset.position}" * bool(asset.position)
+    leaf = "summary" if asset.step is None else f"step-{asset.step:09}"
+    if asset.position:
+        leaf += f"-{asset.position}"
     return (
         f"{OWN}/{_FOLDERS[asset.kind]}/{plain_path(asset.name)}/{leaf}.{format_of(asset.details.get('format'), 'bin')}"
     )
 
 
 def fit(asset: Asset, content: Content) -> Fitted | None:
-    fields = _fields(path := _path(asset))
+    path = _path(asset)
+    fields = _fields(path)
     if not fields or (asset.kind not in _FOLDERS and (asset.step is not None or asset.position)):
         return None
-    paths = (path, *captions.needed(asset) * (asset.kind in _FOLDERS))
+    caption_paths = captions.needed(asset) if asset.kind in _FOLDERS else ()
+    paths = (path, *caption_paths)
     return replace(asset, name=fields["name"], paths=paths), content

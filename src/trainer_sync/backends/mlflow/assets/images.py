@@ -16,7 +16,10 @@ from . import captions
 from .base import Fitted, StoredRun, format_of, plain
 
 # Early versions put % between the fields, and # for a key's slashes.
-_NAME = re.compile(r"images/([^/]+?)([+%])step\2(-?\d{1,18})\2timestamp\2(\d{1,18})\2([^/+%]+)\.png")
+_NAME = re.compile(
+    r"images/(?P<key>[^/]+?)(?P<separator>[+%])step\2(?P<step>-?\d{1,18})"
+    r"\2timestamp\2(?P<time>\d{1,18})\2(?P<id>[^/+%]+)\.png"
+)
 _TWIN = re.compile(r"(images/[^/]+)[+%]compressed\.(?:webp|png)")
 _OUR_ID = re.compile(r"trainer-sync-(\d{1,9})-(\w+)")
 # The page asks for a .png, and the browser goes by the bytes.
@@ -32,7 +35,7 @@ def count(paths: Iterable[str]) -> int:
 
 
 def lost(paths: Collection[str]) -> list[str]:
-    """Those of which only the twin is left."""
+    """The images of which only the compressed twin is left."""
     twins = filter(None, map(_TWIN.fullmatch, paths))
     return [image for twin in twins if is_logged(image := f"{twin[1]}.png") and image not in paths]
 
@@ -49,12 +52,20 @@ def _as_drawn(run: StoredRun, path: str, twins: list[str], folder: Path) -> Path
 
 
 def listed(run: StoredRun, *, drawn: bool) -> Iterator[Asset]:
-    """With `drawn`, one of ours counts only while it has the tag and the twin that the chart needs."""
-    files, seen = run.files, Counter[tuple[str, int]]()
+    """The run's images.
+
+    With `drawn`, one of ours counts only while it has the tag and the twin that the chart needs.
+    """
+    files = run.files
+    seen = Counter[tuple[str, int]]()
     names = filter(None, map(_NAME.fullmatch, files))
-    for found in sorted(names, key=lambda found: (not _OUR_ID.fullmatch(found[5]), int(found[4]), found[0])):
-        path, key, step, ours = found[0], re.sub("[~#]", "/", found[1]), int(found[3]), _OUR_ID.fullmatch(found[5])
-        twins = [twin for end in ("webp", "png") if (twin := f"{path[:-4]}{found[2]}compressed.{end}") in files]
+    for match in sorted(names, key=lambda match: (not _OUR_ID.fullmatch(match["id"]), int(match["time"]), match[0])):
+        path = match[0]
+        key = re.sub("[~#]", "/", match["key"])
+        step = int(match["step"])
+        ours = _OUR_ID.fullmatch(match["id"])
+        twin_stem = path.removesuffix(".png") + match["separator"] + "compressed"
+        twins = [twin for twin in (f"{twin_stem}.webp", f"{twin_stem}.png") if twin in files]
         if ours and drawn and not (twins and IMAGES in run.tags):
             continue
         position = int(ours[1]) if ours else seen[key, step]
@@ -65,11 +76,11 @@ def listed(run: StoredRun, *, drawn: bool) -> Iterator[Asset]:
             name=key,
             step=step,
             position=position,
-            time_ms=int(found[4]) or None,
+            time_ms=int(match["time"]) or None,
             details={"format": ours[2] if ours else "png"},
             size=max(files[path], 0),
-            version=f"{found[5]} {files[path]}",
-            paths=(path, *twins, *captions.paths(run) * bool(ours)),
+            version=f"{match['id']} {files[path]}",
+            paths=(path, *twins, *captions.paths(run)) if ours else (path, *twins),
             fetch=partial(_as_drawn, run, path, twins) if ours and drawn else partial(run.fetch, path),
         )
 
@@ -81,7 +92,8 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
     key = "~".join(map(plain, asset.name.split("/")))
     key = key if len(key.encode()) <= 130 else plain(asset.name)
     # A chart shows one image a step, so each further one gets a key of its own.
-    stem = f"images/{key}{f'~{asset.position}' * bool(asset.position)}+step+{asset.step}"
+    chart_key = f"{key}~{asset.position}" if asset.position else key
+    stem = f"images/{chart_key}+step+{asset.step}"
     stem += f"+timestamp+{max(asset.time_ms or 0, 0)}+trainer-sync-{asset.position}-{form}"
     paths = (f"{stem}.png", f"{stem}+compressed.png", *captions.needed(asset))
     return replace(asset, name=key.replace("~", "/"), paths=paths), content
@@ -91,4 +103,4 @@ def add(run: StoredRun, images: Sequence[Fitted]) -> None:
     run.tag(IMAGES, "True")
     run.put({asset.paths[0]: content for asset, content in images})
     folder = run.artifacts if isinstance(run.artifacts, FolderArtifacts) else None
-    run.put({it.paths[1]: content for it, content in images if not (folder and folder.link(*it.paths[:2]))})
+    run.put({image.paths[1]: content for image, content in images if not (folder and folder.link(*image.paths[:2]))})

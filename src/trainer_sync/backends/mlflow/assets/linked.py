@@ -48,18 +48,24 @@ def _as_dataset(asset: Asset, content: Content) -> Dataset | None:
             name, _, version = asset.name.rpartition(":")
             source = json.dumps(about["references"] or {"artifact": asset.name})
             return Dataset(name, version, "trainer-sync", source, None, None, {})
-        found = Dataset(**about["metadata"])
-        fits = all(len((getattr(found, name) or "").encode()) <= most for name, most in _DATASET.items())
-        return found if fits and all(len(key) <= 255 and len(it) <= 500 for key, it in found.tags.items()) else None
+        dataset = Dataset(**about["metadata"])
+        fits = all(len((getattr(dataset, name) or "").encode()) <= most for name, most in _DATASET.items())
+        return (
+            dataset
+            if fits and all(len(key) <= 255 and len(value) <= 500 for key, value in dataset.tags.items())
+            else None
+        )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
 
 
 def fit_dataset(asset: Asset, content: Content) -> Fitted | None:
-    found = _as_dataset(asset, content)
-    if not (found and 0 < len(found.name) <= 500 and 0 < len(found.digest) <= 36 and len(found.source) <= 65_535):
+    dataset = _as_dataset(asset, content)
+    if not (
+        dataset and 0 < len(dataset.name) <= 500 and 0 < len(dataset.digest) <= 36 and len(dataset.source) <= 65_535
+    ):
         return None
-    shown = _dataset(found)
+    shown = _dataset(dataset)
     text = as_bytes(shown.fetch(Path()))
     return shown, content if text == as_bytes(content) else text
 
@@ -83,7 +89,8 @@ def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iter
         whose = f"the files of the logged model {model.name}"
         try:
             files = run.store.entities.model_files(model)
-            sizes, times = files.sizes(), files.times()
+            sizes = files.sizes()
+            times = files.times()
         except TemporaryError:
             raise
         except Exception as error:
@@ -101,7 +108,7 @@ def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iter
 def _project_tags(content: Content) -> dict[str, str]:
     try:
         about = json.loads(as_bytes(content))
-        tags = {key: it if isinstance(it, str) else json.dumps(it) for key, it in about["metadata"].items()}
+        tags = {key: value if isinstance(value, str) else json.dumps(value) for key, value in about["metadata"].items()}
         return carried_experiment_tags(
             tags | ({DESCRIPTION: str(about["description"])} if about["description"] else {})
         )
@@ -111,8 +118,8 @@ def _project_tags(content: Content) -> dict[str, str]:
 
 def project(run: StoredRun, tags: Mapping[str, str], stored: Sequence[Asset]) -> Iterator[Asset]:
     """The experiment's description and tags, unless they are those that came with the run."""
-    known = {pair for asset in stored for pair in _project_tags(run.read(asset.paths[0])).items()}
-    if not (known.issuperset(tags.items()) or known.issuperset(mask(tags).items())):
+    stored_tags = {pair for asset in stored for pair in _project_tags(run.read(asset.paths[0])).items()}
+    if not (stored_tags.issuperset(tags.items()) or stored_tags.issuperset(mask(tags).items())):
         metadata = {key: value for key, value in tags.items() if key != DESCRIPTION}
         yield _described("project", "experiment", f"v{len(stored)}", metadata, tags.get(DESCRIPTION))
 
@@ -127,20 +134,22 @@ def _storable(run: StoredRun, content: Content) -> dict[str, str]:
 
 def add_project(run: StoredRun, content: Content) -> None:
     """Other runs share the experiment, so a value that it has stays. The run's own file has the source's."""
-    held, tags = run.store.entities.experiment_tags(run.header.experiment_id), _storable(run, content)
+    held = run.store.entities.experiment_tags(run.header.experiment_id)
+    tags = _storable(run, content)
     if lacking := {key: value for key, value in tags.items() if key not in held}:
         run.store.writer().tag_experiment(run.header.experiment_id, lacking)
     held = {**held, **lacking}
     if other := [key for key, value in _project_tags(content).items() if held.get(key) != value]:
-        said = f"the experiment does not take the source's {listed(other)}; the run's project.json has it"
-        run.store.caveats[said] = "remark"
+        message = f"the experiment does not take the source's {listed(other)}; the run's project.json has it"
+        run.store.caveats[message] = "remark"
 
 
 def while_tagged(run: StoredRun, stored: Asset) -> Asset:
     """The asset, which counts as lost once the experiment lacks one of its tags."""
 
     def fetch(folder: Path) -> Content:
-        content, held = stored.fetch(folder), run.store.entities.experiment_tags(run.header.experiment_id)
+        content = stored.fetch(folder)
+        held = run.store.entities.experiment_tags(run.header.experiment_id)
         if lost := [key for key in _storable(run, content) if key not in held]:
             raise PermanentError(f"The experiment has lost its tag {listed(lost)}.")
         return content

@@ -16,7 +16,7 @@ from .base import Fitted, StoredRun
 
 
 def _form(asset: Asset) -> str:
-    """Of an asset that `fit` is given, or has returned."""
+    """The native form of an asset that `fit` is given, or has returned."""
     if asset.kind in ("images", "system"):
         return asset.kind
     if asset.kind in ("tables", "histograms") or (asset.kind == "text" and asset.details.get("format") != "html"):
@@ -75,7 +75,7 @@ def _native(run: StoredRun, unreadable: list[Entry], *, drawn: bool) -> Iterator
 
 def shown(run: StoredRun) -> list[Asset]:
     """What a destination holds."""
-    return [linked.while_tagged(run, it) if _is_project(it) else it for it in _native(run, [], drawn=True)]
+    return [linked.while_tagged(run, asset) if _is_project(asset) else asset for asset in _native(run, [], drawn=True)]
 
 
 def added_to(run: StoredRun) -> list[Entry]:
@@ -90,7 +90,8 @@ def without_files(run: StoredRun) -> list[Asset]:
 
 def _missing_files(run: StoredRun) -> Iterator[Entry]:
     """MLflow lists a folder that is gone as an empty one, so only other signs can tell."""
-    manifest, logged = manifest_in(run.tags), table_tag.logged(run.tags)
+    manifest = manifest_in(run.tags)
+    logged = table_tag.logged(run.tags)
     if manifest:
         expected = bool(manifest.assets or manifest.texts)
     else:
@@ -108,17 +109,20 @@ def _missing_files(run: StoredRun) -> Iterator[Entry]:
 
 def inventory(run: StoredRun, models: Iterable[Model], experiment_tags: Mapping[str, str]) -> Inventory:
     """What a source holds."""
-    found = Inventory(others=[*_missing_files(run), *system.own_steps(run), *added_to(run)])
-    found.assets += _native(run, found.others, drawn=False)
-    found.assets += linked.project(run, experiment_tags, [asset for asset in found.assets if _is_project(asset)])
-    found.assets += linked.models(run, models, found.others)
-    return found
+    contents = Inventory(others=[*_missing_files(run), *system.own_steps(run), *added_to(run)])
+    contents.assets += _native(run, contents.others, drawn=False)
+    contents.assets += linked.project(run, experiment_tags, [asset for asset in contents.assets if _is_project(asset)])
+    contents.assets += linked.models(run, models, contents.others)
+    return contents
 
 
 def counts(store: Store, header: Header) -> dict[str, int]:
-    """For a push that leaves them. Files are listed only where a tag promises images."""
-    found = {"tables": len(table_tag.logged(header.tags))}
+    """How many tables and images a run has, for a push that leaves them out.
+
+    Files are listed only where a tag promises images.
+    """
+    by_kind = {"tables": len(table_tag.logged(header.tags))}
     if IMAGES in header.tags:
         with suppress(Exception):  # the file store often needs other credentials, and only a note is at stake
-            found["images"] = images.count(store.artifacts(header).sizes("images", deep=False))
-    return found
+            by_kind["images"] = images.count(store.artifacts(header).sizes("images", deep=False))
+    return by_kind

@@ -62,8 +62,8 @@ def own_steps(run: StoredRun) -> Iterator[Entry]:
 def _named(asset: Asset) -> tuple[str, int]:
     if asset.details.get("naming") == "wandb":
         for theirs, ours, unit in _FROM_WANDB:
-            if found := re.fullmatch(theirs, asset.name):
-                return found.expand(ours), unit
+            if match := re.fullmatch(theirs, asset.name):
+                return match.expand(ours), unit
     # In MLflow's names a slash follows the node; in W&B's it is part of a disk's path.
     parts = asset.name.split("/") if asset.details.get("naming") == "mlflow" else [asset.name]
     name = "/".join(re.sub(r"[^\w .-]|^\.", "_", plain(part)) for part in parts)
@@ -96,13 +96,18 @@ def add(run: StoredRun, curves: Sequence[Fitted]) -> None:
         raise PermanentError(f"{run.store.location} has no room to list {len(tag.split()):,} system metrics of a run.")
     run.tag(SYSTEM, tag)
     for key, text in wanted.items():
-        curve, before = json.loads(text), _curve(run, key) if key in held else b'{"times_ms":[],"values":[]}'
+        curve = json.loads(text)
+        before = _curve(run, key) if key in held else b'{"times_ms":[],"values":[]}'
         done = len(json.loads(before)["values"])
         if before != as_json({name: column[:done] for name, column in curve.items()}):
-            raise PermanentError(f"{key} has other samples there, which MLflow cannot replace. Push with --replace.")
-        times, values = np.array(curve["times_ms"][done:], np.int64), np.array(curve["values"][done:], np.float64)
+            raise PermanentError(
+                f"{key} has different samples in the copy, which MLflow cannot replace. Push with --replace."
+            )
+        times = np.array(curve["times_ms"][done:], np.int64)
+        values = np.array(curve["values"][done:], np.float64)
         rows = np.arange(len(times))
-        writer, new = run.store.writer(), History(rows + done, times, {key: Series(rows, values)})
+        writer = run.store.writer()
+        new = History(rows + done, times, {key: Series(rows, values)})
         for part in new.chunks(run.store.limits.batch_points):
             writer.append(run.id, part)
         if len(new) and run.store.kind == "server":

@@ -13,7 +13,7 @@ from .base import OWN, StoredRun
 
 
 def _entries(tags: Mapping[str, str]) -> list[dict[str, Any]]:
-    """One by one, since MLflow cuts a long tag in the middle of its JSON."""
+    """The tag's entries, parsed one by one, since MLflow cuts a long tag in the middle of its JSON."""
     entries = []
     for text in re.findall(r"\{[^{}]*\}", tags.get(TABLES, "")):
         with suppress(ValueError):
@@ -50,6 +50,6 @@ def add(run: StoredRun, paths: Iterable[str], *, copied: bool = False) -> None:
     )
     while len(text := json.dumps(entries)) > (run.store.limits.max_tag_length or TAG_LENGTH):
         entries.pop()
-        said = "a run has more tables than MLflow can list, so its pages show the last ones as JSON"
-        run.store.caveats[said] = "remark"
+        message = "a run has more tables than MLflow can list, so its pages show the last ones as JSON"
+        run.store.caveats[message] = "remark"
     run.tag(TABLES, text)

@@ -57,9 +57,13 @@ def _images_folder(path: str) -> str:
 
 def _contents(run: StoredRun, parts_path: str) -> _Contents | None:
     try:
-        found = json.loads(run.read(parts_path))
-        parts = [_Part(*(part[name] for name in _Part._fields)) for part in found["parts"]]
-        return _Contents(found["kind"], found["name"], found["path"], parts) if found["path"] in run.files else None
+        document = json.loads(run.read(parts_path))
+        parts = [_Part(*(part[name] for name in _Part._fields)) for part in document["parts"]]
+        return (
+            _Contents(document["kind"], document["name"], document["path"], parts)
+            if document["path"] in run.files
+            else None
+        )
     except (ValueError, TypeError, KeyError):
         return None
 
@@ -79,7 +83,8 @@ def _split(rows: list[Row], parts: list[_Part]) -> tuple[list[list[Row]], list[R
         step = row.get("step") if stepped else None
         # `log_table` turns the steps into floats once a row has none.
         by_step[step if isinstance(step, int | float) else None].append(at)
-    by_part, unlisted = [], dict(enumerate(rows))
+    by_part = []
+    unlisted = dict(enumerate(rows))
     for part in parts:
         by_part.append([unlisted.pop(at) for at in by_step[part.step][: part.rows]])
         del by_step[part.step][: part.rows]
@@ -92,8 +97,8 @@ def _added_cells(part: _Part, row: Row) -> Row:
 
 
 def _our_tables(run: StoredRun) -> dict[str, _Contents]:
-    found = overlapped(partial(_contents, run), [path for path in run.files if path.startswith(_PARTS)])
-    return {contents.path: contents for contents in found if contents}
+    tables = overlapped(partial(_contents, run), [path for path in run.files if path.startswith(_PARTS)])
+    return {contents.path: contents for contents in tables if contents}
 
 
 def additions(run: StoredRun) -> Iterator[Entry]:
@@ -131,7 +136,8 @@ def _ours(run: StoredRun, contents: _Contents, rows_of: Callable[[str], list[lis
 def _logged(run: StoredRun, path: str) -> list[Asset]:
     """MLflow keeps a table's steps nowhere but in its rows, so this listing has to read them."""
     table = Table.parse(run.read(path))
-    steps, pieces = table.steps(), dict[int | None, Table]({None: table})
+    steps = table.steps()
+    pieces = dict[int | None, Table]({None: table})
     if steps and steps == sorted(steps):
         grouped = groupby(zip(steps, table.rows, strict=True), lambda pair: pair[0])
         pieces = {step: Table(table.columns, [row for _, row in pairs]) for step, pairs in grouped}
@@ -141,7 +147,8 @@ def _logged(run: StoredRun, path: str) -> list[Asset]:
 
     assets = []
     for step, piece in pieces.items():
-        text, images = piece.dumps(), [image for image in piece.image_paths() if image in run.files]
+        text = piece.dumps()
+        images = [image for image in piece.image_paths() if image in run.files]
         sizes = [run.files[image] for image in images]
         fields: dict[str, Any] = {"size": len(text) + sum(sizes), "paths": (path, *images)}
         version = digest([sha256(text), sizes])
@@ -172,9 +179,11 @@ def _path(asset: Asset, table: Table) -> str:
         and (asset.step is not None) == ("step" in table.columns)
     ):
         return name
-    suffix = f"-{digest(asset.name)[:6]}" * (name != asset.name or name != name.lower())
+    may_collide = name != asset.name or name != name.lower()
+    suffix = f"-{digest(asset.name)[:6]}" if may_collide else ""
     if asset.step is None:
-        return f"{OWN}/summary/{asset.kind}/{name}{suffix}{f'-{asset.position}' * bool(asset.position)}.json"
+        position = f"-{asset.position}" if asset.position else ""
+        return f"{OWN}/summary/{asset.kind}/{name}{suffix}{position}.json"
     return f"{OWN}/{asset.kind}/{name}{suffix}.json"
 
 
@@ -192,7 +201,8 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
 def _part(asset: Asset, text: bytes, table: Table, images: list[str]) -> _Piece:
     """A column `step` that has other values than the table's step gets another name."""
     first = {} if asset.step is None else {"step": asset.step}
-    names, reserved = list[str](), () if table.steps() == [asset.step] * len(table.rows) else first
+    names = list[str]()
+    reserved = () if table.steps() == [asset.step] * len(table.rows) else first
     for column in table.columns:
         names.append(unused_name(str(column), (*names, *reserved)))
     part = _Part(
@@ -202,25 +212,26 @@ def _part(asset: Asset, text: bytes, table: Table, images: list[str]) -> _Piece:
     return part, [before | dict(zip(names, row, strict=True)) for row in table.rows]
 
 
-def _put_images(run: StoredRun, images: dict[str, bytes], known: set[str]) -> bool:
-    """False if somebody has edited a file that has the name of one. `known` gains those that are in place."""
+def _put_images(run: StoredRun, images: dict[str, bytes], stored_images: set[str]) -> bool:
+    """False if somebody has edited a file that has the name of one. `stored_images` gains those that are in place."""
     new = {}
-    for name in images.keys() - known:
+    for name in images.keys() - stored_images:
         held = run.read(name) if name in run.files else b""
         if held == images[name]:
-            known.add(name)
+            stored_images.add(name)
         elif images[name].startswith(held):  # an upload may have been cut short
             new[name] = images[name]
     run.put(dict(new))
-    known.update(new)
-    return known.issuperset(images)
+    stored_images.update(new)
+    return stored_images.issuperset(images)
 
 
-def _stored_piece(run: StoredRun, path: str, asset: Asset, text: bytes, known: set[str]) -> _Piece:
+def _stored_piece(run: StoredRun, path: str, asset: Asset, text: bytes, stored_images: set[str]) -> _Piece:
     """Puts the images of its cells in place."""
-    folder, numbers = _images_folder(path), count(2)
+    folder = _images_folder(path)
+    numbers = count(2)
     table, images = to_table(asset.kind, text, folder)
-    while not _put_images(run, images, known):
+    while not _put_images(run, images, stored_images):
         table, images = to_table(asset.kind, text, f"{folder}/{next(numbers)}")
     return _part(asset, text, table, list(images))
 
@@ -232,7 +243,7 @@ def _is_plain_copy(run: StoredRun, path: str) -> bool:
     return all(line.sha256 == sha256(run.read(path)) for line in run.index.values() if line.file == path)
 
 
-def _held(run: StoredRun, path: str, known: set[str], *, stepped: bool) -> tuple[list[_Piece], list[Row]]:
+def _held(run: StoredRun, path: str, stored_images: set[str], *, stepped: bool) -> tuple[list[_Piece], list[Row]]:
     """The pieces that the file has, and its other rows."""
     if not run.files.get(path):
         return [], []
@@ -244,8 +255,10 @@ def _held(run: StoredRun, path: str, known: set[str], *, stepped: bool) -> tuple
     rows = _rows(run, path)
     if stepped and path in table_tag.logged(run.tags):
         logged = _logged(run, path)  # these count as held, and so have to stay assets
-        if all(it.step is not None for it in logged):
-            return [_stored_piece(run, path, it, as_bytes(it.fetch(Path())), known) for it in logged], []
+        if all(asset.step is not None for asset in logged):
+            return [
+                _stored_piece(run, path, asset, as_bytes(asset.fetch(Path())), stored_images) for asset in logged
+            ], []
     return [], rows
 
 
@@ -278,24 +291,26 @@ def _without(rows: list[Row], written: Counter[bytes]) -> list[Row]:
 
 
 def _extend(run: StoredRun, path: str, new: Sequence[Fitted]) -> _Contents:
-    first, known = new[0][0], set[str]()
-    held, unlisted = _held(run, path, known, stepped=first.step is not None)
+    first = new[0][0]
+    stored_images = set[str]()
+    held, unlisted = _held(run, path, stored_images, stepped=first.step is not None)
     pieces = {piece[0][:2]: piece for piece in held}
     if any((part.step is None) != (first.step is None) for part, _ in held):  # the source's table has changed its form
         unlisted += [row for part, rows in held for row in rows if _added_cells(part, row)]
         pieces = {}
     gained = Counter[bytes]()
     for asset, content in new:
-        piece = _stored_piece(run, path, asset, as_bytes(content), known)
+        piece = _stored_piece(run, path, asset, as_bytes(content), stored_images)
         if old := pieces.get(asset.identity[2:]):
             piece = _renewed(old, piece, unlisted)
             gained.subtract(map(filled, old[1]))
         gained.update(map(filled, piece[1]))
         pieces[asset.identity[2:]] = piece
     ordered = [pieces[at] for at in sorted(pieces)]
-    parts, rows = [part for part, _ in ordered], [row for _, rows in ordered for row in rows]
+    parts = [part for part, _ in ordered]
+    rows = [row for _, rows in ordered for row in rows]
     rows += _without(unlisted, gained)
-    columns = [*(rows[0] if rows else ()), *(it for part in parts for it in part.stored_columns)]
+    columns = [*(rows[0] if rows else ()), *(column for part in parts for column in part.stored_columns)]
     if first.step is not None and "step" not in columns:
         columns.insert(0, "step")
     run.put({path: Table.of(columns, rows).dumps()})

@@ -16,7 +16,9 @@ from ....privacy import scrub_url
 from ....toolkit import open_sqlite, poll, waiting
 from ..failures import as_our_errors
 
-_CONNECT_SECONDS, _ANSWER_SECONDS, _POLL_SECONDS = 4, 120, 0.1
+_CONNECT_SECONDS = 4
+_ANSWER_SECONDS = 120
+_POLL_SECONDS = 0.1
 # PostgreSQL's lock lasts for a transaction, so that it also holds behind PgBouncer.
 _TRY_LOCK = {
     "postgresql": sql.text("SELECT pg_try_advisory_xact_lock(CAST(:number AS bigint))"),
@@ -65,7 +67,8 @@ def _text(data: bytes) -> str:
 
 def open_engine(url: sql.URL, timeout: float | None, *, read_only: bool = False) -> sql.Engine:
     """Each wait gets half of `timeout`, which leaves time for another try."""
-    dialect, half = url.get_backend_name(), timeout and math.ceil(timeout / 2)
+    dialect = url.get_backend_name()
+    half = timeout and math.ceil(timeout / 2)
     if dialect == "sqlite":
         return _sqlite(Path(url.database or ""), min(half or 5, 5), read_only)
     options: dict[str, Any] = {} if dialect == "mssql" else {"connect_timeout": half or _CONNECT_SECONDS}
@@ -97,7 +100,7 @@ def advisory_lock(
         try:
             connection.scalar(sql.select(1))
         except sql.exc.SQLAlchemyError as error:
-            raise TemporaryError(f"The lock in {where} went with its connection. Push again.") from error
+            raise TemporaryError(f"The lock in {where} was lost when its connection closed. Push again.") from error
 
     def try_to_lock() -> bool:
         return bool(connection.scalar(_TRY_LOCK[engine.dialect.name], {"number": int(digest(name)[:15], 16)}))

@@ -35,7 +35,9 @@ class DatabaseEntities:
         in_workspace: Callable[[str], Any],
     ) -> None:
         self._in_workspace = in_workspace
-        self._rows, self._tables, self._files_at = rows, cache(tables), files_at
+        self._rows = rows
+        self._tables = cache(tables)
+        self._files_at = files_at
 
     def _has(self, name: str) -> bool:
         return name in self._tables()
@@ -47,20 +49,23 @@ class DatabaseEntities:
     def datasets(self, run_id: str) -> list[Dataset]:
         if not self._has("inputs"):
             return []
-        link, fields = _INPUTS.c, (_DATASETS.c[name] for name in _FIELDS)
+        link = _INPUTS.c
+        fields = (_DATASETS.c[name] for name in _FIELDS)
         query = sql.select(link.input_uuid, *fields).where(_of_run(run_id), link.source_id == _DATASETS.c.dataset_uuid)
-        found = []
+        datasets = []
         for id, name, digest, kind, source, schema, profile in self._rows(query):
             tags = self._rows(sql.select(_INPUT_TAGS.c.name, _INPUT_TAGS.c.value).where(_INPUT_TAGS.c.input_uuid == id))
-            found.append(Dataset(name, digest, kind, source, schema or None, profile or None, dict(map(tuple, tags))))
-        return found
+            datasets.append(
+                Dataset(name, digest, kind, source, schema or None, profile or None, dict(map(tuple, tags)))
+            )
+        return datasets
 
     def _by_model(self, noun: str, experiment_id: str) -> dict[str, dict[str, str]]:
         entries = table(f"logged_model_{noun}s", "model_id", f"{noun}_key", f"{noun}_value", "experiment_id")
-        found = defaultdict[str, dict[str, str]](dict)
+        by_model = defaultdict[str, dict[str, str]](dict)
         for id, key, value, _ in self._rows(sql.select(entries).where(entries.c.experiment_id == int(experiment_id))):
-            found[id][key] = value
-        return found
+            by_model[id][key] = value
+        return by_model
 
     def models(self, experiment_id: str) -> list[Model]:
         if not self._has("logged_models"):
@@ -78,8 +83,8 @@ class DatabaseEntities:
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
         tags = EXPERIMENT_TAGS.c
-        found = self._rows(sql.select(tags.key, tags.value).where(tags.experiment_id == int(experiment_id)))
-        return {key: value or "" for key, value in found}
+        rows = self._rows(sql.select(tags.key, tags.value).where(tags.experiment_id == int(experiment_id)))
+        return {key: value or "" for key, value in rows}
 
     def traces(self, experiment_id: str) -> Counter[str]:
         if not self._has("trace_info"):
@@ -88,8 +93,8 @@ class DatabaseEntities:
         about = table("trace_request_metadata", "request_id", "key", "value")
         joined = trace.outerjoin(about, (about.c.request_id == trace.c.request_id) & (about.c.key == SOURCE_RUN))
         query = sql.select(about.c.value, sql.func.count()).select_from(joined).group_by(about.c.value)
-        found = self._rows(query.where(trace.c.experiment_id == int(experiment_id)))
-        return Counter({run_id or "": count for run_id, count in found})
+        rows = self._rows(query.where(trace.c.experiment_id == int(experiment_id)))
+        return Counter({run_id or "": count for run_id, count in rows})
 
     def versions(self) -> list[Version]:
         rows = self._registry("model_versions", "name", "version", "run_id", "source", "current_stage")
@@ -109,16 +114,21 @@ class DatabaseEntities:
     def system_metrics(self, run_id: str) -> dict[str, tuple[int, str]]:
         metric = METRICS.c
         query = sql.select(metric.key, sql.func.count(), sql.func.max(metric.timestamp)).group_by(metric.key)
-        found = self._rows(query.where(metric.run_uuid == run_id, metric.key.like("system/%")))
-        return {key: (count, f"{count} {time}") for key, count, time in found}
+        rows = self._rows(query.where(metric.run_uuid == run_id, metric.key.like("system/%")))
+        return {key: (count, f"{count} {time}") for key, count, time in rows}
 
 
 def log_datasets(connection: sql.Connection, run: Header, datasets: Sequence[Dataset]) -> None:
-    """As MLflow does it: the runs of an experiment share the dataset of a name and a digest."""
-    known, experiment = _DATASETS.c, int(run.experiment_id)
+    """Links datasets to a run as MLflow does: the runs of an experiment share the dataset of a name and a digest."""
+    dataset_columns = _DATASETS.c
+    experiment = int(run.experiment_id)
     for dataset in datasets:
-        same = (known.experiment_id == experiment) & (known.name == dataset.name) & (known.digest == dataset.digest)
-        if (id := connection.scalar(sql.select(known.dataset_uuid).where(same))) is None:
+        same = (
+            (dataset_columns.experiment_id == experiment)
+            & (dataset_columns.name == dataset.name)
+            & (dataset_columns.digest == dataset.digest)
+        )
+        if (id := connection.scalar(sql.select(dataset_columns.dataset_uuid).where(same))) is None:
             row = {"dataset_uuid": (id := uuid.uuid4().hex), "experiment_id": experiment}
             connection.execute(_DATASETS.insert(), row | dict(zip(_FIELDS, dataset, strict=False)))
         if connection.scalar(sql.select(_INPUTS.c.input_uuid).where(_of_run(run.id), _INPUTS.c.source_id == id)):

@@ -133,7 +133,9 @@ class DatabaseLedger:
         file: Path | None,
     ) -> None:
         """`file` is that of an SQLite database."""
-        self._rows, self._in_workspace, self._file = rows, in_workspace, file
+        self._rows = rows
+        self._in_workspace = in_workspace
+        self._file = file
         self._names = cache(tables)
         self._table = cache(lambda name: table(name, *sorted(columns(name))))
 
@@ -199,13 +201,16 @@ class DatabaseLedger:
         searches = []
         for name in self._names():
             source = self._table(name)
-            columns, conditions = list(source.c), []
+            columns = list(source.c)
+            conditions = []
             if name in _READ:
                 columns = self._unknown_columns(name)
             elif name == "trace_request_metadata":
-                columns, conditions = [source.c.value], [source.c.key == SOURCE_RUN]
+                columns = [source.c.value]
+                conditions = [source.c.key == SOURCE_RUN]
             elif name == "logged_models":
-                columns, conditions = [source.c.source_run_id], [source.c.lifecycle_stage != "deleted"]
+                columns = [source.c.source_run_id]
+                conditions = [source.c.lifecycle_stage != "deleted"]
             elif name == "model_versions":
                 conditions = [sql.func.coalesce(source.c.current_stage, "") != "Deleted_Internal"]
             elif name in _SKIPPED or _KINDS.get(name) in (LOGGED_MODELS, TRACES):
@@ -235,7 +240,8 @@ class DatabaseLedger:
             yield from self._files_of_no_run(self._file, ids, claimed, whole_store)
 
     def _other_table(self, name: str, ids: list[str], whole_store: bool) -> Iterator[Entry]:
-        source, kind = self._table(name), _KINDS.get(name, UNKNOWN)
+        source = self._table(name)
+        kind = _KINDS.get(name, UNKNOWN)
         conditions = [self._in_workspace(name)]
         if name == _ASSOCIATIONS.name:  # those of a trace or an evaluation dataset are a part of it
             conditions.append(source.c.source_type.not_in(["trace", "evaluation_dataset"]))
@@ -297,20 +303,26 @@ class DatabaseLedger:
     def _files_of_no_run(
         self, file: Path, ids: list[str], claimed: Collection[str], whole_store: bool
     ) -> Iterator[Entry]:
-        """In the experiments' artifact folders, where those lie beside the database."""
-        beside = file.parent.resolve()
+        """Files that no run owns, in the experiments' artifact folders that lie beside the database."""
+        database_folder = file.parent.resolve()
         chosen = _as_text(sql.column("experiment_id")).in_(ids)
-        folders = self._locations("experiments", "artifact_location", beside, 2, chosen)
-        roots = {folder for folder in folders if folder.is_relative_to(beside)}
-        owned = self._locations("runs", "artifact_uri", beside, 4)
-        owned += self._locations("logged_models", "artifact_location", beside, 5)
-        owned += self._locations("trace_tags", "value", beside, 5, sql.column("key") == "mlflow.artifactLocation")
-        owned += [beside / f"{file.name}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")]
+        folders = self._locations("experiments", "artifact_location", database_folder, 2, chosen)
+        roots = {folder for folder in folders if folder.is_relative_to(database_folder)}
+        owned = self._locations("runs", "artifact_uri", database_folder, 4)
+        owned += self._locations("logged_models", "artifact_location", database_folder, 5)
+        owned += self._locations(
+            "trace_tags", "value", database_folder, 5, sql.column("key") == "mlflow.artifactLocation"
+        )
+        owned += [database_folder / f"{file.name}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")]
         if whole_store:
             # MLflow names an experiment's folder by its id, in a root that is the store's as a whole.
-            roots |= {root.parent for root in roots if root.name in ids and root.parent != beside and root != beside}
+            roots |= {
+                root.parent
+                for root in roots
+                if root.name in ids and root.parent != database_folder and root != database_folder
+            }
         accounted = {*claimed, *map(str, owned)}
         for root in sorted(roots):
             if str(root) not in accounted and not any(above in roots for above in root.parents):
-                prefix = f"{root.relative_to(beside).as_posix()}/".removeprefix("./")
+                prefix = f"{root.relative_to(database_folder).as_posix()}/".removeprefix("./")
                 yield from unclaimed(place(root), accounted, prefix)

@@ -21,7 +21,8 @@ def _as_location(folder: Path) -> str:
 class Locations:
     def __init__(self, file: Path | None, database: str, *, is_served: bool) -> None:
         """`file` is that of an SQLite database. With `is_served`, a server passes the files on."""
-        self._file, self._is_served = file, is_served
+        self._file = file
+        self._is_served = is_served
         self._folder = file.parent if file else Path.cwd()
         self._usual = self._folder / "mlruns"
         self._own = self._folder / f"{Path(database).stem}-artifacts"
@@ -57,7 +58,10 @@ class Locations:
         return _as_location(self._own if self._shares_mlruns(connection) else self._usual)
 
     def in_experiment(self, connection: sql.Connection, experiment_id: int, *names: str, has_old_id: bool) -> str:
-        """For a new run or model, whose id is the last name. With its source's id, it could get its source's folder."""
+        """The artifact location of a new run or model, whose id is the last name.
+
+        With its source's id, it could get its source's folder.
+        """
         if not re.fullmatch(r"\w[\w.-]*", names[-1]):
             raise PermanentError(f"The id {names[-1]!r} cannot be the name of a folder.")
         query = sql.select(EXPERIMENTS.c.artifact_location).where(EXPERIMENTS.c.experiment_id == experiment_id)

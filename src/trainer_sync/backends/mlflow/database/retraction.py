@@ -28,11 +28,14 @@ def _keys_of_models(connection: sql.Connection, run_id: str) -> set[str]:
 
 
 def _delete(connection: sql.Connection, run_id: str, key: str, times_ms: Ints, *, is_linked: bool) -> None:
-    metric, model = METRICS.c, _OF_MODELS.c
+    metric = METRICS.c
+    model = _OF_MODELS.c
     curve = (metric.run_uuid == run_id) & (metric.key == key)
     span = metric.timestamp.between(int(times_ms.min()), int(times_ms.max()))
-    found = connection.execute(sql.select(metric.timestamp, metric.step).where(curve, span).order_by(metric.timestamp))
-    rows = np.array(list(map(tuple, found)), np.int64).reshape(-1, 2)
+    selected = connection.execute(
+        sql.select(metric.timestamp, metric.step).where(curve, span).order_by(metric.timestamp)
+    )
+    rows = np.array(list(map(tuple, selected)), np.int64).reshape(-1, 2)
     rows = rows[np.isin(rows[:, 0], times_ms)]
     for start in range(0, len(rows), _TIMES_A_STATEMENT):
         times, steps = rows[start : start + _TIMES_A_STATEMENT].T.tolist()

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +23,10 @@ def table(name: str, *columns: str) -> Any:
 
 
 _POINT = ("run_uuid", "key", "value", "timestamp", "step", "is_nan")
-METRICS, LATEST = table("metrics", *_POINT), table("latest_metrics", *_POINT)
-TAGS, PARAMS = table("tags", "run_uuid", "key", "value"), table("params", "run_uuid", "key", "value")
+METRICS = table("metrics", *_POINT)
+LATEST = table("latest_metrics", *_POINT)
+TAGS = table("tags", "run_uuid", "key", "value")
+PARAMS = table("params", "run_uuid", "key", "value")
 EXPERIMENT_TAGS = table("experiment_tags", "experiment_id", "key", "value")
 EXPERIMENTS = table(
     "experiments",
@@ -78,36 +80,42 @@ def _obstacles(engine: Engine, tables: set[str]) -> Iterator[str]:
             yield f"it has no table {ours.name}"
             continue
         columns = {column["name"]: column for column in inspector.get_columns(ours.name)}
-        if lacking := [name for name in ours.c.keys() if name not in columns and name != "workspace"]:  # noqa: SIM118
-            yield f"{ours.name} lacks {listed(lacking)}"
+        if missing := [name for name in ours.c.keys() if name not in columns and name != "workspace"]:  # noqa: SIM118
+            yield f"{ours.name} lacks {listed(missing)}"
         elif set(inspector.get_pk_constraint(ours.name)["constrained_columns"]) != key:
             yield f"{ours.name} has another primary key"
         for name, column in columns.items():
-            filled = column["nullable"] or column["default"] is not None or {"computed", "identity"} & column.keys()
-            if name not in ours.c and not filled:
-                yield f"{ours.name}.{name} needs a value that trainer-sync does not know"
-            elif ours in (METRICS, LATEST) and name == "value" and not isinstance(column["type"], sqlalchemy.Float):
-                yield f"{ours.name}.value is {column['type']}, which does not hold every number"
+            if obstacle := _column_obstacle(ours, name, column):
+                yield obstacle
+
+
+def _column_obstacle(ours: sqlalchemy.TableClause, name: str, column: Mapping[str, Any]) -> str | None:
+    fills_itself = column["nullable"] or column["default"] is not None or {"computed", "identity"} & column.keys()
+    if name not in ours.c and not fills_itself:
+        return f"{ours.name}.{name} needs a value that trainer-sync does not know"
+    if ours in (METRICS, LATEST) and name == "value" and not isinstance(column["type"], sqlalchemy.Float):
+        return f"{ours.name}.value is {column['type']}, which does not hold every number"
+    return None
 
 
 def check(engine: Engine, where: str) -> bool:
     """Whether the database has a schema. One that cannot be written safely is refused."""
     tables = set(sqlalchemy.inspect(engine).get_table_names())
     with engine.connect() as connection:
-        found = None
+        revision = None
         if "alembic_version" in tables:
-            found = connection.scalar(sqlalchemy.text("SELECT version_num FROM alembic_version"))
+            revision = connection.scalar(sqlalchemy.text("SELECT version_num FROM alembic_version"))
         # MLflow commits these five before it migrates them, so a kill in between leaves them there, empty.
-        if found is None and not tables & _FIRST_TABLES and (not tables or engine.dialect.name != "sqlite"):
+        if revision is None and not tables & _FIRST_TABLES and (not tables or engine.dialect.name != "sqlite"):
             return False
-        if found is None and tables <= _FIRST_TABLES | {"alembic_version"} and "experiments" in tables:  # noqa: SIM102
+        if revision is None and tables <= _FIRST_TABLES | {"alembic_version"} and "experiments" in tables:  # noqa: SIM102
             if not connection.scalar(sqlalchemy.text("SELECT count(*) FROM experiments")):
                 return False
     if "runs" not in tables:
         raise PermanentError(f"{where} is not an MLflow database. Name another one, or a new file.")
     if obstacle := next(_obstacles(engine, tables), None):
         raise PermanentError(
-            f"{where} has the schema {found or 'of no revision'}, which cannot be written safely: {obstacle}. "
+            f"{where} has the schema {revision or 'of no revision'}, which cannot be written safely: {obstacle}. "
             "Nothing was changed. If it is from before MLflow 2, back it up and run `mlflow db upgrade`. "
             "Otherwise push to a server that serves it, or upgrade trainer-sync."
         )

@@ -63,24 +63,26 @@ _FINGERPRINT = re.compile(r'"fingerprint": ?"(\w+)"')
 
 
 def _fingerprint(manifest: object) -> str:
-    return found[1] if (found := _FINGERPRINT.search(str(manifest))) else ""
+    return match[1] if (match := _FINGERPRINT.search(str(manifest))) else ""
 
 
 def _without_destination(uri: str) -> tuple[str, str | None]:
     """The database's own URI, and the value of `artifacts_destination`, which is named after the server's option."""
-    found = re.search(r"([?&])artifacts[_-]destination=([^&]+)(&?)", uri)
-    if not found:
+    match = re.search(r"([?&])artifacts[_-]destination=([^&]+)(&?)", uri)
+    if not match:
         return uri, None
-    destination = unquote(found[2]).rstrip("/")
+    destination = unquote(match[2]).rstrip("/")
     if "://" not in destination:
         destination = str(Path(destination).expanduser().absolute())
-    return uri[: found.start()] + (found[1] if found[3] else "") + uri[found.end() :], destination
+    return uri[: match.start()] + (match[1] if match[3] else "") + uri[match.end() :], destination
 
 
 def _by_key(rows: Sequence[Any]) -> Iterator[tuple[str, Points]]:
     layout = [("key", object), ("step", np.int64), ("time", np.int64), ("value", np.float64), ("nan", np.bool_)]
     read = np.fromiter(map(tuple, rows), layout, len(rows))
-    steps, times, values = read["step"], read["time"], np.where(read["nan"], np.nan, read["value"])
+    steps = read["step"]
+    times = read["time"]
+    values = np.where(read["nan"], np.nan, read["value"])
     keys = read["key"].tolist()
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     codes = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
@@ -115,7 +117,8 @@ class DatabaseStore(DirectStore):
                 raise UsageError(f"{uri} names no file. Note the three slashes in sqlite:///mlflow.db")
             self.path = Path(self._url.database or "").expanduser().absolute()
             real = self.path.resolve()
-            self.address, self.lock_folder = f"sqlite:///{real}", real.parent / LOCKS / real.name
+            self.address = f"sqlite:///{real}"
+            self.lock_folder = real.parent / LOCKS / real.name
         else:
             open_engine(self._url, None)  # this opens no connection, and finds a missing driver before any work
         self._locations = Locations(self.path, self._url.database or "mlflow", is_served=bool(self.served_from))
@@ -183,17 +186,17 @@ class DatabaseStore(DirectStore):
         return f"in {self.address}, as {user}" if user else f"in {self.address}"
 
     def _experiments(self, which: Any) -> list[Experiment]:
-        columns, tags = EXPERIMENTS.c, EXPERIMENT_TAGS.c
+        columns = EXPERIMENTS.c
+        tags = EXPERIMENT_TAGS.c
         query = sql.select(columns.experiment_id, columns.name, columns.lifecycle_stage).where(which)
-        found: dict[int, tuple[str, bool, dict[str, str]]] = {
-            id: (name, stage == "deleted", {}) for id, name, stage in self._rows(query)
-        }
-        if found and self._columns("experiment_tags"):
+        rows = {id: (name, stage) for id, name, stage in self._rows(query)}
+        tags_by_id: dict[int, dict[str, str]] = {id: {} for id in rows}
+        if rows and self._columns("experiment_tags"):
             joined = tags.experiment_id == columns.experiment_id
             for id, key, value in self._rows(sql.select(tags.experiment_id, tags.key, tags.value).where(joined, which)):
-                if id in found:
-                    found[id][2][key] = value or ""
-        return [Experiment(str(id), *fields) for id, fields in found.items()]
+                if id in rows:
+                    tags_by_id[id][key] = value or ""
+        return [Experiment(str(id), name, stage == "deleted", tags_by_id[id]) for id, (name, stage) in rows.items()]
 
     def experiments(self) -> list[Experiment]:
         if not self._columns("experiments"):
@@ -228,7 +231,7 @@ class DatabaseStore(DirectStore):
     def runs(self, experiment: Experiment, *, watching: bool = False) -> list[Header]:
         which = RUNS.c.experiment_id == int(experiment.id)
         headers = self._headers(which)
-        self._fingerprints[experiment.id] = {it.id: _fingerprint(it.tags.get(MANIFEST)) for it in headers}
+        self._fingerprints[experiment.id] = {header.id: _fingerprint(header.tags.get(MANIFEST)) for header in headers}
         if others := {header.id: header for header in headers if MANIFEST not in header.tags}:
             query = sql.select(PARAMS.c.run_uuid, PARAMS.c.value).where(PARAMS.c.key == "output_dir")
             for run_id, value in self._rows(query.where(PARAMS.c.run_uuid == RUNS.c.run_uuid, which)):
@@ -246,12 +249,13 @@ class DatabaseStore(DirectStore):
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> Iterator[Header]:
         # No index leads to a tag's value, so the manifests are read again only when a run has come that is not ours.
-        here, known = RUNS.c.experiment_id == int(experiment.id), self._fingerprints.get(experiment.id, {})
-        if self._rows(sql.select(sql.func.count()).where(here))[0][0] != len(known):
+        here = RUNS.c.experiment_id == int(experiment.id)
+        fingerprints = self._fingerprints.get(experiment.id, {})
+        if self._rows(sql.select(sql.func.count()).where(here))[0][0] != len(fingerprints):
             manifests = RUNS.outerjoin(TAGS, (TAGS.c.run_uuid == RUNS.c.run_uuid) & (TAGS.c.key == MANIFEST))
             rows = self._rows(sql.select(RUNS.c.run_uuid, TAGS.c.value).select_from(manifests).where(here))
-            known = self._fingerprints[experiment.id] = {id: _fingerprint(text) for id, text in rows}
-        ids = [id for id, its in known.items() if its == fingerprint]
+            fingerprints = self._fingerprints[experiment.id] = {id: _fingerprint(text) for id, text in rows}
+        ids = [id for id, its in fingerprints.items() if its == fingerprint]
         for start in range(0, len(ids), 500):
             yield from self._headers(RUNS.c.run_uuid.in_(ids[start : start + 500]))
 
@@ -285,7 +289,8 @@ class DatabaseStore(DirectStore):
         return {key: Points(*map(np.concatenate, zip(*pieces, strict=True))) for key, pieces in parts.items()}
 
     def content(self, run_id: str) -> Content:
-        header, metrics = self.header(run_id), self._metrics(METRICS.c.run_uuid == run_id)
+        header = self.header(run_id)
+        metrics = self._metrics(METRICS.c.run_uuid == run_id)
         params = self._rows(sql.select(PARAMS.c.key, PARAMS.c.value).where(PARAMS.c.run_uuid == run_id))
         return Content(header, dict(map(tuple, params)), metrics, [], len(self.entities.datasets(run_id)))
 
@@ -298,7 +303,8 @@ class DatabaseStore(DirectStore):
         if most_rows is not None:
             ids = ids[: bisect_right(list(accumulate(totals[id] for id in ids)), most_rows)]
         # A run's total comes from an index alone, which in older schemas the count of each metric does not.
-        run, counts = METRICS.c.run_uuid, Counter[str]()
+        run = METRICS.c.run_uuid
+        counts = Counter[str]()
         for start in range(0, len(ids), 500):
             query = sql.select(run, sql.func.count()).where(run.in_(ids[start : start + 500])).group_by(run)
             counts.update(dict(map(tuple, self._rows(query))))
@@ -370,9 +376,9 @@ class DatabaseStore(DirectStore):
             with as_our_errors(self.location):
                 self._adopt(schema.measure(self._engine))
 
-    def _adopt(self, found: schema.Schema) -> None:
-        self._schema = found
-        self.limits = replace(self.limits, max_param_length=found.param_length, max_tag_length=found.tag_length)
+    def _adopt(self, measured: schema.Schema) -> None:
+        self._schema = measured
+        self.limits = replace(self.limits, max_param_length=measured.param_length, max_tag_length=measured.tag_length)
 
     def lock(self, experiment: Callable[[], Experiment], fingerprint: str, holder: str) -> Lock:
         return advisory_lock(self._engine, self.location, f"run {fingerprint}", self.timeout)
@@ -385,9 +391,9 @@ class DatabaseStore(DirectStore):
                     return
                 schema.create(self._engine, self.path)
                 schema.check(self._engine, self.location)
-            self._adopt(found := schema.measure(self._engine))
+            self._adopt(measured := schema.measure(self._engine))
             if create:
-                self._writer = DatabaseWriter(self._engine, self.location, found, self._locations, self._created)
+                self._writer = DatabaseWriter(self._engine, self.location, measured, self._locations, self._created)
 
     def check_writable(self) -> None:
         self._check(create=False)

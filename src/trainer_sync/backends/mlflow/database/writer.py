@@ -70,7 +70,7 @@ def _select_by_owner(source: Any) -> Any:
 
 
 def _columns(points: Points) -> dict[str, list[Any]]:
-    """As MLflow stores them: NaN as 0 with a flag, infinity as the largest number, and -0.0 as 0.0."""
+    """The points as MLflow stores them: NaN as 0 with a flag, infinity as the largest number, and -0.0 as 0.0."""
     most = sys.float_info.max
     return {
         "value": np.clip(np.where(np.isnan(points.values), 0.0, points.values + 0.0), -most, most).tolist(),
@@ -87,14 +87,17 @@ def _latest_row(points: Points, columns: dict[str, list[Any]]) -> dict[str, Any]
 
 
 def _insert(connection: Connection, run_id: str, key: str, columns: dict[str, list[Any]]) -> None:
-    dialect, which = connection.dialect.name, {"run_uuid": run_id, "key": key}
+    dialect = connection.dialect.name
+    which = {"run_uuid": run_id, "key": key}
     if dialect == "sqlite":
         flat = list(chain.from_iterable(zip(*columns.values(), strict=True)))
         for start in range(0, len(flat), 4 * _ROWS_A_STATEMENT):
             part = flat[start : start + 4 * _ROWS_A_STATEMENT]
             connection.exec_driver_sql(_sqlite_insert(len(part) // 4), (run_id, key, *part))
     elif dialect == "postgresql":
-        connection.execute(_POSTGRESQL, which | {name: "{" + str(it)[1:-1] + "}" for name, it in columns.items()})
+        connection.execute(
+            _POSTGRESQL, which | {name: "{" + str(values)[1:-1] + "}" for name, values in columns.items()}
+        )
     else:
         rows = [which | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         connection.execute(METRICS.insert() if dialect == "mssql" else _MYSQL, rows)
@@ -135,7 +138,10 @@ class DatabaseWriter(DirectWriter):
         locations: Locations,
         created: Callable[[str, str, dict[str, str]], None],
     ) -> None:
-        self._engine, self._where, self._schema, self._created = engine, where, schema, created
+        self._engine = engine
+        self._where = where
+        self._schema = schema
+        self._created = created
         self._locations = locations
         self._newest: str | None = None
         """The run whose first write is under way."""
@@ -171,12 +177,13 @@ class DatabaseWriter(DirectWriter):
         if space == "default" or not self._schema.has_workspaces:
             return self._locations.root(connection)
         root = sql.select(_WORKSPACES.c.default_artifact_root).where(_WORKSPACES.c.name == space)
-        if (found := connection.execute(root).first()) is None:
+        if (row := connection.execute(root).first()) is None:
             raise PermanentError(f"{self._where} has no workspace '{space}'. Make it there, or unset MLFLOW_WORKSPACE.")
-        return found[0] or below(self._locations.root(connection), "workspaces", space)
+        return row[0] or below(self._locations.root(connection), "workspaces", space)
 
     def _add_experiment(self, connection: Connection, name: str, space: str, id: int | None = None) -> int:
-        now, files = int(time.time() * 1000), self._files_of(connection, space)
+        now = int(time.time() * 1000)
+        files = self._files_of(connection, space)
         row = {"name": name, "lifecycle_stage": "active", "creation_time": now, "last_update_time": now}
         row |= {"workspace": space} if self._schema.has_workspaces else {}
         # Reflected, so that SQLAlchemy knows how this database numbers its rows.
@@ -247,7 +254,7 @@ class DatabaseWriter(DirectWriter):
                 if connection.dialect.name in ("sqlite", "postgresql") or into is EXPERIMENT_TAGS:
                     raise
                 raise PermanentError(
-                    f"{self._where} takes two of this run's names for one ({brief(error.orig)}). "
+                    f"{self._where} treats two names in this run as the same ({brief(error.orig)}). "
                     "Change one with --rename, or leave it out with --exclude."
                 ) from error
         if changed := [{"which": key} | row for key, row in rows.items() if key in held and replaces(row, held[key])]:
@@ -322,7 +329,8 @@ class DatabaseWriter(DirectWriter):
 
     def has_exactly(self, run_id: str, sent: History) -> bool:
         """Whether a count of the committed rows proves the write."""
-        metric, metrics = METRICS.c, points_by_key(sent)
+        metric = METRICS.c
+        metrics = points_by_key(sent)
         count = rows_by_key(run_id)
         # An index leads to one metric's range of times or steps, but not to a run's.
         queries = (
@@ -338,7 +346,7 @@ class DatabaseWriter(DirectWriter):
             ]
         )
         with as_our_errors(self._where), self._engine.connect() as connection:
-            counts = {key: found for query in queries for key, found in connection.execute(query)}
+            counts = {key: stored_count for query in queries for key, stored_count in connection.execute(query)}
         return counts == {key: len(points.steps) for key, points in metrics.items()}
 
 

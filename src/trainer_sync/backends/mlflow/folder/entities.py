@@ -24,19 +24,22 @@ def _given(text: str | None) -> str | None:
 
 class FolderEntities:
     def __init__(self, root: Place, run: Callable[[str], Place], remote: RemoteArtifacts) -> None:
-        self._root, self._run, self._remote = root, run, remote
+        self._root = root
+        self._run = run
+        self._remote = remote
 
     def datasets(self, run_id: str) -> list[Dataset]:
-        run, found = self._run(run_id), []
+        run = self._run(run_id)
+        datasets = []
         links = [link for link in map(yaml_in, _folders(run / "inputs")) if link.get("source_type") == "DATASET"]
-        known = (run.parent / "datasets").listing().folders if links else {}
+        dataset_folders = (run.parent / "datasets").listing().folders if links else {}
         for link in links:
-            about = meta_in(known[link["source_id"]]) if link.get("source_id") in known else None
+            about = meta_in(dataset_folders[link["source_id"]]) if link.get("source_id") in dataset_folders else None
             if about:
                 name, digest, kind, source = (about.get(field, "") for field in Dataset._fields[:4])
                 schema, profile = (_given(about.get(field)) for field in ("schema", "profile"))
-                found.append(Dataset(name, digest, kind, source, schema, profile, dict(link.get("tags") or {})))
-        return found
+                datasets.append(Dataset(name, digest, kind, source, schema, profile, dict(link.get("tags") or {})))
+        return datasets
 
     def models(self, experiment_id: str) -> list[Model]:
         return [

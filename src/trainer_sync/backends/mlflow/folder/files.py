@@ -20,13 +20,13 @@ def text_of(file: Place) -> str:
 
 
 def yaml_in(folder: Place) -> dict[str, Any]:
-    """Its meta.yaml. Empty for a folder that has none, or whose description a crash has left unfinished."""
+    """The folder's meta.yaml. Empty for a folder that has none, or whose description a crash has left unfinished."""
     try:
         # BaseLoader leaves every value text: an id such as 12e34 is no number.
-        found = yaml.load(text_of(folder / "meta.yaml"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        document = yaml.load(text_of(folder / "meta.yaml"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except (OSError, yaml.YAMLError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return document if isinstance(document, dict) else {}
 
 
 def meta_in(folder: Place) -> dict[str, str]:
@@ -38,14 +38,16 @@ def entries(folder: Place) -> dict[str, str]:
 
 
 def tags_in(folder: Place) -> tuple[dict[str, str], str | None]:
-    """Those that can be read, and why another cannot."""
-    tags, problem = {}, None
+    """The tags that can be read, and why another cannot."""
+    tags = {}
+    problem = None
     try:
         for name, file in (folder / "tags").files().items():
             try:
                 tags[name] = text_of(file)
             except (OSError, PermanentError) as error:
-                tags[name], problem = "", str(explain(error, str(file)))
+                tags[name] = ""
+                problem = str(explain(error, str(file)))
     except OSError as error:
         problem = str(explain(error, str(folder)))
     return tags, problem

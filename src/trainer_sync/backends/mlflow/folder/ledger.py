@@ -24,26 +24,30 @@ _META = "meta.yaml"
 _BIN = ".trash"  # deleted experiments, and our locks
 
 
-def _unknown_keys(folder: Place, known: str, prefix: str) -> Iterator[Entry]:
+def _unknown_keys(folder: Place, known_keys: str, prefix: str) -> Iterator[Entry]:
     for key, value in yaml_in(folder).items():
-        if key not in known.split() and value and value != "null":
+        if key not in known_keys.split() and value and value != "null":
             yield unknown(f"the key {key} of {prefix}{_META}")
 
 
 def _all_but(folder: Place, names: Collection[str], prefix: str, claimed: Collection[str] = ()) -> Iterator[Entry]:
     """What the folder holds besides these names."""
-    others = {name: it for group in folder.listing() for name, it in group.items() if name not in names}
+    others = {name: child for group in folder.listing() for name, child in group.items() if name not in names}
     if not others:
         return
     named = {(folder / name).resolved for name in names}
     yield from unclaimed(folder, {*claimed, *named}, prefix)
     # `unclaimed` takes a link to one of the names for the thing itself.
-    yield from (Entry(UNKNOWN, prefix + name, "it is a link") for name, it in others.items() if it.resolved in named)
+    yield from (
+        Entry(UNKNOWN, prefix + name, "it is a link") for name, child in others.items() if child.resolved in named
+    )
 
 
 class FolderLedger:
     def __init__(self, root: Place, run: Callable[[str], Place], entities: Entities) -> None:
-        self._root, self._run, self._entities = root, run, entities
+        self._root = root
+        self._run = run
+        self._entities = entities
 
     def in_run(self, run: Header) -> Iterator[Entry]:
         folder = self._run(run.id)
@@ -73,7 +77,8 @@ class FolderLedger:
     def _links(self, run: Place, kind: str) -> Iterator[Entry]:
         understood = []
         for name, folder in (run / kind).listing().folders.items():
-            link, prefix = meta_in(folder), f"{kind}/{name}/"
+            link = meta_in(folder)
+            prefix = f"{kind}/{name}/"
             target = link.get("source_id", "")
             if link.get("source_type") in ("MODEL", "RUN_OUTPUT"):
                 yield model_link(target)
@@ -118,7 +123,8 @@ class FolderLedger:
             yield from _all_but(folders["models"], self._entities.registered_names(), "models/", claimed)
 
     def _in_experiment(self, folder: Place, claimed: Collection[str]) -> Iterator[Entry]:
-        prefix, inside = f"{folder.name}/", folder.listing().folders
+        prefix = f"{folder.name}/"
+        inside = folder.listing().folders
         yield from _unknown_keys(folder, _EXPERIMENT_KEYS, prefix)
         runs = [name for name, run in inside.items() if is_run(name, run) or "status" in meta_in(run)]
         yield from _all_but(

@@ -17,7 +17,8 @@ _LONGEST_LINE = 2000
 
 def _point(fields: list[str]) -> tuple[int, int, float] | None:
     try:
-        step, time = int(fields[2]) if len(fields) > 2 else 0, int(fields[0])
+        step = int(fields[2]) if len(fields) > 2 else 0
+        time = int(fields[0])
         fits = len(fields) != 4 and max(abs(step), abs(time)) < 2**63
         return (step, time, float(fields[1])) if fits else None
     except (ValueError, IndexError):
@@ -26,7 +27,8 @@ def _point(fields: list[str]) -> tuple[int, int, float] | None:
 
 def without(text: str, times_ms: Iterable[int]) -> str:
     """The file without its points at these times, and without a last line that has no end. Other lines stay."""
-    gone, kept = set(map(str, times_ms)), []
+    gone = set(map(str, times_ms))
+    kept = []
     for line in text[: text.rfind("\n") + 1].splitlines(keepends=True):
         fields = line.split()
         if len(fields) != 3 or len(fields[0]) != _TIME_DIGITS:
@@ -34,17 +36,18 @@ def without(text: str, times_ms: Iterable[int]) -> str:
             if glued and glued[2].partition(" ")[0] in gone:
                 continue
             if glued and fields[0] in gone:  # only what a crash left of that point goes
-                line, fields = f"{glued[2]}\n", glued[2].split()
+                line = f"{glued[2]}\n"
+                fields = glued[2].split()
         if fields and fields[0] not in gone:
             kept.append(line)
     return "".join(kept)
 
 
 def sizes_in(folder: str, prefix: str = "") -> dict[str, int]:
-    """Of each metric's file. Every listing of a store asks this of every copy, so it makes no `Path`s."""
+    """The size of each metric's file. Every listing of a store asks this of every copy, so it makes no `Path`s."""
     sizes: dict[str, int] = {}
-    with suppress(OSError), os.scandir(folder) as found:
-        for entry in found:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
             if entry.is_dir():
                 sizes |= sizes_in(entry.path, f"{prefix}{entry.name}/")
             elif not is_litter(entry.name):
@@ -59,12 +62,14 @@ def parse(text: str) -> tuple[Points, int]:
     widths = Counter(len(fields[0]) for fields in lines)
     width = max(widths, key=lambda width: (widths[width], width == _TIME_DIGITS), default=0)
     # MLflow ends every line, so one without its end may have lost digits.
-    good, damaged = [], int(bool(text.rpartition("\n")[2].strip()))
+    good = []
+    damaged = int(bool(text.rpartition("\n")[2].strip()))
     for fields in lines[: len(lines) - damaged]:
         if len(fields) != 3 or len(fields[0]) != width:
             glued = _GLUED.fullmatch(line) if len(line := " ".join(fields)) < _LONGEST_LINE else None
             if glued and (width == _TIME_DIGITS or not glued[1].isdecimal()):
-                fields, damaged = glued[2].split(), damaged + 1
+                fields = glued[2].split()
+                damaged = damaged + 1
         if point := _point(fields):
             good.append(point)
         else:

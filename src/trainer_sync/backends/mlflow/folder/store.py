@@ -41,13 +41,17 @@ def _state_of(run: Place) -> list[tuple[int, int, int]] | None:
 
 
 class FolderStore(DirectStore):
-    kind, limits = "folder", FOLDER_LIMITS
+    kind = "folder"
+    limits = FOLDER_LIMITS
 
     def __init__(self, target: str) -> None:
-        self._target, self._root = target, place(target)
+        self._target = target
+        self._root = place(target)
         if (self._root / "mlruns").is_dir() and not (self._root / ".trash").is_dir():
             self._root /= "mlruns"
-        self.location, self.address, self.path = str(self._root), self._root.resolved, self._root.local
+        self.location = str(self._root)
+        self.address = self._root.resolved
+        self.path = self._root.local
         self._experiments: dict[str, Place] = {}
         self._runs: dict[str, Place] = {}
         self._fingerprints: dict[str, str] = {}
@@ -82,10 +86,13 @@ class FolderStore(DirectStore):
         return list(self._listed_experiments())
 
     def experiment(self, name: str) -> Experiment | None:
-        return next((each for each in self._listed_experiments() if each.name == name and not each.nameless), None)
+        for experiment in self._listed_experiments():
+            if experiment.name == name and not experiment.nameless:
+                return experiment
+        return None
 
     def _inside(self, experiment: Experiment) -> dict[str, Place]:
-        """One that this push has made has not been listed."""
+        """An experiment that this push has made has not been listed."""
         return self._experiments.get(experiment.id, self._root / experiment.id).listing().folders
 
     def _header(self, folder: Place) -> Header | None:
@@ -127,9 +134,9 @@ class FolderStore(DirectStore):
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> Iterator[Header]:
         for name, folder in self._inside(experiment).items():
-            known = self._fingerprints.get(name)
+            fingerprints = self._fingerprints.get(name)
             # A run without a manifest is asked again each time: another push may just be making it.
-            wanted = known == fingerprint if known else (folder / "tags" / MANIFEST).is_file()
+            wanted = fingerprints == fingerprint if fingerprints else (folder / "tags" / MANIFEST).is_file()
             if not wanted:
                 continue
             # A sweep with one seed has one fingerprint, and is looked up before each of its runs is written.
@@ -143,14 +150,15 @@ class FolderStore(DirectStore):
                 yield header
 
     def header(self, run_id: str) -> Header:
-        known = [self._runs[run_id]] if run_id in self._runs else []
-        for folder in known or (experiment / run_id for experiment in self._root.listing().folders.values()):
+        cached = [self._runs[run_id]] if run_id in self._runs else []
+        for folder in cached or (experiment / run_id for experiment in self._root.listing().folders.values()):
             if header := self._header(folder):
                 return header
         raise NotFound(f"Run {run_id} has gone from {self.location}. Push again.")
 
     def content(self, run_id: str) -> Content:
-        header, folder = self.header(run_id), self._runs[run_id]
+        header = self.header(run_id)
+        folder = self._runs[run_id]
         if header.problem:
             raise PermanentError(header.problem)
         parsed = {key: parse(text) for key, text in entries(folder / "metrics").items()}

@@ -34,7 +34,10 @@ def _drop_torn_line(file: Path) -> int:
 
 
 def _replace(run: Path, file: Path, data: bytes, *, durably: bool = False) -> None:
-    """In one step. The new file waits in the run's folder, since MLflow would take one in `metrics/` for a metric."""
+    """Replaces a file atomically.
+
+    The new file waits in the run's folder, since MLflow would take one in `metrics/` for a metric.
+    """
     staged = run / STAGING
     try:
         with staged.open("wb") as stream:
@@ -63,7 +66,10 @@ def _scratch(parent: Path, key: str) -> Iterator[Path]:
 
 class FolderWriter(DirectWriter):
     def __init__(self, root: Path, where: str, folder_of: Callable[[str], Path]) -> None:
-        self._root, self._where, self._folder_of, self._types = root, where, folder_of, sdk.entities()
+        self._root = root
+        self._where = where
+        self._folder_of = folder_of
+        self._types = sdk.entities()
         self._offsets: dict[Path, int] = {}
         """Where the write that is under way began in each metric's file."""
         with as_our_errors(where):
@@ -82,7 +88,8 @@ class FolderWriter(DirectWriter):
 
     def create_run(self, experiment_id: str, name: str, start_ms: int, tags: dict[str, str], old_id: str | None) -> str:
         entries = [self._types.RunTag(*tag) for tag in tags.items()]
-        experiment, manifest = self._root / experiment_id, manifest_in(tags)
+        experiment = self._root / experiment_id
+        manifest = manifest_in(tags)
         assert manifest
         # MLflow writes the tags last, and a run that a kill leaves without its manifest would never be known as ours.
         with _scratch(experiment, manifest.fingerprint) as scratch, as_our_errors(self._where):

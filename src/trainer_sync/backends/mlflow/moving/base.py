@@ -41,16 +41,19 @@ class Reader(ABC):
         """None for an experiment that is deleted, or of another workspace."""
         if str(experiment_id) not in self._names:
             self._names[str(experiment_id)] = None
-            self._names |= {it.id: None if it.deleted else it.name for it in self._store.experiments()}
+            self._names |= {
+                experiment.id: None if experiment.deleted else experiment.name
+                for experiment in self._store.experiments()
+            }
         return self._names[str(experiment_id)]
 
     @abstractmethod
     def kinds(self) -> Sequence[str]:
-        """Those that it gives whole."""
+        """The kinds of entity that this reader gives whole."""
 
     @abstractmethod
     def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
-        """With their links to these runs, at least."""
+        """Each comes with its links to these runs, at least."""
 
     @abstractmethod
     def registry(self, name: str | None = None) -> list[Entity]:
@@ -58,7 +61,7 @@ class Reader(ABC):
 
     @abstractmethod
     def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterable[Entity]:
-        """With their links to these runs, at least."""
+        """Each comes with its links to these runs, at least."""
 
     @abstractmethod
     def datasets(self, origins: Collection[str] | None = None) -> Iterable[Entity]: ...
@@ -76,7 +79,8 @@ class Holder(ABC):
     """A store as a destination."""
 
     def __init__(self, store: Store, reader: Reader) -> None:
-        self._store, self._reader = store, reader
+        self._store = store
+        self._reader = reader
 
     @abstractmethod
     def holds(self, kind: str) -> bool: ...
@@ -98,19 +102,19 @@ class Holder(ABC):
     def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None: ...
 
     def _experiment(self, name: str) -> Experiment | None:
-        if (found := self._store.experiment(name)) and found.deleted:
+        if (experiment := self._store.experiment(name)) and experiment.deleted:
             raise PermanentError(
                 f"The experiment '{name}' in {self._store.location} is deleted, and keeps its name. "
                 "Restore it with `mlflow experiments restore`, or choose another with --project."
             )
-        return found
+        return experiment
 
     def _experiment_ids(self, changes: Sequence[Change]) -> dict[str, str]:
-        """Of their projects, which are made if need be."""
+        """The experiment ids of the changes' projects, which are made if need be."""
         ids = {}
         for name in dict.fromkeys(name for change in changes for name in change.entity.projects):
-            found = self._experiment(name)
-            ids[name] = found.id if found else self._store.writer().create_experiment(name)
+            experiment = self._experiment(name)
+            ids[name] = experiment.id if experiment else self._store.writer().create_experiment(name)
         return ids
 
     def find(self, wanted: Sequence[Entity]) -> list[Entity | None]:
@@ -145,7 +149,11 @@ class Holder(ABC):
     def marks(self, kind: str, projects: Collection[str]) -> Iterator[tuple[str, Mark]]:
         experiments = []
         if kind in (LOGGED_MODELS, TRACES):
-            experiments = [it for it in map(self._store.experiment, projects) if it and not it.deleted]
+            experiments = [
+                experiment
+                for experiment in map(self._store.experiment, projects)
+                if experiment and not experiment.deleted
+            ]
         if kind == LOGGED_MODELS:
             yield from ((model.name, model.mark) for model in self._reader.models(experiments, ()) if model.mark)
             return
@@ -158,7 +166,8 @@ class Holder(ABC):
 
     def _find_registered(self, wanted: Sequence[Entity]) -> list[Entity | None]:
         """Either side may have been renamed."""
-        found, names = list[Entity | None](), None
+        copies = list[Entity | None]()
+        names = None
         for entity in wanted:
             held = self._registered(entity.name)
             if held is None or held.origin != entity.origin:
@@ -166,8 +175,8 @@ class Holder(ABC):
                     names = {mark.origin: name for name, mark in self.marks(entity.kind, ())}
                 if entity.origin in names:
                     held = self._registered(names[entity.origin])
-            found.append(held)
-        return found
+            copies.append(held)
+        return copies
 
     def _refuse_taken_name(self, change: Change) -> None:
         if change.held and "name" in change.paths:
@@ -180,9 +189,9 @@ class Holder(ABC):
                 )
 
     def _find_experiment(self, wanted: Entity) -> Entity | None:
-        if not (found := self._experiment(wanted.projects[0])):
+        if not (experiment := self._experiment(wanted.projects[0])):
             return None
-        return replace(experiment_entity(found), identity=wanted.identity, projects=wanted.projects)
+        return replace(experiment_entity(experiment), identity=wanted.identity, projects=wanted.projects)
 
     def _find_models(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
         for name in dict.fromkeys(entity.projects[0] for entity in wanted):
@@ -201,7 +210,8 @@ class Holder(ABC):
             return
         writer = self._store.writer()
         for change in changes:
-            entity, held = change.entity, change.held
+            entity = change.entity
+            held = change.held
             experiment_id = held.id if held else writer.create_experiment(entity.projects[0], entity.id)
             writer.tag_experiment(experiment_id, change.under("tags/"))
 

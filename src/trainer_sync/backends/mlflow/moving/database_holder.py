@@ -57,7 +57,8 @@ class DatabaseHolder(Holder):
         self, store: Store, reader: DatabaseReader, tables: Callable[[], Tables | None], locations: Locations
     ) -> None:
         super().__init__(store, reader)
-        self._tables, self._locations = tables, locations
+        self._tables = tables
+        self._locations = locations
 
     def holds(self, kind: str) -> bool:
         if kind not in _NEEDS:
@@ -79,7 +80,8 @@ class DatabaseHolder(Holder):
         return self._reader.marks(kind)
 
     def _writing(self) -> tuple[DatabaseWriter, Tables]:
-        writer, tables = self._store.writer(), self._tables()
+        writer = self._store.writer()
+        tables = self._tables()
         assert isinstance(writer, DatabaseWriter) and tables
         return writer, tables
 
@@ -117,7 +119,10 @@ class _Rows:
     def __init__(
         self, connection: sql.Connection, tables: Tables, locations: Locations, experiments: dict[str, int]
     ) -> None:
-        self._connection, self._tables, self._locations, self._experiments = connection, tables, locations, experiments
+        self._connection = connection
+        self._tables = tables
+        self._locations = locations
+        self._experiments = experiments
 
     def _first(self, table: str, **which: Any) -> Row | None:
         return next(iter(self._tables.rows(self._connection, table, **which)), None)
@@ -129,7 +134,7 @@ class _Rows:
         self._tables.replace(self._connection, table, which, rest)
 
     def _free_id(self, table: str, column: str, id: str) -> str:
-        """In any workspace, and also among deleted ones."""
+        """An id that is unused in every workspace, also among deleted rows."""
         is_taken = self._tables.rows_by(self._connection, table, column, [id])
         return f"{id.partition('-')[0]}-{uuid.uuid4().hex}" if is_taken else id
 
@@ -163,7 +168,8 @@ class _Rows:
         return id
 
     def model(self, change: Change) -> None:
-        model, experiment = change.entity, self._experiments[change.entity.projects[0]]
+        model = change.entity
+        experiment = self._experiments[change.entity.projects[0]]
         which = {"model_id": change.held.id if change.held else self._new_model(model)}
         columns = {column: model.fields[path] for path, column in _MODEL_COLUMNS.items() if path in change.paths}
         if change.held and "status" in change.paths:  # a new one is pending until it has its files
@@ -181,11 +187,15 @@ class _Rows:
                 )
         for name in change.under("points/"):
             for point in forms.model_points(model, f"points/{name}"):
-                stamp = {it: point.pop(it) for it in ("metric_name", "metric_timestamp_ms", "metric_step", "run_id")}
+                stamp = {
+                    column: point.pop(column)
+                    for column in ("metric_name", "metric_timestamp_ms", "metric_step", "run_id")
+                }
                 self._replace("logged_model_metrics", which | stamp, experiment_id=experiment, **point)
 
     def registered(self, change: Change) -> None:
-        entity, held = change.entity, change.held
+        entity = change.entity
+        held = change.held
         which = {"name": entity.fields["name"]}
         if held and "name" in change.paths:
             for table in _OF_THE_REGISTRY:  # not every database hands the change on
@@ -201,7 +211,12 @@ class _Rows:
             tags[forms.PROMPT_EXPERIMENTS] = forms.with_experiments(held, ids)
         for key, value in tags.items():
             self._replace("registered_model_tags", which | {"key": key}, value=value)
+        self._versions_and_aliases(change)
 
+    def _versions_and_aliases(self, change: Change) -> None:
+        entity = change.entity
+        held = change.held
+        which = {"name": entity.fields["name"]}
         used = {row["version"] for row in self._tables.rows(self._connection, "model_versions", **which)}
         live = set(forms.version_numbers(held)) if held else set()
         for number in forms.version_numbers(entity):
@@ -225,10 +240,11 @@ class _Rows:
         self._insert("model_versions", details | {"name": entity.fields["name"], "version": number})
 
     def _version(self, change: Change, number: int) -> None:
-        entity, path = change.entity, f"versions/{number}"
+        entity = change.entity
+        path = f"versions/{number}"
         which = {"name": entity.fields["name"], "version": number}
         tags = change.under(f"{path}/tags/")
-        columns = {name: it for name, it in change.under(f"{path}/").items() if "/" not in name}
+        columns = {name: value for name, value in change.under(f"{path}/").items() if "/" not in name}
         if "stage" in columns:
             columns["current_stage"] = columns.pop("stage")
         if path in change.paths:
@@ -242,7 +258,8 @@ class _Rows:
         content = entity.fields[f"versions/{number}"]
         if "owner" not in content:
             return dict.fromkeys(("source", "storage_location"), content.get("uri", forms.PROMPT_SOURCE))
-        owner, path = content["owner"], [content["path"]] if content["path"] else []
+        owner = content["owner"]
+        path = [content["path"]] if content["path"] else []
         if run := self._first("runs", run_uuid=owner):
             return dict.fromkeys(("source", "storage_location"), below(run["artifact_uri"], *path))
         if not (model := self._first("logged_models", model_id=owner)):
@@ -256,11 +273,12 @@ class _Rows:
         which = {"model_id": model["model_id"], "tag_key": forms.MODEL_VERSIONS}
         tag = self._first("logged_model_tags", **which)
         versions = json.loads(tag["tag_value"]) if tag else []
-        value = json.dumps([*(it for it in versions if it != version), version])
+        value = json.dumps([*(other for other in versions if other != version), version])
         self._replace("logged_model_tags", which, tag_value=value, experiment_id=model["experiment_id"])
 
     def dataset(self, change: Change) -> None:
-        dataset, held = change.entity, change.held
+        dataset = change.entity
+        held = change.held
         which = {"dataset_id": held.id if held else self._free_id("evaluation_datasets", "dataset_id", dataset.id)}
         about = {name: value for name, value in dataset.details.items() if not name.startswith("records/")}
         written = records.to_write(change)
@@ -288,9 +306,11 @@ class _Rows:
             self._record(which, record, dataset.details.get(f"records/{key}", {}))
 
     def _record(self, dataset: Row, record: Row, details: Row) -> None:
-        table, which = "evaluation_dataset_records", {**dataset, "input_hash": forms.input_hash(record["inputs"])}
+        table = "evaluation_dataset_records"
+        which = {**dataset, "input_hash": forms.input_hash(record["inputs"])}
         self._tables.delete(self._connection, table, which)
-        source, outputs = record["source"], record["outputs"]
+        source = record["source"]
+        outputs = record["outputs"]
         row = {**which, **details, **record, "outputs": None if outputs is None else {WRAPPED: outputs}}
         row["dataset_record_id"] = self._free_id(table, "dataset_record_id", details.get("dataset_record_id", "dr-"))
         about = {

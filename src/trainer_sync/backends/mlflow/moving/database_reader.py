@@ -41,7 +41,8 @@ class DatabaseReader(Reader):
     ) -> None:
         """`tables` gives None until the database has a schema."""
         super().__init__(store)
-        self._tables, self._files_at = tables, files_at
+        self._tables = tables
+        self._files_at = files_at
 
     def kinds(self) -> Sequence[str]:
         return KINDS
@@ -97,7 +98,10 @@ class DatabaseReader(Reader):
                 row,
                 _pairs(parts["registered_model_tags", row["name"]]),
                 {alias["alias"]: alias["version"] for alias in parts["registered_model_aliases", row["name"]]},
-                [(it, _pairs(parts[it["version"], row["name"]])) for it in parts["model_versions", row["name"]]],
+                [
+                    (version, _pairs(parts[version["version"], row["name"]]))
+                    for version in parts["model_versions", row["name"]]
+                ],
                 self.project_named,
             )
             for row in models
@@ -107,7 +111,8 @@ class DatabaseReader(Reader):
         return (trace for experiment in experiments for trace in self._traces(experiment))
 
     def _traces(self, experiment: Experiment) -> Iterator[Entity]:
-        tables, last = self._tables(), ""
+        tables = self._tables()
+        last = ""
         while tables and "trace_info" in tables.names:
             with tables.reading() as connection:
                 info = tables.get(connection, "trace_info").c
@@ -135,7 +140,7 @@ class DatabaseReader(Reader):
                     ("entity_associations", "source_id"),
                 )
             )
-        found = []
+        traces = []
         for id, [row] in infos.items():
             its_tags = _pairs(tags[id]) | ({TRACE_NAME: row["trace_name"]} if row.get("trace_name") is not None else {})
             entity = forms.trace(
@@ -146,14 +151,14 @@ class DatabaseReader(Reader):
                 [{**span, "content": json.loads(span["content"])} for span in spans[id] if span["content"]],
                 assessments[id],
                 [
-                    f"{_LINKS.get(it['destination_type'], it['destination_type'])}/{it['destination_id']}"
-                    for it in links[id]
+                    f"{_LINKS.get(link['destination_type'], link['destination_type'])}/{link['destination_id']}"
+                    for link in links[id]
                 ],
                 partial(self.files_at, depth=5),
                 is_listing_cheap=path_at(its_tags.get(forms.TRACE_LOCATION, "")) is not None,
             )
-            found.append(entity)
-        return found
+            traces.append(entity)
+        return traces
 
     def marks(self, kind: str) -> Iterator[tuple[str, str | None]]:
         """As `Holder._marks`."""
@@ -188,5 +193,5 @@ class DatabaseReader(Reader):
             with tables.reading() as connection:
                 records = tables.rows(connection, "evaluation_dataset_records", dataset_id=id)
             records = [{**record, "outputs": (record.get("outputs") or {}).get(WRAPPED)} for record in records]
-            projects = (self.project_named(it["destination_id"]) for it in links[id])
+            projects = (self.project_named(link["destination_id"]) for link in links[id])
             yield forms.evaluation_dataset(row, filter(None, projects), _pairs(tags[id]), records)

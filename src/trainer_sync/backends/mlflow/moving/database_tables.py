@@ -11,7 +11,8 @@ from ..environment import workspace
 from ..failures import as_our_errors
 from .forms import COST, TOKEN_USAGE, Row
 
-TRACE_NAME, SESSION = "mlflow.traceName", "mlflow.trace.session"
+TRACE_NAME = "mlflow.traceName"
+SESSION = "mlflow.trace.session"
 COSTS = ("input_cost", "output_cost", "total_cost")
 TOKENS = (
     *("input_tokens", "output_tokens", "total_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
@@ -35,7 +36,9 @@ def _as_mlflow_declares(inspector: Any, table: sql.Table, column: Any) -> None:
 
 class Tables:
     def __init__(self, engine: sql.Engine, where: str, *, filters_workspace: bool) -> None:
-        self._engine, self._where, self._filters_workspace = engine, where, filters_workspace
+        self._engine = engine
+        self._where = where
+        self._filters_workspace = filters_workspace
         self._metadata = sql.MetaData()
         sql.event.listen(self._metadata, "column_reflect", _as_mlflow_declares)
         with self.reading() as connection:
@@ -67,14 +70,15 @@ class Tables:
 
     def rows_by(self, connection: sql.Connection, name: str, column: str, ids: Collection[Any]) -> dict[Any, list[Row]]:
         """For each of the ids, the rows that have it in the column."""
-        found = defaultdict[Any, list[Row]](list)
+        grouped = defaultdict[Any, list[Row]](list)
         if name in self.names:
-            table, wanted = self.get(connection, name), list(ids)
+            table = self.get(connection, name)
+            wanted = list(ids)
             for start in range(0, len(wanted), _IDS_A_QUERY):
                 query = table.select().where(table.c[column].in_(wanted[start : start + _IDS_A_QUERY]))
                 for row in connection.execute(query).mappings():
-                    found[row[column]].append(dict(row))
-        return found
+                    grouped[row[column]].append(dict(row))
+        return grouped
 
     def insert(self, connection: sql.Connection, name: str, rows: Iterable[Row]) -> None:
         """The rows have the same keys. A table or a column that this schema lacks is passed over."""
@@ -86,8 +90,8 @@ class Tables:
 
     def update(self, connection: sql.Connection, name: str, which: Row, changes: Row) -> None:
         table = self.get(connection, name)
-        if known := {column: value for column, value in changes.items() if column in table.c}:
-            connection.execute(table.update().where(*self._where_all(table, which)).values(known))
+        if storable := {column: value for column, value in changes.items() if column in table.c}:
+            connection.execute(table.update().where(*self._where_all(table, which)).values(storable))
 
     def delete(self, connection: sql.Connection, name: str, which: Row) -> None:
         if name in self.names:
@@ -95,6 +99,6 @@ class Tables:
             connection.execute(table.delete().where(*self._where_all(table, which)))
 
     def replace(self, connection: sql.Connection, name: str, which: Row, rest: Row) -> None:
-        """For a row that no other refers to. Each dialect spells an upsert its own way."""
+        """Replaces a row that no other refers to. Each dialect spells an upsert its own way."""
         self.delete(connection, name, which)
         self.insert(connection, name, [{**which, **rest}])

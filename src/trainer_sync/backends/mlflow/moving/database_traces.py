@@ -31,8 +31,8 @@ _LINKS = {"runs/": "run", "prompts/": "prompt_version"}
 
 
 def _amounts(values: Any, names: Sequence[str]) -> dict[str, Any]:
-    found = values if isinstance(values, dict) else {}
-    return {name: found[name] if _is_number(found.get(name)) else None for name in names}
+    amounts = values if isinstance(values, dict) else {}
+    return {name: amounts[name] if _is_number(amounts.get(name)) else None for name in names}
 
 
 def _is_number(value: Any) -> bool:
@@ -40,7 +40,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _info(trace: Entity) -> dict[str, Any]:
-    about, metadata = trace.fields["info"] | trace.fields["previews"], trace.under("metadata/")
+    about = trace.fields["info"] | trace.fields["previews"]
+    metadata = trace.under("metadata/")
     row = {name: about.get(name) for name in _INFO}
     row |= {"trace_name": trace.fields.get(f"tags/{TRACE_NAME}"), "session_id": metadata.get(SESSION)}
     for key, columns in PROMOTED.items():
@@ -76,7 +77,9 @@ def _aggregate(value: Any) -> float | None:
 
 def _assessment(assessment: Row, details: Row) -> dict[str, Any]:
     plain = ("name", "assessment_type", "source_type", "source_id", "span_id", "rationale", "overrides", "valid")
-    error, metadata, value = assessment["error"], assessment["metadata"], assessment["value"]
+    error = assessment["error"]
+    metadata = assessment["metadata"]
+    value = assessment["value"]
     return {
         **{name: assessment.get(name) for name in plain},
         **{name: details.get(name) for name in ("created_timestamp", "last_updated_timestamp", "run_id")},
@@ -90,7 +93,8 @@ def _assessment(assessment: Row, details: Row) -> dict[str, Any]:
 
 def _parts(change: Change, experiment_id: int, location: str | None, *, has_columns: bool) -> Iterator[tuple[str, Row]]:
     """The rows to write besides that of `trace_info`, each with its table."""
-    trace, id = change.entity, change.entity.id
+    trace = change.entity
+    id = change.entity.id
     assert trace.mark
     tags = change.under("tags/") | {forms.MARK: trace.mark.dumps()}
     metadata = forms.as_text(change.under("metadata/"))
@@ -105,7 +109,9 @@ def _parts(change: Change, experiment_id: int, location: str | None, *, has_colu
         metadata = {key: value for key, value in metadata.items() if key not in (SESSION, *PROMOTED)}
     else:
         tokens = _amounts(change.under("metadata/").get(forms.TOKEN_USAGE), TOKENS)
-        yield from (("trace_metrics", {"request_id": id, "key": key, "value": it}) for key, it in tokens.items() if it)
+        yield from (
+            ("trace_metrics", {"request_id": id, "key": key, "value": count}) for key, count in tokens.items() if count
+        )
     for table, values in (("trace_tags", tags), ("trace_request_metadata", metadata)):
         yield from ((table, {"request_id": id, "key": key, "value": value}) for key, value in values.items())
 
@@ -134,9 +140,12 @@ def put(
     experiments: Mapping[str, int],
 ) -> None:
     has_columns = "trace_name" in tables.get(connection, "trace_info").c
-    infos, rows = [], defaultdict[str, list[Row]](list)
+    infos = []
+    rows = defaultdict[str, list[Row]](list)
     for change in changes:
-        trace, experiment_id, location = change.entity, experiments[change.entity.projects[0]], None
+        trace = change.entity
+        experiment_id = experiments[change.entity.projects[0]]
+        location = None
         if change.held and change.held.projects != trace.projects:  # another experiment has it, and keeps it
             continue
         if change.held:

@@ -20,7 +20,8 @@ from . import forms, wire
 from .base import KINDS, Reader
 from .forms import Row
 
-_META, _TRACE_INFO = "meta.yaml", "trace_info.yaml"
+_META = "meta.yaml"
+_TRACE_INFO = "trace_info.yaml"
 # The keys of each description that are carried, or that repeat what is.
 _MODEL_KEYS = (
     "model_id experiment_id name artifact_location creation_timestamp last_updated_timestamp status lifecycle_stage "
@@ -41,10 +42,10 @@ _TRACE_KEYS = (
 def _yaml(file: Place) -> dict[str, Any]:
     """Empty if a crash has left it unfinished."""
     try:
-        found = yaml.load(text_of(file), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        document = yaml.load(text_of(file), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except (OSError, yaml.YAMLError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return document if isinstance(document, dict) else {}
 
 
 def _folders(folder: Place) -> dict[str, Place]:
@@ -56,7 +57,7 @@ def _rest(folder: Place, about: Row, keys: str, parts: Collection[str]) -> list[
     where = f"{folder.parent.name}/{folder.name}/"
     strays = unclaimed(folder, {(folder / name).resolved for name in parts}, where)
     return [
-        *(unknown(f"the key {key} in {where}") for key, it in about.items() if it and key not in keys.split()),
+        *(unknown(f"the key {key} in {where}") for key, value in about.items() if value and key not in keys.split()),
         *strays,
     ]
 
@@ -88,7 +89,8 @@ def _trace_row(about: Row) -> Row:
 class FolderReader(Reader):
     def __init__(self, store: Store, root: Place, remote: RemoteArtifacts) -> None:
         super().__init__(store)
-        self._root, self._remote = root, remote
+        self._root = root
+        self._remote = remote
 
     def kinds(self) -> Sequence[str]:
         return KINDS
@@ -98,7 +100,12 @@ class FolderReader(Reader):
 
     def _links(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> dict[str, list[forms.Link]]:
         links = defaultdict[str, list[forms.Link]](list)
-        runs = (pair for it in experiments for pair in _folders(self._root / it.id).items() if pair[0] in run_ids)
+        runs = (
+            pair
+            for experiment in experiments
+            for pair in _folders(self._root / experiment.id).items()
+            if pair[0] in run_ids
+        )
         for run_id, run in runs:
             for role in ("inputs", "outputs"):
                 for link in map(meta_in, _folders(run / role).values()):
@@ -107,16 +114,17 @@ class FolderReader(Reader):
         return links
 
     def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
-        found = [
+        model_folders = [
             (experiment.name, folder, about)
             for experiment in experiments
             for folder in _folders(self._root / experiment.id / "models").values()
             if (about := _yaml(folder / _META)) and about.get("lifecycle_stage") != "deleted"
         ]
-        if not found:
+        if not model_folders:
             return []
-        links, models = self._links(experiments, run_ids), []
-        for project, folder, about in found:
+        links = self._links(experiments, run_ids)
+        models = []
+        for project, folder, about in model_folders:
             status = forms.STATUSES.index(about["status"]) if isinstance(about["status"], str) else about["status"]
             row = about | {f"{name}_ms": about.get(name) for name in ("creation_timestamp", "last_updated_timestamp")}
             others = _rest(folder, about, _MODEL_KEYS, (_META, "params", "tags", "metrics", "artifacts"))
@@ -133,11 +141,13 @@ class FolderReader(Reader):
         return models
 
     def registry(self, name: str | None = None) -> list[Entity]:
-        folders = (it for it in _folders(self._root / "models").values() if name in (None, it.name))
+        folders = (folder for folder in _folders(self._root / "models").values() if name in (None, folder.name))
         return [self._registered(folder, about) for folder in folders if (about := _yaml(folder / _META))]
 
     def _registered(self, folder: Place, about: Row) -> Entity:
-        versions, parts, others = [], [_META, "tags", "aliases"], []
+        versions = []
+        parts = [_META, "tags", "aliases"]
+        others = []
         for name, inner in _folders(folder).items():
             if name.startswith("version-") and "version" in (version := _yaml(inner / _META)):
                 versions.append((_with_times(version), entries(inner / "tags")))
@@ -163,10 +173,11 @@ class FolderReader(Reader):
 
     def _trace(self, folder: Place, about: Row, project: str) -> Entity:
         parts = (_TRACE_INFO, "tags", "request_metadata", "assessments", "artifacts")
-        others, assessments = _rest(folder, about, _TRACE_KEYS, parts), []
+        others = _rest(folder, about, _TRACE_KEYS, parts)
+        assessments = []
         for name, file in (folder / "assessments").files().items():
-            if "assessment_id" in (found := _yaml(file)):
-                assessments.append(wire.assessment_row(found))
+            if "assessment_id" in (document := _yaml(file)):
+                assessments.append(wire.assessment_row(document))
             else:
                 others.append(Entry(UNKNOWN, f"{folder.name}/assessments/{name}", "it is no whole assessment"))
         entity = forms.trace(

@@ -19,13 +19,19 @@ Row = Mapping[str, Any]
 Tags = Mapping[str, str]
 MARK = "mlflow.trainer-sync.mark"
 """The tag with an entity's mark. MLflow's pages hide a tag that begins so."""
-LAST_VERSION, PLACEHOLDER = f"{MARK}.last_version", f"{MARK}.placeholder"
+LAST_VERSION = f"{MARK}.last_version"
+PLACEHOLDER = f"{MARK}.placeholder"
 MODEL_VERSIONS = "mlflow.modelVersions"
 """A logged model's tag, which follows from the registry."""
-PROMPT_TEXT, PROMPT_EXPERIMENTS, PROMPT_SOURCE = "mlflow.prompt.text", "_mlflow_experiment_ids", "dummy-source"
+PROMPT_TEXT = "mlflow.prompt.text"
+PROMPT_EXPERIMENTS = "_mlflow_experiment_ids"
+PROMPT_SOURCE = "dummy-source"
 DELETED = "Deleted_Internal"
-TRACE_LOCATION, SPANS_LOCATION, IN_DATABASE = "mlflow.artifactLocation", "mlflow.trace.spansLocation", "TRACKING_STORE"
-TOKEN_USAGE, COST = "mlflow.trace.tokenUsage", "mlflow.trace.cost"
+TRACE_LOCATION = "mlflow.artifactLocation"
+SPANS_LOCATION = "mlflow.trace.spansLocation"
+IN_DATABASE = "TRACKING_STORE"
+TOKEN_USAGE = "mlflow.trace.tokenUsage"
+COST = "mlflow.trace.cost"
 STATUSES = ("UNSPECIFIED", "PENDING", "READY", "FAILED")
 """Of a logged model, by their numbers in a database."""
 HAS_NAMESAKE = "has_namesake"
@@ -142,21 +148,30 @@ def model_points(model: Entity, path: str) -> list[dict[str, Any]]:
 
 def owner_of(location: str) -> tuple[str, str, str] | None:
     """For a place among a run's or a logged model's files: that one's id, its own location, and the path below."""
-    if found := re.fullmatch(r"(?:models:/(m-[0-9a-f]{32})|runs:/([0-9a-f]{32}))(?:/(.*))?", location):
-        return found[1] or found[2], "", (found[3] or "").strip("/")
-    if found := _OWNED.fullmatch(location):
-        return found[2], found[1] + (found[4] or ""), (found[3] or "").strip("/")
+    if match := re.fullmatch(r"(?:models:/(m-[0-9a-f]{32})|runs:/([0-9a-f]{32}))(?:/(.*))?", location):
+        return match[1] or match[2], "", (match[3] or "").strip("/")
+    if match := _OWNED.fullmatch(location):
+        return match[2], match[1] + (match[4] or ""), (match[3] or "").strip("/")
     return None
+
+
+def _location(version: Row) -> str:
+    return version.get("storage_location") or version.get("source") or ""
 
 
 def _content(version: Row, tags: Tags) -> dict[str, Any]:
     """What a version is, in words that do not depend on where a store keeps its files."""
     if tags.get(IS_PROMPT) == "true":
         return {"template": tags.get(PROMPT_TEXT, "")}
-    location = version.get("storage_location") or version.get("source") or ""
+    location = _location(version)
     if owner := owner_of(location):
         return {"owner": owner[0], "path": owner[2]}
     return {"uri": location}
+
+
+def _version_fields(path: str, version: Row, tags: Tags) -> dict[str, Any]:
+    about = _some(version, "description run_id run_link") | {"stage": version.get("current_stage") or "None"}
+    return {path: _content(version, tags)} | _under(path, about) | _under(f"{path}/tags", tags, [PROMPT_TEXT])
 
 
 def registered_model(
@@ -167,9 +182,9 @@ def registered_model(
     project_named: Callable[[str], str | None],
 ) -> Entity:
     """`versions` may have deleted ones, whose numbers are never given again."""
-    numbers = {int(version["version"]): (version, its_tags) for version, its_tags in versions}
+    numbers = {int(version["version"]): (version, own_tags) for version, own_tags in versions}
     highest = max([*numbers, int(tags.get(LAST_VERSION) or 0)])
-    placeholders = sorted(number for number, (_, its_tags) in numbers.items() if PLACEHOLDER in its_tags)
+    placeholders = sorted(number for number, (_, own_tags) in numbers.items() if PLACEHOLDER in own_tags)
     live = {
         number: numbers[number]
         for number in sorted(numbers)
@@ -178,15 +193,13 @@ def registered_model(
     fields = {"name": row["name"]} | _under("aliases", {alias: int(number) for alias, number in aliases.items()})
     fields |= _some(row, "description") | _under("tags", tags, [PROMPT_EXPERIMENTS])
     details = _some(row, "creation_time last_updated_time")
-    for number, (version, its_tags) in reversed(live.items()):
+    for number, (version, own_tags) in reversed(live.items()):
         path = f"versions/{number}"
-        fields[path] = _content(version, its_tags)
-        about = _some(version, "description run_id run_link") | {"stage": version.get("current_stage") or "None"}
-        fields |= _under(path, about) | _under(f"{path}/tags", its_tags, [PROMPT_TEXT])
+        fields |= _version_fields(path, version, own_tags)
         details[path] = _some(version, "creation_time last_updated_time user_id status status_message")
     fields |= {f"numbers/{number}": True for number in range(highest, 0, -1)}
     projects = (project_named(id) for id in tags.get(PROMPT_EXPERIMENTS, "").split(",") if id)
-    locations = {number: it.get("storage_location") or it.get("source") or "" for number, (it, _) in live.items()}
+    locations = {number: _location(version) for number, (version, _) in live.items()}
     return Entity(
         kind=PROMPTS if tags.get(IS_PROMPT) == "true" else REGISTERED_MODELS,
         id=row["name"],
@@ -227,12 +240,12 @@ def version_tags(entity: Entity, number: int) -> dict[str, str]:
 
 def with_experiments(held: Entity | None, ids: Iterable[str]) -> str:
     """The value of `PROMPT_EXPERIMENTS`."""
-    known = held.key.experiment_ids.split(",") if held else []
-    return f",{','.join(dict.fromkeys(filter(None, [*known, *ids])))},"
+    held_ids = held.key.experiment_ids.split(",") if held else []
+    return f",{','.join(dict.fromkeys(filter(None, [*held_ids, *ids])))},"
 
 
 def _span(content: Row, parent_id: str | None) -> dict[str, Any]:
-    """From `Span.to_dict`, whose attributes are JSON text."""
+    """A span in our form, from `Span.to_dict`, whose attributes are JSON text."""
     status = content.get("status") or {}
     code = status.get("code") or "UNSET"
     return {name: value for name, value in content.items() if name != "span_id"} | {
@@ -259,7 +272,10 @@ def span_content(span_id: str, span: Row) -> dict[str, Any]:
 
 
 def _assessment(row: Row, overridden: Collection[str | None]) -> dict[str, Any]:
-    """That an overridden one is not valid follows from the other, and must hold in a copy as long as that is there."""
+    """An assessment's fields.
+
+    An overridden assessment is invalid in a copy too, while the one that overrides it is there.
+    """
     about = _some(row, "name assessment_type source_type source_id span_id rationale overrides")
     error, metadata = (parsed(row.get(name)) or {} for name in ("error", "assessment_metadata"))
     return about | {
@@ -290,16 +306,18 @@ def trace(
     }
     fields |= _under("tags", tags, [TRACE_LOCATION, SPANS_LOCATION])
     fields |= _under(
-        "metadata", {key: parsed(it) if key in (TOKEN_USAGE, COST) else it for key, it in metadata.items()}
+        "metadata", {key: parsed(value) if key in (TOKEN_USAGE, COST) else value for key, value in metadata.items()}
     )
     fields |= {link: True for link in sorted(links) if link != f"runs/{run_id}"}
     details = {}
-    assessments = sorted(assessments, key=lambda found: (found["created_timestamp"], found["assessment_id"]))
-    overridden = {found.get("overrides") for found in assessments}
-    for found in assessments:
-        path = f"assessments/{found['assessment_id']}"
-        fields[path] = _assessment(found, overridden)
-        details[path] = _some(found, "created_timestamp last_updated_timestamp run_id")
+    assessments = sorted(
+        assessments, key=lambda assessment: (assessment["created_timestamp"], assessment["assessment_id"])
+    )
+    overridden = {assessment.get("overrides") for assessment in assessments}
+    for assessment in assessments:
+        path = f"assessments/{assessment['assessment_id']}"
+        fields[path] = _assessment(assessment, overridden)
+        details[path] = _some(assessment, "created_timestamp last_updated_timestamp run_id")
     contents = {f"spans/{span['span_id']}": _span(span["content"], span["parent_span_id"]) for span in spans}
     artifacts = partial(files_at, tags.get(TRACE_LOCATION, ""))
     has_rows = tags.get(SPANS_LOCATION) == IN_DATABASE
@@ -323,7 +341,7 @@ def trace(
 
 
 def as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    """Of a trace's metadata."""
+    """A trace's metadata with each value as text."""
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
 
 

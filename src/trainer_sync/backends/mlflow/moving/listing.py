@@ -13,7 +13,8 @@ from ..store import Experiment, NotFound, Store
 from . import forms
 from .base import KINDS, Reader, experiment_entity
 
-_RUN_DEPTH, _MODEL_DEPTH = 4, 5
+_RUN_DEPTH = 4
+_MODEL_DEPTH = 5
 
 
 class EntityListing:
@@ -27,8 +28,11 @@ class EntityListing:
         is_whole: bool,
     ) -> None:
         """`run_ids` has the runs that are read, by the ids of these experiments."""
-        self._store, self._reader, self._experiments = store, reader, experiments
-        self._run_ids, self._is_whole = run_ids, is_whole
+        self._store = store
+        self._reader = reader
+        self._experiments = experiments
+        self._run_ids = run_ids
+        self._is_whole = is_whole
         self._runs = set(chain.from_iterable(run_ids.values()))
 
     def entities(self, kind: str) -> Iterator[Entity]:
@@ -48,7 +52,7 @@ class EntityListing:
             yield from (entity for entity in self._registry[0] if entity.kind == kind)
 
     def _experiment_entities(self) -> Iterator[Entity]:
-        for experiment in sorted(self._experiments, key=lambda it: (len(it.id), it.id)):
+        for experiment in sorted(self._experiments, key=lambda experiment: (len(experiment.id), experiment.id)):
             # The tags of one that has runs travel with each of those, and do not depend on it taking them.
             entity = experiment_entity(experiment, with_tags=not self._run_ids.get(experiment.id))
             if (experiment.id, experiment.name) != ("0", "Default") or entity.fields:  # every store has that one
@@ -93,24 +97,26 @@ class EntityListing:
     @cached_property
     def _models(self) -> dict[str, Entity]:
         """The oldest first, since `runs:/RUN/NAME` is the newest of that name."""
-        found = sorted(self._reader.models(self._experiments, self._runs), key=lambda model: model.position)
-        return {model.id: self._without_deleted_runs(model) for model in found}
+        models = sorted(self._reader.models(self._experiments, self._runs), key=lambda model: model.position)
+        return {model.id: self._without_deleted_runs(model) for model in models}
 
     @cached_property
     def _registry(self) -> tuple[list[Entity], dict[str, Entity]]:
-        """Its entities, and a logged model for the files of each version that no run or model takes along."""
-        entities, keepers = [], dict[str, Entity]()
+        """The registry, and a logged model for the files of each version that no run or model takes along."""
+        entities = []
+        keepers = dict[str, Entity]()
         for entity in map(self._in_scope, self._reader.registry()):
             if self._is_whole or entity.projects or self._has_chosen_version(entity):
                 entities.append(self._with_owners(entity, keepers))
         return entities, keepers
 
     def _has_chosen_version(self, entity: Entity) -> bool:
-        ids = (it.get("owner") if isinstance(it, dict) else it for it in entity.under("versions/").values())
+        ids = (value.get("owner") if isinstance(value, dict) else value for value in entity.under("versions/").values())
         return any(id in self._runs or id in self._models for id in ids)
 
     def _with_owners(self, entity: Entity, keepers: dict[str, Entity]) -> Entity:
-        fields, needs = dict(entity.fields), []
+        fields = dict(entity.fields)
+        needs = []
         for number in forms.version_numbers(entity):
             content = fields[f"versions/{number}"]
             if self._needs_keeper(content):
@@ -134,13 +140,15 @@ class EntityListing:
         """The logged model, and the version's path in it."""
         location = self._reader.version_location(entity, number)
         owner, root, path = forms.owner_of(location) or ("", location, "")
-        model_id, depth = owner, _MODEL_DEPTH
+        model_id = owner
+        depth = _MODEL_DEPTH
         if not owner.startswith("m-"):
             root = root or self._location_of_run(owner)
             model_id = f"m-{sha256(f'{owner or location}/{path}'.encode())[:32]}"
             if path:
                 depth += path.count("/")
-                root, path = root and f"{root}/{path}", ""
+                root = root and f"{root}/{path}"
+                path = ""
             else:
                 depth = _RUN_DEPTH
         run_id = entity.fields.get(f"versions/{number}/run_id")
@@ -170,5 +178,5 @@ class EntityListing:
     def _project_at(self, location: str) -> str:
         """MLflow names an experiment's folder by its id."""
         names = {experiment.id: experiment.name for experiment in self._experiments}
-        found = (names[part] for part in reversed(location.split("/")) if part in names)
-        return next(found, "Default")
+        projects = (names[part] for part in reversed(location.split("/")) if part in names)
+        return next(projects, "Default")

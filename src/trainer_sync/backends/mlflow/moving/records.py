@@ -28,9 +28,14 @@ def under_paths_of(wanted: Entity, held: Entity) -> Entity:
 
 
 def to_write(change: Change) -> dict[str, Any]:
-    """By key. One whose inputs have become those of another is left out, since the two would merge."""
+    """The records to write, by key.
+
+    A record whose inputs have become those of another is left out, since the two would merge.
+    """
     changed = change.under("records/")
-    taken = {input_hash(it["inputs"]) for key, it in change.entity.under("records/").items() if key not in changed}
+    taken = {
+        input_hash(record["inputs"]) for key, record in change.entity.under("records/").items() if key not in changed
+    }
     records = {}
     for key, record in sorted(changed.items()):
         if input_hash(record["inputs"]) not in taken:
@@ -40,7 +45,7 @@ def to_write(change: Change) -> dict[str, Any]:
 
 
 def superseded_ids(change: Change, written: dict[str, Any]) -> list[str]:
-    """Of the held records that now come with other inputs, as after `--no-mask`."""
+    """The ids of the held records that now come with other inputs, as after `--no-mask`."""
     if not change.held:
         return []
     held = change.held.under("records/")

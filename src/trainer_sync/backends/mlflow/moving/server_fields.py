@@ -55,6 +55,6 @@ DATASET = {
 }
 
 
-def with_unknown(entity: Entity, reply: Mapping[str, Any], known: Mapping[str, str]) -> Entity:
-    paths = dict.fromkeys(unknown_paths(dict(reply), known))
+def with_unknown(entity: Entity, reply: Mapping[str, Any], known_fields: Mapping[str, str]) -> Entity:
+    paths = dict.fromkeys(unknown_paths(dict(reply), known_fields))
     return replace(entity, others=[unknown(f"the field {path} of {entity.name}") for path in paths])

@@ -59,7 +59,7 @@ def _without_added_attributes(held: Entity, wanted: Entity) -> Entity:
     for id, span in held.under("spans/").items():
         sent = wanted.fields.get(f"spans/{id}", span)["attributes"]
         attributes = {
-            name: it for name, it in span["attributes"].items() if name in sent or not name.startswith("mlflow.")
+            name: value for name, value in span["attributes"].items() if name in sent or not name.startswith("mlflow.")
         }
         spans[f"spans/{id}"] = span | {"attributes": attributes}
     return replace(held, fields={**held.fields, **spans})
@@ -95,8 +95,9 @@ class ServerHolder(Holder):
         return kind not in (TRACES, EVALUATION_DATASETS) or self._has_database
 
     def _find_traces(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
-        found = self._api.call("POST", f"{V3}traces/batchGetInfos", trace_ids=[entity.id for entity in wanted])
-        infos, links = found.get("trace_infos", []), dict[str, list[str]]()
+        reply = self._api.call("POST", f"{V3}traces/batchGetInfos", trace_ids=[entity.id for entity in wanted])
+        infos = reply.get("trace_infos", [])
+        links = dict[str, list[str]]()
         targets = {path for entity in wanted for path in entity.fields if path.startswith(("runs/", "prompts/"))}
         if infos and targets:
             times = [wire.milliseconds(info.get("request_time")) for info in infos]
@@ -123,7 +124,8 @@ class ServerHolder(Holder):
 
     def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
         def mark_one(pair: tuple[Entity, Mark]) -> None:
-            held, text = pair[0], pair[1].dumps()
+            held = pair[0]
+            text = pair[1].dumps()
             if held.kind == LOGGED_MODELS:
                 self._api.call("PATCH", f"logged-models/{held.id}/tags", tags=pairs({MARK: text}))
             elif held.kind == TRACES:
@@ -140,7 +142,8 @@ class ServerHolder(Holder):
         overlapped(mark_one, marks)
 
     def _put_model(self, change: Change, experiment_id: str) -> None:
-        model, call = change.entity, self._api.call
+        model = change.entity
+        call = self._api.call
         if change.held:
             id = change.held.id
             call("PATCH", f"logged-models/{id}/tags", tags=pairs(_marked(change)))
@@ -151,8 +154,8 @@ class ServerHolder(Holder):
             id = made["model"]["info"]["model_id"]
         # A server cannot change a param.
         params = {
-            key: it
-            for key, it in change.under("params/").items()
+            key: value
+            for key, value in change.under("params/").items()
             if not change.held or f"params/{key}" not in change.held.fields
         }
         for some in _parts(pairs(params)):
@@ -169,12 +172,16 @@ class ServerHolder(Holder):
 
     def _link_points(self, model_id: str, points: Sequence[Row]) -> None:
         """A point that is sent again is linked. One that the run lacks would be added to its curve."""
-        run_id, linked = points[0]["run_id"], []
-        keys = dict.fromkeys(name for it in points for name in (it["metric_name"], forms.split_name(it["metric_name"])))
+        run_id = points[0]["run_id"]
+        linked = []
+        keys = dict.fromkeys(
+            name for point in points for name in (point["metric_name"], forms.split_name(point["metric_name"]))
+        )
         for key in keys:
             if not points:
                 break
-            history, rest = self._api.history(run_id, key), []
+            history = self._api.history(run_id, key)
+            rest = []
             for point in points:
                 if (time := _time_of(point, history)) is None:
                     rest.append(point)
@@ -189,7 +196,7 @@ class ServerHolder(Holder):
 
     def _put_traces(self, changes: Sequence[Change], ids: dict[str, str]) -> None:
         # One that another experiment has cannot be moved.
-        changes = [it for it in changes if not it.held or it.held.projects == it.entity.projects]
+        changes = [change for change in changes if not change.held or change.held.projects == change.entity.projects]
 
         def put_info(change: Change) -> None:
             info = wire.info_json(change.entity, ids[change.entity.projects[0]], _marked(change))
@@ -214,7 +221,8 @@ class ServerHolder(Holder):
         self._api.connection.send("POST", "/v1/traces", data=request, extra_headers=headers)
 
     def _further_calls(self, change: Change) -> Iterable[Callable[[], object]]:
-        trace, post = change.entity, partial(self._api.call, "POST")
+        trace = change.entity
+        post = partial(self._api.call, "POST")
         if change.under("assessments/"):
             yield partial(self._put_assessments, change)
         for run_id in change.under("runs/"):
@@ -224,16 +232,19 @@ class ServerHolder(Holder):
             yield partial(post, "traces/link-prompts", trace_id=trace.id, prompt_versions=versions)
 
     def _put_assessments(self, change: Change) -> None:
-        """One that overrides another goes after it, and the server then makes that one invalid."""
-        trace, changed = change.entity, change.under("assessments/")
-        held, every = change.held.under("assessments/") if change.held else {}, trace.under("assessments/")
+        """An assessment that overrides another goes after it, and the server then makes that one invalid."""
+        trace = change.entity
+        changed = change.under("assessments/")
+        held = change.held.under("assessments/") if change.held else {}
+        every = trace.under("assessments/")
 
         def depth(id: str) -> int:
             earlier = every[id].get("overrides")
             return 1 + depth(earlier) if earlier in every else 0
 
         for id in sorted(changed, key=depth):
-            body, endpoint = wire.assessment_json(trace, id), f"{V3}traces/{trace.id}/assessments"
+            body = wire.assessment_json(trace, id)
+            endpoint = f"{V3}traces/{trace.id}/assessments"
             if id not in held:
                 if body.get("overrides") not in every:  # that one has been deleted, and a server would refuse this one
                     body.pop("overrides", None)
@@ -243,7 +254,9 @@ class ServerHolder(Holder):
                 self._api.call("PATCH", f"{endpoint}/{id}", assessment=body, update_mask=",".join(mask))
 
     def _put_dataset(self, change: Change, ids: dict[str, str]) -> None:
-        dataset, call, tags = change.entity, self._api.call, json.dumps(_marked(change))
+        dataset = change.entity
+        call = self._api.call
+        tags = json.dumps(_marked(change))
         experiment_ids = [ids[name] for name in dataset.projects if IN_PROJECT + name in change.paths]
         if change.held:
             id = change.held.id

@@ -50,15 +50,16 @@ def _point_row(point: Row) -> dict[str, Any]:
     }
 
 
-def _with_times(found: Row) -> dict[str, Any]:
+def _with_times(reply: Row) -> dict[str, Any]:
     names = {"creation_time": "creation_timestamp", "last_updated_time": "last_updated_timestamp"}
-    return dict(found) | {ours: int(found[theirs]) for ours, theirs in names.items() if theirs in found}
+    return dict(reply) | {ours: int(reply[theirs]) for ours, theirs in names.items() if theirs in reply}
 
 
 class ServerReader(Reader):
     def __init__(self, store: Store, api: Api, files_at: Callable[[str], Artifacts]) -> None:
         super().__init__(store)
-        self._api, self._files_at = api, files_at
+        self._api = api
+        self._files_at = files_at
 
     @cached_property
     def release(self) -> tuple[int, ...]:
@@ -92,17 +93,20 @@ class ServerReader(Reader):
 
     def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
         search = partial(self._api.optional, "POST", "logged-models/search", "models")
-        found = [(it.name, model) for it in experiments for model in search(experiment_ids=[it.id])]
-        if not found:
+        models = [
+            (experiment.name, model) for experiment in experiments for model in search(experiment_ids=[experiment.id])
+        ]
+        if not models:
             return []
         links = defaultdict[str, list[forms.Link]](list)
         for of_a_run in overlapped(self._links, list(run_ids)):
             for model_id, link in of_a_run:
                 links[model_id].append(link)
-        return [self._model(model, project, links[model["info"]["model_id"]]) for project, model in found]
+        return [self._model(model, project, links[model["info"]["model_id"]]) for project, model in models]
 
     def _model(self, model: Row, project: str, links: list[forms.Link]) -> Entity:
-        info, data = model["info"], model.get("data") or {}
+        info = model["info"]
+        data = model.get("data") or {}
         entity = forms.logged_model(
             _model_row(info),
             project,
@@ -152,8 +156,8 @@ class ServerReader(Reader):
         return row
 
     def _download_uri(self, name: str, number: object) -> str:
-        found = self._api.call("GET", "model-versions/get-download-uri", name=name, version=str(number))
-        return str(found["artifact_uri"])
+        reply = self._api.call("GET", "model-versions/get-download-uri", name=name, version=str(number))
+        return str(reply["artifact_uri"])
 
     def version_location(self, registered: Entity, number: int) -> str:
         return self._download_uri(registered.name, number)
@@ -179,19 +183,23 @@ class ServerReader(Reader):
                     raise
                 return []
 
-        found, links = defaultdict[str, list[str]](list), list(links)
+        links_by_id = defaultdict[str, list[str]](list)
+        links = list(links)
         for link, ids in zip(links, overlapped(search, links), strict=True):
             for id in ids:
-                found[id].append(link)
-        return found
+                links_by_id[id].append(link)
+        return links_by_id
 
     @cached_property
     def _prompt_links(self) -> list[str]:
-        return [f"prompts/{it['name']}/{it['version']}" for it in self._search("model-versions", _PROMPTS)]
+        return [
+            f"prompts/{version['name']}/{version['version']}" for version in self._search("model-versions", _PROMPTS)
+        ]
 
     def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterator[Entity]:
         ids = [experiment.id for experiment in experiments]
-        infos, links = self._infos(ids), None
+        infos = self._infos(ids)
+        links = None
         while some := list(islice(infos, 4 * _TRACES_A_REQUEST)):
             if links is None:
                 links = self.linked(ids, [*(f"runs/{id}" for id in run_ids), *self._prompt_links])
@@ -199,12 +207,12 @@ class ServerReader(Reader):
 
     def _spans(self, ids: list[str]) -> dict[str, list[Row]]:
         traces = self._api.call("GET", f"{V3}traces/batchGet", trace_ids=ids).get("traces", ())
-        found = {trace["trace_info"]["trace_id"]: trace.get("spans", []) for trace in traces}
+        spans_by_id = {trace["trace_info"]["trace_id"]: trace.get("spans", []) for trace in traces}
         for id in ids:
-            if id not in found:  # that call leaves out a trace which lacks some of its spans
+            if id not in spans_by_id:  # that call leaves out a trace which lacks some of its spans
                 trace = self._api.call("GET", f"{V3}traces/get", trace_id=id, allow_partial="true")["trace"]
-                found[id] = trace.get("spans", [])
-        return found
+                spans_by_id[id] = trace.get("spans", [])
+        return spans_by_id
 
     def _readable_spans(self, ids: list[str]) -> dict[str, list[Row] | None]:
         """None for a trace over which a server fails the whole request, as for an integer beyond 64 bits."""
@@ -218,12 +226,14 @@ class ServerReader(Reader):
         return {ids[0]: None}
 
     def with_spans(self, infos: Sequence[Row], links: dict[str, list[str]]) -> list[Entity]:
-        ids = [it["trace_id"] for it in infos if it.get("tags", {}).get(forms.SPANS_LOCATION) == forms.IN_DATABASE]
+        ids = [
+            info["trace_id"] for info in infos if info.get("tags", {}).get(forms.SPANS_LOCATION) == forms.IN_DATABASE
+        ]
         requests = [ids[at : at + _TRACES_A_REQUEST] for at in range(0, len(ids), _TRACES_A_REQUEST)]
         spans: dict[str, list[Row] | None] = {}
         for some in overlapped(self._readable_spans, requests):
             spans |= some
-        return [self._trace(it, spans.get(it["trace_id"], []), links.get(it["trace_id"], [])) for it in infos]
+        return [self._trace(info, spans.get(info["trace_id"], []), links.get(info["trace_id"], [])) for info in infos]
 
     def _trace(self, info: Row, spans: list[Row] | None, links: list[str]) -> Entity:
         entity = forms.trace(
@@ -253,26 +263,26 @@ class ServerReader(Reader):
     def _listed_datasets(self) -> list[tuple[dict[str, Any], forms.Tags]]:
         if self._api.connection.server_info().get("store_type") == "FileStore":
             return []
-        found = self._api.optional("POST", f"{V3}datasets/search", "datasets", max_results=1000)
-        return [(dataset, json.loads(dataset.get("tags") or "{}")) for dataset in found]
+        datasets = self._api.optional("POST", f"{V3}datasets/search", "datasets", max_results=1000)
+        return [(dataset, json.loads(dataset.get("tags") or "{}")) for dataset in datasets]
 
     def datasets(self, origins: Collection[str] | None = None) -> Iterator[Entity]:
-        for found, tags in self._listed_datasets():
-            if origins is None or forms.dataset_origin(found["dataset_id"], tags) in origins:
-                yield self._dataset(found, tags)
+        for dataset, tags in self._listed_datasets():
+            if origins is None or forms.dataset_origin(dataset["dataset_id"], tags) in origins:
+                yield self._dataset(dataset, tags)
 
-    def _dataset(self, found: dict[str, Any], tags: forms.Tags) -> Entity:
-        id = found["dataset_id"]
+    def _dataset(self, dataset: dict[str, Any], tags: forms.Tags) -> Entity:
+        id = dataset["dataset_id"]
         experiment_ids = self._api.call("GET", f"{V3}datasets/{id}/experiment-ids").get("experiment_ids", ())
-        times = {name: int(found[name]) for name in ("created_time", "last_update_time") if name in found}
+        times = {name: int(dataset[name]) for name in ("created_time", "last_update_time") if name in dataset}
         records = list(self._records(id))
         entity = forms.evaluation_dataset(
-            found | times,
+            dataset | times,
             filter(None, map(self.project_named, experiment_ids)),
             tags,
             [record | {"input_hash": forms.input_hash(record["inputs"])} for record in records],
         )
-        return with_unknown(entity, found | {"records": records}, server_fields.DATASET)
+        return with_unknown(entity, dataset | {"records": records}, server_fields.DATASET)
 
     def marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterator[tuple[str, str | None]]:
         """As `Holder._marks`."""
@@ -280,8 +290,8 @@ class ServerReader(Reader):
             for info in self._infos(experiment_ids, f"tags.`{forms.MARK}` != 'none'"):
                 yield info["trace_id"], info.get("tags", {}).get(forms.MARK)
         elif kind == EVALUATION_DATASETS:
-            for found, tags in self._listed_datasets():
-                yield found["name"], tags.get(forms.MARK)
+            for dataset, tags in self._listed_datasets():
+                yield dataset["name"], tags.get(forms.MARK)
         else:
             conditions = [_PROMPTS] if kind == PROMPTS else []
             for model in self._search("registered-models", *conditions):

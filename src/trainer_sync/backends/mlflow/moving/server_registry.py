@@ -23,7 +23,9 @@ def pairs(values: dict[str, str]) -> list[dict[str, str]]:
 
 class RegistryWrite:
     def __init__(self, api: Api, change: Change, experiment_ids: dict[str, str]) -> None:
-        self._api, self._change, self._entity = api, change, change.entity
+        self._api = api
+        self._change = change
+        self._entity = change.entity
         self._experiment_ids = experiment_ids
         held = change.held
         self._highest: int = held.key.highest if held else 0
@@ -38,7 +40,7 @@ class RegistryWrite:
             names = {"name": self._change.held.name, "new_name": self._entity.fields["name"]}
             self._api.call("POST", "registered-models/rename", **names)
         self._describe()
-        new = [it for it in forms.version_numbers(self._entity) if f"versions/{it}" in self._change.paths]
+        new = [number for number in forms.version_numbers(self._entity) if f"versions/{number}" in self._change.paths]
         new = [number for number in new if number not in self._live]
         self._make_versions(new, max([0, *new, *map(int, self._change.under("numbers/"))]))
         for number in sorted(self._live):
@@ -48,7 +50,8 @@ class RegistryWrite:
                 self._call("POST", "registered-models/alias", alias=alias, version=str(number))
 
     def _describe(self) -> None:
-        entity, change = self._entity, self._change
+        entity = self._entity
+        change = self._change
         assert entity.mark
         tags = {MARK: entity.mark.dumps()} | change.under("tags/")
         if any(path.startswith(IN_PROJECT) for path in change.paths):
@@ -92,12 +95,14 @@ class RegistryWrite:
         return {"source": f"runs:/{_NO_RUN}/none", "run_id": _NO_RUN, "tags": pairs({PLACEHOLDER: "true"})}
 
     def _version(self, number: int) -> dict[str, Any]:
-        about, content = self._entity.under(f"versions/{number}/"), self._entity.fields[f"versions/{number}"]
+        about = self._entity.under(f"versions/{number}/")
+        content = self._entity.fields[f"versions/{number}"]
         body: dict[str, Any] = {name: about[name] for name in ("description", "run_id", "run_link") if name in about}
         body["tags"] = pairs(forms.version_tags(self._entity, number))
         if "owner" not in content:
             return body | {"source": content.get("uri", forms.PROMPT_SOURCE)}
-        owner, path = content["owner"], [content["path"]] if content["path"] else []
+        owner = content["owner"]
+        path = [content["path"]] if content["path"] else []
         if not owner.startswith("m-"):
             return body | {"source": below(header_from(self._api.run(owner)).artifact_uri, *path), "run_id": owner}
         info = self._api.call("GET", f"logged-models/{owner}")["model"]["info"]
@@ -106,7 +111,8 @@ class RegistryWrite:
         return body | {"source": below(info["artifact_uri"], *path) if path else f"models:/{owner}", "model_id": owner}
 
     def _update_version(self, number: int, *, is_new: bool) -> None:
-        changed, version = self._change.under(f"versions/{number}/"), str(number)
+        changed = self._change.under(f"versions/{number}/")
+        version = str(number)
         if "stage" in changed and not (is_new and changed["stage"] == "None"):
             stage = {"stage": changed["stage"], "archive_existing_versions": False}
             self._call("POST", "model-versions/transition-stage", version=version, **stage)

@@ -60,29 +60,32 @@ def info_json(trace: Entity, experiment_id: str, tags: dict[str, str]) -> dict[s
     return dict(info)
 
 
-def assessment_row(found: Row) -> dict[str, Any]:
-    kind = next((kind for kind in _KINDS if kind in found), "unknown")
-    body, source = found.get(kind) or {}, found.get("source") or {}
+def assessment_row(assessment: Row) -> dict[str, Any]:
+    kind = next((kind for kind in _KINDS if kind in assessment), "unknown")
+    body = assessment.get(kind) or {}
+    source = assessment.get("source") or {}
     value = json.dumps(body if kind == "issue" else body.get("value"))
-    error = body.get("error") or found.get("error")
+    error = body.get("error") or assessment.get("error")
     return {
-        **{name: found.get(name) for name in ("assessment_id", "span_id", "rationale", "overrides")},
+        **{name: assessment.get(name) for name in ("assessment_id", "span_id", "rationale", "overrides")},
         **{name: source.get(name) for name in ("source_type", "source_id")},
-        "name": found.get("assessment_name"),
+        "name": assessment.get("assessment_name"),
         "assessment_type": kind,
         "value": (body.get("serialized_value") or {}).get("value") or value,
         "error": error,
-        "assessment_metadata": found.get("metadata"),
-        "valid": found.get("valid", True),
-        "created_timestamp": milliseconds(found.get("create_time")),
-        "last_updated_timestamp": milliseconds(found.get("last_update_time")),
-        "run_id": (found.get("metadata") or {}).get("mlflow.assessment.sourceRunId"),
+        "assessment_metadata": assessment.get("metadata"),
+        "valid": assessment.get("valid", True),
+        "created_timestamp": milliseconds(assessment.get("create_time")),
+        "last_updated_timestamp": milliseconds(assessment.get("last_update_time")),
+        "run_id": (assessment.get("metadata") or {}).get("mlflow.assessment.sourceRunId"),
     }
 
 
 def assessment_json(trace: Entity, id: str) -> dict[str, Any]:
-    about, details = trace.fields[f"assessments/{id}"], trace.details[f"assessments/{id}"]
-    kind, value = about["assessment_type"], about["value"]
+    about = trace.fields[f"assessments/{id}"]
+    details = trace.details[f"assessments/{id}"]
+    kind = about["assessment_type"]
+    value = about["value"]
     # Protobuf has only floats, so an integer needs this form.
     exact = {"serialized_value": {"serialization_format": "JSON_FORMAT", "value": json.dumps(value)}}
     body = {"issue": value, "expectation": exact}.get(kind, {"value": value} | exact)
@@ -99,7 +102,7 @@ def assessment_json(trace: Entity, id: str) -> dict[str, Any]:
 
 
 def _plain(value: Row) -> Any:
-    """From OpenTelemetry's `AnyValue`."""
+    """The Python value of OpenTelemetry's `AnyValue`."""
     for kind, inner in value.items():
         if kind == "array_value":
             return [_plain(element) for element in inner.get("values", ())]
@@ -134,14 +137,14 @@ def span_row(span: Row) -> dict[str, Any]:
         "end_time_unix_nano": int(span.get("end_time_unix_nano") or 0) or None,
         "attributes": {name: json.dumps(value) for name, value in _attributes(span.get("attributes")).items()},
         "events": [
-            {"name": it.get("name", ""), "time_unix_nano": int(it.get("time_unix_nano") or 0)}
-            | {"attributes": _attributes(it.get("attributes"))}
-            for it in span.get("events", ())
+            {"name": event.get("name", ""), "time_unix_nano": int(event.get("time_unix_nano") or 0)}
+            | {"attributes": _attributes(event.get("attributes"))}
+            for event in span.get("events", ())
         ],
         "links": [
-            {"trace_id": f"tr-{_hex(it['trace_id'])}", "span_id": _hex(it["span_id"])}
-            | {"attributes": _attributes(it.get("attributes"))}
-            for it in span.get("links", ())
+            {"trace_id": f"tr-{_hex(link['trace_id'])}", "span_id": _hex(link["span_id"])}
+            | {"attributes": _attributes(link.get("attributes"))}
+            for link in span.get("links", ())
         ],
     }
     return {
@@ -161,10 +164,13 @@ def _within_64_bits(value: Any) -> Any:
 
 
 def span_json(trace_id: str, span_id: str, span: Row) -> dict[str, Any]:
-    """As OTLP has it. A server stores the JSON of a text, a list or a dict as it is, but takes `20` for a text."""
+    """A span as OTLP's JSON.
+
+    A server stores the JSON of a text, a list or a dict as it is, but takes `20` for a text.
+    """
     span = _within_64_bits(dict(span))
     content = forms.span_content(span_id, span)
-    scalars = {name: it for name, it in span["attributes"].items() if not isinstance(it, str | list | dict)}
+    scalars = {name: value for name, value in span["attributes"].items() if not isinstance(value, str | list | dict)}
     names = ("span_id", "parent_span_id", "name", "kind", "status", "start_time_unix_nano", "end_time_unix_nano")
     return {
         **{name: content[name] for name in names if content.get(name) is not None},
@@ -172,9 +178,9 @@ def span_json(trace_id: str, span_id: str, span: Row) -> dict[str, Any]:
         "attributes": _pairs(content["attributes"] | scalars),
         "events": [event | {"attributes": _pairs(event["attributes"])} for event in content["events"]],
         "links": [
-            {"trace_id": forms.as_base64(it["trace_id"][-32:]), "span_id": forms.as_base64(it["span_id"])}
-            | {"attributes": _pairs(it["attributes"])}
-            for it in content["links"]
+            {"trace_id": forms.as_base64(link["trace_id"][-32:]), "span_id": forms.as_base64(link["span_id"])}
+            | {"attributes": _pairs(link["attributes"])}
+            for link in content["links"]
         ],
     }
 

@@ -15,11 +15,11 @@ _MOST_TRACES = 5000
 
 
 def datasets_of(run: dict[str, Any]) -> list[Dataset]:
-    found = []
+    datasets = []
     for used in (run.get("inputs") or {}).get("dataset_inputs", ()):
-        name, digest, kind, source, schema, profile = (used["dataset"].get(it, "") for it in Dataset._fields[:6])
-        found.append(Dataset(name, digest, kind, source, schema or None, profile or None, entries(used, "tags")))
-    return found
+        name, digest, kind, source, schema, profile = (used["dataset"].get(field, "") for field in Dataset._fields[:6])
+        datasets.append(Dataset(name, digest, kind, source, schema or None, profile or None, entries(used, "tags")))
+    return datasets
 
 
 def model_from(model: dict[str, Any]) -> Model:
@@ -50,28 +50,28 @@ class ServerEntities:
         return datasets_of(self._api.run(run_id))
 
     def models(self, experiment_id: str) -> list[Model]:
-        found = self._api.optional("POST", "logged-models/search", "models", experiment_ids=[experiment_id])
-        return list(map(model_from, found))
+        models = self._api.optional("POST", "logged-models/search", "models", experiment_ids=[experiment_id])
+        return list(map(model_from, models))
 
     def model_files(self, model: Model) -> Artifacts:
         return artifacts_at(model.location, self._remote)
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
-        found = self._api.call("GET", "experiments/get", experiment_id=experiment_id)
-        return dict(experiment_from(found["experiment"]).tags)
+        reply = self._api.call("GET", "experiments/get", experiment_id=experiment_id)
+        return dict(experiment_from(reply["experiment"]).tags)
 
     def traces(self, experiment_id: str) -> Counter[str]:
-        found = self._api.optional("GET", "traces", "traces", experiment_ids=[experiment_id], max_results=500)
+        traces = self._api.optional("GET", "traces", "traces", experiment_ids=[experiment_id], max_results=500)
         counts = Counter(
-            entries(trace, "request_metadata").get(SOURCE_RUN, "") for trace in islice(found, _MOST_TRACES)
+            entries(trace, "request_metadata").get(SOURCE_RUN, "") for trace in islice(traces, _MOST_TRACES)
         )
         if counts.total() == _MOST_TRACES:  # one of no run stands for those that are not counted
             counts[""] += 1
         return counts
 
     def versions(self) -> list[Version]:
-        found = self._api.optional("GET", "model-versions/search", "model_versions", max_results=1000)
-        return list(map(version_from, found))
+        versions = self._api.optional("GET", "model-versions/search", "model_versions", max_results=1000)
+        return list(map(version_from, versions))
 
     def registered_names(self) -> dict[str, str]:
         kinds = {}

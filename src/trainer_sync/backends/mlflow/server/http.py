@@ -28,7 +28,8 @@ from ..environment import chosen_workspace
 from ..store import NotFound
 
 _CONNECT_SECONDS = 4
-_TRIES_WHEN_THROTTLED, _LONGEST_PAUSE_SECONDS = 6, 3600
+_TRIES_WHEN_THROTTLED = 6
+_LONGEST_PAUSE_SECONDS = 3600
 _not_before: dict[str, float] = {}
 """By server, for all threads: one 429 slows them all down."""
 # MLflow before 3.17 answers 400 when a batch repeats a stored NaN, and any MLflow when two writers add the same key.
@@ -99,7 +100,9 @@ class Connection(HttpConnection):
         if re.match(r"https?://\*\*\*@", self.shown) and "@" not in re.split(r"[/?#\\]", uri)[2]:
             raise UsageError(f"The login in {self.shown} has a /, ?, # or \\. Write it as %2F, %3F, %23 or %5C.")
         self._login: Callable[[], Any] | None = None
-        self._answered, self._silences, self._silent_since = False, 0, 0.0
+        self._answered = False
+        self._silences = 0
+        self._silent_since = 0.0
 
     def credentials(self) -> Any:
         try:
@@ -121,12 +124,14 @@ class Connection(HttpConnection):
 
     def _patience(self) -> float:
         """How long the next request may take."""
-        seconds, timeout = ANSWER_SECONDS if self._answered else FIRST_ANSWER_SECONDS, self._timeout()
+        seconds = ANSWER_SECONDS if self._answered else FIRST_ANSWER_SECONDS
+        timeout = self._timeout()
         if not timeout:
             return seconds
         left = timeout - (time.monotonic() - self._silent_since) if self._silences else timeout
         if left <= 0:  # that call has been given up on
-            self._silences, left = 0, timeout
+            self._silences = 0
+            left = timeout
         # Half leaves time for another try.
         return float(max(min(seconds * 2**self._silences, timeout / 2, left), 0.1))
 
@@ -151,9 +156,9 @@ class Connection(HttpConnection):
     def _transport_failure(self, cause: BaseException) -> TrainerSyncError:
         from requests.utils import get_environ_proxies, select_proxy
 
-        said = f"{self.shown} cannot be used: {self._clean(cause)}."
+        message = f"{self.shown} cannot be used: {self._clean(cause)}."
         if isinstance(cause, ImportError):
-            return PermanentError(f"{said} Install what MLFLOW_TRACKING_AUTH or MLFLOW_TRACKING_AWS_SIGV4 needs.")
+            return PermanentError(f"{message} Install what MLFLOW_TRACKING_AUTH or MLFLOW_TRACKING_AWS_SIGV4 needs.")
         failure = super()._transport_failure(cause)
         with suppress(ValueError):  # no URL at all
             if proxy := select_proxy(self._host, get_environ_proxies(self._host)):
@@ -167,7 +172,8 @@ class Connection(HttpConnection):
     def _once(self, method: str, endpoint: str, options: dict[str, Any]) -> Any:
         credentials = self.credentials()
         self._pause()
-        seconds, began = self._patience(), time.monotonic()
+        seconds = self._patience()
+        began = time.monotonic()
         connect = seconds if self._timeout() else _CONNECT_SECONDS
         try:
             response = self._exchange(
@@ -179,7 +185,8 @@ class Connection(HttpConnection):
             self._answered = False
             self._silences += 1
             raise
-        self._answered, self._silences = True, 0
+        self._answered = True
+        self._silences = 0
         return response
 
     def send(self, method: str, endpoint: str, **options: Any) -> Any:
@@ -208,24 +215,25 @@ class Connection(HttpConnection):
         )
 
     def _refusal(self, response: Any) -> Exception:
-        status, (code, words) = response.status_code, _words(response)
+        status = response.status_code
+        (code, words) = _words(response)
         verb = "refused the login with" if status == 401 else "answered"
         # MLflow quotes a value that is too long in full, before it gives the reason.
         shown = re.sub(r"(?s)(value '.{20}).+(?=' had length)", r"\1...", words[:100_000])
-        said = f"The MLflow server at {self.shown} {verb} {status} ({self._clean(shown or response.reason)})."
+        message = f"The MLflow server at {self.shown} {verb} {status} ({self._clean(shown or response.reason)})."
         if _ABOUT_THE_WORKSPACE.search(words) and not sdk.is_databricks(self.uri):
-            return WrongWorkspace(f"{said} MLFLOW_WORKSPACE is {chosen_workspace() or 'not set'}.")
+            return WrongWorkspace(f"{message} MLFLOW_WORKSPACE is {chosen_workspace() or 'not set'}.")
         if status in (401, 403):
-            return Refused(f"{said} {self._way_in(words)}")
+            return Refused(f"{message} {self._way_in(words)}")
         if code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
-            return NotFound(said)
+            return NotFound(message)
         if status in (404, 405, 501) or code in ("ENDPOINT_NOT_FOUND", "NOT_IMPLEMENTED"):
-            return Unsupported(f"{said} Check the address.")
+            return Unsupported(f"{message} Check the address.")
         passing = status in (408, 429, 500, 502, 503, 504) and code != "FEATURE_DISABLED"
         if passing or code == "RESOURCE_ALREADY_EXISTS" or _COLLISION.search(words):
             kind = {500: ServerFault, 502: Unanswered, 504: Unanswered}.get(status, TemporaryError)
-            return kind(f"{said} Run the same command again when it has recovered.")
-        return Refused(said)
+            return kind(f"{message} Run the same command again when it has recovered.")
+        return Refused(message)
 
     def call(self, method: str, endpoint: str, **body: Any) -> dict[str, Any]:
         """One call of the REST API. A list that is empty is absent from its reply."""
@@ -259,7 +267,8 @@ class ArtifactServer(Connection):
 
     def __init__(self, address: str, tracking_uri: str, timeout: Callable[[], float | None]) -> None:
         super().__init__(address, timeout)
-        self._tracking_uri, self._login = tracking_uri, lambda: sdk.artifact_login(address)
+        self._tracking_uri = tracking_uri
+        self._login = lambda: sdk.artifact_login(address)
 
 
 class ObjectStore(Connection):
@@ -286,7 +295,7 @@ class ObjectStore(Connection):
     def _refusal(self, response: Any) -> Exception:
         code = re.search(r"<Code>(\w+)</Code>", response.text)  # the rest may quote the signature
         reason = code[1] if code else response.reason
-        said = f"The object store at {self.shown} answered {response.status_code} ({reason})."
+        message = f"The object store at {self.shown} answered {response.status_code} ({reason})."
         if response.status_code in (408, 429) or response.status_code >= 500:
-            return TemporaryError(f"{said} Run the same command again when it has recovered.")
-        return Refused(f"{said} The MLflow server signed the address, so check its rights there.")
+            return TemporaryError(f"{message} Run the same command again when it has recovered.")
+        return Refused(f"{message} The MLflow server signed the address, so check its rights there.")

@@ -20,7 +20,8 @@ from .http import Refused, Unsupported
 from .rest import Api
 
 # A writer goes on using its entry for the first, and others leave it alone for the second.
-_KEPT_SECONDS, _ABANDONED_SECONDS = 300, 900
+_KEPT_SECONDS = 300
+_ABANDONED_SECONDS = 900
 _CLAIM_SECONDS = 1.0
 _NO_LEASE = "this server grants no lease on a run, so do not push the same runs from two machines at once"
 
@@ -39,13 +40,17 @@ class _Slot:
     """This writer's tag in one experiment."""
 
     def __init__(self, api: Api, experiment: Experiment) -> None:
-        self._api, self._experiment = api, experiment
+        self._api = api
+        self._experiment = experiment
         self._key: str | None = None
-        self._used, self._value, self._deletes, self._works = 0.0, "", True, False
+        self._used = 0.0
+        self._value = ""
+        self._deletes = True
+        self._works = False
 
     def _tags(self) -> dict[str, str]:
-        found = self._api.experiment(self._experiment.name)
-        return {key: value for key, value in found.tags.items() if key.startswith(LEASE)} if found else {}
+        experiment = self._api.experiment(self._experiment.name)
+        return {key: value for key, value in experiment.tags.items() if key.startswith(LEASE)} if experiment else {}
 
     @staticmethod
     def _entries(tags: dict[str, str]) -> Iterator[tuple[str, _Entry]]:
@@ -58,13 +63,16 @@ class _Slot:
         self._key = None  # a write that fails may still land, and must not undo a later one
         tag = {"experiment_id": self._experiment.id, "key": key, "value": str(entry)}
         self._api.call("POST", "experiments/set-experiment-tag", **tag)
-        self._key, self._value, self._used = key, str(entry), time.time()
+        self._key = key
+        self._value = str(entry)
+        self._used = time.time()
 
     def _own_key(self) -> str | None:
         return self._key if time.time() - self._used < _KEPT_SECONDS else None
 
     def _claim(self) -> str:
-        token, long_ago = os.urandom(6).hex(), time.time() - _ABANDONED_SECONDS
+        token = os.urandom(6).hex()
+        long_ago = time.time() - _ABANDONED_SECONDS
         if abandoned := [key for key, entry in self._entries(self._tags()) if entry.time < long_ago]:
             # Of two writers that choose the same tag, the later one finds its claim still there.
             self._set(key := random.choice(abandoned), _Entry(token, "-", time.time()))
@@ -79,8 +87,9 @@ class _Slot:
     def read(self) -> list[_Entry]:
         tags = self._tags()
         if tags.get(self._key or "") != self._value:
-            self._key, said = None, f"{self._api.connection.shown} does not return the lease that it has accepted."
-            raise TemporaryError(f"{said} Run the same command again.") if self._works else Unsupported(said)
+            self._key = None
+            message = f"{self._api.connection.shown} does not return the lease that it has accepted."
+            raise TemporaryError(f"{message} Run the same command again.") if self._works else Unsupported(message)
         self._works = True
         return [entry for _, entry in self._entries(tags)]
 
@@ -120,7 +129,8 @@ class _OfRun:
 
 class ExperimentLeases:
     def __init__(self, api: Api) -> None:
-        self._api, self._granted = api, True
+        self._api = api
+        self._granted = True
         self._slots: dict[str, _Slot] = {}
 
     @contextmanager

@@ -69,15 +69,16 @@ _MOST_COUNTED = 5000
 
 class ServerLedger:
     def __init__(self, api: Api, experiments: Callable[[], list[Experiment]]) -> None:
-        self._api, self._experiments = api, experiments
+        self._api = api
+        self._experiments = experiments
 
     def in_run(self, run: Header) -> Iterator[Entry]:
-        found = self._api.run(run.id)
-        for path in dict.fromkeys(unknown_paths(found, _FIELDS)):
+        reply = self._api.run(run.id)
+        for path in dict.fromkeys(unknown_paths(reply, _FIELDS)):
             yield unknown(f"the field {path}")
-        points = (found.get("data") or {}).get("metrics") or []
-        links = [*points, *(found.get("inputs") or {}).get("model_inputs", ())]
-        links += (found.get("outputs") or {}).get("model_outputs", ())
+        points = (reply.get("data") or {}).get("metrics") or []
+        links = [*points, *(reply.get("inputs") or {}).get("model_inputs", ())]
+        links += (reply.get("outputs") or {}).get("model_outputs", ())
         yield from (model_link(link["model_id"]) for link in links if link.get("model_id"))
         yield from (dataset_link(point["key"]) for point in points if point.get("dataset_name"))
 
@@ -128,10 +129,10 @@ class ServerLedger:
 
     def _versions(self, run_id: str) -> Iterator[Entry]:
         search = partial(self._api.optional, "GET", "model-versions/search", "model_versions", max_results=1000)
-        found = self._filtered(search, f"run_id = '{run_id}'") + self._filtered(
+        versions = self._filtered(search, f"run_id = '{run_id}'") + self._filtered(
             search, f"source_path LIKE '%{run_id}%'"
         )
-        for version in dict.fromkeys(map(version_from, found)):
+        for version in dict.fromkeys(map(version_from, versions)):
             if version.is_from(run_id):
                 yield version.entry
 
@@ -139,7 +140,7 @@ class ServerLedger:
         return sum(1 for _ in islice(self._api.optional(method, endpoint, field, **query), _MOST_COUNTED))
 
     def _listed(self, listing: tuple[str, str, str, str], name: str, **query: Any) -> Iterator[Entry]:
-        """Only the number, since a webhook's address or a gateway's settings may have a secret."""
+        """Reports only how many there are, since a webhook's address or a gateway's settings may have a secret."""
         kind, *request = listing
         try:
             if count := self._count(*request, **query):

@@ -16,13 +16,17 @@ from ..store import NotFound, Points
 from .http import Refused, Unsupported
 from .rest import Api, overlapped, points_from
 
-_WINDOW, _UNSAMPLED = 2000, 2500  # the server returns a sample of a range that has more
+_WINDOW = 2000  # steps in one request
+_UNSAMPLED = 2500  # the server returns a sample of a range that has more
 _TAIL = 8
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 10.0
 # How long accepted points may take to show: on a service that is known to lag, and on any other.
-LAG_SECONDS, USUAL_LAG_SECONDS = 600.0, 10.0
+LAG_SECONDS = 600.0
+USUAL_LAG_SECONDS = 10.0
 # How long an unanswered write gets to land before it is sent again: where that would double it, and elsewhere.
-LATE_SECONDS, HARMLESS_LATE_SECONDS = 30.0, 2.0
+LATE_SECONDS = 30.0
+HARMLESS_LATE_SECONDS = 2.0
 
 _Verdict = Literal["whole", "short", "other"]
 
@@ -42,7 +46,9 @@ def _page_token(offset: int) -> str:
 
 class Confirmer:
     def __init__(self, api: Api) -> None:
-        self._api, self._has_ranges, self._has_history = api, True, True
+        self._api = api
+        self._has_ranges = True
+        self._has_history = True
         self._has_offsets: bool | None = None
         self.newest: str | None = None
         """The run whose first write is under way. It has no other points."""
@@ -50,17 +56,18 @@ class Confirmer:
         """For a service that lags: by run, the last accepted point of each metric, until it has shown."""
 
     def _range(self, run_id: str, key: str, sent: Points) -> Points:
-        found = []
-        for start in range(0, len(steps := np.unique(sent.steps)), _WINDOW):
+        points = []
+        steps = np.unique(sent.steps)
+        for start in range(0, len(steps), _WINDOW):
             first, last = steps[start : start + _WINDOW][[0, -1]].tolist()
             query = {"metric_key": key, "start_step": first, "end_step": last, "max_results": _UNSAMPLED}
             reply = self._api.call("GET", "metrics/get-history-bulk-interval", run_ids=[run_id], **query)
-            found += reply.get("metrics", [])
-        return points_from(found)
+            points += reply.get("metrics", [])
+        return points_from(points)
 
     def _by_range(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
-        found = overlapped(lambda key: _compare(metrics[key], self._range(run_id, key, metrics[key])), list(metrics))
-        return dict(zip(metrics, found, strict=True))
+        verdicts = overlapped(lambda key: _compare(metrics[key], self._range(run_id, key, metrics[key])), list(metrics))
+        return dict(zip(metrics, verdicts, strict=True))
 
     def _page(self, run_id: str, key: str, offset: int, size: int) -> tuple[Points, str | None]:
         token = {"page_token": _page_token(offset)} if offset else {}
@@ -84,15 +91,15 @@ class Confirmer:
             if long and self._has_offsets is None and self._api.service.name.startswith(MLFLOW.name):
                 self._has_offsets = self._page(run_id, long[0], 0, 1)[1] == _page_token(1)
             if self._has_offsets:
-                found = overlapped(lambda key: self._ends_with(run_id, key, metrics[key]), long)
-                return {key: "whole" for key, is_whole in zip(long, found, strict=True) if is_whole}
+                answers = overlapped(lambda key: self._ends_with(run_id, key, metrics[key]), long)
+                return {key: "whole" for key, is_whole in zip(long, answers, strict=True) if is_whole}
         except (Refused, NotFound):
             self._has_offsets = False
         return {}
 
     def _by_history(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
-        found = overlapped(lambda key: _compare(metrics[key], self._api.history(run_id, key)), list(metrics))
-        return dict(zip(metrics, found, strict=True))
+        verdicts = overlapped(lambda key: _compare(metrics[key], self._api.history(run_id, key)), list(metrics))
+        return dict(zip(metrics, verdicts, strict=True))
 
     def _by_latest(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
         """Whether each metric's latest point, which comes with the run, is the one that it should be."""
@@ -120,8 +127,8 @@ class Confirmer:
                 return verdicts | self._by_history(run_id, doubtful)
             except Unsupported:
                 self._has_history = False
-                said = "this server has no history of a metric, so only its last point was confirmed"
-                self._api.caveats[said] = "warning"
+                message = "this server has no history of a metric, so only its last point was confirmed"
+                self._api.caveats[message] = "warning"
         return verdicts | self._by_latest(run_id, doubtful)
 
     def _settled(self, run_id: str, metrics: Mapping[str, Points], seconds: float) -> dict[str, _Verdict]:
@@ -143,7 +150,8 @@ class Confirmer:
         return left
 
     def has_exactly(self, run_id: str, metrics: Mapping[str, Points]) -> bool:
-        lags, timeout = self._api.service.lags, self._api.timeout()
+        lags = self._api.service.lags
+        timeout = self._api.timeout()
         seconds = (timeout or LAG_SECONDS) if lags else min(timeout or USUAL_LAG_SECONDS, USUAL_LAG_SECONDS)
         left = self._settled(run_id, metrics, seconds)
         if left and lags:  # sending them again would double them once they show

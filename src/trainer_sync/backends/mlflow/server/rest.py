@@ -38,29 +38,31 @@ def entries(owner: dict[str, Any], field: str) -> dict[str, str]:
     return {entry["key"]: entry.get("value") or "" for entry in owner.get(field) or ()}
 
 
-def unknown_fields(found: dict[str, Any], known: str) -> list[str]:
-    """Those with a value, apart from the names in `known`."""
-    return [name for name, value in found.items() if name not in known.split() and value not in (None, "", [], {})]
+def unknown_fields(reply: dict[str, Any], known_fields: str) -> list[str]:
+    """The reply's fields that have a value, apart from the names in `known_fields`."""
+    return [
+        name for name, value in reply.items() if name not in known_fields.split() and value not in (None, "", [], {})
+    ]
 
 
-def unknown_paths(part: Any, known: Mapping[str, str], path: str = "") -> Iterator[str]:
-    """`known` has the names in each part of a reply, by its path. A part that it lacks is not looked into."""
-    if path not in known:
+def unknown_paths(part: Any, known_fields: Mapping[str, str], path: str = "") -> Iterator[str]:
+    """`known_fields` has the names in each part of a reply, by its path. A part that it lacks is not looked into."""
+    if path not in known_fields:
         return
     if isinstance(part, list):
         for element in part:
-            yield from unknown_paths(element, known, path)
+            yield from unknown_paths(element, known_fields, path)
     elif isinstance(part, dict):
         prefix = f"{path}." if path else ""
-        yield from (prefix + name for name in unknown_fields(part, known[path]))
+        yield from (prefix + name for name in unknown_fields(part, known_fields[path]))
         for name, inner in part.items():
-            yield from unknown_paths(inner, known, prefix + name)
+            yield from unknown_paths(inner, known_fields, prefix + name)
 
 
-def experiment_from(found: dict[str, Any]) -> Experiment:
-    deleted = found.get("lifecycle_stage") == "deleted"
-    others = tuple(unknown_fields(found, _EXPERIMENT_FIELDS))
-    return Experiment(str(found["experiment_id"]), found["name"], deleted, entries(found, "tags"), False, others)
+def experiment_from(reply: dict[str, Any]) -> Experiment:
+    deleted = reply.get("lifecycle_stage") == "deleted"
+    others = tuple(unknown_fields(reply, _EXPERIMENT_FIELDS))
+    return Experiment(str(reply["experiment_id"]), reply["name"], deleted, entries(reply, "tags"), False, others)
 
 
 def header_from(run: dict[str, Any]) -> Header:
@@ -80,9 +82,9 @@ def header_from(run: dict[str, Any]) -> Header:
     )
 
 
-def points_from(found: Iterable[dict[str, Any]]) -> Points:
+def points_from(metrics: Iterable[dict[str, Any]]) -> Points:
     """A zero may be left out. Only GitLab has nulls: a step that was not given, and a value that JSON cannot spell."""
-    values = ((point, point.get("value", 0)) for point in found)
+    values = ((point, point.get("value", 0)) for point in metrics)
     return Points.of(
         [
             (int(point.get("step") or 0), int(point.get("timestamp") or 0), float("nan" if value is None else value))
@@ -93,7 +95,8 @@ def points_from(found: Iterable[dict[str, Any]]) -> Points:
 
 class Api:
     def __init__(self, uri: str, timeout: Callable[[], float | None]) -> None:
-        self.connection, self.timeout = Connection(uri, timeout), timeout
+        self.connection = Connection(uri, timeout)
+        self.timeout = timeout
         self.service = self._by_address = service_at(uri)
         self._lacking: set[str] = set()
         self.caveats: dict[str, Level] = {}
@@ -135,13 +138,13 @@ class Api:
         """The pages of a listing that not every server has. One that refuses it, or fails, raises."""
         if endpoint in self._lacking:
             return
-        found = 0
+        yielded = 0
         try:
             for record in self.pages(method, endpoint, field, **body):
-                found += 1
+                yielded += 1
                 yield record
         except (Refused, NotFound) as error:
-            if found or not (isinstance(error, Unsupported | NotFound) or _NO_SUCH_FEATURE.search(str(error))):
+            if yielded or not (isinstance(error, Unsupported | NotFound) or _NO_SUCH_FEATURE.search(str(error))):
                 raise
             if not isinstance(error, NotFound):  # that may be about one experiment
                 self._lacking.add(endpoint)
@@ -166,11 +169,11 @@ class Api:
     def mentioning(self, experiment_id: str, fingerprint: str) -> list[Header]:
         """The runs whose manifest has this fingerprint."""
         try:
-            found = list(self.search(experiment_id, filter=f"tags.`{MANIFEST}` LIKE '%{fingerprint}%'"))
+            runs = list(self.search(experiment_id, filter=f"tags.`{MANIFEST}` LIKE '%{fingerprint}%'"))
         except Refused:
-            found = list(self.search(experiment_id))
+            runs = list(self.search(experiment_id))
         # GitLab ignores the filter.
-        return [header for header in map(header_from, found) if fingerprint in header.tags.get(MANIFEST, "")]
+        return [header for header in map(header_from, runs) if fingerprint in header.tags.get(MANIFEST, "")]
 
     def run(self, run_id: str) -> dict[str, Any]:
         run: dict[str, Any] = self.call("GET", "runs/get", run_id=run_id)["run"]

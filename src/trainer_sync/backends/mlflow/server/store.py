@@ -32,9 +32,11 @@ class ServerStore(Store):
     def __init__(self, uri: str) -> None:
         api = self._api = Api(uri.rstrip("/"), lambda: self.timeout)
         self.location = self.address = api.connection.shown
-        self._writer, self._leases = ServerWriter(api, self._full_name), ExperimentLeases(api)
+        self._writer = ServerWriter(api, self._full_name)
+        self._leases = ExperimentLeases(api)
         self._remote = RemoteArtifacts(api.connection.uri, api.timeout, api.connection)
-        self.entities, self.caveats = ServerEntities(api, self._remote), api.caveats
+        self.entities = ServerEntities(api, self._remote)
+        self.caveats = api.caveats
         self.ledger = ServerLedger(api, self.experiments)
         self._ignores_case: bool | None = None
 
@@ -79,10 +81,10 @@ class ServerStore(Store):
     def detect_limits(self) -> None:
         # A server does not say that its database is MySQL, but it then finds an experiment in any spelling.
         if self._ignores_case is None and self._api.service.name.startswith(MLFLOW.name):
-            found = None
+            default = None
             with suppress(PermanentError):
-                found = self.experiment("dEFAULT")
-            self._ignores_case = found is not None and found.name == "Default"
+                default = self.experiment("dEFAULT")
+            self._ignores_case = default is not None and default.name == "Default"
 
     def default_experiment(self) -> str:
         return "trainer-sync" if self._api.service.name == DATABRICKS.name else "Default"
@@ -137,7 +139,9 @@ class ServerStore(Store):
                 data = run.get("data", {})
                 listed = [*data.get("params", ()), *data.get("metrics", ()), run.get("inputs"), run.get("outputs")]
                 header.logged = digest(sorted(map(repr, listed)))
-                header.last_point_ms = max((int(it.get("timestamp", 0)) for it in data.get("metrics", ())), default=0)
+                header.last_point_ms = max(
+                    (int(metric.get("timestamp", 0)) for metric in data.get("metrics", ())), default=0
+                )
         return list(headers.values())
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> list[Header]:
@@ -163,7 +167,8 @@ class ServerStore(Store):
     def content(self, run_id: str) -> Content:
         self._writer.confirmer.catch_up(run_id)
         run = self._api.run(run_id)
-        data, header = run.get("data") or {}, header_from(run)
+        data = run.get("data") or {}
+        header = header_from(run)
         metrics = self._metrics(run_id, data.get("metrics", []))
         return Content(header, entries(data, "params"), metrics, [], len(datasets_of(run)))
 
@@ -185,8 +190,8 @@ class ServerStore(Store):
         return ServerHolder(self, self.entity_reader, self._api)
 
     def lock(self, experiment: Callable[[], Experiment], fingerprint: str, holder: str) -> Lock:
-        found = experiment()
-        return self._leases.lease(found._replace(name=self._full_name(found.name)), fingerprint, holder)
+        target = experiment()
+        return self._leases.lease(target._replace(name=self._full_name(target.name)), fingerprint, holder)
 
     def writer(self) -> Writer:
         return self._writer

@@ -42,7 +42,9 @@ def spelled(value: float) -> float | str:
 
 class ServerWriter(Writer):
     def __init__(self, api: Api, full_name: Callable[[str], str]) -> None:
-        self._api, self._full_name, self.confirmer = api, full_name, Confirmer(api)
+        self._api = api
+        self._full_name = full_name
+        self.confirmer = Confirmer(api)
         self._manifest = ("", "")
         """The run and the manifest that were last written."""
 
@@ -70,12 +72,13 @@ class ServerWriter(Writer):
             manifest = manifest_in(tags)
 
             def landed() -> bool:
-                found = self._api.mentioning(experiment_id, manifest.fingerprint) if manifest else []
-                return any(manifest_in(header.tags) == manifest for header in found if not header.deleted)
+                candidates = self._api.mentioning(experiment_id, manifest.fingerprint) if manifest else []
+                return any(manifest_in(header.tags) == manifest for header in candidates if not header.deleted)
 
             self.confirmer.allow_for(landed)
             raise
-        self._manifest, self.confirmer.newest = (run_id, tags.get(MANIFEST, "")), run_id
+        self._manifest = (run_id, tags.get(MANIFEST, ""))
+        self.confirmer.newest = run_id
         return run_id
 
     def _send(self, run_id: str, field: str, entries: dict[str, str]) -> None:
@@ -91,11 +94,12 @@ class ServerWriter(Writer):
                 raise
             self._api.caveats["a run has as many params as this server keeps, so further ones are left out"] = "warning"
         if MANIFEST in tags:
-            tags, self.confirmer.newest = tags | self._api.marks, None  # a later write, if only a retry
+            tags = tags | self._api.marks
+            self.confirmer.newest = None  # a later write, if only a retry
         elif (most := self._api.service.max_tags) and len(tags) > most - _OWN_TAGS:
             kept = sorted(tags, key=lambda key: not key.startswith(("trainer", "mlflow.")))[: most - _OWN_TAGS]
-            said = f"this server keeps {most} tags a run, so any after the first {len(kept)} are left out"
-            self._api.caveats[said] = "warning"
+            message = f"this server keeps {most} tags a run, so any after the first {len(kept)} are left out"
+            self._api.caveats[message] = "warning"
             tags = {key: tags[key] for key in kept}
         if tags and (self._api.service.overwrites_tags is False or not self._overwrite(run_id, tags)):
             self._send(run_id, "tags", revised(header_from(self._api.run(run_id)).tags, tags))
@@ -136,8 +140,10 @@ class ServerWriter(Writer):
         self._post("runs/delete", run_id=run_id)
 
     def append(self, run_id: str, history: History) -> None:
-        metrics, most = points_by_key(history), self._api.service.points_a_request
-        accepted, unanswered = Counter[str](), Counter[str]()
+        metrics = points_by_key(history)
+        most = self._api.service.points_a_request
+        accepted = Counter[str]()
+        unanswered = Counter[str]()
 
         def ends(counts: Counter[str]) -> dict[str, Points]:
             return {key: metrics[key].part(slice(count - 1, count)) for key, count in counts.items()}
