@@ -66,12 +66,30 @@ def test_a_filtered_table_keeps_the_params_or_says_that_it_has_none():
         assert (run.params.get("layers"), run.status, is_named) == (params, "incomplete", params is None)
 
 
-@pytest.mark.parametrize("index", [True, False])
-def test_a_saved_frame_keeps_its_nan_points_and_scores(index):
+@pytest.mark.parametrize("file", ["frame.csv", "frame.parquet"])
+@pytest.mark.parametrize("has_extras", [True, False])
+def test_a_saved_frame_keeps_its_nan_points_and_scores(file, has_extras):
     save("tree/a", [{"step": 1, "loss": math.nan}], side={"test_results.json": {"test_f1": 0.5}})
-    save("tree/b", [{"step": 1, "loss": 0.5}, {"step": 2, "loss": math.nan}])
-    frame("tree").to_csv("frame.csv", index=index)
-    pd.testing.assert_frame_equal(frame("frame.csv"), frame("tree"))
+    save("tree/b", [{"step": 1, "loss": 0.5}, {"step": 2, "loss": math.nan}], side={"config.json": {"layers": 2}})
+    table = frame("tree", params=has_extras)
+    (table.to_csv if file.endswith(".csv") else table.to_parquet)(file, index=has_extras)
+    pd.testing.assert_frame_equal(frame(file), frame("tree"))
+
+
+def test_a_score_that_is_added_to_a_table_does_not_reach_the_originals_copy():
+    push(save("out", rows(12)), "parquet:copy")
+    show("out", "--points", "--out", "points.csv")
+    with Path("points.csv").open("a") as file:
+        file.write("out,test/f1,,,,0.1,,,\n")
+    assert [outcomes(push("points.csv", "parquet:copy")) for _ in range(2)] == [["created"], ["unchanged"]]
+
+
+def test_two_changed_runs_that_nothing_tells_apart_are_refused():
+    [run] = read(save("out", rows(3)))
+    low, high = (run.but(scores={"test/f1": score}) for score in (0.1, 0.9))
+    with pytest.raises(TrainerSyncError, match="Give each a name"):
+        push([low, high], "parquet:copy")
+    assert outcomes(push([low, low], "parquet:copy")) == ["created"]
 
 
 def test_lists_that_begin_alike_are_two_runs_under_two_names():

@@ -113,6 +113,7 @@ def _undated(run: Run) -> Run:
 def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
     prepared = []
     seen: set[tuple[str, str | None]] = set()
+    new_runs: dict[tuple[str | None, ...], str] = {}
     new_ids: dict[str | None, str | None] = {}
     for run in runs:
         is_as_read = isinstance(run.history, History) and run.seal is not None and run.seal == _hash_of(run)
@@ -123,7 +124,12 @@ def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
             )
         if not is_as_read:
             own = _as_new_run(run)
-            prepared.append(own)
+            contents = _hash_of(own.but(history=run.history, start_ms=None, end_ms=None))
+            identity = (own.id, own.project, history_digest(own.history))
+            if identity not in new_runs:
+                prepared.append(own)
+            if new_runs.setdefault(identity, contents) != contents:
+                raise UsageError(f"Two runs named {run.name} have the same points and params. Give each a name.")
             if run.id:
                 new_ids[run.id] = own.id
             if run.manifest:

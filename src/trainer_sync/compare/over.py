@@ -192,7 +192,10 @@ def lead_note(rows: Sequence[Row], metric: str) -> Iterator[str]:
         return
     gap = abs(first.best - second.best)
     if math.isfinite(share := gap / max(first.best_std, second.best_std)):
-        yield f"In {metric} the first setting leads the second by {gap:.3g}: {share:.2g} times the larger deviation."
+        yield (
+            f"In the best {metric} the first setting leads the second by {gap:.3g}: "
+            f"{share:.2g} times the larger standard deviation."
+        )
 
 
 def seed_hint(rows: Sequence[Row]) -> Iterator[str]:

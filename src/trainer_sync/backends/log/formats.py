@@ -26,8 +26,8 @@ _MOST_MISSES = 100
 """A folder with this many other texts and no log among them is a data set."""
 _LIST_OF_ROWS = re.compile(rb'^[ \t|]*\[[\s|]{0,200}\{[\s|]{0,200}"', re.MULTILINE)
 _DICT_WITH_EPOCH = re.compile(rb"'epoch': ")
-_NO_TEXT = re.compile(rb"\s*(\{(?!')|\[\s*[{\]]|```|$)|PK|\x80")
-"""The beginning of JSON, a pasted block, an empty file, a zip file or a pickle."""
+_NO_TEXT = re.compile(rb"\s*(\{(?!')|\[\s*[{\]]|```|$)|PK|PAR1|\x80")
+"""The beginning of JSON, a pasted block, an empty file, a zip or Parquet file, or a pickle."""
 _BY_SUFFIX: dict[str, Format] = {".jsonl": "jsonlines", ".csv": "table", ".tsv": "table"}
 _READERS = {
     "jsonlines": jsonlines.read,

@@ -37,13 +37,22 @@ def _seal(run: Run) -> str:
     return hasher.hexdigest()[:24]
 
 
+def _known_as(run: Run, fields: dict[str, Any]) -> str | None:
+    """Unchanged, it is its original, and gets no twin. Changed, it must not pass for that by its first rows."""
+    if "seal" not in fields:
+        return run.id
+    if fields["seal"] == _seal(run):
+        return fields.get("original") or run.id
+    return run.id or f"points:{digest([fields['seal'], run.name])}"
+
+
 def with_original_ids(runs: list[tuple[Run, dict[str, Any]]]) -> list[Run]:
-    """Takes each run with its description. One that nobody has changed is its original, and so gets no twin."""
-    originals = [fields.get("original") if fields.get("seal") == _seal(run) else None for run, fields in runs]
-    new_ids = {run.id: original for (run, _), original in zip(runs, originals, strict=True) if run.id and original}
+    """Takes each run with its description."""
+    ids = [_known_as(run, fields) for run, fields in runs]
+    new_ids = {run.id: new_id for (run, _), new_id in zip(runs, ids, strict=True) if run.id}
     return [
-        run.but(id=original or run.id, parent=new_ids.get(run.parent or "", run.parent))
-        for (run, _), original in zip(runs, originals, strict=True)
+        run.but(id=new_id, parent=new_ids.get(run.parent or "", run.parent))
+        for (run, _), new_id in zip(runs, ids, strict=True)
     ]
 
 
@@ -57,8 +66,9 @@ def describe(run: Run, label: str, *, is_whole: bool) -> str:
         fields["id"] = _parent_id(run.manifest.fingerprint if run.manifest else run.id or label)
     if run.parent:
         fields["parent"] = _parent_id(run.parent)
+    fields["seal"] = _seal(run)
     if is_whole and (original := _original_id(run)):
-        fields |= {"original": original, "seal": _seal(run)}
+        fields["original"] = original
     return json.dumps(fields, separators=(",", ":"))
 
 

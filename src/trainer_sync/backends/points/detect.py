@@ -1,5 +1,7 @@
 """How a table of points is recognised: by its columns."""
 
+from collections.abc import Sequence
+
 from ...contract import Detector
 from ...storage import Place
 from ...storage.encoding import as_text
@@ -12,6 +14,11 @@ _GLANCE_BYTES = 4096
 
 def is_header(text: bytes) -> bool:
     return b"estimated_time" in text and b"trainer_sync" in text
+
+
+def is_frame(header: Sequence[str]) -> bool:
+    """Params may follow these columns, and pandas' index, which has no name, may come first."""
+    return tuple(filter(None, header))[: len(FRAME_COLUMNS)] == FRAME_COLUMNS and "record" not in header
 
 
 def _schema_of(file: Place) -> bytes:
@@ -29,8 +36,9 @@ class PointsDetector(Detector):
 
     def reads(self, file: Place) -> bool:
         if file.name.lower().endswith(".parquet"):
-            return is_header(_schema_of(file))
+            schema = _schema_of(file)
+            return is_header(schema) or all(name.encode() in schema for name in FRAME_COLUMNS)
         if file.name.lower().endswith(".csv"):
             header = as_text(file.read_range(0, _GLANCE_BYTES)).partition("\n")[0]
-            return is_header(header.encode()) or header.strip().lstrip(",") == ",".join(FRAME_COLUMNS)
+            return is_header(header.encode()) or is_frame(header.strip().split(","))
         return False

@@ -21,12 +21,14 @@ from ...storage import Place
 from ...storage.encoding import as_text
 from .cells import unmarked
 from .description import described, with_original_ids
-from .detect import COLUMNS, FRAME_COLUMNS
+from .detect import COLUMNS, FRAME_COLUMNS, is_frame
 from .writer import require_arrow
 
 Row = tuple[Any, ...]
 """The cells in the order of `COLUMNS`. An empty one is None or empty text."""
 _EMPTY = (None, "")
+_NOT_IN_A_FRAME = {"record": "", "estimated_time": "", "trainer_sync": "{}"}
+"""The cells that stand in for these columns."""
 
 
 class _Record(NamedTuple):
@@ -142,15 +144,12 @@ def _csv_rows(file: Place, notes: list[Note]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a description has all the params
     lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
     header = next(lines, [])
-    is_frame = tuple(filter(None, header)) == FRAME_COLUMNS
-    absent = COLUMNS[len(FRAME_COLUMNS) :] if is_frame else ()
+    absent = _NOT_IN_A_FRAME if is_frame(header) else {}
     cells = itemgetter(*_positions([*header, *absent], file, notes))
     for line in filter(any, lines):
         if len(line) != len(header):
             raise ValueError(f"it has {len(line)} cells, and the header {len(header)}")
-        run, metric, step, epoch, time, value, number, estimate, description = cells(
-            [*line, "", "", "{}"] if is_frame else line
-        )
+        run, metric, step, epoch, time, value, number, estimate, description = cells([*line, *absent.values()])
         if separator != ",":  # such a locale has a decimal comma
             epoch = epoch.replace(",", ".")
             value = value.replace(",", ".")
@@ -165,9 +164,12 @@ def _parquet_rows(file: Place, notes: list[Note]) -> Iterator[Row]:
 
     with file.open() as stream:
         reader = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-        _positions(reader.schema_arrow.names, file, notes)
-        for batch in reader.iter_batches(columns=list(COLUMNS), use_threads=False):
-            yield from zip(*(batch[name].to_pylist() for name in COLUMNS), strict=True)
+        absent = _NOT_IN_A_FRAME if is_frame(reader.schema_arrow.names) else {}
+        _positions([*reader.schema_arrow.names, *absent], file, notes)
+        present = list(FRAME_COLUMNS if absent else COLUMNS)
+        for batch in reader.iter_batches(columns=present, use_threads=False):
+            for row in zip(*(batch[name].to_pylist() for name in present), strict=True):
+                yield (*row, *absent.values())
 
 
 def read_runs(file: Place) -> list[Run]:
