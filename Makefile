@@ -35,10 +35,13 @@ test-oldest: .venv/.test .venv-oldest/.installed
 	rm -rf dist && $(BIN)/python -m hatchling build -t wheel
 	.venv-oldest/bin/$(PIP) --no-deps --force-reinstall dist/*.whl
 	.venv-oldest/bin/python -m pytest -m "not heavy" -k "not (TestBuiltIn and server)" $(PYTEST_ARGS) \
-		tests/test_event_files.py tests/test_wandb_*.py \
-		$(patsubst %,integration_tests/test_%.py,backfill carried conformance private_names tensorboard wandb wandb_protocol) \
-		$(patsubst %,integration_tests/test_mlflow%.py,_assets _databases _routing _services _sharing) integration_tests/test_mlflow.py
-	.venv-oldest/bin/python -m pytest -q -m heavy integration_tests/test_mlflow_databases.py -k "that_made and .venv-sqlite"
+		tests/backends/tensorboard/test_event_files.py tests/backends/wandb \
+		$(patsubst %,integration_tests/pipeline/test_%.py,backfill carried) \
+		$(patsubst %,integration_tests/backends/test_%.py,conformance private_names) \
+		integration_tests/backends/tensorboard/test_tensorboard.py \
+		$(patsubst %,integration_tests/backends/wandb/test_%.py,connection like_the_sdk protocol wandb) \
+		$(patsubst %,integration_tests/backends/mlflow/test_%.py,assets databases mlflow routing services sharing)
+	.venv-oldest/bin/python -m pytest -q -m heavy integration_tests/backends/mlflow/test_databases.py -k "that_made and .venv-sqlite"
 
 # A plain install from a git URL, with no extra, does the main job outside the checkout.
 test-install:
