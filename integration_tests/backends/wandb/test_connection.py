@@ -14,10 +14,10 @@ from integration_tests.wandb_servers import WithStore, WithTls, write_settings
 from integration_tests.wandb_standin import StandIn
 from integration_tests.wandb_store import Refusal
 from tests.support import cli, outcomes, rows, save, snapshot
-from trainer_sync.backends.wandb.exporter import WandbExporter
 from trainer_sync.backends.wandb.login import Settings
 from trainer_sync.backends.wandb.service import connection
 from trainer_sync.backends.wandb.service.client import Service
+from trainer_sync.backends.wandb.service.exporter import WandbExporter
 from trainer_sync.errors import PermanentError, TemporaryError
 from trainer_sync.toolkit.waiting import stopping_on
 

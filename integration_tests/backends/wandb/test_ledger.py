@@ -10,7 +10,7 @@ import trainer_sync
 from integration_tests.trackers import Wandb, _in_sdk
 from integration_tests.wandb_store import CONSOLE, EVENTS, HISTORY, Run
 from tests.support import closing, outcomes, rows, save, snapshot
-from trainer_sync.backends.wandb.exporter import WandbExporter
+from trainer_sync.backends.wandb.service.exporter import WandbExporter
 from trainer_sync.backends.wandb.service.write import Write
 from trainer_sync.errors import TemporaryError
 

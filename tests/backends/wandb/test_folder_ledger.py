@@ -11,10 +11,10 @@ import pytest
 import trainer_sync
 from tests.support import curves_in, curves_of, outcomes, rows, save, snapshot
 from trainer_sync.backends.wandb.offline import reader
+from trainer_sync.backends.wandb.offline.exporter import OfflineExporter
 from trainer_sync.backends.wandb.offline.framing import framed, payloads
 from trainer_sync.backends.wandb.offline.growth import folder_name
-from trainer_sync.backends.wandb.offline_exporter import OfflineExporter
-from trainer_sync.backends.wandb.offline_source import OfflineSource
+from trainer_sync.backends.wandb.offline.source import OfflineSource
 from trainer_sync.backends.wandb.sdk import record_class
 from trainer_sync.contract import Scope, Wanted
 from trainer_sync.errors import TemporaryError

@@ -11,8 +11,8 @@ import trainer_sync
 from tests.support import curves_in, curves_of, notes, outcomes, rows, save
 from trainer_sync.backends.wandb import sdk
 from trainer_sync.backends.wandb.offline import growth, reader
+from trainer_sync.backends.wandb.offline.exporter import OfflineExporter
 from trainer_sync.backends.wandb.offline.framing import payloads
-from trainer_sync.backends.wandb.offline_exporter import OfflineExporter
 from trainer_sync.model import History, Manifest, Record, Run
 from trainer_sync.testing.assets import attach, every_kind
 

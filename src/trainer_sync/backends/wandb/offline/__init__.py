@@ -1,5 +1,6 @@
 """The SDK's `run-*` and `offline-run-*` folders, each with a `.wandb` file of records.
 
+- `detect` recognises the folders. `source` and `exporter` are `wandb-offline:` as the engine sees it.
 - `framing` splits a `.wandb` file into records, and joins records into one.
 - `reader` finds the runs and reads their rows. `other_records` reads the rest, and names the fields that are unknown.
 - `files` tells a run's files from litter and strays, and deletes a copy's files.

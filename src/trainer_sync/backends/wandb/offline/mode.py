@@ -3,7 +3,7 @@
 from ....model import Note, quoted
 from .. import layout
 from ..login import Settings
-from ..offline_exporter import OfflineExporter
+from .exporter import OfflineExporter
 
 
 class OfflineModeExporter(OfflineExporter):

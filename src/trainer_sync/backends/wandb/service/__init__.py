@@ -1,5 +1,6 @@
 """The W&B service, spoken to over HTTP without the SDK.
 
+- `source` and `exporter` are `wandb:` as the engine sees it.
 - `session` (TLS and proxies), `connection` (login, retries and failures) and `client` (the requests) build on one
   another.
 - `reader` reads a run, and `project` what a project has besides runs.

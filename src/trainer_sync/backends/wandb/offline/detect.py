@@ -1,7 +1,7 @@
 """How W&B's run folders are recognised."""
 
-from ...contract import Detector
-from ...storage import Listing, Place
+from ....contract import Detector
+from ....storage import Listing, Place
 
 
 class OfflineDetector(Detector):

@@ -6,16 +6,16 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-from ...contract import HasStamps, HasTimeout, Item, ListsStore, Scope, Source, SourceStamp
-from ...errors import PermanentError, UsageError
-from ...model import Entry, Inventory, Note, Run, digest, sha256
-from . import details, layout
-from .login import Settings
-from .runs import run_from
-from .service.assets import HostedRun
-from .service.client import Header, RunPath, Service
-from .service.project import ASKED_FOR, Project
-from .service.reader import read_rows
+from ....contract import HasStamps, HasTimeout, Item, ListsStore, Scope, Source, SourceStamp
+from ....errors import PermanentError, UsageError
+from ....model import Entry, Inventory, Note, Run, digest, sha256
+from .. import details, layout
+from ..login import Settings
+from ..runs import run_from
+from .assets import HostedRun
+from .client import Header, RunPath, Service
+from .project import ASKED_FOR, Project
+from .reader import read_rows
 
 _CHANGING = ("state", "historyLineCount", "heartbeatAt", "summaryMetrics", "config", "tags")
 _SETTLED = timedelta(days=1)

@@ -10,21 +10,21 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ...contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Renames, Scope, ShowsAssets, Wanted
-from ...errors import TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Note, Run, listed, quoted
-from ...storage import LOCKS, STAGING, place
-from . import additions, layout
-from .assets.base import LEDGER, Fitted
-from .assets.writer import AssetWriter
-from .offline.assets import FolderRun, Records, StagedFolder
-from .offline.files import foreign_files, remove_folders
-from .offline.framing import framed
-from .offline.growth import folder_name, has_sync_begun, open_folder
-from .offline.index import FolderIndex, is_whole
-from .offline.reader import RunFiles, find_runs, leading_summary, read_head
-from .offline.write import FolderWrite, records_of
-from .runs import RunInfo
+from ....contract import Exporter, Follows, Held, ListsCopies, Locking, Removes, Renames, Scope, ShowsAssets, Wanted
+from ....errors import TemporaryError, UsageError
+from ....model import Asset, Content, Entry, History, Manifest, Note, Run, listed, quoted
+from ....storage import LOCKS, STAGING, place
+from .. import additions, layout
+from ..assets.base import LEDGER, Fitted
+from ..assets.writer import AssetWriter
+from ..runs import RunInfo
+from .assets import FolderRun, Records, StagedFolder
+from .files import foreign_files, remove_folders
+from .framing import framed
+from .growth import folder_name, has_sync_begun, open_folder
+from .index import FolderIndex, is_whole
+from .reader import RunFiles, find_runs, leading_summary, read_head
+from .write import FolderWrite, records_of
 
 
 def _state_before_write(held: RunFiles) -> tuple[RunInfo, int, bool]:

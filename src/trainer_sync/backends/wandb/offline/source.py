@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ...contract import HasStamps, Item, ListsStore, Scope, Source, SourceStamp
-from ...errors import PermanentError
-from ...model import Entry, Fate, Inventory, Note, Run, sha256
-from ...storage import existing, place
-from ...toolkit.stamps import stamp_of, stamp_of_folder
-from . import layout
-from .offline.assets import FolderRun, Records
-from .offline.files import has_own_folder, run_paths, strays_of, strays_outside_runs
-from .offline.reader import RunFiles, find_runs
-from .runs import RunInfo
+from ....contract import HasStamps, Item, ListsStore, Scope, Source, SourceStamp
+from ....errors import PermanentError
+from ....model import Entry, Fate, Inventory, Note, Run, sha256
+from ....storage import existing, place
+from ....toolkit.stamps import stamp_of, stamp_of_folder
+from .. import layout
+from ..runs import RunInfo
+from .assets import FolderRun, Records
+from .files import has_own_folder, run_paths, strays_of, strays_outside_runs
+from .reader import RunFiles, find_runs
 
 
 class OfflineSource(Source, ListsStore, HasStamps):

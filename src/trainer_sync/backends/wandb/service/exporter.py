@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ...contract import (
+from ....contract import (
     Completes,
     Exporter,
     Follows,
@@ -25,21 +25,21 @@ from ...contract import (
     ShowsAssets,
     Wanted,
 )
-from ...errors import PermanentError, TemporaryError, UsageError
-from ...model import Asset, Content, Entry, History, Manifest, Run
-from . import layout
-from .assets.base import Fitted
-from .assets.writer import AssetWriter
-from .login import Settings
-from .runs import naming_of, run_from
-from .service import heartbeat, lease
-from .service.assets import HostedRun, HostedTarget
-from .service.client import Header, NoProject, RunPath, Service
-from .service.completion import LiveRun, complete
-from .service.connection import Delayed, Deleted, still_rate_limited
-from .service.ingestion import wait_until_shown
-from .service.reader import as_ms, read_rows
-from .service.write import Position, Write
+from ....errors import PermanentError, TemporaryError, UsageError
+from ....model import Asset, Content, Entry, History, Manifest, Run
+from .. import layout
+from ..assets.base import Fitted
+from ..assets.writer import AssetWriter
+from ..login import Settings
+from ..runs import naming_of, run_from
+from . import heartbeat, lease
+from .assets import HostedRun, HostedTarget
+from .client import Header, NoProject, RunPath, Service
+from .completion import LiveRun, complete
+from .connection import Delayed, Deleted, still_rate_limited
+from .ingestion import wait_until_shown
+from .reader import as_ms, read_rows
+from .write import Position, Write
 
 _projects: dict[tuple[str, str], str] = {}
 """Each run's project, by destination and id, for all threads: one lists, and others write."""
@@ -72,7 +72,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             return super().__new__(cls)
         if not settings.is_offline:
             return super().__new__(cls)
-        from .offline.mode import OfflineModeExporter
+        from ..offline.mode import OfflineModeExporter
 
         return OfflineModeExporter(settings, *_split(target))
 
