@@ -111,7 +111,7 @@ def test_what_belongs_to_no_run_keeps_the_source_and_does_not_fail_a_plain_verif
 
 def test_a_folder_without_media_is_not_listed(monkeypatch):
     attempt(1, {4: 1.0}, [])
-    monkeypatch.delattr(TrainerSource, "_offered")  # every listing needs it
+    monkeypatch.delattr(TrainerSource, "_files_to_copy")  # every listing needs it
     report = trainer_sync.push(state({4: 1.0}), BOARD)
     assert (outcomes(report), kinds(report)) == (["created"], [])
 
