@@ -58,16 +58,16 @@ def in_place(run):
 
 
 def with_records(run, change):
-    return run.but(history=History.from_records(change(list(run.history))))
+    return run.replace(history=History.from_records(change(list(run.history))))
 
 
 @pytest.mark.parametrize(
     "change",
     [
         in_place,
-        lambda run: run.but(params=run.params | {"max_steps": 7}),
-        lambda run: run.but(scores={"f1": 0.5}),
-        lambda run: run.but(tags={"team": 1}),
+        lambda run: run.replace(params=run.params | {"max_steps": 7}),
+        lambda run: run.replace(scores={"f1": 0.5}),
+        lambda run: run.replace(tags={"team": 1}),
         lambda run: with_records(run, lambda records: records[:5]),
         lambda run: with_records(run, lambda records: [*records, Record(21, 5, {"train/loss": 1.0})]),
         lambda run: read("out", rename={"eval/*": "val/*"})[0],
@@ -89,7 +89,7 @@ def test_a_changed_run_leaves_the_copy_of_its_original_alone(change, source):
 
 def test_runs_of_one_push_that_begin_alike_stay_apart_and_a_child_keeps_its_changed_parent():
     parent = Run(name="sweep", id="other:1", has_children=True)
-    runs = [parent, *(as_run(rows(last)).but(parent="other:1", depth=1) for last in (5, 9))]
+    runs = [parent, *(as_run(rows(last)).replace(parent="other:1", depth=1) for last in (5, 9))]
     assert outcomes(push(runs, "mlflow:sqlite:///m.db")) == ["created"] * 3
     assert outcomes(push(runs[::-1], "mlflow:sqlite:///m.db")) == ["unchanged"] * 3
     found = sorted((run.history.points, run.depth) for run in read("mlflow:sqlite:///m.db"))
@@ -99,12 +99,12 @@ def test_runs_of_one_push_that_begin_alike_stay_apart_and_a_child_keeps_its_chan
 def test_secrets_are_masked():
     secret = "hf_" + "aB3dE6gH9j" * 3 + "kLmN"
     state = {"log_history": [*rows(2), {"note": f"token {secret}", "step": 2}], "trial_params": {"hub_token": secret}}
-    assert push([state, as_run(rows(2)).but(params={"api_key": secret}, tags={"cmd": secret})], TO).ok
+    assert push([state, as_run(rows(2)).replace(params={"api_key": secret}, tags={"cmd": secret})], TO).ok
     assert not any(secret.encode() in content for content in snapshot("archive").values())
 
 
 @pytest.mark.parametrize(
-    "source", [[], 5, {"loss": 1}, [{"loss": 1.0}], {"log_history": []}, Run(name="x").but(name=1)]
+    "source", [[], 5, {"loss": 1}, [{"loss": 1.0}], {"log_history": []}, Run(name="x").replace(name=1)]
 )
 def test_what_is_no_source_is_refused(source):
     with pytest.raises(UsageError):

@@ -54,15 +54,15 @@ def retract(to, choose, then=(), name="run"):
         held, project = find(exporter, name), exporter.project(None, None)
         copy = exporter.read(held.id)
         run, history = Run(name=held.name, project=project, status=copy.status, end_ms=copy.end_ms), copy.history
-        manifest, new = held.manifest.but(history=None), History.from_records(then)
-        exporter.update(held.id, run, manifest.but(writing=True))
+        manifest, new = held.manifest.replace(history=None), History.from_records(then)
+        exporter.update(held.id, run, manifest.replace(writing=True))
         exporter.retract(held.id, history.pick({it: choose(it, history.curve(it)[0]) for it in history.names}))
-        exporter.update(held.id, run, manifest.but(writing=True))
+        exporter.update(held.id, run, manifest.replace(writing=True))
         if len(new):
             exporter.append(held.id, new)
         exporter.confirm(held.id, new)
         exporter.update(held.id, run, manifest)
-        assert not exporter.held(held.id, project).doubtful
+        assert not exporter.held(held.id, project).may_be_damaged
 
 
 def after(step):
@@ -376,7 +376,7 @@ def test_a_push_notices_lost_or_doubled_points_and_mends_the_copy(kind, how, mon
     assert [outcomes(trainer_sync.push("run", tracker.to)) for _ in range(2)] == [["extended"], ["unchanged"]]
     assert [run.curves for run in tracker.runs()] == [curves_of(rows(12))]
     with closing(registry.open_exporter(tracker.to)) as exporter:
-        assert not find(exporter, "run").doubtful
+        assert not find(exporter, "run").may_be_damaged
 
 
 @pytest.mark.parametrize(

@@ -234,7 +234,7 @@ def read_each(source: Sources, given: Mapping[str, Any]) -> Iterator[Found]:
             if loaded.runs or loaded.error:
                 nothing = False
             for run in loaded.runs:
-                yield Found(loaded.task.item, run.chosen.but(notes=run.notes))
+                yield Found(loaded.task.item, run.chosen.replace(notes=run.notes))
             if isinstance(loaded.error, UsageError):
                 raise loaded.error
             if loaded.error:
@@ -276,7 +276,7 @@ def read(
     """The normalized runs, all in memory. Raises `TrainerSyncError` if one of them cannot be read."""
     given = chosen_options("read", locals())
     is_whole = not (include or exclude or rename or step_key)
-    return Runs(sealed(run) if is_whole else run.but(seal=None) for _, run in _readable(source, given))
+    return Runs(sealed(run) if is_whole else run.replace(seal=None) for _, run in _readable(source, given))
 
 
 def frame(

@@ -35,8 +35,8 @@ def _hash_of(run: Run) -> str:
 
 def sealed(run: Run) -> Run:
     """The run with a hash of itself, by which a push can tell whether it is still as it was read."""
-    run = run.but(evidence=())  # its points have been recovered by now
-    return run.but(seal=_hash_of(run))
+    run = run.replace(evidence=())  # its points have been recovered by now
+    return run.replace(seal=_hash_of(run))
 
 
 def _warnings(run: Run) -> list[Note]:
@@ -49,8 +49,8 @@ def _warnings(run: Run) -> list[Note]:
 def _as_read(run: Run) -> Run:
     """A copy has its names, scores and texts back already, and its manifest must not have that done twice."""
     restored: dict[str, Any] = {"names": {}, "options": KeyOptions(), "score_times_ms": (), "assets": {}}
-    manifest = run.manifest and run.manifest.but(**restored, texts=None, has_uncut=False, has_abandoned=False)
-    return run.but(manifest=manifest, notes=_warnings(run), uncarried={})
+    manifest = run.manifest and run.manifest.replace(**restored, texts=None, has_uncut=False, has_abandoned=False)
+    return run.replace(manifest=manifest, notes=_warnings(run), uncarried={})
 
 
 def _checked_history(run: Run) -> History:
@@ -81,12 +81,12 @@ def _without_numpy(value: Any) -> Any:
 def _as_new_run(run: Run) -> Run:
     """The run with an id that only it and its longer versions have, so that it cannot pass for its original."""
     history = _checked_history(run)
-    run = run.but(params=_without_numpy(run.params))
+    run = run.replace(params=_without_numpy(run.params))
     original = run.manifest.fingerprint if run.manifest else run.id or run.origin
     text = "it was changed after reading, so it is a run of its own, and no copy of the original changes"
     try:
         own = Run(
-            **run.but(tags={str(name): str(value) for name, value in run.tags.items()}).labels,
+            **run.replace(tags={str(name): str(value) for name, value in run.tags.items()}).labels,
             id=f"memory:{digest([original, run.name, json_safe(run.params), history_digest(first_record(history))])}",
             parent=run.parent,
             scores=run.scores,
@@ -107,7 +107,7 @@ def _undated(run: Run) -> Run:
     times = int(time.time() * 1000) - np.arange(len(run.history))[::-1]
     tags = run.tags | {TIMES_TAG: "estimated"}
     history = replace(run.history, times_ms=times)
-    return run.but(history=history, tags=tags, times_estimated=True, start_ms=int(times[0]), end_ms=int(times[-1]))
+    return run.replace(history=history, tags=tags, times_estimated=True, start_ms=int(times[0]), end_ms=int(times[-1]))
 
 
 def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
@@ -124,7 +124,7 @@ def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
             )
         if not is_as_read:
             own = _as_new_run(run)
-            contents = _hash_of(own.but(history=run.history, start_ms=None, end_ms=None))
+            contents = _hash_of(own.replace(history=run.history, start_ms=None, end_ms=None))
             identity = (own.id, own.project, history_digest(own.history))
             if identity not in new_runs:
                 prepared.append(own)
@@ -138,7 +138,7 @@ def _of_runs(runs: list[Run], removes: bool) -> list[Run]:
             seen.add(key)
             prepared.append(_as_read(run))
     # A child that is as it was read stays under the original.
-    return [run if run.seal else run.but(parent=new_ids.get(run.parent, run.parent)) for run in prepared]
+    return [run if run.seal else run.replace(parent=new_ids.get(run.parent, run.parent)) for run in prepared]
 
 
 def _of_state(state: Any, name: str | None) -> Run:
@@ -149,8 +149,8 @@ def _of_state(state: Any, name: str | None) -> Run:
     except PermanentError as error:
         raise UsageError(str(error)) from None
     if name and _is_log_history(state):  # a bare list has nothing else to tell two jobs that begin alike
-        run = run.but(id=f"memory:{digest([name, history_digest(first_record(run.history))])}")
-    return run.but(origin=run.id or f"memory:{digest([run.name, history_digest(first_record(run.history))])}")
+        run = run.replace(id=f"memory:{digest([name, history_digest(first_record(run.history))])}")
+    return run.replace(origin=run.id or f"memory:{digest([run.name, history_digest(first_record(run.history))])}")
 
 
 def _items(runs: list[Run]) -> list[Item]:

@@ -86,7 +86,7 @@ def test_a_score_that_is_added_to_a_table_does_not_reach_the_originals_copy():
 
 def test_two_changed_runs_that_nothing_tells_apart_are_refused():
     [run] = read(save("out", rows(3)))
-    low, high = (run.but(scores={"test/f1": score}) for score in (0.1, 0.9))
+    low, high = (run.replace(scores={"test/f1": score}) for score in (0.1, 0.9))
     with pytest.raises(TrainerSyncError, match="Give each a name"):
         push([low, high], "parquet:copy")
     assert outcomes(push([low, low], "parquet:copy")) == ["created"]

@@ -276,7 +276,7 @@ def test_nothing_that_only_an_earlier_fragment_has_is_dropped():
     texts = [Text(*text) for text in texts]
     first = fragment("a", range(1, 7), tags={"node": "n1", "by": "me"}, scores={"best": 1, "size": 7}, texts=texts)
     last = fragment("b", range(5, 9), tags={"node": "n2"}, scores={"best": 2}, texts=texts[:1], description="two")
-    run = joined([first.but(description="one", has_children=True)], last)
+    run = joined([first.replace(description="one", has_children=True)], last)
     assert (run.id, run.description, run.has_children) == ("t:a", "one\n\ntwo", True)
     assert run.tags == {
         "node": "n2",

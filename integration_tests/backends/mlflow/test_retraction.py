@@ -40,7 +40,7 @@ def retract(tracker, names, first_step):
 def is_doubtful(tracker):
     with closing(registry.open_exporter(tracker.to)) as exporter:
         [held] = exporter.find(tracker.experiment)
-    return held.doubtful
+    return held.may_be_damaged
 
 
 def execute(uri, statement):
@@ -179,7 +179,7 @@ def test_earlier_points_may_follow_and_the_start_moves_with_the_first_record(kin
     run_id = pushed(tracker, rows(9))
     with closing(registry.open_exporter(tracker.to)) as exporter:
         [held] = exporter.find(tracker.experiment)
-        stored, writing = exporter.read(run_id), held.manifest.but(writing=True)
+        stored, writing = exporter.read(run_id), held.manifest.replace(writing=True)
         run = Run(name=held.name, start_ms=stored.start_ms - 90_000)
         time = int(stored.history.times_ms[1]) + 1 if first_row else run.start_ms + 5
         new = History.from_records([Record(3, time, {"train/loss": 0.5})])
@@ -188,7 +188,7 @@ def test_earlier_points_may_follow_and_the_start_moves_with_the_first_record(kin
         exporter.update(run_id, run, writing)
         exporter.append(run_id, new)
         exporter.confirm(run_id, new)
-        exporter.update(run_id, run, held.manifest.but(last_time_ms=time))
+        exporter.update(run_id, run, held.manifest.replace(last_time_ms=time))
     [seen] = tracker.runs()
     assert seen.curves["train/loss"] == [*curves_of(rows(2))["train/loss"][:first_row], (3, "0.5")]
     assert seen.raw.data.metrics["train/loss"] == 0.5
@@ -222,13 +222,13 @@ def test_a_run_too_large_for_a_listing_is_counted_before_a_write_and_a_follower_
     monkeypatch.setattr(exporter_module, "_COUNTED_ROWS", 0)
     with closing(registry.open_exporter(tracker.to)) as exporter:
         [held] = exporter.find(None)
-        assert not held.doubtful
+        assert not held.may_be_damaged
         manifest, run = exporter.held(run_id, None).manifest, Run(name=held.name)
-        exporter.update(run_id, run, manifest.but(writing=True))
+        exporter.update(run_id, run, manifest.replace(writing=True))
         exporter.append(run_id, History.from_records([Record(91, manifest.last_time_ms + 1, {"train/loss": 0.5})]))
         exporter.update(run_id, run, manifest)
         wanted = Wanted(project=None, fingerprint=manifest.fingerprint, key=manifest.key, candidates=[held])
-        assert [found.doubtful for found in exporter.lookup(wanted)] == [True]
+        assert [found.may_be_damaged for found in exporter.lookup(wanted)] == [True]
 
 
 @pytest.mark.parametrize("kind", [*DIRECT, "server"])
@@ -239,7 +239,7 @@ def test_a_renamed_copy_keeps_its_status_and_points(kind, new_tracker):
     with closing(registry.open_exporter(tracker.to)) as exporter:
         manifest, stored = exporter.held(run_id, tracker.experiment).manifest, exporter.read(run_id)
         run = Run(name="job", status=stored.status, end_ms=stored.end_ms)
-        exporter.update(run_id, run, manifest.but(writing=True))
+        exporter.update(run_id, run, manifest.replace(writing=True))
         exporter.rename(run_id, "job (superseded)")
         exporter.update(run_id, run, manifest)
         assert [held.name for held in exporter.find(tracker.experiment)] == ["job (superseded)"]

@@ -42,9 +42,9 @@ def test_a_followers_writes_keep_the_value_of_the_highest_step(kind, new_tracker
             run = Run(name="job", project="p", history=History.from_records(records[max(at - 2, 0) : at + 2]))
             new = History.from_records(records[at : at + 2])
             if run_id:
-                exporter.update(run_id, run, manifest.but(writing=True))
+                exporter.update(run_id, run, manifest.replace(writing=True))
             else:
-                run_id = exporter.create(run, manifest.but(writing=True))
+                run_id = exporter.create(run, manifest.replace(writing=True))
             exporter.append(run_id, new)
             exporter.confirm(run_id, new)
             exporter.update(run_id, run, manifest)

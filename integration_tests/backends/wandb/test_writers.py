@@ -25,7 +25,7 @@ def machines(monkeypatch, tmp_path):
     # Each machine has its own folder at one path, as containers do.
     read = TrainerSource.read
     monkeypatch.setattr(
-        TrainerSource, "read", lambda *given: [run.but(origin="/workspace/out") for run in read(*given)]
+        TrainerSource, "read", lambda *given: [run.replace(origin="/workspace/out") for run in read(*given)]
     )
 
 

@@ -55,7 +55,7 @@ class Row:
     @classmethod
     def of(cls, run: Run, item: Item) -> "Row":
         folder = place(run.origin) if run.trainer and run.origin and not (run.id or run.manifest) else None
-        params = {name: in_one_order(name, value) for name, value in run.but(trainer=False).flat_params.items()}
+        params = {name: in_one_order(name, value) for name, value in run.replace(trainer=False).flat_params.items()}
         # A job that was resumed from its own checkpoint is no other job for that.
         checkpoint = PurePath(str(params.get("resume_from_checkpoint")))
         if checkpoint.name in ("None", "True", "False") or checkpoint.parent == PurePath(str(params.get("output_dir"))):

@@ -119,4 +119,4 @@ def with_nan_losses(run: Run) -> Run:
         return run
     rows, losses = run.history.series["train/loss"]
     series = {**run.history.series, "train/loss": Series(rows, np.where(is_hidden, np.nan, losses))}
-    return run.but(history=replace(run.history, series=series))
+    return run.replace(history=replace(run.history, series=series))

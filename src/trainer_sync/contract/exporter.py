@@ -80,7 +80,7 @@ class Held:
     """None for a run that trainer-sync did not make. Such a run is never written to."""
     source_id: str | None = None
     """The `Run.id` that the run has when this tracker is the source."""
-    doubtful: bool = False
+    may_be_damaged: bool = False
     """The points may not be what the manifest says, so the engine reads them."""
     problem: str | None = None
     """Why a run that trainer-sync made cannot be read, and the way out. Only a source run of its name then fails."""

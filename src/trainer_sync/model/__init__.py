@@ -6,7 +6,7 @@
   (benchmark results).
 - What belongs to no run: `entity`.
 - What is stored with a copy: `manifest` and `written`.
-- What is reported: `note`, `ledger` and `report`, with the helpers of `words`.
+- What is reported: `note`, `ledger` and `report`, with the helpers of `formatting`.
 """
 
 from .asset import (
@@ -34,6 +34,7 @@ from .attempt import Attempt
 from .entity import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark, Need
 from .evaluation import Evaluation
 from .evidence import Evidence, Rank
+from .formatting import counted, listed, quoted
 from .history import MAX_METRICS, Bools, Floats, History, Ints, Record, Series, canonical, within
 from .ledger import CHILD_RUNS, UNKNOWN, Entry, Fate
 from .manifest import KeyOptions, Manifest, Rounding, Stamp, Status, Stretch, digest
@@ -41,7 +42,6 @@ from .metric import EPOCH, Metric
 from .note import Note
 from .report import EntityReport, NoteDetail, Outcome, Report, RunReport, Verdict
 from .run import GROUP_TAG, PROJECT_TAG, Run, Text, texts_file
-from .words import counted, listed, quoted
 
 __all__ = [
     "ABANDONED",

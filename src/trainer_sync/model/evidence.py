@@ -36,7 +36,7 @@ class Evidence:
     written_ms: int = 0
     dated: bool = False
     """The history's times are true ones."""
-    beside: bool = False
+    is_in_folder: bool = False
     """It lies in the run's folder, so it may be a resume that shares no point with the run."""
     fills: bool = False
     """The run is itself from a log, and gains the metrics that this has and it lacks."""

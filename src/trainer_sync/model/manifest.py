@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from .formatting import quoted
 from .history import Floats
 from .metric import Metric
 from .values import LAST_DIGITS
-from .words import quoted
 
 Status = Literal["finished", "incomplete", "running", "failed"]
 VERSION = 3
@@ -219,7 +219,7 @@ class Manifest(BaseModel):
         identity = ("fingerprint", "origin", "params", "records", "history")
         return {name: getattr(self, name) for name in (*arguments, *descent, *identity)}
 
-    def but(self, **changes: Any) -> "Manifest":
+    def replace(self, **changes: Any) -> "Manifest":
         return self.model_copy(update=changes)
 
     @property

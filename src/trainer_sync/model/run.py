@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from ..errors import UsageError, suggestion
 from .attempt import Attempt
 from .evidence import Evidence
+from .formatting import counted, listed
 from .history import Floats, History, Ints
 from .manifest import Manifest, Rounding, Status
 from .metric import Metric, resolve
 from .note import Note
-from .words import counted, listed
 
 GROUP_TAG = "trainer-sync.group"
 """Marks a parent run that only stands for a group."""
@@ -147,7 +147,7 @@ class Run(BaseModel):
     """When the job was last heard of, by a file's time or the clock. It tells the later of two attempts."""
     abandoned: tuple[InstanceOf[Attempt], ...] = ()
     """What earlier attempts logged after the checkpoint that the job was resumed from, the oldest first."""
-    is_aside: bool = False
+    is_abandoned: bool = False
     """It is an abandoned attempt, found beside the run that its folder now belongs to."""
 
     # Recovery from logs and event files.
@@ -237,9 +237,9 @@ class Run(BaseModel):
         id = (self.id or "").replace(" ", "%20")
         if id in ("", self.source_id):
             return self
-        return self.but(tags=self.tags | {SOURCE_ID_TAG: f"{self.tags.get(SOURCE_ID_TAG, '')} {id}".lstrip()})
+        return self.replace(tags=self.tags | {SOURCE_ID_TAG: f"{self.tags.get(SOURCE_ID_TAG, '')} {id}".lstrip()})
 
-    def but(self, **changes: Any) -> "Run":
+    def replace(self, **changes: Any) -> "Run":
         """A copy with some fields changed."""
         return self.model_copy(update=changes)
 

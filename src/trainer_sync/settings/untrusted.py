@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import registry
 from ..errors import TrainerSyncError, UsageError
-from ..model.words import quoted
+from ..model.formatting import quoted
 from ..pipeline.discover.locations import Sources, locate
 from .files import Spec
 

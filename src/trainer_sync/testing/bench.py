@@ -83,7 +83,7 @@ class Bench:
             assert held.manifest
             stored = exporter.read(held.id)
             run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms, tags=tags or {})
-            exporter.update(held.id, run, held.manifest.but(writing=True))
+            exporter.update(held.id, run, held.manifest.replace(writing=True))
             exporter.confirm(held.id, run.history)
             for path, content in (files or {}).items():
                 local = self.folder.parent / "edited"
@@ -100,12 +100,12 @@ class Bench:
             assert held.manifest
             stored = exporter.read(held.id)
             run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms)
-            manifest = held.manifest.but(history=None)
-            exporter.update(held.id, run, manifest.but(writing=True))
+            manifest = held.manifest.replace(history=None)
+            exporter.update(held.id, run, manifest.replace(writing=True))
             exporter.retract(
                 held.id, stored.history.pick({name: stored.history.curve(name)[0] >= first_step for name in names})
             )
-            exporter.update(held.id, run, manifest.but(writing=True))
+            exporter.update(held.id, run, manifest.replace(writing=True))
             exporter.confirm(held.id, run.history)
             exporter.update(held.id, run, manifest)
 

@@ -94,12 +94,14 @@ class MemoryExporter(Downloads, Follows, ListsCopies, Locking, Removes, Exporter
     def read(self, run_id: str) -> Run:
         with self.tracker._call("read"):
             held = self.tracker.runs[run_id]
-            return held.run.but(history=History.from_records(sorted(held.records, key=lambda record: record.time_ms)))
+            return held.run.replace(
+                history=History.from_records(sorted(held.records, key=lambda record: record.time_ms))
+            )
 
     def create(self, run: Run, manifest: Manifest) -> str:
         with self.tracker._call("create"):
             run_id = f"run-{next(_numbers)}"
-            self.tracker.runs[run_id] = _Stored(run.but(history=History(), texts=[], notes=[], manifest=manifest))
+            self.tracker.runs[run_id] = _Stored(run.replace(history=History(), texts=[], notes=[], manifest=manifest))
             return run_id
 
     def append(self, run_id: str, history: History) -> None:
@@ -111,7 +113,7 @@ class MemoryExporter(Downloads, Follows, ListsCopies, Locking, Removes, Exporter
             held = self.tracker.runs[run_id]
             added = {name: getattr(held.run, name) | getattr(run, name) for name in ("params", "tags", "scores")}
             added |= {name: getattr(run, name) or getattr(held.run, name) for name in ("description", "parent")}
-            held.run = held.run.but(manifest=manifest, status=run.status, end_ms=run.end_ms, **added)
+            held.run = held.run.replace(manifest=manifest, status=run.status, end_ms=run.end_ms, **added)
 
     def files(self, run_id: str) -> dict[str, int]:
         return {path: len(content) for path, content in self.tracker.runs[run_id].files.items()}

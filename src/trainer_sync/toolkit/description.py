@@ -64,7 +64,7 @@ def held(file: Place, run_id: str, is_whole: Callable[[dict[str, Any]], bool]) -
             raise _damaged(file)
     except (PermanentError, PermissionError) as error:
         return Held(run_id, run_id, None, problem=str(explain(error, str(file)))), {}
-    return Held(run_id, stored["name"], manifest, doubtful=not is_whole(stored)), stored
+    return Held(run_id, stored["name"], manifest, may_be_damaged=not is_whole(stored)), stored
 
 
 def manifest_in(stored: dict[str, Any]) -> Manifest | None:

@@ -56,9 +56,9 @@ def test_a_day_of_following_leaves_few_folders_and_reads_no_row(writes, most, mo
             run = Run(name="day", project="p", status="running", start_ms=1, history=new)
             manifest = Manifest(fingerprint="f", origin="o", status="running", last_time_ms=1000 * step + 1)
             if not step:
-                run_id = exporter.create(run, manifest.but(writing=True))
+                run_id = exporter.create(run, manifest.replace(writing=True))
             else:
-                exporter.update(run_id, run, manifest.but(writing=True))
+                exporter.update(run_id, run, manifest.replace(writing=True))
             exporter.append(run_id, new)
             exporter.confirm(run_id, new)
             exporter.update(run_id, run, manifest)

@@ -170,7 +170,7 @@ class AimRun:
         end = self._meta.get("end_time")
         # The callback closes the run when training crashes, too.
         ended = end and (len(history.ending_rows) or not self.trainer)
-        return described.but(
+        return described.replace(
             trainer=self.trainer,
             status="finished" if ended else "incomplete",
             end_ms=round(end * 1000) if end else None,

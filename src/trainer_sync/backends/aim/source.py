@@ -84,7 +84,9 @@ class AimSource(ListsStore, Source):
             if not scope.projects or (run.project or "default") in scope.projects:
                 version = (run.model_dump_json(exclude={"history"}), self._sizes(run_hash)) if scope.watching else None
                 label = f"aim:{self._root}#{run_hash}"
-                yield Item(name=run.name, label=label, key=run.but(id=f"aim:{run_hash}"), id=run_hash, version=version)
+                yield Item(
+                    name=run.name, label=label, key=run.replace(id=f"aim:{run_hash}"), id=run_hash, version=version
+                )
 
     def _sizes(self, run_hash: str) -> tuple[tuple[str, int], ...]:
         folders = (place(self._chunks(kind) / run_hash) for kind in ("meta", "seqs"))
@@ -100,7 +102,7 @@ class AimSource(ListsStore, Source):
     def read(self, item: Item) -> Iterable[Run]:
         aim_run = self._aim_run(item)
         run = aim_run.run(item.key)
-        return [run.but(uncarried=inventory(aim_run, self._chunks("seqs") / str(item.id), measured=False).counts)]
+        return [run.replace(uncarried=inventory(aim_run, self._chunks("seqs") / str(item.id), measured=False).counts)]
 
     def assets(self, item: Item) -> Inventory:
         aim_run = self._aim_run(item)

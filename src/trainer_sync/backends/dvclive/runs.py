@@ -92,7 +92,7 @@ def _with_summary(run: Run, summary: dict[str, Any], tables: dict[str, Table]) -
                 texts.append(Text(run.history.highest_step, name, value))
         elif not np.isclose(table.values, score, 0, 0, equal_nan=True).any():
             scores[f"final/{name}" if name in run.history.series else name] = score
-    return run.but(scores=scores, texts=texts)
+    return run.replace(scores=scores, texts=texts)
 
 
 def _at_true_steps(run: Run, steps: Floats) -> Run:
@@ -104,7 +104,7 @@ def _at_true_steps(run: Run, steps: Floats) -> Run:
     why = "DVCLive has no step for them. Push again once the Trainer has saved a later state"
     message = f"{counted(count, 'value')} left out: {why}"
     notes = run.notes + Note.loss("steps_unknown", message, count, of="points")
-    return run.but(history=history.take(is_sure), texts=texts, notes=notes)
+    return run.replace(history=history.take(is_sure), texts=texts, notes=notes)
 
 
 def _as_trainer_run(run: Run, folder: Folder, last_whole_call: int) -> Run | None:
@@ -120,8 +120,8 @@ def _as_trainer_run(run: Run, folder: Folder, last_whole_call: int) -> Run | Non
     if names["epoch"] not in history.series:
         return None
     has_ended = "train/train_loss" in history.series
-    run = run.but(history=history, texts=texts, trainer=True, arguments=run.params)
-    run = run.but(status="finished" if has_ended else "incomplete")
+    run = run.replace(history=history, texts=texts, trainer=True, arguments=run.params)
+    run = run.replace(status="finished" if has_ended else "incomplete")
     if (steps := true_steps(history, run.params, folder.place)) is not None:
         run = _at_true_steps(run, steps)
         if isinstance(length := run.params.get("max_steps"), int) and length > 0:
@@ -135,7 +135,7 @@ def _as_trainer_run(run: Run, folder: Folder, last_whole_call: int) -> Run | Non
             "the steps count the Trainer's calls of log, since DVCLive is not told its steps. "
             "For the true ones, put the job's trainer_state.json beside the folder",
         )
-    return run.but(history=as_trainer_history(run.history))
+    return run.replace(history=as_trainer_history(run.history))
 
 
 def _dated(run: Run, written_ms: int) -> Run:
@@ -148,7 +148,7 @@ def _dated(run: Run, written_ms: int) -> Run:
             "wall times are estimates, from the files' times alone: they keep the order, and say nothing of durations"
         )
         notes = notes + Note.remark("times_estimated", message)
-    return run.but(
+    return run.replace(
         history=history,
         start_ms=int(history.times_ms.min()) if len(history) else written_ms,
         end_ms=int(history.times_ms.max()) if len(history) else written_ms,

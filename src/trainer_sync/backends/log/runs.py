@@ -115,7 +115,7 @@ def as_runs(log: Log, trainings: list[Training], name: str) -> list[Run]:
         runs.insert(0, run)
         end_ms = int(run.history.times_ms.min()) - 1
     if log.format in ("printed", "pattern") and _ends_in_a_traceback(log):
-        runs[-1] = runs[-1].but(status="incomplete")
+        runs[-1] = runs[-1].replace(status="incomplete")
     return runs
 
 

@@ -193,7 +193,7 @@ class LogSource(Source, ListsStore, Logs, Grows):
         evidence = evidence_in(key.secondary, replace(key.hints, runs=runs), key.recover, notes)
         return [
             *runs[:-1],
-            runs[-1].but(
+            runs[-1].replace(
                 evidence=tuple(replace(piece, fills=True) for piece in evidence),
                 earlier_origins=(*(log.file.resolved for log in key.secondary), *key.job_origins),
                 notes=runs[-1].notes + (notes if key.recover else as_not_chosen(notes)),

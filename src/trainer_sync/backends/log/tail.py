@@ -39,5 +39,7 @@ def tail(log: Log, hints: Hints, size: int, step: int) -> Run | None:
             first, *others = opened(part, hints)(hints)
             if not (others or first.notes or first.texts) and len(first.history) and first.history.steps[0] < step:
                 [run] = as_runs(log, [first], file.name)
-                return run.but(tags={name: value for name, value in run.tags.items() if name.startswith("trainer.")})
+                return run.replace(
+                    tags={name: value for name, value in run.tags.items() if name.startswith("trainer.")}
+                )
     return None

@@ -258,7 +258,7 @@ class MlflowExporter(
     def read(self, run_id: str) -> Run:
         self._store.detect_limits()
         content = self._store.content(run_id)
-        return run_from(content).but(parent=content.header.tags.get(PARENT))
+        return run_from(content).replace(parent=content.header.tags.get(PARENT))
 
     def _special_tags(self, run: Run) -> dict[str, str]:
         tags = {PARENT: run.parent, DESCRIPTION: run.description and run.description[: self.limits.max_tag_length]}
@@ -445,7 +445,7 @@ class DirectExporter(MlflowExporter, Retracts):
 
     def _held(self, header: Header) -> Held:
         held = super()._held(header)
-        return replace(held, doubtful=True) if header.id in self._altered else held
+        return replace(held, may_be_damaged=True) if header.id in self._altered else held
 
     def _check_points(self, headers: Sequence[Header], most_rows: int | None) -> None:
         tallies = ((header.id, tally.loads(header.tags.get(TALLY))) for header in headers)

@@ -237,7 +237,7 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
         if not run.manifest:
             left.update(native_forms.counts(self._store, content.header))
         # Also for a copy, since the models and traces of this store name it by the id that it has here.
-        return [run.with_source_id().but(uncarried=dict(+left), **key.family)]
+        return [run.with_source_id().replace(uncarried=dict(+left), **key.family)]
 
     def assets(self, item: Item) -> Inventory:
         key: _Key = item.key

@@ -119,7 +119,7 @@ class NeptuneSource(ListsStore, Source):
         key: _Key = item.key
         table = export.read_table(key.files)
         neptune_run = NeptuneRun(table)
-        run = neptune_run.run().but(**key.family)
+        run = neptune_run.run().replace(**key.family)
         if parent := table.values.get(_PARENT):
             where = "that run" if run.parent else "that run, which is not in the export"
             step = table.values.get("sys/forking/step", 0)
@@ -131,7 +131,7 @@ class NeptuneSource(ListsStore, Source):
             run.notes += Note.loss("export_incomplete", text, len(key.failed), of="attributes")
         contents = self._contents(item, neptune_run)
         counts = Counter(contents.inventory.counts) + Counter(files=len(contents.files))
-        return [run.but(uncarried=dict(counts))]
+        return [run.replace(uncarried=dict(counts))]
 
     def _contents(self, item: Item, neptune_run: NeptuneRun | None = None) -> RunContents:
         """The last run's are kept, since each of its files is asked for in turn."""

@@ -85,7 +85,7 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
-        return [self._archive.read(item.key).but(id=f"parquet:{item.key}")]
+        return [self._archive.read(item.key).replace(id=f"parquet:{item.key}")]
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._archive.files(item.key).sizes()

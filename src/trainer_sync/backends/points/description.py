@@ -51,7 +51,7 @@ def with_original_ids(runs: list[tuple[Run, dict[str, Any]]]) -> list[Run]:
     ids = [_known_as(run, fields) for run, fields in runs]
     new_ids = {run.id: new_id for (run, _), new_id in zip(runs, ids, strict=True) if run.id}
     return [
-        run.but(id=new_id, parent=new_ids.get(run.parent or "", run.parent))
+        run.replace(id=new_id, parent=new_ids.get(run.parent or "", run.parent))
         for (run, _), new_id in zip(runs, ids, strict=True)
     ]
 

@@ -119,11 +119,11 @@ class _Points:
         history = self._history(order, [latest if record.time_ms is None else record.time_ms for record in records])
         run = described(self.fields or {}, label, history, np.array([record.number for record in records], np.int64))
         if run.has_logged_times and (len(times_ms) < len(records) or (self.has_estimates and not self.fields)):
-            run = run.but(tags=run.tags | {TIMES_TAG: "mixed" if self.fields else "estimated"})
+            run = run.replace(tags=run.tags | {TIMES_TAG: "mixed" if self.fields else "estimated"})
         if self.fields is None:
             text = "its params, tags and status are left out, since no row with the column trainer_sync is left"
-            run = run.but(status="incomplete", notes=Note.warning("rows_left_out", text))
-        return run.but(scores=self.scores)
+            run = run.replace(status="incomplete", notes=Note.warning("rows_left_out", text))
+        return run.replace(scores=self.scores)
 
 
 def _positions(header: list[str], file: Place, notes: list[Note]) -> list[int]:
@@ -189,7 +189,7 @@ def read_runs(file: Place) -> list[Run]:
     for label, points in by_label.items():
         try:
             run = points.as_run(label or "run", written_ms)
-            runs.append((run.but(origin=file.resolved, notes=[*notes, *run.notes]), points.fields or {}))
+            runs.append((run.replace(origin=file.resolved, notes=[*notes, *run.notes]), points.fields or {}))
         except (ValueError, TypeError) as error:
             raise PermanentError(
                 f"{file}, run {label}: {brief(error)}. Correct it, or write the table again."

@@ -210,7 +210,9 @@ def params_records(run: Run, params: dict[str, Any], time_ms: int) -> bytes:
     """The run's row in the HParams table, and its params as text."""
     # Label maps would add a column for each class.
     tabled = {name: value for name, value in params.items() if name not in ("id2label", "label2id")}
-    columns = sorted(run.but(params=tabled, trainer=False).flat_params.items(), key=lambda column: column[0].encode())
+    columns = sorted(
+        run.replace(params=tabled, trainer=False).flat_params.items(), key=lambda column: column[0].encode()
+    )
     entries = [_field(1, _field(1, name), _field(2, _hparam(value))) for name, value in columns if value is not None]
     start = _field(3, *entries, _double(5, (run.start_ms or 0) / 1000) if run.start_ms else b"")
     row = _plugin_event(time_ms, "_hparams_/session_start_info", "hparams", settings=start)

@@ -145,7 +145,7 @@ class TensorBoardExporter(FolderLocking, ShowsAssets, ListsCopies, Removes, Retr
             self._corrupt.add(run_id)
         times = run.history.times_ms
         if (np.diff(times) < 0).any():  # a record has been taken back from among others, and has come again
-            return run.but(history=run.history.reordered(np.argsort(times, kind="stable")))
+            return run.replace(history=run.history.reordered(np.argsort(times, kind="stable")))
         return run
 
     def create(self, run: Run, manifest: Manifest) -> str:

@@ -82,7 +82,7 @@ class TrackioExporter(
         project = f" --project {quoted(writable_name(folder.project))}" if folder.project else ""
         self.view = f"{elsewhere}trackio show{project}  # for Trainer steps, add &x_axis={AXIS} to the URL"
         self._tallies: dict[str, Tally] = {}
-        """Of the runs that are followed. A row that is deleted meanwhile makes the run doubtful to the next `find`."""
+        """Of the runs that are followed. The next `find` notices a row that is deleted meanwhile."""
 
     @property
     def address(self) -> str:
@@ -144,8 +144,8 @@ class TrackioExporter(
         if not stored and "output_dir" in config:
             return Held(run_id, header.name, None, header.source_id, output_dir=str(config["output_dir"]))
         # The Trainer's callback resumes a run by its name, and so may have added rows to one of ours.
-        doubtful = bool(stored) and stored.get("counts") != [header.rows, run.media_files()]
-        return Held(run_id, header.name, description.manifest_in(stored), header.source_id, doubtful)
+        may_be_damaged = bool(stored) and stored.get("counts") != [header.rows, run.media_files()]
+        return Held(run_id, header.name, description.manifest_in(stored), header.source_id, may_be_damaged)
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         run = self._run(run_id)
@@ -191,7 +191,7 @@ class TrackioExporter(
                 return None
             raw_run = RawRun(name, config, database.first_rows(run.run_id), [], [], [])
             logged = LoggedValues(raw_run, f"trackio:{run.database}#{run.run_id}")
-            return run_from(raw_run, logged, run.project).but(history=history)
+            return run_from(raw_run, logged, run.project).replace(history=history)
 
         return Database.read(run.database, plain_copy) or run_from(*self._raw_run(run), run.project)
 
@@ -358,7 +358,7 @@ def _encoded_config(
     config: dict[str, Any], before: dict[str, Any] | None, run: Run, manifest: Manifest, counts: list[int] | None
 ) -> bytes:
     """The params, and as one text what Trackio has no place for: the manifest, status, tags and description."""
-    stored = description.describe(run.but(params={}), manifest, before) | {"counts": counts}
+    stored = description.describe(run.replace(params={}), manifest, before) | {"counts": counts}
     stored.setdefault("on_axis", run.trainer)
     return encoded(config | run.params | {CONFIG_KEY: json.dumps(stored, separators=(",", ":"))})
 

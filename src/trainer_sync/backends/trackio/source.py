@@ -155,7 +155,7 @@ class TrackioSource(ListsStore, HasStamps, Source):
         run = run_from(raw_run, logged, item.key.project)
         # The manifest counts the assets of a run of ours.
         contents = Inventory() if run.manifest else inventory(raw_run, logged, self._run(item))
-        return [run.but(uncarried=contents.counts, notes=run.notes + lost_rows(raw_run, logged))]
+        return [run.replace(uncarried=contents.counts, notes=run.notes + lost_rows(raw_run, logged))]
 
     def _run(self, item: Item) -> RunFolder:
         return RunFolder(self._folder.root, item.key.project, item.key.run_id)

@@ -57,7 +57,7 @@ def with_side_files(run: Run, files: Files) -> Run:
         return run
     # What the run's own record says is of this job for certain.
     arguments |= run.arguments
-    return run.but(
+    return run.replace(
         name=run_name(arguments, {}, run.name),
         params=combine_params({}, model, adapter, arguments) | run.params,
         arguments=arguments,
@@ -87,9 +87,9 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
     if run.manifest or not isinstance(output_dir, str):
         return run
     if len(run.history):  # or else the state's exact values would be another job's
-        run = run.but(rounded=(Rounding(int(run.history.steps.min()), run.history.highest_step, "float32"),))
+        run = run.replace(rounded=(Rounding(int(run.history.steps.min()), run.history.highest_step, "float32"),))
     if events.parent.name in EVENT_FOLDERS:  # the job's checkpoints may have been deleted since it was pushed
-        run = run.but(earlier_origins=(events.parent.parent.resolved,))
+        run = run.replace(earlier_origins=(events.parent.parent.resolved,))
     try:
         job, levels = _job_above(events) or (events, 0)
         listing = job.listing()
@@ -99,6 +99,6 @@ def as_its_folders_run(run: Run, events: Place) -> Run:
     if not is_its_own or has_state(listing):
         return run
     if levels and not chosen_name(run.arguments):
-        run = run.but(name="/".join(run.name.split("/")[:-levels]) or job.name)
-    run = run.but(stands_for_folder=True, earlier_origins=(job.resolved,), tags=run.tags | {TIMES_TAG: "logged"})
+        run = run.replace(name="/".join(run.name.split("/")[:-levels]) or job.name)
+    run = run.replace(stands_for_folder=True, earlier_origins=(job.resolved,), tags=run.tags | {TIMES_TAG: "logged"})
     return with_side_files(run, side_files(listing))

@@ -52,7 +52,7 @@ def run_of_state(given: Any) -> Run:
     run = state.as_run(run_name({}, state.settings, "run"), place("."), times)
     notes = run.notes + Note.remark("times_estimated", "wall times are estimates, which end now")
     # No checkpoint is known, so none of a copy's points can be taken for those of a dead attempt.
-    return run.but(params=combine_params(state.settings, {}, {}, {}), saved_step=None, notes=notes)
+    return run.replace(params=combine_params(state.settings, {}, {}, {}), saved_step=None, notes=notes)
 
 
 def _model_config(model: Any) -> dict[str, Any]:
@@ -141,7 +141,7 @@ def _with_baseline(run: Run, baseline: Run) -> Run:
     history = baseline.history
     if run.history.steps[0] == history.last_step:  # `eval_on_start`, whose row has that step's epoch
         history = history.pick(dict.fromkeys(history.series.keys() - {history.epoch_key}))
-    return run.but(
+    return run.replace(
         history=History.join([replace(history, ending_rows=np.arange(len(history))), run.history]),
         start_ms=baseline.start_ms,
         texts=baseline.texts + run.texts,
@@ -216,7 +216,7 @@ class LiveSource(Source, Grows):
         if not self.is_resumed:
             return [_with_baseline(run, baseline)]
         # It is logged at step 0, whether the script had loaded the first weights or the checkpoint's.
-        return [run.but(abandoned=(Attempt(baseline.history),), texts=baseline.texts + run.texts)]
+        return [run.replace(abandoned=(Attempt(baseline.history),), texts=baseline.texts + run.texts)]
 
     def tail(self, item: Item, before: Item, step: int) -> Run | None:
         first: int = before.key.rows
@@ -237,7 +237,7 @@ class LiveSource(Source, Grows):
             times = clock.from_events(history, logged_ms, self._began_ms, [])
             times = times._replace(basis="logged" if moment.is_timed else "mixed")
         run = state.as_run(run_name(self._arguments, state.settings, name), self._run_folder(moment), times)
-        return run.but(
+        return run.replace(
             params=combine_params(state.settings, self._model, self._adapter, self._arguments),
             arguments=self._arguments,
             saved_step=moment.saved_step,

@@ -140,8 +140,8 @@ class FolderLogs:
         labels = {log.label for log in evidence}
         notes += other_trainings([file for file in self.files if str(file) not in labels], run)
         folders = {str(file.parent): file.parent for file, _ in event_files}
-        return run.but(
-            evidence=tuple(replace(log, beside=True) for log in evidence),
+        return run.replace(
+            evidence=tuple(replace(log, is_in_folder=True) for log in evidence),
             earlier_origins=tuple(place.resolved for place in (*self.files, *folders.values())),
             notes=notes,
         )

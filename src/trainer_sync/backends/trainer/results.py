@@ -139,7 +139,7 @@ def with_checkpoint_scores(run: Run, scores: Scores) -> Run:
         record = History.from_records([Record(step, time, values)])
         parts += [history.between(start, stop), replace(record, ending_rows=np.arange(1))]
         start = stop
-    return run.but(
+    return run.replace(
         history=History.join([*parts, history.between(start, len(history))]),
         scores={name: value for name, value in run.scores.items() if name not in final},
     )

@@ -56,7 +56,7 @@ class FolderContents:
             is_latest = index == 0
             notes = self.notes if is_latest else abandoned
             run = _make_run(self.folder, lineage, events, name, notes, is_latest=is_latest)
-            runs.append(run.but(uncarried=uncarried))
+            runs.append(run.replace(uncarried=uncarried))
         return runs
 
     def runs_without_state(self, name: str) -> list[Run]:
@@ -93,7 +93,7 @@ def _make_run(
         name = f"{name}@{lineage.newest.snapshot.checkpoint}"
     earlier_max_steps = {member.max_steps for member in lineage.members if 0 < member.max_steps < state.max_steps}
     run = state.as_run(name, folder.place, _wall_times(lineage, events, notes))
-    run = run.but(
+    run = run.replace(
         params=combine_params(state.settings, model, adapter, arguments),
         arguments=arguments,
         earlier_lengths=tuple(sorted(earlier_max_steps)),
@@ -103,7 +103,7 @@ def _make_run(
         resumed_ms=_first_written_ms(lineage, events),
         written_ms=int(lineage.newest.written_ms),
         texts=state.texts + final_texts + checkpoint_texts,
-        is_aside=not is_latest,
+        is_abandoned=not is_latest,
         notes=notes,
     )
     return with_checkpoint_scores(run, scores_by_step)
@@ -146,10 +146,10 @@ def _other_job(job: LogFolder, folder: RunFolder, name: str) -> Run:
 
     run = read_run(job)
     note = Note.remark("abandoned", f"another job, of which only the event files in {job.place} are left")
-    return run.but(
+    return run.replace(
         name=f"{name}@{job.place.name}",
         rounded=(FLOAT32,),
         earlier_origins=(folder.place.resolved,),  # the job may have been pushed while the folder had its state
-        is_aside=True,
+        is_abandoned=True,
         notes=[*note, *run.notes],
     )

@@ -128,7 +128,7 @@ class TrainerSource(ListsStore, Grows, Resumes, HasStamps, Source):
         log_folders = [
             os.path.relpath(parent.resolved, home.resolved) for parent in parents if parent.local and home.local
         ]
-        return run.but(
+        return run.replace(
             evidence=(*run.evidence, *own_logs),
             earlier_origins=(*run.earlier_origins, *(file.resolved for file in agreeing)),
             log_folders=tuple(dict.fromkeys(log_folders)),
@@ -180,7 +180,7 @@ class TrainerSource(ListsStore, Grows, Resumes, HasStamps, Source):
 
                 return read_assets(job)
         event_files = [file for file, _ in contents.event_files.by_file]
-        if run.is_aside:
+        if run.is_abandoned:
             return assets.inventory(folder, event_files, run.history, None)
 
         # The latest run answers for the folder.

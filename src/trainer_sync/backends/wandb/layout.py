@@ -83,7 +83,7 @@ def describe(run: Run, manifest: Manifest, config: Mapping[str, Any], summary: M
     By `final_values` and `last_values`, a later write knows which values of the summary somebody has changed.
     """
     before = description_in(config)
-    stored = description.describe(run.but(params={}), manifest, before)
+    stored = description.describe(run.replace(params={}), manifest, before)
     stored.setdefault("axis", TRAINER_AXIS if run.trainer else PLAIN_AXIS)
     scores = stored.get("scores", ())
     params = exact_config(config, before) | run.params
@@ -141,11 +141,11 @@ def description_in(config: Mapping[str, Any]) -> dict[str, Any] | None:
     return stored
 
 
-def held(run_id: str, name: str, stored: dict[str, Any] | None, *, doubtful: bool) -> Held:
+def held(run_id: str, name: str, stored: dict[str, Any] | None, *, may_be_damaged: bool) -> Held:
     manifest = description.manifest_in(stored) if stored else None
     if stored and not manifest:
         return damaged(run_id, name, "Its manifest is damaged. Delete that run there, and push it again.")
-    return Held(run_id, name, manifest, f"wandb:{run_id}", doubtful)
+    return Held(run_id, name, manifest, f"wandb:{run_id}", may_be_damaged)
 
 
 def live(run_id: str, name: str, start_ms: int | None, config: Mapping[str, Any]) -> Held:

@@ -55,7 +55,9 @@ def _retract(plan: Plan, run_id: str, exporter: Exporter) -> Index:
     """Returns the copy's index, which may have gained the table."""
     assert plan.retraction and isinstance(exporter, Retracts)
     uploads = Uploads(exporter, run_id, plan.contents.index, lambda _: None)
-    exporter.update(run_id, plan.run.but(params={}, tags={}, description=None, parent=None), plan.retraction.manifest)
+    exporter.update(
+        run_id, plan.run.replace(params={}, tags={}, description=None, parent=None), plan.retraction.manifest
+    )
     if plan.table:
         uploads.send([plan.table], after_a_kill=False)
         if cause := uploads.refused.get(ABANDONED):
@@ -97,13 +99,13 @@ def _write(plan: Plan, exporter: Exporter, progress: Progress) -> Applied:
         uploads.send(assets, after_a_kill=was_interrupted)
         manifest = _with_contents(manifest, plan, uploads, has_index=isinstance(exporter, Downloads))
     if uploads.refused or uploads.held_back or uploads.stale:
-        manifest = manifest.but(stamp=None)
+        manifest = manifest.replace(stamp=None)
     progress(run_id, sent, copied)
     name = (plan.held or plan.run).name
     if plan.new_name and isinstance(exporter, Renames):
         name = plan.new_name[: exporter.limits.max_run_name_length]
         exporter.rename(run_id, name)
-    exporter.update(run_id, plan.run.but(params={}), manifest)
+    exporter.update(run_id, plan.run.replace(params={}), manifest)
     held_back = tuple(asset for asset, _ in uploads.held_back.values())
     held = Held(run_id, name, manifest)
     return Applied(held, _notes(uploads), _error(plan, uploads), held_back)
@@ -113,11 +115,11 @@ def _with_contents(manifest: Manifest, plan: Plan, uploads: Uploads, *, has_inde
     """The manifest says what the copy should hold, so that a copy which has lost its index can tell."""
     arrived = {file.name for file in plan.contents.send if file.is_own_file} - uploads.refused.keys()
     if TEXTS in arrived or (not manifest.texts and ("files", TEXTS, None, 0) in uploads.index):
-        manifest = manifest.but(texts=digest(plan.run.texts))
-    manifest = manifest.but(has_uncut=manifest.has_uncut or ("files", UNCUT, None, 0) in uploads.index)
+        manifest = manifest.replace(texts=digest(plan.run.texts))
+    manifest = manifest.replace(has_uncut=manifest.has_uncut or ("files", UNCUT, None, 0) in uploads.index)
     if has_index and INDEX not in uploads.refused:
         kinds = Counter(line.kind for line in uploads.index.values() if not (line.file in OWN_FILES or line.held_back))
-        manifest = manifest.but(assets=dict(kinds))
+        manifest = manifest.replace(assets=dict(kinds))
     return manifest
 
 

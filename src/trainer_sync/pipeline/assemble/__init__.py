@@ -64,7 +64,7 @@ class SourceRun:
         tasks += [record for task in (*tasks, self.task) for record in task.point_records]
         former = tuple(digest(task.item.origin) for task in tasks if task.item.origin)
         manifest = describe(self.whole, self.keys)
-        return manifest.but(follows=self.store, former_origins=former, saved_step=self.chosen.saved_step)
+        return manifest.replace(follows=self.store, former_origins=former, saved_step=self.chosen.saved_step)
 
     @cached_property
     def earlier_origins(self) -> list[str]:
@@ -98,7 +98,7 @@ class SourceRun:
         dead = run.history.take(is_dead)
         if (dead.steps[1:] < dead.steps[:-1]).any():  # it has several attempts, which the copy has got with --join
             dead = points_lacking(copied, dead, run.rounded).history
-        run = run.but(
+        run = run.replace(
             history=run.history.take(~is_dead),
             abandoned=(*run.abandoned, Attempt(dead, run.rounded)),
             status="incomplete",
@@ -113,13 +113,13 @@ class SourceRun:
             return None
         name = digest([GROUP_TAG, run.group])
         parent = Run(name=run.group, project=run.project, start_ms=run.start_ms, end_ms=run.end_ms, has_children=True)
-        parent = parent.but(tags={GROUP_TAG: "true"}, manifest=Manifest(fingerprint=name, origin=name))
+        parent = parent.replace(tags={GROUP_TAG: "true"}, manifest=Manifest(fingerprint=name, origin=name))
         return SourceRun(parent, parent, KeyOptions(), [], Task("", Item(name=run.group, label=name)))
 
 
 def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
     assembled: list[SourceRun] = []
-    latest = max((at for at, run in enumerate(runs) if not run.is_aside), default=None)
+    latest = max((at for at, run in enumerate(runs) if not run.is_abandoned), default=None)
     evaluations = by_run(runs, [evaluation for scored in task.scored for evaluation in scored.evaluations])
     for at, run in enumerate(runs):
         # The task's notes must reach the report, so each run has them until one is wanted.
@@ -133,7 +133,7 @@ def assemble(task: Task, runs: list[Run], options: Options) -> list[SourceRun]:
         is_wanted = is_matched and is_chosen(run, options)
         if is_wanted:  # another run may lack what the templates need
             run = _labelled(_as_watched(run, options), task.item, options)
-        run = run.but(name=json_safe(run.name) or "run", notes=[])
+        run = run.replace(name=json_safe(run.name) or "run", notes=[])
         losses = [note.entry for note in notes if note.entry] + secrets
         chosen, selection = select(run, options.key_options) if is_matched else (run, [])
         notes += remark("masked", names=[entry.name for entry in secrets]) + selection
@@ -155,7 +155,7 @@ def _completed(
     if task.kinds <= {"files"}:  # otherwise the run's inventory says it exactly
         notes += warning("not_carried", sum(run.uncarried.values()), counts=run.uncarried)
     if "artifacts" in task.kinds:  # the project's tags are then an asset
-        run = run.but(project_tags={})
+        run = run.replace(project_tags={})
     if not run.manifest:  # a copy has the id of its original
         run = run.with_source_id()
     return as_json_data(_dated(run, options)), notes
@@ -164,7 +164,7 @@ def _completed(
 def _as_watched(run: Run, options: Options) -> Run:
     """A watch takes a folder that has not ended for a job that is still running."""
     if options.watch and run.status == "incomplete" and not run.id:
-        return run.but(status="running")
+        return run.replace(status="running")
     return run
 
 
@@ -174,10 +174,10 @@ def _dated(run: Run, options: Options) -> Run:
     if start is None:
         start = int(history.times_ms.min()) if len(history) else int(time.time() * 1000)
     if not (options.start_time and run.times_estimated):
-        return run.but(start_ms=start)
+        return run.replace(start_ms=start)
     shift = round(options.start_time.timestamp() * 1000) - start
     history = replace(history, times_ms=history.times_ms + shift)
-    return run.but(history=history, start_ms=start + shift, end_ms=run.end_ms and run.end_ms + shift)
+    return run.replace(history=history, start_ms=start + shift, end_ms=run.end_ms and run.end_ms + shift)
 
 
 def _labelled(run: Run, item: Item, options: Options) -> Run:
@@ -185,8 +185,8 @@ def _labelled(run: Run, item: Item, options: Options) -> Run:
     tags = {
         name: filled("--tag", value, run, item) if has_fields(value) else value for name, value in options.tags.items()
     }
-    run = run.but(tags=run.tags | (json_safe(tags) if options.no_mask else mask(json_safe(tags))))
+    run = run.replace(tags=run.tags | (json_safe(tags) if options.no_mask else mask(json_safe(tags))))
     if options.name is None:
         return run
     name = filled("--name", options.name, run, item)
-    return run.but(name=name if options.no_mask else scrub(name))
+    return run.replace(name=name if options.no_mask else scrub(name))

@@ -28,14 +28,14 @@ def on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
         with suppress(PermanentError):  # it has not logged the metric
             part = _on_axis(Run(name=run.name, history=attempt.history, rounded=attempt.rounded), key)[0]
             attempts.append(Attempt(part.history, part.rounded))
-    return moved.but(abandoned=tuple(attempts)), notes
+    return moved.replace(abandoned=tuple(attempts)), notes
 
 
 def _on_axis(run: Run, key: str) -> tuple[Run, list[Note]]:
     history = run.history
     if key in run.other_axes:
         notes = warning("off_axis", len(run.texts), why="they are lists or text, whose counts are not kept")
-        return run.but(history=run.other_axes[key], texts=[], saved_step=None), not_chosen(notes, of="texts")
+        return run.replace(history=run.other_axes[key], texts=[], saved_step=None), not_chosen(notes, of="texts")
     if not len(history):
         return run, []
     name = _metric(run, key)
@@ -101,7 +101,7 @@ def _moved(run: Run, steps: Ints, kept: Bools) -> Run:
     if run.saved_step is not None:
         saved = steps[kept & (history.steps <= run.saved_step)]
         saved_step = int(saved.max()) if len(saved) else None
-    return run.but(
+    return run.replace(
         history=replace(history, steps=steps).take(kept),
         rounded=tuple(rounded),
         texts=[text._replace(step=new_steps[text.step]) for text in run.texts if text.step in new_steps],

@@ -29,7 +29,7 @@ def was_silent(parent_written_ms: int | None, child_began_ms: int | None) -> boo
 
 def last_written_ms(run: Run) -> int:
     """When the run's own files were last written. A log from elsewhere may be the child's too."""
-    return max([run.written_ms or 0, *(evidence.written_ms for evidence in run.evidence if evidence.beside)])
+    return max([run.written_ms or 0, *(evidence.written_ms for evidence in run.evidence if evidence.is_in_folder)])
 
 
 def _settings(run: Run) -> dict[str, object]:
@@ -62,7 +62,7 @@ def _with_times_of(parent: Run, run: Run) -> Run:
         basis = "logged"
     else:
         basis = "mixed"
-    return run.but(
+    return run.replace(
         history=replace(run.history, times_ms=np.maximum.accumulate(times)),
         start_ms=parent.start_ms,
         tags=run.tags | {TIMES_TAG: basis},
@@ -73,13 +73,13 @@ def _with_times_of(parent: Run, run: Run) -> Run:
 def _with_scores_of(parent: Run, run: Run) -> Run:
     """The run with the scores of the checkpoints that have stayed in the old folder."""
     scores = points_lacking([run], parent.history.take(parent.history.is_ending), ()).history
-    return run.but(history=run.history.with_endings(scores)) if len(scores) else run
+    return run.replace(history=run.history.with_endings(scores)) if len(scores) else run
 
 
 def _continued(parent: Run, run: Run) -> Run:
     run = _with_scores_of(parent, _with_times_of(parent, run))
     own_texts = set(map(repr, run.texts))
-    return run.but(
+    return run.replace(
         name=parent.name,
         texts=[text for text in parent.texts if repr(text) not in own_texts] + run.texts,
         evidence=(*parent.evidence, *run.evidence),
@@ -99,4 +99,4 @@ def with_ancestors(ancestors: Sequence[Run], run: Run) -> Run:
     for child in (*ancestors[1:], run):
         whole = _continued(whole, child)
     *names, last = (PurePath(attempt.origin or attempt.name).name for attempt in (*ancestors, run))
-    return whole.but(notes=whole.notes + remark("resumed_out_of", names=names, last=last))
+    return whole.replace(notes=whole.notes + remark("resumed_out_of", names=names, last=last))

@@ -42,8 +42,8 @@ def filled(run: Run, log: Run) -> Run:
     own_curves = {*run.history.series, *(twins.names if twins else ())}
     more = theirs.pick({name: None for name in theirs.series if name not in own_curves})
     if not (len(more) and len(run.history)) or (twins and not twins.has_same_steps):
-        return run.but(params=params)
+        return run.replace(params=params)
     rounded = tuple(
         span._replace(metric=name) for span in log.rounded for name in more.series if span.metric in (None, name)
     )
-    return run.but(params=params, history=_with_records(run.history, more), rounded=run.rounded + rounded)
+    return run.replace(params=params, history=_with_records(run.history, more), rounded=run.rounded + rounded)

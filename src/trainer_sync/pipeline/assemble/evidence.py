@@ -29,7 +29,7 @@ def _continues(run: Run, evidence: Evidence) -> bool:
     """Whether it begins where a resume from the run's state would, and was written after that."""
     ours = run.history.curve(LOSS)[0]
     theirs = evidence.history.curve(LOSS)[0]
-    if not evidence.beside or not len(theirs) or not same_pace(run.history, evidence.history):
+    if not evidence.is_in_folder or not len(theirs) or not same_pace(run.history, evidence.history):
         return False
     # Where the run's times are estimates, they end at the time of its state's file.
     began = evidence.history.times_ms[0] if evidence.dated and not run.times_estimated else evidence.written_ms
@@ -122,11 +122,11 @@ def left_at(run: Run, evidence: Evidence) -> int | None:
         return None
     if not overlap(ours, before, rounded).agreed:
         # It was itself a resume, and was killed before it saved. Only its place and its schedule speak for it.
-        is_resume = evidence.beside and not (_has_other_schedule(run, evidence) or other_arguments(run, evidence))
+        is_resume = evidence.is_in_folder and not (_has_other_schedule(run, evidence) or other_arguments(run, evidence))
         return step if is_resume else None
     # A sibling with the same seed parts from the run at any step, and lives to save further checkpoints.
     has_saved_since = _save_steps(run) and _last_save_before(run, theirs.highest_step) > step
-    return None if has_saved_since and not evidence.beside else step
+    return None if has_saved_since and not evidence.is_in_folder else step
 
 
 def belongs(run: Run, evidence: Evidence) -> bool:

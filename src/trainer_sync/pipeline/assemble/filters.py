@@ -62,7 +62,7 @@ def conditions(options: Options) -> list[Condition]:
 
 def params_and_tags(run: Run) -> dict[str, Any]:
     """Every key that a condition may name. A param goes before a tag of its name."""
-    params = run.params | run.but(trainer=False).flat_params
+    params = run.params | run.replace(trainer=False).flat_params
     named = {f"tags.{key}": value for key, value in run.tags.items()} | {
         f"params.{key}": value for key, value in params.items()
     }

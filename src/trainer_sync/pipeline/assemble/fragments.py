@@ -126,7 +126,7 @@ def _manifest(first: Run, last: Run) -> Manifest | None:
     """For copies of ours. The last one's says which files there are to read, and the first one's who the run is."""
     if not (first.manifest and last.manifest):
         return None
-    return last.manifest.but(**first.manifest.contents(), copy_id=first.manifest.copy_id)
+    return last.manifest.replace(**first.manifest.contents(), copy_id=first.manifest.copy_id)
 
 
 def _notes(fragments: Sequence[Run], steps: Sequence[int | None]) -> list[Note]:
@@ -148,7 +148,7 @@ def joined(earlier: Sequence[Run], run: Run) -> Run:
     scores, replaced = _scores(fragments, history)
     params, earlier_params = _latest_and_earlier([fragment.params for fragment in fragments], EARLIER_PARAM_TAG)
     descriptions = dict.fromkeys(fragment.description for fragment in fragments if fragment.description)
-    return run.but(
+    return run.replace(
         name=first.name,
         id=first.id,
         former_ids=first.former_ids,

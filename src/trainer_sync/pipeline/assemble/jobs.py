@@ -78,7 +78,7 @@ def _settings(run: Run) -> dict[str, str]:
 
 
 def _inputs(run: Run) -> tuple[tuple[str, str], ...]:
-    params = run.but(trainer=False).flat_params
+    params = run.replace(trainer=False).flat_params
     paths = {name: str(params[name]) for name in params.keys() - without_paths(params).keys()}
     return tuple(
         (name, path) for name, path in sorted(paths.items()) if not (_OUTPUT.search(name) or _CHECKPOINT.search(path))

@@ -79,7 +79,7 @@ def _with_chosen(run: Run, names: dict[str, str], options: KeyOptions) -> Run:
     """`names` has the new name of each chosen metric."""
     curves = _chosen(Attempt(run.history, run.rounded), run, options)
     abandoned = (_chosen(attempt, run, options) for attempt in run.abandoned)
-    return run.but(
+    return run.replace(
         history=curves.history,
         abandoned=tuple(attempt for attempt in abandoned if len(attempt.history)),
         scores={names[name]: value for name, value in run.scores.items() if name in names},

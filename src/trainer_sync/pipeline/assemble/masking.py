@@ -9,7 +9,7 @@ from ...privacy import Kind, mask, mask_logged, scrub, scrub_name
 
 def as_json_data(run: Run) -> Run:
     """The arguments only serve to recognise the run, which must not depend on `--no-mask`."""
-    return run.but(
+    return run.replace(
         params=json_safe(run.params),
         arguments=mask(json_safe(run.arguments)),
         tags=json_safe(run.tags),
@@ -20,7 +20,7 @@ def as_json_data(run: Run) -> Run:
 
 def masked(run: Run) -> tuple[Run, list[Entry]]:
     """The run without its secrets, and an entry for each thing that held one."""
-    safe = run.but(
+    safe = run.replace(
         params=mask(run.params),
         tags=mask(run.tags),
         project_tags=mask(run.project_tags),
@@ -47,7 +47,7 @@ def _masked_metric_names(run: Run) -> dict[str, str]:
 
 def _with_metric_names(run: Run, names: dict[str, str]) -> Run:
     curves = Attempt(run.history, run.rounded).renamed(names)
-    return run.but(
+    return run.replace(
         history=curves.history,
         rounded=curves.rounded,
         abandoned=tuple(attempt.renamed(names) for attempt in run.abandoned),

@@ -25,9 +25,9 @@ def _with_logs(runs: list[Run], task: Task) -> list[Run]:
             continue
         run = runs[at]
         origins = (origin,) if origin else ()
-        runs[at] = run.but(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
+        runs[at] = run.replace(evidence=(*run.evidence, evidence), earlier_origins=run.earlier_origins + origins)
     if runs and task.parts:  # one of them may have been pushed before the run was there
-        runs[0] = runs[0].but(earlier_origins=runs[0].earlier_origins + task.parts)
+        runs[0] = runs[0].replace(earlier_origins=runs[0].earlier_origins + task.parts)
     return runs
 
 
@@ -43,7 +43,7 @@ def as_evidence(record: Run, label: str) -> Evidence:
         arguments=record.arguments,
         written_ms=int(history.times_ms.max(initial=0)),
         dated=not record.times_estimated,
-        beside=True,
+        is_in_folder=True,
     )
 
 
@@ -54,7 +54,7 @@ def read_with_evidence(task: Task, sources: Sources, timeout: float | None) -> l
     for record_task in task.point_records:
         records = read(sources[record_task.source], record_task.item, timeout)
         evidence = [as_evidence(record, record_task.item.label) for record in records if len(record.history)]
-        runs[0] = runs[0].but(evidence=(*runs[0].evidence, *evidence))
+        runs[0] = runs[0].replace(evidence=(*runs[0].evidence, *evidence))
     for log_task in task.filling_logs:
         for log in read(sources[log_task.source], log_task.item, timeout)[:1]:
             runs[0] = filled(runs[0], log)

@@ -189,7 +189,7 @@ def _with_further_points(run: Run, history: History, rounded: list[Rounding], us
     tags = {"trainer.progress": f"{step}/{length}"} if run.history.highest_step < step <= length else {}
     if run.tags.get(TIMES_TAG) == "logged" and not all(evidence.dated for evidence in used):
         tags[TIMES_TAG] = "mixed"
-    return run.but(
+    return run.replace(
         history=history,
         rounded=tuple(rounded),
         status="finished" if ended else "incomplete",
@@ -204,8 +204,8 @@ def with_its_ending(run: Run, notes: list[Note]) -> tuple[Run, list[Note]]:
     if not run.lacks_end:
         return run, notes
     if run.status == "finished":
-        return run.but(lacks_end=False), [note for note in notes if note.kind != "state_lacks_end"]
-    return run.but(status="finished"), notes
+        return run.replace(lacks_end=False), [note for note in notes if note.kind != "state_lacks_end"]
+    return run.replace(status="finished"), notes
 
 
 def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
@@ -221,7 +221,7 @@ def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
     for evidence in files.line:
         more = _further(run, history, evidence)
         if not len(more):
-            is_named = not (evidence.beside or evidence.fills or evidence.is_found_outside)
+            is_named = not (evidence.is_in_folder or evidence.fills or evidence.is_found_outside)
             notes += remark("joined", is_named, file=evidence.label)
             continue
         used.append(evidence)
@@ -235,15 +235,15 @@ def recover(run: Run, wanted: bool) -> tuple[Run, list[Note]]:
             notes += _unrecovered(run, more, evidence, rounded)
     for evidence in files.line:
         if wanted or evidence.rank != Rank.EVENT_FILE:
-            notes += _not_in_state(run.but(history=history), evidence, rounded)
-    run = run.but(evidence=())
+            notes += _not_in_state(run.replace(history=history), evidence, rounded)
+    run = run.replace(evidence=())
     if not wanted:
         for evidence in files.dead_ends:
             points = counted(evidence.history.points, "abandoned point")
             text = f"{evidence.label} has {points}, which --no-recover leaves out"
             notes.append(_left_behind("further", "remark", text, evidence.history, evidence))
         return run, notes
-    run = run.but(abandoned=(*run.abandoned, *files.abandoned))
+    run = run.replace(abandoned=(*run.abandoned, *files.abandoned))
     if used:
         run = _with_further_points(run, history, rounded, used)
     return run, notes

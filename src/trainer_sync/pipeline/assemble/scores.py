@@ -16,7 +16,7 @@ _CLOCKS_DIFFER_MS = 300_000
 
 def by_run(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> dict[int, list[Evaluation]]:
     """The evaluations by the position of their run in its folder. One whose checkpoint is gone is of the latest."""
-    latest = max((at for at, run in enumerate(runs) if not run.is_aside), default=0)
+    latest = max((at for at, run in enumerate(runs) if not run.is_abandoned), default=0)
     owners = {step: at for at, run in enumerate(runs) for step in run.checkpoints}
     grouped: dict[int, list[Evaluation]] = {}
     for evaluation in evaluations:
@@ -110,7 +110,7 @@ def _alone(run: Run, evaluations: Sequence[Evaluation]) -> Run:
     first, last = (int(evaluation.order[0] * 1000) for evaluation in (evaluations[0], evaluations[-1]))
     steps = [evaluation.model.step for evaluation in evaluations if evaluation.model.step is not None]
     params = {"model": path} if (path := evaluations[0].model.path) else {}
-    return run.but(start_ms=first, end_ms=last, saved_step=max(steps, default=None), params=params)
+    return run.replace(start_ms=first, end_ms=last, saved_step=max(steps, default=None), params=params)
 
 
 def _refusal_notes(refused: dict[str, list[Evaluation]]) -> list[Note]:
@@ -151,5 +151,5 @@ def with_scores(run: Run, evaluations: Sequence[Evaluation]) -> tuple[Run, list[
     notes += _refusal_notes(refused)
     # A table that has lost a row has been edited.
     pairs = tuple((old.key, new.key) for old, new in scores.replaced if old.tool and new.tool)
-    run = run.but(history=history, scores=run.scores | final, tags=run.tags | scores.tags())
-    return run.but(replaced_results=pairs[-REMEMBERED:]), notes
+    run = run.replace(history=history, scores=run.scores | final, tags=run.tags | scores.tags())
+    return run.replace(replaced_results=pairs[-REMEMBERED:]), notes

@@ -36,7 +36,7 @@ def has_fields(text: str) -> bool:
 
 def filled(flag: str, template: str, run: Run, item: Item) -> str:
     fields = {"name": run.name, "path": item.name, "project": run.project or "", "tags": run.tags}
-    params = run.params | run.but(trainer=False).flat_params
+    params = run.params | run.replace(trainer=False).flat_params
     try:
         return _Template().format(template, **fields, params=params, flag=flag)
     except (ValueError, TypeError) as error:

@@ -155,7 +155,7 @@ class Cursor:
         rounded = tuple(span._replace(last_step=step) if span.last_step >= self.step else span for span in run.rounded)
         tags = {name: value for name, value in tail.tags.items() if name not in options.tags}
         tags = run.tags | (tags if options.no_mask else mask(tags))
-        run = run.but(
+        run = run.replace(
             tags=tags, rounded=rounded, written_ms=tail.written_ms, saved_step=tail.saved_step or run.saved_step
         )
         return self._if_usual(history.between(last_held_rows[0] + 1, len(history)), run)
@@ -177,7 +177,7 @@ class Cursor:
 
 
 def _trimmed(source: SourceRun, run: Run) -> SourceRun:
-    run = run.but(history=_last_points(run.history), other_axes={})
+    run = run.replace(history=_last_points(run.history), other_axes={})
     return replace(source, whole=run, chosen=select(run, source.keys)[0])
 
 
@@ -189,13 +189,13 @@ def send_increment(transfer: Transfer, cursor: Cursor, added: NewRecords) -> Cur
     source = cursor.source
     new = added.records
     result = transfer.result
-    run = added.run.but(history=History.join([source.whole.history, new]))
+    run = added.run.replace(history=History.join([source.whole.history, new]))
     sent = 0
     if len(new):
         # A digest cannot be carried on. Without one, a push after a kill compares the points themselves.
-        goal = cursor.manifest.but(records=cursor.manifest.records + len(new), history=None)
+        goal = cursor.manifest.replace(records=cursor.manifest.records + len(new), history=None)
         chosen = select(run, source.keys)[0]
-        goal = goal.but(saved_step=saved_step(run.saved_step, goal.saved_step), written_ms=run.written_ms)
+        goal = goal.replace(saved_step=saved_step(run.saved_step, goal.saved_step), written_ms=run.written_ms)
         if not (held := _write(transfer, cursor, chosen, goal)):
             return None
         sent = transfer.writes[0].points
@@ -214,7 +214,7 @@ def restore_digest(transfer: Transfer, cursor: Cursor, run: Run) -> None:
     manifest = cursor.manifest
     if manifest.history is None:
         digest = history_digest(run.history.body.between(0, manifest.records))
-        _write(transfer, cursor, cursor.source.chosen, manifest.but(history=digest))
+        _write(transfer, cursor, cursor.source.chosen, manifest.replace(history=digest))
 
 
 def _write(transfer: Transfer, cursor: Cursor, run: Run, goal: Manifest) -> Held | None:
@@ -229,7 +229,7 @@ def _write(transfer: Transfer, cursor: Cursor, run: Run, goal: Manifest) -> Held
     try:
         with transfer.destination.locked(wanted):
             now = exporter.held(cursor.held.id, transfer.project)
-            if not (now and now.manifest and now.manifest.dumps() == cursor.manifest.dumps()) or now.doubtful:
+            if not (now and now.manifest and now.manifest.dumps() == cursor.manifest.dumps()) or now.may_be_damaged:
                 return None
             held = write(transfer, work)
     except Exception as error:

@@ -198,7 +198,7 @@ def plan_write(transfer: Transfer, match: Match) -> Plan:
     parent = transfer.catalog.parent_of(run, is_new=not match.copy) if exporter.limits.parents else run.whole.parent
     # A label that the source has changed may have been edited in the copy too, which only reading it shows.
     before = match.copy.manifest if match.copy and not match.stored else None
-    if before and (transfer.settled_ids or changed_labels(run.chosen.but(parent=parent), before, exporter.limits)):
+    if before and (transfer.settled_ids or changed_labels(run.chosen.replace(parent=parent), before, exporter.limits)):
         match = find_match(transfer, by_content=True)
     is_its_own = transfer.project in (run.whole.project, f"{run.whole.entity}/{run.whole.project}")
     former = None if transfer.options.project or is_its_own else run.whole.project
@@ -217,7 +217,7 @@ def plan_write(transfer: Transfer, match: Match) -> Plan:
         project, old = transfer.replaces
         generation = old.manifest.generation + 1 if old.manifest else 1
         origins = (*(old.manifest.former_origins if old.manifest else ()), *work.manifest.former_origins)
-        work.manifest = work.manifest.but(
+        work.manifest = work.manifest.replace(
             replaces=(project, old.id), generation=generation, former_origins=tuple(dict.fromkeys(origins))
         )
     return with_stamp(transfer, match, _with_source_names(transfer, match, _with_links(transfer, match, work)))
@@ -238,12 +238,12 @@ def _with_source_names(transfer: Transfer, match: Match, work: Plan) -> Plan:
     if not task.source or match.kind == "original":
         return work
     if task.item.lasting_id and not transfer.options.project:
-        work = replace(work, manifest=work.manifest.but(listed_id=digest(task.item.lasting_id)))
+        work = replace(work, manifest=work.manifest.replace(listed_id=digest(task.item.lasting_id)))
     elif transfer.run.whole.manifest and not (transfer.options.project or work.manifest.listed_id):
         # A copy of a copy follows a rename in the original's tracker too.
-        work = replace(work, manifest=work.manifest.but(listed_id=transfer.run.whole.manifest.listed_id))
+        work = replace(work, manifest=work.manifest.replace(listed_id=transfer.run.whole.manifest.listed_id))
     if task.item.origin and match.is_followed:
-        work = replace(work, manifest=work.manifest.but(listed_in=digest(task.address)))
+        work = replace(work, manifest=work.manifest.replace(listed_in=digest(task.address)))
     if task.item.id and task.item.named and not (transfer.options.name or task.earlier):
         return with_its_name(work, match, exporter.limits, can_rename=isinstance(exporter, Renames))
     return work
@@ -259,7 +259,7 @@ def _contents_to_send(transfer: Transfer, match: Match) -> Changes:
     contents = contents_of(transfer, frozenset() if is_planned else transfer.kinds)
     run = transfer.run.chosen
     if transfer.given_tags:  # `verify` makes the same files from the source alone
-        run = run.but(tags={name: value for name, value in run.tags.items() if name not in transfer.given_tags})
+        run = run.replace(tags={name: value for name, value in run.tags.items() if name not in transfer.given_tags})
     assets, unplaced = with_a_place([*contents.assets, *own_files(run, exporter.limits)], exporter)
     notes = contents.notes + left_behind(contents.others, unplaced, counted=transfer.run.task.kinds <= {"files"})
     notes += remark("texts_kept", any(asset.name == TEXTS for asset in assets))

@@ -203,7 +203,7 @@ def check_removal(transfer: Transfer, match: Match) -> RemovalCheck:
     source = source_ledger(run, contents_of(transfer, frozenset(KINDS if copy.assets else ())), limits)
     source.may_be_retimed = may_be_retimed(transfer.run, manifest)
     # A tracker may have flattened a param that the source has whole, or the other way round.
-    source.run = source.run.but(params=run.params | source.run.params)
+    source.run = source.run.replace(params=run.params | source.run.params)
     recognise_unindexed(copy, contents, source, was_interrupted=manifest.writing)
     _find_moved_files(transfer, copy, contents, source)
     _forget_displaced(copy, source, transfer.run.task)

@@ -43,7 +43,7 @@ def _with_times_of(match: Match, run: Run) -> Run | None:
     times[: rows[-1]] = 0  # an ending among them follows the record before it
     times[rows] = held.times_ms
     times[: rows[0]] = held.times_ms[0]
-    return run.but(
+    return run.replace(
         history=replace(run.history, times_ms=np.maximum.accumulate(times)),
         start_ms=old.start_ms,
         times_estimated=False,
@@ -56,7 +56,7 @@ def _with_baseline_of(old: Run | None, run: Run) -> Run:
     if not (old and (rows := baseline_rows(old.history))) or baseline_rows(run.history):
         return run
     history = History.join([old.history.between(0, rows), run.history])
-    return run.but(history=history, start_ms=min(run.start_ms or 0, int(history.times_ms[0])))
+    return run.replace(history=history, start_ms=min(run.start_ms or 0, int(history.times_ms[0])))
 
 
 def _with_scores_of(match: Match, run: Run) -> Run:
@@ -71,7 +71,7 @@ def _with_scores_of(match: Match, run: Run) -> Run:
     scores = history.take(is_score)
     names = (name for name in scores.series if name not in run.scores)
     gone = scores.pick({name: ~np.isin(scores.curve(name)[0], run.history.curve(name)[0]) for name in names})
-    return run.but(history=run.history.with_endings(gone)) if len(gone) else run
+    return run.replace(history=run.history.with_endings(gone)) if len(gone) else run
 
 
 def take_over_from(transfer: Transfer, old: Held) -> None:
@@ -87,7 +87,7 @@ def take_over_from(transfer: Transfer, old: Held) -> None:
     tags = run.chosen.tags | {name: value for name, value in changed.items() if name.startswith(EARLIER_PARAM_TAG)}
     chosen = _with_baseline_of(match.stored, _with_times_of(match, run.chosen) or run.chosen)
     chosen = _with_scores_of(match, chosen)
-    transfer.run = replace(run, chosen=chosen.but(name=old.name, abandoned=attempts, tags=tags))
+    transfer.run = replace(run, chosen=chosen.replace(name=old.name, abandoned=attempts, tags=tags))
     transfer.replaces = transfer.project, old
 
 
@@ -95,9 +95,9 @@ def _check_against_fresh(transfer: Transfer, match: Match, fresh: Held) -> Remov
     """The old copy's ledger minus the fresh one's. Only what that one's table turns out to have is safe."""
     is_planned = transfer.options.dry_run and can_keep_table(transfer.exporter)
     kept = transfer.run.chosen.abandoned if is_planned else tuple(table_of(transfer, fresh))
-    chosen = transfer.run.chosen.but(abandoned=kept)
+    chosen = transfer.run.chosen.replace(abandoned=kept)
     if _with_times_of(match, chosen):  # so none of the old copy's logged times is lost
-        chosen = chosen.but(tags=chosen.tags | {TIMES_TAG: "logged"})
+        chosen = chosen.replace(tags=chosen.tags | {TIMES_TAG: "logged"})
     return check_removal(replace(transfer, run=replace(transfer.run, chosen=chosen)), match)
 
 

@@ -99,7 +99,7 @@ def _check_again(old: _OldCopy, transfer: Transfer) -> RemovalCheck:
     """Abandoned points that the source lacks are safe only if the fresh copy's table turns out to have them."""
     run = old.transfer.run
     kept = (*select(run.whole, run.keys)[0].abandoned, *(table_of(transfer, transfer.held) if transfer.held else ()))
-    old.transfer.run = changed(run, chosen=run.chosen.but(abandoned=kept))
+    old.transfer.run = changed(run, chosen=run.chosen.replace(abandoned=kept))
     for match in copies(old.transfer):
         if match.held and match.held.id == old.held.id:
             return check_removal(old.transfer, match)
@@ -113,7 +113,7 @@ def _take_over_table(transfer: Transfer, old: _OldCopy, check: RemovalCheck) -> 
     revision = old.match.revision
     attempts = (*check.ledger.run.abandoned, *(revision.abandoned if revision else ()))
     if attempts and manifest and manifest.options == run.keys and can_keep_table(transfer.exporter):
-        transfer.run = changed(run, chosen=run.chosen.but(abandoned=(*attempts, *run.chosen.abandoned)))
+        transfer.run = changed(run, chosen=run.chosen.replace(abandoned=(*attempts, *run.chosen.abandoned)))
         old.transfer.run = transfer.run
         check.entries = [entry for entry in check.entries if entry.kind not in _CURVES]
         check.entries += [entry for entry in check_removal(old.transfer, old.match).entries if entry.kind in _CURVES]

@@ -49,7 +49,7 @@ def unchanged_copy(task: Task, destination: Destination, context: Context) -> He
 def _is_settled(held: Held, catalog: Catalog, destination: Destination) -> bool:
     manifest = held.manifest
     assert manifest and manifest.stamp
-    if held.doubtful or not manifest.history or manifest.is_newer or held.id in destination.owners:
+    if held.may_be_damaged or not manifest.history or manifest.is_newer or held.id in destination.owners:
         return False
     if manifest.log_folders or manifest.has_abandoned:  # only the run can tell whether those logs and that table fit
         return False

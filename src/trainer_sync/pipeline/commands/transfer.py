@@ -106,8 +106,8 @@ class Transfer:
 
     def add_tags(self, tags: dict[str, str]) -> None:
         """Gives the run further tags, as if its source had them."""
-        whole = self.run.whole.but(tags=self.run.whole.tags | tags)
-        chosen = self.run.chosen.but(tags=self.run.chosen.tags | tags)
+        whole = self.run.whole.replace(tags=self.run.whole.tags | tags)
+        chosen = self.run.chosen.replace(tags=self.run.chosen.tags | tags)
         self.run = replace(self.run, whole=whole, chosen=chosen)
 
 

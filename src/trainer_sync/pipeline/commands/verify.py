@@ -103,7 +103,7 @@ def _minus_recovered(entries: list[Entry], stored: Run, keys: KeyOptions) -> lis
     for entry in entries:
         held = 0
         if isinstance(points := entry.key, Points) and not keys.step_key:
-            named = select(stored.but(history=points.history, scores={}, texts=[]), keys)[0].history
+            named = select(stored.replace(history=points.history, scores={}, texts=[]), keys)[0].history
             held = named.points - points_lacking([stored], named, points.rounded).history.points
         if not held:
             left.append(entry)
@@ -144,7 +144,7 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     run, selection = select(source.whole, keys)
     stored = match.stored
     if stored.parent and stored.parent == transfer.catalog.parent_of(source, is_new=True):
-        stored = stored.but(group=run.group)  # where runs nest, a copy has its parent's id in place of a group
+        stored = stored.replace(group=run.group)  # where runs nest, a copy has its parent's id in place of a group
 
     folder = transfer.context.sources[source.task.source].folder
     ours = source_ledger(run, contents_of(transfer, transfer.kinds), limits, folder and folder.resolve())

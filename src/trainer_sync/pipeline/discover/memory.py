@@ -22,7 +22,7 @@ class MemorySource(ListsStore, Source):
         return [item for item in self._items if not scope.projects or item.project in scope.projects]
 
     def read(self, item: Item) -> Iterable[Run]:
-        return [run.but(notes=list(run.notes)) for run in item.key]
+        return [run.replace(notes=list(run.notes)) for run in item.key]
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterable[Entry]:
         cause = "only what is in memory was compared, so verify those before you delete them"

@@ -25,7 +25,7 @@ class _Folder(NamedTuple):
 
     @classmethod
     def of(cls, runs: list[Run]) -> "_Folder":
-        run = runs[0].but(status="finished") if runs[0].lacks_end else runs[0]
+        run = runs[0].replace(status="finished") if runs[0].lacks_end else runs[0]
         return cls(describe(run, KeyOptions()), run.resumed_ms or 0, last_written_ms(run), len(runs) == 1)
 
     @property

@@ -102,7 +102,7 @@ class LogJoiner:
         is_in_folder = any(log.item.origin in run.earlier_origins for run in runs)
         candidates = []
         for training in self._evidence(log, runs):
-            evidence = replace(training, beside=is_in_folder)
+            evidence = replace(training, is_in_folder=is_in_folder)
             if shared := [shared_points(run, evidence) for run in runs if belongs(run, evidence)]:
                 candidates.append(_Candidate(host, evidence, (is_in_folder, max(shared))))
         return candidates

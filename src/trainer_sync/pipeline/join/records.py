@@ -283,7 +283,7 @@ class RecordJoiner:
         if self.options.recover and _may_add_points(part, host.run):
             findings.point_records.add(_key(task))
             evidence = (*host.run.evidence, as_evidence(part.run, task.item.label))
-            recovered, _ = recover(host.run.but(evidence=evidence), True)
+            recovered, _ = recover(host.run.replace(evidence=evidence), True)
             return host._replace(run=recovered)
         if part.is_printed and is_filled_by_logs(host.run):
             findings.filling_logs.add(_key(task))

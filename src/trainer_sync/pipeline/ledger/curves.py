@@ -95,4 +95,4 @@ def without_abandoned(ours: Run, theirs: Run) -> Run:
         values = np.array([value])
         if not any(held_in(holder, name, step, values, holder.rounded)[0] for holder in holders):
             scores[name] = value
-    return ours.but(history=points_lacking(holders, history, ours.rounded).history, scores=scores)
+    return ours.replace(history=points_lacking(holders, history, ours.rounded).history, scores=scores)

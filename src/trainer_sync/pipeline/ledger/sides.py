@@ -45,7 +45,7 @@ def copy_ledger(stored: Run, copy: CopyContents, wanted: Collection[str] = KINDS
     parts = {INDEX}
     if stored.manifest and stored.manifest.has_abandoned:
         with suppress(PermanentError):  # a damaged or edited one counts as a file that somebody has added
-            ledger.run = stored.but(abandoned=tuple(copy.abandoned[1].values()))
+            ledger.run = stored.replace(abandoned=tuple(copy.abandoned[1].values()))
             if has_only_points(copy.abandoned[0]):
                 parts.add(ABANDONED)
     if not wanted:

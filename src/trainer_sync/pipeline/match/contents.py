@@ -144,7 +144,7 @@ def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: 
     if line is None:
         return asset.kind != "files" or asset.name not in copy.files
     # Listing the native forms is costly, so it takes a sign of damage.
-    has_lost_its_form = line.shown and match.held and match.held.doubtful and line.shown not in copy.native
+    has_lost_its_form = line.shown and match.held and match.held.may_be_damaged and line.shown not in copy.native
     return bool(has_lost_its_form) or not all(path in copy.files for path in line.paths)
 
 

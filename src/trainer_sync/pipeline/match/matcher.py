@@ -211,7 +211,7 @@ class Matcher:
     def _compare(self, run: SourceRun, held: Held, manifest: Manifest) -> Comparison:
         """Compares by the manifest's digests where that is enough, and else reads the held run."""
         may_be_revised = manifest.is_retracting or (self.improves and has_worse_times(run.chosen, manifest))
-        if self.trust_manifests and not (held.doubtful or may_be_revised):
+        if self.trust_manifests and not (held.may_be_damaged or may_be_revised):
             comparison = rules.by_digests(run, manifest)
             if comparison:
                 return comparison
@@ -335,7 +335,7 @@ class Matcher:
         is_proven = run.whole.id or (manifest.history, manifest.params) == (run.manifest.history, run.manifest.params)
         if not (is_proven and manifest.records and self._was_renamed(run, manifest)):
             return None
-        match = self._same_job_or_fork(held, self._compare(run, held, manifest.but(origin=run.manifest.origin)))
+        match = self._same_job_or_fork(held, self._compare(run, held, manifest.replace(origin=run.manifest.origin)))
         if not (match.copy and match.diff.agreed):
             return None
         return replace(match, notes=match.notes + warning("from_elsewhere", name=held.name))
@@ -458,7 +458,7 @@ def _rank(run: SourceRun, held: Held, manifest: Manifest, diff: Diff | None = No
     ours = run.manifest
     if diff:
         agreed_records = diff.agreed
-    elif manifest.history and not (manifest.writing or held.doubtful):
+    elif manifest.history and not (manifest.writing or held.may_be_damaged):
         agreed_records = min(ours.records, manifest.records)
     else:
         agreed_records = ours.records

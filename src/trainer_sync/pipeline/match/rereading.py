@@ -67,7 +67,7 @@ def rewriting(sides: Sides) -> Revision | None:
     source = sides.source
     held = sides.held
     points = _written(sides)
-    kept = held.but(history=held.history.take(held.history.times_ms > (sides.manifest.last_time_ms or 0)))
+    kept = held.replace(history=held.history.take(held.history.times_ms > (sides.manifest.last_time_ms or 0)))
     diff = compare(source, kept)
     if diff.conflicts:
         return None

@@ -325,7 +325,7 @@ def _without(sides: Sides, leaving: Chosen) -> Sides:
     scores = {name: value for name, value in held.scores.items() if name not in held.history.series}
     for record in history.take(is_score):
         scores.update(record.values)
-    held = held.but(history=history, scores=scores)
+    held = held.replace(history=history, scores=scores)
     return sides._replace(held=held, diff=compare(sides.source, held))
 
 
@@ -364,7 +364,7 @@ def _with_scores_moved(rest: Sides, first_step: int) -> tuple[Sides, History]:
     moved = rest.held.history.pick(in_the_way)
     if not len(moved):
         return rest, moved
-    source = rest.source.but(history=rest.source.history.with_endings(moved))
+    source = rest.source.replace(history=rest.source.history.with_endings(moved))
     return _without(rest._replace(source=source), in_the_way), moved
 
 

@@ -36,7 +36,7 @@ class Comparison:
     @property
     def lengths(self) -> tuple[int, ...]:
         """The held run's planned lengths. The first release's manifests lack them."""
-        return self.manifest.lengths or (self.stored.but(manifest=None).lengths if self.stored else ())
+        return self.manifest.lengths or (self.stored.replace(manifest=None).lengths if self.stored else ())
 
     def after(self, revision: Revision | None) -> "Comparison":
         """The comparison as it will be once the revision's points are taken back."""
@@ -66,7 +66,7 @@ def by_digests(run: SourceRun, held: Manifest) -> Comparison | None:
         if unsent.any() and not (unsent | is_ending)[unsent.argmax() :].all():  # an ending that training has passed
             return None
         # Key options drop records, so the rows are followed through them by number.
-        view = select(run.whole.but(history=replace(history, times_ms=np.arange(len(history)))), held.options)[0]
+        view = select(run.whole.replace(history=replace(history, times_ms=np.arange(len(history)))), held.options)[0]
         for name, (rows, _) in view.history.series.items():
             if (chosen := unsent[view.history.times_ms[rows]]).any():
                 diff.absent[name] = chosen
@@ -104,7 +104,7 @@ def _has_another_model(comparison: Comparison) -> bool:
     if stored is None or not run.trainer or run.id:
         return False
     ours = model_settings(run.params, run.arguments)
-    held = stored.params | stored.but(trainer=True).flat_params
+    held = stored.params | stored.replace(trainer=True).flat_params
     changed = (name for name in compare_params(ours, held)[1] if name not in comparison.manifest.kept_params)
     return any(is_comparable(name, ours[name], held.get(name)) for name in changed)
 

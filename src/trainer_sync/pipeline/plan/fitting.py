@@ -66,7 +66,7 @@ def label_notes(run: Run, limits: Limits) -> list[Note]:
 
 
 def fitted_run(run: Run, limits: Limits) -> Run:
-    return run.but(
+    return run.replace(
         params=fitted_params(run, limits).values,
         tags=fitted_tags(run, limits).values,
         description=fitted_description(run, limits),

@@ -29,7 +29,7 @@ class Labels(NamedTuple):
 
     def put_on(self, run: Run) -> Run:
         tags = {name: value for name, value in self.send.items() if name not in (DESCRIPTION, PARENT, NAME)}
-        return run.but(tags=tags, description=self.send.get(DESCRIPTION), parent=self.send.get(PARENT))
+        return run.replace(tags=tags, description=self.send.get(DESCRIPTION), parent=self.send.get(PARENT))
 
 
 def labels_of(run: Run, limits: Limits) -> dict[str, str]:

@@ -34,7 +34,7 @@ def with_links(work: Plan, source: Run, linking: Linking, limits: Limits) -> Pla
         run, awaited = _without_params_naming(run, unknown)
     if before and linking.stored_texts is None:
         awaited.update(before.awaited_ids)
-    work = replace(work, run=run, manifest=work.manifest.but(links=chains, awaited_ids=tuple(sorted(awaited))))
+    work = replace(work, run=run, manifest=work.manifest.replace(links=chains, awaited_ids=tuple(sorted(awaited))))
     if before and (before.links, before.awaited_ids) != (chains, work.manifest.awaited_ids):
         work = replace(work, writes=True)
     outdated = _outdated(fitted_run(source, limits), linking.stored_texts or {}, present)
@@ -65,7 +65,7 @@ def _without_params_naming(run: Run, unknown: set[str]) -> tuple[Run, set[str]]:
             awaited |= ids
         else:
             params[name] = value
-    return run.but(params=params), awaited
+    return run.replace(params=params), awaited
 
 
 def _outdated(source: Run, stored_texts: Mapping[Place, str], present: Mapping[str, str]) -> dict[Place, str]:

@@ -29,7 +29,7 @@ class Additions(NamedTuple):
 
 def source_only(source: SourceRun, overlap: Overlap) -> Run:
     """The points and scores that a live run lacks. It has names of its own, so only --include and --exclude apply."""
-    run = source.whole.but(history=source.whole.history.pick(overlap.absent), scores=overlap.scores)
+    run = source.whole.replace(history=source.whole.history.pick(overlap.absent), scores=overlap.scores)
     return select(run, source.keys.model_copy(update={"rename": ()}))[0]
 
 
@@ -49,7 +49,7 @@ def _without_provisional(absent: Run, source: Run) -> Run:
     """Nothing can be taken back from a live run."""
     if source.status == "finished" or source.saved_step is None or source.history.highest_step <= source.saved_step:
         return absent
-    return absent.but(history=absent.history.take(absent.history.steps <= source.saved_step), scores={})
+    return absent.replace(history=absent.history.take(absent.history.steps <= source.saved_step), scores={})
 
 
 def _unfit_names(names: Collection[str], source: Run, live: Live, limits: Limits) -> list[str]:
@@ -144,7 +144,7 @@ def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: int) 
     whole = source.whole
     names = live.overlap.names
     # Until they are dated, the records' times are their rows' numbers in the source.
-    numbered = whole.but(history=replace(whole.history, times_ms=np.arange(len(whole.history))))
+    numbered = whole.replace(history=replace(whole.history, times_ms=np.arange(len(whole.history))))
     everything = source_only(replace(source, whole=numbered), live.overlap)
 
     saved = _without_provisional(everything, whole)
@@ -172,7 +172,7 @@ def plan_completion(source: SourceRun, live: Live, limits: Limits, now_ms: int) 
     )
     notes += Note.warning("live_holes", text, hidden)
 
-    added = saved.but(history=shown, scores=scores)
+    added = saved.replace(history=shown, scores=scores)
     new = _records(added, whole, limits) if count_values(added) else History()
     if len(new):
         times = fitting_times(new, live.run.history, now_ms, are_logged=not whole.times_estimated)

@@ -14,7 +14,7 @@ def for_new_run(run: Run, ours: Manifest, match: Match, former_project: str | No
         tags[FORKED_FROM_TAG] = match.held.id
         if steps := (match.diff.conflicts or match.diff.behind).values():
             tags[FORKED_AT_TAG] = str(min(steps))
-    return run.but(tags=run.tags | tags), ours.but(copy_id=os.urandom(8).hex())
+    return run.replace(tags=run.tags | tags), ours.replace(copy_id=os.urandom(8).hex())
 
 
 def former_origins(ours: Manifest, before: Manifest, match: Match) -> tuple[str, ...]:
@@ -37,7 +37,7 @@ def for_held_run(ours: Manifest, before: Manifest, match: Match) -> Manifest:
     """The destination will hold all of this source, so the source's digests describe it."""
     lengths = tuple(sorted({*(before.lengths or ()), *(ours.lengths or ())}))
     followed = {"origin": before.origin, "params": before.params} if match.is_snapshot else {"follows": ours.follows}
-    return before.but(
+    return before.replace(
         **ours.contents() | followed | {"ending": ours.ending or _held_ending(before, match), "lengths": lengths},
         status=_status(ours, before, match),
         former_origins=before.former_origins if match.is_snapshot else former_origins(ours, before, match),
@@ -69,13 +69,13 @@ def for_older_source(run: Run, before: Manifest, match: Match) -> tuple[Run, Man
     """The source is an older snapshot, so the run keeps its labels. Only a dead follower's `running` is ended."""
     abandoned = before.writing or (before.status == "running" and run.status != "running")
     # With points from both sides, no digest describes the destination, and the next push has to read it.
-    mixed = before.writing or match.diff.absent or match.diff.scores or (match.held and match.held.doubtful)
+    mixed = before.writing or match.diff.absent or match.diff.scores or (match.held and match.held.may_be_damaged)
     status = "incomplete" if abandoned else before.status
     if run.lacks_end and not before.writing:  # the end of the job has deleted its last checkpoint
         status = "finished"
-    goal = before.but(status=status, history=None if mixed else before.history)
-    goal = goal.but(replaced_results=replaced_results(run, before))
-    return run.but(tags={}, description=None, parent=None), goal
+    goal = before.replace(status=status, history=None if mixed else before.history)
+    goal = goal.replace(replaced_results=replaced_results(run, before))
+    return run.replace(tags={}, description=None, parent=None), goal
 
 
 def merged_roundings(rounded: tuple[Rounding, ...]) -> tuple[Rounding, ...]:

@@ -48,7 +48,7 @@ def after_write(held: Run, source: Run, limits: Limits) -> Run:
     """What a held run would read back as, once it had what it lacks of the source."""
     diff = compare(source, held)
     history = History.join([held.history, to_send(source, diff, limits)[0]])
-    return held.but(
+    return held.replace(
         history=replace(history, times_ms=np.arange(len(history))),
         scores=held.scores | diff.scores,
         params=held.params | fitted_params(source, limits).values,

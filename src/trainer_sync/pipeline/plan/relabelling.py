@@ -18,7 +18,7 @@ def plan_closing(held: Held, before: Manifest, project: str | None) -> Plan:
     """Ends a run that a follower left `running` when it was killed."""
     run = Run(name=held.name, project=project, status="incomplete", end_ms=before.last_time_ms)
     run.tags = {STATUS_TAG: run.status}
-    return _relabelling(held, before.but(status=run.status), run, run.tags)
+    return _relabelling(held, before.replace(status=run.status), run, run.tags)
 
 
 def plan_nesting(held: Held, stored: Run, project: str | None, parent: str) -> Plan:
@@ -37,7 +37,7 @@ def plan_setting_aside(match: Match, source: Manifest, project: str | None) -> P
     """Marks a copy for which a fresh one is about to be written. It gets the source's identity, to be found by."""
     assert match.held and match.held.manifest and match.revision
     before = match.held.manifest
-    marked = before.but(
+    marked = before.replace(
         superseded="pending",
         abandoned_from=match.revision.abandoned_from,
         origin=source.origin,
@@ -58,13 +58,13 @@ def plan_superseding(match: Match, fresh: Held, project: str | None) -> Plan:
         run.end_ms = before.last_time_ms
     run.tags[SUPERSEDED_TAG] = fresh.id
     name = f"{match.held.name.removesuffix(labels.SUPERSEDED)}{labels.SUPERSEDED}"
-    work = _relabelling(match.held, before.but(status=run.status), run, run.tags)
+    work = _relabelling(match.held, before.replace(status=run.status), run, run.tags)
     return replace(work, new_name=name, when_written=work.when_written | {"superseded": "kept"})
 
 
 def _relabelling(held: Held, before: Manifest, run: Run, written: dict[str, str]) -> Plan:
-    unconfirmed = before.writing or held.doubtful
-    manifest = before.but(version=VERSION, writing=True, history=None if unconfirmed else before.history)
+    unconfirmed = before.writing or held.may_be_damaged
+    manifest = before.replace(version=VERSION, writing=True, history=None if unconfirmed else before.history)
     remembered = Written(before.written_labels).updated(written)
     return Plan("unchanged", held, run, manifest, when_written={"written_labels": remembered})
 
@@ -77,12 +77,12 @@ def with_its_name(work: Plan, match: Match, limits: Limits, *, can_rename: bool)
     held = work.held
     name = work.run.name[: limits.max_run_name_length]
     if held is None:
-        return replace(work, manifest=work.manifest.but(has_source_name=True))
+        return replace(work, manifest=work.manifest.replace(has_source_name=True))
     before = held.manifest
     if before is None or match.kind not in ("same", "behind") or not match.is_followed:
         return work
     if labels.was_written(before, labels.NAME, name):
-        return replace(work, manifest=work.manifest.but(has_source_name=True))
+        return replace(work, manifest=work.manifest.replace(has_source_name=True))
     # After a kill, the copy may have the new name and the old manifest.
     is_ours = held.name == name or labels.was_written(before, labels.NAME, held.name)
     if not (can_rename and before.has_source_name and is_ours):
@@ -91,5 +91,5 @@ def with_its_name(work: Plan, match: Match, limits: Limits, *, can_rename: bool)
     work = replace(work, writes=True, when_written=work.when_written | {"written_labels": written})
     if held.name == name:
         return work
-    run = work.run.but(tags=work.run.tags | {f"{EARLIER_PARAM_TAG}name": held.name})
+    run = work.run.replace(tags=work.run.tags | {f"{EARLIER_PARAM_TAG}name": held.name})
     return replace(work, run=run, new_name=name, notes=work.notes + remark("run_renamed", old=held.name))

@@ -22,7 +22,7 @@ def describing(manifest: Manifest, history: History) -> Manifest:
     """The manifest without the times of records that are gone, so that new records can have those times."""
     times = history.times_ms[history.times_ms <= (manifest.last_time_ms or 0)]
     spans = [times[within(times, [span])] for span in manifest.ending_times_ms]
-    return manifest.but(
+    return manifest.replace(
         pending=(),
         last_time_ms=int(times.max()) if len(times) else None,
         ending_times_ms=tuple((int(span.min()), int(span.max())) for span in spans if len(span)),
@@ -39,7 +39,7 @@ def revised(match: Match) -> Match:
     manifest = held.manifest
     if len(revision.points) or manifest.is_retracting:
         kept = revision.kept.history
-        manifest = describing(manifest, kept).but(
+        manifest = describing(manifest, kept).replace(
             history=None,
             ending=None,
             abandoned_from=None,
@@ -69,7 +69,7 @@ def plan_retraction(match: Match, goal: Manifest, limits: Limits) -> Retraction 
         return None
     assert match.stored
     stored_names = metric_names(match.stored, before, limits, match.stored.history.names)
-    manifest = before.but(
+    manifest = before.replace(
         version=goal.version,
         writing=True,
         pending=(),

@@ -112,7 +112,7 @@ def schedule(
     times[kept:] = fresh[rows[kept:] - first]
     ends = new.ending_rows[new.ending_rows >= kept]
     parts = np.split(ends, np.flatnonzero(np.diff(ends) != 1) + 1) if len(ends) else []
-    return replace(new, times_ms=times), before.but(
+    return replace(new, times_ms=times), before.replace(
         pending=(*before.pending, Stretch(knots, _checksum(fresh)))[-_STRETCHES:],
         ending_times_ms=(*before.ending_times_ms, *((int(times[part[0]]), int(times[part[-1]])) for part in parts)),
         last_time_ms=int(times[-1]),
@@ -124,7 +124,7 @@ def without_lost_times(before: Manifest, held: History) -> Manifest:
     last = int(held.times_ms.max(initial=-1))
     if before.writing or before.pending or before.last_time_ms is None or last >= before.last_time_ms:
         return before
-    return before.but(
+    return before.replace(
         last_time_ms=last if len(held) else None,
         ending_times_ms=tuple((first, min(end, last)) for first, end in before.ending_times_ms if first <= last),
         score_times_ms=tuple(time for time in before.score_times_ms if time <= last),

@@ -86,7 +86,7 @@ class Plan:
         """The manifest after the write. An earlier write's planned times are kept only for rows beyond this source."""
         rows = self.skipped + len(self.run.history)
         pending = tuple(stretch for stretch in self.manifest.pending if stretch.knots[-1][0] > rows)
-        return self.manifest.but(writing=False, pending=pending, stamp=self.stamp, **self.when_written)
+        return self.manifest.replace(writing=False, pending=pending, stamp=self.stamp, **self.when_written)
 
 
 class Completion(NamedTuple):
@@ -123,7 +123,9 @@ def plan(source: SourceRun, match: Match, contents: Changes, target: Target, tab
     work = _plan(source, revised(match), contents, target)
     if table:
         outcome = "extended" if work.held else work.outcome
-        work = replace(work, table=table, writes=True, outcome=outcome, manifest=work.manifest.but(has_abandoned=True))
+        work = replace(
+            work, table=table, writes=True, outcome=outcome, manifest=work.manifest.replace(has_abandoned=True)
+        )
     if retraction := plan_retraction(match, work.manifest, target.limits):
         work = replace(work, retraction=retraction, writes=True, outcome="extended")
     return work
@@ -131,14 +133,14 @@ def plan(source: SourceRun, match: Match, contents: Changes, target: Target, tab
 
 def _plan(source: SourceRun, match: Match, contents: Changes, target: Target) -> Plan:
     # Unhashed, the origin would tell a plugin where the run lies on this machine.
-    run = source.chosen.but(project=target.project, parent=target.parent, manifest=None, origin=None)
+    run = source.chosen.replace(project=target.project, parent=target.parent, manifest=None, origin=None)
     if match.revision:
-        run = run.but(history=match.revision.source.history)
+        run = run.replace(history=match.revision.source.history)
     before = match.copy.manifest if match.copy else None
     if match.kind == "original":
         gained = sum(int(points.sum()) for points in match.diff.absent.values()) + len(match.diff.scores)
         notes = remark("original") + warning("original_lacks", gained)
-        return Plan("unchanged", match.held, run.but(scores={}), source.manifest, writes=False, notes=notes)
+        return Plan("unchanged", match.held, run.replace(scores={}), source.manifest, writes=False, notes=notes)
     if match.copy and before and before.options != source.keys:
         raise PermanentError(
             f"{target.location} has this run as {match.copy.id}, pushed with {before.options.as_flags()}. "
@@ -150,7 +152,7 @@ def _plan(source: SourceRun, match: Match, contents: Changes, target: Target) ->
     work = replace(
         work,
         contents=contents,
-        manifest=work.manifest.but(version=VERSION, writing=True, given_tags=tuple(sorted(given))),
+        manifest=work.manifest.replace(version=VERSION, writing=True, given_tags=tuple(sorted(given))),
         notes=_run_notes(source, run, target) + match.notes + _contents_notes(contents) + work.notes,
     )
     return _with_outcome(work, before) if before else work
@@ -165,8 +167,8 @@ def _for_new_copy(source: SourceRun, run: Run, match: Match, target: Target) -> 
     return Plan(
         "forked" if match.kind == "diverged" else "created",
         None,
-        new_labels.put_on(run).but(params=new_params.send, project_tags=project_tags.values),
-        goal.but(written_labels=new_labels.written, written_params=new_params.written),
+        new_labels.put_on(run).replace(params=new_params.send, project_tags=project_tags.values),
+        goal.replace(written_labels=new_labels.written, written_params=new_params.written),
         notes=project_tags.notes + new_params.notes,
     )
 
@@ -176,15 +178,15 @@ def _for_held_copy(source: SourceRun, run: Run, before: Manifest, match: Match, 
         run, goal = for_older_source(run, before, match)
     else:
         goal = for_held_run(source.manifest, before, match)
-    run = run.but(status=goal.status, project_tags={})
+    run = run.replace(status=goal.status, project_tags={})
     new_labels = labels.for_held_copy(run, before, match, target.limits, target.given_tags)
     new_params = params.for_held_copy(run, before, match, target.limits, no_mask=target.no_mask)
     run = new_labels.put_on(run)
     return Plan(
         "extended",
         match.copy,
-        run.but(params=new_params.send, tags=run.tags | new_params.tags),
-        goal.but(kept_params=new_params.both_changed),
+        run.replace(params=new_params.send, tags=run.tags | new_params.tags),
+        goal.replace(kept_params=new_params.both_changed),
         notes=new_labels.notes + new_params.notes,
         when_written={"written_labels": new_labels.written, "written_params": new_params.written},
     )
@@ -229,16 +231,16 @@ def plan_increment(run: Run, held_rows: int, skipped: int, held: Held, goal: Man
     assert before
     match = Match("behind", held, Diff({name: rows >= held_rows for name, (rows, _) in run.history.series.items()}))
     tags = {name: value for name, value in run.tags.items() if labels.is_derived(name, run)}
-    run = run.but(project=target.project, status=goal.status, tags=tags, description=None, parent=None)
+    run = run.replace(project=target.project, status=goal.status, tags=tags, description=None, parent=None)
     new_labels = labels.for_held_copy(run, before, match, limits)
-    run = new_labels.put_on(run).but(origin=None, params={}, project_tags={})
-    work = Plan("extended", held, run, goal.but(version=VERSION, writing=True), skipped=skipped)
+    run = new_labels.put_on(run).replace(origin=None, params={}, project_tags={})
+    work = Plan("extended", held, run, goal.replace(version=VERSION, writing=True), skipped=skipped)
     work = _with_points(replace(work, when_written={"written_labels": new_labels.written}), match, before, limits)
     pending = (
         stretch._replace(knots=tuple((skipped + row, time) for row, time in stretch.knots))
         for stretch in work.manifest.pending
     )
-    return _with_names(replace(work, manifest=work.manifest.but(pending=tuple(pending))), run, match, limits)
+    return _with_names(replace(work, manifest=work.manifest.replace(pending=tuple(pending))), run, match, limits)
 
 
 def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limits) -> Plan:
@@ -249,7 +251,7 @@ def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limi
     new, scores = to_send(run, match.diff if before else None, limits)
     if before and stored and match.diff.behind and not match.revision:
         before = without_lost_times(before, stored.history)
-        goal = goal.but(score_times_ms=before.score_times_ms)
+        goal = goal.replace(score_times_ms=before.score_times_ms)
     source_rows = new.times_ms  # until they are scheduled, the records' times are their rows in the source
     source_times = in_order(run.history.times_ms)
     # One more row is for the scores, where they are stored as a record.
@@ -264,7 +266,7 @@ def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limi
         same_ending=same_ending,
     )
     is_logged = source_rows < len(source_times)
-    goal = goal.but(
+    goal = goal.replace(
         rounded=merged_roundings((*goal.rounded, *run.rounded)) if len(new) else goal.rounded,
         epoch_key=run.history.epoch_key or goal.epoch_key,
         score_times_ms=tuple(sorted({*goal.score_times_ms, *new.times_ms[~is_logged].tolist()})),
@@ -277,7 +279,7 @@ def _with_points(work: Plan, match: Match, before: Manifest | None, limits: Limi
         shifts_ms = np.abs(new.times_ms[is_logged] - run.history.times_ms[source_rows[is_logged]])
         notes += warning("times_moved", int((shifts_ms > NOTICEABLE_MS).sum()))
     whole = stored.history if stored and match.kind == "ahead" else replace(run.history, times_ms=source_times)
-    run = run.but(history=whole, scores=scores, end_ms=_end_ms(run, goal))
+    run = run.replace(history=whole, scores=scores, end_ms=_end_ms(run, goal))
     return replace(work, run=run, new=new, manifest=goal, notes=work.notes + notes)
 
 
@@ -306,9 +308,9 @@ def _with_names(work: Plan, source: Run, match: Match, limits: Limits) -> Plan:
     scores = {names[name]: value for name, value in work.run.scores.items()}
     return replace(
         work,
-        run=work.run.but(history=work.run.history.renamed(names), scores=scores),
+        run=work.run.replace(history=work.run.history.renamed(names), scores=scores),
         new=work.new.renamed(names),
-        manifest=goal.but(
+        manifest=goal.replace(
             names=goal.names | {new: old for old, new in names.items() if goal.original_name(new) != old}
         ),
         notes=work.notes + notes,

@@ -99,7 +99,7 @@ def _with_present_params(run: Run) -> Run:
     if not new:
         return run
     first = {EARLIER_PARAM_TAG + name: str(run.params[name]) for name in new.values() if name in run.params}
-    return run.but(
+    return run.replace(
         params=run.params | {name: run.tags[tag] for tag, name in new.items()},
         tags=first | {tag: value for tag, value in run.tags.items() if tag not in new},
     )
@@ -130,7 +130,7 @@ def _with_scores_off_curves(run: Run, is_score: Bools, replaced: list[str]) -> R
         f"these final scores were evaluated more than once, and only their last values are copied: {listed(replaced)}"
     )
     notes = Note.loss("earlier_scores", text, len(replaced), of="earlier scores", fate=Fate.NOT_CHOSEN)
-    return run.but(history=_with_scores_in_place(history), scores=scores, notes=run.notes + notes)
+    return run.replace(history=_with_scores_in_place(history), scores=scores, notes=run.notes + notes)
 
 
 def restore(run: Run, *, keep_score_points: bool = False) -> Run:
@@ -147,7 +147,7 @@ def restore(run: Run, *, keep_score_points: bool = False) -> Run:
     for record in history.take(is_score):
         replaced += [name for name, value in record.values.items() if scores.get(name, value) != value]
         scores.update(record.values)
-    run = _with_present_params(run).but(
+    run = _with_present_params(run).replace(
         notes=list(run.notes),
         history=history,
         scores=scores,

@@ -58,7 +58,7 @@ def with_texts(run: Run, texts: Mapping[Place, str]) -> Run:
     params = {name: text for (kind, name), text in texts.items() if kind == PARAM}
     tags = {name: text for (kind, name), text in texts.items() if kind == TAG}
     description = texts.get((DESCRIPTION, ""), run.description)
-    return run.but(params=run.params | params, tags=run.tags | tags, description=description)
+    return run.replace(params=run.params | params, tags=run.tags | tags, description=description)
 
 
 def relinked(run: Run, new_ids: Mapping[str, str]) -> Run:

@@ -35,7 +35,7 @@ def _held(run: RunFiles) -> Held:
         return layout.damaged(info.id, info.name, error)
     if stored is None:
         return layout.live(info.id, info.name, info.start_ms, info.config)
-    return layout.held(info.id, info.name or stored["name"], stored, doubtful=not is_whole(run, stored))
+    return layout.held(info.id, info.name or stored["name"], stored, may_be_damaged=not is_whole(run, stored))
 
 
 class _IndexedRun(NamedTuple):

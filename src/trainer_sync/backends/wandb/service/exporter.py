@@ -59,7 +59,7 @@ def _held(header: Header, *, is_followed: bool = False) -> Held:
     # `wandb sync` reports success whatever became of the rows, and another count means that somebody else wrote.
     lines = header.expected_lines if is_followed else header.lines
     needs_reading = "folders" in stored or layout.row_count(stored) not in (None, lines)
-    return layout.held(header.id, header.name, stored, doubtful=needs_reading)
+    return layout.held(header.id, header.name, stored, may_be_damaged=needs_reading)
 
 
 class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes, HasTimeout):
@@ -272,7 +272,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
     def _begin(self, project: str, run_id: str, run: Run, manifest: Manifest, expected: Manifest | None) -> None:
         """Take the run, if it is still as the plan expects. Without `expected`, that is: if it does not exist."""
         path = self._path(run_id, project)
-        run = run.but(project=path.project)
+        run = run.replace(project=path.project)
         for _ in range(10):
             header = self._headers[run_id] if self._is_fresh(run_id) else self._fetch_headers(project, run_id)
             del self._fetched_at[run_id]
