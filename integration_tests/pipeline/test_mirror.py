@@ -370,6 +370,19 @@ def test_a_copy_from_an_archive_is_followed_through_a_rename_of_its_experiment(n
     assert push(ARCHIVE, "parquet:direct") == "unchanged"
 
 
+def test_a_restore_keeps_the_ids_of_experiments_after_another_was_renamed(new_tracker):
+    source, restored = new_tracker("sqlite"), new_tracker("sqlite")
+    for name in "abc":
+        old_run(source.client, name)
+    trainer_sync.push(source.to, ARCHIVE)
+    source.client.rename_experiment(source.client.get_experiment_by_name("a").experiment_id, "z")
+    trainer_sync.push(source.to, ARCHIVE)
+    assert trainer_sync.push(ARCHIVE, restored.to).ok
+    for name in "bc":
+        old, new = (side.client.get_experiment_by_name(name).experiment_id for side in (source, restored))
+        assert old == new
+
+
 def test_check_finds_that_an_archive_has_lost_its_models(new_tracker):
     source = new_tracker("sqlite")
     old_run(source.client)

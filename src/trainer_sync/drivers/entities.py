@@ -121,8 +121,12 @@ class Entities:
             route = Route(destination, self._context, self._address(store), is_brief=True)
             first = list[Entity]()
             later = list[Entity]()
+            ids = set[str]()
             for project in source.entities(EXPERIMENTS, self._scope):
-                (first if route.exporter.can_keep_id(project) else later).append(project)
+                # An archive has a renamed experiment twice, with one id. The second must not take another's.
+                is_free = project.id not in ids and route.exporter.can_keep_id(project)
+                (first if is_free else later).append(project)
+                ids.add(project.id)
             transfer_entities(route, first, self._result(store, route.destination, EXPERIMENTS))
             self._absent.setdefault(route.destination, set()).update(absent_projects(route, later))
 
