@@ -15,7 +15,7 @@ VERBS = {"push": "push", "verify": "verify", "remove": "remove", "read": "read",
 # The other members of these two serve the engine and plugins.
 PUBLIC = {
     "Run": "name project id status start_ms end_ms times_estimated description group params tags scores history texts "
-    "notes curve metrics flat_params but",
+    "notes curve metrics flat_params replace",
     "History": "from_records curve names points",
     "Report": "version trainer_sync time dry_run totals runs entities verdicts ok",
 }

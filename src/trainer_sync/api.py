@@ -82,7 +82,15 @@ def execute(
     return report
 
 
+def _refuse_an_exporter(to: object) -> None:
+    if isinstance(to, Exporter):
+        raise UsageError(
+            f"Each thread needs its own exporter, so pass a function: to=lambda: {type(to).__name__}(...)."
+        )
+
+
 def _command(verb: Verb, arguments: Mapping[str, Any]) -> Report:
+    _refuse_an_exporter(arguments["to"])
     sources = sources_in(
         arguments["source"], removes=verb == "remove" or bool(arguments.get("replace")), name=arguments.get("name")
     )

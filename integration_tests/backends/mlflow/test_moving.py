@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -384,6 +385,15 @@ def test_a_name_that_is_somebody_elses_is_refused_and_all_else_arrives(old, data
     assert [it.dataset_id for it in theirs.search_datasets(filter_string="name = 'questions'")] == [dataset]
     assert theirs.get_registered_model("churn").to_proto() == before
     assert trainer_sync.verify(OLD, new).verdicts[0].missing == refused
+
+
+def test_a_trace_is_not_linked_to_another_teams_prompt_of_the_same_name(old, database):
+    client_of(new := database()).create_prompt("support")
+    assert outcomes(trainer_sync.push(OLD, new))["traces"] == {"created": 3}
+    with closing(sqlite3.connect(new.partition(":///")[2])) as connection:
+        links = connection.execute("SELECT * FROM entity_associations WHERE destination_type = 'prompt_version'")
+        assert links.fetchall() == []
+    assert trainer_sync.verify(OLD, new).verdicts[0].missing.keys() == {"prompts", "traces"}
 
 
 def kill_9(destination, *writes):

@@ -17,6 +17,7 @@ EVALUATION = [(20, 2.375), (40, 1.9375)]
 BOX = (
     "-" * 30 + "\n| rollout/           |      |\n|    ep_rew_mean | {v} |\n| time/ |  |\n|    total_timesteps | {s} |\n"
 )
+# A training row and its curve's name, and an evaluation's row and its curve's name.
 FORMS = {
     "loop": ("step {s}, loss: {v}", "loss", "step {s}, val_loss: {v}", "val_loss"),
     "dated": (

@@ -19,7 +19,7 @@ class Preset:
     """The word, column or key that counts the steps of the whole training."""
     first_epoch: int | None = None
     evaluations: tuple[str, ...] = ()
-    """The names that make a row an evaluation's, although they do not say so."""
+    """A row whose first metric has exactly such a name is an evaluation's, with all its metrics."""
     scores_end_evaluation: bool = False
     """An evaluation prints a row for each of its batches, and the last row has its scores."""
     stepless_scores: str | None = None

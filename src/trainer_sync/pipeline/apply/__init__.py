@@ -1,4 +1,4 @@
-"""Stage 6: carries out a plan, in the order that makes a kill at any moment harmless. Nothing else writes.
+"""Stage 7: carries out a plan, in the order that makes a kill at any moment harmless. Nothing else writes.
 
 `apply` writes the manifest and the points, and has `uploads` send the files and assets. `entity_files` sends the files
 of an entity. `locks` has the lock files by which pushes take turns.

@@ -1,4 +1,4 @@
-"""Stage 3: makes runs ready to compare: dated, named, free of secrets, and with the chosen metrics.
+"""Stage 4: makes runs ready to compare: dated, named, free of secrets, and with the chosen metrics.
 
 `assemble`, below, takes each run through:
 

@@ -30,7 +30,7 @@ class Loaded:
     """If the task was not read, thanks to its stamp: its copy in each destination."""
 
 
-def _job(task: Task, sources: Sources, options: Options) -> list[Run]:
+def _read_job(task: Task, sources: Sources, options: Options) -> list[Run]:
     """The task's runs, with the earlier attempts that are items of their own."""
     runs = read_with_evidence(task, sources, options.timeout)
     earlier = [run for attempt in task.earlier for run in read_with_evidence(attempt.task, sources, options.timeout)]
@@ -48,7 +48,7 @@ def load(task: Task, sources: Sources, options: Options) -> Loaded:
     if task.error:
         return Loaded(task, error=task.error)
     try:
-        runs = assemble(task, _job(task, sources, options), options)
+        runs = assemble(task, _read_job(task, sources, options), options)
     except Exception as error:
         chosen = not options.match or matches(task.item.name, options.match)
         return Loaded(task, error=explain(error, task.item.label) if chosen else None)

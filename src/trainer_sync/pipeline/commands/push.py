@@ -55,7 +55,7 @@ def push(transfer: Transfer) -> None:
         return
     refuse_trainer_keys(run.whole, run.keys)
     result.points = count_points(run.chosen, transfer.exporter.limits)
-    push_group(transfer)
+    push_group_parent(transfer)
     if use_live_run(transfer):
         return
 
@@ -173,7 +173,7 @@ def is_empty(transfer: Transfer) -> bool:
     return not contents_of(transfer, transfer.kinds).assets
 
 
-def push_group(transfer: Transfer) -> None:
+def push_group_parent(transfer: Transfer) -> None:
     """Creates the parent that stands for the run's group, in a destination where runs nest."""
     run = transfer.run
     catalog = transfer.catalog

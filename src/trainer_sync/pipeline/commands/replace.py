@@ -16,7 +16,7 @@ from ..plan.labels import PARENT, was_written
 from ..plan.relabelling import plan_nesting
 from ..read import restore
 from .abandoned import can_keep_table, table_of
-from .push import push, push_group, relabel
+from .push import push, push_group_parent, relabel
 from .remove import RemovalCheck, check_removal, copies, delete, is_a_source, keep, refuse_without_ability
 from .renew import inherit
 from .source_memory import read_as_remembered
@@ -35,7 +35,7 @@ class _OldCopy(NamedTuple):
 def replace(transfer: Transfer) -> None:
     refuse_without_ability(transfer)
     read_as_remembered(transfer)
-    push_group(transfer)
+    push_group_parent(transfer)
     children = _replace(transfer, may_nest=True)
     if children and transfer.held:
         # A child has a lock of its own, and taking it while holding the parent's could deadlock.

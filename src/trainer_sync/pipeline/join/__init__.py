@@ -1,4 +1,4 @@
-"""Between stages 1 and 2: finds the tasks that are parts of one run, and attaches them to that run's task.
+"""Stage 2: finds the tasks that are parts of one run, and attaches them to that run's task.
 
 To decide, it reads runs and compares them with the rules of `assemble`, so it imports from those later stages.
 Each module has one joiner. In the order in which they run:

@@ -1,4 +1,4 @@
-"""Stage 4: finds the held run that is this job, if any, and what that run lacks. It reads the destination.
+"""Stage 5: finds the held run that is this job, if any, and what that run lacks. It reads the destination.
 
 `catalog` lists the candidates, and `matcher` picks one. For that, `diff` and `params` compare two runs, and `rules`
 says whether they are one job. `revision` finds the points that a copy has to give back, and `rereading` recognises

@@ -1,4 +1,4 @@
-"""Stage 5: works out one write as plain data: what to send, under which names and times, and its manifest. No I/O.
+"""Stage 6: works out one write as plain data: what to send, under which names and times, and its manifest. No I/O.
 
 `write` makes the `Plan`, from the parts that `points`, `times`, `names`, `params`, `labels` and `manifest` work out.
 `fitting` cuts values to the destination's limits, and `retraction` plans taking points back. `links` gives the ids

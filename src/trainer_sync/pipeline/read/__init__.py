@@ -1,4 +1,4 @@
-"""Stage 2: reads an item's runs as their source has them. A run that we once stored is given back as it was sent.
+"""Stage 3: reads an item's runs as their source has them. A run that we once stored is given back as it was sent.
 
 `read`, below, gives the runs. Their files and assets are listed apart, and only if a command needs them:
 

@@ -1,4 +1,4 @@
-"""Stage 7: what happened, first as data and then in words. No I/O.
+"""Stage 8: what happened, first as data and then in words. No I/O.
 
 A `Result` gathers what happens to one run, and `entities` does so for the rest of a store. `entries` words a ledger's
 entries as notes, and `verdicts` turns their fates into the exit status. `no_match_hint` says why no run was chosen.

@@ -200,11 +200,22 @@ class Holder(ABC):
             if experiment := self._experiment(name):
                 yield from self._reader.models([experiment], run_ids)
 
+    def _without_others_prompts(self, changes: Sequence[Change]) -> list[Change]:
+        """A trace names its prompt. Where that name is another team's, a link would put the trace in their lineage."""
+        links = {path for change in changes for path in change.paths if path.startswith("prompts/")}
+        names = {link: link.removeprefix("prompts/").rpartition("/")[0] for link in links}
+        prompts = {name: self._registered(name) for name in set(names.values())}
+        taken = {name for name, prompt in prompts.items() if prompt and not prompt.mark}
+        wrong = {link for link in links if names[link] in taken}
+        return [change._replace(paths=change.paths - wrong) for change in changes]
+
     def put(self, changes: Sequence[Change]) -> None:
         kind = changes[0].entity.kind
         if kind in (REGISTERED_MODELS, PROMPTS):
             for change in changes:
                 self._refuse_taken_name(change)
+        if kind == TRACES:
+            changes = self._without_others_prompts(changes)
         if kind != EXPERIMENTS:
             self._put(kind, changes)
             return
