@@ -7,6 +7,8 @@ from tests.attempts import abandoned_in
 from tests.support import closing, curves_of, outcomes, rows, save
 from tests.test_callback import BASELINE, Trainer
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["tensorboard", "sqlite", "parquet", "trackio"]
 
 

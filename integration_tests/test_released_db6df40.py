@@ -23,6 +23,8 @@ from tests.support import ROOT, closing, curves_in, curves_of, log_history, note
 from trainer_sync.model.run import EARLIER_PARAM_TAG
 from trainer_sync.testing.assets import attach, every_kind
 
+pytestmark = pytest.mark.slow
+
 MADE_IN = "/tmp/released-stores"
 JOBS = Path("sources/jobs")
 RICH, FAMILY = "parquet:sources/rich", "mlflow:sqlite:///sources/tracker.db"
@@ -215,7 +217,6 @@ def test_unfinished_runs_get_their_further_points_text_files_and_assets(store):
     assert file_of(store, "growing", "trainer_state.json") == (JOBS / "growing/trainer_state.json").read_text()
 
 
-@pytest.mark.slow
 def test_the_trackers_own_reader_shows_the_old_points_and_then_the_new(store):
     expected = train_on(store)
     for name in expected:

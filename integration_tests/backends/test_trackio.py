@@ -20,6 +20,8 @@ from trainer_sync.contract import Asset, TemporaryError
 from trainer_sync.testing import ExporterConformance
 from trainer_sync.testing.assets import attach, every_kind, png
 
+pytestmark = pytest.mark.slow
+
 
 class TestTrackio(ExporterConformance):
     @pytest.fixture

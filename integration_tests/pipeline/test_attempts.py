@@ -10,6 +10,8 @@ import trainer_sync
 from tests.attempts import Scenario, abandoned_in, assert_true_curves
 from tests.support import outcomes
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = ["console", "events", "killed_sooner", "new_folders", "sft_exact", "branches"]
 IN_PLACE = ["tensorboard", "parquet", "trackio", "sqlite", "mlruns"]
 BY_FRESH_COPY = ["server", "wandb-offline", "wandb"]

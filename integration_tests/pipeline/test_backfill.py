@@ -12,6 +12,8 @@ import trainer_sync
 from integration_tests.trackers import Mlflow, TensorBoard, Wandb, WandbOffline
 from tests.support import all_spelled, awkward, cli, curves_of, log_history, outcomes, save, snapshot, tidy, unsigned
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = ["basic", "basic_v4", "diverged", "sft_lora"]
 
 
@@ -62,7 +64,6 @@ def test_mlflow_curves_and_params_are_those_of_the_live_run(scenario, live, new_
     assert sum(run.params.get(key) == value for key, value in params.items()) >= 130
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_wandb_curves_and_closing_values_are_those_of_the_live_run(scenario, live, standin):
     folder = live(scenario)

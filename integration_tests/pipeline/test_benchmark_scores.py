@@ -9,6 +9,8 @@ from tests.benchmarks import lm_eval
 from tests.support import closing, outcomes, rows, save
 from trainer_sync.testing.polls import Polls
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["tensorboard", "sqlite", "mlruns", "server", "wandb", "wandb-offline", "parquet", "trackio"])
 def tracker(request, new_tracker):

@@ -28,6 +28,8 @@ from integration_tests.planted.trials import (
 from tests.support import notes
 from trainer_sync import UsageError, registry
 
+pytestmark = pytest.mark.slow
+
 
 def says_everything(report):
     return bool(report.verdicts) and all(verdict.everything for verdict in report.verdicts)
@@ -97,7 +99,6 @@ def test_an_ordinary_source_gets_everything_in_the_archive(request, kind):
     assert_clean_source_gets_everything(request, kind, "parquet")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("destination_kind", DESTINATIONS)
 def test_every_destination_gets_everything_from_ordinary_sources(request, destination_kind):
     for kind in some([kind for kind in SOURCES if kind != destination_kind], 3, destination_kind):
@@ -117,13 +118,11 @@ def test_text_that_was_logged_to_a_copy_of_ours_goes_onward_beside_our_own(reque
     assert_none(with_each_plant(request, "trackio", ["text"], is_our_copy=True))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_whatever_is_planted_in_a_copy_of_ours_goes_onward_or_keeps_that_copy(request, kind):
     assert_none(with_each_plant(request, kind, some(SOURCES[kind].plants(), 3, kind), is_our_copy=True))
 
 
-@pytest.mark.slow
 def test_no_pair_of_options_gets_everything_for_a_part(request):
     """The options go to the push, and then to `verify` too, or only those by which it finds the copy."""
     complaints, verdicts = [], Counter()

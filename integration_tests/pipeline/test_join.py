@@ -15,6 +15,8 @@ from tests.support import outcomes
 from trainer_sync import registry
 from trainer_sync.backends.mlflow.tags import MANIFEST
 
+pytestmark = pytest.mark.slow
+
 SOURCES = ["mlflow:sqlite:///job/mlflow.db", "wandb-offline:job/wandb", "tensorboard:job/outputs"]
 RESULTS = ("train/loss", "train/grad_norm", "train/learning_rate", "eval/loss")
 

@@ -12,6 +12,8 @@ from tests.support import closing, curves_of, log_history, outcomes, rows, save,
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
 from trainer_sync.testing.polls import Polls
 
+pytestmark = pytest.mark.slow
+
 TAG = "trainer-sync.live_runs"
 OWN_LOGGER = {"output_dir": "job", "seed": 1}
 CALLBACK = OWN_LOGGER | {"per_device_train_batch_size": 8}

@@ -13,6 +13,8 @@ from tests.backends.tensorboard.test_event_assets import event, scalar, write
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save
 from trainer_sync.testing.polls import Polls
 
+pytestmark = pytest.mark.slow
+
 ARGUMENTS = {"output_dir": "out", "seed": 1, "per_device_train_batch_size": 8}
 ARCHIVE = "parquet:../archive"
 

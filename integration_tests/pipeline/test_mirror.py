@@ -17,6 +17,8 @@ from tests.support import cli, closing, curves_in, curves_of, outcomes, rows, sa
 from trainer_sync.pipeline.read import stamps
 from trainer_sync.testing import MemoryTracker
 
+pytestmark = pytest.mark.slow
+
 LONG_AGO = 1_700_000_000_000
 ARCHIVE = "parquet:archive"
 DESTINATIONS = ["tensorboard", "sqlite", "mlruns", "wandb", "wandb-offline", "parquet", "trackio"]

@@ -36,6 +36,8 @@ from tests.support import notes, outcomes
 from trainer_sync import UsageError, registry
 from trainer_sync.model import Fate
 
+pytestmark = pytest.mark.slow
+
 KINDS = kinds(DESTINATIONS)
 COMMANDS = ("push", "replace", "remove")
 
@@ -143,7 +145,6 @@ def test_the_property_fails_for_a_destination_that_calls_what_people_added_copie
     assert any(with_each_plant(request, kind, unknown_first(kind)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_what_the_source_has_lost_stays_in_the_copy(request, kind):
     complaints = []
@@ -178,7 +179,6 @@ def disturbed_scene(request, kind, number):
     return scene
 
 
-@pytest.mark.slow
 def test_no_pair_of_options_loses_anything(request):
     """Three pairs share a scene, and `remove` comes last, so that each pair meets a copy."""
     pairs = in_pairs(OPTIONS)
@@ -208,7 +208,6 @@ def killed_ever_later(scene, command):
     scene.report = process.report
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_killed_commands_lose_nothing_and_the_same_command_finishes(request, kind):
     scene = Scene(request, kind)
@@ -246,7 +245,6 @@ def moments(request, kind, name, count):
     return [1 + int(writes * (number + draw.random()) / count) for number in range(count)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_what_the_source_loses_after_a_replace_was_killed_stays_in_a_copy(request, kind):
     complaints = []
@@ -272,7 +270,6 @@ def overlapping(first, moment, second):
     return paused.result(), other.result()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["replace", "remove"])
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_what_a_second_writer_pushes_meanwhile_is_not_removed(request, kind, name):
@@ -289,7 +286,6 @@ def test_what_a_second_writer_pushes_meanwhile_is_not_removed(request, kind, nam
         assert (scene.marks.explain(lost), scene.losses()) == ([], []), scene.complaint(outcomes(pushed))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tensorboard", "parquet", "trackio", "wandb-folder"])
 def test_a_file_that_is_added_during_a_removal_survives_where_runs_are_deleted_piece_by_piece(request, kind):
     for moment in moments(request, kind, "remove", 3):
@@ -303,7 +299,6 @@ def test_a_file_that_is_added_during_a_removal_survives_where_runs_are_deleted_p
             assert file.exists(), scene.complaint("the file is gone")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", DESTINATIONS)
 def test_two_replacements_at_once_leave_one_whole_copy(request, kind):
     for moment in moments(request, kind, "replace", 2):

@@ -19,6 +19,8 @@ from tests.support import cli, outcomes, rows, save, snapshot, unpack_released
 from trainer_sync.model import Asset, as_json
 from trainer_sync.testing.assets import attach, png
 
+pytestmark = pytest.mark.slow
+
 STORES = ["tensorboard:board", "parquet:archive", "trackio:./trackio", "wandb-offline:offline", "mlflow:mlflow.db"]
 SOURCE = "parquet:source"
 TOKEN = TOKENS["Hugging Face"](random.Random(0))

@@ -23,6 +23,8 @@ from trainer_sync.backends.mlflow.source import MlflowSource
 from trainer_sync.contract import Scope
 from trainer_sync.model import Fate, Run
 
+pytestmark = pytest.mark.slow
+
 STORES = ["sqlite", "mlruns", "server", pytest.param("postgres", marks=pytest.mark.heavy)]
 DATABASES = ["sqlite", *(pytest.param(kind, marks=pytest.mark.heavy) for kind in ("postgres", "mysql"))]
 needs_mlflow_3 = pytest.mark.skipif(not hasattr(MlflowClient, "create_logged_model"), reason="it uses MLflow 3's API")
@@ -589,7 +591,6 @@ def test_a_logged_model_that_arrives_only_as_files_keeps_the_source_until_that_i
 
 
 @needs_mlflow_3
-@pytest.mark.slow
 def test_a_prompt_keeps_a_server_whose_verdict_names_what_was_asked_for(tmp_path, empty_database):
     (folder := tmp_path / "server").mkdir()
     shutil.copyfile(empty_database, folder / "mlflow.db")

@@ -10,9 +10,9 @@ import trainer_sync
 from integration_tests.trackers import Wandb, WandbOffline
 from integration_tests.wandb_standin import StandIn
 from integration_tests.wandb_store import HISTORY, Run
-from tests.support import outcomes, rows, save
+from tests.support import ROOT, outcomes, rows, save
 
-BASIC = Path(__file__).parents[1] / "tests/data/live/basic"
+BASIC = ROOT / "tests/data/live/basic"
 AXIS, LONG_AGO = "train/global_step", "2020-01-01T00:00:00Z"
 CLOSING = ("train_runtime", "train_loss", "train_samples_per_second", "train_steps_per_second", "total_flos")
 

@@ -23,6 +23,8 @@ from trainer_sync.contract import History, Record
 from trainer_sync.model import INDEX
 from trainer_sync.testing.polls import Polls
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def own_lock_files(monkeypatch):
