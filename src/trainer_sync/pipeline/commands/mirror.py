@@ -35,6 +35,8 @@ def find_renamed_projects(tasks: Sequence[Task], destination: Destination, optio
         return
     source_ids = _source_ids(tasks, destination)
     try:
+        if not source_ids or _names_its_project(destination, options):
+            return
         usual = {key: project_for(destination, options, key.project) for key in source_ids}
         held_ids = {project: _ids_in(destination.catalog(project)) for project in usual.values()}
         # Listing every project is costly, so it takes a sign that most copies are elsewhere.
@@ -42,6 +44,9 @@ def find_renamed_projects(tasks: Sequence[Task], destination: Destination, optio
             for project in exporter.projects():
                 if project not in held_ids and (catalog := destination.catalog_if_open(project)):
                     held_ids[project] = _ids_in(catalog)
+            # Two projects may have runs of one id, and an exporter takes the id for the run that it has listed last.
+            if len(held_ids) > len(set(usual.values())):
+                destination.forget_listings()
     except TrainerSyncError:  # each run meets it again, and reports it
         return
     still_used = {usual[key] for key, ids in source_ids.items() if ids & held_ids[usual[key]]}
@@ -54,6 +59,11 @@ def find_renamed_projects(tasks: Sequence[Task], destination: Destination, optio
         # New runs join the others, unless that project is still the home of runs that have stayed in it.
         is_renamed = len(elsewhere) > len(in_usual) and fullest not in still_used
         destination.renamed[key] = fullest if is_renamed else None
+
+
+def _names_its_project(destination: Destination, options: Options) -> bool:
+    """Whether all runs go to one project, as with `wandb:PROJECT`, whichever they come from."""
+    return project_for(destination, options, "one") == project_for(destination, options, "another")
 
 
 def _source_ids(tasks: Sequence[Task], destination: Destination) -> dict[_SourceProject, set[str]]:
