@@ -74,7 +74,7 @@ def test_files_and_families_survive_a_trip_through_wandb_and_an_archive(plain_ru
 
 def test_a_child_that_is_pushed_before_its_parent_is_nested_later(plain_runs, new_tracker):
     copy = new_tracker("sqlite")
-    assert "its parent sweep is not in the destination" in notes(migrate(plain_runs, copy, match="trial"))
+    assert "its parent run sweep is not in the destination" in notes(migrate(plain_runs, copy, match="trial"))
     assert migrate(plain_runs, copy).ok
     runs = {run.name: run.raw for run in copy.runs()}
     assert (len(copy.runs()), runs["trial"].data.tags["mlflow.parentRunId"]) == (3, runs["sweep"].info.run_id)
