@@ -1,5 +1,6 @@
 """A real TensorBoard server, with each of its loaders."""
 
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -27,6 +28,18 @@ def test_a_running_server_shows_what_watch_adds_even_after_a_torn_write(fast):
                 return False
         return True
 
+    def tear_between_two_writes():
+        """The watch stands still meanwhile. Bytes that came during a write of its own would pass for that write's."""
+        watch.send_signal(signal.SIGSTOP)
+        os.waitpid(watch.pid, os.WUNTRACED)
+        is_idle = '"writing": false' in Path("board/out/trainer-sync.json").read_text()
+        if is_idle:
+            [file] = Path("board/out").glob("*tfevents*")
+            with file.open("ab") as stream:
+                stream.write(file.read_bytes()[:20])
+        watch.send_signal(signal.SIGCONT)
+        return is_idle
+
     command = [*COMMAND, "push", "out", "--to", "tensorboard:board", "--watch", "--interval", "0.1"]
     with (
         tensorboard_server("board", fast) as url,
@@ -39,10 +52,7 @@ def test_a_running_server_shows_what_watch_adds_even_after_a_torn_write(fast):
             save("out/checkpoint-110", log, max_steps=200)
             eventually(shows_the_log)
 
-            eventually(lambda: '"writing": false' in Path("board/out/trainer-sync.json").read_text())
-            [file] = Path("board/out").glob("*tfevents*")
-            with file.open("ab") as stream:
-                stream.write(file.read_bytes()[:20])
+            eventually(tear_between_two_writes)
             log += [*rows(120, first=111), closing(120)]
             save("out", log, max_steps=200)
             eventually(shows_the_log)
