@@ -50,13 +50,25 @@ def _moved(folder):
 
 
 def _moved_by_export_import(folder):
-    """It needs MLflow 2, and so a server on each side, whose start is not counted. It carries no trace."""
+    """Only experiments and runs: it carries no trace, and fails on a version of an MLflow 3 logged model.
+
+    It needs MLflow 2, and so a server on each side, whose start is not counted.
+    """
     rival = "mlflow-export-import"
     with mlflow_server(Path(folder).resolve()) as url:
-        exported = timed(program(rival, "export-all"), "--output-dir", "exported", env={"MLFLOW_TRACKING_URI": url})
+        exported = timed(
+            program(rival, "export-experiments"),
+            "--experiments",
+            "all",
+            "--output-dir",
+            "exported",
+            env={"MLFLOW_TRACKING_URI": url},
+        )
     (theirs := Path("theirs").resolve()).mkdir()
     with mlflow_server(theirs) as url:
-        imported = timed(program(rival, "import-all"), "--input-dir", "exported", env={"MLFLOW_TRACKING_URI": url})
+        imported = timed(
+            program(rival, "import-experiments"), "--input-dir", "exported", env={"MLFLOW_TRACKING_URI": url}
+        )
     with closing(sqlite3.connect(theirs / "mlflow.db")) as database:
         assert database.execute("SELECT count(*) FROM runs").fetchone()[0] >= 7
     return Cost(exported.seconds + imported.seconds, max(exported.megabytes, imported.megabytes))
@@ -68,5 +80,5 @@ def whole_store():
     _make_store("many", 10_000)
     many = _moved("many")
     theirs = _moved_by_export_import("many")
-    yield "a team's MLflow store without its 10,000 traces / mlflow-export-import, which leaves them", theirs, few, 5
+    yield "a team's MLflow store without its 10,000 traces / mlflow-export-import, for its runs", theirs, few, 5
     yield "the same with the traces / without", few, many, Megabytes(500)
