@@ -5,17 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...model import Entry
-from .entities import (
-    LOGGED_MODELS,
-    NO_PLACE,
-    PROMPTS,
-    REGISTERED_MODELS,
-    TRACES,
-    Entities,
-    Model,
-    Version,
-    not_listed,
-)
+from .extras import LOGGED_MODELS, NO_PLACE, PROMPTS, REGISTERED_MODELS, TRACES, Extras, Model, Version
+from .ledger import not_listed
 from .store import Experiment
 
 
@@ -38,8 +29,8 @@ class RunExtras(NamedTuple):
 class ExperimentExtras:
     """A push of curves should not fail for these, so a listing that fails becomes an entry."""
 
-    def __init__(self, entities: Entities, experiments: Sequence[Experiment]) -> None:
-        self._entities = entities
+    def __init__(self, extras: Extras, experiments: Sequence[Experiment]) -> None:
+        self._extras = extras
         self._untaken: list[Entry] = []
         self._models = defaultdict[str, list[Model]](list)
         self._versions = defaultdict[str, list[Version]](list)
@@ -47,7 +38,7 @@ class ExperimentExtras:
         for experiment in experiments:
             self._include(experiment)
         try:
-            for version in entities.versions():
+            for version in extras.versions():
                 self._versions[version.run_id].append(version)
         except Exception as error:
             self._untaken.append(not_listed(REGISTERED_MODELS, "the registry's versions", error))
@@ -56,12 +47,12 @@ class ExperimentExtras:
     def _include(self, experiment: Experiment) -> None:
         name = f"those of the experiment {experiment.name}"
         try:
-            for model in self._entities.models(experiment.id):
+            for model in self._extras.models(experiment.id):
                 self._models[model.run_id].append(model)
         except Exception as error:
             self._untaken.append(not_listed(LOGGED_MODELS, name, error))
         try:
-            self._traces += self._entities.traces(experiment.id)
+            self._traces += self._extras.traces(experiment.id)
         except Exception as error:
             self._untaken.append(not_listed(TRACES, name, error))
 
@@ -87,7 +78,7 @@ class ExperimentExtras:
         """The registry is the store's, and not an experiment's."""
         kinds: dict[str, str] = {}
         try:
-            kinds = self._entities.registered_names()
+            kinds = self._extras.registered_names()
         except Exception as error:
             yield not_listed(REGISTERED_MODELS, "the registry", error)
             yield not_listed(PROMPTS, "the registry", error)

@@ -14,8 +14,9 @@ from ...errors import UsageError
 from ...model import GROUP_TAG, Entity, Entry, Fate, Note, Run, counted, listed
 from .assets import native_forms
 from .assets.base import StoredRun
-from .entities import LOGGED_MODELS, not_listed
 from .experiment_extras import ExperimentExtras, RunExtras
+from .extras import LOGGED_MODELS
+from .ledger import not_listed
 from .moving.listing import EntityListing
 from .runs import name_of, run_from
 from .server.http import Unsupported
@@ -126,7 +127,7 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
     def _list(self, scope: Scope) -> _Listing:
         experiments = self._experiments(scope)
         active = [experiment for experiment in experiments if not experiment.deleted]
-        listing = _Listing(scope.projects, active, ExperimentExtras(self._store.entities, active))
+        listing = _Listing(scope.projects, active, ExperimentExtras(self._store.extras, active))
         listing.notes += self._notes_on_scope(scope, experiments)
         deleted = list[str]()
         damaged = list[str]()

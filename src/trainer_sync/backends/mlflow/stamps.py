@@ -42,5 +42,5 @@ def run_stamp(
         else:
             unsure = run.files
             state += [sorted(run.files.items()), list(_tables(run))]
-        state += [_files(store.entities.model_files(model)) for model in extras.models]
+        state += [_files(store.extras.model_files(model)) for model in extras.models]
     return None if None in state else SourceStamp(state, unsure)

@@ -3,7 +3,7 @@
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,8 @@ from ...contract import HasTimeout, Limits
 from ...errors import PermanentError, UsageError
 from ...model import Bools, Floats, History, Ints, Note
 from ...model.note import Level
-from .entities import Dataset, Entities, Ledger, Model
+from .extras import Dataset, Extras, Model
+from .ledger import Ledger
 from .limits import LIMITS
 from .tally import Tally
 
@@ -97,6 +98,39 @@ def points_by_key(history: History) -> dict[str, Points]:
     }
 
 
+def batches(entries: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Params or tags in parts that fit a request: 100 entries, and well under 1 MB even when escaped."""
+    batch: dict[str, str] = {}
+    size = 0
+    for name, value in entries.items():
+        cost = len(name + value) * (2 if (name + value).isascii() else 12)
+        if batch and (len(batch) == 100 or size + cost > 800_000):
+            yield batch
+            batch = {}
+            size = 0
+        batch[name] = value
+        size += cost
+    if batch:
+        yield batch
+
+
+def metric_batches(metrics: Mapping[str, Points], most: int = 1000) -> Iterator[list[tuple[str, float, int, int]]]:
+    """(key, value, time, step) in parts that fit a request, each metric's points in their order."""
+    batch: list[tuple[str, float, int, int]] = []
+    size = 0
+    for name, (steps, times, values) in metrics.items():
+        cost = 100 + len(name) * (1 if name.isascii() else 12)
+        for point in zip(values.tolist(), times.tolist(), steps.tolist(), strict=True):
+            if len(batch) == most or size + cost > 900_000:
+                yield batch
+                batch = []
+                size = 0
+            batch.append((name, *point))
+            size += cost
+    if batch:
+        yield batch
+
+
 class Content(NamedTuple):
     header: Header
     params: dict[str, str]
@@ -160,7 +194,7 @@ class Store(ABC):
     kind: Kind
     location: str
     address: str
-    entities: Entities
+    extras: Extras
     ledger: Ledger
     path: Path | None = None
     lock_folder: Path | None = None

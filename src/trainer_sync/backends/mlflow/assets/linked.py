@@ -10,7 +10,8 @@ from typing import Any
 from ....errors import PermanentError, TemporaryError
 from ....model import Asset, Content, Entry, as_bytes, as_json, digest, listed
 from ....privacy import mask
-from ..entities import LOGGED_MODELS, Dataset, Model, not_listed
+from ..extras import LOGGED_MODELS, Dataset, Model
+from ..ledger import not_listed
 from ..limits import EXPERIMENT_TAG_LENGTH
 from ..tags import DESCRIPTION, carried_experiment_tags
 from .base import Fitted, StoredRun
@@ -38,7 +39,7 @@ def _dataset(dataset: Dataset) -> Asset:
 
 
 def datasets(run: StoredRun) -> list[Asset]:
-    return list(map(_dataset, run.store.entities.datasets(run.id)))
+    return list(map(_dataset, run.store.extras.datasets(run.id)))
 
 
 def _as_dataset(asset: Asset, content: Content) -> Dataset | None:
@@ -73,7 +74,7 @@ def fit_dataset(asset: Asset, content: Content) -> Fitted | None:
 def add_datasets(run: StoredRun, additions: Sequence[Fitted]) -> None:
     wanted = [Dataset(**json.loads(as_bytes(content))["metadata"]) for _, content in additions]
     run.store.writer().log_datasets(run.header, wanted)
-    held = run.store.entities.datasets(run.id)
+    held = run.store.extras.datasets(run.id)
     if other := [dataset.name for dataset in wanted if dataset not in held]:
         raise PermanentError(
             f"MLflow keeps one dataset of a name and digest for an experiment, and that has another {listed(other)}. "
@@ -88,7 +89,7 @@ def models(run: StoredRun, logged: Iterable[Model], others: list[Entry]) -> Iter
         yield replace(whole, part_of=LOGGED_MODELS)
         whose = f"the files of the logged model {model.name}"
         try:
-            files = run.store.entities.model_files(model)
+            files = run.store.extras.model_files(model)
             sizes = files.sizes()
             times = files.times()
         except TemporaryError:
@@ -134,7 +135,7 @@ def _storable(run: StoredRun, content: Content) -> dict[str, str]:
 
 def add_project(run: StoredRun, content: Content) -> None:
     """Other runs share the experiment, so a value that it has stays. The run's own file has the source's."""
-    held = run.store.entities.experiment_tags(run.header.experiment_id)
+    held = run.store.extras.experiment_tags(run.header.experiment_id)
     tags = _storable(run, content)
     if lacking := {key: value for key, value in tags.items() if key not in held}:
         run.store.writer().tag_experiment(run.header.experiment_id, lacking)
@@ -149,7 +150,7 @@ def while_tagged(run: StoredRun, stored: Asset) -> Asset:
 
     def fetch(folder: Path) -> Content:
         content = stored.fetch(folder)
-        held = run.store.entities.experiment_tags(run.header.experiment_id)
+        held = run.store.extras.experiment_tags(run.header.experiment_id)
         if lost := [key for key in _storable(run, content) if key not in held]:
             raise PermanentError(f"The experiment has lost its tag {listed(lost)}.")
         return content

@@ -8,7 +8,7 @@ from pathlib import Path
 from ....model import ASSETS, Asset, Content, Entry, Inventory
 from ....privacy import scrub_url
 from ..artifacts import FolderArtifacts
-from ..entities import Model
+from ..extras import Model
 from ..store import Header, Store
 from ..tags import IMAGES, MODEL_HISTORY, TABLES, manifest_in
 from . import captions, folders, images, linked, system, table_tag, tables

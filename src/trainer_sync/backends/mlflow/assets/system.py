@@ -38,7 +38,7 @@ def _curve(run: StoredRun, key: str, _: Path | None = None) -> bytes:
 
 
 def listed(run: StoredRun) -> Iterator[Asset]:
-    for key, (samples, version) in run.store.entities.system_metrics(run.id).items():
+    for key, (samples, version) in run.store.extras.system_metrics(run.id).items():
         if is_system(key, run.tags):
             yield Asset(
                 kind="system",
@@ -52,7 +52,7 @@ def listed(run: StoredRun) -> Iterator[Asset]:
 
 def own_steps(run: StoredRun) -> Iterator[Entry]:
     """A script may log a `system/*` of its own at the training's steps, and a system curve has only times."""
-    for key in run.store.entities.system_metrics(run.id):
+    for key in run.store.extras.system_metrics(run.id):
         if is_system(key, run.tags) and not _OF_THE_MONITOR.fullmatch(key):
             steps = np.sort(run.store.points(run.id, key).steps)
             if steps.any() and not np.array_equal(steps, np.arange(len(steps))):
@@ -87,7 +87,7 @@ def fit(asset: Asset, content: Content) -> Fitted | None:
 def add(run: StoredRun, curves: Sequence[Fitted]) -> None:
     """MLflow cannot replace a point, so a curve only grows."""
     wanted = {f"system/{asset.name}": as_bytes(content) for asset, content in curves}
-    held = run.store.entities.system_metrics(run.id)
+    held = run.store.extras.system_metrics(run.id)
     if taken := [key for key in wanted if key in held and not is_system(key, run.tags)]:
         raise PermanentError(f"The run has a metric {taken[0]} too. Give that another name with --rename.")
     # The tag comes first: without it, the points would be read as the run's history.

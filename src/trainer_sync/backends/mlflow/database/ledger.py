@@ -11,19 +11,9 @@ from ....model import UNKNOWN, Entry
 from ....storage import place
 from ....toolkit.leftovers import unclaimed
 from ..artifacts import path_at
-from ..entities import (
-    LOGGED_MODELS,
-    NO_PLACE,
-    NOT_CARRIED,
-    REGISTERED_MODELS,
-    SOURCE_RUN,
-    TRACES,
-    child_run,
-    model_link,
-    not_text,
-    unknown,
-)
 from ..environment import DEFAULT_WORKSPACE, workspace
+from ..extras import LOGGED_MODELS, NO_PLACE, REGISTERED_MODELS, SOURCE_RUN, TRACES
+from ..ledger import NOT_CARRIED, child_run, model_link, not_text, unknown
 from ..store import Experiment, Header
 from ..tags import PARENT
 from .schema import EXPERIMENTS, PARAMS, RUNS, TAGS, table
@@ -43,7 +33,7 @@ _READ = {
     "inputs": "input_uuid source_type source_id destination_type destination_id step",
     "input_tags": "input_uuid name value",
 }
-# Parts of the logged models, traces and registered names that `Entities` lists, each of which is an entry as a whole.
+# Parts of the logged models, traces and registered names that `Extras` lists, each of which is an entry as a whole.
 _LISTED = {
     LOGGED_MODELS: "logged_models logged_model_params logged_model_tags logged_model_metrics",
     TRACES: "trace_info trace_tags trace_request_metadata trace_metrics spans span_metrics assessments",

@@ -19,8 +19,8 @@ from ....model import listed
 from ....privacy import scrub_url
 from ....storage import LOCKS
 from ..artifacts import SERVED, artifacts_at, path_at
-from ..entities import Model
 from ..environment import DEFAULT_WORKSPACE, workspace
+from ..extras import Model
 from ..failures import as_our_errors
 from ..limits import collated
 from ..remote_artifacts import RemoteArtifacts
@@ -38,7 +38,7 @@ from ..tags import FIELD_TAGS, MANIFEST
 from ..tally import Tally, is_intact
 from . import schema
 from .engines import advisory_lock, open_engine
-from .entities import DatabaseEntities
+from .extras import DatabaseExtras
 from .ledger import DatabaseLedger
 from .locations import Locations
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, table
@@ -109,7 +109,7 @@ class DatabaseStore(DirectStore):
         """By experiment, that of each run that has been seen; empty for others' runs."""
         self._writer: DatabaseWriter | None = None
         self._reflected: Tables | None = None
-        self.entities = DatabaseEntities(self._rows, self._tables, self._files_at, self._in_workspace)
+        self.extras = DatabaseExtras(self._rows, self._tables, self._files_at, self._in_workspace)
         self._remote = RemoteArtifacts(uri, lambda: self.timeout)
         self.dialect = self._url.get_backend_name()
         if self.dialect == "sqlite":
@@ -292,7 +292,7 @@ class DatabaseStore(DirectStore):
         header = self.header(run_id)
         metrics = self._metrics(METRICS.c.run_uuid == run_id)
         params = self._rows(sql.select(PARAMS.c.key, PARAMS.c.value).where(PARAMS.c.run_uuid == run_id))
-        return Content(header, dict(map(tuple, params)), metrics, [], len(self.entities.datasets(run_id)))
+        return Content(header, dict(map(tuple, params)), metrics, [], len(self.extras.datasets(run_id)))
 
     def points(self, run_id: str, key: str) -> Points:
         return self._metrics((METRICS.c.run_uuid == run_id) & (METRICS.c.key == key)).get(key, Points.of([]))
@@ -328,7 +328,7 @@ class DatabaseStore(DirectStore):
         points = sql.select(metric.key, sql.func.count(), *extremes).where(metric.run_uuid == header.id)
         params = sql.select(PARAMS.c.key, PARAMS.c.value).where(PARAMS.c.run_uuid == header.id)
         rows = [sorted(map(tuple, self._rows(query))) for query in (points.group_by(metric.key), params)]
-        return [rows, self.entities.datasets(header.id)]
+        return [rows, self.extras.datasets(header.id)]
 
     def artifacts(self, header: Header) -> Artifacts:
         return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts

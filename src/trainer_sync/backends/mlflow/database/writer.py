@@ -18,13 +18,13 @@ from ....errors import PermanentError, brief
 from ....model import History
 from ....toolkit.waiting import raise_if_stopped
 from ..artifacts import below
-from ..entities import Dataset
 from ..environment import workspace
+from ..extras import Dataset
 from ..failures import as_our_errors
 from ..store import EXPERIMENT_KIND, DirectWriter, Header, Points, points_by_key
 from ..tags import NAME, USER
 from ..tally import Tally, tally_of
-from .entities import log_datasets
+from .extras import log_datasets
 from .locations import Locations
 from .retraction import retract
 from .schema import EXPERIMENT_TAGS, EXPERIMENTS, LATEST, METRICS, PARAMS, RUNS, TAGS, Schema, table

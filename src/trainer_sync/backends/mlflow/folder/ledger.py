@@ -6,7 +6,8 @@ from ....model import UNKNOWN, Entry
 from ....storage import Place
 from ....toolkit.leftovers import unclaimed
 from ..artifacts import is_remote
-from ..entities import TRACES, Entities, child_run, dataset_link, model_link, not_text, unknown
+from ..extras import TRACES, Extras
+from ..ledger import child_run, dataset_link, model_link, not_text, unknown
 from ..store import Experiment, Header
 from ..tags import PARENT
 from .files import entries, is_run, meta_in, tags_in, text_of, yaml_in
@@ -44,10 +45,10 @@ def _all_but(folder: Place, names: Collection[str], prefix: str, claimed: Collec
 
 
 class FolderLedger:
-    def __init__(self, root: Place, run: Callable[[str], Place], entities: Entities) -> None:
+    def __init__(self, root: Place, run: Callable[[str], Place], extras: Extras) -> None:
         self._root = root
         self._run = run
-        self._entities = entities
+        self._extras = extras
 
     def in_run(self, run: Header) -> Iterator[Entry]:
         folder = self._run(run.id)
@@ -103,10 +104,10 @@ class FolderLedger:
                     about = meta_in(folder)
                     if about.get("lifecycle_stage") != "deleted":
                         yield child_run(name, about.get("run_name", ""))
-            yield from (model.entry for model in self._entities.models(experiment_id) if model.run_id == run.id)
-            if count := self._entities.traces(experiment_id)[run.id]:
+            yield from (model.entry for model in self._extras.models(experiment_id) if model.run_id == run.id)
+            if count := self._extras.traces(experiment_id)[run.id]:
                 yield Entry(TRACES, f"those of the experiment {experiment_id}", "they name this run", count)
-        yield from (version.entry for version in self._entities.versions() if version.is_from(run.id))
+        yield from (version.entry for version in self._extras.versions() if version.is_from(run.id))
 
     def in_store(
         self, experiments: Sequence[Experiment], claimed: Collection[str], *, whole_store: bool
@@ -120,7 +121,7 @@ class FolderLedger:
         understood = [*(experiment.id for experiment in experiments), *deleted, *folders.keys() & {_BIN, "models"}]
         yield from _all_but(self._root, understood, "", claimed)
         if "models" in folders:
-            yield from _all_but(folders["models"], self._entities.registered_names(), "models/", claimed)
+            yield from _all_but(folders["models"], self._extras.registered_names(), "models/", claimed)
 
     def _in_experiment(self, folder: Place, claimed: Collection[str]) -> Iterator[Entry]:
         prefix = f"{folder.name}/"
@@ -134,7 +135,7 @@ class FolderLedger:
             yield Entry("tags", f"{prefix}tags", problem)
         elif "tags" in inside:
             yield from self._values(folder, "tags", prefix)
-        # Each of these has a folder for each thing, and `Entities` gives those.
+        # Each of these has a folder for each thing, and `Extras` gives those.
         for kind in sorted(inside.keys() & {"datasets", "models", "traces"}):
             things = inside[kind].listing().folders
             whole = {name: thing for name, thing in things.items() if kind == "traces" or meta_in(thing)}

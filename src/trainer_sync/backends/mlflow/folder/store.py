@@ -18,7 +18,7 @@ from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
 from ..tags import FIELD_TAGS, MANIFEST, manifest_in
 from ..tally import Tally, is_intact
-from .entities import FolderEntities
+from .extras import FolderExtras
 from .files import entries, is_run, meta_in, tags_in, text_of
 from .ledger import FolderLedger
 from .metric_files import parse, sizes_in
@@ -59,8 +59,8 @@ class FolderStore(DirectStore):
         """For each run that `runs_with` has read, the state of its files then, and its header."""
         self._writer: DirectWriter | None = None
         self._remote = RemoteArtifacts(self.address, lambda: self.timeout)
-        self.entities = FolderEntities(self._root, self._place_of, self._remote)
-        self.ledger = FolderLedger(self._root, self._place_of, self.entities)
+        self.extras = FolderExtras(self._root, self._place_of, self._remote)
+        self.ledger = FolderLedger(self._root, self._place_of, self.extras)
         # Machines may share the store and nothing around it. MLflow takes any other folder in it for an experiment,
         # and ignores plain files in its bin.
         self.lock_folder = self.path and self.path / ".trash"
@@ -166,7 +166,7 @@ class FolderStore(DirectStore):
         for key, (_, bad) in parsed.items():
             notes += Note.loss("damaged_lines", f"{counted(bad, 'damaged line')} of {key} left out", bad, of="points")
         metrics = {key: points for key, (points, _) in parsed.items()}
-        return Content(header, entries(folder / "params"), metrics, notes, len(self.entities.datasets(run_id)))
+        return Content(header, entries(folder / "params"), metrics, notes, len(self.extras.datasets(run_id)))
 
     def points(self, run_id: str, key: str) -> Points:
         return parse(text_of(self._place_of(run_id) / "metrics" / key))[0]

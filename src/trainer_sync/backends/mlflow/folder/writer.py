@@ -14,10 +14,9 @@ from ....errors import PermanentError
 from ....model import History
 from ....storage import STAGING
 from .. import sdk
-from ..batches import batches, metric_batches
-from ..entities import Dataset
+from ..extras import Dataset
 from ..failures import as_our_errors
-from ..store import EXPERIMENT_KIND, DirectWriter, Header, points_by_key
+from ..store import EXPERIMENT_KIND, DirectWriter, Header, batches, metric_batches, points_by_key
 from ..tags import NAME, USER, manifest_in
 from ..tally import Tally, tally_of
 from .metric_files import parse, sizes_in, without

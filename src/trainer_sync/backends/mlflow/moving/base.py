@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....errors import PermanentError
 from ....model import EXPERIMENTS, Change, Entity, Mark
-from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..store import Artifacts, Experiment, Store
 from ..tags import carried_experiment_tags
 from . import records

@@ -14,7 +14,7 @@ from .. import sdk
 from ..artifacts import below
 from ..database.locations import Locations
 from ..database.writer import DatabaseWriter, free_experiment_id, is_keepable
-from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..store import Store
 from . import database_traces, forms, records
 from .base import Holder

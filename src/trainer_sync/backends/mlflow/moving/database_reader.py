@@ -10,7 +10,7 @@ import sqlalchemy as sql
 
 from ....model import Entity
 from ..artifacts import path_at
-from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
+from ..extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
 from ..store import Artifacts, Experiment, Store
 from . import forms
 from .base import KINDS, Reader

@@ -12,8 +12,9 @@ from ....model import UNKNOWN, Entity, Entry
 from ....storage import Place
 from ....toolkit.leftovers import unclaimed
 from ..artifacts import artifacts_at, artifacts_in
-from ..entities import TRACES, unknown
+from ..extras import TRACES
 from ..folder.files import entries, meta_in, text_of
+from ..ledger import unknown
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Experiment, Store
 from . import forms, wire

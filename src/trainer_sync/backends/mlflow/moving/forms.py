@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....model import Asset, Entity, Mark, Metric, Need, digest
-from ..entities import EVALUATION_DATASETS, IS_PROMPT, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, TRACES
+from ..extras import EVALUATION_DATASETS, IS_PROMPT, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, TRACES
 from ..store import Artifacts
 
 Row = Mapping[str, Any]

@@ -8,7 +8,7 @@ from itertools import chain
 
 from ....model import EXPERIMENTS, Entity, Entry, Need, sha256
 from ..artifacts import is_remote
-from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, TRACES
+from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, TRACES
 from ..store import Experiment, NotFound, Store
 from . import forms
 from .base import KINDS, Reader, experiment_entity

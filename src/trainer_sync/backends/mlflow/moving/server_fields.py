@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....model import Entity
-from ..entities import unknown
+from ..ledger import unknown
 from ..server.rest import unknown_paths
 
 _PAIR = "key value"

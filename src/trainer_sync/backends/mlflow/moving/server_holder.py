@@ -12,7 +12,7 @@ import numpy as np
 
 from ....errors import PermanentError, TemporaryError
 from ....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
-from ..entities import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..server.rest import V3, Api, overlapped
 from ..server.writer import spelled
 from ..store import Points, Store

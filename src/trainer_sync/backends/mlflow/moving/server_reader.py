@@ -12,7 +12,7 @@ from typing import Any
 from ....errors import PermanentError
 from ....model import Entity
 from .. import sdk
-from ..entities import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
+from ..extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
 from ..limits import MLFLOW
 from ..server.http import Refused, ServerFault
 from ..server.rest import V3, Api, entries, overlapped

@@ -9,7 +9,7 @@ from typing import Any
 from ....errors import PermanentError
 from ....model import IN_PROJECT, Change, listed
 from ..artifacts import below
-from ..entities import IS_PROMPT, PROMPTS
+from ..extras import IS_PROMPT, PROMPTS
 from ..server.rest import Api, header_from
 from . import forms
 from .forms import LAST_VERSION, MARK, PLACEHOLDER

@@ -7,21 +7,11 @@ from typing import Any
 
 from ....errors import PermanentError, TemporaryError
 from ....model import CHILD_RUNS, Entry, Fate
-from ..entities import (
-    LOGGED_MODELS,
-    NOT_CARRIED,
-    REGISTERED_MODELS,
-    SOURCE_RUN,
-    TRACES,
-    child_run,
-    dataset_link,
-    model_link,
-    not_listed,
-    unknown,
-)
+from ..extras import LOGGED_MODELS, REGISTERED_MODELS, SOURCE_RUN, TRACES
+from ..ledger import NOT_CARRIED, child_run, dataset_link, model_link, not_listed, unknown
 from ..store import Experiment, Header
 from ..tags import PARENT
-from .entities import model_from, version_from
+from .extras import model_from, version_from
 from .http import Refused, Unsupported
 from .rest import V3, Api, header_from, unknown_paths
 

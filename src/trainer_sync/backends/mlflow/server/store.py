@@ -18,7 +18,7 @@ from ..moving.server_holder import ServerHolder
 from ..moving.server_reader import ServerReader
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
-from .entities import ServerEntities, datasets_of
+from .extras import ServerExtras, datasets_of
 from .http import Refused, Unsupported
 from .leases import ExperimentLeases
 from .ledger import ASKED_FOR, ServerLedger
@@ -35,7 +35,7 @@ class ServerStore(Store):
         self._writer = ServerWriter(api, self._full_name)
         self._leases = ExperimentLeases(api)
         self._remote = RemoteArtifacts(api.connection.uri, api.timeout, api.connection)
-        self.entities = ServerEntities(api, self._remote)
+        self.extras = ServerExtras(api, self._remote)
         self.caveats = api.caveats
         self.ledger = ServerLedger(api, self.experiments)
         self._ignores_case: bool | None = None

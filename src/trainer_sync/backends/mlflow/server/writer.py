@@ -12,10 +12,9 @@ import numpy as np
 
 from ....errors import TrainerSyncError
 from ....model import History, listed
-from ..batches import batches, metric_batches
-from ..entities import Dataset
+from ..extras import Dataset
 from ..limits import GITLAB
-from ..store import EXPERIMENT_KIND, Header, Points, Writer, points_by_key
+from ..store import EXPERIMENT_KIND, Header, Points, Writer, batches, metric_batches, points_by_key
 from ..tags import MANIFEST, NAME, USER, manifest_in, revised
 from .http import Refused, Unanswered, Unsupported
 from .readback import Confirmer

@@ -1,15 +1,17 @@
-"""What a store holds besides a run's own rows: datasets, logged models, traces, the registry, and all the rest."""
+"""What a store keeps beside a run's params, tags and points: datasets, logged models, traces and the registry.
+
+This is a short, read-only view, for a run's assets and for the ledger. `moving/` copies such things in full, and the
+engine calls them entities there.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ...errors import brief
-from ...model import CHILD_RUNS, UNKNOWN, Entry, Fate
-from ...privacy import scrub
+from ...model import Entry
 
 if TYPE_CHECKING:
-    from .store import Artifacts, Experiment, Header
+    from .store import Artifacts
 
 SOURCE_RUN = "mlflow.sourceRun"
 """In a trace's metadata."""
@@ -21,7 +23,6 @@ PROMPTS = "prompts"
 TRACES = "traces"
 DATASET_LINKS = "dataset links"
 EVALUATION_DATASETS = "evaluation datasets"
-NOT_CARRIED = "no push carries them"
 NO_PLACE = "only another MLflow's database or server, or an archive, takes them"
 
 
@@ -71,39 +72,7 @@ class Version(NamedTuple):
         return Entry(REGISTERED_MODELS, f"{self.name}, version {self.number}", NO_PLACE)
 
 
-def child_run(run_id: str, name: str) -> Entry:
-    return Entry(CHILD_RUNS, name or run_id, "it is nested under this run", key=run_id)
-
-
-def model_link(model_id: str) -> Entry:
-    """The run has used that model, made it, or logged a point for it."""
-    return Entry(LOGGED_MODELS, f"the link to the model {model_id}", NO_PLACE, key=model_id)
-
-
-def dataset_link(metric: str) -> Entry:
-    return Entry(DATASET_LINKS, metric, "a copied point does not say which dataset it was measured on")
-
-
-def unknown(name: str, count: int = 1) -> Entry:
-    return Entry(UNKNOWN, name, "trainer-sync does not know what it holds", count)
-
-
-def not_listed(kind: str, name: str, error: Exception) -> Entry:
-    return Entry(kind, name, f"the listing failed: {scrub(brief(error))}", fate=Fate.NOT_CHECKED)
-
-
-def not_text(kind: str, name: str, stored: bytes) -> list[Entry]:
-    """The ledger's entry for a param or tag that is not UTF-8, which is read with a stand-in for each byte that is no
-    text.
-    """
-    try:
-        stored.decode()
-    except UnicodeDecodeError:
-        return [Entry(kind, name, "its value is damaged, or is not UTF-8")]
-    return []
-
-
-class Entities(Protocol):
+class Extras(Protocol):
     """A store that is too old for one of these has none. Deleted ones are left out."""
 
     def datasets(self, run_id: str) -> list[Dataset]: ...
@@ -120,18 +89,3 @@ class Entities(Protocol):
 
     def system_metrics(self, run_id: str) -> Mapping[str, tuple[int, str]]:
         """For each `system/*`, about how many samples it has, and something that changes with them."""
-
-
-class Ledger(Protocol):
-    """Goes through all that a store has, and lists what neither `Store` nor `Entities` gives."""
-
-    def in_run(self, run: "Header") -> Iterable[Entry]:
-        """What the run's own rows, folder or fields hold."""
-
-    def referring_to(self, run: "Header") -> Iterable[Entry]:
-        """What names the run from anywhere in the store, as it is now. Models, traces and versions are among it."""
-
-    def in_store(
-        self, experiments: Sequence["Experiment"], claimed: Collection[str], *, whole_store: bool
-    ) -> Iterable[Entry]:
-        """What these experiments hold apart from their runs, and with `whole_store` also what is of no experiment."""

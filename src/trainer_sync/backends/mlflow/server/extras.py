@@ -1,11 +1,11 @@
-"""`Entities` on a server."""
+"""`Extras` on a server."""
 
 from collections import Counter
 from itertools import islice
 from typing import Any
 
 from ..artifacts import artifacts_at
-from ..entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..extras import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts
 from .rest import Api, entries, experiment_from
@@ -41,7 +41,7 @@ def version_from(version: dict[str, Any]) -> Version:
     return Version(*(str(version.get(name) or "") for name in ("name", "version", "run_id", "source")))
 
 
-class ServerEntities:
+class ServerExtras:
     def __init__(self, api: Api, remote: RemoteArtifacts) -> None:
         self._remote = remote
         self._api = api

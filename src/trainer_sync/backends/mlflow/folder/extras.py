@@ -1,11 +1,11 @@
-"""`Entities` in an `mlruns/` folder."""
+"""`Extras` in an `mlruns/` folder."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 from ....storage import Place
 from ..artifacts import artifacts_in
-from ..entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..extras import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts
 from .files import entries, meta_in, tags_in, text_of, yaml_in
@@ -22,7 +22,7 @@ def _given(text: str | None) -> str | None:
     return None if text in ("", "null") else text
 
 
-class FolderEntities:
+class FolderExtras:
     def __init__(self, root: Place, run: Callable[[str], Place], remote: RemoteArtifacts) -> None:
         self._root = root
         self._run = run

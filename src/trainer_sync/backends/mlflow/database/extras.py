@@ -1,4 +1,4 @@
-"""`Entities` in a database."""
+"""`Extras` in a database."""
 
 import uuid
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ..entities import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
+from ..extras import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from ..store import Artifacts, Header
 from .schema import EXPERIMENT_TAGS, METRICS, table
 
@@ -26,7 +26,7 @@ def _of_run(run_id: str) -> Any:
     return (link.source_type == "DATASET") & (link.destination_type == "RUN") & (link.destination_id == run_id)
 
 
-class DatabaseEntities:
+class DatabaseExtras:
     def __init__(
         self,
         rows: Callable[[Any], Sequence[Any]],
