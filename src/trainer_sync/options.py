@@ -36,7 +36,10 @@ class Declared(NamedTuple):
 
 
 def _option(default: Any, verbs: tuple[Verb, ...], spelling: str | None, help: str) -> Any:
-    return field(default_factory=lambda: default, metadata={"declared": Declared(verbs, spelling, help)})
+    metadata = {"declared": Declared(verbs, spelling, help)}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
 
 
 def several(value: Any) -> tuple[Any, ...]:

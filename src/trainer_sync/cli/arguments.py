@@ -23,6 +23,7 @@ class Axis(StrEnum):
 
 Repeated = list[str] | None
 _DEFAULTS = {"jobs": None}  # only a program of our own may start a pool unasked
+_ALL_DEFAULTS = vars(Options()) | _DEFAULTS
 
 Sources = Annotated[
     list[str],
@@ -82,7 +83,7 @@ def _parameter(name: str, spelling: str, help: str) -> inspect.Parameter:
     flags = [word for word in spelling.split() if word.startswith("--")]
     metavar = next((word for word in spelling.split() if word not in flags), None)
     kind: Any = Options.__annotations__[name]
-    default = (vars(Options()) | _DEFAULTS)[name]
+    default = _ALL_DEFAULTS[name]
     if get_origin(kind) in (Collection, Mapping):
         kind = Repeated
         default = None

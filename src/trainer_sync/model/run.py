@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic_core.core_schema import is_instance_schema
 
 from ..errors import UsageError, suggestion
 from .attempt import Attempt
@@ -51,6 +52,10 @@ LABELS: tuple[str, ...] = (
     "tags",
     "earlier_lengths",
 )
+
+_T = TypeVar("_T")
+InstanceOf = Annotated[_T, GetPydanticSchema(lambda kind, _: is_instance_schema(kind))]
+"""Pydantic's own first tries to make a schema of the class's fields, which slows every start."""
 
 
 class Text(NamedTuple):

@@ -7,11 +7,13 @@ from contextlib import suppress
 from math import isfinite
 from typing import Any
 
+from ..patterns import lazy_pattern
+
 LAST_DIGITS = 1e-15
 """The relative error of a number that has passed through W&B's config or summary."""
 _WORDS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-_FLOAT = re.compile(
+_INTEGER = lazy_pattern(r"0|-?[1-9][0-9]{0,99}")
+_FLOAT = lazy_pattern(
     r"-?(?![1-9][0-9]*\.[1-9]0$)(0|[1-9][0-9]*)\.[0-9]+"  # but 3.10 is a version
     r"|-?[0-9]+(\.[0-9]*)?[eE][-+][0-9]{1,3}|-?[1-9](\.[0-9]+)?[eE][0-9]{1,2}"  # and 123e456 is a hash
     r"|nan|-?inf"

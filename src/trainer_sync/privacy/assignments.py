@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..patterns import lazy_pattern
 from .kinds import Kind
 from .names import HINT, STRONG, Grade, grade_of, is_real, looks_random
-from .search import Span, next_match, when_used
+from .search import Span, next_match
 
 _QUOTE = r"""(?:\\{0,3}["'`])"""
 _SPACE = r"[ \t]*"
@@ -55,25 +56,27 @@ NAMED_PLACES = "|".join(
 _LONGEST_LINE = 2000
 
 # A name may have several words, as in "API key" and "cache key".
-_HEAD = when_used(rb"[\w.-]{0,80}(?: [A-Za-z]{1,20}(?![\w.-]))?")
-_TAIL = when_used(rb"[\w-]{0,80}")
-_VALUE = when_used(
+_HEAD = lazy_pattern(rb"[\w.-]{0,80}(?: [A-Za-z]{1,20}(?![\w.-]))?")
+_TAIL = lazy_pattern(rb"[\w-]{0,80}")
+_VALUE = lazy_pattern(
     rb"""[rbuf]?(?:\\{1,3}"(?P<escaped>[^"\\\n]*)\\|(?:""){0,1}"(?P<double>(?:[^"\\\n]|\\.){0,8000}+)"""
     rb"""(?:")|'(?P<single>[^'\n]{0,8000}+)'|`(?P<ticked>[^`\n]{0,8000}+)`)"""
     rb"""|["']?(?P<bare>%b[^\s"'&,;\\\[\]{}()|<>=\x00-\x1f\x7f-\xff][^\s"'`&,;\\<\x00-\x1f]{0,8000})"""
     % _SCHEME.encode()
 )
-_WHOLE_WORD = when_used(rb"""[^\s"'\\\x00-\x1f]{0,8000}""")
-_REST_OF_ARGUMENT = when_used(rb"""(?:(?! -)[^"\\\n]|\\.){1,400}+(?="\s*[,\]])""")
-_FLAG = when_used(rb"""[\\"']*(?:--[a-z]|-[A-Za-z]\W*$)""")
-_NEXT_ITEM = when_used(rb"(?:\\*\"|\s*),\s*|\r?\n[ \t]*- +")
-_BEGINS_A_LINE = when_used(rb"(?:^|\n)[ \t+-]*(?:export |set )?\Z")
-_SETS_A_VARIABLE = when_used(rb"(?:ENV|ARG|%env|%set_env|setenv|setx|set -g?x|configure set) +\Z")
-_ONE_OF_SEVERAL = when_used(rb"(?:^|\n)[ \t]*(?:\w+, )+\Z")
-_SIGN = when_used(_ASSIGNS.encode())
-_NEXT_WORD = when_used(rb" [A-Za-z]+(?:[ .,!?\r\n]|\Z)")
-_AFTER_A_FLAG = when_used(rb"a|and|argument|as|can|flag|for|if|in|is|must|on|option|or|requires|to|was|when|will|with")
-_EXPRESSION = when_used(rb"\w[(\[]|^(?:self|args|cfg|config|os)\.|\?\?|!=")
+_WHOLE_WORD = lazy_pattern(rb"""[^\s"'\\\x00-\x1f]{0,8000}""")
+_REST_OF_ARGUMENT = lazy_pattern(rb"""(?:(?! -)[^"\\\n]|\\.){1,400}+(?="\s*[,\]])""")
+_FLAG = lazy_pattern(rb"""[\\"']*(?:--[a-z]|-[A-Za-z]\W*$)""")
+_NEXT_ITEM = lazy_pattern(rb"(?:\\*\"|\s*),\s*|\r?\n[ \t]*- +")
+_BEGINS_A_LINE = lazy_pattern(rb"(?:^|\n)[ \t+-]*(?:export |set )?\Z")
+_SETS_A_VARIABLE = lazy_pattern(rb"(?:ENV|ARG|%env|%set_env|setenv|setx|set -g?x|configure set) +\Z")
+_ONE_OF_SEVERAL = lazy_pattern(rb"(?:^|\n)[ \t]*(?:\w+, )+\Z")
+_SIGN = lazy_pattern(_ASSIGNS.encode())
+_NEXT_WORD = lazy_pattern(rb" [A-Za-z]+(?:[ .,!?\r\n]|\Z)")
+_AFTER_A_FLAG = lazy_pattern(
+    rb"a|and|argument|as|can|flag|for|if|in|is|must|on|option|or|requires|to|was|when|will|with"
+)
+_EXPRESSION = lazy_pattern(rb"\w[(\[]|^(?:self|args|cfg|config|os)\.|\?\?|!=")
 
 
 class _Name:
@@ -215,7 +218,7 @@ def _assignments(data: bytes, name: _Name) -> Iterator[_Assignment]:
 
 
 _LONGEST_STATEMENT = 2000
-_PIECE = when_used(rb"""\\\r?\n|\\n|(?<=\s)#[^\n]*|[\w+/][\w+/.~-]*=*|[^\w \t]""")
+_PIECE = lazy_pattern(rb"""\\\r?\n|\\n|(?<=\s)#[^\n]*|[\w+/][\w+/.~-]*=*|[^\w \t]""")
 _INDENTED = rb"(?:[ \t]*(?:#[^\n]*)?\r?\n(?: {%d}[ \t]|(?: {%d})- )[^\n#]*)+"
 
 

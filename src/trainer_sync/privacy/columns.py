@@ -7,16 +7,17 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO
 
+from ..patterns import lazy_pattern
 from .blocks import strides, widened
 from .names import Grade, grade_of, looks_random
-from .search import Span, when_used
+from .search import Span
 
 _BEGINNING = 2**16
 _LARGEST_JSON = 2**28
 _MARK = b"\xef\xbb\xbf\xff\xfe\0"
 """The bytes of any byte order mark."""
-_JSON_HEADER = when_used(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\]]*\])')
-_JSON_CELL = when_used(rb'"((?:[^"\\]|\\.)*)"')
+_JSON_HEADER = lazy_pattern(rb'\s*\{(?:"_type": ?"table", ?)?\s*"columns":\s*(\[[^\]]*\])')
+_JSON_CELL = lazy_pattern(rb'"((?:[^"\\]|\\.)*)"')
 
 
 def _credential_columns(header: list[object]) -> list[int]:

@@ -3,8 +3,8 @@
 import re
 from enum import IntEnum
 
+from ..patterns import lazy_pattern
 from .names import is_secret
-from .search import when_used
 
 
 class Kind(IntEnum):
@@ -25,18 +25,18 @@ class HeldBack(Exception):
 
 
 def _words(words: str) -> re.Pattern[str]:
-    return when_used(rf"(?<![a-z])(?:{words})(?![a-z])")
+    return lazy_pattern(rf"(?<![a-z])(?:{words})(?![a-z])")
 
 
-_CREDENTIALS_FILE = when_used(
+_CREDENTIALS_FILE = lazy_pattern(
     r"(?:^|/)(?:[._]netrc|\.(?:git-credentials|pypirc|pgpass|htpasswd|s3cfg|boto|databrickscfg|vault-token)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)|kaggle\.json|rclone\.conf|application_default_credentials\.json"
     r"|\.aws/credentials|\.mlflow/credentials|\.docker/config\.json|\.kube/config|\.?huggingface/(?:token|stored_tokens)"
     r"|[^/]*\.(?:p12|pfx|jks|keystore|keytab|ppk))$"
 )
-_VOCABULARY = when_used(r"(?:tokenizer|special_tokens_map|(?:.*[_-])?vocab|merges|added_tokens)\.\w+|.*\.vocab")
-_CODE = when_used(r".*\.(?:py|pyx|ipynb|patch|diff|js|ts|html|jinja2?|r|jl|lua|go|rs|java|scala|c|cc|cpp|cu|h)")
-_SETTINGS = when_used(
+_VOCABULARY = lazy_pattern(r"(?:tokenizer|special_tokens_map|(?:.*[_-])?vocab|merges|added_tokens)\.\w+|.*\.vocab")
+_CODE = lazy_pattern(r".*\.(?:py|pyx|ipynb|patch|diff|js|ts|html|jinja2?|r|jl|lua|go|rs|java|scala|c|cc|cpp|cu|h)")
+_SETTINGS = lazy_pattern(
     r".*\.(?:ya?ml|toml|ini|cfg|conf|cnf|env|envrc|properties|gin|tf|tfvars|def|npmrc"
     r"|sh|bash|zsh|fish|bat|cmd|ps1|slurm|sbatch|pbs|sub|bashrc|zshrc|profile|log|out|err|[oe]\d+)"
     r"|\.env\..*|.*dockerfile.*|makefile"
@@ -45,8 +45,8 @@ _SETTINGS_WORD = _words(
     "configs?|configuration|cfg|settings|options|opts?|args|arguments|argv|(?:h|hyper)?params|(?:hyper)?parameters|flags"
     "|env|environ|environment|command|cmd|cmdline|metadata|secrets?|credentials?|creds|console|stdout|stderr|log"
 )
-_SETTINGS_FOLDER = when_used(r"(?:^|/)(?:configs?|conf|cfgs?|settings)/")
-_OF_SECRETS = when_used(
+_SETTINGS_FOLDER = lazy_pattern(r"(?:^|/)(?:configs?|conf|cfgs?|settings)/")
+_OF_SECRETS = lazy_pattern(
     r"(?:secrets?|credentials?|creds|(?:api|access)[_-]?(?:key|token)s?)(?:\.(?:json|ya?ml|toml|txt|ini))?$"
 )
 _KEYS_WORD = _words("keys|accesskeys|auth")
@@ -54,8 +54,8 @@ _DATA_WORD = _words(
     "data|datasets?|corpus|preds?|predictions?|generated|generations?|completions?|samples?|answers?|responses?"
     "|rollouts?|translations?|hypotheses|prompts|annotations?|submissions?"
 )
-_JSON_LOG = when_used(r"(?:metrics|history|scalars|progress|logging|logs).*\.jsonl$")
-_SPLIT = when_used(r"(?:train|training|val|valid|validation|dev|test|eval)(?:[_-]\d.*|[_-]?set)?\.")
+_JSON_LOG = lazy_pattern(r"(?:metrics|history|scalars|progress|logging|logs).*\.jsonl$")
+_SPLIT = lazy_pattern(r"(?:train|training|val|valid|validation|dev|test|eval)(?:[_-]\d.*|[_-]?set)?\.")
 
 
 def is_credentials_file(path: str, beginning: bytes = b"") -> bool:

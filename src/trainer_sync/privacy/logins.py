@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+from ..patterns import lazy_pattern
 from .names import is_real, looks_random
-from .search import Span, next_match, when_used
+from .search import Span, next_match
 
 _IN_URL = [
-    when_used(pattern)
+    lazy_pattern(pattern)
     for pattern in (
         # A quote that ends a JSON string ends the URL.
         rb"""://([^/\s:@"]{0,400}:(?:[^\s"/]|"(?![,:}\]])){0,400}|[^/\s:@"]{20,400})@""",

@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
-from .search import when_used
+from ..patterns import lazy_pattern
 
 HINT = "token|key|secret|pass|pw|credential|auth|cookie|api|login"
 """Every credential's name has one of these in it."""
@@ -18,13 +18,13 @@ _LOGINS = "db|database|sql|mysql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|http|
 STRONG = rf"passwords?|passwd|passphrase|(?:{_OWNERS})[_.-]?(?:key|token|secret)s?|(?:{_LOGINS})[_.-]?(?:pass|pwd?)"
 """The ends of names that can mean nothing else."""
 
-_STRONG = when_used(rf"(?:(?:^|_)(?:{STRONG})|password|passwd)(?:_(?:\d+|prod|production|dev|test|staging|ro|rw))*$")
-_CREDENTIAL = when_used(
+_STRONG = lazy_pattern(rf"(?:(?:^|_)(?:{STRONG})|password|passwd)(?:_(?:\d+|prod|production|dev|test|staging|ro|rw))*$")
+_CREDENTIAL = lazy_pattern(
     rf"(?:^|_)(?P<word>{STRONG}|[a-z]*(?:password|secret)s?|token|keys?|pass|pwd|credentials?|o?auth|authorization"
     r"|cookies?|(?:api|login|(?<=_)pat|(?<=_)sk|^[as]k|use_wandb)$)(?=_|$)"
 )
 # `cache_key` is a digest, `next_token` a cursor, and `eos_token` a word.
-_OTHER_SENSE = when_used(
+_OTHER_SENSE = lazy_pattern(
     r"(?:^|_)(?:cache|cached|sort|primary|foreign|partition|idempotency|dedup|hash|public|pub|gpg|pgp|object|blob|file"
     r"|data|dataset|row|run|experiment|job|task|sample|example|item|group|index|lookup|unique|rng|prng|random|seed|missing"
     r"|text|label|metric|input|output|target|prompt|answer|response|image|video|audio|column|monitor|model|function"
@@ -33,12 +33,12 @@ _OTHER_SENSE = when_used(
     r"|[be]o[a-z]|pad|unk|sep|cls|mask|start|end|stop|special|prefix|middle|suffix|lang|per|num|max|min)$"
 )
 # `token_file` and `api_key_id` are about a credential, and are none.
-_ABOUT = when_used(
+_ABOUT = lazy_pattern(
     r"_(?:ids?|files?|path|dir|name|type|len|length|size|count|url|uri|endpoint|hash|sha|md|digest|fingerprint|env|var"
     r"|header|version|limit|method|mode|provider|sock|arn|ref|cache|layer|proj|value_heads|str|text|ent|idx)(?:_|$)"
 )
 
-_STAND_IN = when_used(
+_STAND_IN = lazy_pattern(
     r"(?is)|none|null|nil|true|false|yes|no|on|off|nan|n/a|empty|unset|unused|required|optional|default|auto|dummy|fake"
     r"|ok|set|not|found|missing|present|provided|loaded|done|valid|invalid|expired|configured|detected|available|enabled"
     r"|disabled|success|failed|error|using|used|skipped|exists|undefined|unknown|\$[\d@*].*|.*\s(?:password|token|key)"
@@ -49,16 +49,16 @@ _STAND_IN = when_used(
     r"|<.*>|\[.*\]|.*\{[^{}]*\}.*|\$[{(].*|(?-i:\$[A-Za-z_][A-Z0-9_]*|\$[a-z_]+)|%\S*[s%]|!\w+"
     r"|(?:\w+[ _-])?your[ _-].*|.*[ _-]here|os\.environ.*|env:.*"
 )
-_MEASURE = when_used(r"-?(?:inf|\d+\.\d+(?:e[+-]?\d+)?|\d+e[+-]?\d+)", re.IGNORECASE)
-_VERSION = when_used(r"[=<>~^v]*\d+(?:\.\d+)+(?:$|[\W_]|[a-z]{1,4}\d*(?:$|\W))")
-_PATH = when_used(
+_MEASURE = lazy_pattern(r"-?(?:inf|\d+\.\d+(?:e[+-]?\d+)?|\d+e[+-]?\d+)", re.IGNORECASE)
+_VERSION = lazy_pattern(r"[=<>~^v]*\d+(?:\.\d+)+(?:$|[\W_]|[a-z]{1,4}\d*(?:$|\W))")
+_PATH = lazy_pattern(
     r"(?:~|\.\.?|\$\w+)?/(?:\.?[a-z][a-z0-9_-]{1,20}|Users|Volumes)(?:/|$)|(?:~|\.\.?)/|[A-Za-z]:[\\/]|[a-z][a-z0-9+]*://"
     r"|[a-z_]{3,}(?:/[a-z_]{3,}[a-z0-9_]*)+$"
     r"|.*[\w-]\.(?:jsonl?|txt|ya?ml|[ct]sv|tar|gz|zip|pt|pth|bin|pkl|pem|key|pub|py|npy|png|jpe?g|wav|parquet|safetensors)$"
 )
-_UUID = when_used(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_HEX = when_used(r"(?<![a-z0-9])(?:(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{12,}|(?<!\.)\d{16,})(?![a-z0-9])", re.IGNORECASE)
-_PAIR = when_used(r"(?=([A-Za-z][A-Za-z0-9]|\d[A-Za-z]))")
+_UUID = lazy_pattern(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_HEX = lazy_pattern(r"(?<![a-z0-9])(?:(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{12,}|(?<!\.)\d{16,})(?![a-z0-9])", re.IGNORECASE)
+_PAIR = lazy_pattern(r"(?=([A-Za-z][A-Za-z0-9]|\d[A-Za-z]))")
 # Each letter, and those that usually follow it. These are nine in ten pairs in code, and three in ten at random.
 _FOLLOWERS = (
     "abcdgilmnprstuvy baeilo caehiklortu dadeiosu eacdefglmnpqrstvx faefilor gehirs haeiot iacdefglmnoprstvz ke "

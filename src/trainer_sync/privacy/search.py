@@ -4,26 +4,10 @@ RE2 does that in one pass for any number of patterns, at hundreds of megabytes a
 far slower but cheap to call, then reads each place.
 """
 
-import re
 from functools import cache
-from typing import Any, AnyStr, TypeAlias, cast
+from typing import Any, TypeAlias
 
 Span: TypeAlias = tuple[int, int]
-
-
-class _LazyPattern:
-    def __init__(self, pattern: Any, flags: int) -> None:
-        self._arguments = pattern, flags
-
-    def __getattr__(self, name: str) -> Any:
-        method = getattr(re.compile(*self._arguments), name)
-        setattr(self, name, method)
-        return method
-
-
-def when_used(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
-    """`re.compile`, put off. Most pushes need few of the patterns, and compiling all would slow a small one."""
-    return cast(re.Pattern[AnyStr], _LazyPattern(pattern, flags))
 
 
 @cache

@@ -6,8 +6,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..patterns import lazy_pattern
 from .names import is_noise
-from .search import Span, next_match, when_used
+from .search import Span, next_match
 
 _OURS = "|".join(
     (
@@ -58,11 +59,11 @@ _NOT_FOR_DATA = frozenset(
 _CONTEXT_BEFORE = "{0,50}?"
 _DELIMITER_AFTER = r"""(?:[\x60'"\s;]|\\[nr]|$"""
 _SHORT = 4096
-_LONG_WORD = when_used(rb"[\w-]{16,}")
-_ID = when_used(rb"[0-9a-f-]+")
+_LONG_WORD = lazy_pattern(rb"[\w-]{16,}")
+_ID = lazy_pattern(rb"[0-9a-f-]+")
 # An escape or a length byte of a pickle may end in a letter.
-_BOUNDARY = when_used(rb"(?:^|[^A-Za-z0-9]|\\[nrt]|\\u00..|%[0-9A-F]{2}|[^\t-~].|\nV)\Z", re.DOTALL)
-_PLACEHOLDER = when_used(rb"[\w.-]{0,14}?(?:x{16,}|X{16,}|0{16,})|hf_(?:(?:[A-Z][a-z]{2,16}\d?){4,}|[0-9a-f]{32,})")
+_BOUNDARY = lazy_pattern(rb"(?:^|[^A-Za-z0-9]|\\[nrt]|\\u00..|%[0-9A-F]{2}|[^\t-~].|\nV)\Z", re.DOTALL)
+_PLACEHOLDER = lazy_pattern(rb"[\w.-]{0,14}?(?:x{16,}|X{16,}|0{16,})|hf_(?:(?:[A-Z][a-z]{2,16}\d?){4,}|[0-9a-f]{32,})")
 
 
 @cache

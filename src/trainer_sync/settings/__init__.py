@@ -11,13 +11,15 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import registry
 from ..errors import UsageError, suggestion
 from ..options import Options, Verb, refuse_idle, several
 from .files import PREFIX, PROJECT_FILE, SettingsFile, Spec, files, source_folders
-from .untrusted import Untrusted
+
+if TYPE_CHECKING:
+    from .untrusted import Untrusted
 
 log = logging.getLogger("trainer_sync")
 _UNTRUSTED = "is untrusted"
@@ -88,7 +90,7 @@ class _Settings:
     project: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
     origins: list[str] = field(default_factory=list)
-    untrusted: Untrusted | None = None
+    untrusted: "Untrusted | None" = None
     """The project's file, unless the user has trusted it."""
 
     @classmethod
@@ -103,6 +105,8 @@ class _Settings:
             values, is_trusted = from_file(path, _shown(path), of_project=of_project)
             (settings.project if of_project else settings.user).update(values)
             if not is_trusted:
+                from .untrusted import Untrusted
+
                 settings.untrusted = Untrusted(path, _shown(path))
         settings.variables = from_variables()
         settings.origins = [PREFIX + name.upper() for name in settings.variables]

@@ -4,9 +4,10 @@ import re
 
 from ..errors import PermanentError
 from ..model import quoted
+from ..patterns import lazy_pattern
 from .base import Place
 
-_PACKED = re.compile(rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]", re.DOTALL)
+_PACKED = lazy_pattern(rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]", re.DOTALL)
 # torch.save writes a zip file too.
 _MODEL_FILES = (".bin", ".pt", ".pth", ".ckpt", ".safetensors")
 _HEAD_BYTES = 263

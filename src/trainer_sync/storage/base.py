@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 
 from ..errors import PermanentError
 from ..model import Fate, Note
+from ..patterns import lazy_pattern
 
 NEVER_RUNS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
 """Folders that are not searched for runs."""
@@ -26,7 +27,7 @@ _STRAY_FOLDERS = (
     r"|\$RECYCLE\.BIN|System Volume Information|@eaDir"
 )
 _STRAY_FILES = r"\._[^/]*|\.DS_Store|Icon\r|(?:eh)?Thumbs\.db|desktop\.ini|[^/]*(?:Zone\.Identifier|\.lnk)"
-_STRAY = re.compile(rf"(?:^|/)(?:(?:{_STRAY_FOLDERS})(?:/|$)|(?:{_STRAY_FILES})$)", re.IGNORECASE)
+_STRAY = lazy_pattern(rf"(?:^|/)(?:(?:{_STRAY_FOLDERS})(?:/|$)|(?:{_STRAY_FILES})$)", re.IGNORECASE)
 _BLOCK = 2**20
 copy_progress = ContextVar[Callable[[int], None]]("copy_progress", default=lambda _: None)
 """Is called with each further number of bytes that a large file has stored, and may raise to stop the copy."""

@@ -2,12 +2,13 @@
 
 import codecs
 import math
-import re
 from collections.abc import Iterable, Iterator
+
+from ..patterns import lazy_pattern
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # The library needs whole characters, and a log can begin or end in half of one. ASCII would tell it nothing.
-_SAMPLE = re.compile(
+_SAMPLE = lazy_pattern(
     rb"""(?sx)
     (?: (?=\0\0\xfe\xff) | \0*+ [\x80-\xbf]{0,3}+ [\0-\x7f]*+ )
     ( (?:.{4}){1,1024}? (?<=[\0-\x7f]{4}) | .{1,4096} (?<=[\0-\x7f]) | )

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from ..patterns import lazy_pattern
+
 LENGTH = ("max_steps", "num_train_epochs")
 STATE_SETTINGS = (
     *LENGTH,
@@ -17,7 +19,7 @@ STATE_SETTINGS = (
     "trial_params",
 )
 """The fields of `trainer_state.json` that are params."""
-_PATH = re.compile(r"(_dir|_path|_file)s?$|^(run_name|resume_from_checkpoint|hub_model_id)$")
+_PATH = lazy_pattern(r"(_dir|_path|_file)s?$|^(run_name|resume_from_checkpoint|hub_model_id)$")
 _NAMES = r"project|report_to|(push_to_)?hub(_.*)?|(trackio|wandb|swanlab)_.*"
 _MACHINE = (
     r"_.*|(local|global)_(rank|world_size)|(n_gpu|world_size|rank|device|use_cpu|no_cuda|use_mps_device|xpu_backend)"
@@ -30,11 +32,11 @@ _LOGGING_AND_SAVING = (
 )
 _RESUMING = r"resume.*|ignore_data_skip|restore_callback_states_from_checkpoint|enable_jit_checkpoint"
 # Loading, the first steps and `save_pretrained` each set some of these, so they differ within one job.
-_VOLATILE = re.compile(
+_VOLATILE = lazy_pattern(
     r"_.*|(.*_)?version|use_cache|(torch_)?dtype|architectures|auto_map(ping)?|inference_mode|runtime_config|is_trainable"
     r"|problem_type|(bos|eos|pad)_token_id|gradient_checkpointing|attn_implementation|unsloth_.*"
 )
-_SET = re.compile(r"(target|exclude|feedforward)_modules(_\w+)?|modules_to_save|target_parameters")
+_SET = lazy_pattern(r"(target|exclude|feedforward)_modules(_\w+)?|modules_to_save|target_parameters")
 
 
 def without_paths(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from ..model import EPOCH, Bools, History
+from ..patterns import lazy_pattern
 
 LOSS = "train/loss"
 LAST_LOGGED_LOSS = "train/last_logged_loss"
 """What a model card or a notebook shows beside an evaluation. It only repeats points of `LOSS`, at later steps."""
 CLOSING_KEYS = ("train_runtime", "train_loss", "train_samples_per_second", "train_steps_per_second", "total_flos")
-_MEASUREMENT = re.compile(
+_MEASUREMENT = lazy_pattern(
     r"(?<![a-z])(runtime|times?|timing|elapsed|duration|latency|eta|speed|throughput|mfu|tflops|mem|memory|vram"
     r"|(it|iter|samples|steps|tokens?)(/|_per_)s(ec)?|per_sec(ond)?)(?![a-z])",
     re.IGNORECASE,
 )
-_RESULT = re.compile(
+_RESULT = lazy_pattern(
     r"(?<![a-z])(loss(es)?|acc|accuracy|mae|mape|r?mse|err|error|f1|auc|auroc|precision|recall|score|rewards?|ppl"
     r"|perplexity|bleu|rouge|wer|nll|r2|corr|series)(?![a-z])",
     re.IGNORECASE,

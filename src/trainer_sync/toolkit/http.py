@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import PermanentError, TemporaryError, TrainerSyncError, brief, root_cause
+from ..patterns import lazy_pattern
 from ..privacy import scrub
 from .readers import number
 from .waiting import raise_if_stopped, shutdown, sleep, waiting
@@ -24,7 +25,9 @@ FIRST_ANSWER_SECONDS = 5
 ANSWER_SECONDS = 120
 OUTAGE_SECONDS = 600
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-_PUBLIC_HEADERS = re.compile(r"(?i)accept.*|content-.*|connection|host|user-agent|x-mlflow-(workspace|client-version)")
+_PUBLIC_HEADERS = lazy_pattern(
+    r"(?i)accept.*|content-.*|connection|host|user-agent|x-mlflow-(workspace|client-version)"
+)
 
 
 class Silent(TemporaryError):

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..errors import PermanentError, explain
 from ..model import Note, counted
+from ..patterns import lazy_pattern
 from ..storage import Listing, Place
 
 LAST_MOMENT = 1e11
 """In seconds since 1970. A wall time past it is not one."""
-_NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
+_NUMBER = lazy_pattern(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 
 
 class Damaged(Exception):

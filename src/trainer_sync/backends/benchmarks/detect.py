@@ -4,6 +4,7 @@ import re
 
 from ...contract import Detector
 from ...errors import PermanentError
+from ...patterns import lazy_pattern
 from ...storage import Listing, Place, as_text
 from ...storage.base import Stat
 
@@ -13,12 +14,12 @@ DATE = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d(?:\.\d+)?)\.json$")
 _HEAD_BYTES = 2**12
 _TABLE_HEAD_BYTES = 2**15
 """A header with a column for each subtask is long."""
-_ONE_OBJECT = re.compile(r'\s*\{\s*"(?!step|log_history|best_|epoch|global_step)')
+_ONE_OBJECT = lazy_pattern(r'\s*\{\s*"(?!step|log_history|best_|epoch|global_step)')
 """Not a state or a row of a log, which may quote results."""
-_RESULTS = re.compile(r'"results"\s*:\s*\{\s*"[^"]+"\s*:\s*\{')
-_LM_EVAL_KEYS = re.compile(r'"alias"\s*:|"[\w@-]+,[\w@-]+"\s*:|_stderr"\s*:|"versions"\s*:|"word_perplexity"\s*:')
-_LIKELY = re.compile(r"result|eval|score|bench|step|checkpoint", re.IGNORECASE)
-_NEVER = re.compile(
+_RESULTS = lazy_pattern(r'"results"\s*:\s*\{\s*"[^"]+"\s*:\s*\{')
+_LM_EVAL_KEYS = lazy_pattern(r'"alias"\s*:|"[\w@-]+,[\w@-]+"\s*:|_stderr"\s*:|"versions"\s*:|"word_perplexity"\s*:')
+_LIKELY = lazy_pattern(r"result|eval|score|bench|step|checkpoint", re.IGNORECASE)
+_NEVER = lazy_pattern(
     r"^\.|(config|state|tokenizer|tokens|_map|vocab|index|metadata|summary|^all_results|^train_results)\.json$"
 )
 _MOST_MISSES = {True: 100, False: 10}

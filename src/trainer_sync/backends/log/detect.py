@@ -1,12 +1,11 @@
 """How logs are recognised."""
 
-import re
-
 from ...contract import Detector
+from ...patterns import lazy_pattern
 from ...storage import Listing, Place
 from .names import may_be_log
 
-_JSON_LINES = re.compile(rb'[^\n]*\}[\s\0]*\n[\s\0]*\{|\{(?!.*"log_history")[^\n]*\}\s*$|\s*\[\s*\{(?![^}]*"step")')
+_JSON_LINES = lazy_pattern(rb'[^\n]*\}[\s\0]*\n[\s\0]*\{|\{(?!.*"log_history")[^\n]*\}\s*$|\s*\[\s*\{(?![^}]*"step")')
 
 
 class LogDetector(Detector):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from ...patterns import lazy_pattern
 from ...storage import Listing, Place
 
 TABLES = (".csv", ".tsv")
@@ -12,8 +13,8 @@ _STREAMS = ((".out", ".err"), ("stdout", "stderr"), (".o", ".e"))
 """As SLURM, torchrun and PBS name the two."""
 _USUAL = ("trainer_log", "logging", "running_log", "metrics", "results", "readme", "output", "stdout")
 _USUAL_OF_FRAMEWORKS = ("result", "progress", "scalars")
-_JSON_LOG = re.compile(r"^(result|\d{8}_\d{6})\.json|metrics|scalars|(?<![a-z])logs?(?![a-z])|history|progress|stats")
-_OTHER_TEXT = re.compile(r"\.|vocab|merges|requirements|constraints|licen[cs]e|readme|cmakelists", re.IGNORECASE)
+_JSON_LOG = lazy_pattern(r"^(result|\d{8}_\d{6})\.json|metrics|scalars|(?<![a-z])logs?(?![a-z])|history|progress|stats")
+_OTHER_TEXT = lazy_pattern(r"\.|vocab|merges|requirements|constraints|licen[cs]e|readme|cmakelists", re.IGNORECASE)
 LOG_FOLDERS = ("log", "logs")
 _NEVER = ("debug-internal.log", "debug-core.log")
 """W&B's. Its `debug.log` has no rows, and axolotl's is a copy of the console."""

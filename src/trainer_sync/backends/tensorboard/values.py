@@ -14,14 +14,15 @@ import numpy as np
 
 from ...model import as_json
 from ...model.asset import Kind
+from ...patterns import lazy_pattern
 
 _STRING = 7
 _NUMBERS = {1: ("<f4", "float_val"), 2: ("<f8", "double_val")}
-_SIGNATURES = re.compile(
+_SIGNATURES = lazy_pattern(
     rb"(?P<png>\x89PNG)|(?P<jpg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<bmp>BM)|RIFF....(?:(?P<wav>WAVE)|(?P<webp>WEBP))",
     re.DOTALL,
 )
-_MARKDOWN = re.compile(r"[\n\r\t<>&*`\[\\]|(?<![^\W_])_|_(?![^\W_])|^(?:\s|#|~~~|[-+] |-{3}|\d+\. )")
+_MARKDOWN = lazy_pattern(r"[\n\r\t<>&*`\[\\]|(?<![^\W_])_|_(?![^\W_])|^(?:\s|#|~~~|[-+] |-{3}|\d+\. )")
 
 
 class Part(NamedTuple):

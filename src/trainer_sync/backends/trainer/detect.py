@@ -4,12 +4,13 @@ import re
 
 from ...contract import Detector
 from ...errors import PermanentError
+from ...patterns import lazy_pattern
 from ...storage import Listing, Place, as_text
 
 STATE_FILES = ("trainer_state.json", "log_history.json")
 SIDE_FILES = ("training_args.bin", "config.json", "adapter_config.json")
 # Only a title or a fence stands before a pasted state. A log that prints one has more.
-_STATE = re.compile(r'(?:[^\n{]{0,300}\n){0,6}[ \t|]*\{[\s|]*(?:".*)?"log_history"\s*:\s*\[[\s|]*\{', re.DOTALL)
+_STATE = lazy_pattern(r'(?:[^\n{]{0,300}\n){0,6}[ \t|]*\{[\s|]*(?:".*)?"log_history"\s*:\s*\[[\s|]*\{', re.DOTALL)
 _HEAD_BYTES = 2**12
 _MOST_MISSES = 100
 """A folder with this many other files and no state so far is a data set."""

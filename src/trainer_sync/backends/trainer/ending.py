@@ -3,13 +3,13 @@
 Without `save_state()` only checkpoints have a state, and the last of those may have been deleted, or never been due.
 """
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from ...errors import PermanentError
 from ...model import Note
+from ...patterns import lazy_pattern
 from ...storage import Place
 from ...toolkit.arguments import without_paths
 from ...toolkit.readers import number
@@ -18,7 +18,7 @@ from .lineages import Lineage
 from .sidefiles import first_readable
 from .state import State
 
-_MODEL = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
+_MODEL = lazy_pattern(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
 _LEAST_PAUSE_SECONDS = 5
 
 

@@ -1,18 +1,17 @@
 """What the two ends of a state file show, without parsing what lies between them."""
 
-import re
-
 from ...contract import Glance
 from ...errors import PermanentError
+from ...patterns import lazy_pattern
 from ...storage import Place
 from .layout import RunFolder
 
 _BYTES = 2**13
-_FIRST_ROW = re.compile(rb'"log_history":\s*\[\s*(\{[^}]*)')
-_STEP = re.compile(rb'"global_step":\s*(\d{1,18})')
-_MAX_STEPS = re.compile(rb'"max_steps":\s*(\d{1,18})')
-_LOSS = re.compile(rb'"loss":\s*(-?\d+\.?\d*(?:e[-+]?\d+)?)\s*[,}]')
-_CLOSING = re.compile(rb'"train_loss":')
+_FIRST_ROW = lazy_pattern(rb'"log_history":\s*\[\s*(\{[^}]*)')
+_STEP = lazy_pattern(rb'"global_step":\s*(\d{1,18})')
+_MAX_STEPS = lazy_pattern(rb'"max_steps":\s*(\d{1,18})')
+_LOSS = lazy_pattern(rb'"loss":\s*(-?\d+\.?\d*(?:e[-+]?\d+)?)\s*[,}]')
+_CLOSING = lazy_pattern(rb'"train_loss":')
 
 
 def _last_state(folder: RunFolder) -> Place:

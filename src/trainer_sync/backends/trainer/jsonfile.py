@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ...errors import PermanentError
+from ...patterns import lazy_pattern
 from ...storage import Place, as_text, refuse_archive
 from ...toolkit.readers import refuse_lfs_pointer
 
@@ -13,9 +14,9 @@ MAX_STATE_BYTES = 2 * 2**30
 MAX_SIDE_FILE_BYTES = 64 * 2**20
 
 _HEAD_BYTES = 2**12
-_JSON_START = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
-_CLEAN_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
-_TABLE_RULE = re.compile(r"[|:\- \t]*")
+_JSON_START = lazy_pattern(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
+_CLEAN_START = lazy_pattern(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
+_TABLE_RULE = lazy_pattern(r"[|:\- \t]*")
 
 
 def _cell(line: str) -> str:

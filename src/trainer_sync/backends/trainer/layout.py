@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...contract import Scope
 from ...model import Note
+from ...patterns import lazy_pattern
 from ...registry import is_store
 from ...storage import Listing, Place, place
 from ...storage.versions import version_of
@@ -24,12 +25,12 @@ _TEXT_FILES = (".json", ".jsonl", ".md", ".txt", ".log", ".csv", ".tsv", ".yaml"
 _PICTURES = (".png", ".jpg", ".svg", ".pdf")
 _SMALL_BYTES = 2**20
 
-_CHECKPOINT = re.compile(r"checkpoint-\d+|last-checkpoint")
+_CHECKPOINT = lazy_pattern(r"checkpoint-\d+|last-checkpoint")
 # Ray wraps each checkpoint in a folder, which it numbers or, in Ray Train 2, dates.
-_RAY = re.compile(r"checkpoint_(0\d{5}|\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.\d{6})")
-_INSIDE_RAY = re.compile(r"checkpoint(-\d+)?")
+_RAY = lazy_pattern(r"checkpoint_(0\d{5}|\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.\d{6})")
+_INSIDE_RAY = lazy_pattern(r"checkpoint(-\d+)?")
 # What a link such as `best` becomes in a zip file or an object store, and what people call a copy that they keep.
-_COPY = re.compile(
+_COPY = lazy_pattern(
     r"(checkpoint[-_])?(best|last|latest)([-_](model|checkpoint|ckpt))?"
     r"|checkpoint-\d+([-_. ]+(best|backup|bak|keep|copy))?( \d+| \(\d+\))?",
     re.IGNORECASE,

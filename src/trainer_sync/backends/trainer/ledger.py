@@ -1,6 +1,5 @@
 """What a run's folder holds that is neither read into its runs nor carried as a file."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from ...errors import PermanentError
 from ...model import UNKNOWN, Entry, Fate, Run, listed
 from ...model.manifest import FLOAT32
+from ...patterns import lazy_pattern
 from ...storage import Place
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.conventions import is_timing
@@ -25,7 +25,7 @@ from .pickles import read_arguments
 from .sidefiles import json_object
 from .state import State
 
-_WEIGHTS = re.compile(r"(?<!training_args)\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
+_WEIGHTS = lazy_pattern(r"(?<!training_args)\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|msgpack|onnx)$")
 _NOT_COPIED = "the run lacks a part of it, and no push copies the file"
 _ONLY_IN_EVENT_FILE = "only that event file has them; push it by name to keep them"
 

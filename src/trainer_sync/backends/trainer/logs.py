@@ -15,6 +15,7 @@ import numpy as np
 from ...contract import Scope
 from ...errors import PermanentError
 from ...model import Evidence, Floats, History, Note, Rank, Rounding, Run
+from ...patterns import lazy_pattern
 from ...storage import Place, as_text
 from ...toolkit.conventions import LOSS, as_trainer_history
 from ...toolkit.lacking import as_not_chosen
@@ -28,9 +29,9 @@ _SMALL_BYTES = 2**22
 
 _GLANCE_BYTES = 2**16
 _SAMPLES = 6
-_DECIMAL = re.compile(r"-?\d{1,9}\.(\d{1,20})")
-_LOSS_IN_TEXT = re.compile(r"""loss['"]: ?['"]?(-?\d+\.\d+)['",}]""")
-_AXIS = re.compile(r"step|epoch|iter", re.IGNORECASE)
+_DECIMAL = lazy_pattern(r"-?\d{1,9}\.(\d{1,20})")
+_LOSS_IN_TEXT = lazy_pattern(r"""loss['"]: ?['"]?(-?\d+\.\d+)['",}]""")
+_AXIS = lazy_pattern(r"step|epoch|iter", re.IGNORECASE)
 
 
 def _from_events(files: Sequence[tuple[Place, "EventLog"]]) -> list[Evidence]:

@@ -5,7 +5,6 @@ parsed. Jobs with one seed begin alike, so `of_this_run` then checks the rest ag
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ import numpy as np
 from ...contract import Scope
 from ...errors import PermanentError
 from ...model import Evidence, Floats, History, Note, Run
+from ...patterns import lazy_pattern
 from ...storage import Place
 from ...storage.base import Stat
 from ...toolkit.attempts import has_other_timings, opening_rows, parting_step, shares_timings
@@ -28,7 +28,7 @@ from .layout import RunFolder, run_folders, run_in
 from .lineages import lineages_in
 from .sidefiles import first_readable
 
-_PRINTED_LOSS = re.compile(rb"'loss': '?(-?\d{1,12}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[',}]")
+_PRINTED_LOSS = lazy_pattern(rb"'loss': '?(-?\d{1,12}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[',}]")
 _BLOCK_BYTES = 2**24
 _TELLING_LOSSES = 3
 _CLOCK_SKEW_SECONDS = 5

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from ...model import History, Run
-from .same_job import twins_in, under_names_of
 
 
 def is_trainers_events(run: Run) -> bool:
@@ -33,6 +32,8 @@ def _with_records(history: History, more: History) -> History:
 
 def filled(run: Run, log: Run) -> Run:
     """The run with the params and the whole curves that only its log has. No curve is made of two sources."""
+    from .same_job import twins_in, under_names_of
+
     own_params = run.flat_params | run.params
     params = run.params | {name: value for name, value in log.params.items() if name not in own_params}
     theirs = under_names_of(run, log.history)

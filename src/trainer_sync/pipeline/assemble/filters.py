@@ -1,7 +1,6 @@
 """Chooses runs by `--where`, `--status` and `--since`. No I/O."""
 
 import operator
-import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,10 +8,11 @@ from ...errors import UsageError
 from ...model import Run
 from ...model.values import comparable
 from ...options import Options
+from ...patterns import lazy_pattern
 from ..discover import matches
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_CONDITION = re.compile(
+_CONDITION = lazy_pattern(
     r"""(?P<key>[^<>=!]++)(?P<sign><=|>=|!=|==|[<>=])\s*+"""
     r"""(?:(?P<quote>["'])(?P<text>.*?)(?P=quote)|(?P<word>[^\s"'<>=]++))"""
     r"(?:\s++(?i:and)\s++(?=\S)|\s*+\Z)"

@@ -1,7 +1,6 @@
 """Whether two runs that were found in one tree are records of one job, and what only the second has."""
 
 import os
-import re
 from collections.abc import Collection
 from pathlib import PurePath
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from ...model import Entry, Fate, Floats, History, Ints, KeyOptions, Metric, Rounding, Run, listed
 from ...model.manifest import FLOAT32
+from ...patterns import lazy_pattern
 from ...toolkit.arguments import fixed_arguments
 from ...toolkit.attempts import shares_timings
 from ...toolkit.conventions import LOSS, as_live_mlflow_key, is_measurement, without_repeated_losses
@@ -22,9 +22,9 @@ from .printed_twins import Twins, paired
 _EVERYWHERE = (-(2**63), 2**63 - 1)
 _PRINTED = [FLOAT32, Rounding(*_EVERYWHERE, ".4g"), Rounding(*_EVERYWHERE, ".4f")]
 """A script's own log does not say how it has rounded."""
-_SCHEDULE = re.compile(r"(^|/)(epoch|learning_rate|lr|global_step|step|num_input_tokens_seen)(/|$)")
-_LOGGERS_FOLDER = re.compile(r"[/\\](logs?|runs|wandb|\.?trackio|mlruns|slurm|tensorboard)$")
-_ABSOLUTE = re.compile(r"/|\w:[/\\]")
+_SCHEDULE = lazy_pattern(r"(^|/)(epoch|learning_rate|lr|global_step|step|num_input_tokens_seen)(/|$)")
+_LOGGERS_FOLDER = lazy_pattern(r"[/\\](logs?|runs|wandb|\.?trackio|mlruns|slurm|tensorboard)$")
+_ABSOLUTE = lazy_pattern(r"/|\w:[/\\]")
 _RUNTIME = "train/train_runtime"
 _STEPS_THAT_CONVINCE = 3
 

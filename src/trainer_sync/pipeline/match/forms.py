@@ -1,13 +1,13 @@
 """Whether two contents of an asset are forms of one: one goes on from the other, or has something masked."""
 
 import json
-import re
 
 from ...model import Asset, Content, as_bytes, sha256
+from ...patterns import lazy_pattern
 from ...privacy.values import fits
 from ..read.contents import Fetched
 
-_LOG = re.compile(r"\.(?:log|out|err|jsonl|[ct]sv|[oe]\d+)$|trainer_state\.json$|tfevents")
+_LOG = lazy_pattern(r"\.(?:log|out|err|jsonl|[ct]sv|[oe]\d+)$|trainer_state\.json$|tfevents")
 
 
 def only_grows(asset: Asset) -> bool:

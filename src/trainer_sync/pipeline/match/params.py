@@ -2,17 +2,17 @@
 
 import ast
 import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ...model.values import LAST_DIGITS
+from ...patterns import lazy_pattern
 from ...privacy import hides_more, same_but_for_masks, shows_a_secret
 from ...toolkit.arguments import in_one_order
 
-_NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[+-]?\d+)?)")
-_LONG_NUMBER = re.compile(r"(?=[\d.]{15})\d+\.")
+_NUMBER = lazy_pattern(r"(\d+(?:\.\d+)?(?:e[+-]?\d+)?)")
+_LONG_NUMBER = lazy_pattern(r"(?=[\d.]{15})\d+\.")
 
 
 def as_text(name: str, value: Any) -> str:

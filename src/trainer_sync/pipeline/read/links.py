@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from ...model import Entity, Manifest, Run
 from ...model.run import NEW_PARAM_TAG, OWN_TAGS
+from ...patterns import lazy_pattern
 
 _DIGITS = 32
-_ID = re.compile(f"(?<![0-9a-f])[0-9a-f]{{{_DIGITS}}}(?![0-9a-f])")
-_FOLDERS = re.compile(r"""/[^\s/,;:"']*/(?:[a-z]+-)?\Z""")
+_ID = lazy_pattern(f"(?<![0-9a-f])[0-9a-f]{{{_DIGITS}}}(?![0-9a-f])")
+_FOLDERS = lazy_pattern(r"""/[^\s/,;:"']*/(?:[a-z]+-)?\Z""")
 PARAM, TAG, DESCRIPTION = "the param", "the tag", "the description"
 Place = tuple[str, str]
 """One of those three, and a name."""
