@@ -45,9 +45,9 @@ from .schema import EXPERIMENT_TAGS, EXPERIMENTS, METRICS, PARAMS, RUNS, TAGS, t
 from .writer import DatabaseWriter, rows_by_key
 
 if TYPE_CHECKING:
-    from ..moving.database_holder import DatabaseHolder
-    from ..moving.database_reader import DatabaseReader
-    from ..moving.database_tables import Tables
+    from ..moving.database.holder import DatabaseHolder
+    from ..moving.database.reader import DatabaseReader
+    from ..moving.database.tables import Tables
 
 _RUN_COLUMNS = (
     "run_uuid",
@@ -335,7 +335,7 @@ class DatabaseStore(DirectStore):
 
     def _entity_tables(self) -> "Tables | None":
         """None until there is a schema. One that is still being made has no experiment yet."""
-        from ..moving.database_tables import Tables
+        from ..moving.database.tables import Tables
 
         if not self._reflected and self._columns("experiments") and self._rows(sql.select(EXPERIMENTS.c.name).limit(1)):
             self._reflected = Tables(self._engine, self.location, filters_workspace=bool(self.workspace))
@@ -343,13 +343,13 @@ class DatabaseStore(DirectStore):
 
     @cached_property
     def entity_reader(self) -> "DatabaseReader":
-        from ..moving.database_reader import DatabaseReader
+        from ..moving.database.reader import DatabaseReader
 
         return DatabaseReader(self, self._entity_tables, self._files_at)
 
     @cached_property
     def entity_holder(self) -> "DatabaseHolder":
-        from ..moving.database_holder import DatabaseHolder
+        from ..moving.database.holder import DatabaseHolder
 
         return DatabaseHolder(self, self.entity_reader, self._entity_tables, self._locations)
 

@@ -13,7 +13,7 @@ from ....toolkit.stamps import stamp_of_folder
 from .. import sdk
 from ..artifacts import artifacts_in, path_at
 from ..limits import FOLDER_LIMITS
-from ..moving.folder_reader import FolderReader
+from ..moving.folder import FolderReader
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Content, DirectStore, DirectWriter, Experiment, Header, NotFound, Points
 from ..tags import FIELD_TAGS, MANIFEST, manifest_in

@@ -1,6 +1,6 @@
-"""Moves what a store holds apart from its runs: logged models, the registry, traces and evaluation datasets.
+"""Moves what a store holds apart from its runs: experiments, logged models, the registry, traces and datasets.
 
-`forms` gives each kind one form, and `base` has the interfaces. `listing` lists a source through a `*_reader`, and a
-`*_holder` writes to a destination. The other `database_*` and `server_*` modules serve those, `wire` converts a
-server's traces, and `records` handles the records of datasets.
+`forms` gives each kind one form, and `base` has the interfaces. `listing` lists a source through a `Reader`, and a
+`Holder` writes to a destination. `database/` and `server/` have one of each, and `folder` has a reader. `trace_json`
+converts the traces of a server or a folder, and `records` keeps track of the records of datasets.
 """

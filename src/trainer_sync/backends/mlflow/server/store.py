@@ -14,8 +14,8 @@ from ....model import digest
 from ..artifacts import artifacts_at
 from ..environment import DEFAULT_WORKSPACE, chosen_workspace, workspace
 from ..limits import AZURE, DATABRICKS, GITLAB, MLFLOW, collated
-from ..moving.server_holder import ServerHolder
-from ..moving.server_reader import ServerReader
+from ..moving.server.holder import ServerHolder
+from ..moving.server.reader import ServerReader
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Content, Experiment, Header, Lock, NotFound, Points, Store, Writer
 from .extras import ServerExtras, datasets_of

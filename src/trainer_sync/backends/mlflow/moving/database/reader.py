@@ -8,14 +8,14 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ....model import Entity
-from ..artifacts import path_at
-from ..extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
-from ..store import Artifacts, Experiment, Store
-from . import forms
-from .base import KINDS, Reader
-from .database_tables import PROMOTED, SESSION, TRACE_NAME, WRAPPED, Tables
-from .forms import Row
+from .....model import Entity
+from ...artifacts import path_at
+from ...extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
+from ...store import Artifacts, Experiment, Store
+from .. import forms
+from ..base import KINDS, Reader
+from ..forms import Row
+from .tables import PROMOTED, SESSION, TRACE_NAME, WRAPPED, Tables
 
 _TRACES_AT_ONCE = 100
 _ROLES = {"MODEL_OUTPUT": "outputs", "MODEL_INPUT": "inputs"}

@@ -10,11 +10,11 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ....model import Change, Entity
-from ..database.locations import Locations
-from . import forms
-from .database_tables import COSTS, PROMOTED, SESSION, TOKENS, TRACE_NAME, Tables
-from .forms import Row
+from .....model import Change, Entity
+from ...database.locations import Locations
+from .. import forms
+from ..forms import Row
+from .tables import COSTS, PROMOTED, SESSION, TOKENS, TRACE_NAME, Tables
 
 _INFO = ("timestamp_ms", "execution_time_ms", "status", "client_request_id", "request_preview", "response_preview")
 # In the order in which they refer to each other, each with the columns that tell one row from another.

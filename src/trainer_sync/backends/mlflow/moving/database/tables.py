@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ..environment import workspace
-from ..failures import as_our_errors
-from .forms import COST, TOKEN_USAGE, Row
+from ...environment import workspace
+from ...failures import as_our_errors
+from ..forms import COST, TOKEN_USAGE, Row
 
 TRACE_NAME = "mlflow.traceName"
 SESSION = "mlflow.trace.session"

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ....model import Entity
-from ..ledger import unknown
-from ..server.rest import unknown_paths
+from .....model import Entity
+from ...ledger import unknown
+from ...server.rest import unknown_paths
 
 _PAIR = "key value"
 _ERROR = "error_code error_message stack_trace"

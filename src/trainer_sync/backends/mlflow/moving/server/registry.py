@@ -6,13 +6,13 @@ no version is deleted until a tag says how far the numbers have got. After a kil
 
 from typing import Any
 
-from ....errors import PermanentError
-from ....model import IN_PROJECT, Change, listed
-from ..artifacts import below
-from ..extras import IS_PROMPT, PROMPTS
-from ..server.rest import Api, header_from
-from . import forms
-from .forms import LAST_VERSION, MARK, PLACEHOLDER
+from .....errors import PermanentError
+from .....model import IN_PROJECT, Change, listed
+from ...artifacts import below
+from ...extras import IS_PROMPT, PROMPTS
+from ...server.rest import Api, header_from
+from .. import forms
+from ..forms import LAST_VERSION, MARK, PLACEHOLDER
 
 _NO_RUN = "0" * 32
 

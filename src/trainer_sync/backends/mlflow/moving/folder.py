@@ -17,7 +17,7 @@ from ..folder.files import entries, meta_in, text_of
 from ..ledger import unknown
 from ..remote_artifacts import RemoteArtifacts
 from ..store import Artifacts, Experiment, Store
-from . import forms, wire
+from . import forms, trace_json
 from .base import KINDS, Reader
 from .forms import Row
 
@@ -84,7 +84,7 @@ def _points(model: Place, damaged: list[Entry]) -> Iterator[Row]:
 def _trace_row(about: Row) -> Row:
     if "trace_id" not in about:  # as MLflow 2 has it
         return about
-    return wire.info_row(about) | {"execution_time_ms": about.get("execution_duration_ms")}
+    return trace_json.info_row(about) | {"execution_time_ms": about.get("execution_duration_ms")}
 
 
 class FolderReader(Reader):
@@ -178,7 +178,7 @@ class FolderReader(Reader):
         assessments = []
         for name, file in (folder / "assessments").files().items():
             if "assessment_id" in (document := _yaml(file)):
-                assessments.append(wire.assessment_row(document))
+                assessments.append(trace_json.assessment_row(document))
             else:
                 others.append(Entry(UNKNOWN, f"{folder.name}/assessments/{name}", "it is no whole assessment"))
         entity = forms.trace(

@@ -8,19 +8,20 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ....errors import PermanentError
-from ....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
-from .. import sdk
-from ..artifacts import below
-from ..database.locations import Locations
-from ..database.writer import DatabaseWriter, free_experiment_id, is_keepable
-from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
-from ..store import Store
-from . import database_traces, forms, records
-from .base import Holder
-from .database_reader import DatabaseReader
-from .database_tables import WRAPPED, Tables
-from .forms import MARK, Row
+from .....errors import PermanentError
+from .....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
+from ... import sdk
+from ...artifacts import below
+from ...database.locations import Locations
+from ...database.writer import DatabaseWriter, free_experiment_id, is_keepable
+from ...extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ...store import Store
+from .. import forms, records
+from ..base import Holder
+from ..forms import MARK, Row
+from . import traces
+from .reader import DatabaseReader
+from .tables import WRAPPED, Tables
 
 # For each kind: a table that it cannot do without, and the release of MLflow that first makes it.
 _NEEDS = {
@@ -90,7 +91,7 @@ class DatabaseHolder(Holder):
         experiments = {name: int(id) for name, id in self._experiment_ids(changes).items()}
         with writer.together() as connection:
             if kind == TRACES:
-                database_traces.put(connection, tables, self._locations, changes, experiments)
+                traces.put(connection, tables, self._locations, changes, experiments)
                 return
             rows = _Rows(connection, tables, self._locations, experiments)
             put = {LOGGED_MODELS: rows.model, EVALUATION_DATASETS: rows.dataset}.get(kind, rows.registered)

@@ -9,18 +9,19 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from ....errors import PermanentError
-from ....model import Entity
-from .. import sdk
-from ..extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
-from ..limits import MLFLOW
-from ..server.http import Refused, ServerFault
-from ..server.rest import V3, Api, entries, overlapped
-from ..store import Artifacts, Experiment, NotFound, Store
-from . import forms, server_fields, wire
-from .base import KINDS, Reader
-from .forms import Row
-from .server_fields import with_unknown
+from .....errors import PermanentError
+from .....model import Entity
+from ... import sdk
+from ...extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
+from ...limits import MLFLOW
+from ...server.http import Refused, ServerFault
+from ...server.rest import V3, Api, entries, overlapped
+from ...store import Artifacts, Experiment, NotFound, Store
+from .. import forms, trace_json
+from ..base import KINDS, Reader
+from ..forms import Row
+from . import fields
+from .fields import with_unknown
 
 _PROMPTS = f"tags.`{IS_PROMPT}` = 'true'"
 """A search hides prompts unless it is asked for them."""
@@ -116,7 +117,7 @@ class ServerReader(Reader):
             links,
             partial(self._files_at, info.get("artifact_uri", "")),
         )
-        return with_unknown(entity, model, server_fields.MODEL)
+        return with_unknown(entity, model, fields.MODEL)
 
     def _search(self, noun: str, *conditions: str) -> Iterator[dict[str, Any]]:
         query = {"filter": " AND ".join(conditions)} if conditions else {}
@@ -147,7 +148,7 @@ class ServerReader(Reader):
             [(self._version_row(version), entries(version, "tags")) for version in versions],
             self.project_named,
         )
-        return with_unknown(entity, model | {"versions": versions}, server_fields.REGISTERED)
+        return with_unknown(entity, model | {"versions": versions}, fields.REGISTERED)
 
     def _version_row(self, version: Row) -> Row:
         row = _with_times(version)
@@ -237,19 +238,19 @@ class ServerReader(Reader):
 
     def _trace(self, info: Row, spans: list[Row] | None, links: list[str]) -> Entity:
         entity = forms.trace(
-            wire.info_row(info),
-            self.project_named(wire.experiment_id_in(info)) or "",
+            trace_json.info_row(info),
+            self.project_named(trace_json.experiment_id_in(info)) or "",
             info.get("tags", {}),
             info.get("trace_metadata", {}),
-            map(wire.span_row, spans or ()),
-            map(wire.assessment_row, info.get("assessments", ())),
+            map(trace_json.span_row, spans or ()),
+            map(trace_json.assessment_row, info.get("assessments", ())),
             links,
             self._files_at,
             is_listing_cheap=False,
         )
         if spans is None:
             return replace(entity, problem="the server fails to return its spans, which its database may yet give")
-        return with_unknown(entity, {"info": info, "spans": spans}, server_fields.TRACE)
+        return with_unknown(entity, {"info": info, "spans": spans}, fields.TRACE)
 
     def _records(self, dataset_id: str) -> Iterator[dict[str, Any]]:
         query: dict[str, Any] = {"max_results": _RECORDS_A_PAGE}
@@ -282,7 +283,7 @@ class ServerReader(Reader):
             tags,
             [record | {"input_hash": forms.input_hash(record["inputs"])} for record in records],
         )
-        return with_unknown(entity, dataset | {"records": records}, server_fields.DATASET)
+        return with_unknown(entity, dataset | {"records": records}, fields.DATASET)
 
     def marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterator[tuple[str, str | None]]:
         """As `Holder._marks`."""

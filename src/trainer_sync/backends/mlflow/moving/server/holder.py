@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import PermanentError, TemporaryError
-from ....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
-from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
-from ..server.rest import V3, Api, overlapped
-from ..server.writer import spelled
-from ..store import Points, Store
-from . import forms, records, wire
-from .base import Holder
-from .forms import MARK, Row
-from .server_reader import ServerReader
-from .server_registry import RegistryWrite, pairs
+from .....errors import PermanentError, TemporaryError
+from .....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
+from ...extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ...server.rest import V3, Api, overlapped
+from ...server.writer import spelled
+from ...store import Points, Store
+from .. import forms, records, trace_json
+from ..base import Holder
+from ..forms import MARK, Row
+from .reader import ServerReader
+from .registry import RegistryWrite, pairs
 
 # Traces need a server that stores a span's JSON attributes as they are.
 _SINCE = {
@@ -100,9 +100,9 @@ class ServerHolder(Holder):
         links = dict[str, list[str]]()
         targets = {path for entity in wanted for path in entity.fields if path.startswith(("runs/", "prompts/"))}
         if infos and targets:
-            times = [wire.milliseconds(info.get("request_time")) for info in infos]
+            times = [trace_json.milliseconds(info.get("request_time")) for info in infos]
             window = f"timestamp_ms >= {min(times)}", f"timestamp_ms <= {max(times)}"
-            links = self._reader.linked(list({wire.experiment_id_in(info) for info in infos}), targets, *window)
+            links = self._reader.linked(list({trace_json.experiment_id_in(info) for info in infos}), targets, *window)
         by_id = {entity.id: entity for entity in wanted}
         return [_without_added_attributes(held, by_id[held.id]) for held in self._reader.with_spans(infos, links)]
 
@@ -199,20 +199,20 @@ class ServerHolder(Holder):
         changes = [change for change in changes if not change.held or change.held.projects == change.entity.projects]
 
         def put_info(change: Change) -> None:
-            info = wire.info_json(change.entity, ids[change.entity.projects[0]], _marked(change))
+            info = trace_json.info_json(change.entity, ids[change.entity.projects[0]], _marked(change))
             self._api.call("POST", f"{V3}traces", trace={"trace_info": info})
 
         overlapped(put_info, changes)
         spans = defaultdict[str, list[Row]](list)
         for change in changes:
             for span_id, span in change.under("spans/").items():
-                spans[ids[change.entity.projects[0]]].append(wire.span_json(change.entity.id, span_id, span))
+                spans[ids[change.entity.projects[0]]].append(trace_json.span_json(change.entity.id, span_id, span))
         for experiment_id, its_spans in spans.items():
             self._send_spans(experiment_id, its_spans)
         overlapped(lambda call: call(), [call for change in changes for call in self._further_calls(change)])
 
     def _send_spans(self, experiment_id: str, spans: Sequence[Row]) -> None:
-        request = wire.otlp_request([dict(span) for span in spans])
+        request = trace_json.otlp_request([dict(span) for span in spans])
         if len(request) > _SPAN_BYTES and len(spans) > 1:
             self._send_spans(experiment_id, spans[: len(spans) // 2])
             self._send_spans(experiment_id, spans[len(spans) // 2 :])
@@ -243,7 +243,7 @@ class ServerHolder(Holder):
             return 1 + depth(earlier) if earlier in every else 0
 
         for id in sorted(changed, key=depth):
-            body = wire.assessment_json(trace, id)
+            body = trace_json.assessment_json(trace, id)
             endpoint = f"{V3}traces/{trace.id}/assessments"
             if id not in held:
                 if body.get("overrides") not in every:  # that one has been deleted, and a server would refuse this one
