@@ -504,16 +504,77 @@ def test_an_older_archive_takes_nothing_back_and_a_rename_since_makes_no_twin(ol
 def test_deletions_after_a_push_leave_the_copy_whole(old, database):
     pushed(OLD, new := database())
     copy, runs = client_of(new), runs_by_name(old)
-    [override] = execute(Path("old/mlflow.db"), "SELECT trace_id, assessment_id FROM assessments WHERE overrides > ''")
-    old._tracking_client.store.delete_assessment(*override)
     old.delete_run(runs["trial-1"].info.run_id)
     model = runs["trial-2"].outputs.model_outputs[0].model_id
     copy.delete_logged_model(model)
     pushed(OLD, new)
     assert is_everything(OLD, new)
     assert copy.get_logged_model(model).name == "model"
-    assessments = copy.get_trace(override[0], display=False).info.assessments
-    assert {(it.value, it.valid) for it in assessments} == {(False, False), (True, True)}
+
+
+def test_an_override_that_is_withdrawn_no_longer_counts_or_verify_says_so(database, server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_TRACE_LOGGING", "false")
+    source, new = database("old"), database()
+    with using(source):
+        mlflow.tracing.reset()
+        with mlflow.start_span("answer") as span:
+            pass
+        mlflow.tracing.reset()
+        judged = mlflow.log_feedback(trace_id=span.trace_id, name="correct", value="no").assessment_id
+
+    def override(value, withdrawn=None):
+        with using(source):
+            if withdrawn:
+                mlflow.delete_assessment(span.trace_id, withdrawn.assessment_id)
+            return value and mlflow.override_feedback(trace_id=span.trace_id, assessment_id=judged, value=value)
+
+    def verdicts(uri):
+        return {it.value: it.valid for it in client_of(uri).get_trace(span.trace_id, display=False).info.assessments}
+
+    first = override("yes")
+    pushed(source, [new, server, "parquet:archive"])
+    second = override("partly", withdrawn=first)
+    pushed(source, [new, "parquet:archive"])
+    assert verdicts(new) == {"no": False, "yes": False, "partly": True}
+    override(None, withdrawn=second)
+    pushed(source, [new, "parquet:archive"])
+    pushed("parquet:archive", restored := database("restored"))
+    for copy in (new, restored):
+        assert verdicts(copy) == {"no": True, "yes": False, "partly": False}
+        assert is_everything(source, copy)
+    assert "fields_not_taken" in note_kinds(pushed(source, server))
+    assert outcomes(trainer_sync.verify(source, server))["traces"] == {"different": 1}
+
+
+def test_a_source_that_is_restored_from_an_older_backup_takes_nothing_back(database):
+    source, new = database("old"), database()
+    old, copy = client_of(source), client_of(new)
+
+    def release(location, stage):
+        number = old.create_model_version("churn", location).version
+        old.transition_model_version_stage("churn", "1", stage)
+        old.set_registered_model_alias("churn", "champion", number)
+        old.set_registered_model_tag("churn", "serves", location)
+
+    def served():
+        model, first = copy.get_registered_model("churn"), copy.get_model_version("churn", "1")
+        return copy.get_model_version_by_alias("churn", "champion").source, model.tags["serves"], first.current_stage
+
+    old.create_registered_model("churn")
+    release("s3://models/one", "Production")
+    with closing(sqlite3.connect("old/mlflow.db")) as live, closing(sqlite3.connect(":memory:")) as backup:
+        live.backup(backup)
+        release("s3://models/two", "Archived")
+        pushed(source, [new, "parquet:archive"])
+        backup.backup(live)
+    for _ in range(2):
+        assert note_kinds(pushed(source, [new, "parquet:archive"])) == {"fields_older"}
+        old.update_registered_model("churn", None)  # its time is then the newer one, but it still lacks a version
+    assert served() == ("s3://models/two", "s3://models/two", "Archived")
+    assert not trainer_sync.verify(source, new).ok
+    release("s3://models/another-two", "Staging")
+    assert outcomes(trainer_sync.push(source, new))["registered models"] == {"failed": 1}
+    assert served() == ("s3://models/two", "s3://models/two", "Archived")
 
 
 def test_a_spans_and_a_records_secrets_are_masked_and_no_mask_restores_them(database, new, monkeypatch):
@@ -525,22 +586,30 @@ def test_a_spans_and_a_records_secrets_are_masked_and_no_mask_restores_them(data
         with mlflow.start_span("call", attributes=secrets) as span:
             span.set_inputs(secrets | {"max_tokens": 7, "q": "Is the password long?"})
         mlflow.tracing.reset()
-        client.create_dataset("asked", "0").merge_records([{"inputs": {"q": it}} for it in questions])
+        dataset = client.create_dataset("asked", "0")
+        dataset.merge_records([{"inputs": {"q": it}, "expectations": {"n": n}} for n, it in enumerate(questions)])
 
     def seen():
         with using(new) as client:
-            records = [record.inputs["q"] for record in client.search_datasets(["0"])[0].records]
-            return client.get_trace(span.trace_id, display=False), sorted(records)
+            records = {it.inputs["q"]: it.expectations["n"] for it in client.search_datasets(["0"])[0].records}
+            return client.get_trace(span.trace_id, display=False), records
 
-    assert "fields_masked_alike" in note_kinds(pushed(source, new))
+    pushed(source, "parquet:archive")
+    pushed("parquet:archive", new)
+    with using(source):
+        dataset.merge_records([{"inputs": {"q": questions[1]}, "expectations": {"n": 5}}])
+    pushed(source, new)
     trace, records = seen()
     assert trace.data.spans[0].inputs == dict.fromkeys(secrets, "***") | {"max_tokens": 7, "q": "Is the password long?"}
     assert not [secret for secret in secrets.values() if secret in trace.to_json()]
-    assert records == ["***", "Is *** mine?"]
-    assert trainer_sync.verify(source, new, all=True).verdicts[0].missing == {"evaluation datasets": 1}
+    assert (sorted(records), sorted(records.values())) == (["***", "***#2", "Is *** mine?"], [0, 2, 5])
+    assert is_everything(source, new)
     pushed(source, new, no_mask=True)
     trace, records = seen()
-    assert (trace.data.spans[0].attributes["password"], records) == ("hunter2hunter", sorted(questions))
+    assert (trace.data.spans[0].attributes["password"], records) == (
+        "hunter2hunter",
+        dict(zip(questions, (0, 5, 2), strict=True)),
+    )
 
 
 def test_an_integer_that_a_server_cannot_return_harms_no_other_trace(old, server, disposable_mlflow):

@@ -27,20 +27,22 @@ class Mark(NamedTuple):
     """A digest of all the copy's fields, for as long as nobody else has changed any."""
     files: str | None = None
     """A digest of the source's listing of its files, when they were last compared."""
-
     follows: str | None = None
     """A hash of the address of the source that it came from."""
     birth: str | None = None
     """That of its original."""
+    progress: dict[str, int] | None = None
+    """That of the source, when the copy last followed it."""
 
     def dumps(self) -> str:
-        return json.dumps({name: it for name, it in self._asdict().items() if it}, separators=(",", ":"))
+        return json.dumps({name: value for name, value in self._asdict().items() if value}, separators=(",", ":"))
 
     @classmethod
     def loads(cls, text: str | None) -> "Mark | None":
         """None if there is none: such an entity is somebody else's."""
         try:
-            return cls(**{name: it for name, it in json.loads(text or "").items() if name in cls._fields})
+            stored = json.loads(text or "")
+            return cls(**{name: value for name, value in stored.items() if name in cls._fields})
         except (ValueError, TypeError, AttributeError):
             return None
 
@@ -75,6 +77,12 @@ class Entity:
     needs: Sequence[Need] = ()
     essential: Sequence[str] = ()
     """The fields that others rest on. Where somebody else has put another value in one, nothing is written."""
+    births: Mapping[str, int] = field(default_factory=dict)
+    """When some of the essential fields were made. A field with another birth does not replace its copy."""
+    when_deleted: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """For fields whose value is a dict: the keys to change in a copy's, once the source has deleted the field."""
+    progress: Mapping[str, int] = field(default_factory=dict)
+    """Numbers that never shrink, such as the time of the last change. A source with a smaller one is an old backup."""
     is_linked: bool = False
     """Others may have its id in their fields. Like a run's, that id ends with 32 random hexadecimal digits."""
     rank: int = 0

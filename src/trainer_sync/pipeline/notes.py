@@ -132,9 +132,8 @@ SENTENCES = {
     "{names}",
     "fields_dropped": "{what}: {n:field} deleted in the source, and kept in the copy: {names}",
     "entities_deleted": "{what}: {n:,} deleted in the source, and kept in the copy: {names}",
-    "fields_older": "{what}: this source is a copy that may be older, so it does not change {n:field}: {names}",
-    "fields_masked_alike": "{what}: {n:field} left out that would merge with another once a secret is masked, which "
-    "--no-mask carries: {names}",
+    "fields_older": "{what}: this source is a backup or a copy that may be older, so it does not change {n:field}: "
+    "{names}",
     "fields_not_taken": "{what}: {n:field} not taken by the destination: {names}",
     "new_ids": "{what}: {n:,} with a new id, which --json lists",
     "relinked": "its links to runs and models have the ids that those have here",

@@ -109,6 +109,7 @@ class EntityArchive:
             **given,
             rank=int(path.split("/")[1][:2]),
             position=stored["position"],
+            when_deleted=stored.get("when_deleted", {}),
             needs=[Need(*need) for need in stored["needs"]],
             files=partial(self._files, path, stored["files"]),
             mark=Mark.loads(stored["mark"]),
@@ -159,6 +160,7 @@ class EntityArchive:
         assert entity.mark
         stored = {name: getattr(entity, name) for name in (*_PLAIN, *_LISTS, "position")}
         stored["details"] = {**(held.details if held else {}), **entity.details}
+        stored["when_deleted"] = {**(held.when_deleted if held else {}), **entity.when_deleted}
         stored["needs"] = list(dict.fromkeys([*(held.needs if held else ()), *entity.needs]))
         stored["essential"] = list(dict.fromkeys([*(held.essential if held else ()), *entity.essential]))
         stored |= {"version": VERSION, "mark": entity.mark.dumps(), "files": held.key if held else {}}

@@ -13,7 +13,7 @@ from ...model.ledger import DIFFERENT, LINKS, MISSING
 from ...privacy import scrub
 from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
 from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
-from ..plan.entities import Difference, change, compare, final_mark, is_snapshot, remembering
+from ..plan.entities import Difference, change, compare, final_mark, remembering, up_to_date
 from ..read.entities import outgoing_files
 from ..read.links import Links, bare, ids_in, without_ids
 from ..report import Result
@@ -101,7 +101,7 @@ class _Pair:
     @property
     def needs_write(self) -> bool:
         mark = self.held and self.held.mark
-        has_news = bool(mark and (mark.writing or remembering(mark, self.difference.agreed) != mark))
+        has_news = bool(mark and (mark.writing or up_to_date(mark, self.entity, self.difference) != mark))
         return self.is_writable and bool(not self.held or self.difference.send or self.unsettled or has_news)
 
 
@@ -247,7 +247,7 @@ def _plan(route: Route, chunk: Sequence[_Pair]) -> list[_Pair]:
     _look_up(route, chunk)
     for pair in chunk:
         pair.unsettled = unsettled(pair.files or [], pair.held) if pair.is_writable else []
-        if pair.held and pair.unsettled and is_snapshot(pair.entity, pair.held, route.source):
+        if pair.held and pair.unsettled and pair.difference.may_be_older:
             present = {file.name for file in pair.held.files()}
             pair.unsettled = [file for file in pair.unsettled if file.name not in present]
     return [pair for pair in chunk if pair.needs_write]
@@ -312,7 +312,7 @@ def _write(route: Route, work: list[_Pair]) -> None:
     marks = []
     for pair, was_untouched in zip(work, were_untouched, strict=True):
         if pair.held and pair.held.mark:
-            marks.append((pair.held, _final_mark(pair, pair.held, pair.held.mark, was_untouched=was_untouched)))
+            marks.append((pair.held, _final_mark(pair, pair.held, was_untouched=was_untouched)))
     route.destination.check_leases()
     route.exporter.mark_entities([(held, mark) for held, mark in marks if mark != held.mark])
 
@@ -331,8 +331,8 @@ def _send_files(route: Route, pair: _Pair, held: Entity) -> None:
         raise TemporaryError(f"{route.destination.exporter.location} does not list the files of {held.name} as sent.")
 
 
-def _final_mark(pair: _Pair, held: Entity, mark: Mark, *, was_untouched: bool) -> Mark:
-    mark = final_mark(mark, held, pair.difference, was_untouched=was_untouched)
+def _final_mark(pair: _Pair, held: Entity, *, was_untouched: bool) -> Mark:
+    mark = final_mark(pair.entity, held, pair.difference, was_untouched=was_untouched)
     return remembering(mark, pair.sent.hashes)._replace(files=listing_digest(pair.files or []))
 
 
@@ -415,9 +415,7 @@ def _mention_fields(pair: _Pair, result: EntityResult, *, is_dry_run: bool) -> N
     result.mention("fields_both_changed", entity.name, difference.both_changed)
     result.mention("fields_dropped", (held or entity).name, difference.dropped)
     if not (is_dry_run and pair.is_writable):
-        merged = [path for path in difference.send if path in difference.masked and path not in (held or entity).fields]
-        result.mention("fields_masked_alike", entity.name, merged)
-        result.mention("fields_not_taken", entity.name, [path for path in difference.send if path not in merged])
+        result.mention("fields_not_taken", entity.name, list(difference.send))
 
 
 def _note_id(route: Route, pair: _Pair, result: EntityResult) -> None:

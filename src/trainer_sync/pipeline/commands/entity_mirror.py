@@ -34,15 +34,17 @@ def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) 
     former = _former_origins(route, renameable)
     origins.update(former.values())
     # These go first, since a new one may have taken a name that they had.
-    renamed = [
-        replace(entity, mark=Mark(former[entity.id], entity.id, follows=route.source, birth=entity.birth))
-        for entity in renameable
-        if entity.id in former
-    ]
+    renamed = [_with_origin(entity, former[entity.id], route) for entity in renameable if entity.id in former]
     transfer_entities(route, renamed, result)
     transfer_entities(route, (entity for entity in renameable if entity.id not in former), result)
     if is_complete and result.kind != EXPERIMENTS:
         _name_deleted(route, origins, result)
+
+
+def _with_origin(entity: Entity, origin: str, route: Route) -> Entity:
+    """A renamed entity, with the origin that it had under its former name."""
+    mark = Mark(origin, entity.id, follows=route.source, birth=entity.birth, progress=dict(entity.progress))
+    return replace(entity, mark=mark, progress={})
 
 
 def _former_origins(route: Route, entities: list[Entity]) -> dict[str, str]:

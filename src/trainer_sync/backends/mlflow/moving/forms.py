@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -61,6 +61,12 @@ def _under(prefix: str, values: Mapping[str, Any], without: Iterable[str] = ()) 
 
 def _some(row: Row, names: str) -> dict[str, Any]:
     return _given({name: row.get(name) for name in names.split()})
+
+
+def last_change(*times: int | None) -> dict[str, int]:
+    """An entity's `progress`, from those of its times that the store has."""
+    latest = max(filter(None, times), default=None)
+    return {"time": latest} if latest else {}
 
 
 def files_in(artifacts: Callable[[], Artifacts]) -> list[Asset]:
@@ -129,6 +135,7 @@ def logged_model(
         projects=(project,),
         run=run_id,
         needs=needs,
+        progress=last_change(row.get("last_updated_timestamp_ms")),
         is_linked=True,
         position=row.get("creation_timestamp_ms") or 0,
         files=partial(files_in, artifacts),
@@ -180,8 +187,10 @@ def registered_model(
     aliases: Mapping[str, Any],
     versions: Sequence[tuple[Row, Tags]],
     project_named: Callable[[str], str | None],
+    *,
+    lists_deleted: bool = False,
 ) -> Entity:
-    """`versions` may have deleted ones, whose numbers are never given again."""
+    """`versions` may have deleted ones, whose numbers are never given again. With `lists_deleted`, it has them all."""
     numbers = {int(version["version"]): (version, own_tags) for version, own_tags in versions}
     highest = max([*numbers, int(tags.get(LAST_VERSION) or 0)])
     placeholders = sorted(number for number, (_, own_tags) in numbers.items() if PLACEHOLDER in own_tags)
@@ -199,6 +208,9 @@ def registered_model(
         details[path] = _some(version, "creation_time last_updated_time user_id status status_message")
     fields |= {f"numbers/{number}": True for number in range(highest, 0, -1)}
     projects = (project_named(id) for id in tags.get(PROMPT_EXPERIMENTS, "").split(",") if id)
+    progress = last_change(row.get("last_updated_time"), *(version.get("last_updated_time") for version, _ in versions))
+    if lists_deleted:
+        progress["number"] = highest
     locations = {number: _location(version) for number, (version, _) in live.items()}
     return Entity(
         kind=PROMPTS if tags.get(IS_PROMPT) == "true" else REGISTERED_MODELS,
@@ -213,6 +225,8 @@ def registered_model(
         # An archive keeps a deleted one too, and the name is then the newer one's.
         position=-(row.get("creation_time") or 0),
         essential=[f"versions/{number}" for number in live],
+        births=_given({f"versions/{number}": version.get("creation_time") for number, (version, _) in live.items()}),
+        progress=progress,
         mark=Mark.loads(tags.get(MARK)),
         key=Registered(highest, placeholders, locations, tags.get(PROMPT_EXPERIMENTS, "")),
     )
@@ -271,16 +285,12 @@ def span_content(span_id: str, span: Row) -> dict[str, Any]:
     }
 
 
-def _assessment(row: Row, overridden: Collection[str | None]) -> dict[str, Any]:
-    """An assessment's fields.
-
-    An overridden assessment is invalid in a copy too, while the one that overrides it is there.
-    """
+def _assessment(row: Row) -> dict[str, Any]:
     about = _some(row, "name assessment_type source_type source_id span_id rationale overrides")
     error, metadata = (parsed(row.get(name)) or {} for name in ("error", "assessment_metadata"))
     return about | {
         "value": parsed(row["value"]),
-        "valid": bool(row["valid"]) or row["assessment_id"] in overridden,
+        "valid": bool(row["valid"]),
         "error": _given(error),
         "metadata": {name: str(value) for name, value in metadata.items()},
     }
@@ -313,10 +323,12 @@ def trace(
     assessments = sorted(
         assessments, key=lambda assessment: (assessment["created_timestamp"], assessment["assessment_id"])
     )
-    overridden = {assessment.get("overrides") for assessment in assessments}
+    when_deleted = {}
     for assessment in assessments:
         path = f"assessments/{assessment['assessment_id']}"
-        fields[path] = _assessment(assessment, overridden)
+        fields[path] = _assessment(assessment)
+        if assessment.get("overrides"):  # a withdrawn override stays in the copy, but must not count any longer
+            when_deleted[path] = {"valid": False}
         details[path] = _some(assessment, "created_timestamp last_updated_timestamp run_id")
     contents = {f"spans/{span['span_id']}": _span(span["content"], span["parent_span_id"]) for span in spans}
     artifacts = partial(files_at, tags.get(TRACE_LOCATION, ""))
@@ -329,6 +341,7 @@ def trace(
         identity=row["request_id"],
         fields=fields | dict(sorted(contents.items())),
         details=details,
+        when_deleted=when_deleted,
         projects=(project,) if project else (),
         run=run_id,
         needs=[Need(path.removeprefix("runs/"), path) for path in fields if path.startswith("runs/")],
@@ -371,6 +384,7 @@ def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: I
         fields=fields,
         details=details,
         projects=tuple(sorted(projects)),
+        progress=last_change(row.get("last_update_time")),
         is_linked=True,
         mark=Mark.loads(tags.get(MARK)),
     )

@@ -46,6 +46,12 @@ def _now() -> int:
     return int(time.time() * 1000)
 
 
+def _last_update(change: Change, name: str) -> int:
+    """The later of the source's and the copy's. A store whose times go back is taken for an old backup of itself."""
+    held_time = change.held.details.get(name, 0) if change.held else 0
+    return int(max(change.entity.details.get(name, _now()), held_time))
+
+
 def _mark_of(change: Change) -> dict[str, str]:
     assert change.entity.mark
     return {MARK: change.entity.mark.dumps()}
@@ -201,7 +207,7 @@ class _Rows:
         if held and "name" in change.paths:
             for table in _OF_THE_REGISTRY:  # not every database hands the change on
                 self._tables.update(self._connection, table, {"name": held.name}, which)
-        updated = entity.details.get("last_updated_time", _now())
+        updated = _last_update(change, "last_updated_time")
         if not held:
             self._insert("registered_models", which | {"creation_time": entity.details.get("creation_time", _now())})
         about = {"description": entity.fields["description"]} if "description" in change.paths else {}
@@ -286,6 +292,7 @@ class _Rows:
         count = len(written.keys() | (held.under("records/") if held else {}))
         about |= {"name": dataset.fields["name"], "profile": json.dumps({"num_records": count})}
         if held:
+            about["last_update_time"] = _last_update(change, "last_update_time")
             self._tables.update(self._connection, "evaluation_datasets", which, about)
         else:
             self._insert("evaluation_datasets", which | about)

@@ -103,6 +103,7 @@ class DatabaseReader(Reader):
                     for version in parts["model_versions", row["name"]]
                 ],
                 self.project_named,
+                lists_deleted=True,
             )
             for row in models
         ]

@@ -122,9 +122,10 @@ def _parts(change: Change, experiment_id: int, location: str | None, *, has_colu
         for key in COSTS:
             if not has_columns and row[key] is not None:
                 yield "span_metrics", {"trace_id": id, "span_id": span_id, "key": key, "value": row[key]}
+    details = {**(change.held.details if change.held else {}), **trace.details}  # the source may have deleted one
     for key, assessment in change.under("assessments/").items():
         about = {"assessment_id": key, "trace_timestamp_ms": trace.fields["info"].get("timestamp_ms")}
-        yield "assessments", owner | about | _assessment(assessment, trace.details[f"assessments/{key}"])
+        yield "assessments", owner | about | _assessment(assessment, details[f"assessments/{key}"])
     for prefix, kind in _LINKS.items():
         for target in change.under(prefix):
             link = {"source_type": "trace", "source_id": id, "destination_type": kind, "destination_id": target}
@@ -163,12 +164,14 @@ def put(
     for table in _KEYS:
         tables.insert(connection, table, rows[table])
     for change in changes:
-        if change.under("assessments/"):
-            _invalidate_overridden(connection, tables, change.entity)
+        _invalidate_overridden(connection, tables, change)
 
 
-def _invalidate_overridden(connection: sql.Connection, tables: Tables, trace: Entity) -> None:
-    for assessment in trace.under("assessments/").values():
-        if "overrides" in assessment:
-            which = {"trace_id": trace.id, "assessment_id": assessment["overrides"]}
+def _invalidate_overridden(connection: sql.Connection, tables: Tables, change: Change) -> None:
+    """An override also counts against an assessment that is not written, since somebody has edited the copy's."""
+    written = change.under("assessments/")
+    for assessment in written.values():
+        overridden = assessment.get("overrides")
+        if overridden and assessment["valid"] and overridden not in written:
+            which = {"trace_id": change.entity.id, "assessment_id": overridden}
             tables.update(connection, "assessments", which, {"valid": False})

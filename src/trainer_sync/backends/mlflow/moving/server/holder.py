@@ -232,24 +232,30 @@ class ServerHolder(Holder):
             yield partial(post, "traces/link-prompts", trace_id=trace.id, prompt_versions=versions)
 
     def _put_assessments(self, change: Change) -> None:
-        """An assessment that overrides another goes after it, and the server then makes that one invalid."""
+        """An assessment that overrides another goes after it, and the server then makes that one invalid.
+
+        No call changes `valid` otherwise.
+        """
         trace = change.entity
         changed = change.under("assessments/")
         held = change.held.under("assessments/") if change.held else {}
         every = trace.under("assessments/")
+        endpoint = f"{V3}traces/{trace.id}/assessments"
 
         def depth(id: str) -> int:
             earlier = every[id].get("overrides")
             return 1 + depth(earlier) if earlier in every else 0
 
         for id in sorted(changed, key=depth):
-            body = trace_json.assessment_json(trace, id)
-            endpoint = f"{V3}traces/{trace.id}/assessments"
             if id not in held:
-                if body.get("overrides") not in every:  # that one has been deleted, and a server would refuse this one
+                body = trace_json.assessment_json(trace, id)
+                overridden = every.get(every[id].get("overrides"))
+                # A server refuses to override a deleted assessment, and would let a withdrawn override count.
+                if overridden is None or (overridden["valid"] and not every[id]["valid"]):
                     body.pop("overrides", None)
                 self._api.call("POST", endpoint, assessment=body)
             elif held[id] | {"valid": changed[id]["valid"]} != changed[id]:
+                body = trace_json.assessment_json(trace, id)
                 mask = [name for name in ("feedback", "expectation", "rationale", "metadata") if body.get(name)]
                 self._api.call("PATCH", f"{endpoint}/{id}", assessment=body, update_mask=",".join(mask))
 
