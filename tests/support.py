@@ -53,6 +53,11 @@ def save(folder, history, *, max_steps=100, side=None, **fields):
     return folder
 
 
+def describe_as(file, **fields):
+    """Gives a run in an archive other fields, as if a push had written them. A plain edit would be damage."""
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields | {"field_hashes": {}}))
+
+
 def spelled(points):
     """Points with their values as text, so that NaN equals NaN and -0.0 differs from 0.0."""
     return [(int(step), repr(float(value))) for step, value in points]

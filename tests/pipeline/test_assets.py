@@ -1,6 +1,5 @@
 """`--all`, `--carry` and `verify --all`, against a destination that has a native form for some kinds."""
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import trainer_sync
-from tests.support import cli, notes, outcomes, rows, save
+from tests.support import cli, describe_as, notes, outcomes, rows, save
 from trainer_sync import UsageError
 from trainer_sync.contract import Asset, Limits, ShowsAssets
 from trainer_sync.testing import ExporterConformance, MemoryExporter, MemoryTracker
@@ -52,7 +51,7 @@ class TestGallery(ExporterConformance):
 def source():
     trainer_sync.push(save("out", rows(3)), "parquet:source", tags={"team": "a"})
     [described] = Path("source/_runs").iterdir()
-    described.write_text(json.dumps(json.loads(described.read_text()) | {"description": "A note."}))
+    describe_as(described, description="A note.")
     attach(files := Path("source/_files", described.stem), every_kind(2))
     (files / "config.yaml").write_text("seed: 1")
     (files / "model.bin").write_bytes(b"\0abc")

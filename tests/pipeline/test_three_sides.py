@@ -106,15 +106,6 @@ def test_somebodys_file_of_the_same_name_is_not_overwritten_by_a_first_push_of_f
     assert theirs.read_text() == "a colleague's"
 
 
-def test_a_file_that_has_changed_in_an_archive_travels_but_replaces_no_whole_one(notes_file):
-    trainer_sync.push(TO, "tensorboard:early", files=True)
-    copied("notes.txt").write_text("accuracy 0.17\n")
-    for board, text in (("early", "accuracy 0.71\n"), ("late", "accuracy 0.17\n")):
-        trainer_sync.push(TO, f"tensorboard:{board}", files=True)
-        assert Path(board, "out/files/notes.txt").read_text() == text
-    assert trainer_sync.verify(TO, "tensorboard:late", all=True).verdicts[0].missing == {"changed files": 1}
-
-
 def test_each_param_has_its_own_three_sides():
     trainer_sync.push(save("out", rows(3), side={"config.json": {"follows": 1, "edited": 1, "both": 1}}), TO)
     edit("params", edited=7, both=7)

@@ -15,7 +15,7 @@ import pytest
 
 import trainer_sync
 from tests.network import Server
-from tests.support import curves_in, curves_of, notes, outcomes, rows, save
+from tests.support import curves_in, curves_of, describe_as, notes, outcomes, rows, save
 from trainer_sync import registry
 from trainer_sync.pipeline.apply.locks import LockFiles
 from trainer_sync.pipeline.plan.times import in_order
@@ -72,7 +72,7 @@ def test_a_groups_parent_is_made_once_and_finished_whenever_a_push_is_killed(cal
     tracker = MemoryTracker()
     trainer_sync.push([save(name, rows(2, seed=at)) for at, name in enumerate("ab")], "parquet:source")
     for file in Path("source/_runs").iterdir():
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"group": "sweep"}))
+        describe_as(file, group="sweep")
     tracker.fail(after=call, applied=applied, error=Killed())
     with pytest.raises(Killed):
         trainer_sync.push("parquet:source", nesting)

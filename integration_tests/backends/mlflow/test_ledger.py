@@ -16,7 +16,7 @@ import trainer_sync
 from integration_tests import servers
 from integration_tests.proxies import Proxy
 from integration_tests.trackers import Mlflow
-from tests.support import outcomes, rows, save
+from tests.support import describe_as, outcomes, rows, save
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
 from trainer_sync.backends.mlflow.folder import files as folder_files
 from trainer_sync.backends.mlflow.source import MlflowSource
@@ -106,7 +106,7 @@ def in_a_group():
     """A source whose one run, `out`, is of the group `sweep`."""
     trainer_sync.push(save("out", rows(2)), "parquet:grouped")
     [file] = Path("grouped/_runs").iterdir()
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"group": "sweep"}))
+    describe_as(file, group="sweep")
     return "parquet:grouped"
 
 

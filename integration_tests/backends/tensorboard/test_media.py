@@ -1,7 +1,6 @@
 """Migrated images, audio, histograms and text in a real TensorBoard: its two loaders, and its pages in Chromium."""
 
 import io
-import json
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from PIL import Image
 import trainer_sync
 from integration_tests.servers import tensorboard_server
 from integration_tests.test_dashboards import keep, page  # noqa: F401
-from tests.support import outcomes, rows, save
+from tests.support import describe_as, outcomes, rows, save
 from trainer_sync.contract import Asset
 from trainer_sync.testing.assets import attach, wav
 from trainer_sync.toolkit import as_json
@@ -51,7 +50,7 @@ def assets():
 def board():
     trainer_sync.push(save("out", rows(30)), "parquet:source", tags={"team": "vision"})
     [described] = Path("source/_runs").iterdir()
-    described.write_text(json.dumps(json.loads(described.read_text()) | {"description": "The **best** run."}))
+    describe_as(described, description="The **best** run.")
     attach(Path("source/_files", described.stem), assets())
     assert outcomes(trainer_sync.push("parquet:source", "tensorboard:board", all=True)) == ["created"]
     return "board"

@@ -7,6 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 from zlib import crc32
 
+# No tag has a NUL, so these labels can share a mapping with the tags.
+DESCRIPTION = "\0description"
+PARENT = "\0parent"
+NAME = "\0name"
 _PAIR = struct.Struct(">II")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import PermanentError
 from ..model import ABANDONED, ASSETS, TEXTS, Entry, Fate, Note, counted, listed
+from ..model.ledger import CHANGED
 from ..model.note import Level
 from ..model.run import NEW_PARAM_TAG
 
@@ -68,6 +69,8 @@ SENTENCES = {
     "stray_file": "{n:file} left out that a file manager made for itself: {names}",
     "masked_files": "secrets are masked in the copy of {names}",
     "held_back": "{n:file} held back, since {cause}; --no-mask copies such files as they are: {names}",
+    "files_changed": "{n:file} left out, since the source's content fails the hash that was stored with it; restore "
+    "such a file, or copy it by hand: {names}",
     "in_clear": "the copy has a secret in clear text, from --no-mask or an earlier release; unless you meant that, "
     "revoke it: {names}",
     "params_unmasked": "{n:param} no longer masked: {names}",
@@ -79,7 +82,7 @@ SENTENCES = {
     "versions; --replace --force overwrites them: {names}",
     "earlier_files": "{n:file} replaced by a source that may not be newer, so the earlier version is kept: {names}",
     "files_edited": "{n:file} edited in the copy, and not overwritten: {names}",
-    "files_older": "{n:file} older, cut short or damaged in the source, so the copy keeps its version: {names}",
+    "files_older": "{n:file} older or cut short in the source, so the copy keeps its version: {names}",
     # plan and apply
     "metrics_renamed": "{n:metric} renamed to suit the destination: {names}",
     "params_renamed": "{n:param} renamed to suit the destination: {names}",
@@ -191,7 +194,10 @@ def held_back_notes(causes: Mapping[str, str]) -> list[Note]:
     names: dict[str, list[str]] = {}
     for name, cause in causes.items():
         names.setdefault(cause, []).append(name)
-    return [note for cause, files in names.items() for note in warning("held_back", names=files, cause=cause)]
+    notes = warning("files_changed", names=names.pop(CHANGED, []))
+    for cause, files in names.items():
+        notes += warning("held_back", names=files, cause=cause)
+    return notes
 
 
 def not_chosen(notes: list[Note], *, of: str) -> list[Note]:

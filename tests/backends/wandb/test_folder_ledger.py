@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import trainer_sync
-from tests.support import curves_in, curves_of, outcomes, rows, save, snapshot
+from tests.support import curves_in, curves_of, describe_as, outcomes, rows, save, snapshot
 from trainer_sync.backends.wandb.offline import reader
 from trainer_sync.backends.wandb.offline.exporter import OfflineExporter
 from trainer_sync.backends.wandb.offline.framing import framed, payloads
@@ -354,8 +354,7 @@ def test_a_value_that_a_later_session_has_replaced_keeps_the_folders(rate, lacki
 def test_the_tag_that_marked_a_copy_as_incomplete_does_not_keep_it():
     trainer_sync.push(save("out", rows(2)), ARCHIVE)
     [file] = Path("archive/_runs").iterdir()
-    stored = json.loads(file.read_text()) | {"tags": {}}
     for status in ("running", "finished"):
-        file.write_text(json.dumps(stored | {"status": status}))
+        describe_as(file, tags={}, status=status)
         trainer_sync.push(ARCHIVE, COPY)
     assert outcomes(trainer_sync.remove(ARCHIVE, COPY)) == ["removed"]

@@ -4,12 +4,15 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import PermanentError, brief, missing_extra
+from ...errors import PermanentError, TemporaryError, brief, missing_extra
 from ...model import UNKNOWN, Bools, Entry, History, Ints, Manifest, Metric, Note, Run, Series, digest, listed, sha256
+from ...model.ledger import CHANGED
+from ...model.run import EARLIER_PARAM_TAG
+from ...model.written import DESCRIPTION, NAME, PARENT, Written
 from ...storage import STAGING, Place, place
 from ...toolkit import NOT_OURS, description, writable
 from .detect import ARCHIVE_RUNS
@@ -20,6 +23,7 @@ _PART = re.compile(r"[0-9]{6,}\.parquet")
 _COLUMNS = ("run_id", "run_name", "project", "metric", "split", "step", "time", "value")
 _DESCRIPTION_KEYS = ("run_id", "parts", "part_sizes", "part_hashes", "field_hashes")
 _SMALL_PART_BYTES = 2**18
+_WAY_OUT = "Restore it, or move it out of the archive to save the rest of the run."
 _JOURNAL = f"{STAGING}-retraction"
 """The points that are being taken back. They count as gone from the moment that it appears."""
 
@@ -59,6 +63,104 @@ def edited_fields(stored: dict[str, Any]) -> dict[str, str]:
     return {name: hashed for name, hashed in stored.get("field_hashes", {}).items() if now.get(name) != hashed}
 
 
+class FieldDamage(NamedTuple):
+    """How a description's params or tags differ from what pushes wrote, going by the manifest's hash of each."""
+
+    changed: list[str]
+    """Their names. One that was added counts too."""
+    lost: int
+
+
+def field_damage(stored: dict[str, Any], field: str) -> FieldDamage:
+    """`field` is `params` or `tags`."""
+    manifest = stored.get("manifest") or {}
+    written = Written(manifest.get("written_params" if field == "params" else "written_labels"))
+    values = stored.get(field) or {}
+    # The tags that keep earlier values have no hashes of their own.
+    changed = [name for name in values if not (written.has(name, values[name]) or name.startswith(EARLIER_PARAM_TAG))]
+    present = sum(map(written.knows, (*values, NAME, DESCRIPTION, PARENT)))
+    return FieldDamage(changed, len(written) - present)
+
+
+def hashes_after_update(before: dict[str, Any], after: dict[str, Any]) -> dict[str, str]:
+    """The `field_hashes` of an updated description. A damaged field keeps its old hash until a write has mended it."""
+    hashes = field_hashes(after)
+    for field, old_hash in edited_fields(before).items():
+        if field in ("params", "tags"):
+            is_mended = any(field_damage(before, field)) and not any(field_damage(after, field))
+        else:
+            is_mended = field in ("status", "end_ms")  # every write sets these
+        if not is_mended:
+            hashes[field] = old_hash
+    return hashes
+
+
+def _changed(kind: str, text: str, *, of: str) -> Note:
+    """The note on content that is still in the run, although it fails its hash."""
+    return Note.of(kind, "warning", text, entry=Entry(of, text, CHANGED))
+
+
+def _field_losses(run_id: str, stored: dict[str, Any]) -> list[Note]:
+    file = f"{ARCHIVE_RUNS}/{run_id}.json"
+    notes = []
+    for field in edited_fields(stored):
+        if field in ("params", "tags"):
+            changed, lost = field_damage(stored, field)
+            text = f"{file} has {field} that have changed since they were written"
+            if changed:
+                notes += Note.loss("edited", f"{text}, and are not copied: {listed(changed)}", len(changed), of=field)
+            elif not lost:
+                notes += Note.loss("edited", text, of=field)
+            notes += Note.loss("edited", f"{file} has lost {lost:,} of its {field}", lost, of=field)
+        elif field == "description":
+            text = f"the description in {file} has changed since it was written, and is not copied"
+            notes += Note.loss("edited", text, of=field)
+        else:
+            text = (
+                f"`{field}` in {file} has changed since it was written; if it is right, delete its `field_hashes` entry"
+            )
+            notes.append(_changed("edited", text, of="labels"))
+    return notes
+
+
+def _part_losses(run_id: str, stored: dict[str, Any], parts: dict[str, Place]) -> list[Note]:
+    notes = []
+    for name in stored.get("parts", ()):
+        if name not in parts:
+            text = f"the archive has lost {POINTS}/{run_id}/{name}, so points are missing"
+            notes += Note.loss("part_lost", text, of="points")
+    recorded = recorded_parts(stored)
+    manifest = description.manifest_in(stored)
+    if recorded and manifest and manifest.writing:
+        del recorded[max(recorded)]  # that write may have replaced it by a longer one
+    elif recorded:
+        for name in sorted(parts.keys() - recorded.keys()):
+            text = f"{POINTS}/{run_id}/{name} was not written by a push; move it out of the archive"
+            notes.append(_changed("part_changed", text, of="points"))
+    for name, (_, hashed) in recorded.items():
+        if name in parts and part_hash(content_of(parts[name])) != hashed:
+            text = (
+                f"{POINTS}/{run_id}/{name} has changed since it was written, so its points may be wrong; restore it, "
+                "or move it out of the archive to save the rest of the run"
+            )
+            notes.append(_changed("part_changed", text, of="points"))
+    return notes
+
+
+def without_changed_fields(run: Run, stored: dict[str, Any]) -> Run:
+    """The run with only those params and tags, and only such a description, as a hash vouches for."""
+    edited = edited_fields(stored)
+    for field in edited.keys() & {"params", "tags"}:
+        changed = field_damage(stored, field).changed
+        sound = {
+            name: value
+            for name, value in stored.get(field, {}).items()
+            if name not in changed and not name.startswith(EARLIER_PARAM_TAG)
+        }
+        run = run.replace(**{field: sound})
+    return run.replace(description=None) if "description" in edited else run
+
+
 @contextmanager
 def _reader(part: Place, **options: Any) -> Iterator[Any]:
     arrow = _arrow()
@@ -67,7 +169,7 @@ def _reader(part: Place, **options: Any) -> Iterator[Any]:
             # Reading ahead leaves the file with Arrow's threads, which abort the process if it exits first.
             yield arrow.parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True, **options)
         except (arrow.ArrowException, OSError, KeyError) as error:
-            raise PermanentError(f"{part} is damaged: {brief(error)}. Copy it again.") from error
+            raise PermanentError(f"{part} is damaged: {brief(error)}. {_WAY_OUT}") from error
 
 
 def _added_columns(part: Place) -> list[str]:
@@ -126,7 +228,7 @@ def _points_in(part: Place) -> Any:
     with _reader(part, read_dictionary=["metric"]) as reader:
         table = reader.read(list(types), use_threads=False)
         if table.column_names != list(types):
-            raise PermanentError(f"{part} lacks a column of {', '.join(types)}. Copy it again.")
+            raise PermanentError(f"{part} lacks a column of {', '.join(types)}. {_WAY_OUT}")
         return table.cast(arrow.schema(types.items()))
 
 
@@ -266,25 +368,15 @@ class Archive:
         stored = description.read(self.description(run_id))
         parts = self.parts(run_id)
         parts = {name: part for name, part in parts.items() if name not in without_parts}
+        notes = _field_losses(run_id, stored)
         if self.journal(run_id).is_file():  # the description is behind the parts until it goes
             history = self.read_parts(list(parts.values()), self.read_parts([self.journal(run_id)]))
-            return description.described_run(stored, history=history)
-        notes: list[Note] = []
-        for name in stored.get("parts", ()):
-            if name not in parts:
-                text = f"the archive has lost {POINTS}/{run_id}/{name}, so points are missing"
-                notes += Note.loss("part_lost", text, of="points")
-        recorded = recorded_parts(stored)
-        manifest = description.manifest_in(stored)
-        if recorded and manifest and manifest.writing:
-            del recorded[max(recorded)]  # that write may have replaced it by a longer one
-        for name, (_, hashed) in recorded.items():
-            if name in parts and part_hash(content_of(parts[name])) != hashed:
-                text = f"{POINTS}/{run_id}/{name} has changed since it was written, so points may be missing or wrong"
-                notes += Note.loss("part_changed", text, of="points")
-        if edited := edited_fields(stored):
-            notes += Note.warning("edited", f"{ARCHIVE_RUNS}/{run_id}.json has been edited, in {listed(edited)}")
-        return description.described_run(stored, history=self.read_parts(list(parts.values())), notes=notes)
+        else:
+            history = self.read_parts(list(parts.values()))
+            notes += _part_losses(run_id, stored, parts)
+        if notes and description.read(self.description(run_id)) != stored:  # so it is no damage
+            raise TemporaryError(f"{self.description(run_id)} is being written. Try again.")
+        return description.described_run(stored, history=history, notes=notes)
 
     def additions(self, run_id: str) -> list[Entry]:
         """What others have put into the run's own files: keys in its description, and columns in its parts."""

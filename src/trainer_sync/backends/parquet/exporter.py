@@ -18,8 +18,8 @@ from .archive import (
     Archive,
     content_of,
     count_among,
-    edited_fields,
     field_hashes,
+    hashes_after_update,
     is_cut_off,
     is_part,
     part_hash,
@@ -134,9 +134,7 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
             if (journal := self._archive.journal(run_id)).is_file():  # of a write that was killed
                 stored = self._finish_retraction(run_id, stored, self._archive.read_parts([journal]))
         described = description.describe(run, manifest, stored)
-        # An edit stays known as one, unless this write overwrites it.
-        edited = {name: value for name, value in edited_fields(stored).items() if name not in ("status", "end_ms")}
-        self._describe(run_id, described | {"field_hashes": field_hashes(described) | edited})
+        self._describe(run_id, described | {"field_hashes": hashes_after_update(stored, described)})
 
     def retract(self, run_id: str, points: History) -> None:
         if len(points):

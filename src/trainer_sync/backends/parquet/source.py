@@ -13,7 +13,7 @@ from ...model import Entity, Entry, Fate, Inventory, Note, Run, counted, digest,
 from ...model.run import SOURCE_ID_TAG
 from ...storage import existing
 from ...toolkit import description, stamp_of, stamp_of_folder, unclaimed
-from .archive import FILES, POINTS, Archive
+from .archive import FILES, POINTS, Archive, without_changed_fields
 from .detect import ARCHIVE_RUNS, ENTITIES, ENTITY_COUNTS
 from .entities import EntityArchive
 
@@ -85,7 +85,10 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
-        return [self._archive.read(item.key).replace(id=f"parquet:{item.key}")]
+        run = self._archive.read(item.key)
+        if any(note.kind == "edited" for note in run.notes):
+            run = without_changed_fields(run, description.read(self._archive.description(item.key)))
+        return [run.replace(id=f"parquet:{item.key}")]
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._archive.files(item.key).sizes()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import PermanentError
 from ...model import Asset, Content, Entity, Entry, Fate, digest, sha256
-from ...model.ledger import DIFFERENT, HELD_BACK, MISSING, SAME_FILE
+from ...model.ledger import CHANGED, CHANGED_FILES, DIFFERENT, HELD_BACK, MISSING, SAME_FILE
 from ...model.written import Written
 from ..read.contents import Fetched, fetch, is_safe
 from ..read.scratch import two_scratch_folders
@@ -47,7 +47,7 @@ def _entry(entity: Entity, file: Asset, ours: Fetched, theirs: Fetched | None) -
     if theirs and ours.file and theirs.file and ours.file.resolve() == theirs.file.resolve():
         return Entry(entity.kind, name, SAME_FILE)
     if not ours.is_as_written:
-        return Entry("changed files", name, "it is not what a push once stored in the source")
+        return Entry(CHANGED_FILES, name, CHANGED)
     if theirs and _is_same(ours, theirs):
         return Entry(entity.kind, name, fate=Fate.MASKED if ours.is_masked else Fate.COPIED)
     if ours.held_back:
@@ -88,9 +88,7 @@ def send_files(entity: Entity, files: Sequence[Asset], held: Entity, upload: Cal
             path = _FILE + file.name
             # One that we do not remember is of a write that was killed, and may be cut short.
             is_ours = not theirs or written.has(path, theirs.sha256) or (held.mark.writing and not written.knows(path))
-            if not (theirs or ours.is_as_written):  # it is the only version
-                upload(file.name, _as_file(ours.content, scratch[0].empty()))
-            elif entry.cause in (MISSING, DIFFERENT) and is_ours:
+            if entry.cause in (MISSING, DIFFERENT) and is_ours:
                 upload(file.name, _as_file(ours.content, scratch[0].empty()))
                 sent.count += 1
                 sent.bytes += ours.size

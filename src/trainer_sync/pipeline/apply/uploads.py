@@ -190,11 +190,12 @@ class Uploads:
                 )
 
     def _fetch(self, asset: Asset, folder: Path) -> Fetched | None:
-        """The asset's content, or None if a secret in it holds it back."""
+        """The asset's content, or None if it is held back."""
         fetched = fetch(asset, folder)
         if fetched.held_back:
             self.held_back[asset.identity] = asset, fetched.held_back
-            self.index[asset.identity] = IndexLine.of(asset, asset.size, "")._replace(held_back=fetched.held_back)
+            if fetched.is_as_written or asset.identity not in self.index:  # a sound version's line stays
+                self.index[asset.identity] = IndexLine.of(asset, asset.size, "")._replace(held_back=fetched.held_back)
             return None
         if fetched.is_masked:
             self.masked.append(str(asset))

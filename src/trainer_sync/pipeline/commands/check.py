@@ -33,15 +33,17 @@ def _points(run: SourceRun, stored: Manifest) -> Iterator[Entry]:
 
 
 def _labels(run: SourceRun, stored: Manifest) -> Iterator[Entry]:
+    """Reading has left out, as losses, those of a field that fails its hash."""
     for kind, values, hashes in (
         ("params", run.whole.params, stored.written_params),
         ("tags", run.whole.tags, stored.written_labels),
     ):
         written = Written(hashes)
         for name in filter(written.knows, values):
-            yield (
-                Entry(kind, name, fate=Fate.COPIED) if written.has(name, values[name]) else Entry(kind, name, _CHANGED)
-            )
+            if written.has(name, values[name]):
+                yield Entry(kind, name, fate=Fate.COPIED)
+            else:
+                yield Entry(kind, name, _CHANGED)
 
 
 def _contents(run: SourceRun, context: Context) -> Iterator[Entry]:
@@ -77,7 +79,6 @@ def check(run: SourceRun, context: Context, result: Result) -> None:
     if stored is None:
         raise PermanentError(f"{run.task.item.label} has no manifest, and so no hashes.")
     entries = [*_points(run, stored), *_labels(run, stored), *_contents(run, context)]
-    entries += [Entry("labels", run.whole.name, str(note)) for note in run.notes if note.kind == "edited"]
     result.notes = absent(entries) + [note for note in result.notes if note.entry and note.entry.fate is Fate.LOST]
     of_the_listing = [note.entry for note in run.task.notes]
     result.entries = [

@@ -9,6 +9,7 @@ from ...model import TEXTS, Asset, Note, Run, digest, listed
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
+from ..match.matcher import refuse_incomplete_source
 from ..notes import from_plugin, remark, warning
 from ..plan import Plan, Target, plan
 from ..plan.fitting import own_files
@@ -93,6 +94,7 @@ def _bring_up_to_date(transfer: Transfer) -> tuple[Plan, Held]:
     """Matches, plans and applies. The run is locked."""
     match = find_present_match(transfer)
     _refuse_own_damage(transfer, match)
+    refuse_incomplete_source(transfer.run, match, replaces=bool(transfer.replaces))
     if not (_needs_fresh_copy(transfer, match) or _pending_old_copies(transfer)):
         work = plan_write(transfer, match)
         return work, _apply(transfer, work)

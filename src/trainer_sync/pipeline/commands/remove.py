@@ -11,7 +11,7 @@ from ...errors import PermanentError
 from ...model import CHILD_RUNS, KINDS, PROJECT_TAG, Asset, Entry, Fate, Manifest, Run
 from ...model.ledger import DIFFERENT, SAME_FILE
 from ...model.run import EARLIER_PARAM_TAG, FORK_TAGS
-from ...model.written import Written
+from ...model.written import DESCRIPTION, NAME, PARENT, Written
 from ..discover import Task
 from ..ledger import Ledger
 from ..ledger.sides import copy_ledger, may_be_retimed, other_entries, recognise_unindexed, source_ledger
@@ -19,7 +19,7 @@ from ..match import Match
 from ..match.forms import goes_on
 from ..notes import remark, warning
 from ..plan import Removal
-from ..plan.labels import DESCRIPTION, NAME, PARENT, SUPERSEDED, is_derived, was_written
+from ..plan.labels import SUPERSEDED, is_derived, was_written
 from ..read.contents import file_at
 from ..read.copy import CopyContents
 from ..read.joined import set_apart

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from ...contract import Held, Removes
 from ...errors import PermanentError
 from ...model import ABANDONED, CHILD_RUNS, OWN_FILES, Entry, listed
+from ...model.written import PARENT
 from ..assemble.keys import select
 from ..match import Match, Owner
 from ..notes import warning
-from ..plan.labels import PARENT, was_written
+from ..plan.labels import was_written
 from ..plan.relabelling import plan_nesting
 from ..read import restore
 from .abandoned import can_keep_table, table_of
@@ -78,7 +79,7 @@ def _push_and_remove(transfer: Transfer, may_nest: bool) -> list[tuple[Transfer,
     transfer.destination.owners.setdefault(old.held.id, Owner.of(transfer.run))
     transfer.replaces = old.transfer.project, old.held
     push(transfer)
-    if any(note.kind in ("own_file_refused", "own_files_unchecked") for note in result.notes):
+    if any(note.kind in ("own_file_refused", "own_files_unchecked", "files_changed") for note in result.notes):
         raise PermanentError(f"The fresh copy of {old.held.name} is not whole, so the old one stays. Try again.")
     if children and not options.dry_run:
         result.outcome = "failed"  # until the old copy is gone

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...contract import Held
 from ...model import OWN_FILES, Index, Manifest, Note, Stamp
+from ...model.written import PARENT
 from ...options import Options
 from ..assemble.filters import last_activity_ms
 from ..discover import Task, matches
@@ -19,7 +20,7 @@ from ..match.catalog import Catalog
 from ..match.contents import REREAD_BYTES, has_lost_files
 from ..notes import from_plugin, remark, warning
 from ..plan import Plan
-from ..plan.labels import PARENT, was_written
+from ..plan.labels import was_written
 from ..read.contents import fetch, file_at
 from ..read.copy import CopyContents
 from ..report import Result

@@ -18,6 +18,7 @@ from ..assemble import SourceRun
 from ..discover import Task
 from ..match import Match, Matcher, Owner
 from ..match.catalog import Catalog
+from ..match.matcher import refuse_changed_source
 from ..notes import from_plugin, remark, warning
 from ..plan import Completion, Plan, Removal
 from ..plan.points import after_write
@@ -86,6 +87,7 @@ class Transfer:
             transfer.project = _named_unless_held(transfer, owners, f"it is meant for {owners}", way_out)
         result.project = transfer.project if exporter.limits.projects else None
         if context.verb in ("push", "callback"):
+            refuse_changed_source(run)
             result.notes += from_plugin(exporter.notes_on(run.whole, transfer.project))
         return transfer
 

@@ -7,7 +7,7 @@ from ...errors import TrainerSyncError, brief, unless_temporary
 from ...model import KINDS, Entry, Fate, KeyOptions, Manifest, Note, Run
 from ...model.asset import index_digests
 from ...model.ledger import MISSING, OVERMASKED
-from ...model.written import Written
+from ...model.written import DESCRIPTION, NAME, Written
 from ...toolkit.lacking import Points, points_lacking
 from ..assemble import SourceRun
 from ..assemble.keys import refuse_trainer_keys, select
@@ -18,7 +18,7 @@ from ..match import Match
 from ..match.contents import with_a_place
 from ..match.diff import Diff
 from ..notes import remark
-from ..plan.labels import DESCRIPTION, NAME, is_derived, labels_of, was_written
+from ..plan.labels import is_derived, labels_of, was_written
 from ..plan.points import count_points, forced_changes
 from ..read.contents import Contents, source_contents
 from ..read.copy import CopyContents

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...errors import brief, unless_temporary
 from ...model import Asset, Entry, Fate, Identity, Run
-from ...model.ledger import DIFFERENT, HELD_BACK, IN_CLEAR, MISSING, OVERMASKED, SAME_FILE
+from ...model.ledger import CHANGED, CHANGED_FILES, DIFFERENT, HELD_BACK, IN_CLEAR, MISSING, OVERMASKED, SAME_FILE
 from ...model.run import SOURCE_ID_TAG, STATUS_TAG, TIMES_TAG
 from ...privacy import Kind, hides_more, mask, mask_value
 from ..match.forms import goes_on, is_masked_form, is_original_of, only_grows
@@ -104,7 +104,8 @@ def _assets_minus(ours: Ledger, theirs: Ledger) -> Iterator[Entry]:
             if other:
                 yield from _compared(asset, ours, other, theirs, scratch)
             elif identity in theirs.held_back:
-                yield Entry(HELD_BACK, str(asset), theirs.held_back[identity])
+                cause = theirs.held_back[identity]
+                yield Entry(CHANGED_FILES if cause == CHANGED else HELD_BACK, str(asset), cause)
             else:
                 yield asset.entry(MISSING)
 
@@ -128,8 +129,8 @@ def _compared(
         yield Entry(SHARED, str(asset), "its copy lies inside the source")
     if not other_content.is_whole:
         yield asset.entry(MISSING)
-    elif ours.is_source and not content.is_as_written and content.sha256 == other_content.sha256:
-        yield Entry("changed files", str(asset), "it is not what a push once stored in the source")
+    elif ours.is_source and not content.is_as_written:
+        yield Entry(CHANGED_FILES, str(asset), CHANGED)
     elif (
         asset.details != other.details
         and not mask(asset.details, Kind.TEXT).items() <= mask(other.details, Kind.TEXT).items()

@@ -7,6 +7,7 @@ from ...contract import Downloads, Exporter
 from ...errors import unless_temporary
 from ...model import TEXTS, Asset, Entry, Index, IndexLine, Note, digest
 from ...model.asset import EARLIER
+from ...model.ledger import CHANGED
 from ..notes import held_back_notes, warning
 from ..read import parse_texts
 from ..read.contents import Fetched, fetch
@@ -140,7 +141,7 @@ def _mark_pending(asset: Asset, content: Fetched | None, result: Changes) -> Non
 
 def _is_absent(asset: Asset, line: IndexLine | None, copy: CopyContents, match: Match) -> bool:
     if line and line.held_back:
-        return not asset.mask
+        return not asset.mask and line.held_back != CHANGED
     if line is None:
         return asset.kind != "files" or asset.name not in copy.files
     # Listing the native forms is costly, so it takes a sign of damage.
@@ -162,7 +163,7 @@ def has_lost_files(copy: CopyContents) -> bool:
 
 
 def _is_unchanged(asset: Asset, line: IndexLine, copy: CopyContents) -> bool:
-    if _is_in_doubt(line, copy):
+    if _is_in_doubt(line, copy) or line.held_back == CHANGED:  # a restored file may have the same size and time
         return False
     may_be_overmasked = line.masked is None and asset.kind in ("text", "console", "artifacts")
     if may_be_overmasked or (line.masked and not asset.mask):
@@ -230,7 +231,7 @@ def _by_content(
 
 
 def _is_older(asset: Asset, line: IndexLine | None, match: Match, ours: Fetched, theirs: Fetched) -> bool:
-    if ours.begins(theirs) or not ours.is_as_written or (asset.name == TEXTS and _has_lost_texts(ours, theirs, match)):
+    if ours.begins(theirs) or (asset.name == TEXTS and _has_lost_texts(ours, theirs, match)):
         return True
     if line and asset.kind == "system":  # its samples only grow
         return asset.size < line.size

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from ...contract import Held
 from ...errors import PermanentError
-from ...model import Attempt, Manifest, Note, Run, digest
+from ...model import Attempt, Fate, Manifest, Note, Run, digest
+from ...model.ledger import CHANGED
 from ...model.run import EARLIER_PARAM_TAG
 from ...model.written import Written
 from ...toolkit.lacking import as_runs, points_lacking
@@ -451,6 +452,32 @@ class Matcher:
         earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if self._is_current(held)]
         notes += warning("lookalike", names=[name for name in self._lookalikes(run) if name not in earlier])
         return Match("new", notes=notes + remark("same_folder", names=earlier))
+
+
+def refuse_changed_source(run: SourceRun) -> None:
+    """Raises if the run has content that fails its own hash, and that reading could not leave out."""
+    for loss in run.losses:
+        # Another program may have written a part again, with the same points.
+        if loss.cause == CHANGED and not (loss.kind == "points" and rules.has_its_stored_points(run)):
+            raise PermanentError(f"The source is damaged, so this run is not pushed: {loss.name}.")
+
+
+def refuse_incomplete_source(run: SourceRun, match: Match, *, replaces: bool) -> None:
+    """One of our copies that has lost a part can be saved to a new run. It must not fork, revise or replace one."""
+    if not run.whole.manifest:
+        return
+    losses = [loss for loss in run.losses if loss.fate is Fate.LOST]
+    lost_points = [loss for loss in losses if loss.kind == "points" and not rules.has_its_stored_points(run)]
+    held = match.held.manifest if match.held else None
+    # New points would leave a gap, unless the held run is the beginning of this very rescue.
+    adds_points = match.diff.absent and held and held.history != run.manifest.history
+    if lost_points and (match.kind == "diverged" or match.revision or adds_points):
+        raise PermanentError(
+            f"The source is damaged, so the run in the destination is left as it is: {lost_points[0].name}. "
+            "Restore the source, or push what is left of it to another --project or destination."
+        )
+    if replaces and (lost := lost_points or [loss for loss in losses if loss.kind in ("params", "tags")]):
+        raise PermanentError(f"The source is damaged, so it replaces nothing: {lost[0].name}.")
 
 
 def _rank(run: SourceRun, held: Held, manifest: Manifest, diff: Diff | None = None) -> tuple[int, ...]:

@@ -76,6 +76,12 @@ def by_digests(run: SourceRun, held: Manifest) -> Comparison | None:
     return Comparison(run, held, diff, None)
 
 
+def has_its_stored_points(run: SourceRun) -> bool:
+    """Whether a source that is one of our copies has just the steps and values that its manifest describes."""
+    stored = run.whole.manifest
+    return stored is not None and (stored.history, stored.ending) == (run.manifest.history, run.manifest.ending)
+
+
 def is_comparable(name: str, ours: object, held: object) -> bool:
     """False if a secret was masked in either value, or the destination has cut the value short."""
     mine = as_text(name, ours)

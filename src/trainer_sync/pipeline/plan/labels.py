@@ -1,21 +1,18 @@
 """Which tags, description and parent a push writes. The manifest remembers what we last wrote: three sides."""
 
 from collections.abc import Collection
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ...contract import Limits
 from ...model import Manifest, Note, Run, digest
 from ...model.run import EARLIER_PARAM_TAG, OWN_TAGS, STATUS_TAG, TIMES_TAG
-from ...model.written import Written
+from ...model.written import DESCRIPTION, NAME, PARENT, Written
 from ...privacy import mask_value
 from ..match import Match
 from ..notes import warning
 from .fitting import fitted_description, fitted_tags
 
-# No tag has a NUL, so these can share a mapping with the tags.
-DESCRIPTION = "\0description"
-PARENT = "\0parent"
-NAME = "\0name"
 _MOST_EARLIER = 100_000
 SUPERSEDED = " (superseded)"
 """Ends the name of an old copy that stays beside the fresh one."""
@@ -93,38 +90,59 @@ def _source_labels(run: Run, before: Manifest, match: Match, limits: Limits) -> 
     return labels
 
 
+class _Decision(Enum):
+    SEND = auto()
+    HELD = auto()
+    """The copy has the source's value already."""
+    SETTLED = auto()
+    """A push has written this value, and whatever the copy has now stays."""
+    SNAPSHOT = auto()
+    BOTH_CHANGED = auto()
+
+
+def _has_lost_tags(match: Match) -> bool:
+    """Whether the copy itself says so, as an archive can. In a tracker, somebody has deleted a tag that is gone."""
+    notes = match.stored.notes if match.stored else []
+    return any(note.entry and note.entry.kind == "tags" for note in notes)
+
+
+def _decide(
+    name: str, value: str, held: str | None, run: Run, before: Manifest, match: Match, given: Collection[str]
+) -> _Decision:
+    """The rule of three sides, for one label. `held` is its value in the copy."""
+    is_ours = is_derived(name, run)
+    is_unsent = before.writing and (held is None or is_ours)
+    if was_written(before, name, value) and not (is_unsent or (held is None and _has_lost_tags(match))):
+        return _Decision.SETTLED
+    if held is None:
+        return _Decision.SEND
+    if held == value:
+        return _Decision.HELD
+    if mask_value(name, held) == value:  # `--no-mask` has sent it
+        return _Decision.SETTLED
+    if match.is_snapshot and not (is_ours or name in given):
+        return _Decision.SNAPSHOT
+    if is_ours or was_written(before, name, held):
+        return _Decision.SEND
+    return _Decision.BOTH_CHANGED
+
+
 def for_held_copy(run: Run, before: Manifest, match: Match, limits: Limits, given: Collection[str] = ()) -> Labels:
     """The labels to send to a copy that exists. `given` are the tags from `--tag`.
 
     `run.status` is the one that the copy will have. `match.stored` is set if there are any `changed_labels`.
     """
-    ours = _source_labels(run, before, match, limits)
-    theirs = labels_of(match.stored, limits) if match.stored else {}
-    send = {}
-    held = {}
-    both_changed = []
-    older = []
+    held = labels_of(match.stored, limits) if match.stored else {}
+    decided: dict[_Decision, dict[str, str]] = {decision: {} for decision in _Decision}
+    for name, value in _source_labels(run, before, match, limits).items():
+        decided[_decide(name, value, held.get(name), run, before, match, given)][name] = value
+
+    send = decided[_Decision.SEND]
     earlier: dict[str, str] = {}
-    for name, value in ours.items():
-        is_unsent = before.writing and (name not in theirs or is_derived(name, run))
-        if was_written(before, name, value) and not is_unsent:
-            continue
-        is_from_source = not (is_derived(name, run) or name in given)
-        if theirs.get(name) == value:
-            held[name] = value
-        elif name in theirs and mask_value(name, theirs[name]) == value:  # `--no-mask` has sent it
-            continue
-        elif match.is_snapshot and name in theirs and is_from_source:
-            older.append(name.lstrip("\0"))
-        elif is_derived(name, run) or name not in theirs or was_written(before, name, theirs[name]):
-            send[name] = value
-            if name in theirs and name != PARENT and is_from_source:
-                earlier |= _earlier_values_tag(name, theirs, limits)
-        else:
-            both_changed.append(name.lstrip("\0"))
-    written = Written(before.written_labels).updated(send | held)
-    return Labels(
-        send | earlier,
-        written,
-        warning("labels_both_changed", names=both_changed) + warning("snapshot_differs", names=older),
-    )
+    for name in send:
+        if name in held and not (name == PARENT or is_derived(name, run) or name in given):
+            earlier |= _earlier_values_tag(name, held, limits)
+    written = Written(before.written_labels).updated(send | decided[_Decision.HELD])
+    notes = warning("labels_both_changed", names=[name.lstrip("\0") for name in decided[_Decision.BOTH_CHANGED]])
+    notes += warning("snapshot_differs", names=[name.lstrip("\0") for name in decided[_Decision.SNAPSHOT]])
+    return Labels(send | earlier, written, notes)

@@ -6,7 +6,7 @@ from ...contract import Held, Limits
 from ...model import Manifest, Run
 from ...model.manifest import VERSION
 from ...model.run import EARLIER_PARAM_TAG, STATUS_TAG, SUPERSEDED_TAG
-from ...model.written import Written
+from ...model.written import NAME, PARENT, Written
 from ..match import Match
 from ..notes import remark
 from . import labels
@@ -25,7 +25,7 @@ def plan_nesting(held: Held, stored: Run, project: str | None, parent: str) -> P
     """Moves one of our copies under the run that has replaced its parent."""
     assert stored.manifest
     run = Run(name=held.name, project=project, status=stored.status, end_ms=stored.end_ms, parent=parent)
-    return _relabelling(held, stored.manifest, run, {labels.PARENT: parent})
+    return _relabelling(held, stored.manifest, run, {PARENT: parent})
 
 
 def _as_it_is(match: Match, project: str | None) -> Run:
@@ -81,13 +81,13 @@ def with_its_name(work: Plan, match: Match, limits: Limits, *, can_rename: bool)
     before = held.manifest
     if before is None or match.kind not in ("same", "behind") or not match.is_followed:
         return work
-    if labels.was_written(before, labels.NAME, name):
+    if labels.was_written(before, NAME, name):
         return replace(work, manifest=work.manifest.replace(has_source_name=True))
     # After a kill, the copy may have the new name and the old manifest.
-    is_ours = held.name == name or labels.was_written(before, labels.NAME, held.name)
+    is_ours = held.name == name or labels.was_written(before, NAME, held.name)
     if not (can_rename and before.has_source_name and is_ours):
         return work
-    written = Written(work.when_written["written_labels"]).updated({labels.NAME: name})
+    written = Written(work.when_written["written_labels"]).updated({NAME: name})
     work = replace(work, writes=True, when_written=work.when_written | {"written_labels": written})
     if held.name == name:
         return work

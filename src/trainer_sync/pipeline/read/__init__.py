@@ -22,6 +22,7 @@ from ...contract import Item, Source
 from ...errors import PermanentError, explain
 from ...model import (
     ABANDONED,
+    INDEX,
     MAX_METRICS,
     OWN_FILES,
     TEXTS,
@@ -35,6 +36,8 @@ from ...model import (
     Text,
     as_bytes,
     listed,
+    parse_index,
+    sha256,
     within,
 )
 from ...model.attempt import parse_attempts
@@ -69,6 +72,8 @@ def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             content = as_bytes(source.download(item, path, Path(folder)))
+        if _fails_its_hash(source, item, path, content, run):
+            raise PermanentError("It has changed since it was written.")
         if path == TEXTS:
             ours = parse_texts(content)
             run.texts = ours + [text for text in run.texts if text not in ours]  # people may have logged more
@@ -79,6 +84,17 @@ def _read_own_file(source: Source, item: Item, path: str, run: Run) -> None:
     except Exception as error:
         text = f"the data in {path} is left out, since that file cannot be read: {explain(error, item.label)}"
         run.notes += Note.loss("own_file_unreadable", text, of=OWN_FILES[path])
+
+
+def _fails_its_hash(source: Source, item: Item, path: str, content: bytes, run: Run) -> bool:
+    if run.manifest and run.manifest.writing:  # the index is written last
+        return False
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            line = parse_index(source.download(item, INDEX, Path(folder))).get(("files", path, None, 0))
+    except Exception:  # an earlier release wrote none, and listing the run's files names one that is lost
+        return False
+    return line is not None and sha256(content) not in (line.sha256, *line.pending)
 
 
 def parse_texts(content: Content) -> list[Text]:

@@ -29,6 +29,7 @@ from ...model import (
     parse_index,
     sha256,
 )
+from ...model.ledger import CHANGED
 from ...privacy import HeldBack
 from ...storage import is_stray
 from ..notes import remark
@@ -71,7 +72,7 @@ class Fetched:
     original: Content | None = None
     """In a source: the content with its secrets, if it has any."""
     held_back: str | None = None
-    """In a source: why the content must not leave this machine."""
+    """In a source: why the content is not copied. It has a secret that cannot be masked, or is `CHANGED`."""
 
     @property
     def size(self) -> int:
@@ -120,8 +121,8 @@ def fetch(asset: Asset, folder: Path) -> Fetched:
         fetched = replace(fetched, is_masked=True, original=original)
     if asset.sha256 in (None, fetched.sha256) or (is_masked and asset.sha256 == sha256(original)):
         return fetched
-    if asset.kind == "files":  # somebody may have edited it, and then it is the only version
-        return replace(fetched, is_as_written=False)
+    if asset.kind == "files":  # under a fresh hash it would pass for sound
+        return replace(fetched, is_as_written=False, held_back=CHANGED)
     raise PermanentError("It is gone, or has changed since it was stored.")
 
 

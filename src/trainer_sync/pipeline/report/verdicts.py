@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...model import Entry, Fate, Verdict
-from ...model.ledger import HELD_BACK, LINKS
+from ...model.ledger import CHANGED_FILES, HELD_BACK, LINKS
 from ...options import Options
 from ...privacy import Kind, scrub
 
@@ -20,6 +20,7 @@ _ALWAYS_CARRIED = frozenset(
         "status",
         "texts",
         "abandoned points",
+        CHANGED_FILES,
         HELD_BACK,
         LINKS,
     }
