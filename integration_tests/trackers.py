@@ -97,7 +97,10 @@ class Mlflow:
 def _in_sdk(server, program, *arguments):
     """Run the real SDK, in a process of its own because it keeps its login in globals."""
     env = os.environ | {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40, "WANDB_DIR": tempfile.gettempdir()}
+    # The SDK neither looks past counts that lag, nor waits for its own rows to show.
+    server.catch_up(math.inf)
     result = subprocess.run([sys.executable, *program, *map(str, arguments)], env=env, capture_output=True, text=True)
+    server.catch_up(math.inf)
     assert result.returncode == 0, result.stderr
     return result.stdout
 

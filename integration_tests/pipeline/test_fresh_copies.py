@@ -55,6 +55,7 @@ def test_a_job_that_is_preempted_ten_times_is_one_run_under_its_name(kind, new_t
 
 @pytest.mark.slow
 def test_on_the_service_the_old_copies_are_renamed_and_tagged_and_remove_takes_them_all(standin):
+    standin.lag["counts"] = 0  # a copy is read for as long as its counts lag
     queries = []
     for log in preempted(11):  # noqa: B007
         before = len(standin.queries)

@@ -49,6 +49,7 @@ def said(monkeypatch, caplog):
 
 
 def test_a_new_run_and_an_extension_take_six_queries_each_with_the_login_and_the_listing(standin, monkeypatch):
+    standin.lag["counts"] = 0  # a copy is read for as long as its counts lag
     for wait in ("FRESH_SECONDS", "PAUSE_SECONDS"):  # or a slow machine would look at its lease again
         monkeypatch.setattr(lease, wait, 60)
     scores = {"test_results.json": {"test_f1": 0.5}}
@@ -84,6 +85,7 @@ def test_an_index_that_is_listed_and_was_never_uploaded_is_written_by_the_next_p
 
 
 def test_one_more_row_is_sent_and_read_back_without_any_of_the_earlier_ones(standin):
+    standin.lag["counts"] = 0  # a copy is read for as long as its counts lag
     trainer_sync.push(save("out", rows(2000)), "wandb")
     del standin.calls[:]
     assert outcomes(trainer_sync.push(save("out", rows(2001)), "wandb")) == ["extended"]

@@ -36,6 +36,7 @@ def test_nothing_of_this_machine_or_its_settings_gets_into_a_run(standin, tmp_pa
 
 
 def test_a_tag_added_in_wandb_survives_an_extension_and_an_unchanged_push_only_lists(standin):
+    standin.lag["counts"] = 0  # a copy is read for as long as its counts lag
     trainer_sync.push(save("out", rows(3)), "wandb")
     [run] = standin.runs.values()
     run.fields["tags"].append("keep")
