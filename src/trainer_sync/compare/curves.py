@@ -8,9 +8,9 @@ import numpy as np
 from ..model import Floats, Ints, Metric, Run
 from ..model.metric import EVAL_LOSS, TRAIN_LOSS, resolve
 from ..pipeline.discover import matches
-from .traces import Trace, smoothed
+from .traces import Trace, points_to_draw, smoothed
 
-_PLOT_POINTS = 2000
+_NO_POINTS: Floats = np.empty(0)
 
 
 class Curve(NamedTuple):
@@ -29,15 +29,18 @@ class Curve(NamedTuple):
 
 
 class Line(NamedTuple):
-    """A curve as it is drawn."""
+    """A curve as it is drawn. The fields from `x` to `band` are for a picture or the terminal."""
 
     metric: str
     wanted: tuple[str, ...]
-    x: Floats
-    y: Floats
-    raw: tuple[Floats, Floats] | None
+    length: int
+    """How many points the whole curve has."""
+    x: Floats = _NO_POINTS
+    y: Floats = _NO_POINTS
+    raw: tuple[Floats, Floats] | None = None
     """As logged, if the line is smoothed."""
-    hidden: int
+    hidden: int = 0
+    """How many points have no place on the axes."""
     band: tuple[Floats, Floats] | None = None
     """Of a mean over runs: one standard deviation below and above it. NaN where only one run has a point."""
     trace: Trace | None = None
@@ -51,14 +54,13 @@ def lines_of(metrics: Sequence[str], lines: Sequence[Line]) -> list[Line]:
     return [by_metric[metric] for metric in names if metric]
 
 
-def _telling(y: Floats) -> Ints:
-    """Which points to draw. Each stretch keeps its extremes, so that a spike still shows."""
-    if len(y) <= _PLOT_POINTS:
-        return np.arange(len(y))
-    size = -(-len(y) // (_PLOT_POINTS // 2))
-    stretches = np.pad(y, (0, -len(y) % size), mode="edge").reshape(-1, size)
-    starts = np.arange(len(stretches)) * size
-    return np.unique(np.concatenate([starts + stretches.argmin(1), starts + stretches.argmax(1), [0, len(y) - 1]]))
+def _loss_panels(run: Run) -> dict[str, str]:
+    """The panel for each of the run's losses. Each framework has names of its own for them."""
+    panels = {}
+    for panel in (TRAIN_LOSS[0], EVAL_LOSS[0]):
+        if logged := resolve(panel, run.history.series):
+            panels[logged] = panel
+    return panels
 
 
 class Curves(NamedTuple):
@@ -69,6 +71,8 @@ class Curves(NamedTuple):
     smooth: float
     log_y: bool
     axis_label: str
+    for_picture: bool = True
+    """Or for the terminal."""
     for_page: bool = False
     keeps_names: bool = False
     """Otherwise every framework's losses are drawn as `train/loss` and `eval/loss`."""
@@ -78,9 +82,9 @@ class Curves(NamedTuple):
         """The smoothings that the page offers."""
         return tuple(sorted({0, 0.6, 0.9, 0.99, self.smooth}))
 
-    def for_files(self, *, page: bool) -> "Curves":
+    def for_files(self, *, picture: bool, page: bool) -> "Curves":
         """A picture's default needs every metric too: which one ranks the runs is known when all have been read."""
-        return self._replace(plot=self.plot or ("*",), for_page=page)
+        return self._replace(plot=self.plot or ("*",), for_picture=picture, for_page=page)
 
     @staticmethod
     def chooses(wanted: str, names: Collection[str]) -> list[str]:
@@ -92,12 +96,7 @@ class Curves(NamedTuple):
         for wanted in self.plot:
             for name in self.chooses(wanted, run.history.series):
                 chosen.setdefault(name, []).append(wanted)
-        # Each framework has a name of its own for a loss, and they belong in one panel.
-        panels = {
-            logged: names[0] for names in (TRAIN_LOSS, EVAL_LOSS) if (logged := resolve(names[0], run.history.series))
-        }
-        if self.keeps_names:
-            panels = {}
+        panels = {} if self.keeps_names else _loss_panels(run)
         curves = (self._curve(run, name, panels.get(name, name), wanted) for name, wanted in chosen.items())
         return [curve for curve in curves if curve]
 
@@ -113,20 +112,25 @@ class Curves(NamedTuple):
         return Curve(panel, tuple(wanted), steps, x, values)
 
     def line(self, curve: Curve) -> Line:
+        line = self._picture_line(curve) if self.for_picture else Line(curve.metric, curve.wanted, len(curve.x))
+        if self.for_page:
+            return line._replace(trace=Trace.of(curve.x, curve.values, curve.std, self.weights))
+        return line
+
+    def _picture_line(self, curve: Curve) -> Line:
         shown = np.isfinite(curve.x) & (np.abs(curve.values) < 1e300) & ((curve.values > 0) | (not self.log_y))
         x = curve.x[shown]
         y = curve.values[shown]
         raw = None
         if self.smooth:
-            kept = _telling(y)
+            kept = points_to_draw(y)
             raw = x[kept], y[kept]
             y = smoothed(y, self.smooth)
-        kept = _telling(y)
+        kept = points_to_draw(y)
         band = None
         if curve.std is not None:
             std = curve.std[shown]
             if self.smooth:
                 std[np.isfinite(std)] = smoothed(std[np.isfinite(std)], self.smooth)
             band = (y - std)[kept], (y + std)[kept]
-        trace = Trace.of(curve.x, curve.values, curve.std, self.weights) if self.for_page else None
-        return Line(curve.metric, curve.wanted, x[kept], y[kept], raw, int((~shown).sum()), band, trace)
+        return Line(curve.metric, curve.wanted, len(curve.x), x[kept], y[kept], raw, int((~shown).sum()), band)

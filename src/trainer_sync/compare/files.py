@@ -45,7 +45,9 @@ class Files:
 
     @property
     def curves_to_read(self) -> Curves:
-        return self.curves.for_files(page=self.has_page) if self.has_curves else self.curves
+        if not self.has_curves:
+            return self.curves
+        return self.curves.for_files(picture=bool(self.pictures), page=self.has_page)
 
     def check(self, sources: Sequence[object]) -> None:
         """Checks the paths before the reading, which may take minutes."""

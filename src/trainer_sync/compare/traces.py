@@ -1,8 +1,9 @@
-"""A curve as the page gets it: smoothed in advance, and then thinned.
+"""Smoothing and thinning, and a curve as the page gets it: smoothed in advance, and then thinned.
 
 The page cannot smooth for itself. A thinned curve is only extremes, and their average is not the curve's.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,15 @@ def _extremes(stretches: Ints, values: Floats) -> Ints:
         equal = np.flatnonzero(values == extreme.reduceat(values, starts)[numbers])
         kept.append(equal[np.searchsorted(equal, starts)])
     return np.unique(np.concatenate(kept))
+
+
+def points_to_draw(values: Floats) -> Ints:
+    """The positions that a picture draws. Each stretch keeps its extremes, so that a spike still shows."""
+    positions = np.arange(len(values))
+    if len(values) <= _MOST_POINTS:
+        return positions
+    stretch = math.ceil(len(values) / (_MOST_POINTS // 2))
+    return _extremes(positions // stretch, values)
 
 
 class Trace(NamedTuple):
@@ -81,7 +91,7 @@ class Trace(NamedTuple):
         if len(self.x) <= most:
             return self
         whole = int(self.positions[-1]) + 1
-        stretch = self.stretch * -(-whole // (self.stretch * (most // 2)))
+        stretch = self.stretch * math.ceil(whole / (self.stretch * (most // 2)))
         kept = _extremes(self.positions // stretch, self.values[0, 0])
         return self._replace(
             x=self.x[kept], values=self.values[..., kept], positions=self.positions[kept], stretch=stretch

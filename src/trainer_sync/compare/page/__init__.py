@@ -51,7 +51,7 @@ def _metrics(board: Board) -> list[str]:
     ]
     curves: Counter[str] = Counter()
     for row in board.rows:
-        curves.update({line.metric: int(len(line.x) + line.hidden > 1) for line in row.lines})
+        curves.update({line.metric: int(line.length > 1) for line in row.lines})
     rest = sorted(curves, key=lambda name: (Metric.parse(name).name == "epoch", is_measurement(name), -curves[name]))
     return list(dict.fromkeys([*main, *rest]))
 
