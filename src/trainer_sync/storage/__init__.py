@@ -1,15 +1,17 @@
 """Files and folders, on a local disk or behind an fsspec URL. fsspec is imported only for a URL.
 
-`base` defines `Place`, which `local` and `remote` implement. `encoding` turns bytes into text, `archives` refuses
-packed files with advice, and `versions` tells how files have changed between two polls.
+`base` defines `Place`, which `local` and `remote` implement. `encoding` turns bytes into text, and `versions`
+tells how files have changed between two polls. This module opens what a user names, or says why that cannot be used.
 """
 
 import os
+import re
 from pathlib import Path
 
-from ..errors import UsageError
+from ..errors import PermanentError, UsageError
+from ..model import quoted
+from ..patterns import lazy_pattern
 from ..privacy import scrub_url
-from .archives import refuse_archive
 from .base import LOCKS, NEVER_RUNS, STAGING, Listing, Place, copy_progress, is_litter, is_stray
 from .encoding import as_text, as_utf8
 from .local import Local
@@ -39,6 +41,10 @@ _READ_ONLY = {
     "http": "a web server takes no files. Name a folder or an object store",
     "https": "a web server takes no files. Name a folder or an object store",
 }
+_PACKED = lazy_pattern(rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]", re.DOTALL)
+# torch.save writes a zip file too.
+_MODEL_FILES = (".bin", ".pt", ".pth", ".ckpt", ".safetensors")
+_HEAD_BYTES = 263
 
 
 def place(target: str | os.PathLike[str]) -> Place:
@@ -57,6 +63,20 @@ def refuse_read_only(target: str) -> None:
         protocol, is_url, _ = link.partition("://")
         if is_url and protocol in _READ_ONLY:
             raise UsageError(f"{scrub_url(target)} can be a source but no destination: {_READ_ONLY[protocol]}.")
+
+
+def refuse_archive(file: Place, head: bytes | None = None) -> None:
+    """Tells a user who names an archive how to get at what is in it. `head` is its first bytes, if at hand."""
+    if head is None:
+        file.stat()  # opening a pipe would wait
+        with file.open() as stream:
+            head = stream.read(_HEAD_BYTES)
+    if file.name.endswith(_MODEL_FILES):
+        raise PermanentError(f"{file} holds no history. Name the run's folder.")
+    if head.startswith(b"PK\x03\x04"):
+        raise PermanentError(f"{file} is a zip archive. Unpack it, or name it as {quoted(f'zip://::{file}')}.")
+    if _PACKED.match(head):
+        raise PermanentError(f"{file} is an archive or a compressed file. Unpack it, and name what comes out.")
 
 
 def existing(target: str) -> Place:

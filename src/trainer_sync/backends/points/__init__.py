@@ -1,5 +1,5 @@
 """The table that `show --points` writes. docs/reference/formats.md describes it.
 
-`writer` and `reader` convert between runs and rows, with `description` for all but the points and `cells` for text in
-CSV. `source` offers a table as a source, and `detect` recognises one.
+`writer` and `reader` convert between runs and rows, with `description` for all but the points. `source` offers a
+table as a source, and `detect` recognises one.
 """

@@ -19,10 +19,9 @@ from ...model import History, Note, Run, Series, listed
 from ...model.run import TIMES_TAG
 from ...storage import Place
 from ...storage.encoding import as_text
-from .cells import unmarked
 from .description import described, with_original_ids
 from .detect import COLUMNS, FRAME_COLUMNS, is_frame
-from .writer import require_arrow
+from .writer import require_arrow, unmarked
 
 Row = tuple[Any, ...]
 """The cells in the order of `COLUMNS`. An empty one is None or empty text."""

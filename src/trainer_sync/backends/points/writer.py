@@ -1,5 +1,6 @@
 """Writes runs as rows, one run at a time."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import IO, Any, NamedTuple
@@ -8,11 +9,25 @@ import numpy as np
 
 from ...errors import missing_extra
 from ...model import Bools, Floats, Ints, Run
-from .cells import as_cell
 from .description import describe
 from .detect import COLUMNS
 
 _POINTS_AT_ONCE = 200_000
+# Where the locale's separator is a semicolon or a tab, a cell begins after those too, and after a line break.
+_BEGINNING = r"(?:^|(?<=[;\t\r\n]))"
+_NEEDS_MARK = re.compile(_BEGINNING + r"""(?='|[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+_MARK = re.compile(_BEGINNING + "'")
+
+
+def as_cell(text: str) -> str:
+    """Users' text as a CSV cell that no spreadsheet takes for a formula. A leading apostrophe marks text."""
+    marked = _NEEDS_MARK.sub("'", text)
+    return '"' + marked.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', marked) else marked
+
+
+def unmarked(cell: str) -> str:
+    """The text that `as_cell` was given, from the cell as a CSV reader returns it."""
+    return _MARK.sub("", cell)
 
 
 class _Records(NamedTuple):
