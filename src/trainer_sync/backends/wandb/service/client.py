@@ -7,14 +7,17 @@ line a row goes. A test holds each field and argument here against what the SDK 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from ....contract import HasTimeout
 from ....errors import PermanentError
 from ....model import INDEX, Content
 from .. import layout
+from ..login import Settings
 from .connection import Connection
 
 _FIELDS = """id name displayName state config summaryMetrics systemMetrics tags notes group sweepName jobType
@@ -256,3 +259,19 @@ class Service(Connection):
         empty = folder / "download"
         empty.write_bytes(b"")
         return empty
+
+
+class OnService(HasTimeout):
+    """For the source and the exporter, which log in when they first need the service."""
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings()
+
+    @cached_property
+    def _service(self) -> Service:
+        return Service(self.timeout, self._settings.login())
+
+    def close(self) -> None:
+        if "_service" in vars(self):
+            self._service.close()

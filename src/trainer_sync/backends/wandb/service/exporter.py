@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from ....contract import (
     Completes,
     Exporter,
     Follows,
-    HasTimeout,
     Held,
     ListsCopies,
     Locking,
@@ -34,7 +33,7 @@ from ..login import Settings
 from ..runs import naming_of, run_from
 from . import heartbeat, lease
 from .assets import HostedRun, HostedTarget
-from .client import Header, NoProject, RunPath, Service
+from .client import Header, NoProject, OnService, RunPath
 from .completion import LiveRun, complete
 from .connection import Delayed, Deleted, still_rate_limited
 from .ingestion import wait_until_shown
@@ -62,7 +61,7 @@ def _held(header: Header, *, is_followed: bool = False) -> Held:
     return layout.held(header.id, header.name, stored, may_be_damaged=needs_reading)
 
 
-class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes, HasTimeout):
+class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes, Renames, ListsCopies, Completes):
     limits = replace(layout.LIMITS, batch_points=20_000, writers=4, keeps_superseded=True)
 
     def __new__(cls, target: str | None) -> Any:
@@ -97,14 +96,6 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
         self._contended_ids: dict[str, set[str]] = {}
         self._deleted: set[str] = set()
         self._accepted: dict[str, range] = {}
-
-    @cached_property
-    def _settings(self) -> Settings:
-        return Settings()
-
-    @cached_property
-    def _service(self) -> Service:
-        return Service(self.timeout, self._settings.login())
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
         default = None
@@ -371,8 +362,7 @@ class WandbExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames, L
             self._write = None
             self._accepted[write.path.name] = write.accepted
             write.abandon()
-        if "_service" in vars(self):
-            self._service.close()
+        super().close()
 
 
 def _next_position(header: Header | None) -> Position:

@@ -3,17 +3,15 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from pathlib import Path
 
-from ....contract import HasStamps, HasTimeout, Item, ListsStore, Scope, Source, SourceStamp
+from ....contract import HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ....errors import PermanentError, UsageError
 from ....model import Entry, Inventory, Note, Run, digest, sha256
 from .. import details, layout
-from ..login import Settings
 from ..runs import run_from
 from .assets import HostedRun
-from .client import Header, RunPath, Service
+from .client import Header, OnService, RunPath
 from .project import ASKED_FOR, Project
 from .reader import read_rows
 
@@ -28,7 +26,7 @@ def _has_settled(header: Header) -> bool:
     return datetime.now(UTC) - datetime.fromisoformat(header.node["heartbeatAt"]).replace(tzinfo=UTC) > _SETTLED
 
 
-class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
+class WandbSource(OnService, Source, ListsStore, HasStamps):
     asked_for = ASKED_FOR
 
     def __init__(self, target: str | None) -> None:
@@ -45,14 +43,6 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
         self._listed: tuple[RunPath, HostedRun] | None = None
         self._settled: dict[RunPath, str] = {}
         """A hash of what the listing has said of each run that has long ended."""
-
-    @cached_property
-    def _settings(self) -> Settings:
-        return Settings()
-
-    @cached_property
-    def _service(self) -> Service:
-        return Service(self.timeout, self._settings.login())
 
     def _item(self, path: RunPath, header: Header, scope: Scope) -> Item:
         depth = 0
@@ -160,7 +150,3 @@ class WandbSource(Source, ListsStore, HasStamps, HasTimeout):
             return self._service.download(item.key, content, folder)
         (folder / "download").write_bytes(content)
         return folder / "download"
-
-    def close(self) -> None:
-        if "_service" in vars(self):
-            self._service.close()
