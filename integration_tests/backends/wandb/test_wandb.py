@@ -14,6 +14,7 @@ from integration_tests.wandb_standin import Run as HeldRun
 from tests.support import cli, closing, curves_in, curves_of, notes, outcomes, rows, save, spelled
 from trainer_sync.backends.wandb import sdk
 from trainer_sync.backends.wandb.offline import growth
+from trainer_sync.backends.wandb.service.exporter import WandbExporter
 
 pytestmark = pytest.mark.slow
 
@@ -183,6 +184,18 @@ for project, key in (("a", "loss"), ("b", "reward")):
     Wandb(standin).sdk(program)
     assert [outcomes(trainer_sync.push(f"wandb:{project}", "tensorboard")) for project in "ab"] == [["created"]] * 2
     assert outcomes(trainer_sync.push("wandb:a", "wandb:b")) == ["created"]
+
+
+def test_a_run_is_read_in_its_own_project_although_one_that_is_listed_later_has_its_id(standin):
+    for project in "ab":
+        run = standin.runs[f"me/{project}/baseline"] = HeldRun("me", project, "baseline")
+        run.write("wandb-history.jsonl", 0, [json.dumps({"_step": 0, project: 1})])
+    lister, writer = WandbExporter(None), WandbExporter(None)  # each thread has its own
+    listed = [held for project in "ab" for held in lister.find(project)]
+    for exporter in (lister, writer):
+        read = [(held.id, *exporter.read(held.id).history.names) for held in listed]
+        exporter.close()
+        assert read == [("baseline", "a"), ("baseline", "b")]
 
 
 SWEEP = """

@@ -12,14 +12,15 @@ import pytest
 import trainer_sync
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save, snapshot
 from trainer_sync.backends.wandb.offline import framing, reader
+from trainer_sync.backends.wandb.offline.exporter import OfflineExporter
 from trainer_sync.backends.wandb.sdk import record_class
 from trainer_sync.model import INDEX
 from trainer_sync.storage import place
 
 
-def records(logged, *, start=0, features=(), axes=()):
+def records(logged, *, project="p", start=0, features=(), axes=()):
     make = record_class()
-    run = {"run_id": "x", "project": "p", "start_time": {"seconds": 1_700_000_000 + start}}
+    run = {"run_id": "x", "project": project, "start_time": {"seconds": 1_700_000_000 + start}}
     yield make(run=run | {"telemetry": {"feature": dict.fromkeys(features, True)}})
     yield from (make(metric={"glob_name": glob, "step_metric": axis}) for glob, axis in axes)
     for at, row in enumerate(logged):
@@ -201,3 +202,11 @@ def test_a_further_folder_keeps_the_runs_entity(monkeypatch):
     trainer_sync.push(save("out", rows(3)), "wandb:team/p")
     assert outcomes(trainer_sync.push(save("out", rows(5)), "wandb-offline:.", project="p")) == ["extended"]
     assert entities() == ["team", "team"]
+
+
+def test_a_run_is_read_in_its_own_project_although_one_that_is_listed_later_has_its_id():
+    for start, project in enumerate("ab"):
+        write(f"offline-run-{start}-x", [{project: 1}], project=project, start=start)
+    exporter = OfflineExporter(".")
+    listed = [held for project in "ab" for held in exporter.find(project)]
+    assert [(held.id, *exporter.read(held.id).history.names) for held in listed] == [("x", "a"), ("x", "b")]

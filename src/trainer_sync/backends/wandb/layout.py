@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...contract import Held, Limits
@@ -49,6 +50,27 @@ _NEEDED = {"manifest": dict, "tags": dict, "scores": list, "axis": str, "status"
 def project_name(*choices: str | None) -> str:
     name = next(filter(None, (*choices, os.environ.get("WANDB_PROJECT"))), "huggingface")
     return re.sub(r"[/\\#?%:]", "_", name)[:128]
+
+
+class ListedId(str):
+    """A run's id that remembers the project in which it was listed or made.
+
+    People reuse ids such as `baseline` across projects, and the engine names a run by its id alone, perhaps to
+    another thread's exporter. The text stays W&B's own id, since reports and tags show it.
+    """
+
+    project: str | None
+
+    @classmethod
+    def of(cls, run_id: str, project: str | None) -> "ListedId":
+        listed_id = cls(run_id)
+        listed_id.project = project
+        return listed_id
+
+
+def in_project(listed: Held, project: str | None) -> Held:
+    """The same run, with a `ListedId`."""
+    return replace(listed, id=ListedId.of(listed.id, project))
 
 
 def run_id(project: str, key: str, number: int) -> str:

@@ -69,10 +69,6 @@ class Destination:
         self.down = threading.Event()
         """The last run used up its retries, so the next ones get one try until something works."""
 
-    def forget_listings(self) -> None:
-        with self._guard:
-            self._catalogs.clear()
-
     def for_thread(self) -> "Destination":
         """A twin for another thread, which shares all but the exporter and its leases."""
         twin = copy(self)

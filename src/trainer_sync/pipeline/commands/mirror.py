@@ -44,9 +44,6 @@ def find_renamed_projects(tasks: Sequence[Task], destination: Destination, optio
             for project in exporter.projects():
                 if project not in held_ids and (catalog := destination.catalog_if_open(project)):
                     held_ids[project] = _ids_in(catalog)
-            # Two projects may have runs of one id, and an exporter takes the id for the run that it has listed last.
-            if len(held_ids) > len(set(usual.values())):
-                destination.forget_listings()
     except TrainerSyncError:  # each run meets it again, and reports it
         return
     still_used = {usual[key] for key, ids in source_ids.items() if ids & held_ids[usual[key]]}

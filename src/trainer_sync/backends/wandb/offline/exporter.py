@@ -72,7 +72,6 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self._left_on_service: dict[str, None] = {}
         """The old copies that `wandb sync` had uploaded before a fresh one took their place."""
         self._index = FolderIndex(root / "wandb", self._takes_entity)
-        self._runs = self._index.runs
         self._listed: dict[str, object] = {}
         """The state of a run's `.wandb` files when its entries were listed."""
         self._write: FolderWrite | None = None
@@ -115,7 +114,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         return f" (the folder also has runs for {listed(names)}, which would be uploaded too)" if names else ""
 
     def _is_uploaded(self, run_id: str) -> bool:
-        return any(file.local and has_sync_begun(file.local) for file in self._runs[run_id].files)
+        return any(file.local and has_sync_begun(file.local) for file in self._index.files_of(run_id).files)
 
     def project(self, chosen: str | None, inherited: str | None) -> str:
         return layout.project_name(chosen, self._project, inherited)
@@ -130,13 +129,13 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         return self._index.held(run_id)
 
     def read(self, run_id: str) -> Run:
-        return self._runs[run_id].read()
+        return self._index.files_of(run_id).read()
 
     def projects(self) -> list[str | None]:
         return [*dict.fromkeys(run.info.project for run in find_runs(self._root / "wandb", Scope()))]
 
     def other_entries(self, run_id: str) -> list[Entry]:
-        run = self._runs[run_id]
+        run = self._index.files_of(run_id)
         records = Records(run)
         self._listed[run_id] = records.state
         info, _ = records.rows
@@ -155,7 +154,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
         self.remove_listed(run_id, self.files(run_id), self.other_entries(run_id))
 
     def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
-        run = self._runs[run_id]
+        run = self._index.files_of(run_id)
         state = self._listed.pop(run_id, None)
         if state is not None and state != Records(run).state:
             raise TemporaryError(f"Something is writing to {run.files[-1]}. Run the same command again.")
@@ -179,7 +178,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
     def create(self, run: Run, manifest: Manifest) -> str:
         # Not derived from the run: `wandb sync` appends to any id that the service knows, and fails on a deleted one.
         run_id = os.urandom(6).hex()
-        self._runs[run_id] = RunFiles(RunInfo(run_id))
+        self._index.runs[run_id] = RunFiles(RunInfo(run_id))
         self._begin(run_id, run, manifest, RunInfo(run_id, entity=self._entity_for(run)), 0, False)
         return run_id
 
@@ -195,7 +194,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         if manifest.writing:
-            self._begin(run_id, run, manifest, *_state_before_write(self._runs[run_id]))
+            self._begin(run_id, run, manifest, *_state_before_write(self._index.files_of(run_id)))
         else:
             assert self._write is not None
             self._finish(self._write, manifest)
@@ -209,7 +208,7 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
             self._left_on_service[run_id] = None
 
     def _finish(self, write: FolderWrite, manifest: Manifest) -> None:
-        files = self._runs[write.run_id].files
+        files = self._index.files_of(write.run_id).files
         staged = write.staged
         name = f"run-{write.run_id}.wandb"
         newest = files[-1].local if files else None
@@ -233,17 +232,17 @@ class OfflineExporter(Exporter, Follows, Locking, ShowsAssets, Removes, Renames,
             files.append(self._root / "wandb" / home.name / name)
 
     def files(self, run_id: str) -> Mapping[str, int]:
-        return self._runs[run_id].sizes() | (self._write.staged.files if self._write else {})
+        return self._index.files_of(run_id).sizes() | (self._write.staged.files if self._write else {})
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
         assert self._write is not None
         self._write.staged.put_files({path: local})
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
-        return self._runs[run_id].file(path).fetch(folder)
+        return self._index.files_of(run_id).file(path).fetch(folder)
 
     def assets(self, run_id: str) -> list[Asset]:
-        records = Records(self._runs[run_id])
+        records = Records(self._index.files_of(run_id))
         self._asset_writer = AssetWriter(FolderRun(records), *records.rows)
         return self._asset_writer.assets()
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +52,8 @@ class FolderIndex:
         self.other_entities: set[str | None] = set()
         """The entities, other than this destination's, that have runs in the listed projects."""
         self.runs: dict[str, RunFiles] = {}
+        self._live_runs: dict[tuple[str | None, str], RunFiles] = {}
+        """By project and id. Our own copies have random ids, which no two projects share."""
         self._names: set[str] | None = None
         self._ids: dict[str, list[str]] = {}
         """The runs in each folder that has appeared since the first listing."""
@@ -72,9 +75,18 @@ class FolderIndex:
                 continue
             if self._takes_entity(info.entity):
                 self.runs[info.id] = RunFiles(RunInfo(info.id), run.files)
-                yield _held(run)
+                held = _held(run)
+                if held.manifest is None:
+                    self._live_runs[project, info.id] = self.runs[info.id]
+                    held = layout.in_project(held, project)
+                yield held
             else:
                 self.other_entities.add(info.entity)
+
+    def files_of(self, run_id: str) -> RunFiles:
+        if isinstance(run_id, layout.ListedId) and (run_id.project, run_id) in self._live_runs:
+            return self._live_runs[run_id.project, run_id]
+        return self.runs[run_id]
 
     def held(self, run_id: str) -> Held | None:
         folders = sorted(name for name in self._listed_names() if name.endswith(f"-{run_id}"))
@@ -85,7 +97,7 @@ class FolderIndex:
 
     def _read(self, run_id: str) -> _IndexedRun | None:
         """The run as the top of its newest file describes it now."""
-        run = self.runs[run_id]
+        run = self.files_of(run_id)
         run.files = [file for file in run.files if file.is_file()]
         if not run.files:
             return None
@@ -125,7 +137,7 @@ class FolderIndex:
             if candidate.id not in self.runs:
                 held_by_id[candidate.id] = self.held(candidate.id)
             elif current := self._read(candidate.id):
-                held_by_id[candidate.id] = current.held
+                held_by_id[candidate.id] = replace(current.held, id=candidate.id)
         for run_id, arrival in self._new_runs.get(wanted.fingerprint, {}).items():
             if arrival.project != wanted.project or not self._takes_entity(arrival.entity) or run_id in held_by_id:
                 continue

@@ -40,8 +40,6 @@ from .ingestion import wait_until_shown
 from .reader import as_ms, read_rows
 from .write import Position, Write
 
-_projects: dict[tuple[str, str], str] = {}
-"""Each run's project, by destination and id, for all threads: one lists, and others write."""
 _missing_projects: set[tuple[str, str | None]] = set()
 """The projects that their last listing did not find, by destination."""
 
@@ -79,6 +77,8 @@ class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes,
         self._entity, self._project = _split(target)
         self.location = f"wandb:{target}" if target else "wandb"
         self._holder = os.urandom(6).hex()
+        self._projects: dict[str, str] = {}
+        """By id, the project in which this exporter has last seen or made a run."""
         self._write: Write | None = None
         self._asset_writer: AssetWriter | None = None
         self._locked: list[Held] | None = None
@@ -121,21 +121,24 @@ class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes,
         account = service.account().username or "a service account"
         return f"{which} {'/'.join(self._entity_and_project(project))} on {service.server}, as {account}"
 
+    def _project_of(self, run_id: str) -> str:
+        return str(run_id.project) if isinstance(run_id, layout.ListedId) else self._projects[run_id]
+
     def _path(self, run_id: str, project: str | None = None) -> RunPath:
-        return RunPath(*self._entity_and_project(project or _projects[self.location, run_id]), run_id)
+        return RunPath(*self._entity_and_project(project or self._project_of(run_id)), run_id)
 
     def find(self, project: str | None) -> Iterator[Held]:
         _missing_projects.discard((self.location, project))
         try:
             for header in self._service.runs(*self._entity_and_project(project)):
-                _projects[self.location, header.id] = str(project)
-                yield _held(header)
+                self._projects[header.id] = str(project)
+                yield layout.in_project(_held(header), project)
         except NoProject:
             _missing_projects.add((self.location, project))
 
     def _fetch_headers(self, project: str, run_id: str, other: str | None = None) -> Header | None:
         headers = self._service.headers(self._path(run_id, project), other or run_id)
-        _projects.update({(self.location, name): project for name, header in headers.items() if header})
+        self._projects |= {name: project for name, header in headers.items() if header}
         self._headers |= headers
         self._fetched_at |= dict.fromkeys(headers, time.monotonic())
         return headers[run_id]
@@ -163,7 +166,7 @@ class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes,
         for run_id in sorted(own_ids - self._headers.keys() - self._superseded):
             self._fetch_headers(project, run_id)
         runs = [held for held in wanted.candidates if held.id not in self._headers]
-        runs += [_held(header) for header in self._headers.values() if header]
+        runs += [layout.in_project(_held(header), project) for header in self._headers.values() if header]
         self._manifests = {held.id: held.manifest for held in runs}
         self._note_superseded(runs)
         return runs
@@ -176,7 +179,7 @@ class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes,
 
     def held(self, run_id: str, project: str | None) -> Held | None:
         header = self._headers.get(run_id) if self._is_fresh(run_id) else self._fetch_headers(str(project), run_id)
-        return _held(header, is_followed=True) if header else None
+        return layout.in_project(_held(header, is_followed=True), project) if header else None
 
     def _leases(self) -> dict[str, dict[str, Any]]:
         return {
@@ -251,7 +254,7 @@ class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes,
     def remove(self, run_id: str) -> None:
         path = self._path(run_id)
         heartbeat.stop(self._service.login, path)
-        project = _projects[self.location, run_id]
+        project = self._project_of(run_id)
         if header := self._fetch_headers(project, run_id):
             self._service.delete(header)
             wait_until_shown(self._service, "deletions", 1, lambda: not self._fetch_headers(project, run_id))
@@ -295,13 +298,13 @@ class WandbExporter(OnService, Exporter, Follows, Locking, ShowsAssets, Removes,
                     break
                 except Deleted:
                     self._deleted.add(run_id)
-        _projects[self.location, run_id] = str(run.project)
-        return run_id
+        self._projects[run_id] = str(run.project)
+        return layout.ListedId.of(run_id, run.project)
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
         if manifest.writing:
             expected = self._manifests.get(run_id) or _held(self._service.header(self._path(run_id))).manifest
-            self._begin(_projects[self.location, run_id], run_id, run, manifest, expected)
+            self._begin(self._project_of(run_id), run_id, run, manifest, expected)
         else:
             self._writing.finish(manifest)
             written = Held(run_id, self._writing.name, manifest, f"wandb:{run_id}")
