@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RELEASE ?= db6df40
 PYTEST_ARGS ?= -q -n 3 --dist worksteal
 OTHER_MLFLOWS := $(patsubst %,.venv-mlflow-%/.installed,2.0.1 2.22.0 3.1.4)
 RIVALS := $(patsubst %,.venv-rival-%/.installed,mlflow-export-import wandb-to-mlflow)
@@ -51,6 +52,7 @@ bench: .venv/.heavy $(RIVALS)
 	$(BIN)/python -m compileall -q src
 	-$(BIN)/python -m compileall -qq -j0 src .venv .venv-rival-*
 	$(BIN)/python -m benchmarks $(CASES)
+	$(if $(CASES),,$(BIN)/python -m benchmarks.release $(RELEASE))
 
 docs: .venv/.test
 	$(BIN)/python docs/make_reference.py > docs/reference/commands.md

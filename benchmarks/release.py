@@ -1,4 +1,4 @@
-"""Compares the CPU time of each kind of push with that of an earlier commit. Exits with 1 if one is a tenth slower."""
+"""Compares the CPU time of each kind of push with that of an earlier commit. Exits with 1 if one misses its target."""
 
 import argparse
 import compileall
@@ -24,6 +24,10 @@ from trainer_sync.testing.assets import attach, png
 
 ROOT = Path(__file__).resolve().parent.parent
 MOST = 1.1
+MOST_WITH_FILES = 1.25
+"""Files are searched for secrets."""
+SPEEDUPS = {("db6df40", "1,000 runs of 200 rows to MLflow SQLite"): 1.8}
+"""By commit and push, how many times as fast it must be."""
 LOCAL = {
     "TensorBoard": "tensorboard:out",
     "Parquet": "parquet:out",
@@ -198,6 +202,12 @@ def medians(push, sides, repeats):
     return [statistics.median(seconds[side]) for side in sides]
 
 
+def most_ratio(push, commit):
+    if speedup := SPEEDUPS.get((commit, push.title)):
+        return 1 / speedup
+    return MOST_WITH_FILES if "--files" in push.flags and not push.is_repeated else MOST
+
+
 def start_services(stack, quick):
     standin = stack.enter_context(StandIn())
     standin.quota = 10**6
@@ -221,21 +231,23 @@ def main():
     sizes = QUICK if arguments.quick else FULL
 
     os.environ.update(QUIET, MLFLOW_ALLOW_FILE_STORE="true")
-    ratios = []
+    misses = 0
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(contextlib.chdir(folder))
         make_run("row", 1)
         sides = [Side(check_out(arguments.commit, folder / "earlier")), Side(copy_working_tree(folder / "now"))]
         services = start_services(stack, arguments.quick)
-        print(f"| Push | {arguments.commit} | Now | Ratio |\n| --- | --- | --- | --- |")
+        print(f"| Push | {arguments.commit} | Now | Ratio | At most |\n| --- | --- | --- | --- | --- |")
         for name in arguments.kinds or KINDS:
             for push in KINDS[name](sizes, sides[0].code, services):
                 earlier, now = medians(push, sides, arguments.repeats or sizes.repeats)
-                ratios.append(now / earlier)
-                mark = " **slower**" if ratios[-1] > MOST else ""
-                print(f"| {push.title} | {earlier:.2f} s | {now:.2f} s | {ratios[-1]:.2f}{mark} |", flush=True)
-    return int(max(ratios) > MOST)
+                most = most_ratio(push, arguments.commit)
+                is_met = now / earlier <= most
+                misses += not is_met
+                cells = f"{push.title} | {earlier:.2f} s | {now:.2f} s | {now / earlier:.2f}"
+                print(f"| {cells} | {most:.2f}, {'met' if is_met else '**missed**'} |", flush=True)
+    return int(misses > 0)
 
 
 if __name__ == "__main__":

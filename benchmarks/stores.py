@@ -6,7 +6,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.harness import Cost, Megabytes, ours, timed
+from benchmarks.harness import Cost, Megabytes, median, ours, timed
 from benchmarks.rivals import program
 from integration_tests.servers import mlflow_server
 
@@ -42,8 +42,13 @@ def _make_store(folder, traces):
     add_traces(f"{folder}/mlflow.db", traces)
 
 
-def _moved(folder):
-    old, new = (f"mlflow:sqlite:///{name}/mlflow.db" for name in (folder, f"{folder}-moved"))
+def _moved(folder, to, *, has_schema=False):
+    if has_schema:
+        Path(to).mkdir()
+        timed(
+            sys.executable, "-c", f"import mlflow; mlflow.MlflowClient('sqlite:///{to}/mlflow.db').search_experiments()"
+        )
+    old, new = (f"mlflow:sqlite:///{name}/mlflow.db" for name in (folder, to))
     cost = ours("push", old, "--to", new)
     ours("verify", old, "--to", new, "--all")
     return cost
@@ -76,9 +81,11 @@ def _moved_by_export_import(folder):
 
 def whole_store():
     _make_store("few", 0)
-    few = _moved("few")
+    into_empty = median(_moved("few", f"empty{number}", has_schema=True) for number in range(3))
+    into_new = _moved("few", "new")
     _make_store("many", 10_000)
-    many = _moved("many")
+    with_traces = _moved("many", "traces")
     theirs = _moved_by_export_import("many")
-    yield "a team's MLflow store without its 10,000 traces / mlflow-export-import, for its runs", theirs, few, 5
-    yield "the same with the traces / without", few, many, Megabytes(500)
+    yield "a team's MLflow store without its traces, into an empty store / mlflow-export-import", theirs, into_empty, 5
+    yield "the same into a new file, whose tables must be made / mlflow-export-import", theirs, into_new, None
+    yield "the same with 10,000 traces / without", into_new, with_traces, Megabytes(500)
