@@ -41,7 +41,7 @@ class Command:
         printed, _ = self.process.communicate(timeout=30)  # its workers share the pipe, so they have ended too
         print(f"ended after {time.monotonic() - sent:.2f} s")
         said = Path("said").read_text()
-        assert (self.process.returncode, "Interrupted" in said, "Traceback" in said) == (130, True, False), said
+        assert (self.process.returncode, "same command again" in said, "Traceback" in said) == (130, True, False), said
         return printed
 
 

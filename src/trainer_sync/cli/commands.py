@@ -104,7 +104,7 @@ def _transfer(request: "Request", verb: Verb, *, as_json: bool, quiet: bool, ver
     watching = bool(request.options.get("watch"))
     with redirect_stdout(sys.stderr), progress(watching=watching, quiet=quiet, verbose=verbose, yes=yes) as observer:
         report = execute(request.sources, request.to, request.options, verb, observer)
-    print_report(report, as_json=as_json, quiet=quiet, verbose=verbose, settings=request.origins)
+    print_report(report, as_json=as_json, quiet=quiet, verbose=verbose, settings=request.origins, watching=watching)
     raise typer.Exit(exit_status(report))
 
 

@@ -221,7 +221,13 @@ def _entity_errors(report: Report, verbose: bool) -> Iterator[str]:
 
 
 def print_report(
-    report: Report, *, as_json: bool, quiet: bool = False, verbose: bool = False, settings: Sequence[str] = ()
+    report: Report,
+    *,
+    as_json: bool,
+    quiet: bool = False,
+    verbose: bool = False,
+    settings: Sequence[str] = (),
+    watching: bool = False,
 ) -> None:
     if as_json:
         print(json.dumps(report.model_dump(), indent=2), flush=True)
@@ -231,4 +237,7 @@ def print_report(
         say_error(line)
     if report.interrupted:
         sent = counted(sum(entry.sent for entry in report.runs), "point")
-        say_error(f"Interrupted after {sent}. Run the same command again to send any that are left.")
+        if watching:  # a signal is the usual way to end a watch
+            say_error(f"Stopped watching, with {sent} sent. Run the same command again to go on.")
+        else:
+            say_error(f"Interrupted after {sent}. Run the same command again to send any that are left.")

@@ -31,5 +31,6 @@ class NeptuneDetector(Detector):
         data = listing.folders.get("data")
         if data and listing.folders.keys() <= {"data", "files", "model_data", "model_files"}:
             return has_projects(data.listing())
-        is_models = "model_data" in (folder.name, folder.parent.name)
-        return not is_models and (has_projects(listing) or has_parts(listing))
+        if not (has_projects(listing) or has_parts(listing)):
+            return False
+        return "model_data" not in (folder.name, folder.parent.name)

@@ -275,7 +275,7 @@ def _announce(route: Route, work: list[_Pair], result: EntityResult) -> None:
             if introduction := destination.introduction(project):
                 observer.about_to_write(scrub(introduction))
     if size := sum(file.size for pair in work for file in pair.unsettled):
-        name = f"{result.kind} from {work[0].entity.id} on"
+        name = f"{result.kind} ({listed([pair.entity.id for pair in work], 1)})"
         observer.about_to_copy(Result(name, result.location, result.destination), size)
 
 

@@ -16,6 +16,11 @@ _MOST_ITEMS = 100
 _LISTED_WHOLE = ("masked", "masked_entries", "masked_files", "held_back", "in_clear")
 
 
+def _shown(text: str) -> str:
+    """Without secrets, and fit for JSON."""
+    return str(json_safe(scrub(text, Kind.TEXT)))
+
+
 def _detail(text: str, note: Note) -> NoteDetail:
     most = None if note.kind in _LISTED_WHOLE else _MOST_ITEMS
     facts = {name: fact[:most] if isinstance(fact, list) else fact for name, fact in note.facts.items()}
@@ -78,13 +83,24 @@ class Result:
             progress = f" after {self.sent:,} points" if self.sent else ""
             error = f"Interrupted{progress}. Run the same command again to finish."
         details = note_details(self.notes)
-        plain = {name: value for name, value in vars(self).items() if name in RunReport.model_fields}
-        plain |= {
-            name: plain[name] and scrub(plain[name], Kind.TEXT)
-            for name in ("name", "source", "project", "source_id", "run_id", "url")
-        }
-        words = {"notes": [detail.text for detail in details], "error": error and scrub(error)}
-        return RunReport(**json_safe(plain | words), note_details=details)
+        return RunReport(
+            name=_shown(self.name),
+            source=_shown(self.source),
+            destination=json_safe(self.destination),
+            project=self.project and _shown(self.project),
+            source_id=self.source_id and _shown(self.source_id),
+            run_id=self.run_id and _shown(self.run_id),
+            url=self.url and _shown(self.url),
+            outcome=self.outcome,
+            points=self.points,
+            sent=self.sent,
+            notes=[detail.text for detail in details],
+            note_details=details,
+            error=error and json_safe(scrub(error)),
+            assets=json_safe(self.assets),
+            ledger=json_safe(self.ledger),
+            digests=self.digests,
+        )
 
 
 class Observer:
