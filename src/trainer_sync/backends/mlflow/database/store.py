@@ -232,20 +232,29 @@ class DatabaseStore(DirectStore):
         which = RUNS.c.experiment_id == int(experiment.id)
         headers = self._headers(which)
         self._fingerprints[experiment.id] = {header.id: _fingerprint(header.tags.get(MANIFEST)) for header in headers}
-        if others := {header.id: header for header in headers if MANIFEST not in header.tags}:
-            query = sql.select(PARAMS.c.run_uuid, PARAMS.c.value).where(PARAMS.c.key == "output_dir")
-            for run_id, value in self._rows(query.where(PARAMS.c.run_uuid == RUNS.c.run_uuid, which)):
-                if run_id in others:
-                    others[run_id].output_dir = value
+        self._add_output_dirs([header for header in headers if MANIFEST not in header.tags], which)
         if watching:
-            latest = "latest_metrics" if self._columns("latest_metrics") else "metrics"
-            logged: Counter[str] = Counter()
-            for source in (table("params", "run_uuid", "key"), table(latest, "run_uuid", "key", "step", "timestamp")):
-                for row in self._rows(sql.select(source).where(source.c.run_uuid == RUNS.c.run_uuid, which)):
-                    logged[row[0]] += hash(tuple(row))
-            for header in headers:
-                header.logged = logged[header.id]
+            self._add_change_marks(headers, which)
         return headers
+
+    def _add_output_dirs(self, headers: list[Header], which: Any) -> None:
+        if not headers:
+            return
+        query = sql.select(PARAMS.c.run_uuid, PARAMS.c.value).where(PARAMS.c.key == "output_dir")
+        by_run = dict(map(tuple, self._rows(query.where(PARAMS.c.run_uuid == RUNS.c.run_uuid, which))))
+        for header in headers:
+            if header.id in by_run:
+                header.output_dir = by_run[header.id]
+
+    def _add_change_marks(self, headers: list[Header], which: Any) -> None:
+        """Sets `logged` to a number that changes with each new param or point of the run."""
+        latest = "latest_metrics" if self._columns("latest_metrics") else "metrics"
+        marks: Counter[str] = Counter()
+        for source in (table("params", "run_uuid", "key"), table(latest, "run_uuid", "key", "step", "timestamp")):
+            for row in self._rows(sql.select(source).where(source.c.run_uuid == RUNS.c.run_uuid, which)):
+                marks[row[0]] += hash(tuple(row))
+        for header in headers:
+            header.logged = marks[header.id]
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> Iterator[Header]:
         # No index leads to a tag's value, so the manifests are read again only when a run has come that is not ours.
@@ -255,7 +264,7 @@ class DatabaseStore(DirectStore):
             manifests = RUNS.outerjoin(TAGS, (TAGS.c.run_uuid == RUNS.c.run_uuid) & (TAGS.c.key == MANIFEST))
             rows = self._rows(sql.select(RUNS.c.run_uuid, TAGS.c.value).select_from(manifests).where(here))
             fingerprints = self._fingerprints[experiment.id] = {id: _fingerprint(text) for id, text in rows}
-        ids = [id for id, its in fingerprints.items() if its == fingerprint]
+        ids = [id for id, stored in fingerprints.items() if stored == fingerprint]
         for start in range(0, len(ids), 500):
             yield from self._headers(RUNS.c.run_uuid.in_(ids[start : start + 500]))
 

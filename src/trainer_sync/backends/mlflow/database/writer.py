@@ -107,6 +107,15 @@ def rows_by_key(run_id: str) -> Any:
     return sql.select(METRICS.c.key, sql.func.count()).where(METRICS.c.run_uuid == run_id).group_by(METRICS.c.key)
 
 
+def _in_range_of(key: str, points: Points) -> list[Any]:
+    """The conditions for this metric's rows at the times and steps that the points span."""
+    return [
+        METRICS.c.key == key,
+        METRICS.c.timestamp.between(int(points.times_ms[0]), int(points.times_ms[-1])),
+        METRICS.c.step.between(int(points.steps.min()), int(points.steps.max())),
+    ]
+
+
 def is_keepable(experiment_id: str) -> bool:
     """A folder's ids have 18 digits, and a database's must leave room for further ones in 32 bits."""
     return experiment_id.isdecimal() and 0 < int(experiment_id) < 10**9
@@ -123,8 +132,9 @@ def _differs(new: Any, old: Any) -> bool:
     return bool(new["value"] != old["value"])
 
 
-def _rank(point: Any) -> tuple[int, int, float]:
-    return point["step"], point["timestamp"] or 0, point["value"]
+def _is_later(new: Any, old: Any) -> bool:
+    """By the order in which MLflow chooses a metric's latest point."""
+    return bool((new["step"], new["timestamp"] or 0, new["value"]) > (old["step"], old["timestamp"] or 0, old["value"]))
 
 
 class DatabaseWriter(DirectWriter):
@@ -155,6 +165,7 @@ class DatabaseWriter(DirectWriter):
 
     @contextmanager
     def together(self) -> Iterator[Connection]:
+        """One transaction for all that is written inside. It may be nested."""
         outer = self._open
         with as_our_errors(self._where), nullcontext(outer) if outer else self._engine.begin() as connection:
             self._open = connection
@@ -165,6 +176,7 @@ class DatabaseWriter(DirectWriter):
 
     @contextmanager
     def _transaction(self, *run_ids: str) -> Iterator[Connection]:
+        """`together`, once it is sure that nobody has deleted these runs."""
         with self.together() as connection:
             for run_id in run_ids:
                 if connection.scalar(_STAGE, {"run_id": run_id}) != "active":
@@ -173,7 +185,7 @@ class DatabaseWriter(DirectWriter):
                     )
             yield connection
 
-    def _files_of(self, connection: Connection, space: str) -> str:
+    def _artifact_root(self, connection: Connection, space: str) -> str:
         if space == "default" or not self._schema.has_workspaces:
             return self._locations.root(connection)
         root = sql.select(_WORKSPACES.c.default_artifact_root).where(_WORKSPACES.c.name == space)
@@ -183,18 +195,22 @@ class DatabaseWriter(DirectWriter):
 
     def _add_experiment(self, connection: Connection, name: str, space: str, id: int | None = None) -> int:
         now = int(time.time() * 1000)
-        files = self._files_of(connection, space)
-        row = {"name": name, "lifecycle_stage": "active", "creation_time": now, "last_update_time": now}
-        row |= {"workspace": space} if self._schema.has_workspaces else {}
+        artifact_root = self._artifact_root(connection, space)
+        row: dict[str, Any] = {"name": name, "lifecycle_stage": "active", "creation_time": now, "last_update_time": now}
+        if self._schema.has_workspaces:
+            row["workspace"] = space
+        if id is not None:
+            row["experiment_id"] = id
         # Reflected, so that SQLAlchemy knows how this database numbers its rows.
-        real = sql.Table("experiments", sql.MetaData(), autoload_with=connection)
-        result = connection.execute(real.insert().values(row | ({} if id is None else {"experiment_id": id})))
-        id = result.inserted_primary_key[0] if id is None else id  # type: ignore[index]
-        changes: dict[str, Any] = {"artifact_location": below(files, str(id))}
+        experiments = sql.Table("experiments", sql.MetaData(), autoload_with=connection)
+        result = connection.execute(experiments.insert().values(row))
+        if id is None:
+            id = result.inserted_primary_key[0]  # type: ignore[index]
+        changes: dict[str, Any] = {"artifact_location": below(artifact_root, str(id))}
         if connection.dialect.name == "mysql":  # it takes an id of 0 for "the next one"
             changes["experiment_id"] = id
-        which = [real.c[column] == row[column] for column in ("name", "workspace") if column in row]
-        connection.execute(real.update().where(*which).values(changes))
+        is_this_row = [experiments.c[column] == row[column] for column in ("name", "workspace") if column in row]
+        connection.execute(experiments.update().where(*is_this_row).values(changes))
         return id
 
     def create_experiment(self, name: str, old_id: str | None = None) -> str:
@@ -311,7 +327,7 @@ class DatabaseWriter(DirectWriter):
                     _insert(connection, run_id, key, columns)
                     latest[run_id][key] = _latest_row(points, columns)
             for run_id, rows in latest.items():
-                self._put(connection, LATEST, run_id, rows, lambda new, old: _rank(new) > _rank(old))
+                self._put(connection, LATEST, run_id, rows, _is_later)
         for run_id, history in histories.items():
             counts = {key: len(series.rows) for key, series in history.series.items()}
             self._added.setdefault(run_id, Counter()).update(counts)
@@ -329,22 +345,12 @@ class DatabaseWriter(DirectWriter):
 
     def has_exactly(self, run_id: str, sent: History) -> bool:
         """Whether a count of the committed rows proves the write."""
-        metric = METRICS.c
         metrics = points_by_key(sent)
         count = rows_by_key(run_id)
-        # An index leads to one metric's range of times or steps, but not to a run's.
-        queries = (
-            [count]
-            if run_id == self._newest
-            else [
-                count.where(
-                    metric.key == key,
-                    metric.timestamp.between(int(times[0]), int(times[-1])),
-                    metric.step.between(int(steps.min()), int(steps.max())),
-                )
-                for key, (steps, times, _) in metrics.items()
-            ]
-        )
+        if run_id == self._newest:
+            queries = [count]
+        else:  # an index leads to one metric's range of times or steps, but not to a run's
+            queries = [count.where(*_in_range_of(key, points)) for key, points in metrics.items()]
         with as_our_errors(self._where), self._engine.connect() as connection:
             counts = {key: stored_count for query in queries for key, stored_count in connection.execute(query)}
         return counts == {key: len(points.steps) for key, points in metrics.items()}
