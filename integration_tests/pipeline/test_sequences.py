@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trainer_sync
 from integration_tests.trackers import Mlflow, Wandb, WandbOffline
-from tests.support import COMMAND, closing, curves_of, log_history, notes, outcomes, rows, save
+from tests.support import COMMAND, closing, curves_of, log_history, outcomes, rows, save
 
 
 def pushed(source, tracker, **options):
@@ -57,7 +57,7 @@ def test_a_resume_from_an_earlier_checkpoint_forks_and_leaves_the_old_run(tracke
     shutil.rmtree("out")
     report = trainer_sync.push(shutil.copytree(folder / "output", "out"), tracker.to)
     assert outcomes(report) == ["forked"]
-    assert "differs from step 12" in notes(report)
+    assert [note.facts["step"] for note in report.runs[0].note_details if note.kind == "forked"] == [12]
     assert pushed("out", tracker) == ["unchanged"]
     assert histories(tracker) == expected(crashed, final)
 

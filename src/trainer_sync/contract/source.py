@@ -27,6 +27,8 @@ class Item:
     """What `--run` selects."""
     lasting_id: str | None = None
     """One that no other run of any store has. By it a run is known after a move, or a rename of its project."""
+    listed_id: str | None = None
+    """For a run that trainer-sync wrote: its manifest's `listed_id`, which stands for the original's lasting id."""
     origin: str | None = None
     """The `Run.origin` of its runs. If that is a path, its last parts tell equal names apart."""
     project: str | None = None

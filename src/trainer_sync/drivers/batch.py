@@ -231,7 +231,7 @@ class Batch:
         elif self.locations and not self.interrupted:  # a cluster's worker has only some of the runs
             for destination in self.destinations:
                 name_deleted_runs(results, destination, context)
-        return results
+        return [result for result in results if not result.is_implied]
 
     def _start_writers(self, task_count: int) -> list[Writers]:
         """Servers gain from overlapping writes long before parsing gains from a pool. Removals go one at a time."""
@@ -374,7 +374,10 @@ class Batch:
                 self._fail(result, error)
             self._note_writes(context)
             result.count_entries()
-            self.context.observer.settled(result)
+            is_quiet = result.outcome == "unchanged" and all(note.level == "remark" for note in result.notes)
+            result.is_implied = is_quiet and run.whole.is_abandoned and results[0].outcome == "forked"
+            if not result.is_implied:
+                self.context.observer.settled(result)
 
     def _note_writes(self, context: Context) -> None:
         if context.has_written:

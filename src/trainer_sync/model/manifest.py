@@ -190,6 +190,8 @@ class Manifest(BaseModel):
     """A hash of the run's lasting id in its source, if the copy went to the project of that source's name."""
     listed_in: str | None = None
     """A hash of the address of the tree in which its folder was found, by which a deleted folder is noticed."""
+    other_trees: tuple[str, ...] = ()
+    """The same for the last few other trees that have had it. A moved tree looks just like a backup."""
     links: tuple[tuple[str, ...], ...] = ()
     """For each run or model that it names, the ids that that has had: first in the source, and last here."""
     awaited_ids: tuple[str, ...] = ()

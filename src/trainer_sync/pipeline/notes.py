@@ -28,7 +28,8 @@ SENTENCES = {
     "resumed_out_of": "the job was resumed from {names} into {last}, so these folders make one run",
     "off_axis": "{n:point} left out by --step-key, since {why}",
     # match. The first six follow "forked from NAME, ".
-    "forked": "whose history differs from step {step} on",
+    "forked": "which stays as it is: it has {metric} = {theirs} at step {their_step:,}, where this run has {ours} at "
+    "step {our_step:,}",
     "forked_by_arguments": "which was trained with other arguments: {names}",
     "forked_by_length": "which was trained for {theirs} steps, not {ours}",
     "forked_by_metrics": "which logs other metrics from step {step} on",
@@ -45,6 +46,8 @@ SENTENCES = {
     "same_folder": "other runs from the same folder are left as they are: {names}",
     "lookalike": "{names} from another folder has the same curves, but other params, files or final scores, "
     "so this is a run of its own",
+    "too_short": "{names} from another folder begins alike, but has too few rows to prove that it is this job, so "
+    "this is a run of its own",
     "twins": "the destination has this run twice or more; you may delete {names}",
     "damaged_neighbours": "{n:run} in the destination cannot be read, and may be this one: {names}",
     "live_namesake": "a run that the training itself logged has the same name, and is left as it is",
@@ -58,6 +61,8 @@ SENTENCES = {
     "{names}",
     "run_renamed": "the run was renamed from {old} in the source, so the copy is renamed too",
     "deleted_in_source": "the source no longer has {n:run}, whose copies stay: {names}",
+    "not_in_moved_source": "the source lacks {n:run} that came from the same place as its others, whose copies stay: "
+    "{names}",
     "tags_deleted": "the source no longer has {n:tag}, which the copy keeps: {names}",
     "stamped": "if a plain push does not fix this, push --reread adds what is missing, and push --replace --force also "
     "undoes what was changed in the copy",

@@ -10,20 +10,11 @@ from typing import Any
 from ...contract import HasEntities, HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError, UsageError
 from ...model import Entity, Entry, Fate, Inventory, Note, Run, counted, digest, listed
-from ...model.run import SOURCE_ID_TAG
 from ...storage import existing
 from ...toolkit import description, stamp_of, stamp_of_folder, unclaimed
 from .archive import FILES, POINTS, Archive, without_changed_fields
 from .detect import ARCHIVE_RUNS, ENTITIES, ENTITY_COUNTS
 from .entities import EntityArchive
-
-
-def _lasting_id(stored: dict[str, Any]) -> str | None:
-    """The one that the run had in its tracker, so that a copy of either is found after a project's rename."""
-    source_ids = str(stored.get("tags", {}).get(SOURCE_ID_TAG, "")).split()
-    spellings = [*source_ids, *(source_id.partition(":")[2] for source_id in source_ids)]
-    listed_id = (stored["manifest"] or {}).get("listed_id")
-    return next((spelling for spelling in spellings if digest(spelling) == listed_id), None)
 
 
 class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
@@ -63,7 +54,7 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
                     label=label,
                     key=run_id,
                     id=run_id,
-                    lasting_id=_lasting_id(stored),
+                    listed_id=(stored["manifest"] or {}).get("listed_id"),
                     project=stored["project"],
                     depth=stored["depth"],
                     version=version,

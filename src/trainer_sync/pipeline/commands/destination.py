@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ...contract import Exporter, HasTimeout, Held, Locking, Wanted
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, UsageError
-from ...model import digest
 from ..apply.locks import LockFiles
 from ..discover import Task
 from ..match import Owner
@@ -85,7 +84,7 @@ class Destination:
 
     def former_project(self, task: Task) -> str | None:
         """Where the task's copy or those of its project are, if that is no longer the project's name."""
-        moved = task.item.lasting_id and self.moved.get(digest(task.item.lasting_id))
+        moved = task.listed_id and self.moved.get(task.listed_id)
         return moved or self.renamed.get((task.address, task.item.project))
 
     def is_new_to(self, project: str | None) -> bool:

@@ -68,6 +68,8 @@ class SourceItems:
             if attempt.item.origin
         }
         """The folder of an earlier attempt leads to the task that goes on from it."""
+        self.fingerprints: dict[str, set[str]] = {}
+        """By origin, for the folders that matching has had to read: the fingerprints of their runs."""
 
     @cached_property
     def ids(self) -> set[tuple[str, str | None]]:
@@ -76,7 +78,7 @@ class SourceItems:
 
     @property
     def has_projects(self) -> bool:
-        return any(task.item.lasting_id for task in self._tasks)
+        return any(task.listed_id for task in self._tasks)
 
     @cached_property
     def folders(self) -> set[Path]:

@@ -5,7 +5,7 @@ them, `name_deleted_runs` names the copies that have lost their source. Those st
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -41,9 +41,7 @@ def find_renamed_projects(tasks: Sequence[Task], destination: Destination, optio
         held_ids = {project: _ids_in(destination.catalog(project)) for project in usual.values()}
         # Listing every project is costly, so it takes a sign that most copies are elsewhere.
         if any(2 * len(ids & held_ids[usual[key]]) < len(ids) for key, ids in source_ids.items()):
-            for project in exporter.projects():
-                if project not in held_ids and (catalog := destination.catalog_if_open(project)):
-                    held_ids[project] = _ids_in(catalog)
+            held_ids |= _ids_in_other_projects(exporter, destination, held_ids.keys())
     except TrainerSyncError:  # each run meets it again, and reports it
         return
     still_used = {usual[key] for key, ids in source_ids.items() if ids & held_ids[usual[key]]}
@@ -58,6 +56,16 @@ def find_renamed_projects(tasks: Sequence[Task], destination: Destination, optio
         destination.renamed[key] = fullest if is_renamed else None
 
 
+def _ids_in_other_projects(
+    exporter: Removes, destination: Destination, usual: Collection[str | None]
+) -> dict[str | None, set[str]]:
+    held_ids = {}
+    for project in exporter.projects():
+        if project not in usual and (catalog := destination.catalog_if_open(project)):
+            held_ids[project] = _ids_in(catalog)
+    return held_ids
+
+
 def _names_its_project(destination: Destination, options: Options) -> bool:
     """Whether all runs go to one project, as with `wandb:PROJECT`, whichever they come from."""
     return project_for(destination, options, "one") == project_for(destination, options, "another")
@@ -65,14 +73,14 @@ def _names_its_project(destination: Destination, options: Options) -> bool:
 
 def _source_ids(tasks: Sequence[Task], destination: Destination) -> dict[_SourceProject, set[str]]:
     """The hashes of the runs' lasting ids, for each project that has not been looked for yet."""
-    uses = Counter(task.item.lasting_id for task in tasks)
+    uses = Counter(task.listed_id for task in tasks)
     ids: dict[_SourceProject, set[str]] = {}
     for task in tasks:
         key = _SourceProject(task.address, task.item.project)
-        lasting_id = task.item.lasting_id
+        listed_id = task.listed_id
         # A store may hold two copies of one run, and then each keeps to its own project.
-        if lasting_id and uses[lasting_id] == 1 and key not in destination.renamed:
-            ids.setdefault(key, set()).add(digest(lasting_id))
+        if listed_id and uses[listed_id] == 1 and key not in destination.renamed:
+            ids.setdefault(key, set()).add(listed_id)
     return ids
 
 
@@ -98,27 +106,77 @@ def name_deleted_runs(results: Sequence[Result], destination: Destination, conte
     results = [result for result in results if result.destination == destination.exporter.location]
     if not (results and context.options.takes_every_run) or any(result.outcome == "failed" for result in results):
         return
-    stores = {digest(address) for address, _ in context.items.ids if address != MEMORY}
-    fingerprints = {owner.manifest.fingerprint for owner in destination.owners.values()}
-    fingerprints |= {result.fingerprint for result in results if result.fingerprint}
-    names = []
-    for catalog in _catalogs(results, destination, context):
+    catalogs = _catalogs(results, destination, context)
+    source = _SourceNow(results, destination, context, catalogs)
+    deleted = []
+    left_behind = []
+    for catalog in catalogs:
         for run_id, manifest in catalog.copies.items():
-            if run_id in destination.owners or not _has_lost_its_source(manifest, stores, fingerprints, context):
+            held = catalog.get(run_id)
+            if held is None or run_id in destination.owners or source.has_its_run(manifest, catalog):
                 continue
-            if held := catalog.get(run_id):
-                names.append(held.name)
-    results[0].notes += remark("deleted_in_source", names=names)
+            name = f"{held.name} ({held.id})" if held.name in source.names and held.id != held.name else held.name
+            if source.has_lost(manifest, source.addresses):
+                deleted.append(name)
+            elif source.has_lost(manifest, source.former_addresses):
+                left_behind.append(name)
+    results[0].notes += remark("deleted_in_source", names=deleted) + remark("not_in_moved_source", names=left_behind)
 
 
-def _has_lost_its_source(copy: Manifest, stores: set[str], fingerprints: set[str], context: Context) -> bool:
-    """Whether the copy came from one of the command's `stores`, whose runs now have these `fingerprints`."""
-    if copy.superseded:
-        return False
-    # The folders of a sweep may begin alike, so for a folder the fingerprint says nothing.
-    if copy.listed_in in stores and copy.origin not in context.items.by_origin:
-        return True
-    return copy.follows in stores and copy.fingerprint not in fingerprints
+class _SourceNow:
+    """What one command has found in its sources. Addresses are hashed, as in a manifest."""
+
+    def __init__(
+        self, results: Sequence[Result], destination: Destination, context: Context, catalogs: list[Catalog]
+    ) -> None:
+        self._owners = destination.owners
+        self._folders = context.items.by_origin
+        self.names = {result.name for result in results}
+        self.addresses = {digest(address) for address, _ in context.items.ids if address != MEMORY}
+        self.former_addresses = _former_addresses(catalogs, destination)
+        self._fingerprints = {owner.manifest.fingerprint for owner in self._owners.values()}
+        self._fingerprints |= {result.fingerprint for result in results if result.fingerprint}
+        # A run that forks, or is logged live, may be the one of a copy that it does not own. Its own note says so.
+        self._unsure_labels = {
+            result.source
+            for result in results
+            if result.outcome == "forked"
+            or not (result.outcome in ("created", "missing") or result.run_id in self._owners)
+        }
+
+    def has_its_run(self, copy: Manifest, catalog: Catalog) -> bool:
+        """Whether the copy is a second one of a run that the source has: superseded, a twin, or with other keys."""
+        if copy.superseded:
+            return True
+        owned = (held.manifest for held in catalog.with_origin(copy.origin) if held.id in self._owners)
+        alike = (other for other in owned if other and other.fingerprint == copy.fingerprint)
+        return any(other.options != copy.options or other.history == copy.history for other in alike)
+
+    def has_lost(self, copy: Manifest, addresses: set[str]) -> bool:
+        """Whether a copy without an owner came from one of these addresses, and its run is gone."""
+        # The folders of a sweep may begin alike, so for a folder the fingerprint says nothing.
+        if not addresses.isdisjoint((copy.listed_in, *copy.other_trees)) and self._has_left(copy.origin):
+            return True
+        return copy.follows in addresses and copy.fingerprint not in self._fingerprints
+
+    def _has_left(self, origin: str) -> bool:
+        """Whether the folder of a copy without an owner is gone, or surely holds only other jobs now."""
+        task = self._folders.get(origin)
+        return task is None or not (task.earlier or task.item.label in self._unsure_labels)
+
+
+def _former_addresses(catalogs: list[Catalog], destination: Destination) -> set[str]:
+    """The trees and stores of whose copies the sources own half or more. They may well have been moved."""
+    copies = Counter[str]()
+    owned = Counter[str]()
+    for catalog in catalogs:
+        for run_id, manifest in catalog.copies.items():
+            addresses = set(filter(None, (manifest.listed_in, manifest.follows, *manifest.other_trees)))
+            copies.update(addresses)
+            owner = destination.owners.get(run_id)
+            if owner and owner.task.is_in_a_tree and owner.task.address != MEMORY:
+                owned.update(addresses)
+    return {address for address, count in owned.items() if 2 * count >= copies[address]}
 
 
 def _catalogs(results: Sequence[Result], destination: Destination, context: Context) -> list[Catalog]:

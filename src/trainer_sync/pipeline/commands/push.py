@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...contract import Held, Renames, Retracts, Wanted
 from ...errors import PermanentError, unless_temporary
-from ...model import TEXTS, Asset, Note, Run, digest, listed
+from ...model import TEXTS, Asset, Note, Run, listed
 from ..assemble.keys import refuse_trainer_keys
 from ..match import Match
 from ..match.contents import Changes, changes, with_a_place
@@ -16,7 +16,7 @@ from ..plan.fitting import own_files
 from ..plan.labels import changed_labels
 from ..plan.links import Linking, with_links
 from ..plan.points import count_points
-from ..plan.relabelling import plan_closing, with_its_name
+from ..plan.relabelling import plan_closing, with_its_name, with_its_tree
 from ..read.copy import CopyContents
 from ..read.links import links_as_written
 from ..report import Result
@@ -239,13 +239,12 @@ def _with_source_names(transfer: Transfer, match: Match, work: Plan) -> Plan:
     exporter = transfer.exporter
     if not task.source or match.kind == "original":
         return work
-    if task.item.lasting_id and not transfer.options.project:
-        work = replace(work, manifest=work.manifest.replace(listed_id=digest(task.item.lasting_id)))
-    elif transfer.run.whole.manifest and not (transfer.options.project or work.manifest.listed_id):
-        # A copy of a copy follows a rename in the original's tracker too.
-        work = replace(work, manifest=work.manifest.replace(listed_id=transfer.run.whole.manifest.listed_id))
-    if task.item.origin and match.is_followed:
-        work = replace(work, manifest=work.manifest.replace(listed_in=digest(task.address)))
+    copied = transfer.run.whole.manifest
+    listed_id = task.listed_id or (copied.listed_id if copied else None)  # not every listing has the manifest
+    if listed_id and not transfer.options.project:
+        work = replace(work, manifest=work.manifest.replace(listed_id=listed_id))
+    if task.item.origin:
+        work = with_its_tree(work, match, task)
     if task.item.id and task.item.named and not (transfer.options.name or task.earlier):
         return with_its_name(work, match, exporter.limits, can_rename=isinstance(exporter, Renames))
     return work

@@ -234,6 +234,7 @@ def _matcher(transfer: Transfer, *, by_content: bool) -> Matcher:
         read_table=partial(_abandoned, transfer),
         improves=context.verb in ("push", "callback") and isinstance(transfer.exporter, Retracts),
         sees_every_folder=transfer.options.takes_every_run,
+        fingerprints=context.items.fingerprints,
     )
 
 
@@ -408,7 +409,9 @@ def record_match(transfer: Transfer, held: Held, *, owned: bool) -> None:
     result.digests |= held.manifest.digests if held.manifest else {}
     result.url = result.run_id and transfer.exporter.url(transfer.project, result.run_id)
     if held.manifest and held.manifest.origin == transfer.run.manifest.origin and held.name != result.name:
-        names_runs = transfer.options.name or transfer.context.verb not in ("verify", "remove")
+        # An earlier run of a folder is called after its checkpoint only to tell it from the present one.
+        has_its_name = transfer.context.verb not in ("verify", "remove") and not transfer.run.whole.is_abandoned
+        names_runs = transfer.options.name or has_its_name
         if scrub(held.name) == result.name:
             result.notes += warning("in_clear", names=["the run's name"])
         else:

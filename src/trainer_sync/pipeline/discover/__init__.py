@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...contract import HasEntities, Item, Scope, SourceStamp
 from ...errors import PermanentError, TrainerSyncError, UsageError
-from ...model import Entry, Evaluation, Evidence, Fate, Note, listed
+from ...model import Entry, Evaluation, Evidence, Fate, Note, digest, listed
 from ...options import Options
 from ..retry import retry
 from .listing import Contents, contents_of, store_entries, unlisted_stores
@@ -84,6 +84,16 @@ class Task:
     """Further SOURCEs that have it, or a part of it."""
     stamp: SourceStamp | None = None
     """Set in a push, if the source can tell without reading whether the item has changed."""
+
+    @property
+    def is_in_a_tree(self) -> bool:
+        """Whether it was found below its SOURCE, and is not that SOURCE itself."""
+        return not (self.item.origin and self.address.endswith(self.item.origin))
+
+    @property
+    def listed_id(self) -> str | None:
+        """The hash of the lasting id of its run, or of the original that its run is a copy of."""
+        return digest(self.item.lasting_id) if self.item.lasting_id else self.item.listed_id
 
     def answering_for(self, other: "Task") -> "Task":
         """This task with the notes, ledger entries and location of another one, which is dropped."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from ...model.values import LAST_DIGITS
 from ...toolkit.conventions import is_measurement
 from ...toolkit.overlap import agree, counterparts
 from ..assemble.identity import baseline_rows
+
+
+class Point(NamedTuple):
+    step: int
+    value: float
 
 
 @dataclass
@@ -23,6 +29,8 @@ class Diff:
     """The scores that the destination lacks, or has with another value."""
     conflicts: dict[str, int] = field(default_factory=dict)
     """For each metric that disagrees, the first step at which it does."""
+    conflicting_points: dict[str, tuple[Point, Point]] = field(default_factory=dict)
+    """For each of those metrics, the source's point there and the destination's."""
     agreed: int = 0
     """How many of the source's first records the destination has."""
     behind: dict[str, int] = field(default_factory=dict)
@@ -48,6 +56,9 @@ class Curve:
         counts = history.first_epochs() if name == history.epoch_key and len(self.steps) else True
         self.body = np.flatnonzero(~is_ending[self.rows] & counts)
         self.ending = np.flatnonzero(is_ending[self.rows] & counts)
+
+    def point(self, at: int) -> Point:
+        return Point(int(self.steps[at]), float(self.values[at]))
 
     def pairs(self, at: Ints) -> list[tuple[int, int]]:
         """The step and the value's bits of the points at these positions."""
@@ -147,7 +158,9 @@ def compare(source: Run, held: Run) -> Diff:
             diff.retimed[name] = int((~same).sum())
             same = np.ones_like(same)
         if len(unequal := np.flatnonzero(~same | (ours.steps[mine] != theirs.steps[other]))):
-            diff.conflicts[name] = int(min(ours.steps[mine[unequal[0]]], theirs.steps[other[unequal[0]]]))
+            points = ours.point(mine[unequal[0]]), theirs.point(other[unequal[0]])
+            diff.conflicting_points[name] = points
+            diff.conflicts[name] = min(point.step for point in points)
             first_unheld = min(first_unheld, int(ours.rows[mine[unequal[0]]]))
         if len(ours.body) > shared:
             diff.behind[name] = int(ours.steps[ours.body[shared]])

@@ -97,6 +97,8 @@ class Matcher:
     """The destination takes points back in place, so exact values and logged times are worth it too."""
     sees_every_folder: bool = False
     """No option chooses among the runs, so a folder that `folders` lacks is gone."""
+    fingerprints: dict[str, set[str]] = field(default_factory=dict)
+    """Those of each folder's runs, as far as they have been read. It spares reading a tree again for each run."""
 
     def match(self, run: SourceRun) -> Match:
         """The run's original, else its copy, else the held run to fork from, else `new`."""
@@ -309,7 +311,10 @@ class Matcher:
                 return None
             if comparison.diff.conflicts and manifest.history == run.manifest.history and not revision:
                 return self._fork(held, comparison, rules.why_another_job(comparison))  # somebody has changed our copy
-            if not rules.is_copy(comparison.after(revision)) or _has_other_params(comparison.after(revision)):
+            revised = comparison.after(revision)
+            if not rules.is_uncontradicted(revised) or _has_other_params(revised):
+                return None
+            if not rules.agrees_enough(revised) and (owner or not self._is_short_copy(run, held, manifest)):
                 return None
             if not owner:
                 owner = self._original_owner(held, manifest)
@@ -318,6 +323,39 @@ class Matcher:
         except PermanentError:  # another run's damage is no reason to fail this one
             return None
         return self._moved_or_copied(held, comparison, revision, owner)
+
+    def _is_short_copy(self, run: SourceRun, held: Held, manifest: Manifest) -> bool:
+        """Whether something else proves that a held run of only a few rows is this job, from before a move."""
+        source = run.under(manifest.options)
+        stored = self.read(held)
+        comparison = Comparison(run, manifest, compare(source, stored), stored)
+        if not comparison.diff.agreed:
+            return False
+        if rules.has_the_same_times(source, stored):
+            return True
+        has_other_times = source.has_logged_times and stored.has_logged_times
+        if has_other_times or not (self._was_renamed(run, manifest) and rules.continues_exactly(comparison)):
+            return False
+        return not self._has_a_sibling(run, held, stored)
+
+    def _has_a_sibling(self, run: SourceRun, held: Held, stored: Run) -> bool:
+        """Whether a third run, held or among the sources, begins like the held one too, as in a sweep with one seed."""
+        fingerprint = run.manifest.fingerprint
+        for other in self.catalog.with_fingerprint(fingerprint):
+            if other.id != held.id and self._is_current(other) and not compare(self.read(other), stored).conflicts:
+                return True
+        for origin, task in self.folders.items():
+            # A folder may have been used again since it got its copy, so none is passed over.
+            if origin == run.manifest.origin or fingerprint not in self.fingerprints.get(origin, {fingerprint}):
+                continue
+            runs = self.load(task)
+            if runs is None:
+                return True
+            self.fingerprints[origin] = {sibling.manifest.fingerprint for sibling in runs}
+            alike = (sibling for sibling in runs if sibling.manifest.fingerprint == fingerprint)
+            if any(not compare(sibling.chosen, stored).conflicts for sibling in alike):
+                return True
+        return False
 
     def _moved_or_copied(
         self, held: Held, comparison: Comparison, revision: Revision | None, owner: Owner | None
@@ -440,6 +478,17 @@ class Matcher:
             if same_points and self._is_current(held) and not self.new:
                 yield held.name
 
+    def _too_short(self, run: SourceRun) -> Iterator[str]:
+        """The names of the held runs that this one goes on from, and that may be this job from before a move."""
+        for held in self.catalog.with_fingerprint(run.manifest.fingerprint):
+            copy = held.manifest
+            if not copy or copy.origin in self.folders or held.id in self.owners or not self._is_current(held):
+                continue
+            is_short = 0 < copy.records < min(run.manifest.records, rules.RECORDS_THAT_PROVE_IDENTITY)
+            is_unfinished = copy.status != "finished" or not copy.trainer  # only a Trainer's run shows its end
+            if is_short and is_unfinished and rules.could_be_copy(run, copy) and rules.begins_with(run, copy):
+                yield held.name
+
     def _unmatched(self, run: SourceRun, fork: Match) -> Match:
         """The match of a run without a copy, with notes on the held runs that look like one."""
         damaged = list(self.catalog.damaged.values())
@@ -451,6 +500,7 @@ class Matcher:
         notes += remark("live_namesake", any(held.name == run.whole.name for held in list(self.catalog.live.values())))
         earlier = [held.name for held in self.catalog.with_origin(run.manifest.origin) if self._is_current(held)]
         notes += warning("lookalike", names=[name for name in self._lookalikes(run) if name not in earlier])
+        notes += warning("too_short", names=[] if self.new else list(self._too_short(run)))
         return Match("new", notes=notes + remark("same_folder", names=earlier))
 
 

@@ -20,6 +20,9 @@ from .params import as_text, compare_params
 from .revision import Revision
 
 RECORDS_THAT_PROVE_IDENTITY = 10
+_VALUES_THAT_PROVE_A_RENAME = 3
+_SCHEDULE = re.compile(r"(?<![a-z])(epoch|learning_rate|lr|step|progress)(?![a-z])", re.IGNORECASE)
+"""The metrics that follow from the arguments, and so are equal in jobs of any seed."""
 _MASKED = re.compile(r"<[A-Z_.-]+>|\*\*\*")
 
 
@@ -156,10 +159,26 @@ def _other_metrics(comparison: Comparison) -> bool:
     )
 
 
+def _first_difference(comparison: Comparison) -> list[Note]:
+    """Of the metrics that part first, a loss says more than a schedule or an epoch."""
+    conflicts = comparison.diff.conflicts
+    metric = min(conflicts, key=lambda name: (conflicts[name], "loss" not in name, bool(_SCHEDULE.search(name))))
+    ours, theirs = comparison.diff.conflicting_points[metric]
+    return warning(
+        "forked",
+        step=conflicts[metric],
+        metric=metric,
+        ours=ours.value,
+        our_step=ours.step,
+        theirs=theirs.value,
+        their_step=theirs.step,
+    )
+
+
 def why_another_job(comparison: Comparison) -> list[Note]:
     """Why a run from the same folder is another job, if it is."""
     if comparison.diff.conflicts:
-        return warning("forked", step=min(comparison.diff.conflicts.values()))
+        return _first_difference(comparison)
     if changed := _changed_arguments(comparison):
         return warning("forked_by_arguments", names=changed)
     if not _resumed(comparison):
@@ -202,23 +221,61 @@ def _is_snapshot(comparison: Comparison) -> bool:
     return not contradicted and all(step >= shared for step in (*diff.behind.values(), *diff.ahead.values()))
 
 
-def is_copy(comparison: Comparison) -> bool:
-    """Whether a run from another folder is this job, moved or copied."""
-    run = comparison.run
+def agrees_enough(comparison: Comparison) -> bool:
+    """Whether two runs from different folders have so much in common that no further evidence is needed."""
+    ours = comparison.run.manifest
     held = comparison.manifest
     diff = comparison.diff
-    has_id = run.whole.id and not run.whole.manifest
-    convincing = (
-        not (diff.behind or diff.ahead)
-        or held.history == run.manifest.history
-        or diff.agreed >= RECORDS_THAT_PROVE_IDENTITY
-        or (held.arguments is not None and held.arguments == run.manifest.arguments)
-    )
     return (
-        convincing
-        and not (
-            diff.conflicts or _changed_arguments(comparison, "output_dir", *LENGTH) or _has_another_model(comparison)
-        )
+        not (diff.behind or diff.ahead)
+        or held.history == ours.history
+        or diff.agreed >= RECORDS_THAT_PROVE_IDENTITY
+        or (held.arguments is not None and held.arguments == ours.arguments)
+    )
+
+
+def has_the_same_times(source: Run, stored: Run) -> bool:
+    """Whether both have logged their shared points at the same moments. No rerun does that."""
+    names = source.history.series.keys() & stored.history.series.keys()
+    if not (names and source.has_logged_times and stored.has_logged_times):
+        return False
+    for name in names:
+        our_rows = source.history.series[name].rows
+        their_rows = stored.history.series[name].rows
+        shared = min(len(our_rows), len(their_rows))
+        shift_ms = stored.history.times_ms[their_rows[:shared]] - source.history.times_ms[our_rows[:shared]]
+        if ((shift_ms < 0) | (shift_ms > our_rows[:shared])).any():  # a write makes times rise by 1 ms a row
+            return False
+    return True
+
+
+def continues_exactly(comparison: Comparison) -> bool:
+    """Whether the source goes on from the held run, with its params and timings, and from values that are telling."""
+    source = comparison.run.whole
+    stored = comparison.stored
+    diff = comparison.diff
+    if stored is None or diff.ahead or diff.retimed or compare_params(source.params, stored.params)[1]:
+        return False
+    values = set[float]()
+    for name, series in stored.history.series.items():
+        if not _SCHEDULE.search(name):
+            finite = series.values[np.isfinite(series.values)]
+            values.update(finite[finite != np.round(finite)].tolist())
+    return len(values) >= _VALUES_THAT_PROVE_A_RENAME
+
+
+def is_copy(comparison: Comparison) -> bool:
+    """Whether a run from another folder is this job, moved or copied."""
+    return agrees_enough(comparison) and is_uncontradicted(comparison)
+
+
+def is_uncontradicted(comparison: Comparison) -> bool:
+    """Whether nothing says that a run from another folder is another job."""
+    run = comparison.run
+    diff = comparison.diff
+    has_id = run.whole.id and not run.whole.manifest
+    return (
+        not (diff.conflicts or _changed_arguments(comparison, "output_dir", *LENGTH) or _has_another_model(comparison))
         and len({*(run.manifest.lengths or ())[-1:], *comparison.lengths[-1:]}) < 2
         and bool(has_id or _is_snapshot(comparison))
     )

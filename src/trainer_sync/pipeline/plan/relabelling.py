@@ -3,15 +3,18 @@
 from dataclasses import replace
 
 from ...contract import Held, Limits
-from ...model import Manifest, Run
+from ...model import Manifest, Run, digest
 from ...model.manifest import VERSION
 from ...model.run import EARLIER_PARAM_TAG, STATUS_TAG, SUPERSEDED_TAG
 from ...model.written import NAME, PARENT, Written
+from ..discover import Task
 from ..match import Match
 from ..notes import remark
 from . import labels
 from .manifest import former_origins
 from .write import Plan
+
+_MOST_TREES = 8
 
 
 def plan_closing(held: Held, before: Manifest, project: str | None) -> Plan:
@@ -67,6 +70,20 @@ def _relabelling(held: Held, before: Manifest, run: Run, written: dict[str, str]
     manifest = before.replace(version=VERSION, writing=True, history=None if unconfirmed else before.history)
     remembered = Written(before.written_labels).updated(written)
     return Plan("unchanged", held, run, manifest, when_written={"written_labels": remembered})
+
+
+def with_its_tree(work: Plan, match: Match, task: Task) -> Plan:
+    """The copy remembers in which trees its folder was found, so that a push of one can tell that it is gone."""
+    before = work.manifest
+    tree = digest(task.address)
+    if match.is_followed:
+        trees = dict.fromkeys((*before.other_trees, before.listed_in))
+        others = tuple(other for other in trees if other and other != tree)
+        return replace(work, manifest=before.replace(listed_in=tree, other_trees=others[-_MOST_TREES:]))
+    if not task.is_in_a_tree or tree in (before.listed_in, *before.other_trees):
+        return work
+    manifest = before.replace(other_trees=(*before.other_trees, tree)[-_MOST_TREES:])
+    return replace(work, manifest=manifest, writes=work.writes or match.kind == "same")
 
 
 def with_its_name(work: Plan, match: Match, limits: Limits, *, can_rename: bool) -> Plan:

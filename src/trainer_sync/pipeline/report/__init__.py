@@ -66,6 +66,8 @@ class Result:
     """It was pushed as a run that is still being followed."""
     is_waiting: bool = False
     """It was skipped for a live run that is still being logged, so a watch asks again although nothing has changed."""
+    is_implied: bool = False
+    """It is the run that its folder's present one has forked from. The fork's note says that it stays as it is."""
 
     def count_entries(self) -> None:
         """Only those that are not copied are kept, since a command holds all its results."""
