@@ -142,21 +142,9 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
     # A copy is compared under its own key options, and what those leave out is not in the destination.
     keys = manifest.options if manifest else source.keys
     run, selection = select(source.whole, keys)
-    stored = match.stored
-    if stored.parent and stored.parent == transfer.catalog.parent_of(source, is_new=True):
-        stored = stored.replace(group=run.group)  # where runs nest, a copy has its parent's id in place of a group
+    stored = _with_its_group(transfer, match.stored, run.group)
 
-    folder = transfer.context.sources[source.task.source].folder
-    ours = source_ledger(run, contents_of(transfer, transfer.kinds), limits, folder and folder.resolve())
-    ours.may_be_retimed = may_be_retimed(source, manifest)
-    if manifest:
-        placed, unplaced = with_a_place(list(ours.assets.values()), transfer.exporter)
-        ours.assets = {asset.identity: asset for asset in placed}
-        ours.others = ours.others + unplaced
-        theirs = _ledger_of_copy(transfer, match.held.id, stored, ours)
-    else:
-        ours.run = run  # its original has all as it was
-        theirs = _ledger_of_original(transfer, match.held.id, stored, ours)
+    ours, theirs = _ledgers(transfer, match.held.id, run, stored, manifest)
     others = set(ours.others)  # each has its cause already
     entries = [entry if entry in others else _excused(entry, run, match, manifest) for entry in ours.minus(theirs)]
     if transfer.options.no_mask or (manifest and manifest.version < 3):
@@ -172,9 +160,33 @@ def _minus_copy(transfer: Transfer, match: Match) -> list[Entry]:
         result.links = links_as_stored(ours.run, manifest, transfer.stored_texts[match.held.id], result.linked_ids)
         result.notes += _copy_notes(transfer, match, run, manifest, may_be_retimed=ours.may_be_retimed)
     record_match(transfer, match.held, owned=bool(match.copy))
-    if manifest and manifest.stamp and any(is_failure(entry, transfer.options, transfer.kinds) for entry in entries):
-        result.notes += remark("stamped")
+    if manifest and manifest.stamp:
+        result.notes += remark("stamped", any(is_failure(entry, transfer.options, transfer.kinds) for entry in entries))
     return entries
+
+
+def _with_its_group(transfer: Transfer, stored: Run, group: str | None) -> Run:
+    """Where runs nest, a copy has its parent's id in place of a group."""
+    if stored.parent and stored.parent == transfer.catalog.parent_of(transfer.run, is_new=True):
+        return stored.replace(group=group)
+    return stored
+
+
+def _ledgers(
+    transfer: Transfer, run_id: str, run: Run, stored: Run, manifest: Manifest | None
+) -> tuple[Ledger, Ledger]:
+    """The source's ledger and the held run's. Without a manifest, the held run is the source's original."""
+    folder = transfer.context.sources[transfer.run.task.source].folder
+    contents = contents_of(transfer, transfer.kinds)
+    ours = source_ledger(run, contents, transfer.exporter.limits, folder and folder.resolve())
+    ours.may_be_retimed = may_be_retimed(transfer.run, manifest)
+    if manifest is None:
+        ours.run = run  # its original has all as it was
+        return ours, _ledger_of_original(transfer, run_id, stored, ours)
+    placed, unplaced = with_a_place(list(ours.assets.values()), transfer.exporter)
+    ours.assets = {asset.identity: asset for asset in placed}
+    ours.others = ours.others + unplaced
+    return ours, _ledger_of_copy(transfer, run_id, stored, ours)
 
 
 def _with_masked_as_lost(entries: list[Entry]) -> list[Entry]:

@@ -368,6 +368,22 @@ def _with_scores_moved(rest: Sides, first_step: int) -> tuple[Sides, History]:
     return _without(rest._replace(source=source), in_the_way), moved
 
 
+def _with_records_to_rewrite(sides: Sides, rest: Sides, leaving: Chosen, first_step: int) -> Chosen:
+    """`leaving`, and the records that the source sends again. Logged times are given up only to mend a conflict."""
+    again = _to_send_again(sides, first_step, leaving)
+    if _has_better_times(sides):
+        again = {name: points for name, points in again.items() if name in rest.diff.conflicts}
+    return _union(leaving, again)
+
+
+def _for_the_table(sides: Sides, histories: list[History], *, has_new_scores: bool) -> tuple[Attempt, ...]:
+    """The attempts that the run's table gains: these points, and the final scores that a tracker will overwrite."""
+    attempts = [Attempt(history, sides.held.rounded) for history in histories if len(history)]
+    if has_new_scores:
+        attempts += _old_summary(sides)
+    return tuple(attempts)
+
+
 def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bool) -> Revision | None:
     """None if the copy needs no revision, or if none makes it a beginning of the source.
 
@@ -385,10 +401,7 @@ def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bo
     improves = improves and _can_improve(rest)
     rewrite_from = _rewrite_from(rest, improves=improves)
     if rewrite_from is not None:
-        again = _to_send_again(sides, rewrite_from, leaving)
-        if _has_better_times(sides):
-            again = {name: points for name, points in again.items() if name in rest.diff.conflicts}
-        leaving = _union(leaving, again)
+        leaving = _with_records_to_rewrite(sides, rest, leaving, rewrite_from)
         rest = _without(sides, leaving)
 
     points = sides.held.history.pick(leaving)
@@ -398,14 +411,12 @@ def revise(sides: Sides, *, has_new_scores: bool, is_damaged: bool, improves: bo
         if len(moved):
             points = History.interleave([points, moved])
             abandoned.append(moved)
-    attempts = [Attempt(history, sides.held.rounded) for history in abandoned if len(history)]
-    if has_new_scores:
-        attempts += _old_summary(sides)
+    attempts = _for_the_table(sides, abandoned, has_new_scores=has_new_scores)
     if rest.diff.conflicts or not (len(points) or attempts or sides.manifest.is_retracting):
         return None
     return Revision(
         points,
-        tuple(attempts),
+        attempts,
         rest.held,
         rest.source,
         rest.diff,
