@@ -15,8 +15,8 @@ from ...errors import PermanentError
 from ...model import Asset, Entity, Entry, Fate, Mark, Need, as_json, digest, sha256
 from ...storage import Place
 from ...toolkit import unclaimed, writable
-from .archive import content_of
 from .detect import ENTITIES, ENTITY_COUNTS
+from .hashes import content_of
 
 VERSION = 1
 _MODELS = "logged models"

@@ -10,23 +10,13 @@ from typing import Any
 from ...contract import Downloads, Exporter, Held, HoldsEntities, Limits, ListsCopies, Removes, Retracts
 from ...errors import TemporaryError, UsageError
 from ...model import UNKNOWN, Change, Entity, Entry, History, Manifest, Mark, Run, quoted
-from ...storage import Place, refuse_read_only
+from ...storage import refuse_read_only
 from ...toolkit import CopyFolder, FolderLocking, description, refuse_unlisted, remove_entries, writable
-from .archive import (
-    FILES,
-    POINTS,
-    Archive,
-    content_of,
-    count_among,
-    field_hashes,
-    hashes_after_update,
-    is_cut_off,
-    is_part,
-    part_hash,
-    recorded_parts,
-)
+from .archive import FILES, POINTS, Archive, id_in_source
 from .detect import ARCHIVE_RUNS
 from .entities import EntityArchive
+from .hashes import content_of, field_hashes, hashes_after_update, part_hash, recorded_parts
+from .parts import is_cut_off, is_part, read_history, rows_among
 
 
 class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, HoldsEntities, Exporter):
@@ -43,8 +33,8 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         self.location = self._archive.location
         self.folder = self._archive.root.local
         self.view = f"trainer-sync show {quoted(self.location)}"
-        self._added: dict[str, tuple[Place, str]] = {}
-        """The parts of this write, with their hashes."""
+        self._new_hashes: dict[str, str] = {}
+        """By name, the hashes of the parts that this write has added or replaced."""
         self._unreadable: dict[str, list[str]] = {}
         """By run, the parts that its last reading has passed over."""
 
@@ -58,100 +48,112 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         yield from (held for run_id in run_ids if (held := self.held(run_id, project)))
         for run_id in sorted(with_data.difference(run_ids)):
             owner = self._archive.owner_of_parts(run_id)
-            if owner and owner[1] == project:  # a new copy beside these points would double them
+            if owner is None:
+                continue
+            name, its_project = owner
+            if its_project == project:  # a new copy beside these points would double them
                 problem = (
                     f"{self._archive.description(run_id)} is gone. Restore it, or delete {POINTS}/{run_id} and "
                     f"{FILES}/{run_id} there, and push again."
                 )
-                yield Held(run_id, owner[0], None, problem=problem)
+                yield Held(run_id, name, None, problem=problem)
 
     def held(self, run_id: str, project: str | None) -> Held | None:
-        def has_its_parts(stored: dict[str, Any]) -> bool:
-            if stored["project"] != project:
-                return True
-            parts = self._archive.parts(run_id)
-            if stored.get("parts") != list(parts):
-                return False
-            if not (recorded := recorded_parts(stored)):  # earlier releases recorded no sizes
-                return not any(is_cut_off(part, None) for part in parts.values())
-            return all(parts[name].stat().size == size for name, (size, _) in recorded.items())
+        def is_whole(stored: dict[str, Any]) -> bool:
+            return stored["project"] != project or self._has_its_parts(run_id, stored)  # spares others' listings
 
         try:
-            held, stored = description.held(self._archive.description(run_id), run_id, has_its_parts)
+            held, stored = description.held(self._archive.description(run_id), run_id, is_whole)
         except FileNotFoundError:
             return None
+        # A damaged description does not say its project, so it is listed in each.
         return held if stored.get("project", project) == project else None
 
+    def _has_its_parts(self, run_id: str, stored: dict[str, Any]) -> bool:
+        """Whether the parts have the names and sizes that were recorded. It reads no points."""
+        parts = self._archive.parts(run_id)
+        if stored.get("parts") != list(parts):
+            return False
+        recorded = recorded_parts(stored)
+        if not recorded:  # earlier releases recorded no sizes
+            return not any(is_cut_off(part, None) for part in parts.values())
+        return all(parts[name].stat().size == record.size for name, record in recorded.items())
+
     def read(self, run_id: str) -> Run:
-        stored = description.read(self._archive.description(run_id))
+        stored = self._archive.read_description(run_id)
         self._unreadable[run_id] = self._archive.unreadable_parts(run_id, stored)
         return self._archive.read(run_id, self._unreadable[run_id])
 
     def create(self, run: Run, manifest: Manifest) -> str:
         run_id = os.urandom(8).hex()
-        self._added = {}
+        self._new_hashes = {}
         self.announce(run_id, manifest)
         described = description.describe(run, manifest)
-        self._describe(run_id, described | {"field_hashes": field_hashes(described)})
+        self._write_description(run_id, described | {"field_hashes": field_hashes(described)})
         return run_id
 
-    def _describe(self, run_id: str, stored: dict[str, Any]) -> None:
-        added = self._added
-        self._added = {}
+    def _write_description(self, run_id: str, stored: dict[str, Any]) -> None:
+        """Stores the description, with the size and hash of each part that the run has now."""
+        new_hashes = self._new_hashes
+        self._new_hashes = {}
         recorded = recorded_parts(stored)
         parts = self._archive.parts(run_id)
-        sizes = []
+        sizes = {name: part.stat().size for name, part in parts.items()}
         hashes = []
         for name, part in parts.items():
-            sizes.append(size := part.stat().size)
-            if name in added:
-                hashes.append(added[name][1])
-            elif name in recorded and recorded[name][0] == size:
-                hashes.append(recorded[name][1])
+            if name in new_hashes:
+                hashes.append(new_hashes[name])
+            elif name in recorded and recorded[name].size == sizes[name]:
+                hashes.append(recorded[name].hash)
             else:  # of a write that was killed, or of an earlier release
                 hashes.append(part_hash(content_of(part)))
-        stored |= {"run_id": run_id, "parts": list(parts), "part_sizes": sizes, "part_hashes": hashes}
+        stored |= {"run_id": run_id, "parts": list(parts), "part_sizes": list(sizes.values()), "part_hashes": hashes}
         writable(self._archive.root, f"{ARCHIVE_RUNS}/{run_id}.json").write(json.dumps(stored).encode())
 
     def append(self, run_id: str, history: History) -> None:
-        part, hashed = self._archive.add_part(run_id, description.read(self._archive.description(run_id)), history)
-        self._added[part.name] = part, hashed
+        name, hashed = self._archive.add_part(run_id, history)
+        self._new_hashes[name] = hashed
 
     def confirm(self, run_id: str, sent: History) -> None:
-        if sum(count_among(part, sent) for part, _ in self._added.values()) != sent.points:
+        parts = (self._points(run_id).place / name for name in self._new_hashes)
+        if sum(int(rows_among(part, sent).sum()) for part in parts) != sent.points:
             raise TemporaryError(
                 f"{self.location} does not hold what was just written. Check the disk, and push again."
             )
 
     def update(self, run_id: str, run: Run, manifest: Manifest) -> None:
-        stored = description.read(self._archive.description(run_id))
+        stored = self._archive.read_description(run_id)
         if manifest.writing:
-            # Such a part has no row that can be read, and keeps readers from opening the archive at all.
-            unreadable = self._archive.cut_parts(run_id, stored)
-            if self._unreadable.pop(run_id, None):
-                unreadable = self._archive.unreadable_parts(run_id, stored)
-            self._points(run_id).remove(unreadable)
+            self._remove_unreadable_parts(run_id, stored)
             if (journal := self._archive.journal(run_id)).is_file():  # of a write that was killed
-                stored = self._finish_retraction(run_id, stored, self._archive.read_parts([journal]))
+                stored = self._finish_retraction(run_id, stored, read_history([journal]))
         described = description.describe(run, manifest, stored)
-        self._describe(run_id, described | {"field_hashes": hashes_after_update(stored, described)})
+        self._write_description(run_id, described | {"field_hashes": hashes_after_update(stored, described)})
+
+    def _remove_unreadable_parts(self, run_id: str, stored: dict[str, Any]) -> None:
+        """Such a part has no row that can be read, and keeps other readers from opening the archive at all."""
+        if self._unreadable.pop(run_id, None):  # only then is it worth reading every part again
+            names = self._archive.unreadable_parts(run_id, stored)
+        else:
+            names = self._archive.cut_parts(run_id, stored)
+        self._points(run_id).remove(names)
 
     def retract(self, run_id: str, points: History) -> None:
         if len(points):
-            stored = description.read(self._archive.description(run_id))
+            stored = self._archive.read_description(run_id)
             self._archive.begin_retraction(run_id, stored, points)
             self._finish_retraction(run_id, stored, points)
 
     def _finish_retraction(self, run_id: str, stored: dict[str, Any], points: History) -> dict[str, Any]:
-        """Returns the new description."""
+        """Deletes the journal's points and then the journal. Returns the new description."""
         self._archive.delete_points(run_id, points)
-        self._added = {}
-        self._describe(run_id, stored | {"part_hashes": []})  # a part may have changed and kept its size
+        self._new_hashes = {}
+        self._write_description(run_id, stored | {"part_hashes": []})  # a part may have changed and kept its size
         self._archive.journal(run_id).remove()
-        return description.read(self._archive.description(run_id))
+        return self._archive.read_description(run_id)
 
     def close(self) -> None:
-        self._added = {}
+        self._new_hashes = {}
 
     def _points(self, run_id: str) -> CopyFolder:
         return CopyFolder(self._archive.root, f"{POINTS}/{run_id}")
@@ -163,8 +165,7 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         entries = [*self._points(run_id).entries(is_part), *self._files(run_id).entries()]
         if self._archive.description(run_id).is_link():
             entries.append(Entry(UNKNOWN, f"{ARCHIVE_RUNS}/{run_id}.json", "it is a link"))
-        tags = description.read(self._archive.description(run_id)).get("tags", {})
-        entries += self._entities.hanging_on(Run(name=run_id, tags=tags).source_id.partition(":")[2])
+        entries += self._entities.hanging_on(id_in_source(self._archive.read_description(run_id)))
         return entries + self._archive.additions(run_id)
 
     def remove(self, run_id: str) -> None:
@@ -172,7 +173,7 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
 
     def remove_listed(self, run_id: str, files: Collection[str], others: Sequence[Entry]) -> None:
         for shared in (ARCHIVE_RUNS, POINTS, FILES):
-            writable(self._archive.root, shared)
+            writable(self._archive.root, shared)  # raises for a link, before anything is deleted
         refuse_unlisted(self._archive.additions(run_id), others)
         points = self._points(run_id)
         run_files = self._files(run_id)
@@ -185,11 +186,11 @@ class ParquetExporter(FolderLocking, Downloads, ListsCopies, Removes, Retracts, 
         self._archive.description(run_id).remove()
 
     def projects(self) -> set[str | None]:
-        descriptions = (description.held(self._archive.description(id), id, bool)[1] for id in self._archive.run_ids())
+        descriptions = map(self._archive.description_if_readable, self._archive.run_ids())
         return {stored["project"] for stored in descriptions if stored}
 
     def holds(self, kind: str) -> bool:
-        return re.fullmatch("[a-z ]+", kind) is not None
+        return re.fullmatch("[a-z ]+", kind) is not None  # any kind that can name a folder
 
     def find_entities(self, wanted: Sequence[Entity]) -> list[Entity | None]:
         return [self._entities.find(entity) for entity in wanted]

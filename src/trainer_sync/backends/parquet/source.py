@@ -9,12 +9,15 @@ from typing import Any
 
 from ...contract import HasEntities, HasStamps, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import PermanentError, UsageError
-from ...model import Entity, Entry, Fate, Inventory, Note, Run, counted, digest, listed
+from ...model import Asset, Entity, Entry, Fate, Inventory, Note, Run, counted, digest, listed
 from ...storage import existing
-from ...toolkit import description, stamp_of, stamp_of_folder, unclaimed
-from .archive import FILES, POINTS, Archive, without_changed_fields
+from ...toolkit import stamp_of, stamp_of_folder, unclaimed
+from .archive import FILES, POINTS, Archive, id_in_source
 from .detect import ARCHIVE_RUNS, ENTITIES, ENTITY_COUNTS
 from .entities import EntityArchive
+from .hashes import without_changed_fields
+
+_ID_DIGITS = 32
 
 
 class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
@@ -33,17 +36,13 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
 
     def discover(self, scope: Scope) -> Iterator[Item]:
         existing(self._target)
-        stored_ids = self._archive.ids_with_data()  # first, since a push writes the description before the data
+        with_data = self._archive.ids_with_data()  # first, since a push writes the description before the data
         run_ids = list(self._archive.run_ids())
-        lost = sorted(stored_ids.difference(run_ids))
-        message = f"{counted(len(lost), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(lost)}"
-        scope.notes += Note.loss("damaged_runs", message, len(lost), of="runs")
-        for kind, count in self._entities.lost().items():
-            scope.notes += Note.loss("damaged_runs", f"the archive has lost {count:,} of its {kind}", count, of=kind)
+        scope.notes += self._losses(sorted(with_data.difference(run_ids)))
         for run_id in run_ids:
             label = f"{self.location}#{run_id}"
             try:
-                stored = description.read(self._archive.description(run_id))
+                stored = self._archive.read_description(run_id)
             except PermanentError:  # reading the run reports it
                 yield Item(name=run_id, label=label, key=run_id, id=run_id)
                 continue
@@ -60,6 +59,14 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
                     version=version,
                 )
 
+    def _losses(self, undescribed: list[str]) -> list[Note]:
+        """Notes on the runs that have lost their description, and on the models, traces and the like that are gone."""
+        text = f"{counted(len(undescribed), 'run')} without a file in {ARCHIVE_RUNS}/ left out: {listed(undescribed)}"
+        notes = Note.loss("damaged_runs", text, len(undescribed), of="runs")
+        for kind, count in self._entities.lost().items():
+            notes += Note.loss("damaged_runs", f"the archive has lost {count:,} of its {kind}", count, of=kind)
+        return notes
+
     def _version(self, run_id: str, stored: dict[str, Any], scope: Scope) -> str:
         if not scope.assets:
             return digest(stored)
@@ -71,14 +78,13 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         folders = (archive.root / POINTS / item.key, archive.files(item.key))
         state = [stamp_of([archive.description(item.key)]), *map(stamp_of_folder, folders)]
         if "artifacts" in kinds and self._kinds:  # a logged model may have come since, and travels with its run
-            models = self._entities.assets_of(self.known_as(item)[0])
-            state.append([(asset.name, asset.version) for asset in models])
+            state.append([(asset.name, asset.version) for asset in self._logged_models(item)])
         return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
         run = self._archive.read(item.key)
         if any(note.kind == "edited" for note in run.notes):
-            run = without_changed_fields(run, description.read(self._archive.description(item.key)))
+            run = without_changed_fields(run, self._archive.read_description(item.key))
         return [run.replace(id=f"parquet:{item.key}")]
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
@@ -90,24 +96,26 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
     def assets(self, item: Item) -> Inventory:
         parts = {part.resolved for part in self._archive.parts(item.key).values()}
         strays = unclaimed(self._archive.root / POINTS / item.key, parts, f"{POINTS}/{item.key}/")
-        models = list(self._entities.assets_of(self.known_as(item)[0])) if self._kinds else []
-        return Inventory(models, others=[*strays, *self._archive.additions(item.key)])
+        return Inventory(self._logged_models(item), others=[*strays, *self._archive.additions(item.key)])
+
+    def _logged_models(self, item: Item) -> list[Asset]:
+        if not self._kinds:
+            return []
+        return list(self._entities.assets_of(id_in_source(self._archive.description_if_readable(item.key))))
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         archive = self._archive
-        of_runs = set[str]()
+        accounted_for = {*claimed, *((archive.root / name).resolved for name in (ENTITIES, ENTITY_COUNTS))}
         for run_id in archive.run_ids():
             places = (archive.description(run_id), archive.root / POINTS / run_id, archive.root / FILES / run_id)
-            of_runs.update(place.resolved for place in places)
+            accounted_for.update(place.resolved for place in places)
             if not scope.projects:
                 continue
-            _, stored = description.held(archive.description(run_id), run_id, bool)
+            stored = archive.description_if_readable(run_id)
             if stored and stored["project"] not in scope.projects:
                 yield Entry("runs", stored["name"], "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
         yield from self._entities.entries()
-        yield from unclaimed(
-            archive.root, {*claimed, *of_runs, *((archive.root / name).resolved for name in (ENTITIES, ENTITY_COUNTS))}
-        )
+        yield from unclaimed(archive.root, accounted_for)
 
     @cached_property
     def _kinds(self) -> list[str]:
@@ -117,17 +125,17 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         return self._kinds
 
     def known_as(self, item: Item) -> tuple[str, str | None]:
-        _, stored = description.held(self._archive.description(item.key), item.key, bool)
-        run = Run(name=item.name, tags=stored.get("tags", {}))
-        return run.source_id.partition(":")[2], stored.get("project")
+        stored = self._archive.description_if_readable(item.key)
+        return id_in_source(stored), stored.get("project")
 
     @cached_property
     def _linked_ids(self) -> set[str]:
-        runs = (self.known_as(Item(name=id, label=id, key=id))[0] for id in self._archive.run_ids())
-        return {id[-32:] for id in (*runs, *self._entities.linked_ids())}
+        """The ids of the archive's runs and models in their source. A model's is without its prefix."""
+        descriptions = map(self._archive.description_if_readable, self._archive.run_ids())
+        return {id[-_ID_DIGITS:] for id in (*map(id_in_source, descriptions), *self._entities.linked_ids())}
 
     def links_in(self, text: str) -> set[str]:
-        return self._linked_ids.intersection(re.findall("[0-9a-f]{32}", text))
+        return self._linked_ids.intersection(re.findall(f"[0-9a-f]{{{_ID_DIGITS}}}", text))
 
     def entities(self, kind: str, scope: Scope) -> Iterator[Entity]:
         for entity in self._entities.entities(kind):
