@@ -311,10 +311,7 @@ class Matcher:
                 return None
             if comparison.diff.conflicts and manifest.history == run.manifest.history and not revision:
                 return self._fork(held, comparison, rules.why_another_job(comparison))  # somebody has changed our copy
-            revised = comparison.after(revision)
-            if not rules.is_uncontradicted(revised) or _has_other_params(revised):
-                return None
-            if not rules.agrees_enough(revised) and (owner or not self._is_short_copy(run, held, manifest)):
+            if not self._is_copy(held, comparison.after(revision)):
                 return None
             if not owner:
                 owner = self._original_owner(held, manifest)
@@ -323,6 +320,14 @@ class Matcher:
         except PermanentError:  # another run's damage is no reason to fail this one
             return None
         return self._moved_or_copied(held, comparison, revision, owner)
+
+    def _is_copy(self, held: Held, comparison: Comparison) -> bool:
+        """Whether a held run from another folder is this job."""
+        if not rules.is_uncontradicted(comparison) or _has_other_params(comparison):
+            return False
+        if rules.agrees_enough(comparison):
+            return True
+        return held.id not in self.owners and self._is_short_copy(comparison.run, held, comparison.manifest)
 
     def _is_short_copy(self, run: SourceRun, held: Held, manifest: Manifest) -> bool:
         """Whether something else proves that a held run of only a few rows is this job, from before a move."""
@@ -516,18 +521,25 @@ def refuse_incomplete_source(run: SourceRun, match: Match, *, replaces: bool) ->
     """One of our copies that has lost a part can be saved to a new run. It must not fork, revise or replace one."""
     if not run.whole.manifest:
         return
-    losses = [loss for loss in run.losses if loss.fate is Fate.LOST]
-    lost_points = [loss for loss in losses if loss.kind == "points" and not rules.has_its_stored_points(run)]
-    held = match.held.manifest if match.held else None
-    # New points would leave a gap, unless the held run is the beginning of this very rescue.
-    adds_points = match.diff.absent and held and held.history != run.manifest.history
-    if lost_points and (match.kind == "diverged" or match.revision or adds_points):
+    lost = {loss.kind: loss.name for loss in run.losses if loss.fate is Fate.LOST}
+    if rules.has_its_stored_points(run):
+        lost.pop("points", None)
+    if "points" in lost and _changes_curves(run, match):
         raise PermanentError(
-            f"The source is damaged, so the run in the destination is left as it is: {lost_points[0].name}. "
+            f"The source is damaged, so the run in the destination is left as it is: {lost['points']}. "
             "Restore the source, or push what is left of it to another --project or destination."
         )
-    if replaces and (lost := lost_points or [loss for loss in losses if loss.kind in ("params", "tags")]):
-        raise PermanentError(f"The source is damaged, so it replaces nothing: {lost[0].name}.")
+    for kind in ("points", "params", "tags"):
+        if replaces and kind in lost:
+            raise PermanentError(f"The source is damaged, so it replaces nothing: {lost[kind]}.")
+
+
+def _changes_curves(run: SourceRun, match: Match) -> bool:
+    """Whether the push would fork, revise or extend a held run, other than an interrupted copy of this very source."""
+    if match.kind == "diverged" or match.revision:
+        return True
+    held = match.held.manifest if match.held else None
+    return bool(match.diff.absent and held and held.history != run.manifest.history)
 
 
 def _rank(run: SourceRun, held: Held, manifest: Manifest, diff: Diff | None = None) -> tuple[int, ...]:
