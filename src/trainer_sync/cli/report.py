@@ -116,6 +116,15 @@ def _counts(counts: dict[str, int]) -> Iterator[str]:
     return _indented(table(("kind", "count"), [(kind, f"{count:,}") for kind, count in counts.items()]))
 
 
+def _advice(verdict: Verdict) -> str:
+    sentences = []
+    if "files" in verdict.missing:
+        sentences.append("`push --all` copies a run's files.")
+    if "weights" in verdict.missing:
+        sentences.append("Copy weights yourself.")
+    return " ".join([*sentences, "`--accept KIND` accepts what you can do without."])
+
+
 def _verdict_lines(verdict: Verdict) -> Iterator[str]:
     source = printable(verdict.source)
     destination = printable(verdict.destination)
@@ -125,7 +134,7 @@ def _verdict_lines(verdict: Verdict) -> Iterator[str]:
     elif verdict.missing:
         yield f"Keep {source} ({runs}). Not in {destination}, or not checked:"
         yield from _counts(verdict.missing)
-        yield wrapped("`push --all` copies a run's files. `--accept KIND` accepts what you can do without.")
+        yield wrapped(_advice(verdict))
     elif verdict.accepted:
         yield f"{destination} has the {runs} of {source}, and lacks only what you accept."
     else:

@@ -235,7 +235,7 @@ def _files(
     lines = {line.file: line for line in index.values() if line.kind == "files" and line.file}
     for line in lines.values():
         if line.file not in sizes and line.name not in OWN_FILES:
-            contents.others.append(Entry("files", line.name, "it is gone from the source, which once stored it"))
+            contents.others.append(Entry("files", line.name, "the run once stored it, and it is gone"))
     contents.notes += remark("stray_file", names=[path for path in sizes if is_stray(path)])
     files = []
     for path, size in sizes.items():
