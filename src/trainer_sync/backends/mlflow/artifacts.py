@@ -10,6 +10,10 @@ from .store import Artifacts
 
 SERVED = "mlflow-artifacts:"
 """Begins a location whose files only the tracking server knows the place of."""
+# How many parts of a location lie below the folder of a database, and move with that.
+EXPERIMENT_DEPTH = 2  # mlruns/EXPERIMENT
+RUN_DEPTH = 4  # mlruns/EXPERIMENT/RUN/artifacts
+MODEL_DEPTH = 5  # mlruns/EXPERIMENT/models/MODEL/artifacts, and likewise for a trace
 
 
 class FolderArtifacts(Artifacts):
@@ -18,8 +22,8 @@ class FolderArtifacts(Artifacts):
 
     def sizes(self, folder: str = "", *, deep: bool = True) -> dict[str, int]:
         inner = self._root / folder if folder else self._root
-        by_name = inner.sizes() if deep else {name: file.stat().size for name, file in inner.listing().files.items()}
-        return {f"{folder}/{name}": size for name, size in by_name.items()} if folder else by_name
+        sizes = inner.sizes() if deep else {name: file.stat().size for name, file in inner.listing().files.items()}
+        return {f"{folder}/{name}": size for name, size in sizes.items()} if folder else sizes
 
     def times(self) -> dict[str, float]:
         return self._root.times()
@@ -28,12 +32,15 @@ class FolderArtifacts(Artifacts):
         return stamp_of_folder(self._root)
 
     def is_out_of_reach(self) -> bool:
-        """A run without files has no folder either. But if not even the place of `mlruns` exists, nobody can tell."""
+        """Whether the folder around `mlruns/EXPERIMENT/RUN/artifacts` is missing, as on another machine.
+
+        A run without files has no folder either, so a missing part further down says nothing.
+        """
         above = self._root.local.parents if self._root.local else ()
-        return len(above) > 3 and not above[3].exists()
+        return len(above) >= RUN_DEPTH and not above[RUN_DEPTH - 1].exists()
 
     def link(self, path: str, second: str) -> bool:
-        """Whether the file could be given a second name."""
+        """Gives the file a second name, by a hard link. False if that is not possible."""
         if not (root := self._root.local):
             return False
         try:
@@ -50,6 +57,7 @@ class FolderArtifacts(Artifacts):
 
 
 def below(location: str, *names: str) -> str:
+    """The location of a path inside this one. A URL keeps its query at the end."""
     path, mark, query = location.partition("?") if "://" in location else (location, "", "")
     return "/".join((path.rstrip("/"), *names)) + mark + query
 
@@ -73,21 +81,21 @@ def path_of_file_uri(uri: str) -> str:
     return url2pathname(urlsplit(uri).path)
 
 
-def path_at(uri: str, beside: Path | None = None, depth: int = 0) -> Path | None:
+def path_at(uri: str, store_folder: Path | None = None, depth: int = 0) -> Path | None:
     """The folder on this machine that a location means, or None for one in a cloud or behind a server.
 
-    `beside` is the database's folder. The path's last `depth` parts may have been moved along with it.
+    The path's last `depth` parts may have been moved along with the store, which is now in `store_folder`.
     """
     if len(urlsplit(uri).scheme) > 1 and not uri.startswith("file:"):
         return None
     path = Path(path_of_file_uri(uri) if uri.startswith("file:") else uri)
-    if beside and not path.root:
-        return beside / path
-    if beside and not path.exists() and (moved := beside.joinpath(*path.parts[-depth:])).exists():
+    if store_folder and not path.root:
+        return store_folder / path
+    if store_folder and not path.exists() and (moved := store_folder.joinpath(*path.parts[-depth:])).exists():
         return moved
     return path
 
 
-def artifacts_at(uri: str, remote: RemoteArtifacts, beside: Path | None = None, depth: int = 0) -> Artifacts:
-    path = path_at(uri, beside, depth)
+def artifacts_at(uri: str, remote: RemoteArtifacts, store_folder: Path | None = None, depth: int = 0) -> Artifacts:
+    path = path_at(uri, store_folder, depth)
     return FolderArtifacts(place(path)) if path else remote.at(uri)

@@ -66,7 +66,7 @@ class MlflowDetector(Detector):
         stores = []
         for name, file in listing.files.items():
             is_named = "mlflow" in name.lower()
-            may_be_one = is_named or ".db" in name.lower() or ".sqlite" in name.lower()
-            if may_be_one and file.local and self.reads(file) and (is_named or _has_tables(file.local)):
+            may_be_database = is_named or ".db" in name.lower() or ".sqlite" in name.lower()
+            if may_be_database and file.local and self.reads(file) and (is_named or _has_tables(file.local)):
                 stores.append(file)
         return stores

@@ -6,7 +6,7 @@ engine calls them entities there.
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ...model import Entry
 
@@ -34,7 +34,20 @@ class Dataset(NamedTuple):
     schema: str | None
     profile: str | None
     tags: dict[str, str]
-    """Of its use in one run."""
+    """The tags of the dataset's use in one run."""
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any], tags: dict[str, str]) -> "Dataset":
+        """`fields` has the names of MLflow's API. An empty schema or profile is none."""
+        return cls(
+            name=fields.get("name", ""),
+            digest=fields.get("digest", ""),
+            source_type=fields.get("source_type", ""),
+            source=fields.get("source", ""),
+            schema=fields.get("schema") or None,
+            profile=fields.get("profile") or None,
+            tags=tags,
+        )
 
 
 class Model(NamedTuple):
@@ -56,7 +69,7 @@ class Model(NamedTuple):
 
 
 class Version(NamedTuple):
-    """Of a registered model."""
+    """A version of a registered model."""
 
     name: str
     number: str
@@ -73,7 +86,7 @@ class Version(NamedTuple):
 
 
 class Extras(Protocol):
-    """A store that is too old for one of these has none. Deleted ones are left out."""
+    """Lists what lies beside runs, without deleted things. A store that is too old for a kind has none of it."""
 
     def datasets(self, run_id: str) -> list[Dataset]: ...
     def models(self, experiment_id: str) -> list[Model]: ...
@@ -85,7 +98,7 @@ class Extras(Protocol):
         """For each name in the registry, `REGISTERED_MODELS` or `PROMPTS`."""
 
     def traces(self, experiment_id: str) -> Counter[str]:
-        """How many each run has. The key for those of no run is empty."""
+        """The number of traces by run id. The key is "" for traces of no run."""
 
     def system_metrics(self, run_id: str) -> Mapping[str, tuple[int, str]]:
         """For each `system/*`, about how many samples it has, and something that changes with them."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ...errors import PermanentError, TemporaryError, TrainerSyncError, brief
 
-_PASSING = (
+_TEMPORARY = (
     "is locked",
     "deadlock",
     "connection refused",
@@ -52,6 +52,6 @@ def as_our_errors(where: str) -> Iterator[None]:
             raise PermanentError(f"{message} Free some space and run the same command again.") from error
         if "authentication failed" in text or "access denied" in text or "no password" in text:
             raise PermanentError(f"{message} Check the user name and password.") from error
-        if getattr(error, "connection_invalidated", False) or any(words in text for words in _PASSING):
+        if getattr(error, "connection_invalidated", False) or any(words in text for words in _TEMPORARY):
             raise TemporaryError(f"{message} Check the database, and run the same command again.") from error
         raise PermanentError(message) from error

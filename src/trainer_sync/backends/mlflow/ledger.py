@@ -21,7 +21,7 @@ class Ledger(Protocol):
         """What the run's own rows, folder or fields hold."""
 
     def referring_to(self, run: "Header") -> Iterable[Entry]:
-        """What names the run from anywhere in the store, as it is now. Models, traces and versions are among it."""
+        """Whatever names the run, from anywhere in the store and as it is now: also models, traces and versions."""
 
     def in_store(
         self, experiments: Sequence["Experiment"], claimed: Collection[str], *, whole_store: bool
@@ -34,7 +34,7 @@ def child_run(run_id: str, name: str) -> Entry:
 
 
 def model_link(model_id: str) -> Entry:
-    """The run has used that model, made it, or logged a point for it."""
+    """For a run that has used the model, made it, or logged a point for it."""
     return Entry(LOGGED_MODELS, f"the link to the model {model_id}", NO_PLACE, key=model_id)
 
 
@@ -51,9 +51,7 @@ def not_listed(kind: str, name: str, error: Exception) -> Entry:
 
 
 def not_text(kind: str, name: str, stored: bytes) -> list[Entry]:
-    """The ledger's entry for a param or tag that is not UTF-8, which is read with a stand-in for each byte that is no
-    text.
-    """
+    """An entry for a param or tag that is not UTF-8, since reading it replaces the bytes that are no text."""
     try:
         stored.decode()
     except UnicodeDecodeError:

@@ -21,7 +21,7 @@ LIMITS = Limits(
     max_param_length=PARAM_LENGTH,
     max_tag_length=TAG_LENGTH,
     max_run_name_length=250,
-    max_project_tag_length=5000,
+    max_project_tag_length=EXPERIMENT_TAG_LENGTH,
     respelled_live=r"[^0-9A-Za-z_. :/-]",
     infinities=False,
     negative_zero=False,
@@ -52,6 +52,8 @@ def collated(limits: Limits) -> Limits:
 
 @dataclass(frozen=True)
 class Service:
+    """MLflow's own server, or another that speaks its API."""
+
     name: str
     limits: Limits = _SERVER_LIMITS
     points_a_request: int = 1000
@@ -65,6 +67,7 @@ class Service:
     lags: bool = False
     """It may accept points well before it returns them."""
     caveat: str | None = None
+    """What the user is told once a refusal has shown that this is the service."""
 
 
 MLFLOW = Service("mlflow", drops_repeats=True)
@@ -97,9 +100,11 @@ GITLAB = Service(
     overwrites_tags=False,
 )
 RECOGNISED_LATER = {service.name: service for service in (_EARLY_MLFLOW, AZURE)}
+"""The services that `service_saying` can find. A copy's tag has that name, for later commands."""
 
 
 def service_at(uri: str) -> Service:
+    """The service, as far as its address tells."""
     if re.match(r"databricks(:|$)", uri):
         return DATABRICKS
     if re.match(r"azureml:|.*/mlflow/v\d\.\d/subscriptions/", uri):

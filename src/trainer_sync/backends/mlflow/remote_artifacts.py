@@ -77,9 +77,7 @@ class _RepositoryArtifacts(Artifacts):
         self._timeout = timeout
 
     def _call(self, method: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
-        """Calls the method in a thread that can be left behind, since a cloud's client has waits and retries of its
-        own.
-        """
+        """Calls the method in a thread that can be left behind, since a cloud's client has waits of its own."""
         shown = scrub_url(self._repository.artifact_uri)
         result = sdk.start(self._tracking_uri, lambda: method(*arguments))
 
@@ -91,20 +89,21 @@ class _RepositoryArtifacts(Artifacts):
         with waiting(shown):
             if not poll(is_done, timeout, repeat(0.0)):
                 raise Silent(f"{shown} does not answer. Check its endpoint and login, or give a longer --timeout.")
-        if (error := result.exception()) and (failure := header_failure(error, shown, Connection.header_advice)):
+        error = result.exception()
+        if error and (failure := header_failure(error, shown, Connection.header_advice)):
             raise failure from None
         return result.result()
 
-    def _below(self, folder: str, deep: bool) -> Iterator[tuple[str, int]]:
+    def _walk(self, folder: str, deep: bool) -> Iterator[tuple[str, int]]:
         # Only a listing has a limit: a transfer shows no progress, so a long one looks like a dead one.
         for entry in self._call(self._repository.list_artifacts, folder or None, timeout=self._timeout()):
             if not entry.is_dir:
                 yield entry.path, entry.file_size or 0
             elif deep:
-                yield from self._below(entry.path, deep)
+                yield from self._walk(entry.path, deep)
 
     def sizes(self, folder: str = "", *, deep: bool = True) -> dict[str, int]:
-        return dict(self._below(folder, deep))
+        return dict(self._walk(folder, deep))
 
     def download(self, path: str, folder: Path) -> Path:
         return Path(self._call(self._repository.download_artifacts, path, str(folder)))
@@ -124,17 +123,17 @@ class _ServedArtifacts(Artifacts):
         self._root = root.strip("/")
         self._repository = repository
 
-    def _below(self, folder: str, deep: bool) -> Iterator[tuple[str, int]]:
+    def _walk(self, folder: str, deep: bool) -> Iterator[tuple[str, int]]:
         listing = self._connection.call("GET", f"{_SERVICE}/artifacts", path=f"{self._root}/{folder}".rstrip("/"))
         for entry in listing.get("files", ()):
             path = folder + entry["path"]
             if not entry.get("is_dir"):
                 yield path, int(entry.get("file_size", 0))
             elif deep:
-                yield from self._below(f"{path}/", deep)
+                yield from self._walk(f"{path}/", deep)
 
     def sizes(self, folder: str = "", *, deep: bool = True) -> dict[str, int]:
-        return dict(self._below(folder and f"{folder}/", deep))
+        return dict(self._walk(f"{folder}/" if folder else "", deep))
 
     def _endpoint(self, action: str, path: str) -> str:
         return f"{_SERVICE}/{action}/{quote(f'{self._root}/{path}'.rstrip('/'))}"
@@ -209,8 +208,8 @@ class _ServedArtifacts(Artifacts):
             upload = call("create", num_parts=max(math.ceil(size / part_bytes), 1))
         except TrainerSyncError as error:
             # Older servers say so only in words, with the status 500.
-            takes_none = isinstance(error, Unsupported) or "Multipart upload is not supported" in str(error)
-            if takes_none and not self._is_presigned_only:
+            takes_no_parts = isinstance(error, Unsupported) or "Multipart upload is not supported" in str(error)
+            if takes_no_parts and not self._is_presigned_only:
                 return False
             raise
         try:

@@ -18,12 +18,12 @@ from typing import Any, TypeVar
 from .environment import chosen_workspace
 
 T = TypeVar("T")
-_addressed: ContextVar[str | None] = ContextVar("tracking_uri", default=None)
+_uri_of_thread: ContextVar[str | None] = ContextVar("tracking_uri", default=None)
 _redirecting = threading.Lock()
 
 
 @cache
-def _mlflow() -> None:
+def _import_mlflow() -> None:
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")  # it draws one for each file
     import mlflow  # noqa: F401
@@ -35,12 +35,12 @@ def _mlflow() -> None:
 
 @cache
 def _redirect_get_tracking_uri() -> None:
-    """Have `mlflow.get_tracking_uri` answer with `_addressed` where that is set, and as before everywhere else.
+    """Have `mlflow.get_tracking_uri` answer with `_uri_of_thread` where that is set, and as before everywhere else.
 
     Plugins choose their server and sign their requests by it. `set_tracking_uri` would change it for all threads, the
     training script's too. Plugins and MLflow import the function by name, so its body is replaced, and not the name.
     """
-    _mlflow()
+    _import_mlflow()
     from mlflow.tracking._tracking_service.utils import get_tracking_uri as theirs
 
     def get_tracking_uri(*, addressed: Any, original: Any) -> Any:  # it will run among MLflow's globals, so uses none
@@ -49,19 +49,19 @@ def _redirect_get_tracking_uri() -> None:
     with _redirecting:
         if theirs.__code__ is not get_tracking_uri.__code__:
             original = FunctionType(theirs.__code__, theirs.__globals__)
-            theirs.__kwdefaults__ = {"addressed": _addressed, "original": original}
+            theirs.__kwdefaults__ = {"addressed": _uri_of_thread, "original": original}
             theirs.__code__ = get_tracking_uri.__code__
 
 
 @contextmanager
 def talking_to(tracking_uri: str) -> Iterator[None]:
-    """Inside, and in this thread alone, it is MLflow's tracking URI."""
+    """Makes this MLflow's tracking URI, for this thread alone."""
     _redirect_get_tracking_uri()
-    token = _addressed.set(tracking_uri)
+    token = _uri_of_thread.set(tracking_uri)
     try:
         yield
     finally:
-        _addressed.reset(token)
+        _uri_of_thread.reset(token)
 
 
 def start(tracking_uri: str, call: Callable[[], T]) -> Future[T]:
@@ -80,7 +80,7 @@ def start(tracking_uri: str, call: Callable[[], T]) -> Future[T]:
 
 
 def file_store(uri: str) -> Any:
-    _mlflow()
+    _import_mlflow()
     from mlflow.store.tracking.file_store import FileStore
 
     return FileStore(uri)
@@ -93,7 +93,7 @@ def create_default_experiment(store: Any) -> None:
 
 def login(uri: str, seconds: float) -> Callable[[], Any]:
     """A function that gives the server's address and current credentials."""
-    _mlflow()
+    _import_mlflow()
     from mlflow.tracking._tracking_service.utils import _get_store
 
     return _databricks_login(uri, seconds) if is_databricks(uri) else _get_store(uri).get_host_creds
@@ -148,14 +148,14 @@ def _databricks_login(uri: str, seconds: float) -> Callable[[], Any]:
 
 
 def create_schema(engine: Any) -> None:
-    _mlflow()
+    _import_mlflow()
     from mlflow.store.db.utils import _initialize_tables
 
     _initialize_tables(engine)
 
 
 def version() -> str:
-    _mlflow()
+    _import_mlflow()
     from mlflow import __version__
 
     return str(__version__)
@@ -185,14 +185,14 @@ def request(credentials: Any, method: str, endpoint: str, **options: Any) -> Any
 
 
 def entities() -> Any:
-    _mlflow()
+    _import_mlflow()
     import mlflow.entities
 
     return mlflow.entities
 
 
 def artifact_repository(uri: str, tracking_uri: str) -> Any:
-    """The one that a client of this tracking URI would use, which may be a plugin's."""
+    """The repository that a client of this tracking URI would use, which may be a plugin's."""
     with talking_to(tracking_uri):
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
         from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
@@ -200,10 +200,11 @@ def artifact_repository(uri: str, tracking_uri: str) -> Any:
         takes_uri = "tracking_uri" in inspect.signature(get_artifact_repository).parameters  # from MLflow 3 on
         options = {"tracking_uri": tracking_uri} if takes_uri else {}
         repository = get_artifact_repository(add_databricks_profile_info_to_artifact_uri(uri, tracking_uri), **options)
-    # A repository downloads in threads of its own.
+    # A repository downloads in threads of its own, which need the tracking URI too.
     for name, pool in list(vars(repository).items()):
         if isinstance(pool, ThreadPoolExecutor):
-            setattr(repository, name, ThreadPoolExecutor(pool._max_workers, name, _addressed.set, (tracking_uri,)))
+            ours = ThreadPoolExecutor(pool._max_workers, name, initializer=_uri_of_thread.set, initargs=(tracking_uri,))
+            setattr(repository, name, ours)
     return repository
 
 
@@ -247,7 +248,7 @@ def checks_object_store_certificates() -> bool:
 
 def databricks_repository(uri: str, tracking_uri: str, call: Callable[..., dict[str, Any]]) -> Any:
     """A run's files behind signed URLs. MLflow's usual client asks the default profile's workspace for them."""
-    _mlflow()
+    _import_mlflow()
     from mlflow.store.artifact import databricks_artifact_repo as theirs
     from mlflow.utils.proto_json_utils import parse_dict
     from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri

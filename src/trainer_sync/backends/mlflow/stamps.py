@@ -12,14 +12,17 @@ from .experiment_extras import RunExtras
 from .store import Artifacts, Header, Store
 
 _SETTLED_SECONDS = 30 * 86_400
-"""A server's listing has each metric's last point, and so misses one that is added at an earlier step."""
+"""How long a server's run must have been quiet to get a stamp.
+
+A server's listing has only each metric's last point, and so misses one that is added at an earlier step.
+"""
 
 
-def _files(artifacts: Artifacts) -> object | None:
+def _state_of_files(artifacts: Artifacts) -> object | None:
     return artifacts.stamp() if isinstance(artifacts, FolderArtifacts) else sorted(artifacts.sizes().items())
 
 
-def _tables(run: StoredRun) -> Iterator[str]:
+def _table_hashes(run: StoredRun) -> Iterator[str]:
     """`log_table` writes its file anew, perhaps at the same size."""
     return (sha256(run.read(path)) for path in table_tag.logged(run.tags) if path in run.files)
 
@@ -27,6 +30,7 @@ def _tables(run: StoredRun) -> Iterator[str]:
 def run_stamp(
     store: Store, header: Header, extras: RunExtras, family: object, *, has_assets: bool
 ) -> SourceStamp | None:
+    """None where a change could go unseen. `family` is plain data about the run's parent and children."""
     if header.status == "RUNNING" or header.problem:
         return None
     active_ms = max(header.start_ms or 0, header.end_ms or 0, header.last_point_ms)
@@ -41,6 +45,6 @@ def run_stamp(
             state.append(run.artifacts.stamp())
         else:
             unsure = run.files
-            state += [sorted(run.files.items()), list(_tables(run))]
-        state += [_files(store.extras.model_files(model)) for model in extras.models]
+            state += [sorted(run.files.items()), list(_table_hashes(run))]
+        state += [_state_of_files(store.extras.model_files(model)) for model in extras.models]
     return None if None in state else SourceStamp(state, unsure)

@@ -27,9 +27,11 @@ if TYPE_CHECKING:
 # Without this tag, MLflow 3 opens an experiment in its view for LLM traces.
 EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")
 SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_LONGEST_ESCAPE = 12  # bytes of JSON for one character
 
 Kind = Literal["server", "database", "folder"]
 Lock = AbstractContextManager[Callable[[], None] | None]
+"""Entering it may give a function, which raises once the lock is lost."""
 
 
 class NotFound(PermanentError):
@@ -42,9 +44,9 @@ class Experiment(NamedTuple):
     deleted: bool
     tags: Mapping[str, str]
     nameless: bool = False
-    """Its description is lost, so `name` is made up, and MLflow does not show it."""
+    """Its meta.yaml is lost, so `name` is made up, and MLflow does not show the experiment."""
     unknown_fields: tuple[str, ...] = ()
-    """Those with a value, in a server's reply."""
+    """The fields of a server's reply that have a value, and that are not read."""
 
 
 @dataclass(slots=True)
@@ -61,11 +63,11 @@ class Header:
     deleted: bool
     tags: dict[str, str] = field(default_factory=dict)
     fields: dict[str, str | None] = field(default_factory=dict)
-    """Those of `FIELD_TAGS` that the store has."""
+    """The fields named in `FIELD_TAGS`, as far as the store has them."""
     logged: int | str = 0
     """In a listing for a watch: a hash that changes when the run gets a param, a metric or a further point."""
     last_point_ms: int = 0
-    """In such a listing of a server."""
+    """In a server's listing for a watch: the time of the run's latest point."""
     problem: str | None = None
     """Why the run cannot be read, and the way out. The other fields then hold what could be made out."""
     output_dir: str | None = None
@@ -73,12 +75,15 @@ class Header:
 
 
 class Points(NamedTuple):
+    """The points of one metric."""
+
     steps: Ints
     times_ms: Ints
     values: Floats
 
     @classmethod
     def of(cls, points: list[tuple[int, int, float]]) -> "Points":
+        """From (step, time, value)."""
         table = np.array(points, [("step", np.int64), ("time", np.int64), ("value", np.float64)])
         return cls(table["step"], table["time"], table["value"])
 
@@ -86,7 +91,7 @@ class Points(NamedTuple):
         return Points(self.steps[which], self.times_ms[which], self.values[which])
 
     def unclamped(self) -> "Points":
-        """A database has the largest number for infinity."""
+        """With infinity in place of the largest float, which is how a database stores it."""
         clamped = np.abs(self.values) == sys.float_info.max
         return self._replace(values=np.where(clamped, np.copysign(np.inf, self.values), self.values))
 
@@ -103,7 +108,8 @@ def batches(entries: Mapping[str, str]) -> Iterator[dict[str, str]]:
     batch: dict[str, str] = {}
     size = 0
     for name, value in entries.items():
-        cost = len(name + value) * (2 if (name + value).isascii() else 12)
+        text = name + value
+        cost = len(text) * (2 if text.isascii() else _LONGEST_ESCAPE)
         if batch and (len(batch) == 100 or size + cost > 800_000):
             yield batch
             batch = {}
@@ -119,7 +125,7 @@ def metric_batches(metrics: Mapping[str, Points], most: int = 1000) -> Iterator[
     batch: list[tuple[str, float, int, int]] = []
     size = 0
     for name, (steps, times, values) in metrics.items():
-        cost = 100 + len(name) * (1 if name.isascii() else 12)
+        cost = 100 + len(name) * (1 if name.isascii() else _LONGEST_ESCAPE)
         for point in zip(values.tolist(), times.tolist(), steps.tolist(), strict=True):
             if len(batch) == most or size + cost > 900_000:
                 yield batch
@@ -132,14 +138,19 @@ def metric_batches(metrics: Mapping[str, Points], most: int = 1000) -> Iterator[
 
 
 class Content(NamedTuple):
+    """A run with its params and points."""
+
     header: Header
     params: dict[str, str]
     metrics: dict[str, Points]
     notes: list[Note]
     datasets: int
+    """How many the run has used."""
 
 
 class Artifacts(Protocol):
+    """The files of one run or model."""
+
     def sizes(self, folder: str = "", *, deep: bool = True) -> Mapping[str, int]:
         """The sizes of the files in a folder, by their whole paths."""
 
@@ -216,7 +227,7 @@ class Store(ABC):
 
     @property
     def workspace(self) -> str | None:
-        """The one that is read and written, if the store is known to have workspaces."""
+        """The workspace that is read and written, if the store is known to have several."""
         return None
 
     def other_workspaces(self) -> list[str]:
@@ -233,9 +244,12 @@ class Store(ABC):
         return None
 
     def takes_name(self, key: str) -> bool:
+        """Whether a metric, param or tag may have this name."""
         refused = self.limits.refused_characters
         longest = self.limits.max_name_length
-        return 0 < len(key) <= (longest or len(key)) and not (refused and re.search(refused, key))
+        if not key or (longest and len(key) > longest):
+            return False
+        return not (refused and re.search(refused, key))
 
     @abstractmethod
     def experiments(self) -> list[Experiment]: ...
@@ -280,10 +294,12 @@ class Store(ABC):
 
     @property
     def entity_reader(self) -> "Reader | None":
+        """For `moving/`. None if this store cannot give its models, traces and registry."""
         return None
 
     @property
     def entity_holder(self) -> "Holder | None":
+        """For `moving/`. None if this store cannot take models, traces and a registry."""
         return None
 
     def default_experiment(self) -> str:
@@ -300,7 +316,7 @@ class Store(ABC):
         """Find out what `limits` should be."""
 
     def lock(self, experiment: Callable[[], Experiment], fingerprint: str, holder: str) -> Lock:
-        """Keeps out writers on other machines. Calling `experiment` makes it, if need be."""
+        """Keeps out writers on other machines. `experiment()` returns the experiment, and makes it if need be."""
         return nullcontext()
 
     def check_writable(self) -> None:  # noqa: B027

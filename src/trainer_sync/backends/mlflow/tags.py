@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import count, takewhile
 
 from ...model import Manifest, digest
 
@@ -27,7 +26,9 @@ MODEL_HISTORY = "mlflow.log-model.history"
 MANIFEST = "trainer-sync.manifest"
 """Every tag that begins so is bookkeeping, and is not carried onward."""
 SERVICE = f"{MANIFEST}.service"
+"""The name of the `Service`, where the server's address does not tell it."""
 REVISION = f"{MANIFEST}.revision"
+"""On a server that never overwrites a tag, `REVISION.NUMBER.KEY` has a later value of the tag `KEY`."""
 REACH = f"{MANIFEST}.reach"
 """The time of the last record that a write was to add. A manifest with an earlier one came from a delayed request."""
 SYSTEM = f"{MANIFEST}.system"
@@ -35,6 +36,7 @@ SYSTEM = f"{MANIFEST}.system"
 TALLY = f"{MANIFEST}.tally"
 """How much of each metric the latest write left in a database or a folder."""
 LEASE = "trainer-sync.lease"
+"""Begins the experiment's tags that `server/leases` writes."""
 # Which page MLflow opens, and where Databricks keeps the experiment and who may use it.
 _OF_THIS_STORE = (
     "mlflow.experimentKind",
@@ -45,33 +47,40 @@ _OF_THIS_STORE = (
     "mlflow.ownerId",
     "mlflow.ownerEmail",
 )
-_PIECE = 5000  # the shortest limit that any MLflow has put on a tag
+_PIECE_LENGTH = 5000  # the shortest limit that any MLflow has put on a tag
+_LONGEST_KEY = 250
 _REVISED = re.compile(re.escape(REVISION) + r"\.(\d{1,9})\.(.+)", re.DOTALL)
 
 
-def _piece(number: int) -> str:
+def _piece_key(number: int) -> str:
     return f"{MANIFEST}.{number}" if number else MANIFEST
 
 
 def manifest_tags(manifest: Manifest, longest: int | None = None) -> dict[str, str]:
+    """The manifest in pieces that each fit a tag."""
     text = manifest.dumps()
-    size = min(longest or _PIECE, _PIECE)
-    return {_piece(start // size): text[start : start + size] for start in range(0, len(text), size)}
+    size = min(longest or _PIECE_LENGTH, _PIECE_LENGTH)
+    return {_piece_key(start // size): text[start : start + size] for start in range(0, len(text), size)}
 
 
 def manifest_in(tags: Mapping[str, str]) -> Manifest | None:
-    return _parsed("".join(str(tags[key]) for key in takewhile(tags.__contains__, map(_piece, count()))))
+    pieces: list[str] = []
+    while (key := _piece_key(len(pieces))) in tags:
+        pieces.append(str(tags[key]))
+    return _parsed("".join(pieces))
 
 
 @lru_cache(maxsize=1024)  # the runs of a sweep with one seed are all looked up before each of them is written
 def _parsed(text: str) -> Manifest | None:
-    try:  # a piece of a longer, earlier manifest may follow
-        return Manifest.loads(text[: json.JSONDecoder().raw_decode(text)[1]])
+    try:
+        _, end = json.JSONDecoder().raw_decode(text)  # a piece of a longer, earlier manifest may follow
+        return Manifest.loads(text[:end])
     except (ValueError, RecursionError):
         return None
 
 
 def is_system(key: str, tags: Mapping[str, str]) -> bool:
+    """Whether the metric is a system metric, and no part of the run's history."""
     return key.startswith("system/") and (MANIFEST not in tags or digest(key)[:8] in tags.get(SYSTEM, "").split())
 
 
@@ -83,16 +92,26 @@ def with_system(tags: Mapping[str, str], keys: Iterable[str]) -> str:
 def revised(held: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
     """What to add on a server that never overwrites a tag, so that `current` gives these values."""
     prefix = f"{REVISION}.{int(held.get(REVISION, 0)) + 1}."
-    changed = {prefix * (key in held) + key: value for key, value in tags.items() if held.get(key) != value}
-    return {key: value for key, value in changed.items() if len(key) <= 250}
+    additions = {}
+    for key, value in tags.items():
+        stored_key = prefix + key if key in held else key
+        if held.get(key) != value and len(stored_key) <= _LONGEST_KEY:
+            additions[stored_key] = value
+    return additions
 
 
 def current(stored: Mapping[str, str]) -> dict[str, str]:
     """Each tag with its latest revision's value, and `REVISION` with the highest number, if there is any."""
-    matches = {key: _REVISED.fullmatch(key) for key in stored}
-    tags = {key: value for key, value in stored.items() if not matches[key] and key != REVISION}
-    for number, key, value in sorted((int(match[1]), match[2], stored[key]) for key, match in matches.items() if match):
-        tags |= {key: value, REVISION: str(number)}
+    tags = {}
+    revisions = []
+    for key, value in stored.items():
+        if match := _REVISED.fullmatch(key):
+            revisions.append((int(match[1]), match[2], value))
+        elif key != REVISION:
+            tags[key] = value
+    for number, key, value in sorted(revisions):
+        tags[key] = value
+        tags[REVISION] = str(number)
     return tags
 
 
@@ -102,5 +121,5 @@ def carried_experiment_tags(tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def uncarried_experiment_tags(tags: Mapping[str, str]) -> list[str]:
-    """MLflow's own that hold somebody's work, such as a saved view."""
+    """The keys of MLflow's own tags that hold somebody's work, such as a saved view."""
     return [key for key in tags if key.startswith("mlflow.") and key not in (DESCRIPTION, *_OF_THIS_STORE)]

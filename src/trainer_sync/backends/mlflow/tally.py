@@ -20,6 +20,7 @@ def dumps(tally: Tally) -> str:
 
 
 def loads(text: str | None) -> Tally | None:
+    """None for a tag that is missing or damaged."""
     if text is None:
         return None
     try:
@@ -29,5 +30,5 @@ def loads(text: str | None) -> Tally | None:
 
 
 def is_intact(written: Tally, amounts: Mapping[str, int]) -> bool:
-    """A metric that somebody has added since is no damage."""
+    """Whether each metric still has as much as was written. One that somebody has added since is no damage."""
     return written.items() <= tally_of(amounts).items()

@@ -25,12 +25,15 @@ def locate(target: str | None) -> tuple[Kind, str]:
         uri = f"sqlite:///{place(uri)}"
     if _DATABASE.match(uri):
         return "database", uri
-    return "folder" if is_path or _OBJECT_STORE.match(uri) else "server", uri
+    if is_path or _OBJECT_STORE.match(uri):
+        return "folder", uri
+    return "server", uri
 
 
-def _same_place(address: str) -> str:
-    """Without a login, and with one name for this machine."""
-    return re.sub(r"//(?:[^/]*@)?(?:localhost|127\.0\.0\.1|\[::1\])(?=[:/]|$)|//[^/]*@", "//", address).rstrip("/")
+def _comparable(address: str) -> str:
+    """Without a login, and without the host if that is any name of this machine."""
+    address = re.sub(r"//[^/]*@", "//", address)
+    return re.sub(r"//(?:localhost|127\.0\.0\.1|\[::1\])(?=[:/]|$)", "//", address).rstrip("/")
 
 
 def experiment_id_in(store: Store) -> str | None:
@@ -39,13 +42,14 @@ def experiment_id_in(store: Store) -> str | None:
     A training script's `mlflow.set_tracking_uri` and `mlflow.set_experiment` set both.
     """
     id = experiment_id()
-    named = os.environ.get("MLFLOW_TRACKING_URI")
-    if not (id and named):
+    tracking_uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if not (id and tracking_uri):
         return id
     try:
-        return id if _same_place(open_store(named, as_source=True).address) == _same_place(store.address) else None
+        named_store = open_store(tracking_uri, as_source=True)
     except TrainerSyncError:
         return None
+    return id if _comparable(named_store.address) == _comparable(store.address) else None
 
 
 def open_store(target: str | None, *, as_source: bool) -> Store:

@@ -12,14 +12,15 @@ from ..artifacts import FolderArtifacts
 from ..server.rest import overlapped
 from ..store import Artifacts, Header, Store
 
-OWN = "trainer-sync"
+OWN_FOLDER = "trainer-sync"
 """The folder for what we name ourselves, so that it never meets a user's file."""
 Fitted: TypeAlias = tuple[Asset, Content]
-ADDED = "somebody has added or edited them in the copy"
+"""An asset and its content, as a native form will give them back."""
+EDITED_IN_COPY = "somebody has added or edited them in the copy"
 _LONGEST_BYTES = 120
 
 
-def plain(text: str) -> str:
+def safe_name(text: str) -> str:
     """One part of a path that every server and file system takes."""
     text = re.sub(r"[^\w .,()@=-]|^[. ](?![A-Za-z])|[. ]\Z", "_", text) or "_"
     if len(text.encode()) <= _LONGEST_BYTES:
@@ -27,12 +28,13 @@ def plain(text: str) -> str:
     return text.encode()[: _LONGEST_BYTES - 7].decode(errors="ignore") + f"-{digest(text)[:6]}"
 
 
-def plain_path(name: str) -> str:
+def safe_path(name: str) -> str:
     parts = name.split("/")
-    return "/".join(map(plain, parts)) if len(name.encode()) <= 400 else plain(name)
+    return "/".join(map(safe_name, parts)) if len(name.encode()) <= 400 else safe_name(name)
 
 
 def format_of(value: object, otherwise: str) -> str:
+    """The value if it can be a file's extension, in lower case."""
     return value.lower() if isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9]{1,10}", value) else otherwise
 
 
@@ -81,10 +83,11 @@ class StoredRun:
             content = contents[path]
             sizes[path] = len(content) if isinstance(content, bytes) else content.stat().st_size
             if isinstance(content, Path):
-                return artifacts.upload(path, content)
+                artifacts.upload(path, content)
+                return
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "content").write_bytes(content)
-                return artifacts.upload(path, Path(folder, "content"))
+                artifacts.upload(path, Path(folder, "content"))
 
         if isinstance(artifacts, FolderArtifacts):
             for path in contents:
@@ -92,10 +95,11 @@ class StoredRun:
         else:
             overlapped(send, list(contents))
             self._unconfirmed |= sizes
-        if "files" in vars(self):
+        if "files" in vars(self):  # they have been listed
             self.files |= sizes
 
     def confirm(self) -> None:
+        """Raises unless a remote store lists all that `put` has sent."""
         held = self.artifacts.sizes() if self._unconfirmed else {}
         if lost := [path for path, size in self._unconfirmed.items() if held.get(path, -1) < size]:
             raise TemporaryError(f"{self.store.location} accepted {listed(lost)} but does not list it. Push again.")

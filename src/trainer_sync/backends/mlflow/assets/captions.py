@@ -7,18 +7,20 @@ from pathlib import Path
 from ....model import Asset, Entry, Identity
 from ..tags import manifest_in
 from . import table_tag
-from .base import ADDED, OWN, StoredRun
-from .cells import Row, Table, filled
+from .base import EDITED_IN_COPY, OWN_FOLDER, StoredRun
+from .cells import Row, Table, row_key
 
 _COLUMNS = ("step", "kind", "key", "caption")
-_PATH = f"{OWN}/captions.json"
+_PATH = f"{OWN_FOLDER}/captions.json"
 
 
 def needed(asset: Asset) -> tuple[str, ...]:
+    """The table's path, if this asset has a caption to go there."""
     return (_PATH,) if asset.details.get("caption") else ()
 
 
 def paths(run: StoredRun) -> tuple[str, ...]:
+    """The table's path, if the run has one."""
     return (_PATH,) if _PATH in run.files else ()
 
 
@@ -28,14 +30,15 @@ def _row(shown: Identity, caption: object) -> Row:
 
 
 def _subject(row: Row) -> bytes:
-    return filled({name: row.get(name) for name in _COLUMNS[:3]})
+    """Which asset the row is the caption of."""
+    return row_key({name: row.get(name) for name in ("step", "kind", "key")})
 
 
 def _written(run: StoredRun) -> dict[bytes, bytes]:
     """The rows that pushes have written, each with its subject."""
     lines = [line for line in run.index.values() if line.details.get("caption")]
     rows = [_row(line.shown, line.details["caption"]) for line in lines if line.shown]
-    return {filled(row): _subject(row) for row in rows}
+    return {row_key(row): _subject(row) for row in rows}
 
 
 def additions(run: StoredRun) -> Iterator[Entry]:
@@ -49,23 +52,23 @@ def additions(run: StoredRun) -> Iterator[Entry]:
         yield Entry("tables", _PATH, "somebody has changed it in the copy")
         return
     written = _written(run)
-    added = [row for row in rows if filled(row) not in written]
+    added = [row for row in rows if row_key(row) not in written]
     if manifest.writing:  # a kill leaves captions that the index does not have yet
         indexed = set(written.values())
         added = [row for row in added if _subject(row) in indexed or row.keys() != set(_COLUMNS)]
     if added:
-        yield Entry("tables", f"rows of {_PATH}", ADDED, len(added))
+        yield Entry("tables", f"rows of {_PATH}", EDITED_IN_COPY, len(added))
 
 
 def _merged(run: StoredRun, held: list[Row], new: list[Row]) -> list[Row]:
     """A new caption replaces only one of ours that nobody has edited."""
-    present = set(map(filled, held))
-    new = [row for row in new if filled(row) not in present]
+    present = set(map(row_key, held))
+    new = [row for row in new if row_key(row) not in present]
     subjects = set(map(_subject, new))
     if subjects.isdisjoint(map(_subject, held)):
         return held + new
     written = _written(run)
-    kept = [row for row in held if written.get(filled(row)) not in subjects]
+    kept = [row for row in held if written.get(row_key(row)) not in subjects]
     edited = set(map(_subject, kept)).intersection(written.values())
     return kept + [row for row in new if _subject(row) not in edited]
 
@@ -74,7 +77,7 @@ def add(run: StoredRun, assets: Iterable[Asset]) -> None:
     rows = [_row(asset.identity, asset.details["caption"]) for asset in assets if _PATH in asset.paths]
     if not rows:
         return
-    if _PATH in run.artifacts.sizes(OWN, deep=False):  # listing all images for each batch of them would be slow
+    if _PATH in run.artifacts.sizes(OWN_FOLDER, deep=False):  # listing all images for each batch of them would be slow
         with tempfile.TemporaryDirectory() as folder:
             text = run.artifacts.download(_PATH, Path(folder)).read_bytes()
         try:

@@ -10,7 +10,7 @@ from ....model.asset import Kind
 from .base import format_of
 
 Row: TypeAlias = dict[str, Any]
-_BUCKET = ["left", "right", "count"]
+_BUCKET_COLUMNS = ["left", "right", "count"]
 
 
 class Table(NamedTuple):
@@ -25,8 +25,8 @@ class Table(NamedTuple):
             table = cls(document["columns"], document["data"])
         except (KeyError, TypeError, RecursionError) as error:
             raise ValueError("it has no columns and data") from error
-        lists = isinstance(table.columns, list) and isinstance(table.rows, list)
-        if not (lists and all(isinstance(row, list) and len(row) == len(table.columns) for row in table.rows)):
+        are_lists = isinstance(table.columns, list) and isinstance(table.rows, list)
+        if not (are_lists and all(isinstance(row, list) and len(row) == len(table.columns) for row in table.rows)):
             raise ValueError("its rows do not fit its columns")
         return table
 
@@ -55,8 +55,8 @@ class Table(NamedTuple):
         return list(dict.fromkeys(path for path in paths if isinstance(path, str)))
 
 
-def filled(row: Row) -> bytes:
-    """What rows are compared by. A column that another row brings gives this one an empty cell."""
+def row_key(row: Row) -> bytes:
+    """What rows are compared by. Empty cells do not count, since another row's new column brings them."""
     return as_json({name: cell for name, cell in row.items() if cell is not None})
 
 
@@ -74,32 +74,34 @@ def to_table(kind: Kind, content: bytes, folder: str) -> tuple[Table, dict[str, 
     # The page cannot parse a bare NaN, so it becomes text.
     if kind == "histograms":
         buckets = json.loads(content, parse_constant=str).get("buckets")
-        return Table.parse(as_json({"columns": _BUCKET, "data": buckets})), {}
+        return Table.parse(as_json({"columns": _BUCKET_COLUMNS, "data": buckets})), {}
     table = Table.parse(content, str)
     images = {}
     if table.image_paths():
         raise ValueError("a cell would be taken for one of the run's files")
 
-    def stored(cell: Any) -> Any:
+    def as_file(cell: Any) -> Any:
         if not (isinstance(cell, dict) and cell.get("_type") == "image" and isinstance(cell.get("base64"), str)):
             return cell
         image = base64.b64decode(cell["base64"])
-        images[path := f"{folder}/{sha256(image)[:20]}.{format_of(cell.get('format'), 'png')}"] = image
+        path = f"{folder}/{sha256(image)[:20]}.{format_of(cell.get('format'), 'png')}"
+        images[path] = image
         return {"type": "image", "filepath": path, "compressed_filepath": path}
 
-    return Table(table.columns, [list(map(stored, row)) for row in table.rows]), images
+    return Table(table.columns, [list(map(as_file, row)) for row in table.rows]), images
 
 
 def from_table(kind: Kind, table: Table, read: Callable[[str], bytes]) -> bytes:
+    """The inverse of `to_table`. `read` gives the bytes of an image by its path."""
     if kind == "text":
         return "".join(str(row[0]) for row in table.rows).encode()
     if kind == "histograms":
         return as_json({"buckets": [list(map(float, row)) for row in table.rows]})
 
-    def whole(cell: Any) -> Any:
+    def inlined(cell: Any) -> Any:
         if not _is_image(cell):
             return cell
         form = format_of(cell["filepath"].rpartition(".")[2], "png")
         return {"_type": "image", "format": form, "base64": base64.b64encode(read(cell["filepath"])).decode()}
 
-    return Table(table.columns, [list(map(whole, row)) for row in table.rows]).dumps()
+    return Table(table.columns, [list(map(inlined, row)) for row in table.rows]).dumps()

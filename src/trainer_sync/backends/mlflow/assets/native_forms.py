@@ -25,11 +25,17 @@ def _form(asset: Asset) -> str:
 
 
 def fit(asset: Asset, content: Content) -> Fitted | None:
-    if (form := _form(asset)) == "datasets":
-        return linked.fit_dataset(asset, content) or folders.fit(asset, content)
-    return {"images": images.fit, "system": system.fit, "tables": tables.fit, "folders": folders.fit}[form](
-        asset, content
-    )
+    match _form(asset):
+        case "images":
+            return images.fit(asset, content)
+        case "system":
+            return system.fit(asset, content)
+        case "tables":
+            return tables.fit(asset, content)
+        case "datasets":
+            return linked.fit_dataset(asset, content) or folders.fit(asset, content)
+        case _:
+            return folders.fit(asset, content)
 
 
 def _is_project(asset: Asset) -> bool:
@@ -38,9 +44,9 @@ def _is_project(asset: Asset) -> bool:
 
 def add(run: StoredRun, additions: Sequence[Fitted]) -> None:
     by_form = defaultdict(list)
-    for addition in additions:
-        by_form[_form(addition[0])].append(addition)
-    # What goes beside an asset comes first, since an asset that is listed is not added again.
+    for asset, content in additions:
+        by_form[_form(asset)].append((asset, content))
+    # Captions and the experiment's tags come first, since an asset that is listed is not added again.
     captions.add(run, (asset for asset, _ in additions))
     for asset, content in by_form["folders"]:
         if _is_project(asset):
@@ -66,8 +72,10 @@ def show_file(run: StoredRun, path: str, local: Path) -> None:
 
 
 def _native(run: StoredRun, unreadable: list[Entry], *, drawn: bool) -> Iterator[Asset]:
+    """The run's assets. With `drawn`, only those that MLflow's pages would draw."""
     yield from images.listed(run, drawn=drawn)
-    yield from tables.listed(run, unreadable) if TABLES in run.tags or not drawn else ()
+    if TABLES in run.tags or not drawn:
+        yield from tables.listed(run, unreadable)
     yield from folders.listed(run)
     yield from system.listed(run)
     yield from linked.datasets(run)
@@ -93,11 +101,11 @@ def _missing_files(run: StoredRun) -> Iterator[Entry]:
     manifest = manifest_in(run.tags)
     logged = table_tag.logged(run.tags)
     if manifest:
-        expected = bool(manifest.assets or manifest.texts)
+        should_have_files = bool(manifest.assets or manifest.texts)
     else:
-        is_lost = isinstance(run.artifacts, FolderArtifacts) and run.artifacts.is_out_of_reach()
-        expected = bool(logged or IMAGES in run.tags or MODEL_HISTORY in run.tags or is_lost)
-    if expected and not run.files:
+        is_out_of_reach = isinstance(run.artifacts, FolderArtifacts) and run.artifacts.is_out_of_reach()
+        should_have_files = bool(logged or IMAGES in run.tags or MODEL_HISTORY in run.tags or is_out_of_reach)
+    if should_have_files and not run.files:
         yield Entry("files", scrub_url(run.header.artifact_uri), "its artifact root is missing or empty")
     elif not manifest:
         yield from (Entry("tables", path, "its file is gone") for path in logged if path not in run.files)
@@ -109,7 +117,7 @@ def _missing_files(run: StoredRun) -> Iterator[Entry]:
 
 def inventory(run: StoredRun, models: Iterable[Model], experiment_tags: Mapping[str, str]) -> Inventory:
     """What a source holds."""
-    contents = Inventory(others=[*_missing_files(run), *system.own_steps(run), *added_to(run)])
+    contents = Inventory(others=[*_missing_files(run), *system.lost_steps(run), *added_to(run)])
     contents.assets += _native(run, contents.others, drawn=False)
     contents.assets += linked.project(run, experiment_tags, [asset for asset in contents.assets if _is_project(asset)])
     contents.assets += linked.models(run, models, contents.others)

@@ -13,7 +13,7 @@ import numpy as np
 from ....errors import PermanentError, TemporaryError
 from ....model import Asset, Content, Entry, History, Series, as_bytes, as_json
 from ..tags import SYSTEM, is_system, with_system
-from .base import Fitted, StoredRun, plain
+from .base import Fitted, StoredRun, safe_name
 
 # W&B's name, MLflow's, and how many of W&B's units make one of MLflow's. W&B's `cpu` and `proc.*` are the process's
 # figures and MLflow's are the machine's, so those keep their names.
@@ -28,7 +28,8 @@ _FROM_WANDB = (
     (r"network\.recv", "network_receive_megabytes", 10**6),
 )
 _BYTES_A_SAMPLE = 20
-_OF_THE_MONITOR = re.compile(r"system/([^/]+/)?(cpu|system_memory|gpu_\d+|disk|network)_\w+")
+_LONGEST_NAME = 240  # with `system/`, it must fit a key
+_LOGGED_BY_MLFLOW = re.compile(r"system/([^/]+/)?(cpu|system_memory|gpu_\d+|disk|network)_\w+")
 
 
 def _curve(run: StoredRun, key: str, _: Path | None = None) -> bytes:
@@ -50,37 +51,42 @@ def listed(run: StoredRun) -> Iterator[Asset]:
             )
 
 
-def own_steps(run: StoredRun) -> Iterator[Entry]:
+def lost_steps(run: StoredRun) -> Iterator[Entry]:
     """A script may log a `system/*` of its own at the training's steps, and a system curve has only times."""
     for key in run.store.extras.system_metrics(run.id):
-        if is_system(key, run.tags) and not _OF_THE_MONITOR.fullmatch(key):
+        if is_system(key, run.tags) and not _LOGGED_BY_MLFLOW.fullmatch(key):
             steps = np.sort(run.store.points(run.id, key).steps)
             if steps.any() and not np.array_equal(steps, np.arange(len(steps))):
                 yield Entry("system steps", key, "a system curve keeps its times, and not its steps")
 
 
-def _named(asset: Asset) -> tuple[str, int]:
+def _name_and_unit(asset: Asset) -> tuple[str, int]:
     if asset.details.get("naming") == "wandb":
         for theirs, ours, unit in _FROM_WANDB:
             if match := re.fullmatch(theirs, asset.name):
                 return match.expand(ours), unit
     # In MLflow's names a slash follows the node; in W&B's it is part of a disk's path.
     parts = asset.name.split("/") if asset.details.get("naming") == "mlflow" else [asset.name]
-    name = "/".join(re.sub(r"[^\w .-]|^\.", "_", plain(part)) for part in parts)
-    return name if len(name) <= 240 else name[:240].rstrip("/. "), 1
+    name = "/".join(re.sub(r"[^\w .-]|^\.", "_", safe_name(part)) for part in parts)
+    if len(name) > _LONGEST_NAME:
+        name = name[:_LONGEST_NAME].rstrip("/. ")
+    return name, 1
 
 
 def fit(asset: Asset, content: Content) -> Fitted | None:
-    name, unit = _named(asset)
+    name, unit = _name_and_unit(asset)
     try:
-        curve = json.loads(text := as_bytes(content))
+        text = as_bytes(content)
+        curve = json.loads(text)
         samples = sorted(zip(map(int, curve["times_ms"]), curve["values"], strict=True), key=lambda sample: sample[0])
+        # Adding 0.0 turns -0.0 into 0.0, as a database does.
         values = [math.nan if value is None else float(value) / unit + 0.0 for _, value in samples]
     except (ValueError, TypeError, KeyError, OverflowError):
         return None
-    if not samples or samples[0][0] < 0 or samples[-1][0] >= 2**63 or asset.step is not None or asset.position:
+    times = [time for time, _ in samples]
+    if not times or times[0] < 0 or times[-1] >= 2**63 or asset.step is not None or asset.position:
         return None
-    shown = as_json({"times_ms": [time for time, _ in samples], "values": values})
+    shown = as_json({"times_ms": times, "values": values})
     return replace(asset, name=name, details={"naming": "mlflow"}), content if shown == text else shown
 
 
@@ -92,25 +98,31 @@ def add(run: StoredRun, curves: Sequence[Fitted]) -> None:
         raise PermanentError(f"The run has a metric {taken[0]} too. Give that another name with --rename.")
     # The tag comes first: without it, the points would be read as the run's history.
     tag = with_system(run.tags, wanted)
-    if len(tag) > (run.store.limits.max_tag_length or len(tag)):
+    longest = run.store.limits.max_tag_length
+    if longest and len(tag) > longest:
         raise PermanentError(f"{run.store.location} has no room to list {len(tag.split()):,} system metrics of a run.")
     run.tag(SYSTEM, tag)
     for key, text in wanted.items():
-        curve = json.loads(text)
-        before = _curve(run, key) if key in held else b'{"times_ms":[],"values":[]}'
-        done = len(json.loads(before)["values"])
-        if before != as_json({name: column[:done] for name, column in curve.items()}):
-            raise PermanentError(
-                f"{key} has different samples in the copy, which MLflow cannot replace. Push with --replace."
-            )
-        times = np.array(curve["times_ms"][done:], np.int64)
-        values = np.array(curve["values"][done:], np.float64)
-        rows = np.arange(len(times))
-        writer = run.store.writer()
-        new = History(rows + done, times, {key: Series(rows, values)})
-        for part in new.chunks(run.store.limits.batch_points):
-            writer.append(run.id, part)
-        if len(new) and run.store.kind == "server":
-            writer.has_exactly(run.id, new)  # this waits for one that lags
-        if _curve(run, key) != text:
-            raise TemporaryError(f"{run.store.location} accepted {key} but does not return it. Push again.")
+        _extend(run, key, text, is_held=key in held)
+
+
+def _extend(run: StoredRun, key: str, text: bytes, *, is_held: bool) -> None:
+    """Adds the samples of the curve `text` that the run lacks, and reads the whole curve back."""
+    curve = json.loads(text)
+    before = _curve(run, key) if is_held else b'{"times_ms":[],"values":[]}'
+    held_samples = len(json.loads(before)["values"])
+    if before != as_json({name: column[:held_samples] for name, column in curve.items()}):
+        raise PermanentError(
+            f"{key} has different samples in the copy, which MLflow cannot replace. Push with --replace."
+        )
+    times = np.array(curve["times_ms"][held_samples:], np.int64)
+    values = np.array(curve["values"][held_samples:], np.float64)
+    rows = np.arange(len(times))
+    writer = run.store.writer()
+    new = History(rows + held_samples, times, {key: Series(rows, values)})
+    for part in new.chunks(run.store.limits.batch_points):
+        writer.append(run.id, part)
+    if len(new) and run.store.kind == "server":
+        writer.has_exactly(run.id, new)  # this waits for a server that lags
+    if _curve(run, key) != text:
+        raise TemporaryError(f"{run.store.location} accepted {key} but does not return it. Push again.")

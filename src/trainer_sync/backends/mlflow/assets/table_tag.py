@@ -9,7 +9,7 @@ from typing import Any
 
 from ..limits import TAG_LENGTH
 from ..tags import TABLES
-from .base import OWN, StoredRun
+from .base import OWN_FOLDER, StoredRun
 
 
 def _entries(tags: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -22,9 +22,9 @@ def _entries(tags: Mapping[str, str]) -> list[dict[str, Any]]:
 
 
 def logged(tags: Mapping[str, str]) -> list[str]:
-    """Without those that we copied as files, or that hold other kinds."""
+    """The paths of the tables that a job has logged: not those that we copied as files, or named ourselves."""
     paths = (entry["path"] for entry in _entries(tags) if entry.get("type") == "table" and not entry.get("copied"))
-    return [path for path in dict.fromkeys(paths) if not path.startswith(f"{OWN}/")]
+    return [path for path in dict.fromkeys(paths) if not path.startswith(f"{OWN_FOLDER}/")]
 
 
 def is_copied(tags: Mapping[str, str], path: str) -> bool:
@@ -33,21 +33,26 @@ def is_copied(tags: Mapping[str, str], path: str) -> bool:
 
 
 def looks_like_one(path: str, local: Path) -> bool:
+    """Whether the file is an MLflow table, with a path that `_entries` can read back."""
     if not path.endswith(".json") or re.search(r"[{}]", path):
         return False
     with local.open("rb") as file:
         return file.read(12) == b'{"columns":['
 
 
+def _dispensability(path: str) -> tuple[bool, bool]:
+    return path.startswith(f"{OWN_FOLDER}/histograms/"), path.startswith(f"{OWN_FOLDER}/")
+
+
 def add(run: StoredRun, paths: Iterable[str], *, copied: bool = False) -> None:
     """Where not all fit, histograms give way, and then our other tables. A file that is left out is shown as JSON."""
-    new: dict[str, dict[str, Any]] = {
-        path: {"path": path, "type": "table"} | ({"copied": True} if copied else {}) for path in paths
-    }
-    entries = sorted(
-        (new | {entry["path"]: entry for entry in _entries(run.tags)}).values(),
-        key=lambda entry: (entry["path"].startswith(f"{OWN}/histograms/"), entry["path"].startswith(f"{OWN}/")),
-    )
+    by_path: dict[str, dict[str, Any]] = {}
+    for path in paths:
+        by_path[path] = {"path": path, "type": "table"}
+        if copied:
+            by_path[path]["copied"] = True
+    by_path |= {entry["path"]: entry for entry in _entries(run.tags)}
+    entries = [by_path[path] for path in sorted(by_path, key=_dispensability)]
     while len(text := json.dumps(entries)) > (run.store.limits.max_tag_length or TAG_LENGTH):
         entries.pop()
         message = "a run has more tables than MLflow can list, so its pages show the last ones as JSON"

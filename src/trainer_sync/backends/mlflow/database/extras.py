@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from ..artifacts import MODEL_DEPTH
 from ..extras import IS_PROMPT, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, Dataset, Model, Version
 from ..store import Artifacts, Header
 from .schema import EXPERIMENT_TAGS, METRICS, table
@@ -21,7 +22,7 @@ _MODELS = table("logged_models", *_MODEL_FIELDS, "experiment_id", "lifecycle_sta
 _READY = 2
 
 
-def _of_run(run_id: str) -> Any:
+def _links_dataset_to(run_id: str) -> Any:
     link = _INPUTS.c
     return (link.source_type == "DATASET") & (link.destination_type == "RUN") & (link.destination_id == run_id)
 
@@ -51,7 +52,9 @@ class DatabaseExtras:
             return []
         link = _INPUTS.c
         fields = (_DATASETS.c[name] for name in _FIELDS)
-        query = sql.select(link.input_uuid, *fields).where(_of_run(run_id), link.source_id == _DATASETS.c.dataset_uuid)
+        query = sql.select(link.input_uuid, *fields).where(
+            _links_dataset_to(run_id), link.source_id == _DATASETS.c.dataset_uuid
+        )
         datasets = []
         for id, name, digest, kind, source, schema, profile in self._rows(query):
             tags = self._rows(sql.select(_INPUT_TAGS.c.name, _INPUT_TAGS.c.value).where(_INPUT_TAGS.c.input_uuid == id))
@@ -61,6 +64,7 @@ class DatabaseExtras:
         return datasets
 
     def _by_model(self, noun: str, experiment_id: str) -> dict[str, dict[str, str]]:
+        """The params or the tags of the experiment's models, by model id. `noun` is "param" or "tag"."""
         entries = table(f"logged_model_{noun}s", "model_id", f"{noun}_key", f"{noun}_value", "experiment_id")
         by_model = defaultdict[str, dict[str, str]](dict)
         for id, key, value, _ in self._rows(sql.select(entries).where(entries.c.experiment_id == int(experiment_id))):
@@ -72,14 +76,17 @@ class DatabaseExtras:
             return []
         here = (_MODELS.c.experiment_id == int(experiment_id)) & (_MODELS.c.lifecycle_stage != "deleted")
         rows = self._rows(sql.select(*(_MODELS.c[name] for name in _MODEL_FIELDS)).where(here))
-        params, tags = (self._by_model(noun, experiment_id) if rows else {} for noun in ("param", "tag"))
+        if not rows:
+            return []
+        params = self._by_model("param", experiment_id)
+        tags = self._by_model("tag", experiment_id)
         return [
             Model(id, name, run_id or "", experiment_id, location, kind or None, status == _READY, params[id], tags[id])
             for id, name, run_id, location, kind, status in rows
         ]
 
     def model_files(self, model: Model) -> Artifacts:
-        return self._files_at(model.location, 5)  # mlruns/EXPERIMENT/models/MODEL/artifacts
+        return self._files_at(model.location, MODEL_DEPTH)
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
         tags = EXPERIMENT_TAGS.c
@@ -90,9 +97,11 @@ class DatabaseExtras:
         if not self._has("trace_info"):
             return Counter()
         trace = table("trace_info", "request_id", "experiment_id")
-        about = table("trace_request_metadata", "request_id", "key", "value")
-        joined = trace.outerjoin(about, (about.c.request_id == trace.c.request_id) & (about.c.key == SOURCE_RUN))
-        query = sql.select(about.c.value, sql.func.count()).select_from(joined).group_by(about.c.value)
+        metadata = table("trace_request_metadata", "request_id", "key", "value")
+        joined = trace.outerjoin(
+            metadata, (metadata.c.request_id == trace.c.request_id) & (metadata.c.key == SOURCE_RUN)
+        )
+        query = sql.select(metadata.c.value, sql.func.count()).select_from(joined).group_by(metadata.c.value)
         rows = self._rows(query.where(trace.c.experiment_id == int(experiment_id)))
         return Counter({run_id or "": count for run_id, count in rows})
 
@@ -128,12 +137,21 @@ def log_datasets(connection: sql.Connection, run: Header, datasets: Sequence[Dat
             & (dataset_columns.name == dataset.name)
             & (dataset_columns.digest == dataset.digest)
         )
-        if (id := connection.scalar(sql.select(dataset_columns.dataset_uuid).where(same))) is None:
-            row = {"dataset_uuid": (id := uuid.uuid4().hex), "experiment_id": experiment}
+        dataset_id = connection.scalar(sql.select(dataset_columns.dataset_uuid).where(same))
+        if dataset_id is None:
+            dataset_id = uuid.uuid4().hex
+            row = {"dataset_uuid": dataset_id, "experiment_id": experiment}
             connection.execute(_DATASETS.insert(), row | dict(zip(_FIELDS, dataset, strict=False)))
-        if connection.scalar(sql.select(_INPUTS.c.input_uuid).where(_of_run(run.id), _INPUTS.c.source_id == id)):
+        links = sql.select(_INPUTS.c.input_uuid).where(_links_dataset_to(run.id), _INPUTS.c.source_id == dataset_id)
+        if connection.scalar(links):
             continue
-        link = (uuid.uuid4().hex, "DATASET", id, "RUN", run.id)
-        connection.execute(_INPUTS.insert(), dict(zip(_INPUTS.c.keys(), link, strict=True)))
+        link = {
+            "input_uuid": uuid.uuid4().hex,
+            "source_type": "DATASET",
+            "source_id": dataset_id,
+            "destination_type": "RUN",
+            "destination_id": run.id,
+        }
+        connection.execute(_INPUTS.insert(), link)
         for name, value in dataset.tags.items():
-            connection.execute(_INPUT_TAGS.insert(), {"input_uuid": link[0], "name": name, "value": value})
+            connection.execute(_INPUT_TAGS.insert(), {"input_uuid": link["input_uuid"], "name": name, "value": value})

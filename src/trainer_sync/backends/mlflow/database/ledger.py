@@ -10,7 +10,7 @@ import sqlalchemy as sql
 from ....model import UNKNOWN, Entry
 from ....storage import place
 from ....toolkit.leftovers import unclaimed
-from ..artifacts import path_at
+from ..artifacts import EXPERIMENT_DEPTH, MODEL_DEPTH, RUN_DEPTH, path_at
 from ..environment import DEFAULT_WORKSPACE, workspace
 from ..extras import LOGGED_MODELS, NO_PLACE, REGISTERED_MODELS, SOURCE_RUN, TRACES
 from ..ledger import NOT_CARRIED, child_run, model_link, not_text, unknown
@@ -19,7 +19,7 @@ from ..tags import PARENT
 from .schema import EXPERIMENTS, PARAMS, RUNS, TAGS, table
 
 # The tables that are read, with each column that is carried, or that only says where and when this store keeps a row.
-_READ = {
+_READ_COLUMNS = {
     "experiments": "experiment_id name artifact_location lifecycle_stage creation_time last_update_time workspace",
     "experiment_tags": "experiment_id key value",
     "runs": "run_uuid experiment_id name user_id status start_time end_time artifact_uri lifecycle_stage deleted_time "
@@ -34,14 +34,14 @@ _READ = {
     "input_tags": "input_uuid name value",
 }
 # Parts of the logged models, traces and registered names that `Extras` lists, each of which is an entry as a whole.
-_LISTED = {
+_LISTED_TABLES = {
     LOGGED_MODELS: "logged_models logged_model_params logged_model_tags logged_model_metrics",
     TRACES: "trace_info trace_tags trace_request_metadata trace_metrics spans span_metrics assessments",
     REGISTERED_MODELS: "registered_models registered_model_tags registered_model_aliases model_versions "
     "model_version_tags",
 }
-# Those of these tables and of the evaluation datasets' that are carried, or that are derived when they are written.
-_MOVED = {
+# The tables that `moving/` copies, with each column that it carries, or derives when it writes.
+_MOVED_COLUMNS = {
     "logged_models": "model_id experiment_id name artifact_location creation_timestamp_ms last_updated_timestamp_ms "
     "status lifecycle_stage model_type source_run_id status_message",
     "logged_model_params": "model_id experiment_id param_key param_value",
@@ -74,13 +74,20 @@ _MOVED = {
     "source_type created_time last_update_time created_by last_updated_by input_hash",
 }
 # The server's own state, and sums that it works out from the traces.
-_IGNORED = (
-    "alembic_version job_locks scheduler_leases sql_trace_metric_daily_rollups sql_span_cost_daily_rollups "
-    "sql_assessment_daily_rollups sql_trace_rollup_rebuild_queue"
+_IGNORED_TABLES = frozenset(
+    {
+        "alembic_version",
+        "job_locks",
+        "scheduler_leases",
+        "sql_trace_metric_daily_rollups",
+        "sql_span_cost_daily_rollups",
+        "sql_assessment_daily_rollups",
+        "sql_trace_rollup_rebuild_queue",
+    }
 )
 # These only give `--accept` a better word than `unknown`. The first table has one row for each thing, and the others
 # have its parts.
-_NAMED = {
+_NAMED_TABLES = {
     "evaluation datasets": "evaluation_datasets evaluation_dataset_tags evaluation_dataset_records",
     "scorers": "scorers scorer_versions scorer_tags online_scoring_configs",
     "label schemas": "label_schemas",
@@ -98,11 +105,15 @@ _NAMED = {
     "budgets": "budget_policies",
     "workspaces": "workspaces",
 }
-_KINDS = {name: kind for kind, names in (_LISTED | _NAMED).items() for name in names.split()}
-_SKIPPED = frozenset(_IGNORED.split())
+_KINDS = {name: kind for kind, names in (_LISTED_TABLES | _NAMED_TABLES).items() for name in names.split()}
 _INPUTS = table("inputs", "source_type", "source_id", "destination_type", "destination_id")
 _ASSOCIATIONS = table("entity_associations", "source_type", "source_id", "destination_type", "destination_id")
 _RUN_ID = sql.bindparam("run_id", type_=sql.Text)
+
+
+def _main_table(kind: str) -> str:
+    """The table that has one row for each thing of a kind in `_NAMED_TABLES`."""
+    return _NAMED_TABLES[kind].split()[0]
 
 
 def _as_text(column: Any) -> Any:
@@ -126,11 +137,11 @@ class DatabaseLedger:
         self._rows = rows
         self._in_workspace = in_workspace
         self._file = file
-        self._names = cache(tables)
+        self._table_names = cache(tables)
         self._table = cache(lambda name: table(name, *sorted(columns(name))))
 
     def _has(self, name: str) -> bool:
-        return name in self._names()
+        return name in self._table_names()
 
     def _count(self, source: Any, *conditions: Any) -> int:
         return int(self._rows(sql.select(sql.func.count()).select_from(source).where(*conditions))[0][0])
@@ -138,17 +149,21 @@ class DatabaseLedger:
     def _unknown_columns(self, name: str) -> list[Any]:
         if not self._has(name):
             return []
-        return [column for column in self._table(name).c if column.name not in (_READ | _MOVED)[name].split()]
+        return [
+            column
+            for column in self._table(name).c
+            if column.name not in (_READ_COLUMNS | _MOVED_COLUMNS)[name].split()
+        ]
 
-    def _filled_columns(self, name: str, which: Callable[[Any], Any]) -> Iterator[Entry]:
-        """`which` makes the condition on the rows from the table's columns."""
+    def _filled_unknown_columns(self, name: str, which: Callable[[Any], Any]) -> Iterator[Entry]:
+        """An entry for each unknown column that has data. `which` chooses the rows, given the table's columns."""
         for column in self._unknown_columns(name):
             if count := self._count(column.table, _has_data(column), which(column.table.c)):
                 yield unknown(f"the column {name}.{column.name}", count)
 
     def in_run(self, run: Header) -> Iterator[Entry]:
         for name in ("runs", "params", "tags", "metrics", "latest_metrics"):
-            yield from self._filled_columns(name, lambda columns: columns.run_uuid == run.id)
+            yield from self._filled_unknown_columns(name, lambda columns: columns.run_uuid == run.id)
         if self._has("inputs"):
             yield from self._inputs(run.id)
         if self._has("logged_model_metrics"):
@@ -163,18 +178,20 @@ class DatabaseLedger:
 
     def _inputs(self, run_id: str) -> Iterator[Entry]:
         link = _INPUTS.c
-        mine = (link.source_id == run_id) | (link.destination_id == run_id)
+        of_this_run = (link.source_id == run_id) | (link.destination_id == run_id)
         datasets = table("datasets", "dataset_uuid")
-        for source_type, source_id, destination_type, destination_id in self._rows(sql.select(_INPUTS).where(mine)):
+        for source_type, source_id, destination_type, destination_id in self._rows(
+            sql.select(_INPUTS).where(of_this_run)
+        ):
             if destination_type in ("MODEL_INPUT", "MODEL_OUTPUT"):
                 yield model_link(destination_id)
             elif (source_type, destination_type) != ("DATASET", "RUN"):
                 yield unknown(f"a row of the table inputs, from {source_type} to {destination_type}")
             elif not self._count(datasets, datasets.c.dataset_uuid == source_id):
                 yield Entry(UNKNOWN, f"the input {source_id}", "the store no longer has that dataset")
-        used: Any = sql.select(sql.column("input_uuid")).select_from(_INPUTS).where(mine)
+        used: Any = sql.select(sql.column("input_uuid")).select_from(_INPUTS).where(of_this_run)
         for name in ("inputs", "input_tags"):
-            yield from self._filled_columns(name, lambda columns: columns.input_uuid.in_(used))
+            yield from self._filled_unknown_columns(name, lambda columns: columns.input_uuid.in_(used))
 
     def referring_to(self, run: Header) -> Iterator[Entry]:
         nested = (TAGS.c.key == PARENT) & (TAGS.c.value == run.id) & (TAGS.c.run_uuid == RUNS.c.run_uuid)
@@ -189,11 +206,11 @@ class DatabaseLedger:
     def _searches(self) -> list[tuple[str, str, Any]]:
         """For each place that may name a run: its kind, its name, and a query that counts the rows which do."""
         searches = []
-        for name in self._names():
+        for name in self._table_names():
             source = self._table(name)
             columns = list(source.c)
             conditions = []
-            if name in _READ:
+            if name in _READ_COLUMNS:
                 columns = self._unknown_columns(name)
             elif name == "trace_request_metadata":
                 columns = [source.c.value]
@@ -203,12 +220,12 @@ class DatabaseLedger:
                 conditions = [source.c.lifecycle_stage != "deleted"]
             elif name == "model_versions":
                 conditions = [sql.func.coalesce(source.c.current_stage, "") != "Deleted_Internal"]
-            elif name in _SKIPPED or _KINDS.get(name) in (LOGGED_MODELS, TRACES):
+            elif name in _IGNORED_TABLES or _KINDS.get(name) in (LOGGED_MODELS, TRACES):
                 # These may be huge, and MLflow has one column for a run in them.
                 columns = [column for column in columns if name == "assessments" and column.name == "run_id"]
             if columns:
-                names_it = sql.or_(*(_as_text(column).contains(_RUN_ID) for column in columns))
-                query = sql.select(sql.func.count()).select_from(source).where(names_it, *conditions)
+                names_the_run = sql.or_(*(_as_text(column).contains(_RUN_ID) for column in columns))
+                query = sql.select(sql.func.count()).select_from(source).where(names_the_run, *conditions)
                 kind = TRACES if name == _ASSOCIATIONS.name else _KINDS.get(name, UNKNOWN)
                 searches.append((kind, f"the table {name}", query))
         return searches
@@ -218,11 +235,11 @@ class DatabaseLedger:
     ) -> Iterator[Entry]:
         ids = [experiment.id for experiment in experiments]
         for name in ("experiments", "experiment_tags", "datasets"):
-            yield from self._filled_columns(name, lambda columns: _as_text(columns.experiment_id).in_(ids))
-        for name in _MOVED:
-            yield from self._filled_columns(name, lambda _: sql.true())
-        for name in self._names():
-            if name not in _READ and name not in _SKIPPED and _KINDS.get(name) not in _LISTED:
+            yield from self._filled_unknown_columns(name, lambda columns: _as_text(columns.experiment_id).in_(ids))
+        for name in _MOVED_COLUMNS:
+            yield from self._filled_unknown_columns(name, lambda _: sql.true())
+        for name in self._table_names():
+            if name not in _READ_COLUMNS and name not in _IGNORED_TABLES and _KINDS.get(name) not in _LISTED_TABLES:
                 yield from self._other_table(name, ids, whole_store)
         if whole_store:
             yield from self._rows_of_no_run()
@@ -235,8 +252,8 @@ class DatabaseLedger:
         conditions = [self._in_workspace(name)]
         if name == _ASSOCIATIONS.name:  # those of a trace or an evaluation dataset are a part of it
             conditions.append(source.c.source_type.not_in(["trace", "evaluation_dataset"]))
-        elif kind != UNKNOWN and name != _NAMED[kind].split()[0]:
-            if self._count(table(_NAMED[kind].split()[0])):
+        elif kind != UNKNOWN and name != _main_table(kind):
+            if self._count(table(_main_table(kind))):  # these rows are parts of what that table's entry counts
                 return
         elif name == "workspaces":  # every store has the default one, and the source names those that are not read
             conditions += [source.c.name != DEFAULT_WORKSPACE, source.c.name == workspace()]
@@ -248,7 +265,7 @@ class DatabaseLedger:
             if kind == UNKNOWN:
                 yield unknown(f"the table {name}", count)
             else:
-                yield Entry(kind, f"the table {name}", NO_PLACE if name in _MOVED else NOT_CARRIED, count)
+                yield Entry(kind, f"the table {name}", NO_PLACE if name in _MOVED_COLUMNS else NOT_CARRIED, count)
 
     def _in_experiments(self, source: Any, ids: list[str], *, is_known: bool) -> Any:
         """The condition for a row to belong to these experiments. In an unknown table, one that does not say may."""
@@ -273,7 +290,9 @@ class DatabaseLedger:
             return
         for name, owner, column in (
             ("runs", EXPERIMENTS, "experiment_id"),
-            *((name, RUNS, "run_uuid") for name in ("metrics", "params", "tags")),
+            ("metrics", RUNS, "run_uuid"),
+            ("params", RUNS, "run_uuid"),
+            ("tags", RUNS, "run_uuid"),
         ):
             source = table(name, column)
             has_owner = sql.exists().where(owner.c[column] == source.c[column])
@@ -282,12 +301,12 @@ class DatabaseLedger:
                     UNKNOWN, f"rows of the table {name}", f"their owner is not in the table {owner.name}", count
                 )
 
-    def _locations(self, name: str, column: str, beside: Path, depth: int, *conditions: Any) -> list[Path]:
+    def _locations(self, name: str, column: str, database_folder: Path, depth: int, *conditions: Any) -> list[Path]:
         """The folders on this machine that a column names."""
         if not self._has(name):
             return []
         query: Any = sql.select(sql.column(column)).select_from(table(name)).where(*conditions)
-        paths = (path_at(uri, beside, depth) for (uri,) in self._rows(query) if uri)
+        paths = (path_at(uri, database_folder, depth) for (uri,) in self._rows(query) if uri)
         return [path.resolve() for path in paths if path]
 
     def _files_of_no_run(
@@ -296,21 +315,16 @@ class DatabaseLedger:
         """Files that no run owns, in the experiments' artifact folders that lie beside the database."""
         database_folder = file.parent.resolve()
         chosen = _as_text(sql.column("experiment_id")).in_(ids)
-        folders = self._locations("experiments", "artifact_location", database_folder, 2, chosen)
+        folders = self._locations("experiments", "artifact_location", database_folder, EXPERIMENT_DEPTH, chosen)
         roots = {folder for folder in folders if folder.is_relative_to(database_folder)}
-        owned = self._locations("runs", "artifact_uri", database_folder, 4)
-        owned += self._locations("logged_models", "artifact_location", database_folder, 5)
-        owned += self._locations(
-            "trace_tags", "value", database_folder, 5, sql.column("key") == "mlflow.artifactLocation"
-        )
+        owned = self._locations("runs", "artifact_uri", database_folder, RUN_DEPTH)
+        owned += self._locations("logged_models", "artifact_location", database_folder, MODEL_DEPTH)
+        is_location = sql.column("key") == "mlflow.artifactLocation"
+        owned += self._locations("trace_tags", "value", database_folder, MODEL_DEPTH, is_location)
         owned += [database_folder / f"{file.name}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")]
         if whole_store:
             # MLflow names an experiment's folder by its id, in a root that is the store's as a whole.
-            roots |= {
-                root.parent
-                for root in roots
-                if root.name in ids and root.parent != database_folder and root != database_folder
-            }
+            roots |= {root.parent for root in roots if root.name in ids and database_folder not in (root, root.parent)}
         accounted = {*claimed, *map(str, owned)}
         for root in sorted(roots):
             if str(root) not in accounted and not any(above in roots for above in root.parents):

@@ -12,7 +12,7 @@ _OF_MODELS = table("logged_model_metrics", "run_id", "metric_name", "metric_time
 
 
 def retract(connection: sql.Connection, run_id: str, points: History) -> None:
-    """The caller holds one transaction around it."""
+    """The caller must hold one transaction around the whole call."""
     linked = _keys_of_models(connection, run_id)
     for key, gone in points_by_key(points).items():
         if len(gone.times_ms):
@@ -40,11 +40,11 @@ def _delete(connection: sql.Connection, run_id: str, key: str, times_ms: Ints, *
     for start in range(0, len(rows), _TIMES_A_STATEMENT):
         times, steps = rows[start : start + _TIMES_A_STATEMENT].T.tolist()
         # One index leads by time and another by step. Given both, neither goes through the whole curve.
-        which = metric.timestamp.in_(times) & metric.step.between(min(steps), max(steps))
-        connection.execute(METRICS.delete().where(curve, which))
+        chosen = metric.timestamp.in_(times) & metric.step.between(min(steps), max(steps))
+        connection.execute(METRICS.delete().where(curve, chosen))
         if is_linked:
-            its = (model.run_id == run_id) & (model.metric_name == key) & model.metric_timestamp_ms.in_(times)
-            connection.execute(_OF_MODELS.delete().where(its))
+            of_models = (model.run_id == run_id) & (model.metric_name == key) & model.metric_timestamp_ms.in_(times)
+            connection.execute(_OF_MODELS.delete().where(of_models))
 
 
 def _rebuild_latest(connection: sql.Connection, run_id: str, key: str) -> None:

@@ -19,50 +19,53 @@ def _folders(folder: Place) -> Iterable[Place]:
 
 
 def _given(text: str | None) -> str | None:
+    """None for YAML's null, which `meta_in` leaves as text."""
     return None if text in ("", "null") else text
 
 
 class FolderExtras:
-    def __init__(self, root: Place, run: Callable[[str], Place], remote: RemoteArtifacts) -> None:
+    def __init__(self, root: Place, folder_of_run: Callable[[str], Place], remote: RemoteArtifacts) -> None:
         self._root = root
-        self._run = run
+        self._folder_of_run = folder_of_run
         self._remote = remote
 
     def datasets(self, run_id: str) -> list[Dataset]:
-        run = self._run(run_id)
+        run = self._folder_of_run(run_id)
         datasets = []
         links = [link for link in map(yaml_in, _folders(run / "inputs")) if link.get("source_type") == "DATASET"]
         dataset_folders = (run.parent / "datasets").listing().folders if links else {}
         for link in links:
-            about = meta_in(dataset_folders[link["source_id"]]) if link.get("source_id") in dataset_folders else None
-            if about:
-                name, digest, kind, source = (about.get(field, "") for field in Dataset._fields[:4])
-                schema, profile = (_given(about.get(field)) for field in ("schema", "profile"))
-                datasets.append(Dataset(name, digest, kind, source, schema, profile, dict(link.get("tags") or {})))
+            folder = dataset_folders.get(link.get("source_id", ""))
+            if folder and (meta := meta_in(folder)):
+                fields = meta | {name: _given(meta.get(name)) for name in ("schema", "profile")}
+                datasets.append(Dataset.from_fields(fields, dict(link.get("tags") or {})))
         return datasets
 
     def models(self, experiment_id: str) -> list[Model]:
-        return [
-            Model(
-                folder.name,
-                about.get("name", folder.name),
-                _given(about.get("source_run_id")) or "",
-                experiment_id,
-                about.get("artifact_location", ""),
-                _given(about.get("model_type")),
-                about.get("status") in _READY,
-                entries(folder / "params"),
-                tags_in(folder)[0],
+        models = []
+        for folder in _folders(self._root / experiment_id / "models"):
+            meta = meta_in(folder)
+            if not meta or meta.get("lifecycle_stage") == "deleted":
+                continue
+            model = Model(
+                id=folder.name,
+                name=meta.get("name", folder.name),
+                run_id=_given(meta.get("source_run_id")) or "",
+                experiment_id=experiment_id,
+                location=meta.get("artifact_location", ""),
+                type=_given(meta.get("model_type")),
+                is_ready=meta.get("status") in _READY,
+                params=entries(folder / "params"),
+                tags=tags_in(folder),
             )
-            for folder in _folders(self._root / experiment_id / "models")
-            if (about := meta_in(folder)) and about.get("lifecycle_stage") != "deleted"
-        ]
+            models.append(model)
+        return models
 
     def model_files(self, model: Model) -> Artifacts:
         return artifacts_in(self._root / model.experiment_id / "models" / model.id, model.location, self._remote)
 
     def experiment_tags(self, experiment_id: str) -> dict[str, str]:
-        return tags_in(self._root / experiment_id)[0]
+        return tags_in(self._root / experiment_id)
 
     def traces(self, experiment_id: str) -> Counter[str]:
         files = (trace / "request_metadata" / SOURCE_RUN for trace in _folders(self._root / experiment_id / "traces"))
@@ -71,20 +74,20 @@ class FolderExtras:
     def versions(self) -> list[Version]:
         versions = []
         for model in _folders(self._root / "models"):
-            for about in map(meta_in, _folders(model)):
-                if "version" in about and about.get("current_stage") != "Deleted_Internal":
-                    run_id = _given(about.get("run_id")) or ""
-                    versions.append(Version(model.name, about["version"], run_id, about.get("source", "")))
+            for meta in map(meta_in, _folders(model)):
+                if "version" in meta and meta.get("current_stage") != "Deleted_Internal":
+                    run_id = _given(meta.get("run_id")) or ""
+                    versions.append(Version(model.name, meta["version"], run_id, meta.get("source", "")))
         return versions
 
     def registered_names(self) -> dict[str, str]:
         return {
-            model.name: PROMPTS if tags_in(model)[0].get(IS_PROMPT) == "true" else REGISTERED_MODELS
+            model.name: PROMPTS if tags_in(model).get(IS_PROMPT) == "true" else REGISTERED_MODELS
             for model in _folders(self._root / "models")
             if meta_in(model)
         }
 
     def system_metrics(self, run_id: str) -> dict[str, tuple[int, str]]:
-        folder = self._run(run_id) / "metrics" / "system"
+        folder = self._folder_of_run(run_id) / "metrics" / "system"
         sizes = {name: file.stat().size for name, file in folder.files().items()} if folder.is_dir() else {}
         return {f"system/{name}": (size // _BYTES_A_LINE, str(size)) for name, size in sizes.items() if size}

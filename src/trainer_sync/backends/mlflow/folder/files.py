@@ -30,15 +30,17 @@ def yaml_in(folder: Place) -> dict[str, Any]:
 
 
 def meta_in(folder: Place) -> dict[str, str]:
+    """The values of the folder's meta.yaml that are plain text."""
     return {key: value for key, value in yaml_in(folder).items() if isinstance(value, str)}
 
 
 def entries(folder: Place) -> dict[str, str]:
+    """The text of each file below the folder, by its path. Params and metrics are kept so."""
     return {name: text_of(file) for name, file in folder.files().items()}
 
 
-def tags_in(folder: Place) -> tuple[dict[str, str], str | None]:
-    """The tags that can be read, and why another cannot."""
+def tags_and_problem_in(folder: Place) -> tuple[dict[str, str], str | None]:
+    """The tags, and why one of them cannot be read, if so. That one is empty."""
     tags = {}
     problem = None
     try:
@@ -51,3 +53,9 @@ def tags_in(folder: Place) -> tuple[dict[str, str], str | None]:
     except OSError as error:
         problem = str(explain(error, str(folder)))
     return tags, problem
+
+
+def tags_in(folder: Place) -> dict[str, str]:
+    """For an experiment or a model, which is of use without a tag that cannot be read."""
+    tags, _ = tags_and_problem_in(folder)
+    return tags

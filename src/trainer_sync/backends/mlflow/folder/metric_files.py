@@ -16,6 +16,7 @@ _LONGEST_LINE = 2000
 
 
 def _point(fields: list[str]) -> tuple[int, int, float] | None:
+    """The step, time and value. None for a damaged line."""
     try:
         step = int(fields[2]) if len(fields) > 2 else 0
         time = int(fields[0])
@@ -25,19 +26,27 @@ def _point(fields: list[str]) -> tuple[int, int, float] | None:
         return None
 
 
+def _glued(fields: list[str]) -> tuple[str, str] | None:
+    """What a crash left of one line, and the whole line after it, if this line is two such."""
+    line = " ".join(fields)
+    match = _GLUED.fullmatch(line) if len(line) < _LONGEST_LINE else None
+    return (match[1], match[2]) if match else None
+
+
 def without(text: str, times_ms: Iterable[int]) -> str:
     """The file without its points at these times, and without a last line that has no end. Other lines stay."""
     gone = set(map(str, times_ms))
     kept = []
     for line in text[: text.rfind("\n") + 1].splitlines(keepends=True):
         fields = line.split()
-        if len(fields) != 3 or len(fields[0]) != _TIME_DIGITS:
-            glued = _GLUED.fullmatch(" ".join(fields)) if len(line) < _LONGEST_LINE else None
-            if glued and glued[2].partition(" ")[0] in gone:
+        is_usual = len(fields) == 3 and len(fields[0]) == _TIME_DIGITS
+        if not is_usual and (glued := _glued(fields)):
+            _, whole_line = glued
+            if whole_line.partition(" ")[0] in gone:
                 continue
-            if glued and fields[0] in gone:  # only what a crash left of that point goes
-                line = f"{glued[2]}\n"
-                fields = glued[2].split()
+            if fields[0] in gone:  # only what a crash left of that point goes
+                line = f"{whole_line}\n"
+                fields = whole_line.split()
         if fields and fields[0] not in gone:
             kept.append(line)
     return "".join(kept)
@@ -61,15 +70,18 @@ def parse(text: str) -> tuple[Points, int]:
     # A job may give its own times, in microseconds for one. A longer time than its others is two that ran together.
     widths = Counter(len(fields[0]) for fields in lines)
     width = max(widths, key=lambda width: (widths[width], width == _TIME_DIGITS), default=0)
-    # MLflow ends every line, so one without its end may have lost digits.
+    damaged = 0
+    if text.rpartition("\n")[2].strip():  # MLflow ends every line, so one without its end may have lost digits
+        del lines[-1:]
+        damaged += 1
     good = []
-    damaged = int(bool(text.rpartition("\n")[2].strip()))
-    for fields in lines[: len(lines) - damaged]:
-        if len(fields) != 3 or len(fields[0]) != width:
-            glued = _GLUED.fullmatch(line) if len(line := " ".join(fields)) < _LONGEST_LINE else None
-            if glued and (width == _TIME_DIGITS or not glued[1].isdecimal()):
-                fields = glued[2].split()
-                damaged = damaged + 1
+    for fields in lines:
+        is_usual = len(fields) == 3 and len(fields[0]) == width
+        if not is_usual and (glued := _glued(fields)):
+            remnant, whole_line = glued
+            if width == _TIME_DIGITS or not remnant.isdecimal():
+                fields = whole_line.split()
+                damaged += 1
         if point := _point(fields):
             good.append(point)
         else:

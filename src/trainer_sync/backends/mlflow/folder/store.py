@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from ....errors import PermanentError, UsageError
 from ....model import Note, counted
@@ -19,12 +20,18 @@ from ..store import Artifacts, Content, DirectStore, DirectWriter, Experiment, H
 from ..tags import FIELD_TAGS, MANIFEST, manifest_in
 from ..tally import Tally, is_intact
 from .extras import FolderExtras
-from .files import entries, is_run, meta_in, tags_in, text_of
+from .files import entries, is_run, meta_in, tags_and_problem_in, tags_in, text_of
 from .ledger import FolderLedger
 from .metric_files import parse, sizes_in
 from .writer import FolderWriter
 
 _STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
+
+
+class _LookUp(NamedTuple):
+    state: object
+    """Of the run's files, when the header was read."""
+    header: Header
 
 
 def _time(text: str | None) -> int | None:
@@ -55,8 +62,8 @@ class FolderStore(DirectStore):
         self._experiments: dict[str, Place] = {}
         self._runs: dict[str, Place] = {}
         self._fingerprints: dict[str, str] = {}
-        self._looked_up: dict[str, tuple[object, Header]] = {}
-        """For each run that `runs_with` has read, the state of its files then, and its header."""
+        self._looked_up: dict[str, _LookUp] = {}
+        """The runs that `runs_with` has read."""
         self._writer: DirectWriter | None = None
         self._remote = RemoteArtifacts(self.address, lambda: self.timeout)
         self.extras = FolderExtras(self._root, self._place_of, self._remote)
@@ -72,13 +79,12 @@ class FolderStore(DirectStore):
                 # MLflow hides the runs of an experiment that has lost its meta.yaml, although they are whole.
                 if "name" in meta or any(is_run(*entry) for entry in folder.listing().folders.items()):
                     self._experiments[name] = folder
-                    shown = meta.get("name", "Default" if name == "0" else f"experiment-{name}")
                     yield Experiment(
-                        name,
-                        shown,
-                        deleted or meta.get("lifecycle_stage") == "deleted",
-                        tags_in(folder)[0],
-                        "name" not in meta,
+                        id=name,
+                        name=meta.get("name", "Default" if name == "0" else f"experiment-{name}"),
+                        deleted=deleted or meta.get("lifecycle_stage") == "deleted",
+                        tags=tags_in(folder),
+                        nameless="name" not in meta,
                     )
 
     def experiments(self) -> list[Experiment]:
@@ -91,35 +97,37 @@ class FolderStore(DirectStore):
                 return experiment
         return None
 
-    def _inside(self, experiment: Experiment) -> dict[str, Place]:
+    def _folders_in(self, experiment: Experiment) -> dict[str, Place]:
         """An experiment that this push has made has not been listed."""
         return self._experiments.get(experiment.id, self._root / experiment.id).listing().folders
 
     def _header(self, folder: Place) -> Header | None:
         meta = meta_in(folder)
-        if not (whole := "status" in meta) and not is_run(folder.name, folder):
+        has_meta = "status" in meta
+        if not has_meta and not is_run(folder.name, folder):
             return None
         self._runs[folder.name] = folder
-        tags, problem = tags_in(folder)
-        if not whole:
+        tags, problem = tags_and_problem_in(folder)
+        if not has_meta:
             problem = f"{folder / 'meta.yaml'} is missing or damaged. Restore it, or delete {folder} and push again."
+        status = meta.get("status", "")
         return Header(
-            folder.name,
-            folder.parent.name,
-            meta.get("run_name") or meta.get("name") or "",
-            _STATUSES.get(status := meta.get("status", ""), status),
-            _time(meta.get("start_time")),
-            _time(meta.get("end_time")),
-            meta.get("artifact_uri", ""),
-            meta.get("lifecycle_stage") == "deleted",
-            tags,
-            {name: meta.get(name) for name in FIELD_TAGS if meta.get(name) != "null"},
+            id=folder.name,
+            experiment_id=folder.parent.name,
+            name=meta.get("run_name") or meta.get("name") or "",
+            status=_STATUSES.get(status, status),
+            start_ms=_time(meta.get("start_time")),
+            end_ms=_time(meta.get("end_time")),
+            artifact_uri=meta.get("artifact_uri", ""),
+            deleted=meta.get("lifecycle_stage") == "deleted",
+            tags=tags,
+            fields={name: meta.get(name) for name in FIELD_TAGS if meta.get(name) != "null"},
             problem=problem,
         )
 
     def runs(self, experiment: Experiment, *, watching: bool = False) -> list[Header]:
         headers = []
-        for folder in self._inside(experiment).values():
+        for folder in self._folders_in(experiment).values():
             if header := self._header(folder):
                 headers.append(header)
                 if manifest := manifest_in(header.tags):
@@ -133,25 +141,30 @@ class FolderStore(DirectStore):
         return sorted(headers, key=lambda header: header.start_ms or 0)
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> Iterator[Header]:
-        for name, folder in self._inside(experiment).items():
-            fingerprints = self._fingerprints.get(name)
-            # A run without a manifest is asked again each time: another push may just be making it.
-            wanted = fingerprints == fingerprint if fingerprints else (folder / "tags" / MANIFEST).is_file()
-            if not wanted:
+        for name, folder in self._folders_in(experiment).items():
+            if listed_fingerprint := self._fingerprints.get(name):
+                is_candidate = listed_fingerprint == fingerprint
+            else:  # asked again each time, since another push may just be making this run
+                is_candidate = (folder / "tags" / MANIFEST).is_file()
+            if not is_candidate:
                 continue
             # A sweep with one seed has one fingerprint, and is looked up before each of its runs is written.
             state = _state_of(folder)
-            if state and name in self._looked_up and self._looked_up[name][0] == state:
-                yield self._looked_up[name][1]
+            earlier = self._looked_up.get(name)
+            if state and earlier and earlier.state == state:
+                yield earlier.header
             elif header := self._header(folder):
                 if manifest := manifest_in(header.tags):
                     self._fingerprints[name] = manifest.fingerprint
-                    self._looked_up[name] = (state, header)
+                    self._looked_up[name] = _LookUp(state, header)
                 yield header
 
     def header(self, run_id: str) -> Header:
-        cached = [self._runs[run_id]] if run_id in self._runs else []
-        for folder in cached or (experiment / run_id for experiment in self._root.listing().folders.values()):
+        if run_id in self._runs:
+            candidates = [self._runs[run_id]]
+        else:
+            candidates = [experiment / run_id for experiment in self._root.listing().folders.values()]
+        for folder in candidates:
             if header := self._header(folder):
                 return header
         raise NotFound(f"Run {run_id} has gone from {self.location}. Push again.")
@@ -161,15 +174,16 @@ class FolderStore(DirectStore):
         folder = self._runs[run_id]
         if header.problem:
             raise PermanentError(header.problem)
-        parsed = {key: parse(text) for key, text in entries(folder / "metrics").items()}
+        metrics = {}
         notes: list[Note] = []
-        for key, (_, bad) in parsed.items():
+        for key, text in entries(folder / "metrics").items():
+            metrics[key], bad = parse(text)
             notes += Note.loss("damaged_lines", f"{counted(bad, 'damaged line')} of {key} left out", bad, of="points")
-        metrics = {key: points for key, (points, _) in parsed.items()}
         return Content(header, entries(folder / "params"), metrics, notes, len(self.extras.datasets(run_id)))
 
     def points(self, run_id: str, key: str) -> Points:
-        return parse(text_of(self._place_of(run_id) / "metrics" / key))[0]
+        points, _ = parse(text_of(self._place_of(run_id) / "metrics" / key))
+        return points
 
     def altered(self, written: Mapping[str, Tally], most_rows: int | None) -> set[str]:
         if self.path is None:
@@ -199,15 +213,17 @@ class FolderStore(DirectStore):
     def check_writable(self) -> None:
         if self.path is None:
             raise UsageError(f"MLflow cannot write runs to {self.location}. Use parquet:URL for an object store.")
-        major, minor = (int(part) for part in sdk.version().split(".")[:2])
-        if (major, minor) >= (3, 15) and os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
+        is_allowed = os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() in ("true", "1")
+        if sdk.release(sdk.version()) >= (3, 15) and not is_allowed:
             raise PermanentError(
                 f"MLflow {sdk.version()} no longer writes folders such as {self.location}. "
                 "Use mlflow:sqlite:///mlflow.db, or set MLFLOW_ALLOW_FILE_STORE=true."
             )
 
     def _place_of(self, run_id: str) -> Place:
-        return self._runs[run_id if run_id in self._runs else self.header(run_id).id]
+        if run_id not in self._runs:
+            self.header(run_id)  # this finds it
+        return self._runs[run_id]
 
     def _folder_of(self, run_id: str) -> Path:
         folder = self._place_of(run_id).local

@@ -21,12 +21,16 @@ from ..tags import NAME, USER, manifest_in
 from ..tally import Tally, tally_of
 from .metric_files import parse, sizes_in, without
 
+_TAIL_BYTES = 2**16
+
 
 def _drop_torn_line(file: Path) -> int:
     """A kill may have cut the last line short, and the next one would run into it. Returns the file's size."""
     with suppress(FileNotFoundError), file.open("r+b") as lines:
-        start = lines.seek(max(lines.seek(0, os.SEEK_END) - 65536, 0))
-        if not (tail := lines.read()).endswith(b"\n"):
+        size = lines.seek(0, os.SEEK_END)
+        start = lines.seek(max(size - _TAIL_BYTES, 0))
+        tail = lines.read()
+        if not tail.endswith(b"\n"):
             lines.truncate(start + tail.rfind(b"\n") + 1)
         return lines.seek(0, os.SEEK_END)
     return 0
@@ -132,11 +136,11 @@ class FolderWriter(DirectWriter):
         self.log(run.id, {}, {NAME: name})
 
     def log_datasets(self, run: Header, datasets: Sequence[Dataset]) -> None:
-        types = self._types
-        inputs = [
-            types.DatasetInput(types.Dataset(*dataset[:6]), [types.InputTag(*tag) for tag in dataset.tags.items()])
-            for dataset in datasets
-        ]
+        inputs = []
+        for dataset in datasets:
+            fields = dataset._asdict()
+            tags = [self._types.InputTag(*tag) for tag in fields.pop("tags").items()]
+            inputs.append(self._types.DatasetInput(self._types.Dataset(**fields), tags))
         with as_our_errors(self._where):
             self._store.log_inputs(run.id, inputs)
 
@@ -157,7 +161,8 @@ class FolderWriter(DirectWriter):
             file = folder / "metrics" / key
             if not file.is_file():
                 continue
-            if kept := without(file.read_bytes().decode("utf-8-sig", "surrogateescape"), gone.times_ms.tolist()):
+            text = file.read_bytes().decode("utf-8-sig", "surrogateescape")
+            if kept := without(text, gone.times_ms.tolist()):
                 _replace(folder, file, kept.encode(errors="surrogateescape"), durably=True)
                 continue
             file.unlink()  # an empty file would fail MLflow's search of the whole experiment

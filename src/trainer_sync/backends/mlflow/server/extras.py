@@ -15,25 +15,22 @@ _MOST_TRACES = 5000
 
 
 def datasets_of(run: dict[str, Any]) -> list[Dataset]:
-    datasets = []
-    for used in (run.get("inputs") or {}).get("dataset_inputs", ()):
-        name, digest, kind, source, schema, profile = (used["dataset"].get(field, "") for field in Dataset._fields[:6])
-        datasets.append(Dataset(name, digest, kind, source, schema or None, profile or None, entries(used, "tags")))
-    return datasets
+    uses = (run.get("inputs") or {}).get("dataset_inputs", ())
+    return [Dataset.from_fields(use["dataset"], entries(use, "tags")) for use in uses]
 
 
 def model_from(model: dict[str, Any]) -> Model:
     info = model["info"]
     return Model(
-        info["model_id"],
-        info.get("name", ""),
-        info.get("source_run_id", ""),
-        str(info.get("experiment_id", "")),
-        info.get("artifact_uri", ""),
-        info.get("model_type") or None,
-        info.get("status") == "LOGGED_MODEL_READY",
-        entries(model.get("data", {}), "params"),
-        entries(info, "tags"),
+        id=info["model_id"],
+        name=info.get("name", ""),
+        run_id=info.get("source_run_id", ""),
+        experiment_id=str(info.get("experiment_id", "")),
+        location=info.get("artifact_uri", ""),
+        type=info.get("model_type") or None,
+        is_ready=info.get("status") == "LOGGED_MODEL_READY",
+        params=entries(model.get("data", {}), "params"),
+        tags=entries(info, "tags"),
     )
 
 

@@ -57,15 +57,19 @@ class WrongWorkspace(PermanentError):
     """The server lacks the chosen workspace. It says so as it does of a missing experiment, which could be made."""
 
 
-def _words(response: Any) -> tuple[str, str]:
+def _error_in(response: Any) -> tuple[str, str]:
     """The error code and the message, wherever this server or the proxy before it has put them."""
     try:
         body = dict(response.json())
     except (ValueError, TypeError):
         return "", page_text(response)
-    body |= body["Error"] if isinstance(body.get("Error"), dict) else {}  # Azure ML
+    if isinstance(body.get("Error"), dict):  # Azure ML
+        body |= body["Error"]
     code = str(body.get("error_code", ""))
-    return code, str(next(filter(None, map(body.get, ("message", "Message", "error", "detail"))), code))
+    for field in ("message", "Message", "error", "detail"):
+        if body.get(field):
+            return code, str(body[field])
+    return code, code
 
 
 def _user_in(response: Any) -> str | None:
@@ -76,6 +80,11 @@ def _user_in(response: Any) -> str | None:
         if scheme == "Basic" and password:
             return user
     return None
+
+
+def _authority(url: str) -> str:
+    """The login, host and port, as an HTTP client divides the URL."""
+    return re.split(r"[/?#\\]", url)[2]
 
 
 class Connection(HttpConnection):
@@ -90,24 +99,29 @@ class Connection(HttpConnection):
     )
 
     def __init__(self, uri: str, timeout: Callable[[], float | None] = lambda: None) -> None:
-        self.uri = self._tracking_uri = self._host = uri
+        self.uri = uri
+        self._tracking_uri = uri
+        """What MLflow's plugins are told. For an `ArtifactServer` it differs from `uri`."""
+        self._host = uri
         self.user: str | None = None
         """As whom the last request was sent, if that can be told."""
         self._info: dict[str, Any] | None = None
         self.server = self.shown = scrub_url(uri)
         self._timeout = timeout
         # The client would end the host at such a character, and then look up or quote the password's beginning.
-        if re.match(r"https?://\*\*\*@", self.shown) and "@" not in re.split(r"[/?#\\]", uri)[2]:
+        if re.match(r"https?://\*\*\*@", self.shown) and "@" not in _authority(uri):
             raise UsageError(f"The login in {self.shown} has a /, ?, # or \\. Write it as %2F, %3F, %23 or %5C.")
         self._login: Callable[[], Any] | None = None
         self._answered = False
+        """Whether the last request got an answer."""
         self._silences = 0
+        """How many requests in a row have got none."""
         self._silent_since = 0.0
 
     def credentials(self) -> Any:
         try:
             with sdk.talking_to(self._tracking_uri):
-                self._login = self._login or sdk.login(self.uri, self._patience())
+                self._login = self._login or sdk.login(self.uri, self._seconds_allowed())
                 return self._login()
         except Exception as error:
             if failure := header_failure(error, self.shown, self.header_advice):
@@ -122,7 +136,7 @@ class Connection(HttpConnection):
                 f"MLflow cannot use {self.shown}: {scrub(brief(error))}. Check the URI and the login{plugin}."
             ) from error
 
-    def _patience(self) -> float:
+    def _seconds_allowed(self) -> float:
         """How long the next request may take."""
         seconds = ANSWER_SECONDS if self._answered else FIRST_ANSWER_SECONDS
         timeout = self._timeout()
@@ -135,7 +149,7 @@ class Connection(HttpConnection):
         # Half leaves time for another try.
         return float(max(min(seconds * 2**self._silences, timeout / 2, left), 0.1))
 
-    def _pause(self) -> None:
+    def _wait_if_throttled(self) -> None:
         seconds = max(_not_before.get(self.uri, 0) - time.monotonic(), 0)
         if seconds > (self._timeout() or _LONGEST_PAUSE_SECONDS):
             raise PermanentError(
@@ -169,10 +183,10 @@ class Connection(HttpConnection):
             return type(failure)(f"{failure} The address is that of MLFLOW_TRACKING_URI.")
         return failure
 
-    def _once(self, method: str, endpoint: str, options: dict[str, Any]) -> Any:
+    def _send_once(self, method: str, endpoint: str, options: dict[str, Any]) -> Any:
         credentials = self.credentials()
-        self._pause()
-        seconds = self._patience()
+        self._wait_if_throttled()
+        seconds = self._seconds_allowed()
         began = time.monotonic()
         connect = seconds if self._timeout() else _CONNECT_SECONDS
         try:
@@ -190,8 +204,9 @@ class Connection(HttpConnection):
         return response
 
     def send(self, method: str, endpoint: str, **options: Any) -> Any:
+        """The response, or one of our errors if it is a refusal."""
         for tries in range(1, _TRIES_WHEN_THROTTLED + 1):
-            response = self._once(method, endpoint, options)
+            response = self._send_once(method, endpoint, options)
             if response.status_code != 429:
                 break
             _not_before[self.uri] = time.monotonic() + (asked_pause(response) or 0.1 * 2**tries)
@@ -202,8 +217,8 @@ class Connection(HttpConnection):
             raise self._refusal(response)
         return response
 
-    def _way_in(self, words: str) -> str:
-        if "Host header" in words:
+    def _login_advice(self, reason: str) -> str:
+        if "Host header" in reason:
             return "Use a name that the server knows itself by, or add this one to its --allowed-hosts."
         if sdk.is_databricks(self.uri):
             return "Check the profile in ~/.databrickscfg, or DATABRICKS_HOST and DATABRICKS_TOKEN, and its rights."
@@ -216,21 +231,21 @@ class Connection(HttpConnection):
 
     def _refusal(self, response: Any) -> Exception:
         status = response.status_code
-        (code, words) = _words(response)
+        code, reason = _error_in(response)
         verb = "refused the login with" if status == 401 else "answered"
         # MLflow quotes a value that is too long in full, before it gives the reason.
-        shown = re.sub(r"(?s)(value '.{20}).+(?=' had length)", r"\1...", words[:100_000])
+        shown = re.sub(r"(?s)(value '.{20}).+(?=' had length)", r"\1...", reason[:100_000])
         message = f"The MLflow server at {self.shown} {verb} {status} ({self._clean(shown or response.reason)})."
-        if _ABOUT_THE_WORKSPACE.search(words) and not sdk.is_databricks(self.uri):
+        if _ABOUT_THE_WORKSPACE.search(reason) and not sdk.is_databricks(self.uri):
             return WrongWorkspace(f"{message} MLFLOW_WORKSPACE is {chosen_workspace() or 'not set'}.")
         if status in (401, 403):
-            return Refused(f"{message} {self._way_in(words)}")
+            return Refused(f"{message} {self._login_advice(reason)}")
         if code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
             return NotFound(message)
         if status in (404, 405, 501) or code in ("ENDPOINT_NOT_FOUND", "NOT_IMPLEMENTED"):
             return Unsupported(f"{message} Check the address.")
-        passing = status in (408, 429, 500, 502, 503, 504) and code != "FEATURE_DISABLED"
-        if passing or code == "RESOURCE_ALREADY_EXISTS" or _COLLISION.search(words):
+        is_temporary = status in (408, 429, 500, 502, 503, 504) and code != "FEATURE_DISABLED"
+        if is_temporary or code == "RESOURCE_ALREADY_EXISTS" or _COLLISION.search(reason):
             kind = {500: ServerFault, 502: Unanswered, 504: Unanswered}.get(status, TemporaryError)
             return kind(f"{message} Run the same command again when it has recovered.")
         return Refused(message)
@@ -238,7 +253,7 @@ class Connection(HttpConnection):
     def call(self, method: str, endpoint: str, **body: Any) -> dict[str, Any]:
         """One call of the REST API. A list that is empty is absent from its reply."""
         path = endpoint if endpoint.startswith("/") else f"/api/2.0/{endpoint}"
-        response = self.send(method, path, **{"params" if method == "GET" else "json": body})
+        response = self.send(method, path, params=body) if method == "GET" else self.send(method, path, json=body)
         try:
             return dict(response.json())
         except (ValueError, TypeError):

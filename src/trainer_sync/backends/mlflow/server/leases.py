@@ -19,9 +19,8 @@ from ..tags import LEASE
 from .http import Refused, Unsupported
 from .rest import Api
 
-# A writer goes on using its entry for the first, and others leave it alone for the second.
-_KEPT_SECONDS = 300
-_ABANDONED_SECONDS = 900
+_KEPT_SECONDS = 300  # since its last write, for which a writer goes on using its tag
+_ABANDONED_SECONDS = 900  # after which another writer may take that tag over
 _CLAIM_SECONDS = 1.0
 _NO_LEASE = "this server grants no lease on a run, so do not push the same runs from two machines at once"
 
@@ -43,10 +42,10 @@ class _Slot:
         self._api = api
         self._experiment = experiment
         self._key: str | None = None
-        self._used = 0.0
+        self._written_at = 0.0
         self._value = ""
-        self._deletes = True
-        self._works = False
+        self._can_delete = True
+        self._has_shown_a_write = False
 
     def _tags(self) -> dict[str, str]:
         experiment = self._api.experiment(self._experiment.name)
@@ -65,17 +64,19 @@ class _Slot:
         self._api.call("POST", "experiments/set-experiment-tag", **tag)
         self._key = key
         self._value = str(entry)
-        self._used = time.time()
+        self._written_at = time.time()
 
     def _own_key(self) -> str | None:
-        return self._key if time.time() - self._used < _KEPT_SECONDS else None
+        return self._key if time.time() - self._written_at < _KEPT_SECONDS else None
 
     def _claim(self) -> str:
+        """The key for a tag of our own: an abandoned one, or else a new one."""
         token = os.urandom(6).hex()
         long_ago = time.time() - _ABANDONED_SECONDS
         if abandoned := [key for key, entry in self._entries(self._tags()) if entry.time < long_ago]:
             # Of two writers that choose the same tag, the later one finds its claim still there.
-            self._set(key := random.choice(abandoned), _Entry(token, "-", time.time()))
+            key = random.choice(abandoned)
+            self._set(key, _Entry(token, "-", time.time()))
             sleep(_CLAIM_SECONDS)
             if self._tags().get(key) == self._value:
                 return key
@@ -89,26 +90,28 @@ class _Slot:
         if tags.get(self._key or "") != self._value:
             self._key = None
             message = f"{self._api.connection.shown} does not return the lease that it has accepted."
-            raise TemporaryError(f"{message} Run the same command again.") if self._works else Unsupported(message)
-        self._works = True
+            if self._has_shown_a_write:
+                raise TemporaryError(f"{message} Run the same command again.")
+            raise Unsupported(message)
+        self._has_shown_a_write = True
         return [entry for _, entry in self._entries(tags)]
 
     def clear(self) -> None:
         if not (key := self._own_key()):
             return
-        if self._deletes:
+        if self._can_delete:
             try:
-                self._key = None
+                self._key = None  # as in `_set`
                 self._api.call("POST", "experiments/delete-experiment-tag", experiment_id=self._experiment.id, key=key)
                 self._key = key
                 return
             except (Refused, NotFound):
-                self._deletes = False
+                self._can_delete = False
         self._set(key, _Entry("-", "-", time.time()))
 
 
 @dataclass
-class _OfRun:
+class _RunEntries:
     """The entries for one fingerprint, as the toolkit wants them."""
 
     slot: _Slot
@@ -130,7 +133,7 @@ class _OfRun:
 class ExperimentLeases:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._granted = True
+        self._is_supported = True
         self._slots: dict[str, _Slot] = {}
 
     @contextmanager
@@ -138,14 +141,13 @@ class ExperimentLeases:
         with ExitStack() as stack:
             check = None
             # Where a tag keeps its first value, a lease could be neither renewed nor given back.
-            if self._granted and self._api.service.overwrites_tags is not False:
-                entries = _OfRun(
-                    self._slots.setdefault(experiment.id, _Slot(self._api, experiment)), fingerprint, holder
-                )
+            if self._is_supported and self._api.service.overwrites_tags is not False:
+                slot = self._slots.setdefault(experiment.id, _Slot(self._api, experiment))
+                entries = _RunEntries(slot, fingerprint, holder)
                 try:
                     check = stack.enter_context(lease(entries, holder, self._api.timeout()))
                 except Refused:
-                    self._granted = False
+                    self._is_supported = False
             if check is None:
                 self._api.caveats[_NO_LEASE] = "warning"
             yield check

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....errors import PermanentError, TemporaryError
 from ....model import CHILD_RUNS, Entry, Fate
@@ -14,6 +14,16 @@ from ..tags import PARENT
 from .extras import model_from, version_from
 from .http import Refused, Unsupported
 from .rest import V3, Api, header_from, unknown_paths
+
+
+class _Listing(NamedTuple):
+    """How to ask for one kind of thing."""
+
+    kind: str
+    method: str
+    endpoint: str
+    field: str
+
 
 # For each part of a run's JSON, the fields that are carried, are listed below, or only say where the run is kept.
 _FIELDS = {
@@ -29,29 +39,28 @@ _FIELDS = {
     "inputs.dataset_inputs.tags": "key value",
     "outputs": "model_outputs",
 }
-# The kind, and the method, endpoint and field of its listing. Label schemas are missing on purpose: a server that is
-# asked for them writes one into the experiment.
+# Label schemas are missing on purpose: a server that is asked for them writes one into the experiment.
 _OF_AN_EXPERIMENT = (
-    ("scorers", "GET", f"{V3}scorers/list", "scorers"),
-    ("issues", "POST", f"{V3}issues/search", "issues"),
-    ("review queues", "GET", f"{V3}review-queues/list", "review_queues"),
-    ("jobs", "POST", f"{V3}prompt-optimization/jobs/search", "jobs"),
+    _Listing("scorers", "GET", f"{V3}scorers/list", "scorers"),
+    _Listing("issues", "POST", f"{V3}issues/search", "issues"),
+    _Listing("review queues", "GET", f"{V3}review-queues/list", "review_queues"),
+    _Listing("jobs", "POST", f"{V3}prompt-optimization/jobs/search", "jobs"),
 )
-_EVALUATION_DATASETS = ("evaluation datasets", "POST", f"{V3}datasets/search", "datasets")
-_WEBHOOKS = ("webhooks", "GET", "webhooks", "webhooks")
+_EVALUATION_DATASETS = _Listing("evaluation datasets", "POST", f"{V3}datasets/search", "datasets")
+_WEBHOOKS = _Listing("webhooks", "GET", "webhooks", "webhooks")
 _OF_THE_STORE = (
     _EVALUATION_DATASETS,
-    ("secrets", "GET", f"{V3}gateway/secrets/list", "secrets"),
-    ("gateway endpoints", "GET", f"{V3}gateway/endpoints/list", "endpoints"),
-    ("gateway models", "GET", f"{V3}gateway/model-definitions/list", "model_definitions"),
-    ("guardrails", "GET", f"{V3}gateway/guardrails/list", "guardrails"),
-    ("budgets", "GET", f"{V3}gateway/budgets/list", "budget_policies"),
-    ("mcp servers", "GET", f"{V3}mcp-servers", "mcp_servers"),
-    ("skills", "GET", f"{V3}skills", "skills"),
+    _Listing("secrets", "GET", f"{V3}gateway/secrets/list", "secrets"),
+    _Listing("gateway endpoints", "GET", f"{V3}gateway/endpoints/list", "endpoints"),
+    _Listing("gateway models", "GET", f"{V3}gateway/model-definitions/list", "model_definitions"),
+    _Listing("guardrails", "GET", f"{V3}gateway/guardrails/list", "guardrails"),
+    _Listing("budgets", "GET", f"{V3}gateway/budgets/list", "budget_policies"),
+    _Listing("mcp servers", "GET", f"{V3}mcp-servers", "mcp_servers"),
+    _Listing("skills", "GET", f"{V3}skills", "skills"),
 )
 ASKED_FOR = ", ".join(
     ["experiments, runs and their files, logged models, traces, registered models, prompts"]
-    + [listing[0] for listing in (*_OF_AN_EXPERIMENT, *_OF_THE_STORE, _WEBHOOKS)]
+    + [listing.kind for listing in (*_OF_AN_EXPERIMENT, *_OF_THE_STORE, _WEBHOOKS)]
 )
 _EXPERIMENTS_A_SEARCH = 100
 _MOST_COUNTED = 5000
@@ -80,9 +89,9 @@ class ServerLedger:
             yield not_listed(CHILD_RUNS, "those in other experiments", error)
         searches = [(REGISTERED_MODELS, partial(self._versions, run.id))]
         for start in range(0, len(ids), _EXPERIMENTS_A_SEARCH):
-            some = ids[start : start + _EXPERIMENTS_A_SEARCH]
+            chunk = ids[start : start + _EXPERIMENTS_A_SEARCH]
             for kind, search in ((CHILD_RUNS, self._children), (LOGGED_MODELS, self._models), (TRACES, self._traces)):
-                searches.append((kind, partial(search, run.id, some)))
+                searches.append((kind, partial(search, run.id, chunk)))
         for kind, ask in searches:
             try:
                 yield from ask()
@@ -119,24 +128,22 @@ class ServerLedger:
 
     def _versions(self, run_id: str) -> Iterator[Entry]:
         search = partial(self._api.optional, "GET", "model-versions/search", "model_versions", max_results=1000)
-        versions = self._filtered(search, f"run_id = '{run_id}'") + self._filtered(
-            search, f"source_path LIKE '%{run_id}%'"
-        )
-        for version in dict.fromkeys(map(version_from, versions)):
+        by_id = self._filtered(search, f"run_id = '{run_id}'")
+        by_path = self._filtered(search, f"source_path LIKE '%{run_id}%'")
+        for version in dict.fromkeys(map(version_from, by_id + by_path)):
             if version.is_from(run_id):
                 yield version.entry
 
     def _count(self, method: str, endpoint: str, field: str, **query: Any) -> int:
         return sum(1 for _ in islice(self._api.optional(method, endpoint, field, **query), _MOST_COUNTED))
 
-    def _listed(self, listing: tuple[str, str, str, str], name: str, **query: Any) -> Iterator[Entry]:
+    def _counted(self, listing: _Listing, name: str, **query: Any) -> Iterator[Entry]:
         """Reports only how many there are, since a webhook's address or a gateway's settings may have a secret."""
-        kind, *request = listing
         try:
-            if count := self._count(*request, **query):
-                yield Entry(kind, name, NOT_CARRIED, count)
+            if count := self._count(listing.method, listing.endpoint, listing.field, **query):
+                yield Entry(listing.kind, name, NOT_CARRIED, count)
         except (PermanentError, TemporaryError) as error:
-            yield not_listed(kind, name, error)
+            yield not_listed(listing.kind, name, error)
 
     def in_store(
         self, experiments: Sequence[Experiment], claimed: Collection[str], *, whole_store: bool
@@ -144,20 +151,20 @@ class ServerLedger:
         for experiment in experiments:
             for field in experiment.unknown_fields:
                 yield unknown(f"the field {field} of the experiment {experiment.name}")
-        about = self._about()
+        info = self._server_info()
         # A server that keeps its runs in a folder has no place for the rest, and answers 500 when it is asked.
-        has_folder = about.get("store_type") == "FileStore"
-        if not has_folder:
+        is_file_store = info.get("store_type") == "FileStore"
+        if not is_file_store:
             yield from self._in_its_database(experiments, whole_store)
         if whole_store:
             # These are with the registry, which may have a database of its own.
-            for entry in self._listed(_WEBHOOKS, "those of the server"):
-                if not (has_folder and entry.fate is Fate.NOT_CHECKED):
+            for entry in self._counted(_WEBHOOKS, "those of the server"):
+                if not (is_file_store and entry.fate is Fate.NOT_CHECKED):
                     yield entry
-            if about.get("workspaces_enabled"):
+            if info.get("workspaces_enabled"):
                 yield Entry("workspaces", "all but one", "only MLFLOW_WORKSPACE is read", fate=Fate.NOT_CHECKED)
 
-    def _about(self) -> dict[str, Any]:
+    def _server_info(self) -> dict[str, Any]:
         try:
             return self._api.connection.server_info()
         except TemporaryError:  # it is then asked for everything, as older servers are
@@ -167,9 +174,9 @@ class ServerLedger:
         for experiment in experiments:
             name = f"those of the experiment {experiment.name}"
             for listing in _OF_AN_EXPERIMENT:
-                yield from self._listed(listing, name, experiment_id=experiment.id)
+                yield from self._counted(listing, name, experiment_id=experiment.id)
             if not whole_store:
-                yield from self._listed(_EVALUATION_DATASETS, name, experiment_ids=[experiment.id])
+                yield from self._counted(_EVALUATION_DATASETS, name, experiment_ids=[experiment.id])
         if whole_store:
             for listing in _OF_THE_STORE:
-                yield from self._listed(listing, "those of the server")
+                yield from self._counted(listing, "those of the server")

@@ -29,6 +29,7 @@ LATE_SECONDS = 30.0
 HARMLESS_LATE_SECONDS = 2.0
 
 _Verdict = Literal["whole", "short", "other"]
+"""Whether a metric has the points that were sent, only their beginning, or different ones."""
 
 
 def _compare(sent: Points, stored: Points) -> _Verdict:
@@ -44,29 +45,35 @@ def _page_token(offset: int) -> str:
     return base64.b64encode(json.dumps({"offset": offset}).encode()).decode()
 
 
-class Confirmer:
+class Readback:
+    """Each `_by_` method gives verdicts in one way. The cheapest that the server supports is tried first."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._has_ranges = True
         self._has_history = True
         self._has_offsets: bool | None = None
-        self.newest: str | None = None
+        self.new_run_id: str | None = None
         """The run whose first write is under way. It has no other points."""
         self._expected: dict[str, dict[str, Points]] = {}
         """For a service that lags: by run, the last accepted point of each metric, until it has shown."""
 
-    def _range(self, run_id: str, key: str, sent: Points) -> Points:
+    def _points_in_range(self, run_id: str, key: str, sent: Points) -> Points:
         points = []
         steps = np.unique(sent.steps)
         for start in range(0, len(steps), _WINDOW):
-            first, last = steps[start : start + _WINDOW][[0, -1]].tolist()
+            window = steps[start : start + _WINDOW]
+            first = int(window[0])
+            last = int(window[-1])
             query = {"metric_key": key, "start_step": first, "end_step": last, "max_results": _UNSAMPLED}
             reply = self._api.call("GET", "metrics/get-history-bulk-interval", run_ids=[run_id], **query)
             points += reply.get("metrics", [])
         return points_from(points)
 
     def _by_range(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
-        verdicts = overlapped(lambda key: _compare(metrics[key], self._range(run_id, key, metrics[key])), list(metrics))
+        verdicts = overlapped(
+            lambda key: _compare(metrics[key], self._points_in_range(run_id, key, metrics[key])), list(metrics)
+        )
         return dict(zip(metrics, verdicts, strict=True))
 
     def _page(self, run_id: str, key: str, offset: int, size: int) -> tuple[Points, str | None]:
@@ -86,13 +93,13 @@ class Confirmer:
         Returning them all would cost the server a third more work. The API has no count, but where the server's own
         page token turns out to be an offset, the last page can be asked for by itself.
         """
-        long = [key for key, points in metrics.items() if len(points.steps) > _TAIL]
+        long_keys = [key for key, points in metrics.items() if len(points.steps) > _TAIL]
         try:
-            if long and self._has_offsets is None and self._api.service.name.startswith(MLFLOW.name):
-                self._has_offsets = self._page(run_id, long[0], 0, 1)[1] == _page_token(1)
+            if long_keys and self._has_offsets is None and self._api.service.name.startswith(MLFLOW.name):
+                self._has_offsets = self._page(run_id, long_keys[0], 0, 1)[1] == _page_token(1)
             if self._has_offsets:
-                answers = overlapped(lambda key: self._ends_with(run_id, key, metrics[key]), long)
-                return {key: "whole" for key, is_whole in zip(long, answers, strict=True) if is_whole}
+                answers = overlapped(lambda key: self._ends_with(run_id, key, metrics[key]), long_keys)
+                return {key: "whole" for key, is_whole in zip(long_keys, answers, strict=True) if is_whole}
         except (Refused, NotFound):
             self._has_offsets = False
         return {}
@@ -105,11 +112,14 @@ class Confirmer:
         """Whether each metric's latest point, which comes with the run, is the one that it should be."""
         latest = self._api.run(run_id).get("data", {}).get("metrics", ())
         shown = {(point["key"], int(point.get("timestamp") or 0)) for point in latest}
-        # MLflow's latest is at the highest step, and GitLab's is the last that came.
-        lasts = {key: (times[-1], times[steps == steps.max()][-1]) for key, (steps, times, _) in metrics.items()}
-        return {key: "whole" if any((key, int(at)) in shown for at in lasts[key]) else "short" for key in metrics}
+        verdicts: dict[str, _Verdict] = {}
+        for key, (steps, times, _) in metrics.items():
+            # MLflow's latest is at the highest step, and GitLab's is the last that came.
+            possible_times = (times[steps == steps.max()][-1], times[-1])
+            verdicts[key] = "whole" if any((key, int(time)) in shown for time in possible_times) else "short"
+        return verdicts
 
-    def _cheaply(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
+    def _by_range_or_latest(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
         if self._has_ranges:
             try:
                 return self._by_range(run_id, metrics)
@@ -120,28 +130,31 @@ class Confirmer:
         return self._by_latest(run_id, metrics) if few else {}
 
     def _verdicts(self, run_id: str, metrics: Mapping[str, Points]) -> dict[str, _Verdict]:
-        verdicts = (self._by_count if run_id == self.newest else self._cheaply)(run_id, metrics)
-        doubtful = {key: points for key, points in metrics.items() if verdicts.get(key) != "whole"}
+        if run_id == self.new_run_id:
+            verdicts = self._by_count(run_id, metrics)
+        else:
+            verdicts = self._by_range_or_latest(run_id, metrics)
+        unconfirmed = {key: points for key, points in metrics.items() if verdicts.get(key) != "whole"}
         if self._has_history:
             try:
-                return verdicts | self._by_history(run_id, doubtful)
+                return verdicts | self._by_history(run_id, unconfirmed)
             except Unsupported:
                 self._has_history = False
                 message = "this server has no history of a metric, so only its last point was confirmed"
                 self._api.caveats[message] = "warning"
-        return verdicts | self._by_latest(run_id, doubtful)
+        return verdicts | self._by_latest(run_id, unconfirmed)
 
-    def _settled(self, run_id: str, metrics: Mapping[str, Points], seconds: float) -> dict[str, _Verdict]:
+    def _wait_until_whole(self, run_id: str, metrics: Mapping[str, Points], seconds: float) -> dict[str, _Verdict]:
         """Waits while points are merely missing from the end. Returns the metrics that are still not whole."""
         left: dict[str, _Verdict] = dict.fromkeys(metrics, "short")
         # A service that lags need not store its batches in their order.
-        final = () if self._api.service.lags else ("other",)
+        keeps_order = not self._api.service.lags
 
         def done() -> bool:
             nonlocal left
             verdicts = self._verdicts(run_id, {key: metrics[key] for key in left}) if left else {}
             left = {key: verdict for key, verdict in verdicts.items() if verdict != "whole"}
-            return not left or any(verdict in final for verdict in left.values())
+            return not left or (keeps_order and "other" in left.values())
 
         with waiting(
             lambda: f"{self._api.connection.shown} to show the points of {len(left)} of {len(metrics)} metrics"
@@ -153,7 +166,7 @@ class Confirmer:
         lags = self._api.service.lags
         timeout = self._api.timeout()
         seconds = (timeout or LAG_SECONDS) if lags else min(timeout or USUAL_LAG_SECONDS, USUAL_LAG_SECONDS)
-        left = self._settled(run_id, metrics, seconds)
+        left = self._wait_until_whole(run_id, metrics, seconds)
         if left and lags:  # sending them again would double them once they show
             raise PermanentError(
                 f"{self._api.connection.shown} accepted {listed(left)}, but after {seconds:g} s does not return it as "
@@ -163,6 +176,7 @@ class Confirmer:
         return not left
 
     def expect(self, run_id: str, last_points: Mapping[str, Points]) -> None:
+        """Remembers accepted points for `catch_up`."""
         if self._api.service.lags:
             self._expected.setdefault(run_id, {}).update(last_points)
 
@@ -178,9 +192,9 @@ class Confirmer:
     def await_points(self, run_id: str, last_points: Mapping[str, Points]) -> None:
         """After a failed write, lets what the server may have taken show, before the engine asks what is missing."""
         with suppress(TrainerSyncError):
-            self._settled(run_id, last_points, self._late_seconds())
+            self._wait_until_whole(run_id, last_points, self._late_seconds())
 
-    def allow_for(self, landed: Callable[[], bool]) -> None:
-        """The same for any other unanswered write."""
+    def await_write(self, landed: Callable[[], bool]) -> None:
+        """After a request that got no answer, waits until `landed()`, or until that is no longer likely."""
         with suppress(TrainerSyncError), waiting(f"{self._api.connection.shown}, which may yet apply a request"):
             poll(landed, self._late_seconds(), backoff(_FIRST_PAUSE, _LONGEST_PAUSE))

@@ -1,5 +1,6 @@
 """The REST API of a tracking server, and what is known of the service behind it."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ _NO_SUCH_FEATURE = re.compile(r"not supported with FileStore|functionality is un
 
 
 def overlapped(function: Callable[[T], R], things: Sequence[T]) -> list[R]:
+    """`map`, with a few calls at a time."""
     if len(things) < 2:
         return [function(thing) for thing in things]
     # This waits for every call, so no request is in flight when the engine looks again after a failure.
@@ -35,6 +37,7 @@ def overlapped(function: Callable[[T], R], things: Sequence[T]) -> list[R]:
 
 
 def entries(owner: dict[str, Any], field: str) -> dict[str, str]:
+    """A reply's list of params or tags, as a dict."""
     return {entry["key"]: entry.get("value") or "" for entry in owner.get(field) or ()}
 
 
@@ -46,7 +49,10 @@ def unknown_fields(reply: dict[str, Any], known_fields: str) -> list[str]:
 
 
 def unknown_paths(part: Any, known_fields: Mapping[str, str], path: str = "") -> Iterator[str]:
-    """`known_fields` has the names in each part of a reply, by its path. A part that it lacks is not looked into."""
+    """The dotted paths of a reply's unknown fields.
+
+    `known_fields` has the names in each part of the reply, by its path. A part that it lacks is not looked into.
+    """
     if path not in known_fields:
         return
     if isinstance(part, list):
@@ -60,52 +66,57 @@ def unknown_paths(part: Any, known_fields: Mapping[str, str], path: str = "") ->
 
 
 def experiment_from(reply: dict[str, Any]) -> Experiment:
-    deleted = reply.get("lifecycle_stage") == "deleted"
-    others = tuple(unknown_fields(reply, _EXPERIMENT_FIELDS))
-    return Experiment(str(reply["experiment_id"]), reply["name"], deleted, entries(reply, "tags"), False, others)
+    return Experiment(
+        id=str(reply["experiment_id"]),
+        name=reply["name"],
+        deleted=reply.get("lifecycle_stage") == "deleted",
+        tags=entries(reply, "tags"),
+        unknown_fields=tuple(unknown_fields(reply, _EXPERIMENT_FIELDS)),
+    )
 
 
 def header_from(run: dict[str, Any]) -> Header:
     info = run["info"]
+    data = run.get("data", {})
     return Header(
-        info.get("run_id") or info["run_uuid"],
-        str(info.get("experiment_id", "")),
-        info.get("run_name") or "",
-        info.get("status", "FINISHED"),
-        int(info.get("start_time") or 0) or None,
-        int(info.get("end_time") or 0) or None,
-        info.get("artifact_uri") or "",
-        info.get("lifecycle_stage") == "deleted",
-        current(entries(run.get("data", {}), "tags")),
-        {"user_id": info.get("user_id")},
-        output_dir=entries(run.get("data", {}), "params").get("output_dir"),
+        id=info.get("run_id") or info["run_uuid"],
+        experiment_id=str(info.get("experiment_id", "")),
+        name=info.get("run_name") or "",
+        status=info.get("status", "FINISHED"),
+        start_ms=int(info.get("start_time") or 0) or None,
+        end_ms=int(info.get("end_time") or 0) or None,
+        artifact_uri=info.get("artifact_uri") or "",
+        deleted=info.get("lifecycle_stage") == "deleted",
+        tags=current(entries(data, "tags")),
+        fields={"user_id": info.get("user_id")},
+        output_dir=entries(data, "params").get("output_dir"),
     )
 
 
 def points_from(metrics: Iterable[dict[str, Any]]) -> Points:
     """A zero may be left out. Only GitLab has nulls: a step that was not given, and a value that JSON cannot spell."""
-    values = ((point, point.get("value", 0)) for point in metrics)
-    return Points.of(
-        [
-            (int(point.get("step") or 0), int(point.get("timestamp") or 0), float("nan" if value is None else value))
-            for point, value in values
-        ]
-    )
+    points = []
+    for point in metrics:
+        step = int(point.get("step") or 0)
+        time_ms = int(point.get("timestamp") or 0)
+        value = point.get("value", 0)
+        points.append((step, time_ms, math.nan if value is None else float(value)))
+    return Points.of(points)
 
 
 class Api:
     def __init__(self, uri: str, timeout: Callable[[], float | None]) -> None:
         self.connection = Connection(uri, timeout)
         self.timeout = timeout
-        self.service = self._by_address = service_at(uri)
-        self._lacking: set[str] = set()
+        self.service = self._service_by_address = service_at(uri)
+        self._missing_endpoints: set[str] = set()
         self.caveats: dict[str, Level] = {}
         """In the order in which they were found."""
 
     @property
-    def marks(self) -> dict[str, str]:
+    def service_tags(self) -> dict[str, str]:
         """Tags by which a later push or `verify` knows the service without being refused first."""
-        return {} if self.service.name == self._by_address.name else {SERVICE: self.service.name}
+        return {} if self.service.name == self._service_by_address.name else {SERVICE: self.service.name}
 
     def _recognise(self, service: Service | None) -> None:
         if service and self.service.name == MLFLOW.name:
@@ -113,7 +124,8 @@ class Api:
             if service.caveat:
                 self.caveats[service.caveat] = "remark"
 
-    def never_overwrites(self) -> None:
+    def learn_that_tags_stay(self) -> None:
+        """The server has turned out to keep a tag's first value, and so is not MLflow's own."""
         self.service = replace(self.service, overwrites_tags=False, drops_repeats=False)
 
     def call(self, method: str, endpoint: str, **body: Any) -> dict[str, Any]:
@@ -127,6 +139,7 @@ class Api:
             raise
 
     def pages(self, method: str, endpoint: str, field: str, **body: Any) -> Iterator[dict[str, Any]]:
+        """The items of the list `field`, from all pages."""
         while True:
             page = self.call(method, endpoint, **body)
             yield from page.get(field) or ()
@@ -135,19 +148,22 @@ class Api:
             body["page_token"] = page["next_page_token"]
 
     def optional(self, method: str, endpoint: str, field: str, **body: Any) -> Iterator[dict[str, Any]]:
-        """The pages of a listing that not every server has. One that refuses it, or fails, raises."""
-        if endpoint in self._lacking:
+        """`pages`, for a listing that not every server has. Any other refusal or failure raises."""
+        if endpoint in self._missing_endpoints:
             return
-        yielded = 0
+        has_begun = False
         try:
             for record in self.pages(method, endpoint, field, **body):
-                yielded += 1
+                has_begun = True
                 yield record
-        except (Refused, NotFound) as error:
-            if yielded or not (isinstance(error, Unsupported | NotFound) or _NO_SUCH_FEATURE.search(str(error))):
+        except NotFound:  # that may be about one experiment, so the endpoint is asked again
+            if has_begun:
                 raise
-            if not isinstance(error, NotFound):  # that may be about one experiment
-                self._lacking.add(endpoint)
+        except Refused as error:
+            lacks_endpoint = isinstance(error, Unsupported) or _NO_SUCH_FEATURE.search(str(error))
+            if has_begun or not lacks_endpoint:
+                raise
+            self._missing_endpoints.add(endpoint)
 
     def experiment(self, name: str) -> Experiment | None:
         try:
@@ -180,7 +196,7 @@ class Api:
         tags = header_from(run).tags
         self._recognise(RECOGNISED_LATER.get(tags.get(SERVICE, "")))
         if REVISION in tags:
-            self.never_overwrites()
+            self.learn_that_tags_stay()
         return run
 
     def history(self, run_id: str, key: str) -> Points:

@@ -26,6 +26,15 @@ from .rest import Api, entries, experiment_from, header_from, overlapped, points
 from .writer import ServerWriter
 
 
+def _add_progress(header: Header, run: dict[str, Any]) -> None:
+    """Fills in what shows a watch that the run has changed. A listing has each metric's latest point."""
+    data = run.get("data", {})
+    latest = data.get("metrics", ())
+    logged = [*data.get("params", ()), *latest, run.get("inputs"), run.get("outputs")]
+    header.logged = digest(sorted(map(repr, logged)))
+    header.last_point_ms = max((int(point.get("timestamp", 0)) for point in latest), default=0)
+
+
 class ServerStore(Store):
     kind = "server"
 
@@ -60,13 +69,14 @@ class ServerStore(Store):
         return None if self._api.service.name == DATABRICKS.name else chosen_workspace()
 
     def description(self) -> str:
-        user = self._api.connection.user or vars(self).get("_home", "").removeprefix("/Users/")
+        home = vars(self).get("_home", "")  # only if it is cached, since finding it takes a request
+        user = self._api.connection.user or home.removeprefix("/Users/")
         return f"on {self.location}, as {user}" if user else f"on {self.location}"
 
     def check_writable(self) -> None:
         # A server from before workspaces ignores their header, and would show the run to everybody.
-        is_needed = self.workspace not in (None, DEFAULT_WORKSPACE)
-        if is_needed and not self._api.connection.server_info().get("workspaces_enabled"):
+        needs_workspaces = self.workspace not in (None, DEFAULT_WORKSPACE)
+        if needs_workspaces and not self._api.connection.server_info().get("workspaces_enabled"):
             raise PermanentError(
                 f"MLFLOW_WORKSPACE is {workspace()}, but {self.location} does not say that it has workspaces. "
                 "Unset it, or start the server with --enable-workspaces."
@@ -108,6 +118,7 @@ class ServerStore(Store):
         return home
 
     def _full_name(self, name: str) -> str:
+        """An experiment's name as the service wants it."""
         service = self._api.service.name
         if service == AZURE.name and "/" in name:  # azure-sdk-for-python 45209
             raise PermanentError(f"Azure ML would never find '{name}' again. Choose a --project without a slash.")
@@ -136,12 +147,7 @@ class ServerStore(Store):
             header = header_from(run)
             headers[header.id] = header
             if watching:
-                data = run.get("data", {})
-                listed = [*data.get("params", ()), *data.get("metrics", ()), run.get("inputs"), run.get("outputs")]
-                header.logged = digest(sorted(map(repr, listed)))
-                header.last_point_ms = max(
-                    (int(metric.get("timestamp", 0)) for metric in data.get("metrics", ())), default=0
-                )
+                _add_progress(header, run)
         return list(headers.values())
 
     def runs_with(self, experiment: Experiment, fingerprint: str) -> list[Header]:
@@ -151,6 +157,7 @@ class ServerStore(Store):
         return header_from(self._api.run(run_id))
 
     def _metrics(self, run_id: str, listed: list[dict[str, Any]]) -> dict[str, Points]:
+        """The whole history of each metric that has a point in `listed`, which came with the run."""
         by_key = defaultdict(list)
         for point in listed:
             by_key[point["key"]].append(point)
@@ -165,7 +172,7 @@ class ServerStore(Store):
             ) from error
 
     def content(self, run_id: str) -> Content:
-        self._writer.confirmer.catch_up(run_id)
+        self._writer.readback.catch_up(run_id)
         run = self._api.run(run_id)
         data = run.get("data") or {}
         header = header_from(run)

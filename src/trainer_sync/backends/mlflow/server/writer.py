@@ -17,7 +17,7 @@ from ..limits import GITLAB
 from ..store import EXPERIMENT_KIND, Header, Points, Writer, batches, metric_batches, points_by_key
 from ..tags import MANIFEST, NAME, USER, manifest_in, revised
 from .http import Refused, Unanswered, Unsupported
-from .readback import Confirmer
+from .readback import Readback
 from .rest import REQUESTS_AT_ONCE, Api, header_from, overlapped
 
 _OWN_TAGS = 15  # room for the manifest's pieces, and for what the service adds
@@ -32,6 +32,7 @@ def _pairs(entries: dict[str, str]) -> list[dict[str, str]]:
 
 
 def spelled(value: float) -> float | str:
+    """A metric's value as it is sent."""
     # A bare NaN gets a 200 from the server, which then stores 0.0 and drops the rest of the batch. Not every service
     # takes "Infinity", and MLflow's databases make the largest number of it anyway.
     if math.isfinite(value):
@@ -43,9 +44,10 @@ class ServerWriter(Writer):
     def __init__(self, api: Api, full_name: Callable[[str], str]) -> None:
         self._api = api
         self._full_name = full_name
-        self.confirmer = Confirmer(api)
-        self._manifest = ("", "")
-        """The run and the manifest that were last written."""
+        self.readback = Readback(api)
+        self._last_run_id = ""
+        self._last_manifest = ""
+        """The manifest that was last written, to that run. A second one shows whether the server overwrites tags."""
 
     def _post(self, endpoint: str, **body: Any) -> dict[str, Any]:
         return self._api.call("POST", endpoint, **body)
@@ -66,7 +68,7 @@ class ServerWriter(Writer):
         if USER in tags:
             run["user_id"] = tags[USER][:256]
         try:
-            run_id = header_from(self._post("runs/create", **run, tags=_pairs(tags | self._api.marks))["run"]).id
+            run_id = header_from(self._post("runs/create", **run, tags=_pairs(tags | self._api.service_tags))["run"]).id
         except Unanswered:
             manifest = manifest_in(tags)
 
@@ -74,10 +76,11 @@ class ServerWriter(Writer):
                 candidates = self._api.mentioning(experiment_id, manifest.fingerprint) if manifest else []
                 return any(manifest_in(header.tags) == manifest for header in candidates if not header.deleted)
 
-            self.confirmer.allow_for(landed)
+            self.readback.await_write(landed)
             raise
-        self._manifest = (run_id, tags.get(MANIFEST, ""))
-        self.confirmer.newest = run_id
+        self._last_run_id = run_id
+        self._last_manifest = tags.get(MANIFEST, "")
+        self.readback.new_run_id = run_id
         return run_id
 
     def _send(self, run_id: str, field: str, entries: dict[str, str]) -> None:
@@ -85,6 +88,16 @@ class ServerWriter(Writer):
             self._post("runs/log-batch", run_id=run_id, **{field: _pairs(batch)})
 
     def log(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None:
+        self._log_params(run_id, params)
+        if MANIFEST in tags:
+            tags = tags | self._api.service_tags
+            self.readback.new_run_id = None  # a later write, if only a retry
+        else:
+            tags = self._within_quota(tags)
+        if tags:
+            self._log_tags(run_id, tags)
+
+    def _log_params(self, run_id: str, params: dict[str, str]) -> None:
         try:
             self._send(run_id, "params", params)
         except Refused as refusal:
@@ -92,18 +105,25 @@ class ServerWriter(Writer):
             if "FieldName=Parameters," not in str(refusal):
                 raise
             self._api.caveats["a run has as many params as this server keeps, so further ones are left out"] = "warning"
-        if MANIFEST in tags:
-            tags = tags | self._api.marks
-            self.confirmer.newest = None  # a later write, if only a retry
-        elif (most := self._api.service.max_tags) and len(tags) > most - _OWN_TAGS:
-            kept = sorted(tags, key=lambda key: not key.startswith(("trainer", "mlflow.")))[: most - _OWN_TAGS]
-            message = f"this server keeps {most} tags a run, so any after the first {len(kept)} are left out"
-            self._api.caveats[message] = "warning"
-            tags = {key: tags[key] for key in kept}
-        if tags and (self._api.service.overwrites_tags is False or not self._overwrite(run_id, tags)):
-            self._send(run_id, "tags", revised(header_from(self._api.run(run_id)).tags, tags))
-            self._api.never_overwrites()
-            self._api.caveats[_KEPT_TAGS] = "remark"
+
+    def _within_quota(self, tags: dict[str, str]) -> dict[str, str]:
+        """As many tags as the service keeps. Ours and MLflow's come first."""
+        most = self._api.service.max_tags
+        if not most or len(tags) <= most - _OWN_TAGS:
+            return tags
+        kept = sorted(tags, key=lambda key: not key.startswith(("trainer", "mlflow.")))[: most - _OWN_TAGS]
+        message = f"this server keeps {most} tags a run, so any after the first {len(kept)} are left out"
+        self._api.caveats[message] = "warning"
+        return {key: tags[key] for key in kept}
+
+    def _log_tags(self, run_id: str, tags: dict[str, str]) -> None:
+        may_overwrite = self._api.service.overwrites_tags is not False
+        if may_overwrite and self._overwrite(run_id, tags):
+            return
+        held = header_from(self._api.run(run_id)).tags
+        self._send(run_id, "tags", revised(held, tags))
+        self._api.learn_that_tags_stay()
+        self._api.caveats[_KEPT_TAGS] = "remark"
 
     def _overwrite(self, run_id: str, tags: dict[str, str]) -> bool:
         """Whether the run has these tags afterwards. A server that keeps a tag's first value may not say so."""
@@ -114,14 +134,16 @@ class ServerWriter(Writer):
             self._send(run_id, "tags", tags)
         if not tags.items() <= header_from(self._api.run(run_id)).tags.items():
             return False
-        if self._manifest[0] == run_id and self._manifest[1] != tags[MANIFEST]:
+        if self._last_run_id == run_id and self._last_manifest != tags[MANIFEST]:
             self._api.service = replace(self._api.service, overwrites_tags=True)
-        self._manifest = (run_id, tags[MANIFEST])
+        self._last_run_id = run_id
+        self._last_manifest = tags[MANIFEST]
         return True
 
     def set_status(self, run_id: str, status: str, end_ms: int | None) -> None:
+        ending = {"end_time": end_ms} if end_ms else {}
         try:
-            self._post("runs/update", run_id=run_id, status=status, **{"end_time": end_ms} if end_ms else {})
+            self._post("runs/update", run_id=run_id, status=status, **ending)
         except Unsupported:
             self._api.caveats["this server cannot set a run's status, so it shows every run as running"] = "warning"
 
@@ -144,7 +166,8 @@ class ServerWriter(Writer):
         accepted = Counter[str]()
         unanswered = Counter[str]()
 
-        def ends(counts: Counter[str]) -> dict[str, Points]:
+        def last_points(counts: Counter[str]) -> dict[str, Points]:
+            """The last point of each metric, of which so many were sent."""
             return {key: metrics[key].part(slice(count - 1, count)) for key, count in counts.items()}
 
         def send(names: list[str]) -> None:
@@ -156,25 +179,25 @@ class ServerWriter(Writer):
                 try:
                     self._post("runs/log-batch", run_id=run_id, metrics=points)
                 except Unanswered:
-                    unanswered.update(point[0] for point in batch)
+                    unanswered.update(key for key, *_ in batch)
                     raise
-                accepted.update(point[0] for point in batch)
+                accepted.update(key for key, *_ in batch)
 
         # Requests overlap across metrics, never within one, so a kill leaves a prefix of each.
         names = sorted(metrics, key=lambda name: len(metrics[name].steps))
-        count = min(REQUESTS_AT_ONCE, len(names), -(-history.points // most))
+        senders = min(REQUESTS_AT_ONCE, len(names), math.ceil(history.points / most))
         try:
-            overlapped(send, [names[at::count] for at in range(count)])
+            overlapped(send, [names[first::senders] for first in range(senders)])
         except TrainerSyncError as error:
             # The engine will ask what is missing, and send that again.
             if unanswered:
-                self.confirmer.await_points(run_id, ends(accepted + unanswered))
+                self.readback.await_points(run_id, last_points(accepted + unanswered))
             with_nan = [name for name in names if np.isnan(metrics[name].values).any()]
             if isinstance(error, Refused) and with_nan and self._api.service.name == GITLAB.name:
                 raise Refused(f"{error} GitLab cannot store NaN, so --exclude {listed(with_nan)}.") from error
             raise
         finally:
-            self.confirmer.expect(run_id, ends(accepted))
+            self.readback.expect(run_id, last_points(accepted))
 
     def has_exactly(self, run_id: str, sent: History) -> bool:
-        return self.confirmer.has_exactly(run_id, points_by_key(sent))
+        return self.readback.has_exactly(run_id, points_by_key(sent))
