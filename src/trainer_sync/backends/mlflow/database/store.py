@@ -18,7 +18,7 @@ from ....errors import UsageError
 from ....model import listed
 from ....privacy import scrub_url
 from ....storage import LOCKS
-from ..artifacts import SERVED, artifacts_at, path_at
+from ..artifacts import EXPERIMENT_DEPTH, MODEL_DEPTH, RUN_DEPTH, SERVED, artifacts_at, path_at
 from ..environment import DEFAULT_WORKSPACE, workspace
 from ..extras import Model
 from ..failures import as_our_errors
@@ -340,7 +340,7 @@ class DatabaseStore(DirectStore):
         return [rows, self.extras.datasets(header.id)]
 
     def artifacts(self, header: Header) -> Artifacts:
-        return self._files_at(header.artifact_uri, 4)  # mlruns/EXPERIMENT/RUN/artifacts
+        return self._files_at(header.artifact_uri, RUN_DEPTH)
 
     def _entity_tables(self) -> "Tables | None":
         """None until there is a schema. One that is still being made has no experiment yet."""
@@ -365,15 +365,15 @@ class DatabaseStore(DirectStore):
     def folders(self, header: Header, models: Sequence[Model]) -> list[str]:
         if not self.path:
             return []
-        paths = [path_at(self._unserved(header.artifact_uri), self.path.parent, 4)]
-        paths += [path_at(self._unserved(model.location), self.path.parent, 5) for model in models]
+        paths = [path_at(self._unserved(header.artifact_uri), self.path.parent, RUN_DEPTH)]
+        paths += [path_at(self._unserved(model.location), self.path.parent, MODEL_DEPTH) for model in models]
         return [str(path.resolve()) for path in paths if path]
 
     def file_roots(self) -> list[Path | None]:
         if not self.path:
             return [None]
         roots = []
-        for column, depth in ((EXPERIMENTS.c.artifact_location, 2), (RUNS.c.artifact_uri, 4)):
+        for column, depth in ((EXPERIMENTS.c.artifact_location, EXPERIMENT_DEPTH), (RUNS.c.artifact_uri, RUN_DEPTH)):
             if self._columns(column.table.name):
                 uris = [self._unserved(uri) for (uri,) in self._rows(sql.select(column)) if uri]
                 roots += [path_at(uri, self.path.parent, depth) for uri in uris]
