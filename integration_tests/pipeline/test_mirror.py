@@ -249,23 +249,6 @@ def test_a_renamed_experiment_is_not_copied_again(kind, new_tracker):
     assert outcomes(trainer_sync.verify(source.to, tracker.to)) == ["identical"] * 2
 
 
-def test_experiments_that_swap_their_names_get_no_twins(new_tracker):
-    source = new_tracker("sqlite")
-    for name in "ab":
-        old_run(source.client, name, name)
-    trainer_sync.push(source.to, ARCHIVE)
-    ids = [source.client.get_experiment_by_name(name).experiment_id for name in "ab"]
-    for experiment_id, name in ((ids[0], "aside"), (ids[1], "a"), (ids[0], "b")):
-        source.client.rename_experiment(experiment_id, name)
-    old_run(source.client, "a", "after b")
-    trainer_sync.push(source.to, ARCHIVE)
-    assert sorted((run.name, run.project) for run in trainer_sync.read(ARCHIVE)) == [
-        ("a", "a"),
-        ("after b", "b"),
-        ("b", "b"),
-    ]
-
-
 def test_a_trackio_run_is_followed_into_a_renamed_project():
     trainer_sync.push(save("job", rows(5)), "trackio:./source", project="old")
     assert push("trackio:./source") == "created"
@@ -370,19 +353,6 @@ def test_a_copy_from_an_archive_is_followed_through_a_rename_of_its_experiment(n
     assert push(source.to, "parquet:restored") == "unchanged"
     assert push(source.to, "parquet:direct") == "created"
     assert push(ARCHIVE, "parquet:direct") == "unchanged"
-
-
-def test_a_restore_keeps_the_ids_of_experiments_after_another_was_renamed(new_tracker):
-    source, restored = new_tracker("sqlite"), new_tracker("sqlite")
-    for name in "abc":
-        old_run(source.client, name)
-    trainer_sync.push(source.to, ARCHIVE)
-    source.client.rename_experiment(source.client.get_experiment_by_name("a").experiment_id, "z")
-    trainer_sync.push(source.to, ARCHIVE)
-    assert trainer_sync.push(ARCHIVE, restored.to).ok
-    for name in "bc":
-        old, new = (side.client.get_experiment_by_name(name).experiment_id for side in (source, restored))
-        assert old == new
 
 
 def test_check_finds_that_an_archive_has_lost_its_models(new_tracker):

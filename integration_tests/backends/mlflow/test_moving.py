@@ -173,6 +173,22 @@ def ids_in(client):
     return experiments, runs, {model.model_id: model.creation_timestamp for model in models}
 
 
+def check_renames_are_followed(old, new):
+    """There and back again. Each database has its own rules for unique names and for the rows that refer to one."""
+    first, second = (old.get_experiment_by_name(name).experiment_id for name in ("churn", "planned"))
+    for model, names in (("retention", ("planned", "churn")), ("churn", ("churn", "planned"))):
+        old.rename_registered_model(old.search_registered_models()[0].name, model)
+        for experiment, name in ((first, "aside"), (second, names[1]), (first, names[0])):
+            old.rename_experiment(experiment, name)
+        pushed(OLD, new)
+        copy = client_of(new)
+        assert (copy.get_experiment(first).name, copy.get_experiment(second).name) == names
+        assert (versions(copy, model), int(copy.get_model_version_by_alias(model, "champion").version)) == (
+            [1, 3, 4],
+            3,
+        )
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "archive", *(pytest.param(it, marks=pytest.mark.heavy) for it in SERVERS)])
 def test_a_teams_code_goes_on_working_in_a_new_database_with_the_same_ids(old, database, request, kind):
     ids, source, new = ids_in(old), OLD, database()
@@ -186,6 +202,8 @@ def test_a_teams_code_goes_on_working_in_a_new_database_with_the_same_ids(old, d
     assert is_everything(source, new)
     assert is_everything(OLD, new)
     assert outcomes(pushed(OLD, new)) == all_of("unchanged")
+    if kind in SERVERS:
+        check_renames_are_followed(old, new)
     shutil.rmtree("old")
     shutil.rmtree("archive", ignore_errors=True)
     assert ids_in(client_of(new)) == ids

@@ -159,12 +159,15 @@ class HoldsEntities(ABC):
         """It is asked for each run, and creates nothing."""
 
     def can_keep_id(self, project: Entity) -> bool:
-        """Whether a project that is made now gets its id in the source. It is then made before any run."""
+        """Whether a project that is made now gets its id in the source. It is then made before the others."""
         return False
 
     @abstractmethod
     def find_entities(self, wanted: Sequence[Entity]) -> Sequence[Entity | None]:
-        """For each, the one with its `origin` as it is now, or else one that takes its place, as by having its name."""
+        """For each, the one with its `origin` as it is now, or else one that takes its place, as by having its name.
+
+        A project that takes another's place is shared, and is given without its mark.
+        """
 
     @abstractmethod
     def marks(self, kind: str, projects: Collection[str], but: Collection[str]) -> Iterable[tuple[str, Mark]]:

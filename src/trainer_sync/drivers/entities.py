@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..contract import HasEntities, HoldsEntities, Scope
 from ..errors import TrainerSyncError
-from ..model import EXPERIMENTS, Entity, EntityReport, Entry, Fate, digest
+from ..model import EXPERIMENTS, EntityReport, Entry, Fate, digest
 from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.contents import chooses_runs, is_same_store, moves
 from ..pipeline.commands.destination import Destination
@@ -41,8 +41,8 @@ class Entities:
         self._stores: dict[str, _Store] = {}
         self._results: dict[tuple[str, str, str], EntityResult] = {}
         """By source, destination and kind."""
-        self._absent: dict[Destination, set[str]] = {}
-        """The projects that are left for the runs to make."""
+        self._absent: dict[tuple[str, Destination], set[str]] = {}
+        """By source and destination: the projects that are left for the runs to make."""
 
     def _source(self, spec: str) -> HasEntities | None:
         is_wanted = spec and self._destinations and self._context.verb in ("push", "verify")
@@ -101,7 +101,7 @@ class Entities:
             return ids_in(text)
 
     def before_runs(self) -> None:
-        """A project keeps its id only if no run has made it first. Whatever fails here is tried again afterwards."""
+        """Makes and renames the projects. Whatever fails here is tried again afterwards."""
         if self._context.verb != "push" or self._context.options.dry_run:
             return
         for store in self._stores.values():
@@ -109,26 +109,25 @@ class Entities:
                 if self._context.options.scheduler and destination.exporter.unshareable:
                     continue  # the command is about to be refused
                 try:
-                    self._make_projects(store, destination)
+                    self._prepare_projects(store, destination)
                 except Exception as error:
                     log.debug("The experiments of %s failed", store.location, exc_info=error)
 
-    def _make_projects(self, store: _Store, destination: Destination) -> None:
-        from ..pipeline.commands.entities import Route, absent_projects, transfer_entities
+    def _prepare_projects(self, store: _Store, destination: Destination) -> None:
+        from ..pipeline.commands.entities import Route
+        from ..pipeline.commands.entity_projects import prepare_projects
 
         source = self._source(store.spec)
-        if source and EXPERIMENTS in self._kinds(store, destination):
-            route = Route(destination, self._context, self._address(store), is_brief=True)
-            first = list[Entity]()
-            later = list[Entity]()
-            ids = set[str]()
-            for project in source.entities(EXPERIMENTS, self._scope):
-                # An archive has a renamed experiment twice, with one id. The second must not take another's.
-                is_free = project.id not in ids and route.exporter.can_keep_id(project)
-                (first if is_free else later).append(project)
-                ids.add(project.id)
-            transfer_entities(route, first, self._result(store, route.destination, EXPERIMENTS))
-            self._absent.setdefault(route.destination, set()).update(absent_projects(route, later))
+        if not source or EXPERIMENTS not in self._kinds(store, destination):
+            return
+        route = Route(destination, self._context, self._address(store))
+        projects = list(source.entities(EXPERIMENTS, self._scope))
+        tasks = [task for task in store.tasks.values() if not task.error]
+        result = self._result(store, destination, EXPERIMENTS)
+        try:
+            self._absent[store.spec, destination] = prepare_projects(route, projects, tasks, result)
+        finally:
+            result.begin_again()
 
     def after_runs(self, results: Sequence[Result]) -> None:
         if not results and chooses_runs(self._context.options):  # the command ends by saying that none is chosen
@@ -142,7 +141,7 @@ class Entities:
                 self._after_runs(store, destination, its_runs)
 
     def _after_runs(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> None:
-        from ..pipeline.commands.entities import stale_project_links
+        from ..pipeline.commands.entity_projects import project_losses
         from .relinking import relink, verify_links
 
         options = self._context.options
@@ -160,10 +159,10 @@ class Entities:
             self._fail(route, self._result(store, destination, EXPERIMENTS), failure)
         for kind in kinds:
             self._transfer(store, route, kind)
+        if entries := project_losses(route):
+            self._result(store, destination, EXPERIMENTS).add(entries)
         if not route.exporter.relinks:
             return
-        if entries := stale_project_links(route):
-            self._result(store, destination, EXPERIMENTS).add(entries)
         if self._context.verb == "verify":
             verify_links(route, runs)
         elif not options.dry_run:
@@ -173,13 +172,14 @@ class Entities:
         from ..pipeline.commands.entities import Route
 
         route = Route(destination, self._context, self._address(store))
-        route.new_projects = self._absent.get(destination, set())
+        route.new_projects = self._absent.get((store.spec, destination), set())
         source = self._source(store.spec)
         assert source
         for run in runs:
             old_id, project = source.known_as(store.tasks[run.source].item)
             if project and run.project:
                 route.projects.setdefault(project, run.project)
+                route.projects_of_runs.setdefault(project, set()).add(run.project)
             if run.run_id or run.outcome == "created":  # in a dry run, that has no id
                 route.links.add(old_id, run.run_id if run.run_id and route.exporter.relinks else old_id)
             elif run.outcome == "failed":

@@ -10,7 +10,10 @@ from .ledger import Entry
 from .manifest import digest
 
 EXPERIMENTS = "experiments"
-"""The kind of the entities that are projects. Only these may be written before the runs."""
+"""The kind of the entities that are projects. They are written before the runs.
+
+Such an entity has the field `name`, and its one project is the one in which its store has its runs.
+"""
 IN_PROJECT = "projects/"
 """Before a project's name: the field which says that an entity is in it."""
 
@@ -94,6 +97,8 @@ class Entity:
     """The small text files that have ids in them."""
     others: Sequence[Entry] = ()
     """What it holds that no push carries. One whose `key` is a dict of fields is no loss if the copy has those."""
+    set_aside: Sequence[str] = ()
+    """In a shared copy: the names under which it has those of the source's values for which it has its own."""
     problem: str | None = None
     """Why it cannot be carried at all, as a clause that can follow "since"."""
     mark: Mark | None = None
@@ -109,6 +114,8 @@ class Entity:
     @property
     def values(self) -> dict[str, Any]:
         """All that is compared, apart from files."""
+        if self.kind == EXPERIMENTS:
+            return dict(self.fields)
         return {**self.fields, **{IN_PROJECT + name: True for name in self.projects}}
 
     def under(self, prefix: str) -> dict[str, Any]:

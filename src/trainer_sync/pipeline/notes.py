@@ -142,6 +142,9 @@ SENTENCES = {
     "entities_deleted": "{what}: {n:,} deleted in the source, and kept in the copy: {names}",
     "fields_older": "{what}: this source is a backup or a copy that may be older, so it does not change {n:field}: "
     "{names}",
+    "fields_set_aside": "{what}: the copy keeps its own value of {n:field}, and has the source's as a tag: {names}",
+    "project_name_kept": "{what}: {n:,} not renamed, since the new name is taken, or the copy is shared with others or "
+    "was renamed too; rename by hand: {names}",
     "fields_not_taken": "{what}: {n:field} not taken by the destination: {names}",
     "new_ids": "{what}: {n:,} with a new id, which --json lists",
     "relinked": "its links to runs and models have the ids that those have here",

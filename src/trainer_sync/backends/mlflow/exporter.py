@@ -409,7 +409,7 @@ class MlflowExporter(
         return self._store.entity_holder is not None and self._holder.holds(kind)
 
     def can_keep_id(self, project: Entity) -> bool:
-        return self._holder.can_keep_id(project)
+        return self._holder.experiments.can_keep_id(project)
 
     def find_entities(self, wanted: Sequence[Entity]) -> list[Entity | None]:
         return self._holder.find(wanted)
@@ -418,6 +418,7 @@ class MlflowExporter(
         return ((name, mark) for name, mark in self._holder.marks(kind, projects) if mark.origin not in but)
 
     def put_entities(self, changes: Sequence[Change]) -> None:
+        self._experiments.clear()  # one may be renamed
         self._holder.put(changes)
 
     def upload_to_entity(self, held: Entity, path: str, local: Path) -> None:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,16 +46,12 @@ class _Listing:
     extras: ExperimentExtras
     items: list[Item] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    run_ids: dict[str, list[str]] = field(default_factory=dict)
-    """Those of the items, by experiment id."""
+    run_ids: set[str] = field(default_factory=set)
+    """Those of the items."""
     entities: EntityListing | None = None
     without_runs: list[Experiment] = field(default_factory=list)
     bare_groups: list[Header] = field(default_factory=list)
     """The parents that a push made for groups, and that are not read as runs."""
-
-    @cached_property
-    def every_run_id(self) -> set[str]:
-        return {id for ids in self.run_ids.values() for id in ids}
 
 
 def _family(header: Header, headers: Mapping[str, Header], parents: set[str | None]) -> dict[str, Any]:
@@ -196,7 +191,7 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
             )
             items.append(item)
         listing.items += items
-        listing.run_ids[experiment.id] = [item.key.run_id for item in items]
+        listing.run_ids.update(item.key.run_id for item in items)
         if not items:
             listing.without_runs.append(experiment)
 
@@ -280,7 +275,7 @@ class MlflowSource(OnStore, Source, ListsStore, HasEntities, HasStamps):
 
     def _has_run(self, id: str) -> bool:
         """A checksum looks just like a run's id."""
-        if self._listing and id in self._listing.every_run_id:
+        if self._listing and id in self._listing.run_ids:
             return True
         if self._listing and not (self._listing.projects or self._experiment_id):
             return False

@@ -47,6 +47,8 @@ class Experiment(NamedTuple):
     """Its meta.yaml is lost, so `name` is made up, and MLflow does not show the experiment."""
     unknown_fields: tuple[str, ...] = ()
     """The fields of a server's reply that have a value, and that are not read."""
+    created_ms: int | None = None
+    updated_ms: int | None = None
 
 
 @dataclass(slots=True)

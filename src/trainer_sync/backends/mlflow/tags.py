@@ -37,6 +37,8 @@ TALLY = f"{MANIFEST}.tally"
 """How much of each metric the latest write left in a database or a folder."""
 LEASE = "trainer-sync.lease"
 """Begins the experiment's tags that `server/leases` writes."""
+MARK = "mlflow.trainer-sync.mark"
+"""The tag with an entity's mark. MLflow's pages hide a tag that begins so."""
 # Which page MLflow opens, and where Databricks keeps the experiment and who may use it.
 _OF_THIS_STORE = (
     "mlflow.experimentKind",
@@ -122,4 +124,4 @@ def carried_experiment_tags(tags: Mapping[str, str]) -> dict[str, str]:
 
 def uncarried_experiment_tags(tags: Mapping[str, str]) -> list[str]:
     """The keys of MLflow's own tags that hold somebody's work, such as a saved view."""
-    return [key for key in tags if key.startswith("mlflow.") and key not in (DESCRIPTION, *_OF_THIS_STORE)]
+    return [key for key in tags if key.startswith("mlflow.") and key not in (DESCRIPTION, MARK, *_OF_THIS_STORE)]

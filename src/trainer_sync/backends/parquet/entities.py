@@ -1,4 +1,8 @@
-"""What belongs to no run, in an archive: one JSON file for each entity, and beside it a folder with its files."""
+"""What belongs to no run, in an archive: one JSON file for each entity, and beside it a folder with its files.
+
+An archive's runs and entities keep the project that they were first written to, since each point's row has it. A
+renamed experiment has its new name as a field, and a reader of the archive gets that name for the project.
+"""
 
 import json
 import re
@@ -12,7 +16,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...errors import PermanentError
-from ...model import Asset, Entity, Entry, Fate, Mark, Need, as_json, digest, sha256
+from ...model import EXPERIMENTS, Asset, Entity, Entry, Fate, Mark, Need, as_json, digest, sha256
+from ...model.run import SOURCE_ID_TAG
 from ...storage import Place
 from ...toolkit import unclaimed, writable
 from .detect import ENTITIES, ENTITY_COUNTS
@@ -24,6 +29,12 @@ _PLAIN = ("kind", "id", "name", "identity", "fields", "details", "run", "is_link
 _LISTS = ("projects", "essential", "linking_files")
 _FOLDER = re.compile(r"(\d{2})-([a-z-]+)")
 _DESCRIPTION = re.compile(r"([0-9a-f]{24})\.json")
+
+
+def _artifact(form: str, name: str, metadata: dict[str, Any], description: str | None = None) -> Asset:
+    """The asset that describes a model or a project, as an MLflow source gives it."""
+    about = as_json({"type": form, "description": description, "metadata": metadata, "aliases": [], "references": {}})
+    return Asset.of(about, kind="artifacts", name=name, details={"form": form}, sha256=sha256(about))
 
 
 class EntityArchive:
@@ -128,7 +139,44 @@ class EntityArchive:
                 positions[path] = self._stored(path)["position"]
             except PermanentError as error:
                 yield Entity(kind=kind, id=path, name=path, identity=path, fields={}, problem=str(error))
-        yield from (self._with_losses(self.read(path)) for path in sorted(positions, key=positions.__getitem__))
+        for path in sorted(positions, key=positions.__getitem__):
+            entity = self._with_losses(self.read(path))
+            yield replace(entity, projects=tuple(dict.fromkeys(map(self._present_name, entity.projects))))
+
+    def _read_experiments(self) -> list[Entity]:
+        experiments = []
+        for path in self.paths(EXPERIMENTS):
+            with suppress(PermanentError):  # `entities` reports it
+                experiments.append(self.read(path))
+        return experiments
+
+    @cached_property
+    def _experiments(self) -> dict[str, Entity]:
+        """By the project that the archive has their runs in."""
+        return {experiment.projects[0]: experiment for experiment in self._read_experiments()}
+
+    def _present_name(self, project: str) -> str:
+        return self._experiments[project].name if project in self._experiments else project
+
+    def _experiment_of(self, run: dict[str, Any]) -> Entity | None:
+        """For a run's description. None if `--project` has placed the run, or it is from another tracker."""
+        is_listed = (run.get("manifest") or {}).get("listed_id")
+        if is_listed and "mlflow:" in str(run.get("tags", {}).get(SOURCE_ID_TAG, "")):
+            return self._experiments.get(run["project"])
+        return None
+
+    def project_of(self, run: dict[str, Any]) -> str | None:
+        """For a run's description: the name that its project has now."""
+        experiment = self._experiment_of(run)
+        return experiment.name if experiment else run.get("project")
+
+    def project_assets(self, run: dict[str, Any]) -> list[Asset]:
+        """The tags of a run's experiment, for a destination that can hold them only with the run."""
+        experiment = self._experiment_of(run)
+        if experiment is None or experiment.fields.keys() <= {"name"}:
+            return []
+        asset = _artifact("project", "experiment:v0", experiment.under("tags/"), experiment.fields.get("description"))
+        return [replace(asset, part_of=EXPERIMENTS)]
 
     def marks(self, kind: str, but: Collection[str]) -> Iterator[tuple[str, Mark]]:
         for path in self.paths(kind):
@@ -156,7 +204,27 @@ class EntityArchive:
             others.append(Entry("files", entity.name, "the push that wrote it was interrupted", fate=Fate.NOT_CHECKED))
         return replace(entity, others=others)
 
+    def _placed(self, experiment: Entity, held: Entity | None) -> Entity:
+        """The experiment, with a project that stands for no other name."""
+        if held and held.name == experiment.fields["name"]:
+            return replace(experiment, name=held.name)
+        name = experiment.fields["name"]
+        others = [other for other in self._read_experiments() if other.origin != experiment.origin]
+        if held and any(other.projects == held.projects for other in others):  # its runs could not be told apart
+            return replace(experiment, name=held.name, fields={**experiment.fields, "name": held.name})
+        if held:
+            return replace(experiment, name=name)
+        taken = {other.projects[0] for other in others if other.name != name}
+        project = experiment.projects[0]
+        number = 1
+        while project in taken:
+            number += 1
+            project = f"{name} ({number})"
+        return replace(experiment, projects=(project,))
+
     def put(self, entity: Entity, held: Entity | None) -> None:
+        if entity.kind == EXPERIMENTS:
+            entity = self._placed(entity, held)
         assert entity.mark
         stored = {name: getattr(entity, name) for name in (*_PLAIN, *_LISTS, "position")}
         stored["details"] = {**(held.details if held else {}), **entity.details}
@@ -212,10 +280,7 @@ class EntityArchive:
             name = f"{model.details['name']}:{model.id}"
             metadata = {"model_id": model.id, "model_type": model.fields.get("type")}
             metadata |= {"params": model.under("params/"), "tags": model.under("tags/")}
-            about = as_json(
-                {"type": "model", "description": None, "metadata": metadata, "aliases": [], "references": {}}
-            )
-            described = Asset.of(about, kind="artifacts", name=name, details={"form": "model"}, sha256=sha256(about))
+            described = _artifact("model", name, metadata)
             files = (replace(file, kind="artifacts", name=f"{name}/{file.name}") for file in model.files())
             yield from (replace(asset, part_of=_MODELS) for asset in (described, *files))
 

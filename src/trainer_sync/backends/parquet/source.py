@@ -46,7 +46,8 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
             except PermanentError:  # reading the run reports it
                 yield Item(name=run_id, label=label, key=run_id, id=run_id)
                 continue
-            if not scope.projects or stored["project"] in scope.projects:
+            project = self._entities.project_of(stored)
+            if not scope.projects or project in scope.projects:
                 version = self._version(run_id, stored, scope) if scope.watching else None
                 yield Item(
                     name=stored["name"],
@@ -54,7 +55,7 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
                     key=run_id,
                     id=run_id,
                     listed_id=(stored["manifest"] or {}).get("listed_id"),
-                    project=stored["project"],
+                    project=project,
                     depth=stored["depth"],
                     version=version,
                 )
@@ -78,14 +79,14 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
         folders = (archive.root / POINTS / item.key, archive.files(item.key))
         state = [stamp_of([archive.description(item.key)]), *map(stamp_of_folder, folders)]
         if "artifacts" in kinds and self._kinds:  # a logged model may have come since, and travels with its run
-            state.append([(asset.name, asset.version) for asset in self._logged_models(item)])
+            state.append([(asset.name, asset.version) for asset in self._assets_of_entities(item)])
         return None if None in state else SourceStamp(state)
 
     def read(self, item: Item) -> Iterable[Run]:
         run = self._archive.read(item.key)
         if any(note.kind == "edited" for note in run.notes):
             run = without_changed_fields(run, self._archive.read_description(item.key))
-        return [run.replace(id=f"parquet:{item.key}")]
+        return [run.replace(id=f"parquet:{item.key}", project=item.project)]
 
     def files(self, item: Item, notes: list[Note]) -> Mapping[str, int]:
         return self._archive.files(item.key).sizes()
@@ -96,12 +97,13 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
     def assets(self, item: Item) -> Inventory:
         parts = {part.resolved for part in self._archive.parts(item.key).values()}
         strays = unclaimed(self._archive.root / POINTS / item.key, parts, f"{POINTS}/{item.key}/")
-        return Inventory(self._logged_models(item), others=[*strays, *self._archive.additions(item.key)])
+        return Inventory(self._assets_of_entities(item), others=[*strays, *self._archive.additions(item.key)])
 
-    def _logged_models(self, item: Item) -> list[Asset]:
+    def _assets_of_entities(self, item: Item) -> list[Asset]:
         if not self._kinds:
             return []
-        return list(self._entities.assets_of(id_in_source(self._archive.description_if_readable(item.key))))
+        stored = self._archive.description_if_readable(item.key)
+        return [*self._entities.assets_of(id_in_source(stored)), *self._entities.project_assets(stored)]
 
     def store_entries(self, scope: Scope, claimed: Collection[str]) -> Iterator[Entry]:
         archive = self._archive
@@ -112,7 +114,7 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
             if not scope.projects:
                 continue
             stored = archive.description_if_readable(run_id)
-            if stored and stored["project"] not in scope.projects:
+            if stored and self._entities.project_of(stored) not in scope.projects:
                 yield Entry("runs", stored["name"], "--from-project leaves it out", fate=Fate.NOT_CHOSEN)
         yield from self._entities.entries()
         yield from unclaimed(archive.root, accounted_for)
@@ -126,7 +128,7 @@ class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
 
     def known_as(self, item: Item) -> tuple[str, str | None]:
         stored = self._archive.description_if_readable(item.key)
-        return id_in_source(stored), stored.get("project")
+        return id_in_source(stored), self._entities.project_of(stored)
 
     @cached_property
     def _linked_ids(self) -> set[str]:

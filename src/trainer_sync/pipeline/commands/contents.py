@@ -85,6 +85,6 @@ def moves(kind: str, source: Source, exporter: Exporter, options: Options, carri
         return False
     if options.watch or "artifacts" not in carried or is_same_store(source, exporter):
         return False
-    if kind == EXPERIMENTS and (options.project or chooses_runs(options)):
+    if kind == EXPERIMENTS and options.project:
         return False
     return kind in source.entity_kinds() and exporter.holds(kind)

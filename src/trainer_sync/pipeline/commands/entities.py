@@ -13,7 +13,7 @@ from ...model.ledger import DIFFERENT, LINKS, MISSING
 from ...privacy import scrub
 from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
 from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
-from ..plan.entities import Difference, change, compare, final_mark, remembering, up_to_date
+from ..plan.entities import Difference, change, compare, final_mark, new_mark, remembering, up_to_date
 from ..read.entities import outgoing_files
 from ..read.links import Links, bare, ids_in, without_ids
 from ..report import Result
@@ -38,15 +38,19 @@ class Route:
     """A hash of its address."""
     links: Links = field(default_factory=Links)
     projects: dict[str, str] = field(default_factory=dict)
-    """Where the runs of each of the source's projects have gone."""
+    """For each of the source's projects, where its first run has gone. Its entities go there too."""
+    projects_of_runs: dict[str, set[str]] = field(default_factory=dict)
+    """The same for all its runs."""
+    project_copies: dict[str, str] = field(default_factory=dict)
+    """For each of the source's projects, the one that has been found as its copy."""
     new_projects: set[str] = field(default_factory=set)
-    """Those that were not there before the runs, which have made them."""
+    """Those that were not there before the runs, which may have made them."""
     visited_projects: set[str] = field(default_factory=set)
     """Where its entities have gone."""
     ids_in_projects: dict[str, set[str]] = field(default_factory=dict)
     """Those that the destination's projects have in their fields."""
-    is_brief: bool = False
-    """Nothing is tried twice."""
+    is_before_runs: bool = False
+    """Only projects go then, and nothing is tried twice, since they get another turn after the runs."""
 
     @property
     def exporter(self) -> HoldsEntities:
@@ -62,7 +66,7 @@ class Route:
         return not self.context.options.no_mask
 
     def retry(self, step: Callable[[], None]) -> None:
-        is_down = self.is_brief or self.destination.down.is_set()
+        is_down = self.is_before_runs or self.destination.down.is_set()
         retry(step, self.destination.exporter.location, self.context.options.timeout, is_down)
 
 
@@ -84,8 +88,8 @@ class _Pair:
 
     @property
     def is_taken(self) -> bool:
-        """Whether another entity is in this one's place."""
-        return self.held is not None and self.held.origin != self.entity.origin
+        """Whether another entity is in this one's place. A project is never taken, but shared."""
+        return self.held is not None and self.held.origin != self.entity.origin and self.entity.kind != EXPERIMENTS
 
     @property
     def clashes(self) -> list[str]:
@@ -108,15 +112,16 @@ class _Pair:
 def transfer_entities(route: Route, entities: Iterable[Entity], result: EntityResult) -> None:
     command = _verify if route.context.verb == "verify" else _push
     unfinished = []
-    for chunk in _chunks(_paired(route, _chosen(route, entities, result))):
+    size = None if result.kind == EXPERIMENTS else _CHUNK  # two projects may swap their names
+    for chunk in _chunks(_paired(route, _chosen(route, entities, result)), size):
         _one_by_one_on_failure(route, command, chunk, result)
         unfinished += [pair for pair in chunk if pair.whole]
-    for chunk in _chunks(_completed(route, unfinished, result)):
+    for chunk in _chunks(_completed(route, unfinished, result), size):
         _one_by_one_on_failure(route, command, chunk, result)
 
 
-def _chunks(pairs: Iterator[_Pair]) -> Iterator[list[_Pair]]:
-    while chunk := list(islice(pairs, _CHUNK)):
+def _chunks(pairs: Iterator[_Pair], size: int | None) -> Iterator[list[_Pair]]:
+    while chunk := list(islice(pairs, size)):
         raise_if_stopped()
         yield chunk
         shutdown.progressed.set()
@@ -146,16 +151,9 @@ def _completed(route: Route, pairs: list[_Pair], result: EntityResult) -> Iterat
             yield replace(pair, entity=_for_destination(route, pair.whole), whole=None)
 
 
-def absent_projects(route: Route, projects: Iterable[Entity]) -> set[str]:
-    wanted = [_for_destination(route, project) for project in projects]
-    copies = route.exporter.find_entities(wanted) if wanted else []
-    return {project.projects[0] for project, held in zip(wanted, copies, strict=True) if not held}
-
-
-def stale_project_links(route: Route) -> list[Entry]:
-    """A project is shared by all who push to it, so its tags are never rewritten."""
-    cause = "its description or tags name a run or a model that has another id there"
-    return [Entry(LINKS, name, cause) for name, ids in route.ids_in_projects.items() if route.links.changed_among(ids)]
+def copies_of(route: Route, entities: Sequence[Entity]) -> Sequence[Entity | None]:
+    wanted = [_for_destination(route, entity) for entity in entities]
+    return route.exporter.find_entities(wanted) if wanted else []
 
 
 def _one_by_one_on_failure(
@@ -168,7 +166,7 @@ def _one_by_one_on_failure(
     try:
         route.retry(attempt)
     except TemporaryError:
-        if not route.is_brief:
+        if not route.is_before_runs:
             route.destination.down.set()
         raise
     except TrainerSyncError as error:
@@ -196,10 +194,12 @@ def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> I
     fate = Fate.NOT_CHOSEN if route.is_partial else Fate.LOST
     for entity in entities:
         absent = [need for need in entity.needs if need.id not in links.arrived]
-        if chooses_runs(options) and entity.run not in links.arrived:
-            _leave(route, Entry(entity.kind, entity.name, "the options do not choose its run", fate=fate), result)
+        if chooses_runs(options) and not _has_chosen_run(route, entity):
+            _leave(route, Entry(entity.kind, entity.name, "the options choose no run of it", fate=fate), result)
         elif entity.problem:
             _leave(route, Entry(entity.kind, entity.name, entity.problem), result)
+        elif entity.kind == EXPERIMENTS:
+            yield entity
         elif route.context.verb != "verify" and (awaited := links.awaited_by(entity)):
             _fail(route, _Pair(entity), f"{entity.name} waits for {awaited}, which has failed.", result)
         elif any(need.field is None for need in absent):
@@ -208,6 +208,12 @@ def _chosen(route: Route, entities: Iterable[Entity], result: EntityResult) -> I
             paths = {need.field for need in absent}
             result.add(Entry(LINKS, f"{entity.name}: {path}", "that run is not", fate=fate) for path in paths)
             yield _without(entity, paths)
+
+
+def _has_chosen_run(route: Route, entity: Entity) -> bool:
+    if entity.kind == EXPERIMENTS:
+        return route.is_before_runs or entity.name in route.projects
+    return entity.run in route.links.arrived
 
 
 def _without(entity: Entity, paths: Collection[str | None]) -> Entity:
@@ -221,11 +227,17 @@ def _leave(route: Route, entry: Entry, result: EntityResult) -> None:
 
 
 def _for_destination(route: Route, entity: Entity) -> Entity:
-    exporter = route.destination.exporter
-    chosen = route.context.options.project or None
-    projects = [route.projects.get(name) or exporter.project(chosen, name) or name for name in entity.projects]
+    projects = [_project_there(route, name) for name in entity.projects]
     route.visited_projects.update(projects)
-    return replace(route.links.applied_to(entity), projects=tuple(dict.fromkeys(projects)))
+    if entity.kind != EXPERIMENTS:  # those are written before any link is known
+        entity = route.links.applied_to(entity)
+    return replace(entity, projects=tuple(dict.fromkeys(projects)))
+
+
+def _project_there(route: Route, name: str) -> str:
+    if place := route.projects.get(name) or route.project_copies.get(name):
+        return place
+    return route.destination.exporter.project(route.context.options.project or None, name) or name
 
 
 def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
@@ -233,13 +245,32 @@ def _look_up(route: Route, chunk: Sequence[_Pair]) -> None:
     for pair, held in zip(chunk, copies, strict=True):
         entity = pair.entity
         pair.held = held
-        pair.difference = compare(entity, held, route.source, pair.masked if route.masks else None)
+        if held and entity.kind == EXPERIMENTS:
+            _compare_project(route, pair, held)
+        else:
+            _compare(route, pair)
         if pair.files is None:
             pair.files = outgoing_files(entity, route.links.in_text, masks=route.masks)
-        if held and entity.kind == EXPERIMENTS:
-            route.ids_in_projects[held.name] = ids_in(held.fields)
         if held and entity.is_linked and held.origin == entity.origin:
             route.links.add(entity.id, held.id if route.exporter.relinks else entity.id)
+
+
+def _compare(route: Route, pair: _Pair) -> None:
+    pair.difference = compare(pair.entity, pair.held, route.source, pair.masked if route.masks else None)
+
+
+def _compare_project(route: Route, pair: _Pair, held: Entity) -> None:
+    name = pair.entity.name
+    pair.entity = replace(pair.entity, projects=held.projects)
+    route.project_copies[name] = held.projects[0]
+    route.ids_in_projects[held.name] = ids_in(held.fields)
+    if not held.mark and held.name == name and name in route.new_projects:  # a run of this push has made it
+        pair.held = replace(held, mark=new_mark(pair.entity, route.source))
+    _compare(route, pair)
+    # The runs of this command have been sent to the old name, and may be sent again for their links.
+    if "name" in pair.difference.send and not (route.is_before_runs or route.context.options.dry_run):
+        del pair.difference.send["name"]
+        pair.difference.postponed.append("name")
 
 
 def _plan(route: Route, chunk: Sequence[_Pair]) -> list[_Pair]:
@@ -392,8 +423,8 @@ def _report_push(route: Route, pair: _Pair, result: EntityResult) -> None:
     if refusal := _refusal(route, pair):
         _fail(route, pair, f"{result.destination} {refusal}", result)
         return
-    if entity.kind == EXPERIMENTS and entity.projects[0] in route.new_projects:
-        route.new_projects.remove(entity.projects[0])
+    if entity.kind == EXPERIMENTS and entity.name in route.new_projects and held and held.mark:
+        route.new_projects.remove(entity.name)
         result.outcomes["created"] += 1
     else:
         result.outcomes[_outcome(pair, is_dry_run=is_dry_run)] += 1
@@ -411,11 +442,17 @@ def _mention_fields(pair: _Pair, result: EntityResult, *, is_dry_run: bool) -> N
     difference = pair.difference
     result.mention("fields_masked", entity.name, difference.masked if pair.first or is_dry_run else [])
     result.mention("fields_edited", entity.name, difference.edited)
+    result.mention("fields_set_aside", entity.name, list(held.set_aside) if held else [])
     result.mention("fields_older", entity.name, difference.older)
-    result.mention("fields_both_changed", entity.name, difference.both_changed)
+    both_changed = list(difference.both_changed)
+    not_taken = [] if is_dry_run and pair.is_writable else [*difference.send, *difference.postponed]
+    if held and entity.kind == EXPERIMENTS and "name" in (*both_changed, *not_taken):
+        result.mention_name("project_name_kept", f"{held.name} to {entity.name}")
+        both_changed = [path for path in both_changed if path != "name"]
+        not_taken = [path for path in not_taken if path != "name"]
+    result.mention("fields_both_changed", entity.name, both_changed)
     result.mention("fields_dropped", (held or entity).name, difference.dropped)
-    if not (is_dry_run and pair.is_writable):
-        result.mention("fields_not_taken", entity.name, list(difference.send))
+    result.mention("fields_not_taken", entity.name, not_taken)
 
 
 def _note_id(route: Route, pair: _Pair, result: EntityResult) -> None:
@@ -438,7 +475,7 @@ def _minus_copy(pair: _Pair) -> list[Entry]:
     difference = pair.difference
     if held is None:
         return [Entry(entity.kind, entity.name, MISSING)]
-    if held.origin != entity.origin:
+    if pair.is_taken:
         return [Entry(entity.kind, entity.name, "another has its name there")]
     try:
         files = files_minus(entity, pair.files or [], held)

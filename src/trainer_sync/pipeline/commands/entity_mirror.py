@@ -68,6 +68,6 @@ def _name_deleted(route: Route, origins: set[str], result: EntityResult) -> None
     try:
         for name, mark in route.exporter.marks(result.kind, projects, origins):
             if mark.follows == route.source:
-                result.mention_deleted(name)
+                result.mention_name("entities_deleted", name)
     except PermanentError:  # all has arrived, and a remark is not worth a failure
         log.debug("The %s of %s cannot be listed", result.kind, result.destination, exc_info=True)

@@ -200,7 +200,8 @@ def check_removal(transfer: Transfer, match: Match) -> RemovalCheck:
     ]
 
     run = transfer.run.under(manifest.options)
-    source = source_ledger(run, contents_of(transfer, frozenset(KINDS if copy.assets else ())), limits)
+    kinds = frozenset(KINDS if copy.assets else ())
+    source = source_ledger(run, contents_of(transfer, kinds, with_project=True), limits)
     source.may_be_retimed = may_be_retimed(transfer.run, manifest)
     # A tracker may have flattened a param that the source has whole, or the other way round.
     source.run = source.run.replace(params=run.params | source.run.params)

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from ...contract import Exporter, Held, Retracts, Wanted
 from ...errors import OutdatedError, PermanentError, TemporaryError, unless_temporary
-from ...model import Asset, Attempt, Fate, Note, Run
+from ...model import EXPERIMENTS, Asset, Attempt, Fate, Note, Run
 from ...model.ledger import DIFFERENT
 from ...options import Options
 from ...privacy import scrub
@@ -329,8 +329,11 @@ def _stored(transfer: Transfer, held: Held) -> Run:
     return stored
 
 
-def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
-    """The source run's files and assets of these kinds, and what else it holds."""
+def contents_of(transfer: Transfer, kinds: frozenset[str], *, with_project: bool = False) -> Contents:
+    """The source run's files and assets of these kinds, and what else it holds. What moves as an entity is left out.
+
+    `with_project` keeps the asset with its project's tags, which the copies of earlier releases have.
+    """
     contents = run_contents(transfer.run, transfer.context, kinds)
     task = transfer.run.task
     context = transfer.context
@@ -339,6 +342,8 @@ def contents_of(transfer: Transfer, kinds: frozenset[str]) -> Contents:
 
     @cache
     def goes_apart(kind: str) -> bool:
+        if kind == EXPERIMENTS and with_project:
+            return False
         return moves(kind, context.sources[task.source], transfer.exporter, context.options, task.kinds)
 
     contents.assets = [asset for asset in contents.assets if not (asset.part_of and goes_apart(asset.part_of))]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...model import IN_PROJECT, Change, Entity, Mark, as_json, digest
+from ...model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark, as_json, digest
 from ...model.written import Written
 from ...privacy import Kind, mask_traced, mask_value
 
@@ -26,6 +26,8 @@ class Difference:
     both_changed: list[str] = field(default_factory=list)
     older: list[str] = field(default_factory=list)
     """A source that may be older has another value."""
+    postponed: list[str] = field(default_factory=list)
+    """Left for the next push."""
     dropped: list[str] = field(default_factory=list)
     """A push wrote these, and the source no longer has them. They stay."""
     is_untouched: bool = False
@@ -35,7 +37,7 @@ class Difference:
 
     @property
     def source_only(self) -> list[str]:
-        return [*self.send, *self.edited, *self.both_changed, *self.older]
+        return [*self.send, *self.edited, *self.both_changed, *self.older, *self.postponed]
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -173,10 +175,11 @@ def change(entity: Entity, held: Entity | None, difference: Difference, source: 
         mark = mark._replace(follows=source, progress=_progress(entity) or None)
     # Or a push after a kill would take them for what this write has left unfinished.
     mark = remembering(mark, dict.fromkeys(difference.both_changed, "\0somebody else's"))
+    projects = tuple(path.removeprefix(IN_PROJECT) for path in values if path.startswith(IN_PROJECT))
     goal = replace(
         entity,
         fields={path: value for path, value in values.items() if not path.startswith(IN_PROJECT)},
-        projects=tuple(path.removeprefix(IN_PROJECT) for path in values if path.startswith(IN_PROJECT)),
+        projects=entity.projects if entity.kind == EXPERIMENTS else projects,
         details=mask_value("", dict(entity.details), Kind.DATA) if masks else entity.details,
         mark=mark._replace(writing=True),
     )

@@ -13,6 +13,7 @@ from .entries import absent
 from .verdicts import fates
 
 _MOST_NAMES = 100
+_REMARKS = ("fields_edited", "fields_dropped", "fields_set_aside", "entities_deleted")
 
 
 @dataclass
@@ -41,8 +42,9 @@ class EntityResult:
         if paths:
             self._count(note_kind, f"{name} ({listed(paths, 3)})", len(paths))
 
-    def mention_deleted(self, name: str) -> None:
-        self._count("entities_deleted", name, 1)
+    def mention_name(self, note_kind: str, name: str) -> None:
+        """For a note about a whole entity."""
+        self._count(note_kind, name, 1)
 
     def _count(self, note_kind: str, name: str, count: int) -> None:
         self._counts[note_kind] += count
@@ -72,7 +74,7 @@ class EntityResult:
         notes = absent(self.entries)
         notes += remark("masked_entries", names=[entry.name for entry in self.entries if entry.fate is Fate.MASKED])
         for kind, names in self._names.items():
-            note = remark if kind in ("fields_edited", "fields_dropped", "entities_deleted") else warning
+            note = remark if kind in _REMARKS else warning
             notes += note(kind, self._counts[kind], what=self.kind, names=names)
         return notes + remark("new_ids", len(self.new_ids), what=self.kind)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import PermanentError, TemporaryError
-from ....model import Asset, Content, Entry, as_bytes, as_json, digest, listed
+from ....model import EXPERIMENTS, Asset, Content, Entry, as_bytes, as_json, digest, listed
 from ....privacy import mask
 from ..extras import LOGGED_MODELS, Dataset, Model
 from ..ledger import not_listed
@@ -118,11 +118,15 @@ def _project_tags(content: Content) -> dict[str, str]:
 
 
 def project(run: StoredRun, tags: Mapping[str, str], stored: Sequence[Asset]) -> Iterator[Asset]:
-    """The experiment's description and tags, unless they are those that came with the run."""
+    """The experiment's description and tags, unless they are those that came with the run.
+
+    They travel with each run only where the experiment does not move as an entity.
+    """
     stored_tags = {pair for asset in stored for pair in _project_tags(run.read(asset.paths[0])).items()}
     if not (stored_tags.issuperset(tags.items()) or stored_tags.issuperset(mask(tags).items())):
         metadata = {key: value for key, value in tags.items() if key != DESCRIPTION}
-        yield _described("project", "experiment", f"v{len(stored)}", metadata, tags.get(DESCRIPTION))
+        asset = _described("project", "experiment", f"v{len(stored)}", metadata, tags.get(DESCRIPTION))
+        yield replace(asset, part_of=EXPERIMENTS)
 
 
 def _storable(run: StoredRun, content: Content) -> dict[str, str]:

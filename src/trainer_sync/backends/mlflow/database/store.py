@@ -189,14 +189,21 @@ class DatabaseStore(DirectStore):
         columns = EXPERIMENTS.c
         tags = EXPERIMENT_TAGS.c
         query = sql.select(columns.experiment_id, columns.name, columns.lifecycle_stage).where(which)
-        rows = {id: (name, stage) for id, name, stage in self._rows(query)}
+        if "creation_time" in self._columns("experiments"):  # from MLflow 1.29
+            query = query.add_columns(columns.creation_time, columns.last_update_time)
+        else:
+            query = query.add_columns(sql.null().label("created"), sql.null().label("updated"))
+        rows = {id: rest for id, *rest in self._rows(query)}
         tags_by_id: dict[int, dict[str, str]] = {id: {} for id in rows}
         if rows and self._columns("experiment_tags"):
             joined = tags.experiment_id == columns.experiment_id
             for id, key, value in self._rows(sql.select(tags.experiment_id, tags.key, tags.value).where(joined, which)):
                 if id in rows:
                     tags_by_id[id][key] = value or ""
-        return [Experiment(str(id), name, stage == "deleted", tags_by_id[id]) for id, (name, stage) in rows.items()]
+        return [
+            Experiment(str(id), name, stage == "deleted", tags_by_id[id], created_ms=created, updated_ms=updated)
+            for id, (name, stage, created, updated) in rows.items()
+        ]
 
     def experiments(self) -> list[Experiment]:
         if not self._columns("experiments"):

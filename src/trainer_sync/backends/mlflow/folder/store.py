@@ -85,6 +85,8 @@ class FolderStore(DirectStore):
                         deleted=deleted or meta.get("lifecycle_stage") == "deleted",
                         tags=tags_in(folder),
                         nameless="name" not in meta,
+                        created_ms=_time(meta.get("creation_time")),
+                        updated_ms=_time(meta.get("last_update_time")),
                     )
 
     def experiments(self) -> list[Experiment]:

@@ -2,32 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ....errors import PermanentError
 from ....model import EXPERIMENTS, Change, Entity, Mark
 from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
 from ..store import Artifacts, Experiment, Store
-from ..tags import carried_experiment_tags
 from . import records
+from .experiments import ExperimentHolder
 from .forms import HAS_NAMESAKE
 
 KINDS = (EXPERIMENTS, LOGGED_MODELS, REGISTERED_MODELS, PROMPTS, TRACES, EVALUATION_DATASETS)
 """Each after those that it needs."""
-
-
-def experiment_entity(experiment: Experiment, *, with_tags: bool = True) -> Entity:
-    tags = carried_experiment_tags(experiment.tags) if with_tags else {}
-    return Entity(
-        kind=EXPERIMENTS,
-        id=experiment.id,
-        name=experiment.name,
-        identity=experiment.name,
-        fields={f"tags/{key}": value for key, value in tags.items()},
-        projects=(experiment.name,),
-        position=int(experiment.id) if experiment.id.isdecimal() else 0,
-    )
 
 
 class Reader(ABC):
@@ -78,15 +64,13 @@ class Reader(ABC):
 class Holder(ABC):
     """A store as a destination."""
 
-    def __init__(self, store: Store, reader: Reader) -> None:
+    def __init__(self, store: Store, reader: Reader, experiments: ExperimentHolder) -> None:
         self._store = store
         self._reader = reader
+        self.experiments = experiments
 
     @abstractmethod
     def holds(self, kind: str) -> bool: ...
-
-    def can_keep_id(self, experiment: Entity) -> bool:
-        return False
 
     @abstractmethod
     def _find_traces(self, wanted: Sequence[Entity]) -> Iterable[Entity]: ...
@@ -99,28 +83,17 @@ class Holder(ABC):
     def _put(self, kind: str, changes: Sequence[Change]) -> None: ...
 
     @abstractmethod
-    def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None: ...
-
-    def _experiment(self, name: str) -> Experiment | None:
-        if (experiment := self._store.experiment(name)) and experiment.deleted:
-            raise PermanentError(
-                f"The experiment '{name}' in {self._store.location} is deleted, and keeps its name. "
-                "Restore it with `mlflow experiments restore`, or choose another with --project."
-            )
-        return experiment
+    def _mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None: ...
 
     def _experiment_ids(self, changes: Sequence[Change]) -> dict[str, str]:
         """The experiment ids of the changes' projects, which are made if need be."""
-        ids = {}
-        for name in dict.fromkeys(name for change in changes for name in change.entity.projects):
-            experiment = self._experiment(name)
-            ids[name] = experiment.id if experiment else self._store.writer().create_experiment(name)
-        return ids
+        names = dict.fromkeys(name for change in changes for name in change.entity.projects)
+        return {name: self.experiments.id_of(name) for name in names}
 
     def find(self, wanted: Sequence[Entity]) -> list[Entity | None]:
         kind = wanted[0].kind
         if kind == EXPERIMENTS:
-            return [self._find_experiment(entity) for entity in wanted]
+            return self.experiments.find(wanted)
         if kind in (REGISTERED_MODELS, PROMPTS):
             return self._find_registered(wanted)
         if kind == TRACES:
@@ -188,16 +161,11 @@ class Holder(ABC):
                     f"{name}. Rename one of the two."
                 )
 
-    def _find_experiment(self, wanted: Entity) -> Entity | None:
-        if not (experiment := self._experiment(wanted.projects[0])):
-            return None
-        return replace(experiment_entity(experiment), identity=wanted.identity, projects=wanted.projects)
-
     def _find_models(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
         for name in dict.fromkeys(entity.projects[0] for entity in wanted):
             here = [entity for entity in wanted if entity.projects[0] == name]
             run_ids = {id for entity in here for role in ("inputs/", "outputs/") for id in entity.under(role)}
-            if experiment := self._experiment(name):
+            if experiment := self.experiments.named(name):
                 yield from self._reader.models([experiment], run_ids)
 
     def _without_others_prompts(self, changes: Sequence[Change]) -> list[Change]:
@@ -211,20 +179,22 @@ class Holder(ABC):
 
     def put(self, changes: Sequence[Change]) -> None:
         kind = changes[0].entity.kind
+        if kind == EXPERIMENTS:
+            self.experiments.put(changes)
+            return
         if kind in (REGISTERED_MODELS, PROMPTS):
             for change in changes:
                 self._refuse_taken_name(change)
         if kind == TRACES:
             changes = self._without_others_prompts(changes)
-        if kind != EXPERIMENTS:
-            self._put(kind, changes)
-            return
-        writer = self._store.writer()
-        for change in changes:
-            entity = change.entity
-            held = change.held
-            experiment_id = held.id if held else writer.create_experiment(entity.projects[0], entity.id)
-            writer.tag_experiment(experiment_id, change.under("tags/"))
+        self._put(kind, changes)
+
+    def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
+        if marks and marks[0][0].kind == EXPERIMENTS:
+            for held, mark in marks:
+                self.experiments.mark(held, mark)
+        elif marks:
+            self._mark(marks)
 
     def upload(self, held: Entity, path: str, local: Path) -> None:
         held.key().upload(path, local)

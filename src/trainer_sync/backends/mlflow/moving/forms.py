@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 from ....model import Asset, Entity, Mark, Metric, Need, digest
 from ..extras import EVALUATION_DATASETS, IS_PROMPT, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, TRACES
 from ..store import Artifacts
+from ..tags import MARK
 
 Row = Mapping[str, Any]
 Tags = Mapping[str, str]
-MARK = "mlflow.trainer-sync.mark"
-"""The tag with an entity's mark. MLflow's pages hide a tag that begins so."""
 LAST_VERSION = f"{MARK}.last_version"
 PLACEHOLDER = f"{MARK}.placeholder"
 MODEL_VERSIONS = "mlflow.modelVersions"

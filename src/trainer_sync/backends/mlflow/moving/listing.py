@@ -1,17 +1,17 @@
 """A source's entities. What is deleted does not travel, so this settles what becomes of the links to it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
 
 from ....model import EXPERIMENTS, Entity, Entry, Need, sha256
 from ..artifacts import is_remote
 from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, TRACES
 from ..store import Experiment, NotFound, Store
 from . import forms
-from .base import KINDS, Reader, experiment_entity
+from .base import KINDS, Reader
+from .experiments import experiment_entity
 
 _RUN_DEPTH = 4
 _MODEL_DEPTH = 5
@@ -23,17 +23,16 @@ class EntityListing:
         store: Store,
         reader: Reader,
         experiments: Sequence[Experiment],
-        run_ids: Mapping[str, Sequence[str]],
+        run_ids: Collection[str],
         *,
         is_whole: bool,
     ) -> None:
-        """`run_ids` has the runs that are read, by the ids of these experiments."""
+        """`run_ids` has the runs of these experiments that are read."""
         self._store = store
         self._reader = reader
         self._experiments = experiments
-        self._run_ids = run_ids
         self._is_whole = is_whole
-        self._runs = set(chain.from_iterable(run_ids.values()))
+        self._runs = run_ids
 
     def entities(self, kind: str) -> Iterator[Entity]:
         return (replace(entity, rank=KINDS.index(kind)) for entity in self._entities(kind))
@@ -53,9 +52,8 @@ class EntityListing:
 
     def _experiment_entities(self) -> Iterator[Entity]:
         for experiment in sorted(self._experiments, key=lambda experiment: (len(experiment.id), experiment.id)):
-            # The tags of one that has runs travel with each of those, and do not depend on it taking them.
-            entity = experiment_entity(experiment, with_tags=not self._run_ids.get(experiment.id))
-            if (experiment.id, experiment.name) != ("0", "Default") or entity.fields:  # every store has that one
+            entity = experiment_entity(experiment, self._store)
+            if experiment.id != "0" or entity.fields != {"name": "Default"}:  # every store has that one
                 yield entity
 
     def _datasets(self) -> Iterator[Entity]:
@@ -162,7 +160,7 @@ class EntityListing:
             fields={"status": "READY"} | ({"run": run_id} if run_id else {}),
             details={"name": name},
             projects=(self._project_at(root),),
-            needs=[Need(run_id)] if run_id in self._runs else (),
+            needs=[Need(run_id)] if run_id and run_id in self._runs else (),
             is_linked=True,
             files=partial(forms.files_in, partial(self._reader.files_at, root, depth)) if root else tuple,
             expects_files=True,

@@ -72,6 +72,8 @@ def experiment_from(reply: dict[str, Any]) -> Experiment:
         deleted=reply.get("lifecycle_stage") == "deleted",
         tags=entries(reply, "tags"),
         unknown_fields=tuple(unknown_fields(reply, _EXPERIMENT_FIELDS)),
+        created_ms=int(reply.get("creation_time") or 0),
+        updated_ms=int(reply.get("last_update_time") or 0),
     )
 
 

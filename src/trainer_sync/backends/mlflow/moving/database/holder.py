@@ -15,10 +15,12 @@ from ...artifacts import below
 from ...database.locations import Locations
 from ...database.writer import DatabaseWriter, free_experiment_id, is_keepable
 from ...extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
-from ...store import Store
+from ...store import Experiment, Store
+from ...tags import MARK
 from .. import forms, records
 from ..base import Holder
-from ..forms import MARK, Row
+from ..experiments import ExperimentHolder
+from ..forms import Row
 from . import traces
 from .reader import DatabaseReader
 from .tables import WRAPPED, Tables
@@ -52,9 +54,51 @@ def _last_update(change: Change, name: str) -> int:
     return int(max(change.entity.details.get(name, _now()), held_time))
 
 
+def _writing(store: Store, get_tables: Callable[[], Tables | None]) -> tuple[DatabaseWriter, Tables]:
+    writer = store.writer()  # first, since this gives an empty database its schema
+    tables = get_tables()
+    assert isinstance(writer, DatabaseWriter) and tables
+    return writer, tables
+
+
 def _mark_of(change: Change) -> dict[str, str]:
     assert change.entity.mark
     return {MARK: change.entity.mark.dumps()}
+
+
+class _Experiments(ExperimentHolder):
+    def __init__(self, store: Store, tables: Callable[[], Tables | None]) -> None:
+        super().__init__(store)
+        self._tables = tables
+
+    def _listed(self) -> Sequence[Experiment]:
+        return self._store.experiments() if self._tables() else ()
+
+    def can_keep_id(self, experiment: Entity) -> bool:
+        if not (tables := self._tables()):
+            return is_keepable(experiment.id)
+        with tables.reading() as connection:
+            return free_experiment_id(connection, experiment.id) is not None
+
+    def _create(self, name: str, old_id: str, tags: dict[str, str]) -> str:
+        writer = self._store.writer()
+        with writer.together():
+            id = writer.create_experiment(name, old_id)
+            writer.tag_experiment(id, tags)
+        return id
+
+    def _set_tags(self, id: str, tags: dict[str, str]) -> None:
+        writer, tables = _writing(self._store, self._tables)
+        with writer.together() as connection:
+            for key, value in tags.items():
+                tables.replace(connection, "experiment_tags", {"experiment_id": int(id), "key": key}, {"value": value})
+
+    def _rename(self, new_names: Sequence[tuple[str, str]]) -> None:
+        writer, tables = _writing(self._store, self._tables)
+        with writer.together() as connection:
+            for id, name in new_names:
+                columns = {"name": name, "last_update_time": _now()}
+                tables.update(connection, "experiments", {"experiment_id": int(id)}, columns)
 
 
 class DatabaseHolder(Holder):
@@ -63,7 +107,7 @@ class DatabaseHolder(Holder):
     def __init__(
         self, store: Store, reader: DatabaseReader, tables: Callable[[], Tables | None], locations: Locations
     ) -> None:
-        super().__init__(store, reader)
+        super().__init__(store, reader, _Experiments(store, tables))
         self._tables = tables
         self._locations = locations
 
@@ -74,26 +118,14 @@ class DatabaseHolder(Holder):
         tables = self._tables()
         return table in tables.names if tables else sdk.release(sdk.version()) >= release
 
-    def can_keep_id(self, experiment: Entity) -> bool:
-        if not (tables := self._tables()):
-            return is_keepable(experiment.id)
-        with tables.reading() as connection:
-            return free_experiment_id(connection, experiment.id) is not None
-
     def _find_traces(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
         return self._reader.traces_with([entity.id for entity in wanted])
 
     def _marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterable[tuple[str, str | None]]:
         return self._reader.marks(kind)
 
-    def _writing(self) -> tuple[DatabaseWriter, Tables]:
-        writer = self._store.writer()
-        tables = self._tables()
-        assert isinstance(writer, DatabaseWriter) and tables
-        return writer, tables
-
     def _put(self, kind: str, changes: Sequence[Change]) -> None:
-        writer, tables = self._writing()
+        writer, tables = _writing(self._store, self._tables)
         experiments = {name: int(id) for name, id in self._experiment_ids(changes).items()}
         with writer.together() as connection:
             if kind == TRACES:
@@ -104,10 +136,8 @@ class DatabaseHolder(Holder):
             for change in changes:
                 put(change)
 
-    def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
-        if not marks:
-            return
-        writer, tables = self._writing()
+    def _mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
+        writer, tables = _writing(self._store, self._tables)
         name, owner, prefix = {
             LOGGED_MODELS: ("logged_model_tags", "model_id", "tag_"),
             TRACES: ("trace_tags", "request_id", ""),

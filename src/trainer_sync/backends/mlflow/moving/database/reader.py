@@ -12,6 +12,7 @@ from .....model import Entity
 from ...artifacts import path_at
 from ...extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
 from ...store import Artifacts, Experiment, Store
+from ...tags import MARK
 from .. import forms
 from ..base import KINDS, Reader
 from ..forms import Row
@@ -167,17 +168,17 @@ class DatabaseReader(Reader):
             return
         with tables.reading() as connection:
             if kind == TRACES:
-                for tag in tables.each_row(connection, "trace_tags", key=forms.MARK):
+                for tag in tables.each_row(connection, "trace_tags", key=MARK):
                     yield tag["request_id"], tag["value"]
             elif kind == EVALUATION_DATASETS:
-                tags = tables.rows(connection, "evaluation_dataset_tags", key=forms.MARK)
+                tags = tables.rows(connection, "evaluation_dataset_tags", key=MARK)
                 marks = {tag["dataset_id"]: tag["value"] for tag in tags}
                 for row in tables.rows(connection, "evaluation_datasets"):
                     yield row["name"], marks.get(row["dataset_id"])
             else:
                 flags = tables.rows(connection, "registered_model_tags", key=IS_PROMPT, value="true")
                 prompts = {flag["name"] for flag in flags}
-                for tag in tables.rows(connection, "registered_model_tags", key=forms.MARK):
+                for tag in tables.rows(connection, "registered_model_tags", key=MARK):
                     if (tag["name"] in prompts) == (kind == PROMPTS):
                         yield tag["name"], tag["value"]
 

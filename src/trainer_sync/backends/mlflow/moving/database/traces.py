@@ -12,6 +12,7 @@ import sqlalchemy as sql
 
 from .....model import Change, Entity
 from ...database.locations import Locations
+from ...tags import MARK
 from .. import forms
 from ..forms import Row
 from .tables import COSTS, PROMOTED, SESSION, TOKENS, TRACE_NAME, Tables
@@ -96,7 +97,7 @@ def _parts(change: Change, experiment_id: int, location: str | None, *, has_colu
     trace = change.entity
     id = change.entity.id
     assert trace.mark
-    tags = change.under("tags/") | {forms.MARK: trace.mark.dumps()}
+    tags = change.under("tags/") | {MARK: trace.mark.dumps()}
     metadata = forms.as_text(change.under("metadata/"))
     if location:
         tags |= {forms.TRACE_LOCATION: location, forms.SPANS_LOCATION: "ARTIFACT_REPO"}

@@ -13,12 +13,15 @@ import numpy as np
 from .....errors import PermanentError, TemporaryError
 from .....model import EXPERIMENTS, IN_PROJECT, Change, Entity, Mark
 from ...extras import EVALUATION_DATASETS, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, TRACES
+from ...server.http import Refused
 from ...server.rest import V3, Api, overlapped
 from ...server.writer import spelled
-from ...store import Points, Store
+from ...store import EXPERIMENT_KIND, Experiment, Points, Store
+from ...tags import MARK
 from .. import forms, records, trace_json
 from ..base import Holder
-from ..forms import MARK, Row
+from ..experiments import ExperimentHolder
+from ..forms import Row
 from .reader import ServerReader
 from .registry import RegistryWrite, pairs
 
@@ -65,11 +68,34 @@ def _without_added_attributes(held: Entity, wanted: Entity) -> Entity:
     return replace(held, fields={**held.fields, **spans})
 
 
+class _Experiments(ExperimentHolder):
+    def __init__(self, store: Store, api: Api) -> None:
+        super().__init__(store)
+        self._api = api
+
+    def _listed(self) -> Sequence[Experiment]:
+        try:
+            return self._store.experiments()
+        except Refused:
+            return ()
+
+    def _create(self, name: str, old_id: str, tags: dict[str, str]) -> str:
+        reply = self._api.call("POST", "experiments/create", name=name, tags=pairs(dict([EXPERIMENT_KIND]) | tags))
+        return str(reply["experiment_id"])
+
+    def _set_tags(self, id: str, tags: dict[str, str]) -> None:
+        self._store.writer().tag_experiment(id, tags)
+
+    def _rename(self, new_names: Sequence[tuple[str, str]]) -> None:
+        for id, name in new_names:
+            self._api.call("POST", "experiments/update", experiment_id=id, new_name=name)
+
+
 class ServerHolder(Holder):
     _reader: ServerReader
 
     def __init__(self, store: Store, reader: ServerReader, api: Api) -> None:
-        super().__init__(store, reader)
+        super().__init__(store, reader, _Experiments(store, api))
         self._api = api
 
     @cached_property
@@ -122,7 +148,7 @@ class ServerHolder(Holder):
             else:
                 RegistryWrite(self._api, change, ids).run()
 
-    def mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
+    def _mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
         def mark_one(pair: tuple[Entity, Mark]) -> None:
             held = pair[0]
             text = pair[1].dumps()

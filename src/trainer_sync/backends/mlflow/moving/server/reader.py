@@ -17,6 +17,7 @@ from ...limits import MLFLOW
 from ...server.http import Refused, ServerFault
 from ...server.rest import V3, Api, entries, overlapped
 from ...store import Artifacts, Experiment, NotFound, Store
+from ...tags import MARK
 from .. import forms, trace_json
 from ..base import KINDS, Reader
 from ..forms import Row
@@ -288,13 +289,13 @@ class ServerReader(Reader):
     def marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterator[tuple[str, str | None]]:
         """As `Holder._marks`."""
         if kind == TRACES:
-            for info in self._infos(experiment_ids, f"tags.`{forms.MARK}` != 'none'"):
-                yield info["trace_id"], info.get("tags", {}).get(forms.MARK)
+            for info in self._infos(experiment_ids, f"tags.`{MARK}` != 'none'"):
+                yield info["trace_id"], info.get("tags", {}).get(MARK)
         elif kind == EVALUATION_DATASETS:
             for dataset, tags in self._listed_datasets():
-                yield dataset["name"], tags.get(forms.MARK)
+                yield dataset["name"], tags.get(MARK)
         else:
             conditions = [_PROMPTS] if kind == PROMPTS else []
             for model in self._search("registered-models", *conditions):
                 if (entries(model, "tags").get(IS_PROMPT) == "true") == (kind == PROMPTS):  # older ones hide none
-                    yield model["name"], entries(model, "tags").get(forms.MARK)
+                    yield model["name"], entries(model, "tags").get(MARK)

@@ -11,8 +11,9 @@ from .....model import IN_PROJECT, Change, listed
 from ...artifacts import below
 from ...extras import IS_PROMPT, PROMPTS
 from ...server.rest import Api, header_from
+from ...tags import MARK
 from .. import forms
-from ..forms import LAST_VERSION, MARK, PLACEHOLDER
+from ..forms import LAST_VERSION, PLACEHOLDER
 
 _NO_RUN = "0" * 32
 
