@@ -21,7 +21,7 @@ from integration_tests.proxies import Proxy
 from integration_tests.test_dashboards import keep, page  # noqa: F401
 from tests.support import ROOT
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
-from trainer_sync.pipeline.commands import entity_mirror
+from trainer_sync.pipeline.commands.entities import mirror
 
 pytestmark = [
     pytest.mark.skipif(mlflow.__version__.startswith("2."), reason="MLflow 2 cannot build the store"),
@@ -421,7 +421,7 @@ def kill_9(destination, *writes):
 
 def interrupting_entities(monkeypatch):
     """An interrupted kind begins again from nothing, as in a new push, which would first compare all earlier ones."""
-    transfer, is_writing = entity_mirror.transfer_entities, threading.Event()
+    transfer, is_writing = mirror.transfer_entities, threading.Event()
 
     def until_done(route, entities, result):
         entities = list(entities)
@@ -431,7 +431,7 @@ def interrupting_entities(monkeypatch):
                 transfer(route, entities, result)
                 is_writing.clear()
 
-    monkeypatch.setattr(entity_mirror, "transfer_entities", until_done)
+    monkeypatch.setattr(mirror, "transfer_entities", until_done)
     return is_writing
 
 

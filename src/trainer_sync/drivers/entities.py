@@ -18,7 +18,7 @@ from ..pipeline.report import Result
 from ..pipeline.retry import retry
 
 if TYPE_CHECKING:  # most sources have no entities, so the code that moves them is imported where it is needed
-    from ..pipeline.commands.entities import Route
+    from ..pipeline.commands.entities.transfer import Route
     from ..pipeline.report.entities import EntityResult
 
 log = logging.getLogger("trainer_sync")
@@ -114,8 +114,8 @@ class Entities:
                     log.debug("The experiments of %s failed", store.location, exc_info=error)
 
     def _prepare_projects(self, store: _Store, destination: Destination) -> None:
-        from ..pipeline.commands.entities import Route
-        from ..pipeline.commands.entity_projects import prepare_projects
+        from ..pipeline.commands.entities.projects import prepare_projects
+        from ..pipeline.commands.entities.transfer import Route
 
         source = self._source(store.spec)
         if not source or EXPERIMENTS not in self._kinds(store, destination):
@@ -141,7 +141,7 @@ class Entities:
                 self._after_runs(store, destination, its_runs)
 
     def _after_runs(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> None:
-        from ..pipeline.commands.entity_projects import project_losses
+        from ..pipeline.commands.entities.projects import project_losses
         from .relinking import relink, verify_links
 
         options = self._context.options
@@ -169,7 +169,7 @@ class Entities:
             relink(route, runs, lambda run: store.tasks[run.source])
 
     def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> "Route":
-        from ..pipeline.commands.entities import Route
+        from ..pipeline.commands.entities.transfer import Route
 
         route = Route(destination, self._context, self._address(store))
         route.new_projects = self._absent.get((store.spec, destination), set())
@@ -193,7 +193,7 @@ class Entities:
         return self._results.setdefault((store.spec, where, kind), EntityResult(kind, store.location, where))
 
     def _transfer(self, store: _Store, route: "Route", kind: str) -> None:
-        from ..pipeline.commands.entity_mirror import mirror_kind
+        from ..pipeline.commands.entities.mirror import mirror_kind
 
         source = self._source(store.spec)
         result = self._result(store, route.destination, kind)

@@ -7,13 +7,13 @@ command's runs behind under the old name.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...model import EXPERIMENTS, Entity, Entry
-from ...model.ledger import LINKS
-from ..discover import Task
-from ..report.entities import EntityResult
-from .contents import chooses_runs
-from .entities import Route, copies_of, transfer_entities
-from .mirror import find_renamed_projects
+from ....model import EXPERIMENTS, Entity, Entry
+from ....model.ledger import LINKS
+from ...discover import Task
+from ...report.entities import EntityResult
+from ..contents import chooses_runs
+from ..mirror import find_renamed_projects
+from .transfer import Route, copies_of, transfer_entities
 
 
 def prepare_projects(route: Route, projects: list[Entity], tasks: Sequence[Task], result: EntityResult) -> set[str]:

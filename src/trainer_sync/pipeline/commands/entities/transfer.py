@@ -6,23 +6,23 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from ...contract import HoldsEntities, Wanted
-from ...errors import PermanentError, TemporaryError, TrainerSyncError, explain
-from ...model import EXPERIMENTS, Asset, Entity, Entry, Fate, Mark, digest, listed
-from ...model.ledger import DIFFERENT, LINKS, MISSING
-from ...privacy import scrub
-from ...toolkit.waiting import raise_if_stopped, shutdown, waiting
-from ..apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
-from ..plan.entities import Difference, change, compare, final_mark, new_mark, remembering, up_to_date
-from ..read.entities import outgoing_files
-from ..read.links import Links, bare, ids_in, without_ids
-from ..report import Result
-from ..report.entities import EntityResult
-from ..report.verdicts import is_failure
-from ..retry import retry
-from .contents import chooses_runs
-from .destination import Destination
-from .load import Context
+from ....contract import HoldsEntities, Wanted
+from ....errors import PermanentError, TemporaryError, TrainerSyncError, explain
+from ....model import EXPERIMENTS, Asset, Entity, Entry, Fate, Mark, digest, listed
+from ....model.ledger import DIFFERENT, LINKS, MISSING
+from ....privacy import scrub
+from ....toolkit.waiting import raise_if_stopped, shutdown, waiting
+from ...apply.entity_files import Sent, files_minus, listing_digest, send_files, unsettled
+from ...plan.entities import Difference, change, compare, final_mark, new_mark, remembering, up_to_date
+from ...read.entities import outgoing_files
+from ...read.links import Links, bare, ids_in, without_ids
+from ...report import Result
+from ...report.entities import EntityResult
+from ...report.verdicts import is_failure
+from ...retry import retry
+from ..contents import chooses_runs
+from ..destination import Destination
+from ..load import Context
 
 _CHUNK = 200
 _LOCK = digest("entities")

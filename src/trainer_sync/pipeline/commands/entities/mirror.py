@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ...errors import PermanentError
-from ...model import EXPERIMENTS, Entity, Mark
-from ..report.entities import EntityResult
-from .entities import Route, transfer_entities
+from ....errors import PermanentError
+from ....model import EXPERIMENTS, Entity, Mark
+from ...report.entities import EntityResult
+from .transfer import Route, transfer_entities
 
 log = logging.getLogger("trainer_sync")
 
