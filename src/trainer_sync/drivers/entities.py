@@ -18,21 +18,26 @@ from ..pipeline.report import Result
 from ..pipeline.retry import retry
 
 if TYPE_CHECKING:  # most sources have no entities, so the code that moves them is imported where it is needed
-    from ..pipeline.commands.entities.transfer import Route
+    from ..pipeline.commands.entities.pairs import Route
     from ..pipeline.report.entities import EntityResult
 
 log = logging.getLogger("trainer_sync")
 
 
 class _Store(NamedTuple):
+    """A source that has entities."""
+
     spec: str
     location: str
     carried: frozenset[str]
+    """The kinds of assets that the options carry from it."""
     tasks: dict[str, Task]
     """Its runs, by label."""
 
 
 class Entities:
+    """The entities of one command. A `Batch` calls `before_runs` and `after_runs`, and then asks for the reports."""
+
     def __init__(self, destinations: Sequence[Destination], context: Context) -> None:
         self._destinations = [
             destination for destination in destinations if isinstance(destination.exporter, HoldsEntities)
@@ -114,8 +119,8 @@ class Entities:
                     log.debug("The experiments of %s failed", store.location, exc_info=error)
 
     def _prepare_projects(self, store: _Store, destination: Destination) -> None:
+        from ..pipeline.commands.entities.pairs import Route
         from ..pipeline.commands.entities.projects import prepare_projects
-        from ..pipeline.commands.entities.transfer import Route
 
         source = self._source(store.spec)
         if not source or EXPERIMENTS not in self._kinds(store, destination):
@@ -169,7 +174,7 @@ class Entities:
             relink(route, runs, lambda run: store.tasks[run.source])
 
     def _route(self, store: _Store, destination: Destination, runs: Sequence[Result]) -> "Route":
-        from ..pipeline.commands.entities.transfer import Route
+        from ..pipeline.commands.entities.pairs import Route
 
         route = Route(destination, self._context, self._address(store))
         route.new_projects = self._absent.get((store.spec, destination), set())
@@ -216,7 +221,7 @@ class Entities:
             result.add([Entry(result.kind, result.location, fate=Fate.NOT_CHECKED)])
 
     def unmoved(self, entries: Iterable[Entry], destination: str) -> list[Entry]:
-        """Of what the sources have listed as belonging to no run, that which has no fate of its own here."""
+        """The entries that belong to no run, without those of the kinds that have moved as entities."""
         return [
             entry
             for entry in entries

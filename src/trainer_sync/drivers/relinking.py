@@ -11,7 +11,7 @@ from ..model.ledger import LINKS
 from ..pipeline.assemble import SourceRun
 from ..pipeline.commands.curves_first import CurvesFirst
 from ..pipeline.commands.destination import Destination
-from ..pipeline.commands.entities.transfer import Route
+from ..pipeline.commands.entities.pairs import Route
 from ..pipeline.commands.load import Context, load
 from ..pipeline.commands.push import push
 from ..pipeline.commands.transfer import Transfer

@@ -17,8 +17,10 @@ _FILE = "\0file/"
 
 @dataclass
 class Sent:
+    """What `send_files` has done."""
+
     hashes: dict[str, str] = field(default_factory=dict)
-    """To remember."""
+    """Of the files that the copy now has as the source has them, for its mark."""
     entries: list[Entry] = field(default_factory=list)
     """What has not been sent as it is."""
     count: int = 0
@@ -29,9 +31,11 @@ def listing_digest(files: Sequence[Asset]) -> str | None:
     return digest(sorted((file.name, file.version) for file in files)) if files else None
 
 
-def unsettled(files: Sequence[Asset], held: Entity | None) -> list[Asset]:
-    """The files that the copy lacks, or all files if the source's listing has changed."""
-    if not (files and held and held.mark) or held.mark.files != listing_digest(files):
+def files_to_compare(files: Sequence[Asset], held: Entity | None, *, only_absent: bool) -> list[Asset]:
+    """The files that the copy lacks. Without `only_absent`, all files if the source's listing has changed."""
+    if not (files and held and held.mark):
+        return list(files)
+    if not only_absent and held.mark.files != listing_digest(files):
         return list(files)
     present = {file.name for file in held.files()}
     return [file for file in files if file.name not in present]
@@ -56,13 +60,15 @@ def _entry(entity: Entity, file: Asset, ours: Fetched, theirs: Fetched | None) -
 
 
 def _pairs(files: Sequence[Asset], held: Entity) -> Iterator[tuple[Asset, Fetched, Fetched | None]]:
+    """Each file, with the source's content and the copy's. Those last until the next is asked for."""
     copies = {file.name: file for file in held.files()} if files else {}
     with two_scratch_folders() as scratch:
         for file in files:
             if not is_safe(file.name):
                 raise PermanentError(f"The path {file.name} leads outside {held.name}.")
             ours = fetch(file, scratch[0].empty())
-            yield file, ours, fetch(copies[file.name], scratch[1].empty()) if file.name in copies else None
+            theirs = fetch(copies[file.name], scratch[1].empty()) if file.name in copies else None
+            yield file, ours, theirs
 
 
 def files_minus(entity: Entity, files: Sequence[Asset], held: Entity) -> list[Entry]:
@@ -86,7 +92,7 @@ def send_files(entity: Entity, files: Sequence[Asset], held: Entity, upload: Cal
         for file, ours, theirs in _pairs(files, held):
             entry = _entry(entity, file, ours, theirs)
             path = _FILE + file.name
-            # One that we do not remember is of a write that was killed, and may be cut short.
+            # A file that we do not remember is of a write that was killed, and may be cut short.
             is_ours = not theirs or written.has(path, theirs.sha256) or (held.mark.writing and not written.knows(path))
             if entry.cause in (MISSING, DIFFERENT) and is_ours:
                 upload(file.name, _as_file(ours.content, scratch[0].empty()))

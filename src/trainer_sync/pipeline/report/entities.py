@@ -30,6 +30,7 @@ class EntityResult:
     _counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, entries: Iterable[Entry]) -> None:
+        """Beyond the first few of a kind, cause and fate, an entry only adds to the count of the last."""
         for entry in entries:
             alike = self._entries.setdefault((entry.kind, entry.cause, entry.fate), [])
             if len(alike) < _MOST_NAMES:
@@ -60,6 +61,7 @@ class EntityResult:
     def begin_again(self) -> None:
         """For another pass over the source, which will find unchanged what this one has written."""
         written = {name: self.outcomes[name] for name in ("created", "extended")}
+        # The negative count cancels the second sighting of each.
         self.outcomes = Counter(written | {"unchanged": -sum(written.values())})
         self.errors = {}
         self._entries = {}

@@ -1,4 +1,4 @@
-"""What a kind of store does for its entities."""
+"""What each kind of store implements: a `Reader` of its entities, and a `Holder` that writes them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,12 +12,15 @@ from . import records
 from .experiments import ExperimentHolder
 from .forms import HAS_NAMESAKE
 
+RUN_DEPTH = 4
+MODEL_DEPTH = 5
+"""For `Reader.files_at`. A trace's files lie as deep as a logged model's."""
 KINDS = (EXPERIMENTS, LOGGED_MODELS, REGISTERED_MODELS, PROMPTS, TRACES, EVALUATION_DATASETS)
 """Each after those that it needs."""
 
 
 class Reader(ABC):
-    """Deleted ones are left out. A store that is too old for a kind has none of it."""
+    """Reads a store's entities, without deleted ones. A store that is too old for a kind has none of that kind."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -39,7 +42,7 @@ class Reader(ABC):
 
     @abstractmethod
     def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
-        """Each comes with its links to these runs, at least."""
+        """The experiments' logged models, each with its links to these runs, at least."""
 
     @abstractmethod
     def registry(self, name: str | None = None) -> list[Entity]:
@@ -47,22 +50,23 @@ class Reader(ABC):
 
     @abstractmethod
     def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterable[Entity]:
-        """Each comes with its links to these runs, at least."""
+        """The experiments' traces, each with its links to these runs, at least."""
 
     @abstractmethod
-    def datasets(self, origins: Collection[str] | None = None) -> Iterable[Entity]: ...
+    def datasets(self, origins: Collection[str] | None = None) -> Iterable[Entity]:
+        """The evaluation datasets, or those of these origins."""
 
     @abstractmethod
     def files_at(self, location: str, depth: int) -> Artifacts:
-        """`depth` counts the parts of the path from `mlruns` on."""
+        """`depth` counts the parts of the path from `mlruns` on, by which the files of a moved store are found."""
 
     def version_location(self, registered: Entity, number: int) -> str:
-        """Where its files lie, also if their owner is deleted."""
+        """Where a version's files lie, also if their run or logged model is deleted."""
         return str(registered.key.locations[number])
 
 
 class Holder(ABC):
-    """A store as a destination."""
+    """Finds and writes entities in a destination, as `HoldsEntities` describes."""
 
     def __init__(self, store: Store, reader: Reader, experiments: ExperimentHolder) -> None:
         self._store = store
@@ -77,7 +81,7 @@ class Holder(ABC):
 
     @abstractmethod
     def _marks(self, kind: str, experiment_ids: Sequence[str]) -> Iterable[tuple[str, str | None]]:
-        """Names, each with its mark's tag. Only of datasets must it give the unmarked. Not for logged models."""
+        """The name and the mark's tag of each entity that has one, and of every dataset. Not for logged models."""
 
     @abstractmethod
     def _put(self, kind: str, changes: Sequence[Change]) -> None: ...
@@ -138,16 +142,16 @@ class Holder(ABC):
         return next(iter(self._reader.registry(name)), None)
 
     def _find_registered(self, wanted: Sequence[Entity]) -> list[Entity | None]:
-        """Either side may have been renamed."""
+        """By name, or else by origin, since either side may have been renamed."""
         copies = list[Entity | None]()
-        names = None
+        names_by_origin = None
         for entity in wanted:
             held = self._registered(entity.name)
             if held is None or held.origin != entity.origin:
-                if names is None:
-                    names = {mark.origin: name for name, mark in self.marks(entity.kind, ())}
-                if entity.origin in names:
-                    held = self._registered(names[entity.origin])
+                if names_by_origin is None:
+                    names_by_origin = {mark.origin: name for name, mark in self.marks(entity.kind, ())}
+                if entity.origin in names_by_origin:
+                    held = self._registered(names_by_origin[entity.origin])
             copies.append(held)
         return copies
 
@@ -163,8 +167,10 @@ class Holder(ABC):
 
     def _find_models(self, wanted: Sequence[Entity]) -> Iterable[Entity]:
         for name in dict.fromkeys(entity.projects[0] for entity in wanted):
-            here = [entity for entity in wanted if entity.projects[0] == name]
-            run_ids = {id for entity in here for role in ("inputs/", "outputs/") for id in entity.under(role)}
+            run_ids = set[str]()
+            for model in wanted:
+                if model.projects[0] == name:
+                    run_ids.update(model.under("inputs/"), model.under("outputs/"))
             if experiment := self.experiments.named(name):
                 yield from self._reader.models([experiment], run_ids)
 

@@ -53,8 +53,8 @@ def _folders(folder: Place) -> dict[str, Place]:
     return folder.listing().folders
 
 
-def _rest(folder: Place, about: Row, keys: str, parts: Collection[str]) -> list[Entry]:
-    """What a folder and its description hold besides these."""
+def _unknown_parts(folder: Place, about: Row, keys: str, parts: Collection[str]) -> list[Entry]:
+    """What a folder holds besides these `parts`, and its description besides these `keys`."""
     where = f"{folder.parent.name}/{folder.name}/"
     strays = unclaimed(folder, {(folder / name).resolved for name in parts}, where)
     return [
@@ -101,13 +101,13 @@ class FolderReader(Reader):
 
     def _links(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> dict[str, list[forms.Link]]:
         links = defaultdict[str, list[forms.Link]](list)
-        runs = (
-            pair
+        runs = {
+            name: folder
             for experiment in experiments
-            for pair in _folders(self._root / experiment.id).items()
-            if pair[0] in run_ids
-        )
-        for run_id, run in runs:
+            for name, folder in _folders(self._root / experiment.id).items()
+            if name in run_ids
+        }
+        for run_id, run in runs.items():
             for role in ("inputs", "outputs"):
                 for link in map(meta_in, _folders(run / role).values()):
                     if link.get("source_type") in ("MODEL", "RUN_OUTPUT"):
@@ -115,12 +115,12 @@ class FolderReader(Reader):
         return links
 
     def models(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> list[Entity]:
-        model_folders = [
-            (experiment.name, folder, about)
-            for experiment in experiments
-            for folder in _folders(self._root / experiment.id / "models").values()
-            if (about := _yaml(folder / _META)) and about.get("lifecycle_stage") != "deleted"
-        ]
+        model_folders = []
+        for experiment in experiments:
+            for folder in _folders(self._root / experiment.id / "models").values():
+                about = _yaml(folder / _META)
+                if about and about.get("lifecycle_stage") != "deleted":
+                    model_folders.append((experiment.name, folder, about))
         if not model_folders:
             return []
         links = self._links(experiments, run_ids)
@@ -128,7 +128,7 @@ class FolderReader(Reader):
         for project, folder, about in model_folders:
             status = forms.STATUSES.index(about["status"]) if isinstance(about["status"], str) else about["status"]
             row = about | {f"{name}_ms": about.get(name) for name in ("creation_timestamp", "last_updated_timestamp")}
-            others = _rest(folder, about, _MODEL_KEYS, (_META, "params", "tags", "metrics", "artifacts"))
+            others = _unknown_parts(folder, about, _MODEL_KEYS, (_META, "params", "tags", "metrics", "artifacts"))
             model = forms.logged_model(
                 row | {"model_id": folder.name, "status": status},
                 project,
@@ -153,12 +153,12 @@ class FolderReader(Reader):
             if name.startswith("version-") and "version" in (version := _yaml(inner / _META)):
                 versions.append((_with_times(version), entries(inner / "tags")))
                 parts.append(name)
-                others += _rest(inner, version, _VERSION_KEYS, (_META, "tags"))
+                others += _unknown_parts(inner, version, _VERSION_KEYS, (_META, "tags"))
         aliases = entries(folder / "aliases")
         entity = forms.registered_model(
             _with_times(about), entries(folder / "tags"), aliases, versions, self.project_named
         )
-        return replace(entity, others=others + _rest(folder, about, _REGISTERED_KEYS, parts))
+        return replace(entity, others=others + _unknown_parts(folder, about, _REGISTERED_KEYS, parts))
 
     def traces(self, experiments: Sequence[Experiment], run_ids: Collection[str]) -> Iterator[Entity]:
         return (trace for experiment in experiments for trace in self._traces(experiment))
@@ -174,7 +174,7 @@ class FolderReader(Reader):
 
     def _trace(self, folder: Place, about: Row, project: str) -> Entity:
         parts = (_TRACE_INFO, "tags", "request_metadata", "assessments", "artifacts")
-        others = _rest(folder, about, _TRACE_KEYS, parts)
+        others = _unknown_parts(folder, about, _TRACE_KEYS, parts)
         assessments = []
         for name, file in (folder / "assessments").files().items():
             if "assessment_id" in (document := _yaml(file)):

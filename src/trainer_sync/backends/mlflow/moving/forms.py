@@ -6,6 +6,7 @@ Each function takes rows as a database has them, so a server's and a folder's re
 import base64
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -41,6 +42,7 @@ _OWNED = re.compile(r"(.*/((?:m-)?[0-9a-f]{32})(?:-[0-9a-f]{4})?/artifacts)(?:/(
 
 
 def parsed(text: Any) -> Any:
+    """The value of JSON text. Anything else stays as it is."""
     try:
         return json.loads(text)
     except (ValueError, TypeError):
@@ -48,17 +50,19 @@ def parsed(text: Any) -> Any:
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:
-    """One store has an empty text where another has nothing."""
+    """Without empty values, since one store has an empty text where another has nothing."""
     return {name: value for name, value in values.items() if value not in (None, "")}
 
 
 def _under(prefix: str, values: Mapping[str, Any], without: Iterable[str] = ()) -> dict[str, Any]:
+    """Tags or params as fields, without our own."""
     hidden = set(without)
     kept = sorted(key for key in values if key not in hidden and not key.startswith(MARK))
     return {f"{prefix}/{key}": "" if values[key] is None else values[key] for key in kept}
 
 
 def _some(row: Row, names: str) -> dict[str, Any]:
+    """Those of the columns, whose names are separated by spaces, that have a value."""
     return _given({name: row.get(name) for name in names.split()})
 
 
@@ -94,8 +98,9 @@ def split_name(key: str) -> str:
 
 
 def _point(row: Row) -> list[Any]:
+    """A model's point as it is compared: its step and value, and the name and digest of its dataset."""
     value = row["metric_value"]
-    number = None if value is None or value != value else float(value)
+    number = None if value is None or math.isnan(value) else float(value)
     return [row["metric_step"], number, row.get("dataset_name") or None, row.get("dataset_digest") or None]
 
 
@@ -116,7 +121,7 @@ def logged_model(
     for link in sorted(links):
         fields[f"{link.role}/{link.run_id}"] = link.step
         needs.append(Need(link.run_id, f"{link.role}/{link.run_id}"))
-    stamps: dict[str, list[Any]] = {}
+    stamps: dict[str, list[Any]] = {}  # each point's key and time, which a copy may spell otherwise
     for point in sorted(points, key=lambda point: (point["metric_step"], repr(_point(point)))):
         path = f"points/{point['run_id']}/{split_name(point['metric_name'])}"
         if path not in fields:
@@ -152,12 +157,21 @@ def model_points(model: Entity, path: str) -> list[dict[str, Any]]:
     return [dict(zip(names, [*point, *stamp], strict=True), run_id=path.split("/")[1]) for point, stamp in pairs]
 
 
-def owner_of(location: str) -> tuple[str, str, str] | None:
-    """For a place among a run's or a logged model's files: that one's id, its own location, and the path below."""
+class Owner(NamedTuple):
+    """The run or the logged model among whose files a location lies."""
+
+    id: str
+    root: str
+    """Where all its files are. Empty if the location does not say."""
+    path: str
+    """The location, from that root on."""
+
+
+def owner_of(location: str) -> Owner | None:
     if match := re.fullmatch(r"(?:models:/(m-[0-9a-f]{32})|runs:/([0-9a-f]{32}))(?:/(.*))?", location):
-        return match[1] or match[2], "", (match[3] or "").strip("/")
+        return Owner(match[1] or match[2], "", (match[3] or "").strip("/"))
     if match := _OWNED.fullmatch(location):
-        return match[2], match[1] + (match[4] or ""), (match[3] or "").strip("/")
+        return Owner(match[2], match[1] + (match[4] or ""), (match[3] or "").strip("/"))
     return None
 
 
@@ -171,7 +185,7 @@ def _content(version: Row, tags: Tags) -> dict[str, Any]:
         return {"template": tags.get(PROMPT_TEXT, "")}
     location = _location(version)
     if owner := owner_of(location):
-        return {"owner": owner[0], "path": owner[2]}
+        return {"owner": owner.id, "path": owner.path}
     return {"uri": location}
 
 
@@ -190,27 +204,28 @@ def registered_model(
     lists_deleted: bool = False,
 ) -> Entity:
     """`versions` may have deleted ones, whose numbers are never given again. With `lists_deleted`, it has them all."""
-    numbers = {int(version["version"]): (version, own_tags) for version, own_tags in versions}
-    highest = max([*numbers, int(tags.get(LAST_VERSION) or 0)])
-    placeholders = sorted(number for number, (_, own_tags) in numbers.items() if PLACEHOLDER in own_tags)
+    rows = {int(version["version"]): version for version, _ in versions}
+    tags_by_number = {int(version["version"]): version_tags for version, version_tags in versions}
+    highest = max([*rows, int(tags.get(LAST_VERSION) or 0)])
+    placeholders = sorted(number for number in rows if PLACEHOLDER in tags_by_number[number])
     live = {
-        number: numbers[number]
-        for number in sorted(numbers)
-        if number not in placeholders and numbers[number][0].get("current_stage") != DELETED
+        number: rows[number]
+        for number in sorted(rows)
+        if number not in placeholders and rows[number].get("current_stage") != DELETED
     }
     fields = {"name": row["name"]} | _under("aliases", {alias: int(number) for alias, number in aliases.items()})
     fields |= _some(row, "description") | _under("tags", tags, [PROMPT_EXPERIMENTS])
     details = _some(row, "creation_time last_updated_time")
-    for number, (version, own_tags) in reversed(live.items()):
+    for number, version in reversed(live.items()):  # the newest first, since a mark remembers only so many fields
         path = f"versions/{number}"
-        fields |= _version_fields(path, version, own_tags)
+        fields |= _version_fields(path, version, tags_by_number[number])
         details[path] = _some(version, "creation_time last_updated_time user_id status status_message")
     fields |= {f"numbers/{number}": True for number in range(highest, 0, -1)}
     projects = (project_named(id) for id in tags.get(PROMPT_EXPERIMENTS, "").split(",") if id)
     progress = last_change(row.get("last_updated_time"), *(version.get("last_updated_time") for version, _ in versions))
     if lists_deleted:
         progress["number"] = highest
-    locations = {number: _location(version) for number, (version, _) in live.items()}
+    locations = {number: _location(version) for number, version in live.items()}
     return Entity(
         kind=PROMPTS if tags.get(IS_PROMPT) == "true" else REGISTERED_MODELS,
         id=row["name"],
@@ -224,7 +239,7 @@ def registered_model(
         # An archive keeps a deleted one too, and the name is then the newer one's.
         position=-(row.get("creation_time") or 0),
         essential=[f"versions/{number}" for number in live],
-        births=_given({f"versions/{number}": version.get("creation_time") for number, (version, _) in live.items()}),
+        births=_given({f"versions/{number}": version.get("creation_time") for number, version in live.items()}),
         progress=progress,
         mark=Mark.loads(tags.get(MARK)),
         key=Registered(highest, placeholders, locations, tags.get(PROMPT_EXPERIMENTS, "")),
@@ -235,11 +250,12 @@ class Registered(NamedTuple):
     """The key of a registered model or a prompt."""
 
     highest: int
-    """Of the numbers that are known to be used up."""
+    """The highest version number that is known to be used up."""
     placeholders: list[int]
     locations: dict[int, str]
-    """Of its versions' files."""
+    """Where each version's files are."""
     experiment_ids: str
+    """The value of `PROMPT_EXPERIMENTS`."""
 
 
 def version_numbers(entity: Entity) -> list[int]:
@@ -252,7 +268,7 @@ def version_tags(entity: Entity, number: int) -> dict[str, str]:
 
 
 def with_experiments(held: Entity | None, ids: Iterable[str]) -> str:
-    """The value of `PROMPT_EXPERIMENTS`."""
+    """The value of `PROMPT_EXPERIMENTS` that has these ids too."""
     held_ids = held.key.experiment_ids.split(",") if held else []
     return f",{','.join(dict.fromkeys(filter(None, [*held_ids, *ids])))},"
 
@@ -390,5 +406,5 @@ def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: I
 
 
 def dataset_origin(dataset_id: str, tags: Tags) -> str:
-    """Known without reading its records."""
+    """A dataset's origin, without reading its records."""
     return evaluation_dataset({"dataset_id": dataset_id, "name": ""}, (), tags, ()).origin

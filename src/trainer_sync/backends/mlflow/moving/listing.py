@@ -4,17 +4,22 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from ....model import EXPERIMENTS, Entity, Entry, Need, sha256
 from ..artifacts import is_remote
 from ..extras import EVALUATION_DATASETS, LOGGED_MODELS, TRACES
 from ..store import Experiment, NotFound, Store
 from . import forms
-from .base import KINDS, Reader
+from .base import KINDS, MODEL_DEPTH, RUN_DEPTH, Reader
 from .experiments import experiment_entity
 
-_RUN_DEPTH = 4
-_MODEL_DEPTH = 5
+
+class _Registry(NamedTuple):
+    entities: list[Entity]
+    """The registered models and the prompts."""
+    stand_ins: dict[str, Entity]
+    """By id, a made-up logged model for the files of each version that no run or logged model takes along."""
 
 
 class EntityListing:
@@ -42,13 +47,13 @@ class EntityListing:
             yield from self._experiment_entities()
         elif kind == LOGGED_MODELS:
             yield from self._models.values()
-            yield from self._registry[1].values()
+            yield from self._registry.stand_ins.values()
         elif kind == TRACES:
             yield from map(self._without_deleted_runs, self._reader.traces(self._experiments, self._runs))
         elif kind == EVALUATION_DATASETS:
             yield from self._datasets()
         else:
-            yield from (entity for entity in self._registry[0] if entity.kind == kind)
+            yield from (entity for entity in self._registry.entities if entity.kind == kind)
 
     def _experiment_entities(self) -> Iterator[Entity]:
         for experiment in sorted(self._experiments, key=lambda experiment: (len(experiment.id), experiment.id)):
@@ -68,8 +73,10 @@ class EntityListing:
         return replace(entity, projects=tuple(name for name in entity.projects if name in names))
 
     def _is_gone(self, run_id: str) -> bool:
-        if run_id in self._runs or self._is_whole:
-            return run_id not in self._runs
+        if run_id in self._runs:
+            return False
+        if self._is_whole:
+            return True
         try:
             return self._store.header(run_id).deleted
         except NotFound:
@@ -82,14 +89,14 @@ class EntityListing:
         paths = {need.field for need in gone if need.field}
         points = {path: entity.fields[path] for path in paths if path.startswith("points/")}
         count = sum(map(len, points.values()))
-        lost = (
-            [Entry("model metrics", entity.name, "a deleted run has logged them", count, key=points)] if count else []
-        )
+        others = list(entity.others)
+        if count:
+            others.append(Entry("model metrics", entity.name, "a deleted run has logged them", count, key=points))
         return replace(
             entity,
             fields={path: value for path, value in entity.fields.items() if path not in paths},
             needs=[need for need in entity.needs if need not in gone],
-            others=[*entity.others, *lost],
+            others=others,
         )
 
     @cached_property
@@ -99,33 +106,38 @@ class EntityListing:
         return {model.id: self._without_deleted_runs(model) for model in models}
 
     @cached_property
-    def _registry(self) -> tuple[list[Entity], dict[str, Entity]]:
-        """The registry, and a logged model for the files of each version that no run or model takes along."""
+    def _registry(self) -> _Registry:
         entities = []
-        keepers = dict[str, Entity]()
+        stand_ins = dict[str, Entity]()
         for entity in map(self._in_scope, self._reader.registry()):
             if self._is_whole or entity.projects or self._has_chosen_version(entity):
-                entities.append(self._with_owners(entity, keepers))
-        return entities, keepers
+                entities.append(self._with_owners(entity, stand_ins))
+        return _Registry(entities, stand_ins)
 
     def _has_chosen_version(self, entity: Entity) -> bool:
-        ids = (value.get("owner") if isinstance(value, dict) else value for value in entity.under("versions/").values())
-        return any(id in self._runs or id in self._models for id in ids)
+        """Whether a version names one of the listed runs or logged models."""
+        for value in entity.under("versions/").values():
+            id = value.get("owner") if isinstance(value, dict) else value
+            if id in self._runs or id in self._models:
+                return True
+        return False
 
-    def _with_owners(self, entity: Entity, keepers: dict[str, Entity]) -> Entity:
+    def _with_owners(self, entity: Entity, stand_ins: dict[str, Entity]) -> Entity:
+        """The entity, needing the run or logged model that has the files of each version. Adds to `stand_ins`."""
         fields = dict(entity.fields)
         needs = []
         for number in forms.version_numbers(entity):
             content = fields[f"versions/{number}"]
-            if self._needs_keeper(content):
-                keeper, path = self._keeper(entity, number)
-                keepers.setdefault(keeper.id, keeper)
-                content = fields[f"versions/{number}"] = {"owner": keeper.id, "path": path}
+            if self._needs_stand_in(content):
+                stand_in, path = self._stand_in(entity, number)
+                stand_ins.setdefault(stand_in.id, stand_in)
+                content = {"owner": stand_in.id, "path": path}
+                fields[f"versions/{number}"] = content
             if "owner" in content:
                 needs.append(Need(content["owner"]))
         return replace(entity, fields=fields, needs=needs)
 
-    def _needs_keeper(self, content: Mapping[str, str]) -> bool:
+    def _needs_stand_in(self, content: Mapping[str, str]) -> bool:
         """A version outlives its run and its logged model. Files of neither that lie in a bucket stay there."""
         if "uri" in content:
             return not is_remote(content["uri"]) or content["uri"].startswith("mlflow-artifacts:")
@@ -134,12 +146,12 @@ class EntityListing:
             return False
         return self._is_whole if owner.startswith("m-") else self._is_gone(owner)
 
-    def _keeper(self, entity: Entity, number: int) -> tuple[Entity, str]:
-        """The logged model, and the version's path in it."""
+    def _stand_in(self, entity: Entity, number: int) -> tuple[Entity, str]:
+        """A logged model with the version's files, and their path in that model."""
         location = self._reader.version_location(entity, number)
-        owner, root, path = forms.owner_of(location) or ("", location, "")
+        owner, root, path = forms.owner_of(location) or forms.Owner("", location, "")
         model_id = owner
-        depth = _MODEL_DEPTH
+        depth = MODEL_DEPTH
         if not owner.startswith("m-"):
             root = root or self._location_of_run(owner)
             model_id = f"m-{sha256(f'{owner or location}/{path}'.encode())[:32]}"
@@ -148,11 +160,11 @@ class EntityListing:
                 root = root and f"{root}/{path}"
                 path = ""
             else:
-                depth = _RUN_DEPTH
+                depth = RUN_DEPTH
         run_id = entity.fields.get(f"versions/{number}/run_id")
         # MLflow refuses these characters in the name of a logged model.
         name = f"{entity.name}-version-{number}".translate(str.maketrans("/:.%\"'", "______"))
-        keeper = Entity(
+        stand_in = Entity(
             kind=LOGGED_MODELS,
             id=model_id,
             name=f"{name} ({model_id})",
@@ -165,7 +177,7 @@ class EntityListing:
             files=partial(forms.files_in, partial(self._reader.files_at, root, depth)) if root else tuple,
             expects_files=True,
         )
-        return keeper, path
+        return stand_in, path
 
     def _location_of_run(self, run_id: str) -> str:
         try:

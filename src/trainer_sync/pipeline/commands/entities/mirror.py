@@ -8,7 +8,8 @@ from dataclasses import replace
 from ....errors import PermanentError
 from ....model import EXPERIMENTS, Entity, Mark
 from ...report.entities import EntityResult
-from .transfer import Route, transfer_entities
+from .pairs import Route
+from .transfer import transfer_entities
 
 log = logging.getLogger("trainer_sync")
 
@@ -19,7 +20,7 @@ def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) 
     renameable = list[Entity]()
     is_complete = not route.is_partial
 
-    def the_rest() -> Iterator[Entity]:
+    def not_renameable() -> Iterator[Entity]:
         nonlocal is_complete
         for entity in entities:
             origins.add(entity.origin)
@@ -30,7 +31,7 @@ def mirror_kind(route: Route, entities: Iterable[Entity], result: EntityResult) 
             else:
                 yield entity
 
-    transfer_entities(route, the_rest(), result)
+    transfer_entities(route, not_renameable(), result)
     former = _former_origins(route, renameable)
     origins.update(former.values())
     # These go first, since a new one may have taken a name that they had.
@@ -48,7 +49,10 @@ def _with_origin(entity: Entity, origin: str, route: Route) -> Entity:
 
 
 def _former_origins(route: Route, entities: list[Entity]) -> dict[str, str]:
-    """By id, for each that has no copy under its name, and shares its birth with one copy and with nothing else."""
+    """The origins that renamed entities had under their former names, by id.
+
+    An entity counts as renamed if it has no copy under its name, and one copy and nothing else has its birth.
+    """
     if not entities:
         return {}
     marks = [mark for _, mark in route.exporter.marks(entities[0].kind, route.visited_projects, ())]

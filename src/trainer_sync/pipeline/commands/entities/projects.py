@@ -13,7 +13,8 @@ from ...discover import Task
 from ...report.entities import EntityResult
 from ..contents import chooses_runs
 from ..mirror import find_renamed_projects
-from .transfer import Route, copies_of, transfer_entities
+from .pairs import Route, copies_of
+from .transfer import transfer_entities
 
 
 def prepare_projects(route: Route, projects: list[Entity], tasks: Sequence[Task], result: EntityResult) -> set[str]:

@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
@@ -42,6 +42,24 @@ _OF_THE_REGISTRY = (
 )
 _ROLES = {"outputs/": ("RUN_OUTPUT", "MODEL_OUTPUT"), "inputs/": ("RUN_INPUT", "MODEL_INPUT")}
 _MODEL_COLUMNS = {"name": "name", "type": "model_type", "run": "source_run_id", "status message": "status_message"}
+
+
+class _TagTable(NamedTuple):
+    """A table of tags, and the names of its columns."""
+
+    name: str
+    owner: str
+    key: str = "key"
+    value: str = "value"
+
+
+_TAG_TABLES = {
+    LOGGED_MODELS: _TagTable("logged_model_tags", "model_id", "tag_key", "tag_value"),
+    REGISTERED_MODELS: _TagTable("registered_model_tags", "name"),
+    PROMPTS: _TagTable("registered_model_tags", "name"),
+    TRACES: _TagTable("trace_tags", "request_id"),
+    EVALUATION_DATASETS: _TagTable("evaluation_dataset_tags", "dataset_id"),
+}
 
 
 def _now() -> int:
@@ -132,22 +150,20 @@ class DatabaseHolder(Holder):
                 traces.put(connection, tables, self._locations, changes, experiments)
                 return
             rows = _Rows(connection, tables, self._locations, experiments)
-            put = {LOGGED_MODELS: rows.model, EVALUATION_DATASETS: rows.dataset}.get(kind, rows.registered)
             for change in changes:
-                put(change)
+                if kind == LOGGED_MODELS:
+                    rows.put_model(change)
+                elif kind == EVALUATION_DATASETS:
+                    rows.put_dataset(change)
+                else:
+                    rows.put_registered(change)
 
     def _mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
         writer, tables = _writing(self._store, self._tables)
-        name, owner, prefix = {
-            LOGGED_MODELS: ("logged_model_tags", "model_id", "tag_"),
-            TRACES: ("trace_tags", "request_id", ""),
-            EVALUATION_DATASETS: ("evaluation_dataset_tags", "dataset_id", ""),
-        }.get(marks[0][0].kind, ("registered_model_tags", "name", ""))
         with writer.together() as connection:
             for held, mark in marks:
-                tables.update(
-                    connection, name, {owner: held.id, f"{prefix}key": MARK}, {f"{prefix}value": mark.dumps()}
-                )
+                tags = _TAG_TABLES[held.kind]
+                tables.update(connection, tags.name, {tags.owner: held.id, tags.key: MARK}, {tags.value: mark.dumps()})
 
 
 class _Rows:
@@ -176,10 +192,9 @@ class _Rows:
         return f"{id.partition('-')[0]}-{uuid.uuid4().hex}" if is_taken else id
 
     def _has_deleted_copy(self, model: Entity, experiment: int) -> bool:
-        is_deleted = self._first(
-            "logged_models", model_id=model.id, experiment_id=experiment, lifecycle_stage="deleted"
-        )
-        tag = is_deleted and self._first("logged_model_tags", model_id=model.id, tag_key=MARK)
+        if not self._first("logged_models", model_id=model.id, experiment_id=experiment, lifecycle_stage="deleted"):
+            return False
+        tag = self._first("logged_model_tags", model_id=model.id, tag_key=MARK)
         mark = Mark.loads(tag["tag_value"]) if tag else None
         return mark is not None and mark.origin == model.origin
 
@@ -201,10 +216,12 @@ class _Rows:
             "name": model.details["name"],
             "artifact_location": location,
         }
-        self._insert("logged_models", row | times | {"status": 1, "lifecycle_stage": "active"})
+        self._insert(
+            "logged_models", row | times | {"status": forms.STATUSES.index("PENDING"), "lifecycle_stage": "active"}
+        )
         return id
 
-    def model(self, change: Change) -> None:
+    def put_model(self, change: Change) -> None:
         model = change.entity
         experiment = self._experiments[change.entity.projects[0]]
         which = {"model_id": change.held.id if change.held else self._new_model(model)}
@@ -230,7 +247,7 @@ class _Rows:
                 }
                 self._replace("logged_model_metrics", which | stamp, experiment_id=experiment, **point)
 
-    def registered(self, change: Change) -> None:
+    def put_registered(self, change: Change) -> None:
         entity = change.entity
         held = change.held
         which = {"name": entity.fields["name"]}
@@ -271,7 +288,10 @@ class _Rows:
 
     def _new_version(self, entity: Entity, number: int, used: set[int]) -> None:
         if number in used:
-            raise PermanentError(f"The destination has given the number {number} to a version that it has deleted.")
+            raise PermanentError(
+                f"The destination has deleted a version {number} of its own, and cannot use that number again. "
+                "Register the source's under a number that neither store has used, and delete the old one."
+            )
         details = {"creation_time": _now(), "last_updated_time": _now(), "status": "READY"}
         details |= entity.details.get(f"versions/{number}", {})
         self._insert("model_versions", details | {"name": entity.fields["name"], "version": number})
@@ -292,6 +312,7 @@ class _Rows:
             self._replace("model_version_tags", which | {"key": key}, value=value)
 
     def _source(self, entity: Entity, number: int) -> dict[str, str]:
+        """The columns that say where a version's files are in this store."""
         content = entity.fields[f"versions/{number}"]
         if "owner" not in content:
             return dict.fromkeys(("source", "storage_location"), content.get("uri", forms.PROMPT_SOURCE))
@@ -313,7 +334,7 @@ class _Rows:
         value = json.dumps([*(other for other in versions if other != version), version])
         self._replace("logged_model_tags", which, tag_value=value, experiment_id=model["experiment_id"])
 
-    def dataset(self, change: Change) -> None:
+    def put_dataset(self, change: Change) -> None:
         dataset = change.entity
         held = change.held
         which = {"dataset_id": held.id if held else self._free_id("evaluation_datasets", "dataset_id", dataset.id)}

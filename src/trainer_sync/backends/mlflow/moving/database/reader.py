@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sql
@@ -14,7 +15,7 @@ from ...extras import EVALUATION_DATASETS, IS_PROMPT, PROMPTS, TRACES
 from ...store import Artifacts, Experiment, Store
 from ...tags import MARK
 from .. import forms
-from ..base import KINDS, Reader
+from ..base import KINDS, MODEL_DEPTH, Reader
 from ..forms import Row
 from .tables import PROMOTED, SESSION, TRACE_NAME, WRAPPED, Tables
 
@@ -27,8 +28,16 @@ def _pairs(rows: Iterable[Row], prefix: str = "") -> dict[str, str]:
     return {row[f"{prefix}key"]: row[f"{prefix}value"] or "" for row in rows}
 
 
+def _grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:
+    groups = defaultdict[Any, list[Row]](list)
+    key = itemgetter(*columns)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
 def _in_columns(row: Row) -> dict[str, str]:
-    """A trace's metadata that newer schemas have moved there."""
+    """The metadata of a trace that newer schemas keep in columns of its row."""
     metadata = {SESSION: row["session_id"]} if row.get("session_id") is not None else {}
     for key, columns in PROMOTED.items():
         if amounts := {name: row[name] for name in columns if row.get(name) is not None}:
@@ -60,10 +69,9 @@ class DatabaseReader(Reader):
         with tables.reading() as connection:
             rows = tables.rows(connection, "logged_models", experiment_id=int(experiment.id))
             models = {row["model_id"]: row for row in rows if row["lifecycle_stage"] != "deleted"}
-            params, tags, points = (
-                tables.rows_by(connection, f"logged_model_{part}", "model_id", models)
-                for part in ("params", "tags", "metrics")
-            )
+            params = tables.rows_by(connection, "logged_model_params", "model_id", models)
+            tags = tables.rows_by(connection, "logged_model_tags", "model_id", models)
+            points = tables.rows_by(connection, "logged_model_metrics", "model_id", models)
             links = tables.rows_by(connection, "inputs", "destination_id", models)
         return [
             forms.logged_model(
@@ -77,7 +85,7 @@ class DatabaseReader(Reader):
                     for link in links[id]
                     if link["destination_type"] in _ROLES
                 ],
-                partial(self.files_at, row["artifact_location"], 5),
+                partial(self.files_at, row["artifact_location"], MODEL_DEPTH),
             )
             for id, row in models.items()
         ]
@@ -86,23 +94,18 @@ class DatabaseReader(Reader):
         if not (tables := self._tables()):
             return []
         which = {} if name is None else {"name": name}
-        parts = defaultdict[tuple[Any, ...], list[Row]](list)
         with tables.reading() as connection:
             models = tables.rows(connection, "registered_models", **which)
-            for table in ("registered_model_tags", "registered_model_aliases", "model_versions"):
-                for row in tables.rows(connection, table, **which):
-                    parts[table, row["name"]].append(row)
-            for row in tables.rows(connection, "model_version_tags", **which):
-                parts[row["version"], row["name"]].append(row)
+            tags = _grouped(tables.rows(connection, "registered_model_tags", **which), "name")
+            aliases = _grouped(tables.rows(connection, "registered_model_aliases", **which), "name")
+            versions = _grouped(tables.rows(connection, "model_versions", **which), "name")
+            version_tags = _grouped(tables.rows(connection, "model_version_tags", **which), "name", "version")
         return [
             forms.registered_model(
                 row,
-                _pairs(parts["registered_model_tags", row["name"]]),
-                {alias["alias"]: alias["version"] for alias in parts["registered_model_aliases", row["name"]]},
-                [
-                    (version, _pairs(parts[version["version"], row["name"]]))
-                    for version in parts["model_versions", row["name"]]
-                ],
+                _pairs(tags[row["name"]]),
+                {alias["alias"]: alias["version"] for alias in aliases[row["name"]]},
+                [(version, _pairs(version_tags[row["name"], version["version"]])) for version in versions[row["name"]]],
                 self.project_named,
                 lists_deleted=True,
             )
@@ -132,23 +135,20 @@ class DatabaseReader(Reader):
             return []
         with tables.reading() as connection:
             infos = tables.rows_by(connection, "trace_info", "request_id", ids)
-            tags, metadata, spans, assessments, links = (
-                tables.rows_by(connection, table, column, infos)
-                for table, column in (
-                    ("trace_tags", "request_id"),
-                    ("trace_request_metadata", "request_id"),
-                    ("spans", "trace_id"),
-                    ("assessments", "trace_id"),
-                    ("entity_associations", "source_id"),
-                )
-            )
+            tags = tables.rows_by(connection, "trace_tags", "request_id", infos)
+            metadata = tables.rows_by(connection, "trace_request_metadata", "request_id", infos)
+            spans = tables.rows_by(connection, "spans", "trace_id", infos)
+            assessments = tables.rows_by(connection, "assessments", "trace_id", infos)
+            links = tables.rows_by(connection, "entity_associations", "source_id", infos)
         traces = []
         for id, [row] in infos.items():
-            its_tags = _pairs(tags[id]) | ({TRACE_NAME: row["trace_name"]} if row.get("trace_name") is not None else {})
+            trace_tags = _pairs(tags[id])
+            if row.get("trace_name") is not None:
+                trace_tags[TRACE_NAME] = row["trace_name"]
             entity = forms.trace(
                 row,
                 self.project_named(row["experiment_id"]) or "",
-                its_tags,
+                trace_tags,
                 _pairs(metadata[id]) | _in_columns(row),
                 [{**span, "content": json.loads(span["content"])} for span in spans[id] if span["content"]],
                 assessments[id],
@@ -156,8 +156,8 @@ class DatabaseReader(Reader):
                     f"{_LINKS.get(link['destination_type'], link['destination_type'])}/{link['destination_id']}"
                     for link in links[id]
                 ],
-                partial(self.files_at, depth=5),
-                is_listing_cheap=path_at(its_tags.get(forms.TRACE_LOCATION, "")) is not None,
+                partial(self.files_at, depth=MODEL_DEPTH),
+                is_listing_cheap=path_at(trace_tags.get(forms.TRACE_LOCATION, "")) is not None,
             )
             traces.append(entity)
         return traces

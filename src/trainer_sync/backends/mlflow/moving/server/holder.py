@@ -25,7 +25,8 @@ from ..forms import Row
 from .reader import ServerReader
 from .registry import RegistryWrite, pairs
 
-# Traces need a server that stores a span's JSON attributes as they are.
+# The release of MLflow from which a server takes each kind.
+# Traces need one that stores a span's JSON attributes as they are.
 _SINCE = {
     EXPERIMENTS: (2, 0),
     REGISTERED_MODELS: (2, 3),
@@ -39,11 +40,11 @@ _AT_ONCE = 100
 _SPAN_BYTES = 2**19  # a proxy often takes 1 MB a request
 
 
-def _parts(things: Sequence[Any]) -> list[Sequence[Any]]:
-    return [things[start : start + _AT_ONCE] for start in range(0, len(things), _AT_ONCE)]
+def _batches(rows: Sequence[Any]) -> list[Sequence[Any]]:
+    return [rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)]
 
 
-def _marked(change: Change) -> dict[str, str]:
+def _tags_with_mark(change: Change) -> dict[str, str]:
     assert change.entity.mark
     return {MARK: change.entity.mark.dumps()} | change.under("tags/")
 
@@ -57,7 +58,7 @@ def _time_of(point: Row, history: Points) -> int | None:
 
 
 def _without_added_attributes(held: Entity, wanted: Entity) -> Entity:
-    """A server adds some to a span that it stores, such as a cost by today's prices."""
+    """A server adds attributes to a span that it stores, such as a cost by today's prices."""
     spans = {}
     for id, span in held.under("spans/").items():
         sent = wanted.fields.get(f"spans/{id}", span)["attributes"]
@@ -150,8 +151,8 @@ class ServerHolder(Holder):
 
     def _mark(self, marks: Sequence[tuple[Entity, Mark]]) -> None:
         def mark_one(pair: tuple[Entity, Mark]) -> None:
-            held = pair[0]
-            text = pair[1].dumps()
+            held, mark = pair
+            text = mark.dumps()
             if held.kind == LOGGED_MODELS:
                 self._api.call("PATCH", f"logged-models/{held.id}/tags", tags=pairs({MARK: text}))
             elif held.kind == TRACES:
@@ -172,11 +173,13 @@ class ServerHolder(Holder):
         call = self._api.call
         if change.held:
             id = change.held.id
-            call("PATCH", f"logged-models/{id}/tags", tags=pairs(_marked(change)))
+            call("PATCH", f"logged-models/{id}/tags", tags=pairs(_tags_with_mark(change)))
         else:
             about = {name: model.fields.get(path) for name, path in (("model_type", "type"), ("source_run_id", "run"))}
             about = {name: value for name, value in about.items() if value} | {"name": model.details["name"]}
-            made = call("POST", "logged-models", experiment_id=experiment_id, tags=pairs(_marked(change)), **about)
+            made = call(
+                "POST", "logged-models", experiment_id=experiment_id, tags=pairs(_tags_with_mark(change)), **about
+            )
             id = made["model"]["info"]["model_id"]
         # A server cannot change a param.
         params = {
@@ -184,8 +187,8 @@ class ServerHolder(Holder):
             for key, value in change.under("params/").items()
             if not change.held or f"params/{key}" not in change.held.fields
         }
-        for some in _parts(pairs(params)):
-            call("POST", f"logged-models/{id}/params", model_id=id, params=some)
+        for batch in _batches(pairs(params)):
+            call("POST", f"logged-models/{id}/params", model_id=id, params=batch)
         for run_id, step in change.under("outputs/").items():
             call("POST", "runs/outputs", run_id=run_id, models=[{"model_id": id, "step": step}])
         for run_id in change.under("inputs/"):
@@ -217,15 +220,15 @@ class ServerHolder(Holder):
                 sent = {"key": key, "value": value, "timestamp": time, "step": point["metric_step"]}
                 linked.append(sent | dataset | {"model_id": model_id})
             points = rest
-        for some in _parts(linked):
-            self._api.call("POST", "runs/log-batch", run_id=run_id, metrics=some)
+        for batch in _batches(linked):
+            self._api.call("POST", "runs/log-batch", run_id=run_id, metrics=batch)
 
     def _put_traces(self, changes: Sequence[Change], ids: dict[str, str]) -> None:
         # One that another experiment has cannot be moved.
         changes = [change for change in changes if not change.held or change.held.projects == change.entity.projects]
 
         def put_info(change: Change) -> None:
-            info = trace_json.info_json(change.entity, ids[change.entity.projects[0]], _marked(change))
+            info = trace_json.info_json(change.entity, ids[change.entity.projects[0]], _tags_with_mark(change))
             self._api.call("POST", f"{V3}traces", trace={"trace_info": info})
 
         overlapped(put_info, changes)
@@ -233,8 +236,8 @@ class ServerHolder(Holder):
         for change in changes:
             for span_id, span in change.under("spans/").items():
                 spans[ids[change.entity.projects[0]]].append(trace_json.span_json(change.entity.id, span_id, span))
-        for experiment_id, its_spans in spans.items():
-            self._send_spans(experiment_id, its_spans)
+        for experiment_id, experiment_spans in spans.items():
+            self._send_spans(experiment_id, experiment_spans)
         overlapped(lambda call: call(), [call for change in changes for call in self._further_calls(change)])
 
     def _send_spans(self, experiment_id: str, spans: Sequence[Row]) -> None:
@@ -288,7 +291,7 @@ class ServerHolder(Holder):
     def _put_dataset(self, change: Change, ids: dict[str, str]) -> None:
         dataset = change.entity
         call = self._api.call
-        tags = json.dumps(_marked(change))
+        tags = json.dumps(_tags_with_mark(change))
         experiment_ids = [ids[name] for name in dataset.projects if IN_PROJECT + name in change.paths]
         if change.held:
             id = change.held.id
@@ -299,7 +302,7 @@ class ServerHolder(Holder):
             made = call("POST", f"{V3}datasets/create", name=dataset.name, experiment_ids=experiment_ids, tags=tags)
             id = made["dataset"]["dataset_id"]
         written = records.to_write(change)
-        for some in _parts(list(written.values())):
-            call("POST", f"{V3}datasets/{id}/records", records=json.dumps(some))
-        for some in _parts(records.superseded_ids(change, written)):
-            call("DELETE", f"{V3}datasets/{id}/records", dataset_record_ids=some)
+        for batch in _batches(list(written.values())):
+            call("POST", f"{V3}datasets/{id}/records", records=json.dumps(batch))
+        for batch in _batches(records.superseded_ids(change, written)):
+            call("DELETE", f"{V3}datasets/{id}/records", dataset_record_ids=batch)

@@ -32,7 +32,7 @@ _RECORDS_A_PAGE = 1000
 
 
 def quoted(text: str) -> str:
-    """A filter has no escapes."""
+    """The text as a literal of a search filter, which has no escapes."""
     return f'"{text}"' if "'" in text else f"'{text}'"
 
 
@@ -82,7 +82,7 @@ class ServerReader(Reader):
         return self._files_at(location)
 
     def _links(self, run_id: str) -> list[tuple[str, forms.Link]]:
-        """A listing of runs omits the models that they have used."""
+        """A run's links, each with the id of its model. A listing of runs omits the models that they have used."""
         try:
             run = self._api.run(run_id)
         except NotFound:
@@ -101,8 +101,8 @@ class ServerReader(Reader):
         if not models:
             return []
         links = defaultdict[str, list[forms.Link]](list)
-        for of_a_run in overlapped(self._links, list(run_ids)):
-            for model_id, link in of_a_run:
+        for run_links in overlapped(self._links, list(run_ids)):
+            for model_id, link in run_links:
                 links[model_id].append(link)
         return [self._model(model, project, links[model["info"]["model_id"]]) for project, model in models]
 

@@ -68,8 +68,9 @@ class RegistryWrite:
             self._call("PATCH", "registered-models/update", **about)
 
     def _make_versions(self, new: list[int], last: int) -> None:
-        began = self._highest
-        while self._highest < last and not self._passed(new):
+        """Uses up the numbers as far as `last`, each with a new version or with a placeholder."""
+        highest_before = self._highest
+        while self._highest < last and not self._missed(new):
             number = self._highest + 1
             body = self._version(number) if number in new else self._placeholder()
             self._highest = int(self._call("POST", "model-versions/create", **body)["model_version"]["version"])
@@ -77,17 +78,18 @@ class RegistryWrite:
                 self._live.add(number)
             else:
                 self._to_delete.append(self._highest)
-        if self._to_delete or self._highest > began:
+        if self._to_delete or self._highest > highest_before:
             self._call("POST", "registered-models/set-tag", key=LAST_VERSION, value=str(self._highest))
         for number in self._to_delete:
             self._call("DELETE", "model-versions/delete", version=str(number))
-        if passed := self._passed(new):
+        if missed := self._missed(new):
             raise PermanentError(
-                f"The destination has already given the number {listed(map(str, passed))} to another version, "
+                f"The destination has already given the number {listed(map(str, missed))} to another version, "
                 "and a version under another number would be another model to the code that loads it."
             )
 
-    def _passed(self, new: list[int]) -> list[int]:
+    def _missed(self, new: list[int]) -> list[int]:
+        """Those of the new versions whose numbers the server has given to others."""
         return [number for number in new if number <= self._highest and number not in self._live]
 
     def _placeholder(self) -> dict[str, Any]:
