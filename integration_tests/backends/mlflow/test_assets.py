@@ -289,12 +289,11 @@ def test_a_kind_of_record_that_a_later_mlflow_adds_is_named(store):
 def test_an_experiments_own_value_is_never_overwritten(store):
     (source, _), copy = sample(), store("sqlite")
     copy.client.set_experiment_tag("0", "team", "vision")
-    [experiments] = migrate(source, copy, all=True).entities
-    assert [note.kind for note in experiments.note_details] == ["fields_set_aside"]
+    assert "store_caveats" in note_kinds(migrate(source, copy, all=True))
     tags = copy.client.get_experiment("0").tags
     assert (tags["team"], tags["mlflow.note.content"]) == ("vision", "Runs that compare KL weights.")
-    kept = [value for key, value in tags.items() if key.startswith("trainer-sync.") and key.endswith(".team")]
-    assert (kept, missing(source, copy)) == (["alignment"], {})
+    kept = json.loads(Stored(copy).files["trainer-sync/artifacts/experiment/v0/project.json"])
+    assert (kept["metadata"], missing(source, copy)) == ({"team": "alignment"}, {})
 
 
 @pytest.mark.parametrize("kind", STORES)

@@ -141,3 +141,15 @@ def test_an_experiments_tags_follow_after_a_restore_and_are_judged_once(source, 
     # A destination without experiments gets them with each run.
     [kept] = Path("board").rglob("*experiment*/**/*.json")
     assert json.loads(kept.read_text())["metadata"] == {"team": "churn"}
+
+
+def test_a_shared_experiment_keeps_its_own_value_and_has_the_sources_beside_it(source, database):
+    old, copy = client_of(source), client_of(new := database())
+    [churn] = with_runs(old, "churn")
+    shared = copy.create_experiment("churn", tags={"team": "vision"})
+    for value in ("growth", "sales"):
+        old.set_experiment_tag(churn, "team", value)
+        assert note_kinds(pushed(source, new)) == {"fields_set_aside"}
+        tags = copy.get_experiment(shared).tags
+        assert (tags.pop("team"), list(tags.values())) == ("vision", [value])
+    assert is_everything(source, new)
