@@ -210,3 +210,14 @@ def test_a_run_is_read_in_its_own_project_although_one_that_is_listed_later_has_
     exporter = OfflineExporter(".")
     listed = [held for project in "ab" for held in exporter.find(project)]
     assert [(held.id, *exporter.read(held.id).history.names) for held in listed] == [("x", "a"), ("x", "b")]
+
+
+def test_two_jobs_whose_live_runs_have_one_id_in_two_projects_are_both_skipped():
+    jobs = []
+    for start, project in enumerate("ab"):
+        logged = [{"loss": 1 / (step + start + 0.37), "step": step} for step in range(1, 13)]
+        live = [{"train/loss": row["loss"], "train/global_step": row["step"]} for row in logged]
+        write(f"offline-run-{start}-x", live, project=project, start=start)
+        [job] = trainer_sync.read(save(project, logged))
+        jobs.append(job.replace(project=project))
+    assert outcomes(trainer_sync.push(jobs, "wandb-offline:.")) == ["skipped", "skipped"]

@@ -86,7 +86,8 @@ def _search(transfer: Transfer, candidates: Iterable[Held]) -> LiveRuns:
     memory = transfer.destination.live_memory
     read = partial(_read, transfer)
     needs_proof = _mode(transfer) != "complete"
-    return LiveSearch(source, transfer.exporter.limits, memory, read, _now_ms(), needs_proof).among(candidates)
+    search = LiveSearch(source, transfer.project, transfer.exporter.limits, memory, read, _now_ms(), needs_proof)
+    return search.among(candidates)
 
 
 def _our_copy(transfer: Transfer) -> Held | None:

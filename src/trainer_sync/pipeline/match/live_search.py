@@ -36,7 +36,8 @@ class _Beginning(NamedTuple):
 class LiveMemory:
     """What reading live runs has shown. It spares the next source run, and the next poll, reading them again."""
 
-    beginnings: dict[str, _Beginning] = field(default_factory=dict)
+    beginnings: dict[tuple[str | None, str], _Beginning] = field(default_factory=dict)
+    """By project and id, since people reuse ids across W&B's projects."""
     parts: dict[str, list[str]] = field(default_factory=dict)
     """By a source run's key, the live runs that are known to be of its job."""
     busy: dict[str, tuple[Held, int]] = field(default_factory=dict)
@@ -107,6 +108,7 @@ def _beginning(source: Run, live: Run, now_ms: float) -> _Beginning:
 @dataclass
 class LiveSearch:
     source: Run
+    project: str | None
     limits: Limits
     memory: LiveMemory
     read: Callable[[Held], Run]
@@ -114,11 +116,11 @@ class LiveSearch:
     needs_proof: bool
 
     def _compared(self, held: Held) -> Live | None:
-        beginning = self.memory.beginnings.get(held.id)
+        beginning = self.memory.beginnings.get((self.project, held.id))
         if beginning and _is_ruled_out(self.source, beginning, self.limits):
             return None
         run = self.read(held)
-        self.memory.beginnings[held.id] = _beginning(self.source, run, self.now_ms)
+        self.memory.beginnings[self.project, held.id] = _beginning(self.source, run, self.now_ms)
         return Live(held, run, compare_live(self.source, run, self.limits))
 
     def among(self, candidates: Iterable[Held]) -> LiveRuns:
