@@ -323,11 +323,10 @@ class Matcher:
 
     def _is_copy(self, held: Held, comparison: Comparison) -> bool:
         """Whether a held run from another folder is this job."""
-        if not rules.is_uncontradicted(comparison) or _has_other_params(comparison):
-            return False
-        if rules.agrees_enough(comparison):
-            return True
-        return held.id not in self.owners and self._is_short_copy(comparison.run, held, comparison.manifest)
+        if rules.is_copy(comparison):
+            return not _has_other_params(comparison)
+        is_possible = held.id not in self.owners and rules.is_uncontradicted(comparison)
+        return is_possible and self._is_short_copy(comparison.run, held, comparison.manifest)
 
     def _is_short_copy(self, run: SourceRun, held: Held, manifest: Manifest) -> bool:
         """Whether something else proves that a held run of only a few rows is this job, from before a move."""

@@ -221,7 +221,7 @@ def _is_snapshot(comparison: Comparison) -> bool:
     return not contradicted and all(step >= shared for step in (*diff.behind.values(), *diff.ahead.values()))
 
 
-def agrees_enough(comparison: Comparison) -> bool:
+def _agrees_enough(comparison: Comparison) -> bool:
     """Whether two runs from different folders have so much in common that no further evidence is needed."""
     ours = comparison.run.manifest
     held = comparison.manifest
@@ -266,7 +266,7 @@ def continues_exactly(comparison: Comparison) -> bool:
 
 def is_copy(comparison: Comparison) -> bool:
     """Whether a run from another folder is this job, moved or copied."""
-    return agrees_enough(comparison) and is_uncontradicted(comparison)
+    return _agrees_enough(comparison) and is_uncontradicted(comparison)
 
 
 def is_uncontradicted(comparison: Comparison) -> bool:
