@@ -194,6 +194,21 @@ def _version_fields(path: str, version: Row, tags: Tags) -> dict[str, Any]:
     return {path: _content(version, tags)} | _under(path, about) | _under(f"{path}/tags", tags, [PROMPT_TEXT])
 
 
+def _live_versions(rows: Mapping[int, Row], placeholders: Sequence[int]) -> dict[int, Row]:
+    """By number, in order."""
+    return {
+        number: rows[number]
+        for number in sorted(rows)
+        if number not in placeholders and rows[number].get("current_stage") != DELETED
+    }
+
+
+def _registry_progress(rows: Iterable[Row], highest: int | None) -> dict[str, int]:
+    """`highest` is None for a store that hides deleted versions, since it would shrink there."""
+    progress = last_change(*(row.get("last_updated_time") for row in rows))
+    return progress if highest is None else progress | {"number": highest}
+
+
 def registered_model(
     row: Row,
     tags: Tags,
@@ -208,11 +223,7 @@ def registered_model(
     tags_by_number = {int(version["version"]): version_tags for version, version_tags in versions}
     highest = max([*rows, int(tags.get(LAST_VERSION) or 0)])
     placeholders = sorted(number for number in rows if PLACEHOLDER in tags_by_number[number])
-    live = {
-        number: rows[number]
-        for number in sorted(rows)
-        if number not in placeholders and rows[number].get("current_stage") != DELETED
-    }
+    live = _live_versions(rows, placeholders)
     fields = {"name": row["name"]} | _under("aliases", {alias: int(number) for alias, number in aliases.items()})
     fields |= _some(row, "description") | _under("tags", tags, [PROMPT_EXPERIMENTS])
     details = _some(row, "creation_time last_updated_time")
@@ -222,9 +233,6 @@ def registered_model(
         details[path] = _some(version, "creation_time last_updated_time user_id status status_message")
     fields |= {f"numbers/{number}": True for number in range(highest, 0, -1)}
     projects = (project_named(id) for id in tags.get(PROMPT_EXPERIMENTS, "").split(",") if id)
-    progress = last_change(row.get("last_updated_time"), *(version.get("last_updated_time") for version, _ in versions))
-    if lists_deleted:
-        progress["number"] = highest
     locations = {number: _location(version) for number, version in live.items()}
     return Entity(
         kind=PROMPTS if tags.get(IS_PROMPT) == "true" else REGISTERED_MODELS,
@@ -240,7 +248,7 @@ def registered_model(
         position=-(row.get("creation_time") or 0),
         essential=[f"versions/{number}" for number in live],
         births=_given({f"versions/{number}": version.get("creation_time") for number, version in live.items()}),
-        progress=progress,
+        progress=_registry_progress([row, *rows.values()], highest if lists_deleted else None),
         mark=Mark.loads(tags.get(MARK)),
         key=Registered(highest, placeholders, locations, tags.get(PROMPT_EXPERIMENTS, "")),
     )

@@ -92,6 +92,14 @@ def _assessment(assessment: Row, details: Row) -> dict[str, Any]:
     }
 
 
+def _assessments(change: Change) -> Iterator[dict[str, Any]]:
+    trace = change.entity
+    details = {**(change.held.details if change.held else {}), **trace.details}  # the source may have deleted one
+    for key, assessment in change.under("assessments/").items():
+        about = {"assessment_id": key, "trace_timestamp_ms": trace.fields["info"].get("timestamp_ms")}
+        yield about | _assessment(assessment, details[f"assessments/{key}"])
+
+
 def _parts(change: Change, experiment_id: int, location: str | None, *, has_columns: bool) -> Iterator[tuple[str, Row]]:
     """The rows to write besides that of `trace_info`, each with its table."""
     trace = change.entity
@@ -123,10 +131,7 @@ def _parts(change: Change, experiment_id: int, location: str | None, *, has_colu
         for key in COSTS:
             if not has_columns and row[key] is not None:
                 yield "span_metrics", {"trace_id": id, "span_id": span_id, "key": key, "value": row[key]}
-    details = {**(change.held.details if change.held else {}), **trace.details}  # the source may have deleted one
-    for key, assessment in change.under("assessments/").items():
-        about = {"assessment_id": key, "trace_timestamp_ms": trace.fields["info"].get("timestamp_ms")}
-        yield "assessments", owner | about | _assessment(assessment, details[f"assessments/{key}"])
+    yield from (("assessments", owner | row) for row in _assessments(change))
     for prefix, kind in _LINKS.items():
         for target in change.under(prefix):
             link = {"source_type": "trace", "source_id": id, "destination_type": kind, "destination_id": target}
