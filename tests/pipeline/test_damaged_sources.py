@@ -1,4 +1,4 @@
-"""What fails the hash that one of our copies has stored for it never reaches another destination as sound."""
+"""What fails the hash that an archive has stored for it never reaches another destination as sound."""
 
 import json
 import os
@@ -146,6 +146,16 @@ def test_a_param_or_tag_that_somebody_has_edited_in_another_tracker_travels():
     marker.write_text(json.dumps(stored))
     trainer_sync.push("tensorboard:board", MIRROR)
     assert (held(MIRROR)["layers"], held(MIRROR)["team"]) == (3, "speech")
+
+
+def test_a_file_that_somebody_has_overwritten_in_another_tracker_travels_and_replaces_no_earlier_copy():
+    trainer_sync.push(job(10), "tensorboard:board", all=True)
+    trainer_sync.push("tensorboard:board", MIRROR)
+    only("board/*/files/notes.txt").write_text("better")
+    for to, text, is_whole in ((FRESH, "better", True), (MIRROR, "good", False)):
+        trainer_sync.push("tensorboard:board", to)
+        assert held(to)["files"] == [text]
+        assert trainer_sync.verify("tensorboard:board", to, all=True).verdicts[0].everything is is_whole
 
 
 @pytest.mark.parametrize("grows_meanwhile", [False, True])

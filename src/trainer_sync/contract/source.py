@@ -88,6 +88,8 @@ class Source(ABC):
     """False if `Scope.projects` means nothing to it. `--from-project` is then refused."""
     is_tracker: bool = True
     """False for a training's folder or log, whose own files a plain push leaves where they are."""
+    is_archive: bool = False
+    """Only pushes write to it. A file that fails its stored hash is then damaged, and not somebody's edit."""
 
     @abstractmethod
     def __init__(self, target: str | None) -> None:

@@ -71,6 +71,8 @@ class Asset:
     """The kind of the entity that it belongs to. Where that travels as what it is, the run goes without this asset."""
     sha256: str | None = None
     """What its hash must be, if its store remembers that."""
+    may_be_edited: bool = False
+    """Set by the engine: people may have overwritten it in its store, so content with another hash is copied too."""
     mask: Callable[[Content, Path], tuple[Content, bool]] | None = None
     """Set by the engine: gives the content without its secrets, and whether it had any."""
 

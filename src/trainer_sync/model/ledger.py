@@ -16,7 +16,7 @@ HELD_BACK = "held back"
 """The kind of a file that has a secret which cannot be masked, or that could not be searched for one."""
 
 CHANGED_FILES = "changed files"
-"""The kind of a file in one of our copies that fails the hash which was stored with it."""
+"""The kind of a file in an archive that fails the hash which was stored with it."""
 
 # The causes that a comparison gives.
 OVERMASKED = "the copy masks more of it"

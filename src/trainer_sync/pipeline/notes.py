@@ -87,7 +87,7 @@ SENTENCES = {
     "versions; --replace --force overwrites them: {names}",
     "earlier_files": "{n:file} replaced by a source that may not be newer, so the earlier version is kept: {names}",
     "files_edited": "{n:file} edited in the copy, and not overwritten: {names}",
-    "files_older": "{n:file} older or cut short in the source, so the copy keeps its version: {names}",
+    "files_older": "{n:file} older, cut short or overwritten in the source, so the copy keeps its version: {names}",
     # plan and apply
     "metrics_renamed": "{n:metric} renamed to suit the destination: {names}",
     "params_renamed": "{n:param} renamed to suit the destination: {names}",

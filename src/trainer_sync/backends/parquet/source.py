@@ -21,6 +21,8 @@ _ID_DIGITS = 32
 
 
 class ParquetSource(ListsStore, HasEntities, HasStamps, Source):
+    is_archive = True
+
     def __init__(self, target: str | None) -> None:
         if target is None:
             raise UsageError("parquet needs a folder, as in parquet:archive.")

@@ -129,7 +129,7 @@ def _compared(
         yield Entry(SHARED, str(asset), "its copy lies inside the source")
     if not other_content.is_whole:
         yield asset.entry(MISSING)
-    elif ours.is_source and not content.is_as_written:
+    elif ours.is_source and content.held_back == CHANGED:
         yield Entry(CHANGED_FILES, str(asset), CHANGED)
     elif (
         asset.details != other.details

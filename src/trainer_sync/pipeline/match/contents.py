@@ -231,7 +231,7 @@ def _by_content(
 
 
 def _is_older(asset: Asset, line: IndexLine | None, match: Match, ours: Fetched, theirs: Fetched) -> bool:
-    if ours.begins(theirs) or (asset.name == TEXTS and _has_lost_texts(ours, theirs, match)):
+    if ours.begins(theirs) or not ours.is_as_written or (asset.name == TEXTS and _has_lost_texts(ours, theirs, match)):
         return True
     if line and asset.kind == "system":  # its samples only grow
         return asset.size < line.size

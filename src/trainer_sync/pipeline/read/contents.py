@@ -121,6 +121,8 @@ def fetch(asset: Asset, folder: Path) -> Fetched:
         fetched = replace(fetched, is_masked=True, original=original)
     if asset.sha256 in (None, fetched.sha256) or (is_masked and asset.sha256 == sha256(original)):
         return fetched
+    if asset.may_be_edited:
+        return replace(fetched, is_as_written=False)
     if asset.kind == "files":  # under a fresh hash it would pass for sound
         return replace(fetched, is_as_written=False, held_back=CHANGED)
     raise PermanentError("It is gone, or has changed since it was stored.")
@@ -154,7 +156,7 @@ def source_contents(source: Source, item: Item, run: Run, kinds: frozenset[str],
     own_paths = _own_paths(run, assets)
     files = {path: size for path, size in files.items() if path not in own_paths}
     stamps = source.stamps(item) if files and "files" in kinds else {}
-    for file in _files(files, stamps, index, download, contents):
+    for file in _files(files, stamps, index, download, contents, may_be_edited=not source.is_archive):
         if file.name in parts:
             contents.parts.append(file)
         elif "files" in kinds:
@@ -229,7 +231,13 @@ def _restored(line: IndexLine, shown: Asset | None, download: Download) -> Asset
 
 
 def _files(
-    sizes: Mapping[str, int], stamps: Mapping[str, float | str], index: Index, download: Download, contents: Contents
+    sizes: Mapping[str, int],
+    stamps: Mapping[str, float | str],
+    index: Index,
+    download: Download,
+    contents: Contents,
+    *,
+    may_be_edited: bool,
 ) -> list[Asset]:
     """The files that may be copied. The rest are added to `contents.others`."""
     lines = {line.file: line for line in index.values() if line.kind == "files" and line.file}
@@ -253,7 +261,8 @@ def _files(
         if path in OWN_FILES:  # the run's own will take this name
             file = replace(file, name=f"{path}.found")
         elif path in lines:
-            file = replace(file, name=lines[path].name, time_ms=lines[path].time_ms, sha256=lines[path].sha256)
+            line = lines[path]
+            file = replace(file, name=line.name, time_ms=line.time_ms, sha256=line.sha256, may_be_edited=may_be_edited)
         files.append(file)
     return files
 
