@@ -21,6 +21,7 @@ from integration_tests.proxies import Proxy
 from integration_tests.test_dashboards import keep, page  # noqa: F401
 from tests.support import ROOT
 from trainer_sync.backends.mlflow.exporter import MlflowExporter
+from trainer_sync.backends.mlflow.moving.forms import input_hash
 from trainer_sync.pipeline.commands.entities import mirror
 
 pytestmark = [
@@ -613,6 +614,9 @@ def test_a_spans_and_a_records_secrets_are_masked_and_no_mask_restores_them(data
             return client.get_trace(span.trace_id, display=False), records
 
     pushed(source, "parquet:archive")
+    [stored] = Path("archive/_entities").glob("*-evaluation-datasets/**/*.json")
+    assert "Is *** mine?" in stored.read_text()
+    assert input_hash({"q": HF_TOKEN})[:16] not in stored.read_text()  # a guess could be checked against it
     pushed("parquet:archive", new)
     with using(source):
         dataset.merge_records([{"inputs": {"q": questions[1]}, "expectations": {"n": 5}}])

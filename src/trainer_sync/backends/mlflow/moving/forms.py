@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....model import Asset, Entity, Mark, Metric, Need, digest
+from ....privacy import mask_traced
 from ..extras import EVALUATION_DATASETS, IS_PROMPT, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, TRACES
 from ..store import Artifacts
 from ..tags import MARK
@@ -386,8 +387,17 @@ def input_hash(inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
-def record_path(hashed_inputs: str) -> str:
-    return f"records/{hashed_inputs[:16]}"
+def _record_path(record: Row) -> str:
+    """An archive stores the path, and a weak password could be guessed from a hash of the inputs that have it."""
+    inputs = {"inputs": without_mask_numbers(record.get("inputs") or {})}
+    has_secret = mask_traced(inputs) != inputs
+    hashed = digest(record["dataset_record_id"]) if has_secret else record["input_hash"]
+    return f"records/{hashed[:16]}"
+
+
+def without_mask_numbers(inputs: Any) -> Any:
+    """With `***` for `***#2`, by which a copy tells apart two records that differ only in a secret."""
+    return json.loads(re.sub(r"\*\*\*#\d+", "***", json.dumps(inputs)))
 
 
 def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: Iterable[Row]) -> Entity:
@@ -395,7 +405,7 @@ def evaluation_dataset(row: Row, projects: Iterable[str], tags: Tags, records: I
     fields = {"name": row["name"]} | _under("tags", tags)
     details = _some(row, "schema profile digest created_time last_update_time created_by last_updated_by")
     for record in records:
-        path = record_path(record["input_hash"])
+        path = _record_path(record)
         fields[path] = {name: record.get(name) or {} for name in ("inputs", "expectations", "tags", "source")}
         fields[path]["outputs"] = record.get("outputs")
         details[path] = _some(record, "dataset_record_id created_time last_update_time created_by last_updated_by")

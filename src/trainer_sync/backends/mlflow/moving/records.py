@@ -12,10 +12,9 @@ from typing import Any
 
 from ....model import Change, Entity
 from ....privacy import mask_traced
-from .forms import Row, input_hash
+from .forms import Row, input_hash, without_mask_numbers
 
 _MASK = re.compile(r"(?<![*\w])\*\*\*(?![*\w])")
-_NUMBERED_MASK = re.compile(r"\*\*\*#\d+")
 _STORED_INPUTS = "stored_inputs"
 """Among the details of a held record."""
 
@@ -25,8 +24,7 @@ def _numbered(inputs: Any, number: int) -> Any:
 
 
 def _without_number(record: Row) -> Row:
-    inputs = json.loads(_NUMBERED_MASK.sub("***", json.dumps(record["inputs"])))
-    return {**record, "inputs": inputs}
+    return {**record, "inputs": without_mask_numbers(record["inputs"])}
 
 
 def _records(dataset: Entity) -> dict[str, Row]:
