@@ -152,10 +152,11 @@ def test_a_file_that_somebody_has_overwritten_in_another_tracker_travels_and_rep
     trainer_sync.push(job(10), "tensorboard:board", all=True)
     trainer_sync.push("tensorboard:board", MIRROR)
     only("board/*/files/notes.txt").write_text("better")
-    for to, text, is_whole in ((FRESH, "better", True), (MIRROR, "good", False)):
+    for to, text, kind in ((FRESH, "better", "changed files"), (MIRROR, "good", "files")):
         trainer_sync.push("tensorboard:board", to)
         assert held(to)["files"] == [text]
-        assert trainer_sync.verify("tensorboard:board", to, all=True).verdicts[0].everything is is_whole
+        assert trainer_sync.verify("tensorboard:board", to, all=True).verdicts[0].missing == {kind: 1}
+    assert trainer_sync.verify("tensorboard:board", FRESH).ok
 
 
 @pytest.mark.parametrize("grows_meanwhile", [False, True])

@@ -268,11 +268,16 @@ def test_an_experiments_description_and_tags_travel_with_it_or_are_named(kind, n
     tracker.client.create_experiment(name, tags={"lead": "b"})
     assert "tags are not copied" not in notes(trainer_sync.push(source.to, tracker.to))
     held = {key: it for key, it in tracker.client.get_experiment_by_name(name).tags.items() if "lease" not in key}
+    set_aside = {key: held.pop(key) for key in list(held) if key.startswith("trainer-sync.")}
     assert held == tags | {"lead": "b", "api_key": "<API_KEY>"}
+    assert list(set_aside.values()) == ([] if kind == "mlruns" else ["a"])  # there it is in a file of the run
     for to, project in ((tracker.to, f"not-{name}"), ("parquet:archive", None)):
         report = trainer_sync.push(source.to, to, project=project, carry="none")
         assert "description and tags are not copied" in notes(report)
-        assert trainer_sync.push(source.to, to, project=project).runs[0].assets["artifacts"]["count"] == 1
+    assert trainer_sync.push(source.to, tracker.to, project=f"not-{name}").runs[0].assets["artifacts"]["count"] == 1
+    trainer_sync.push(source.to, "parquet:archive")
+    trainer_sync.push("parquet:archive", (restored := new_tracker("sqlite")).to)
+    assert restored.client.get_experiment_by_name(name).tags.items() >= (tags | {"api_key": "<API_KEY>"}).items()
 
 
 def test_a_credentials_file_that_mlflow_cannot_read_is_named_and_not_quoted(tmp_path):

@@ -16,7 +16,7 @@ HELD_BACK = "held back"
 """The kind of a file that has a secret which cannot be masked, or that could not be searched for one."""
 
 CHANGED_FILES = "changed files"
-"""The kind of a file in an archive that fails the hash which was stored with it."""
+"""The kind of a file in one of our copies that fails the hash which was stored with it."""
 
 # The causes that a comparison gives.
 OVERMASKED = "the copy masks more of it"
@@ -24,6 +24,8 @@ IN_CLEAR = "the copy has its secret in clear text"
 MISSING = "it is missing"
 DIFFERENT = "it has other content"
 SAME_FILE = "the source and the copy share one file"
+OVERWRITTEN = "it is not what a push once stored in the source"
+"""Of a file that was copied as it is now. That may be an edit or damage, so the user must look."""
 CHANGED = "the source's content fails the hash that was stored with it"
 """As the cause of a loss in reading, it says that the run still has the wrong content, and must not be pushed."""
 

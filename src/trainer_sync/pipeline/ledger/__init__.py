@@ -11,7 +11,17 @@ from pathlib import Path
 
 from ...errors import brief, unless_temporary
 from ...model import Asset, Entry, Fate, Identity, Run
-from ...model.ledger import CHANGED, CHANGED_FILES, DIFFERENT, HELD_BACK, IN_CLEAR, MISSING, OVERMASKED, SAME_FILE
+from ...model.ledger import (
+    CHANGED,
+    CHANGED_FILES,
+    DIFFERENT,
+    HELD_BACK,
+    IN_CLEAR,
+    MISSING,
+    OVERMASKED,
+    OVERWRITTEN,
+    SAME_FILE,
+)
 from ...model.run import SOURCE_ID_TAG, STATUS_TAG, TIMES_TAG
 from ...privacy import Kind, hides_more, mask, mask_value
 from ..match.forms import goes_on, is_masked_form, is_original_of, only_grows
@@ -131,6 +141,8 @@ def _compared(
         yield asset.entry(MISSING)
     elif ours.is_source and content.held_back == CHANGED:
         yield Entry(CHANGED_FILES, str(asset), CHANGED)
+    elif ours.is_source and not content.is_as_written and content.sha256 == other_content.sha256:
+        yield Entry(CHANGED_FILES, str(asset), OVERWRITTEN)
     elif (
         asset.details != other.details
         and not mask(asset.details, Kind.TEXT).items() <= mask(other.details, Kind.TEXT).items()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ...model import KINDS, Entry, Fate, Note
-from ...model.ledger import CHANGED, DIFFERENT, IN_CLEAR, MISSING
+from ...model.ledger import CHANGED, DIFFERENT, IN_CLEAR, MISSING, OVERWRITTEN
 from ..ledger.faults import FAULTS
 from ..notes import remark, warning
 
@@ -33,6 +33,8 @@ def absent(entries: Iterable[Entry]) -> list[Note]:
             fault = "missing"
         elif first.cause == CHANGED:
             fault = f"unusable, since {first.cause}"
+        elif first.cause == OVERWRITTEN:
+            fault = f"copied as it is now, but {first.cause}"
         elif first.cause == DIFFERENT:
             fault = "with other content" if first.kind in (*KINDS, "texts") else "different"
         else:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...model import Entry, Fate, Verdict
-from ...model.ledger import CHANGED_FILES, HELD_BACK, LINKS
+from ...model.ledger import CHANGED_FILES, HELD_BACK, LINKS, OVERWRITTEN
 from ...options import Options
 from ...privacy import Kind, scrub
 
@@ -38,7 +38,7 @@ def is_failure(entry: Entry, options: Options, kinds: frozenset[str]) -> bool:
         return False
     if options.all:
         return True
-    return entry.fate is not Fate.NOT_CHOSEN and is_carried(entry.kind, kinds)
+    return entry.fate is not Fate.NOT_CHOSEN and entry.cause != OVERWRITTEN and is_carried(entry.kind, kinds)
 
 
 def fates(entries: Iterable[Entry]) -> dict[str, dict[str, int]]:
