@@ -93,6 +93,7 @@ def posts(standin):
 
 @with_exports
 def test_every_field_argument_and_post_of_ours_is_one_that_the_sdk_sends(standin):
+    standin.lag = dict.fromkeys(standin.lag, 0)  # the SDK would not ask for a history that still seems empty
     Wandb(standin).sdk(EVERYTHING)
     theirs, their_posts = vocabulary(call["query"] for call in standin.calls if "query" in call), posts(standin)
     their_inputs = inputs(standin)
