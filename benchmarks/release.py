@@ -205,7 +205,8 @@ def medians(push, sides, repeats):
 def most_ratio(push, commit):
     if speedup := SPEEDUPS.get((commit, push.title)):
         return 1 / speedup
-    return MOST_WITH_FILES if "--files" in push.flags and not push.is_repeated else MOST
+    copies_files = not push.is_repeated and ("--files" in push.flags or "--all" in push.flags)
+    return MOST_WITH_FILES if copies_files else MOST
 
 
 def start_services(stack, quick):

@@ -99,7 +99,9 @@ def test_a_frameworks_rows_give_its_curves_with_training_and_evaluation_apart(fo
     assert (curves(run)[loss], losses(run)) == (TRAINING, {})
     assert not evaluation or curves(run)[score] == EVALUATION
     if form != "no word":  # nothing in it says that it is a training's
-        assert [repr(curves(found)) for found in trainer_sync.read("job")] == [repr(curves(run))]
+        put("other/notes.txt", console(training, evaluation))
+        for folder in ("job", "other"):
+            assert [repr(curves(found)) for found in trainer_sync.read(folder)] == [repr(curves(run))]
 
 
 def test_numbers_are_read_as_they_are_printed():

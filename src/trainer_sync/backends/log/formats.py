@@ -184,7 +184,9 @@ def _by_rows(file: Place, sample: bytes, named: bool, holds_only_rows: bool) -> 
         return log
     if named:
         return _as_named_file(file, sample, holds_only_rows)
-    return None if holds_only_rows else _as_printed(file, sample, named=False)
+    # A folder may have a hundred texts, such as predictions, and parsing each would slow every push.
+    is_worth_parsing = not holds_only_rows and (is_named_like_log(file.name) or printed.has_training_words(sample))
+    return _as_printed(file, sample, named=False) if is_worth_parsing else None
 
 
 def _recognise(file: Place, named: bool, size: int) -> Log | None:

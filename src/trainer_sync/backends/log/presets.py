@@ -9,7 +9,7 @@ from dataclasses import dataclass
 class Preset:
     name: str = ""
     printed: str | None = None
-    """A regular expression that finds its console, and no other."""
+    """A regular expression that finds its console, and no other. RE2 reads it too, so it has no look-arounds."""
     columns: tuple[str, ...] = ()
     """Columns or keys that together only its tables have."""
     files: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ PRESETS = (
     Preset("MLX-LM", printed=r"^Iter \d+: (Train|Val) loss ", step="iter", settings=("adapter_config.json",)),
     Preset(
         "fairseq",
-        printed=r"train_inner\W.{0,2000}num_updates",
+        printed=r"train_inner\W.*num_updates",
         step="num_updates",
         settings=(".hydra/config.yaml",),
     ),

@@ -19,12 +19,17 @@ STEP_WORDS = (
 )
 """The first counts the whole training. Where a row has several, the earlier is its step."""
 _ANY_STEP = re.compile("|".join(f"({words})" for words in STEP_WORDS), re.IGNORECASE)
+_LONG_RESULTS = r"reward|perplexity|accuracy|learning.rate"
+_SHORT_RESULTS = (
+    r"acc|lr|ppl|xent|nll|bpb|bpc|bpd|elbo|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]"
+    r"|prec@|(?-i:m?AP)|ep_rew|episod(?:e|ic)_return"
+)
 RESULT = re.compile(
-    r"loss(?!less|y|ar)|reward|perplexity|accuracy|learning.rate|(?<![a-z])(?:acc|lr|ppl|xent|nll|bpb|bpc|bpd|elbo"
-    r"|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]|prec@|(?-i:m?AP|AR(?=@))|ep_rew|episod(?:e|ic)_return)(?![a-z])",
-    re.IGNORECASE,
+    rf"loss(?!less|y|ar)|{_LONG_RESULTS}|(?<![a-z])(?:{_SHORT_RESULTS}|(?-i:AR(?=@)))(?![a-z])", re.IGNORECASE
 )
 """A name that only a training has."""
+RESULT_IN_TEXT = rf"(?i:loss|{_LONG_RESULTS}|AR@|(?:^|[^a-z])(?:{_SHORT_RESULTS.replace('_', '.')})(?:[^a-z]|$))"
+"""For RE2, which has no look-arounds. It finds at least every text that has such a name."""
 _OTHER_LOSS = re.compile(
     r"(packet|frame|path|signal|weight|data|stop|heat|power|net|insertion|return).loss|profit|(?<![a-z])(wins?|pnl|draws)\b",
     re.IGNORECASE,

@@ -12,13 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from ....model import History, Note, Series, counted, listed
+from ....privacy.search import next_match
 from ....storage import Place
 from ..attempts import at_steps, out_of_order_rows, trainings_in, with_unended_line, without_out_of_order_rows
 from ..params import params_from_file, printed_params
-from ..presets import Preset, for_console
+from ..presets import PRESETS, Preset, for_console
 from ..text import SAMPLE_BYTES, blocks, head, last_line_left_out, uncoloured
 from ..training import Hints, Training, no_step_note
-from ..vocabulary import counts_batches, has_training_metric
+from ..vocabulary import RESULT_IN_TEXT, counts_batches, has_training_metric
 from .curves import Curves, curves_of
 from .grammar import EPOCH_WORD
 from .pattern import PatternScan, suggestion
@@ -50,6 +51,12 @@ def _windows(sample: bytes) -> list[bytes]:
 
 def preset_of(sample: bytes) -> Preset:
     return for_console(uncoloured(b"\n".join(_windows(sample))).decode(errors="replace"))
+
+
+def has_training_words(sample: bytes) -> bool:
+    """Without a result's name or a framework's mark, no rows are clearly a training's. This is far quicker to ask."""
+    marks = [RESULT_IN_TEXT, *(preset.printed for preset in PRESETS if preset.printed)]
+    return next_match("(?m)" + "|".join(marks), sample, 0) is not None
 
 
 def _may_be_training(placed: PlacedGroup) -> bool:

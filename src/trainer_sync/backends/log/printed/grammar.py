@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal, NamedTuple
 
+from ....patterns import lazy_pattern
 from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import unused_name
 from ..presets import Preset
@@ -29,7 +30,7 @@ _CUT = "\n"
 
 def _compiled(pattern: str) -> re.Pattern[str]:
     """`#` is a number."""
-    return re.compile(pattern.replace("#", SLOT.pattern), re.IGNORECASE)
+    return lazy_pattern(pattern.replace("#", SLOT.pattern), re.IGNORECASE)
 
 
 _PREFIX = _compiled(
