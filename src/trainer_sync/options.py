@@ -76,6 +76,8 @@ def _moment(flag: str, text: str) -> datetime:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The options of one command. `of` says which of them a verb has."""
+
     project: str | None = _option(
         None,
         (*_DESTINATION, "remove"),

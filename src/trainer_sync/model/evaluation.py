@@ -33,6 +33,8 @@ class Model:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evaluation:
+    """One model's scores, from one file of results."""
+
     label: str
     """The file, as reports name it."""
     model: Model

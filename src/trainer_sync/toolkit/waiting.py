@@ -131,6 +131,8 @@ def holding(lock: "BaseFileLock", timeout: float | None = None) -> Iterator[None
 
 @dataclass
 class _Wait:
+    """Something that is being waited for."""
+
     what: str | Callable[[], str]
     began: float
     due: float

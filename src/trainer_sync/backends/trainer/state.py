@@ -33,6 +33,8 @@ def _as_count(value: Any) -> int:
 
 @dataclass
 class State:
+    """A parsed `trainer_state.json`."""
+
     fields: dict[str, Any]
     """The state without its `log_history`."""
     history: History

@@ -11,6 +11,8 @@ from .evidence import left_at, other_arguments, shared_points, why_another_job
 
 @dataclass
 class SortedEvidence:
+    """A run's logs and event files, by what each is to the run."""
+
     line: list[Evidence] = field(default_factory=list)
     """The evidence of the attempts that have survived, the best first."""
     unreadable: list[Evidence] = field(default_factory=list)

@@ -21,6 +21,8 @@ from ..report import Observer
 
 @dataclass
 class Loaded:
+    """A task with its runs, or with the reason why it has none."""
+
     task: Task
     runs: list[SourceRun] = field(default_factory=list)
     error: TrainerSyncError | None = None

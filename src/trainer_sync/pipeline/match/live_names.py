@@ -15,6 +15,8 @@ _VALUES_THAT_PROVE_A_NAME = 2
 
 @dataclass(frozen=True)
 class LiveNames:
+    """The names that one live run has for the source's metrics."""
+
     held: dict[str, str]
     """For each curve or score that the live run has too, the name that reading it gives."""
     uses_trainer_keys: bool

@@ -107,6 +107,8 @@ def _beginning(source: Run, live: Run, now_ms: float) -> _Beginning:
 
 @dataclass
 class LiveSearch:
+    """One search for a source run's live runs, in one project."""
+
     source: Run
     project: str | None
     limits: Limits
