@@ -60,6 +60,22 @@ def test_a_new_run_and_an_extension_take_six_queries_each_with_the_login_and_the
         assert standin.queries == ["GetDefaultEntity", "Runs", "Run", "UpsertBucket", "HistoryPage", "UpsertBucket"]
 
 
+def test_a_migration_reads_each_history_once_and_a_later_one_sees_what_was_added(standin):
+    standin.lag = dict.fromkeys(standin.lag, 0)
+    runs = [Run("me", "old", name) for name in ("a", "b")]
+    for number, run in enumerate(runs):
+        run.write(HISTORY, 0, [json.dumps({"_step": step, "loss": number + step, "said": run.path}) for step in (0, 1)])
+        standin.runs[run.path] = run
+    assert trainer_sync.push("wandb:me/old", "parquet:out").ok
+    asked = [call["op"] for call in standin.calls if call.get("vars", {}).get("name") == "b"]
+    assert asked == ["Run", "HistoryPage", "HistoryPage", "RunFiles", "RunOutputArtifacts", "RunInputArtifacts"]
+
+    runs[1].write(HISTORY, 2, [json.dumps({"_step": 2, "loss": 9, "said": "more"})])
+    report = trainer_sync.push("wandb:me/old", "parquet:out")
+    assert outcomes(report) == ["unchanged", "extended"]
+    assert trainer_sync.verify("wandb:me/old", "parquet:out").ok
+
+
 def test_the_small_files_of_a_new_run_take_one_query_together(standin):
     assert trainer_sync.push(save("out", rows(2), side={"config.json": {"a": 1}}), "wandb", files=True).ok
     [run] = standin.runs.values()

@@ -25,7 +25,7 @@ from ..runs import Rows, RunInfo
 from . import asset_queries
 from .client import Header, RunPath, Service
 from .ingestion import wait_until_shown
-from .reader import read_rows
+from .reader import Reading, read_rows
 from .write import Write
 
 _COUNTS = {"wandb-events.jsonl": "eventsLineCount", "output.log": "logLineCount"}
@@ -35,9 +35,10 @@ _MD5 = re.compile(r"[A-Za-z0-9+/]{22}==|[0-9a-f]{32}")
 
 
 class HostedRun(StoredRun):
-    def __init__(self, service: Service, path: RunPath) -> None:
+    def __init__(self, service: Service, path: RunPath, header: Header | None = None) -> None:
         self._service = service
         self._path = path
+        self._given_header = header
         self._artifact_cache = dict[tuple[str, str], Artifact | None]()
         self._nodes = {node["name"]: node for node in service.file_nodes(path)}
         self.files = {name: int(node["sizeBytes"] or 0) for name, node in self._nodes.items()}
@@ -63,7 +64,7 @@ class HostedRun(StoredRun):
 
     @cached_property
     def _header(self) -> Header:
-        return self._service.header(self._path)
+        return self._given_header or self._service.header(self._path)
 
     @property
     def state(self) -> object:
@@ -183,13 +184,11 @@ class HostedRun(StoredRun):
             if artifact.type != "job"
         ]
 
-    def _inventory(self) -> tuple[Inventory, RunInfo]:
-        header = self._header
-        info, rows = read_rows(self._service, self._path, header, keep_media=True)
+    def _inventory(self, header: Header, info: RunInfo, rows: Rows) -> Inventory:
         inventory = list_assets(self, info, rows)
         if stored := layout.description_in(info.config):
             inventory.others += self._added_to_copy(header, stored)
-            return inventory, info
+            return inventory
         try:
             system = self._system(header)
         except PermanentError as error:
@@ -197,10 +196,10 @@ class HostedRun(StoredRun):
             system = Inventory(others=[unread])
         inventory.assets += [*system.assets, *self._console(header)]
         inventory.others += system.others
-        return inventory, info
+        return inventory
 
-    def inventory(self, project_description: str | None) -> Inventory:
-        inventory, _ = self._inventory()
+    def inventory(self, reading: Reading, project_description: str | None) -> Inventory:
+        inventory = self._inventory(reading.header, reading.info, reading.rows)
         for address, used in self._used(inventory):
             inventory.assets += artifacts.used(address, used, inventory.assets)
         if project_description:
@@ -211,7 +210,8 @@ class HostedRun(StoredRun):
 
     def other_entries(self) -> list[Entry]:
         """What a copy holds besides its points, files and assets, for the check before a removal."""
-        inventory, info = self._inventory()
+        info, rows = read_rows(self._service, self._path, self._header, keep_media=True)
+        inventory = self._inventory(self._header, info, rows)
         for address, _ in self._used(inventory):
             inventory.others.append(Entry("artifacts", address, "somebody has recorded that the copy used it"))
         if stored := layout.description_in(info.config):

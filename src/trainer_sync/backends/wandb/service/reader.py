@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....model import Note, Status
 from .. import details, layout, provenance, sdk, summary_file
@@ -124,3 +124,17 @@ def read_rows(service: Service, path: RunPath, header: Header, *, keep_media: bo
         saved = summary_file.parse(lambda: service.request("GET", url).content, where, info.notes)
         summary_file.add_missing(info, rows, saved)
     return info, rows
+
+
+class Reading(NamedTuple):
+    """All that one reading of a run has given."""
+
+    path: RunPath
+    header: Header
+    info: RunInfo
+    rows: Rows
+
+
+def read_source_run(service: Service, path: RunPath, *, keep_media: bool) -> Reading:
+    header = service.header(path, artifacts=True)
+    return Reading(path, header, *read_rows(service, path, header, keep_media=keep_media))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ..runs import run_from
 from .assets import HostedRun
 from .client import Header, OnService, RunPath
 from .project import ASKED_FOR, Project
-from .reader import read_rows
+from .reader import Reading, read_source_run
 
 _CHANGING = ("state", "historyLineCount", "heartbeatAt", "summaryMetrics", "config", "tags")
 _SETTLED = timedelta(days=1)
@@ -40,6 +41,9 @@ class WandbSource(OnService, Source, ListsStore, HasStamps):
         self._id = parts[2] if len(parts) == 3 else ""
         self.location = f"wandb:{target}" if target else "wandb"
         self._descriptions: dict[tuple[str, str], str | None] = {}
+        self._lists_assets = False
+        self._last_read: Reading | None = None
+        """Listing a run's assets takes its rows too, and each query counts against a rate limit."""
         self._listed: tuple[RunPath, HostedRun] | None = None
         self._settled: dict[RunPath, str] = {}
         """A hash of what the listing has said of each run that has long ended."""
@@ -72,6 +76,8 @@ class WandbSource(OnService, Source, ListsStore, HasStamps):
         return scope.projects or self._service.projects(entity)
 
     def discover(self, scope: Scope) -> Iterator[Item]:
+        self._lists_assets = scope.assets
+        self._forget_last_run()
         entity = self._service.entity(self._entity)
         if self._id:
             path = RunPath(entity, self._project, self._id)
@@ -83,9 +89,19 @@ class WandbSource(OnService, Source, ListsStore, HasStamps):
 
     def read(self, item: Item) -> Iterable[Run]:
         self._service.default_entity()  # in a worker process, this is the first contact
-        info, rows = read_rows(self._service, item.key, self._service.header(item.key, artifacts=True))
-        info.summary_pending = info.status == "running"
-        return [run_from(info, rows)]
+        self._forget_last_run()
+        reading = read_source_run(self._service, item.key, keep_media=self._lists_assets)
+        if self._lists_assets:
+            self._last_read = reading
+        info = replace(reading.info, summary_pending=reading.info.status == "running")
+        return [run_from(info, reading.rows)]
+
+    def _forget_last_run(self) -> None:
+        self._last_read = None
+        self._listed = None
+
+    def _just_read(self, path: RunPath) -> Reading | None:
+        return self._last_read if self._last_read and self._last_read.path == path else None
 
     def stamp(self, item: Item, kinds: frozenset[str]) -> SourceStamp | None:
         if item.key not in self._settled:
@@ -96,7 +112,8 @@ class WandbSource(OnService, Source, ListsStore, HasStamps):
         return files._replace(state=[self._settled[item.key], files.state, self._description(item.key)])
 
     def assets(self, item: Item) -> Inventory:
-        return HostedRun(self._service, item.key).inventory(self._description(item.key))
+        reading = self._just_read(item.key) or read_source_run(self._service, item.key, keep_media=True)
+        return self._last_listed(item.key).inventory(reading, self._description(item.key))
 
     def _description(self, path: RunPath) -> str | None:
         home = (path.entity, path.project)
@@ -115,12 +132,13 @@ class WandbSource(OnService, Source, ListsStore, HasStamps):
             yield from Project(self._service, entity, project).entries()
 
     def _list(self, path: RunPath) -> HostedRun:
-        run = HostedRun(self._service, path)
+        reading = self._just_read(path)
+        run = HostedRun(self._service, path, reading.header if reading else None)
         self._listed = path, run
         return run
 
     def _last_listed(self, path: RunPath) -> HostedRun:
-        """What `files` has just seen, since each query counts against a rate limit."""
+        """What `files` has just seen."""
         if self._listed:
             listed_path, run = self._listed
             if listed_path == path:
