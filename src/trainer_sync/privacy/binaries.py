@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from ..patterns import lazy_pattern
 from .blocks import BLOCK, OVERLAP, PICKLE, is_text, secrets_of
 from .columns import columns_in
 from .kinds import HeldBack, Kind, is_credentials_file, kind_of_file
@@ -36,7 +37,7 @@ _CANNOT_OPEN = {
     b"Rar!\x1a\x07": "RAR",
     b"\x04\x22\x4d\x18": "LZ4",
 }
-_ARRAY_OF_OBJECTS = re.compile(rb"\x93NUMPY.{4,6}\{'descr': '\|O'[^\n]*\n", re.DOTALL)
+_ARRAY_OF_OBJECTS = lazy_pattern(rb"\x93NUMPY.{4,6}\{'descr': '\|O'[^\n]*\n", re.DOTALL)
 """A pickle follows this header."""
 _DAMAGE = (
     EOFError,

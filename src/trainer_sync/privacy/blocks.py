@@ -6,6 +6,7 @@ from typing import IO
 
 import numpy as np
 
+from ..patterns import lazy_pattern
 from .kinds import Kind
 from .search import Span
 from .text import secrets_in
@@ -13,15 +14,15 @@ from .text import secrets_in
 BLOCK = 2**20
 OVERLAP = 2**14
 _MARGIN = 256
-_CONTROL = re.compile(rb"[\0-\6\16-\32]")
+_CONTROL = lazy_pattern(rb"[\0-\6\16-\32]")
 # These can begin as text, and may have checksums or compressed parts further on.
-_BINARY = re.compile(r"\.(pdf|e?ps|ply|vtk|pkl|pickle|joblib|tar)$", re.IGNORECASE)
+_BINARY = lazy_pattern(r"\.(pdf|e?ps|ply|vtk|pkl|pickle|joblib|tar)$", re.IGNORECASE)
 # A crash leaves zero bytes in a log.
-_TEXT = re.compile(r"\.(jsonl?|md|txt|log|out|err|[ct]sv|ya?ml|toml|ini|cfg|conf|env|sh|py|ipynb)$", re.IGNORECASE)
-PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d\n|ccopy_reg\n|\}q[\0\1]")
+_TEXT = lazy_pattern(r"\.(jsonl?|md|txt|log|out|err|[ct]sv|ya?ml|toml|ini|cfg|conf|env|sh|py|ipynb)$", re.IGNORECASE)
+PICKLE = lazy_pattern(rb"\x80[\x02-\x05]|\([dl]p\d\n|ccopy_reg\n|\}q[\0\1]")
 # In UTF-16 and UTF-32, every second or fourth byte of ASCII text is that text. PowerShell appends it to any file.
 _WIDE = {2: re.compile(rb"\0[ -~]\0[ -~]\0[ -~]\0"), 4: re.compile(rb"\0\0\0[ -~]\0\0\0[ -~]\0\0\0")}
-_WIDE_MARK = re.compile(rb"(\xff\xfe|(\0\0)?\xfe\xff)(\0{0,3}[\t\n\r\x1b -~]\0){2}")
+_WIDE_MARK = lazy_pattern(rb"(\xff\xfe|(\0\0)?\xfe\xff)(\0{0,3}[\t\n\r\x1b -~]\0){2}")
 
 
 def is_text(path: str, beginning: bytes) -> bool:

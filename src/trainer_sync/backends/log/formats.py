@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from ...errors import PermanentError, explain
 from ...model import Note, Rank
+from ...patterns import lazy_pattern
 from ...storage import Place, refuse_archive
 from ...storage.base import Stat
 from ...toolkit.readers import leaves, number
@@ -24,9 +25,9 @@ Format = Literal["jsonlines", "console", "verl", "table", "notebook", "card", "p
 _GLANCE_BYTES = 2**16
 _MOST_MISSES = 100
 """A folder with this many other texts and no log among them is a data set."""
-_LIST_OF_ROWS = re.compile(rb'^[ \t|]*\[[\s|]{0,200}\{[\s|]{0,200}"', re.MULTILINE)
-_DICT_WITH_EPOCH = re.compile(rb"'epoch': ")
-_NO_TEXT = re.compile(rb"\s*(\{(?!')|\[\s*[{\]]|```|$)|PK|PAR1|\x80")
+_LIST_OF_ROWS = lazy_pattern(rb'^[ \t|]*\[[\s|]{0,200}\{[\s|]{0,200}"', re.MULTILINE)
+_DICT_WITH_EPOCH = lazy_pattern(rb"'epoch': ")
+_NO_TEXT = lazy_pattern(rb"\s*(\{(?!')|\[\s*[{\]]|```|$)|PK|PAR1|\x80")
 """The beginning of JSON, a pasted block, an empty file, a zip or Parquet file, or a pickle."""
 _BY_SUFFIX: dict[str, Format] = {".jsonl": "jsonlines", ".csv": "table", ".tsv": "table"}
 _READERS = {
@@ -63,12 +64,16 @@ def sniff(file: Place, *, named: bool) -> Log | None:
 
     A watch asks at every poll. A glance settles most logs that grow, and a long search is not repeated in vain.
     """
+    stat = file.stat()
     if suffix(file.name) not in (".md", ".ipynb"):
         log = _recognise(file, False, _GLANCE_BYTES)
         if log and log.format != "printed":  # printed rows count only where no Trainer's follow
             return log
+        # A file can grow as it is unpacked or decoded.
+        has_seen_all = stat.size < _GLANCE_BYTES and len(head(file, _GLANCE_BYTES)) < _GLANCE_BYTES
+        if has_seen_all and not named:
+            return log
     key = (file.resolved, named)
-    stat = file.stat()
     searched, log = _searched.get(key, (None, None))
     has_only_grown = searched and log and log.format == "printed" and SAMPLE_BYTES < searched.size <= stat.size
     if searched != stat and not has_only_grown:

@@ -15,6 +15,7 @@ from pydantic_core import from_json
 
 from ...errors import PermanentError
 from ...model import History, Note, Run, counted
+from ...patterns import lazy_pattern
 from ...storage import Place, place
 from ...toolkit.conventions import LOSS, as_trainer_history, without_repeated_losses
 from ...toolkit.lacking import points_lacking
@@ -28,10 +29,10 @@ from .training import Hints, Training
 HEADER = re.compile(rb"(?s)(Step|Epoch)(<|\\u003c)/th.{0,80}Training Loss(<|\\u003c)/th")
 ReadConsole = Callable[[Place, Hints, bool], list[Training]]
 """Reads a cell's output. The flag is `named`: without it, only a text that is clearly a training's gives anything."""
-_BAR = re.compile(r"<progress value='(\d{1,18})' max='(\d{1,18})'")
-_BARS_EPOCH = re.compile(r", Epoch (\d{1,9}(?:\.\d\d)?)/([1-9]\d{0,18})\]")
-_DIGIT = re.compile(r"\d")
-_EVALUATION = re.compile(r"(?m)^[^{\n]*\{'eval_.*")
+_BAR = lazy_pattern(r"<progress value='(\d{1,18})' max='(\d{1,18})'")
+_BARS_EPOCH = lazy_pattern(r", Epoch (\d{1,9}(?:\.\d\d)?)/([1-9]\d{0,18})\]")
+_DIGIT = lazy_pattern(r"\d")
+_EVALUATION = lazy_pattern(r"(?m)^[^{\n]*\{'eval_.*")
 
 
 class _Cell(NamedTuple):

@@ -10,10 +10,11 @@ from ...errors import PermanentError
 from ...model import Note
 from ...storage import Place
 from ...toolkit.readers import unreadable
-from ...toolkit.yamlfile import MAX_YAML_BYTES, read_settings
 from .console.dicts import as_data
 from .presets import Preset
 from .text import document
+
+_MAX_PYTHON_BYTES = 2**20
 
 
 def settings_file(log: Place, preset: Preset) -> Place | None:
@@ -22,8 +23,8 @@ def settings_file(log: Place, preset: Preset) -> Place | None:
 
 def _assignments(file: Place) -> dict[str, Any]:
     """MMEngine's settings are Python. They are parsed as data, and never run."""
-    if file.stat().size > MAX_YAML_BYTES:
-        raise PermanentError(f"{file} is larger than the limit of {MAX_YAML_BYTES // 2**20} MiB.")
+    if file.stat().size > _MAX_PYTHON_BYTES:
+        raise PermanentError(f"{file} is larger than the limit of {_MAX_PYTHON_BYTES // 2**20} MiB.")
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(document(file)).body
@@ -38,6 +39,8 @@ def _assignments(file: Place) -> dict[str, Any]:
 def params_from_file(log: Place, preset: Preset, notes: list[Note]) -> dict[str, Any]:
     try:
         if file := settings_file(log, preset):
+            from ...toolkit.yamlfile import read_settings
+
             return _assignments(file) if file.name.endswith(".py") else read_settings(file)
     except (PermanentError, OSError) as error:
         notes += unreadable(log, error, of="params")

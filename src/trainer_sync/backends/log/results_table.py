@@ -10,6 +10,7 @@ from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from ...model import Note, counted
+from ...patterns import lazy_pattern
 from ...storage import Place
 from ...toolkit.conventions import LAST_LOGGED_LOSS
 from ...toolkit.readers import number
@@ -19,10 +20,10 @@ from .training import Hints, Rows, Training, whole
 
 TRAINING_LOSS = "Training Loss"
 _KEYS = {"Validation Loss": "eval_loss", "Epoch": "epoch", "Input Tokens Seen": "num_input_tokens_seen"}
-_COMMENT = re.compile(r"#.*")
-_SETTING = re.compile(r"""\blogging_(steps|strategy)\b["'\]]*[ \t]*[=:][ \t]*([^,)}\n]*)""")
-_ARGUMENTS = re.compile(r"(?:TrainingArguments|(?:SFT|DPO|GRPO|KTO|ORPO|CPO|Reward)Config)\(")
-CARD_HEADER = re.compile(rb"Training Loss[ \t]*\|[^\r\n]{0,80}Step")
+_COMMENT = lazy_pattern(r"#.*")
+_SETTING = lazy_pattern(r"""\blogging_(steps|strategy)\b["'\]]*[ \t]*[=:][ \t]*([^,)}\n]*)""")
+_ARGUMENTS = lazy_pattern(r"(?:TrainingArguments|(?:SFT|DPO|GRPO|KTO|ORPO|CPO|Reward)Config)\(")
+CARD_HEADER = lazy_pattern(rb"Training Loss[ \t]*\|[^\r\n]{0,80}Step")
 
 
 class Logging(NamedTuple):

@@ -6,7 +6,6 @@ A last line without a line end may have been cut, by a kill or by reading in mid
 import csv
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from ...errors import PermanentError
 from ...model import Note
+from ...patterns import lazy_pattern
 from ...storage import Place, as_utf8
 from ...toolkit.readers import refuse_lfs_pointer
 
@@ -25,8 +25,8 @@ SAMPLE_BYTES = 8 * 2**20
 """How much of a log's beginning is searched for its format and its settings."""
 BLANK_CELLS = frozenset({"", "-", "na", "n/a", "#n/a", "null", "none"})
 _BLOCK = 2**20
-_COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
-_NUMBER = re.compile(r"[-+]?(?P<integer>\d*)(?:[.,](?P<fraction>\d*))?(?:(?P<e>[eE])[-+]?(?P<exponent>\d*))?%?")
+_COLOUR = lazy_pattern(rb"\x1b\[[\d;]*[mK]")
+_NUMBER = lazy_pattern(r"[-+]?(?P<integer>\d*)(?:[.,](?P<fraction>\d*))?(?:(?P<e>[eE])[-+]?(?P<exponent>\d*))?%?")
 _FULL_PRECISION = 8
 """With this many places, a column has all of its floats' digits."""
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import PermanentError
 from ...model import MAX_METRICS, Attempt, History, Ints, Metric, Note, Rounding, Run, Series, Text, counted, listed
+from ...patterns import lazy_pattern
 from ...toolkit.conventions import as_trainer_history
 from ...toolkit.readers import unused_name
 from .vocabulary import EPOCH_WORDS, STEP_WORDS, step_word_rank
@@ -18,9 +19,9 @@ NO_TIME = -1
 """The time of a row for which the log shows none. `runs` estimates it before the history leaves this package."""
 FIRST_DATE_MS = 10**12
 """A later time is a date. An earlier one is the time since the attempt began."""
-_BEFORE_STEP = re.compile(r"^(\w+/|train(ing)?[_ ])", re.IGNORECASE)
-_CLOCK = re.compile(r"(?:(\d{1,4}) days?, )?(?:(\d{1,5}):)?(\d\d):(\d\d)")
-_CLOCK_WITH_UNITS = re.compile(r"(?:(\d{1,4})d )?(?:(\d\d?)h )?(?:(\d\d?)m )?(\d\d?)s")
+_BEFORE_STEP = lazy_pattern(r"^(\w+/|train(ing)?[_ ])", re.IGNORECASE)
+_CLOCK = lazy_pattern(r"(?:(\d{1,4}) days?, )?(?:(\d{1,5}):)?(\d\d):(\d\d)")
+_CLOCK_WITH_UNITS = lazy_pattern(r"(?:(\d{1,4})d )?(?:(\d\d?)h )?(?:(\d\d?)m )?(\d\d?)s")
 WRAPPER_STEP_KEYS = "current_steps", "global_step/max_steps"
 """Of LLaMA-Factory and ms-swift."""
 USUAL_STEP_KEYS = (

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from ...model import Note, counted
+from ...patterns import lazy_pattern
 from ...storage import Place
 from ...toolkit.readers import number
 from .attempts import trainings_in
@@ -11,8 +12,8 @@ from .text import blocks, uncoloured
 from .training import Hints, Rows, Training
 
 # Searching for the literal first is fast. `training/global_step:1 - ` within a line is no start of one.
-LINE = re.compile(rb"step:(?<![\w/]step:)(\d{1,18}) - ([^\s:][^\r\n:]{0,200}:[^\r\n]*)")
-_VALUE = re.compile(r"(?:(?:np\.\w+|tensor)\()?([-+.\w]+)(?:[,)\s]|$)")
+LINE = lazy_pattern(rb"step:(?<![\w/]step:)(\d{1,18}) - ([^\s:][^\r\n:]{0,200}:[^\r\n]*)")
+_VALUE = lazy_pattern(r"(?:(?:np\.\w+|tensor)\()?([-+.\w]+)(?:[,)\s]|$)")
 _WANDB_CUT = range(4000, 4097)
 """W&B's `output.log` keeps about 4,096 characters of a line, Ray's prefix and colours included."""
 

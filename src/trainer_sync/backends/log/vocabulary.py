@@ -3,7 +3,9 @@
 import re
 from functools import lru_cache
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+from ...patterns import lazy_pattern
+
+_WORD = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "validating", "vali", "vld", "dev"), "eval"),
@@ -18,23 +20,23 @@ STEP_WORDS = (
     r"(?:mini-?)?batch(?:es)?(?:[_ ]?(?:num|no|id|idx|index))?",
 )
 """The first counts the whole training. Where a row has several, the earlier is its step."""
-_ANY_STEP = re.compile("|".join(f"({words})" for words in STEP_WORDS), re.IGNORECASE)
+_ANY_STEP = lazy_pattern("|".join(f"({words})" for words in STEP_WORDS), re.IGNORECASE)
 _LONG_RESULTS = r"reward|perplexity|accuracy|learning.rate"
 _SHORT_RESULTS = (
     r"acc|lr|ppl|xent|nll|bpb|bpc|bpd|elbo|r?mse|mae|psnr|ssim|m?iou|dice|bleu|rouge|wer|cer|auc|auroc|f1|top.?[15]"
     r"|prec@|(?-i:m?AP)|ep_rew|episod(?:e|ic)_return"
 )
-RESULT = re.compile(
+RESULT = lazy_pattern(
     rf"loss(?!less|y|ar)|{_LONG_RESULTS}|(?<![a-z])(?:{_SHORT_RESULTS}|(?-i:AR(?=@)))(?![a-z])", re.IGNORECASE
 )
 """A name that only a training has."""
 RESULT_IN_TEXT = rf"(?i:loss|{_LONG_RESULTS}|AR@|(?:^|[^a-z])(?:{_SHORT_RESULTS.replace('_', '.')})(?:[^a-z]|$))"
 """For RE2, which has no look-arounds. It finds at least every text that has such a name."""
-_OTHER_LOSS = re.compile(
+_OTHER_LOSS = lazy_pattern(
     r"(packet|frame|path|signal|weight|data|stop|heat|power|net|insertion|return).loss|profit|(?<![a-z])(wins?|pnl|draws)\b",
     re.IGNORECASE,
 )
-_SCHEDULE = re.compile(r"(?<![a-z])(lr|learning.rate)(?![a-z])", re.IGNORECASE)
+_SCHEDULE = lazy_pattern(r"(?<![a-z])(lr|learning.rate)(?![a-z])", re.IGNORECASE)
 
 
 @lru_cache(maxsize=4096)

@@ -53,7 +53,7 @@ from .environment import chosen_workspace, experiment_id
 from .moving.base import Holder
 from .runs import STATUSES, live_keys, name_of, run_from
 from .server.http import Refused
-from .store import DirectStore, Experiment, Header, Lock, NotFound, OnStore
+from .store import Artifacts, DirectStore, Experiment, Header, Lock, NotFound, OnStore
 from .tags import DESCRIPTION, MANIFEST, PARENT, REACH, TALLY, USER, manifest_in, manifest_tags
 from .uri import experiment_id_in, locate, open_store
 
@@ -95,6 +95,8 @@ class MlflowExporter(
         self._experiment_id = experiment_id_in(store)
         self._begun: str | None = None
         """The run whose write is under way."""
+        self._artifacts: dict[str, Artifacts] = {}
+        """Where that write's files go. Asking for each file would cost a request each."""
         self._before: dict[str, Header] = {}
         """The runs that may be written next, as the last `lookup` or `held` saw them."""
         if store.kind == "server":
@@ -286,6 +288,7 @@ class MlflowExporter(
         # The training arguments go first, in case the server takes only so many params.
         writer.log(run_id, dict(sorted(run.params.items(), key=lambda param: param[0] not in run.arguments)), rest)
         self._begun = run_id
+        self._artifacts = {}
         return run_id
 
     def append(self, run_id: str, history: History) -> None:
@@ -311,6 +314,7 @@ class MlflowExporter(
                 writer.log(run_id, run.params, self._closing_tags(run_id) | self._manifest_tags(manifest))
                 self._before.pop(run_id, None)
         self._begun = run_id if manifest.writing else None
+        self._artifacts = {}
 
     def _set_ending(self, run_id: str, run: Run, manifest: Manifest) -> None:
         """Somebody may have edited the status or the end time, so each is written only if the source's has changed."""
@@ -339,8 +343,10 @@ class MlflowExporter(
         return self._stored(run_id).files
 
     def upload(self, run_id: str, path: str, local: Path) -> None:
-        native_forms.show_file(run := self._stored(run_id), path, local)
-        run.artifacts.upload(path, local)
+        native_forms.show_file(partial(self._stored, run_id), path, local)
+        if run_id not in self._artifacts:
+            self._artifacts = {run_id: self._stored(run_id).artifacts}
+        self._artifacts[run_id].upload(path, local)
 
     def download(self, run_id: str, path: str, folder: Path) -> Path:
         return self._stored(run_id).artifacts.download(path, folder)
@@ -428,6 +434,7 @@ class MlflowExporter(
         self._holder.mark(marks)
 
     def close(self) -> None:
+        self._artifacts = {}
         self._store.close()
 
 

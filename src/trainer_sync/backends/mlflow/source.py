@@ -1,6 +1,5 @@
 """The `mlflow:` source."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from ...contract import HasEntities, HasStamps, Inventory, Item, ListsStore, Scope, Source, SourceStamp
 from ...errors import UsageError
 from ...model import GROUP_TAG, Entity, Entry, Fate, Note, Run, counted, listed
+from ...patterns import lazy_pattern
 from .assets import native_forms
 from .assets.base import StoredRun
 from .experiment_extras import ExperimentExtras, RunExtras
@@ -24,7 +24,7 @@ from .store import Artifacts, Experiment, Header, NotFound, OnStore
 from .tags import NAME, PARENT, ROOT, USER, carried_experiment_tags, manifest_in, uncarried_experiment_tags
 from .uri import experiment_id_in, open_store
 
-_ID = re.compile(r"(?<![0-9a-f])(\b[md]-)?([0-9a-f]{32})(?![0-9a-f])")
+_ID = lazy_pattern(r"(?<![0-9a-f])(\b[md]-)?([0-9a-f]{32})(?![0-9a-f])")
 """Of a run, or with a prefix, of a logged model or an evaluation dataset."""
 
 

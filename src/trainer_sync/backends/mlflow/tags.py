@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from ...model import Manifest, digest
+from ...patterns import lazy_pattern
 
 PARENT = "mlflow.parentRunId"
 NAME = "mlflow.runName"
@@ -51,7 +52,7 @@ _OF_THIS_STORE = (
 )
 _PIECE_LENGTH = 5000  # the shortest limit that any MLflow has put on a tag
 _LONGEST_KEY = 250
-_REVISED = re.compile(re.escape(REVISION) + r"\.(\d{1,9})\.(.+)", re.DOTALL)
+_REVISED = lazy_pattern(re.escape(REVISION) + r"\.(\d{1,9})\.(.+)", re.DOTALL)
 
 
 def _piece_key(number: int) -> str:

@@ -4,13 +4,14 @@ import os
 import re
 
 from ...errors import TrainerSyncError, UsageError
+from ...patterns import lazy_pattern
 from ...storage import place
 from .artifacts import path_of_file_uri
 from .environment import experiment_id
 from .store import SQLITE_SUFFIXES, Kind, Store
 
-_DATABASE = re.compile(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
-_OBJECT_STORE = re.compile(r"(s3|gs|gcs|hf|zip|tar|memory|az|abfs)://")
+_DATABASE = lazy_pattern(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
+_OBJECT_STORE = lazy_pattern(r"(s3|gs|gcs|hf|zip|tar|memory|az|abfs)://")
 
 
 def locate(target: str | None) -> tuple[Kind, str]:

@@ -5,13 +5,13 @@ steps from the bar. Where that fails, `counting` counts them, with what `step_hi
 steps of both against the printed epochs.
 """
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from ....errors import PermanentError
 from ....model import EPOCH, History, Ints, Note, Text, counted
+from ....patterns import lazy_pattern
 from ....storage import Place
 from ....toolkit.conventions import LOSS, as_trainer_history
 from ..attempts import MAX_ATTEMPTS, stitch, trainings_in
@@ -22,7 +22,7 @@ from .scan import ConsoleScan
 from .step_hints import StepHints, from_state, with_bars
 from .tqdm_steps import BarCandidate, bar_candidates, bars_in, from_bars
 
-ROW = re.compile(
+ROW = lazy_pattern(
     rb"\{'(?:(?:loss|eps)': [^{}\r\n]{0,4000}'(?:learning_rate|lr)|[^{}\r\n]{0,4000}(?:eval\w*|train)_runtime)': "
     rb"[^\r\n]{0,4000}'epoch': "
 )

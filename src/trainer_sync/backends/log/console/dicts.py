@@ -1,14 +1,15 @@
 """Finds the dicts that a Trainer prints. They are parsed as data, and never evaluated."""
 
 import ast
-import re
 import warnings
 from typing import Any
 
 from pydantic_core import from_json
 
+from ....patterns import lazy_pattern
+
 MAX_ROW_BYTES = 2**20
-_BRACES = re.compile(rb"'[^'\r\n]*'|\"[^\"\r\n]*\"|[{}\r\n]")
+_BRACES = lazy_pattern(rb"'[^'\r\n]*'|\"[^\"\r\n]*\"|[{}\r\n]")
 
 
 def as_data(node: ast.expr) -> Any:

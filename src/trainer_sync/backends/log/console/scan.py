@@ -4,7 +4,6 @@ To print a row, tqdm clears the training bar, writes the row to stdout, and draw
 later than their clears, or in another file. Nearly all of a log is other draws, and only regular expressions see those.
 """
 
-import re
 from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....model import Ints
+from ....patterns import lazy_pattern
 from ....storage import Place
 from ....toolkit.readers import leaves, number
 from ..text import blocks, uncoloured
@@ -19,13 +19,13 @@ from ..training import Rows, whole
 from . import dicts
 
 # Whatever is followed by "cursor up" belongs to a nested bar, such as an evaluation's.
-_CLEAR = re.compile(rb"\r {20} *+(?=\r)(?!\r*\x1b\[A)")
-_DRAW = re.compile(
+_CLEAR = lazy_pattern(rb"\r {20} *+(?=\r)(?!\r*\x1b\[A)")
+_DRAW = lazy_pattern(
     rb"\r {0,2}\d{1,3}%\|[^|\r\n]{0,2000}+\| *(\d{1,15})/(\d{1,15}) \[(\d[\d:]{4,11})<"
     rb"[^\]\r\n\x1b]{0,300}+\]?+(?! *+\r*\x1b\[A)"
 )
-_RANK = re.compile(rb"\[[a-z_]+\d+\]:")
-_ROW = re.compile(rb"\{'(loss|eval_\w+|train_runtime)': ")
+_RANK = lazy_pattern(rb"\[[a-z_]+\d+\]:")
+_ROW = lazy_pattern(rb"\{'(loss|eval_\w+|train_runtime)': ")
 _LOOKAHEAD = 8192
 _STEP_KEYS = ("global_step/max_steps", "global_step", "step")
 NO_STEP = -1

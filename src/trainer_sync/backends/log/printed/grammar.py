@@ -19,7 +19,7 @@ from .numbers import MARK
 MAX_ROW_BYTES = 2**16
 FIRST_SLOT = 0xE000
 _MOST_SLOTS = 0x1900
-SLOT = re.compile(r"[\ue000-\uf8ff]")
+SLOT = lazy_pattern(r"[\ue000-\uf8ff]")
 EPOCH_WORD = "epoch"
 UNNAMED = ""
 _MOST_WORDS = 7
@@ -82,13 +82,13 @@ _IN_NAME = _compiled(
 _GLUED = _compiled(r"_|\.?[a-z]{3}")
 _MESSAGE = _compiled(r"(?<=#)(?-i:\.?[A-Z][a-z]{3,}|\.?slurmstepd)")
 _CREDENTIAL = _compiled(r"(?:password|passwd|api_?key)$")
-_UNFINISHED = re.compile(r"\b(the|on|of|at|for|with|by|in|over|after)$")
+_UNFINISHED = lazy_pattern(r"\b(the|on|of|at|for|with|by|in|over|after)$")
 _LIST = _compiled(
     r"(?<!\w)(?P<name>[a-z]\w{0,40})(?:\s?[:=]\s?[\[(]|\s\[)(?P<items>(?:\s{0,8}(?:np\.float#\(#\)|#),?){1,256})\s?[\])]"
 )
 _WITH_CONDITIONS = _compiled(r"Average \w+ +\((?P<name>A[PR])\) @\[(?P<conditions>[^\]]{1,80})\] =")
 _BEFORE_ITS_NAME = _compiled(rf"(?:^|[|,;\n(])\s*(?P<number>#) ?(?P<name>{_RATE})(?!\s*[:=]|\s#)")
-_DELIMITER = re.compile(r"""[,;|\t\n{}:="'<>*~!?\uff0c]|\s{2,}|\s[-/]+\s|--+|\.\.+|\.\s""")
+_DELIMITER = lazy_pattern(r"""[,;|\t\n{}:="'<>*~!?\uff0c]|\s{2,}|\s[-/]+\s|--+|\.\.+|\.\s""")
 _KEY = _compiled(
     r"(?<![a-z_])(?P<word>(?:local_)?rank|gpu|worker|proc(?:ess)?|pid|node|client|agent|task|fold|seed|trial|run|model"
     r"|stage|phase|layer|class|default|device)[\s:=_-]{0,3}(?P<number>#)(?:\s?/\s?#)?(?!\s?[mg]i?b|%|[\w./-])"
@@ -96,7 +96,7 @@ _KEY = _compiled(
 )
 """Says whose row it is."""
 _NUMBERED_SPLIT = _compiled(r"\b(?:valid|val|dev|test|eval)_?#")
-_TRAINERS_ROW = re.compile(r"\{'(?!.*step': )[^{}]{0,4000}learning_rate': [^{}]{0,4000}'epoch': ")
+_TRAINERS_ROW = lazy_pattern(r"\{'(?!.*step': )[^{}]{0,4000}learning_rate': [^{}]{0,4000}'epoch': ")
 """Its step is in the bar beside it, so it is the other reader's."""
 _OUTER_ROUND = _compiled(r"(?:global )?\bround[\s:=]{0,3}(#)(?:/#)?(?=.{1,40}\bepoch\W{1,4}#)")
 _BEST = _compiled(r"\W*best epoch")

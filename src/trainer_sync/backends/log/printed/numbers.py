@@ -10,10 +10,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ....model import Floats, Ints
+from ....patterns import lazy_pattern
 
 MARK = b"\x01"
 """Stands for a number in a template."""
-_PLAIN = re.compile(rb"(?P<sign>[-+]?)(?P<integer>0*)\.?(?P<fraction>0*)(?:[eE](?P<e_sign>[-+]?)(?P<exponent>0{1,3}))?")
+_PLAIN = lazy_pattern(
+    rb"(?P<sign>[-+]?)(?P<integer>0*)\.?(?P<fraction>0*)(?:[eE](?P<e_sign>[-+]?)(?P<exponent>0{1,3}))?"
+)
 _WIDEST = 32
 _FEW = 48
 _EXACT_DIGITS = 15

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from ....model import Bools, Floats, Ints
+from ....patterns import lazy_pattern
 from ..presets import Preset
 from ..text import looks_cut, uncoloured
 from ..training import indices_by_label
@@ -21,17 +22,17 @@ _BEGINNING_BYTES = 2**10
 _REMEMBERED_BYTES = 2**24
 _NO_ROW = 0
 _GLUED = 1
-_SPACES = re.compile(rb"\s+")
+_SPACES = lazy_pattern(rb"\s+")
 _LINE_ENDS = bytes.maketrans(b"\r" + MARK, b"\n ")
-_BOX = re.compile(rb"^(?:\|[^|\n]{1,200}\|[^|\n]{1,200}\|[ \t]*\n+)+(?=-)", re.MULTILINE)
-_WORTH_PARSING = re.compile(
+_BOX = lazy_pattern(rb"^(?:\|[^|\n]{1,200}\|[^|\n]{1,200}\|[ \t]*\n+)+(?=-)", re.MULTILINE)
+_WORTH_PARSING = lazy_pattern(
     rb"[:=|,\s] *(\x01|nan|inf)|\x01[,\s]|val|test|loss|acc|reward|epoch|step|iter|ep\w{0,5}\W?\x01", re.IGNORECASE
 )
-_COUNTER = re.compile(
+_COUNTER = lazy_pattern(
     rb"(?<![a-z])((?:global_)?(?:epoch|episode|step|iter(?:ation)?|batch))[\s:=\[]{0,12}\d", re.IGNORECASE
 )
-_FIRST_NAME = re.compile(rb"[^a-z]{0,40}([a-z_ ]{0,40})", re.IGNORECASE)
-_ANOTHER_ROWS = re.compile(rb"(best|lowest|highest|previous|last|next|at|from|in|per|of)\W{1,3}$", re.IGNORECASE)
+_FIRST_NAME = lazy_pattern(rb"[^a-z]{0,40}([a-z_ ]{0,40})", re.IGNORECASE)
+_ANOTHER_ROWS = lazy_pattern(rb"(best|lowest|highest|previous|last|next|at|from|in|per|of)\W{1,3}$", re.IGNORECASE)
 _WHOLE_ENDS = tuple(bytes([end]) for end in b" \t,;|)]}")
 
 

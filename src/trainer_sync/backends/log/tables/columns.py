@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....model import Floats, History, Ints, Series, canonical
+from ....patterns import lazy_pattern
 from ....toolkit.conventions import is_measurement
 from ....toolkit.readers import LAST_MOMENT, unused_name
 from ..axis import filled
@@ -21,7 +22,7 @@ from .sheet import Sheet
 
 _DATES = ("wall time", "wall_time", "_timestamp", "timestamp")
 
-_FRACTION = re.compile(r"\s*(?P<count>\d{1,18}) ?/ ?(?P<total>\d{1,18})\s*")
+_FRACTION = lazy_pattern(r"\s*(?P<count>\d{1,18}) ?/ ?(?P<total>\d{1,18})\s*")
 
 
 class Columns(NamedTuple):

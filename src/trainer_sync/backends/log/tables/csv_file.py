@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ....errors import PermanentError
 from ....model import MAX_METRICS, Note, counted
+from ....patterns import lazy_pattern
 from ....storage import Place
 from ....toolkit.readers import integers_rounded, is_rounded, number, unused_name
 from ..attempts import stitch
@@ -21,7 +22,7 @@ from ..training import Hints, Training, lines_left_out, no_step_note, step_name
 from .shape import trainings_of
 from .sheet import Sheet, SheetBuilder
 
-_WRAPPED = re.compile(r"(?:tensor|array|np\.\w+|tf\.Tensor)\(\[?([^,\])]+)\]?(?:,[^\[]*=.*)?\)|(.+?) ?%")
+_WRAPPED = lazy_pattern(r"(?:tensor|array|np\.\w+|tf\.Tensor)\(\[?([^,\])]+)\]?(?:,[^\[]*=.*)?\)|(.+?) ?%")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{mark}\d+)?") for mark, other in (".,", ",.")}
 """By decimal mark: a number with its thousands set apart."""
 

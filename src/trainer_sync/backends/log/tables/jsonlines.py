@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from ....errors import PermanentError
 from ....model import Note, counted
+from ....patterns import lazy_pattern
 from ....storage import Place
 from ....toolkit.readers import integers_rounded, is_rounded, leaves, number
 from ..text import blocks, document
@@ -19,7 +20,7 @@ _FACTORY_STEP, _SWIFT_STEP = WRAPPER_STEP_KEYS
 _FACTORY_KEYS = {"lr": "learning_rate", "accuracy": "rewards/accuracies", "total_tokens": "num_input_tokens_seen"}
 """LLaMA-Factory's names for what the state calls otherwise."""
 _PROGRESS = ("percentage", "elapsed_time", "remaining_time")
-_ARRAY = re.compile(rb"\s*\[\s*(\{[^{}]*\})")
+_ARRAY = lazy_pattern(rb"\s*\[\s*(\{[^{}]*\})")
 
 
 def _object(line: bytes) -> dict[str, Any] | None:

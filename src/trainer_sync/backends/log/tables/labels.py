@@ -9,6 +9,7 @@ import numpy as np
 
 from ....errors import PermanentError
 from ....model import MAX_METRICS, Bools, Ints, Series
+from ....patterns import lazy_pattern
 from ....toolkit.readers import unused_name
 from ..attempts import MAX_ATTEMPTS
 from ..presets import Preset
@@ -21,15 +22,15 @@ _NAMES = ("task", "benchmark", "key", "tag", "metric", "metric_name", "variable"
 
 _VALUES = ("value", "metric_value", "score", "val")
 
-_SPLITS = re.compile(r"(data_?)?(split|phase|mode|stage|set|subset|type|kind|dataset)", re.IGNORECASE)
+_SPLITS = lazy_pattern(r"(data_?)?(split|phase|mode|stage|set|subset|type|kind|dataset)", re.IGNORECASE)
 
-_PROCESSES = re.compile(r"((local|global)_)?(rank|gpu|worker|node|device|client|agent)(_?id)?", re.IGNORECASE)
+_PROCESSES = lazy_pattern(r"((local|global)_)?(rank|gpu|worker|node|device|client|agent)(_?id)?", re.IGNORECASE)
 
-_RUNS = re.compile(
+_RUNS = lazy_pattern(
     r"(run|seed|fold|trial|model|exp|experiment|rep|repeat|dir)([_ ]?(id|uuid|name|num|no))?", re.IGNORECASE
 )
 
-_CHART_COLUMN = re.compile(r".+? - .+?(?P<suffix>__MIN|__MAX)?")
+_CHART_COLUMN = lazy_pattern(r".+? - .+?(?P<suffix>__MIN|__MAX)?")
 
 
 def chart_runs(sheet: Sheet) -> list[Sheet]:

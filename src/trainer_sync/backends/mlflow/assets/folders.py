@@ -1,20 +1,22 @@
 """Clips, HTML, consoles and artifacts as files that MLflow's artifact browser previews."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ....model import Asset, Content
+from ....patterns import lazy_pattern
 from . import captions
 from .base import OWN_FOLDER, Fitted, StoredRun, format_of, safe_name, safe_path
 
 _FOLDERS = {"audio": "audio", "video": "video", "text": "html"}
 _KINDS = {folder: kind for kind, folder in _FOLDERS.items()}
-_MEDIA = re.compile(rf"{OWN_FOLDER}/(audio|video|html)/(.+)/(?:step-(-?\d{{1,18}})|summary)(?:-(\d{{1,9}}))?\.(\w+)")
-_CONSOLE = re.compile(rf"{OWN_FOLDER}/console/([^/]+)\.log")
-_ARTIFACT = re.compile(rf"{OWN_FOLDER}/artifacts/([^/]+)/([^/]+)/(?:(artifact|model|dataset|project)\.json|files/(.+))")
+_MEDIA = lazy_pattern(rf"{OWN_FOLDER}/(audio|video|html)/(.+)/(?:step-(-?\d{{1,18}})|summary)(?:-(\d{{1,9}}))?\.(\w+)")
+_CONSOLE = lazy_pattern(rf"{OWN_FOLDER}/console/([^/]+)\.log")
+_ARTIFACT = lazy_pattern(
+    rf"{OWN_FOLDER}/artifacts/([^/]+)/([^/]+)/(?:(artifact|model|dataset|project)\.json|files/(.+))"
+)
 
 
 def _fields(path: str) -> dict[str, Any] | None:

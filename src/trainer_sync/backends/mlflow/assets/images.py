@@ -10,18 +10,19 @@ from pathlib import Path
 
 from ....errors import PermanentError
 from ....model import Asset, Content, sha256
+from ....patterns import lazy_pattern
 from ..artifacts import FolderArtifacts
 from ..tags import IMAGES
 from . import captions
 from .base import Fitted, StoredRun, format_of, safe_name
 
 # Early versions put % between the fields, and # for a key's slashes.
-_NAME = re.compile(
+_NAME = lazy_pattern(
     r"images/(?P<key>[^/]+?)(?P<separator>[+%])step\2(?P<step>-?\d{1,18})"
     r"\2timestamp\2(?P<time>\d{1,18})\2(?P<id>[^/+%]+)\.png"
 )
-_PREVIEW = re.compile(r"(images/[^/]+)[+%]compressed\.(?:webp|png)")
-_OUR_ID = re.compile(r"trainer-sync-(?P<position>\d{1,9})-(?P<format>\w+)")
+_PREVIEW = lazy_pattern(r"(images/[^/]+)[+%]compressed\.(?:webp|png)")
+_OUR_ID = lazy_pattern(r"trainer-sync-(?P<position>\d{1,9})-(?P<format>\w+)")
 # The page asks for a .png, and the browser goes by the bytes.
 _DRAWN_FORMATS = ("png", "jpg", "jpeg", "gif", "webp", "bmp")
 _LONGEST_KEY_BYTES = 130  # with the other fields, it must fit a file's name

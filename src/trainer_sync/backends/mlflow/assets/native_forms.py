@@ -1,7 +1,7 @@
 """The one reader and the one writer of a run's native forms."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,12 +63,12 @@ def add(run: StoredRun, additions: Sequence[Fitted]) -> None:
     run.confirm()
 
 
-def show_file(run: StoredRun, path: str, local: Path) -> None:
+def show_file(stored: Callable[[], StoredRun], path: str, local: Path) -> None:
     """Before an image or a table is copied as a file: MLflow's pages draw it only if a tag says so."""
     if images.is_logged(path):
-        run.tag(IMAGES, "True")
+        stored().tag(IMAGES, "True")
     elif not path.startswith(ASSETS) and table_tag.looks_like_one(path, local):
-        table_tag.add(run, [path], copied=True)
+        table_tag.add(stored(), [path], copied=True)
 
 
 def _native(run: StoredRun, unreadable: list[Entry], *, drawn: bool) -> Iterator[Asset]:

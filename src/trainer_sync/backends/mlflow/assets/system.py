@@ -12,6 +12,7 @@ import numpy as np
 
 from ....errors import PermanentError, TemporaryError
 from ....model import Asset, Content, Entry, History, Series, as_bytes, as_json
+from ....patterns import lazy_pattern
 from ..tags import SYSTEM, is_system, with_system
 from .base import Fitted, StoredRun, safe_name
 
@@ -29,7 +30,7 @@ _FROM_WANDB = (
 )
 _BYTES_A_SAMPLE = 20
 _LONGEST_NAME = 240  # with `system/`, it must fit a key
-_LOGGED_BY_MLFLOW = re.compile(r"system/([^/]+/)?(cpu|system_memory|gpu_\d+|disk|network)_\w+")
+_LOGGED_BY_MLFLOW = lazy_pattern(r"system/([^/]+/)?(cpu|system_memory|gpu_\d+|disk|network)_\w+")
 
 
 def _curve(run: StoredRun, key: str, _: Path | None = None) -> bytes:

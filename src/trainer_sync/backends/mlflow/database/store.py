@@ -16,6 +16,7 @@ import sqlalchemy as sql
 
 from ....errors import UsageError
 from ....model import listed
+from ....patterns import lazy_pattern
 from ....privacy import scrub_url
 from ....storage import LOCKS
 from ..artifacts import EXPERIMENT_DEPTH, MODEL_DEPTH, RUN_DEPTH, SERVED, artifacts_at, path_at
@@ -59,7 +60,7 @@ _RUN_COLUMNS = (
     "artifact_uri",
     "lifecycle_stage",
 )
-_FINGERPRINT = re.compile(r'"fingerprint": ?"(\w+)"')
+_FINGERPRINT = lazy_pattern(r'"fingerprint": ?"(\w+)"')
 
 
 def _fingerprint(manifest: object) -> str:

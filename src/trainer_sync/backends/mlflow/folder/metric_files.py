@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
+from ....patterns import lazy_pattern
 from ....storage import is_litter
 from ..store import Points
 
 _TIME_DIGITS = 13  # milliseconds, from 2001 to 2286
 # What a crash left of one line, and then the whole line that the restarted job appended.
-_GLUED = re.compile(r"(.+?)([12]\d{12} \S+ -?\d+(?: \S+ \S+)?)", re.ASCII)
+_GLUED = lazy_pattern(r"(.+?)([12]\d{12} \S+ -?\d+(?: \S+ \S+)?)", re.ASCII)
 _LONGEST_LINE = 2000
 
 

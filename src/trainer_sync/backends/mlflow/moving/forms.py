@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....model import Asset, Entity, Mark, Metric, Need, digest
+from ....patterns import lazy_pattern
 from ....privacy import mask_traced
 from ..extras import EVALUATION_DATASETS, IS_PROMPT, LOGGED_MODELS, PROMPTS, REGISTERED_MODELS, SOURCE_RUN, TRACES
 from ..store import Artifacts
@@ -39,7 +40,7 @@ HAS_NAMESAKE = "has_namesake"
 """Among an evaluation dataset's details: its own store has another of its name."""
 _ARCHIVED = "ARCHIVE_REPO"
 # A copy that has kept its id may have a suffix.
-_OWNED = re.compile(r"(.*/((?:m-)?[0-9a-f]{32})(?:-[0-9a-f]{4})?/artifacts)(?:/([^?]*))?(\?.*)?")
+_OWNED = lazy_pattern(r"(.*/((?:m-)?[0-9a-f]{32})(?:-[0-9a-f]{4})?/artifacts)(?:/([^?]*))?(\?.*)?")
 
 
 def parsed(text: Any) -> Any:

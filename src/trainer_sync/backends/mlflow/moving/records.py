@@ -5,16 +5,16 @@ third `***#3`, and so on. The engine sees each record without that number, and u
 """
 
 import json
-import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from ....model import Change, Entity
+from ....patterns import lazy_pattern
 from ....privacy import mask_traced
 from .forms import Row, input_hash, without_mask_numbers
 
-_MASK = re.compile(r"(?<![*\w])\*\*\*(?![*\w])")
+_MASK = lazy_pattern(r"(?<![*\w])\*\*\*(?![*\w])")
 _STORED_INPUTS = "stored_inputs"
 """Among the details of a held record."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ....errors import PermanentError, TemporaryError, TrainerSyncError, UsageError, brief, root_cause
+from ....patterns import lazy_pattern
 from ....privacy import scrub, scrub_url
 from ....toolkit.http import (
     ANSWER_SECONDS,
@@ -33,8 +34,8 @@ _LONGEST_PAUSE_SECONDS = 3600
 _not_before: dict[str, float] = {}
 """By server, for all threads: one 429 slows them all down."""
 # MLflow before 3.17 answers 400 when a batch repeats a stored NaN, and any MLflow when two writers add the same key.
-_COLLISION = re.compile(r"IntegrityError|UniqueViolation|UNIQUE constraint|Duplicate entry|duplicate key")
-_ABOUT_THE_WORKSPACE = re.compile(
+_COLLISION = lazy_pattern(r"IntegrityError|UniqueViolation|UNIQUE constraint|Duplicate entry|duplicate key")
+_ABOUT_THE_WORKSPACE = lazy_pattern(
     r"(?i)workspace '[^']*' (not found|does not exist)|workspaces? (apis )?(are|is) not (enabled|available)"
     r"|active workspace is required|^workspace name"
 )

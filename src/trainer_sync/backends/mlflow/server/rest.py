@@ -1,13 +1,13 @@
 """The REST API of a tracking server, and what is known of the service behind it."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ....errors import TemporaryError
 from ....model.note import Level
+from ....patterns import lazy_pattern
 from ....toolkit.waiting import call_in_threads
 from ..limits import MLFLOW, RECOGNISED_LATER, Service, service_at, service_saying
 from ..store import Experiment, Header, NotFound, Points
@@ -25,7 +25,7 @@ _EXPERIMENT_FIELDS = (
     "effective_trace_archival_retention"
 )
 # How an MLflow that keeps its runs in a folder, or that was started without a feature, says so.
-_NO_SUCH_FEATURE = re.compile(r"not supported with FileStore|functionality is unavailable")
+_NO_SUCH_FEATURE = lazy_pattern(r"not supported with FileStore|functionality is unavailable")
 
 
 def overlapped(function: Callable[[T], R], things: Sequence[T]) -> list[R]:
