@@ -151,14 +151,20 @@ def many():
 
 
 def show():
+    """Without `--reread`, stamps would spare the push all reading."""
     make_tree("tree", 1000, 200)
     ours("push", "tree", "--to", "tensorboard")
-    pairs = [(ours("push", "tree", "--to", "tensorboard"), ours("show", "tree", "--sort", "loss")) for _ in range(5)]
+    push = "push", "tree", "--to", "tensorboard", "--reread"
+    pairs = [(ours(*push), ours("show", "tree", "--sort", "loss")) for _ in range(5)]
     again, shown = pairs[0]
     assert "1,000 unchanged." in again.output
     best = min(trainer_sync.read("tree"), key=lambda run: run.history.curve("train/loss")[1].min())
     assert (shown.output.splitlines()[2].split()[0], shown.output.count(" finished ")) == (best.name, 1000)
-    yield "`show` of 1,000 runs of 200 rows / their unchanged push", *map(median, zip(*pairs, strict=True)), 1
+    yield (
+        "`show` of 1,000 runs of 200 rows / their unchanged push with `--reread`",
+        *map(median, zip(*pairs, strict=True)),
+        1,
+    )
 
 
 def console():
