@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...contract import PermanentError, UsageError
-from ...patterns import lazy_pattern
 from ...toolkit import CopyFolder, Place, place, sha256, writable
 
 STREAMS = ("stdout", "stderr", "output")
-_OWN_MEDIA = lazy_pattern(r"[0-9a-f]{32}(-[0-9]+)?\.[a-z0-9]{1,10}")
+_OWN_MEDIA = re.compile(r"[0-9a-f]{32}(-[0-9]+)?\.[a-z0-9]{1,10}")
 # Trackio refuses these, since they would collide with another project's side files.
-_RESERVED = lazy_pattern(
+_RESERVED = re.compile(
     r"registry-.*|.+_(system|configs|traces|artifacts|artifact_versions|artifact_aliases|run_artifact_links)"
 )
 

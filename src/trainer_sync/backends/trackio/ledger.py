@@ -1,13 +1,13 @@
 """What a project holds besides what is read of its runs."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ...contract import UNKNOWN, Entry, PermanentError
-from ...patterns import lazy_pattern
 from ...toolkit import NOT_OURS, description, unclaimed_tables
 from . import inbox
 from .database import NOT_CARRIED, Database, RawRun
@@ -23,7 +23,7 @@ _READ: dict[str, Collection[str] | None] = {
     "configs": ("id", "run_id", "run_name", "config", "created_at"),
     "pending_uploads": None,  # may be ignored: it is a queue of files that lie in `media`
 }
-_OWN_ID = lazy_pattern(r"[0-9a-f]{24}(00[0-9a-f]{6})?")
+_OWN_ID = re.compile(r"[0-9a-f]{24}(00[0-9a-f]{6})?")
 _COUNTED = ("alerts", "traces", "run_artifact_links", "external_run_artifact_links")
 """The tables whose rows are in `RawRun.others`."""
 _OF_PROJECT: dict[str, Collection[str] | None] = {

@@ -1,5 +1,6 @@
 """From a run's rows and config to a `Run`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...contract import History, Note, PermanentError, Record, Run, Text
-from ...patterns import lazy_pattern
 from ...toolkit import (
     PROJECT_TAG,
     as_trainer_history,
@@ -35,7 +35,7 @@ RESERVED = frozenset(
     {AXIS, "project", "run", "run_id", "timestamp", "step", "time", "metrics", "series_key", "data_type"}
 )
 """The dashboard puts columns of these names into every row."""
-_IN_CLOSING_ROW = lazy_pattern(r"train/(epoch|global_step|num_input_tokens_seen|train_\w+)|gpu/.*")
+_IN_CLOSING_ROW = re.compile(r"train/(epoch|global_step|num_input_tokens_seen|train_\w+)|gpu/.*")
 
 
 class RichValue(NamedTuple):
