@@ -171,6 +171,17 @@ def test_a_new_run_is_confirmed_by_the_last_page_of_each_metric(proxied):
     assert [run.curves for run in tracker.runs()] == [curves_of(rows(300))]
 
 
+def test_a_further_file_costs_no_further_look_at_its_run(proxied):
+    _, proxy, to = proxied
+    looks = []
+    for count in (2, 2, 20):  # the first push also makes the experiment
+        del proxy.seen[:]
+        folder = save(f"out{len(looks)}", rows(3, seed=len(looks)), side={f"{at}.json": {} for at in range(count)})
+        assert trainer_sync.push(folder, to, files=True).ok
+        looks.append(sum(endpoint == "runs/get" for endpoint, _, _ in proxy.seen))
+    assert looks[1] == looks[2] > 0
+
+
 def test_a_dropped_batch_is_found_after_a_retry_that_leaves_the_count_right(proxied):
     _, proxy, to = proxied
     faults = [503, "swallow"]

@@ -11,6 +11,7 @@ from integration_tests.wandb_store import HISTORY, SUMMARY, Run
 from tests.support import closing, curves_in, curves_of, outcomes, rows, save
 from trainer_sync.backends.wandb import runs
 from trainer_sync.backends.wandb.service import ingestion, lease
+from trainer_sync.testing.assets import png
 from trainer_sync.testing.polls import Polls
 
 LONG = 0.9800000190734863
@@ -153,6 +154,15 @@ def test_values_that_only_the_summary_file_on_the_service_has_arrive(standin):
     run = live_run(standin, [{"val.acc": 0.5}], {"best": 2})
     run.files[SUMMARY] = json.dumps({"val": {"acc": 0.25}, "best": 1, "test": 0.875}).encode()
     assert trainer_sync.read("wandb:src")[0].scores == {"best": 2, "test": 0.875}
+
+
+def test_an_image_that_only_the_summary_file_names_arrives_as_an_image(standin):
+    run = live_run(standin, [{"loss": 0.5}])
+    run.files["media/images/best.png"] = png(1)
+    run.files[SUMMARY] = json.dumps({"best": {"_type": "image-file", "path": "media/images/best.png"}}).encode()
+    [pushed] = trainer_sync.push("wandb:src", "parquet:archive").runs
+    assert pushed.assets["images"]["count"] == 1
+    assert trainer_sync.verify("wandb:src", "parquet:archive", all=True).ok
 
 
 @pytest.mark.parametrize("onward", ["tensorboard:board", "parquet:archive", "wandb:team/p"])

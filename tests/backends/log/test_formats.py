@@ -217,6 +217,13 @@ def test_a_folder_with_nothing_else_yields_its_logs_by_their_paths():
     assert [run.name for run in trainer_sync.read("tree")] == ["slurm-7", "a", "b/fit"]
 
 
+def test_a_small_gzip_file_is_searched_beyond_its_first_lines():
+    job = Job().train()
+    put("tree/slurm-7.out.gz", gzip.compress(("loading the next shard\n" * 10_000 + job.text()).encode()))
+    [run] = trainer_sync.read("tree")
+    assert run.history.curve("train/loss")[0].tolist() == [row["step"] for row in job.rows if "loss" in row]
+
+
 def test_logs_that_are_named_after_equal_folders_get_distinct_names():
     logs = [put(f"{job}/out/metrics.csv", TABLE) for job in "ab"]
     assert [run.name for run in trainer_sync.read(logs)] == ["a/out", "b/out"]
