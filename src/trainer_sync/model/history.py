@@ -267,9 +267,11 @@ class History:
         """Which points of the epoch's series are not a repeat at their step."""
         rows, values = self.series[self.epoch_key or ""]
         steps = self.steps[rows]
+        first = np.ones(len(rows), np.bool_)
+        if (steps[1:] > steps[:-1]).all():
+            return first
         bits = canonical(values)
         ending = self.is_ending[rows]
-        first = np.ones(len(rows), np.bool_)
         # The body is judged without the endings, so that it reads the same when an ending comes or goes.
         body = np.flatnonzero(~ending)
         first[body[1:]] = (np.diff(steps[body]) != 0) | (np.diff(bits[body]) != 0)

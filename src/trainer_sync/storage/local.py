@@ -96,7 +96,7 @@ class Local(Place):
         return listing
 
     def open(self) -> IO[bytes]:
-        return self.local.open("rb")
+        return open(self._absolute, "rb")  # noqa: PTH123, as making a Path costs more than the call
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:

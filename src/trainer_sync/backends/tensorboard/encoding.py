@@ -7,7 +7,7 @@ import json
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -35,6 +35,7 @@ _WAV = b"\x10\x0b"
 _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
 
 
+@lru_cache(maxsize=4096)
 def _varint(number: int) -> bytes:
     if 0 <= number < 0x80:
         return bytes([number])
@@ -43,7 +44,7 @@ def _varint(number: int) -> bytes:
 
 
 def _field(number: int, *parts: bytes | str) -> bytes:
-    content = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    content = b"".join([part.encode() if isinstance(part, str) else part for part in parts])
     return _varint(number << 3 | 2) + _varint(len(content)) + content
 
 
@@ -87,7 +88,12 @@ def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
     # A shape is a chain: each link adds one name to an earlier shape, and the first 11 are the sizes of a step.
     shape = step_sizes.astype(np.int64)
     links = [(size, "") for size in range(11)]
+    everywhere = set()
+    position = {name: at for at, name in enumerate(history.series)}
     for name, (rows, _) in history.series.items():
+        if len(rows) == len(history):  # most metrics are in every record, and so tell none apart
+            everywhere.add(name)
+            continue
         old = shape[rows]
         distinct = [int(old[0])] if (old == old[0]).all() else sorted(set(old.tolist()))
         shape[rows] = len(links) + np.searchsorted(distinct, old)
@@ -95,11 +101,11 @@ def _shapes(history: History) -> Iterator[tuple[Ints, list[str], int]]:
     order = np.argsort(shape, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(shape[order])) + 1):
         link = int(shape[rows[0]])
-        names = []
+        names = list(everywhere)
         while link > 10:
             link, name = links[link]
             names.append(name)
-        yield rows, names[::-1], link
+        yield rows, sorted(names, key=position.__getitem__), link
 
 
 def _alike_records(history: History, rows: Ints, names: list[str], step_size: int) -> Matrix:
@@ -225,10 +231,14 @@ def status_record(status: str, time_ms: int) -> bytes:
     return _plugin_event(time_ms, "_hparams_/session_end_info", "hparams", settings=end)
 
 
-def layout_record(trainer_keys: bool, time_ms: int) -> bytes:
+@cache
+def _layout(trainer_keys: bool) -> bytes:
     """Train and eval loss in one chart. Equal layouts of several runs merge, so it depends on nothing but `--keys`."""
     train, evaluation = ("loss", "eval_") if trainer_keys else ("train/loss", "eval/")
     tags = (f"^{re.escape(train)}$", f"^{evaluation}(.*_)?loss$")
     chart = _field(2, _field(1, "train and eval loss"), _field(2, *(_field(1, tag) for tag in tags)))
-    layout = _field(2, _field(1, "Loss (Trainer keys)" if trainer_keys else "Loss"), chart)
-    return _plugin_event(time_ms, "custom_scalars__config__", "custom_scalars", text=layout)
+    return _field(2, _field(1, "Loss (Trainer keys)" if trainer_keys else "Loss"), chart)
+
+
+def layout_record(trainer_keys: bool, time_ms: int) -> bytes:
+    return _plugin_event(time_ms, "custom_scalars__config__", "custom_scalars", text=_layout(trainer_keys))

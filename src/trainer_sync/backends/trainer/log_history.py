@@ -8,6 +8,7 @@ import re
 import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, groupby, repeat
 from typing import IO, Any
 
@@ -58,6 +59,7 @@ def row_blocks(file: IO[bytes], fields: dict[str, Any]) -> Iterator[list[Any]]:
     yield rows[1:]
 
 
+@lru_cache(maxsize=4096)
 def metric_name(path: KeyPath) -> str:
     """The metric's name for a row's key, as in `eval/loss` for `eval_loss`. A nested dict gives a longer path."""
     return str(Metric.from_trainer_key("/".join(path)))

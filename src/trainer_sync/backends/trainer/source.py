@@ -30,7 +30,9 @@ def _combine(one: Item, other: Item) -> Item:
 
 def _other_folders(folders: Iterable[Place], own: Place) -> tuple[Place, ...]:
     """Each of the folders once, without `own`."""
-    return tuple({folder.resolved: folder for folder in folders if folder.resolved != own.resolved}.values())
+    by_path = {folder.resolved: folder for folder in folders}
+    by_path.pop(own.resolved, None)
+    return tuple(by_path.values())
 
 
 def _changing_assets(folder: RunFolder) -> list[Place]:
